@@ -1,0 +1,212 @@
+"""The primitives that every public op is made of, and the graph that they form.
+
+Primitives carry numbers only: layouts, SAME padding and type promotion are settled by the ops.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+Array = NDArray[Any]
+Combine = Literal["sum", "max", "min"]
+
+
+@dataclass(frozen=True)
+class Input:
+    index: int
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """`value` is in native byte order, may have any strides, and is never written to."""
+
+    value: Array
+
+
+@dataclass(frozen=True)
+class Map:
+    """One scalar function over operands that broadcast by NumPy's rule.
+
+    Operands share one type, except for the bool that leads a `where`. The result has that type
+    too, except for comparisons and `isnan` (bool) and `cast` (the node's type).
+
+    - any type: cast copy where minimum maximum equal not_equal less less_equal greater
+      greater_equal
+    - integers and floats: add subtract multiply floor_divide remainder fmod power negative abs sign
+    - floats: divide sqrt floor ceil rint trunc isnan
+    - float32 and float64: exp expm1 log log1p tanh erf sigmoid
+    - integers: truncate_divide left_shift right_shift
+    - integers and bool: bitwise_and bitwise_or bitwise_xor invert
+    """
+
+    function: str
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """Output o and tap j meet input o*stride + j*dilation - pad_begin along `axis`."""
+
+    axis: int
+    size: int
+    stride: int = 1
+    dilation: int = 1
+    pad_begin: int = 0
+    pad_end: int = 0
+
+    @property
+    def span(self) -> int:
+        return (self.size - 1) * self.dilation + 1
+
+
+@dataclass(frozen=True)
+class Adaptive:
+    """Output o of m covers inputs floor(o*n/m) up to ceil((o+1)*n/m) along `axis`."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Window:
+    """Combines the real elements of each window, starting from the identity of `combine`.
+
+    `axes` are one to three neighbours, in order; the node's shape gives the outputs on each.
+    A sum is divided by its count of "real" elements, or of taps in the "padded" extent, when
+    `divisor` says so; an empty window gives 0. A float16 sum adds tap by tap in row-major order
+    and divides in float16.
+    """
+
+    combine: Combine
+    axes: tuple[Sliding, ...] | tuple[Adaptive, ...]
+    divisor: Literal["real", "padded"] | None = None
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Combines along sorted `axes`, which stay at length 1. Sums are not of float16 or bool."""
+
+    combine: Combine
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A float32 or float64 convolution of (x, weights), without bias; matmul is one too.
+
+    Weights are (groups, outputs per group, inputs per group, *taps). Axes of x that are neither
+    `channel_axis` nor in `axes` are the batch; the weights may be led by the batch's shape, and
+    then differ for each item. When `transposed`, inputs and outputs swap roles in `Sliding`.
+    Pads may be negative, and `pad_end` is ignored: the node's shape gives the outputs.
+    """
+
+    channel_axis: int
+    axes: tuple[Sliding, ...]
+    transposed: bool = False
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """The operand's elements in row-major order, in the node's shape."""
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The operand, broadcast to the node's shape."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    permutation: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Index i of each axis reads start + i*step. Steps may be negative; the rank stays."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Take:
+    """Index i of `axis` reads indices[i], which is in range and not negative."""
+
+    axis: int
+    indices: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Concatenate:
+    axis: int
+
+
+Anchor = Window | Reduce | Contraction
+IndexMap = Reshape | Broadcast | Transpose | Slice | Take
+Primitive = Input | Constant | Map | Anchor | IndexMap | Concatenate
+
+
+@dataclass(frozen=True, order=True)
+class Origin:
+    """The recorded public op that a node is part of."""
+
+    # Counts up in recording order, so that two uses of one op stay apart.
+    serial: int
+    # "Pool2d", "relu"; empty for inputs and constants.
+    name: str
+    # Its attributes as text, such as "avg 3x3, stride 2, pad 1". Never holds a tensor's name.
+    detail: str = ""
+
+
+NO_ORIGIN = Origin(-1, "")
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    primitive: Primitive
+    operands: tuple[Node, ...] = field(repr=False)
+    shape: Shape
+    dtype: DType
+    origin: Origin = NO_ORIGIN
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Inputs and outputs by name, in the order of a call. Two outputs may be one node."""
+
+    inputs: Mapping[str, Node]
+    outputs: Mapping[str, Node]
+
+
+def topological_order(
+    roots: Iterable[Node], operands_of: Callable[[Node], Iterable[Node]] = lambda n: n.operands
+) -> list[Node]:
+    """Every node that `roots` need, operands first. Iterative, since chains can be long."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
+    while stack:
+        node, waiting = stack[-1]
+        operand = next((each for each in waiting if each not in seen), None)
+        if operand is not None:
+            seen.add(operand)
+            stack.append((operand, iter(operands_of(operand))))
+            continue
+        stack.pop()
+        if node is not None:
+            order.append(node)
+    return order
