@@ -1,0 +1,108 @@
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "runner.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { DONE, BAD_ADDRESS, NO_MEMORY };
+enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+#define SPARES(program) (int)(sizeof (program)->spare_workspaces / sizeof(void *))
+
+static void *allocate(size_t bytes) {
+    const bool huge = bytes >= HUGE_PAGE_BYTES / 2;
+    if (huge) bytes = (bytes + HUGE_PAGE_BYTES - 1) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    void *memory;
+    if (posix_memalign(&memory, huge ? HUGE_PAGE_BYTES : PAGE_BYTES, bytes) != 0) return NULL;
+#ifdef MADV_HUGEPAGE
+    if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+    return memory;
+}
+
+/* Spares change hands without a lock, so a fork cannot leave one held. */
+static void *take_spare(sk_program *program) {
+    for (int i = 0; i < SPARES(program); i++) {
+        void *spare = __atomic_exchange_n(&program->spare_workspaces[i], NULL, __ATOMIC_ACQUIRE);
+        if (spare) return spare;
+    }
+    return NULL;
+}
+
+static void leave_spare(sk_program *program, void *workspace) {
+    for (int i = 0; i < SPARES(program) && workspace; i++)
+        workspace = __atomic_exchange_n(&program->spare_workspaces[i], workspace, __ATOMIC_ACQ_REL);
+    free(workspace);
+}
+
+void sk_free_workspaces(sk_program *program) {
+    for (void *spare; (spare = take_spare(program));) free(spare);
+}
+
+static void *locate(const sk_program *program, sk_slot slot, void *const *arguments, char *arena) {
+    switch (slot.space) {
+    case SK_INPUT: return arguments[slot.position];
+    case SK_OUTPUT: return arguments[program->inputs + slot.position];
+    case SK_CONSTANT: return program->constants[slot.position];
+    default: return arena + slot.position;
+    }
+}
+
+static void run_steps(const sk_program *program, void *const *arguments, char *workspace,
+                      double *best_seconds) {
+    const sk_team team = {sk_start_threads(program->threads), workspace + program->arena_bytes,
+                          program->scratch_bytes};
+    const sk_phase *phase = program->phases;
+    const sk_slot *slot = program->slots;
+    for (int index = 0; index < program->step_count; index++) {
+        const sk_step step = program->steps[index];
+        void *buffers[step.slots + 1];
+        for (int i = 0; i < step.slots; i++)
+            buffers[i] = locate(program, *slot++, arguments, workspace);
+
+        const int64_t start = best_seconds ? sk_nanoseconds() : 0;
+        for (int i = 0; i < step.phases; i++, phase++)
+            sk_run_tasks(&team, phase->task, buffers, phase->tasks);
+        if (best_seconds) {
+            const double seconds = (double)(sk_nanoseconds() - start) * 1e-9;
+            if (seconds < best_seconds[index]) best_seconds[index] = seconds;
+        }
+    }
+}
+
+static int run(sk_program *program, void *const *arguments, int repeats, double *best_seconds) {
+    for (int i = 0; i < program->inputs + program->outputs; i++) {
+        const sk_argument argument = program->arguments[i];
+        if (argument.bytes && (uintptr_t)arguments[i] & (argument.alignment - 1)) return BAD_ADDRESS;
+    }
+    const size_t bytes = program->arena_bytes + program->threads * program->scratch_bytes;
+    char *workspace = take_spare(program);
+    if (!workspace) workspace = allocate(bytes ? bytes : 1);
+    if (!workspace) return NO_MEMORY;
+    while (repeats-- > 0) run_steps(program, arguments, workspace, best_seconds);
+    leave_spare(program, workspace);
+    return DONE;
+}
+
+int sk_run(sk_program *program, void *const *arguments) { return run(program, arguments, 1, NULL); }
+
+int sk_run_into(sk_program *program, void *const *arguments) {
+    for (int output = program->inputs; output < program->inputs + program->outputs; output++) {
+        const uintptr_t begin = (uintptr_t)arguments[output];
+        const uintptr_t end = begin + program->arguments[output].bytes;
+        for (int other = 0; other < output && begin < end; other++) {
+            const uintptr_t other_begin = (uintptr_t)arguments[other];
+            const uintptr_t other_end = other_begin + program->arguments[other].bytes;
+            if (other_begin < other_end && other_begin < end && begin < other_end)
+                return BAD_ADDRESS;
+        }
+    }
+    return run(program, arguments, 1, NULL);
+}
+
+int sk_time_steps(sk_program *program, void *const *arguments, int repeats, double *seconds) {
+    for (int index = 0; index < program->step_count; index++) seconds[index] = __builtin_inf();
+    return run(program, arguments, repeats, seconds);
+}

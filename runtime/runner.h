@@ -1,0 +1,51 @@
+/* Runs a workload that is described by tables. cffi reads this file too, less its directives. */
+#ifndef SK_RUNNER_H
+#define SK_RUNNER_H
+
+#include "thread_pool.h"
+
+typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA } sk_space;
+
+/* Where a buffer is: the index of an input, output or constant, or a byte of the arena. */
+typedef struct {
+    sk_space space;
+    size_t position;
+} sk_slot;
+
+typedef struct {
+    sk_task task;
+    int64_t tasks;
+} sk_phase;
+
+/* One kernel's turn. The steps take their phases and slots from the program's lists in order. */
+typedef struct {
+    int phases, slots;
+} sk_step;
+
+typedef struct {
+    size_t bytes, alignment;
+} sk_argument;
+
+typedef struct {
+    int inputs, outputs, step_count, threads;
+    const sk_argument *arguments; /* inputs, then outputs */
+    const sk_step *steps;
+    const sk_phase *phases;
+    const sk_slot *slots;
+    void *const *constants;
+    size_t arena_bytes, scratch_bytes; /* multiples of 64 */
+    void *spare_workspaces[16];        /* left by earlier calls, with their pages still mapped */
+} sk_program;
+
+/* Returns 0, or with nothing run: 1 for a misaligned argument, 2 when out of memory. */
+int sk_run(sk_program *program, void *const *arguments);
+
+/* The same for outputs that the user gave: also returns 1 if one overlaps another argument. */
+int sk_run_into(sk_program *program, void *const *arguments);
+
+/* Like sk_run, `repeats` times over, noting the best time of each step. */
+int sk_time_steps(sk_program *program, void *const *arguments, int repeats, double *seconds);
+
+void sk_free_workspaces(sk_program *program);
+
+#endif

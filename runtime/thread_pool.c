@@ -1,0 +1,273 @@
+/* Help from workers is optional. The caller opens a gate and starts on the tasks; workers that get
+ * in before it closes take their own range and then steal, and so does the caller. A worker that
+ * is asleep or has no CPU never gets in, so nobody waits for it. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "thread_pool.h"
+
+#include <fenv.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <time.h>
+
+/* Two cache lines, because some CPUs fetch them in pairs. */
+#define APART _Alignas(128)
+
+enum {
+    SPIN_NANOSECONDS = 1000000, /* outlasts the gap between two calls from Python */
+    SPINS_PER_YIELD = 512,
+    STACK_BYTES = 8 << 20,
+};
+
+/* The gate is one word: the job's number, its thread count, whether it is open, and who is in. */
+#define GATE_INSIDE UINT64_C(0x7fff)
+#define GATE_OPEN UINT64_C(0x8000)
+#define GATE_THREADS(gate) ((int)((gate) >> 16 & 0xffff))
+#define GATE_JOB(gate) ((gate) >> 32)
+
+/* Its owner counts up from `first` and thieves down from `end`; either takes from `left` first. */
+typedef struct {
+    APART _Atomic int64_t left, end;
+    int64_t first;
+} task_range;
+
+typedef struct {
+    APART atomic_bool asleep;
+    pthread_mutex_t lock;
+    pthread_cond_t alarm;
+} worker_bed;
+
+static struct {
+    APART _Atomic uint64_t gate;
+    sk_task task;
+    void *const *buffers;
+    char *scratch;
+    size_t scratch_bytes;
+    uint64_t float_mode;
+} job;
+
+static struct {
+    APART atomic_bool taken; /* by the caller whose job is running */
+    atomic_bool growing;
+    APART atomic_int workers;
+} pool;
+
+static task_range ranges[SK_MAX_THREADS];
+static worker_bed beds[SK_MAX_THREADS];
+
+/* Rounding and flush-to-zero belong to a thread, and must not depend on who runs a task. */
+#if defined(__x86_64__)
+static uint64_t get_float_mode(void) { return __builtin_ia32_stmxcsr() & ~0x3fu; }
+static void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr((unsigned)mode); }
+static void relax(void) { __builtin_ia32_pause(); }
+#elif defined(__aarch64__)
+static uint64_t get_float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+static void relax(void) { __asm__ volatile("isb"); }
+#else
+static uint64_t get_float_mode(void) { return (uint64_t)fegetround(); }
+static void set_float_mode(uint64_t mode) { fesetround((int)mode); }
+static void relax(void) {}
+#endif
+
+int64_t sk_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static bool claim(task_range *range) {
+    return atomic_load_explicit(&range->left, memory_order_relaxed) > 0 &&
+           atomic_fetch_sub_explicit(&range->left, 1, memory_order_relaxed) > 0;
+}
+
+static void work(int self, int threads) {
+    const sk_task task = job.task;
+    void *const *buffers = job.buffers;
+    void *scratch = job.scratch_bytes ? job.scratch + self * job.scratch_bytes : job.scratch;
+    for (int64_t next = ranges[self].first; claim(&ranges[self]); next++)
+        task(buffers, scratch, next);
+    for (int step = 1; step < threads; step++) {
+        task_range *other = &ranges[(self + step) % threads];
+        while (claim(other))
+            task(buffers, scratch,
+                 atomic_fetch_sub_explicit(&other->end, 1, memory_order_relaxed) - 1);
+    }
+}
+
+static void wake(worker_bed *bed) {
+    /* A worker that lost its CPU while holding the lock is left behind rather than waited for. */
+    for (int tries = 0; tries < SPINS_PER_YIELD && atomic_load(&bed->asleep); tries++) {
+        if (pthread_mutex_trylock(&bed->lock) == 0) {
+            atomic_store(&bed->asleep, false);
+            pthread_mutex_unlock(&bed->lock);
+            pthread_cond_signal(&bed->alarm);
+            return;
+        }
+        relax();
+    }
+}
+
+/* Each thread wakes two more, so that the caller does not pay a system call for every worker. */
+static void wake_followers(int self, int threads) {
+    for (int other = 2 * self + 1; other <= 2 * self + 2 && other < threads; other++)
+        wake(&beds[other]);
+}
+
+static bool invites(uint64_t gate, int self, uint64_t last_job) {
+    return GATE_JOB(gate) != last_job && self < GATE_THREADS(gate);
+}
+
+static void sleep_until_woken(int self, uint64_t last_job) {
+    worker_bed *bed = &beds[self];
+    pthread_mutex_lock(&bed->lock);
+    atomic_store(&bed->asleep, true);
+    while (atomic_load(&bed->asleep) && !invites(atomic_load(&job.gate), self, last_job))
+        pthread_cond_wait(&bed->alarm, &bed->lock);
+    atomic_store(&bed->asleep, false);
+    pthread_mutex_unlock(&bed->lock);
+}
+
+static uint64_t await_job(int self, uint64_t last_job) {
+    int64_t bedtime = 0;
+    for (;;) {
+        for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
+            const uint64_t gate = atomic_load(&job.gate);
+            if (invites(gate, self, last_job)) return gate;
+            relax();
+        }
+        if (bedtime == 0) bedtime = sk_nanoseconds() + SPIN_NANOSECONDS;
+        if (sk_nanoseconds() < bedtime) {
+            sched_yield();
+        } else {
+            sleep_until_woken(self, last_job);
+            bedtime = 0;
+        }
+    }
+}
+
+static bool enter(uint64_t gate) {
+    const uint64_t number = GATE_JOB(gate);
+    while ((gate & GATE_OPEN) && GATE_JOB(gate) == number)
+        if (atomic_compare_exchange_weak(&job.gate, &gate, gate + 1)) return true;
+    return false;
+}
+
+static void *serve(void *index) {
+    const int self = (int)(intptr_t)index;
+    for (uint64_t last_job = 0;;) {
+        const uint64_t gate = await_job(self, last_job);
+        last_job = GATE_JOB(gate);
+        wake_followers(self, GATE_THREADS(gate));
+        if (!enter(gate)) continue;
+        if (get_float_mode() != job.float_mode) set_float_mode(job.float_mode);
+        work(self, GATE_THREADS(gate));
+        atomic_fetch_sub(&job.gate, 1);
+    }
+    return NULL;
+}
+
+static bool start_worker(int index) {
+    pthread_mutex_init(&beds[index].lock, NULL);
+    pthread_cond_init(&beds[index].alarm, NULL);
+    atomic_store(&beds[index].asleep, false);
+
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+
+    /* Signals such as Ctrl-C are for the application's threads. Faults stay reportable. */
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    sigdelset(&blocked, SIGILL);
+    sigdelset(&blocked, SIGFPE);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    pthread_t thread;
+    const int error = pthread_create(&thread, &attributes, serve, (void *)(intptr_t)index);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return error == 0;
+}
+
+static void forget_parents_threads(void) {
+    atomic_store(&job.gate, 0);
+    atomic_store(&pool.taken, false);
+    atomic_store(&pool.growing, false);
+    atomic_store(&pool.workers, 0);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, forget_parents_threads);
+}
+
+static int threads_available(int wanted) {
+    const int running = atomic_load(&pool.workers) + 1;
+    return wanted < running ? wanted : running;
+}
+
+int sk_start_threads(int threads) {
+    if (threads > SK_MAX_THREADS) threads = SK_MAX_THREADS;
+    if (threads_available(threads) < threads && !atomic_exchange(&pool.growing, true)) {
+        for (int next = atomic_load(&pool.workers) + 1; next < threads && start_worker(next); next++)
+            atomic_store(&pool.workers, next);
+        atomic_store(&pool.growing, false);
+    }
+    return threads_available(threads);
+}
+
+static bool take_pool(void) {
+    return !atomic_load_explicit(&pool.taken, memory_order_relaxed) &&
+           !atomic_exchange_explicit(&pool.taken, true, memory_order_acquire);
+}
+
+/* Equal jobs are dealt equally, so each thread finds its share of the data still in its cache. */
+static void deal(int64_t first, int64_t end, int threads) {
+    const int64_t share = (end - first) / threads, extra = (end - first) % threads;
+    for (int thread = 0; thread < threads; thread++) {
+        const int64_t count = share + (thread < extra);
+        ranges[thread].first = first;
+        first += count;
+        atomic_store_explicit(&ranges[thread].end, first, memory_order_relaxed);
+        atomic_store_explicit(&ranges[thread].left, count, memory_order_relaxed);
+    }
+}
+
+void sk_run_tasks(const sk_team *team, sk_task task, void *const *buffers, int64_t tasks) {
+    const int threads = threads_available(tasks < team->threads ? (int)tasks : team->threads);
+
+    /* Work alone while there is nobody to share with, or the workers are helping another call. */
+    int64_t first = 0;
+    for (; first < tasks && (threads < 2 || !take_pool()); first++)
+        task(buffers, team->scratch, first);
+    if (first >= tasks) return;
+
+    deal(first, tasks, threads);
+    const uint64_t number = GATE_JOB(atomic_load(&job.gate)) + 1;
+    job.task = task;
+    job.buffers = buffers;
+    job.scratch = team->scratch;
+    job.scratch_bytes = team->scratch_bytes;
+    job.float_mode = get_float_mode();
+    atomic_store(&job.gate, number << 32 | (uint64_t)threads << 16 | GATE_OPEN);
+    wake_followers(0, threads);
+    work(0, threads);
+
+    uint64_t gate = atomic_fetch_sub(&job.gate, GATE_OPEN);
+    for (unsigned spin = 1; gate & GATE_INSIDE; spin++) {
+        if (spin % SPINS_PER_YIELD == 0) sched_yield();
+        relax();
+        gate = atomic_load(&job.gate);
+    }
+    atomic_store_explicit(&pool.taken, false, memory_order_release);
+}

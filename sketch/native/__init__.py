@@ -1,0 +1,1 @@
+"""Compiler discovery, the disk cache, and loading and launching through cffi."""

@@ -1,0 +1,121 @@
+"""Turns what a user passes into NumPy arrays of the right shape and type, or says what is wrong.
+
+Extensions carry a copy, so of this package it imports only errors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sketch.errors import ValidationError
+
+
+class Description(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
+def input_array(value: object, name: str, expected: Description) -> NDArray[Any]:
+    """`value` as an array with any strides and byte order, sharing its memory where it has some."""
+    label = f"input {name!r}"
+    array = _view(value, label)
+    if array is None:
+        try:
+            # A Python number takes the type that it meets, as in NumPy.
+            weak = isinstance(value, int | float) and (
+                np.result_type(value, expected.dtype) == expected.dtype
+            )
+            array = np.asarray(value, expected.dtype if weak else None)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValidationError(f"run: {label} cannot be read as an array: {error}") from None
+        if array.dtype.kind in "OU":
+            raise ValidationError(
+                f"run: {label} is of type {type(value).__name__}; pass {_wanted(expected)}"
+            )
+    if array.shape != expected.shape:
+        raise ValidationError(
+            f"run: {label} has shape {array.shape}, but the workload was compiled for "
+            f"{expected.shape}; pass that shape, or compile a sketch for this one"
+        )
+    if array.dtype.newbyteorder("=") != expected.dtype:
+        raise ValidationError(
+            f"run: {label} is {array.dtype}, but the workload was compiled for {expected.dtype}; "
+            f"convert it with .astype('{expected.dtype}'), or compile a sketch for this type"
+        )
+    return array
+
+
+def output_array(value: object, name: str, expected: Description) -> NDArray[Any]:
+    """A writable view of `value`."""
+    label = f"out= for output {name!r}"
+    array = _view(value, label)
+    if array is None:
+        problem = f"is of type {type(value).__name__}"
+    elif array.shape != expected.shape or array.dtype.newbyteorder("=") != expected.dtype:
+        problem = f"is {array.dtype} with shape {array.shape}"
+    elif not array.flags.writeable:
+        problem = "is read-only"
+    elif array.size and any(
+        n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)
+    ):
+        problem = "is broadcast, so that its elements share memory"
+    else:
+        return array
+    raise ValidationError(
+        f"run: {label} {problem}; pass {_wanted(expected)} that can be written, or leave out= out"
+    )
+
+
+def in_order(given: Mapping[Any, object], names: Mapping[str, object], what: str) -> list[object]:
+    """The values of `given` in the order of `names`, which must be exactly its keys."""
+    if given.keys() != names.keys():
+        problems = [f"{name!r} is missing" for name in names if name not in given]
+        problems += [f"{name!r} is unknown" for name in given if name not in names]
+        raise ValidationError(f"run: {', '.join(problems)} among {what}; pass {list(names)}")
+    return [given[name] for name in names]
+
+
+def refuse_shared_memory(outputs: Mapping[str, NDArray[Any]]) -> None:
+    earlier: list[str] = []
+    for name, array in outputs.items():
+        for other in earlier:
+            if np.shares_memory(array, outputs[other]):
+                raise ValidationError(
+                    f"run: out= for outputs {other!r} and {name!r} overlap; "
+                    "give each output memory of its own"
+                )
+        earlier.append(name)
+
+
+def _wanted(expected: Description) -> str:
+    return f"an array of {expected.dtype} with shape {expected.shape}"
+
+
+def _view(value: Any, label: str) -> NDArray[Any] | None:
+    """An array over the memory of `value`, or None if it offers none."""
+    if isinstance(value, np.ndarray | np.generic):
+        if hasattr(value, "mask") and np.ma.is_masked(value):
+            raise ValidationError(
+                f"run: {label} has masked elements, which kernels know nothing of; "
+                "pass .filled(value) or .data"
+            )
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise ValidationError(
+                f"run: {label} cannot be shared through DLPack ({error}); pass a dense tensor of a "
+                "NumPy type on the CPU, for example tensor.detach().cpu()"
+            ) from None
+    try:
+        return np.asarray(memoryview(value))
+    except (TypeError, ValueError, BufferError, NotImplementedError):
+        return None

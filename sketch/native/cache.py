@@ -1,0 +1,209 @@
+"""Checked files on disk: compiled libraries, which can be evicted, and records, which stay.
+
+Each file ends in a digest of its name and contents and is renamed into place, so a reader needs
+no lock, and sees whatever is truncated, misplaced or foreign as missing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+import re
+import stat
+import sys
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from sketch.errors import ValidationError
+
+DEFAULT_LIMIT_MEGABYTES = 256
+
+_BUILDS, _RECORDS = "builds", "records"
+_DIGEST_BYTES = hashlib.sha256().digest_size
+# The folder may be one that the user keeps other things in: only these are ever deleted.
+_OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+)*")
+
+# Listing a full folder takes a while, so it is trimmed only after this share of it is written.
+_TRIM_EVERY = 1 / 16
+_written_since_trim: dict[Path, float] = {}
+
+
+class CacheUsage(NamedTuple):
+    files: int
+    bytes: int
+
+
+def cache_folder() -> Path:
+    if setting := os.environ.get("SKETCH_CACHE_DIR"):
+        return Path(os.path.expanduser(setting)).absolute()
+    usual = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    if not os.path.isabs(base):
+        base = os.path.expanduser(usual)
+    if not os.path.isabs(base):
+        import tempfile
+
+        return Path(tempfile.gettempdir(), f"workload-sketch-{os.geteuid()}")
+    return Path(base, "workload-sketch")
+
+
+def cache_limit() -> int:
+    """The bytes that compiled libraries may take up."""
+    setting = os.environ.get("SKETCH_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MEGABYTES)
+    try:
+        limit = int(float(setting) * 2**20)
+    except (ValueError, OverflowError):
+        limit = -1
+    if limit < 0:
+        raise ValidationError(
+            f"SKETCH_CACHE_MAX_MB={setting!r} is not a number of megabytes; "
+            f"correct it, or unset it for {DEFAULT_LIMIT_MEGABYTES}"
+        )
+    return limit
+
+
+def cache_usage() -> CacheUsage:
+    files = _own_files(_BUILDS) | _own_files(_RECORDS)
+    return CacheUsage(len(files), sum(status.st_size for status in files.values()))
+
+
+def clear_cache() -> CacheUsage:
+    """Deletes libraries and records, and returns what that freed. Loaded workloads still run."""
+    files = _own_files(_BUILDS) | _own_files(_RECORDS)
+    sizes = [status.st_size for path, status in files.items() if _delete(path)]
+    return CacheUsage(len(sizes), sum(sizes))
+
+
+def content_key(*parts: object) -> str:
+    """A name for values whose `repr` tells them apart."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def read_record(key: str) -> bytes | None:
+    return _read(_RECORDS, content_key(key))
+
+
+def write_record(key: str, data: bytes) -> None:
+    name = content_key(key)
+    _write(_RECORDS, name, data + _digest(name, data))
+
+
+def read_build(name: str) -> bytes | None:
+    """`name` is a `content_key` and a suffix."""
+    data = _read(_BUILDS, name)
+    if data is not None:
+        with contextlib.suppress(OSError):
+            os.utime(cache_folder() / _BUILDS / name)
+    return data
+
+
+def write_build(name: str, data: bytes) -> None:
+    if _write(_BUILDS, name, data + _digest(name, data)):
+        _trim(len(data))
+
+
+def keep_source(source: str) -> Path | None:
+    """Saves C that failed to compile, for the user to look at."""
+    _trim(len(source))
+    return _write(_BUILDS, f"{content_key(source)}.c", source.encode())
+
+
+def builds_folder() -> Path:
+    """Creates the folder of libraries; an OSError if it cannot be this user's alone."""
+    return _private_folder(_BUILDS)
+
+
+def _digest(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
+
+
+def _private_folder(section: str) -> Path:
+    folder = cache_folder() / section
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    status = folder.stat()
+    if status.st_uid != os.geteuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    if status.st_mode & 0o077:
+        folder.chmod(status.st_mode & 0o700)
+    return folder
+
+
+def _read(section: str, name: str) -> bytes | None:
+    def open_without_waiting(path: str, flags: int) -> int:
+        return os.open(path, flags | os.O_NONBLOCK)
+
+    try:
+        with open(cache_folder() / section / name, "rb", opener=open_without_waiting) as file:
+            status = os.fstat(file.fileno())
+            # A digest shows damage, but whoever can write the file can write its digest too.
+            trusted = status.st_uid == os.geteuid() and not status.st_mode & 0o022
+            if not trusted or not stat.S_ISREG(status.st_mode):
+                return None
+            contents = file.read()
+    except OSError:
+        return None
+    data, digest = contents[:-_DIGEST_BYTES], contents[-_DIGEST_BYTES:]
+    return data if digest == _digest(name, data) else None
+
+
+def write_new_file(path: Path, contents: bytes) -> None:
+    """Writes a file that did not exist, for this user alone."""
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(contents)
+
+
+def _write(section: str, name: str, contents: bytes) -> Path | None:
+    try:
+        folder = _private_folder(section)
+        unfinished = folder / f"{name}.{os.urandom(8).hex()}"
+        try:
+            write_new_file(unfinished, contents)
+            return unfinished.replace(folder / name)
+        finally:
+            _delete(unfinished)
+    except OSError as error:
+        warnings.warn(
+            f"sketch cannot save to its cache {cache_folder()} ({error.strerror or error}), so "
+            "it will compile again next time; set SKETCH_CACHE_DIR to a writable folder of yours",
+            RuntimeWarning,
+            stacklevel=1,
+        )
+        return None
+
+
+def _own_files(section: str) -> dict[Path, os.stat_result]:
+    files = {}
+    folder = cache_folder() / section
+    with contextlib.suppress(OSError):
+        for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
+            with contextlib.suppress(OSError):
+                files[folder / name] = os.lstat(folder / name)
+    return files
+
+
+def _delete(path: Path) -> bool:
+    try:
+        path.unlink()
+    except OSError:
+        return False
+    return True
+
+
+def _trim(written: int) -> None:
+    """Evicts the least recently used builds, leaving room for those until the next trim."""
+    folder, limit = cache_folder(), cache_limit()
+    _written_since_trim[folder] = _written_since_trim.get(folder, math.inf) + written
+    if _written_since_trim[folder] < limit * _TRIM_EVERY:
+        return
+    _written_since_trim[folder] = 0
+    files = _own_files(_BUILDS)
+    excess = sum(status.st_size for status in files.values()) - limit * (1 - _TRIM_EVERY)
+    for path in sorted(files, key=lambda path: files[path].st_mtime_ns):
+        if excess <= 0:
+            break
+        _delete(path)
+        excess -= files[path].st_size

@@ -1,0 +1,165 @@
+"""Calls a native program on arrays.
+
+Extensions carry a copy, so of this package it imports only errors and arguments.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import _cffi_backend
+import numpy as np
+from numpy import ndarray
+from numpy.typing import NDArray
+
+from sketch.errors import ValidationError
+from sketch.native.arguments import (
+    Description,
+    in_order,
+    input_array,
+    output_array,
+    refuse_shared_memory,
+)
+
+# Below this, finding an aligned address takes longer than split cache lines do.
+_ALIGN_FROM_BYTES = 1 << 16
+_CACHE_LINE = 64
+
+# The kind of FFI object that compiled cffi modules have. Its methods are C, and so quicker.
+_ffi: Any = _cffi_backend.FFI()
+_pointer_to = _ffi.from_buffer
+_ADDRESS = _ffi.typeof("uintptr_t")
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+    offset = -int(_ffi.cast(_ADDRESS, _pointer_to(memory))) % _CACHE_LINE
+    return ndarray(shape, dtype, memory, offset)
+
+
+def _allocator(output: Description) -> Callable[[], NDArray[Any]]:
+    large = math.prod(output.shape) * output.dtype.itemsize >= _ALIGN_FROM_BYTES
+    return partial(aligned_empty if large else np.empty, output.shape, output.dtype)
+
+
+def _fits_kernels(array: NDArray[Any]) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+
+
+class Caller:
+    """`runner` has the functions of runner.h, and `tables` is the `sk_program *` to give them."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Description],
+        outputs: Mapping[str, Description],
+        runner: Any,
+        tables: object,
+    ) -> None:
+        self._inputs, self._outputs = inputs, outputs
+        self._input_forms = [(each.shape, each.dtype) for each in inputs.values()]
+        self._output_forms = [(each.shape, each.dtype) for each in outputs.values()]
+        self._allocators = [_allocator(each) for each in outputs.values()]
+        self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
+
+    def __call__(self, /, *arrays: Any, out: Any = None) -> Any:
+        """Runs on arrays in the order of `inputs`, or on one dict of them by name.
+
+        One output comes back as an array and several as a tuple; a dict gives a dict.
+        `out` has the form of the result, and is where the result is written.
+        """
+        # This is the short way for plain arrays, and every statement in it shows in the time of a
+        # small call. It judges nothing: whatever it does not recognise goes the general way.
+        forms = self._input_forms
+        if len(arrays) != len(forms):
+            return self._call_in_general(arrays, out)
+        pointers = []
+        try:
+            for array in arrays:
+                if type(array) is not ndarray or (array.shape, array.dtype) != forms[len(pointers)]:
+                    break
+                pointers.append(_pointer_to(array))
+            else:
+                if out is None:
+                    results = []
+                    for allocate in self._allocators:
+                        array = allocate()
+                        results.append(array)
+                        pointers.append(_pointer_to(array))
+                    if not self._run(self._tables, pointers):
+                        return array if len(results) == 1 else tuple(results)
+                elif type(out) is ndarray and [(out.shape, out.dtype)] == self._output_forms:
+                    pointers.append(_pointer_to(out, require_writable=True))
+                    if not self._run_into(self._tables, pointers):
+                        return out
+        except (ValueError, BufferError):
+            pass  # Strided or read-only.
+        return self._call_in_general(arrays, out)
+
+    def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
+        inputs = self._input_arrays(values)
+        if _is_by_name(values):
+            if out is not None and not isinstance(out, Mapping):
+                raise ValidationError(
+                    f"run: out= is of type {type(out).__name__}, but inputs by name give outputs "
+                    f"by name; pass a dict of {list(self._outputs)}"
+                )
+            given = None if out is None else in_order(out, self._outputs, "the names in out=")
+            return dict(zip(self._outputs, self._compute(inputs, given), strict=True))
+        given = out if out is None or isinstance(out, tuple | list) else [out]
+        if given is not None and (len(given) != len(self._outputs) or isinstance(out, Mapping)):
+            raise ValidationError(
+                f"run: out= must have the form of the result; pass an array for each of "
+                f"{list(self._outputs)}, in a tuple if there are several"
+            )
+        results = self._compute(inputs, given)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _input_arrays(self, values: Sequence[Any]) -> list[NDArray[Any]]:
+        """Checked, and copied only where kernels cannot read them as they lie."""
+        if _is_by_name(values):
+            values = in_order(values[0], self._inputs, "the inputs")
+        elif len(values) != len(self._inputs):
+            raise ValidationError(
+                f"run: the workload takes {len(self._inputs)} input(s) but got {len(values)}; "
+                f"pass {list(self._inputs)} in that order, or as one dict by name"
+            )
+        arrays = []
+        for value, (name, expected) in zip(values, self._inputs.items(), strict=True):
+            array = input_array(value, name, expected)
+            arrays.append(array if _fits_kernels(array) else array.astype(expected.dtype, "C"))
+        return arrays
+
+    def _compute(self, inputs: list[NDArray[Any]], given: Sequence[Any] | None) -> Sequence[Any]:
+        if given is None:
+            results = [allocate() for allocate in self._allocators]
+            self._launch(self._run, inputs + results)
+            return results
+        outputs = {
+            name: output_array(value, name, expected)
+            for value, (name, expected) in zip(given, self._outputs.items(), strict=True)
+        }
+        refuse_shared_memory(outputs)
+        results = [
+            output
+            if _fits_kernels(output) and not any(np.may_share_memory(output, x) for x in inputs)
+            else allocate()
+            for output, allocate in zip(outputs.values(), self._allocators, strict=True)
+        ]
+        self._launch(self._run, inputs + results)
+        for output, result in zip(outputs.values(), results, strict=True):
+            if result is not output:
+                output[...] = result
+        return given
+
+    def _launch(self, function: Any, arrays: Sequence[NDArray[Any]], *options: object) -> None:
+        # The arrays are aligned by now, which leaves one way to fail.
+        if function(self._tables, [_pointer_to(array) for array in arrays], *options):
+            raise MemoryError("run: there is no memory for the workload's intermediate results")
+
+
+def _is_by_name(values: Sequence[object]) -> bool:
+    return len(values) == 1 and isinstance(values[0], Mapping)

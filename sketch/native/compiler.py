@@ -1,0 +1,115 @@
+"""Finds the C compiler."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sketch.errors import CompileError
+from sketch.native import cache
+
+WHAT_TO_INSTALL = (
+    "install gcc or clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
+    "or run `pip install 'workload-sketch[toolchain]'`"
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    # The value of CC, when that is what chose it.
+    setting: str | None = None
+
+    def __str__(self) -> str:
+        name = shlex.join(self.command) if self.setting is None else f"CC={self.setting}"
+        version = self._ask(["--version"])
+        return f"{name} ({version.splitlines()[0].strip()})" if version else name
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Changes when the command does, or a program that it names; runs nothing."""
+        programs = filter(None, map(shutil.which, self.command))
+        files = [(os.path.realpath(path), os.stat(path)) for path in programs]
+        return self.command, [(path, status.st_size, status.st_mtime_ns) for path, status in files]
+
+    def accepts(self, flags: Sequence[str]) -> bool:
+        # Only a yes is remembered: a no may be a passing failure, and would cost speed for ever.
+        name = f"{cache.content_key(self.identity, flags)}.accepted"
+        if cache.read_build(name) is None:
+            if self._ask([*flags, "-E", "-x", "c", "-"]) is None:
+                return False
+            cache.write_build(name, b"")
+        return True
+
+    def _ask(self, arguments: Sequence[str]) -> str | None:
+        try:
+            return subprocess.check_output(
+                [*self.command, *arguments],
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=compiler_environment(),
+                errors="replace",
+            )
+        except (OSError, subprocess.CalledProcessError):
+            return None
+
+    def failure(
+        self, what: str, command: Sequence[str], output: str, source_path: Path | None
+    ) -> CompileError:
+        if self.setting is None:
+            who, advice = self.command[0], f"Set CC to another compiler, or {WHAT_TO_INSTALL}."
+        else:
+            who = f"CC={self.setting}"
+            advice = f"Correct or unset CC, and if there is no other compiler, {WHAT_TO_INSTALL}."
+        lines = [f"the C compiler ({who}) {what}. {advice}", f"command: {shlex.join(command)}"]
+        if source_path is not None:
+            lines.append(f"source: {source_path}")
+        lines += output.splitlines()[:30]
+        return CompileError("\n".join(lines), command, output, source_path)
+
+
+def find_compiler() -> Compiler:
+    """CC when it is set; otherwise cc, gcc or clang; otherwise the ziglang package."""
+    if setting := os.environ.get("CC", "").strip():
+        return _from_setting(setting)
+    for name in ("cc", "gcc", "clang"):
+        if path := shutil.which(name):
+            return Compiler((path,))
+    package = importlib.util.find_spec("ziglang")
+    if package and package.origin and (zig := shutil.which(Path(package.origin).with_name("zig"))):
+        # Left alone, zig builds for this very CPU, whatever the target.
+        return Compiler((str(zig), "cc", "-mcpu=baseline"))
+    raise CompileError(f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}")
+
+
+def compiler_environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    # A sanitizer that is preloaded for Python would fail the compiler for the compiler's leaks.
+    if "san" in environment.get("LD_PRELOAD", ""):
+        preloads = environment["LD_PRELOAD"].replace(":", " ").split()
+        kept = (each for each in preloads if "san" not in os.path.basename(each))
+        environment["LD_PRELOAD"] = ":".join(kept)
+    return environment
+
+
+def _from_setting(setting: str) -> Compiler:
+    try:
+        # A bare path may hold spaces and quotes.
+        command = [setting] if shutil.which(setting) else shlex.split(setting)
+    except ValueError as error:
+        raise CompileError(
+            f"CC={setting} is not a command ({error}); correct or unset CC"
+        ) from None
+    if not command or not shutil.which(command[0]):
+        raise CompileError(
+            f"CC={setting} names no program that can be run; correct or unset CC, "
+            f"and if there is no compiler, {WHAT_TO_INSTALL}",
+            command,
+        )
+    return Compiler(tuple(command), setting)

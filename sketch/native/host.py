@@ -1,0 +1,80 @@
+"""What this CPU is, and which target suits it."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import platform
+import subprocess
+import sys
+
+from sketch.errors import CompileError, ValidationError
+from sketch.native.compiler import find_compiler
+from sketch.native.threads import default_threads
+from sketch.target import TARGETS, Target
+
+__all__ = ["can_run", "cpu_features", "cpu_name", "default_threads", "resolve_target"]
+
+_ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+def resolve_target(name: str | None) -> Target:
+    """The named target, whether or not it runs here, or else the best that does."""
+    if name is None:
+        return _best_target()
+    if not isinstance(name, str) or name.lower() not in TARGETS:
+        raise ValidationError(
+            f"compile: target {name!r} is unknown; use one of {', '.join(map(repr, TARGETS))}, "
+            "or None for the best that this machine supports"
+        )
+    return _with_optional_features(TARGETS[name.lower()])
+
+
+def can_run(target: Target) -> bool:
+    return target.architecture in (None, architecture()) and cpu_features() >= set(target.features)
+
+
+def architecture() -> str:
+    machine = platform.machine().lower()
+    return _ARCHITECTURE_ALIASES.get(machine, machine)
+
+
+@functools.cache
+def cpu_features() -> frozenset[str]:
+    """What the CPU has and the system has enabled, spelled as in the compiler's -m flags."""
+    # NumPy has already asked the CPU itself, on every system, which /proc/cpuinfo does not do
+    # under an emulator.
+    found = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
+    return frozenset("fma" if name == "FMA3" else name.lower() for name in found if found[name])
+
+
+@functools.cache
+def cpu_name() -> str:
+    try:
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        with open("/proc/cpuinfo", errors="replace") as lines:
+            for line in lines:
+                if line.startswith("model name"):
+                    return line.partition(":")[2].strip()
+    except (OSError, subprocess.CalledProcessError):
+        pass
+    return architecture()
+
+
+def _with_optional_features(target: Target) -> Target:
+    if target.name == "avx512" and "avx512vbmi" in cpu_features():
+        return dataclasses.replace(target, features=(*target.features, "avx512vbmi"))
+    return target
+
+
+def _best_target() -> Target:
+    runnable = [_with_optional_features(each) for each in TARGETS.values() if can_run(each)]
+    # A missing or broken compiler is reported by the build, which has a source file to show.
+    try:
+        compiler = find_compiler()
+    except CompileError:
+        return runnable[0]
+    return next(each for each in runnable if not each.flags or compiler.accepts(each.flags))

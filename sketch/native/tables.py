@@ -1,0 +1,44 @@
+"""A program as the plain numbers that runner.h describes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from sketch.program import ALIGNMENT, KernelCode, Phase, Program, Slot
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(frozen=True)
+class Tables:
+    # Each distinct kernel once, in order of first use.
+    kernels: list[KernelCode]
+    # The bytes and alignment of each input, then of each output.
+    arguments: list[tuple[int, int]]
+    # How many phases and slots each step takes from the two lists that follow.
+    steps: list[tuple[int, int]]
+    phases: list[Phase]
+    slots: list[Slot]
+    arena_bytes: int
+    scratch_bytes: int
+    # More threads than this would find nothing to do.
+    useful_threads: int
+
+
+def tabulate(program: Program) -> Tables:
+    infos = [*program.inputs.values(), *program.outputs.values()]
+    kernels = list({step.code.name: step.code for step in program.steps}.values())
+    phases = [phase for step in program.steps for phase in step.code.phases]
+    return Tables(
+        kernels=kernels,
+        arguments=[(math.prod(i.shape) * i.dtype.itemsize, i.dtype.alignment) for i in infos],
+        steps=[(len(step.code.phases), len(step.buffers)) for step in program.steps],
+        phases=phases,
+        slots=[slot for step in program.steps for slot in step.buffers],
+        arena_bytes=aligned(program.arena_bytes),
+        scratch_bytes=aligned(max((code.scratch_bytes for code in kernels), default=0)),
+        useful_threads=max([1, *(phase.tasks for phase in phases)]),
+    )
