@@ -1,0 +1,1 @@
+"""Turns planned kernels into schedules, and schedules into C."""

@@ -1,0 +1,34 @@
+"""Places intermediates in one block of memory, sharing bytes between those that never coexist."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sketch.plan.kernels import Buffer
+
+
+def place_in_arena(
+    steps: Sequence[Sequence[Buffer]], alignment: int
+) -> tuple[dict[Buffer, int], int]:
+    """Gives the offset of each arena buffer that `steps` use, and the arena's size.
+
+    Each takes the lowest gap that fits, which keeps reusing the bytes that the cache holds.
+    """
+    last_use = {buffer: index for index, buffers in enumerate(steps) for buffer in buffers}
+    offsets: dict[Buffer, int] = {}
+    live: list[Buffer] = []
+    size = 0
+    for index, buffers in enumerate(steps):
+        live = [buffer for buffer in live if last_use[buffer] >= index]
+        for buffer in buffers:
+            if buffer.space != "arena" or buffer in offsets:
+                continue
+            offset = 0
+            for other in sorted(live, key=offsets.__getitem__):
+                if offset + buffer.nbytes <= offsets[other]:
+                    break
+                offset = -(-(offsets[other] + other.nbytes) // alignment) * alignment
+            offsets[buffer] = offset
+            live.append(buffer)
+            size = max(size, offset + buffer.nbytes)
+    return offsets, size

@@ -1,0 +1,76 @@
+"""Marks the values that have to be written to a given place.
+
+Those are outputs, the pieces of a concatenation, and operands that an index map cannot address
+as they lie. Each gets a `copy` node. That is an ordinary Map, so it joins the kernel that
+computes its operand and costs nothing more than the store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from sketch.graph import (
+    Anchor,
+    Concatenate,
+    Map,
+    Node,
+    Origin,
+    Reshape,
+    Transpose,
+    topological_order,
+)
+
+COPY = Map("copy")
+
+
+@dataclass(frozen=True)
+class Destinations:
+    # None for an output with no elements.
+    outputs: tuple[Node | None, ...]
+    # Copies that must lie in row-major order.
+    row_major: frozenset[Node]
+    # The node of the given graph that each rebuilt node stands for.
+    originals: dict[Node, Node]
+
+
+def add_copies(outputs: Sequence[Node], blocked: Collection[Node]) -> Destinations:
+    """`blocked` are the index maps whose operands need a row-major buffer."""
+    rebuilt: dict[Node, Node] = {}
+    row_major: set[Node] = set()
+    placed: set[Node] = set()
+
+    def written(node: Node, origin: Origin, kinds: Sequence[type]) -> Node:
+        """A producer can store through index maps of `kinds`, met in that order."""
+        views, base = [], node
+        for kind in kinds:
+            if isinstance(base.primitive, kind):
+                views.append(base)
+                (base,) = base.operands
+        if isinstance(base.primitive, Concatenate) and base not in placed:
+            placed.add(base)
+            return node
+        if not isinstance(base.primitive, Map | Anchor) or base.primitive == COPY:
+            return _copy(node, node.origin if node.operands else origin)
+        node = _copy(base, base.origin)
+        for view in reversed(views):
+            node = replace(view, operands=(node,))
+        return node
+
+    for node in topological_order(outputs):
+        operands = tuple(rebuilt[operand] for operand in node.operands)
+        if node in blocked:
+            operands = (_copy(operands[0], node.origin),)
+            row_major.add(operands[0])
+        if isinstance(node.primitive, Concatenate):
+            operands = tuple(written(piece, node.origin, [Transpose]) for piece in operands)
+        rebuilt[node] = replace(node, operands=operands)
+    roots = tuple(
+        written(rebuilt[node], node.origin, [Reshape, Transpose]) if node.size else None
+        for node in outputs
+    )
+    return Destinations(roots, frozenset(row_major), {new: old for old, new in rebuilt.items()})
+
+
+def _copy(node: Node, origin: Origin) -> Node:
+    return Node(COPY, (node,), node.shape, node.dtype, origin)

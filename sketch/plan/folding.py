@@ -1,0 +1,56 @@
+"""Computes nodes whose operands are all constants."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sketch.graph import (
+    Array,
+    Concatenate,
+    Constant,
+    Map,
+    Node,
+    Reshape,
+    Slice,
+    Take,
+    Transpose,
+)
+
+# Only functions whose bits NumPy and the kernels agree on. The rest is left to a kernel.
+_EXACT = {
+    "add", "subtract", "multiply", "divide", "negative", "abs", "sqrt", "floor", "ceil", "rint",
+    "trunc", "minimum", "maximum", "where", "isnan", "equal", "not_equal", "less", "less_equal",
+    "greater", "greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
+}  # fmt: skip
+
+# A result may outgrow its operands by this many elements; past that, storing it costs more.
+_GROWTH = 4096
+
+
+def fold(node: Node) -> Array | None:
+    """The value of `node`, or None where it has to be computed at run time."""
+    values = [o.primitive.value for o in node.operands if isinstance(o.primitive, Constant)]
+    if not values or len(values) < len(node.operands):
+        return None
+    if node.size > sum(value.size for value in values) + _GROWTH:
+        return None
+    value = values[0]
+    match node.primitive:
+        case Reshape():
+            return value.reshape(node.shape)
+        case Transpose(permutation):
+            return value.transpose(permutation)
+        case Take(axis, indices):
+            return value.take(indices, axis)
+        case Concatenate(axis):
+            return np.concatenate(values, axis)
+        case Slice(starts, steps):
+            value = value[tuple(map(slice, starts, [None] * len(starts), steps))]
+            return np.asarray(value[tuple(map(slice, node.shape))])
+        case Map("cast") if not (value.dtype.kind == "f" and node.dtype.kind in "iu"):
+            with np.errstate(all="ignore"):
+                return value.astype(node.dtype)
+        case Map(function) if function in _EXACT:
+            with np.errstate(all="ignore"):
+                return np.asarray(getattr(np, function)(*values))
+    return None

@@ -1,0 +1,55 @@
+"""Chooses the order in memory of each value that no user sees."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sketch.graph import Constant, Contraction, Input, Node, Reduce, Reshape, Transpose
+from sketch.plan.fusion import consumers_of
+from sketch.plan.view import Order
+
+# With fewer channels than this, vectors are better filled along the row.
+FEWEST_CHANNELS_LAST = 8
+
+
+def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
+    """Contractions hand channels-last values to each other; all else keeps its operand's order.
+
+    Constants, and values made only of them, have no entry.
+    """
+    consumers = consumers_of(nodes)
+    wanted_last: set[Node] = set()
+    for node in reversed(nodes):
+        if not isinstance(node.primitive, Reshape) and any(
+            c in wanted_last or isinstance(c.primitive, Contraction | Reduce)
+            for c in consumers[node]
+        ):
+            wanted_last.add(node)
+
+    orders: dict[Node, Order] = {}
+    for node in nodes:
+        primitive, written = node.primitive, tuple(range(len(node.shape)))
+        known = [o for o in node.operands if o in orders and len(o.shape) == len(node.shape)]
+        # On a tie, a computed value wins: an input's order was nobody's choice.
+        main = max(known, key=lambda o: (o.size, bool(o.operands)), default=None)
+        if isinstance(primitive, Input | Reshape):
+            orders[node] = written
+        elif isinstance(primitive, Contraction):
+            channel = primitive.channel_axis
+            if is_depthwise(node) and node.operands[0] in orders:
+                orders[node] = orders[node.operands[0]]
+            elif node in wanted_last and node.shape[channel] >= FEWEST_CHANNELS_LAST:
+                orders[node] = (*(axis for axis in written if axis != channel), channel)
+            else:
+                orders[node] = written
+        elif main is not None and isinstance(primitive, Transpose):
+            orders[node] = tuple(primitive.permutation.index(axis) for axis in orders[main])
+        elif main is not None and not isinstance(primitive, Constant):
+            orders[node] = orders[main]
+    return orders
+
+
+def is_depthwise(node: Node) -> bool:
+    assert isinstance(node.primitive, Contraction)
+    shape = node.operands[1].shape
+    return len(shape) == 3 + len(node.primitive.axes) and shape[1:3] == (1, 1)

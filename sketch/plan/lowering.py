@@ -1,0 +1,205 @@
+"""Gives each group its buffers and formulas, which makes it a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
+
+from sketch.graph import (
+    Anchor,
+    Concatenate,
+    Constant,
+    Input,
+    Map,
+    Node,
+    Origin,
+    Reshape,
+    Shape,
+    Transpose,
+)
+from sketch.plan.destinations import COPY, Destinations
+from sketch.plan.fusion import Group
+from sketch.plan.kernels import Access, Apply, Buffer, Formula, Number, Result, Stage, Term
+from sketch.plan.layouts import choose_orders
+from sketch.plan.view import Order, View, inverse
+
+# What lies between a node and the formula that reads it, nearest first: index maps, and the
+# shapes that Maps broadcast to.
+_Path = tuple[Node | Shape, ...]
+
+
+class Lowering:
+    """`stages` is of no use unless `blocked` is empty."""
+
+    def __init__(
+        self, nodes: Sequence[Node], groups: Sequence[Group], destinations: Destinations
+    ) -> None:
+        # Index maps that cannot address their operand as it lies.
+        self.blocked: set[Node] = set()
+        self.home = {member: group for group in groups for member in group.members}
+        self._orders = choose_orders(nodes)
+        self._places: dict[Node, Access] = {}
+        self._place_destinations(nodes, destinations)
+        self._stored = set(self._places)
+        self._group_orders = {group: self._order_of(group) for group in groups}
+        for copy in [node for node in self._places if node.primitive == COPY]:
+            if self.home.get(copy.operands[0]) is self.home[copy]:
+                self._places.setdefault(copy.operands[0], self._places[copy])
+        # Last to first, since a group stores only what later groups turn out to read.
+        self.stages = [self._stage(group) for group in reversed(groups)][::-1]
+
+    def _place_destinations(self, nodes: Sequence[Node], destinations: Destinations) -> None:
+        for index, node in enumerate(destinations.outputs):
+            if node is not None:
+                buffer = Buffer("output", node.dtype, node.size, index)
+                self._places[node] = Access(buffer, View.dense(node.shape), node.dtype)
+        for node in reversed(nodes):
+            primitive = node.primitive
+            if node in destinations.row_major:
+                self._places[node] = _in_arena(node, None)
+            if isinstance(primitive, Concatenate) and node not in self._places:
+                self._places[node] = _in_arena(node, self._orders.get(node))
+            place = self._places.get(node)
+            start = 0
+            for operand in node.operands if place else ():
+                assert place is not None
+                view: View | None = None
+                if isinstance(primitive, Reshape):
+                    view = place.view.reshape(operand.shape)
+                elif isinstance(primitive, Transpose):
+                    view = place.view.transpose(inverse(primitive.permutation))
+                elif isinstance(primitive, Concatenate):
+                    end = start + operand.shape[primitive.axis]
+                    view, start = place.view.select(primitive.axis, range(start, end)), end
+                if view is not None:
+                    self._places[operand] = replace(place, view=view)
+
+    def _order_of(self, group: Group) -> Order | None:
+        fixed = next((self._places[m] for m in group.members if m in self._places), None)
+        return fixed.view.order if fixed else self._orders.get(group.members[0])
+
+    def place_of(self, node: Node) -> Access:
+        if node not in self._places:
+            match node.primitive:
+                case Input(index):
+                    buffer = Buffer("input", node.dtype, node.size, index)
+                    place = Access(buffer, View.dense(node.shape), node.dtype)
+                case Constant(value):
+                    # Transposed weights are kept as they lie, which saves a copy.
+                    order = tuple(sorted(range(value.ndim), key=lambda a: -value.strides[a]))
+                    buffer = Buffer.holding(value.transpose(order))
+                    place = Access(buffer, View.dense(node.shape, order), node.dtype)
+                case _:
+                    place = _in_arena(node, self._group_orders[self.home[node]])
+                    self._stored.add(node)
+            self._places[node] = place
+        return self._places[node]
+
+    def _stage(self, group: Group) -> Stage:
+        after = _FormulaBuilder(self, group)
+        for member in group.members:
+            after.term(member, ())
+        stored = [member for member in group.members if member in self._stored]
+        stores = tuple(self._places[member] for member in stored)
+        epilogue = after.formula(stored)
+        if not group.anchors:
+            return Stage(epilogue, stores, stores[0].view.order, after=_sorted(after.origins))
+
+        before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
+        prologue = before.formula([anchor.operands[0] for anchor in group.anchors])
+        weighting = weights.formula(group.anchors[0].operands[1:])
+        anchor_ops = {anchor.origin for anchor in group.anchors}
+        return Stage(
+            epilogue,
+            stores,
+            _main_order(prologue),
+            before=_sorted((before.origins | weights.origins) - anchor_ops),
+            anchor_ops=_sorted(anchor_ops),
+            after=_sorted(after.origins - anchor_ops),
+            anchors=tuple(a.primitive for a in group.anchors if isinstance(a.primitive, Anchor)),
+            prologue=prologue,
+            weights=weighting,
+        )
+
+
+class _FormulaBuilder:
+    """Computes free nodes and the members of `group`, and loads the rest."""
+
+    def __init__(self, lowering: Lowering, group: Group | None) -> None:
+        self.origins: set[Origin] = set()
+        self._lowering = lowering
+        self._group = group
+        self._terms: list[Term] = []
+        self._positions: dict[Hashable, int] = {}
+
+    def formula(self, results: Sequence[Node]) -> Formula:
+        positions = tuple(self.term(result, ()) for result in results)
+        return Formula(results[0].shape if results else (), tuple(self._terms), positions)
+
+    def term(self, node: Node, path: _Path) -> int:
+        if (node, path) in self._positions:
+            return self._positions[node, path]
+        primitive, home = node.primitive, self._lowering.home.get(node)
+        if isinstance(primitive, Constant) and node.size == 1:
+            position = self._add(Number(primitive.value.reshape(())[()]), node)
+        elif isinstance(primitive, Input | Constant | Concatenate) or home not in (
+            None,
+            self._group,
+        ):
+            position = self._load(node, path)
+        elif isinstance(primitive, Anchor):
+            assert home is not None
+            position = self._add(Result(home.anchors.index(node), node.dtype), node)
+        elif isinstance(primitive, Map):
+            operands = []
+            for operand in node.operands:
+                widened = () if operand.shape == node.shape else (node.shape,)
+                operands.append(self.term(operand, widened + path))
+            position = operands[0]
+            if primitive != COPY:
+                apply = Apply(primitive.function, tuple(operands), node.dtype, node.origin)
+                position = self._add(apply, apply)
+            self.origins.add(node.origin)
+        else:
+            position = self.term(node.operands[0], (node, *path))
+            self.origins.add(node.origin)
+        self._positions[node, path] = position
+        return position
+
+    def _load(self, node: Node, path: _Path) -> int:
+        place = self._lowering.place_of(node)
+        view = place.view
+        for step in path:
+            moved = view.through(step) if isinstance(step, Node) else view.broadcast(step)
+            if moved is None:
+                assert isinstance(step, Node)
+                self._lowering.blocked.add(step)
+                break
+            view = moved
+        access = replace(place, view=view)
+        return self._add(access, access)
+
+    def _add(self, term: Term, key: Hashable) -> int:
+        if key not in self._positions:
+            self._positions[key] = len(self._terms)
+            self._terms.append(term)
+        return self._positions[key]
+
+
+def _in_arena(node: Node, order: Order | None) -> Access:
+    return Access(Buffer("arena", node.dtype, node.size), View.dense(node.shape, order), node.dtype)
+
+
+def _main_order(formula: Formula) -> Order:
+    """The order of the largest load. Axes of length 1 stay where they are written."""
+    order = list(range(len(formula.shape)))
+    main = max(formula.loads, key=lambda load: load.nbytes, default=None)
+    if main is not None and main.view.shape == formula.shape:
+        moving = [axis for axis in main.view.order if main.view.axes[axis].stride]
+        for slot, axis in zip(sorted(moving), moving, strict=True):
+            order[slot] = axis
+    return tuple(order)
+
+
+def _sorted(origins: Iterable[Origin]) -> tuple[Origin, ...]:
+    return tuple(sorted(origin for origin in origins if origin.name))

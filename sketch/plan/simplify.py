@@ -1,0 +1,190 @@
+"""Rewrites a graph into the fewest and plainest nodes that give the same bits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sketch.graph import (
+    Adaptive,
+    Anchor,
+    Array,
+    Broadcast,
+    Combine,
+    Concatenate,
+    Constant,
+    DType,
+    Input,
+    Map,
+    Node,
+    Reduce,
+    Reshape,
+    Shape,
+    Slice,
+    Sliding,
+    Take,
+    Transpose,
+    Window,
+    topological_order,
+)
+from sketch.plan.folding import fold
+from sketch.plan.view import View, inverse
+
+# A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
+_LONGEST_FLOAT32_RUN = 256
+_COMPARED_BYTES = 4096
+_DEEPEST_SINK = 4
+
+
+def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
+    """Drops dead and repeated nodes, folds constants, and moves Maps up to their anchors."""
+    rewriter = _Rewriter(fuse)
+    rewritten: dict[Node, Node] = {}
+    for node in topological_order(outputs):
+        operands = tuple(rewritten[operand] for operand in node.operands)
+        rewritten[node] = rewriter.add(replace(node, operands=operands))
+    return [rewritten[output] for output in outputs]
+
+
+def identity(combine: Combine, dtype: DType) -> np.generic:
+    """What a window with no elements gives."""
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    value: np.generic = dtype.type({"sum": 0, "max": low, "min": high}[combine])
+    return value
+
+
+class _Rewriter:
+    def __init__(self, fuse: bool) -> None:
+        self._fuse = fuse
+        self._known: dict[Hashable, Node] = {}
+        # Nodes that an anchor's kernel could compute, and reshapes and transposes of those.
+        self._anchored: set[Node] = set()
+        self._sink_depth = 0
+
+    def add(self, node: Node) -> Node:
+        node = self._rewrite(node) or node
+        node = self._known.setdefault(self._key(node), node)
+        follows = isinstance(node.primitive, Map | Reshape | Transpose) and any(
+            operand in self._anchored and operand.size == node.size for operand in node.operands
+        )
+        if follows or isinstance(node.primitive, Anchor):
+            self._anchored.add(node)
+        return node
+
+    def _key(self, node: Node) -> Hashable:
+        if isinstance(node.primitive, Constant) and node.nbytes <= _COMPARED_BYTES:
+            return node.shape, node.dtype, node.primitive.value.tobytes()
+        # Unfused, two ops may not share a step such as a cast: it would be a kernel of its own.
+        op = None if self._fuse else (node.origin.name, node.origin.detail)
+        return node.primitive, node.operands, node.shape, node.dtype, op
+
+    def _rewrite(self, node: Node) -> Node | None:
+        primitive = node.primitive
+        if isinstance(primitive, Input | Constant):
+            return None
+        if node.size == 0:
+            return self._constant(np.empty(node.shape, node.dtype))
+        if isinstance(primitive, Anchor) and any(o.size == 0 for o in node.operands):
+            combine = primitive.combine if isinstance(primitive, Window | Reduce) else "sum"
+            start = self._constant(np.asarray(identity(combine, node.dtype)))
+            return self.add(replace(node, primitive=Broadcast(), operands=(start,)))
+        if (value := fold(node)) is not None:
+            return self._constant(value)
+        if isinstance(primitive, Window):
+            return self._window(node, primitive)
+        if isinstance(primitive, Map) and primitive != Map("cast"):
+            return self._sink(node)
+        return self._shorten(node) or (self._sink(node) if isinstance(primitive, Map) else None)
+
+    def _constant(self, value: Array) -> Node:
+        return self.add(Node(Constant(value), (), value.shape, value.dtype))
+
+    def _shorten(self, node: Node) -> Node | None:
+        """Drops steps that change nothing, and joins neighbours of one kind."""
+        operand = node.operands[0]
+        same_shape = operand.shape == node.shape
+        match node.primitive, operand.primitive:
+            case Map("cast"), _ if operand.dtype == node.dtype:
+                return operand
+            case ((Reshape() | Broadcast() | Reduce()), _) if same_shape:
+                return operand
+            case Slice(_, steps), _ if same_shape and set(steps) <= {1}:
+                return operand
+            case Take(_, indices), _ if same_shape and indices == tuple(range(len(indices))):
+                return operand
+            case Transpose(permutation), _ if list(permutation) == sorted(permutation):
+                return operand
+            case Reshape(), Reshape():
+                return self.add(replace(node, operands=operand.operands))
+            case Transpose(second), Transpose(first):
+                both = Transpose(tuple(first[axis] for axis in second))
+                return self.add(replace(node, primitive=both, operands=operand.operands))
+            case Concatenate(), _:
+                pieces = tuple(piece for piece in node.operands if piece.size)
+                return pieces[0] if len(pieces) == 1 else replace(node, operands=pieces)
+        return None
+
+    def _window(self, node: Node, window: Window) -> Node | None:
+        (x,) = node.operands
+        lengths = [(x.shape[a.axis], node.shape[a.axis]) for a in window.axes]
+        if isinstance(window.axes[0], Adaptive) and all(n % m == 0 for n, m in lengths):
+            pairs = zip(window.axes, lengths, strict=True)
+            even = tuple(Sliding(a.axis, n // m, n // m) for a, (n, m) in pairs)
+            return self.add(replace(node, primitive=replace(window, axes=even)))
+        if window.combine == "sum" and node.dtype == np.float16:
+            return None
+        if all(
+            isinstance(a, Sliding) and (m, a.size, a.span, a.pad_begin) == (1, n, n, 0)
+            for a, (n, m) in zip(window.axes, lengths, strict=True)
+        ):
+            reduce = Reduce(window.combine, tuple(a.axis for a in window.axes))
+            total = self.add(replace(node, primitive=reduce))
+            if window.divisor is None:
+                return total
+            count = self._constant(np.asarray(math.prod(n for n, _ in lengths), node.dtype))
+            return self.add(replace(node, primitive=Map("divide"), operands=(total, count)))
+        run = sum(
+            min(a.size, n) if isinstance(a, Sliding) else n // m + 2
+            for a, (n, m) in zip(window.axes, lengths, strict=True)
+        )
+        if window.combine == "sum" and node.dtype == np.float32 and run > _LONGEST_FLOAT32_RUN:
+            wide = self.add(Node(Map("cast"), (x,), x.shape, np.dtype("float64"), node.origin))
+            total = self.add(replace(node, operands=(wide,), dtype=wide.dtype))
+            return self.add(replace(node, primitive=Map("cast"), operands=(total,)))
+        return None
+
+    def _sink(self, node: Node) -> Node | None:
+        """f(reshape(y)) becomes reshape(f(y)), so that f can be the epilogue of y's kernel."""
+        if not self._fuse or self._sink_depth == _DEEPEST_SINK:
+            return None
+        for moved in node.operands:
+            is_view = isinstance(moved.primitive, Reshape | Transpose)
+            if not (is_view and moved in self._anchored and moved.shape == node.shape):
+                continue
+            undone = [self._undo(moved, operand) for operand in node.operands]
+            operands = tuple(operand for operand in undone if operand is not None)
+            if len(operands) == len(undone):
+                self._sink_depth += 1
+                inner = self.add(replace(node, operands=operands, shape=moved.operands[0].shape))
+                self._sink_depth -= 1
+                return self.add(replace(moved, operands=(inner,), dtype=node.dtype))
+        return None
+
+    def _undo(self, moved: Node, operand: Node) -> Node | None:
+        """`operand` as it would lie ahead of the reshape or transpose `moved`."""
+
+        def reshaped(shape: Shape) -> Node:
+            return self.add(Node(Reshape(), (operand,), shape, operand.dtype, moved.origin))
+
+        if isinstance(moved.primitive, Transpose):
+            full = reshaped((1,) * (len(moved.shape) - len(operand.shape)) + operand.shape)
+            back = inverse(moved.primitive.permutation)
+            shape = tuple(full.shape[axis] for axis in back)
+            return self.add(Node(Transpose(back), (full,), shape, full.dtype, moved.origin))
+        view = View.dense(operand.shape).broadcast(moved.shape).reshape(moved.operands[0].shape)
+        return view and reshaped(tuple(a.length if a.stride else 1 for a in view.axes))
