@@ -1,0 +1,1 @@
+"""Times sketch beside PyTorch, torch.compile, ONNX Runtime and OpenVINO."""

@@ -1,0 +1,41 @@
+"""Each engine turns a row or a model into calls to time. It is imported only in its own process."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from benchmarks.models import Model
+from benchmarks.row import Array, Row
+
+Case = Row | Model
+
+_MODULES = {
+    "sketch": "ours",
+    "unfused": "ours",
+    "tuned": "ours",
+    "torch": "pytorch",
+    "compile": "pytorch",
+    "onnxruntime": "ort",
+    "openvino": "vino",
+    "floor": "limits",
+    "peak": "limits",
+}
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way in which an engine can do the work. The quickest of its forms is the one timed."""
+
+    call: Callable[[], Any]
+    # Turns what `call` returned into an array in the row's layout, without copying.
+    result: Callable[[Any], Array] | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+def load(engine: str) -> Callable[[Case, str | None], list[Form]]:
+    """Imports an engine, and returns its function from a case and a target to its forms."""
+    module = importlib.import_module(f"{__name__}.{_MODULES[engine]}")
+    return lambda case, target: module.forms(engine, case, target)

@@ -1,0 +1,60 @@
+"""sketch, through its public calls."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import sketch as sk
+from benchmarks.engines import Case, Form
+from benchmarks.formula import Expr
+from benchmarks.models import Model
+from benchmarks.row import Array, Row
+from benchmarks.rows import find
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "sketch": {},
+    "unfused": {"fuse": False},
+    "tuned": {"tune": True},
+}
+
+
+def _step(node: Expr, x: Any, *others: Any) -> Any:
+    window = node.geometry
+    steps = {"stride": window.stride, "pad": window.pad}
+    match node.op:
+        case "max" | "avg":
+            return getattr(sk, f"Pool{node.rank}d")(node.op, window.size, **steps)(x)
+        case "global_avg":
+            return getattr(sk, f"Pool{node.rank}d")("avg", "global")(x)
+        case "conv" | "deconv":
+            name = "Conv" if node.op == "conv" else "ConvTranspose"
+            return getattr(sk, f"{name}{node.rank}d")(groups=window.groups, **steps)(x, *others)
+        case "affine":
+            return x * others[0] + others[1]
+        case "float32":
+            return x.astype("float32")
+    return getattr(sk, node.op)(x, *others)
+
+
+def record(row: Row) -> sk.WorkloadSketch:
+    s = sk.WorkloadSketch()
+    leaves = {x: s.input(row.laid_out(x.shape), row.dtype, row.layout) for x in row.inputs}
+    leaves |= {node: s.constant(array) for node, array in row.constants().items()}
+    s.output(row.result.evaluate(leaves, _step))
+    return s
+
+
+def sketch_and_arrays(label: str, seed: int | None = None) -> tuple[sk.WorkloadSketch, list[Array]]:
+    """A row such as "stem-max/NHWC", ready to compile and call. A seed means the second set."""
+    row = find(label, seed)
+    return record(row), row.arrays()
+
+
+def forms(engine: str, case: Case, target: str | None) -> list[Form]:
+    s = sk.from_onnx(case.path) if isinstance(case, Model) else record(case)
+    run = s.compile(target=target, **_OPTIONS[engine])
+    out = case.empty_result()
+    return [
+        Form(partial(run, *case.arrays(), out=out), lambda _: out, {"kernels": len(run.kernels)})
+    ]

@@ -1,0 +1,34 @@
+"""What every benchmark process shares: threads, folders and environment."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+THREADS = 2
+REPOSITORY = Path(__file__).resolve().parent.parent
+CACHE = Path(os.environ.get("SKETCH_BENCH_CACHE") or Path.home() / ".cache" / "sketch-bench")
+
+PEERS = ("torch", "compile", "onnxruntime", "openvino")
+OURS = ("sketch", "unfused", "tuned")
+LIMITS = ("floor", "peak")
+# ONNX Runtime picks its kernels from CPUID and has no setting to cap them.
+NOT_HELD_TO_AVX2 = ("onnxruntime",)
+
+
+def environment(target: str | None = None) -> dict[str, str]:
+    """The environment of a process that runs one engine."""
+    settings = {
+        "SKETCH_NUM_THREADS": str(THREADS),
+        "OMP_NUM_THREADS": str(THREADS),
+        "OPENBLAS_NUM_THREADS": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "TORCHINDUCTOR_CACHE_DIR": str(CACHE / f"inductor-{target or 'native'}"),
+        # glibc keeps freed memory, so an engine that allocates its results pays no page faults.
+        "MALLOC_MMAP_MAX_": "0",
+        "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+    }
+    if target == "avx2":
+        settings["ATEN_CPU_CAPABILITY"] = "avx2"
+        settings["ONEDNN_MAX_CPU_ISA"] = settings["MKL_ENABLE_INSTRUCTIONS"] = "AVX2"
+    return {**os.environ, **settings}
