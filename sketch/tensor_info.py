@@ -135,12 +135,20 @@ def check_type(dtype: np.dtype[Any]) -> None:
 
 
 def check_shape(shape: tuple[int, ...]) -> None:
-    """Refuses a shape past the limits. An empty axis does not excuse the others."""
-    if len(shape) > MAX_RANK:
+    check_rank(len(shape))
+    check_elements(shape)
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
         raise ValidationError(
-            f"rank {len(shape)} is past the limit of {MAX_RANK}; merge axes with a reshape"
+            f"rank {rank} is past the limit of {MAX_RANK}; merge axes with a reshape"
         )
-    if math.prod(max(length, 1) for length in shape) > MAX_ELEMENTS:
+
+
+def check_elements(shape: tuple[int, ...]) -> None:
+    """An empty axis does not excuse the others, whose strides must still be computed."""
+    if math.prod(length or 1 for length in shape) > MAX_ELEMENTS:
         raise ValidationError(
             f"shape {brief(shape)} is past the limit of 2**40 elements; work on it in pieces"
         )

@@ -1,0 +1,140 @@
+"""Applies an op to arguments: the one path behind both validating and recording."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sketch.errors import ValidationError
+from sketch.graph import Array, Origin
+from sketch.ops.attributes import plain
+from sketch.ops.base import Op, Recordable
+from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
+from sketch.ops.profiles import check_profile
+from sketch.tensor_info import TYPES, TensorInfo, brief, check_rank, check_shape, check_type
+
+
+@dataclass(frozen=True)
+class Application:
+    name: str
+    # None stands for an operand that was left out.
+    operands: tuple[Value | None, ...]
+    # Those of a dataclass op are its fields. All are built-in types.
+    attributes: Mapping[str, Any]
+    result: Value
+
+
+def apply(
+    op: object,
+    inputs: Sequence[Any],
+    attributes: Mapping[str, Any],
+    *,
+    value_of: Callable[[Recordable | TensorInfo], Value],
+    serial: int,
+    profile: str | None,
+) -> Application:
+    """Raises a ValidationError that starts with the op's name, or returns. Changes nothing."""
+    if not isinstance(op, Op) and not (isinstance(op, type) and hasattr(op, "name")):
+        raise ValidationError(
+            f"{brief(op)} is not an op; use one such as sketch.relu or sketch.Pool2d('max', 2)"
+        )
+    try:
+        op, fields, attributes = _configure(op, attributes)
+        arguments = _bind(op, inputs, attributes)
+        operands = _take_operands(op, arguments, value_of)
+        given = [each for each in operands if each is not None]
+        settings = {name: plain(value) for name, value in arguments.items()}
+        builder = Builder(Origin(serial, op.name))
+        result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
+        check_rank(result.ndim)
+        if profile is not None:
+            check_profile(profile, op.name, given, result, builder.facts)
+    except ValidationError as error:
+        raise ValidationError(f"{op.name}: {error}") from None
+    return Application(op.name, tuple(operands), {**fields, **settings}, result)
+
+
+def copy_of(data: object) -> Array:
+    """A private copy of an array, a list or a number, in a supported type."""
+    if hasattr(data, "mask") and isinstance(data, np.ndarray):
+        raise ValidationError("a masked array would lose its mask; pass array.filled(value)")
+    try:
+        array = np.asarray(data)
+    except ValidationError:
+        raise
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise ValidationError(f"{brief(data)} is not an array of numbers: {error}") from None
+    if array.dtype.kind in "OSU":
+        raise ValidationError(f"{brief(data)} is not a Tensor, an array, a list or a number")
+    check_type(array.dtype)
+    check_shape(array.shape)
+    return np.array(array, TYPES[array.dtype.name], order="C")
+
+
+def _configure(
+    op: Any, keywords: Mapping[str, Any]
+) -> tuple[Op, dict[str, Any], Mapping[str, Any]]:
+    """The op with plain fields, set or overridden by keywords; those fields; the other keywords."""
+    if not dataclasses.is_dataclass(op):
+        if not isinstance(op, Op):
+            raise ValidationError("not an op; use one such as sketch.relu")
+        return op, {}, keywords
+    names = [field.name for field in dataclasses.fields(op)]
+    fields = {} if isinstance(op, type) else {name: getattr(op, name) for name in names}
+    fields.update({name: value for name, value in keywords.items() if name in names})
+    fields = {name: plain(value) for name, value in fields.items()}
+    op_class: Any = op if isinstance(op, type) else type(op)
+    try:
+        configured = op_class(**fields)
+    except TypeError as error:
+        raise ValidationError(str(error)) from None
+    return configured, fields, {k: v for k, v in keywords.items() if k not in names}
+
+
+def _bind(op: Op, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    if op.takes_list and inputs and not isinstance(inputs[0], list | tuple):
+        inputs = [inputs]
+    try:
+        return dict(op.signature.bind(*inputs, **keywords).arguments)
+    except TypeError as error:
+        raise ValidationError(f"{error}; it is called as {op.name}{op.signature}") from None
+
+
+def _take_operands(
+    op: Op, arguments: dict[str, Any], value_of: Callable[[Recordable | TensorInfo], Value]
+) -> list[Value | None]:
+    """Removes the operands from `arguments`, which leaves the attributes."""
+
+    def read(argument: object) -> Value:
+        value = (
+            value_of(argument)
+            if isinstance(argument, Recordable | TensorInfo)
+            else _literal(argument)
+        )
+        check_type(value.dtype)
+        check_shape(value.shape)
+        return value
+
+    operands: list[Value | None] = []
+    for parameter in list(op.signature.parameters.values())[: op.operand_count]:
+        argument = arguments.pop(parameter.name, None)
+        if op.takes_list and isinstance(argument, list | tuple):
+            operands.extend(map(read, argument))
+        elif op.takes_list:
+            raise ValidationError(f"{parameter.name} must be a list of tensors")
+        else:
+            is_left_out = argument is None and parameter.default is None
+            operands.append(None if is_left_out else read(argument))
+    return operands
+
+
+def _literal(data: Any) -> Value:
+    if type(data) is int and not -(2**63) <= data < 2**64:
+        return Value(scalar(data, FLOAT64), number=data, untyped=True)
+    number = data if type(data) in (int, float) else None
+    untyped = type(data) in (bool, int, float, list, tuple)
+    return Value(constant(copy_of(data)), number=number, untyped=untyped)

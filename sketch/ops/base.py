@@ -1,0 +1,109 @@
+"""What an op is: a name, a signature and a rule that lowers it to primitives.
+
+There is no separate validation. An op is valid exactly when lowering it raises nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from sketch.errors import ValidationError
+from sketch.ops.builder import Value
+
+if TYPE_CHECKING:
+    from sketch.tensor import Tensor
+
+Lowering = Callable[..., Value]
+
+# Every op by its public name, which is how pickles refer to it.
+OPS: dict[str, Function | type[Op]] = {}
+
+
+class Recordable:
+    """An operand that knows the sketch to record an op in."""
+
+    __slots__ = ()
+    _value: Value
+
+    def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        raise NotImplementedError
+
+
+class Op:
+    """Calling an op on tensors records it in their sketch."""
+
+    name: str
+    # How many of the leading parameters of `lower` are tensors. The rest are attributes.
+    operand_count: int = 1
+    # Whether the only operand is a list of tensors.
+    takes_list: bool = False
+    # lower(builder, *operands, **attributes) refuses with a ValidationError or gives the result.
+    lower: ClassVar[Lowering]
+
+    def __init_subclass__(cls, public: bool = False) -> None:
+        if public:
+            cls.name = cls.__name__
+            OPS[cls.name] = cls
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return _public_signature(type(self).lower, skipped=2)
+
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Tensor:
+        for argument in (*inputs, *attributes.values()):
+            for each in argument if isinstance(argument, list | tuple) else (argument,):
+                if isinstance(each, Recordable):
+                    return each._record(self, inputs, attributes)
+        raise ValidationError(
+            f"{self.name}: no operand is a Tensor, so there is no sketch to record it in; "
+            "make one with WorkloadSketch.input or .constant, or call it under @sketch.jit"
+        )
+
+
+class Function(Op):
+    """An op that takes its attributes as arguments, such as `softmax(x, axis=1)`."""
+
+    def __init__(self, name: str, lowering: Lowering, operands: int, takes_list: bool) -> None:
+        self.name = self.__name__ = name
+        self.operand_count = operands
+        self.takes_list = takes_list
+        self.__doc__ = lowering.__doc__
+        self._lowering = lowering
+        OPS[name] = self
+
+    def lower(self, /, *arguments: Any, **attributes: Any) -> Value:
+        return self._lowering(*arguments, **attributes)
+
+    @property
+    def signature(self) -> inspect.Signature:
+        return _public_signature(self._lowering, skipped=1)
+
+    __signature__ = signature
+
+    def __repr__(self) -> str:
+        return f"sketch.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return op_named, (self.name,)
+
+
+def function(
+    operands: int = 1, *, name: str | None = None, takes_list: bool = False
+) -> Callable[[Lowering], Function]:
+    """Makes an op of a lowering rule, whose first parameter is the Builder."""
+    return lambda lowering: Function(name or lowering.__name__, lowering, operands, takes_list)
+
+
+def op_named(name: str) -> Function | type[Op]:
+    if name not in OPS:
+        raise ValidationError(f"this version of sketch has no op {name!r}; upgrade it")
+    return OPS[name]
+
+
+@functools.cache
+def _public_signature(lowering: Lowering, skipped: int) -> inspect.Signature:
+    parameters = list(inspect.signature(lowering).parameters.values())[skipped:]
+    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

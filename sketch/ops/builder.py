@@ -1,0 +1,161 @@
+"""What ops compute on, and the builder that turns them into primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sketch import graph
+from sketch.errors import ValidationError
+from sketch.graph import Array, DType, Node, Origin, Shape
+from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements
+
+BOOL, FLOAT16, FLOAT32, FLOAT64 = (TYPES[n] for n in ("bool", "float16", "float32", "float64"))
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """An operand or a result of an op."""
+
+    node: Node
+    layout: str | None = None
+    # A Python number is weak: it takes its type from the other operands.
+    number: int | float | None = None
+    # Written as a list or a number, so the user never chose its type.
+    untyped: bool = False
+
+    @property
+    def shape(self) -> Shape:
+        return self.node.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.node.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.node.dtype
+
+    @property
+    def info(self) -> TensorInfo:
+        return TensorInfo(self.shape, self.dtype, self.layout)
+
+    @property
+    def known(self) -> Array | None:
+        """The elements, if this is a constant."""
+        primitive = self.node.primitive
+        return primitive.value if isinstance(primitive, graph.Constant) else None
+
+
+def constant(array: Array, dtype: DType | None = None) -> Node:
+    """Takes `array` over: nobody may write to it afterwards."""
+    array = np.asarray(array, dtype)
+    array.flags.writeable = False
+    return Node(graph.Constant(array), (), array.shape, TYPES[array.dtype.name])
+
+
+def scalar(number: float, dtype: DType) -> Node:
+    """A Python number in the computing type, converted as NumPy converts it."""
+    try:
+        with np.errstate(all="ignore"):
+            return constant(np.array(number, dtype))
+    except (OverflowError, ValueError):
+        raise ValidationError(
+            f"the number {brief(number)} does not fit {dtype}; "
+            "cast the tensor to a wider type first"
+        ) from None
+
+
+def along(array: Array, axis: int, rank: int) -> Node:
+    """A constant that varies along one axis of a tensor of `rank`."""
+    return constant(array.reshape((-1,) + (1,) * (rank - axis - 1)))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(result) - len(shape)):
+            if length != 1 and result[axis] not in (1, length):
+                raise ValidationError(
+                    f"shapes {' and '.join(map(str, shapes))} do not broadcast; aligned at the "
+                    "right, lengths must match or be 1, so add axes with x[..., None] or reshape"
+                )
+            if length != 1:
+                result[axis] = length
+    return tuple(result)
+
+
+def replaced(items: Sequence[int], axis: int, item: int) -> Shape:
+    return (*items[:axis], item, *items[axis + 1 :])
+
+
+class Builder:
+    """Makes the nodes of one op. Nodes that would change nothing are left out."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.facts: dict[str, object] = {}
+
+    def describe(self, detail: str, **facts: object) -> None:
+        """`detail` is shown in plans, and `facts` are the attributes that profiles judge."""
+        self.origin = replace(self.origin, detail=detail)
+        self.facts = facts
+
+    def node(
+        self,
+        primitive: graph.Primitive,
+        operands: Sequence[Node],
+        shape: Sequence[int],
+        dtype: DType | None = None,
+    ) -> Node:
+        check_elements(tuple(shape))
+        dtype = operands[0].dtype if dtype is None else dtype
+        return Node(primitive, tuple(operands), tuple(shape), dtype, self.origin)
+
+    def map(self, function: str, *operands: Node | float) -> Node:
+        """Numbers take the type of the last operand that is a node."""
+        dtype = [each.dtype for each in operands if isinstance(each, Node)][-1]
+        nodes = [each if isinstance(each, Node) else scalar(each, dtype) for each in operands]
+        shape = broadcast_shapes(*(node.shape for node in nodes))
+        is_test = function in COMPARISONS or function == "isnan"
+        return self.node(graph.Map(function), nodes, shape, BOOL if is_test else dtype)
+
+    def cast(self, x: Node, dtype: DType) -> Node:
+        return x if x.dtype == dtype else self.node(graph.Map("cast"), [x], x.shape, dtype)
+
+    def convert(self, x: Value, dtype: DType) -> Node:
+        return self.cast(x.node, dtype) if x.number is None else scalar(x.number, dtype)
+
+    def widen(self, x: Node) -> Node:
+        """float16 is too coarse to carry the steps of a longer computation."""
+        return self.cast(x, FLOAT32) if x.dtype == FLOAT16 else x
+
+    def reduce(self, combine: graph.Combine, x: Node, axes: Sequence[int]) -> Node:
+        shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+        return self.node(graph.Reduce(combine, tuple(sorted(axes))), [x], shape) if axes else x
+
+    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        return x if tuple(shape) == x.shape else self.node(graph.Reshape(), [x], shape)
+
+    def broadcast(self, x: Node, shape: Sequence[int]) -> Node:
+        return x if tuple(shape) == x.shape else self.node(graph.Broadcast(), [x], shape)
+
+    def transpose(self, x: Node, permutation: Sequence[int]) -> Node:
+        if list(permutation) == sorted(permutation):
+            return x
+        shape = [x.shape[axis] for axis in permutation]
+        return self.node(graph.Transpose(tuple(permutation)), [x], shape)
+
+    def take(self, x: Node, axis: int, indices: Array) -> Node:
+        if len(indices) == x.shape[axis] and np.array_equal(indices, np.arange(len(indices))):
+            return x
+        shape = replaced(x.shape, axis, len(indices))
+        return self.node(graph.Take(axis, tuple(indices.tolist())), [x], shape)
+
+    def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
+        parts = [part for part in parts if part.shape[axis]] or parts[:1]
+        shape = replaced(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+        return parts[0] if len(parts) == 1 else self.node(graph.Concatenate(axis), parts, shape)

@@ -1,0 +1,124 @@
+"""Slicing, and picking by constant indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from sketch.errors import ValidationError
+from sketch.graph import Array, Node, Slice
+from sketch.ops.attributes import one_axis, refusal
+from sketch.ops.base import Recordable, function
+from sketch.ops.builder import Builder, Value
+from sketch.tensor_info import brief, check_rank
+
+
+@function()
+def take(b: Builder, a: Value, indices: Any, axis: int | None = None) -> Value:
+    """`numpy.take`, with indices that are known while recording."""
+    source = b.reshape(a.node, [a.node.size]) if axis is None else a.node
+    position = 0 if axis is None else one_axis(axis, a.ndim)
+    table = _read_indices(indices, source.shape[position])
+    b.describe(f"{table.size} along axis {position}")
+    keeps_axes = table.ndim == 1 and len(source.shape) == a.ndim
+    return Value(_take(b, source, position, table), a.layout if keeps_axes else None)
+
+
+@function(name="slice")
+def getitem(b: Builder, x: Value, key: Any) -> Value:
+    """`x[key]`, with ints, slices, None, an Ellipsis and at most one list of indices."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    tables = [index for index, item in enumerate(items) if isinstance(item, list | tuple)]
+    if len(tables) > 1:
+        raise refusal("index", key, "free of a second list; take along one axis after another")
+    picks = [index for index, item in enumerate(items) if index in tables or type(item) is int]
+    # NumPy puts a list's axes first when a slice lies between it and an int.
+    table_leads = bool(tables) and picks[-1] - picks[0] >= len(picks)
+
+    ranges: list[range] = []
+    shape: list[int] = []
+    table = None
+    for item in _one_item_per_axis(items, x):
+        if item is None:
+            shape.append(1)
+            continue
+        length = x.shape[len(ranges)]
+        if isinstance(item, slice):
+            ranges.append(_read_slice(item, length))
+        elif isinstance(item, list | tuple):
+            table = len(shape), _read_indices(item, length, masks=True)
+            ranges.append(range(length))
+        else:
+            start = int(_read_indices(item, length))
+            ranges.append(range(start, start + 1))
+            continue
+        shape.append(len(ranges[-1]))
+
+    b.describe(", ".join(f"{each.start}:{each.stop}:{each.step}" for each in ranges))
+    result = b.reshape(_slice(b, x.node, ranges), shape)
+    if table is not None:
+        axis, indices = table
+        if table_leads:
+            others = [each for each in range(len(shape)) if each != axis]
+            result, axis = b.transpose(result, [axis, *others]), 0
+        result = _take(b, result, axis, indices)
+    keeps_axes = len(result.shape) == x.ndim and picks == tables and None not in items
+    return Value(result, x.layout if keeps_axes else None)
+
+
+def _one_item_per_axis(items: list[Any], x: Value) -> list[Any]:
+    ellipses = [index for index, item in enumerate(items) if item is Ellipsis]
+    named = sum(item is not None for item in items) - len(ellipses)
+    if len(ellipses) > 1 or named > x.ndim:
+        rule = f"at most {x.ndim} indices and one ... for shape {x.shape}"
+        raise refusal("index", tuple(items), rule)
+    check_rank(sum(item is None for item in items))
+    at = ellipses[0] if ellipses else len(items)
+    return [*items[:at], *[slice(None)] * (x.ndim - named), *items[at + 1 :]]
+
+
+def _read_slice(item: slice, length: int) -> range:
+    parts = (item.start, item.stop, item.step)
+    if any(part is not None and type(part) is not int for part in parts) or item.step == 0:
+        raise refusal("index", item, "made of integers or None, with a step other than 0")
+    picked = range(length)[item]
+    if len(picked) > 1:
+        return picked
+    return range(picked.start, picked.start + 1) if picked else range(0)
+
+
+def _read_indices(value: object, length: int, masks: bool = False) -> Array:
+    if isinstance(value, Recordable):
+        raise ValidationError(
+            "a Tensor cannot be an index, because shapes are fixed while recording; "
+            "use constant indices, or where(mask, a, b)"
+        )
+    try:
+        indices = np.array(value)
+    except (ValueError, TypeError):
+        indices = np.array(None)
+    if masks and indices.dtype == bool and indices.shape == (length,):
+        return np.flatnonzero(indices)
+    if indices.dtype.kind not in "iu" and indices.size:
+        raise refusal("index", value, "an integer, a slice or a list of integers")
+    indices = indices if indices.size else indices.astype(np.int64)
+    if ((indices < -length) | (indices >= length)).any():
+        raise ValidationError(
+            f"index {brief(value)} is out of range for an axis of length {length}; "
+            f"indices run from {-length} to {length - 1}"
+        )
+    indices = indices.astype(np.int64)
+    return np.where(indices < 0, indices + length, indices)
+
+
+def _slice(b: Builder, x: Node, ranges: list[range]) -> Node:
+    if ranges == [range(length) for length in x.shape]:
+        return x
+    primitive = Slice(tuple(each.start for each in ranges), tuple(each.step for each in ranges))
+    return b.node(primitive, [x], [len(each) for each in ranges])
+
+
+def _take(b: Builder, x: Node, axis: int, indices: Array) -> Node:
+    shape = (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    return b.reshape(b.take(x, axis, indices.ravel()), shape)

@@ -1,0 +1,69 @@
+"""Matrix multiplication."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sketch.errors import ValidationError
+from sketch.graph import Contraction, Node, Shape, Sliding
+from sketch.ops.base import function
+from sketch.ops.builder import BOOL, Builder, Value, broadcast_shapes
+from sketch.ops.elementwise import promoted
+
+
+@function(2)
+def matmul(b: Builder, x1: Value, x2: Value) -> Value:
+    """`numpy.matmul`: leading axes are a batch and broadcast, and a vector loses its axis."""
+    shapes = f"shapes {x1.shape} and {x2.shape}"
+    if not x1.ndim or not x2.ndim:
+        raise ValidationError(f"{shapes} must each have an axis; use * to scale by a number")
+    left_shape = x1.shape if x1.ndim > 1 else (1, *x1.shape)
+    right_shape = x2.shape if x2.ndim > 1 else (*x2.shape, 1)
+    (rows, depth), (right_depth, columns) = left_shape[-2:], right_shape[-2:]
+    if depth != right_depth:
+        raise ValidationError(
+            f"{shapes} do not line up: {depth} columns against {right_depth} rows; "
+            "transpose or reshape one of them"
+        )
+    try:
+        batch = broadcast_shapes(left_shape[:-2], right_shape[:-2])
+    except ValidationError as error:
+        raise ValidationError(f"with {shapes}, the batch {error}") from None
+    b.describe(f"{rows}x{depth} by {depth}x{columns}")
+
+    left, right = promoted(b, np.matmul, x1, x2)
+    left, right = b.reshape(left, left_shape), b.reshape(right, right_shape)
+    if left.dtype.kind == "f":
+        product = b.cast(_contract(b, b.widen(left), b.widen(right), batch), left.dtype)
+    else:
+        product = _multiply_and_add(b, left, right)
+    shape = (*batch, *[rows][: x1.ndim - 1], *[columns][: x2.ndim - 1])
+    return Value(b.reshape(product, shape))
+
+
+def _contract(b: Builder, left: Node, right: Node, batch: Shape) -> Node:
+    """A one-tap convolution along the rows, whose channels are the columns."""
+    depth, columns = right.shape[-2:]
+    if math.prod(right.shape[:-2]) == 1:
+        weight_batch: Shape = ()
+        right = b.reshape(right, (depth, columns))
+    else:
+        weight_batch = batch
+        left = b.broadcast(left, (*batch, *left.shape[-2:]))
+        right = b.broadcast(right, (*batch, depth, columns))
+    last = len(weight_batch) + 1
+    by_column = b.transpose(right, (*range(last - 1), last, last - 1))
+    weights = b.reshape(by_column, (*weight_batch, 1, columns, depth, 1))
+    rank = len(left.shape)
+    primitive = Contraction(rank - 1, (Sliding(rank - 2, 1),))
+    return b.node(primitive, [left, weights], (*left.shape[:-1], columns))
+
+
+def _multiply_and_add(b: Builder, left: Node, right: Node) -> Node:
+    left = b.reshape(left, (*left.shape, 1))
+    right = b.reshape(right, (*right.shape[:-2], 1, *right.shape[-2:]))
+    is_mask = left.dtype == BOOL
+    terms = b.map("bitwise_and" if is_mask else "multiply", left, right)
+    return b.reduce("max" if is_mask else "sum", terms, [len(terms.shape) - 2])

@@ -1,0 +1,118 @@
+"""Reductions over axes, and softmax."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal
+
+from sketch.errors import ValidationError
+from sketch.graph import DType, Node
+from sketch.ops.activations import activation
+from sketch.ops.attributes import data_type, flag, no_out, refusal, several_axes
+from sketch.ops.base import function
+from sketch.ops.builder import BOOL, FLOAT64, Builder, Value
+from sketch.tensor_info import TYPES
+
+Axes = int | tuple[int, ...] | None
+
+
+@function()
+def sum(
+    b: Builder,
+    a: Value,
+    axis: Axes = None,
+    dtype: object = None,
+    out: None = None,
+    keepdims: bool = False,
+) -> Value:
+    """`numpy.sum`. Integers are added in 64 bits unless `dtype` says otherwise."""
+    axes = _read_axes(b, a.node, axis, out)
+    default = {"b": TYPES["int64"], "i": TYPES["int64"], "u": TYPES["uint64"]}
+    result_type = default.get(a.dtype.kind, a.dtype) if dtype is None else data_type(dtype)
+    total = b.cast(_total(b, a, axes, result_type), result_type)
+    return _without_axes(b, total, a, axes, keepdims)
+
+
+@function()
+def mean(
+    b: Builder,
+    a: Value,
+    axis: Axes = None,
+    dtype: object = None,
+    out: None = None,
+    keepdims: bool = False,
+) -> Value:
+    """`numpy.mean`. Integers give float64 unless `dtype` names another float type."""
+    axes = _read_axes(b, a.node, axis, out)
+    default = a.dtype if a.dtype.kind == "f" else FLOAT64
+    result_type = default if dtype is None else data_type(dtype)
+    if result_type.kind != "f":
+        raise refusal("dtype", dtype, "a float type; cast the result afterwards")
+    count = math.prod(a.shape[each] for each in axes)
+    average = b.map("divide", _total(b, a, axes, result_type), count)
+    return _without_axes(b, b.cast(average, result_type), a, axes, keepdims)
+
+
+@function()
+def max(b: Builder, a: Value, axis: Axes = None, out: None = None, keepdims: bool = False) -> Value:
+    """`numpy.max`. A NaN wins."""
+    return _extreme(b, "max", a, _read_axes(b, a.node, axis, out), keepdims)
+
+
+@function()
+def min(b: Builder, a: Value, axis: Axes = None, out: None = None, keepdims: bool = False) -> Value:
+    """`numpy.min`. A NaN wins."""
+    return _extreme(b, "min", a, _read_axes(b, a.node, axis, out), keepdims)
+
+
+@activation
+def softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
+    """`exp(x)` divided by its sum along `axis`, without overflow."""
+    axes = _read_axes(b, x, axis)
+    powers = b.map("exp", b.map("subtract", x, b.reduce("max", x, axes)))
+    return b.map("divide", powers, b.reduce("sum", powers, axes))
+
+
+@activation
+def log_softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
+    """The logarithm of `softmax`, accurate even where a probability is nearly 1."""
+    axes = _read_axes(b, x, axis)
+    shifted = b.map("subtract", x, b.reduce("max", x, axes))
+    # The largest term is exactly 1 and would swallow the small ones, so log1p adds it instead.
+    is_largest = b.map("equal", shifted, 0)
+    smaller = b.reduce("sum", b.map("where", is_largest, 0, b.map("exp", shifted)), axes)
+    ties = b.map("subtract", b.reduce("sum", b.cast(is_largest, x.dtype), axes), 1)
+    return b.map("subtract", shifted, b.map("log1p", b.map("add", smaller, ties)))
+
+
+def _read_axes(b: Builder, x: Node, axis: object, out: object = None) -> tuple[int, ...]:
+    no_out(out)
+    # NumPy lets a 0-d array be reduced along axis 0 or -1.
+    if not x.shape and type(axis) is int and axis in (0, -1):
+        return ()
+    axes = tuple(sorted(several_axes(axis, len(x.shape))))
+    b.describe(f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes}")
+    return axes
+
+
+def _total(b: Builder, a: Value, axes: tuple[int, ...], dtype: DType) -> Node:
+    return b.reduce("max" if dtype == BOOL else "sum", b.widen(b.cast(a.node, dtype)), axes)
+
+
+def _extreme(
+    b: Builder, combine: Literal["max", "min"], a: Value, axes: tuple[int, ...], keepdims: object
+) -> Value:
+    if any(a.shape[axis] == 0 for axis in axes):
+        raise ValidationError(
+            f"shape {a.shape} is empty along axes {axes}, so it has no {combine}imum, as in "
+            "NumPy; reduce other axes"
+        )
+    return _without_axes(b, b.reduce(combine, a.node, axes), a, axes, keepdims)
+
+
+def _without_axes(
+    b: Builder, reduced: Node, a: Value, axes: tuple[int, ...], keepdims: object
+) -> Value:
+    if flag("keepdims", keepdims) or not axes:
+        return Value(reduced, a.layout)
+    return Value(b.reshape(reduced, [n for axis, n in enumerate(a.shape) if axis not in axes]))

@@ -1,0 +1,263 @@
+"""WorkloadSketch: validates and records ops, and hands them to the compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sketch.errors import ValidationError
+from sketch.graph import Graph, Input, Node
+from sketch.numpy_api import as_op
+from sketch.ops import attributes as read
+from sketch.ops.application import Application, apply, copy_of
+from sketch.ops.base import Recordable
+from sketch.ops.builder import Value, constant
+from sketch.ops.profiles import read_profile
+from sketch.target import TARGETS
+from sketch.tensor import Tensor
+from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from sketch.workload import Workload
+
+# Inputs, constants and ops together.
+MAX_STEPS = 100_000
+MAX_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Status:
+    """The verdict on an op: truthy with an `output` when valid, and falsy with a `reason`."""
+
+    output: TensorInfo | None = None
+    reason: str = ""
+
+    def __bool__(self) -> bool:
+        return self.output is not None
+
+
+class WorkloadSketch:
+    """A graph of ops that is being recorded.
+
+    `profile="acl"` accepts only what Arm Compute Library's dynamic fusion does.
+
+    >>> import sketch as sk
+    >>> s = sk.WorkloadSketch()
+    >>> x = s.input((1, 3, 8, 8), "float32", layout="NCHW")
+    >>> s.validate_op(sk.Pool2d("max", 2), x).output
+    TensorInfo((1, 3, 4, 4), 'float32', 'NCHW')
+    """
+
+    def __init__(self, profile: str | None = None) -> None:
+        self._profile = read_profile(profile)
+        # One step for each tensor: an op, or the value of an input or a constant.
+        self._steps: list[Application | Value] = []
+        self._inputs: dict[str, Value] = {}
+        self._outputs: dict[str, Value] = {}
+
+    @property
+    def profile(self) -> str | None:
+        return self._profile
+
+    @property
+    def inputs(self) -> dict[str, TensorInfo]:
+        return {name: value.info for name, value in self._inputs.items()}
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        return {name: value.info for name, value in self._outputs.items()}
+
+    def input(
+        self,
+        shape: int | Iterable[int],
+        dtype: DTypeLike,
+        layout: str | None = None,
+        name: str | None = None,
+    ) -> Tensor:
+        """Adds an argument of the workload, after those that it has."""
+        try:
+            info = TensorInfo(shape, dtype, layout)
+            check_shape(info.shape)
+            # It is for each op to refuse a quantized operand, so that validate_op can be asked.
+            if info.dtype != QASYMM8:
+                check_type(info.dtype)
+            name = _new_name("input", name, self._inputs)
+            self._check_room()
+        except ValidationError as error:
+            raise ValidationError(f"input: {error}") from None
+        self._inputs[name] = _placeholder(info, len(self._inputs))
+        return self._append(self._inputs[name])
+
+    def constant(self, array: ArrayLike) -> Tensor:
+        """Adds a copy of `array`."""
+        try:
+            self._check_room()
+            return self._append(Value(constant(copy_of(array))))
+        except ValidationError as error:
+            raise ValidationError(f"constant: {error}") from None
+
+    def validate_op(self, op: object, *inputs: Any, **attributes: Any) -> Status:
+        """Whether `create_op` would succeed. Operands may be TensorInfos. Records nothing."""
+        try:
+            return Status(self._apply(op, inputs, attributes).result.info)
+        except ValidationError as error:
+            return Status(reason=str(error))
+
+    def create_op(self, op: object, *inputs: Any, **attributes: Any) -> Tensor:
+        """Records an op, or raises a ValidationError and leaves the sketch as it was."""
+        return self._record(op, inputs, attributes)
+
+    def output(self, tensor: Tensor, name: str | None = None) -> None:
+        """Adds a result of the workload, after those that it has."""
+        try:
+            if not isinstance(tensor, Tensor):
+                raise ValidationError(
+                    f"{brief(tensor)} is not a Tensor; pass one tensor a call, "
+                    "and wrap an array in .constant(array)"
+                )
+            value = self._value_of(tensor)
+            check_type(value.dtype)
+            self._outputs[_new_name("output", name, self._outputs)] = value
+        except ValidationError as error:
+            raise ValidationError(f"output: {error}") from None
+
+    def compile(
+        self,
+        *,
+        threads: int | None = None,
+        fuse: bool = True,
+        tune: bool = False,
+        target: str | None = None,
+    ) -> Workload:
+        """Plans kernels, compiles them and returns a callable. The sketch stays open for more.
+
+        threads: how many to run on. The default is SKETCH_NUM_THREADS, or the CPUs available.
+        fuse: False gives a kernel for each op.
+        tune: True times each kernel's schedules and keeps the best.
+        target: "avx512", "avx2", "neon" or "generic". The default is the best that runs here.
+        """
+        from sketch.pickling import describe, restore_workload
+        from sketch.workload import Workload
+
+        try:
+            options = _read_options(threads, fuse, tune, target)
+            graph = self._graph()
+        except ValidationError as error:
+            raise ValidationError(f"compile: {error}") from None
+        recipe = restore_workload, (describe(self), options)
+        return Workload(graph, self.inputs, self.outputs, recipe, **options)
+
+    def __repr__(self) -> str:
+        ops = sum(isinstance(step, Application) for step in self._steps)
+        return (
+            f"<WorkloadSketch: inputs {list(self._inputs)}, ops {ops}, "
+            f"outputs {list(self._outputs)}>"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from sketch.pickling import describe, restore_sketch
+
+        return restore_sketch, (describe(self),)
+
+    def _graph(self) -> Graph:
+        if not self._outputs:
+            raise ValidationError("the sketch has no output; mark one with .output(tensor)")
+        for value in self._inputs.values():
+            check_type(value.dtype)
+        return Graph(
+            {name: value.node for name, value in self._inputs.items()},
+            {name: value.node for name, value in self._outputs.items()},
+        )
+
+    def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        return self._append(self._apply(op, inputs, attributes, recording=True))
+
+    def _apply(
+        self,
+        op: object,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any],
+        recording: bool = False,
+    ) -> Application:
+        def value_of(operand: Recordable | TensorInfo) -> Value:
+            if isinstance(operand, TensorInfo) and not recording:
+                return _placeholder(operand)
+            return self._value_of(operand)
+
+        self._check_room()
+        serial, profile = len(self._steps), self._profile
+        return apply(
+            as_op(op), inputs, attributes, value_of=value_of, serial=serial, profile=profile
+        )
+
+    def _value_of(self, operand: Recordable | TensorInfo) -> Value:
+        if not isinstance(operand, Tensor):
+            raise ValidationError(
+                f"{operand!r} describes a tensor but is none; make one with .input(shape, dtype)"
+            )
+        if operand._sketch is not self:
+            raise ValidationError(
+                f"{operand!r} belongs to another sketch; make it an output there and an input here"
+            )
+        return operand._value
+
+    def _check_room(self) -> None:
+        if len(self._steps) >= MAX_STEPS:
+            raise ValidationError(
+                f"the sketch is at its limit of {MAX_STEPS} ops, inputs and constants; "
+                "split the work between several sketches"
+            )
+
+    def _append(self, step: Application | Value) -> Tensor:
+        self._steps.append(step)
+        return self._tensor(len(self._steps) - 1)
+
+    def _tensor(self, index: int) -> Tensor:
+        step = self._steps[index]
+        return Tensor(self, index, step if isinstance(step, Value) else step.result)
+
+
+def is_supported_op(
+    op: object, *infos: Any, profile: str | None = None, **attributes: Any
+) -> Status:
+    """`WorkloadSketch.validate_op` without a sketch."""
+
+    def value_of(operand: Recordable | TensorInfo) -> Value:
+        return _placeholder(operand) if isinstance(operand, TensorInfo) else operand._value
+
+    try:
+        profile = read_profile(profile)
+        applied = apply(as_op(op), infos, attributes, value_of=value_of, serial=0, profile=profile)
+    except ValidationError as error:
+        return Status(reason=str(error))
+    return Status(applied.result.info)
+
+
+def _placeholder(info: TensorInfo, index: int = -1) -> Value:
+    return Value(Node(Input(index), (), info.shape, info.dtype), info.layout)
+
+
+def _new_name(role: str, name: object, taken: Mapping[str, Value]) -> str:
+    if name is None:
+        number = len(taken)
+        while f"{role}{number}" in taken:
+            number += 1
+        return f"{role}{number}"
+    if not isinstance(name, str):
+        raise read.refusal("name", name, "a string")
+    if name in taken:
+        raise ValidationError(f"another {role} is named {brief(name)}; choose a different name")
+    return str.__str__(name)
+
+
+def _read_options(threads: object, fuse: object, tune: object, target: object) -> dict[str, Any]:
+    threads, fuse, tune, target = read.plain((threads, fuse, tune, target))
+    return {
+        "threads": None if threads is None else read.integer("threads", threads, 1, MAX_THREADS),
+        "fuse": read.flag("fuse", fuse),
+        "tune": read.flag("tune", tune),
+        "target": None if target is None else read.choice("target", target, TARGETS),
+    }
