@@ -1,0 +1,176 @@
+"""Arithmetic, comparisons, activations and casts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from sketch import ops
+from sketch.graph import Array, DType
+from sketch.onnx.lowerings.precision import cast, rounded_once, widen
+from sketch.onnx.table import Context, Flag, lower_each, lowers, require, require_broadcast
+from sketch.tensor import Tensor
+
+
+def _unary(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x: op(x)
+
+
+def _binary(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda a, b: op(a, b)
+
+
+lower_each(
+    {
+        "Abs": _unary(ops.abs),
+        "Add": _binary(ops.add),
+        "And": _binary(ops.logical_and),
+        "BitwiseAnd": _binary(ops.bitwise_and),
+        "BitwiseNot": _unary(ops.invert),
+        "BitwiseOr": _binary(ops.bitwise_or),
+        "BitwiseXor": _binary(ops.bitwise_xor),
+        "Ceil": _unary(ops.ceil),
+        "Celu": rounded_once(
+            lambda x, *, alpha: ops.maximum(x, 0) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
+        ),
+        "Div": lambda a, b: a / b if a.dtype.kind == "f" else ops.truncate_divide(a, b),
+        "Elu": lambda x, *, alpha: ops.elu(x, alpha=alpha),
+        "Equal": _binary(ops.equal),
+        "Erf": lambda x: cast(ops.erf(x), x.dtype),
+        "Exp": _unary(ops.exp),
+        "Expm1": _unary(ops.expm1),
+        "Floor": _unary(ops.floor),
+        "Greater": _binary(ops.greater),
+        "GreaterOrEqual": _binary(ops.greater_equal),
+        "HardSigmoid": lambda x, *, alpha, beta: ops.hardsigmoid(x, alpha=alpha, beta=beta),
+        "HardSwish": _unary(ops.hardswish),
+        "Identity": lambda x: x,
+        "IsNaN": _unary(ops.isnan),
+        "LeakyRelu": lambda x, *, alpha: ops.leaky_relu(x, alpha=alpha),
+        "Less": _binary(ops.less),
+        "LessOrEqual": _binary(ops.less_equal),
+        "Log": _unary(ops.log),
+        "Log1p": _unary(ops.log1p),
+        "Max": lambda *xs: reduce(ops.maximum, xs),
+        "Mean": rounded_once(lambda *xs: reduce(ops.add, xs) / len(xs)),
+        "Min": lambda *xs: reduce(ops.minimum, xs),
+        "Mish": rounded_once(lambda x: x * ops.tanh(ops.softplus(x))),
+        "Mul": _binary(ops.multiply),
+        "Neg": _unary(ops.negative),
+        "Not": _unary(ops.logical_not),
+        "Or": _binary(ops.logical_or),
+        "Reciprocal": _unary(ops.reciprocal),
+        "Relu": _unary(ops.relu),
+        "Round": _unary(ops.rint),
+        "Selu": rounded_once(lambda x, *, alpha, gamma: gamma * ops.elu(x, alpha=alpha)),
+        "Shrink": rounded_once(
+            lambda x, *, bias, lambd: ops.where(
+                x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0)
+            )
+        ),
+        "Sigmoid": _unary(ops.sigmoid),
+        "Sign": _unary(ops.sign),
+        "Softplus": _unary(ops.softplus),
+        "Softsign": rounded_once(lambda x: x / (1 + ops.abs(x))),
+        "Sqrt": _unary(ops.sqrt),
+        "Sub": _binary(ops.subtract),
+        "Sum": lambda *xs: reduce(ops.add, xs),
+        "Tanh": _unary(ops.tanh),
+        "ThresholdedRelu": lambda x, *, alpha: ops.where(widen(x) > alpha, x, 0),
+        "Where": lambda condition, x, y: ops.where(condition, x, y),
+        "Xor": _binary(ops.logical_xor),
+    }
+)
+
+
+@lowers("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: Flag) -> Tensor:
+    return ops.fmod(a, b) if fmod else ops.remainder(a, b)
+
+
+@lowers("BitShift")
+def bit_shift(x: Tensor, y: Tensor, *, direction: Literal["LEFT", "RIGHT"]) -> Tensor:
+    return ops.left_shift(x, y) if direction == "LEFT" else ops.right_shift(x, y)
+
+
+@lowers("Pow")
+def power(x: Tensor, y: Tensor, *, node: Context) -> Tensor:
+    """The exponent may be of any type, and the result has that of the base."""
+    exponent = node.known.scalar(y) if x.dtype.kind == "f" and y.ndim <= x.ndim else None
+    # As a Python number it does not widen the base, and a square or a root is recognised.
+    if exponent is not None and abs(exponent) <= 2048 and x.dtype.type(exponent).item() == exponent:
+        return ops.power(x, exponent)
+    if x.dtype.kind == "i" and y.dtype == np.uint64:
+        y = y.astype(np.int64)  # NumPy would take this pair to float64.
+    return cast(ops.power(x, y), x.dtype)
+
+
+@lowers("IsInf")
+def is_inf(x: Tensor, *, detect_negative: Flag, detect_positive: Flag) -> Tensor:
+    # Nothing equals NaN.
+    low, high = (math.inf if wanted else math.nan for wanted in (detect_negative, detect_positive))
+    return ops.equal(x, -low) | ops.equal(x, high)
+
+
+@lowers("Gelu")
+def gelu(x: Tensor, *, approximate: Literal["none", "tanh"]) -> Tensor:
+    return ops.gelu(x, approximate=approximate)
+
+
+@lowers("Swish")
+@rounded_once
+def swish(x: Tensor, *, alpha: float) -> Tensor:
+    return ops.silu(x) if alpha == 1 else x * ops.sigmoid(alpha * x)
+
+
+@lowers("PRelu")
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    require_broadcast("slope", slope, x.shape)
+    return ops.where(x < 0, x * slope, x)
+
+
+@lowers("Clip")
+def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    """Before opset 11 the bounds are attributes, and arrive as numbers."""
+    for name, bound in (("min", min), ("max", max)):
+        if isinstance(bound, Tensor):
+            require(bound.size == 1, f"{name} must be a scalar, not of shape {bound.shape}")
+    low, high = (
+        ops.reshape(bound, ()) if isinstance(bound, Tensor) and bound.shape else bound
+        for bound in (min, max)
+    )
+    if low is None:
+        return x if high is None else ops.minimum(x, high)
+    return ops.maximum(x, low) if high is None else ops.clip(x, low, high)
+
+
+# These two only concern the 8-bit floats, which are refused.
+_FLOAT8_ATTRIBUTES = ("saturate", "round_mode")
+
+
+@lowers("Cast", inert=_FLOAT8_ATTRIBUTES)
+def cast_to(x: Tensor, *, to: DType) -> Tensor:
+    return cast(x, to)
+
+
+@lowers("CastLike", inert=_FLOAT8_ATTRIBUTES)
+def cast_like(x: Tensor, like: Tensor) -> Tensor:
+    return cast(x, like.dtype)
+
+
+# Outside training nothing is dropped, whatever the ratio and the seed.
+@lowers("Dropout", inert=("ratio", "seed"))
+def dropout(
+    x: Tensor, _ratio: Tensor | None = None, training_mode: Array | None = None, *, node: Context
+) -> tuple[Tensor, ...]:
+    require(
+        training_mode is None or not training_mode.any(),
+        "training mode is not supported; export the model for inference",
+    )
+    if len(node.outputs) == 1:
+        return (x,)
+    return x, node.filled(x.shape, np.ones((), bool if node.opset >= 10 else x.dtype))

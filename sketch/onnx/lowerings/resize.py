@@ -1,0 +1,118 @@
+"""Resize, and Upsample, which it replaced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Literal
+
+import numpy as np
+
+from sketch import ops
+from sketch.graph import Array
+from sketch.onnx.lowerings.precision import cast
+from sketch.onnx.table import Context, Flag, Ints, axes_of, lowers, require
+from sketch.tensor import Tensor
+
+Mode = Literal["nearest", "linear"]
+Policy = Literal["stretch", "not_larger", "not_smaller"]
+
+_CROP = "tf_crop_and_resize"
+
+
+@lowers("Upsample")
+def upsample(x: Tensor, scales: Array, *, mode: Mode) -> Tensor:
+    factors = _read_scales(scales, x.ndim)
+    for axis, factor in enumerate(factors):
+        if factor != 1:
+            # Opset 10 let this op shrink, and then it picks the later neighbour.
+            rounding = "floor" if factor > 1 else "ceil"
+            size = math.floor(x.shape[axis] * factor)
+            settings = {"rounding": rounding, "scales": float(factor), "axes": [axis]}
+            x = _resized(x, [size], mode, "asymmetric", **settings)
+    return x
+
+
+# Only cubic interpolation has a coefficient, or a tap outside the input that weighs in.
+@lowers("Resize", inert=("cubic_coeff_a", "exclude_outside"))
+def resize(
+    x: Tensor,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Ints | None = None,
+    *,
+    mode: Mode,
+    coordinate_transformation_mode: str = "asymmetric",
+    nearest_mode: str = "floor",
+    extrapolation_value: float = 0.0,
+    axes: Ints | None = None,
+    keep_aspect_ratio_policy: Policy = "stretch",
+    antialias: Flag = 0,
+    node: Context,
+) -> Tensor:
+    if node.opset == 10 and roi is not None:
+        # That version has no region, so its second input is the scales.
+        return upsample(x, roi, mode=mode)
+    axes = axes_of(axes or range(x.ndim), x.ndim)
+    lengths = [x.shape[axis] for axis in axes]
+    if scales is not None and scales.size:
+        require(not sizes, "give scales or sizes, not both")
+        factors = _read_scales(scales, len(axes))
+        sizes = tuple(math.floor(n * factor) for n, factor in zip(lengths, factors, strict=True))
+    else:
+        sizes, factors = _read_sizes(sizes or (), lengths, keep_aspect_ratio_policy)
+    require(
+        not antialias or min(factors, default=1) >= 1,
+        "antialias=1 is not supported where an axis shrinks; export without it, or pool first",
+    )
+
+    coordinates = coordinate_transformation_mode
+    regions = [[0.0, 1.0]] * len(axes)
+    if coordinates == _CROP and roi is not None and roi.size:
+        require(roi.shape == (2 * len(axes),), f"roi must have two numbers for each of {axes}")
+        regions = roi.reshape(2, -1).T.tolist()
+    changed = [i for i in range(len(axes)) if factors[i] != 1 or regions[i] != [0, 1]]
+    # These two modes go by the whole number of outputs, whatever the scale.
+    by_scale = coordinates not in ("align_corners", _CROP)
+    return _resized(
+        x,
+        [sizes[i] for i in changed],
+        mode,
+        coordinates,
+        rounding=nearest_mode,
+        scales=[float(factors[i]) for i in changed] if by_scale else None,
+        axes=[axes[i] for i in changed],
+        roi=[regions[i] for i in changed] if coordinates == _CROP else None,
+        extrapolation=extrapolation_value,
+    )
+
+
+def _resized(
+    x: Tensor, size: list[int], mode: Mode, coordinates: str, **settings: object
+) -> Tensor:
+    if mode == "nearest" or x.dtype.kind == "f":
+        return ops.resize(x, size, mode, coordinates, **settings)
+    real = x.astype(np.result_type(x.dtype, np.float32))
+    return cast(ops.rint(ops.resize(real, size, mode, coordinates, **settings)), x.dtype)
+
+
+def _read_scales(scales: Array | Sequence[float], count: int) -> list[Fraction]:
+    values = np.asarray(scales, np.float32)
+    require(
+        values.shape == (count,) and (np.isfinite(values) & (values > 0)).all(),
+        f"scales {values} must be {count} positive numbers",
+    )
+    return [Fraction(value) for value in values.tolist()]
+
+
+def _read_sizes(sizes: Ints, lengths: list[int], policy: Policy) -> tuple[Ints, list[Fraction]]:
+    require(len(sizes) == len(lengths), f"it needs {len(lengths)} scales or sizes, not {sizes}")
+    factors = [
+        Fraction(1) if size == n else Fraction(size, max(n, 1))
+        for size, n in zip(sizes, lengths, strict=True)
+    ]
+    if policy == "stretch" or not factors:
+        return sizes, factors
+    factor = min(factors) if policy == "not_larger" else max(factors)
+    return tuple(math.floor(n * factor + Fraction(1, 2)) for n in lengths), [factor] * len(lengths)

@@ -1,0 +1,109 @@
+"""Holds a node to ONNX's own definition of its op, at the model's opset."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from sketch.errors import ValidationError
+from sketch.graph import DType
+from sketch.onnx.files import onnx_type_name, text
+
+_OLDEST_OPSET = 7
+_OPTIONAL = OpSchema.FormalParameterOption.Optional
+
+
+def find_schema(op: str, opset: int) -> OpSchema:
+    try:
+        schema = onnx.defs.get_schema(op, opset)
+    except onnx.defs.SchemaError:
+        raise ValidationError(
+            f"opset {opset} has no such op; export the model with a newer opset"
+        ) from None
+    # An older model is fine as far as its ops had not changed by then.
+    if schema.since_version < onnx.defs.get_schema(op, max(opset, _OLDEST_OPSET)).since_version:
+        raise ValidationError(
+            f"the model has opset {opset}, and the oldest supported is {_OLDEST_OPSET}; "
+            "upgrade it with onnx.version_converter.convert_version"
+        )
+    return schema
+
+
+def check_operand_counts(node: onnx.NodeProto, schema: OpSchema) -> None:
+    for role, count, least, most in (
+        ("inputs", len(node.input), schema.min_input, schema.max_input),
+        ("outputs", len(node.output), schema.min_output, schema.max_output),
+    ):
+        if not least <= count <= most:
+            bound = f"at least {least}" if count < least else f"at most {most}"
+            raise ValidationError(f"it has {count} {role}, and the op has {bound}")
+    for index, name in enumerate(node.input):
+        formal = formal_input(schema, index)
+        if not name and formal.option != _OPTIONAL:
+            raise ValidationError(f"its input {formal.name} is required, but left empty")
+
+
+def formal_input(schema: OpSchema, index: int) -> OpSchema.FormalParameter:
+    """The last one repeats."""
+    return schema.inputs[min(index, len(schema.inputs) - 1)]
+
+
+def check_input_types(schema: OpSchema, types: Sequence[DType | None]) -> None:
+    """ONNX never promotes, so a mix of types has no right answer."""
+    bound: dict[str, DType] = {}
+    for index, dtype in enumerate(types):
+        if dtype is None:
+            continue
+        formal = formal_input(schema, index)
+        name = onnx_type_name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+        if f"tensor({name})" not in formal.types:
+            raise ValidationError(
+                f"its input {formal.name} is {dtype}, which version {schema.since_version} of the "
+                "op does not take; add a Cast"
+            )
+        if (first := bound.setdefault(formal.type_str, dtype)) != dtype:
+            raise ValidationError(f"its inputs mix {first} and {dtype}; add a Cast")
+
+
+def attribute_values(node: onnx.NodeProto, schema: OpSchema) -> dict[str, Any]:
+    """The node's attributes, over the defaults of this version of the op."""
+    formals = schema.attributes
+    given: dict[str, onnx.AttributeProto] = {}
+    for attribute in node.attribute:
+        name = text(attribute.name)
+        if name not in formals:
+            raise ValidationError(
+                f"attribute {name!r} is not one that version {schema.since_version} of the op has "
+                f"({', '.join(sorted(formals)) or 'it has none'})"
+            )
+        if name in given:
+            raise ValidationError(f"attribute {name!r} is given twice")
+        _check_attribute(attribute, formals[name])
+        given[name] = attribute
+    for name, formal in formals.items():
+        if formal.required and name not in given:
+            raise ValidationError(f"attribute {name!r} is required, but missing")
+        if formal.default_value.type:
+            given.setdefault(name, formal.default_value)
+    return {name: _plain(onnx.helper.get_attribute_value(each)) for name, each in given.items()}
+
+
+def _check_attribute(attribute: onnx.AttributeProto, formal: OpSchema.Attribute) -> None:
+    if attribute.ref_attr_name:
+        raise ValidationError(f"attribute {formal.name!r} refers to a function, but is in none")
+    # A value in the field of another type would be read as a zero.
+    fields = {field.name for field, _ in attribute.ListFields()} - {"name", "type", "doc_string"}
+    code: Any = formal.type
+    kind = code.name.lower()
+    field = {"float": "f", "int": "i", "string": "s", "tensor": "t"}.get(kind, kind)
+    if attribute.type != int(code) or not fields <= {field}:
+        raise ValidationError(f"attribute {formal.name!r} must hold {kind}, and does not")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_plain, value))
+    return text(value) if isinstance(value, bytes) else value

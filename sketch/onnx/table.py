@@ -1,0 +1,156 @@
+"""The table of ONNX ops, and how a node is matched to its entry.
+
+An entry is a function over sketch ops, and its signature is all that it accepts:
+
+- Inputs go to the parameters in order. One annotated `Ints` or `Array` must be known at compile
+  time and arrives as a value; any other arrives as a Tensor.
+- Attributes go to the parameters of their names, with ONNX's defaults filled in. An attribute
+  without a parameter refuses the node, unless the entry declares it inert. So does a value
+  outside a `Literal` annotation. One annotated `DType` arrives as one, and a tensor as an array.
+- A parameter named `node` gets the `Context`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeVar
+
+from onnx import TensorProto
+
+from sketch import ops
+from sketch.errors import ValidationError
+from sketch.graph import Array, DType
+from sketch.onnx.files import Model, element_type
+from sketch.onnx.known import KnownValues
+from sketch.recording import WorkloadSketch
+from sketch.tensor import Tensor
+
+Ints = tuple[int, ...]
+Flag = Literal[0, 1]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Context:
+    sketch: WorkloadSketch
+    known: KnownValues
+    opset: int
+    # The node's output names; empty where it leaves one out.
+    outputs: tuple[str, ...]
+
+    def filled(self, shape: Ints, value: Array) -> Tensor:
+        return ops.broadcast_to(self.sketch.constant(value), shape)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    # Attributes that cannot change a result which this entry gives.
+    inert: tuple[str, ...] = ()
+    # How many of the op's outputs it gives; None for all.
+    outputs: int | None = None
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """Each one's annotation, less any `| None`."""
+        hints = typing.get_type_hints(self.function)
+        return {
+            name: _without_none(hints.get(name))
+            for name in inspect.signature(self.function).parameters
+        }
+
+    def bind_attributes(self, attributes: Mapping[str, Any], model: Model) -> dict[str, Any]:
+        bound: dict[str, Any] = {}
+        refusals = []
+        for name, value in attributes.items():
+            hint = self.parameters.get(name)
+            if name in self.inert:
+                continue
+            if name not in self.parameters:
+                refusals.append(f"attribute {name!r} is not supported")
+            elif typing.get_origin(hint) is Literal and value not in typing.get_args(hint):
+                choices = " or ".join(map(repr, typing.get_args(hint)))
+                refusals.append(f"{name}={value!r} is not supported, only {choices}")
+            elif hint == DType:
+                bound[name] = element_type(value)
+            else:
+                bound[name] = model.array(value) if isinstance(value, TensorProto) else value
+        if refusals:
+            raise ValidationError("; ".join(refusals))
+        return bound
+
+    def bind_input(self, index: int, label: str, tensor: Tensor, known: KnownValues) -> Any:
+        hints = list(self.parameters.values())
+        hint = hints[index] if index < len(hints) else None
+        if hint not in (Ints, Array):
+            return tensor
+        value = known.require(tensor, label)
+        if hint == Array:
+            return value
+        if value.ndim > 1:
+            raise ValidationError(f"its input {label} must be a list, not of shape {value.shape}")
+        return tuple(map(int, value.reshape(-1)))
+
+    def record(
+        self, inputs: Sequence[Any], attributes: Mapping[str, Any], context: Context
+    ) -> tuple[Tensor, ...]:
+        extra = {"node": context} if "node" in self.parameters else {}
+        try:
+            arguments = inspect.signature(self.function).bind(*inputs, **attributes, **extra)
+        except TypeError as error:
+            raise ValidationError(f"this version of the op is not supported: {error}") from None
+        results = self.function(*arguments.args, **arguments.kwargs)
+        return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    op: str, *, inert: tuple[str, ...] = (), outputs: int | None = None
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        LOWERINGS[op] = Lowering(function, inert, outputs)
+        return function
+
+    return register
+
+
+def lower_each(functions: Mapping[str, Callable[..., Tensor]]) -> None:
+    LOWERINGS.update({op: Lowering(function) for op, function in functions.items()})
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise ValidationError(reason)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def axes_of(axes: Sequence[int], rank: int) -> Ints:
+    positive = tuple(axis_of(axis, rank) for axis in axes)
+    require(len(set(positive)) == len(positive), f"axes {tuple(axes)} name one axis twice")
+    return positive
+
+
+def require_broadcast(name: str, operand: Tensor, shape: Ints) -> None:
+    """ONNX's one-way broadcast: the operand may not enlarge the result."""
+    pairs = zip(reversed(operand.shape), reversed(shape), strict=False)
+    require(
+        operand.ndim <= len(shape) and all(own in (1, full) for own, full in pairs),
+        f"{name} has shape {operand.shape}, which does not broadcast to {shape}",
+    )
+
+
+def _without_none(hint: Any) -> Any:
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        return typing.get_args(hint)[0]
+    return hint
