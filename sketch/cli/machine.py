@@ -1,0 +1,50 @@
+"""The commands about this machine. Each one's docstring is its help."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+
+from sketch.cli.reply import Reply, printable, table
+from sketch.errors import CompileError
+from sketch.native import cache, host
+from sketch.native.compiler import find_compiler
+from sketch.target import TARGETS
+
+
+def info(_: Namespace) -> Reply:
+    """show the compiler, the target, the threads and the cache"""
+    try:
+        compiler, problem = str(find_compiler()), None
+    except CompileError as error:
+        compiler, problem = None, str(error)
+    target = host.resolve_target(None).name
+    targets = [name for name, each in TARGETS.items() if host.can_run(each)]
+    threads = host.default_threads()
+    folder, usage, limit = str(cache.cache_folder()), cache.cache_usage(), cache.cache_limit()
+    rows = [
+        ("compiler", compiler or "none"),
+        ("cpu", host.cpu_name()),
+        ("target", f"{target} (this CPU runs {', '.join(targets)})"),
+        ("threads", threads),
+        ("cache", f"{folder} ({_amount(usage)} of at most {limit / 2**20:g} MB)"),
+    ]
+    data = {
+        "compiler": compiler,
+        "cpu": host.cpu_name(),
+        "target": target,
+        "targets": targets,
+        "threads": threads,
+        "cache": {"folder": folder, **usage._asdict(), "limit_bytes": limit},
+    }
+    return Reply(table(rows), data, problem)
+
+
+def clear_cache(_: Namespace) -> Reply:
+    """`cache clear` deletes the compiled kernels and the tuning results"""
+    folder, freed = str(cache.cache_folder()), cache.clear_cache()
+    text = f"removed {_amount(freed)} from {printable(folder)}"
+    return Reply(text, {"folder": folder, **freed._asdict()})
+
+
+def _amount(usage: cache.CacheUsage) -> str:
+    return f"{usage.files} files, {usage.bytes / 2**20:.1f} MB"

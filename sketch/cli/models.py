@@ -1,0 +1,254 @@
+"""The commands on ONNX files. Each one's docstring is its help."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import statistics
+import time
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sketch.cli import files
+from sketch.cli.reply import Reply, all_described, described, printable, table
+from sketch.errors import ValidationError
+from sketch.graph import Array, Shape
+from sketch.onnx.extra import require_onnx
+from sketch.tensor_info import TensorInfo
+
+if TYPE_CHECKING:
+    from sketch.onnx.importer import Importer, Verdict
+    from sketch.workload import Workload
+
+_REFUSALS_ON_ONE_LINE = 8
+
+
+class _Job:
+    """A model, with the shapes and the arrays that the command line gives it."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        # Imported late, so that --help and info work without the onnx extra.
+        require_onnx()
+        from sketch.onnx.files import load, text
+        from sketch.onnx.inputs import graph_inputs
+
+        self._arguments = arguments
+        self._model = load(arguments.model)
+        self._inputs = {text(each.name): each for each in graph_inputs(self._model.graph)}
+        self.input_names = list(self._inputs)
+        self.output_names = [text(each.name) for each in self._model.graph.output]
+        self._words = [*getattr(arguments, "arrays", ()), *getattr(arguments, "input", ())]
+        self.arrays = {
+            name: self._typed(name, array)
+            for name, array in files.read_inputs(self._words, self.input_names).items()
+        }
+
+    def check_destination(self, path: Path) -> None:
+        arrays = [files.split_input(word, self.input_names)[1] for word in self._words]
+        files.check_destination(path, [self._arguments.model, *arrays, *self._model.weight_files()])
+
+    def imported(self) -> Importer:
+        from sketch.onnx.importer import Importer
+
+        return Importer(self._model, self._shapes(), self.arrays)
+
+    def compiled(self) -> Workload:
+        importer = self.imported()
+        refusals = [f"{each.label}: {_reason(each)}" for each in importer.verdicts if each.error]
+        if (more := len(refusals) - _REFUSALS_ON_ONE_LINE) > 0:
+            refusals[_REFUSALS_ON_ONE_LINE:] = [f"and {more} more, which `sketch validate` lists"]
+        if refusals:
+            raise ValidationError(" | ".join(refusals))
+        options = ("threads", "fuse", "tune", "target")
+        return importer.finished_sketch().compile(
+            **{name: getattr(self._arguments, name) for name in options}
+        )
+
+    def _typed(self, name: str, array: Array) -> Array:
+        from sketch.onnx.inputs import declared_type
+
+        dtype = declared_type(self._inputs[name])
+        if array.dtype.name != dtype.name and not self._arguments.cast:
+            raise ValidationError(
+                f"input {name!r} is {dtype}, but its file holds {array.dtype.name}; "
+                "pass --cast to convert it"
+            )
+        with np.errstate(all="ignore"):
+            return array.astype(dtype, order="C", copy=False)
+
+    def _shapes(self) -> dict[str, Shape]:
+        shapes = {name: array.shape for name, array in self.arrays.items()}
+        for name, shape in self._arguments.shape:
+            if name is None and len(self.input_names) != 1:
+                raise ValidationError(
+                    f"--shape must name one of the inputs {self.input_names}, as NAME=1,3,224,224"
+                )
+            name = self.input_names[0] if name is None else name
+            if shapes.setdefault(name, shape) != shape:
+                raise ValidationError(f"input {name!r} is given shapes {shapes[name]} and {shape}")
+        return shapes
+
+
+def _reason(verdict: Verdict) -> str:
+    from sketch.onnx.inputs import OpenShapeError
+
+    if isinstance(verdict.error, OpenShapeError):
+        lengths = ",".join(map(str, verdict.error.example))
+        option = shlex.quote(f"{verdict.name}={lengths}")
+        return f"{verdict.error.problem}; pass, for example, --shape {option}"
+    if verdict.status == "unchecked":
+        return "it depends on a refused part"
+    return "" if verdict.error is None else str(verdict.error)
+
+
+def _signature(workload: Workload) -> dict[str, Any]:
+    return {"inputs": all_described(workload.inputs), "outputs": all_described(workload.outputs)}
+
+
+def _kernels(workload: Workload) -> list[dict[str, Any]]:
+    return [{"name": kernel.name, "ops": list(kernel.ops)} for kernel in workload.kernels]
+
+
+def validate(arguments: Namespace) -> Reply:
+    """give a verdict and a reason for each node, compiling nothing"""
+    verdicts = _Job(arguments).imported().verdicts
+    refused = sum(each.status == "refused" for each in verdicts)
+    data: dict[str, Any] = {"valid": not refused, "inputs": [], "nodes": [], "outputs": []}
+    rows = []
+    for each in verdicts:
+        reason = _reason(each)
+        rows.append((each.status, each.op, each.name, reason or ", ".join(map(str, each.outputs))))
+        data[f"{each.role}s"].append(
+            {
+                "name": each.name,
+                "op": each.op,
+                "status": each.status,
+                "reason": reason or None,
+                "outputs": [described(info) for info in each.outputs],
+            }
+        )
+    if not refused:
+        return Reply(f"{table(rows)}\nvalid: every node is supported", data)
+    first = next(each for each in verdicts if each.error)
+    others = f" (and {refused - 1} more)" if refused > 1 else ""
+    return Reply(table(rows), data, f"{first.label}: {_reason(first)}{others}")
+
+
+def explain(arguments: Namespace) -> Reply:
+    """show the plan: each kernel, its ops, and why it ends where it does"""
+    job = _Job(arguments)
+    if arguments.report:
+        job.check_destination(arguments.report)
+    workload = job.compiled()
+    if arguments.report:
+        workload.report(arguments.report)
+    plan = workload.explain()
+    return Reply(plan, {**_signature(workload), "kernels": _kernels(workload), "explain": plan})
+
+
+def emit(arguments: Namespace) -> Reply:
+    """print the generated C"""
+    job = _Job(arguments)
+    if arguments.output:
+        job.check_destination(arguments.output)
+    workload = job.compiled()
+    data = {"kernels": _kernels(workload), "source": workload.source, "file": None}
+    if not arguments.output:
+        return Reply(workload.source, data)
+    with files.replacing(arguments.output) as file:
+        file.write(workload.source.encode())
+    return Reply(_wrote(arguments.output), {**data, "file": str(arguments.output)})
+
+
+def run(arguments: Namespace) -> Reply:
+    """run the model on .npy or .npz files"""
+    job = _Job(arguments)
+    if missing := [name for name in job.input_names if name not in job.arrays]:
+        raise ValidationError(f"no array is given for {missing}; pass .npy files or a .npz file")
+    path = arguments.output
+    if path:
+        job.check_destination(path)
+        files.check_array_destination(path, job.output_names)
+    workload = job.compiled()
+    results: Mapping[str, Array] = workload(job.arrays)
+    data = {"outputs": all_described(workload.outputs), "file": path and str(path)}
+    if path:
+        files.write_arrays(path, results)
+        return Reply(f"{table(list(workload.outputs.items()))}\n{_wrote(path)}", data)
+    parts = [
+        f"{printable(name)}  {info}\n{results[name]}" for name, info in workload.outputs.items()
+    ]
+    return Reply("\n".join([*parts, "not saved: pass -o FILE.npy or -o FILE.npz"]), data)
+
+
+def bench(arguments: Namespace) -> Reply:
+    """time the model, on random inputs where no files are given"""
+    job = _Job(arguments)
+    start = time.perf_counter()
+    workload = job.compiled()
+    compile_seconds = time.perf_counter() - start
+    generator = np.random.default_rng(0)
+    arrays = [
+        job.arrays[name] if name in job.arrays else _random(info, generator)
+        for name, info in workload.inputs.items()
+    ]
+    out = workload(*arrays)
+    times: list[float] = []
+    deadline = time.perf_counter() + arguments.seconds
+    while len(times) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        workload(*arrays, out=out)
+        times.append((time.perf_counter() - start) * 1e3)
+    median, best, count = statistics.median(times), min(times), len(workload.kernels)
+    data = {
+        **_signature(workload),
+        "kernels": _kernels(workload),
+        "compile_seconds": compile_seconds,
+        "runs": len(times),
+        "median_ms": median,
+        "best_ms": best,
+    }
+    lines = [
+        f"compiled {count} kernel{'s' * (count != 1)} in {compile_seconds:.2f} s",
+        f"median {median:.4g} ms, best {best:.4g} ms, over {len(times)} runs",
+    ]
+    if arguments.profile:
+        data["profile"] = str(workload.profile(*arrays))
+        lines.append(data["profile"])
+    return Reply("\n".join(lines), data)
+
+
+def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
+    if info.dtype.kind == "f":
+        return generator.standard_normal(info.shape, np.float32).astype(info.dtype)
+    return generator.integers(0, 2 if info.dtype.kind == "b" else 100, info.shape).astype(
+        info.dtype
+    )
+
+
+def export(arguments: Namespace) -> Reply:
+    """write a C project that builds with make, or a Python module"""
+    if (arguments.folder is None) == (arguments.output is None):
+        raise ValidationError("name one folder to export to, as in `sketch export model.onnx out`")
+    folder = arguments.folder or arguments.output
+    name = _name_after(arguments.model) if arguments.name is None else arguments.name
+    workload = _Job(arguments).compiled()
+    (workload.build_extension if arguments.extension else workload.export_c)(folder, name=name)
+    next_step = f"import {name}" if arguments.extension else "make"
+    return Reply(
+        f"{_wrote(folder)}; in that folder, `{next_step}`",
+        {**_signature(workload), "folder": str(folder), "name": name},
+    )
+
+
+def _name_after(model: Path) -> str:
+    name = re.sub(r"[^A-Za-z0-9]+", "_", model.stem).strip("_")
+    return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
+
+
+def _wrote(path: Path) -> str:
+    return f"wrote {printable(str(path))}"

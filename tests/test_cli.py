@@ -1,0 +1,174 @@
+"""The `sketch` command."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from sketch.cli import main
+from tests.onnx.models import normal, parse
+
+A, B = normal(2, 3), normal(2, 3, seed=1)
+MODELS = {
+    "one.onnx": "(float[N,3] x) => (float[N,3] y) { [rectify] y = Relu(x) }",
+    "two.onnx": "(float[2,3] a, float[2,3] b) => (float[2,3] file, float[2,3] y) "
+    "{ file = Sub(a, b) y = Mul(a, b) }",
+    "bad.onnx": "(float[3] x) => (float[3] y) { [wave] s = Sin(x) r = Relu(s) [bend] y = Tan(r) }",
+}
+
+
+@pytest.fixture
+def sketch(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, graph in MODELS.items():
+        onnx.save(parse(graph), name)
+    np.save("a.npy", A)
+    np.save("b.npy", B)
+
+    def run(line, *words, status=0):
+        assert main([*line.split(), *words]) == status, capsys.readouterr()
+        output = capsys.readouterr()
+        assert output.err.count("\n") == (status != 0)
+        return json.loads(output.out) if "--json" in line else output.out + output.err
+
+    return run
+
+
+def test_validate_gives_a_verdict_for_each_node(sketch):
+    assert "ok  Relu    rectify  (5, 3) float32" in sketch("validate one.onnx --shape x=5,3")
+    reply = sketch("validate bad.onnx --json", status=1)
+    assert not reply["valid"]
+    assert [(node["name"], node["status"]) for node in reply["nodes"]] == [
+        ("wave", "refused"),
+        ("r", "unchecked"),
+        ("bend", "refused"),
+    ]
+    assert "not supported" in reply["nodes"][0]["reason"]
+
+
+@pytest.mark.parametrize("shape", ["x=5,3", "x=5x3", "x:5,3", "5,3", "x=(5, 3)", "x=[5,3]"])
+def test_ways_to_write_a_shape(sketch, shape):
+    reply = sketch("--json validate one.onnx --shape", shape)
+    assert reply["outputs"][0]["outputs"] == [{"shape": [5, 3], "dtype": "float32"}]
+
+
+def test_names_stay_text(sketch):
+    model, name = parse(MODELS["one.onnx"]), "in=put:0\n\x1b[2J"
+    model.graph.input[0].name = model.graph.node[0].input[0] = name
+    onnx.save(model, "odd.onnx")
+    assert "\x1b" not in sketch("validate odd.onnx", status=1)
+    assert sketch("validate odd.onnx --json --shape", f"{name}=2,3")["inputs"][0]["name"] == name
+    sketch("run odd.onnx -o y.npy", f"{name}=a.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), np.maximum(A, 0))
+
+
+def test_explain_and_emit(sketch):
+    assert "relu" in sketch("explain one.onnx --shape x=2,3")
+    reply = sketch("emit one.onnx --shape x=2,3 --json -o one.c")
+    assert [kernel["ops"] for kernel in reply["kernels"]] == [["relu"]]
+    assert Path("one.c").read_text() == reply["source"]
+    assert sketch("emit one.onnx --shape x=2,3").strip() == reply["source"].strip()
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    ["a.npy b.npy", "b=b.npy a.npy", "named.npz", "plain.npz", "-i a=named.npz -i b=b.npy"],
+)
+def test_run(sketch, inputs):
+    np.savez_compressed("named.npz", b=B, a=A)
+    np.savez("plain.npz", np.asfortranarray(A), B.astype(">f4"))
+    sketch(f"run two.onnx -o out.npz {inputs}")
+    with np.load("out.npz") as results:
+        assert list(results) == ["file", "y"]
+        np.testing.assert_array_equal([results["file"], results["y"]], [A - B, A * B])
+
+
+def test_run_takes_shapes_from_the_arrays_and_casts_when_asked(sketch):
+    np.save("wide.npy", A.astype(np.float64))
+    assert "--cast" in sketch("run one.onnx wide.npy -o y.npy", status=1)
+    sketch("run one.onnx wide.npy --cast -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), np.maximum(A, 0), strict=True)
+    assert str(np.maximum(A, 0)) in sketch("run one.onnx a.npy")
+
+
+def test_bench(sketch):
+    reply = sketch("bench one.onnx --shape x=2,3 --seconds 0 --profile --json")
+    assert reply["runs"] == 3
+    assert reply["best_ms"] <= reply["median_ms"]
+    assert reply["kernels"][0]["name"] in reply["profile"]
+
+
+def test_export(sketch):
+    Path("one.onnx").rename("2nd try.onnx")
+    reply = sketch("export --shape x=2,3 --json", "2nd try.onnx", "c/out")
+    assert reply["name"] == "model_2nd_try"
+    assert {"Makefile", "model_2nd_try.h"} <= {path.name for path in Path("c/out").iterdir()}
+
+
+def test_info_and_cache_clear(sketch, monkeypatch, tmp_path):
+    monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("SKETCH_NUM_THREADS", "3")
+    reply = sketch("info --json")
+    assert (reply["threads"], reply["cache"]["folder"]) == (3, str(tmp_path / "cache"))
+    assert reply["target"] in reply["targets"]
+    files = sketch("info --json")["cache"]["files"]
+    assert sketch("cache clear --json")["files"] == files
+    assert sketch("cache clear --json")["files"] == 0
+    monkeypatch.setenv("CC", "no-such-compiler")
+    assert "no-such-compiler" in sketch("info", status=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "reason"),
+    [
+        ("", 2, "COMMAND"),
+        ("compile one.onnx", 2, "invalid choice"),
+        ("cache", 2, "required"),
+        ("emit one.onnx --shape x=two,3", 2, "x=1,3,224,224"),
+        ("emit one.onnx --target sse", 2, "avx2"),
+        ("bench one.onnx --seconds nan", 2, "seconds"),
+        ("emit absent.onnx", 1, "No such file"),
+        ("emit a.npy", 1, "not an ONNX model"),
+        ("emit one.onnx", 1, "--shape x=1,3"),
+        ("emit one.onnx --shape z=1,3", 1, "inputs are ['x']"),
+        ("emit two.onnx --shape 2,3", 1, "must name"),
+        ("emit two.onnx --threads -1", 1, "threads"),
+        ("emit two.onnx -o two.onnx", 1, "also read"),
+        ("explain bad.onnx", 1, "Tan 'bend'"),
+        ("run two.onnx a.npy", 1, "no array is given for ['b']"),
+        ("run one.onnx a.npy b.npy", 1, "got 2 arrays"),
+        ("run one.onnx z=a.npy", 1, "inputs ['x']"),
+        ("run one.onnx absent.npy", 1, "No such file"),
+        ("run one.onnx two.onnx", 1, "not a .npy"),
+        ("run one.onnx objects.npy", 1, "not a .npy"),
+        ("run one.onnx short.npy", 1, "truncated"),
+        ("run one.onnx a.npy --shape x=5,3", 1, "(2, 3) and (5, 3)"),
+        ("run one.onnx a.npy -o a.npy", 1, "also read"),
+        ("run one.onnx a.npy -o y.txt", 1, ".npy or .npz"),
+        ("run one.onnx a.npy -o absent/y.npy", 1, "does not exist"),
+        ("run two.onnx a.npy b.npy -o y.npy", 1, "use .npz"),
+        ("export two.onnx", 1, "folder"),
+        ("export two.onnx a.npy", 1, "a.npy"),
+        ("export two.onnx out --name 1+1", 1, "1+1"),
+    ],
+)
+def test_a_mistake_gives_one_line(sketch, line, status, reason):
+    np.save("objects.npy", np.array([{}]))
+    Path("short.npy").write_bytes(Path("a.npy").read_bytes()[:-1])
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    message = sketch(line, status=status)
+    assert message.startswith("sketch: ")
+    assert reason in message
+    assert reason in sketch(f"{line} --json", status=status)["error"]
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_as_a_module():
+    result = subprocess.run(
+        [sys.executable, "-m", "sketch", "validate", "absent.onnx"], capture_output=True, text=True
+    )
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
