@@ -185,13 +185,9 @@ def _full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
     return ops.broadcast_to(fill, a.shape).with_layout(a.layout)
 
 
-_TRANSLATIONS.update(
-    {
-        np.zeros_like: lambda a, dtype=None: _full_like(a, 0, dtype),
-        np.ones_like: lambda a, dtype=None: _full_like(a, 1, dtype),
-        np.copy: lambda a: a,
-        np.shape: lambda a: a.shape,
-        np.ndim: lambda a: a.ndim,
-        np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
-    }
-)
+_TRANSLATIONS[np.zeros_like] = lambda a, dtype=None: _full_like(a, 0, dtype)
+_TRANSLATIONS[np.ones_like] = lambda a, dtype=None: _full_like(a, 1, dtype)
+_TRANSLATIONS[np.copy] = lambda a: a
+_TRANSLATIONS[np.shape] = lambda a: a.shape
+_TRANSLATIONS[np.ndim] = lambda a: a.ndim
+_TRANSLATIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]

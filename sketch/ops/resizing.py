@@ -42,9 +42,9 @@ class _Axis:
         output = np.arange(self.outputs, dtype=np.float64)
         if coordinates in ("align_corners", _CROP):
             start, stop = (side * (self.inputs - 1) for side in self.region)
-            if self.extent == 1:
+            if self.outputs == 1:
                 return np.full(self.outputs, (start + stop) / 2 if coordinates == _CROP else 0.0)
-            return output * (stop - start) / (self.extent - 1) + start
+            return output * (stop - start) / (self.outputs - 1) + start
         if coordinates == "asymmetric":
             return output * self.inputs / self.extent
         centres = (output + 0.5) * self.inputs / self.extent
