@@ -1,0 +1,84 @@
+// The SIMD layer for AVX2 with FMA and F16C.
+#pragma once
+
+#define VECTOR_BYTES 32
+#define REGISTER "x"
+#define ROUND "vround"
+#include "simd_types.h"
+#include "simd_pieces.h"
+#include "simd_x86.h"
+
+typedef int ints8 VECTOR(32);
+typedef u8 bytes32 VECTOR(32);
+typedef u64 words4 VECTOR(32);
+
+INLINE ints8 first_ints(int count) { return (ints8){0, 4, 8, 12, 16, 20, 24, 28} < count; }
+INLINE block64 low_block(words4 v) { return (block64){v[0], v[1]}; }
+INLINE block64 high_block(words4 v) { return (block64)__builtin_ia32_vextractf128_si256((ints8)v, 1); }
+
+INLINE words4 join_blocks(block64 low, block64 high) {
+    words4 v;
+    __asm__("vinserti128 $1, %2, %t1, %0" : "=x"(v) : "x"(low), "x"(high));
+    return v;
+}
+
+INLINE void read_part(void *vector, int size, const void *p, int count, int element) {
+    const u8 *bytes = p;
+    if (size == 16)
+        *(block64 *)vector = read_block(bytes, count);
+    else if (element >= 4)
+        *(ints8 *)vector = __builtin_ia32_maskloadd256(p, first_ints(count));
+    else if (count > 16)
+        *(words4 *)vector = join_blocks(UNALIGNED(block64, p), read_block(bytes + 16, count - 16));
+    else
+        *(words4 *)vector = join_blocks(read_block(bytes, count), (block64){0});
+}
+
+// Masked stores are microcoded on AMD's cores, so a constant count is written in pieces.
+INLINE void write_part(void *p, const void *vector, int size, int count, int element) {
+    u8 *bytes = p;
+    if (size == 16) {
+        write_block(bytes, *(const block64 *)vector, count);
+    } else if (element >= 4 && !IS_CONSTANT(count)) {
+        __builtin_ia32_maskstored256(p, first_ints(count), *(const ints8 *)vector);
+    } else if (count > 16) {
+        UNALIGNED(block64, p) = low_block(*(const words4 *)vector);
+        write_block(bytes + 16, high_block(*(const words4 *)vector), count - 16);
+    } else {
+        write_block(bytes, low_block(*(const words4 *)vector), count);
+    }
+}
+
+DEFINE_BINARY(bytes32, shuffle_bytes, "vpshufb")
+
+// Each block moves its lanes' low bytes to where they lie in the result, and zeroes the rest.
+INLINE block64 truncate_lanes(intv v, u8 width) {
+    const u8 lane = LANE_BITS / 8;
+    bytes32 place = {EACH_OF_32(ITSELF, 0)};
+    bytes32 source = place % 16 / width * lane + place % width;
+    bytes32 elsewhere = (bytes32)(source / 16 != place / 16);
+    words4 halves = (words4)shuffle_bytes((bytes32)v, source | elsewhere);
+    return low_block(halves) | high_block(halves);
+}
+
+#define DEFINE_PACKING(bits) \
+    INLINE packed##bits pack_##bits(intv v) { return (packed##bits)truncate_lanes(v, bits / 8); }
+EACH_NARROW_WIDTH(DEFINE_PACKING)
+
+// The instruction passes on a NaN in a; one in b sets every bit, which is a NaN too.
+#define DEFINE_EXTREME(T, name, instruction)                       \
+    INLINE T##v name##_##T(T##v a, T##v b) {                       \
+        return (T##v)((T##_bits)instruction##_##T(b, a) | (b != b)); \
+    }
+#define DEFINE_EXTREMES(T) \
+    DEFINE_EXTREME(T, maximum, max_or_second) DEFINE_EXTREME(T, minimum, min_or_second)
+EACH_FLOAT(DEFINE_EXTREMES)
+
+#if LANE_BITS == 32
+#define GCC_FMA_f32 __builtin_ia32_vfmaddps256
+#else
+#define GCC_FMA_f32 __builtin_ia32_vfmaddps
+#define GCC_FMA_f64 __builtin_ia32_vfmaddpd256
+#endif
+
+#include "simd_portable.h"
