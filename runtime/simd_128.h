@@ -45,10 +45,10 @@ INLINE block8 truncate_lanes(intv lanes, int bits) {
     return v;
 }
 
-#define DEFINE_PACKING(bits)                                                                    \
-    INLINE intv unpack_u##bits(packed##bits v) { return (intv)zero_extend((block8)v, bits); }   \
-    INLINE intv unpack_i##bits(packed##bits v) {                                                \
+#define DEFINE_PACKING(bits)                                                                     \
+    INLINE intv unpack_u##bits(packed##bits v) { return (intv)zero_extend((block8)v, bits); }    \
+    INLINE intv unpack_i##bits(packed##bits v) {                                                 \
         return (intv)(zero_extend((block8)v, bits) << (LANE_BITS - bits)) >> (LANE_BITS - bits); \
-    }                                                                                           \
+    }                                                                                            \
     INLINE packed##bits pack_##bits(intv v) { return (packed##bits)truncate_lanes(v, bits); }
 EACH_NARROW_WIDTH(DEFINE_PACKING)

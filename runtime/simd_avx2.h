@@ -14,7 +14,10 @@ typedef u64 words4 VECTOR(32);
 
 INLINE ints8 first_ints(int count) { return (ints8){0, 4, 8, 12, 16, 20, 24, 28} < count; }
 INLINE block64 low_block(words4 v) { return (block64){v[0], v[1]}; }
-INLINE block64 high_block(words4 v) { return (block64)__builtin_ia32_vextractf128_si256((ints8)v, 1); }
+
+INLINE block64 high_block(words4 v) {
+    return (block64)__builtin_ia32_vextractf128_si256((ints8)v, 1);
+}
 
 INLINE words4 join_blocks(block64 low, block64 high) {
     words4 v;
@@ -66,8 +69,8 @@ INLINE block64 truncate_lanes(intv v, u8 width) {
 EACH_NARROW_WIDTH(DEFINE_PACKING)
 
 // The instruction passes on a NaN in a; one in b sets every bit, which is a NaN too.
-#define DEFINE_EXTREME(T, name, instruction)                       \
-    INLINE T##v name##_##T(T##v a, T##v b) {                       \
+#define DEFINE_EXTREME(T, name, instruction)                         \
+    INLINE T##v name##_##T(T##v a, T##v b) {                         \
         return (T##v)((T##_bits)instruction##_##T(b, a) | (b != b)); \
     }
 #define DEFINE_EXTREMES(T) \

@@ -14,6 +14,7 @@ typedef char chars64 VECTOR(64);
 typedef int ints16 VECTOR(64);
 
 INLINE u64 first_bits(int count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
+INLINE u16 first_ints(int count) { return (1u << (count >> 2)) - 1; }
 
 INLINE void read_part(void *vector, int size, const void *p, int count, int element) {
     if (size == 16)
@@ -23,7 +24,7 @@ INLINE void read_part(void *vector, int size, const void *p, int count, int elem
     else if (element < 4)
         *(chars64 *)vector = __builtin_ia32_loaddquqi512_mask(p, (chars64){0}, first_bits(count));
     else
-        *(ints16 *)vector = __builtin_ia32_loaddqusi512_mask(p, (ints16){0}, (1u << (count >> 2)) - 1);
+        *(ints16 *)vector = __builtin_ia32_loaddqusi512_mask(p, (ints16){0}, first_ints(count));
 }
 
 INLINE void write_part(void *p, const void *vector, int size, int count, int element) {
@@ -34,7 +35,7 @@ INLINE void write_part(void *p, const void *vector, int size, int count, int ele
     else if (element < 4)
         __builtin_ia32_storedquqi512_mask(p, *(const chars64 *)vector, first_bits(count));
     else
-        __builtin_ia32_storedqusi512_mask(p, *(const ints16 *)vector, (1u << (count >> 2)) - 1);
+        __builtin_ia32_storedqusi512_mask(p, *(const ints16 *)vector, first_ints(count));
 }
 
 #define DEFINE_PACKING(bits) \
@@ -43,13 +44,13 @@ EACH_NARROW_WIDTH(DEFINE_PACKING)
 
 // The instruction passes on a NaN in a; the mask keeps one in b. Testing b keeps the compare
 // off the dependency chain of `total = maximum(total, next)`.
-#define DEFINE_EXTREME(T, name, instruction)                                     \
-    INLINE T##v name##_##T(T##v a, T##v b) {                                     \
-        u16 ordered;                                                             \
-        __asm__("vcmpord" SUFFIX_##T " %0, %0, %1\n\t"                           \
-                instruction SUFFIX_##T " %2, %0, %0%{%1%}"                       \
-                : "+v"(b), "=&Yk"(ordered) : REGISTER_OR_MEMORY(a));             \
-        return b;                                                                \
+#define DEFINE_EXTREME(T, name, instruction)                         \
+    INLINE T##v name##_##T(T##v a, T##v b) {                         \
+        u16 ordered;                                                 \
+        __asm__("vcmpord" SUFFIX_##T " %0, %0, %1\n\t"               \
+                instruction SUFFIX_##T " %2, %0, %0%{%1%}"           \
+                : "+v"(b), "=&Yk"(ordered) : REGISTER_OR_MEMORY(a)); \
+        return b;                                                    \
     }
 #define DEFINE_EXTREMES(T) DEFINE_EXTREME(T, maximum, "vmax") DEFINE_EXTREME(T, minimum, "vmin")
 EACH_FLOAT(DEFINE_EXTREMES)

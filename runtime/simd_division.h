@@ -1,6 +1,10 @@
 // Division with remainder, integer powers and shifts, with NumPy's result for every operand.
 #pragma once
 
+// May fill two registers, so it is never an argument or a result.
+typedef f64 doubles VECTOR(LANES * 8);
+#define WIDEN(v) __builtin_convertvector(v, doubles)
+
 // a / b, truncated, for b other than 0 and -1. No target divides integer vectors, but a float
 // holds these quotients closely enough for truncation to be exact.
 #if LANE_BITS <= 16
@@ -8,26 +12,24 @@ typedef i32 signed_words VECTOR(VECTOR_BYTES);
 typedef u32 unsigned_words VECTOR(VECTOR_BYTES);
 typedef f32 float_words VECTOR(VECTOR_BYTES);
 // Each 32-bit word holds several lanes, which take turns.
-#define DEFINE_QUOTIENT(sign, lanes)                                                            \
-    INLINE float_words sign##_part(lanes v, int shift) {                                        \
-        sign##_words top = (sign##_words)((unsigned_words)v << (32 - LANE_BITS - shift));       \
-        return __builtin_convertvector((signed_words)(top >> (32 - LANE_BITS)), float_words);   \
-    }                                                                                           \
-    INLINE lanes sign##_quotient(lanes a, lanes b) {                                            \
-        unsigned_words result = {0};                                                            \
-        UNROLLED for (int shift = 0; shift < 32; shift += LANE_BITS) {                          \
-            float_words ratio = sign##_part(a, shift) / sign##_part(b, shift);                  \
+#define DEFINE_QUOTIENT(sign, lanes)                                                             \
+    INLINE float_words sign##_part(lanes v, int shift) {                                         \
+        sign##_words top = (sign##_words)((unsigned_words)v << (32 - LANE_BITS - shift));        \
+        return __builtin_convertvector((signed_words)(top >> (32 - LANE_BITS)), float_words);    \
+    }                                                                                            \
+    INLINE lanes sign##_quotient(lanes a, lanes b) {                                             \
+        unsigned_words result = {0};                                                             \
+        UNROLLED for (int shift = 0; shift < 32; shift += LANE_BITS) {                           \
+            float_words ratio = sign##_part(a, shift) / sign##_part(b, shift);                   \
             unsigned_words whole = (unsigned_words)__builtin_convertvector(ratio, signed_words); \
-            result |= (whole & (uint_lane)-1) << shift;                                         \
-        }                                                                                       \
-        return (lanes)result;                                                                   \
+            result |= (whole & (uint_lane)-1) << shift;                                          \
+        }                                                                                        \
+        return (lanes)result;                                                                    \
     }
 #elif LANE_BITS == 32
-#define DEFINE_QUOTIENT(sign, lanes)                                                            \
-    INLINE lanes sign##_quotient(lanes a, lanes b) {                                            \
-        typedef f64 doubles VECTOR(LANES * 8);                                                  \
-        doubles ratio = __builtin_convertvector(a, doubles) / __builtin_convertvector(b, doubles); \
-        return __builtin_convertvector(ratio, lanes);                                           \
+#define DEFINE_QUOTIENT(sign, lanes)                                \
+    INLINE lanes sign##_quotient(lanes a, lanes b) {                \
+        return __builtin_convertvector(WIDEN(a) / WIDEN(b), lanes); \
     }
 #else
 #define DEFINE_QUOTIENT(sign, lanes) \
@@ -48,7 +50,9 @@ INLINE uintv truncate_divide_unsigned(uintv a, uintv b) {
     return ~zero & (IS_CONSTANT(b[0]) ? a / divisor : unsigned_quotient(a, divisor));
 }
 
-INLINE intv fmod_signed(intv a, intv b) { return (a - truncate_divide_signed(a, b) * b) & (b != 0); }
+INLINE intv fmod_signed(intv a, intv b) {
+    return (a - truncate_divide_signed(a, b) * b) & (b != 0);
+}
 
 INLINE uintv fmod_unsigned(uintv a, uintv b) {
     return (a - truncate_divide_unsigned(a, b) * b) & (uintv)(b != 0);
@@ -110,26 +114,26 @@ INLINE intv right_shift_signed(intv a, intv count) {
 }
 
 // Each works on the whole lane and wraps the result.
-#define DEFINE_WRAPPED(name, bits)                                                 \
-    INLINE i##bits##v name##_i##bits(i##bits##v a, i##bits##v b) {                 \
-        return wrap_i##bits(name##_signed(a, b));                                  \
-    }                                                                              \
-    INLINE u##bits##v name##_u##bits(u##bits##v a, u##bits##v b) {                 \
-        return wrap_u##bits((u##bits##v)name##_unsigned((uintv)a, (uintv)b));      \
+#define DEFINE_WRAPPED(name, bits)                                            \
+    INLINE i##bits##v name##_i##bits(i##bits##v a, i##bits##v b) {            \
+        return wrap_i##bits(name##_signed(a, b));                             \
+    }                                                                         \
+    INLINE u##bits##v name##_u##bits(u##bits##v a, u##bits##v b) {            \
+        return wrap_u##bits((u##bits##v)name##_unsigned((uintv)a, (uintv)b)); \
     }
-#define DEFINE_INTEGER_DIVISION(bits)                                              \
-    DEFINE_WRAPPED(truncate_divide, bits) DEFINE_WRAPPED(floor_divide, bits)       \
-    DEFINE_WRAPPED(fmod, bits) DEFINE_WRAPPED(remainder, bits)                     \
-    DEFINE_WRAPPED(left_shift, bits) DEFINE_WRAPPED(right_shift, bits)             \
+#define DEFINE_INTEGER_DIVISION(bits)                                        \
+    DEFINE_WRAPPED(truncate_divide, bits) DEFINE_WRAPPED(floor_divide, bits) \
+    DEFINE_WRAPPED(fmod, bits) DEFINE_WRAPPED(remainder, bits)               \
+    DEFINE_WRAPPED(left_shift, bits) DEFINE_WRAPPED(right_shift, bits)       \
     DEFINE_WRAPPED(power, bits)
 EACH_WIDTH(DEFINE_INTEGER_DIVISION)
 
 #define LIBM_FMOD_f32 __builtin_fmodf
 #define LIBM_FMOD_f64 __builtin_fmod
-#define DEFINE_FMOD(T)                                                       \
-    OUT_OF_LINE T##v libm_fmod_##T(T##v a, T##v b) {                         \
-        for (int i = 0; i < LANES; i++) a[i] = LIBM_FMOD_##T(a[i], b[i]);    \
-        return a;                                                            \
+#define DEFINE_FMOD(T)                                                    \
+    OUT_OF_LINE T##v libm_fmod_##T(T##v a, T##v b) {                      \
+        for (int i = 0; i < LANES; i++) a[i] = LIBM_FMOD_##T(a[i], b[i]); \
+        return a;                                                         \
     }
 EACH_FLOAT(DEFINE_FMOD)
 
@@ -137,31 +141,29 @@ EACH_FLOAT(DEFINE_FMOD)
 // Below 2^24 a float32 quotient truncates to the right number or the next, and float64 then
 // holds the rest exactly. Larger quotients and special values go to libm.
 INLINE f32v fmod_f32(f32v a, f32v b) {
-    typedef f64 doubles VECTOR(LANES * 8);
     f32v size = abs_f32(a), step = abs_f32(b), quotient = trunc_f32(size / step);
     if (bits_in_any_lane((uintv)to_bool((quotient >= 0x1p24f) | (step == INFINITY))))
         return libm_fmod_f32(a, b);
-    doubles whole = __builtin_convertvector(quotient, doubles) * __builtin_convertvector(step, doubles);
-    f32v rest = __builtin_convertvector(__builtin_convertvector(size, doubles) - whole, f32v);
+    f32v rest = __builtin_convertvector(WIDEN(size) - WIDEN(quotient) * WIDEN(step), f32v);
     return copysign_f32(blend_f32(rest < 0, rest + step, rest), a);
 }
 #endif
 #define fmod_f64 libm_fmod_f64
 
 // Python's rules: the remainder takes the divisor's sign, and the quotient agrees with it.
-#define DEFINE_FLOAT_DIVISION(T)                                                          \
-    INLINE T##_bits rounds_up_##T(T##v rest, T##v b) {                                    \
-        return (rest != 0) & ((rest < 0) ^ (b < 0));                                      \
-    }                                                                                     \
-    INLINE T##v remainder_##T(T##v a, T##v b) {                                           \
-        T##v rest = fmod_##T(a, b);                                                       \
-        return copysign_##T(blend_##T(rounds_up_##T(rest, b), rest + b, rest), b);        \
-    }                                                                                     \
-    INLINE T##v floor_divide_##T(T##v a, T##v b) {                                        \
-        T##v rest = fmod_##T(a, b), ratio = a / b, close = (a - rest) / b;                \
-        close = blend_##T(rounds_up_##T(rest, b), close - 1, close);                      \
-        T##v whole = floor_##T(close);                                                    \
-        whole = blend_##T(close - whole > (T)0.5, whole + 1, whole);                      \
-        return blend_##T(b == 0, ratio, copysign_##T(whole, ratio));                      \
+#define DEFINE_FLOAT_DIVISION(T)                                                   \
+    INLINE T##_bits rounds_up_##T(T##v rest, T##v b) {                             \
+        return (rest != 0) & ((rest < 0) ^ (b < 0));                               \
+    }                                                                              \
+    INLINE T##v remainder_##T(T##v a, T##v b) {                                    \
+        T##v rest = fmod_##T(a, b);                                                \
+        return copysign_##T(blend_##T(rounds_up_##T(rest, b), rest + b, rest), b); \
+    }                                                                              \
+    INLINE T##v floor_divide_##T(T##v a, T##v b) {                                 \
+        T##v rest = fmod_##T(a, b), ratio = a / b, close = (a - rest) / b;         \
+        close = blend_##T(rounds_up_##T(rest, b), close - 1, close);               \
+        T##v whole = floor_##T(close);                                             \
+        whole = blend_##T(close - whole > (T)0.5, whole + 1, whole);               \
+        return blend_##T(b == 0, ratio, copysign_##T(whole, ratio));               \
     }
 EACH_FLOAT(DEFINE_FLOAT_DIVISION)

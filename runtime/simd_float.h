@@ -2,29 +2,30 @@
 #pragma once
 
 // blend_T is select_T for a mask that comes straight from comparing T.
-#define DEFINE_FLOAT(T)                                                                     \
-    INLINE T##v splat_##T(T value) { return value - (T##v){0}; }                            \
-    INLINE T##v blend_##T(T##_bits m, T##v yes, T##v no) {                                  \
-        return (T##v)BLEND(m, (T##_bits)yes, (T##_bits)no);                                 \
-    }                                                                                       \
-    INLINE T##v select_##T(b8v m, T##v yes, T##v no) {                                      \
-        return blend_##T(CONVERT_BITS(m, T##_bits), yes, no);                               \
-    }                                                                                       \
+#define DEFINE_FLOAT(T)                                                                      \
+    INLINE T##v splat_##T(T value) { return value - (T##v){0}; }                             \
+    INLINE T##v blend_##T(T##_bits m, T##v yes, T##v no) {                                   \
+        HIDE_ORIGINS(yes, no);                                                               \
+        return (T##v)BLEND(m, (T##_bits)yes, (T##_bits)no);                                  \
+    }                                                                                        \
+    INLINE T##v select_##T(b8v m, T##v yes, T##v no) {                                       \
+        return blend_##T(CONVERT_BITS(m, T##_bits), yes, no);                                \
+    }                                                                                        \
     INLINE T##v abs_##T(T##v v) { return (T##v)((T##_bits)v & ~(T##_bits)splat_##T(-0.0)); } \
-    INLINE T##v copysign_##T(T##v v, T##v sign) {                                           \
-        return blend_##T((T##_bits)splat_##T(-0.0), sign, v);                               \
-    }                                                                                       \
-    INLINE T##v sign_##T(T##v v) {                                                          \
-        T##v unit = blend_##T(v == v, copysign_##T(splat_##T(1), v), v);                    \
-        return blend_##T(v == 0, splat_##T(0), unit);                                       \
-    }                                                                                       \
+    INLINE T##v copysign_##T(T##v v, T##v sign) {                                            \
+        return (T##v)BLEND((T##_bits)splat_##T(-0.0), (T##_bits)sign, (T##_bits)v);          \
+    }                                                                                        \
+    INLINE T##v sign_##T(T##v v) {                                                           \
+        T##v unit = blend_##T(v == v, copysign_##T(splat_##T(1), v), v);                     \
+        return blend_##T(v == 0, splat_##T(0), unit);                                        \
+    }                                                                                        \
     DEFINE_FIRST_LANES(T)
 EACH_FLOAT(DEFINE_FLOAT)
 
 // fma_T is a * b + c, rounded once where the target can.
 #if defined __clang__
-#define DEFINE_FMA(T)                             \
-    INLINE T##v fma_##T(T##v a, T##v b, T##v c) { \
+#define DEFINE_FMA(T)                                      \
+    INLINE T##v fma_##T(T##v a, T##v b, T##v c) {          \
         _Pragma("clang fp contract(on)") return a * b + c; \
     }
 #elif defined GCC_FMA_f32
@@ -36,11 +37,12 @@ EACH_FLOAT(DEFINE_FMA)
 
 // at_least_T and at_most_T are maximum and minimum for a limit that is known not to be a NaN.
 #ifndef NATIVE_FLOAT_EXTREMES
-#define DEFINE_EXTREMES(T)                                                                     \
-    INLINE T##v at_least_##T(T##v v, T##v limit) { return blend_##T(limit > v, limit, v); }    \
-    INLINE T##v at_most_##T(T##v v, T##v limit) { return blend_##T(limit < v, limit, v); }     \
-    INLINE T##v maximum_##T(T##v a, T##v b) { return (T##v)((T##_bits)at_least_##T(a, b) | (b != b)); } \
-    INLINE T##v minimum_##T(T##v a, T##v b) { return (T##v)((T##_bits)at_most_##T(a, b) | (b != b)); }
+#define DEFINE_EXTREMES(T)                                                                        \
+    INLINE T##v nan_where_##T(T##_bits m, T##v v) { return (T##v)((T##_bits)v | m); }             \
+    INLINE T##v at_least_##T(T##v v, T##v limit) { return blend_##T(limit > v, limit, v); }       \
+    INLINE T##v at_most_##T(T##v v, T##v limit) { return blend_##T(limit < v, limit, v); }        \
+    INLINE T##v maximum_##T(T##v a, T##v b) { return nan_where_##T(b != b, at_least_##T(a, b)); } \
+    INLINE T##v minimum_##T(T##v a, T##v b) { return nan_where_##T(b != b, at_most_##T(a, b)); }
 EACH_FLOAT(DEFINE_EXTREMES)
 #endif
 
@@ -50,20 +52,20 @@ EACH_FLOAT(DEFINE_EXTREMES)
 #define WHOLE_f64 0x1p52
 #define SQRT_f32 __builtin_sqrtf
 #define SQRT_f64 __builtin_sqrt
-#define DEFINE_ROUNDING(T)                                                                \
-    INLINE T##v sqrt_##T(T##v v) {                                                        \
-        UNROLLED for (int i = 0; i < LANES; i++) v[i] = SQRT_##T(v[i]);                   \
-        return v;                                                                         \
-    }                                                                                     \
-    INLINE T##v rint_##T(T##v v) {                                                        \
-        T##v size = abs_##T(v);                                                           \
+#define DEFINE_ROUNDING(T)                                                                    \
+    INLINE T##v sqrt_##T(T##v v) {                                                            \
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = SQRT_##T(v[i]);                       \
+        return v;                                                                             \
+    }                                                                                         \
+    INLINE T##v rint_##T(T##v v) {                                                            \
+        T##v size = abs_##T(v);                                                               \
         return blend_##T(size < WHOLE_##T, copysign_##T(size + WHOLE_##T - WHOLE_##T, v), v); \
-    }                                                                                     \
-    INLINE T##v floor_##T(T##v v) {                                                       \
-        T##v nearest = rint_##T(v);                                                       \
-        return blend_##T(nearest > v, nearest - 1, nearest);                              \
-    }                                                                                     \
-    INLINE T##v ceil_##T(T##v v) { return -floor_##T(-v); }                               \
+    }                                                                                         \
+    INLINE T##v floor_##T(T##v v) {                                                           \
+        T##v nearest = rint_##T(v);                                                           \
+        return blend_##T(nearest > v, nearest - 1, nearest);                                  \
+    }                                                                                         \
+    INLINE T##v ceil_##T(T##v v) { return -floor_##T(-v); }                                   \
     INLINE T##v trunc_##T(T##v v) { return copysign_##T(floor_##T(abs_##T(v)), v); }
 EACH_FLOAT(DEFINE_ROUNDING)
 #endif
@@ -103,22 +105,25 @@ INLINE f16v round_f16(f32v v) { return unpack_f16(pack_f16(v)); }
 #define minimum_f16 minimum_f32
 
 // These two also serve the narrower integers.
-INLINE f32v f32_from_i32(i32v v) { return __builtin_convertvector(CONVERT_BITS(v, f32_bits), f32v); }
+INLINE f32v f32_from_i32(i32v v) {
+    return __builtin_convertvector(CONVERT_BITS(v, f32_bits), f32v);
+}
+
 INLINE f32v f32_from_u32(u32v v) { return __builtin_convertvector(v, f32v); }
 
 // Casts from the lane's own float type F to integers saturate, and give 0 for NaN. The largest
 // value of a lane-wide integer is not a float, so it is put in after the conversion.
-#define DEFINE_NARROW_CAST(T, F, lowest, highest)                                      \
-    INLINE T##v T##_from_##F(F##v v) {                                                 \
+#define DEFINE_NARROW_CAST(T, F, lowest, highest)                                        \
+    INLINE T##v T##_from_##F(F##v v) {                                                   \
         v = lowest ? at_least_##F(blend_##F(v == v, v, splat_##F(0)), splat_##F(lowest)) \
-                   : blend_##F(v > 0, v, splat_##F(0));                                \
-        return __builtin_convertvector(at_most_##F(v, splat_##F(highest)), intv);      \
+                   : blend_##F(v > 0, v, splat_##F(0));                                  \
+        return __builtin_convertvector(at_most_##F(v, splat_##F(highest)), intv);        \
     }
-#define DEFINE_WIDE_CAST(T, F, lowest, highest)                                        \
-    INLINE T##v T##_from_##F(F##v v) {                                                 \
+#define DEFINE_WIDE_CAST(T, F, lowest, highest)                                                    \
+    INLINE T##v T##_from_##F(F##v v) {                                                             \
         F##v inside = blend_##F(v < (F)highest, at_least_##F(v, splat_##F(lowest)), splat_##F(0)); \
-        T##v result = __builtin_convertvector(inside, T##v);                           \
-        return select_##T(v >= (F)highest, splat_##T(highest), result);                \
+        T##v result = __builtin_convertvector(inside, T##v);                                       \
+        return select_##T(v >= (F)highest, splat_##T(highest), result);                            \
     }
 #define DEFINE_CASTS(define, F, bits) \
     define(i##bits, F, INT##bits##_MIN, INT##bits##_MAX) define(u##bits, F, 0, UINT##bits##_MAX)
@@ -141,7 +146,7 @@ INLINE f32v f32_from_f64(f64v v) { return __builtin_convertvector(v, f32v); }
 INLINE f32v f32_from_i64(i64v v) { return __builtin_convertvector(v, f32v); }
 INLINE f32v f32_from_u64(u64v v) { return __builtin_convertvector(v, f32v); }
 
-#define DEFINE_CASTS_FROM_F32(bits)                                                             \
+#define DEFINE_CASTS_FROM_F32(bits)                                                              \
     INLINE i##bits##v i##bits##_from_f32(f32v v) { return i##bits##_from_f64(f64_from_f32(v)); } \
     INLINE u##bits##v u##bits##_from_f32(f32v v) { return u##bits##_from_f64(f64_from_f32(v)); }
 EACH_WIDTH(DEFINE_CASTS_FROM_F32)

@@ -1,36 +1,38 @@
 // Loads and stores.
 #pragma once
 
-#define DEFINE_PACKED_ACCESS(bits)                                           \
-    INLINE packed##bits read_##bits(const void *p, int n) {                  \
-        const int count = n * (bits / 8), size = sizeof(packed##bits);       \
+#define DEFINE_PACKED_ACCESS(bits)                                              \
+    INLINE packed##bits read_##bits(const void *p, int n) {                     \
+        const int count = n * (bits / 8), size = sizeof(packed##bits);          \
         if (IS_CONSTANT(n) && count == size) return UNALIGNED(packed##bits, p); \
-        packed##bits v;                                                      \
-        read_part(&v, size, p, count, bits / 8);                             \
-        return v;                                                            \
-    }                                                                        \
-    INLINE void write_##bits(void *p, packed##bits v, int n) {               \
-        const int count = n * (bits / 8), size = sizeof(packed##bits);       \
-        if (IS_CONSTANT(n) && count == size) UNALIGNED(packed##bits, p) = v; \
-        else write_part(p, &v, size, count, bits / 8);                       \
+        packed##bits v;                                                         \
+        read_part(&v, size, p, count, bits / 8);                                \
+        return v;                                                               \
+    }                                                                           \
+    INLINE void write_##bits(void *p, packed##bits v, int n) {                  \
+        const int count = n * (bits / 8), size = sizeof(packed##bits);          \
+        if (IS_CONSTANT(n) && count == size) UNALIGNED(packed##bits, p) = v;    \
+        else write_part(p, &v, size, count, bits / 8);                          \
     }
 EACH_WIDTH(DEFINE_PACKED_ACCESS)
 
 #define DEFINE_BROADCAST(T) \
     INLINE T##v broadcast_##T(const T *p) { return splat_##T(*p); }
 
-#define DEFINE_NARROW_ACCESS(T, bits)                                                      \
-    INLINE T##v load_##T(const T *p, int n) { return unpack_##T(read_##bits(p, n)); }      \
-    INLINE void store_##T(T *p, T##v v, int n) { write_##bits(p, pack_##bits(v), n); }     \
+#define DEFINE_NARROW_ACCESS(T, bits)                                                  \
+    INLINE T##v load_##T(const T *p, int n) { return unpack_##T(read_##bits(p, n)); }  \
+    INLINE void store_##T(T *p, T##v v, int n) { write_##bits(p, pack_##bits(v), n); } \
     DEFINE_BROADCAST(T)
 
-#define DEFINE_WIDE_ACCESS(T, bits)                                                        \
-    INLINE T##v load_##T(const T *p, int n) { return (T##v)read_##bits(p, n); }            \
-    INLINE void store_##T(T *p, T##v v, int n) { write_##bits(p, (packed##bits)v, n); }    \
+#define DEFINE_WIDE_ACCESS(T, bits)                                                     \
+    INLINE T##v load_##T(const T *p, int n) { return (T##v)read_##bits(p, n); }         \
+    INLINE void store_##T(T *p, T##v v, int n) { write_##bits(p, (packed##bits)v, n); } \
     DEFINE_BROADCAST(T)
 
-#define DEFINE_NARROW_ACCESSES(bits) DEFINE_NARROW_ACCESS(i##bits, bits) DEFINE_NARROW_ACCESS(u##bits, bits)
-#define DEFINE_WIDE_ACCESSES(bits) DEFINE_WIDE_ACCESS(i##bits, bits) DEFINE_WIDE_ACCESS(u##bits, bits)
+#define DEFINE_NARROW_ACCESSES(bits) \
+    DEFINE_NARROW_ACCESS(i##bits, bits) DEFINE_NARROW_ACCESS(u##bits, bits)
+#define DEFINE_WIDE_ACCESSES(bits) \
+    DEFINE_WIDE_ACCESS(i##bits, bits) DEFINE_WIDE_ACCESS(u##bits, bits)
 EACH_NARROW_WIDTH(DEFINE_NARROW_ACCESSES)
 APPLY(DEFINE_WIDE_ACCESSES, LANE_BITS)
 

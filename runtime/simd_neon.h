@@ -12,11 +12,11 @@
         return r;                                        \
     }
 
-#define DEFINE_BINARY(type, name, instruction, shape)                                       \
-    INLINE type name(type a, type b) {                                                      \
-        type r;                                                                             \
+#define DEFINE_BINARY(type, name, instruction, shape)                                          \
+    INLINE type name(type a, type b) {                                                         \
+        type r;                                                                                \
         __asm__(instruction " %0" shape ", %1" shape ", %2" shape : "=w"(r) : "w"(a), "w"(b)); \
-        return r;                                                                           \
+        return r;                                                                              \
     }
 
 #if LANE_BITS == 8

@@ -51,13 +51,15 @@ INLINE intv *transpose_lanes(intv *rows, intv *spare) {
 }
 
 // `to` and `from` carry a Tv's bits to full-width integer lanes and back.
-#define DEFINE_SHUFFLES(T, to, from)                                                            \
-    INLINE T##v permute_##T(T##v v, intv indices) { return (T##v)from(permute_lanes(to(v), indices)); } \
-    INLINE void transpose_##T(T##v rows[LANES]) {                                               \
-        intv lanes[LANES], spare[LANES];                                                        \
-        UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = to(rows[i]);                        \
-        const intv *result = transpose_lanes(lanes, spare);                                     \
-        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = (T##v)from(result[i]);               \
+#define DEFINE_SHUFFLES(T, to, from)                                              \
+    INLINE T##v permute_##T(T##v v, intv indices) {                               \
+        return (T##v)from(permute_lanes(to(v), indices));                         \
+    }                                                                             \
+    INLINE void transpose_##T(T##v rows[LANES]) {                                 \
+        intv lanes[LANES], spare[LANES];                                          \
+        UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = to(rows[i]);          \
+        const intv *result = transpose_lanes(lanes, spare);                       \
+        UNROLLED for (int i = 0; i < LANES; i++) rows[i] = (T##v)from(result[i]); \
     }
 
 #define AS_LANES(v) ((intv)(v))

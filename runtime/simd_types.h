@@ -31,8 +31,13 @@
 #define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #else
 #define UNROLLED _Pragma("GCC unroll 64")
-#define SHUFFLE(a, b, ...) \
-    __builtin_shuffle(a, b, (__typeof__(((a) < (b))[0]) VECTOR(sizeof(a))){__VA_ARGS__})
+// Naming the operand once keeps nested shuffles from growing exponentially.
+#define SHUFFLE(a, b, ...)                                                                    \
+    ({                                                                                        \
+        __auto_type shuffled = (a);                                                           \
+        typedef __typeof__((shuffled < (__typeof__(shuffled)){0})[0]) shuffle_index;          \
+        __builtin_shuffle(shuffled, b, (shuffle_index VECTOR(sizeof shuffled)){__VA_ARGS__}); \
+    })
 #endif
 
 // LANES is a bare number, so that it can be pasted into a name.
@@ -140,5 +145,13 @@ typedef u64 block64 VECTOR(16);
     (((struct __attribute__((packed, may_alias)) { type value; } *)(p))->value)
 
 #define BLEND(mask, yes, no) (((mask) & (yes)) | (~(mask) & (no)))
+
+// LLVM (seen in 22.1) picks the wrong truth table when it merges a select into a vpternlog that
+// reads memory. Hiding where a select's operands come from keeps the two apart.
+#if defined __clang__ && defined __AVX512F__
+#define HIDE_ORIGINS(a, b) ({ if (sizeof a >= 16) __asm__("" : "+v"(a), "+v"(b)); })
+#else
+#define HIDE_ORIGINS(a, b)
+#endif
 
 INLINE intv lane_numbers(void) { return (intv){EACH_LANE(ITSELF)}; }

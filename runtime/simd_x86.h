@@ -61,15 +61,15 @@ DEFINE_NARROWING(packed16, pack_f16, f32v, "vcvtps2ph $0,")
 // vmax and vmin give their second operand when either is a NaN.
 #define NATIVE_FLOAT_EXTREMES
 #define NATIVE_ROUNDING
-#define DEFINE_FLOAT_INSTRUCTIONS(T)                                                          \
-    DEFINE_BINARY(T##v, max_or_second_##T, "vmax" SUFFIX_##T)                                 \
-    DEFINE_BINARY(T##v, min_or_second_##T, "vmin" SUFFIX_##T)                                 \
-    INLINE T##v at_least_##T(T##v v, T##v limit) { return max_or_second_##T(limit, v); }      \
-    INLINE T##v at_most_##T(T##v v, T##v limit) { return min_or_second_##T(limit, v); }       \
-    DEFINE_UNARY(T##v, sqrt_##T, T##v, "vsqrt" SUFFIX_##T)                                    \
-    DEFINE_UNARY(T##v, rint_##T, T##v, ROUND SUFFIX_##T " $8,")                               \
-    DEFINE_UNARY(T##v, floor_##T, T##v, ROUND SUFFIX_##T " $9,")                              \
-    DEFINE_UNARY(T##v, ceil_##T, T##v, ROUND SUFFIX_##T " $10,")                              \
+#define DEFINE_FLOAT_INSTRUCTIONS(T)                                                     \
+    DEFINE_BINARY(T##v, max_or_second_##T, "vmax" SUFFIX_##T)                            \
+    DEFINE_BINARY(T##v, min_or_second_##T, "vmin" SUFFIX_##T)                            \
+    INLINE T##v at_least_##T(T##v v, T##v limit) { return max_or_second_##T(limit, v); } \
+    INLINE T##v at_most_##T(T##v v, T##v limit) { return min_or_second_##T(limit, v); }  \
+    DEFINE_UNARY(T##v, sqrt_##T, T##v, "vsqrt" SUFFIX_##T)                               \
+    DEFINE_UNARY(T##v, rint_##T, T##v, ROUND SUFFIX_##T " $8,")                          \
+    DEFINE_UNARY(T##v, floor_##T, T##v, ROUND SUFFIX_##T " $9,")                         \
+    DEFINE_UNARY(T##v, ceil_##T, T##v, ROUND SUFFIX_##T " $10,")                         \
     DEFINE_UNARY(T##v, trunc_##T, T##v, ROUND SUFFIX_##T " $11,")
 EACH_FLOAT(DEFINE_FLOAT_INSTRUCTIONS)
 
@@ -88,8 +88,10 @@ INLINE intv permute_lanes(intv v, intv indices) {
     words blocks[] = {SHUFFLE(w, w, 0, 1, 0, 1), SHUFFLE(w, w, 2, 3, 2, 3)};
 #endif
     intv result = permute_within_blocks((intv)blocks[0], indices);
-    UNROLLED for (int i = 1; i < VECTOR_BYTES / 16; i++)
-        result = BLEND(indices >= (i8)(16 * i), permute_within_blocks((intv)blocks[i], indices), result);
+    UNROLLED for (int i = 1; i < VECTOR_BYTES / 16; i++) {
+        intv offered = permute_within_blocks((intv)blocks[i], indices);
+        result = BLEND(indices >= (i8)(16 * i), offered, result);
+    }
     return result;
 }
 #elif LANE_BITS == 32 || VECTOR_BYTES == 64

@@ -20,13 +20,13 @@ typedef u32 f32_unsigned_bits VECTOR(LANES * 4);
 INLINE f32v multiply_add(f32v a, f32 b, f32v c) { return fma_f32(a, splat_f32(b), c); }
 
 // Coefficients come highest power first.
-#define POLYNOMIAL(T, x, ...)                                                  \
-    ({                                                                         \
-        const T terms[] = {__VA_ARGS__};                                       \
-        __typeof__(x) sum = terms[0] - (__typeof__(x)){0};                     \
-        UNROLLED for (size_t i = 1; i < sizeof terms / sizeof(T); i++)         \
-            sum = HORNER_##T(sum, x, terms[i]);                                \
-        sum;                                                                   \
+#define POLYNOMIAL(T, x, ...)                                          \
+    ({                                                                 \
+        const T terms[] = {__VA_ARGS__};                               \
+        __typeof__(x) sum = terms[0] - (__typeof__(x)){0};             \
+        UNROLLED for (size_t i = 1; i < sizeof terms / sizeof(T); i++) \
+            sum = HORNER_##T(sum, x, terms[i]);                        \
+        sum;                                                           \
     })
 #define HORNER_f32(sum, x, term) fma_f32(sum, x, splat_f32(term))
 #define HORNER_f64(sum, x, term) (sum * x + term)
@@ -60,7 +60,8 @@ INLINE f32v exp_near_zero(f32v r) {
 }
 
 INLINE f32v expm1_near_zero(f32v r) {
-    f32v p = POLYNOMIAL(f32, r, 0.0013870727f, 0.008366277f, 0.041667435f, 0.16666546f, 0.49999997f);
+    f32v p = POLYNOMIAL(f32, r, 0.0013870727f, 0.008366277f, 0.041667435f, 0.16666546f,
+                        0.49999997f);
     return fma_f32(p, r * r, r);
 }
 
@@ -137,8 +138,6 @@ INLINE f32v log1p_f32(f32v x) {
 
 // |x|^y as 2^(y log2 |x|). The product needs some 32 good bits, so it is formed in float64.
 INLINE f32v power_of_size(f32v size, f32v y) {
-    typedef f64 doubles VECTOR(LANES * 8);
-#define WIDEN(v) __builtin_convertvector(v, doubles)
     f32v exponent, mantissa = split_exponent(size, &exponent);
     doubles m = WIDEN(mantissa), s = (m - 1) / (m + 1), square = s * s;
     doubles p = POLYNOMIAL(f64, square, 0.34072771243410216, 0.4116728464854044, 0.5770835828376718,
@@ -147,7 +146,6 @@ INLINE f32v power_of_size(f32v size, f32v y) {
     f32v n = clamp(__builtin_convertvector(product, f32v), -160, 160) + ROUNDER - ROUNDER;
     f32v r = __builtin_convertvector((product - WIDEN(n)) * 0.6931471805599453, f32v);
     return scale_f32(expm1_near_zero(clamp(r, -1, 1)) + 1, n);
-#undef WIDEN
 }
 
 INLINE f32v power_f32(f32v x, f32v y) {
@@ -164,10 +162,10 @@ INLINE f32v power_f32(f32v x, f32v y) {
 
 #if LANE_BITS == 64
 
-#define DEFINE_FROM_LIBM(name)                                           \
-    OUT_OF_LINE f64v name##_f64(f64v x) {                                \
-        for (int i = 0; i < LANES; i++) x[i] = __builtin_##name(x[i]);   \
-        return x;                                                        \
+#define DEFINE_FROM_LIBM(name)                                         \
+    OUT_OF_LINE f64v name##_f64(f64v x) {                              \
+        for (int i = 0; i < LANES; i++) x[i] = __builtin_##name(x[i]); \
+        return x;                                                      \
     }
 DEFINE_FROM_LIBM(exp)
 DEFINE_FROM_LIBM(expm1)

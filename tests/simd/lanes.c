@@ -42,11 +42,11 @@ static void check_copy(Copy *copy, const char *type, int size, int n) {
     }
 }
 
-#define DEFINE_COPY(T, name, count)                                              \
-    static void name##_##T(const void *from, void *whole, void *to, int n) {     \
-        T##v v = load_##T(from, count);                                          \
-        store_##T(whole, v, LANES);                                              \
-        store_##T(to, v, count);                                                 \
+#define DEFINE_COPY(T, name, count)                                          \
+    static void name##_##T(const void *from, void *whole, void *to, int n) { \
+        T##v v = load_##T(from, count);                                      \
+        store_##T(whole, v, LANES);                                          \
+        store_##T(to, v, count);                                             \
     }
 
 #define ODD_OF_BOTH(i) (2 * (i) + 1)
@@ -54,45 +54,45 @@ static void check_copy(Copy *copy, const char *type, int size, int n) {
 #define AT_MOST_LANES(n) ((n) < LANES ? (n) : LANES)
 #define SAME(T, a, b) (!memcmp(&(a), &(b), sizeof(T)))
 
-#define DEFINE_CHECKS(T)                                                                        \
-    DEFINE_COPY(T, copy_some, n)                                                                \
-    DEFINE_COPY(T, copy_one, 1)                                                                 \
-    DEFINE_COPY(T, copy_three, AT_MOST_LANES(3))                                                \
-    DEFINE_COPY(T, copy_nearly_all, LANES - 1)                                                  \
-    DEFINE_COPY(T, copy_all, LANES)                                                             \
-    static void check_##T(void) {                                                               \
-        for (int n = 1; n <= LANES; n++) check_copy(copy_some_##T, #T, sizeof(T), n);           \
-        check_copy(copy_one_##T, #T, sizeof(T), 1);                                             \
-        check_copy(copy_three_##T, #T, sizeof(T), AT_MOST_LANES(3));                            \
-        check_copy(copy_nearly_all_##T, #T, sizeof(T), LANES - 1);                              \
-        check_copy(copy_all_##T, #T, sizeof(T), LANES);                                         \
-                                                                                                \
-        T *in = (T *)page, out[LANES];                                                          \
-        fill(in, sizeof(T), 2 * LANES, #T[0] == 'b');                                           \
-        T##v a = load_##T(in, LANES), b = load_##T(in + LANES, LANES);                          \
-        for (int n = 0; n <= LANES; n++) {                                                      \
-            store_##T(out, first_lanes_##T(a, n, broadcast_##T(in + n)), LANES);                \
-            for (int i = 0; i < LANES; i++)                                                     \
-                expect(SAME(T, out[i], in[i < n ? i : n]), #T, "first_lanes or broadcast", n);  \
-        }                                                                                       \
-        store_##T(out, SHUFFLE(a, b, EACH_LANE(ODD_OF_BOTH)), LANES);                           \
-        for (int i = 0; i < LANES; i++)                                                         \
-            expect(SAME(T, out[i], in[ODD_OF_BOTH(i)]), #T, "SHUFFLE", i);                      \
-        store_##T(out, permute_##T(a, scattered), LANES);                                       \
-        for (int i = 0; i < LANES; i++)                                                         \
-            expect(SAME(T, out[i], in[SCATTERED(i)]), #T, "permute", i);                        \
+#define DEFINE_CHECKS(T)                                                                       \
+    DEFINE_COPY(T, copy_some, n)                                                               \
+    DEFINE_COPY(T, copy_one, 1)                                                                \
+    DEFINE_COPY(T, copy_three, AT_MOST_LANES(3))                                               \
+    DEFINE_COPY(T, copy_nearly_all, LANES - 1)                                                 \
+    DEFINE_COPY(T, copy_all, LANES)                                                            \
+    static void check_##T(void) {                                                              \
+        for (int n = 1; n <= LANES; n++) check_copy(copy_some_##T, #T, sizeof(T), n);          \
+        check_copy(copy_one_##T, #T, sizeof(T), 1);                                            \
+        check_copy(copy_three_##T, #T, sizeof(T), AT_MOST_LANES(3));                           \
+        check_copy(copy_nearly_all_##T, #T, sizeof(T), LANES - 1);                             \
+        check_copy(copy_all_##T, #T, sizeof(T), LANES);                                        \
+                                                                                               \
+        T *in = (T *)page, out[LANES];                                                         \
+        fill(in, sizeof(T), 2 * LANES, #T[0] == 'b');                                          \
+        T##v a = load_##T(in, LANES), b = load_##T(in + LANES, LANES);                         \
+        for (int n = 0; n <= LANES; n++) {                                                     \
+            store_##T(out, first_lanes_##T(a, n, broadcast_##T(in + n)), LANES);               \
+            for (int i = 0; i < LANES; i++)                                                    \
+                expect(SAME(T, out[i], in[i < n ? i : n]), #T, "first_lanes or broadcast", n); \
+        }                                                                                      \
+        store_##T(out, SHUFFLE(a, b, EACH_LANE(ODD_OF_BOTH)), LANES);                          \
+        for (int i = 0; i < LANES; i++)                                                        \
+            expect(SAME(T, out[i], in[ODD_OF_BOTH(i)]), #T, "SHUFFLE", i);                     \
+        store_##T(out, permute_##T(a, scattered), LANES);                                      \
+        for (int i = 0; i < LANES; i++)                                                        \
+            expect(SAME(T, out[i], in[SCATTERED(i)]), #T, "permute", i);                       \
     }
 
-#define DEFINE_TRANSPOSE_CHECK(T)                                                               \
-    static void check_transpose_##T(void) {                                                     \
-        static T in[LANES][LANES], out[LANES][LANES];                                           \
-        T##v rows[LANES];                                                                       \
-        for (int i = 0; i < LANES * LANES; i++) in[i / LANES][i % LANES] = (T)(i % 251);        \
-        for (int i = 0; i < LANES; i++) rows[i] = load_##T(in[i], LANES);                       \
-        transpose_##T(rows);                                                                    \
-        for (int i = 0; i < LANES; i++) store_##T(out[i], rows[i], LANES);                      \
-        for (int i = 0; i < LANES * LANES; i++)                                                 \
-            expect(out[i / LANES][i % LANES] == in[i % LANES][i / LANES], #T, "transpose", i);  \
+#define DEFINE_TRANSPOSE_CHECK(T)                                                              \
+    static void check_transpose_##T(void) {                                                    \
+        static T in[LANES][LANES], out[LANES][LANES];                                          \
+        T##v rows[LANES];                                                                      \
+        for (int i = 0; i < LANES * LANES; i++) in[i / LANES][i % LANES] = (T)(i % 251);       \
+        for (int i = 0; i < LANES; i++) rows[i] = load_##T(in[i], LANES);                      \
+        transpose_##T(rows);                                                                   \
+        for (int i = 0; i < LANES; i++) store_##T(out[i], rows[i], LANES);                     \
+        for (int i = 0; i < LANES * LANES; i++)                                                \
+            expect(out[i / LANES][i % LANES] == in[i % LANES][i / LANES], #T, "transpose", i); \
     }
 
 #if LANE_BITS == 8
@@ -102,7 +102,8 @@ static void check_copy(Copy *copy, const char *type, int size, int n) {
 #elif LANE_BITS == 32
 #define EACH_TYPE(X) X(b8) X(i8) X(u8) X(i16) X(u16) X(i32) X(u32) X(f16) X(f32)
 #else
-#define EACH_TYPE(X) X(b8) X(i8) X(u8) X(i16) X(u16) X(i32) X(u32) X(f16) X(f32) X(i64) X(u64) X(f64)
+#define EACH_TYPE(X) \
+    X(b8) X(i8) X(u8) X(i16) X(u16) X(i32) X(u32) X(f16) X(f32) X(i64) X(u64) X(f64)
 #endif
 #define EACH_TRANSPOSED_TYPE(X) X(u8) EACH_FLOAT(X)
 

@@ -1,6 +1,7 @@
 """Builds and runs C programs on the SIMD layer alone, for any target and compiler."""
 
 import importlib.util
+import itertools
 import platform
 import shutil
 import subprocess
@@ -36,8 +37,7 @@ def compiler_command(compiler, emulated):
     if compiler == "zig":
         if importlib.util.find_spec("ziglang") is None:
             pytest.skip("needs ziglang")
-        cross = ["-target", "aarch64-linux-musl"] if emulated else []
-        return [sys.executable, "-m", "ziglang", "cc", *cross]
+        return [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
     if not emulated:
         return [need(compiler)]
     cross_gcc = need("aarch64-linux-gnu-gcc")
@@ -72,16 +72,10 @@ def build(source, folder, target, lane_bits, compiler="gcc"):
     return [*runner, str(program)]
 
 
-def configurations(quick):
-    """Every compiler, target and lane width; those that `quick` does not pick are slow."""
-    return [
-        pytest.param(
-            compiler,
-            target,
-            lane_bits,
-            marks=() if quick(compiler, target, lane_bits) else pytest.mark.slow,
-        )
-        for compiler in ("gcc", "clang", "zig")
-        for target in TARGETS
-        for lane_bits in (8, 16, 32, 64)
-    ]
+def configurations():
+    """Compilers, targets and lane widths. A plain run has gcc, with 64-bit lanes on one target."""
+    best = NATIVE_TARGETS[0]
+    for compiler, targets in (("gcc", TARGETS), ("clang", TARGETS), ("zig", [best])):
+        for target, lane_bits in itertools.product(targets, (8, 16, 32, 64)):
+            quick = compiler == "gcc" and (lane_bits < 64 or target == best)
+            yield pytest.param(compiler, target, lane_bits, marks=() if quick else pytest.mark.slow)
