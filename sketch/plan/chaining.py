@@ -122,7 +122,9 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage) -> str:
         return f"it does not make its result row by row, as {name} reads it"
     written = {store.buffer: store.view for store in writer.stores}
     if writer.spatial != reader.spatial or any(
-        written[load.buffer] != load.view for load in reader.prologue.loads if load.buffer in written
+        written[load.buffer] != load.view
+        for load in reader.prologue.loads
+        if load.buffer in written
     ):
         return f"{name} reads its result along other axes"
     if any(load.buffer in written for load in reader.epilogue.loads + reader.weights.loads):

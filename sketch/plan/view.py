@@ -39,6 +39,11 @@ class View:
         return tuple(axis.length for axis in self.axes)
 
     @property
+    def distinct_shape(self) -> Shape:
+        """With broadcast axes at length 1."""
+        return tuple(axis.length if axis.stride else 1 for axis in self.axes)
+
+    @property
     def distinct(self) -> int:
         """How many elements it reaches, not counting broadcast repeats."""
         return math.prod(len(set(a.table)) if a.table else a.length for a in self.axes if a.stride)

@@ -1,0 +1,62 @@
+/* Index arithmetic that every kernel family shares. Include it after the SIMD layer. */
+#ifndef SKETCH_KERNEL_H
+#define SKETCH_KERNEL_H
+
+#include <stddef.h>
+
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL(times) PRAGMA(GCC unroll times)
+/* Inline, and no fault if the kernel has no use for it. */
+#define HELPER INLINE __attribute__((unused))
+
+/* Starts to fetch a line into the second-level cache. Any address will do: it never faults. */
+#define FETCH_AHEAD(base, bytes) __builtin_prefetch((const void *)((size_t)(base) + (bytes)), 0, 2)
+
+INLINE long lesser(long a, long b) { return a < b ? a : b; }
+INLINE long greater(long a, long b) { return a > b ? a : b; }
+
+/* How many lanes of the vector that starts at x lie in a row of `length` elements.
+   x is a multiple of LANES where it is negative. */
+INLINE int lanes_within(long x, long length)
+{
+    return x < 0 || x >= length ? 0 : (int)lesser(LANES, length - x);
+}
+
+/* The taps of a window that meet real elements, along one axis. */
+struct taps {
+    long first;   /* the element that the first of them meets */
+    long count;
+    long skipped; /* taps ahead of it, which fall in the padding */
+};
+
+INLINE struct taps taps_within(long start, long size, long dilation, long length)
+{
+    long skipped = (greater(-start, 0) + dilation - 1) / dilation;
+    long end = lesser(size, (greater(length - start, 0) + dilation - 1) / dilation);
+    return (struct taps){start + skipped * dilation, greater(end - skipped, 0), skipped};
+}
+
+/* Window `index` of `outputs` windows that cover `length` elements between them. */
+INLINE struct taps adaptive_taps(long index, long outputs, long length)
+{
+    long first = (long)((__int128)index * length / outputs);
+    long end = (long)(((__int128)(index + 1) * length + outputs - 1) / outputs);
+    return (struct taps){first, end - first, 0};
+}
+
+/* For elements that lie in no pattern that a vector load covers. `element` may use `lane`. */
+#define GATHER(T, element, n) ({                         \
+    T lanes_[LANES] = {0};                               \
+    for (size_t lane = 0; lane < (size_t)(n); lane++)    \
+        lanes_[lane] = element;                          \
+    load_##T(lanes_, LANES);                             \
+})
+
+#define SCATTER(T, element, value, n) ({                 \
+    T lanes_[LANES];                                     \
+    store_##T(lanes_, value, LANES);                     \
+    for (size_t lane = 0; lane < (size_t)(n); lane++)    \
+        element = lanes_[lane];                          \
+})
+
+#endif

@@ -1,0 +1,152 @@
+"""C expressions that load or store a vector of an access, given where its lanes lie."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from sketch.codegen.context import Context
+from sketch.codegen.expressions import type_name
+from sketch.plan.kernels import Access
+from sketch.plan.view import Axis, View
+
+Pattern = Literal["contiguous", "broadcast", "repeating", "stretched", "nearby", "scattered"]
+
+# In cycles a vector, to choose between ways of running lanes.
+PATTERN_COSTS: dict[Pattern, int] = {
+    "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "scattered": 30,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """A C variable that counts through `axes` in row-major order."""
+
+    name: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Position:
+    """A vector of `n` elements, which start at the coordinates and run along the one `along`."""
+
+    coordinates: tuple[Coordinate, ...]
+    along: str | None
+    # Whether that coordinate is always a multiple of the lane count.
+    aligned: bool = False
+
+    @staticmethod
+    def of(along: str | None, aligned: bool = False, **axes: Sequence[int]) -> Position:
+        return Position(tuple(Coordinate(n, tuple(a)) for n, a in axes.items()), along, aligned)
+
+    @property
+    def lane_axes(self) -> tuple[int, ...]:
+        return next((c.axes for c in self.coordinates if c.name == self.along), ())
+
+
+def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
+    if all(run.stride == 0 for run in runs):
+        return "broadcast"
+    last = runs[-1]
+    if len(runs) == 1 or (aligned and last.length % lanes == 0):
+        if last.table is None and last.stride in (0, 1):
+            return "contiguous" if last.stride else "broadcast"
+        if last.table and len(runs) == 1 and last.stride == 1:
+            windows = _table_windows(last.table, lanes)
+            if (windows.max(axis=1) - windows.min(axis=1)).max() < lanes:
+                return "nearby"
+    if len(runs) == 2 and last.length <= lanes and not (runs[0].table or last.table):
+        if (runs[0].stride, last.stride) == (0, 1):
+            return "repeating"
+        if (runs[0].stride, last.stride) == (1, 0):
+            return "stretched"
+    return "scattered"
+
+
+def _table_windows(table: Sequence[int], lanes: int) -> np.typing.NDArray[np.int64]:
+    padded = np.pad(np.array(table, np.int64), (0, lanes - 1), mode="edge")
+    return np.lib.stride_tricks.sliding_window_view(padded, lanes)
+
+
+class Address:
+    def __init__(self, access: Access, position: Position, context: Context) -> None:
+        self._context, self._position = context, position
+        self._ring = context.rings.get(access.buffer)
+        self._view: View = self._ring.view if self._ring else access.view
+        self._type = type_name(access.dtype)
+        self._pointer = context.pointer(access.buffer, access.dtype)
+        self._runs = self._view.runs(position.lane_axes)
+        self._pattern = lane_pattern(self._runs, context.lanes, position.aligned)
+
+    def load(self) -> str:
+        kind, x = self._type, self._position.along or ""
+        match self._pattern:
+            case "contiguous":
+                return f"load_{kind}({self._at(x)}, n)"
+            case "broadcast":
+                return f"broadcast_{kind}({self._at(x)})"
+            case "scattered":
+                return f"GATHER({kind}, {self._element()}, n)"
+        # The lanes lie within one vector's reach: load that, and move them into place.
+        lanes, last = self._context.lanes, self._runs[-1]
+        period = last.length
+        steps = range(period + lanes)
+        if self._pattern == "repeating":
+            start, count = self._at(None), str(period)
+            indices = self._indices([step % period for step in steps], f"{x} % {period}")
+        elif self._pattern == "stretched":
+            start, count = self._at(x), f"({x} % {period} + n + {period - 1}) / {period}"
+            indices = self._indices([step // period for step in steps], f"{x} % {period}")
+        else:
+            assert last.table
+            lowest = _table_windows(last.table, lanes).min(axis=1).tolist()
+            low = f"{self._context.table('lowest', lowest)}[{x}]"
+            start = f"{self._at(None)} + {low}"
+            count = f"lesser(LANES, {max(last.table) + 1} - {low})"
+            # Narrow lanes wrap, and the difference is right all the same.
+            wanted = self._indices(last.table + last.table[-1:] * lanes, x)
+            indices = f"{wanted} - splat_i{self._context.lane_bits}({low})"
+        return f"permute_{kind}(load_{kind}({start}, {count}), {indices})"
+
+    def store(self, value: str) -> str:
+        if self._pattern == "contiguous" or not self._runs:
+            count = "n" if self._runs else "1"
+            return f"store_{self._type}({self._at(self._position.along)}, {value}, {count})"
+        return f"SCATTER({self._type}, {self._element()}, {value}, n)"
+
+    def _indices(self, values: Sequence[int], start: str) -> str:
+        dtype = np.dtype(f"int{self._context.lane_bits}")
+        table = self._context.table("lanes", np.array(values).astype(dtype).tolist(), dtype)
+        return f"load_{type_name(dtype)}({table} + {start}, LANES)"
+
+    def _at(self, lane_index: str | None) -> str:
+        offset = self._offset(lane_index)
+        if offset == "0":
+            return self._pointer
+        return f"{self._pointer} + ({offset})" if " " in offset else f"{self._pointer} + {offset}"
+
+    def _element(self) -> str:
+        return f"{self._pointer}[{self._offset(f'({self._position.along} + lane)')}]"
+
+    def _offset(self, lane_index: str | None) -> str:
+        """In elements. With no `lane_index`, the lanes' own coordinate is left out."""
+        terms = [str(self._view.offset)] if self._view.offset else []
+        for coordinate in self._position.coordinates:
+            index = lane_index if coordinate.name == self._position.along else coordinate.name
+            if index and self._ring and coordinate.axes == (self._ring.axis,):
+                index = f"{index} % {self._ring.rows}"
+            runs = self._view.runs(coordinate.axes) if index else []
+            for place, run in enumerate(runs):
+                if run.stride == 0:
+                    continue
+                faster = math.prod(each.length for each in runs[place + 1 :])
+                term = f"{index} / {faster}" if faster > 1 else f"{index}"
+                term += f" % {run.length}" if place else ""
+                if run.table:
+                    term = f"{self._context.table('indices', run.table)}[{term}]"
+                terms.append(term if run.stride == 1 else f"{term} * {run.stride}")
+        return " + ".join(terms) or "0"

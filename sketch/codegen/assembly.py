@@ -1,0 +1,51 @@
+"""Puts generated kernels together as a program, with a place for every buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from sketch.codegen.kernel import GeneratedKernel
+from sketch.graph import Array
+from sketch.plan.arena import place_in_arena
+from sketch.plan.kernels import Buffer
+from sketch.program import ALIGNMENT, Program, Slot, Step
+from sketch.target import Target
+from sketch.tensor_info import TensorInfo
+
+_HUGE_PAGE = 2 * 1024 * 1024
+
+
+def assemble(
+    kernels: Sequence[GeneratedKernel],
+    target: Target,
+    inputs: Mapping[str, TensorInfo],
+    outputs: Mapping[str, TensorInfo],
+) -> Program:
+    offsets, arena_bytes = place_in_arena([kernel.buffers for kernel in kernels], ALIGNMENT)
+    constants: dict[Buffer, int] = {}
+
+    def slot(buffer: Buffer) -> Slot:
+        if buffer.space == "constant":
+            return Slot("constant", constants.setdefault(buffer, len(constants)))
+        assert buffer.space != "local"
+        return Slot(buffer.space, offsets.get(buffer, buffer.index))
+
+    steps = tuple(Step(kernel.code, tuple(map(slot, kernel.buffers))) for kernel in kernels)
+    values = [buffer.value for buffer in constants if buffer.value is not None]
+    return Program(target, inputs, outputs, _side_by_side(values), arena_bytes, steps)
+
+
+def _side_by_side(values: Sequence[Array]) -> tuple[Array, ...]:
+    """Copies them into one block in their order of use, which NumPy backs with huge pages."""
+    sizes = [-(-value.nbytes // ALIGNMENT) * ALIGNMENT for value in values]
+    alignment = _HUGE_PAGE if sum(sizes) >= _HUGE_PAGE else ALIGNMENT
+    block = np.empty(sum(sizes) + alignment, np.uint8)
+    start = -block.ctypes.data % alignment
+    copies = []
+    for value, size in zip(values, sizes, strict=True):
+        copies.append(block[start : start + value.nbytes].view(value.dtype).reshape(value.shape))
+        copies[-1][...] = value
+        start += size
+    return tuple(copies)

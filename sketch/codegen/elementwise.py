@@ -1,0 +1,91 @@
+"""Schedules a stage that has no anchor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from sketch.codegen.addressing import PATTERN_COSTS, Position, lane_pattern
+from sketch.codegen.context import Context, Loop, StageCode, stage_work
+from sketch.codegen.expressions import type_name
+from sketch.codegen.holes import fill_hole
+from sketch.codegen.rendering import render
+from sketch.codegen.schedule import ceil_div, even_part
+from sketch.plan.kernels import Access, Formula, Result, Stage
+
+_VECTORS_IN_PIECE = 256
+# In cycles: a row's own address arithmetic, and a vector's share of a transpose.
+_ROW_COST = 4
+_TRANSPOSE_COST = 7
+
+
+def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()) -> StageCode:
+    """Items count through the `leading` axes slowest of all."""
+    lanes = context.lanes
+    order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
+    accesses = stage.loads + list(stage.stores)
+
+    def crosswise(along: Sequence[int]) -> tuple[list[int], list[Access]]:
+        """Axes that some loads are contiguous along, though they are scattered along `along`."""
+        scattered = [
+            load
+            for load in stage.loads
+            if lane_pattern(load.view.runs(along), lanes, True) == "scattered"
+        ]
+        if leading or not scattered:
+            return [], []
+        view = max(scattered, key=lambda load: load.nbytes).view
+        across: list[int] = []
+        for axis in reversed(view.order):
+            if axis in along or lane_pattern(view.runs([axis, *across]), lanes, False) != (
+                "contiguous"
+            ):
+                break
+            across.insert(0, axis)
+        return across, [
+            load
+            for load in scattered
+            if lane_pattern(load.view.runs(across), lanes, True) == "contiguous"
+        ]
+
+    def cost(along: Sequence[int]) -> float:
+        across, turned = crosswise(along)
+        each = stage.epilogue.cost + sum(
+            _TRANSPOSE_COST * lanes / min(lanes, stage.extent(across))
+            if access in turned
+            else PATTERN_COSTS[lane_pattern(access.view.runs(along), lanes, True)]
+            for access in accesses
+        )
+        length = stage.extent(along)
+        return (ceil_div(length, lanes) * each + _ROW_COST) / length
+
+    along = min((order[start:] for start in range(len(order) or 1)), key=cost)
+    across, turned = crosswise(along)
+    rest = [*leading, *(axis for axis in order if axis not in (*along, *across))]
+    axes = {"row": rest, **({"y": across} if turned else {}), "x": along}
+    tiles = [
+        {
+            "type": type_name(load.dtype),
+            "hole": fill_hole(
+                Formula(stage.shape, (load,), (0,)), Position.of("y", True, **axes), context
+            ),
+        }
+        for load in turned
+    ]
+    given: dict[Access | Result, str] = {load: f"turned{i}" for i, load in enumerate(turned)}
+    length, height = stage.extent(along), stage.extent(across)
+    piece = lanes * even_part(ceil_div(length, lanes), _VECTORS_IN_PIECE // (8 if turned else 1))
+    source = render(
+        "elementwise.c.j2",
+        hole=fill_hole(
+            stage.epilogue, Position.of("x", True, **axes), context, stage.stores, given
+        ),
+        tiles=tiles,
+        length=length,
+        tail=length % lanes,
+        piece=piece,
+        pieces=ceil_div(length, piece),
+        height=height,
+        bands=ceil_div(height, lanes),
+    )
+    items = stage.extent(rest) * ceil_div(height, lanes) * ceil_div(length, piece)
+    return StageCode(source, (Loop("$run", items, stage_work(stage, lanes) / items),))

@@ -1,0 +1,114 @@
+"""One spatial axis of a window or a contraction, as templates need it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from sketch.graph import Adaptive, Contraction, Sliding, Window
+from sketch.plan.kernels import Stage
+
+
+@dataclass(frozen=True)
+class OutputPhase:
+    """The taps that reach every `output_step`-th output, in the order of the inputs they meet."""
+
+    # The input that the first of them meets, for the first such output.
+    offset: int
+    taps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class SpatialAxis:
+    """Output q*output_step + p and tap i of phase p meet input q*input_step + offset + i*gap."""
+
+    name: str
+    inputs: int
+    outputs: int
+    window: Sliding
+    transposed: bool = False
+    # Then `window` is only a bound on its size.
+    adaptive: bool = False
+
+    @property
+    def axis(self) -> int:
+        return self.window.axis
+
+    @property
+    def input_step(self) -> int:
+        return 1 if self.transposed else self.window.stride
+
+    @property
+    def output_step(self) -> int:
+        return self.window.stride if self.transposed else 1
+
+    @property
+    def gap(self) -> int:
+        return self.window.dilation // math.gcd(self.window.dilation, self.output_step)
+
+    @property
+    def tap_step(self) -> int:
+        """From one tap of a phase to the next."""
+        step = self.output_step // math.gcd(self.window.dilation, self.output_step)
+        return -step if self.transposed else 1
+
+    @property
+    def phases(self) -> list[OutputPhase]:
+        w = self.window
+        if not self.transposed:
+            return [OutputPhase(-w.pad_begin, tuple(range(w.size)))]
+        taps: list[list[int]] = [[] for _ in range(w.stride)]
+        for tap in reversed(range(w.size)):
+            taps[(tap * w.dilation - w.pad_begin) % w.stride].append(tap)
+        return [
+            OutputPhase((p + w.pad_begin - t[0] * w.dilation) // w.stride if t else 0, tuple(t))
+            for p, t in enumerate(taps)
+        ]
+
+    def meetings(self, output: int) -> list[tuple[int, int]]:
+        """The (input, tap) pairs of an output, those in the padding included."""
+        grid, phase = divmod(output, self.output_step)
+        chosen = self.phases[phase]
+        first = grid * self.input_step + chosen.offset
+        return [(first + i * self.gap, tap) for i, tap in enumerate(chosen.taps)]
+
+    def count(self, output: int, padded: bool = False) -> int:
+        """How many of an output's taps meet real elements, or lie in the padded extent."""
+        begin, end = (self.window.pad_begin, self.window.pad_end) if padded else (0, 0)
+        return sum(-begin <= i < self.inputs + end for i, _ in self.meetings(output))
+
+    @property
+    def overhangs(self) -> bool:
+        """Whether any tap falls outside the input."""
+        w = self.window
+        reach = (self.outputs - 1) * w.stride - w.pad_begin + w.span
+        return self.transposed or w.pad_begin > 0 or reach > self.inputs
+
+    @property
+    def most_taps(self) -> int:
+        return max(len(phase.taps) for phase in self.phases)
+
+    @property
+    def least_taps(self) -> int:
+        """A lower bound on the real taps of any output."""
+        if self.transposed or self.window.span > self.inputs:
+            return 0
+        return min(self.count(0), self.count(self.outputs - 1))
+
+
+def spatial_axes(stage: Stage) -> list[SpatialAxis]:
+    anchor = stage.anchors[0]
+    assert isinstance(anchor, Window | Contraction)
+    transposed = isinstance(anchor, Contraction) and anchor.transposed
+    axes = []
+    for name, window in zip("zyx"[-len(anchor.axes) :], anchor.axes, strict=True):
+        inputs, outputs = stage.prologue.shape[window.axis], stage.shape[window.axis]
+        adaptive = isinstance(window, Adaptive)
+        if isinstance(window, Adaptive):
+            window = Sliding(window.axis, inputs // outputs + 2, -(-inputs // outputs))
+        axes.append(SpatialAxis(name, inputs, outputs, window, transposed, adaptive))
+    return axes
+
+
+def counts_padding(stage: Stage) -> bool:
+    return any(isinstance(a, Window) and a.divisor == "padded" for a in stage.anchors)

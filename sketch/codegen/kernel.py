@@ -1,0 +1,102 @@
+"""Writes the C file of one planned kernel."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import dataclass
+
+from sketch.codegen.chains import in_turn_code, ring_code
+from sketch.codegen.context import Context, StageCode
+from sketch.codegen.contraction import contraction_code
+from sketch.codegen.elementwise import elementwise_code
+from sketch.codegen.ordered import ordered_code
+from sketch.codegen.reduction import reduction_code
+from sketch.codegen.rendering import render_c
+from sketch.codegen.schedule import Schedule, ceil_div
+from sketch.codegen.sliding import sliding_code
+from sketch.codegen.tiled import tiled_code
+from sketch.plan.describe import describe_stage
+from sketch.plan.kernels import Buffer, PlannedKernel, Stage
+from sketch.program import KernelCode, Phase
+from sketch.target import C_FLAGS, Target
+
+_MOST_OPS_IN_NAME = 4
+_UNNAMED = "@kernel@"
+
+
+@dataclass(frozen=True)
+class GeneratedKernel:
+    code: KernelCode
+    # In the order that the C takes them.
+    buffers: tuple[Buffer, ...]
+    schedule: Schedule
+    # The default and every other schedule that is legal for this kernel.
+    schedules: tuple[Schedule, ...]
+
+
+def generate_kernel(
+    kernel: PlannedKernel, target: Target, threads: int, schedule: Schedule
+) -> GeneratedKernel:
+    stages = kernel.stages
+    written = frozenset(store.buffer for stage in stages for store in stage.stores)
+    context = Context(target, max(s.lane_bits for s in stages), threads, schedule, written)
+    if len(stages) == 1:
+        codes = [_stage_code(stages[0], context)]
+    else:
+        codes = (in_turn_code if stages[0].algorithm == "reduction" else ring_code)(stages, context)
+
+    loops = codes[-1].loops
+    phases = []
+    for index, loop in enumerate(loops):
+        per_task = schedule.items_per_task(loop.items, loop.work)
+        symbol = _UNNAMED + ("" if index == len(loops) - 1 else "_prepare")
+        phase = Phase(symbol, ceil_div(loop.items, per_task))
+        phases.append((phase, loop.function.lstrip("$"), loop.items, per_task))
+    prefixes = [f"stage{i + 1}_" for i in range(len(codes))] if len(codes) > 1 else [""]
+    source = render_c(
+        "kernel.c.j2",
+        name=_UNNAMED,
+        description=[line for stage in stages for line in describe_stage(stage)],
+        flags=C_FLAGS + target.flags,
+        context=context,
+        pointers=[pointer for pointer in context.pointers.values() if pointer.name],
+        sources=[_scoped(code.source, p) for code, p in zip(codes, prefixes, strict=True)],
+        phases=phases,
+    )
+
+    ops = list(dict.fromkeys(op.lower() for op in kernel.ops))[:_MOST_OPS_IN_NAME] or ["copy"]
+    name = "_".join([*ops, hashlib.sha256(source.encode()).hexdigest()[:10]])
+    code = KernelCode(
+        name,
+        source.replace(_UNNAMED, name),
+        tuple(Phase(phase.symbol.replace(_UNNAMED, name), phase.tasks) for phase, *_ in phases),
+        context.scratch_bytes,
+    )
+    others = [other for each in codes for other in each.alternatives]
+    if loops[-1].items > 1:
+        others += [Schedule(task_scale=scale) for scale in (0.25, 4, 16)]
+    schedules = tuple(dict.fromkeys([Schedule(), *others]))
+    return GeneratedKernel(code, tuple(context.buffers), schedule, schedules)
+
+
+def _stage_code(stage: Stage, context: Context) -> StageCode:
+    match stage.algorithm:
+        case "elementwise":
+            return elementwise_code(stage, context)
+        case "reduction":
+            return reduction_code(stage, context)
+        case "sliding":
+            return sliding_code(stage, context)
+        case "tiled":
+            return tiled_code(stage, context)
+        case "ordered":
+            return ordered_code(stage, context)
+    return contraction_code(stage, context)
+
+
+def _scoped(source: str, prefix: str) -> str:
+    """Templates mark with `$` the names that each stage needs its own copy of."""
+    return re.sub(
+        r"\$(\w)", lambda m: (prefix.upper() if m[1].isupper() else prefix) + m[1], source
+    )

@@ -1,0 +1,100 @@
+"""Schedules reductions over whole axes, global pooling among them."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from sketch.codegen.addressing import Position
+from sketch.codegen.context import Context, Loop, StageCode, stage_work
+from sketch.codegen.holes import anchor_holes
+from sketch.codegen.rendering import render
+from sketch.codegen.schedule import ceil_div, even_part
+from sketch.plan.kernels import Stage
+
+# Partial results that stay in the first-level cache while rows stream past.
+_TILE_BYTES = 8192
+# Elements that an item should cover, and the items that keep many threads busy.
+_ITEM_ELEMENTS = 16384
+_ENOUGH_ITEMS = 16
+_MOST_PARTS = 64
+
+
+def outers_in_item(stage: Stage, lanes: int) -> int:
+    """Reductions along memory are folded a vector's worth at a time, if they are short."""
+    if stage.inner:
+        return 1
+    length = math.prod(stage.prologue.shape[axis] for axis in stage.spatial)
+    return max(1, min(lanes, _ITEM_ELEMENTS // length))
+
+
+def reduction_code(stage: Stage, context: Context, chained: bool = False) -> StageCode:
+    """The order of a sum follows from the shapes alone. A `chained` stage has only one phase."""
+    lanes, shape = context.lanes, stage.prologue.shape
+    reduced = [axis for axis in stage.order if axis in stage.spatial and shape[axis] > 1]
+    outers, channels = stage.extent(stage.outer), stage.extent(stage.inner)
+    wide = channels >= lanes
+    # The fastest reduced axes that no kept axis comes between make one run of memory.
+    moving = [axis for axis in stage.order if shape[axis] > 1 and axis not in stage.inner]
+    run = next(
+        reduced[i:] for i in range(len(reduced)) if moving[i - len(reduced) :] == reduced[i:]
+    )
+    lines = math.prod(shape[axis] for axis in reduced if axis not in run)
+    length = math.prod(shape[axis] for axis in run)
+
+    step = lanes // channels * channels
+    if wide:
+        load = Position.of("c", True, outer=stage.outer, x=reduced, c=stage.inner)
+        terms, tail = lines * length, 0
+    else:
+        leading = reduced[: -len(run)]
+        load = Position.of(
+            "x", step == lanes, outer=stage.outer, line=leading, x=(*run, *stage.inner)
+        )
+        terms, tail = divmod(length * channels, step)
+        if lines > 1:
+            terms, tail = lines * ceil_div(length * channels, step), 0
+    finish = Position.of("c" if stage.inner else "outer", wide, outer=stage.outer, c=stage.inner)
+
+    vector_bytes = context.target.vector_bytes * len(stage.anchors)
+    tile = even_part(ceil_div(channels, lanes), _TILE_BYTES // vector_bytes)
+    tiles = ceil_div(channels, tile * lanes)
+    group = outers_in_item(stage, lanes)
+    items = ceil_div(outers, group) * tiles
+    parts = 1
+    if not chained and items < _ENOUGH_ITEMS and group == 1:
+        parts = max(1, min(_MOST_PARTS, terms // 16, terms * tile * lanes // _ITEM_ELEMENTS))
+    part = even_part(terms, ceil_div(terms, parts)) if terms else 0
+    parts = ceil_div(terms, part) if terms else 1
+    partials = ""
+    if parts > 1:
+        nbytes = items * parts * tile * vector_bytes
+        partials = context.workspace("partials", np.dtype("uint8"), nbytes)
+
+    source = render(
+        "reduction.c.j2",
+        holes=anchor_holes(stage, load, finish, context),
+        lanes=lanes,
+        wide=wide,
+        outers=outers,
+        channels=channels,
+        group=group,
+        lines=lines,
+        length=length * channels,
+        step=step,
+        vectors_in_line=terms // lines,
+        terms=terms,
+        tail=tail,
+        tile=tile,
+        tiles=tiles,
+        part=part,
+        parts=parts,
+        partials=partials,
+    )
+    work = stage_work(stage, lanes) / items
+    if parts == 1:
+        return StageCode(source, (Loop("$run", items, work),))
+    return StageCode(
+        source, (Loop("$run_part", items * parts, work / parts), Loop("$run", items, parts * tile))
+    )

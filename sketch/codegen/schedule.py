@@ -1,0 +1,53 @@
+"""The choices that change a kernel's speed and never its results."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+
+# In cycles, roughly. Less work than this is not worth handing to another thread.
+_TASK_WORK = 12_000
+_MOST_TASKS = 1024
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Zero leaves a choice to the heuristic. Tuning records store these names: keep them."""
+
+    # Work in a task, as a multiple of the usual amount.
+    task_scale: float = 0
+    # Vectors of channels that slide along a row together.
+    channel_vectors: int = 0
+    # A contraction's register tile: broadcast values by vectors.
+    tile_rows: int = 0
+    tile_vectors: int = 0
+    # Which of a contraction's ways to cut bands, counted from the one its cost model likes best.
+    band_rank: int = 0
+    # Whether to fetch input ahead of its use: 1 for yes, -1 for no.
+    prefetch: int = 0
+
+    def __str__(self) -> str:
+        chosen = [(f.name, getattr(self, f.name)) for f in fields(self)]
+        return ", ".join(f"{name}={value}" for name, value in chosen if value) or "default"
+
+    @property
+    def task_work(self) -> float:
+        return _TASK_WORK * (self.task_scale or 1)
+
+    def items_per_task(self, items: int, work: float) -> int:
+        """`work` is that of one item."""
+        tasks = max(1, min(items, _MOST_TASKS, int(items * work / self.task_work)))
+        return math.ceil(items / tasks)
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def even_part(total: int, most: int) -> int:
+    """The size of the fewest near-equal parts of at most `most`."""
+    return ceil_div(total, ceil_div(total, max(1, most)))

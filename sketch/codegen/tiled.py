@@ -1,0 +1,138 @@
+"""Schedules large and adaptive windows: a tile in scratch memory, reduced one axis at a time.
+
+Tiles set the order of sums, so they follow from the shapes alone.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from sketch.codegen.addressing import Position
+from sketch.codegen.context import Context, Loop, StageCode, stage_work
+from sketch.codegen.geometry import SpatialAxis, counts_padding, spatial_axes
+from sketch.codegen.holes import anchor_holes
+from sketch.codegen.rendering import render
+from sketch.codegen.schedule import ceil_div, even_part, round_up
+from sketch.plan.kernels import Stage
+
+_TILE_VECTORS = 1024
+# Up to this many windows over an element, reducing each on its own is cheapest.
+_DIRECT_OVERLAP = 3
+# Independent vectors that hide the latency of a running result.
+_BUNDLE = 4
+
+Method = Literal["direct", "scan", "doubling"]
+
+
+@dataclass(frozen=True)
+class TiledAxis:
+    geometry: SpatialAxis
+    method: Method
+    # Outputs in a tile.
+    tile: int
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.geometry.outputs, self.tile)
+
+    @property
+    def reach(self) -> int:
+        """The inputs under a tile. Only doubling holds its padding."""
+        window = self.geometry.window
+        reach = (self.tile - 1) * window.stride + window.span
+        return reach if self.method == "doubling" else min(reach, self.geometry.inputs)
+
+    @property
+    def held(self) -> int:
+        """Positions in scratch memory. Direct rows are reduced as they are loaded."""
+        loaded = self.method == "direct" and self.geometry.name != "x"
+        return self.tile if loaded else max(self.tile, self.reach)
+
+    def halved(self) -> TiledAxis | None:
+        """None where the tiles would mostly repeat each other's work."""
+        window = self.geometry.window
+        tile = even_part(self.geometry.outputs, ceil_div(self.tile, 2))
+        if self.tile == 1 or (self.method != "direct" and tile * window.stride < 2 * window.span):
+            return None
+        return TiledAxis(self.geometry, self.method, tile)
+
+
+def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
+    window = axis.window
+    overlap = min(window.size, axis.inputs) / window.stride
+    if along_lanes:
+        mostly_real = window.span <= 4 * axis.inputs
+        return "doubling" if mostly_real and not axis.adaptive and window.size > 1 else "direct"
+    scans = overlap > _DIRECT_OVERLAP and window.dilation == 1 and not axis.adaptive
+    return "scan" if scans else "direct"
+
+
+def tiled_code(stage: Stage, context: Context) -> StageCode:
+    lanes, channels = context.lanes, stage.extent(stage.inner)
+    flat = channels < lanes
+    block = 1 if flat else even_part(ceil_div(channels, lanes), _BUNDLE)
+    pixel = channels if flat else block * lanes
+    axes = [
+        TiledAxis(g, _method(g, flat and g.name == "x"), g.outputs) for g in spatial_axes(stage)
+    ]
+
+    def volume(axis: TiledAxis) -> float:
+        return max(axis.held, axis.reach / 4)
+
+    while math.prod(map(volume, axes)) * pixel * len(stage.anchors) > _TILE_VECTORS * lanes:
+        halves = [(index, half) for index, axis in enumerate(axes) if (half := axis.halved())]
+        if not halves:
+            break
+        # Long rows stream best, so they are cut last.
+        long_row = axes[-1].held * pixel > _TILE_VECTORS * lanes // 8
+        index, half = halves[-1] if long_row else halves[0]
+        axes[index] = half
+
+    *rows, x = axes
+    line_vectors = ceil_div(x.held * pixel, lanes)
+    bundle = even_part(line_vectors, _BUNDLE) if flat else block
+    line = round_up(line_vectors, bundle) * lanes
+    pitches = {
+        row.geometry.name: line * math.prod(each.held for each in rows[index + 1 :])
+        for index, row in enumerate(rows)
+    }
+    half_size = (
+        line * math.prod(row.held for row in rows) + round_up(x.reach * pixel, lanes) + lanes
+    )
+    coordinates = {"outer": stage.outer, **{r.geometry.name: (r.geometry.axis,) for r in rows}}
+    if flat:
+        position = Position.of("x", **coordinates, x=(x.geometry.axis, *stage.inner))
+    else:
+        position = Position.of("c", True, **coordinates, x=[x.geometry.axis], c=stage.inner)
+    holes = anchor_holes(stage, position, position, context)
+    counts = ""
+    if holes.count_type and flat:
+        dtype = np.dtype(f"float{holes.count_type[1:]}")
+        counts = context.scratch("counts", dtype, x.tile * pixel + lanes)
+
+    blocks = 1 if flat else ceil_div(channels, pixel)
+    source = render(
+        "tiled.c.j2",
+        holes=holes,
+        planes=[context.scratch("tile", dtype, 2 * half_size) for dtype in stage.prologue.dtypes],
+        axes=axes,
+        rows=rows,
+        x=x,
+        flat=flat,
+        channels=channels,
+        pixel=pixel,
+        blocks=blocks,
+        bundle=bundle,
+        line=line,
+        pitches=pitches,
+        half=half_size,
+        doubling_bits=[int(bit) for bit in f"{x.geometry.window.size:b}"[1:]],
+        counts=counts,
+        counts_padding=counts_padding(stage),
+    )
+    items = stage.extent(stage.outer) * blocks * math.prod(axis.tiles for axis in axes)
+    return StageCode(source, (Loop("$run", items, 3 * stage_work(stage, lanes, 12) / items),))

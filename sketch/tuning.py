@@ -1,0 +1,129 @@
+"""Times each kernel's legal schedules, and keeps the winners in the cache."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from sketch.codegen.kernel import GeneratedKernel, generate_kernel
+from sketch.codegen.schedule import Schedule
+from sketch.graph import Array
+from sketch.native import cache, host
+from sketch.native.executable import Executable, precompile
+from sketch.native.progress import Progress
+from sketch.plan.kernels import Plan, PlannedKernel
+from sketch.program import Program
+from sketch.target import Target
+from sketch.tensor_info import TensorInfo
+
+RECORD_VERSION = 1
+
+# A schedule has to beat the default by more than timing noise.
+_MARGIN = 0.97
+_ALTERNATIONS = 5
+_SECONDS_A_TIMING = 0.01
+
+
+def scheduled_kernels(plan: Plan, target: Target, threads: int) -> list[GeneratedKernel]:
+    """Each kernel with its recorded schedule, or else the default."""
+    generated = []
+    for kernel in plan.kernels:
+        default = generate_kernel(kernel, target, threads, Schedule())
+        recorded = parse_record(cache.read_record(record_key(kernel, target, threads)))
+        if recorded in default.schedules[1:]:
+            generated.append(generate_kernel(kernel, target, threads, recorded))
+        else:
+            generated.append(default)
+    return generated
+
+
+def tuned_kernels(
+    plan: Plan,
+    current: Sequence[GeneratedKernel],
+    program_of: Callable[[Sequence[GeneratedKernel]], Program],
+    target: Target,
+    threads: int,
+) -> list[GeneratedKernel]:
+    """Times the kernels that have no record yet, inside the whole program that they belong to."""
+    keys = [record_key(kernel, target, threads) for kernel in plan.kernels]
+    untried = {
+        index: kernel.schedules[1:]
+        for index, kernel in enumerate(current)
+        if parse_record(cache.read_record(keys[index])) not in kernel.schedules
+    }
+    if not untried:
+        return list(current)
+    default = Executable(program_of(current), threads)
+    arrays = [_sample(info) for info in default.inputs.values()]
+    seconds = sum(default.time_steps(*arrays, repeats=2))
+    repeats = max(2, min(200, int(_SECONDS_A_TIMING / max(seconds, 1e-7))))
+
+    best = {keys[index]: (_MARGIN, Schedule()) for index in untried}
+    rounds = max(map(len, untried.values()))
+    with Progress("tuning", rounds) as progress:
+        for turn in range(rounds):
+            trial = list(current)
+            tried = [index for index, schedules in untried.items() if turn < len(schedules)]
+            for index in tried:
+                schedule = untried[index][turn]
+                trial[index] = generate_kernel(plan.kernels[index], target, threads, schedule)
+            precompile({kernel.code.name: kernel.code for kernel in trial}.values(), target)
+            ratios = _ratios(Executable(program_of(trial), threads), default, arrays, repeats)
+            for index in tried:
+                if ratios[index] < best[keys[index]][0]:
+                    best[keys[index]] = ratios[index], trial[index].schedule
+            progress.advance()
+
+    for key, (_, schedule) in best.items():
+        record = {"version": RECORD_VERSION, "schedule": asdict(schedule)}
+        cache.write_record(key, json.dumps(record).encode())
+    tuned = list(current)
+    for index in untried:
+        tuned[index] = generate_kernel(plan.kernels[index], target, threads, best[keys[index]][1])
+    return tuned
+
+
+def record_key(kernel: PlannedKernel, target: Target, threads: int) -> str:
+    """Made of what a kernel does, not of its C, so that a record outlives changes to templates."""
+    stages = [
+        [
+            stage.algorithm,
+            [[op.name, op.detail] for op in stage.before + stage.anchor_ops + stage.after],
+            [
+                [access.dtype.name, [[axis.length, axis.stride] for axis in access.view.axes]]
+                for access in [*stage.loads, *stage.stores]
+            ],
+        ]
+        for stage in kernel.stages
+    ]
+    return cache.content_key(json.dumps([stages, target.name, host.cpu_name(), threads]))
+
+
+def parse_record(data: bytes | None) -> Schedule | None:
+    try:
+        record = json.loads(data or b"")
+        return Schedule(**record["schedule"]) if record["version"] == RECORD_VERSION else None
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+def _ratios(
+    trial: Executable, default: Executable, arrays: Sequence[Array], repeats: int
+) -> list[float]:
+    """Each step's time over the default's. Taking turns cancels the machine's drift."""
+    ratios = [
+        np.divide(
+            trial.time_steps(*arrays, repeats=repeats),
+            np.maximum(default.time_steps(*arrays, repeats=repeats), 1e-9),
+        )
+        for _ in range(_ALTERNATIONS)
+    ]
+    return [float(ratio) for ratio in np.median(ratios, axis=0)]
+
+
+def _sample(info: TensorInfo) -> Array:
+    values = np.random.default_rng(0).uniform(0.5, 2, 4099).astype(info.dtype)
+    return np.resize(values, info.shape)
