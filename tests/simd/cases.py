@@ -7,6 +7,7 @@ import numpy as np
 
 from sketch.codegen.expressions import expression, literal, type_name
 from tests.simd import values
+from tests.simd.accuracy import POWER_BOUND
 
 BOOL = np.dtype(bool)
 ANY = ["minimum", "maximum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
@@ -15,7 +16,6 @@ BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
 INTEGERS = [*ANY, *NUMBERS, *BITS, "sign", "left_shift", "right_shift"]
 FLOATS = [*ANY, *NUMBERS, "sign", "divide", "sqrt", "floor", "ceil", "rint", "trunc", "isnan"]
 EXACT = {"b": ANY + BITS, "i": INTEGERS, "u": INTEGERS, "f": FLOATS}
-POWER_ULP = 2
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def float_cases(a, b):
     # libm's pow, like NumPy's, treats a signalling NaN unlike a quiet one.
     a, b = (np.where(np.isnan(each), dtype.type("nan"), each) for each in (a, b))
     wide = a.astype(np.float64)
-    yield Case("power", (a, b), dtype, np.power(wide, b.astype(np.float64)), POWER_ULP)
+    yield Case("power", (a, b), dtype, np.power(wide, b.astype(np.float64)), POWER_BOUND)
     if dtype != np.float16:
         for function, reference in values.TRANSCENDENTALS.items():
             yield Case(function, (a,), dtype, reference(wide), 4)

@@ -7,7 +7,9 @@ import jinja2
 import numpy as np
 import pytest
 
-from tests.simd.cases import all_cases
+from sketch.target import TARGETS
+from tests.simd import values
+from tests.simd.cases import Case, all_cases
 from tests.simd.toolchains import build, configurations
 
 HERE = Path(__file__).parent
@@ -41,3 +43,18 @@ def test_every_expression_matches_numpy(compiler, target, lane_bits, tmp_path):
     results = evaluate(cases, tmp_path, target, lane_bits, compiler)
     faults = [case.fault(result) for case, result in zip(cases, results, strict=True)]
     assert not any(faults), "\n".join(filter(None, faults))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_float16_keys_order_as_their_values(target, tmp_path):
+    bits = np.arange(2**16, dtype=np.uint16).view(np.int16)
+    names = ["float16_max_key", "float16_min_key", "float16_from_key"]
+    cases = [Case(name, (bits,), bits.dtype, bits) for name in names]
+    max_keys, min_keys, from_key = evaluate(cases, tmp_path, target, lane_bits=16)
+    floats = bits.view(np.float16)
+    ascending = np.sort(floats.astype(np.float32)).astype(np.float16)  # NaNs last
+    np.testing.assert_array_equal(floats[np.argsort(max_keys)], ascending)
+    np.testing.assert_array_equal(-floats[np.argsort(min_keys)[::-1]], ascending)
+    for keys in (max_keys, min_keys):
+        restored = from_key[keys.view(np.uint16)].view(np.float16)
+        assert not values.differences(restored, floats).any()

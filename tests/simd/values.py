@@ -79,13 +79,14 @@ TRANSCENDENTALS = {
 }
 
 
-def ulp_errors(actual, exact):
-    """The error in units of the last place of `exact`; infinite for a wrong NaN or sign."""
+def ulp_errors(actual, exact, least_size=0):
+    """The error in units of the last place of `exact`, or of `least_size` if that is larger."""
     limits = np.finfo(actual.dtype)
     with np.errstate(all="ignore"):
         rounded = exact.astype(actual.dtype)
         below_largest = np.nextafter(limits.max, 0, dtype=actual.dtype)
-        unit = np.spacing(np.minimum(np.abs(rounded), below_largest)).astype(np.float64)
+        size = np.fmax(np.abs(exact), least_size).astype(actual.dtype)
+        unit = np.spacing(np.minimum(size, below_largest)).astype(np.float64)
         errors = np.abs(actual.astype(np.float64) - exact) / unit
     errors[(actual == rounded) & np.isinf(actual)] = 0
     errors[np.isnan(errors)] = np.inf
