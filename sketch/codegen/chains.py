@@ -25,6 +25,7 @@ class Link:
 
     window: Sliding
     rows: int
+    # `$rows(a, item, first, count)` makes up to `band` rows, from a multiple of `align`.
     band: int
     align: int
 

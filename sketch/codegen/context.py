@@ -33,9 +33,7 @@ class StageCode:
     loops: tuple[Loop, ...]
     # Other schedules that would change this code.
     alternatives: tuple[Schedule, ...] = ()
-    # In a ring, `$rows(a, item, first, count)` makes up to `band` rows from a multiple of `align`.
-    band: int = 1
-    align: int = 1
+    headers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from sketch.graph import Adaptive, Contraction, Sliding, Window
 from sketch.plan.kernels import Stage
@@ -52,7 +53,7 @@ class SpatialAxis:
         step = self.output_step // math.gcd(self.window.dilation, self.output_step)
         return -step if self.transposed else 1
 
-    @property
+    @cached_property
     def phases(self) -> list[OutputPhase]:
         w = self.window
         if not self.transposed:
@@ -64,6 +65,26 @@ class SpatialAxis:
             OutputPhase((p + w.pad_begin - t[0] * w.dilation) // w.stride if t else 0, tuple(t))
             for p, t in enumerate(taps)
         ]
+
+    @property
+    def grid(self) -> int:
+        """The outputs in a phase."""
+        return -(-self.outputs // self.output_step)
+
+    @cached_property
+    def low(self) -> int:
+        """The first input that any phase meets at the start of the grid."""
+        return min(phase.offset for phase in self.phases if phase.taps)
+
+    @cached_property
+    def halo(self) -> int:
+        """From `low` to the last such input."""
+        ends = (p.offset + (len(p.taps) - 1) * self.gap for p in self.phases if p.taps)
+        return max(ends) - self.low
+
+    def reach(self, positions: int) -> int:
+        """The inputs under that many neighbouring positions of the grid."""
+        return (positions - 1) * self.input_step + self.halo + 1
 
     def meetings(self, output: int) -> list[tuple[int, int]]:
         """The (input, tap) pairs of an output, those in the padding included."""

@@ -60,6 +60,7 @@ def generate_kernel(
         description=[line for stage in stages for line in describe_stage(stage)],
         flags=C_FLAGS + target.flags,
         context=context,
+        headers=[header for code in codes for header in code.headers],
         pointers=[pointer for pointer in context.pointers.values() if pointer.name],
         sources=[_scoped(code.source, p) for code, p in zip(codes, prefixes, strict=True)],
         phases=phases,

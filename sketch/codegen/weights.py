@@ -1,0 +1,37 @@
+"""Packs constant weights in the order that a contraction's register tiles read them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from sketch.codegen.contraction_shape import ContractionShape
+from sketch.codegen.schedule import ceil_div
+from sketch.graph import Array
+
+# Each row evaluates three taps at one point; runtime/winograd.h has the other two transforms.
+_WINOGRAD = {
+    2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
+    4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
+}
+
+
+def tap_order(shape: ContractionShape) -> list[int]:
+    return [number for phase in shape.phases for _, number in phase]
+
+
+def pack_weights(value: Array, shape: ContractionShape, block: int) -> Array:
+    """As (group, block, tap, input, output in the block), with zeros past the last output."""
+    weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.inputs, -1)
+    blocks = ceil_div(shape.outputs, block)
+    packed = np.zeros((len(weights), blocks, shape.taps, shape.inputs, block), value.dtype)
+    order = tap_order(shape)
+    for index in range(blocks):
+        part = weights[:, index * block : (index + 1) * block].transpose(0, 3, 2, 1)
+        if tile := shape.stage.winograd_tile:
+            both_axes = np.kron(_WINOGRAD[tile], _WINOGRAD[tile])
+            with np.errstate(all="ignore"):
+                points = np.tensordot(both_axes, part[0].astype(np.float64), 1)
+                packed[0, index, ..., : part.shape[-1]] = points
+        else:
+            packed[:, index, ..., : part.shape[-1]] = part[:, order]
+    return packed
