@@ -1,0 +1,5 @@
+"""The `jit` decorator: plain functions on arrays, traced into workloads."""
+
+from sketch.tracing.function import JitFunction, jit
+
+__all__ = ["JitFunction", "jit"]

@@ -1,0 +1,21 @@
+"""Runs Python as a user would: in a new process, in a scratch folder."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+def run_python(*arguments, folder, stdin=b""):
+    """What it printed. It must succeed."""
+    finished = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=folder,
+        env={**os.environ, "PYTHONPATH": str(REPOSITORY), "PYTHONUTF8": "1"},
+        input=stdin,
+        capture_output=True,
+    )
+    assert finished.returncode == 0, finished.stderr.decode()
+    return finished.stdout.decode()
