@@ -1,0 +1,191 @@
+"""Builds the Dask graph, and compiles and runs each block where its task lands."""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import itertools
+import operator
+import pickle
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sketch import graph
+from sketch.dask import cuts
+from sketch.dask.blocks import Block, Region, shape_of
+from sketch.errors import SketchError, ValidationError
+from sketch.graph import Array
+from sketch.recording import WorkloadSketch
+from sketch.tensor_info import TensorInfo
+from sketch.tracing import JitFunction, jit
+from sketch.tracing.signatures import Path, as_array, map_leaves
+
+if TYPE_CHECKING:
+    from sketch.workload import Workload
+
+try:
+    import dask.array
+    from dask.base import tokenize
+    from dask.highlevelgraph import HighLevelGraph
+except ImportError as error:
+    raise SketchError(
+        f"sketch.dask needs Dask ({error}); install it with pip install 'workload-sketch[dask]'"
+    ) from None
+
+# Dask's functions carry no annotations.
+_da: Any = dask.array
+
+# The workloads of this process, by the shape of their graphs, which most blocks share.
+_workloads: OrderedDict[Hashable, Workload] = OrderedDict()
+_workloads_lock = threading.Lock()
+_KEPT_WORKLOADS = 128
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What every block of a call shares. The sketch travels as its public ops."""
+
+    sketch: WorkloadSketch
+    options: dict[str, Any]
+    token: str
+
+
+def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """`function(*arguments, **keywords)` on Dask arrays, lazily, as Dask arrays.
+
+    The function is traced once, at the shapes of the whole arrays, and each chunk of the result
+    reads just the part of them that its windows reach. Chunks may be uneven, or smaller than a
+    window. An op that needs the whole of a chunked axis is refused with a ValidationError.
+    Each task uses one thread, unless the function was given `threads`.
+    """
+    jitted = function if isinstance(function, JitFunction) else jit(function)
+    arrays: list[Any] = []
+
+    def described(leaf: Any, path: Path) -> Any:
+        if not isinstance(leaf, dask.array.Array):
+            if (array := as_array(leaf)) is None:
+                return leaf
+            leaf = _da.from_array(array, chunks=-1)
+        if np.isnan(leaf.size):
+            raise ValidationError(
+                f"dask.apply: an array of shape {leaf.shape} has chunks of unknown size; "
+                "call .compute_chunk_sizes() on it first"
+            )
+        arrays.append(leaf)
+        return TensorInfo(leaf.shape, leaf.dtype)
+
+    trace = jitted._entry(map_leaves(described, (arguments, keywords)), compiled=False).trace
+    whole = trace.sketch._graph()
+    given = {
+        node: tuple(tuple(itertools.accumulate(sizes)) for sizes in array.chunks)
+        for node, array in zip(whole.inputs.values(), arrays, strict=True)
+    }
+    carried = cuts.carry(given, whole.outputs.values())
+    options = {**jitted._options, "threads": jitted._options["threads"] or 1}
+    token = hashlib.sha256(pickle.dumps((trace.sketch, options))).hexdigest()[:32]
+    job = _Job(trace.sketch, options, token)
+    return trace.assemble(
+        _output(job, name, node, carried[node], arrays) for name, node in whole.outputs.items()
+    )
+
+
+def _output(job: _Job, output: str, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]) -> Any:
+    name = f"sketch-{tokenize(job.token, output, *arrays)}"
+    spans = [
+        [range(*ends) for ends in itertools.pairwise((0, *positions, length))]
+        for positions, length in zip(cut, node.shape, strict=True)
+    ]
+    order = graph.topological_order([node])
+    edges = [[[0, *itertools.accumulate(sizes)] for sizes in array.chunks] for array in arrays]
+    job_key = f"sketch-job-{job.token}"
+    tasks: dict[Any, Any] = {job_key: job}
+    for index in np.ndindex(*map(len, spans)):
+        region = tuple(on_axis[position] for on_axis, position in zip(spans, index, strict=True))
+        gathered = []
+        for number, needed in Block(order, region).reads.items():
+            array, places, keys = arrays[number], [], []
+            for chunk, inside_chunk, inside_block in _overlaps(edges[number], needed):
+                # A task of its own, so that only the halo crosses between workers.
+                keys.append((f"piece-{name}", *index, number, *chunk))
+                tasks[keys[-1]] = (operator.itemgetter(inside_chunk), (array.name, *chunk))
+                places.append(inside_block)
+            gathered.append((partial(_gather, shape_of(needed), array.dtype, places), keys))
+        tasks[name, *index] = (partial(_run_block, output, region), job_key, gathered)
+    layers = HighLevelGraph.from_collections(name, tasks, dependencies=arrays)
+    chunks = tuple(tuple(map(len, on_axis)) for on_axis in spans)
+    return _da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks), node.dtype))
+
+
+def _overlaps(edges: Sequence[Sequence[int]], region: Region) -> list[tuple[Any, Any, Any]]:
+    """Each chunk that meets `region`: its index, and the overlap as slices of it and of that."""
+    per_axis = []
+    for starts, needed in zip(edges, region, strict=True):
+        met = []
+        first = bisect.bisect_right(starts, needed.start) - 1
+        for chunk in range(first, bisect.bisect_left(starts, needed.stop)):
+            start, stop = max(needed.start, starts[chunk]), min(needed.stop, starts[chunk + 1])
+            origins = starts[chunk], needed.start
+            met.append((chunk, *(slice(start - origin, stop - origin) for origin in origins)))
+        per_axis.append(met)
+    return [
+        (tuple(a[0] for a in axes), tuple(a[1] for a in axes), tuple(a[2] for a in axes))
+        for axes in itertools.product(*per_axis)
+    ]
+
+
+def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: list[Any]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
+    block = np.empty(shape, dtype)
+    for place, piece in zip(places, pieces, strict=True):
+        if np.ma.is_masked(piece):
+            raise ValidationError("dask.apply: a chunk has masked elements; fill them first")
+        block[place] = piece
+    return block
+
+
+def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> Any:
+    from sketch.workload import Workload
+
+    order = graph.topological_order([job.sketch._graph().outputs[output]])
+    block = Block(order, region).graph()
+    key = job.token, output, _structure(block, order)
+    with _workloads_lock:
+        if key not in _workloads:
+            sides = (block.inputs, block.outputs)
+            infos = [{name: TensorInfo(n.shape, n.dtype) for name, n in s.items()} for s in sides]
+            _workloads[key] = Workload(block, infos[0], infos[1], None, **job.options)
+            if len(_workloads) > _KEPT_WORKLOADS:
+                _workloads.popitem(last=False)
+        _workloads.move_to_end(key)
+        workload = _workloads[key]
+    return workload(*inputs)
+
+
+def _structure(block: graph.Graph, whole: Sequence[graph.Node]) -> Hashable:
+    """Equal for two blocks of one output exactly when one workload can compute both."""
+    uncut = {
+        node.primitive: place
+        for place, node in enumerate(whole)
+        if isinstance(node.primitive, graph.Constant)
+    }
+    places: dict[graph.Node, int] = {}
+    described = []
+    for node in graph.topological_order(block.outputs.values()):
+        primitive: Hashable = node.primitive
+        if isinstance(primitive, graph.Constant):
+            is_uncut = primitive in uncut
+            primitive = uncut[primitive] if is_uncut else _digest(primitive.value)
+        places[node] = len(places)
+        described.append((primitive, node.shape, node.dtype, *map(places.get, node.operands)))
+    return tuple(described)
+
+
+def _digest(array: Array) -> bytes:
+    return hashlib.sha256(array.tobytes()).digest()
