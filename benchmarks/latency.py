@@ -24,7 +24,7 @@ def _cold_time(engine: str, case: Case, target: str | None, with_import: bool) -
         }
         # Inductor keeps its precompiled headers in the temporary folder.
         with Worker(engine, target, TMPDIR=folder, **caches) as worker:
-            worker.ask("load" if not with_import else "choose")
+            worker.ask("start_up" if with_import else "load")
             start = time.perf_counter()
             worker.ask("prepare", case)
             return (time.perf_counter() - start) * 1e6

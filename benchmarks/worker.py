@@ -51,6 +51,9 @@ class _Engine:
         self.name, self.target = name, target
         self.forms: list[engines.Form] = []
 
+    def start_up(self) -> None:
+        """Answers once Python and NumPy are up, with no engine imported yet."""
+
     def load(self) -> None:
         engines.load(self.name)
 
