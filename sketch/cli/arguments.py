@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
+from sketch import __version__
 from sketch.cli import machine, models
 from sketch.cli.reply import Reply
 from sketch.errors import SketchError
@@ -44,6 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="sketch", description="Compile ONNX models to fast, readable C.", allow_abbrev=False
     )
+    parser.add_argument("--version", action="version", version=f"sketch {__version__}")
     _add_json(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_CommandParser)
 

@@ -73,15 +73,13 @@ def resize(
         require(roi.shape == (2 * len(axes),), f"roi must have two numbers for each of {axes}")
         regions = roi.reshape(2, -1).T.tolist()
     changed = [i for i in range(len(axes)) if factors[i] != 1 or regions[i] != [0, 1]]
-    # These two modes go by the whole number of outputs, whatever the scale.
-    by_scale = coordinates not in ("align_corners", _CROP)
     return _resized(
         x,
         [sizes[i] for i in changed],
         mode,
         coordinates,
         rounding=nearest_mode,
-        scales=[float(factors[i]) for i in changed] if by_scale else None,
+        scales=[float(factors[i]) for i in changed],
         axes=[axes[i] for i in changed],
         roi=[regions[i] for i in changed] if coordinates == _CROP else None,
         extrapolation=extrapolation_value,
