@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from sketch.native.arguments import _view
+from sketch.native.arguments import shared_view
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 
@@ -25,7 +25,7 @@ def as_array(value: Any) -> Any:
         return value
     if isinstance(value, (*SCALARS, type)):
         return None
-    array = _view(value, f"an argument of type {type(value).__name__}")
+    array = shared_view(value, f"an argument of type {type(value).__name__}")
     if array is None and (hasattr(value, "__array__") or hasattr(value, "__array_interface__")):
         return np.asarray(value)
     return array

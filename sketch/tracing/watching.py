@@ -21,7 +21,7 @@ import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.graph import Array
-from sketch.native.arguments import _view
+from sketch.native.arguments import shared_view
 from sketch.tracing.signatures import SCALARS
 
 _MISSING = object()
@@ -197,7 +197,7 @@ class _Search:
                 self._watch(value.get, key, _MISSING)
         else:
             with suppress(ValidationError):
-                array = _view(value, "a captured array")
+                array = shared_view(value, "a captured array")
                 if array is not None and _can_change(array) and array.dtype.kind in "biuf":
                     self.arrays.append(array)
 
