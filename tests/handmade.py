@@ -79,6 +79,20 @@ def pipeline_results(a, b):
     return total, total + total
 
 
+def rendezvous(threads):
+    """Ends only once `threads` threads are inside it. Each notes itself, its scratch memory, and
+    whether it rounds upward."""
+    body = f"""
+        static int arrivals;
+        int round = __atomic_fetch_add(&arrivals, 1, __ATOMIC_SEQ_CST) / {threads};
+        while (__atomic_load_n(&arrivals, __ATOMIC_SEQ_CST) / {threads} == round) usleep(100);
+        volatile float one = 1, tiny = 1e-20f;
+        uint64_t *row = (uint64_t *)buffers[0] + 3 * task;
+        row[0] = (uintptr_t)pthread_self(), row[1] = (uintptr_t)scratch, row[2] = one + tiny > 1;"""
+    code = kernel("meet", body, threads, 100, "#include <pthread.h>\n#include <unistd.h>")
+    return one_step(code, {}, {"notes": ((threads, 3), "uint64")})
+
+
 def floats(shape=SHAPE, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, dtype="float32")
 

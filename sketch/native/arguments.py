@@ -25,7 +25,7 @@ class Description(Protocol):
 def input_array(value: object, name: str, expected: Description) -> NDArray[Any]:
     """`value` as an array with any strides and byte order, sharing its memory where it has some."""
     label = f"input {name!r}"
-    array = _view(value, label)
+    array = shared_view(value, label)
     if array is None:
         try:
             # A Python number takes the type that it meets, as in NumPy.
@@ -55,7 +55,7 @@ def input_array(value: object, name: str, expected: Description) -> NDArray[Any]
 def output_array(value: object, name: str, expected: Description) -> NDArray[Any]:
     """A writable view of `value`."""
     label = f"out= for output {name!r}"
-    array = _view(value, label)
+    array = shared_view(value, label)
     if array is None:
         problem = f"is of type {type(value).__name__}"
     elif array.shape != expected.shape or array.dtype.newbyteorder("=") != expected.dtype:
@@ -98,7 +98,7 @@ def _wanted(expected: Description) -> str:
     return f"an array of {expected.dtype} with shape {expected.shape}"
 
 
-def _view(value: Any, label: str) -> NDArray[Any] | None:
+def shared_view(value: Any, label: str) -> NDArray[Any] | None:
     """An array over the memory of `value`, or None if it offers none."""
     if isinstance(value, np.ndarray | np.generic):
         if hasattr(value, "mask") and np.ma.is_masked(value):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import shutil
 import subprocess
 import tempfile
 import time
@@ -20,6 +21,7 @@ from sketch.native.threads import usable_cpus
 from sketch.resources import resource_folder
 
 _POLL_SECONDS = 0.001
+_NEARLY_FULL_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -134,8 +136,8 @@ class _Job:
             return product
         what = f"failed with status {status}" if status else "wrote nothing"
         output = self._log.read_text(errors="replace")
-        if "No space left" in output:
-            what += " for lack of space (set TMPDIR to a folder that has some)"
+        if shutil.disk_usage(self._log.parent).free < _NEARLY_FULL_BYTES:
+            what += "; the temporary folder is full, so set TMPDIR to one that is not"
         raise self._failure(what, output)
 
     def _failure(self, what: str, output: str) -> CompileError:

@@ -31,7 +31,7 @@ _CACHE_LINE = 64
 # The kind of FFI object that compiled cffi modules have. Its methods are C, and so quicker.
 _ffi: Any = _cffi_backend.FFI()
 _pointer_to = _ffi.from_buffer
-_ADDRESS = _ffi.typeof("uintptr_t")
+_ADDRESS, _BYTES = _ffi.typeof("uintptr_t"), _ffi.typeof("char[]")
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -63,6 +63,7 @@ class Caller:
         self._input_forms = [(each.shape, each.dtype) for each in inputs.values()]
         self._output_forms = [(each.shape, each.dtype) for each in outputs.values()]
         self._allocators = [_allocator(each) for each in outputs.values()]
+        self._allocate_sole_output = self._allocators[0] if len(outputs) == 1 else None
         self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
 
     def __call__(self, /, *arrays: Any, out: Any = None) -> Any:
@@ -76,23 +77,25 @@ class Caller:
         forms = self._input_forms
         if len(arrays) != len(forms):
             return self._call_in_general(arrays, out)
-        pointers = []
+        pointers: list[object] = []
         try:
             for array in arrays:
-                if type(array) is not ndarray or (array.shape, array.dtype) != forms[len(pointers)]:
+                shape, dtype = forms[len(pointers)]
+                if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
                     break
                 pointers.append(_pointer_to(array))
             else:
-                if out is None:
-                    results = []
-                    for allocate in self._allocators:
-                        array = allocate()
-                        results.append(array)
-                        pointers.append(_pointer_to(array))
+                if out is None and self._allocate_sole_output:
+                    result = self._allocate_sole_output()
+                    pointers.append(_pointer_to(result))
                     if not self._run(self._tables, pointers):
-                        return array if len(results) == 1 else tuple(results)
+                        return result
+                elif out is None:
+                    results = tuple([allocate() for allocate in self._allocators])
+                    if not self._run(self._tables, [*pointers, *map(_pointer_to, results)]):
+                        return results
                 elif type(out) is ndarray and [(out.shape, out.dtype)] == self._output_forms:
-                    pointers.append(_pointer_to(out, require_writable=True))
+                    pointers.append(_pointer_to(_BYTES, out, True))  # True: writable
                     if not self._run_into(self._tables, pointers):
                         return out
         except (ValueError, BufferError):
@@ -100,15 +103,9 @@ class Caller:
         return self._call_in_general(arrays, out)
 
     def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
-        inputs = self._input_arrays(values)
         if _is_by_name(values):
-            if out is not None and not isinstance(out, Mapping):
-                raise ValidationError(
-                    f"run: out= is of type {type(out).__name__}, but inputs by name give outputs "
-                    f"by name; pass a dict of {list(self._outputs)}"
-                )
-            given = None if out is None else in_order(out, self._outputs, "the names in out=")
-            return dict(zip(self._outputs, self._compute(inputs, given), strict=True))
+            return self._call_by_name(values[0], out)
+        inputs = self._input_arrays(values)
         given = out if out is None or isinstance(out, tuple | list) else [out]
         if given is not None and (len(given) != len(self._outputs) or isinstance(out, Mapping)):
             raise ValidationError(
@@ -117,6 +114,21 @@ class Caller:
             )
         results = self._compute(inputs, given)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _call_by_name(self, named: Mapping[str, Any], out: Any) -> dict[str, Any]:
+        values = in_order(named, self._inputs, "the inputs")
+        if out is not None and not isinstance(out, Mapping):
+            raise ValidationError(
+                f"run: out= is of type {type(out).__name__}, but inputs by name give outputs by "
+                f"name; pass a dict of {list(self._outputs)}"
+            )
+        given = None if out is None else in_order(out, self._outputs, "the names in out=")
+        if given is None and all(type(value) is ndarray for value in values):
+            results = self(*values)
+            results = [results] if self._allocate_sole_output else results
+        else:
+            results = self._compute(self._input_arrays([named]), given)
+        return dict(zip(self._outputs, results, strict=True))
 
     def _input_arrays(self, values: Sequence[Any]) -> list[NDArray[Any]]:
         """Checked, and copied only where kernels cannot read them as they lie."""

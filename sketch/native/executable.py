@@ -32,6 +32,8 @@ class Executable(Caller):
             )
         self.program = program
         self.threads = int(threads)
+        runner: object
+        tables: object
         if host.can_run(program.target):
             self._loaded: _LoadedProgram | None = _LoadedProgram(program, self.threads)
             runner, tables = self._loaded.runtime.functions, self._loaded.tables

@@ -36,7 +36,7 @@ class Library:
 
     def __init__(self, contents: bytes, declarations: str, flags: int = 0) -> None:
         with _lock:
-            self.ffi = cffi.FFI()
+            self.ffi: Any = cffi.FFI()
             self.ffi.cdef(declarations)
             self.functions = _open_copy(self.ffi, contents, flags)
         # Not at exit, when a daemon thread may still be inside it.
@@ -47,7 +47,7 @@ def runner_declarations() -> str:
     """runner.h, as cffi wants it."""
     folder = resource_folder("runtime")
     task = re.findall(r"(?m)^typedef .*sk_task.*", (folder / "thread_pool.h").read_text("utf-8"))
-    return task[0] + re.sub(r"(?m)^#.*", "", (folder / "runner.h").read_text("utf-8"))
+    return "".join(task) + re.sub(r"(?m)^#.*", "", (folder / "runner.h").read_text("utf-8"))
 
 
 def loaded_runtime() -> Library | None:

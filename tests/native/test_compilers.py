@@ -1,0 +1,181 @@
+"""Finding a compiler and a target, and what happens when there is none or it fails."""
+
+import importlib.util
+import io
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sketch.errors import CompileError, ValidationError
+from sketch.native import host, progress
+from sketch.native.compiler import find_compiler
+from sketch.native.executable import Executable
+from sketch.target import TARGETS
+from tests.handmade import kernel, one_step, reverser, run_python
+
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86")
+
+EVERY_TARGET = """
+    import sketch as sk
+    from sketch.native import host
+    from sketch.native.compiler import find_compiler
+    from sketch.target import TARGETS
+
+    x = floats((2, 9, 40, 24)).astype("float16")
+    expected = np.maximum(x * 2 + 1, 0)[:, :8].reshape(2, 4, 2, 20, 2, 24).max((2, 4))
+    s = sk.WorkloadSketch()
+    s.output(sk.Pool2d("max", 2)(sk.relu(s.input(x.shape, x.dtype, "NHWC") * 2 + 1)))
+    for name, target in TARGETS.items():
+        if host.can_run(target):
+            assert np.array_equal(s.compile(target=name)(x), expected), name
+    assert len(set(Executable(rendezvous(3), 3)()[:, 0])) == 3
+    print(find_compiler())
+"""
+
+
+@pytest.mark.parametrize("name", ["gcc", "clang"])
+def test_system_compilers(name):
+    if not shutil.which(name):
+        pytest.skip(f"needs {name}")
+    assert run_python(EVERY_TARGET, CC=f"{name} -Wall -Werror").startswith(f"CC={name}")
+
+
+@pytest.mark.slow
+def test_ziglang_is_used_when_there_is_no_other(tmp_path):
+    pytest.importorskip("ziglang")
+    assert "zig cc" in run_python(EVERY_TARGET, CC=None, PATH=tmp_path)
+
+
+def test_the_order_of_discovery(tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name in "clang", "gcc", "cc":
+        (tmp_path / name).touch(0o700)
+        assert find_compiler().command == (str(tmp_path / name),)
+    monkeypatch.setenv("CC", "clang -g '-DX=a b'")
+    assert find_compiler().command == ("clang", "-g", "-DX=a b")
+
+
+def failure(program=None):
+    host.resolve_target(None)
+    with pytest.raises(CompileError) as caught:
+        Executable(program or reverser(), 1)
+    return caught.value
+
+
+def test_no_compiler(folder, tmp_path, monkeypatch):
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    error = failure()
+    assert "install gcc or clang" in str(error)
+    assert "workload-sketch[toolchain]" in str(error)
+    assert "reverse" in error.source_path.read_text()
+
+
+@pytest.mark.parametrize(
+    "setting", ["no-such-compiler -O2", "false", "true", "cc 'open", "''", "/"]
+)
+def test_a_bad_cc_is_named_and_never_replaced(folder, monkeypatch, setting):
+    monkeypatch.setenv("CC", setting)
+    error = failure()
+    assert f"CC={setting}" in str(error)
+    assert error.source_path.exists()
+
+
+def test_a_failure_carries_the_command_the_output_and_the_source(folder, tmp_path):
+    Executable(reverser(), 1)
+    code = kernel("broken", "undeclared_name++;")
+    error = failure(one_step(code, {}, {"y": ((), "int8")}))
+    assert error.source_path.read_text() == code.source
+    assert "undeclared_name" in error.output
+    assert "undeclared_name" in str(error)
+    assert str(error.source_path) in error.output
+    again = subprocess.run(error.command, cwd=tmp_path, capture_output=True, text=True)
+    assert "undeclared_name" in again.stderr
+
+
+def test_a_compiler_that_cannot_start(folder, tmp_path, monkeypatch):
+    (tmp_path / "junk").write_bytes(b"\0junk")
+    (tmp_path / "junk").chmod(0o700)
+    monkeypatch.setenv("CC", str(tmp_path / "junk"))
+    assert "could not be started" in str(failure())
+
+
+@on_x86
+def test_a_compiler_for_another_machine(folder, monkeypatch):
+    if not shutil.which("aarch64-linux-gnu-gcc"):
+        pytest.skip("needs the cross compiler")
+    monkeypatch.setenv("CC", "aarch64-linux-gnu-gcc")
+    assert "another machine" in str(failure())
+
+
+def test_address_sanitizer_in_cc(folder):
+    library = subprocess.getoutput("gcc -print-file-name=libasan.so")
+    if not os.path.isabs(library):
+        pytest.skip("needs gcc's AddressSanitizer")
+    script = """
+        from sketch.errors import CompileError
+        try:
+            check(Executable(reverser(), 2))
+        except CompileError as error:
+            print(error)
+    """
+    setting = "gcc -fsanitize=address,undefined"
+    assert "LD_PRELOAD" in run_python(script, CC=setting)
+    assert run_python(script, CC=setting, LD_PRELOAD=library, ASAN_OPTIONS="detect_leaks=0") == ""
+
+
+def test_targets_by_name():
+    assert [host.resolve_target(name).name for name in TARGETS] == list(TARGETS)
+    assert host.can_run(host.resolve_target(None))
+    assert host.can_run(TARGETS["generic"])
+    assert not (host.can_run(TARGETS["avx2"]) and host.can_run(TARGETS["neon"]))
+    assert host.cpu_name()
+    for junk in "sse", "", 3, ["avx2"]:
+        with pytest.raises(ValidationError, match="unknown; use one of 'avx512'"):
+            host.resolve_target(junk)
+
+
+@on_x86
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_features_agree_with_the_kernels():
+    listed = set(Path("/proc/cpuinfo").read_text().split())
+    for feature in *TARGETS["avx512"].features, "avx512vbmi":
+        assert (feature in host.cpu_features()) == (feature in listed)
+
+
+@on_x86
+def test_the_default_target_suits_the_cpu_and_the_compiler(folder, monkeypatch, wrap_compiler):
+    def default_with(features):
+        monkeypatch.setattr(host, "cpu_features", lambda: frozenset(features))
+        return host.resolve_target(None)
+
+    avx512 = TARGETS["avx512"].features
+    assert default_with(["avx2"]).name == "generic"
+    assert default_with(avx512[:-1]).name == "avx2"
+    assert default_with(avx512) == TARGETS["avx512"]
+    assert "-mavx512vbmi" in default_with([*avx512, "avx512vbmi"]).flags
+    wrap_compiler('case "$*" in *avx512*) exit 1;; esac')
+    assert default_with(avx512).name == "avx2"
+
+
+@pytest.mark.parametrize(
+    ("terminal", "delay", "shown"), [(True, 0, True), (True, 1e9, False), (False, 0, False)]
+)
+def test_the_progress_bar(folder, monkeypatch, terminal, delay, shown):
+    stream = io.StringIO()
+    stream.isatty = lambda: terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", delay)
+    Executable(reverser(), 1)
+    if shown:
+        assert f"compiling [{'#' * 24}]" in stream.getvalue()
+        assert stream.getvalue().endswith(" \r")
+    else:
+        assert stream.getvalue() == ""
