@@ -1,0 +1,94 @@
+"""Runs a graph and judges the results.
+
+The unfused workload outputs every tensor, so each op is held to its own promise against NumPy,
+on the very operands that it had. The fused workload must then give the same bits, except for
+the slack that reordered sums allow, which is carried through the ops that follow them.
+"""
+
+import numpy as np
+
+from tests.fuzz.guards import guarded
+from tests.reference import cast
+
+
+def check_graph(graph, target=None):
+    steps = [each for each in graph.entries if each.step]
+    every_tensor = list(dict.fromkeys([*steps, *graph.outputs]))
+    unfused = _run(graph, every_tensor, fuse=False, target=target)
+    values = {each: unfused[each.name] if each.step else each.array for each in graph.entries}
+    slacks = {each: np.zeros(each.array.shape) for each in graph.entries}
+    with np.errstate(all="ignore"):
+        for entry in steps:
+            operands = entry.step.operands
+            arrays = [values[each] for each in operands]
+            slacks[entry] = _check_step(
+                graph, entry, values[entry], arrays, [slacks[each] for each in operands]
+            )
+        fused = _run(graph, graph.outputs, fuse=True, target=target)
+        for entry in graph.outputs:
+            actual, expected, slack = fused[entry.name], values[entry], slacks[entry]
+            right = _equal(actual, expected) | np.isinf(slack)
+            right |= (np.abs(actual.astype(np.float64) - expected) <= slack) & (slack > 0)
+            _require(right, graph, f"fused {entry.name} is not as unfused", actual, expected)
+
+
+def _run(graph, outputs, **options):
+    """Runs twice, since an array can be flush against only one guard at a time."""
+    workload = graph.replay(outputs).compile(**options)
+    inputs = [each.array for each in graph.entries if each.is_input]
+    runs = []
+    for at_end in (True, False):
+        arguments = [guarded(array.shape, array.dtype, at_end) for array in inputs]
+        for argument, array in zip(arguments, inputs, strict=True):
+            argument[...] = array
+        out = tuple(guarded(each.array.shape, each.array.dtype, at_end) for each in outputs)
+        workload(*arguments, out=out if len(out) > 1 else out[0])
+        for argument, array in zip(arguments, inputs, strict=True):
+            assert argument.tobytes() == array.tobytes(), f"{graph}\nan input was written to"
+        runs.append(out)
+    for entry, first, second in zip(outputs, *runs, strict=True):
+        complaint = f"{entry.name} differs between two runs with {options}"
+        _require(_equal(first, second), graph, complaint, first, second)
+    return {entry.name: array for entry, array in zip(outputs, runs[0], strict=True)}
+
+
+def _check_step(graph, entry, actual, arrays, slacks):
+    """Returns how far the fused result may be from `actual`."""
+    step, is_float = entry.step, actual.dtype.kind == "f"
+    expected = np.asarray(step.expect(*arrays))
+    if step.tolerance is None:
+        tolerance = np.zeros(actual.shape)
+        right = _equal(actual, expected)
+        if is_float and step.signs_zero:
+            right &= (np.signbit(actual) == np.signbit(expected)) | np.isnan(expected)
+    else:
+        tolerance = np.nan_to_num(step.tolerance(*arrays), nan=np.inf, posinf=np.inf)
+        low, high = _rounded_interval(expected, tolerance, actual.dtype)
+        right = (low <= actual) & (actual <= high) | _equal(actual, expected) | np.isinf(tolerance)
+    _require(right, graph, f"unfused {entry.name} is not as in NumPy", actual, expected)
+
+    carried = np.nan_to_num(step.carry(arrays, slacks), nan=np.inf, posinf=np.inf)
+    if not is_float:
+        return np.where(carried > 0, np.inf, 0)
+    reach = np.where(step.reorders | (carried > 0), tolerance + carried * 1.001, 0)
+    low, high = _rounded_interval(expected, reach, actual.dtype)
+    width = np.nan_to_num(high.astype(np.float64) - low, nan=np.inf, posinf=np.inf)
+    is_settled = (reach == 0) | (~np.isfinite(expected) & (carried == 0) & np.isfinite(reach))
+    return np.where(is_settled, 0, width)
+
+
+def _rounded_interval(centre, radius, dtype):
+    return cast(centre - radius, dtype), cast(centre + radius, dtype)
+
+
+def _equal(first, second):
+    return np.asarray((first == second) | ((first != first) & (second != second)))
+
+
+def _require(right, graph, complaint, actual, expected):
+    if not right.all():
+        index = tuple(np.argwhere(~right)[0].tolist())
+        raise AssertionError(
+            f"{graph}\n{complaint} at {(~right).sum()} of {right.size} elements; "
+            f"first at {index}: {actual[index]!r}, expected {expected[index]!r}"
+        )

@@ -1,0 +1,88 @@
+"""Makes the graph of a seed."""
+
+import math
+
+from tests.fuzz import anchors
+from tests.fuzz.elementwise import elementwise, to_float
+from tests.fuzz.graphs import TYPES, RandomGraph
+from tests.fuzz.index_maps import index_map
+from tests.reference import spatial_axes
+
+# Each letter of a script draws one op.
+FAMILIES = {
+    "e": elementwise,
+    "i": index_map,
+    "p": anchors.pool,
+    "a": anchors.adaptive_pool,
+    "c": anchors.conv,
+    "t": anchors.conv_transpose,
+    "m": anchors.matmul,
+    "r": anchors.reduction,
+    "s": anchors.softmax,
+    "z": anchors.resize,
+}
+NEED_LAYOUT, NEED_FLOAT = "pactz", "cts"
+# The chains that the planner fuses hardest.
+FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
+              "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me"]  # fmt: skip
+LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
+                                  "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
+CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
+LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 24, 31, 33, 40, 65, 70, 131, 260]
+
+
+def random_graph(seed, script=None):
+    """`script` names the ops by the letters of FAMILIES, and is drawn too when left out."""
+    graph = RandomGraph(seed)
+    if script is None:
+        letters = graph.random.choices("eeeeeeiiipppactmrrsz", k=graph.pick(1, 2, 2, 3, 3, 4, 7))
+        script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
+    latest = _first_input(graph, script)
+    for letter in script:
+        earlier = [each for each in graph.entries if each.step or each is graph.entries[0]]
+        x = graph.pick(*earlier) if graph.chance(0.15) else latest
+        latest = _extend(graph, letter, x) or latest
+    steps = [each for each in graph.entries if each.step]
+    used = [operand for each in steps for operand in each.step.operands]
+    graph.outputs = [each for each in steps if each not in used or graph.chance(0.1)] or [latest]
+    return graph
+
+
+def _first_input(graph, script):
+    dtype = graph.pick(*["float32"] * 12, *["float16"] * 4, "uint8", "uint8", "int8", *TYPES)
+    budget = graph.pick(2_000, 20_000, 20_000, 20_000, 250_000)
+    is_spatial = any(letter in NEED_LAYOUT for letter in script)
+    layout = graph.pick(*LAYOUTS) if is_spatial or graph.chance(0.3) else None
+    if layout is None:
+        choices = [LENGTHS] * graph.pick(0, 1, 1, 2, 2, 2, 3, 3, 4, 5)
+    elif layout == "NC1HWC0":
+        choices = [[1, 2], [1, 2, 3], LENGTHS, LENGTHS, [16, 16, 4]]
+    else:
+        choices = [{"N": [1, 1, 2, 3], "C": CHANNELS}.get(name, LENGTHS) for name in layout]
+    shape = [graph.pick(*each) for each in choices]
+    spatial = spatial_axes(layout) if layout else []
+    while math.prod(shape) > budget:
+        longest = max(spatial or range(len(shape)), key=shape.__getitem__)
+        shape[longest] = shape[longest] * 2 // 3
+    others = [axis for axis in range(len(shape)) if axis not in spatial]
+    if others and layout != "NC1HWC0" and graph.chance(0.02):
+        shape[graph.pick(*others)] = 0
+    return graph.leaf(shape, dtype, layout)
+
+
+def _extend(graph, letter, x):
+    layout = x.tensor.layout
+    if letter in NEED_LAYOUT and not (layout and _has_pixels(x.array.shape, layout)):
+        letter = "e"
+    if letter in NEED_FLOAT and x.array.dtype.kind != "f":
+        x = graph.add(to_float(graph, x))
+    for _ in range(5):
+        entry = graph.add(FAMILIES[letter](graph, x))
+        if entry:
+            return entry
+    return None
+
+
+def _has_pixels(shape, layout):
+    axes = range(1, 5) if layout == "NC1HWC0" else spatial_axes(layout)
+    return all(shape[axis] for axis in axes)

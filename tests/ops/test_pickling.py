@@ -1,0 +1,87 @@
+"""Sketches and workloads pickle as their public ops."""
+
+import copy
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sketch as sk
+from tests import reference
+from tests.fuzz.generate import random_graph
+from tests.ops.support import normal
+
+WEIGHTS = np.arange(-27, 27, dtype="float32").reshape(2, 3, 3, 3) / 16
+
+
+def example_sketch():
+    sketch = sk.WorkloadSketch()
+    x = sketch.input((1, 8, 8, 3), "uint8", "NHWC", "image")
+    y = sk.Conv2d(pad="same")(x.astype(np.float32) / 255, WEIGHTS, [1, -1])
+    y = sk.Pool2d("max", 2)(sk.clip(y, None, sketch.constant(np.float32(4))))
+    sketch.output(sk.concatenate([y, -y], axis=-1)[..., ::-1], "features")
+    return sketch
+
+
+def assert_runs_example(workload):
+    image = (np.arange(192) * 37 % 256).astype("uint8").reshape(1, 8, 8, 3)
+    y = reference.conv(image / 255, "NHWC", WEIGHTS, [1, -1], pad="same")
+    y = reference.pool(np.minimum(y, 4), "NHWC", "max", 2)
+    expected = np.concatenate([y, -y], -1)[..., ::-1]
+    np.testing.assert_allclose(workload({"image": image})["features"], expected, atol=1e-5)
+
+
+def test_workload_keeps_its_options():
+    workload = example_sketch().compile(fuse=False)
+    restored = pickle.loads(pickle.dumps(workload))
+    assert_runs_example(restored)
+    assert restored.source == workload.source
+
+
+def test_stored_version_1_still_loads():
+    stored = Path(__file__).parents[1] / "data" / "workload_v1.pickle"
+    assert_runs_example(pickle.loads(stored.read_bytes()))
+
+
+def test_pickle_names_nothing_but_the_loader():
+    data = pickle.dumps(example_sketch().compile(), protocol=3)
+    named = {name for opcode, name, _ in pickletools.genops(data) if opcode.name == "GLOBAL"}
+    builtins = {f"builtins {name}" for name in ("tuple", "slice", "Ellipsis")}
+    assert named - builtins == {"sketch.pickling restore_workload"}
+
+
+def test_newer_format_is_refused():
+    restore, (description,) = example_sketch().__reduce__()
+    with pytest.raises(sk.SketchError, match=r"format version 2.*upgrade"):
+        restore({**description, "format": 2})
+
+
+def test_later_edits_do_not_reach_a_pickle():
+    sketch, size = sk.WorkloadSketch(), [2]
+    x = sketch.input(6, "float32", "W")
+    sketch.output(sk.Pool1d("max", size)(x))
+    workload = sketch.compile()
+    size[0] = 3
+    sketch.output(x + 1)
+    assert pickle.loads(pickle.dumps(workload))(normal(6)).shape == (3,)
+
+
+def test_tensors_and_ops_come_along():
+    sketch = sk.WorkloadSketch("acl")
+    x = sketch.input((1, 4, 4, 2), "float32", "NHWC")
+    for clone in (copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
+        twin, y, pool, tanh = clone((sketch, x * 2, sk.Pool2d("max", 2), sk.tanh))
+        twin.output(tanh(pool(y)))
+        assert tanh is sk.tanh and twin.profile == "acl"
+        assert (len(twin.outputs), len(sketch.outputs)) == (1, 0)
+
+
+def test_random_graphs_survive():
+    for seed in range(200):
+        graph = random_graph(seed)
+        sketch = graph.replay(graph.outputs)
+        restored = pickle.loads(pickle.dumps(sketch))
+        assert (restored.inputs, restored.outputs) == (sketch.inputs, sketch.outputs)
+        assert repr(restored) == repr(sketch)
