@@ -118,6 +118,12 @@ class Address:
             return f"store_{self._type}({self._at(self._position.along)}, {value}, {count})"
         return f"SCATTER({self._type}, {self._element()}, {value}, n)"
 
+    def fetch(self, nbytes: int) -> str:
+        """Starts to fetch what lies `nbytes` on. Empty where that would not help."""
+        if self._pattern != "contiguous" or self._ring:
+            return ""
+        return f"FETCH_AHEAD({self._at(self._position.along)}, {nbytes})"
+
     def _indices(self, values: Sequence[int], start: str) -> str:
         dtype = np.dtype(f"int{self._context.lane_bits}")
         table = self._context.table("lanes", np.array(values).astype(dtype).tolist(), dtype)

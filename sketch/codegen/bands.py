@@ -160,7 +160,7 @@ def _cycles(
     held = channels * height * width * size
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
     if shape.stage.winograd_tile:
-        held += shape.taps * units * (channels + block) * size
+        held = held // 4 + shape.taps * units * (channels + block) * size
         cycles += shape.taps * units * (channels + blocks * block) / lanes * _WINOGRAD_COST
 
     most, other = (tile.vectors, tile.rows) if shape.planar else (tile.rows, tile.vectors)

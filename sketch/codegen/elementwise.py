@@ -8,6 +8,7 @@ from sketch.codegen.addressing import PATTERN_COSTS, Position, lane_pattern
 from sketch.codegen.context import Context, Loop, StageCode, stage_work
 from sketch.codegen.expressions import type_name
 from sketch.codegen.holes import fill_hole
+from sketch.codegen.prefetch import fetch_hole, fetches_ahead, other_choice
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import ceil_div, even_part
 from sketch.plan.kernels import Access, Formula, Result, Stage
@@ -74,11 +75,12 @@ def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()
     given: dict[Access | Result, str] = {load: f"turned{i}" for i, load in enumerate(turned)}
     length, height = stage.extent(along), stage.extent(across)
     piece = lanes * even_part(ceil_div(length, lanes), _VECTORS_IN_PIECE // (8 if turned else 1))
+    position = Position.of("x", True, **axes)
+    streams = fetches_ahead(stage, context) and not turned
     source = render(
         "elementwise.c.j2",
-        hole=fill_hole(
-            stage.epilogue, Position.of("x", True, **axes), context, stage.stores, given
-        ),
+        hole=fill_hole(stage.epilogue, position, context, stage.stores, given),
+        fetch=fetch_hole(accesses, position, context) if streams else None,
         tiles=tiles,
         length=length,
         tail=length % lanes,
@@ -88,4 +90,5 @@ def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()
         bands=ceil_div(height, lanes),
     )
     items = stage.extent(rest) * ceil_div(height, lanes) * ceil_div(length, piece)
-    return StageCode(source, (Loop("$run", items, stage_work(stage, lanes) / items),))
+    loop = Loop("$run", items, stage_work(stage, lanes) / items)
+    return StageCode(source, (loop,), (other_choice(stage),))

@@ -9,6 +9,7 @@ import numpy as np
 from sketch.codegen.addressing import Position
 from sketch.codegen.context import Context, Loop, StageCode, stage_work
 from sketch.codegen.holes import anchor_holes
+from sketch.codegen.prefetch import fetch_hole, fetches_ahead, other_choice
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import ceil_div, even_part
 from sketch.plan.kernels import Stage
@@ -72,9 +73,13 @@ def reduction_code(stage: Stage, context: Context, chained: bool = False) -> Sta
         nbytes = items * parts * tile * vector_bytes
         partials = context.workspace("partials", np.dtype("uint8"), nbytes)
 
+    fetch = None
+    if fetches_ahead(stage, context):
+        fetch = fetch_hole(stage.prologue.loads, load, context, reduced[-1] if wide else None, 4)
     source = render(
         "reduction.c.j2",
         holes=anchor_holes(stage, load, finish, context),
+        fetch=fetch,
         lanes=lanes,
         wide=wide,
         outers=outers,
@@ -93,8 +98,7 @@ def reduction_code(stage: Stage, context: Context, chained: bool = False) -> Sta
         partials=partials,
     )
     work = stage_work(stage, lanes) / items
-    if parts == 1:
-        return StageCode(source, (Loop("$run", items, work),))
-    return StageCode(
-        source, (Loop("$run_part", items * parts, work / parts), Loop("$run", items, parts * tile))
-    )
+    loops = [Loop("$run", items, work)]
+    if parts > 1:
+        loops = [Loop("$run_part", items * parts, work / parts), Loop("$run", items, parts * tile)]
+    return StageCode(source, tuple(loops), (other_choice(stage),))

@@ -15,6 +15,7 @@ from sketch.codegen.addressing import Position
 from sketch.codegen.context import Context, Loop, StageCode, stage_work
 from sketch.codegen.geometry import SpatialAxis, counts_padding, spatial_axes
 from sketch.codegen.holes import Hole, anchor_holes, fill_hole
+from sketch.codegen.prefetch import fetch_hole, fetches_ahead, other_choice
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import Schedule, ceil_div, even_part
 from sketch.codegen.shuffles import Lane, shuffle_expression
@@ -29,6 +30,8 @@ _MOST_UNROLLED_ROWS = 9
 _MOST_COLUMNS = 20
 _MOST_CHANNEL_VECTORS = 32
 _VECTORS_IN_PIECE = 1024
+# In cycles: short rows are taken several at a time.
+_ITEM_WORK = 4000
 
 
 @dataclass(frozen=True)
@@ -146,9 +149,20 @@ def sliding_code(stage: Stage, context: Context, items_in_ring: int = 0) -> Stag
         counts = [max(1, x.count(output, counts_padding(stage))) for output in outputs]
         edge_counts = context.table("counts", counts, np.dtype(f"float{holes.count_type[1:]}"))
 
+    depth = row_taps * len(steps.loaded) * per_tap + 2 * taps
+    work = stage_work(stage, lanes, depth / steps.results)
+    band = even_part(rows[-1].outputs, int(_ITEM_WORK * lines / work)) if rows else 1
+    fetch_input = fetch_output = None
+    if fetches_ahead(stage, context):
+        axis, stride = (rows[-1].axis, rows[-1].input_step) if rows else (None, 1)
+        fetch_input = fetch_hole(stage.prologue.loads, position, context, axis, stride)
+        fetch_output = fetch_hole([*stage.epilogue.loads, *stage.stores], position, context, axis)
     source = render(
         "sliding.c.j2",
         holes=holes,
+        band=band,
+        fetch_input=fetch_input,
+        fetch_output=fetch_output,
         weight=_weight_hole(stage, flat, context) if weighted else None,
         plane_channel=_plane_channel(stage) if weighted and flat else "c",
         rows=rows,
@@ -170,12 +184,13 @@ def sliding_code(stage: Stage, context: Context, items_in_ring: int = 0) -> Stag
         edge_counts=edge_counts,
         planes_in_item=outers // items_in_ring if items_in_ring else 0,
     )
-    depth = row_taps * len(steps.loaded) * per_tap + 2 * taps
-    work = stage_work(stage, lanes, depth / steps.results) / (lines * pieces)
+    items = (
+        lines // rows[-1].outputs * ceil_div(rows[-1].outputs, band) if rows else lines
+    ) * pieces
     return StageCode(
         source,
-        (Loop("$run", lines * pieces, work),),
-        tuple(Schedule(channel_vectors=other) for other in blocks[1:]),
+        (Loop("$run", items, work / items),),
+        (*(Schedule(channel_vectors=other) for other in blocks[1:]), other_choice(stage)),
     )
 
 
