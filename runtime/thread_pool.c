@@ -14,12 +14,15 @@
 #include <stdbool.h>
 #include <time.h>
 
+#include "placement.h"
+
 /* Two cache lines, because some CPUs fetch them in pairs. */
 #define APART _Alignas(128)
 
 enum {
     SPIN_NANOSECONDS = 1000000, /* outlasts the gap between two calls from Python */
     SPINS_PER_YIELD = 512,
+    NANOSECONDS_BETWEEN_MOVES = 1000000,
     STACK_BYTES = 8 << 20,
 };
 
@@ -39,6 +42,7 @@ typedef struct {
     APART atomic_bool asleep;
     pthread_mutex_t lock;
     pthread_cond_t alarm;
+    placement place; /* its waker's while the worker is asleep, otherwise its own */
 } worker_bed;
 
 static struct {
@@ -48,6 +52,7 @@ static struct {
     char *scratch;
     size_t scratch_bytes;
     uint64_t float_mode;
+    atomic_int caller_cpu;
 } job;
 
 static struct {
@@ -103,11 +108,13 @@ static void work(int self, int threads) {
     }
 }
 
-static void wake(worker_bed *bed) {
+static int caller_cpu(void) { return atomic_load_explicit(&job.caller_cpu, memory_order_relaxed); }
+
+static void wake(worker_bed *bed, int threads) {
     /* A worker that lost its CPU while holding the lock is left behind rather than waited for. */
     for (int tries = 0; tries < SPINS_PER_YIELD && atomic_load(&bed->asleep); tries++) {
         if (pthread_mutex_trylock(&bed->lock) == 0) {
-            atomic_store(&bed->asleep, false);
+            if (atomic_exchange(&bed->asleep, false)) avoid_cpu(&bed->place, caller_cpu(), threads);
             pthread_mutex_unlock(&bed->lock);
             pthread_cond_signal(&bed->alarm);
             return;
@@ -119,7 +126,7 @@ static void wake(worker_bed *bed) {
 /* Each thread wakes two more, so that the caller does not pay a system call for every worker. */
 static void wake_followers(int self, int threads) {
     for (int other = 2 * self + 1; other <= 2 * self + 2 && other < threads; other++)
-        wake(&beds[other]);
+        wake(&beds[other], threads);
 }
 
 static bool invites(uint64_t gate, int self, uint64_t last_job) {
@@ -134,6 +141,7 @@ static void sleep_until_woken(int self, uint64_t last_job) {
         pthread_cond_wait(&bed->alarm, &bed->lock);
     atomic_store(&bed->asleep, false);
     pthread_mutex_unlock(&bed->lock);
+    allow_every_cpu(&bed->place);
 }
 
 static uint64_t await_job(int self, uint64_t last_job) {
@@ -161,12 +169,23 @@ static bool enter(uint64_t gate) {
     return false;
 }
 
+static void step_aside(placement *own, int threads, int64_t *not_before) {
+    const int cpu = current_cpu();
+    if (cpu < 0 || cpu != caller_cpu() || sk_nanoseconds() < *not_before) return;
+    avoid_cpu(own, cpu, threads);
+    allow_every_cpu(own);
+    *not_before = sk_nanoseconds() + NANOSECONDS_BETWEEN_MOVES;
+}
+
 static void *serve(void *index) {
     const int self = (int)(intptr_t)index;
+    int64_t next_move = 0;
+    adopt_placement(&beds[self].place);
     for (uint64_t last_job = 0;;) {
         const uint64_t gate = await_job(self, last_job);
         last_job = GATE_JOB(gate);
         wake_followers(self, GATE_THREADS(gate));
+        step_aside(&beds[self].place, GATE_THREADS(gate), &next_move);
         if (!enter(gate)) continue;
         if (get_float_mode() != job.float_mode) set_float_mode(job.float_mode);
         work(self, GATE_THREADS(gate));
@@ -259,6 +278,7 @@ void sk_run_tasks(const sk_team *team, sk_task task, void *const *buffers, int64
     job.scratch = team->scratch;
     job.scratch_bytes = team->scratch_bytes;
     job.float_mode = get_float_mode();
+    atomic_store_explicit(&job.caller_cpu, current_cpu(), memory_order_relaxed);
     atomic_store(&job.gate, number << 32 | (uint64_t)threads << 16 | GATE_OPEN);
     wake_followers(0, threads);
     work(0, threads);

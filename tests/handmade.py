@@ -80,17 +80,21 @@ def pipeline_results(a, b):
 
 
 def rendezvous(threads):
-    """Ends only once `threads` threads are inside it. Each notes itself, its scratch memory, and
-    whether it rounds upward."""
+    """Ends only once `threads` threads are inside it. Each notes itself, its scratch memory,
+    whether it rounds upward, and on Linux its CPU."""
     body = f"""
+        uint64_t *row = (uint64_t *)buffers[0] + 4 * task;
+        #ifdef __linux__
+        int sched_getcpu(void);
+        row[3] = sched_getcpu();
+        #endif
         static int arrivals;
         int round = __atomic_fetch_add(&arrivals, 1, __ATOMIC_SEQ_CST) / {threads};
         while (__atomic_load_n(&arrivals, __ATOMIC_SEQ_CST) / {threads} == round) usleep(100);
         volatile float one = 1, tiny = 1e-20f;
-        uint64_t *row = (uint64_t *)buffers[0] + 3 * task;
         row[0] = (uintptr_t)pthread_self(), row[1] = (uintptr_t)scratch, row[2] = one + tiny > 1;"""
     code = kernel("meet", body, threads, 100, "#include <pthread.h>\n#include <unistd.h>")
-    return one_step(code, {}, {"notes": ((threads, 3), "uint64")})
+    return one_step(code, {}, {"notes": ((threads, 4), "uint64")})
 
 
 def floats(shape=SHAPE, seed=0):

@@ -44,7 +44,7 @@ def input_array(value: object, name: str, expected: Description) -> NDArray[Any]
             f"run: {label} has shape {array.shape}, but the workload was compiled for "
             f"{expected.shape}; pass that shape, or compile a sketch for this one"
         )
-    if array.dtype.newbyteorder("=") != expected.dtype:
+    if not _same_type(array, expected):
         raise ValidationError(
             f"run: {label} is {array.dtype}, but the workload was compiled for {expected.dtype}; "
             f"convert it with .astype('{expected.dtype}'), or compile a sketch for this type"
@@ -58,7 +58,7 @@ def output_array(value: object, name: str, expected: Description) -> NDArray[Any
     array = shared_view(value, label)
     if array is None:
         problem = f"is of type {type(value).__name__}"
-    elif array.shape != expected.shape or array.dtype.newbyteorder("=") != expected.dtype:
+    elif array.shape != expected.shape or not _same_type(array, expected):
         problem = f"is {array.dtype} with shape {array.shape}"
     elif not array.flags.writeable:
         problem = "is read-only"
@@ -94,6 +94,10 @@ def refuse_shared_memory(outputs: Mapping[str, NDArray[Any]]) -> None:
         earlier.append(name)
 
 
+def _same_type(array: NDArray[Any], expected: Description) -> bool:
+    return array.dtype == expected.dtype or array.dtype == expected.dtype.newbyteorder()
+
+
 def _wanted(expected: Description) -> str:
     return f"an array of {expected.dtype} with shape {expected.shape}"
 
@@ -108,6 +112,9 @@ def shared_view(value: Any, label: str) -> NDArray[Any] | None:
             )
         return np.asarray(value)
     if hasattr(value, "__dlpack__"):
+        # PyTorch exports the memory of such a view without the sign that it has yet to apply.
+        if hasattr(value, "is_neg") and value.is_neg():
+            raise ValidationError(f"run: {label} is lazily negated; pass tensor.resolve_neg()")
         try:
             return np.from_dlpack(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:

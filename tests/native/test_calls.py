@@ -139,7 +139,8 @@ def test_torch_tensors(run, address):
     assert run(x, out=out) is out
     np.testing.assert_array_equal(out.numpy(), reversed_plus(x.numpy()))
     np.testing.assert_array_equal(run(x.T.contiguous().T), out.numpy())
-    for refused in x.clone().requires_grad_(), x.bfloat16(), x.to("meta"), x.to_sparse():
+    negated = torch.complex(x, x).conj().imag
+    for refused in x.clone().requires_grad_(), x.bfloat16(), x.to("meta"), x.to_sparse(), negated:
         with pytest.raises(ValidationError, match="input 'x'"):
             run(refused)
 
@@ -178,6 +179,7 @@ def test_each_call_returns_new_memory(run):
         ((floats().astype("float64"),), r"'x' is float64.*astype\('float32'\)"),
         ((floats().view("int32"),), "'x' is int32"),
         ((floats().astype(object),), "'x' is object"),
+        ((floats().astype("T"),), "'x' is StringDType"),
         ((floats().tolist(),), "'x' is float64"),
         (([[1], [1, 2]],), "'x' cannot be read"),
         ((None,), "'x' is of type NoneType"),

@@ -47,7 +47,7 @@ def test_workers_take_part_and_keep_their_ranges(count):
     assert len(set(first[:, 0])) == count
     assert len(set(first[:, 1])) == count
     assert not (first[:, 1] % 64).any()
-    np.testing.assert_array_equal(run(), first)
+    np.testing.assert_array_equal(run()[:, :2], first[:, :2])
 
 
 def test_a_workload_uses_no_more_threads_than_it_asked_for():
@@ -185,6 +185,29 @@ def test_one_pool_that_sleeps_when_idle_and_that_small_jobs_bypass():
         time.sleep(0.3)
         assert states() == asleep
         assert len(set(meeting()[:, 0])) == 4
+    """)
+
+
+@on_linux
+def test_workers_keep_off_the_callers_cpu_but_are_not_left_pinned():
+    if len(allowed := os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two CPUs")
+    run_python(f"""
+        meeting = Executable(rendezvous(2), 2)
+        meeting()
+        (worker,) = set(map(int, os.listdir("/proc/self/task"))) - {{os.getpid()}}
+        os.sched_setaffinity(0, [{min(allowed)}])
+        apart = 0
+        for _ in range(40):
+            # Put the worker beside the caller, and then free it without moving it.
+            os.sched_setaffinity(worker, [{min(allowed)}])
+            meeting()
+            time.sleep(0.005)
+            os.sched_setaffinity(worker, {allowed})
+            cpus = meeting()[:, 3]
+            apart += cpus[0] != cpus[1]
+            assert os.sched_getaffinity(worker) == {allowed}
+        assert apart > 20, apart
     """)
 
 
