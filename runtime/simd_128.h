@@ -5,8 +5,8 @@
 
 // Up to four wide elements are quicker one by one than through a call.
 INLINE void read_part(void *vector, int size, const void *p, int count, int element) {
-    if (IS_CONSTANT(count) || element < 4) {
-        *(block64 *)vector = read_block(p, count);
+    if (IS_CONSTANT(count) || element < 4 || count == 16) {
+        *(block64 *)vector = read_block(p, count, element);
         return;
     }
     block32 words = {0};
@@ -16,13 +16,7 @@ INLINE void read_part(void *vector, int size, const void *p, int count, int elem
 }
 
 INLINE void write_part(void *p, const void *vector, int size, int count, int element) {
-    if (IS_CONSTANT(count) || element < 4) {
-        write_block(p, *(const block64 *)vector, count);
-        return;
-    }
-    block32 words = *(const block32 *)vector;
-    UNROLLED for (int i = 0; i < 4; i++)
-        if (4 * i < count) UNALIGNED(u32, (u32 *)p + i) = words[i];
+    write_block(p, *(const block64 *)vector, count, element);
 }
 
 // Interleaving with zeros doubles the width, and taking the even elements halves it.

@@ -26,30 +26,32 @@ INLINE words4 join_blocks(block64 low, block64 high) {
 }
 
 INLINE void read_part(void *vector, int size, const void *p, int count, int element) {
-    const u8 *bytes = p;
-    if (size == 16)
-        *(block64 *)vector = read_block(bytes, count);
-    else if (element >= 4)
+    if (size == 16) {
+        *(block64 *)vector = read_block(p, count, element);
+    } else if (element >= 4) {
         *(ints8 *)vector = __builtin_ia32_maskloadd256(p, first_ints(count));
-    else if (count > 16)
-        *(words4 *)vector = join_blocks(UNALIGNED(block64, p), read_block(bytes + 16, count - 16));
-    else
-        *(words4 *)vector = join_blocks(read_block(bytes, count), (block64){0});
+    } else if (count > 16) {
+        block64 high = read_block((const u8 *)p + 16, count - 16, element);
+        *(words4 *)vector = join_blocks(UNALIGNED(block64, p), high);
+    } else {
+        *(words4 *)vector = join_blocks(read_block(p, count, element), (block64){0});
+    }
 }
 
-// Masked stores are microcoded on AMD's cores, so a constant count is written in pieces.
+// In pieces, because a masked store takes several times as long on AMD's cores.
 INLINE void write_part(void *p, const void *vector, int size, int count, int element) {
-    u8 *bytes = p;
     if (size == 16) {
-        write_block(bytes, *(const block64 *)vector, count);
-    } else if (element >= 4 && !IS_CONSTANT(count)) {
-        __builtin_ia32_maskstored256(p, first_ints(count), *(const ints8 *)vector);
-    } else if (count > 16) {
-        UNALIGNED(block64, p) = low_block(*(const words4 *)vector);
-        write_block(bytes + 16, high_block(*(const words4 *)vector), count - 16);
-    } else {
-        write_block(bytes, low_block(*(const words4 *)vector), count);
+        write_block(p, *(const block64 *)vector, count, element);
+        return;
     }
+    words4 v = *(const words4 *)vector;
+    if (count == 32) {
+        UNALIGNED(words4, p) = v;
+        return;
+    }
+    if (count >= 16) UNALIGNED(block64, p) = low_block(v);
+    block64 rest = count >= 16 ? high_block(v) : low_block(v);
+    write_block((u8 *)p + (count & 16), rest, count & 15, element);
 }
 
 DEFINE_BINARY(bytes32, shuffle_bytes, "vpshufb")

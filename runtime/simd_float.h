@@ -143,18 +143,31 @@ INLINE f64v f64_from_f32(f32v v) { return __builtin_convertvector(v, f64v); }
 INLINE f64v f64_from_i64(i64v v) { return __builtin_convertvector(v, f64v); }
 INLINE f64v f64_from_u64(u64v v) { return __builtin_convertvector(v, f64v); }
 INLINE f32v f32_from_f64(f64v v) { return __builtin_convertvector(v, f32v); }
-INLINE f32v f32_from_i64(i64v v) { return __builtin_convertvector(v, f32v); }
-INLINE f32v f32_from_u64(u64v v) { return __builtin_convertvector(v, f32v); }
 
 #define DEFINE_CASTS_FROM_F32(bits)                                                              \
     INLINE i##bits##v i##bits##_from_f32(f32v v) { return i##bits##_from_f64(f64_from_f32(v)); } \
     INLINE u##bits##v u##bits##_from_f32(f32v v) { return u##bits##_from_f64(f64_from_f32(v)); }
 EACH_WIDTH(DEFINE_CASTS_FROM_F32)
 
-// Folding the bits that float32 would lose into its last one keeps a near tie from becoming a tie.
+// A value that is rounded twice comes out right if the first rounding is to odd: the bits that it
+// loses are folded into the last one kept, so a near tie cannot become a tie.
+INLINE intv round_to_odd(intv v, int lost_bits) {
+    const i64 lost = ((i64)1 << lost_bits) - 1;
+    return (v | ((v & lost) + lost)) & ~lost;
+}
+
 INLINE f16v f16_from_f64(f64v v) {
-    const i64 lost = (1 << 29) - 1;
-    intv bits = (intv)v;
-    return round_f16(f32_from_f64((f64v)((bits | ((bits & lost) + lost)) & ~lost)));
+    return round_f16(f32_from_f64((f64v)round_to_odd((intv)v, 29)));
+}
+
+// On AArch64 clang converts these through float64 even when asked for float32.
+INLINE f32v f32_from_i64(i64v v) {
+    b8v too_long = (v > (i64)1 << 53) | (v < -((i64)1 << 53));
+    return f32_from_f64(f64_from_i64(select_i64(too_long, round_to_odd(v, 11), v)));
+}
+
+INLINE f32v f32_from_u64(u64v v) {
+    b8v too_long = v > (u64)1 << 53;
+    return f32_from_f64(f64_from_u64(select_u64(too_long, (u64v)round_to_odd((intv)v, 11), v)));
 }
 #endif

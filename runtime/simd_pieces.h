@@ -43,6 +43,12 @@ INLINE void write_pieces(u8 *p, block64 block, int count) {
     }
 }
 
+// For a count of 0, 4, 8 or 12.
+INLINE void write_words(u8 *p, block64 block, int count) {
+    if (count & 8) UNALIGNED(u64, p) = block[0];
+    if (count & 4) UNALIGNED(u32, p + (count & 8)) = (u32)(count & 8 ? block[1] : block[0]);
+}
+
 // One copy of the branches serves every run-time count, which keeps compile time down.
 OUT_OF_LINE __attribute__((pure)) block64 read_any_count(const u8 *p, int count) {
     return read_pieces(p, count);
@@ -50,11 +56,17 @@ OUT_OF_LINE __attribute__((pure)) block64 read_any_count(const u8 *p, int count)
 
 OUT_OF_LINE void write_any_count(u8 *p, block64 block, int count) { write_pieces(p, block, count); }
 
-INLINE block64 read_block(const u8 *p, int count) {
-    return IS_CONSTANT(count) ? read_pieces(p, count) : read_any_count(p, count);
+// A run-time count is most often that of a whole vector of `element`-byte values.
+INLINE block64 read_block(const u8 *p, int count, int element) {
+    if (IS_CONSTANT(count)) return read_pieces(p, count);
+    const int whole = LANES * element < 16 ? LANES * element : 16;
+    return count == whole ? read_pieces(p, whole) : read_any_count(p, count);
 }
 
-INLINE void write_block(u8 *p, block64 block, int count) {
+INLINE void write_block(u8 *p, block64 block, int count, int element) {
+    const int whole = LANES * element < 16 ? LANES * element : 16;
     if (IS_CONSTANT(count)) write_pieces(p, block, count);
+    else if (count == whole) write_pieces(p, block, whole);
+    else if (element >= 4) write_words(p, block, count);
     else write_any_count(p, block, count);
 }

@@ -9,11 +9,12 @@
 #if LANE_BITS >= 32
 
 #define LOG2_E 1.442695f
+#define LN2 0.6931472f
 // ln 2 in two parts. The first is short, so that its product with an exponent is exact.
 #define LN2_HIGH 0x1.62e4p-1f
 #define LN2_LOW 1.4286068e-6f
-// Adding this rounds a float to a whole number, and leaves that number in the low bits.
-#define ROUNDER 0x1.8p23f
+// Adding this rounds a float to a whole number, which it leaves in the low bits as an exponent.
+#define ROUNDER (0x1.8p23f + 127)
 
 typedef u32 f32_unsigned_bits VECTOR(LANES * 4);
 
@@ -37,13 +38,13 @@ INLINE f32v clamp(f32v x, f32 low, f32 high) {
 
 // 2^(n + offset), given n + ROUNDER. The result must be a normal number.
 INLINE f32v power_of_two(f32v rounded, int offset) {
-    return (f32v)(((f32_unsigned_bits)rounded + (u32)(127 + offset)) << 23);
+    return (f32v)(((f32_unsigned_bits)rounded + (u32)offset) << 23);
 }
 
 #ifndef NATIVE_SCALE
 // x * 2^n for a whole n up to 250 in size: in two steps, since 2^n may not be a float.
 INLINE f32v scale_f32(f32v x, f32v n) {
-    f32_unsigned_bits biased = (f32_unsigned_bits)(n + (ROUNDER + 254)), half = biased >> 1;
+    f32_unsigned_bits biased = (f32_unsigned_bits)(n + (ROUNDER + 127)), half = biased >> 1;
     return x * (f32v)(half << 23) * (f32v)((biased - half) << 23);
 }
 #endif
@@ -87,13 +88,16 @@ INLINE f32v sigmoid_f32(f32v x) {
     return e / (e + 1);
 }
 
-// expm1(2x) / (expm1(2x) + 2), which cancels nowhere.
+// The addition formula, for x = n ln(2) / 2 + r. The first part's tanh is (2^n - 1) / (2^n + 1).
 INLINE f32v tanh_f32(f32v x) {
-    f32v twice = at_most_f32(abs_f32(x + x), splat_f32(19)), rounded = exponent_of_exp(twice);
+    x = clamp(x, -9.5f, 9.5f);
+    f32v rounded = multiply_add(x, 2 * LOG2_E, splat_f32(ROUNDER));
     // What one-part ln 2 loses for large x, the quotient does not feel.
-    f32v p = expm1_near_zero(multiply_add(rounded - ROUNDER, -0.6931472f, twice));
-    f32v scale = power_of_two(rounded, 0), m = fma_f32(scale, p, scale - 1);
-    return copysign_f32(m / (m + 2), x);
+    f32v r = multiply_add(rounded - ROUNDER, -LN2 / 2, x), square = r * r;
+    f32v t = r * POLYNOMIAL(f32, square, 0.13110138f, -0.33331263f, 1);
+    // Negating 1 - 2^n keeps the sign of a zero.
+    f32v scale = power_of_two(rounded, 0), below = -(1 - scale), above = scale + 1;
+    return fma_f32(above, t, below) / fma_f32(below, t, above);
 }
 
 INLINE f32v erf_f32(f32v x) {
@@ -103,7 +107,7 @@ INLINE f32v erf_f32(f32v x) {
     f32v log_erfc = POLYNOMIAL(f32, size, 0.00020099993f, -0.0030923118f, 0.022420254f,
                                -0.10432753f, -0.6367372f, -1.1279361f, -0.00013357471f);
     f32v rounded = exponent_of_exp(log_erfc);
-    f32v r = multiply_add(rounded - ROUNDER, -0.6931472f, log_erfc);
+    f32v r = multiply_add(rounded - ROUNDER, -LN2, log_erfc);
     f32v far = fma_f32(-exp_near_zero(r), power_of_two(rounded, 0), splat_f32(1));
     return copysign_f32(blend_f32(size >= 0.875f, far, fma_f32(near, size, size)), x);
 }
@@ -125,7 +129,7 @@ INLINE f32v log_plus(f32v x, f32v small) {
     f32v exponent, f = split_exponent(x, &exponent) - 1;
     f32v p = POLYNOMIAL(f32, f, 0.08737681f, -0.14307174f, 0.149165f, -0.16570395f, 0.19962235f,
                         -0.25001773f, 0.33333945f, -0.4999999f);
-    return multiply_add(exponent, 0.6931472f, fma_f32(p, f * f, small) + f);
+    return multiply_add(exponent, LN2, fma_f32(p, f * f, small) + f);
 }
 
 INLINE f32v log_f32(f32v x) { return log_plus(x, splat_f32(0)); }

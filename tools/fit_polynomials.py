@@ -44,6 +44,7 @@ def main():
     root = math.sqrt(2)
     fit("exp", reduced, range(1, 6), np.expm1, np.exp)
     fit("expm1", reduced, range(2, 7), lambda x: np.expm1(x) - x, np.expm1)
+    fit("tanh", (0, HALF_LN2 / 2), (3, 5), lambda x: np.tanh(x) - x, np.tanh)
     fit("log", (root / 2 - 1, root - 1), range(2, 10), lambda x: np.log1p(x) - x, np.log1p)
     fit("erf near zero", (0, ERF_SPLIT), range(1, 12, 2), lambda x: erf(x) - x, erf)
     fit("log erfc", (ERF_SPLIT, 4), range(7), lambda x: np.log(erfc(x)), lambda x: erf(x) / erfc(x))

@@ -104,7 +104,7 @@ def power_error(target, chunks):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--step", type=int, default=61, help="1 tries every float32 (default 61)")
+    parser.add_argument("--step", type=int, default=257, help="1 tries every float32")
     step = parser.parse_args().step
     rows = dict(zip(FUNCTIONS, sweep(NATIVE_TARGETS, step).T, strict=True))
     rows["power"] = [power_error(target, 2**32 // step // CHUNK + 1) for target in NATIVE_TARGETS]
