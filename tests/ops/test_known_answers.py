@@ -24,7 +24,7 @@ def test_openvino(case):
     np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=1e-6, strict=True)
 
     # These answers vouch for the references too.
-    function = reference.pool if case["op"] == "Pool2d" else reference.conv_transpose
+    function = reference.pool if "Pool" in case["op"] else reference.conv_transpose
     plain = function(inputs[0], case["layout"], *inputs[1:], **case["attributes"])
     np.testing.assert_allclose(plain, expected, rtol=1e-6, atol=1e-6)
 
