@@ -1,7 +1,7 @@
 // Transcendental functions, division and shifts. Include it after the target's SIMD header.
 //
-// The float32 functions are within 4 ulp with or without FMA. tools/fit_polynomials.py prints
-// their coefficients, and `python -m tests.simd.accuracy` measures them.
+// The float32 functions are within 4 ulp with or without FMA. tests/simd/fit_polynomials.py prints
+// their coefficients, and tests/simd/accuracy.py measures them.
 #pragma once
 
 #include "simd_division.h"
