@@ -39,10 +39,44 @@ INLINE struct taps taps_within(long start, long size, long dilation, long length
 /* Window `index` of `outputs` windows that cover `length` elements between them. */
 INLINE struct taps adaptive_taps(long index, long outputs, long length)
 {
-    long first = (long)((__int128)index * length / outputs);
-    long end = (long)(((__int128)(index + 1) * length + outputs - 1) / outputs);
+    if (outputs <= INT64_MAX / 2 / length) {
+        const size_t first = (size_t)index * length / outputs;
+        const size_t end = ((size_t)(index + 1) * length + outputs - 1) / outputs;
+        return (struct taps){first, end - first, 0};
+    }
+    const long first = (__int128)index * length / outputs;
+    const long end = ((__int128)(index + 1) * length + outputs - 1) / outputs;
     return (struct taps){first, end - first, 0};
 }
+
+#define LANE_OF(value) ((__typeof__(lane_numbers()[0]))(value))
+
+/* Every `stride`th element from p on, for a small constant stride. */
+#define LOAD_STRIDED(T, p, stride, n) ({                                                   \
+    const intv wanted_ = lane_numbers() * stride;                                          \
+    T##v lanes_ = {0};                                                                     \
+    UNROLL(4)                                                                              \
+    for (int part_ = 0; part_ < stride; part_++) {                                         \
+        const int count_ = lanes_within(part_ * LANES, ((n) - 1) * stride + 1);            \
+        const b8v here_ = lane_numbers() >= LANE_OF((part_ * LANES + stride - 1) / stride); \
+        if (count_) {                                                                      \
+            const T##v loaded_ = load_##T((p) + part_ * LANES, count_);                    \
+            lanes_ = select_##T(here_, permute_##T(loaded_, wanted_ & (LANES - 1)), lanes_); \
+        }                                                                                  \
+    }                                                                                      \
+    lanes_;                                                                                \
+})
+
+/* Lane i takes element pixel[i] of plane[i], out of the first `pixels` of a few planes. */
+#define LOAD_INTERLEAVED(T, p, planes, plane_stride, pixels, pixel, plane) ({              \
+    T##v lanes_ = {0};                                                                     \
+    UNROLL(4)                                                                              \
+    for (long plane_ = 0; plane_ < planes; plane_++) {                                     \
+        const T##v loaded_ = load_##T((p) + plane_ * plane_stride, pixels);                \
+        lanes_ = select_##T(plane == LANE_OF(plane_), permute_##T(loaded_, pixel), lanes_); \
+    }                                                                                      \
+    lanes_;                                                                                \
+})
 
 /* For elements that lie in no pattern that a vector load covers. `element` may use `lane`. */
 #define GATHER(T, element, n) ({                         \

@@ -161,7 +161,7 @@ class Origin:
     # "Pool2d", "relu"; empty for inputs and constants.
     name: str
     # Its attributes as text, such as "avg 3x3, stride 2, pad 1". Never holds a tensor's name.
-    detail: str = ""
+    detail: str = field(default="", compare=False)
 
 
 NO_ORIGIN = Origin(-1, "")

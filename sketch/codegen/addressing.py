@@ -14,12 +14,19 @@ from sketch.codegen.expressions import type_name
 from sketch.plan.kernels import Access
 from sketch.plan.view import Axis, View
 
-Pattern = Literal["contiguous", "broadcast", "repeating", "stretched", "nearby", "scattered"]
+Pattern = Literal[
+    "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
+    "scattered",
+]  # fmt: skip
 
 # In cycles a vector, to choose between ways of running lanes.
-PATTERN_COSTS: dict[Pattern, int] = {
-    "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "scattered": 30,
+_LOAD_COSTS: dict[Pattern, int] = {
+    "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
+    "interleaved": 10, "scattered": 30,
 }  # fmt: skip
+
+# Vectors that one load may be pieced together from.
+_MOST_PIECES = 4
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
     if len(runs) == 1 or (aligned and last.length % lanes == 0):
         if last.table is None and last.stride in (0, 1):
             return "contiguous" if last.stride else "broadcast"
+        if last.table is None and 1 < last.stride <= _MOST_PIECES:
+            return "strided"
         if last.table and len(runs) == 1 and last.stride == 1:
             windows = _table_windows(last.table, lanes)
             if (windows.max(axis=1) - windows.min(axis=1)).max() < lanes:
@@ -64,7 +73,14 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
             return "repeating"
         if (runs[0].stride, last.stride) == (1, 0):
             return "stretched"
+        if runs[0].stride == 1 and last.length <= _MOST_PIECES:
+            return "interleaved"
     return "scattered"
+
+
+def access_cost(runs: Sequence[Axis], lanes: int, stores: bool) -> int:
+    pattern = lane_pattern(runs, lanes, aligned=True)
+    return _LOAD_COSTS["scattered" if stores and pattern != "contiguous" and runs else pattern]
 
 
 def _table_windows(table: Sequence[int], lanes: int) -> np.typing.NDArray[np.int64]:
@@ -89,6 +105,8 @@ class Address:
                 return f"load_{kind}({self._at(x)}, n)"
             case "broadcast":
                 return f"broadcast_{kind}({self._at(x)})"
+            case "strided":
+                return f"LOAD_STRIDED({kind}, {self._at(x)}, {self._runs[-1].stride}, n)"
             case "scattered":
                 return f"GATHER({kind}, {self._element()}, n)"
         # The lanes lie within one vector's reach: load that, and move them into place.
@@ -98,9 +116,14 @@ class Address:
         if self._pattern == "repeating":
             start, count = self._at(None), str(period)
             indices = self._indices([step % period for step in steps], f"{x} % {period}")
-        elif self._pattern == "stretched":
-            start, count = self._at(x), f"({x} % {period} + n + {period - 1}) / {period}"
+        elif self._pattern in ("stretched", "interleaved"):
+            start = f"{self._at(None)} + {x} / {period}"
+            count = f"({x} % {period} + n + {period - 1}) / {period}"
             indices = self._indices([step // period for step in steps], f"{x} % {period}")
+            if self._pattern == "interleaved":
+                plane = self._indices([step % period for step in steps], f"{x} % {period}")
+                planes = f"{start}, {period}, {last.stride}"
+                return f"LOAD_INTERLEAVED({kind}, {planes}, {count}, {indices}, {plane})"
         else:
             assert last.table
             lowest = _table_windows(last.table, lanes).min(axis=1).tolist()

@@ -110,12 +110,15 @@ def cuts(shape: ContractionShape, tile: Tile, lanes: int, threads: int, in_ring:
     chunks = [(groups, blocks) for groups in _sizes(shape.groups, 1, 64)]
     if not in_ring:
         chunks += [(1, size) for size in _sizes(blocks, 1, blocks) if size < blocks]
+    choices = itertools.product(heights, _sizes(shape.x.grid, column_unit, 4096), chunks)
     found = [
         Cut(
-            *choice, *chunk, _cycles(shape, tile, lanes, 1 if in_ring else threads, *choice, *chunk)
+            rows,
+            columns,
+            *chunk,
+            _cycles(shape, tile, lanes, threads, in_ring, rows, columns, *chunk),
         )
-        for choice in itertools.product(heights, _sizes(shape.x.grid, column_unit, 4096))
-        for chunk in chunks
+        for rows, columns, chunk in choices
     ]
     return sorted(found, key=lambda cut: cut.cycles)
 
@@ -134,6 +137,7 @@ def _cycles(
     tile: Tile,
     lanes: int,
     threads: int,
+    in_ring: bool,
     rows: int,
     columns: int,
     groups: int,
@@ -181,7 +185,10 @@ def _cycles(
     if weights * size + held > _NEAR_BYTES:
         stays = weights * size < FAR_BYTES and weights * size + held < 2 * FAR_BYTES
         cycles += weights / lanes * (0.5 + _COLD_WEIGHT_COST / (bands if stays else 1))
-    cycles *= 1 + 0.02 * (held > _NEAR_BYTES) + 0.25 * max(0, held / FAR_BYTES - 1)
+    if in_ring:
+        held += 2 * rows * shape.x.grid * phases * shape.groups * shape.outputs * size
+        threads = 1
+    cycles *= 1 + 0.02 * (held > _NEAR_BYTES) + 0.15 * max(0, held / FAR_BYTES - 1)
 
     chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
     # A thread that is held up is best made up for in small steps.

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sketch.codegen.context import Context, Loop, Ring, StageCode
-from sketch.codegen.contraction import contraction_code, ring_band
+from sketch.codegen.contraction import ring_band
 from sketch.codegen.elementwise import elementwise_code
 from sketch.codegen.reduction import outers_in_item, reduction_code
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import ceil_div, round_up
-from sketch.codegen.sliding import sliding_code
-from sketch.graph import Sliding
+from sketch.codegen.stages import stage_code
+from sketch.graph import Contraction, Sliding
 from sketch.plan.chaining import ring_axis, shared_axes
 from sketch.plan.kernels import Stage
 from sketch.plan.view import Axis, View
@@ -38,7 +38,7 @@ def in_turn_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
     codes, turns = [], []
     for stage in stages:
         if stage.anchors:
-            codes.append(reduction_code(stage, context, chained=True))
+            codes.append(reduction_code(stage, context, chain_items=1))
             in_block = codes[-1].loops[0].items // blocks
         else:
             codes.append(elementwise_code(stage, context, first.outer))
@@ -50,31 +50,39 @@ def in_turn_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
 
 def ring_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
     """Stages that hand rows on through rings, then their driver."""
-    shared = shared_axes(stages[0])
-    items = stages[0].extent(shared)
-    axis = ring_axis(stages[0])
+    first, last = stages[0], stages[-1]
+    shared = shared_axes(first)
+    items = first.extent(shared)
+    axis = ring_axis(last)
     links = []
     for stage in stages:
-        band, align = (1, 1) if stage.algorithm == "sliding" else ring_band(stage, context)
-        rows = stage.shape[axis.axis] if axis else 1
-        links.append(Link(ring_axis(stage) or Sliding(0, 1), rows, band if axis else 1, align))
+        dense = isinstance(stage.anchors[0], Contraction) and stage.algorithm != "sliding"
+        band, align = ring_band(stage, context) if dense else (1, 1)
+        rows = stage.shape[stage.spatial[0]] if len(stage.spatial) > 1 else 1
+        window = ring_axis(stage) or Sliding(0, 1)
+        if stage is last and axis is None:
+            rows, window = 1, Sliding(0, links[-1].rows)
+        links.append(Link(window, rows, band, align))
     for stage, link, reader in zip(stages, links, links[1:], strict=False):
-        rows = min(link.rows, reader.window.span + link.band - 1)
+        rows = min(link.rows, reader.window.span + link.band - 1) if axis else 1
         for store in stage.stores:
             line = 64 // store.dtype.itemsize
             ring, size = _ring(store.view, shared, axis.axis if axis else None, rows, line)
             context.add_ring(store.buffer, ring, size)
-    codes = [
-        (sliding_code if stage.algorithm == "sliding" else contraction_code)(stage, context, items)
-        for stage in stages
-    ]
+    codes = [stage_code(stage, context, items) for stage in stages]
 
     work = _work(codes)
     strip = _strip(links, items, work, context)
     strips = ceil_div(links[-1].rows, strip)
-    source = render("ring.c.j2", links=links, strip=strip, strips=strips)
+    source = render(
+        "ring.c.j2",
+        links=links,
+        strip=strip,
+        strips=strips,
+        last_items=0 if last.algorithm == "sliding" else codes[-1].loops[-1].items // items,
+    )
     setup = tuple(
-        Loop(loop.function.replace("$", "stage1_"), loop.items, loop.work)
+        replace(loop, function=loop.function.replace("$", "stage1_"))
         for loop in codes[0].loops[:-1]
     )
     loop = Loop("run_strip", items * strips, work / (items * strips))
@@ -118,13 +126,11 @@ def _strip(links: Sequence[Link], items: int, work: float, context: Context) -> 
     def time(strip: int) -> float:
         tasks = items * ceil_div(rows, strip)
         each = work / items * (strip * scale + max(0, halo)) / (rows * scale)
-        # Half a task is lost, on average, to the thread that ends last.
+        # Threads never run at quite one speed, so part of a task is lost at the end.
         waiting = 0.1 * each if context.threads > 1 else 0
         return ceil_div(tasks, context.threads) * (each + 500) + waiting
 
-    wanted = round(context.schedule.task_scale or 1)
     lengths = {round_up(ceil_div(rows, strips), unit) for strips in range(1, 65)}
     best = min(sorted(lengths, reverse=True), key=time)
-    if wanted != 1:
-        best = round_up(max(1, round(best * context.schedule.task_scale)), unit)
+    best = round_up(math.ceil(best * (context.schedule.task_scale or 1)), unit)
     return best if work > 2 * context.schedule.task_work else rows

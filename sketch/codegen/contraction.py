@@ -26,6 +26,8 @@ from sketch.plan.kernels import Buffer, Result, Stage
 
 # More terms than this are summed in segments, which keeps a long sum accurate.
 _LONGEST_SUM = 2304
+# Sums this short make the way from registers to the results worth unrolling.
+_SHORT_SUM = 256
 _SEGMENT = 1024
 _MOST_SHUFFLED_STRIDE = 4
 _MOST_UNROLLED_COST = 12
@@ -163,6 +165,7 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
         merging=_sorting(column_phases if shape.planar else 1, lanes, merge=True),
         short_prologue=stage.prologue.cost <= _MOST_UNROLLED_COST,
         short_epilogue=stage.epilogue.cost <= _MOST_UNROLLED_COST,
+        drains_registers=stage.epilogue.cost <= _MOST_UNROLLED_COST and longest <= _SHORT_SUM,
         in_ring=bool(items_in_ring),
     )
     items = shape.batch * math.prod(counts.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sketch.codegen.addressing import PATTERN_COSTS, Position, lane_pattern
+from sketch.codegen.addressing import Position, access_cost, lane_pattern
 from sketch.codegen.context import Context, Loop, StageCode, stage_work
 from sketch.codegen.expressions import type_name
 from sketch.codegen.holes import fill_hole
@@ -53,7 +53,7 @@ def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()
         each = stage.epilogue.cost + sum(
             _TRANSPOSE_COST * lanes / min(lanes, stage.extent(across))
             if access in turned
-            else PATTERN_COSTS[lane_pattern(access.view.runs(along), lanes, True)]
+            else access_cost(access.view.runs(along), lanes, access in stage.stores)
             for access in accesses
         )
         length = stage.extent(along)

@@ -7,17 +7,12 @@ import re
 from dataclasses import dataclass
 
 from sketch.codegen.chains import in_turn_code, ring_code
-from sketch.codegen.context import Context, StageCode
-from sketch.codegen.contraction import contraction_code
-from sketch.codegen.elementwise import elementwise_code
-from sketch.codegen.ordered import ordered_code
-from sketch.codegen.reduction import reduction_code
+from sketch.codegen.context import Context
 from sketch.codegen.rendering import render_c
 from sketch.codegen.schedule import Schedule, ceil_div
-from sketch.codegen.sliding import sliding_code
-from sketch.codegen.tiled import tiled_code
+from sketch.codegen.stages import stage_code
 from sketch.plan.describe import describe_stage
-from sketch.plan.kernels import Buffer, PlannedKernel, Stage
+from sketch.plan.kernels import Buffer, PlannedKernel
 from sketch.program import KernelCode, Phase
 from sketch.target import C_FLAGS, Target
 
@@ -42,7 +37,7 @@ def generate_kernel(
     written = frozenset(store.buffer for stage in stages for store in stage.stores)
     context = Context(target, max(s.lane_bits for s in stages), threads, schedule, written)
     if len(stages) == 1:
-        codes = [_stage_code(stages[0], context)]
+        codes = [stage_code(stages[0], context)]
     else:
         codes = (in_turn_code if stages[0].algorithm == "reduction" else ring_code)(stages, context)
 
@@ -79,21 +74,6 @@ def generate_kernel(
         others += [Schedule(task_scale=scale) for scale in (0.25, 4, 16)]
     schedules = tuple(dict.fromkeys([Schedule(), *others]))
     return GeneratedKernel(code, tuple(context.buffers), schedule, schedules)
-
-
-def _stage_code(stage: Stage, context: Context) -> StageCode:
-    match stage.algorithm:
-        case "elementwise":
-            return elementwise_code(stage, context)
-        case "reduction":
-            return reduction_code(stage, context)
-        case "sliding":
-            return sliding_code(stage, context)
-        case "tiled":
-            return tiled_code(stage, context)
-        case "ordered":
-            return ordered_code(stage, context)
-    return contraction_code(stage, context)
 
 
 def _scoped(source: str, prefix: str) -> str:

@@ -30,8 +30,8 @@ def outers_in_item(stage: Stage, lanes: int) -> int:
     return max(1, min(lanes, _ITEM_ELEMENTS // length))
 
 
-def reduction_code(stage: Stage, context: Context, chained: bool = False) -> StageCode:
-    """The order of a sum follows from the shapes alone. A `chained` stage has only one phase."""
+def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> StageCode:
+    """The order of a sum follows from the shapes alone. In a chain, there is only one phase."""
     lanes, shape = context.lanes, stage.prologue.shape
     reduced = [axis for axis in stage.order if axis in stage.spatial and shape[axis] > 1]
     outers, channels = stage.extent(stage.outer), stage.extent(stage.inner)
@@ -62,9 +62,12 @@ def reduction_code(stage: Stage, context: Context, chained: bool = False) -> Sta
     tile = even_part(ceil_div(channels, lanes), _TILE_BYTES // vector_bytes)
     tiles = ceil_div(channels, tile * lanes)
     group = outers_in_item(stage, lanes)
+    # Rows that are folded together must belong to one item of the chain.
+    while chain_items > 1 and outers // chain_items % group:
+        group -= 1
     items = ceil_div(outers, group) * tiles
     parts = 1
-    if not chained and items < _ENOUGH_ITEMS and group == 1:
+    if not chain_items and items < _ENOUGH_ITEMS and group == 1:
         parts = max(1, min(_MOST_PARTS, terms // 16, terms * tile * lanes // _ITEM_ELEMENTS))
     part = even_part(terms, ceil_div(terms, parts)) if terms else 0
     parts = ceil_div(terms, part) if terms else 1

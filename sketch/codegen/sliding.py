@@ -107,7 +107,6 @@ def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Ste
 
 
 def sliding_code(stage: Stage, context: Context, items_in_ring: int = 0) -> StageCode:
-    """In a ring, the chain has `items_in_ring` items, and each holds whole planes of this stage."""
     *rows, x = spatial_axes(stage)
     lanes, channels = context.lanes, stage.extent(stage.inner)
     weighted = isinstance(stage.anchors[0], Contraction)

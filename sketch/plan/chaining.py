@@ -24,6 +24,8 @@ _LINE_BUFFER_COST = 10
 _MEMORY_COST = 24
 # Rows are shared out in about this many strips; each computes its first rows again.
 _STRIPS = 4
+# Past this, a convolution gains more from other threads than from keeping its result close.
+_MOST_SERIAL_MULTIPLY_ADDS = 8_000_000
 
 
 def chain_stages(stages: Sequence[Stage], cuts: Sequence[str], fuse: bool) -> list[PlannedKernel]:
@@ -41,25 +43,26 @@ def chain_stages(stages: Sequence[Stage], cuts: Sequence[str], fuse: bool) -> li
     for index, stage in enumerate(stages):
         chain = chain or [stage]
         later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
+        reader = stages[index + 1] if later[:1] == [index + 1] else None
+        if reader and _shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
+            chain.append(reader)
+            continue
         if not fuse:
             reason = UNFUSED
         elif cuts[index] and later:
             reason = cuts[index]
         elif not later:
             reason = "its results are outputs"
-        elif later[0] == index + 1 and _shares_items(chain, stages[index + 1]):
-            chain.append(stages[index + 1])
-            continue
         elif any(store.buffer.space == "output" for store in stage.stores):
             reason = "a result is an output, so it has to be written whole"
         elif any(writers[store.buffer] > 1 for store in stage.stores):
             reason = "its result is written in place, as a piece of a concatenation"
         elif len(later) > 1:
             reason = f"{len(later)} kernels read its results"
-        elif later != [index + 1]:
+        elif reader is None:
             reason = "the kernel that reads its result has to wait for another one"
-        elif not (reason := _reason_against_ring(chain, stages[index + 1])):
-            chain[-1:] = _through_ring(chain[-1], stages[index + 1])
+        elif not (reason := _reason_against_ring(chain, reader)):
+            chain[-1:] = _through_ring(chain[-1], reader)
             continue
         if len(chain) == 1:
             chain = _with_line_buffer(stage)
@@ -68,12 +71,19 @@ def chain_stages(stages: Sequence[Stage], cuts: Sequence[str], fuse: bool) -> li
     return kernels
 
 
-def ring_axis(stage: Stage) -> Sliding | None:
-    """The axis that strips are cut along. A 1-D window has none: its one row is the strip."""
+def reads_rows(stage: Stage) -> bool:
+    """Whether each row of results needs only a few rows of input, which move steadily down."""
     anchor = stage.anchors[0]
-    assert isinstance(anchor, Window | Contraction)
-    first = anchor.axes[0]
-    return first if len(anchor.axes) > 1 and isinstance(first, Sliding) else None
+    return stage.algorithm == "sliding" and not (
+        isinstance(anchor, Contraction) and anchor.transposed
+    )
+
+
+def ring_axis(reader: Stage) -> Sliding | None:
+    """The axis that `reader` takes in strips. With None, it takes a whole item at a time."""
+    first = reader.anchors[0].axes[0]
+    sliced = reads_rows(reader) and len(reader.spatial) > 1
+    return first if sliced and isinstance(first, Sliding) else None
 
 
 def shared_axes(first: Stage) -> list[int]:
@@ -83,6 +93,10 @@ def shared_axes(first: Stage) -> list[int]:
         axes = [axis for axis in range(len(first.shape)) if axis not in first.spatial]
         axes.remove(anchor.channel_axis)
     return [axis for axis in axes if first.shape[axis] > 1]
+
+
+def _same_op(stage: Stage, reader: Stage) -> bool:
+    return stage.anchor_ops == (reader.anchor_ops or reader.after)
 
 
 def _shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
@@ -115,17 +129,16 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage) -> str:
     name = next((op.name for op in reader.anchor_ops + reader.after), "the next kernel")
     if not reader.anchors:
         return f"{name} reads its result at other positions, or with another shape"
-    anchor = reader.anchors[0]
-    if reader.algorithm != "sliding" or (isinstance(anchor, Contraction) and anchor.transposed):
+    weighted = isinstance(reader.anchors[0], Contraction)
+    convolved = isinstance(writer.anchors[0], Contraction) if writer.anchors else False
+    takes_items = reader.algorithm in ("tiled", "reduction") and convolved and len(chain) == 1
+    if not (reads_rows(reader) or takes_items):
         return f"{name} needs much of its result at once, not a few rows at a time"
-    if writer.algorithm not in ("sliding", "direct", "planar", "winograd"):
+    if not convolved and writer.algorithm != "sliding":
         return f"it does not make its result row by row, as {name} reads it"
     written = {store.buffer: store.view for store in writer.stores}
-    if writer.spatial != reader.spatial or any(
-        written[load.buffer] != load.view
-        for load in reader.prologue.loads
-        if load.buffer in written
-    ):
+    loads = [load for load in reader.prologue.loads if load.buffer in written]
+    if writer.spatial != reader.spatial or any(written[each.buffer] != each.view for each in loads):
         return f"{name} reads its result along other axes"
     if any(load.buffer in written for load in reader.epilogue.loads + reader.weights.loads):
         return f"the ops after {name} read its result too"
@@ -139,15 +152,18 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage) -> str:
     nbytes = sum(store.nbytes for store in writer.stores)
     axis = ring_axis(reader)
     rows, span = (writer.shape[axis.axis], axis.span) if axis else (1, 1)
-    if nbytes // items // rows * min(span, rows) > _LARGEST_RING:
+    # A convolution is slow enough to hide a ring that only a shared cache holds.
+    largest = _LARGEST_RING * (32 if convolved and not weighted else 1)
+    if nbytes // items // rows * min(span, rows) > largest:
         return f"the rows that {name} needs at once would not fit in the cache"
-    if isinstance(anchor, Contraction) and nbytes <= _CACHED_BYTES:
+    if weighted and nbytes <= _CACHED_BYTES:
         return f"its result stays in the cache for {name}, so strips would save nothing"
-    if axis is None and items < _STRIPS and nbytes > _CACHED_BYTES // 4:
+    heavy = nbytes > _CACHED_BYTES // 4 or writer.multiply_adds > _MOST_SERIAL_MULTIPLY_ADDS
+    if axis is None and items < _STRIPS and heavy:
         return f"one pass with {name} could not be shared between threads"
     repeated = max(0, span - axis.stride) * (_STRIPS // items - 1) / rows if axis else 0
     cost = repeated * (writer.prologue.cost + writer.epilogue.cost + _WINDOW_COST)
-    if writer.algorithm == "sliding" and nbytes > _CACHED_BYTES // 16 and cost > _MEMORY_COST:
+    if not convolved and nbytes > _CACHED_BYTES // 16 and cost > _MEMORY_COST:
         return f"strips for {name} would repeat more work than they save in memory traffic"
     return ""
 

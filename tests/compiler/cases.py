@@ -1,0 +1,129 @@
+"""A case for each path through the kernel templates, with a NumPy reference."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+import sketch as sk
+from tests import reference
+from tests.ops.support import normal, record
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: tuple
+    layout: str
+    # Each step is a pair of functions: of a tensor, and of an array and the layout.
+    steps: tuple
+    # Words that the head of the C must hold, so that the case stays on its path.
+    method: str
+    dtype: str = "float32"
+
+    def input(self):
+        x = normal(self.shape)
+        return (abs(x) * 40 if "int" in self.dtype else x).astype(self.dtype)
+
+    def sketch(self):
+        def graph(x):
+            return [functools.reduce(lambda value, step: step[0](value), self.steps, x)]
+
+        return record(graph, self.input(), layout=self.layout)
+
+    def expected(self):
+        x = self.input()
+        start = x.astype("float64") if x.dtype.kind == "f" else x
+        return functools.reduce(lambda value, step: step[1](value, self.layout), self.steps, start)
+
+
+def pool(kind, size, rank=2, **options):
+    op = getattr(sk, f"Pool{rank}d")(kind, size, **options)
+    return op, lambda x, layout: reference.pool(x, layout, kind, size, **options)
+
+
+def adaptive(kind, size):
+    op = sk.AdaptivePool2d(kind, output_size=size)
+    return op, lambda x, layout: reference.adaptive_pool(x, layout, kind, output_size=size)
+
+
+def conv(*shape, transposed=False, **options):
+    weights = normal(shape, seed=1) / np.float32(np.sqrt(np.prod(shape[1:])))
+    op = getattr(sk, f"Conv{'Transpose' * transposed}{len(shape) - 2}d")(**options)
+    plain = reference.conv_transpose if transposed else reference.conv
+    return lambda x: op(x, weights), lambda x, layout: plain(x, layout, weights, **options)
+
+
+def both(function):
+    return function, lambda x, layout: function(x)
+
+
+RELU, EXP = both(lambda x: np.maximum(x, 0)), both(np.exp)
+SAME3 = {"stride": 1, "pad": 1}
+HALVE3 = pool("max", 3, stride=2, pad=1)
+SLIDES, TILES, ROWS = "columns slide", "one axis at a time", "row by row"
+CHANNELS, ALONG_ROW = "along the channels", "vectors along the row"
+
+CASES = {
+    "long rows": Case((2, 40, 333), "CHW", (pool("avg", 3, stride=2, pad=1),), SLIDES),
+    "three channels": Case((50, 77, 3), "HWC", (HALVE3,), SLIDES, "uint8"),
+    "many channels": Case((1, 19, 23, 132), "NHWC", (pool("avg", 3, **SAME3),), SLIDES),
+    "a long signal": Case((1, 70_001), "CW", (pool("avg", 5, 1, stride=2, pad=2),), SLIDES),
+    "float16 keys": Case((1, 9, 11, 70), "NHWC", (HALVE3,), SLIDES, "float16"),
+    "scans": Case((1, 70, 50, 70), "NHWC", (pool("avg", 13, stride=1, pad=6),), TILES),
+    "doubling": Case((150, 700), "HW", (pool("avg", (21, 23), stride=(1, 2), pad=9),), TILES),
+    "a volume of scans": Case((20, 30, 40), "DHW", (pool("max", 7, 3, stride=1, pad=3),), TILES),
+    "adaptive": Case((3, 101, 333), "CHW", (adaptive("avg", (7, 30)),), TILES),
+    "one large plane": Case((700, 901), "HW", (pool("avg", "global"),), "pairwise"),
+    "global, channels last": Case((2, 33, 35, 50), "NHWC", (pool("max", "global"),), "pairwise"),
+    "a line buffer": Case((200, 301), "HW", (EXP, pool("avg", 5, stride=1, pad=2)), ROWS),
+    "three pools": Case(
+        (300, 211), "HW", (pool("min", 3, **SAME3), pool("max", 3, **SAME3), HALVE3), ROWS
+    ),
+    "winograd": Case((1, 40, 30, 27), "NCHW", (conv(50, 40, 3, 3, pad=1),), "F(4x4"),
+    "small winograd": Case((1, 6, 6, 96), "NHWC", (conv(64, 96, 3, 3, pad=1),), "F(2x2"),
+    "winograd and a pool": Case(
+        (1, 30, 34, 48), "NHWC", (conv(32, 48, 3, 3, pad=1), RELU, HALVE3), "Winograd"
+    ),
+    "a stem and a pool": Case(
+        (1, 3, 61, 67), "NCHW", (conv(32, 3, 7, 7, stride=2, pad=3), RELU, HALVE3), ROWS
+    ),
+    "a global pool after": Case(
+        (4, 8, 9, 9), "NCHW", (conv(24, 8, 1, 1), RELU, pool("avg", "global")), ROWS
+    ),
+    "a large pool after": Case(
+        (4, 20, 20, 8), "NHWC", (conv(24, 8, 1, 1), pool("max", 13, stride=1)), ROWS
+    ),
+    "a signal and a pool": Case(
+        (5, 6, 200), "NCW", (conv(16, 6, 5, pad=2), RELU, pool("max", 2, 1)), ROWS
+    ),
+    "a volume and a pool": Case(
+        (1, 8, 9, 10, 6), "NDHWC", (conv(16, 6, 3, 3, 3, pad=1), pool("max", 2, 3)), ROWS
+    ),
+    "transposed and a pool": Case(
+        (1, 11, 13, 8), "NHWC", (conv(8, 16, 4, 4, transposed=True, stride=2), HALVE3), ROWS
+    ),
+    "expand, then depthwise": Case(
+        (1, 70, 70, 8),
+        "NHWC",
+        (conv(64, 8, 1, 1), RELU, conv(64, 1, 3, 3, groups=64, stride=2, pad=1)),
+        ROWS,
+    ),
+    "a long sum": Case((1, 4, 5, 700), "NHWC", (conv(20, 700, 2, 2),), CHANNELS),
+    "to three channels": Case(
+        (1, 21, 37, 12), "NHWC", (conv(12, 3, 4, 4, transposed=True, stride=2, pad=1),), ALONG_ROW
+    ),
+    "small groups": Case(
+        (1, 32, 41, 45), "NCHW", (conv(32, 4, 3, 3, groups=8, stride=2, pad=1),), ALONG_ROW
+    ),
+    "depthwise, transposed": Case(
+        (1, 5, 19, 37), "NCHW", (conv(5, 1, 4, 4, transposed=True, groups=5, stride=2),), SLIDES
+    ),
+    "softmax": Case(
+        (70, 301), None, ((sk.softmax, lambda x, layout: reference.softmax(x)),), "pairwise"
+    ),
+    "a transpose": Case((3, 37, 41), None, (both(lambda x: x.transpose(0, 2, 1)),), "one pass"),
+    "to planes": Case((33, 35, 3), None, (both(lambda x: x.transpose(2, 0, 1)),), "one pass"),
+    "from planes": Case(
+        (3, 33, 35), None, (both(lambda x: x.transpose(1, 2, 0)),), "one pass", "uint8"
+    ),
+}

@@ -1,0 +1,80 @@
+"""Each path through the templates is right, and no schedule or thread count changes a bit."""
+
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+from sketch import tuning
+from sketch.native import host
+from sketch.resources import resource_folder
+from sketch.target import C_FLAGS, TARGETS
+from tests.compiler.cases import CASES
+
+
+def assert_right(case, workload):
+    expected = case.expected()
+    tolerance = 1e-3 if case.dtype == "float16" else 3e-5
+    atol = tolerance * np.abs(expected).max() * (expected.dtype.kind == "f")
+    np.testing.assert_allclose(workload(case.input()), expected, rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_matches_numpy(name):
+    workload = CASES[name].sketch().compile()
+    (kernel,) = workload.kernels
+    if workload.target == "avx512":
+        assert CASES[name].method in kernel.source.partition("*/")[0]
+    assert_right(CASES[name], workload)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "target", [t for t in TARGETS.values() if host.can_run(t)][1:], ids=lambda t: t.name
+)
+def test_matches_numpy_on_the_other_targets(target):
+    for case in CASES.values():
+        assert_right(case, case.sketch().compile(target=target.name))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "many channels",
+        "one large plane",
+        "three pools",
+        *(
+            pytest.param(name, marks=pytest.mark.slow)
+            for name in ("doubling", "winograd and a pool", "a long sum", "small groups")
+        ),
+    ],
+)
+def test_schedules_and_threads_change_no_bit(name, monkeypatch):
+    case = CASES[name]
+    sketch, x = case.sketch(), case.input()
+    default = sketch.compile(threads=1)
+    expected = default(x).tobytes()
+    assert sketch.compile(threads=5)(x).tobytes() == expected
+    schedules = default.kernels[0].schedules[1:]
+    assert schedules
+    for schedule in schedules:
+        monkeypatch.setattr(tuning, "parse_record", lambda data, schedule=schedule: schedule)
+        other = sketch.compile(threads=1)
+        assert other.kernels[0].schedule == schedule
+        assert other(x).tobytes() == expected, schedule
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_builds_without_warnings(compiler):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    for name, case in CASES.items():
+        workload = case.sketch().compile()
+        flags = [*C_FLAGS, *workload.program.target.flags, "-I", resource_folder("runtime")]
+        command = [compiler, *flags, "-Wall", "-Werror", "-S", "-x", "c", "-", "-o", "-"]
+        done = subprocess.run(
+            command, input=workload.kernels[0].source, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{name}: {done.stderr}"
