@@ -47,7 +47,7 @@ class Position:
     aligned: bool = False
 
     @staticmethod
-    def of(along: str | None, aligned: bool = False, **axes: Sequence[int]) -> Position:
+    def of(along: str | None, aligned: bool, /, **axes: Sequence[int]) -> Position:
         return Position(tuple(Coordinate(n, tuple(a)) for n, a in axes.items()), along, aligned)
 
     @property

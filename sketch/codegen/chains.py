@@ -54,7 +54,7 @@ def ring_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
     shared = shared_axes(first)
     items = first.extent(shared)
     axis = ring_axis(last)
-    links = []
+    links: list[Link] = []
     for stage in stages:
         dense = isinstance(stage.anchors[0], Contraction) and stage.algorithm != "sliding"
         band, align = ring_band(stage, context) if dense else (1, 1)

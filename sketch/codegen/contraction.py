@@ -110,7 +110,7 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
         weights = context.workspace("weights", dtype, weights_size)
         *leading, outputs, inputs = range(len(stage.weights.shape) - len(stage.spatial))
         taps = range(inputs + 1, len(stage.weights.shape))
-        position = Position.of("c", group=leading, c=[outputs], k=[inputs], tap=taps)
+        position = Position.of("c", False, group=leading, c=[outputs], k=[inputs], tap=taps)
         weight_hole = fill_hole(stage.weights, position, context)
         panels = weights_size // (shape.inputs * block)
         loops.append(Loop("$pack_weights", panels, 2 * shape.inputs * block))

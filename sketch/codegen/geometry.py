@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -122,7 +123,8 @@ def spatial_axes(stage: Stage) -> list[SpatialAxis]:
     assert isinstance(anchor, Window | Contraction)
     transposed = isinstance(anchor, Contraction) and anchor.transposed
     axes = []
-    for name, window in zip("zyx"[-len(anchor.axes) :], anchor.axes, strict=True):
+    windows: Sequence[Sliding | Adaptive] = anchor.axes
+    for name, window in zip("zyx"[-len(windows) :], windows, strict=True):
         inputs, outputs = stage.prologue.shape[window.axis], stage.shape[window.axis]
         adaptive = isinstance(window, Adaptive)
         if isinstance(window, Adaptive):

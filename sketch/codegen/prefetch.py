@@ -33,7 +33,7 @@ def fetch_hole(
     rows: int = 1,
 ) -> Hole | None:
     """A kernel that takes `rows` of `axis` at once fetches the same place in later such rows."""
-    statements = []
+    statements: list[str] = []
     for access in accesses:
         pitch = 0 if axis is None else access.view.axes[axis].stride * access.dtype.itemsize * rows
         distance = round_up(_DISTANCE_BYTES, pitch) if pitch > 0 else _DISTANCE_BYTES

@@ -22,6 +22,8 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        # Folding constants costs more start-up time than it ever saves.
+        optimized=False,
     )
 
 

@@ -219,7 +219,7 @@ def _weight_hole(stage: Stage, flat: bool, context: Context) -> Hole:
         view = View.dense(formula.shape, order)
         load = Access(Buffer.holding(value.transpose(order)), view, value.dtype)
         formula = Formula(formula.shape, (load,), (0,))
-    position = Position.of(None if flat else "c", c=[0], tap=range(3, rank))
+    position = Position.of(None if flat else "c", False, c=[0], tap=range(3, rank))
     return fill_hole(formula, position, context)
 
 

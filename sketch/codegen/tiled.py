@@ -105,7 +105,7 @@ def tiled_code(stage: Stage, context: Context) -> StageCode:
     )
     coordinates = {"outer": stage.outer, **{r.geometry.name: (r.geometry.axis,) for r in rows}}
     if flat:
-        position = Position.of("x", **coordinates, x=(x.geometry.axis, *stage.inner))
+        position = Position.of("x", False, **coordinates, x=(x.geometry.axis, *stage.inner))
     else:
         position = Position.of("c", True, **coordinates, x=[x.geometry.axis], c=stage.inner)
     holes = anchor_holes(stage, position, position, context)

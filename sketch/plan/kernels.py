@@ -104,7 +104,7 @@ class Formula:
     @property
     def plain_load(self) -> Access | None:
         """The load, if that is all there is."""
-        return self.terms[0] if self.terms == tuple(self.loads[:1]) != () else None
+        return self.loads[0] if len(self.terms) == len(self.loads) == 1 else None
 
     @property
     def constant(self) -> Array | None:

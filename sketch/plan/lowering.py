@@ -141,7 +141,7 @@ class _FormulaBuilder:
             return self._positions[node, path]
         primitive, home = node.primitive, self._lowering.home.get(node)
         if isinstance(primitive, Constant) and node.size == 1:
-            position = self._add(Number(primitive.value.reshape(())[()]), node)
+            position = self._add(Number(primitive.value.flat[0]), node)
         elif isinstance(primitive, Input | Constant | Concatenate) or home not in (
             None,
             self._group,

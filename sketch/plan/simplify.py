@@ -187,4 +187,4 @@ class _Rewriter:
             shape = tuple(full.shape[axis] for axis in back)
             return self.add(Node(Transpose(back), (full,), shape, full.dtype, moved.origin))
         view = View.dense(operand.shape).broadcast(moved.shape).reshape(moved.operands[0].shape)
-        return view and reshaped(view.distinct_shape)
+        return None if view is None else reshaped(view.distinct_shape)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sketch.codegen.rendering import render_c
+from sketch.graph import Array
 from sketch.native.calling import aligned_empty
 from sketch.native.executable import Executable
 from sketch.program import KernelCode, Phase, Program, Slot, Step
@@ -80,7 +81,8 @@ def measure_profile(
 def _limit_program(workload: Executable, kernels: Sequence[Kernel]) -> Program:
     """Two steps for each kernel: its memory traffic, then its multiply-adds."""
     target = workload.program.target
-    constants, steps = [], []
+    constants: list[Array] = []
+    steps = []
     for kernel, step in zip(kernels, workload.program.steps, strict=True):
         amounts = aligned_empty((3,), np.dtype("int64"))
         moved = max(0, kernel.bytes_moved - kernel._bytes_written), kernel._bytes_written
