@@ -123,6 +123,11 @@ def test_several_arrays_numbers_and_results():
     assert (result["count"], result["none"].shape) == (2, (3, 0))
 
 
+def test_0d_arguments_and_results():
+    x, k = da.from_array(RAMP, -1), np.array(2, "float32")
+    assert sk.dask.apply(lambda x, k: (x * k).max(), x, k).compute() == 44
+
+
 def test_a_block_reads_only_the_chunks_that_its_windows_reach():
     read = []
 

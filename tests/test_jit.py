@@ -117,6 +117,13 @@ class Slotted:
     __slots__ = ("scale",)
 
 
+class DictWithAttributes(dict):
+    __setattr__ = dict.__setitem__
+
+    def __getattr__(self, name):
+        return self.get(name)
+
+
 class Inheriting:
     scale = 2.0
 
@@ -131,6 +138,7 @@ class Inheriting:
         (types.SimpleNamespace(), lambda holder: holder.scale),
         (types.ModuleType("settings"), lambda holder: holder.scale),
         (type("Settings", (), {}), lambda holder: holder.scale),
+        (DictWithAttributes(), lambda holder: holder.scale),
         (Slotted(), lambda holder: holder.scale),
         (Inheriting(), lambda holder: holder.factor),
     ],
@@ -231,6 +239,17 @@ def test_buffers_dlpack_and_odd_arrays_are_arrays():
     f = sk.jit(scaled)
     for x in [memoryview(X), array.array("f", X), Foreign(), X.astype(">f4"), X[::-1].copy()[::-1]]:
         assert_array_equal(f(x), X * 2, strict=True)
+
+
+@pytest.mark.slow
+def test_torch_tensors_as_argument_out_and_captured_value():
+    torch = pytest.importorskip("torch")
+    weights, out = torch.ones(8), torch.empty(8)
+    f = sk.jit(lambda x: x * weights)
+    for scale in (1, 2):
+        weights *= scale
+        assert f(torch.from_numpy(X), out=out) is out
+        assert_array_equal(out.numpy(), X * scale)
 
 
 def test_one_jit_function_inside_another_fuses():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -23,7 +24,7 @@ def as_array(value: Any) -> Any:
     """`value` with a NumPy shape and type if it is or describes an array, and otherwise None."""
     if isinstance(value, ndarray | Tensor | TensorInfo):
         return value
-    if isinstance(value, (*SCALARS, type)):
+    if isinstance(value, (*SCALARS, type, dict)):
         return None
     array = shared_view(value, f"an argument of type {type(value).__name__}")
     if array is None and (hasattr(value, "__array__") or hasattr(value, "__array_interface__")):
@@ -33,7 +34,7 @@ def as_array(value: Any) -> Any:
 
 def _is_nest(value: object) -> bool:
     is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
-    return is_named_tuple or type(value) in (tuple, list) or isinstance(value, dict)
+    return is_named_tuple or type(value) in (tuple, list, dict, OrderedDict)
 
 
 def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()) -> Any:
@@ -41,7 +42,8 @@ def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()
     if not _is_nest(value):
         return function(value, path)
     if isinstance(value, dict):
-        return {key: map_leaves(function, item, (*path, key)) for key, item in value.items()}
+        pairs = ((key, map_leaves(function, item, (*path, key))) for key, item in value.items())
+        return type(value)(pairs)
     items = [map_leaves(function, item, (*path, index)) for index, item in enumerate(value)]
     return getattr(value, "_make", type(value))(items)
 
@@ -53,9 +55,9 @@ def signature_of(value: Any, arrays: list[Any]) -> Hashable:
         return value.shape, value.dtype
     if isinstance(value, SCALARS):
         return _fixed(value)
-    if isinstance(value, dict):
-        return dict, *[(_fixed(key), signature_of(item, arrays)) for key, item in value.items()]
     if _is_nest(value):
+        if isinstance(value, dict):
+            return dict, *[(_fixed(key), signature_of(item, arrays)) for key, item in value.items()]
         return type(value), *[signature_of(item, arrays) for item in value]
     array = as_array(value)
     if array is None:
@@ -78,6 +80,8 @@ def _fixed(value: Any) -> tuple[Any, ...]:
         return type(value), value
     if isinstance(value, tuple | list):
         return type(value), *map(_fixed, value)
+    if isinstance(value, slice):
+        return slice, _fixed((value.start, value.stop, value.step))
     if getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False):
         fields = dataclasses.fields(value)
         return type(value), *[_fixed(getattr(value, field.name, None)) for field in fields]
