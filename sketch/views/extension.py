@@ -71,7 +71,6 @@ def _check_build_requirements(program: Program) -> None:
 def _write_sources(program: Program, name: str, work: Path) -> None:
     # Kernels alone get the target's flags, so that the module can load anywhere and then refuse.
     units = [kernel_unit(code, program.target, ".o") for code in tabulate(program).kernels]
-    (work / "kernels").mkdir()
     files = {f"kernels/{index}.o": product for index, product in enumerate(build(units))}
     files["weights.bin"] = weights(program)
     files["module.txt"] = _python_half(program).encode()
@@ -82,9 +81,12 @@ def _write_sources(program: Program, name: str, work: Path) -> None:
     files["tables.c"] = render("export/extension.c.j2", **values).encode()
     files["declarations.h"] = runner_declarations().encode()
     files["build_module.py"] = render("export/build.py.j2", name=name).encode()
+    # Copied, because cffi puts each object file beside its source.
+    for path in resource_folder("runtime").glob("*.[ch]"):
+        files[f"runtime/{path.name}"] = path.read_bytes()
     for relative, contents in files.items():
+        (work / relative).parent.mkdir(exist_ok=True)
         (work / relative).write_bytes(contents)
-    (work / "runtime").symlink_to(resource_folder("runtime"))
 
 
 def _python_half(program: Program) -> str:

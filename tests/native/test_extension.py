@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from sketch.errors import CompileError, ValidationError
+from sketch.resources import resource_folder
 from sketch.views.extension import build_extension
 from tests.handmade import floats, pipeline, pipeline_results, reversed_plus, reverser
 from tests.native.shipped import AWKWARD_NAMES, assert_same, sample_inputs, small_network
@@ -40,6 +41,10 @@ def built(tmp_path_factory):
     path = build_extension(pipeline(names=AWKWARD_NAMES), folder, "adder")
     assert os.listdir(folder) == [path.name] == ["adder" + sysconfig.get_config_var("EXT_SUFFIX")]
     return folder
+
+
+def test_building_writes_nothing_into_the_package(built):
+    assert not list(resource_folder("runtime").glob("*.o"))
 
 
 def test_every_form_of_call(built):
