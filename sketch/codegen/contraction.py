@@ -118,6 +118,11 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
     large = weights_size * dtype.itemsize > bands.FAR_BYTES and not shape.planar and units > most
     prefetch = context.schedule.prefetch > 0 if context.schedule.prefetch else large
     load = Position.of("c" if shape.loads_last else "x", False, **shape.coordinates)
+    # A few channels are packed as they lie, so a row of them is one run.
+    whole_pixels = shape.loads_last and packing.column == shape.groups * shape.inputs < lanes
+    if whole_pixels:
+        run = shape.coordinates["x"] + shape.coordinates["c"]
+        load = Position.of("x", False, **(shape.coordinates | {"x": run, "c": ()}))
     finish = Position.of("c" if shape.stores_last else "x", False, **shape.coordinates)
     tap_places = [packing.tap(places) for phase in shape.phases for places, _ in phase]
     longest = shape.inputs * (1 if winograd else max(map(len, shape.phases)))
@@ -136,6 +141,7 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
         lanes=lanes,
         load=fill_hole(shape.prologue, load, context),
         finish=fill_hole(stage.epilogue, finish, context, stage.stores, {Result(0, dtype): "sum"}),
+        whole_pixels=whole_pixels,
         weights=weights,
         weight=weight_hole,
         tap_order=context.table("tap_order", tap_order(shape)) if weight_hole else "",
