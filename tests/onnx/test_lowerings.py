@@ -67,6 +67,9 @@ CASES = {
         X / (1 + X**2 + np.pad(X[:, 1:] ** 2, [(0, 0), (0, 1), (0, 0), (0, 0)]))),
     "global lp pool": (
         "y = GlobalLpPool<p = 3>(x)", 22, {}, np.cbrt((abs(X) ** 3).sum((2, 3), keepdims=True))),
+    "an output shape with batch and channels": (
+        "y = ConvTranspose<output_shape = [2, 4, 3, 5], group = 4>(x, w)", 11,
+        {"w": np.full((4, 1, 1, 1), 2, np.float32)}, 2 * X),
     "unused mask and indices": (
         "d, mask = Dropout(x) y, at = MaxPool<kernel_shape = [1, 1]>(d)", 9, {}, X),
     "a transposed pool meets one that is not": (

@@ -62,6 +62,6 @@ def test_light_model_imports(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["bvlc_alexnet", "resnet50", "shufflenet", "squeezenet"])
+@pytest.mark.parametrize("name", suite.LIGHT_MODELS)
 def test_light_model(name):
     suite.check_light_model(name)

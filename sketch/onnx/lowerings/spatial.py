@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from sketch import ops
@@ -41,63 +42,33 @@ def _geometry(
     return {"stride": strides or 1, "pad": pad, "dilation": dilations or 1}
 
 
-def _pool(x: Tensor, kind: str, size: Ints, ceil_mode: Flag, **settings: Any) -> Tensor:
-    # By ONNX's formulas, VALID gives the same length in either rounding.
-    rounding = "ceil" if ceil_mode and settings["pad"] != "valid" else "floor"
-    return _apply(_POOLS[_spatial_rank(x) - 1](kind, size, rounding=rounding, **settings), x)
+def _pooling(kind: str) -> Callable[..., Tensor]:
+    def lowering(
+        x: Tensor,
+        *,
+        kernel_shape: Ints,
+        auto_pad: AutoPad,
+        pads: Ints = (),
+        strides: Ints = (),
+        dilations: Ints = (),
+        ceil_mode: Flag = 0,
+        count_include_pad: Flag = 0,
+        p: int | None = None,
+    ) -> Tensor:
+        pool = _POOLS[_spatial_rank(x) - 1](
+            kind,
+            kernel_shape,
+            # By ONNX's formulas, VALID gives the same length in either rounding.
+            rounding="ceil" if ceil_mode and auto_pad != "VALID" else "floor",
+            exclude_padding=not count_include_pad,
+            **_geometry(x, auto_pad, pads, strides, dilations),
+        )
+        return _apply(pool, x) if p is None else _norm(x, p, partial(_apply, pool))
+
+    return lowering
 
 
-@lowers("AveragePool")
-def average_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: AutoPad,
-    count_include_pad: Flag,
-    pads: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    ceil_mode: Flag = 0,
-) -> Tensor:
-    geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    return _pool(
-        x, "avg", kernel_shape, ceil_mode, exclude_padding=not count_include_pad, **geometry
-    )
-
-
-# The storage order is that of the Indices output.
-@lowers("MaxPool", inert=("storage_order",), outputs=1)
-def max_pool(
-    x: Tensor,
-    *,
-    kernel_shape: Ints,
-    auto_pad: AutoPad,
-    pads: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    ceil_mode: Flag = 0,
-) -> Tensor:
-    geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    return _pool(x, "max", kernel_shape, ceil_mode, **geometry)
-
-
-@lowers("LpPool")
 @rounded_once
-def lp_pool(
-    x: Tensor,
-    *,
-    p: int,
-    kernel_shape: Ints,
-    auto_pad: AutoPad,
-    pads: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    ceil_mode: Flag = 0,
-) -> Tensor:
-    geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    return _norm(x, p, lambda powers: _pool(powers, "sum", kernel_shape, ceil_mode, **geometry))
-
-
 def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
     require(p > 0, f"p={p} must be positive")
     return add_up(ops.abs(x)) if p == 1 else add_up(ops.abs(x) ** p) ** (1 / p)
@@ -111,59 +82,32 @@ def _global_pool(x: Tensor, kind: str) -> Tensor:
     return {"avg": mean, "max": largest, "sum": total}[kind](x, tuple(range(2, x.ndim)))
 
 
-lower_each(
-    {
-        "GlobalAveragePool": lambda x: _global_pool(x, "avg"),
-        "GlobalLpPool": rounded_once(lambda x, *, p: _norm(x, p, lambda y: _global_pool(y, "sum"))),
-        "GlobalMaxPool": lambda x: _global_pool(x, "max"),
-    }
-)
+def _convolution(by_rank: Sequence[Callable[..., Any]]) -> Callable[..., Tensor]:
+    def lowering(
+        x: Tensor,
+        weights: Tensor,
+        bias: Tensor | None = None,
+        *,
+        group: int,
+        auto_pad: AutoPad,
+        kernel_shape: Ints = (),
+        pads: Ints = (),
+        strides: Ints = (),
+        dilations: Ints = (),
+        output_padding: Ints = (),
+        output_shape: Ints = (),
+    ) -> Tensor:
+        _check_weights(x, weights, kernel_shape)
+        settings = _geometry(x, auto_pad, pads, strides, dilations)
+        if output_padding:
+            settings["output_padding"] = output_padding
+        if output_shape:
+            # Some exporters lead it with the batch and the channels.
+            is_whole = len(output_shape) == x.ndim and output_shape[1] == weights.shape[1] * group
+            settings["output_shape"] = output_shape[2:] if is_whole else output_shape
+        return _apply(by_rank[_spatial_rank(x) - 1](groups=group, **settings), x, weights, bias)
 
-
-@lowers("Conv")
-def conv(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    group: int,
-    auto_pad: AutoPad,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-) -> Tensor:
-    _check_weights(x, weights, kernel_shape)
-    geometry = _geometry(x, auto_pad, pads, strides, dilations)
-    return _apply(_CONVS[_spatial_rank(x) - 1](groups=group, **geometry), x, weights, bias)
-
-
-@lowers("ConvTranspose")
-def conv_transpose(
-    x: Tensor,
-    weights: Tensor,
-    bias: Tensor | None = None,
-    *,
-    group: int,
-    auto_pad: AutoPad,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-    dilations: Ints = (),
-    output_padding: Ints = (),
-    output_shape: Ints = (),
-) -> Tensor:
-    _check_weights(x, weights, kernel_shape)
-    # Some exporters lead the output shape with the batch and the channels.
-    if len(output_shape) == x.ndim and output_shape[1] == weights.shape[1] * group:
-        output_shape = output_shape[2:]
-    op = _CONV_TRANSPOSES[_spatial_rank(x) - 1](
-        groups=group,
-        output_padding=output_padding or 0,
-        output_shape=output_shape or None,
-        **_geometry(x, auto_pad, pads, strides, dilations),
-    )
-    return _apply(op, x, weights, bias)
+    return lowering
 
 
 def _check_weights(x: Tensor, weights: Tensor, kernel_shape: Ints) -> None:
@@ -175,3 +119,18 @@ def _check_weights(x: Tensor, weights: Tensor, kernel_shape: Ints) -> None:
         kernel_shape in ((), weights.shape[2:]),
         f"kernel_shape {kernel_shape} contradicts weights of shape {weights.shape}",
     )
+
+
+lower_each(
+    {
+        "AveragePool": _pooling("avg"),
+        "Conv": _convolution(_CONVS),
+        "ConvTranspose": _convolution(_CONV_TRANSPOSES),
+        "GlobalAveragePool": lambda x: _global_pool(x, "avg"),
+        "GlobalLpPool": lambda x, *, p: _norm(x, p, partial(_global_pool, kind="sum")),
+        "GlobalMaxPool": lambda x: _global_pool(x, "max"),
+        "LpPool": _pooling("sum"),
+    }
+)
+# The storage order is that of the Indices output.
+lowers("MaxPool", inert=("storage_order",), outputs=1)(_pooling("max"))
