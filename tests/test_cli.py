@@ -1,6 +1,7 @@
 """The `sketch` command."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -172,3 +173,13 @@ def test_as_a_module():
         [sys.executable, "-m", "sketch", "validate", "absent.onnx"], capture_output=True, text=True
     )
     assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+
+
+def test_a_reader_that_leaves_early_is_no_failure():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        result = subprocess.run(
+            [sys.executable, "-m", "sketch", "info"], stdout=pipe, stderr=subprocess.PIPE
+        )
+    assert (result.returncode, result.stderr) == (0, b"")

@@ -37,19 +37,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         reply = Reply(error="out of memory; try smaller shapes")
     except KeyboardInterrupt:
         reply, status = Reply(error="interrupted"), 130
-    _show(reply, as_json)
-    return 0 if reply.error is None else status
+    try:
+        _show(reply, as_json)
+    except OSError as error:
+        # Python would try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader that has had enough, such as `head`, is no failure.
+        if not isinstance(error, BrokenPipeError):
+            reply = Reply(error=f"cannot write the output: {error.strerror}")
+    if reply.error is None:
+        return 0
+    print(f"sketch: {one_line(reply.error)}", file=sys.stderr)
+    return status
 
 
 def _show(reply: Reply, as_json: bool) -> None:
-    error = {} if reply.error is None else {"error": one_line(reply.error)}
-    try:
-        if as_json:
-            print(json.dumps({**reply.data, **error}, indent=2), flush=True)
-        elif reply.text:
-            print(reply.text.rstrip("\n"), flush=True)
-    except BrokenPipeError:
-        # The reader, such as `head`, has had enough. Python would flush again at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    if error:
-        print(f"sketch: {error['error']}", file=sys.stderr)
+    if as_json:
+        error = {} if reply.error is None else {"error": one_line(reply.error)}
+        print(json.dumps({**reply.data, **error}, indent=2), flush=True)
+    elif reply.text:
+        print(reply.text.rstrip("\n"), flush=True)
