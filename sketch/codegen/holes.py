@@ -6,12 +6,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from sketch.codegen.addressing import Address, Position
 from sketch.codegen.context import Context
 from sketch.codegen.expressions import expression, literal, needs_math, type_name
 from sketch.graph import Reduce, Window
 from sketch.plan.kernels import Access, Apply, Formula, Number, Result, Stage
 from sketch.plan.simplify import identity
+
+_FLOAT32 = np.dtype("float32")
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ def fill_hole(
         statements.append(Statement(text, kind, f"{stem}_{counts[stem]}", comment))
         return statements[-1].name
 
-    for term in formula.terms:
+    rounded_late = _rounded_by_stores(formula) if stores else set()
+    for index, term in enumerate(formula.terms):
         kind = type_name(term.dtype)
         if isinstance(term, Number):
             names.append(literal(term.value))
@@ -62,7 +67,9 @@ def fill_hole(
             context.needs_math |= needs_math(term.function, dtype)
             op = term.origin.name or term.function
             comment = op if op.lower() == term.function else f"{op}: {term.function}"
-            text = expression(term.function, texts, dtype, term.dtype, constants)
+            held = _FLOAT32 if index in rounded_late else term.dtype
+            dtype = _FLOAT32 if index in rounded_late and dtype == np.float16 else dtype
+            text = expression(term.function, texts, dtype, held, constants)
             names.append(define(op.lower(), text, kind, comment))
         elif isinstance(term, Result) or term in given:
             names.append(define("result", given[term], kind))
@@ -73,6 +80,25 @@ def fill_hole(
     for store, value in zip(stores, results, strict=False):
         statements.append(Statement(Address(store, position, context).store(value)))
     return Hole(tuple(c.name for c in position.coordinates), tuple(statements), results)
+
+
+def _rounded_by_stores(formula: Formula) -> set[int]:
+    """The float16 terms that need no rounding of their own, since a store gives the same bits.
+
+    That holds through any function that keeps the order of values.
+    """
+    late: set[int] = set()
+    exact: set[int] = set()
+    for index, term in reversed(list(enumerate(formula.terms))):
+        if not isinstance(term, Apply):
+            continue
+        # From float64, going by way of float32 would round twice.
+        narrow = formula.terms[term.operands[-1]].dtype.itemsize < 8
+        if term.dtype == np.float16 and narrow and index not in exact:
+            late.add(index)
+        if index not in late or term.function not in ("minimum", "maximum", "where"):
+            exact.update(term.operands)
+    return late
 
 
 @dataclass(frozen=True)
