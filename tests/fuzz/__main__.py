@@ -30,6 +30,7 @@ def parse_arguments():
         "--script", help=f"the ops of every graph, in letters of {''.join(FAMILIES)}"
     )
     parser.add_argument("--sanitize", action="store_true", help="use AddressSanitizer and UBSan")
+    parser.add_argument("--tune", action="store_true", help="check that tuning changes no bit")
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -41,12 +42,8 @@ def target_of(seed, options):
 
 def command_for(seed, graphs, target, options):
     arguments = ["-m", "tests.fuzz", "--graphs", str(graphs), "--seed", str(seed)]
-    return [
-        *arguments,
-        "--target",
-        target,
-        *(["--script", options.script] if options.script else []),
-    ]
+    script = ["--script", options.script] if options.script else []
+    return [*arguments, "--target", target, *script, *["--tune"] * options.tune]
 
 
 def work(options):
@@ -55,7 +52,7 @@ def work(options):
     for seed in range(options.seed, options.seed + options.graphs):
         faulthandler.dump_traceback_later(SECONDS_PER_GRAPH, exit=True)
         try:
-            check_graph(random_graph(seed, options.script), target_of(seed, options))
+            check_graph(random_graph(seed, options.script), target_of(seed, options), options.tune)
         except AssertionError as error:
             sys.exit(str(error) or traceback.format_exc())
         print(seed, flush=True)

@@ -62,11 +62,13 @@ def _pool_step(op, x, kind, pooled, tap_by_tap=False):
     )
 
 
-def pool(graph, x):
-    """Often repeats the last pool's geometry, since sibling windows share a pass."""
+def pool(graph, x, repeat=False):
+    """With `repeat`, it has the geometry of the pool before it."""
     rank, kind = len(_spatial_lengths(x)), _kind(graph, x)
-    if graph.last_window.get(rank) and graph.chance(0.4):
+    if graph.last_window.get(rank) and (repeat or graph.chance(0.3)):
         size, attributes = graph.last_window[rank]
+    elif graph.chance(0.2):
+        size, attributes = graph.pick(2, 3, 3, 5, 7), {"stride": 1, "pad": "same"}
     elif graph.chance(0.1) and math.prod(_spatial_lengths(x)) < 4000:
         size, attributes = "global", {}
     else:
@@ -110,6 +112,7 @@ def _contraction_step(text, operands, record, function):
         sums = function(*map(magnitude, arrays))
         # Under Winograd, one value that is not finite may spoil its neighbours.
         largest = sums.max(initial=0) if np.isfinite(arrays[0]).all() else np.inf
+        # 1e-4 of the largest sum, with room for Winograd's transforms to grow before they overflow.
         return sum_tolerance(np.full(sums.shape, largest * 100), dtype, 1e-6)
 
     def carry(arrays, slacks):
@@ -119,7 +122,7 @@ def _contraction_step(text, operands, record, function):
     return Step(text, operands, record, function, tolerance, carry, True, dtype=dtype)
 
 
-def _channels(graph, x):
+def _channels(graph, x, style):
     """Input channels, output channels and groups."""
     layout, shape = x.tensor.layout, x.array.shape
     if "C" not in layout:
@@ -129,16 +132,20 @@ def _channels(graph, x):
     channels = shape[layout.index("C")]
     divisors = [n for n in range(1, channels + 1) if channels % n == 0] or [1]
     groups = graph.pick(1, 1, 1, divisors[-1], graph.pick(*divisors))
+    if style == "wide":
+        return channels, graph.pick(32, 33, 48, 64), 1
+    if style == "depthwise":
+        return channels, channels, divisors[-1]
     if groups == 1:
         return channels, graph.pick(1, 3, 4, 17, 32, 40, 64), 1
     return channels, groups * graph.pick(*((1, 1, 2) if groups == channels else (1, 3, 16))), groups
 
 
-def _convolution(graph, x, transposed):
+def _convolution(graph, x, transposed=False, style=None):
     rank, dtype = len(_spatial_lengths(x)), x.array.dtype
-    inputs, outputs, groups = _channels(graph, x)
-    if graph.chance(0.3) and not transposed:
-        size, attributes = 3, {"pad": graph.pick(0, 1, 1)}
+    inputs, outputs, groups = _channels(graph, x, style)
+    if style == "wide" or (graph.chance(0.2) and not transposed):
+        size, attributes = 3, {"pad": 1 if graph.chance(0.6) else _pad(graph, rank, 3)}
     else:
         size = _per_axis(graph, rank, *(1, 1, 2, 3, 3, 4, 5, 7)[: 5 if rank == 3 else 8])
         attributes = {
@@ -157,7 +164,8 @@ def _convolution(graph, x, transposed):
             attributes["output_shape"] = [
                 max(1, n * graph.pick(1, 2) + graph.pick(-1, 0, 3)) for n in _spatial_lengths(x)
             ]
-    operands = [x, graph.leaf(shape, dtype, constant=graph.chance(0.7), tame=True)]
+    constant = style == "wide" or graph.chance(0.7)
+    operands = [x, graph.leaf(shape, dtype, constant=constant, tame=True)]
     if graph.chance(0.6):
         operands.append(graph.leaf([outputs], dtype, constant=graph.chance(0.7), tame=True))
     op = getattr(sk, f"Conv{'Transpose' * transposed}{rank}d")(**attributes)
@@ -171,7 +179,16 @@ def _convolution(graph, x, transposed):
 
 
 def conv(graph, x):
-    return _convolution(graph, x, transposed=False)
+    return _convolution(graph, x)
+
+
+def wide_conv(graph, x):
+    """Three taps an axis and many channels, as Winograd wants."""
+    return _convolution(graph, x, style="wide")
+
+
+def depthwise_conv(graph, x):
+    return _convolution(graph, x, transposed=graph.chance(0.3), style="depthwise")
 
 
 def conv_transpose(graph, x):

@@ -11,7 +11,7 @@ from tests.fuzz.guards import guarded
 from tests.reference import cast
 
 
-def check_graph(graph, target=None):
+def check_graph(graph, target=None, tune=False):
     steps = [each for each in graph.entries if each.step]
     every_tensor = list(dict.fromkeys([*steps, *graph.outputs]))
     unfused = _run(graph, every_tensor, fuse=False, target=target)
@@ -30,6 +30,11 @@ def check_graph(graph, target=None):
             right = _equal(actual, expected) | np.isinf(slack)
             right |= (np.abs(actual.astype(np.float64) - expected) <= slack) & (slack > 0)
             _require(right, graph, f"fused {entry.name} is not as unfused", actual, expected)
+    if tune:
+        tuned = _run(graph, graph.outputs, tune=True, threads=3, target=target)
+        for name, actual in tuned.items():
+            complaint = f"tuning or the thread count changes {name}"
+            _require(_equal(actual, fused[name]), graph, complaint, actual, fused[name])
 
 
 def _run(graph, outputs, **options):

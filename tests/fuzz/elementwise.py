@@ -117,6 +117,12 @@ def _binary(graph, x):
     return _step(name, arguments, getattr(sk, name), getattr(np, name), signs_zero=signs_zero)
 
 
+def combine(graph, first, second):
+    name = graph.pick("add", "subtract", "multiply", "maximum")
+    functions = getattr(sk, name), getattr(np, name)
+    return _step(name, [first, second], *functions, signs_zero=name != "maximum")
+
+
 def _truncate_divide(graph, x):
     def expect(a, b):
         quotient = np.floor_divide(a, b)

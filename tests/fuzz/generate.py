@@ -3,12 +3,43 @@
 import math
 
 from tests.fuzz import anchors
-from tests.fuzz.elementwise import elementwise, to_float
+from tests.fuzz.elementwise import combine, elementwise, to_float
 from tests.fuzz.graphs import TYPES, RandomGraph
 from tests.fuzz.index_maps import index_map
 from tests.reference import spatial_axes
 
-# Each letter of a script draws one op.
+
+def _siblings(graph, x):
+    """Windows of one geometry over relatives of `x`, combined as in SSIM."""
+    result = _extend(graph, "p", x) or x
+    for _ in range(graph.pick(1, 1, 2, 4)):
+        relative = _extend(graph, "e", x) or x
+        sibling = relative.tensor.layout and graph.add(anchors.pool(graph, relative, repeat=True))
+        result = (sibling and graph.add(combine(graph, result, sibling))) or result
+    return elementwise(graph, result)
+
+
+def _join(graph, x):
+    """Closes a diamond, as a residual connection does."""
+    alike = [
+        each
+        for each in graph.entries
+        if each is not x
+        and (each.array.ndim, each.tensor.layout) == (x.array.ndim, x.tensor.layout)
+        and all(m in (1, n) or n == 1 for m, n in zip(each.array.shape, x.array.shape, strict=True))
+    ]
+    return combine(graph, x, graph.pick(*alike or [x]))
+
+
+def _known(graph, x):
+    """An operand that is computed from a constant, which the planner may fold."""
+    known = graph.leaf(x.array.shape, x.array.dtype, constant=True)
+    for letter in graph.pick("e", "ee", "ie", "ei"):
+        known = _extend(graph, letter, known) or known
+    return combine(graph, known, x if known.array.shape == x.array.shape else known)
+
+
+# Each letter of a script draws an op, or a few that belong together.
 FAMILIES = {
     "e": elementwise,
     "i": index_map,
@@ -20,11 +51,17 @@ FAMILIES = {
     "r": anchors.reduction,
     "s": anchors.softmax,
     "z": anchors.resize,
+    "w": anchors.wide_conv,
+    "d": anchors.depthwise_conv,
+    "b": _siblings,
+    "j": _join,
+    "k": _known,
 }
-NEED_LAYOUT, NEED_FLOAT = "pactz", "cts"
+NEED_LAYOUT, NEED_FLOAT = "pactzwdb", "ctswd"
 # The chains that the planner fuses hardest.
 FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
-              "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me"]  # fmt: skip
+              "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me", "ew", "wej", "wep", "wa",
+              "de", "cde", "dc", "b", "bj", "pj", "ppp", "rj", "cr"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
                                   "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
 CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
@@ -35,7 +72,9 @@ def random_graph(seed, script=None):
     """`script` names the ops by the letters of FAMILIES, and is drawn too when left out."""
     graph = RandomGraph(seed)
     if script is None:
-        letters = graph.random.choices("eeeeeeiiipppactmrrsz", k=graph.pick(1, 2, 2, 3, 3, 4, 7))
+        letters = graph.random.choices(
+            "eeeeeeiiipppactmrrszdjjk", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
+        )
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
     latest = _first_input(graph, script)
     for letter in script:
@@ -51,9 +90,13 @@ def random_graph(seed, script=None):
 def _first_input(graph, script):
     dtype = graph.pick(*["float32"] * 12, *["float16"] * 4, "uint8", "uint8", "int8", *TYPES)
     budget = graph.pick(2_000, 20_000, 20_000, 20_000, 250_000)
+    is_large = graph.chance(0.02) and not set(script) & set("ctwm")
     is_spatial = any(letter in NEED_LAYOUT for letter in script)
     layout = graph.pick(*LAYOUTS) if is_spatial or graph.chance(0.3) else None
-    if layout is None:
+    if "w" in script:
+        layout, budget = graph.pick("NCHW", "NHWC"), 80_000
+        choices = [{"N": [1, 1, 2], "C": CHANNELS[-4:]}.get(name, LENGTHS[3:]) for name in layout]
+    elif layout is None:
         choices = [LENGTHS] * graph.pick(0, 1, 1, 2, 2, 2, 3, 3, 4, 5)
     elif layout == "NC1HWC0":
         choices = [[1, 2], [1, 2, 3], LENGTHS, LENGTHS, [16, 16, 4]]
@@ -61,6 +104,11 @@ def _first_input(graph, script):
         choices = [{"N": [1, 1, 2, 3], "C": CHANNELS}.get(name, LENGTHS) for name in layout]
     shape = [graph.pick(*each) for each in choices]
     spatial = spatial_axes(layout) if layout else []
+    if is_large and shape:
+        # Past the sizes at which the planner expects a tensor to stay in the cache.
+        budget = 1_500_000
+        while math.prod(shape) < budget:
+            shape[graph.pick(*spatial or range(len(shape)))] *= 3
     while math.prod(shape) > budget:
         longest = max(spatial or range(len(shape)), key=shape.__getitem__)
         shape[longest] = shape[longest] * 2 // 3

@@ -11,7 +11,6 @@ from tests.reference import cast
 
 TYPES = ["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32",
          "int64", "uint64", "bool"]  # fmt: skip
-MOST_ELEMENTS = 600_000
 
 
 @dataclass
@@ -103,7 +102,7 @@ class RandomGraph:
             except sk.ValidationError:
                 return None
             raise AssertionError(f"{self}\n{text} is accepted, but NumPy says {error!r}") from None
-        if array.size > MOST_ELEMENTS:
+        if array.size > max(300_000, 2 * self.entries[0].array.size):
             return None
         array = array if step.dtype is None else cast(array, step.dtype)
         tensor = step.record(*tensors)

@@ -20,6 +20,9 @@ FAMILIES = {
     "reduction": ("ere", 10),
     "softmax": ("s", 5),
     "resize": ("ze", 6),
+    "sibling windows": ("bj", 5),
+    "wide 3x3 convolution": ("wej", 5),
+    "depthwise convolution": ("ede", 6),
     "index maps": ("iiei", 12),
 }
 CASES = [
