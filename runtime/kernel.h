@@ -49,6 +49,12 @@ INLINE struct taps adaptive_taps(long index, long outputs, long length)
     return (struct taps){first, end - first, 0};
 }
 
+/* Inputs from `offset` on, under taps that span `halo` more, which a contraction packs from `place`
+   on. An axis has several where its taps lie far apart. */
+struct stretch {
+    long offset, halo, place;
+};
+
 #define LANE_OF(value) ((__typeof__(lane_numbers()[0]))(value))
 
 /* Every `stride`th element from p on, for a small constant stride. */

@@ -94,7 +94,7 @@ def band_units(shape: ContractionShape, rows: int, columns: int, lanes: int) -> 
 
 
 def planar_pitch(shape: ContractionShape, columns: int) -> int:
-    return columns + shape.x.halo // shape.x.input_step
+    return ceil_div(shape.x.reach(columns), shape.x.input_step)
 
 
 def cuts(shape: ContractionShape, tile: Tile, lanes: int, threads: int, in_ring: bool) -> list[Cut]:

@@ -7,8 +7,10 @@ through the ops that follow.
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sketch.codegen import bands
@@ -17,6 +19,7 @@ from sketch.codegen.bands import Cut, Tile
 from sketch.codegen.context import Context, Loop, StageCode
 from sketch.codegen.contraction_shape import ContractionShape, contraction_shape
 from sketch.codegen.expressions import type_name
+from sketch.codegen.geometry import Stretch
 from sketch.codegen.holes import fill_hole
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import Schedule, ceil_div, round_up
@@ -124,7 +127,13 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
         run = shape.coordinates["x"] + shape.coordinates["c"]
         load = Position.of("x", False, **(shape.coordinates | {"x": run, "c": ()}))
     finish = Position.of("c" if shape.stores_last else "x", False, **shape.coordinates)
-    tap_places = [packing.tap(places) for phase in shape.phases for places, _ in phase]
+    extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
+    stretches = [axis.stretches(n) for axis, n in zip(shape.axes, extents, strict=True)]
+    tap_places = [
+        packing.tap(tuple(map(_place, offsets, stretches)))
+        for phase in shape.phases
+        for offsets, _ in phase
+    ]
     longest = shape.inputs * (1 if winograd else max(map(len, shape.phases)))
     counts = {
         "x": ceil_div(shape.x.grid, columns),
@@ -158,6 +167,7 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
         block=block,
         blocks=blocks,
         packing=packing,
+        stretches={axis.name: each for axis, each in zip(shape.axes, stretches, strict=True)},
         pitch=bands.planar_pitch(shape, columns),
         linear=bool(winograd) or rows == 1,
         phase_size=phase_size,
@@ -194,6 +204,12 @@ def _choose(
     alternatives = [Schedule(tile_rows=t.rows, tile_vectors=t.vectors) for t in tiles[1:]]
     alternatives += [Schedule(band_rank=rank) for rank in ranks]
     return tile, cuts[min(schedule.band_rank, len(cuts) - 1)], alternatives
+
+
+def _place(offset: int, stretches: Sequence[Stretch]) -> int:
+    """Where the input at `offset` lies in a packed band, along one axis."""
+    stretch = stretches[bisect.bisect(stretches, offset, key=lambda each: each.offset) - 1]
+    return stretch.place + offset - stretch.offset
 
 
 def _odd_lines(size: int, lanes: int) -> int:

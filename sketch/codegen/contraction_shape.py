@@ -55,11 +55,11 @@ class ContractionShape:
 
     @cached_property
     def phases(self) -> list[list[tuple[tuple[int, ...], int]]]:
-        """For each output phase, its taps: where each lies in a packed band, and its number."""
+        """For each output phase, its taps: the input offsets of each, and its number."""
         phases = []
         for chosen in itertools.product(*(axis.phases for axis in self.axes)):
             along = [
-                [(phase.offset + i * axis.gap - axis.low, tap) for i, tap in enumerate(phase.taps)]
+                [(phase.offset + i * axis.gap, tap) for i, tap in enumerate(phase.taps)]
                 for axis, phase in zip(self.axes, chosen, strict=True)
             ]
             taps = []
@@ -67,7 +67,7 @@ class ContractionShape:
                 number = 0
                 for axis, (_, tap) in zip(self.axes, parts, strict=True):
                     number = number * axis.window.size + tap
-                taps.append((tuple(place for place, _ in parts), number))
+                taps.append((tuple(offset for offset, _ in parts), number))
             phases.append(taps)
         return phases
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,15 @@ class OutputPhase:
     # The input that the first of them meets, for the first such output.
     offset: int
     taps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Inputs from `offset` on, under taps that span `halo` more, packed from `place` on."""
+
+    offset: int
+    halo: int
+    place: int
 
 
 @dataclass(frozen=True)
@@ -73,19 +83,29 @@ class SpatialAxis:
         return -(-self.outputs // self.output_step)
 
     @cached_property
-    def low(self) -> int:
-        """The first input that any phase meets at the start of the grid."""
-        return min(phase.offset for phase in self.phases if phase.taps)
+    def offsets(self) -> list[int]:
+        """The inputs that any phase meets at the start of the grid, in order."""
+        return sorted({p.offset + i * self.gap for p in self.phases for i in range(len(p.taps))})
 
-    @cached_property
-    def halo(self) -> int:
-        """From `low` to the last such input."""
-        ends = (p.offset + (len(p.taps) - 1) * self.gap for p in self.phases if p.taps)
-        return max(ends) - self.low
+    def stretches(self, positions: int) -> list[Stretch]:
+        """What a band of that many grid positions packs. Wide gaps between taps are left out."""
+        under_tap = (positions - 1) * self.input_step + 1
+        offsets = self.offsets
+        starts = [i for i in self._after_gaps if offsets[i] - offsets[i - 1] > under_tap]
+        stretches, place = [], 0
+        for first, end in itertools.pairwise([0, *starts, len(offsets)]):
+            stretches.append(Stretch(offsets[first], offsets[end - 1] - offsets[first], place))
+            place += stretches[-1].halo + under_tap
+        return stretches
 
     def reach(self, positions: int) -> int:
-        """The inputs under that many neighbouring positions of the grid."""
-        return (positions - 1) * self.input_step + self.halo + 1
+        """The inputs that such a band packs."""
+        last = self.stretches(positions)[-1]
+        return last.place + last.halo + (positions - 1) * self.input_step + 1
+
+    @cached_property
+    def _after_gaps(self) -> list[int]:
+        return [i + 1 for i, (a, b) in enumerate(itertools.pairwise(self.offsets)) if b - a > 1]
 
     def meetings(self, output: int) -> list[tuple[int, int]]:
         """The (input, tap) pairs of an output, those in the padding included."""

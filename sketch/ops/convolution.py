@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -14,6 +15,9 @@ from sketch.ops.builder import Builder, Value, replaced
 from sketch.ops.layouts import spatial_axes
 from sketch.ops.windows import Pad, Padding, PerAxis
 from sketch.tensor_info import LAYOUTS, MAX_ELEMENTS
+
+# A transposed convolution is one convolution for each of its output phases.
+_MOST_PHASES = 2**16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,6 +148,12 @@ class _TransposedConvolution(_Convolution):
     def _slide(
         self, shape: Shape, unpadded: list[Sliding], padding: Padding
     ) -> tuple[tuple[Sliding, ...], Shape]:
+        strides = tuple(window.stride for window in unpadded)
+        if math.prod(strides) > _MOST_PHASES:
+            raise ValidationError(
+                f"stride {strides} spreads each input over {math.prod(strides):,} outputs, past the "
+                f"limit of {_MOST_PHASES:,}; upsample in several steps"
+            )
         extras = per_axis("output_padding", self.output_padding, self.rank, least=0)
         wanted = None
         if self.output_shape is not None:

@@ -78,8 +78,10 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
     stored_last = stage.stores[0].view.axes[anchor.channel_axis].stride == 1
     last = anchor.axes[-1]
     width = stage.shape[last.axis]
-    along_row = filled(pixels) * width / (width + (last.span - 1) * (pixels > width))
-    planar = (1.1 * depth + 8 * stored_last) / along_row
+    between_rows = min(last.span - 1, (last.size - 1) * width) * (pixels > width)
+    planar = (1.1 * depth + 8 * stored_last) * (width + between_rows) / width / filled(pixels)
+    if not anchor.transposed and max(axis.stride for axis in anchor.axes) > _WIDEST_SPAN:
+        planar = math.inf
     direct = (depth + 8 * (not stored_last)) / filled(outputs)
 
     square = [(a.size, a.stride, a.dilation) for a in anchor.axes] == [(3, 1, 1)] * 2

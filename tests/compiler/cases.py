@@ -108,6 +108,12 @@ CASES = {
         (conv(64, 8, 1, 1), RELU, conv(64, 1, 3, 3, groups=64, stride=2, pad=1)),
         ROWS,
     ),
+    "far-apart taps": Case(
+        (1, 30, 70, 200), "NHWC", (conv(16, 200, 3, 3, dilation=(12, 36), pad=(12, 36)),), CHANNELS
+    ),
+    "taps mostly in padding": Case(
+        (1, 2, 9, 40), "NCHW", (conv(1, 2, 3, 3, stride=2, dilation=300, pad=300),), ALONG_ROW
+    ),
     "a long sum": Case((1, 4, 5, 700), "NHWC", (conv(20, 700, 2, 2),), CHANNELS),
     "to three channels": Case(
         (1, 21, 37, 12), "NHWC", (conv(12, 3, 4, 4, transposed=True, stride=2, pad=1),), ALONG_ROW

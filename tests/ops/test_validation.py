@@ -224,6 +224,11 @@ def test_junk_as_an_op_or_an_index():
         (sk.Pool2d("max", 5000, stride=1, pad=2500), [IMAGE], {}),
         (sk.Pool2d("max", 3, stride=1, dilation=2**24, pad="same"), [IMAGE], {}),
         (sk.Pool2d("max", 2, stride=2**40), [IMAGE], {}),
+        (
+            sk.ConvTranspose2d(stride=300),
+            [IMAGE, info((IMAGE.shape[IMAGE.layout.index("C")], 1, 2, 2))],
+            {},
+        ),
         (sk.pad, [IMAGE], {"pad_width": 2**20}),
         (sk.resize, [IMAGE], {"size": 2**30}),
     ],
