@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from sketch.codegen.chains import in_turn_code, ring_code
 from sketch.codegen.context import Context
+from sketch.codegen.formatting import drop_neutral_terms
 from sketch.codegen.rendering import render_c
 from sketch.codegen.schedule import Schedule, ceil_div
 from sketch.codegen.stages import stage_code
@@ -78,6 +79,7 @@ def generate_kernel(
 
 def _scoped(source: str, prefix: str) -> str:
     """Templates mark with `$` the names that each stage needs its own copy of."""
+    source = drop_neutral_terms(source)
     return re.sub(
         r"\$(\w)", lambda m: (prefix.upper() if m[1].isupper() else prefix) + m[1], source
     )

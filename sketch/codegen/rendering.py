@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import re
 
 import jinja2
 
+from sketch.codegen.formatting import format_c
 from sketch.resources import resource_folder
-
-_NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|/\*.*?\*/|//.*')
-_OPENS_ONE_STATEMENT = re.compile(r"^(?:(?:for|while|if|else if) \(.*\)|else)$")
 
 
 @functools.cache
@@ -32,30 +29,4 @@ def render(template_name: str, /, **values: object) -> str:
 
 
 def render_c(template_name: str, /, **values: object) -> str:
-    return indent_c(render(template_name, **values))
-
-
-def indent_c(source: str) -> str:
-    """Indents by braces, so that no template has to know how deep it is included."""
-    lines: list[str] = []
-    depth = brackets = hanging = 0
-    in_comment = False
-    for line in map(str.strip, source.splitlines()):
-        if not line:
-            if lines and lines[-1] and not lines[-1].endswith("{"):
-                lines.append("")
-            continue
-        code = _NOT_CODE.sub("", line).strip()
-        if in_comment or code.startswith("/*"):
-            lines.append("    " * depth + " " * in_comment + line)
-            in_comment = "*/" not in line
-            continue
-        level = depth + hanging + (brackets > 0) - code.startswith("}")
-        lines.append("    " * level + line)
-        depth += code.count("{") - code.count("}")
-        brackets += code.count("(") - code.count(")")
-        if _OPENS_ONE_STATEMENT.match(code):
-            hanging += 1
-        elif code.endswith((";", "{")) and not brackets:
-            hanging = 0
-    return "\n".join(lines).rstrip() + "\n"
+    return format_c(render(template_name, **values))

@@ -151,8 +151,8 @@ class _TransposedConvolution(_Convolution):
         strides = tuple(window.stride for window in unpadded)
         if math.prod(strides) > _MOST_PHASES:
             raise ValidationError(
-                f"stride {strides} spreads each input over {math.prod(strides):,} outputs, past the "
-                f"limit of {_MOST_PHASES:,}; upsample in several steps"
+                f"stride {strides} spreads each input over {math.prod(strides):,} outputs, "
+                f"past the limit of {_MOST_PHASES:,}; upsample in several steps"
             )
         extras = per_axis("output_padding", self.output_padding, self.rank, least=0)
         wanted = None
