@@ -66,11 +66,12 @@ def test_padding_is_never_computed_on(layout):
 
 
 @both_layouts
-def test_windows_without_a_real_element(layout):
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_windows_without_a_real_element(layout, dtype):
     pools = [sk.Pool2d(kind, 2, stride=1, pad=3) for kind in ("avg", "sum", "l2", "max", "min")]
     pools.append(sk.Pool2d("max", 2, stride=1, pad=3, use_inf_as_limit=False))
-    results = run_all(lambda x: [p(x + 1) for p in pools], image(layout, 3, 4, 4), layout=layout)
-    lowest = np.finfo("float32").min
+    results = run_all(lambda x: [p(x) for p in pools], image(layout, 3, 4, 4, dtype), layout=layout)
+    lowest = np.finfo(dtype).min
     assert [each[0, 0, 0, 0] for each in results] == [0, 0, 0, -np.inf, np.inf, lowest]
 
 
