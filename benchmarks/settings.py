@@ -16,10 +16,12 @@ LIMITS = ("floor", "peak")
 NOT_HELD_TO_AVX2 = ("onnxruntime",)
 
 
-def environment(target: str | None = None) -> dict[str, str]:
+def environment(engine: str, target: str | None = None) -> dict[str, str]:
     """The environment of a process that runs one engine."""
     settings = {
         "SKETCH_NUM_THREADS": str(THREADS),
+        # One each, or the default would find what tuning recorded.
+        "SKETCH_CACHE_DIR": str(CACHE / f"kernels-{engine}"),
         "OMP_NUM_THREADS": str(THREADS),
         "OPENBLAS_NUM_THREADS": "1",
         "ORT_DISABLE_TELEMETRY": "1",

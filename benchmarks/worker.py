@@ -101,7 +101,7 @@ class Worker:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno()), engine, target or ""],
             pass_fds=[theirs.fileno()],
-            env=environment(target) | settings,
+            env=environment(engine, target) | settings,
             cwd=REPOSITORY,
             stdout=sys.__stderr__,
         )

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch as sk
 from tests import reference
-from tests.scripts import run_python
+from tests.scripts import REPOSITORY, run_python
 
 X = np.arange(-3, 5, dtype="float32")
 IMAGE = np.random.default_rng(0).standard_normal((1, 6, 6, 3), "float32")
@@ -323,3 +323,9 @@ def test_a_newer_format_is_refused():
     restore, (description,) = brightest.__reduce__()
     with pytest.raises(sk.SketchError, match="format version 2"):
         restore({**description, "format": 2})
+
+
+def test_a_stored_pickle_of_version_1_opens():
+    stored = pickle.loads((REPOSITORY / "tests" / "data" / "jit_v1.pickle").read_bytes())
+    assert_array_equal(stored(IMAGE), reference.pool(IMAGE, "NHWC", "max", 2))
+    assert_array_equal(stored(IMAGE, 3), reference.pool(IMAGE, "NHWC", "max", 3))

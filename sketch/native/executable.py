@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from numbers import Integral
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, NoReturn
@@ -61,11 +61,6 @@ class Executable(Caller):
         seconds = runtime.ffi.new("double[]", len(self.program.steps))
         self._launch(runtime.functions.sk_time_steps, arguments, repeats, seconds)
         return list(seconds)
-
-
-def precompile(codes: Iterable[KernelCode], target: Target) -> None:
-    """Fills the cache side by side, so that executables with these kernels only load them."""
-    build([kernel_unit(code, target) for code in codes])
 
 
 def kernel_unit(code: KernelCode, target: Target, suffix: str = ".so") -> Unit:

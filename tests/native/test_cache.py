@@ -12,7 +12,7 @@ import pytest
 
 from sketch.errors import ValidationError
 from sketch.native import building, cache
-from sketch.native.executable import Executable, precompile
+from sketch.native.executable import Executable, kernel_unit
 from sketch.target import TARGETS
 from tests.handmade import floats, output_of, reversed_plus, reverser, run_python, start_python
 
@@ -29,7 +29,7 @@ def libraries(folder):
 
 def test_a_kernel_is_compiled_once(folder, compilations):
     codes = [reverser(addend=addend).steps[0].code for addend in (2, 3, 2)]
-    precompile(codes, TARGETS["generic"])
+    building.build([kernel_unit(code, TARGETS["generic"]) for code in codes])
     assert compilations() == 2
     for addend in 2, 3, 2:
         compile_and_check(addend)
