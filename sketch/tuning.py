@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -12,7 +12,7 @@ from sketch.codegen.kernel import GeneratedKernel, generate_kernel
 from sketch.codegen.schedule import Schedule
 from sketch.graph import Array
 from sketch.native import cache, host
-from sketch.native.executable import Executable, precompile
+from sketch.native.executable import Executable
 from sketch.native.progress import Progress
 from sketch.plan.kernels import Plan, PlannedKernel
 from sketch.program import Program
@@ -61,29 +61,34 @@ def tuned_kernels(
     seconds = sum(default.time_steps(*arrays, repeats=2))
     repeats = max(2, min(200, int(_SECONDS_A_TIMING / max(seconds, 1e-7))))
 
+    def with_schedules(schedules: Mapping[int, Schedule]) -> list[GeneratedKernel]:
+        kernels = list(current)
+        for index, schedule in schedules.items():
+            kernels[index] = generate_kernel(plan.kernels[index], target, threads, schedule)
+        return kernels
+
+    def ratios_with(schedules: Mapping[int, Schedule]) -> list[float]:
+        trial = Executable(program_of(with_schedules(schedules)), threads)
+        return _ratios(trial, default, arrays, repeats)
+
     best = {keys[index]: (_MARGIN, Schedule()) for index in untried}
     rounds = max(map(len, untried.values()))
-    with Progress("tuning", rounds) as progress:
+    with Progress("tuning", rounds + 1) as progress:
         for turn in range(rounds):
-            trial = list(current)
-            tried = [index for index, schedules in untried.items() if turn < len(schedules)]
-            for index in tried:
-                schedule = untried[index][turn]
-                trial[index] = generate_kernel(plan.kernels[index], target, threads, schedule)
-            precompile({kernel.code.name: kernel.code for kernel in trial}.values(), target)
-            ratios = _ratios(Executable(program_of(trial), threads), default, arrays, repeats)
-            for index in tried:
+            tried = {index: each[turn] for index, each in untried.items() if turn < len(each)}
+            ratios = ratios_with(tried)
+            for index, schedule in tried.items():
                 if ratios[index] < best[keys[index]][0]:
-                    best[keys[index]] = ratios[index], trial[index].schedule
+                    best[keys[index]] = ratios[index], schedule
             progress.advance()
+        # The best of many timings is often a lucky one, so a winner has to win again.
+        ratios = ratios_with({index: best[keys[index]][1] for index in untried})
+    winners = {keys[i]: best[keys[i]][1] if ratios[i] < _MARGIN else Schedule() for i in untried}
 
-    for key, (_, schedule) in best.items():
+    for key, schedule in winners.items():
         record = {"version": RECORD_VERSION, "schedule": asdict(schedule)}
         cache.write_record(key, json.dumps(record).encode())
-    tuned = list(current)
-    for index in untried:
-        tuned[index] = generate_kernel(plan.kernels[index], target, threads, best[keys[index]][1])
-    return tuned
+    return with_schedules({index: winners[keys[index]] for index in untried})
 
 
 def record_key(kernel: PlannedKernel, target: Target, threads: int) -> str:

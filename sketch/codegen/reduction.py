@@ -19,7 +19,7 @@ _TILE_BYTES = 8192
 # Elements that an item should cover, and the items that keep many threads busy.
 _ITEM_ELEMENTS = 16384
 _ENOUGH_ITEMS = 16
-_MOST_PARTS = 64
+_ITEMS_IN_PARTS = 32
 
 
 def outers_in_item(stage: Stage, lanes: int) -> int:
@@ -68,7 +68,8 @@ def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> Stag
     items = ceil_div(outers, group) * tiles
     parts = 1
     if not chain_items and items < _ENOUGH_ITEMS and group == 1:
-        parts = max(1, min(_MOST_PARTS, terms // 16, terms * tile * lanes // _ITEM_ELEMENTS))
+        wanted = ceil_div(_ITEMS_IN_PARTS, items)
+        parts = max(1, min(wanted, terms // 16, terms * tile * lanes // _ITEM_ELEMENTS))
     part = even_part(terms, ceil_div(terms, parts)) if terms else 0
     parts = ceil_div(terms, part) if terms else 1
     partials = ""
@@ -103,5 +104,6 @@ def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> Stag
     work = stage_work(stage, lanes) / items
     loops = [Loop("$run", items, work)]
     if parts > 1:
-        loops = [Loop("$run_part", items * parts, work / parts), Loop("$run", items, parts * tile)]
+        joining = tile * (4 * parts + stage.epilogue.cost)
+        loops = [Loop("$run_part", items * parts, work / parts), Loop("$run", items, joining)]
     return StageCode(source, tuple(loops), (other_choice(stage),))

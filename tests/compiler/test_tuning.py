@@ -27,8 +27,8 @@ def test_the_winner_is_kept_and_later_compiles_find_it(monkeypatch):
     sketch, x = pooling(21)
     default = sketch.compile()
     winner = default.kernels[0].schedules[2]
-    ratios = iter([[0.9], [0.5]])
-    monkeypatch.setattr(tuning, "_ratios", lambda *arguments: next(ratios, [1.0]))
+    ratios = iter([[0.9], [0.5], *[[1.0]] * (len(default.kernels[0].schedules) - 3), [0.6]])
+    monkeypatch.setattr(tuning, "_ratios", lambda *arguments: next(ratios))
     assert sketch.compile(tune=True).kernels[0].schedule == winner
 
     monkeypatch.setattr(tuning, "_ratios", None)
@@ -36,6 +36,12 @@ def test_the_winner_is_kept_and_later_compiles_find_it(monkeypatch):
         assert later.kernels[0].schedule == winner
         assert f"tuned:  {winner}" in later.explain()
         np.testing.assert_array_equal(later(x), default(x))
+
+
+def test_a_winner_that_does_not_win_again_is_dropped(monkeypatch):
+    ratios = iter([[0.5]])
+    monkeypatch.setattr(tuning, "_ratios", lambda *arguments: next(ratios, [1.0]))
+    assert pooling(23)[0].compile(tune=True).kernels[0].schedule == Schedule()
 
 
 def test_real_timings_change_no_bit():
@@ -57,7 +63,7 @@ def test_records_of_version_1_are_found_and_read(monkeypatch):
 )
 def test_a_broken_or_illegal_record_gives_the_default(data, monkeypatch):
     monkeypatch.setattr(tuning.cache, "read_record", lambda key: data)
-    assert pooling(21)[0].compile().kernels[0].schedule == Schedule()
+    assert pooling(24)[0].compile().kernels[0].schedule == Schedule()
 
 
 def test_a_profile_has_a_row_for_each_kernel():
