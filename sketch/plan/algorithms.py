@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from sketch.graph import Contraction, Reduce, Sliding, Window
-from sketch.plan.kernels import Access, Apply, Formula, Result, Stage, Term
+from sketch.plan.kernels import Access, Apply, Formula, Number, Result, Stage, Term
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 from sketch.target import Target
 
@@ -112,13 +112,18 @@ def order_float16_as_integers(stage: Stage) -> Stage:
     def raw(access: Access) -> Access:
         return replace(access, dtype=bits)
 
-    def converted(formula: Formula, source: Term, function: str) -> Formula:
-        terms = (source, Apply(function, (0,), bits, origin))
-        return Formula(formula.shape, terms, (1,) * len(formula.results))
-
+    key = Apply(f"float16_{combines[0]}_key", (0,), bits, origin)
+    # An empty window keeps the integer that it started from, which is not an infinity's key.
+    clamp, infinity = ("maximum", -0x7C01) if combines == ["max"] else ("minimum", 0x7C00)
+    terms: tuple[Term, ...] = (
+        Result(0, bits),
+        Number(np.int16(infinity)),
+        Apply(clamp, (0, 1), bits, origin),
+        Apply("float16_from_key", (2,), bits, origin),
+    )
     return replace(
         stage,
-        prologue=converted(stage.prologue, raw(load), f"float16_{combines[0]}_key"),
-        epilogue=converted(stage.epilogue, Result(0, bits), "float16_from_key"),
+        prologue=Formula(stage.prologue.shape, (raw(load), key), (1,)),
+        epilogue=Formula(stage.shape, terms, (3,) * len(stage.stores)),
         stores=tuple(map(raw, stage.stores)),
     )
