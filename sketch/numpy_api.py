@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,8 @@ import numpy as np
 
 from sketch import ops
 from sketch.errors import ValidationError
-from sketch.ops.attributes import integer, one_axis, plain, several_axes
-from sketch.ops.base import OPS, Function
+from sketch.ops.attributes import integer, integers, one_axis, plain, real, several_axes
+from sketch.ops.base import OPS, Function, Recordable
 
 if TYPE_CHECKING:
     from sketch.tensor import Tensor
@@ -124,7 +125,9 @@ def var(a: Tensor, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -
     wide = a.astype("float32") if a.dtype == "float16" else a
     squares = ops.square(wide - ops.mean(wide, axis, keepdims=True))
     count = math.prod(a.shape[each] for each in several_axes(plain(axis), a.ndim))
-    variance = ops.divide(ops.sum(squares, axis, keepdims=keepdims), max(count - plain(ddof), 0))
+    variance = ops.divide(
+        ops.sum(squares, axis, keepdims=keepdims), max(count - real("ddof", plain(ddof)), 0)
+    )
     return variance.astype(a.dtype) if wide is not a else variance
 
 
@@ -179,6 +182,29 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
     return ops.concatenate([np.expand_dims(each, axis) for each in arrays], axis)
 
 
+@_translates(np.split)
+def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    axis, cuts = one_axis(plain(axis), ary.ndim), plain(indices_or_sections)
+    length = ary.shape[axis]
+    if not isinstance(cuts, list | tuple):
+        sections = integer("sections", cuts, 1)
+        if length % sections:
+            raise ValidationError(
+                f"numpy.split: length {length} does not divide into {sections} equal sections; "
+                "pass the indices to cut at"
+            )
+        cuts = [length // sections * index for index in range(1, sections)]
+    bounds = itertools.pairwise([None, *integers("indices", cuts), None])
+    return [ary[(*[slice(None)] * axis, slice(*pair))] for pair in bounds]
+
+
+@_translates(np.result_type)
+def _result_type(*operands: Any) -> Any:
+    return np.result_type(
+        *(each.dtype if isinstance(each, Recordable) else each for each in operands)
+    )
+
+
 @_translates(np.full_like)
 def _full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
     fill = a._sketch.constant(fill_value).astype(a.dtype if dtype is None else dtype)
@@ -187,6 +213,7 @@ def _full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
 
 _TRANSLATIONS[np.zeros_like] = lambda a, dtype=None: _full_like(a, 0, dtype)
 _TRANSLATIONS[np.ones_like] = lambda a, dtype=None: _full_like(a, 1, dtype)
+_TRANSLATIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype)
 _TRANSLATIONS[np.copy] = lambda a: a
 _TRANSLATIONS[np.shape] = lambda a: a.shape
 _TRANSLATIONS[np.ndim] = lambda a: a.ndim

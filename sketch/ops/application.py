@@ -136,5 +136,8 @@ def _literal(data: Any) -> Value:
     if type(data) is int and not -(2**63) <= data < 2**64:
         return Value(scalar(data, FLOAT64), number=data, untyped=True)
     number = data if type(data) in (int, float) else None
-    untyped = type(data) in (bool, int, float, list, tuple)
-    return Value(constant(copy_of(data)), number=number, untyped=untyped)
+    array = copy_of(data)
+    # A list of NumPy scalars or arrays does have a type of its own.
+    has_default_type = array.size > 0 and array.dtype.name in ("bool", "int64", "float64")
+    untyped = number is not None or (type(data) in (bool, list, tuple) and has_default_type)
+    return Value(constant(array), number=number, untyped=untyped)

@@ -57,7 +57,10 @@ def _pairs(name: str, value: object, rank: int) -> list[list[Any]]:
 def _read_fill(value: object, dtype: DType) -> Node:
     if not isinstance(value, int | float):
         raise refusal("constant_values", value, "made of numbers")
-    return scalar(value, dtype)
+    try:
+        return scalar(value, dtype)
+    except ValidationError:
+        raise refusal("constant_values", value, f"a value that {dtype} holds") from None
 
 
 def _pad_with_values(

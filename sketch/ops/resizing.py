@@ -130,6 +130,10 @@ def _read_axes(
             raise refusal("scales", scales, "above 0, and give at most 2**24 outputs an axis")
         if size is None and extent is not None:
             outputs = math.floor(extent)
+            if inputs and not outputs:
+                raise refusal(
+                    "scales", scales, f"at least 1/{inputs} to leave axis {index} an output"
+                )
         outputs = attributes.integer("size", outputs, min(inputs, 1), MAX_INDICES)
         if outputs and not inputs:
             raise ValidationError(

@@ -115,3 +115,14 @@ def test_akg_minimum(dtype):
     low = 0 if dtype == "uint8" else -100
     a, b = (numbers.uniform(low, 100, shape).astype(dtype) for shape in [(4, 1, 67), (5, 67)])
     assert_like_numpy(lambda a, b: [np.minimum(a, b)], a, b)
+
+
+@pytest.mark.slow
+def test_akg_ops_can_be_tuned():
+    x = np.random.default_rng(0).normal(1, 0.1, (2, 3, 30, 32, 16)).astype("float16")
+    pool = sk.Pool2d("avg", 3, stride=2, pad="SAME", exclude_padding=False)
+    plain, tuned = (
+        run_all(lambda x: [pool(x), np.minimum(x, x[0])], x, layout="NC1HWC0", tune=tune)
+        for tune in (False, True)
+    )
+    assert [each.tobytes() for each in tuned] == [each.tobytes() for each in plain]

@@ -116,6 +116,7 @@ def test_rearranging_functions():
             np.moveaxis(x, (0, 1), (-1, 0)), np.flip(x, (0, 2)), np.stack([x, x + 1], -1),
             np.concatenate([x, x[0].astype("int8")], None), np.take(x, 7), np.take(x, [1, 0], 1),
             np.broadcast_to(x[:, :1], (2, 3, 4, 5)), np.zeros_like(x), np.full_like(x, 2.5), *x,
+            *np.split(x, 2, 1), *np.split(x, [1, -1], -1), np.astype(x, np.result_type(x, "f8")),
         ]  # fmt: skip
 
     assert_like_numpy(rearrange, normal((3, 4, 5)))

@@ -68,6 +68,13 @@ def test_later_edits_do_not_reach_a_pickle():
     assert pickle.loads(pickle.dumps(workload))(normal(6)).shape == (3,)
 
 
+@pytest.mark.parametrize("operand", [2, 0.5, True, [2], [np.int8(2)], [np.ones(1, "f4")], 2**63])
+def test_operands_keep_their_types(operand):
+    sketch = sk.WorkloadSketch()
+    sketch.output(sketch.input(1, "float16") * operand)
+    assert pickle.loads(pickle.dumps(sketch)).outputs == sketch.outputs
+
+
 def test_tensors_and_ops_come_along():
     sketch = sk.WorkloadSketch("acl")
     x = sketch.input((1, 4, 4, 2), "float32", "NHWC")
