@@ -201,7 +201,7 @@ def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
 @_translates(np.result_type)
 def _result_type(*operands: Any) -> Any:
     return np.result_type(
-        *(each.dtype if isinstance(each, Recordable) else each for each in operands)
+        *(each._value.dtype if isinstance(each, Recordable) else each for each in operands)
     )
 
 
