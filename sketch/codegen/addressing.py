@@ -127,7 +127,7 @@ class Address:
         else:
             assert last.table
             lowest = _table_windows(last.table, lanes).min(axis=1).tolist()
-            low = f"{self._context.table('lowest', lowest)}[{x}]"
+            low = f"{self._context.lookup('lowest', lowest)}[{x}]"
             start = f"{self._at(None)} + {low}"
             count = f"lesser(LANES, {max(last.table) + 1} - {low})"
             # Narrow lanes wrap, and the difference is right all the same.
@@ -149,7 +149,7 @@ class Address:
 
     def _indices(self, values: Sequence[int], start: str) -> str:
         dtype = np.dtype(f"int{self._context.lane_bits}")
-        table = self._context.table("lanes", np.array(values).astype(dtype).tolist(), dtype)
+        table = self._context.lookup("lanes", np.array(values).astype(dtype).tolist(), dtype)
         return f"load_{type_name(dtype)}({table} + {start}, LANES)"
 
     def _at(self, lane_index: str | None) -> str:
@@ -176,6 +176,6 @@ class Address:
                 term = f"{index} / {faster}" if faster > 1 else f"{index}"
                 term += f" % {run.length}" if place else ""
                 if run.table:
-                    term = f"{self._context.table('indices', run.table)}[{term}]"
+                    term = f"{self._context.lookup('indices', run.table)}[{term}]"
                 terms.append(term if run.stride == 1 else f"{term} * {run.stride}")
         return " + ".join(terms) or "0"

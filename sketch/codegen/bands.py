@@ -186,7 +186,8 @@ def _cycles(
         stays = weights * size < FAR_BYTES and weights * size + held < 2 * FAR_BYTES
         cycles += weights / lanes * (0.5 + _COLD_WEIGHT_COST / (bands if stays else 1))
     if in_ring:
-        held += 2 * rows * shape.x.grid * phases * shape.groups * shape.outputs * size
+        ring_rows = 2 * rows if shape.y.grid > 1 else 0
+        held += ring_rows * shape.x.grid * phases * shape.groups * shape.outputs * size
         threads = 1
     cycles *= 1 + 0.02 * (held > _NEAR_BYTES) + 0.15 * max(0, held / FAR_BYTES - 1)
 

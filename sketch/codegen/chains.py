@@ -9,14 +9,18 @@ from dataclasses import dataclass, replace
 from sketch.codegen.context import Context, Loop, Ring, StageCode
 from sketch.codegen.contraction import ring_band
 from sketch.codegen.elementwise import elementwise_code
+from sketch.codegen.geometry import spatial_axes
 from sketch.codegen.reduction import outers_in_item, reduction_code
 from sketch.codegen.rendering import render
-from sketch.codegen.schedule import ceil_div, round_up
+from sketch.codegen.schedule import ceil_div, even_part, round_up
 from sketch.codegen.stages import stage_code
-from sketch.graph import Contraction, Sliding
+from sketch.graph import Sliding
 from sketch.plan.chaining import ring_axis, shared_axes
 from sketch.plan.kernels import Stage
 from sketch.plan.view import Axis, View
+
+# Of a signal's intermediates, in each thread's cache.
+_PIECE_BYTES = 192 * 1024
 
 
 @dataclass(frozen=True)
@@ -54,31 +58,36 @@ def ring_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
     shared = shared_axes(first)
     items = first.extent(shared)
     axis = ring_axis(last)
-    links: list[Link] = []
-    for stage in stages:
-        dense = isinstance(stage.anchors[0], Contraction) and stage.algorithm != "sliding"
-        band, align = ring_band(stage, context) if dense else (1, 1)
-        rows = stage.shape[stage.spatial[0]] if len(stage.spatial) > 1 else 1
-        window = ring_axis(stage) or Sliding(0, 1)
-        if stage is last and axis is None:
-            rows, window = 1, Sliding(0, links[-1].rows)
-        links.append(Link(window, rows, band, align))
-    for stage, link, reader in zip(stages, links, links[1:], strict=False):
-        rows = min(link.rows, reader.window.span + link.band - 1) if axis else 1
+    in_pieces = axis is not None and len(first.spatial) == 1
+    links = _piece_links(stages, context.lanes) if in_pieces else _row_links(stages, context)
+    moves = []
+    for index, (stage, link, reader) in enumerate(zip(stages, links, links[1:], strict=False)):
+        # Whole vectors are loaded and stored past both ends of a piece.
+        margin = reader.window.span + (3 * reader.window.stride + 1) * reader.align + link.align
         for store in stage.stores:
-            line = 64 // store.dtype.itemsize
-            ring, size = _ring(store.view, shared, axis.axis if axis else None, rows, line)
+            shape, line = list(stage.shape), 64 // store.dtype.itemsize
+            wrapped, rows = None, 1
+            if in_pieces:
+                shape[stage.spatial[0]] = link.band + 2 * margin
+            elif axis:
+                wrapped, rows = axis.axis, min(link.rows, reader.window.span + link.band - 1)
+            ring, size = _ring(store.view, shape, shared, wrapped, rows, line)
             context.add_ring(store.buffer, ring, size)
+            if in_pieces:
+                pointer = context.pointer(store.buffer, store.dtype).removeprefix("a->")
+                moves.append((pointer, index, margin, ring.view.axes[stage.spatial[0]].stride))
     codes = [stage_code(stage, context, items) for stage in stages]
 
     work = _work(codes)
     strip = _strip(links, items, work, context)
+    strip = min(strip, links[-1].band) if in_pieces else strip
     strips = ceil_div(links[-1].rows, strip)
     source = render(
         "ring.c.j2",
         links=links,
         strip=strip,
         strips=strips,
+        moves=moves,
         last_items=0 if last.algorithm == "sliding" else codes[-1].loops[-1].items // items,
     )
     setup = tuple(
@@ -89,20 +98,52 @@ def ring_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
     return [*codes, StageCode(source, (*setup, loop))]
 
 
+def _row_links(stages: Sequence[Stage], context: Context) -> list[Link]:
+    links: list[Link] = []
+    for stage in stages:
+        rows, window = stage.shape[stage.spatial[0]], ring_axis(stage)
+        band, align = 1, 1
+        if links and window is None:
+            rows, window = 1, Sliding(0, links[-1].rows)
+        elif len(stage.spatial) == 1:
+            band = rows
+        elif stage.algorithm != "sliding":
+            band, align = ring_band(stage, context)
+        links.append(Link(window or Sliding(0, 1), rows, band, align))
+    return links
+
+
+def _piece_links(stages: Sequence[Stage], lanes: int) -> list[Link]:
+    """A signal's rows are single positions, so each stage makes all those of a strip at once."""
+    links: list[Link] = []
+    for stage in reversed(stages):
+        (x,) = spatial_axes(stage)
+        flat = stage.algorithm == "sliding" and stage.extent(stage.inner) < lanes
+        align = x.output_step * (lanes if flat else 1)
+        if links:
+            band = (links[0].band - 1) * links[0].window.stride + links[0].window.span + align
+        else:
+            items = stage.extent(shared_axes(stages[0]))
+            held = sum(store.nbytes for each in stages[:-1] for store in each.stores) // items
+            band = round_up(even_part(x.outputs, x.outputs * _PIECE_BYTES // held), align)
+        links.insert(0, Link(x.window, x.outputs, band, align))
+    return links
+
+
 def _work(codes: Sequence[StageCode]) -> float:
     return sum(code.loops[-1].items * code.loops[-1].work for code in codes)
 
 
 def _ring(
-    whole: View, shared: Sequence[int], axis: int | None, rows: int, line: int
+    whole: View, shape: Sequence[int], shared: Sequence[int], axis: int | None, rows: int, line: int
 ) -> tuple[Ring, int]:
-    """Keeps the order of `whole` within a row. Rows start on cache lines."""
+    """Holds `shape`, in the order of `whole` within a row. Rows start on cache lines."""
     strides = dict.fromkeys(range(len(whole.axes)), 0)
     size = 1
     for each in reversed(whole.order):
         if each not in shared and each != axis and whole.shape[each] > 1:
             strides[each] = size
-            size *= whole.shape[each]
+            size *= shape[each]
     # An odd count of lines keeps the rows out of each other's cache sets.
     size = (ceil_div(size, line) | 1) * line
     if axis is not None:
@@ -115,7 +156,7 @@ def _strip(links: Sequence[Link], items: int, work: float, context: Context) -> 
     """Rows of the last stage in a strip: few enough to share out, enough to repeat little."""
     rows = links[-1].rows
     scale = math.prod(link.window.stride for link in links[1:])
-    unit = links[0].align // math.gcd(links[0].align, scale)
+    unit = math.lcm(links[0].align // math.gcd(links[0].align, scale), links[-1].align)
     halo, step = 0, 1
     for link in links[1:]:
         halo += (link.window.span - link.window.stride) * step

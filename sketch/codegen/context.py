@@ -15,6 +15,8 @@ from sketch.plan.view import View
 from sketch.program import ALIGNMENT
 from sketch.target import Target
 
+_LONGEST_PRINTED_TABLE = 512
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -69,6 +71,7 @@ class Context:
     rings: dict[Buffer, Ring] = field(default_factory=dict)
     scratch_bytes: int = 0
     needs_math: bool = False
+    _lookups: dict[bytes, Buffer] = field(default_factory=dict)
 
     @property
     def lanes(self) -> int:
@@ -100,6 +103,13 @@ class Context:
     def table(self, role: str, values: Sequence[int], dtype: DType | None = None) -> str:
         key = (type_name(dtype or np.dtype("int64")), tuple(values))
         return self.tables.setdefault(key, f"{role}{len(self.tables)}")
+
+    def lookup(self, role: str, values: Sequence[int], dtype: DType | None = None) -> str:
+        """A table for a hole to read. One too long to print is passed like any constant."""
+        if len(values) <= _LONGEST_PRINTED_TABLE:
+            return self.table(role, values, dtype)
+        array = np.array(values, dtype or np.int64)
+        return self.pointer(self._lookups.setdefault(array.tobytes(), Buffer.holding(array)))
 
     def _reserve(self, nbytes: int) -> int:
         offset = self.scratch_bytes

@@ -107,19 +107,20 @@ def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> 
 
     weights_size = shape.weight_sets * shape.groups * blocks * shape.taps * shape.inputs * block
     weight_hole, loops = None, []
-    if (value := stage.weights.constant) is not None:
+    if (value := shape.weights.constant) is not None:
         weights = context.pointer(Buffer.holding(pack_weights(value, shape, block)))
     else:
         weights = context.workspace("weights", dtype, weights_size)
-        *leading, outputs, inputs = range(len(stage.weights.shape) - len(stage.spatial))
-        taps = range(inputs + 1, len(stage.weights.shape))
+        *leading, outputs, inputs = range(len(shape.weights.shape) - len(stage.spatial))
+        taps = range(inputs + 1, len(shape.weights.shape))
         position = Position.of("c", False, group=leading, c=[outputs], k=[inputs], tap=taps)
-        weight_hole = fill_hole(stage.weights, position, context)
+        weight_hole = fill_hole(shape.weights, position, context)
         panels = weights_size // (shape.inputs * block)
         loops.append(Loop("$pack_weights", panels, 2 * shape.inputs * block))
 
-    large = weights_size * dtype.itemsize > bands.FAR_BYTES and not shape.planar and units > most
+    large = weights_size * dtype.itemsize > bands.FAR_BYTES and units > most
     prefetch = context.schedule.prefetch > 0 if context.schedule.prefetch else large
+    prefetch &= not shape.planar
     load = Position.of("c" if shape.loads_last else "x", False, **shape.coordinates)
     # A few channels are packed as they lie, so a row of them is one run.
     whole_pixels = shape.loads_last and packing.column == shape.groups * shape.inputs < lanes

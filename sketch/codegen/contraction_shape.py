@@ -17,6 +17,7 @@ from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 class ContractionShape:
     stage: Stage
     prologue: Formula
+    weights: Formula
     # Always y and x, after z where there is one.
     axes: tuple[SpatialAxis, ...]
     # The stage's axes that each C coordinate counts through.
@@ -25,6 +26,7 @@ class ContractionShape:
     # Channels of one group.
     inputs: int
     outputs: int
+    # Batch item i uses set i % weight_sets.
     weight_sets: int
     # Whether channels lie fastest in the input, and in the results.
     loads_last: bool
@@ -82,7 +84,12 @@ def contraction_shape(stage: Stage, in_ring: bool) -> ContractionShape:
     anchor = stage.anchors[0]
     assert isinstance(anchor, Contraction)
     channel = anchor.channel_axis
-    *sets, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
+    weights = stage.weights
+    for index in range(len(weights.shape) - len(anchor.axes) - 3):
+        if any(load.view.axes[index].stride for load in weights.loads):
+            break
+        weights = _every(weights, index, 1, 1)
+    *sets, groups, outputs, inputs = weights.shape[: -len(anchor.axes)]
     loads_last = channel in stage.inner
     stores_last = stage.stores[0].view.axes[channel].stride == 1
 
@@ -114,6 +121,7 @@ def contraction_shape(stage: Stage, in_ring: bool) -> ContractionShape:
     return ContractionShape(
         stage,
         prologue,
+        weights,
         tuple(axes),
         coordinates,
         groups,

@@ -138,8 +138,9 @@ def sliding_code(stage: Stage, context: Context, items_in_ring: int = 0) -> Stag
     if not items_in_ring and lines < 64:
         piece = even_part(piece, max(16, _VECTORS_IN_PIECE // (vectors * steps.advance)))
     pieces = ceil_div(steps.count, piece)
+    whole_rows = pieces == 1 and bool(rows or not items_in_ring)
     edge_steps = [*range(steps.inside.start), *range(steps.inside.stop, steps.count)]
-    unrolled = steps.count - steps.first <= _MOST_UNROLLED_STEPS and flat and pieces == 1
+    unrolled = steps.count - steps.first <= _MOST_UNROLLED_STEPS and flat and whole_rows
     holes = anchor_holes(stage, position, position, context)
     edge_counts = ""
     if holes.count_type and x.overhangs:

@@ -20,6 +20,8 @@ from sketch.codegen.schedule import ceil_div, even_part, round_up
 from sketch.plan.kernels import Stage
 
 _TILE_VECTORS = 1024
+# In positions.
+_HUGE_TILE = 2**19
 # Up to this many windows over an element, reducing each on its own is cheapest.
 _DIRECT_OVERLAP = 3
 # Independent vectors that hide the latency of a running result.
@@ -52,11 +54,13 @@ class TiledAxis:
         loaded = self.method == "direct" and self.geometry.name != "x"
         return self.tile if loaded else max(self.tile, self.reach)
 
-    def halved(self) -> TiledAxis | None:
-        """None where the tiles would mostly repeat each other's work."""
+    def halved(self, overlap: float) -> TiledAxis | None:
+        """None where a tile would take in more than `overlap` of its own size again."""
         window = self.geometry.window
         tile = even_part(self.geometry.outputs, ceil_div(self.tile, 2))
-        if self.tile == 1 or (self.method != "direct" and tile * window.stride < 2 * window.span):
+        if self.tile == 1 or (
+            self.method != "direct" and tile * window.stride * overlap < window.span
+        ):
             return None
         return TiledAxis(self.geometry, self.method, tile)
 
@@ -74,17 +78,19 @@ def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
 def tiled_code(stage: Stage, context: Context) -> StageCode:
     lanes, channels = context.lanes, stage.extent(stage.inner)
     flat = channels < lanes
-    block = 1 if flat else even_part(ceil_div(channels, lanes), _BUNDLE)
+    geometry = spatial_axes(stage)
+    # Tiles are some four windows wide. Where that is too much memory, they repeat more work.
+    huge = math.prod(min(4 * g.window.span, g.inputs) for g in geometry) > _HUGE_TILE
+    block = 1 if flat or huge else even_part(ceil_div(channels, lanes), _BUNDLE)
     pixel = channels if flat else block * lanes
-    axes = [
-        TiledAxis(g, _method(g, flat and g.name == "x"), g.outputs) for g in spatial_axes(stage)
-    ]
+    axes = [TiledAxis(g, _method(g, flat and g.name == "x"), g.outputs) for g in geometry]
 
     def volume(axis: TiledAxis) -> float:
         return max(axis.held, axis.reach / 4)
 
     while math.prod(map(volume, axes)) * pixel * len(stage.anchors) > _TILE_VECTORS * lanes:
-        halves = [(index, half) for index, axis in enumerate(axes) if (half := axis.halved())]
+        halved = [axis.halved(2 if huge else 0.5) for axis in axes]
+        halves = [(index, half) for index, half in enumerate(halved) if half]
         if not halves:
             break
         # Long rows stream best, so they are cut last.

@@ -66,7 +66,7 @@ class Caller:
         self._allocate_sole_output = self._allocators[0] if len(outputs) == 1 else None
         self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
 
-    def __call__(self, /, *arrays: Any, out: Any = None) -> Any:
+    def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
         """Runs on arrays in the order of `inputs`, or on one dict of them by name.
 
         One output comes back as an array and several as a tuple; a dict gives a dict.
@@ -75,6 +75,12 @@ class Caller:
         # This is the short way for plain arrays, and every statement in it shows in the time of a
         # small call. It judges nothing: whatever it does not recognise goes the general way.
         forms = self._input_forms
+        if unknown:
+            name = next(iter(unknown))
+            raise ValidationError(
+                f"run: {name!r} is not an option, and keywords are kept for options such as out=; "
+                f"pass inputs in order, or by name as run({{{name!r}: array}})"
+            )
         if len(arrays) != len(forms):
             return self._call_in_general(arrays, out)
         pointers: list[object] = []

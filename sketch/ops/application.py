@@ -17,6 +17,9 @@ from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
 from sketch.ops.profiles import check_profile
 from sketch.tensor_info import TYPES, TensorInfo, brief, check_rank, check_shape, check_type
 
+# NumPy has two spellings of these.
+_OLDER_KEYWORDS = {("clip", "a_min"): "min", ("clip", "a_max"): "max"}
+
 
 @dataclass(frozen=True)
 class Application:
@@ -98,6 +101,7 @@ def _configure(
 def _bind(op: Op, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     if op.takes_list and inputs and not isinstance(inputs[0], list | tuple):
         inputs = [inputs]
+    keywords = {_OLDER_KEYWORDS.get((op.name, key), key): each for key, each in keywords.items()}
     try:
         return dict(op.signature.bind(*inputs, **keywords).arguments)
     except TypeError as error:

@@ -48,6 +48,13 @@ class Op:
             cls.name = cls.__name__
             OPS[cls.name] = cls
 
+    def __post_init__(self) -> None:
+        """Lists among an op's attributes become tuples, so that it is frozen and hashable."""
+        for name, value in vars(self).items():
+            if isinstance(value, list | tuple):
+                pairs = tuple(tuple(each) if isinstance(each, list) else each for each in value)
+                object.__setattr__(self, name, pairs)
+
     @property
     def signature(self) -> inspect.Signature:
         return _public_signature(type(self).lower, skipped=2)

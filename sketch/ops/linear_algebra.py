@@ -12,6 +12,8 @@ from sketch.ops.base import function
 from sketch.ops.builder import BOOL, Builder, Value, broadcast_shapes
 from sketch.ops.elementwise import promoted
 
+_FEW_RESULTS = 16
+
 
 @function(2)
 def matmul(b: Builder, x1: Value, x2: Value) -> Value:
@@ -35,10 +37,13 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
 
     left, right = promoted(b, np.matmul, x1, x2)
     left, right = b.reshape(left, left_shape), b.reshape(right, right_shape)
-    if left.dtype.kind == "f":
-        product = b.cast(_contract(b, b.widen(left), b.widen(right), batch), left.dtype)
-    else:
+    if left.dtype.kind != "f":
         product = _multiply_and_add(b, left, right)
+    elif columns == 1 or rows * columns <= _FEW_RESULTS <= depth // 64:
+        # Packing the operands would cost more time and memory than it saves.
+        product = b.cast(_multiply_and_add(b, b.widen(left), b.widen(right)), left.dtype)
+    else:
+        product = b.cast(_contract(b, b.widen(left), b.widen(right), batch), left.dtype)
     shape = (*batch, *[rows][: x1.ndim - 1], *[columns][: x2.ndim - 1])
     return Value(b.reshape(product, shape))
 

@@ -82,8 +82,7 @@ def reads_rows(stage: Stage) -> bool:
 def ring_axis(reader: Stage) -> Sliding | None:
     """The axis that `reader` takes in strips. With None, it takes a whole item at a time."""
     first = reader.anchors[0].axes[0]
-    sliced = reads_rows(reader) and len(reader.spatial) > 1
-    return first if sliced and isinstance(first, Sliding) else None
+    return first if reads_rows(reader) and isinstance(first, Sliding) else None
 
 
 def shared_axes(first: Stage) -> list[int]:
@@ -131,7 +130,11 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage) -> str:
         return f"{name} reads its result at other positions, or with another shape"
     weighted = isinstance(reader.anchors[0], Contraction)
     convolved = isinstance(writer.anchors[0], Contraction) if writer.anchors else False
-    takes_items = reader.algorithm in ("tiled", "reduction") and convolved and len(chain) == 1
+    # With no channels to run along, an ordered sum runs its lanes across the items.
+    by_item = reader.algorithm != "sliding" and (
+        reader.algorithm != "ordered" or bool(reader.inner)
+    )
+    takes_items = by_item and not weighted and convolved and len(chain) == 1
     if not (reads_rows(reader) or takes_items):
         return f"{name} needs much of its result at once, not a few rows at a time"
     if not convolved and writer.algorithm != "sliding":

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from sketch.graph import (
     Anchor,
     Concatenate,
+    IndexMap,
     Map,
     Node,
     Origin,
@@ -34,7 +35,7 @@ class Destinations:
     originals: dict[Node, Node]
 
 
-def add_copies(outputs: Sequence[Node], blocked: Collection[Node]) -> Destinations:
+def add_copies(outputs: Sequence[Node], blocked: Collection[Node], fuse: bool) -> Destinations:
     """`blocked` are the index maps whose operands need a row-major buffer."""
     rebuilt: dict[Node, Node] = {}
     row_major: set[Node] = set()
@@ -44,7 +45,7 @@ def add_copies(outputs: Sequence[Node], blocked: Collection[Node]) -> Destinatio
         """A producer can store through index maps of `kinds`, met in that order."""
         views, base = [], node
         for kind in kinds:
-            if isinstance(base.primitive, kind):
+            if isinstance(base.primitive, kind) and (fuse or finishes_op(base)):
                 views.append(base)
                 (base,) = base.operands
         if isinstance(base.primitive, Concatenate) and base not in placed:
@@ -60,16 +61,24 @@ def add_copies(outputs: Sequence[Node], blocked: Collection[Node]) -> Destinatio
     for node in topological_order(outputs):
         operands = tuple(rebuilt[operand] for operand in node.operands)
         if node in blocked:
-            operands = (_copy(operands[0], node.origin),)
+            operands = (_copy(operands[0], (operands[0] if operands[0].operands else node).origin),)
             row_major.add(operands[0])
         if isinstance(node.primitive, Concatenate):
-            operands = tuple(written(piece, node.origin, [Transpose]) for piece in operands)
+            operands = tuple(
+                written(piece, node.origin, [Transpose]) if fuse else _copy(piece, node.origin)
+                for piece in operands
+            )
         rebuilt[node] = replace(node, operands=operands)
     roots = tuple(
         written(rebuilt[node], node.origin, [Reshape, Transpose]) if node.size else None
         for node in outputs
     )
     return Destinations(roots, frozenset(row_major), {new: old for old, new in rebuilt.items()})
+
+
+def finishes_op(node: Node) -> bool:
+    """Whether `node` only rearranges what its own op has computed."""
+    return isinstance(node.primitive, IndexMap) and node.origin == node.operands[0].origin
 
 
 def _copy(node: Node, origin: Origin) -> Node:

@@ -25,7 +25,7 @@ from sketch.graph import (
     Shape,
     Window,
 )
-from sketch.plan.destinations import COPY
+from sketch.plan.destinations import COPY, finishes_op
 from sketch.plan.kernels import function_cost
 
 # Compile time grows faster than a function's length, so long formulas are cut.
@@ -47,6 +47,8 @@ class Group:
     shape: Shape
     anchors: list[Node] = field(default_factory=list)
     members: list[Node] = field(default_factory=list)
+    # In its prologue, and in its epilogue.
+    terms_before: int = 0
     terms: int = 0
     # Why it was cut short, if it was.
     cut: str = ""
@@ -98,6 +100,8 @@ class _Grouper:
         if isinstance(node.primitive, Anchor):
             group = self._shared_group(node, self._sibling_key(node), work)
             group.anchors.append(node)
+            group.terms_before += work.terms
+            cone = {}
         elif self._follows(node, level, work):
             group = self.groups[level]
         elif node.primitive == COPY:
@@ -130,10 +134,10 @@ class _Grouper:
         latest = [operand for operand in node.operands if self._level[operand] == level]
         if group.shape != node.shape or any(self._home.get(o) is not group for o in latest):
             return False
-        if node.primitive == COPY and group.terms < 2 * MOST_TERMS:
-            return True
         if not self._fuse and node.origin != group.members[0].origin:
             return False
+        if node.primitive == COPY and group.terms < 2 * MOST_TERMS:
+            return True
         if group.terms + work.terms > MOST_TERMS:
             group.cut = TOO_LONG
             return False
@@ -148,7 +152,7 @@ class _Grouper:
         if (
             group is None
             or group.index <= self._level[node]
-            or group.terms + work.terms > MOST_TERMS
+            or (group.terms_before or group.terms) + work.terms > MOST_TERMS
             or len(group.anchors) == _MOST_SIBLINGS
         ):
             group = self._open[key] = Group(len(self.groups), node.shape)
@@ -170,11 +174,13 @@ class _Grouper:
         consumers = self._consumers[node]
         if work.terms >= MOST_TERMS:
             return TOO_LONG
-        if not isinstance(node.primitive, Map):
-            return ""
         if not self._fuse:
             ends = any(c.origin != node.origin for c in consumers)
-            return UNFUSED if ends else ""
+            # An op that ends by dropping an axis has been stored already.
+            stored = node.operands[0] in self._home and finishes_op(node)
+            return UNFUSED if ends and not stored else ""
+        if not isinstance(node.primitive, Map):
+            return ""
         readers = self._readers[node]
         last_shared = any(
             c not in self._readers or len(self._readers[c]) < len(readers) for c in consumers

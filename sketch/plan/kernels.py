@@ -113,7 +113,7 @@ class Formula:
         if load is None or load.buffer.value is None or any(a.table for a in load.view.axes):
             return None
         strides = [axis.stride * load.dtype.itemsize for axis in load.view.axes]
-        flat = load.buffer.value.reshape(-1)[load.view.offset :]
+        flat = load.buffer.value.ravel()[load.view.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from sketch.graph import (
     Shape,
     Transpose,
 )
-from sketch.plan.destinations import COPY, Destinations
+from sketch.plan.destinations import COPY, Destinations, finishes_op
 from sketch.plan.fusion import Group
 from sketch.plan.kernels import Access, Apply, Buffer, Formula, Number, Result, Stage, Term
 from sketch.plan.layouts import choose_orders
@@ -39,6 +40,8 @@ class Lowering:
         self.home = {member: group for group in groups for member in group.members}
         self._orders = choose_orders(nodes)
         self._places: dict[Node, Access] = {}
+        # The ops that are done by storing a node where it is placed.
+        self._done_by_store: dict[Node, set[Origin]] = defaultdict(set)
         self._place_destinations(nodes, destinations)
         self._stored = set(self._places)
         self._group_orders = {group: self._order_of(group) for group in groups}
@@ -73,6 +76,7 @@ class Lowering:
                     view, start = place.view.select(primitive.axis, range(start, end)), end
                 if view is not None:
                     self._places[operand] = replace(place, view=view)
+                    self._done_by_store[operand] = self._done_by_store[node] | {node.origin}
 
     def _order_of(self, group: Group) -> Order | None:
         fixed = next((self._places[m] for m in group.members if m in self._places), None)
@@ -102,6 +106,7 @@ class Lowering:
         stored = [member for member in group.members if member in self._stored]
         stores = tuple(self._places[member] for member in stored)
         epilogue = after.formula(stored)
+        after.origins.update(*(self._done_by_store[member] for member in stored))
         if not group.anchors:
             return Stage(epilogue, stores, stores[0].view.order, after=_sorted(after.origins))
 
@@ -162,7 +167,8 @@ class _FormulaBuilder:
             self.origins.add(node.origin)
         else:
             position = self.term(node.operands[0], (node, *path))
-            self.origins.add(node.origin)
+            if not finishes_op(node):
+                self.origins.add(node.origin)
         self._positions[node, path] = position
         return position
 

@@ -21,7 +21,7 @@ def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
     outputs = simplify(recorded, fuse)
     blocked: set[Node] = set()
     while True:
-        destinations = add_copies(outputs, blocked)
+        destinations = add_copies(outputs, blocked, fuse)
         # Small operands first: then a Map finds its large operand's group still the latest.
         nodes = topological_order(
             [node for node in destinations.outputs if node is not None],

@@ -148,10 +148,11 @@ class _Rewriter:
                 return total
             count = self._constant(np.asarray(math.prod(n for n, _ in lengths), node.dtype))
             return self.add(replace(node, primitive=Map("divide"), operands=(total, count)))
-        run = sum(
+        *rows, along = (
             min(a.size, n) if isinstance(a, Sliding) else n // m + 2
             for a, (n, m) in zip(window.axes, lengths, strict=True)
         )
+        run = math.prod(rows) + along
         if window.combine == "sum" and node.dtype == np.float32 and run > _LONGEST_FLOAT32_RUN:
             wide = self.add(Node(Map("cast"), (x,), x.shape, np.dtype("float64"), node.origin))
             total = self.add(replace(node, operands=(wide,), dtype=wide.dtype))
@@ -163,6 +164,10 @@ class _Rewriter:
         if not self._fuse or self._sink_depth == _DEEPEST_SINK:
             return None
         for moved in node.operands:
+            # Broadcasting that only adds leading axes is a reshape too.
+            if moved in self._anchored and moved.size == node.size and moved.shape != node.shape:
+                moved = Node(Reshape(), (moved,), node.shape, moved.dtype, node.origin)
+                self._anchored.add(moved)
             is_view = isinstance(moved.primitive, Reshape | Transpose)
             if not (is_view and moved in self._anchored and moved.shape == node.shape):
                 continue

@@ -87,6 +87,7 @@ CASES = {
     "a stem and a pool": Case(
         (1, 3, 61, 67), "NCHW", (conv(32, 3, 7, 7, stride=2, pad=3), RELU, HALVE3), ROWS
     ),
+    "planar and a pool": Case((1, 2, 40, 70), "NCHW", (conv(3, 2, 3, 3), HALVE3), ALONG_ROW),
     "a global pool after": Case(
         (4, 8, 9, 9), "NCHW", (conv(24, 8, 1, 1), RELU, pool("avg", "global")), ROWS
     ),
@@ -95,6 +96,21 @@ CASES = {
     ),
     "a signal and a pool": Case(
         (5, 6, 200), "NCW", (conv(16, 6, 5, pad=2), RELU, pool("max", 2, 1)), ROWS
+    ),
+    "a long signal and a pool": Case(
+        (1, 6, 9001), "NCW", (conv(24, 6, 5, pad=2), RELU, pool("avg", 3, 1, stride=2, pad=1)), ROWS
+    ),
+    "a transposed signal and a pool": Case(
+        (2, 3001, 6),
+        "NWC",
+        (conv(6, 20, 5, transposed=True, stride=3), pool("max", 2, 1, stride=3, pad=4)),
+        ROWS,
+    ),
+    "three pools of a signal": Case(
+        (40_003, 3),
+        "WC",
+        tuple(pool(k, 5, 1, stride=s, pad=2) for k, s in [("avg", 2), ("max", 1), ("avg", 3)]),
+        ROWS,
     ),
     "a volume and a pool": Case(
         (1, 8, 9, 10, 6), "NDHWC", (conv(16, 6, 3, 3, 3, pad=1), pool("max", 2, 3)), ROWS

@@ -46,6 +46,8 @@ ONE_KERNEL = {
     "elementwise alone": lambda x: sk.tanh(x * 2) * sk.sigmoid(x) + x,
     "before and after": lambda x: sk.minimum(HALVE(sk.relu(x * ones(16, 1, 1))) * 0.5, 6),
     "a long prologue": lambda x: HALVE(chain(x, 100)),
+    "both long": lambda x: chain(HALVE(chain(x, 100)), 100),
+    "an operand of higher rank": lambda x: sk.relu(HALVE(x) * ones(1, 1, 16, 1, 1)),
     "a long epilogue": lambda x: chain(HALVE(x), 100),
     "the pool's own input": lambda x: sk.where(MAX3(x) == x, sk.sigmoid(x), 0),
     "siblings": lambda x: AVG7(x * x) - AVG7(x) ** 2,
@@ -90,6 +92,19 @@ def test_unfused_is_a_kernel_for_each_op(dtype):
     assert {kernel.reason for kernel in kernels} == {"fuse=False"}
 
 
+def test_unfused_index_maps_are_kernels_too():
+    def graph(x):
+        return sk.concatenate([sk.relu(x).transpose(0, 1, 3, 2)[1:]] * 2)
+
+    ops = [kernel.ops for kernel in plan(graph, fuse=False).kernels]
+    assert ops == [("relu",), ("transpose",), ("slice",), ("concatenate",)]
+
+
+def test_unfused_ops_that_drop_an_axis_are_one_kernel():
+    kernels = plan(lambda x: (x.sum(axis=1) + 1).max(axis=0) @ ones(24, 20), fuse=False).kernels
+    assert [kernel.ops for kernel in kernels] == [("sum",), ("add",), ("max",), ("matmul",)]
+
+
 def test_repeated_and_dead_ops_go():
     def graph(x):
         sk.tanh(MIN3(x))
@@ -109,7 +124,11 @@ def test_constants_are_folded():
 
 def test_a_concatenation_is_written_in_place():
     kernels = plan(lambda x: conv(sk.concatenate([sk.relu(conv(x)), MAX3(x)], axis=1))).kernels
-    assert [kernel.ops for kernel in kernels] == [("Conv2d", "relu"), ("Pool2d",), ("Conv2d",)]
+    assert [kernel.ops for kernel in kernels] == [
+        ("Conv2d", "relu", "concatenate"),
+        ("Pool2d", "concatenate"),
+        ("Conv2d",),
+    ]
     assert "concatenation" in kernels[0].reason
 
 

@@ -15,8 +15,9 @@ from tests.compiler.cases import CASES
 
 def assert_right(case, workload):
     expected = case.expected()
+    finite = expected[np.isfinite(expected)]
     tolerance = 1e-3 if case.dtype == "float16" else 3e-5
-    atol = tolerance * np.abs(expected).max() * (expected.dtype.kind == "f")
+    atol = tolerance * np.abs(finite).max() * (expected.dtype.kind == "f")
     np.testing.assert_allclose(workload(case.input()), expected, rtol=0, atol=atol)
 
 
@@ -44,9 +45,16 @@ def test_matches_numpy_on_the_other_targets(target):
         "many channels",
         "one large plane",
         "three pools",
+        "planar and a pool",
         *(
             pytest.param(name, marks=pytest.mark.slow)
-            for name in ("doubling", "winograd and a pool", "a long sum", "small groups")
+            for name in (
+                "a long signal and a pool",
+                "doubling",
+                "winograd and a pool",
+                "a long sum",
+                "small groups",
+            )
         ),
     ],
 )

@@ -170,3 +170,16 @@ def test_constants_are_copied():
         return y
 
     assert run(add_then_spoil, np.ones(3, "int32")).tolist() == [1, 3, 5]
+
+
+def test_an_op_given_lists_is_hashable():
+    assert {sk.Pool2d("max", [2, 3], pad=[[0, 1], 0]): 1}[sk.Pool2d("max", (2, 3), pad=((0, 1), 0))]
+
+
+def test_clip_takes_both_of_numpys_spellings():
+    sketch = sk.WorkloadSketch()
+    sketch.output(sk.clip(sketch.input(3, "int32", name="x"), a_min=0, a_max=1))
+    run = sketch.compile()
+    assert run(np.int32([-5, 1, 7])).tolist() == [0, 1, 1]
+    with pytest.raises(sk.ValidationError, match=r"run\({'x': array}\)"):
+        run(x=np.int32([1, 2, 3]))
