@@ -12,7 +12,7 @@ from sketch.codegen.elementwise import elementwise_code
 from sketch.codegen.geometry import spatial_axes
 from sketch.codegen.reduction import outers_in_item, reduction_code
 from sketch.codegen.rendering import render
-from sketch.codegen.schedule import ceil_div, even_part, round_up
+from sketch.codegen.schedule import ceil_div, even_part, odd_multiple, round_up
 from sketch.codegen.stages import stage_code
 from sketch.graph import Sliding
 from sketch.plan.chaining import ring_axis, shared_axes
@@ -144,8 +144,7 @@ def _ring(
         if each not in shared and each != axis and whole.shape[each] > 1:
             strides[each] = size
             size *= shape[each]
-    # An odd count of lines keeps the rows out of each other's cache sets.
-    size = (ceil_div(size, line) | 1) * line
+    size = odd_multiple(size, line)
     if axis is not None:
         strides[axis] = size
     view = View(tuple(Axis(length, strides[each]) for each, length in enumerate(whole.shape)))

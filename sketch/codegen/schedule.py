@@ -48,6 +48,11 @@ def round_up(a: int, multiple: int) -> int:
     return ceil_div(a, multiple) * multiple
 
 
+def odd_multiple(size: int, unit: int) -> int:
+    """Strides of an odd number of cache lines spread over all of a cache's sets."""
+    return (ceil_div(size, unit) | 1) * unit
+
+
 def even_part(total: int, most: int) -> int:
     """The size of the fewest near-equal parts of at most `most`."""
     return ceil_div(total, ceil_div(total, max(1, most)))

@@ -1,12 +1,18 @@
-"""Packs constant weights in the order that a contraction's register tiles read them."""
+"""Packs weights in the order that a contraction's register tiles read them."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
+from sketch.codegen.addressing import Position
+from sketch.codegen.context import Context, Loop
 from sketch.codegen.contraction_shape import ContractionShape
+from sketch.codegen.holes import Hole, fill_hole
 from sketch.codegen.schedule import ceil_div
 from sketch.graph import Array
+from sketch.plan.kernels import Buffer
 
 # Each row evaluates three taps at one point; runtime/winograd.h has the other two transforms.
 _WINOGRAD = {
@@ -15,11 +21,38 @@ _WINOGRAD = {
 }
 
 
+@dataclass(frozen=True)
+class PackedWeights:
+    pointer: str
+    nbytes: int
+    # Weights that are not constants are loaded through `hole` and packed by `loops`, in each call.
+    hole: Hole | None = None
+    loops: tuple[Loop, ...] = ()
+
+
+def packed_weights(shape: ContractionShape, block: int, context: Context) -> PackedWeights:
+    formula = shape.weights
+    if (value := formula.constant) is not None:
+        packed = _pack_now(value, shape, block)
+        return PackedWeights(context.pointer(Buffer.holding(packed)), packed.nbytes)
+    (dtype,) = formula.dtypes
+    panels = shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
+    size = panels * shape.inputs * block
+    pointer = context.workspace("weights", dtype, size)
+    *leading, outputs, inputs = range(len(formula.shape) - len(shape.stage.spatial))
+    taps = range(inputs + 1, len(formula.shape))
+    position = Position.of("c", False, group=leading, c=[outputs], k=[inputs], tap=taps)
+    loop = Loop("$pack_weights", panels, 2 * shape.inputs * block)
+    return PackedWeights(
+        pointer, size * dtype.itemsize, fill_hole(formula, position, context), (loop,)
+    )
+
+
 def tap_order(shape: ContractionShape) -> list[int]:
     return [number for phase in shape.phases for _, number in phase]
 
 
-def pack_weights(value: Array, shape: ContractionShape, block: int) -> Array:
+def _pack_now(value: Array, shape: ContractionShape, block: int) -> Array:
     """As (group, block, tap, input, output in the block), with zeros past the last output."""
     weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.inputs, -1)
     blocks = ceil_div(shape.outputs, block)
