@@ -97,8 +97,12 @@ def _compile_all(
                 ended = [job for job in running if job.process.poll() is not None]
                 for job in ended:
                     running.remove(job)
-                    finished(job.unit, job.product())
-                progress.advance(len(ended))
+                    if retry := job.retry_after_crash():
+                        running.append(retry)
+                    else:
+                        finished(job.unit, job.product())
+                        progress.advance()
+                progress.advance(0)
                 if not ended:
                     time.sleep(_POLL_SECONDS)
     finally:
@@ -110,8 +114,11 @@ def _compile_all(
 class _Job:
     """One run of the compiler, whose files are `stem` with various suffixes."""
 
-    def __init__(self, compiler: Compiler, unit: Unit, stem: Path) -> None:
+    def __init__(
+        self, compiler: Compiler, unit: Unit, stem: Path, extra: tuple[str, ...] = ()
+    ) -> None:
         self.unit = unit
+        self._extra = extra
         self._compiler = compiler
         self._source = stem.with_suffix(".c")
         self._product = stem.with_suffix(unit.suffix)
@@ -120,7 +127,7 @@ class _Job:
         with self._log.open("wb") as log:
             try:
                 self.process = subprocess.Popen(
-                    unit.command(compiler, self._source, self._product),
+                    [*unit.command(compiler, self._source, self._product), *extra],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -129,6 +136,14 @@ class _Job:
                 )
             except OSError as error:
                 raise self._failure("could not be started", str(error)) from None
+
+    def retry_after_crash(self) -> _Job | None:
+        """gcc 12's optimiser crashes on rare valid loops. Fewer passes give the same results."""
+        if self._extra or not self.process.returncode:
+            return None
+        if "internal compiler error" not in self._log.read_text(errors="replace"):
+            return None
+        return _Job(self._compiler, self.unit, self._source.with_suffix(""), ("-O1",))
 
     def product(self) -> bytes:
         status = self.process.returncode

@@ -9,14 +9,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import sketch as sk
 from sketch.errors import CompileError, ValidationError
 from sketch.native import host, progress
 from sketch.native.compiler import find_compiler
 from sketch.native.executable import Executable
 from sketch.target import TARGETS
-from tests.handmade import kernel, one_step, reverser, run_python
+from tests.handmade import floats, kernel, one_step, reversed_plus, reverser, run_python
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86")
 
@@ -98,6 +100,24 @@ def test_a_failure_carries_the_command_the_output_and_the_source(folder, tmp_pat
     assert str(error.source_path) in error.output
     again = subprocess.run(error.command, cwd=tmp_path, capture_output=True, text=True)
     assert "undeclared_name" in again.stderr
+
+
+def test_a_crash_of_the_optimiser_is_tried_again_with_less(folder, wrap_compiler):
+    Executable(reverser(), 1)
+    crash = "echo internal compiler error >&2; exit 1"
+    wrap_compiler(f'case "$*" in *-O1|*-E*|*--version*) ;; *-O2*) {crash};; esac')
+    run = Executable(reverser(addend=41), 1)
+    np.testing.assert_array_equal(run(floats()), reversed_plus(floats(), 41))
+
+
+def test_a_loop_that_crashes_gcc_12_still_runs():
+    x = np.arange(8).reshape(8, 1)
+    sketch = sk.WorkloadSketch()
+    options = {"mode": "nearest", "coordinates": "align_corners", "rounding": "floor"}
+    sketch.output(sk.resize(sketch.input(x.shape, x.dtype, "HW"), (16, 18), **options))
+    target = "avx2" if host.can_run(TARGETS["avx2"]) else None
+    expected = np.broadcast_to(np.arange(16)[:, None] * 7 // 15, (16, 18))
+    np.testing.assert_array_equal(sketch.compile(target=target)(x), expected)
 
 
 def test_a_compiler_that_cannot_start(folder, tmp_path, monkeypatch):
