@@ -74,8 +74,12 @@ def ring_code(stages: Sequence[Stage], context: Context) -> list[StageCode]:
             ring, size = _ring(store.view, shape, shared, wrapped, rows, line)
             context.add_ring(store.buffer, ring, size)
             if in_pieces:
-                pointer = context.pointer(store.buffer, store.dtype).removeprefix("a->")
-                moves.append((pointer, index, margin, ring.view.axes[stage.spatial[0]].stride))
+                # The reader may take the same bytes as another type, through a pointer of its own.
+                loads = [each for each in stages[index + 1].loads if each.buffer is store.buffer]
+                stride = ring.view.axes[stage.spatial[0]].stride
+                for dtype in dict.fromkeys(each.dtype for each in (store, *loads)):
+                    pointer = context.pointer(store.buffer, dtype).removeprefix("a->")
+                    moves.append((pointer, index, margin, stride))
     codes = [stage_code(stage, context, items) for stage in stages]
 
     work = _work(codes)

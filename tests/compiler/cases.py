@@ -106,6 +106,9 @@ CASES = {
         (conv(6, 20, 5, transposed=True, stride=3), pool("max", 2, 1, stride=3, pad=4)),
         ROWS,
     ),
+    "float16 keys of a signal": Case(
+        (90, 4), "WC", (pool("avg", 3, 1, **SAME3), pool("min", 3, 1, **SAME3)), ROWS, "float16"
+    ),
     "three pools of a signal": Case(
         (40_003, 3),
         "WC",
