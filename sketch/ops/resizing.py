@@ -37,16 +37,15 @@ class _Axis:
     extent: float
     region: tuple[float, float]
 
-    def positions(self, coordinates: str) -> Array:
-        """Where each output lies among the inputs. Dividing last keeps ties exact."""
-        output = np.arange(self.outputs, dtype=np.float64)
+    def positions(self, coordinates: str, output: Array) -> Array:
+        """Where each `output` index lies among the inputs. Dividing last keeps ties exact."""
         if coordinates in ("align_corners", _CROP):
             start, stop = (side * (self.inputs - 1) for side in self.region)
             if self.outputs == 1:
                 return np.full(self.outputs, (start + stop) / 2 if coordinates == _CROP else 0.0)
-            return output * (stop - start) / (self.outputs - 1) + start
+            return np.asarray(output * (stop - start) / (self.outputs - 1) + start)
         if coordinates == "asymmetric":
-            return output * self.inputs / self.extent
+            return np.asarray(output * self.inputs / self.extent)
         centres = (output + 0.5) * self.inputs / self.extent
         if coordinates == "tf_half_pixel_for_nn":
             return centres
@@ -97,10 +96,14 @@ def resize(
     b.describe(f"{mode} to {by(axis.outputs for axis in resized)}, {coordinates}")
 
     result = b.widen(x.node) if mode == "linear" else x.node
+    # A position's whole part takes bits from its fraction, which float64 weights would miss.
+    fine = mode == "linear" and x.dtype == np.float64 and coordinates != _CROP
+    precision = np.longdouble if fine else np.float64
     masks = []
     for axis in resized:
         with np.errstate(all="ignore"):
-            positions = np.nan_to_num(axis.positions(coordinates))
+            outputs = np.arange(axis.outputs, dtype=precision)
+            positions = np.nan_to_num(axis.positions(coordinates, outputs))
         clamped = positions.clip(0, axis.inputs - 1)
         if mode == "linear":
             result = _interpolate(b, result, axis.index, clamped)

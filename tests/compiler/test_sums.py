@@ -70,3 +70,10 @@ def test_a_huge_window_is_cut_into_tiles():
     np.testing.assert_array_equal(
         workload(x), reference.pool(down, "HW", "max", (1, 301), stride=1)
     )
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a long double")
+def test_float64_resize_weights_keep_their_precision_far_along_an_axis():
+    x = normal((3, 260), "float64")
+    resized = run(lambda x: sk.resize(x, (131,)), x, layout="CW")
+    np.testing.assert_allclose(resized, reference.resize(x, "CW", (131,)), rtol=0, atol=2e-15)
