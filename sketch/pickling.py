@@ -85,7 +85,8 @@ def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
             f"this pickle has format version {brief(description.get('format'))}, and this "
             f"version of sketch reads up to {FORMAT}; upgrade workload-sketch"
         )
-    sketch = WorkloadSketch(description["profile"])
+    # Its ops were judged when they were recorded, so the profile is set only afterwards.
+    sketch = WorkloadSketch()
     tensors: list[Tensor] = []
 
     def operand(kind: str, content: Any) -> Any:
@@ -107,6 +108,7 @@ def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
             tensors.append(sketch.create_op(op, *inputs, **attributes))
     for name, index in description["outputs"]:
         sketch.output(tensors[index], name)
+    sketch._profile = description["profile"]
     return sketch
 
 

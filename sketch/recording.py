@@ -13,7 +13,7 @@ from sketch.ops import attributes as read
 from sketch.ops.application import Application, apply, copy_of
 from sketch.ops.base import Recordable
 from sketch.ops.builder import Value, constant
-from sketch.ops.profiles import read_profile
+from sketch.ops.profiles import check_profile, read_profile
 from sketch.target import TARGETS
 from sketch.tensor import Tensor
 from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type
@@ -188,10 +188,9 @@ class WorkloadSketch:
             return self._value_of(operand)
 
         self._check_room()
-        serial, profile = len(self._steps), self._profile
-        return apply(
-            as_op(op), inputs, attributes, value_of=value_of, serial=serial, profile=profile
-        )
+        applied = apply(as_op(op), inputs, attributes, value_of=value_of, serial=len(self._steps))
+        check_profile(self._profile, applied)
+        return applied
 
     def _value_of(self, operand: Recordable | TensorInfo) -> Value:
         if not isinstance(operand, Tensor):
@@ -230,7 +229,8 @@ def is_supported_op(
 
     try:
         profile = read_profile(profile)
-        applied = apply(as_op(op), infos, attributes, value_of=value_of, serial=0, profile=profile)
+        applied = apply(as_op(op), infos, attributes, value_of=value_of, serial=0)
+        check_profile(profile, applied)
     except ValidationError as error:
         return Status(reason=str(error))
     return Status(applied.result.info)

@@ -14,7 +14,6 @@ from sketch.graph import Array, Origin
 from sketch.ops.attributes import plain
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
-from sketch.ops.profiles import check_profile
 from sketch.tensor_info import TYPES, TensorInfo, brief, check_rank, check_shape, check_type
 
 # NumPy has two spellings of these.
@@ -29,6 +28,8 @@ class Application:
     # Those of a dataclass op are its fields. All are built-in types.
     attributes: Mapping[str, Any]
     result: Value
+    # What the op told `Builder.describe`, for profiles to judge.
+    facts: Mapping[str, object]
 
 
 def apply(
@@ -38,7 +39,6 @@ def apply(
     *,
     value_of: Callable[[Recordable | TensorInfo], Value],
     serial: int,
-    profile: str | None,
 ) -> Application:
     """Raises a ValidationError that starts with the op's name, or returns. Changes nothing."""
     if not isinstance(op, Op) and not (isinstance(op, type) and hasattr(op, "name")):
@@ -49,16 +49,13 @@ def apply(
         op, fields, attributes = _configure(op, attributes)
         arguments = _bind(op, inputs, attributes)
         operands = _take_operands(op, arguments, value_of)
-        given = [each for each in operands if each is not None]
         settings = {name: plain(value) for name, value in arguments.items()}
         builder = Builder(Origin(serial, op.name))
         result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
         check_rank(result.ndim)
-        if profile is not None:
-            check_profile(profile, op.name, given, result, builder.facts)
     except ValidationError as error:
         raise ValidationError(f"{op.name}: {error}") from None
-    return Application(op.name, tuple(operands), {**fields, **settings}, result)
+    return Application(op.name, tuple(operands), {**fields, **settings}, result, builder.facts)
 
 
 def copy_of(data: object) -> Array:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sketch.errors import ValidationError
+from sketch.ops.application import Application
 from sketch.ops.attributes import choice
-from sketch.ops.builder import Value
 
 
 @dataclass(frozen=True)
@@ -52,15 +52,16 @@ def read_profile(profile: object) -> str | None:
     return None if profile is None else choice("profile", profile, PROFILES)
 
 
-def check_profile(
-    profile: str, op: str, operands: Sequence[Value], result: Value, facts: Mapping[str, object]
-) -> None:
-    table = PROFILES[profile]
+def check_profile(profile: str | None, applied: Application) -> None:
+    if profile is None:
+        return
+    table, op, result, facts = PROFILES[profile], applied.name, applied.result, applied.facts
+    operands = [each for each in applied.operands if each is not None]
 
     def require(what: str, value: object, allowed: Sequence[object]) -> None:
         if value not in allowed:
             raise ValidationError(
-                f'profile "{profile}" does not accept {what} {value}; '
+                f'{op}: profile "{profile}" does not accept {what} {value}; '
                 f"use {' or '.join(map(str, allowed))}, or leave the profile out"
             )
 
