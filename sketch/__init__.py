@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sketch.errors import CompileError, SketchError, ValidationError
+from sketch.errors import CompileError, SketchError, SketchWarning, ValidationError
 from sketch.ops import (
     AdaptivePool1d,
     AdaptivePool2d,
@@ -105,16 +105,17 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaptivePool1d", "AdaptivePool2d", "AdaptivePool3d", "Cast", "CompileError", "Conv1d",
     "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Pool1d", "Pool2d",
-    "Pool3d", "SketchError", "Status", "Tensor", "TensorInfo", "ValidationError", "Workload",
-    "WorkloadSketch", "abs", "add", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to",
-    "ceil", "clip", "concatenate", "divide", "elu", "equal", "erf", "exp", "expand_dims", "expm1",
-    "floor", "floor_divide", "fmod", "from_onnx", "gelu", "greater", "greater_equal", "hardsigmoid",
-    "hardswish", "invert", "is_supported_op", "isnan", "jit", "leaky_relu", "left_shift", "less",
-    "less_equal", "log", "log1p", "log_softmax", "logical_and", "logical_not", "logical_or",
-    "logical_xor", "matmul", "max", "maximum", "mean", "min", "minimum", "multiply", "negative",
-    "not_equal", "pad", "positive", "power", "reciprocal", "relu", "remainder", "reshape", "resize",
-    "right_shift", "rint", "sigmoid", "sign", "silu", "softmax", "softplus", "sqrt", "square",
-    "squeeze", "subtract", "sum", "take", "tanh", "transpose", "trunc", "truncate_divide", "where",
+    "Pool3d", "SketchError", "SketchWarning", "Status", "Tensor", "TensorInfo", "ValidationError",
+    "Workload", "WorkloadSketch", "abs", "add", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "broadcast_to", "ceil", "clip", "concatenate", "divide", "elu", "equal", "erf", "exp",
+    "expand_dims", "expm1", "floor", "floor_divide", "fmod", "from_onnx", "gelu", "greater",
+    "greater_equal", "hardsigmoid", "hardswish", "invert", "is_supported_op", "isnan", "jit",
+    "leaky_relu", "left_shift", "less", "less_equal", "log", "log1p", "log_softmax", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min",
+    "minimum", "multiply", "negative", "not_equal", "pad", "positive", "power", "reciprocal",
+    "relu", "remainder", "reshape", "resize", "right_shift", "rint", "sigmoid", "sign", "silu",
+    "softmax", "softplus", "sqrt", "square", "squeeze", "subtract", "sum", "take", "tanh",
+    "transpose", "trunc", "truncate_divide", "where",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `import sketch` quick and the extras optional.

@@ -1,7 +1,9 @@
-"""The errors that users can catch."""
+"""The errors that users can catch, and the warning that they can filter."""
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -28,3 +30,15 @@ class CompileError(SketchError):
         self.command = tuple(command)
         self.output = output
         self.source_path = source_path
+
+
+class SketchWarning(UserWarning):
+    """The call goes ahead, but may not mean what its author thinks."""
+
+
+def warn(message: str) -> None:
+    """Warns in the name of the first caller outside this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "sketch":
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, SketchWarning, stacklevel=level)
