@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sketch.errors import ValidationError
@@ -13,7 +14,7 @@ from sketch.ops import attributes as read
 from sketch.ops.application import Application, apply, copy_of
 from sketch.ops.base import Recordable
 from sketch.ops.builder import Value, constant
-from sketch.ops.profiles import check_profile, read_profile
+from sketch.ops.profiles import Judge, read_profile
 from sketch.target import TARGETS
 from sketch.tensor import Tensor
 from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type
@@ -42,7 +43,7 @@ class Status:
 class WorkloadSketch:
     """A graph of ops that is being recorded.
 
-    `profile="acl"` accepts only what Arm Compute Library's dynamic fusion does.
+    `profile="acl"` finds valid only what Arm Compute Library's dynamic fusion does.
 
     >>> import sketch as sk
     >>> s = sk.WorkloadSketch()
@@ -100,11 +101,14 @@ class WorkloadSketch:
             raise ValidationError(f"constant: {error}") from None
 
     def validate_op(self, op: object, *inputs: Any, **attributes: Any) -> Status:
-        """Whether `create_op` would succeed. Operands may be TensorInfos. Records nothing."""
+        """Whether `create_op` would neither raise nor warn. Operands may be TensorInfos."""
         try:
-            return Status(self._apply(op, inputs, attributes).result.info)
+            applied = self._apply(op, inputs, attributes)
+            if self._profile:
+                self._judge.validate(applied)
         except ValidationError as error:
             return Status(reason=str(error))
+        return Status(applied.result.info)
 
     def create_op(self, op: object, *inputs: Any, **attributes: Any) -> Tensor:
         """Records an op, or raises a ValidationError and leaves the sketch as it was."""
@@ -120,9 +124,12 @@ class WorkloadSketch:
                 )
             value = self._value_of(tensor)
             check_type(value.dtype)
-            self._outputs[_new_name("output", name, self._outputs)] = value
+            name = _new_name("output", name, self._outputs)
         except ValidationError as error:
             raise ValidationError(f"output: {error}") from None
+        if self._profile:
+            self._judge.admit_output(value)
+        self._outputs[name] = value
 
     def compile(
         self,
@@ -173,7 +180,16 @@ class WorkloadSketch:
         )
 
     def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
-        return self._append(self._apply(op, inputs, attributes, recording=True))
+        applied = self._apply(op, inputs, attributes, recording=True)
+        if self._profile:
+            self._judge.admit(applied)
+        return self._append(applied)
+
+    @cached_property
+    def _judge(self) -> Judge:
+        """Made on first use, because a restored sketch gets its profile after its steps."""
+        assert self._profile
+        return Judge(self._profile, self._steps, self._outputs)
 
     def _apply(
         self,
@@ -188,9 +204,7 @@ class WorkloadSketch:
             return self._value_of(operand)
 
         self._check_room()
-        applied = apply(as_op(op), inputs, attributes, value_of=value_of, serial=len(self._steps))
-        check_profile(self._profile, applied)
-        return applied
+        return apply(as_op(op), inputs, attributes, value_of=value_of, serial=len(self._steps))
 
     def _value_of(self, operand: Recordable | TensorInfo) -> Value:
         if not isinstance(operand, Tensor):
@@ -230,7 +244,8 @@ def is_supported_op(
     try:
         profile = read_profile(profile)
         applied = apply(as_op(op), infos, attributes, value_of=value_of, serial=0)
-        check_profile(profile, applied)
+        if profile:
+            Judge(profile).validate(applied)
     except ValidationError as error:
         return Status(reason=str(error))
     return Status(applied.result.info)

@@ -1,13 +1,20 @@
-"""Profiles: tables of what another library accepts. They change no result."""
+"""Profiles: what another library accepts. They change no result.
+
+An op outside the table here is refused. One that breaks a finer rule, of `acl_rules` or
+`acl_chain`, is not valid either, but is recorded with a warning, since stored programs have such.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
-from sketch.errors import ValidationError
+from sketch.errors import ValidationError, warn
+from sketch.ops import acl_rules
+from sketch.ops.acl_chain import Chain
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice
+from sketch.ops.builder import Value
 
 
 @dataclass(frozen=True)
@@ -52,18 +59,52 @@ def read_profile(profile: object) -> str | None:
     return None if profile is None else choice("profile", profile, PROFILES)
 
 
-def check_profile(profile: str | None, applied: Application) -> None:
-    if profile is None:
-        return
+class Judge:
+    """Holds one sketch to a profile. `steps` and `outputs` are the sketch's own, as they grow."""
+
+    def __init__(
+        self, profile: str, steps: Sequence[Application | Value] = (), outputs: Sized = ()
+    ) -> None:
+        self._profile, self._chain, self._outputs = profile, Chain(steps), outputs
+        self._warned: set[str] = set()
+
+    def validate(self, applied: Application) -> None:
+        if reason := self._reason_against(applied):
+            raise ValidationError(reason)
+
+    def admit(self, applied: Application) -> None:
+        self._warn(self._reason_against(applied))
+
+    def admit_output(self, value: Value) -> None:
+        objections = self._chain.objections_to_output(value, len(self._outputs))
+        self._warn(self._first_reason("output", objections))
+
+    def _reason_against(self, applied: Application) -> str | None:
+        _check_table(self._profile, applied)
+        in_chain = self._chain.objections_to_op(applied, len(self._outputs))
+        return self._first_reason(applied.name, [*acl_rules.objections(applied), *in_chain])
+
+    def _first_reason(self, op: str, objections: Iterable[str]) -> str | None:
+        return next((_reason(self._profile, op, each) for each in objections), None)
+
+    def _warn(self, reason: str | None) -> None:
+        if reason and reason not in self._warned:
+            warn(reason)
+            self._warned.add(reason)
+
+
+def _reason(profile: str, op: str, objection: str) -> str:
+    return f'{op}: profile "{profile}" does not accept {objection}, or leave the profile out'
+
+
+def _check_table(profile: str, applied: Application) -> None:
     table, op, result, facts = PROFILES[profile], applied.name, applied.result, applied.facts
     operands = [each for each in applied.operands if each is not None]
 
     def require(what: str, value: object, allowed: Sequence[object]) -> None:
         if value not in allowed:
-            raise ValidationError(
-                f'{op}: profile "{profile}" does not accept {what} {value}; '
-                f"use {' or '.join(map(str, allowed))}, or leave the profile out"
-            )
+            way_out = f"use {' or '.join(map(str, allowed))}"
+            raise ValidationError(_reason(profile, op, f"{what} {value}; {way_out}"))
 
     require("the op", op, list(table))
     accepted = table[op]
