@@ -9,7 +9,8 @@ import pytest
 
 import sketch as sk
 from tests import reference
-from tests.ops.support import assert_like_numpy, run, run_all
+from tests.ops.support import assert_like_numpy, record, run, run_all
+from tests.porting.page import checks
 
 OPENVINO = json.loads((Path(__file__).parents[1] / "data" / "openvino.json").read_text())
 
@@ -109,20 +110,20 @@ def test_akg_average_pooling(dtype):
         np.testing.assert_allclose(actual, expected, rtol=5e-3, atol=5e-3)
 
 
+@checks("MindSpore AKG", "minimum")
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int32", "int8", "uint8"])
-def test_akg_minimum(dtype):
+def test_akg_minimum(row, dtype):
     numbers = np.random.default_rng(0)
     low = 0 if dtype == "uint8" else -100
     a, b = (numbers.uniform(low, 100, shape).astype(dtype) for shape in [(4, 1, 67), (5, 67)])
-    assert_like_numpy(lambda a, b: [np.minimum(a, b)], a, b)
+    assert_like_numpy(lambda a, b: [getattr(np, row.ours)(a, b)], a, b)
 
 
 @pytest.mark.slow
-def test_akg_ops_can_be_tuned():
+@checks("MindSpore AKG", "Building for tuning")
+def test_akg_ops_can_be_tuned(row):
     x = np.random.default_rng(0).normal(1, 0.1, (2, 3, 30, 32, 16)).astype("float16")
     pool = sk.Pool2d("avg", 3, stride=2, pad="SAME", exclude_padding=False)
-    plain, tuned = (
-        run_all(lambda x: [pool(x), np.minimum(x, x[0])], x, layout="NC1HWC0", tune=tune)
-        for tune in (False, True)
-    )
+    s = record(lambda x: [pool(x), np.minimum(x, x[0])], x, layout="NC1HWC0")
+    plain, tuned = s.compile()(x), eval(row.ours, {"compile": s.compile})(x)
     assert [each.tobytes() for each in tuned] == [each.tobytes() for each in plain]
