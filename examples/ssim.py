@@ -11,6 +11,7 @@ def ssim_map(x, y, size=7):
     mean = sk.Pool2d("avg", size, stride=1)
     mx, my = mean(x), mean(y)
     unbiased = size**2 / (size**2 - 1)
+    # These cancel in float32, but for values up to 1 what is lost is far below c2.
     variances = (mean(x * x) - mx * mx + mean(y * y) - my * my) * unbiased
     covariance = (mean(x * y) - mx * my) * unbiased
     c1, c2 = 0.01**2, 0.03**2

@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.scripts import REPOSITORY, run_python
 
@@ -27,6 +29,20 @@ def test_code_runs(page, tmp_path):
     script = tmp_path / f"page_{page.stem}.py"
     script.write_text(script_of(page), "utf-8")
     run_python(script, folder=tmp_path)
+
+
+def test_the_readmes_variance_is_right_on_bright_images():
+    readme = {}
+    exec(script_of(REPOSITORY / "README.md"), readme)
+    noise = np.random.default_rng(0).standard_normal((40, 50))
+    for level, deviation in [(0.5, 0.1), (250, 0.01), (60_000, 1), (60_000.3, 0), (65_535, 0.01)]:
+        image = np.float32(level + deviation * noise)
+        padded = np.pad(np.float64(image), 3, constant_values=np.nan)
+        exact = np.nanvar(sliding_window_view(padded, (7, 7)), axis=(2, 3))
+        variance = readme["local_variance"](image)
+        assert variance.min() >= 0
+        np.testing.assert_allclose(variance, exact, rtol=1e-6, atol=2e-15 * level**2)
+    assert len(readme["local_variance"].workload(image).kernels) == 1
 
 
 def test_links_lead_to_files():

@@ -1,8 +1,11 @@
 """Each example checks its own result against NumPy, scikit-image or PyTorch."""
 
 import importlib.util
+import runpy
 
+import numpy as np
 import pytest
+from skimage.metrics import structural_similarity
 
 from tests.scripts import REPOSITORY, run_python
 
@@ -23,6 +26,13 @@ def test_every_example_is_run():
 @pytest.mark.parametrize("name", PRINTS)
 def test_example(name, tmp_path):
     assert PRINTS[name] in run_python(EXAMPLES / f"{name}.py", folder=tmp_path)
+
+
+def test_ssim_is_right_on_bright_images():
+    ssim_map = runpy.run_path(str(EXAMPLES / "ssim.py"))["ssim_map"]
+    x, y = 1 - 0.002 * np.random.default_rng(0).random((2, 40, 50), "float32")
+    _, exact = structural_similarity(np.float64(x), np.float64(y), data_range=1, full=True)
+    np.testing.assert_allclose(ssim_map(x, y), exact[3:-3, 3:-3], atol=1e-3)
 
 
 @pytest.mark.slow
