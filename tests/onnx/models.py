@@ -1,14 +1,22 @@
 """Small models for the tests, written in ONNX's text form."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx.parser
 
+# "[name] y = ...", which the parser of onnx 1.17 cannot read.
+NODE_NAME = re.compile(r"(?<=\s)\[([a-z]\w*)\] (?=(\w+))")
+
 
 def parse(graph, opset=22, **weights):
     model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]> test {graph}'
+        f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]> test {NODE_NAME.sub("", graph)}'
     )
+    names = {output: name for name, output in NODE_NAME.findall(graph)}
+    for node in model.graph.node:
+        node.name = names.get(node.output[0], node.name)
     for name, array in weights.items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
     return model

@@ -8,7 +8,7 @@ import pytest
 
 import sketch as sk
 from tests.fuzz.graphs import TYPES
-from tests.ops.support import assert_like_numpy, normal
+from tests.ops.support import assert_like_numpy, normal, run_all
 
 UFUNCS = [name for name in sk.__all__ if isinstance(getattr(np, name, None), np.ufunc)]
 NUMBERS = [
@@ -55,7 +55,9 @@ def test_types_of_ufunc(name):
 def test_types_of_operator_with_numbers(name):
     function = getattr(operator, name)
     for dtype, number in itertools.product(TYPES, [2, *NUMBERS]):
-        assert_same_type(function, function, dtype, number)
+        # In NumPy 2.0, ** by a typed 2 takes a shortcut that forgets to promote.
+        is_typed_power = name == "pow" and hasattr(number, "dtype")
+        assert_same_type(function, np.power if is_typed_power else function, dtype, number)
         assert_same_type(function, function, number, dtype)
 
 
@@ -92,7 +94,10 @@ def test_simple_powers_give_numpys_bits(dtype):
 
 def test_clip_ignores_a_bound_beyond_the_type():
     x = np.array([0, 7, 255], "uint8")
-    assert_like_numpy(lambda x: [np.clip(x, -5, 300), x.clip(-5, 9), np.clip(x, min=3)], x)
+    # NumPy 2.0 refuses such bounds, so it cannot give the answers, and has no `min=`.
+    low = {"a_min": 3, "a_max": None} if np.__version__.startswith("2.0.") else {"min": 3}
+    results = run_all(lambda x: [np.clip(x, -5, 300), x.clip(-5, 9), np.clip(x, **low)], x)
+    np.testing.assert_array_equal(results, np.uint8([x, [0, 7, 9], [3, 7, 255]]), strict=True)
 
 
 KEYS = [
