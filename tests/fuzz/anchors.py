@@ -104,16 +104,15 @@ def adaptive_pool(graph, x):
     )
 
 
-def _contraction_step(text, operands, record, function):
+def _contraction_step(text, operands, record, function, unspecified=lambda *_: False):
     """For an op that is linear in each operand, of which only the first may have slack."""
     dtype = operands[0].array.dtype
 
     def tolerance(*arrays):
         sums = function(*map(magnitude, arrays))
-        # Under Winograd, one value that is not finite may spoil its neighbours.
-        largest = sums.max(initial=0) if np.isfinite(arrays[0]).all() else np.inf
         # 1e-4 of the largest sum, with room for Winograd's transforms to grow before they overflow.
-        return sum_tolerance(np.full(sums.shape, largest * 100), dtype, 1e-6)
+        bound = sum_tolerance(np.full(sums.shape, sums.max(initial=0) * 100), dtype, 1e-6)
+        return np.where(unspecified(*arrays), np.inf, bound)
 
     def carry(arrays, slacks):
         moved = function(slacks[0], magnitude(arrays[1]))
@@ -170,12 +169,33 @@ def _convolution(graph, x, transposed=False, style=None):
         operands.append(graph.leaf([outputs], dtype, constant=graph.chance(0.7), tame=True))
     op = getattr(sk, f"Conv{'Transpose' * transposed}{rank}d")(**attributes)
     convolve = reference.conv_transpose if transposed else reference.conv
-    return _contraction_step(
-        call_text(op, *["{}"] * len(operands)),
-        operands,
-        op,
-        lambda a, *weights: convolve(a, x.tensor.layout, *weights, **attributes),
-    )
+
+    def expect(a, *weights):
+        return convolve(a, x.tensor.layout, *weights, **attributes)
+
+    def non_finite_weight_meets_padding(a, weights, *_):
+        bad = (~np.isfinite(weights)).astype(np.float64)
+        if not bad.any():
+            return False
+        split = (inputs // groups, outputs // groups) if transposed else (1, outputs // groups)
+        in_channel = bad.reshape(groups, *split, -1).sum(axis=(1, 3)).ravel()
+        return expect(np.ones(a.shape), -bad, in_channel) > 0
+
+    text = call_text(op, *["{}"] * len(operands))
+    step = _contraction_step(text, operands, op, expect, non_finite_weight_meets_padding)
+    steps = {*np.ravel(attributes.get("stride", 1)), *np.ravel(attributes.get("dilation", 1))}
+    if taps == (3, 3) and steps == {groups} == {1} and constant and not transposed:
+        axes = reference.spatial_axes(x.tensor.layout)
+        step.may_spoil = lambda *arrays: _winograd_tiles(~np.isfinite(expect(*arrays)), axes)
+    return step
+
+
+def _winograd_tiles(marked, axes):
+    """The whole of each 4x4 tile that has a mark."""
+    for axis in axes:
+        positions = np.arange(marked.shape[axis])
+        marked = np.logical_or.reduceat(marked, positions[::4], axis).take(positions // 4, axis)
+    return marked
 
 
 def conv(graph, x):

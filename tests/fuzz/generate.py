@@ -57,7 +57,7 @@ FAMILIES = {
     "j": _join,
     "k": _known,
 }
-NEED_LAYOUT, NEED_FLOAT = "pactzwdb", "ctswd"
+NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswd", "ctmwd"
 # The chains that the planner fuses hardest.
 FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
               "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me", "ew", "wej", "wep", "wa",
@@ -76,6 +76,8 @@ def random_graph(seed, script=None):
             "eeeeeeiiipppactmrrszdjjk", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
         )
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
+    if set(script) & set(CONTRACTIONS) and not graph.has_extremes:
+        graph.non_finite_chance = graph.pick(0, 1)
     latest = _first_input(graph, script)
     for letter in script:
         earlier = [each for each in graph.entries if each.step or each is graph.entries[0]]

@@ -31,6 +31,8 @@ class Step:
     signs_zero: bool = True
     # The output type, where `expect` does not give it.
     dtype: object = None
+    # Where the op may give any NaN or infinity in place of the right answer.
+    may_spoil: Callable | None = None
 
 
 @dataclass(eq=False)
@@ -52,6 +54,8 @@ class RandomGraph:
         self.outputs = []
         self.sketch = sk.WorkloadSketch()
         self.has_extremes = self.chance(0.2)
+        # The chance that a float leaf has a NaN or infinity: so few that most sums stay finite.
+        self.non_finite_chance = 0
         # The size and attributes of the latest pool, by its number of spatial axes.
         self.last_window = {}
 
@@ -80,6 +84,12 @@ class RandomGraph:
 
     def leaf(self, shape, dtype, layout=None, constant=False, tame=False):
         array = self.data(tuple(shape), dtype, self.has_extremes and not tame)
+        chance = self.non_finite_chance * (0.3 if tame else 1)
+        if chance and array.dtype.kind == "f" and array.size and self.chance(chance):
+            for _ in range(self.pick(1, 1, 2, 5)):
+                # The ends are where a vector's spare lanes and the padding lie.
+                index = tuple(self.pick(0, -1, self.random.randrange(n)) for n in array.shape)
+                array[index] = self.pick(np.nan, np.inf, -np.inf)
         name = f"t{len(self.entries)}"
         if constant:
             tensor = self.sketch.constant(array).with_layout(layout)

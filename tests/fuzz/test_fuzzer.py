@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import sketch as sk
@@ -33,8 +34,7 @@ def test_under_sanitizers():
     fuzz(18, "--seed", 100, "--sanitize")
 
 
-@pytest.mark.parametrize("spoiled", [False, True], ids=["unfused", "fused"])
-def test_one_wrong_element_is_noticed(monkeypatch, spoiled):
+def spoil(monkeypatch, fused, change):
     real_compile = sk.WorkloadSketch.compile
 
     def faulty_compile(sketch, *, fuse, target):
@@ -42,14 +42,36 @@ def test_one_wrong_element_is_noticed(monkeypatch, spoiled):
 
         def call(*arrays, out):
             workload(*arrays, out=out)
-            if fuse == spoiled:
-                (out[-1] if isinstance(out, tuple) else out).flat[-1] += 1
+            if fuse == fused:
+                change(out[-1] if isinstance(out, tuple) else out)
 
         return call
 
     monkeypatch.setattr(sk.WorkloadSketch, "compile", faulty_compile)
+
+
+@pytest.mark.parametrize("fused", [False, True], ids=["unfused", "fused"])
+def test_one_wrong_element_is_noticed(monkeypatch, fused):
+    spoil(monkeypatch, fused, lambda out: out.put(-1, out.flat[-1] + 1))
     with pytest.raises(AssertionError, match="at 1 of"):
         check_graph(random_graph(0, "epe"))
+
+
+def is_partly_finite(graph):
+    x, *weights, result = (np.isfinite(each.array) for each in graph.entries)
+    return all(each.all() for each in weights) and not x.all() and 0.8 < result.mean() < 1
+
+
+@pytest.mark.parametrize("script", "ctmw")
+@pytest.mark.parametrize("fault", ["spreads", "vanishes"])
+def test_a_nan_out_of_place_in_a_contraction_is_noticed(monkeypatch, script, fault):
+    graph = next(filter(is_partly_finite, (random_graph(seed, script) for seed in range(999))))
+    if fault == "spreads":
+        spoil(monkeypatch, False, lambda out: out.fill(np.nan))
+    else:
+        spoil(monkeypatch, False, lambda out: np.nan_to_num(out, copy=False))
+    with pytest.raises(AssertionError, match="is not as in NumPy"):
+        check_graph(graph)
 
 
 @pytest.mark.parametrize(("at_end", "offset"), [(True, 5), (False, -1)])
