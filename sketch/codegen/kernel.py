@@ -12,6 +12,7 @@ from sketch.codegen.formatting import drop_neutral_terms
 from sketch.codegen.rendering import render_c
 from sketch.codegen.schedule import Schedule, ceil_div
 from sketch.codegen.stages import stage_code
+from sketch.locks import no_fork
 from sketch.plan.describe import describe_stage
 from sketch.plan.kernels import Buffer, PlannedKernel
 from sketch.program import KernelCode, Phase
@@ -37,10 +38,10 @@ def generate_kernel(
     stages = kernel.stages
     written = frozenset(store.buffer for stage in stages for store in stage.stores)
     context = Context(target, max(s.lane_bits for s in stages), threads, schedule, written)
-    if len(stages) == 1:
-        codes = [stage_code(stages[0], context)]
-    else:
-        codes = (in_turn_code if stages[0].algorithm == "reduction" else ring_code)(stages, context)
+    chain_code = in_turn_code if stages[0].algorithm == "reduction" else ring_code
+    # Before Python 3.12, each cached_property has a lock.
+    with no_fork:
+        codes = chain_code(stages, context) if stages[1:] else [stage_code(stages[0], context)]
 
     loops = codes[-1].loops
     phases = []

@@ -7,6 +7,7 @@ import functools
 import jinja2
 
 from sketch.codegen.formatting import format_c
+from sketch.locks import no_fork
 from sketch.resources import resource_folder
 
 
@@ -25,7 +26,9 @@ def _environment() -> jinja2.Environment:
 
 
 def render(template_name: str, /, **values: object) -> str:
-    return _environment().get_template(template_name).render(values)
+    # Jinja's cache of templates has a lock.
+    with no_fork:
+        return _environment().get_template(template_name).render(values)
 
 
 def render_c(template_name: str, /, **values: object) -> str:

@@ -7,12 +7,11 @@ import hashlib
 import itertools
 import operator
 import pickle
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -21,13 +20,12 @@ from sketch.dask import cuts
 from sketch.dask.blocks import Block, Region, shape_of
 from sketch.errors import SketchError, ValidationError
 from sketch.graph import Array
+from sketch.locks import ForkSafeLock
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
 from sketch.tracing.signatures import Path, as_array, map_leaves
-
-if TYPE_CHECKING:
-    from sketch.workload import Workload
+from sketch.workload import Workload
 
 try:
     import dask.array
@@ -43,7 +41,7 @@ _da: Any = dask.array
 
 # The workloads of this process, by the shape of their graphs, which most blocks share.
 _workloads: OrderedDict[Hashable, Workload] = OrderedDict()
-_workloads_lock = threading.Lock()
+_workloads_lock = ForkSafeLock()
 _KEPT_WORKLOADS = 128
 
 
@@ -151,8 +149,6 @@ def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: l
 
 
 def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> Any:
-    from sketch.workload import Workload
-
     order = graph.topological_order([job.sketch._graph().outputs[output]])
     block = Block(order, region).graph()
     key = job.token, output, _structure(block, order)

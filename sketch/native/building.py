@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import shutil
-import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +14,8 @@ from sketch.errors import CompileError
 from sketch.native import cache
 from sketch.native.compiler import Compiler, compiler_environment, find_compiler
 from sketch.native.host import architecture, cpu_features
+from sketch.native.processes import ProcessGroup
+from sketch.native.processes import work_folder as work_folder
 from sketch.native.progress import Progress
 from sketch.native.threads import usable_cpus
 from sketch.resources import resource_folder
@@ -63,19 +63,6 @@ def build(units: Sequence[Unit]) -> list[bytes]:
     return [products[unit] for unit in units]
 
 
-@contextlib.contextmanager
-def work_folder() -> Iterator[Path]:
-    """A temporary folder. Running out of room in it is a CompileError."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="sketch-", ignore_cleanup_errors=True) as folder:
-            yield Path(folder)
-    except OSError as error:
-        raise CompileError(
-            f"cannot compile in the temporary folder ({error}); "
-            "set TMPDIR to a writable folder with free space"
-        ) from error
-
-
 @functools.cache
 def _runtime_key() -> str:
     files = sorted(resource_folder("runtime").glob("*.[ch]"))
@@ -89,35 +76,31 @@ def _compile_all(
     waiting = sorted(units, key=lambda unit: len(unit.source))
     running: list[_Job] = []
     jobs = usable_cpus()
-    try:
-        with Progress("compiling", len(units)) as progress:
-            while waiting or running:
-                while waiting and len(running) < jobs:
-                    running.append(_Job(compiler, waiting.pop(), folder / f"unit{len(waiting)}"))
-                ended = [job for job in running if job.process.poll() is not None]
-                for job in ended:
-                    running.remove(job)
-                    if retry := job.retry_after_crash():
-                        running.append(retry)
-                    else:
-                        finished(job.unit, job.product())
-                        progress.advance()
-                progress.advance(0)
-                if not ended:
-                    time.sleep(_POLL_SECONDS)
-    finally:
-        for job in running:
-            job.process.kill()
-            job.process.wait()
+    with ProcessGroup() as group, Progress("compiling", len(units)) as progress:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                running.append(_Job(group, compiler, waiting.pop(), folder / f"unit{len(waiting)}"))
+            ended = [job for job in running if job.process.poll() is not None]
+            for job in ended:
+                running.remove(job)
+                if retry := job.retry_after_crash():
+                    running.append(retry)
+                else:
+                    finished(job.unit, job.product())
+                    progress.advance()
+            progress.advance(0)
+            if not ended:
+                time.sleep(_POLL_SECONDS)
 
 
 class _Job:
     """One run of the compiler, whose files are `stem` with various suffixes."""
 
     def __init__(
-        self, compiler: Compiler, unit: Unit, stem: Path, extra: tuple[str, ...] = ()
+        self, group: ProcessGroup, compiler: Compiler, unit: Unit, stem: Path, *extra: str
     ) -> None:
         self.unit = unit
+        self._group = group
         self._extra = extra
         self._compiler = compiler
         self._source = stem.with_suffix(".c")
@@ -126,9 +109,8 @@ class _Job:
         self._source.write_text(unit.source, "utf-8")
         with self._log.open("wb") as log:
             try:
-                self.process = subprocess.Popen(
+                self.process = group.start(
                     [*unit.command(compiler, self._source, self._product), *extra],
-                    stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     # So that a compiler that is interrupted leaves nothing behind either.
@@ -143,7 +125,7 @@ class _Job:
             return None
         if "internal compiler error" not in self._log.read_text(errors="replace"):
             return None
-        return _Job(self._compiler, self.unit, self._source.with_suffix(""), ("-O1",))
+        return _Job(self._group, self._compiler, self.unit, self._source.with_suffix(""), "-O1")
 
     def product(self) -> bytes:
         status = self.process.returncode

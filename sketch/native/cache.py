@@ -13,11 +13,13 @@ import os
 import re
 import stat
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 from typing import NamedTuple
 
 from sketch.errors import ValidationError
+from sketch.locks import no_fork
 
 DEFAULT_LIMIT_MEGABYTES = 256
 
@@ -44,9 +46,8 @@ def cache_folder() -> Path:
     if not os.path.isabs(base):
         base = os.path.expanduser(usual)
     if not os.path.isabs(base):
-        import tempfile
-
-        return Path(tempfile.gettempdir(), f"workload-sketch-{os.geteuid()}")
+        with no_fork:
+            return Path(tempfile.gettempdir(), f"workload-sketch-{os.geteuid()}")
     return Path(base, "workload-sketch")
 
 

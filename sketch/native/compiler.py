@@ -6,18 +6,21 @@ import importlib.util
 import os
 import shlex
 import shutil
-import subprocess
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from sketch.errors import CompileError
-from sketch.native import cache
+from sketch.native import cache, processes
+from sketch.resources import resource_folder
 
 WHAT_TO_INSTALL = (
     "install gcc or clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
     "or run `pip install 'workload-sketch[toolchain]'`"
 )
+
+# By the compilers on offer, so that a process runs a stub only once.
+_chosen: dict[str, Compiler] = {}
 
 
 @dataclass(frozen=True)
@@ -39,25 +42,34 @@ class Compiler:
         return self.command, [(path, status.st_size, status.st_mtime_ns) for path, status in files]
 
     def accepts(self, flags: Sequence[str]) -> bool:
+        return self._passes(flags, lambda: self._ask([*flags, "-E", "-x", "c", "-"]) is not None)
+
+    def works(self) -> bool:
+        """Whether it is more than a stub, and has its headers, assembler and linker."""
+
+        def builds_a_library() -> bool:
+            with processes.work_folder() as folder:
+                source, product = resource_folder("runtime") / "probe.c", folder / "probe.so"
+                said = self._ask(["-fPIC", str(source), "-o", str(product), "-shared", "-lm"])
+                return said is not None and product.exists()
+
+        return self._passes("library", builds_a_library)
+
+    def _passes(self, what: object, trial: Callable[[], bool]) -> bool:
         # Only a yes is remembered: a no may be a passing failure, and would cost speed for ever.
-        name = f"{cache.content_key(self.identity, flags)}.accepted"
+        name = f"{cache.content_key(self.identity, what)}.accepted"
         if cache.read_build(name) is None:
-            if self._ask([*flags, "-E", "-x", "c", "-"]) is None:
+            if not trial():
                 return False
             cache.write_build(name, b"")
         return True
 
     def _ask(self, arguments: Sequence[str]) -> str | None:
         try:
-            return subprocess.check_output(
-                [*self.command, *arguments],
-                stdin=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                env=compiler_environment(),
-                errors="replace",
-            )
-        except (OSError, subprocess.CalledProcessError):
+            answer = processes.run([*self.command, *arguments], env=compiler_environment())
+        except CompileError:
             return None
+        return None if answer.returncode else answer.stdout
 
     def failure(
         self, what: str, command: Sequence[str], output: str, source_path: Path | None
@@ -75,17 +87,27 @@ class Compiler:
 
 
 def find_compiler() -> Compiler:
-    """CC when it is set; otherwise cc, gcc or clang; otherwise the ziglang package."""
+    """CC when it is set; otherwise the first that works of cc, gcc, clang and ziglang."""
     if setting := os.environ.get("CC", "").strip():
         return _from_setting(setting)
-    for name in ("cc", "gcc", "clang"):
-        if path := shutil.which(name):
-            return Compiler((path,))
+    found = [Compiler((path,)) for path in map(shutil.which, ("cc", "gcc", "clang")) if path]
     package = importlib.util.find_spec("ziglang")
     if package and package.origin and (zig := shutil.which(Path(package.origin).with_name("zig"))):
         # Left alone, zig builds for this very CPU, whatever the target.
-        return Compiler((str(zig), "cc", "-mcpu=baseline"))
-    raise CompileError(f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}")
+        found.append(Compiler((str(zig), "cc", "-mcpu=baseline")))
+    if not found:
+        raise CompileError(
+            f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}"
+        )
+    key = cache.content_key([each.identity for each in found])
+    if (
+        key not in _chosen
+        and len(found) > 1
+        and (best := next(filter(Compiler.works, found), None))
+    ):
+        _chosen[key] = best
+    # Where none works, the build reports what the first one says.
+    return _chosen.get(key, found[0])
 
 
 def compiler_environment() -> dict[str, str]:

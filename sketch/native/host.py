@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 from sketch.errors import CompileError, ValidationError
+from sketch.locks import no_fork
 from sketch.native.compiler import find_compiler
 from sketch.native.threads import default_threads
 from sketch.target import TARGETS, Target
@@ -54,7 +55,8 @@ def cpu_name() -> str:
     try:
         if sys.platform == "darwin":
             command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
-            return subprocess.check_output(command, text=True).strip()
+            with no_fork:
+                return subprocess.check_output(command, text=True).strip()
         with open("/proc/cpuinfo", errors="replace") as lines:
             for line in lines:
                 if line.startswith("model name"):

@@ -6,7 +6,6 @@ import contextlib
 import os
 import re
 import tempfile
-import threading
 import weakref
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import cffi
 
 from sketch.errors import CompileError
+from sketch.locks import no_fork
 from sketch.native import cache
 from sketch.native.building import Unit
 from sketch.native.compiler import find_compiler
@@ -23,11 +23,6 @@ RUNTIME_UNIT = Unit(
     '#include "thread_pool.c"\n#include "runner.c"\n', ("-std=gnu11", "-O1", "-pthread")
 )
 
-# Held over a fork, so that no child inherits cffi's parser or the loader halfway through.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _runtime: Library | None = None
 
 
@@ -35,7 +30,7 @@ class Library:
     """A loaded library, which is unloaded when this object goes."""
 
     def __init__(self, contents: bytes, declarations: str, flags: int = 0) -> None:
-        with _lock:
+        with no_fork:
             self.ffi: Any = cffi.FFI()
             self.ffi.cdef(declarations)
             self.functions = _open_copy(self.ffi, contents, flags)
@@ -57,7 +52,7 @@ def loaded_runtime() -> Library | None:
 def load_runtime(contents: bytes) -> Library:
     """The first one loaded stays for good, since the pool's workers run inside it."""
     global _runtime
-    with _lock:
+    with no_fork:
         if _runtime is None:
             _runtime = Library(contents, runner_declarations(), os.RTLD_NODELETE)
         return _runtime

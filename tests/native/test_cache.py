@@ -106,7 +106,8 @@ def test_many_processes_on_a_cold_cache(folder):
     script = "for addend in 1, 2: check(Executable(reverser(addend=addend), 2), addend)"
     processes = [start_python(script) for _ in range(6)]
     assert [output_of(process) for process in processes] == [""] * 6
-    assert [path.suffix for path in (folder / "builds").iterdir()] == [".so"] * 3
+    suffixes = [path.suffix for path in (folder / "builds").iterdir()]
+    assert [suffix for suffix in suffixes if suffix != ".accepted"] == [".so"] * 3
 
 
 def test_awkward_paths(tmp_path):

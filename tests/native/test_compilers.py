@@ -4,6 +4,7 @@ import importlib.util
 import io
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -48,19 +49,58 @@ def test_system_compilers(name):
 
 
 @pytest.mark.slow
-def test_ziglang_is_used_when_there_is_no_other(tmp_path):
+@pytest.mark.parametrize("stubs", [[], ["cc", "gcc", "clang"]])
+def test_ziglang_is_used_when_there_is_no_other(tmp_path, stubs):
     pytest.importorskip("ziglang")
+    for name in stubs:
+        script(tmp_path / name, "exit 1")
     assert "zig cc" in run_python(EVERY_TARGET, CC=None, PATH=tmp_path)
 
 
-def test_the_order_of_discovery(tmp_path, monkeypatch):
+def script(path, lines):
+    path.write_text(f"#!/bin/sh\n{lines}\n")
+    path.chmod(0o700)
+
+
+def test_the_order_of_discovery(folder, tmp_path, monkeypatch):
     monkeypatch.delenv("CC", raising=False)
+    real = shlex.join(find_compiler().command)
+    working = f'PATH={shlex.quote(os.environ["PATH"])} exec {real} "$@"'
     monkeypatch.setenv("PATH", str(tmp_path))
     for name in "clang", "gcc", "cc":
-        (tmp_path / name).touch(0o700)
+        script(tmp_path / name, working)
         assert find_compiler().command == (str(tmp_path / name),)
     monkeypatch.setenv("CC", "clang -g '-DX=a b'")
     assert find_compiler().command == ("clang", "-g", "-DX=a b")
+
+
+STUBS = {
+    "asks for the tools": "echo 'xcode-select: note: No developer tools were found' >&2; exit 1",
+    "does nothing": "exit 0",
+    "only preprocesses": 'case "$*" in *-E*|*--version*) exit 0;; esac; exit 1',
+}
+
+
+@pytest.mark.parametrize("stub", STUBS)
+def test_a_stub_does_not_hide_a_compiler_that_works(folder, tmp_path, monkeypatch, stub):
+    monkeypatch.delenv("CC", raising=False)
+    real = shlex.join(find_compiler().command)
+    package = tmp_path / "ziglang"
+    package.mkdir()
+    (package / "__init__.py").touch()
+    script(package / "zig", f'shift 2; PATH={shlex.quote(os.environ["PATH"])} exec {real} "$@"')
+    monkeypatch.delitem(sys.modules, "ziglang", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name in "cc", "gcc", "clang":
+        script(tmp_path / name, f"echo >> '{tmp_path}/runs'; {STUBS[stub]}")
+    assert find_compiler().command[0] == str(package / "zig")
+    np.testing.assert_array_equal(Executable(reverser(), 1)(floats()), reversed_plus(floats(), 1))
+    assert len((tmp_path / "runs").read_text()) == 3
+
+    script(package / "zig", "exit 1")
+    monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path / "another"))
+    assert f"({tmp_path / 'cc'})" in str(failure())
 
 
 def failure(program=None):
@@ -139,7 +179,7 @@ def test_address_sanitizer_in_cc(folder):
     library = subprocess.getoutput("gcc -print-file-name=libasan.so")
     if not os.path.isabs(library):
         pytest.skip("needs gcc's AddressSanitizer")
-    script = """
+    program = """
         from sketch.errors import CompileError
         try:
             check(Executable(reverser(), 2))
@@ -147,8 +187,8 @@ def test_address_sanitizer_in_cc(folder):
             print(error)
     """
     setting = "gcc -fsanitize=address,undefined"
-    assert "LD_PRELOAD" in run_python(script, CC=setting)
-    assert run_python(script, CC=setting, LD_PRELOAD=library, ASAN_OPTIONS="detect_leaks=0") == ""
+    assert "LD_PRELOAD" in run_python(program, CC=setting)
+    assert run_python(program, CC=setting, LD_PRELOAD=library, ASAN_OPTIONS="detect_leaks=0") == ""
 
 
 def test_targets_by_name():

@@ -1,0 +1,133 @@
+"""Ctrl-C and forks that arrive while a compile is under way."""
+
+import os
+import signal
+import time
+
+import psutil
+import pytest
+
+from sketch.locks import ForkSafeLock
+from tests.handmade import run_python, start_python
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.mark.parametrize(
+    ("interruption", "action"),
+    [
+        (signal.SIGINT, "Executable(reverser(), 1)"),
+        (signal.SIGINT, "host.resolve_target(None), str(host.find_compiler())"),
+        (signal.SIGINT, "in_background(Executable, reverser(), 1); time.sleep(600)"),
+        (signal.SIGKILL, "Executable(reverser(), 1)"),
+    ],
+    ids=["compiling", "asking", "in a thread", "killed"],
+)
+def test_nothing_that_a_compiler_started_is_left(
+    folder, tmp_path, wrap_compiler, interruption, action
+):
+    started = tmp_path / "started"
+    # A shell's background jobs ignore SIGINT.
+    wrap_compiler(f"sh -c 'sleep 100 & echo $$ $! >> \"{started}\"; wait'")
+    process = start_python(f"""
+        import signal
+        from sketch.native import host
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def in_background(function, *arguments):
+            threading.Thread(target=function, args=arguments, daemon=True).start()
+        {action}
+    """)
+    wait_until(lambda: started.exists() and started.read_text())
+    process.send_signal(interruption)
+    process.communicate(timeout=60)
+    wait_until(lambda: not any(is_running(int(pid)) for pid in started.read_text().split()))
+
+
+def test_a_child_that_exits_leaves_its_parents_compile_alone(folder, tmp_path, wrap_compiler):
+    started, go = tmp_path / "started", tmp_path / "go"
+    wrap_compiler(f"touch '{started}'; while [ ! -e '{go}' ]; do sleep 0.01; done")
+    run_python(f"""
+        results = []
+        thread = threading.Thread(target=lambda: results.append(Executable(reverser(), 1)))
+        thread.start()
+        while not os.path.exists({str(started)!r}):
+            time.sleep(0.01)
+        if not (child := os.fork()):
+            sys.exit()
+        os.waitpid(child, 0)
+        open({str(go)!r}, "w").close()
+        thread.join()
+        check(results[0])
+    """)
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        "sketch.codegen.geometry.OutputPhase",
+        "tempfile._get_default_tempdir",
+        "sketch.dask.tasks.Workload",
+        pytest.param("subprocess._fork_exec", marks=pytest.mark.slow),
+        pytest.param("sketch.native.cache.write_new_file", marks=pytest.mark.slow),
+        pytest.param("cffi.cparser._preprocess", marks=pytest.mark.slow),
+    ],
+)
+def test_a_fork_in_the_middle_of_a_first_call(place):
+    """Another thread is held up at `place`, under whatever locks it has there."""
+    run_python(f"""
+        import importlib, signal, tempfile
+        import sketch as sk, sketch.workload
+
+        def call():
+            x = np.arange(6.0)
+            pool = sk.jit(sk.Pool1d("max", 2), layout="W")
+            if "dask" in {place!r}:
+                return sk.dask.apply(pool, x).compute(scheduler="synchronous").tolist()
+            return pool(x).tolist()
+
+        module, _, name = {place!r}.rpartition(".")
+        module, inside = importlib.import_module(module), threading.Event()
+        real = getattr(module, name)
+
+        def held_up(*arguments, **keywords):
+            if not inside.is_set():
+                inside.set()
+                time.sleep(0.2)
+            return real(*arguments, **keywords)
+
+        setattr(module, name, held_up)
+        tempfile.tempdir = None
+        thread = threading.Thread(target=call)
+        thread.start()
+        assert inside.wait(60)
+        if not (child := os.fork()):
+            signal.alarm(60)
+            os._exit(call() != [1, 3, 5])
+        assert os.waitpid(child, 0)[1] == 0
+        thread.join()
+    """)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_lock_that_the_forking_thread_holds_can_be_released_in_the_child():
+    lock, child, status = ForkSafeLock(), None, 1
+    try:
+        with lock, lock:
+            child = os.fork()
+        status = 0
+    finally:
+        if child == 0:
+            os._exit(status)
+    assert os.waitpid(child, 0)[1] == 0
