@@ -9,6 +9,7 @@ import numpy as np
 from sketch.codegen.kernel import GeneratedKernel
 from sketch.graph import Array
 from sketch.plan.arena import place_in_arena
+from sketch.plan.contents import Contents
 from sketch.plan.kernels import Buffer
 from sketch.program import ALIGNMENT, Program, Slot, Step
 from sketch.target import Target
@@ -24,16 +25,19 @@ def assemble(
     outputs: Mapping[str, TensorInfo],
 ) -> Program:
     offsets, arena_bytes = place_in_arena([kernel.buffers for kernel in kernels], ALIGNMENT)
-    constants: dict[Buffer, int] = {}
+    constants: dict[Contents, int] = {}
+    values: list[Array] = []
 
     def slot(buffer: Buffer) -> Slot:
-        if buffer.space == "constant":
-            return Slot("constant", constants.setdefault(buffer, len(constants)))
+        if buffer.value is not None:
+            index = constants.setdefault(Contents(buffer.value), len(constants))
+            if index == len(values):
+                values.append(buffer.value)
+            return Slot("constant", index)
         assert buffer.space != "local"
         return Slot(buffer.space, offsets.get(buffer, buffer.index))
 
     steps = tuple(Step(kernel.code, tuple(map(slot, kernel.buffers))) for kernel in kernels)
-    values = [buffer.value for buffer in constants if buffer.value is not None]
     return Program(target, inputs, outputs, _side_by_side(values), arena_bytes, steps)
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,6 +22,9 @@ _WINOGRAD = {
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
 }
 
+# Kernels that read the same weights in the same order share a packing, while any of them lives.
+_packings: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
+
 
 @dataclass(frozen=True)
 class PackedWeights:
@@ -33,8 +38,10 @@ class PackedWeights:
 def packed_weights(shape: ContractionShape, block: int, context: Context) -> PackedWeights:
     formula = shape.weights
     if (value := formula.constant) is not None:
-        packed = _pack_now(value, shape, block)
-        return PackedWeights(context.pointer(Buffer.holding(packed)), packed.nbytes)
+        key = formula, block, shape.stage.winograd_tile, tuple(tap_order(shape))
+        packed = _packings.get(key) or Buffer.holding(_pack_now(value, shape, block))
+        _packings[key] = packed
+        return PackedWeights(context.pointer(packed), packed.nbytes)
     (dtype,) = formula.dtypes
     panels = shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
     size = panels * shape.inputs * block

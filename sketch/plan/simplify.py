@@ -30,12 +30,12 @@ from sketch.graph import (
     Window,
     topological_order,
 )
+from sketch.plan.contents import Contents
 from sketch.plan.folding import fold
 from sketch.plan.view import View, inverse
 
 # A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
 _LONGEST_FLOAT32_RUN = 256
-_COMPARED_BYTES = 4096
 _DEEPEST_SINK = 4
 
 
@@ -67,8 +67,14 @@ class _Rewriter:
         self._sink_depth = 0
 
     def add(self, node: Node) -> Node:
-        node = self._rewrite(node) or node
-        node = self._known.setdefault(self._key(node), node)
+        # Looked up first, so that each use of shared weights does not fold a copy of its own.
+        key = self._key(node)
+        if key not in self._known:
+            rewritten = self._rewrite(node)
+            self._known[key] = (
+                self._known.setdefault(self._key(rewritten), rewritten) if rewritten else node
+            )
+        node = self._known[key]
         follows = isinstance(node.primitive, Map | Reshape | Transpose) and any(
             operand in self._anchored and operand.size == node.size for operand in node.operands
         )
@@ -77,8 +83,8 @@ class _Rewriter:
         return node
 
     def _key(self, node: Node) -> Hashable:
-        if isinstance(node.primitive, Constant) and node.nbytes <= _COMPARED_BYTES:
-            return node.shape, node.dtype, node.primitive.value.tobytes()
+        if isinstance(node.primitive, Constant):
+            return Contents(node.primitive.value)
         # Unfused, two ops may not share a step such as a cast: it would be a kernel of its own.
         op = None if self._fuse else (node.origin.name, node.origin.detail)
         return node.primitive, node.operands, node.shape, node.dtype, op
