@@ -143,6 +143,76 @@ def test_a_block_reads_only_the_chunks_that_its_windows_reach():
         assert sorted(read) == reached
 
 
+def rolled(x):
+    return np.take(x, (np.arange(len(x)) - 5) % len(x), axis=0)
+
+
+def wrapped_twice(x):
+    for _ in range(2):
+        padded = np.pad(x, ((1, 1), (0, 0)), "wrap")
+        x = padded[2:] - padded[:-2] + x
+    return x
+
+
+FAR_APART = {
+    "the first row": lambda x: x - x[:1],
+    "a mirror": lambda x: x * x[::-1],
+    "the halves of a result": lambda x: (y := x * 2)[: len(x) // 2] - y[len(x) // 2 :],
+    "a roll": lambda x: x + rolled(x),
+    "wrapped edges": wrapped_twice,
+    "interleaved halves": lambda x: np.take(x, np.arange(len(x)).reshape(2, -1).T.ravel(), axis=0),
+}
+
+
+def dependencies(function, chunks, layout=None):
+    """For each task, how many others it needs."""
+    x = da.ones((chunks * 4, 8), chunks=(4, 8))
+    lazy = sk.dask.apply(sk.jit(function, layout=layout), x)
+    return [len(each) for each in lazy.__dask_graph__().get_all_dependencies().values()]
+
+
+@pytest.mark.parametrize("name", FAR_APART)
+def test_a_block_skips_the_chunks_between_those_that_it_needs(name):
+    assert max(dependencies(FAR_APART[name], 100)) <= 12
+
+
+@pytest.mark.parametrize("name", ["the first row", "a roll", *map(slow, [*FAR_APART][1:])])
+def test_blocks_that_read_far_apart_are_right(name):
+    x = rng.integers(100, size=(120, 3))
+    assert_array_equal(chunked(FAR_APART[name], x, (12, 3)), FAR_APART[name](x))
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        lambda x: sk.Pool1d("max", len(x), stride=1, pad="same")(x),
+        lambda x: sk.Pool1d("avg", 3, stride=1, dilation=len(x) // 3, pad="same")(x),
+        lambda x: sk.Conv1d(pad="same")(x, np.ones((1, 8, len(x) // 2))),
+        lambda x: sk.ConvTranspose1d()(x, np.ones((8, 1, len(x)))),
+    ],
+)
+def test_a_window_over_many_chunks_keeps_the_graph_linear(window):
+    assert sum(dependencies(window, 800, "WC")) < 5 * sum(dependencies(window, 200, "WC"))
+
+
+def test_chunks_joined_under_a_wide_window_give_the_whole_result():
+    x, attributes = rng.integers(1000, size=(1, 200)), {"stride": 1, "pad": "same"}
+    result = sk.dask.apply(
+        sk.jit(sk.Pool1d("max", 801, **attributes), layout="CW"), da.from_array(x, 2)
+    )
+    assert result.npartitions == 4
+    assert_array_equal(result.compute(), reference.pool(x, "CW", "max", 801, **attributes))
+
+
+def test_a_block_looks_only_at_its_own_pieces_of_a_concatenation(monkeypatch):
+    looks, real = [], sk.dask.blocks._part
+    monkeypatch.setattr(sk.dask.blocks, "_part", lambda *given: looks.append(1) or real(*given))
+    pieces = [da.full(4, index, chunks=2) for index in range(50)]
+    lazy = sk.dask.apply(lambda xs: np.concatenate(xs) * 2, pieces)
+    assert len(looks) <= 5 * lazy.npartitions
+    assert_array_equal(lazy.compute(), np.arange(50).repeat(4) * 2)
+
+
 def test_different_functions_do_not_share_results():
     x = da.from_array(SIGNAL, (1, 23))
     results = dask.compute(*(sk.dask.apply(lambda x, k: x * k, x, k * RAMP) for k in (1, 2)))

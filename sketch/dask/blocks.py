@@ -6,18 +6,29 @@ padding that the block really meets, so padding stays at the array's true edges.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import bisect
+import heapq
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from sketch import graph
 from sketch.dask.reshaping import runs
 from sketch.graph import Node, Shape, Sliding
+from sketch.ops.builder import replaced
 
 # The indices taken on each axis, with step 1.
 Region = tuple[range, ...]
 
+# How many separate runs of an axis are kept apart, and a gap too small to be worth that.
+_MOST_RUNS = 8
+_NEAR = 16
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class _Part:
     """How a region of a node is computed from regions of its operands."""
 
@@ -38,55 +49,113 @@ def as_slices(region: Region) -> tuple[slice, ...]:
     return tuple(slice(each.start, each.stop) for each in region)
 
 
-class Block:
-    """One region of `output`, where `order` is every node that it needs, operands first."""
+def overlaps(starts: Sequence[int], needed: range) -> Iterator[tuple[int, slice, slice]]:
+    """Each piece of an axis that meets `needed`, and the overlap as slices of it and of that."""
+    first = bisect.bisect_right(starts, needed.start) - 1
+    for piece in range(first, bisect.bisect_left(starts, needed.stop)):
+        start, stop = max(needed.start, starts[piece]), min(needed.stop, starts[piece + 1])
+        in_piece = slice(start - starts[piece], stop - starts[piece])
+        yield piece, in_piece, slice(start - needed.start, stop - needed.start)
 
-    def __init__(self, order: Sequence[Node], region: Region) -> None:
-        self._output, self._region = order[-1], region
-        self._parts: dict[Node, _Part] = {}
-        wanted = {self._output: region}
-        for node in reversed(order):
-            if node not in wanted:
-                continue
-            part = self._parts[node] = _part(node, wanted[node])
-            for operand, needed in part.operands:
-                wanted[operand] = tuple(
-                    range(min(a.start, b.start), max(a.stop, b.stop))
-                    for a, b in zip(needed, wanted.get(operand, needed), strict=True)
-                )
+
+class Whole:
+    """What all the blocks of one output look up, so that none has to walk the whole graph."""
+
+    def __init__(self, output: Node) -> None:
+        self.order = graph.topological_order([output])
+        self.places = {node: place for place, node in enumerate(self.order)}
+        self.constants = {
+            node.primitive: place
+            for node, place in self.places.items()
+            if isinstance(node.primitive, graph.Constant)
+        }
+        self.piece_starts = {
+            node: [0, *itertools.accumulate(x.shape[node.primitive.axis] for x in node.operands)]
+            for node in self.order
+            if isinstance(node.primitive, graph.Concatenate)
+        }
+
+
+class Block:
+    """One region of an output. A node that is needed in places far apart has a part for each."""
+
+    def __init__(self, of: Whole, region: Region) -> None:
+        self._output, self._region = of.order[-1], region
+        # Consumers first.
+        self._parts: list[tuple[Node, _Part]] = []
+        self._holders: dict[tuple[Node, Region], _Part] = {}
+        wanted = {self._output: {region}}
+        waiting = [-of.places[self._output]]
+        while waiting:
+            node = of.order[-heapq.heappop(waiting)]
+            for cluster in _clusters(wanted[node]):
+                part = _part(node, _hull(cluster), of)
+                self._parts.append((node, part))
+                self._holders.update({(node, each): part for each in cluster})
+                for operand, needed in part.operands:
+                    if operand not in wanted:
+                        heapq.heappush(waiting, -of.places[operand])
+                    wanted.setdefault(operand, set()).add(needed)
 
     @property
-    def reads(self) -> dict[int, Region]:
-        """The region needed of each input, by its index, in the order of the block's own inputs."""
-        return {
-            part.primitive.index: part.region
-            for part in reversed(self._parts.values())
+    def reads(self) -> list[tuple[int, Region]]:
+        """For each input of the block, the index of the whole's input, and the region of it."""
+        return [
+            (part.primitive.index, part.region)
+            for _, part in reversed(self._parts)
             if isinstance(part.primitive, graph.Input)
-        }
+        ]
 
     def graph(self) -> graph.Graph:
         inputs: dict[str, Node] = {}
-        built: dict[Node, Node] = {}
+        built: dict[_Part, Node] = {}
 
         def cropped(node: Node, region: Region) -> Node:
-            held = self._parts[node].region
-            if region == held:
-                return built[node]
-            starts = tuple(a.start - b.start for a, b in zip(region, held, strict=True))
+            part = self._holders[node, region]
+            if region == part.region:
+                return built[part]
+            starts = tuple(a.start - b.start for a, b in zip(region, part.region, strict=True))
             crop = graph.Slice(starts, (1,) * len(region))
-            return Node(crop, (built[node],), shape_of(region), node.dtype, node.origin)
+            return Node(crop, (built[part],), shape_of(region), node.dtype, node.origin)
 
-        for node, part in reversed(self._parts.items()):
+        for node, part in reversed(self._parts):
             operands = tuple(cropped(*each) for each in part.operands)
+            if isinstance(part.primitive, graph.Take) and len(operands) > 1:
+                axis = part.primitive.axis
+                shape = replaced(operands[0].shape, axis, sum(x.shape[axis] for x in operands))
+                joined = Node(graph.Concatenate(axis), operands, shape, node.dtype, node.origin)
+                operands = (joined,)
             is_input = isinstance(part.primitive, graph.Input)
             primitive = graph.Input(len(inputs)) if is_input else part.primitive
-            built[node] = Node(primitive, operands, shape_of(part.region), node.dtype, node.origin)
+            built[part] = Node(primitive, operands, shape_of(part.region), node.dtype, node.origin)
             if is_input:
-                inputs[f"input{len(inputs)}"] = built[node]
+                inputs[f"input{len(inputs)}"] = built[part]
         return graph.Graph(inputs, {"block": cropped(self._output, self._region)})
 
 
-def _part(node: Node, wanted: Region) -> _Part:
+def _hull(regions: Sequence[Region]) -> Region:
+    axes = zip(*regions, strict=True)
+    return tuple(range(min(r.start for r in axis), max(r.stop for r in axis)) for axis in axes)
+
+
+def _clusters(regions: Iterable[Region]) -> list[list[Region]]:
+    """Regions share a cluster while they fill at least half of their hull."""
+    clusters: list[tuple[Region, int, list[Region]]] = []
+    for region in sorted(regions, key=lambda each: [(axis.start, axis.stop) for axis in each]):
+        size = math.prod(shape_of(region))
+        for index in range(len(clusters))[-_MOST_RUNS:]:
+            hull, filled, members = clusters[index]
+            hull = _hull([hull, region])
+            if math.prod(shape_of(hull)) <= 2 * (filled + size):
+                members.append(region)
+                clusters[index] = hull, filled + size, members
+                break
+        else:
+            clusters.append((region, size, [region]))
+    return [members for *_, members in clusters]
+
+
+def _part(node: Node, wanted: Region, of: Whole) -> _Part:
     """The part's region holds `wanted`, and is larger where the op cannot start just anywhere."""
     primitive, region = node.primitive, list(wanted)
     if isinstance(primitive, graph.Input):
@@ -105,7 +174,7 @@ def _part(node: Node, wanted: Region) -> _Part:
         case graph.Map() | graph.Broadcast():
             return _Part(wanted, primitive, [(x, _unbroadcast(x, wanted)) for x in node.operands])
         case graph.Concatenate(axis):
-            return _concatenated(node, axis, wanted)
+            return _concatenated(node, axis, wanted, of.piece_starts[node])
         case graph.Reduce(axes=axes):
             for axis in axes:
                 read[axis] = range(source.shape[axis])
@@ -138,9 +207,7 @@ def _part(node: Node, wanted: Region) -> _Part:
                 firsts.append(ends[0] - min(ends))
             primitive = graph.Slice(tuple(firsts), steps)
         case graph.Take(axis, table):
-            taken = table[wanted[axis].start : wanted[axis].stop]
-            read[axis] = range(min(taken), max(taken) + 1)
-            primitive = graph.Take(axis, tuple(index - read[axis].start for index in taken))
+            return _taken(source, axis, table[wanted[axis].start : wanted[axis].stop], wanted)
     return _Part(tuple(region), primitive, [(source, tuple(read)), *others])
 
 
@@ -149,13 +216,23 @@ def _unbroadcast(operand: Node, region: Region) -> Region:
     return tuple(range(1) if length == 1 else indices for length, indices in trailing)
 
 
-def _concatenated(node: Node, axis: int, wanted: Region) -> _Part:
-    operands, offset = [], 0
-    for operand in node.operands:
-        start, stop = wanted[axis].start - offset, wanted[axis].stop - offset
-        if met := range(max(start, 0), min(stop, operand.shape[axis])):
-            operands.append((operand, (*wanted[:axis], met, *wanted[axis + 1 :])))
-        offset += operand.shape[axis]
+def _taken(source: Node, axis: int, indices: Sequence[int], wanted: Region) -> _Part:
+    """Indices that lie in a few runs far apart, as at a wrapped edge, read only those runs."""
+    used = np.unique(indices)
+    gaps = np.diff(used)
+    widest = np.argsort(-gaps, kind="stable")[: _MOST_RUNS - 1]
+    breaks = np.sort(widest[gaps[widest] > max(len(indices), _NEAR)]) + 1
+    spans = [range(run[0], run[-1] + 1) for run in np.split(used, breaks)]
+    held = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+    take = graph.Take(axis, tuple(np.searchsorted(held, indices).tolist()))
+    return _Part(wanted, take, [(source, (*wanted[:axis], s, *wanted[axis + 1 :])) for s in spans])
+
+
+def _concatenated(node: Node, axis: int, wanted: Region, starts: Sequence[int]) -> _Part:
+    operands = [
+        (node.operands[piece], (*wanted[:axis], range(met.start, met.stop), *wanted[axis + 1 :]))
+        for piece, met, _ in overlaps(starts, wanted[axis])
+    ]
     return _Part(wanted, node.primitive if len(operands) > 1 else graph.Reshape(), operands)
 
 

@@ -12,6 +12,8 @@ from sketch.graph import Node
 # For each axis, the positions inside it at which a new chunk starts.
 Cuts = tuple[tuple[int, ...], ...]
 
+_MOST_CHUNKS_IN_WINDOW = 16
+
 
 def carry(inputs: Mapping[Node, Cuts], roots: Iterable[Node]) -> dict[Node, Cuts]:
     cuts: dict[Node, Cuts] = {}
@@ -59,6 +61,8 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
                     require_whole([axis], "needs all of")
                 stride = window.stride if isinstance(window, graph.Sliding) else length // outputs
                 result[axis] = [-(-cut // stride) for cut in first[axis]]
+                if isinstance(window, graph.Sliding):
+                    result[axis] = _thinned(result[axis], window.span // stride)
         case graph.Contraction(channel_axis, slidings, transposed):
             weights = node.operands[1].shape
             batch_rank = len(weights) - len(slidings) - 3
@@ -66,7 +70,8 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
             require_whole(range(batch_rank, len(weights)), "uses, for every output, all of", 1)
             for each in slidings:
                 cuts, stride = first[each.axis], each.stride
-                result[each.axis] = [c * stride if transposed else -(-c // stride) for c in cuts]
+                moved = [c * stride if transposed else -(-c // stride) for c in cuts]
+                result[each.axis] = _thinned(moved, each.span // (1 if transposed else stride))
         case graph.Reshape():
             result = [()] * len(node.shape)
             for run in runs(source.shape, node.shape):
@@ -90,6 +95,15 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
                 offset += part.shape[axis]
             result[axis] = joined if any(each[axis] for each in operands) else ()
     return result
+
+
+def _thinned(cuts: Iterable[int], span: int) -> list[int]:
+    """Chunks far smaller than a window are joined, or each would read and pool all that again."""
+    kept = [0]
+    for cut in cuts:
+        if cut - kept[-1] >= span // _MOST_CHUNKS_IN_WINDOW:
+            kept.append(cut)
+    return kept
 
 
 def _first_cut(operands: Sequence[Cuts], rank: int) -> Cuts:

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import bisect
 import hashlib
 import itertools
 import operator
 import pickle
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sketch import graph
 from sketch.dask import cuts
-from sketch.dask.blocks import Block, Region, shape_of
+from sketch.dask.blocks import Block, Region, Whole, overlaps, shape_of
 from sketch.errors import SketchError, ValidationError
 from sketch.graph import Array
 from sketch.locks import ForkSafeLock
@@ -45,7 +45,7 @@ _workloads_lock = ForkSafeLock()
 _KEPT_WORKLOADS = 128
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Job:
     """What every block of a call shares. The sketch travels as its public ops."""
 
@@ -54,12 +54,17 @@ class _Job:
     token: str
 
 
+# Each output of the jobs in this process. Kept out of the job, which may be pickled again.
+_wholes: WeakKeyDictionary[_Job, dict[str, Whole]] = WeakKeyDictionary()
+
+
 def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     """`function(*arguments, **keywords)` on Dask arrays, lazily, as Dask arrays.
 
     The function is traced once, at the shapes of the whole arrays, and each chunk of the result
     reads just the part of them that its windows reach. Chunks may be uneven, or smaller than a
-    window. An op that needs the whole of a chunked axis is refused with a ValidationError.
+    window, though the result's are joined until a window spans at most 16. An op that needs the
+    whole of a chunked axis is refused with a ValidationError.
     Each task uses one thread, unless the function was given `threads`.
     """
     jitted = function if isinstance(function, JitFunction) else jit(function)
@@ -94,43 +99,43 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
 
 
 def _output(job: _Job, output: str, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]) -> Any:
-    name = f"sketch-{tokenize(job.token, output, *arrays)}"
+    whole = Whole(node)
+    used = {
+        each.primitive.index: arrays[each.primitive.index]
+        for each in whole.order
+        if isinstance(each.primitive, graph.Input)
+    }
+    name = f"sketch-{tokenize(job.token, output, *used.values())}"
     spans = [
         [range(*ends) for ends in itertools.pairwise((0, *positions, length))]
         for positions, length in zip(cut, node.shape, strict=True)
     ]
-    order = graph.topological_order([node])
-    edges = [[[0, *itertools.accumulate(sizes)] for sizes in array.chunks] for array in arrays]
+    edges = {
+        number: [[0, *itertools.accumulate(sizes)] for sizes in array.chunks]
+        for number, array in used.items()
+    }
     job_key = f"sketch-job-{job.token}"
     tasks: dict[Any, Any] = {job_key: job}
     for index in np.ndindex(*map(len, spans)):
         region = tuple(on_axis[position] for on_axis, position in zip(spans, index, strict=True))
         gathered = []
-        for number, needed in Block(order, region).reads.items():
+        for slot, (number, needed) in enumerate(Block(whole, region).reads):
             array, places, keys = arrays[number], [], []
             for chunk, inside_chunk, inside_block in _overlaps(edges[number], needed):
                 # A task of its own, so that only the halo crosses between workers.
-                keys.append((f"piece-{name}", *index, number, *chunk))
+                keys.append((f"piece-{name}", *index, slot, *chunk))
                 tasks[keys[-1]] = (operator.itemgetter(inside_chunk), (array.name, *chunk))
                 places.append(inside_block)
             gathered.append((partial(_gather, shape_of(needed), array.dtype, places), keys))
         tasks[name, *index] = (partial(_run_block, output, region), job_key, gathered)
-    layers = HighLevelGraph.from_collections(name, tasks, dependencies=arrays)
+    layers = HighLevelGraph.from_collections(name, tasks, dependencies=list(used.values()))
     chunks = tuple(tuple(map(len, on_axis)) for on_axis in spans)
     return _da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks), node.dtype))
 
 
 def _overlaps(edges: Sequence[Sequence[int]], region: Region) -> list[tuple[Any, Any, Any]]:
     """Each chunk that meets `region`: its index, and the overlap as slices of it and of that."""
-    per_axis = []
-    for starts, needed in zip(edges, region, strict=True):
-        met = []
-        first = bisect.bisect_right(starts, needed.start) - 1
-        for chunk in range(first, bisect.bisect_left(starts, needed.stop)):
-            start, stop = max(needed.start, starts[chunk]), min(needed.stop, starts[chunk + 1])
-            origins = starts[chunk], needed.start
-            met.append((chunk, *(slice(start - origin, stop - origin) for origin in origins)))
-        per_axis.append(met)
+    per_axis = map(overlaps, edges, region)
     return [
         (tuple(a[0] for a in axes), tuple(a[1] for a in axes), tuple(a[2] for a in axes))
         for axes in itertools.product(*per_axis)
@@ -149,9 +154,11 @@ def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: l
 
 
 def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> Any:
-    order = graph.topological_order([job.sketch._graph().outputs[output]])
-    block = Block(order, region).graph()
-    key = job.token, output, _structure(block, order)
+    wholes = _wholes.setdefault(job, {})
+    if not wholes:
+        wholes.update({name: Whole(node) for name, node in job.sketch._graph().outputs.items()})
+    block = Block(wholes[output], region).graph()
+    key = job.token, output, _structure(block, wholes[output].constants)
     with _workloads_lock:
         if key not in _workloads:
             sides = (block.inputs, block.outputs)
@@ -164,13 +171,8 @@ def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> A
     return workload(*inputs)
 
 
-def _structure(block: graph.Graph, whole: Sequence[graph.Node]) -> Hashable:
+def _structure(block: graph.Graph, uncut: Mapping[graph.Constant, int]) -> Hashable:
     """Equal for two blocks of one output exactly when one workload can compute both."""
-    uncut = {
-        node.primitive: place
-        for place, node in enumerate(whole)
-        if isinstance(node.primitive, graph.Constant)
-    }
     places: dict[graph.Node, int] = {}
     described = []
     for node in graph.topological_order(block.outputs.values()):
