@@ -11,9 +11,8 @@ NODE_NAME = re.compile(r"(?<=\s)\[([a-z]\w*)\] (?=(\w+))")
 
 
 def parse(graph, opset=22, **weights):
-    model = onnx.parser.parse_model(
-        f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]> test {NODE_NAME.sub("", graph)}'
-    )
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "custom" : 1]> test '
+    model = onnx.parser.parse_model(header + NODE_NAME.sub("", graph))
     names = {output: name for name, output in NODE_NAME.findall(graph)}
     for node in model.graph.node:
         node.name = names.get(node.output[0], node.name)
