@@ -234,7 +234,10 @@ def test_out_has_the_form_of_the_result():
 
 def test_buffers_dlpack_and_odd_arrays_are_arrays():
     class Foreign:
-        __dlpack__, __dlpack_device__ = X.__dlpack__, X.__dlpack_device__
+        __dlpack_device__ = X.__dlpack_device__
+
+        def __dlpack__(self, **options):
+            return X.__dlpack__(**options)
 
     f = sk.jit(scaled)
     for x in [memoryview(X), array.array("f", X), Foreign(), X.astype(">f4"), X[::-1].copy()[::-1]]:
