@@ -1,6 +1,7 @@
 """What Arm Compute Library 24.11's dynamic fusion asks of one op, whatever surrounds it.
 
-A rule yields its objections, each as "what is not accepted; a way out".
+A rule yields its objections, each as "what is not accepted; a way out". An Application's
+attributes are only those that were given, so the rules repeat the ops' defaults.
 """
 
 from __future__ import annotations
@@ -44,7 +45,7 @@ def trimmed(shape: Shape) -> Shape:
 
 
 def _pool(applied: Application) -> Iterator[str]:
-    size, padding = applied.attributes["size"], read_padding(applied.attributes["pad"], 2)
+    size, padding = applied.attributes["size"], read_padding(applied.attributes.get("pad", 0), 2)
     # A global pool has no pads, and SAME's are always narrower than the window.
     if isinstance(size, str) or isinstance(padding, str):
         return
@@ -56,7 +57,7 @@ def _pool(applied: Application) -> Iterator[str]:
 def _convolution(applied: Application) -> Iterator[str]:
     _, weights, *_ = filter(None, applied.operands)
     _, group_channels, *taps = weights.shape
-    dilation = per_axis("dilation", applied.attributes["dilation"], 2)
+    dilation = per_axis("dilation", applied.attributes.get("dilation", 1), 2)
     # Arm's dense convolution takes a dilation and ignores it.
     if group_channels > 1 and any(d > 1 and n > 1 for d, n in zip(dilation, taps, strict=True)):
         yield f"dilation {by(dilation)} unless depthwise; put zeros between the weights' taps"

@@ -9,7 +9,9 @@ import pytest
 
 import sketch as sk
 from sketch.ops import acl_chain
-from tests.ops.test_validation import NHWC, WEIGHTS, info
+from sketch.ops.base import op_named
+from sketch.ops.profiles import PROFILES
+from tests.ops.test_validation import JUNK, NHWC, WEIGHTS, info, valid_arguments
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -28,6 +30,8 @@ ALONE = [
     (sk.Pool2d("max", (3, 2), stride=1, pad=(2, 1)), [NHWC], {}, None),
     (sk.Pool2d("max", (3, 2), stride=1, pad=(1, 2)), [NHWC], {}, "a whole 3x2 window"),
     (sk.Pool2d("avg", 2, stride=1), [NHWC], {"pad": ((0, 2), 0)}, "a whole 2x2 window"),
+    (sk.Pool2d, [NHWC], {"kind": "max", "size": 2}, None),
+    (sk.Conv2d, [NHWC, WEIGHTS], {}, None),
     (POOL, [info((0, 8, 8, 4), layout="NHWC")], {}, "empty shape (0, 8, 8, 4)"),
     (sk.Conv2d(stride=2, pad=5), [NHWC, WEIGHTS, info(6)], {}, None),
     (sk.Conv2d(dilation=2), [NHWC, WEIGHTS], {}, "dilation 2x2"),
@@ -113,6 +117,17 @@ def test_an_op_alone(op, operands, attributes, reason):
     assert status == s.validate_op(op, *operands, **attributes)
     result = assert_verdict(s, reason, op, *inputs_like(s, operands), **attributes)
     assert result.info == sk.is_supported_op(op, *operands, **attributes).output
+
+
+@pytest.mark.parametrize("name", PROFILES["acl"])
+def test_junk_gives_a_status(name):
+    op = op_named(name)
+    names, valid = valid_arguments(op, "NHWC")
+    for change in (
+        {each: value} for each in names for junk in JUNK for value in (junk, [junk] * 2)
+    ):
+        status = sk.is_supported_op(op, profile="acl", **valid | change)
+        assert status == sk.is_supported_op(op, **valid | change) or '"acl"' in status.reason
 
 
 def started():

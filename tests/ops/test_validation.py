@@ -175,14 +175,14 @@ VALID_ATTRIBUTES = {"kind": "max", "size": 2, "output_size": 2, "dtype": "float1
 OPERAND_NAMES = {"x", "x1", "x2", "a", "y", "array", "condition", "min", "max", "weights"}
 
 
-def _valid_arguments(op):
+def valid_arguments(op, planar="NCHW"):
     """Every parameter's name, and arguments that reach as deep into the op as can be."""
     if dataclasses.is_dataclass(op):
         names = [field.name for field in dataclasses.fields(op)]
         names += ["x", "weights", "bias"] if "Conv" in op.name else ["x"]
     else:
         names = list(inspect.signature(op).parameters)
-    layout = {"1d": "NCW", "3d": "NCDHW"}.get(op.name[-2:], "NCHW")
+    layout = {"1d": "NCW", "3d": "NCDHW"}.get(op.name[-2:], planar)
     x = info((3,) * len(layout), layout=layout)
     known = {**dict.fromkeys(OPERAND_NAMES, x), "arrays": [x, x], **VALID_ATTRIBUTES}
     return names, {name: known[name] for name in names if name in known}
@@ -190,7 +190,7 @@ def _valid_arguments(op):
 
 @pytest.mark.parametrize("op", PUBLIC_OPS, ids=lambda op: op.name)
 def test_junk_gives_a_status(op):
-    names, valid = _valid_arguments(op)
+    names, valid = valid_arguments(op)
     chooser = random.Random(0)
     changes = [{name: junk} for name in names for junk in JUNK]
     changes += [{name: [junk] * 2} for name in names for junk in JUNK]
