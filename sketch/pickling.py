@@ -3,7 +3,7 @@
 Stored pickles name the `restore_` functions of this module, so those must keep their names and
 go on reading every format version that was ever written.
 
-Version 1 is a dict of "format", "profile", "steps" and "outputs". Step i makes tensor i:
+Version 2 is a dict of "format", "profile", "steps" and "outputs". Step i makes tensor i:
 
     ("input", name, shape, type, layout)
     ("constant", array)
@@ -11,10 +11,13 @@ Version 1 is a dict of "format", "profile", "steps" and "outputs". Step i makes 
 
 An operand is None, ("tensor", i), ("array", array) or ("python", number or list). An array is
 (type, shape, little-endian bytes). An output is (name, i).
+
+Version 1 has the same form. Its `resize` took a length from `scales` by a product of floats.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -23,8 +26,10 @@ import numpy as np
 
 from sketch.errors import SketchError
 from sketch.graph import Array
+from sketch.ops.attributes import several_axes, spread
 from sketch.ops.base import op_named
 from sketch.ops.builder import Value
+from sketch.ops.layouts import spatial_axes
 from sketch.tensor_info import brief, type_name
 
 if TYPE_CHECKING:
@@ -32,7 +37,7 @@ if TYPE_CHECKING:
     from sketch.tensor import Tensor
     from sketch.workload import Workload
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +85,10 @@ def describe(sketch: WorkloadSketch) -> dict[str, Any]:
 def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
     from sketch.recording import WorkloadSketch
 
-    if description.get("format") != FORMAT:
+    version = description.get("format")
+    if version not in range(1, FORMAT + 1):
         raise SketchError(
-            f"this pickle has format version {brief(description.get('format'))}, and this "
+            f"this pickle has format version {brief(version)}, and this "
             f"version of sketch reads up to {FORMAT}; upgrade workload-sketch"
         )
     # Its ops were judged when they were recorded, so the profile is set only afterwards.
@@ -104,6 +110,8 @@ def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
             name, stored, attributes = fields
             op = op_named(name)
             operands = [each and operand(*each) for each in stored]
+            if version == 1 and name == "resize" and attributes.get("size") is None:
+                attributes = {**attributes, "size": _size_in_version_1(operands[0], attributes)}
             inputs = [operands] if op.takes_list else operands
             tensors.append(sketch.create_op(op, *inputs, **attributes))
     for name, index in description["outputs"]:
@@ -118,6 +126,14 @@ def restore_workload(description: Mapping[str, Any], options: Mapping[str, Any])
 
 def restore_tensor(sketch: WorkloadSketch, index: int) -> Tensor:
     return sketch._tensor(index)
+
+
+def _size_in_version_1(x: Tensor, attributes: Mapping[str, Any]) -> list[int]:
+    """What follows a resize was recorded for its old length, so that length has to stay."""
+    given = attributes.get("axes")
+    axes = spatial_axes(x._value) if given is None else several_axes(given, x.ndim)
+    scales = spread("scales", attributes["scales"], len(axes))
+    return [math.floor(x.shape[axis] * scale) for axis, scale in zip(axes, scales, strict=True)]
 
 
 def _array(stored: Any) -> Array:

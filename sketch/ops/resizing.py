@@ -5,27 +5,41 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.graph import Array, Node
 from sketch.ops import attributes
-from sketch.ops.attributes import MAX_INDICES, choice, real, refusal, spread
+from sketch.ops.attributes import MAX_INDICES, choice, refusal, spread
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, scalar
 from sketch.ops.layouts import spatial_axes
+from sketch.ops.ratios import ratio
 from sketch.ops.windows import PerAxis, by
 
 _CROP = "tf_crop_and_resize"
 _COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                 "asymmetric", "tf_half_pixel_for_nn", _CROP)  # fmt: skip
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
+_HALF = Fraction(1, 2)
+# Whether a position that lies `past` an input, in steps of 1/`unit`, goes to the next input.
+_ROUNDINGS: dict[str, Callable[[Array, int], Array]] = {
+    "round_prefer_floor": lambda past, unit: 2 * past > unit,
+    "round_prefer_ceil": lambda past, unit: 2 * past >= unit,
+    "floor": lambda past, unit: past >= unit,
+    "ceil": lambda past, unit: past > 0,
 }
+
+
+@dataclass(frozen=True)
+class _Positions:
+    """Output i lies at input below[i] + past[i] / unit, once it is moved `inside` the input."""
+
+    below: Array
+    past: Array
+    unit: int
+    inside: Array
 
 
 @dataclass(frozen=True)
@@ -34,26 +48,36 @@ class _Axis:
     inputs: int
     outputs: int
     # inputs * scale, which need not be whole when the scale was given.
-    extent: float
-    region: tuple[float, float]
+    extent: Fraction
+    # The first and last position of a crop.
+    region: tuple[Fraction, Fraction]
 
-    def positions(self, coordinates: str, output: Array) -> Array:
-        """Where each `output` index lies among the inputs. Dividing last keeps ties exact."""
+    def line(self, coordinates: str) -> tuple[Fraction, Fraction]:
+        """Where the first output lies among the inputs, and the step to each next one."""
+        zero, step = Fraction(0), self.inputs / self.extent
         if coordinates in ("align_corners", _CROP):
-            start, stop = (side * (self.inputs - 1) for side in self.region)
+            start, stop = self.region
             if self.outputs == 1:
-                return np.full(self.outputs, (start + stop) / 2 if coordinates == _CROP else 0.0)
-            return np.asarray(output * (stop - start) / (self.outputs - 1) + start)
-        if coordinates == "asymmetric":
-            return np.asarray(output * self.inputs / self.extent)
-        centres = (output + 0.5) * self.inputs / self.extent
+                return (start + stop) / 2 if coordinates == _CROP else zero, zero
+            return start, (stop - start) / (self.outputs - 1)
+        if coordinates == "asymmetric" or (coordinates, self.outputs) == ("pytorch_half_pixel", 1):
+            return zero, step
         if coordinates == "tf_half_pixel_for_nn":
-            return centres
-        if coordinates == "pytorch_half_pixel" and self.outputs == 1:
-            return np.zeros(1)
+            return step / 2, step
         if coordinates == "half_pixel_symmetric":
-            centres += self.inputs / 2 * (1 - self.outputs / self.extent)
-        return centres - 0.5
+            return (self.inputs - 1 - (self.outputs - 1) * step) / 2, step
+        return step / 2 - _HALF, step
+
+    def positions(self, coordinates: str) -> _Positions:
+        first, step = self.line(coordinates)
+        unit = math.lcm(first.denominator, step.denominator)
+        reach = (abs(first) + abs(step) * self.outputs + self.inputs) * unit
+        # Python's own integers are slow, but only a fraction of very many digits needs them.
+        outputs = np.arange(self.outputs, dtype=np.int64 if reach < 2**62 else object)
+        exact = outputs * int(step * unit) + int(first * unit)
+        clamped = exact.clip(0, (self.inputs - 1) * unit)
+        below = (clamped // unit).astype(np.int64, copy=False)
+        return _Positions(below, clamped % unit, unit, exact == clamped)
 
 
 @function()
@@ -65,9 +89,9 @@ def resize(
     coordinates: str = "half_pixel",
     *,
     rounding: str = "round_prefer_floor",
-    scales: float | Sequence[float] | None = None,
+    scales: float | str | Sequence[float | str] | None = None,
     axes: Sequence[int] | None = None,
-    roi: Sequence[Sequence[float]] | None = None,
+    roi: Sequence[Sequence[float | str]] | None = None,
     extrapolation: float = 0.0,
 ) -> Value:
     """Resizes the spatial axes to `size`, by "linear" or "nearest" interpolation.
@@ -78,10 +102,13 @@ def resize(
     axes: the axes to resize in place of the spatial ones. No layout is needed then.
     roi: for "tf_crop_and_resize", a (start, end) pair per axis, in fractions of the input.
     extrapolation: what "tf_crop_and_resize" gives outside the input.
+
+    Positions are exact. A number in `scales` or `roi` stands for the simplest fraction that
+    rounds to it, and a string such as "7/10" names a fraction outright.
     """
     mode = choice("mode", mode, ("linear", "nearest"))
     coordinates = choice("coordinates", coordinates, _COORDINATES)
-    to_nearest = _ROUNDINGS[choice("rounding", rounding, _ROUNDINGS)]
+    rounds_up = _ROUNDINGS[choice("rounding", rounding, _ROUNDINGS)]
     if not isinstance(extrapolation, int | float):
         raise refusal("extrapolation", extrapolation, "a number")
     if roi is not None and coordinates != _CROP:
@@ -96,21 +123,15 @@ def resize(
     b.describe(f"{mode} to {by(axis.outputs for axis in resized)}, {coordinates}")
 
     result = b.widen(x.node) if mode == "linear" else x.node
-    # A position's whole part takes bits from its fraction, which float64 weights would miss.
-    fine = mode == "linear" and x.dtype == np.float64 and coordinates != _CROP
-    precision = np.longdouble if fine else np.float64
     masks = []
     for axis in resized:
-        with np.errstate(all="ignore"):
-            outputs = np.arange(axis.outputs, dtype=precision)
-            positions = np.nan_to_num(axis.positions(coordinates, outputs))
-        clamped = positions.clip(0, axis.inputs - 1)
+        at = axis.positions(coordinates)
         if mode == "linear":
-            result = _interpolate(b, result, axis.index, clamped)
+            result = _interpolate(b, result, axis.index, at)
         else:
-            result = b.take(result, axis.index, to_nearest(clamped).astype(np.int64))
-        if coordinates == _CROP and (positions != clamped).any():
-            masks.append(along(positions == clamped, axis.index, x.ndim))
+            result = b.take(result, axis.index, at.below + rounds_up(at.past, at.unit))
+        if coordinates == _CROP and not at.inside.all():
+            masks.append(along(at.inside, axis.index, x.ndim))
     result = b.cast(result, x.dtype)
     for inside in masks:
         result = b.map("where", inside, result, scalar(extrapolation, x.dtype))
@@ -128,8 +149,8 @@ def _read_axes(
     axes = []
     for index, outputs, factor, region in zip(indices, sizes, factors, regions, strict=True):
         inputs = x.shape[index]
-        extent = None if scales is None else inputs * real("scales", factor)
-        if extent is not None and inputs and not 0 < extent <= MAX_INDICES:
+        extent = None if scales is None else inputs * ratio("scales", factor, inputs)
+        if extent is not None and inputs and not 0 < extent < MAX_INDICES + 1:
             raise refusal("scales", scales, "above 0, and give at most 2**24 outputs an axis")
         if size is None and extent is not None:
             outputs = math.floor(extent)
@@ -145,20 +166,19 @@ def _read_axes(
             )
         if not isinstance(region, list | tuple) or len(region) != 2:
             raise refusal("roi", roi, "a (start, end) pair for each axis")
-        start, end = (real("roi", side) for side in region)
+        start, end = (ratio("roi", side, inputs - 1) * (inputs - 1) for side in region)
         if outputs:
-            axes.append(_Axis(index, inputs, outputs, extent or outputs, (start, end)))
+            axes.append(_Axis(index, inputs, outputs, extent or Fraction(outputs), (start, end)))
     return axes
 
 
-def _interpolate(b: Builder, x: Node, axis: int, positions: Array) -> Node:
-    below, above = np.floor(positions).astype(np.int64), np.ceil(positions).astype(np.int64)
-    if np.array_equal(below, above):
-        return b.take(x, axis, below)
-    # An output right on an input takes half of it twice: a weight of 0 would turn inf into NaN.
-    share = np.where(below == above, 0.5, positions - below)
-    terms = [
-        b.map("multiply", b.take(x, axis, taps), along(weights.astype(x.dtype), axis, len(x.shape)))
-        for taps, weights in ((below, 1 - share), (above, share))
-    ]
+def _interpolate(b: Builder, x: Node, axis: int, at: _Positions) -> Node:
+    between = at.past > 0
+    if not between.any():
+        return b.take(x, axis, at.below)
+    terms = []
+    for taps, share in ((at.below, at.unit - at.past), (at.below + between, at.past)):
+        # An output right on an input takes half of it twice: a weight of 0 would turn inf into NaN.
+        weights = np.where(between, share / at.unit, 0.5).astype(x.dtype)
+        terms.append(b.map("multiply", b.take(x, axis, taps), along(weights, axis, len(x.shape))))
     return b.map("add", *terms)

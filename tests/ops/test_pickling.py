@@ -40,9 +40,31 @@ def test_workload_keeps_its_options():
     assert restored.source == workload.source
 
 
+def stored(name):
+    return pickle.loads((Path(__file__).parents[1] / "data" / f"{name}.pickle").read_bytes())
+
+
 def test_stored_version_1_still_loads():
-    stored = Path(__file__).parents[1] / "data" / "workload_v1.pickle"
-    assert_runs_example(pickle.loads(stored.read_bytes()))
+    assert_runs_example(stored("workload_v1"))
+
+
+def test_stored_version_2_still_loads():
+    by_float, by_fraction = stored("resize_v2").compile()(np.arange(10, dtype="float32"))
+    assert by_float.tolist() == by_fraction.tolist() == [0, 1, 2, 4, 5, 7, 8]
+
+
+@pytest.mark.parametrize("again", [False, True], ids=["as stored", "pickled again"])
+def test_version_1_keeps_the_lengths_of_its_resizes(again):
+    old = stored("resize_v1")
+    old = pickle.loads(pickle.dumps(old)) if again else old
+    x, tall = np.arange(20, dtype="float32").reshape(2, 10), normal((100, 3))
+    wanted = x[:, [0, 1, 2, 4, 5, 7]]
+    for workload in (old["workload"], old["sketch"].compile()):
+        by_float32, by_float64 = workload(x, tall)
+        np.testing.assert_array_equal(by_float32, wanted)
+        assert by_float64.shape == (28, 6)
+    np.testing.assert_array_equal(old["onnx"].compile()(x[0]), wanted[0])
+    np.testing.assert_array_equal(old["jit"](x), wanted)
 
 
 def test_pickle_names_nothing_but_the_loader():
@@ -54,8 +76,8 @@ def test_pickle_names_nothing_but_the_loader():
 
 def test_newer_format_is_refused():
     restore, (description,) = example_sketch().__reduce__()
-    with pytest.raises(sk.SketchError, match=r"format version 2.*upgrade"):
-        restore({**description, "format": 2})
+    with pytest.raises(sk.SketchError, match=r"format version 3.*upgrade"):
+        restore({**description, "format": 3})
 
 
 def test_later_edits_do_not_reach_a_pickle():
