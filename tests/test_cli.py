@@ -183,3 +183,15 @@ def test_a_reader_that_leaves_early_is_no_failure():
             [sys.executable, "-m", "sketch", "info"], stdout=pipe, stderr=subprocess.PIPE
         )
     assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_an_untidy_model_validates_and_runs(sketch):
+    graph = """(string[1] note, float[2,3] x, float[M] spare, float[2] idle) => (y, y) {
+        dead = NonZero(spare) y = Neg(x) }"""
+    onnx.save(parse(graph), "untidy.onnx")
+    reply = sketch("validate untidy.onnx --json")
+    assert [each["status"] for each in reply["inputs"]] == ["unused", "ok", "unused", "ok"]
+    assert [node["op"] for node in reply["nodes"]] == ["Neg"]
+    sketch("run untidy.onnx a.npy -o y.npz")
+    with np.load("y.npz") as saved:
+        np.testing.assert_array_equal([saved["y"], saved["y_2"]], [-A, -A])

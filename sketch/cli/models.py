@@ -33,14 +33,14 @@ class _Job:
     def __init__(self, arguments: Namespace) -> None:
         # Imported late, so that --help and info work without the onnx extra.
         require_onnx()
-        from sketch.onnx.files import load, text
-        from sketch.onnx.inputs import graph_inputs
+        from sketch.onnx.files import load
+        from sketch.onnx.outline import Outline
 
         self._arguments = arguments
-        self._model = load(arguments.model)
-        self._inputs = {text(each.name): each for each in graph_inputs(self._model.graph)}
-        self.input_names = list(self._inputs)
-        self.output_names = [text(each.name) for each in self._model.graph.output]
+        self._outline = outline = Outline(load(arguments.model))
+        self.input_names = [name for name in outline.inputs if not outline.is_ignored(name)]
+        self.needed_names = [name for name in outline.inputs if name in outline.used]
+        self.output_names = list(outline.outputs)
         self._words = [*getattr(arguments, "arrays", ()), *getattr(arguments, "input", ())]
         self.arrays = {
             name: self._typed(name, array)
@@ -49,16 +49,17 @@ class _Job:
 
     def check_destination(self, path: Path) -> None:
         arrays = [files.split_input(word, self.input_names)[1] for word in self._words]
-        files.check_destination(path, [self._arguments.model, *arrays, *self._model.weight_files()])
+        weights = self._outline.model.weight_files()
+        files.check_destination(path, [self._arguments.model, *arrays, *weights])
 
     def imported(self) -> Importer:
-        from sketch.onnx.importer import Importer
+        from sketch.onnx.importer import import_model
 
-        return Importer(self._model, self._shapes(), self.arrays)
+        return import_model(self._outline, self._shapes(), self.arrays)
 
     def compiled(self) -> Workload:
         importer = self.imported()
-        refusals = [f"{each.label}: {_reason(each)}" for each in importer.verdicts if each.error]
+        refusals = _refusals(importer.verdicts)
         if (more := len(refusals) - _REFUSALS_ON_ONE_LINE) > 0:
             refusals[_REFUSALS_ON_ONE_LINE:] = [f"and {more} more, which `sketch validate` lists"]
         if refusals:
@@ -71,7 +72,7 @@ class _Job:
     def _typed(self, name: str, array: Array) -> Array:
         from sketch.onnx.inputs import declared_type
 
-        dtype = declared_type(self._inputs[name])
+        dtype = declared_type(self._outline.inputs[name])
         if array.dtype.name != dtype.name and not self._arguments.cast:
             raise ValidationError(
                 f"input {name!r} is {dtype}, but its file holds {array.dtype.name}; "
@@ -93,9 +94,15 @@ class _Job:
         return shapes
 
 
+def _refusals(verdicts: list[Verdict]) -> list[str]:
+    return [f"{each.label}: {_reason(each)}" for each in verdicts if each.status == "refused"]
+
+
 def _reason(verdict: Verdict) -> str:
     from sketch.onnx.inputs import OpenShapeError
 
+    if verdict.status == "unused":
+        return "no output needs it, so it is left out"
     if isinstance(verdict.error, OpenShapeError):
         lengths = ",".join(map(str, verdict.error.example))
         option = shlex.quote(f"{verdict.name}={lengths}")
@@ -116,7 +123,7 @@ def _kernels(workload: Workload) -> list[dict[str, Any]]:
 def validate(arguments: Namespace) -> Reply:
     """give a verdict and a reason for each node, compiling nothing"""
     verdicts = _Job(arguments).imported().verdicts
-    refused = sum(each.status == "refused" for each in verdicts)
+    refused = _refusals(verdicts)
     data: dict[str, Any] = {"valid": not refused, "inputs": [], "nodes": [], "outputs": []}
     rows = []
     for each in verdicts:
@@ -133,9 +140,8 @@ def validate(arguments: Namespace) -> Reply:
         )
     if not refused:
         return Reply(f"{table(rows)}\nvalid: every node is supported", data)
-    first = next(each for each in verdicts if each.error)
-    others = f" (and {refused - 1} more)" if refused > 1 else ""
-    return Reply(table(rows), data, f"{first.label}: {_reason(first)}{others}")
+    others = f" (and {len(refused) - 1} more)" if len(refused) > 1 else ""
+    return Reply(table(rows), data, f"{refused[0]}{others}")
 
 
 def explain(arguments: Namespace) -> Reply:
@@ -167,14 +173,20 @@ def emit(arguments: Namespace) -> Reply:
 def run(arguments: Namespace) -> Reply:
     """run the model on .npy or .npz files"""
     job = _Job(arguments)
-    if missing := [name for name in job.input_names if name not in job.arrays]:
+    if missing := [name for name in job.needed_names if name not in job.arrays]:
         raise ValidationError(f"no array is given for {missing}; pass .npy files or a .npz file")
     path = arguments.output
     if path:
         job.check_destination(path)
         files.check_array_destination(path, job.output_names)
     workload = job.compiled()
-    results: Mapping[str, Array] = workload(job.arrays)
+    # An input that no output needs may go without a file.
+    unused = {
+        name: np.zeros(info.shape, info.dtype)
+        for name, info in workload.inputs.items()
+        if name not in job.arrays
+    }
+    results: Mapping[str, Array] = workload(job.arrays | unused)
     data = {"outputs": all_described(workload.outputs), "file": path and str(path)}
     if path:
         files.write_arrays(path, results)

@@ -24,9 +24,10 @@ def from_onnx(model_or_path: Source, shapes: Shapes | None = None) -> WorkloadSk
     """
     require_onnx()
     from sketch.onnx.files import load
-    from sketch.onnx.importer import Importer
+    from sketch.onnx.importer import import_model
+    from sketch.onnx.outline import Outline
 
-    return Importer(load(model_or_path), shapes).finished_sketch()
+    return import_model(Outline(load(model_or_path)), shapes).finished_sketch()
 
 
 def __getattr__(name: str) -> ModuleType:

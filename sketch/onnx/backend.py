@@ -24,10 +24,11 @@ except ImportError:
     require_onnx()
     raise
 
-from sketch.onnx.files import Model, Source, load, text
-from sketch.onnx.importer import Importer, raise_refusals
-from sketch.onnx.inputs import OpenShapeError, graph_inputs
+from sketch.onnx.files import Model, Source, load
+from sketch.onnx.importer import import_model, raise_refusals
+from sketch.onnx.inputs import OpenShapeError
 from sketch.onnx.known import RunTimeValueError
+from sketch.onnx.outline import Outline
 from sketch.workload import Workload
 
 _KEPT_WORKLOADS = 16
@@ -47,14 +48,12 @@ class _Compiled:
 
 class PreparedModel(base.BackendRep):
     def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
-        verdicts = Importer(model, None).verdicts
+        self._outline = Outline(model)
+        verdicts = import_model(self._outline, None).verdicts
         settled_at_run = OpenShapeError | RunTimeValueError
         raise_refusals([each for each in verdicts if not isinstance(each.error, settled_at_run)])
-        self._model = model
         self._options = options
-        self._input_names = [text(each.name) for each in graph_inputs(model.graph)]
-        self._output_names = [text(each.name) for each in model.graph.output]
-        self._results = base.namedtupledict("Outputs", self._output_names)
+        self._results = base.namedtupledict("Outputs", list(self._outline.outputs))
         self._compiled: deque[_Compiled] = deque(maxlen=_KEPT_WORKLOADS)
         self._lock = threading.Lock()
 
@@ -63,19 +62,20 @@ class PreparedModel(base.BackendRep):
         if kwargs:
             raise ValidationError(f"run takes no options, but got {sorted(kwargs)}")
         feeds = self._by_name(inputs)
-        results = self._workload_for(feeds)(feeds)
-        return self._results(*(results[name] for name in self._output_names))
+        return self._results(*self._workload_for(feeds)(feeds).values())
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:
-        names = self._input_names
+        """An input that is ignored may be given or not."""
+        names = list(self._outline.inputs)
+        taken = [name for name in names if not self._outline.is_ignored(name)]
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) != len(names):
+            if len(listed) not in (len(names), len(taken)):
                 raise ValidationError(f"the model's inputs are {names}, but got {len(listed)}")
-            inputs = dict(zip(names, listed, strict=True))
-        if set(inputs) != set(names):
+            inputs = dict(zip(names if len(listed) == len(names) else taken, listed, strict=True))
+        if not set(taken) <= set(inputs) <= set(names):
             raise ValidationError(f"the model's inputs are {names}, but got {list(inputs)}")
-        return {name: _as_array(name, inputs[name]) for name in names}
+        return {name: _as_array(name, inputs[name]) for name in taken}
 
     def _workload_for(self, feeds: Mapping[str, Array]) -> Workload:
         with self._lock:
@@ -83,7 +83,7 @@ class PreparedModel(base.BackendRep):
                 if compiled.serves(feeds):
                     return compiled.workload
             shapes = {name: array.shape for name, array in feeds.items()}
-            importer = Importer(self._model, shapes, feeds)
+            importer = import_model(self._outline, shapes, feeds)
             workload = importer.finished_sketch().compile(**self._options)
             built_in = {name: feeds[name].tobytes() for name in importer.known.used_feeds}
             self._compiled.appendleft(_Compiled(workload, built_in))

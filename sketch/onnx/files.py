@@ -6,19 +6,18 @@ import codecs
 import math
 import os
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import onnx
-import onnx.inliner
 
 from sketch.errors import ValidationError
 from sketch.graph import Array, DType
 from sketch.tensor_info import TYPES, check_shape
-
-DEFAULT_DOMAINS = ("", "ai.onnx")
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes | BinaryIO
 
@@ -32,6 +31,11 @@ class UnreadableModelError(ValidationError):
 def text(name: str | bytes) -> str:
     """Protobuf hands over bytes where a string is not UTF-8."""
     return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def domain_of(part: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
+    """The standard domain has two spellings, and is empty here."""
+    return "" if part.domain == "ai.onnx" else text(part.domain)
 
 
 def onnx_type_name(code: int) -> str:
@@ -52,6 +56,7 @@ def element_type(code: int) -> DType:
 @dataclass(frozen=True)
 class Model:
     graph: onnx.GraphProto
+    functions: Sequence[onnx.FunctionProto]
     opset: int
     # None for a model that was handed over in memory.
     path: Path | None
@@ -78,10 +83,13 @@ class Model:
         return np.asarray(array.view(np.uint8) != 0) if dtype == np.bool_ else array
 
     def weight_files(self) -> list[Path]:
-        external = [each for each in self.graph.initializer if each.external_data]
-        return [
-            self._weights_file(_entries(each).get("location", ""), "weights") for each in external
-        ]
+        files = []
+        for tensor in self.graph.initializer:
+            # A bad location is reported when the weights are read, which unused ones never are.
+            with suppress(UnreadableModelError, ValueError):
+                if tensor.external_data:
+                    files.append(self._weights_file(_entries(tensor).get("location", ""), ""))
+        return files
 
     def _read_external(self, tensor: onnx.TensorProto, dtype: DType, label: str) -> Array:
         entries = _entries(tensor)
@@ -146,9 +154,7 @@ def load(source: Source) -> Model:
         )
     if not proto.HasField("graph") or not proto.opset_import:
         raise _not_a_model(label, "it has no graph or no opset")
-    if proto.functions:
-        proto = _inline_functions(proto)
-    return Model(proto.graph, _opset(proto), path)
+    return Model(proto.graph, proto.functions, standard_opset(proto, "the model"), path)
 
 
 def _read(path: Path) -> bytes:
@@ -177,25 +183,13 @@ def _not_a_model(label: str, reason: str) -> UnreadableModelError:
     )
 
 
-def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    try:
-        return onnx.inliner.inline_local_functions(proto)
-    except Exception as error:  # Whatever the C++ behind it throws.
-        raise UnreadableModelError(
-            f"the model's own functions cannot be inlined: {error}"
-        ) from None
-
-
-def _opset(proto: onnx.ModelProto) -> int:
+def standard_opset(owner: onnx.ModelProto | onnx.FunctionProto, label: str) -> int:
+    """The highest that it lists, by ONNX's rule. With none, 0 refuses each node in its turn."""
     newest = onnx.defs.onnx_opset_version()
-    versions = {each.version for each in proto.opset_import if each.domain in DEFAULT_DOMAINS}
-    if len(versions) > 1:
-        raise UnreadableModelError(f"the model claims opsets {sorted(versions)}; it must have one")
-    # With no standard opset, every standard node is refused in its turn.
-    opset = versions.pop() if versions else 0
+    opset = max([0, *(each.version for each in owner.opset_import if not domain_of(each))])
     if opset > newest:
         raise UnreadableModelError(
-            f"the model has opset {opset}, and the installed onnx package knows up to {newest}; "
+            f"{label} has opset {opset}, and the installed onnx package knows up to {newest}; "
             "upgrade onnx, or export with an older opset"
         )
-    return max(opset, 0)
+    return opset

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import graphlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +12,14 @@ import onnx
 from sketch.errors import ValidationError
 from sketch.graph import Array
 from sketch.onnx import lowerings, schemas  # noqa: F401  (lowerings fills the table)
-from sketch.onnx.files import DEFAULT_DOMAINS, Model, UnreadableModelError, text
-from sketch.onnx.inputs import InputShapes, Shapes, declared_shape, declared_type, graph_inputs
+from sketch.onnx.files import UnreadableModelError, text
+from sketch.onnx.inputs import InputShapes, Shapes, declared_type
 from sketch.onnx.known import KnownValues
+from sketch.onnx.lengths import ScaledLengths
+from sketch.onnx.nodes import Node
+from sketch.onnx.outline import Outline
 from sketch.onnx.table import LOWERINGS, Context, Lowering, require
+from sketch.onnx.unrounded import Unrounded
 from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
@@ -33,7 +36,8 @@ class Verdict:
     op: str
     name: str
     # "unchecked": nothing is wrong so far, but an operand comes from a refused part.
-    status: Literal["ok", "refused", "unchecked"]
+    # "unused": an input that would be refused, but that no output needs. The sketch lacks it.
+    status: Literal["ok", "refused", "unchecked", "unused"]
     error: ValidationError | None = None
     outputs: tuple[TensorInfo, ...] = ()
 
@@ -46,35 +50,52 @@ class _UnknownOperandError(Exception):
     """An operand comes from a part that was refused."""
 
 
-class Importer:
+def import_model(
+    outline: Outline, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None
+) -> Importer:
     """`feeds` are values of inputs, which may be built in where an op needs a known operand."""
+    meant = Importer(outline, shapes, feeds, ScaledLengths(outline, literal=False))
+    if not (meant.lengths.in_doubt and meant.conflicts):
+        return meant
+    # A file may fix a resized length further on, by a declared shape or the shape of its weights.
+    literal = Importer(outline, shapes, feeds, ScaledLengths(outline, literal=True))
+    return literal if literal.conflicts < meant.conflicts else meant
 
+
+class Importer:
     def __init__(
-        self, model: Model, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None
+        self,
+        outline: Outline,
+        shapes: Shapes | None,
+        feeds: Mapping[str, Array] | None,
+        lengths: ScaledLengths,
     ) -> None:
         self.verdicts: list[Verdict] = []
         self.known = KnownValues(feeds)
-        self._model = model
+        self.lengths = lengths
+        self._outline = outline
         self._sketch = WorkloadSketch()
-        self._shapes = InputShapes(model.graph, shapes)
-        graph = model.graph
-        self._weights = {text(each.name): each for each in graph.initializer}
-        self._declared = {text(each.name): each for each in (*graph.value_info, *graph.output)}
+        self._shapes = InputShapes(outline.inputs, shapes)
         # None stands for a result of a refused part.
-        self._tensors: dict[str, Tensor | None] = {}
-        self._used = {text(name) for node in graph.node for name in node.input if name}
-        self._used |= {text(each.name) for each in graph.output}
-        _check_names(graph)
+        self._tensors: dict[str, Tensor | None] = dict.fromkeys(outline.inputs)
+        self._unrounded = Unrounded()
 
-        for value in graph_inputs(graph):
-            self._tensors[text(value.name)] = None
-            self._judge("input", "input", text(value.name), partial(self._input, value))
-        for node in _in_order(graph):
-            op, name = text(node.op_type), _node_name(node)
-            if not self._judge("node", op, name, partial(self._node, node)):
+        for name, value in outline.inputs.items():
+            self._judge("input", "input", name, partial(self._input, name, value))
+        for node in outline.nodes:
+            if not self._judge("node", node.op, node.name, partial(self._node, node)):
                 self._stand_in_for(node)
-        for value in graph.output:
-            self._judge("output", "output", text(value.name), partial(self._output, value))
+        for name, value in outline.outputs.items():
+            self._judge("output", "output", name, partial(self._output, name, value))
+
+    @property
+    def conflicts(self) -> tuple[int, int]:
+        """How many parts are refused, and how many values have other shapes than declared."""
+        contradicted = sum(
+            tensor is not None and self._outline.contradicts(name, tensor.shape)
+            for name, tensor in self._tensors.items()
+        )
+        return len(refusals(self.verdicts)), contradicted
 
     def finished_sketch(self) -> WorkloadSketch:
         raise_refusals(self.verdicts)
@@ -90,17 +111,19 @@ class Importer:
         except UnreadableModelError:
             raise
         except ValidationError as error:
-            verdict = Verdict(role, op, name, "refused", error)
+            is_unused = role == "input" and name not in self._outline.used
+            is_left_out = is_unused and self._tensors[name] is None
+            verdict = Verdict(role, op, name, "unused" if is_left_out else "refused", error)
         self.verdicts.append(verdict)
         return verdict.status == "ok"
 
-    def _input(self, value: onnx.ValueInfoProto) -> tuple[Tensor]:
-        name, dtype = text(value.name), declared_type(value)
+    def _input(self, name: str, value: onnx.ValueInfoProto) -> tuple[Tensor]:
+        dtype = declared_type(value)
         tensor = self._tensors[name] = self._sketch.input(self._shapes.of(value), dtype, name=name)
         self.known.add_input(name, tensor)
         return (tensor,)
 
-    def _output(self, value: onnx.ValueInfoProto) -> tuple[Tensor]:
+    def _output(self, name: str, value: onnx.ValueInfoProto) -> tuple[Tensor]:
         tensor = self._tensor(text(value.name))
         if tensor is None:
             raise _UnknownOperandError
@@ -108,20 +131,21 @@ class Importer:
         if kind is not None and (kind != "tensor_type" or value.type.tensor_type.elem_type):
             dtype = declared_type(value)
             require(dtype == tensor.dtype, f"it is declared {dtype}, but comes to {tensor.dtype}")
-        self._sketch.output(tensor, name=text(value.name))
+        self._sketch.output(tensor, name=name)
         return (tensor,)
 
-    def _node(self, node: onnx.NodeProto) -> tuple[Tensor, ...]:
+    def _node(self, node: Node) -> tuple[Tensor, ...]:
         lowering = _lowering_of(node)
-        schema = schemas.find_schema(node.op_type, self._model.opset)
-        schemas.check_operand_counts(node, schema)
-        attributes = lowering.bind_attributes(schemas.attribute_values(node, schema), self._model)
-        outputs = tuple(map(text, node.output))
-        for index, name in enumerate(outputs):
-            if lowering.outputs is not None and index >= lowering.outputs and name in self._used:
+        schema = schemas.find_schema(node.op, node.opset)
+        node = schemas.fit_operands(node, schema)
+        given = schemas.attribute_values(node, schema)
+        attributes = lowering.bind_attributes(given, self._outline.model)
+        for index, name in enumerate(node.outputs):
+            is_given = lowering.outputs is None or index < lowering.outputs
+            if not is_given and name in self._outline.used:
                 raise ValidationError(f"its output {schema.outputs[index].name} is not supported")
 
-        tensors = [self._tensor(text(name)) if name else None for name in node.input]
+        tensors = [self._tensor(name) if name else None for name in node.inputs]
         schemas.check_input_types(schema, [None if t is None else t.dtype for t in tensors])
         inputs = [
             None
@@ -129,29 +153,27 @@ class Importer:
             else lowering.bind_input(i, schemas.formal_input(schema, i).name, tensor, self.known)
             for i, tensor in enumerate(tensors)
         ]
-        if any(name and tensor is None for name, tensor in zip(node.input, tensors, strict=True)):
+        if any(name and tensor is None for name, tensor in zip(node.inputs, tensors, strict=True)):
             raise _UnknownOperandError
-        context = Context(self._sketch, self.known, self._model.opset, outputs)
+        context = Context(
+            self._sketch, self.known, self.lengths, self._unrounded, node.opset, node.outputs
+        )
         results = lowering.record(inputs, attributes, context)
-        self._tensors.update(zip(outputs, results, strict=False))
-        return results[: len(outputs)]
+        self._tensors.update(zip(node.outputs, results, strict=False))
+        return results[: len(node.outputs)]
 
     def _tensor(self, name: str) -> Tensor | None:
         if name not in self._tensors:
-            sparse = any(each.values.name == name for each in self._model.graph.sparse_initializer)
-            require(not sparse, f"weights {name!r} are sparse; save the model with dense ones")
-            require(name in self._weights, f"it needs {name!r}, which nothing in the model gives")
-            self._tensors[name] = self._sketch.constant(self._model.array(self._weights[name]))
+            self._tensors[name] = self._sketch.constant(self._outline.weights(name))
         return self._tensors[name]
 
-    def _stand_in_for(self, node: onnx.NodeProto) -> None:
+    def _stand_in_for(self, node: Node) -> None:
         """Where the file describes a refused node's results, what follows can still be checked."""
-        operands = (self._tensors.get(text(name)) for name in node.input)
+        operands = map(self._tensors.get, node.inputs)
         varies = any(each is not None and not self.known.is_constant(each) for each in operands)
-        for name in map(text, node.output):
+        for name in filter(None, node.outputs):
             self._tensors[name] = None
-            value = self._declared.get(name)
-            if varies and value is not None and declared_shape(value) is not None:
+            if varies and (value := self._outline.declaration(name)) is not None:
                 try:
                     stand_in = self._sketch.input(self._shapes.of(value), declared_type(value))
                 except ValidationError:
@@ -159,61 +181,27 @@ class Importer:
                 self._tensors[name] = stand_in
 
 
+def refusals(verdicts: list[Verdict]) -> list[Verdict]:
+    return [each for each in verdicts if each.status == "refused"]
+
+
 def raise_refusals(verdicts: list[Verdict]) -> None:
-    lines = [f"{each.label}: {each.error}" for each in verdicts if each.error is not None]
-    if len(lines) > 1:
-        lines.insert(0, f"{len(lines)} parts of the model cannot be compiled:")
-    if lines:
+    """An unused input refuses no model, but a refusal lists all that is unsupported."""
+    if refusals(verdicts):
+        lines = [f"{each.label}: {each.error}" for each in verdicts if each.error is not None]
+        if len(lines) > 1:
+            lines.insert(0, f"{len(lines)} parts of the model cannot be compiled:")
         raise ValidationError("\n  ".join(lines))
 
 
-def _lowering_of(node: onnx.NodeProto) -> Lowering:
-    if node.domain not in DEFAULT_DOMAINS:
+def _lowering_of(node: Node) -> Lowering:
+    if node.domain:
         raise ValidationError(
-            f"ops of domain {text(node.domain)!r} are not supported; export with standard ops only"
+            f"ops of domain {node.domain!r} are not supported; export with standard ops only"
         )
-    if node.op_type not in LOWERINGS:
+    if node.op not in LOWERINGS:
         raise ValidationError(
             "this op is not supported; cut it out with onnx.utils.extract_model, or export "
             "the model without it"
         )
-    return LOWERINGS[node.op_type]
-
-
-def _node_name(node: onnx.NodeProto) -> str:
-    """A node without a name goes by its first result."""
-    return text(node.name or next(filter(None, node.output), ""))
-
-
-def _check_names(graph: onnx.GraphProto) -> None:
-    if not graph.output:
-        raise UnreadableModelError("the model has no outputs")
-    names = [each.name for each in graph.initializer]
-    names += [each.name for each in graph_inputs(graph)]
-    names += [name for node in graph.node for name in node.output if name]
-    seen = set()
-    for name in map(text, names):
-        if not name or name in seen:
-            raise UnreadableModelError(
-                f"the model gives two values the name {name!r}; each must have its own"
-                if name
-                else "the model has an input or weights with no name"
-            )
-        seen.add(name)
-
-
-def _in_order(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """ONNX wants operands before their users, but graph editors often leave them unsorted."""
-    nodes = list(graph.node)
-    producers = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {
-        index: [producers[name] for name in node.input if name in producers]
-        for index, node in enumerate(nodes)
-    }
-    if all(max(earlier, default=-1) < index for index, earlier in needs.items()):
-        return nodes
-    try:
-        return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
-    except graphlib.CycleError as error:
-        name = _node_name(nodes[error.args[1][0]])
-        raise UnreadableModelError(f"node {name!r} depends on its own result") from None
+    return LOWERINGS[node.op]

@@ -25,12 +25,6 @@ class OpenShapeError(ValidationError):
         self.example = example
 
 
-def graph_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    """Older exporters list the weights among the inputs too. Those stay constants."""
-    weights = {each.name for each in graph.initializer}
-    return [each for each in graph.input if each.name not in weights]
-
-
 def declared_type(value: onnx.ValueInfoProto) -> DType:
     kind = value.type.WhichOneof("value") or "no_type"
     if kind != "tensor_type":
@@ -53,13 +47,13 @@ def declared_shape(value: onnx.ValueInfoProto) -> tuple[Dimension, ...] | None:
 class InputShapes:
     """The caller's shapes, checked against the model. A named length, once given, is shared."""
 
-    def __init__(self, graph: onnx.GraphProto, shapes: Shapes | None) -> None:
+    def __init__(self, inputs: Mapping[str, onnx.ValueInfoProto], shapes: Shapes | None) -> None:
         if not isinstance(shapes, Mapping | None):
             raise ValidationError(
                 f"shapes is {brief(shapes)}, but must map input names to shapes, "
                 "such as {'x': (1, 3, 224, 224)}"
             )
-        declared = {text(each.name): declared_shape(each) for each in graph_inputs(graph)}
+        declared = {name: declared_shape(value) for name, value in inputs.items()}
         self._given: dict[str, Shape] = {}
         self._lengths: dict[str, set[int]] = {}
         for name, shape in (shapes or {}).items():

@@ -26,8 +26,10 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "copy": np.asarray,
     "floor_divide": np.floor_divide,
     "fmod": np.fmod,
+    "left_shift": np.left_shift,
     "power": np.power,
     "remainder": np.remainder,
+    "right_shift": np.right_shift,
     "sign": np.sign,
     "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b,
 }

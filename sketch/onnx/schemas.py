@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx
@@ -11,6 +12,7 @@ from onnx.defs import OpSchema
 from sketch.errors import ValidationError
 from sketch.graph import DType
 from sketch.onnx.files import onnx_type_name, text
+from sketch.onnx.nodes import Node
 
 _OLDEST_OPSET = 7
 _OPTIONAL = OpSchema.FormalParameterOption.Optional
@@ -32,18 +34,24 @@ def find_schema(op: str, opset: int) -> OpSchema:
     return schema
 
 
-def check_operand_counts(node: onnx.NodeProto, schema: OpSchema) -> None:
+def fit_operands(node: Node, schema: OpSchema) -> Node:
+    """Checks their counts, and drops the empty names that trail past the op's last operand."""
+    if not any(node.inputs[schema.max_input :]):
+        node = replace(node, inputs=node.inputs[: schema.max_input])
+    if not any(node.outputs[schema.max_output :]):
+        node = replace(node, outputs=node.outputs[: schema.max_output])
     for role, count, least, most in (
-        ("inputs", len(node.input), schema.min_input, schema.max_input),
-        ("outputs", len(node.output), schema.min_output, schema.max_output),
+        ("inputs", len(node.inputs), schema.min_input, schema.max_input),
+        ("outputs", len(node.outputs), schema.min_output, schema.max_output),
     ):
         if not least <= count <= most:
             bound = f"at least {least}" if count < least else f"at most {most}"
             raise ValidationError(f"it has {count} {role}, and the op has {bound}")
-    for index, name in enumerate(node.input):
+    for index, name in enumerate(node.inputs):
         formal = formal_input(schema, index)
         if not name and formal.option != _OPTIONAL:
             raise ValidationError(f"its input {formal.name} is required, but left empty")
+    return node
 
 
 def formal_input(schema: OpSchema, index: int) -> OpSchema.FormalParameter:
@@ -68,21 +76,19 @@ def check_input_types(schema: OpSchema, types: Sequence[DType | None]) -> None:
             raise ValidationError(f"its inputs mix {first} and {dtype}; add a Cast")
 
 
-def attribute_values(node: onnx.NodeProto, schema: OpSchema) -> dict[str, Any]:
+def attribute_values(node: Node, schema: OpSchema) -> dict[str, Any]:
     """The node's attributes, over the defaults of this version of the op."""
     formals = schema.attributes
     given: dict[str, onnx.AttributeProto] = {}
-    for attribute in node.attribute:
-        name = text(attribute.name)
+    for name, attribute in node.attributes:
         if name not in formals:
             raise ValidationError(
                 f"attribute {name!r} is not one that version {schema.since_version} of the op has "
                 f"({', '.join(sorted(formals)) or 'it has none'})"
             )
-        if name in given:
-            raise ValidationError(f"attribute {name!r} is given twice")
+        if given.setdefault(name, attribute) != attribute:
+            raise ValidationError(f"attribute {name!r} is given twice, with different values")
         _check_attribute(attribute, formals[name])
-        given[name] = attribute
     for name, formal in formals.items():
         if formal.required and name not in given:
             raise ValidationError(f"attribute {name!r} is required, but missing")

@@ -27,6 +27,8 @@ from sketch.errors import ValidationError
 from sketch.graph import Array, DType
 from sketch.onnx.files import Model, element_type
 from sketch.onnx.known import KnownValues
+from sketch.onnx.lengths import ScaledLengths
+from sketch.onnx.unrounded import Unrounded
 from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 
@@ -39,6 +41,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Context:
     sketch: WorkloadSketch
     known: KnownValues
+    lengths: ScaledLengths
+    unrounded: Unrounded
     opset: int
     # The node's output names; empty where it leaves one out.
     outputs: tuple[str, ...]
@@ -139,6 +143,11 @@ def axes_of(axes: Sequence[int], rank: int) -> Ints:
     positive = tuple(axis_of(axis, rank) for axis in axes)
     require(len(set(positive)) == len(positive), f"axes {tuple(axes)} name one axis twice")
     return positive
+
+
+def axis_set(axes: Sequence[int], rank: int) -> Ints:
+    """For ops to which an axis that is named twice means no more than once."""
+    return tuple(sorted({axis_of(axis, rank) for axis in axes}))
 
 
 def require_broadcast(name: str, operand: Tensor, shape: Ints) -> None:

@@ -5,6 +5,9 @@ import re
 import numpy as np
 import onnx
 import onnx.parser
+import pytest
+
+import sketch as sk
 
 # "[name] y = ...", which the parser of onnx 1.17 cannot read.
 NODE_NAME = re.compile(r"(?<=\s)\[([a-z]\w*)\] (?=(\w+))")
@@ -23,3 +26,17 @@ def parse(graph, opset=22, **weights):
 
 def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def compute(body, *, opset=22, outputs="y", **arrays):
+    """Runs `body` on x. The other arrays are weights."""
+    x = arrays.pop("x")
+    kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
+    graph = f"({kind}{list(x.shape)} x) => ({outputs}) {{ {body} }}"
+    return sk.from_onnx(parse(graph, opset, **arrays)).compile()(x)
+
+
+def refusal(model, shapes=None):
+    with pytest.raises(sk.ValidationError) as caught:
+        sk.from_onnx(model, shapes)
+    return str(caught.value)

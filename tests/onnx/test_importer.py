@@ -12,15 +12,9 @@ import pytest
 import sketch as sk
 from sketch.onnx import backend
 from sketch.onnx.table import LOWERINGS
-from tests.onnx.models import normal, parse
+from tests.onnx.models import normal, parse, refusal
 
 ADD = "(float[N,3] a, float[N,3] b) => (float[N,3] y) { y = Add(a, b) }"
-
-
-def refusal(model, shapes=None):
-    with pytest.raises(sk.ValidationError) as caught:
-        sk.from_onnx(model, shapes)
-    return str(caught.value)
 
 
 def test_names_and_order_are_kept_whatever_they_hold():

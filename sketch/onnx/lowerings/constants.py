@@ -6,8 +6,10 @@ import math
 
 import numpy as np
 
-from sketch.graph import Array
+from sketch.graph import Array, DType
 from sketch.onnx.table import Context, Ints, lowers, require
+from sketch.ops.attributes import MAX_INDICES
+from sketch.ops.builder import FLOAT32
 from sketch.tensor import Tensor
 from sketch.tensor_info import check_shape
 
@@ -40,6 +42,31 @@ def constant_of_shape(shape: Ints, *, value: Array | None = None, node: Context)
         check_shape(shape)
         return node.sketch.constant(np.broadcast_to(fill.reshape(()), shape))
     return node.filled(shape, fill.reshape(()))
+
+
+@lowers("Range")
+def number_range(
+    start: Array, limit: Array, delta: Array, *, stash_type: DType = FLOAT32, node: Context
+) -> Tensor:
+    dtype = start.dtype
+    for name, value in (("start", start), ("limit", limit), ("delta", delta)):
+        require(value.size == 1, f"{name} must be a scalar, not of shape {value.shape}")
+        require(np.isfinite(value).all(), f"{name} is {value.item()}, but must be finite")
+    first, end, step = start.item(), limit.item(), delta.item()
+    require(step != 0, "delta must not be 0")
+    with np.errstate(over="ignore"):
+        if dtype.kind == "f":
+            require(stash_type.kind == "f", f"stash_type must be a float type, not {stash_type}")
+            # Worked out any wider, 0 to 7 by 0.7 would get an eleventh number: the limit itself.
+            real = (stash_type if dtype == np.float16 else dtype).type
+            count = float(np.ceil((real(end) - real(first)) / real(step)))
+        else:
+            count = -((first - end) // step)
+    require(
+        count <= MAX_INDICES,
+        f"{first} to {end} by {step} is past the limit of 2**24 numbers; make them an input",
+    )
+    return node.sketch.constant((first + np.arange(int(max(count, 0))) * step).astype(dtype))
 
 
 @lowers("Shape")

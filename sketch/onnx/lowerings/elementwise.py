@@ -78,13 +78,18 @@ lower_each(
         "Softsign": rounded_once(lambda x: x / (1 + ops.abs(x))),
         "Sqrt": _unary(ops.sqrt),
         "Sub": _binary(ops.subtract),
-        "Sum": lambda *xs: reduce(ops.add, xs),
+        "Sum": rounded_once(lambda *xs: reduce(ops.add, xs)),
         "Tanh": _unary(ops.tanh),
         "ThresholdedRelu": lambda x, *, alpha: ops.where(widen(x) > alpha, x, 0),
-        "Where": lambda condition, x, y: ops.where(condition, x, y),
         "Xor": _binary(ops.logical_xor),
     }
 )
+
+
+@lowers("Where")
+def where(condition: Tensor, x: Tensor, y: Tensor, *, node: Context) -> Tensor:
+    chosen = ops.where(condition, node.unrounded.of(x), node.unrounded.of(y))
+    return node.unrounded.rounded(chosen, x)
 
 
 @lowers("Mod")

@@ -10,7 +10,17 @@ import numpy as np
 
 from sketch import ops
 from sketch.graph import Array
-from sketch.onnx.table import Context, Flag, Ints, axes_of, axis_of, lower_each, lowers, require
+from sketch.onnx.table import (
+    Context,
+    Flag,
+    Ints,
+    axes_of,
+    axis_of,
+    axis_set,
+    lower_each,
+    lowers,
+    require,
+)
 from sketch.tensor import Tensor
 
 lower_each({"Concat": lambda *xs, axis: ops.concatenate(xs, axis=axis)})
@@ -34,7 +44,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @lowers("Squeeze")
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    return ops.squeeze(x, axis=axes)
+    return ops.squeeze(x, axis=None if axes is None else axis_set(axes, x.ndim))
 
 
 @lowers("Unsqueeze")

@@ -15,8 +15,8 @@ from sketch.onnx.table import (
     Context,
     Flag,
     Ints,
-    axes_of,
     axis_of,
+    axis_set,
     lowers,
     require,
     require_broadcast,
@@ -33,11 +33,23 @@ def _per_channel(name: str, values: Tensor, x: Tensor, axes: int = 1) -> Tensor:
     return ops.reshape(cast(values, x.dtype), shape + (1,) * (x.ndim - 1 - axes))
 
 
+def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
+    """The input less its mean, that mean, and the variance."""
+    centre = mean(x, axes)
+    # In a row that is nearly constant, the rounding of the mean is as large as the deviations.
+    deviation = x - centre
+    deviation = deviation - ops.mean(deviation, axis=axes, keepdims=True)
+    return deviation, centre, _mean_square(deviation, axes)
+
+
+def _mean_square(x: Tensor, axes: Ints) -> Tensor:
+    return ops.mean(x * x, axis=axes, keepdims=True)
+
+
 def _standardise(x: Tensor, axes: Ints, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
     """The standardised input, its mean and the reciprocal of its deviation."""
-    centre = mean(x, axes)
-    deviation = x - centre
-    scale = 1 / ops.sqrt(mean(deviation * deviation, axes) + epsilon)
+    deviation, centre, variance = _moments(x, axes)
+    scale = 1 / ops.sqrt(variance + epsilon)
     return deviation * scale, centre, scale
 
 
@@ -71,10 +83,8 @@ def batch_normalization(
         _per_channel(name, values, x, 1 if spatial else x.ndim - 1)
         for name, values in statistics.items()
     )
-    factor = scale / ops.sqrt(variance + epsilon)
-    if all(map(node.known.is_constant, statistics.values())):
-        return x * factor + (bias - centre * factor)
-    return (x - centre) * factor + bias
+    # Folded into the bias, a large mean would swallow it where the variance is small.
+    return (x - centre) * (scale / ops.sqrt(variance + epsilon)) + bias
 
 
 @lowers("InstanceNormalization")
@@ -135,7 +145,7 @@ def rms_normalization(
 ) -> Tensor:
     require_broadcast("scale", scale, x.shape)
     x = _at_least(x, stash_type)
-    return cast(x / ops.sqrt(mean(x * x, _axes_from(axis, x)) + epsilon) * scale, scale.dtype)
+    return cast(x / ops.sqrt(_mean_square(x, _axes_from(axis, x)) + epsilon) * scale, scale.dtype)
 
 
 def _axes_from(axis: int, x: Tensor) -> Ints:
@@ -145,9 +155,9 @@ def _axes_from(axis: int, x: Tensor) -> Ints:
 @lowers("MeanVarianceNormalization")
 @rounded_once
 def mean_variance_normalization(x: Tensor, *, axes: Ints, epsilon: float = 1e-9) -> Tensor:
-    axes = axes_of(axes or range(x.ndim), x.ndim)
-    deviation = x - mean(x, axes)
-    return deviation / (ops.sqrt(mean(deviation * deviation, axes)) + epsilon)
+    axes = axis_set(axes or range(x.ndim), x.ndim)
+    deviation, _, variance = _moments(x, axes)
+    return deviation / (ops.sqrt(variance) + epsilon)
 
 
 @lowers("LpNormalization")

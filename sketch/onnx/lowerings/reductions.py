@@ -10,14 +10,15 @@ import numpy as np
 
 from sketch import ops
 from sketch.graph import Combine
+from sketch.onnx.lowerings import integers
 from sketch.onnx.lowerings.indexing import flatten
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.table import (
     Context,
     Flag,
     Ints,
-    axes_of,
     axis_of,
+    axis_set,
     lower_each,
     lowers,
     require,
@@ -38,9 +39,14 @@ def total(x: Tensor, axes: Ints) -> Tensor:
 
 
 def mean(x: Tensor, axes: Ints) -> Tensor:
+    if not axes:
+        return x
     if x.dtype.kind != "f":
-        return ops.truncate_divide(total(x, axes), math.prod(x.shape[axis] for axis in axes))
-    return ops.mean(x, axis=axes, keepdims=True) if axes else x
+        return integers.mean(x, axes)
+    # The mean of equal values must be that value: a normalization would magnify any difference.
+    peak = largest(x, axes)
+    is_constant = ops.equal(peak, smallest(x, axes))
+    return ops.where(is_constant, peak, ops.mean(x, axis=axes, keepdims=True))
 
 
 def largest(x: Tensor, axes: Ints) -> Tensor:
@@ -70,7 +76,21 @@ def _product(x: Tensor, axes: Ints) -> Tensor:
     return x
 
 
+def _norm(x: Tensor, axes: Ints) -> Tensor:
+    return ops.sqrt(total(x * x, axes)) if x.dtype.kind == "f" else integers.norm(x, axes)
+
+
+def _log_sum(x: Tensor, axes: Ints) -> Tensor:
+    return ops.log(total(x, axes) if x.dtype.kind == "f" else integers.real_total(x, axes))
+
+
 def _log_sum_exp(x: Tensor, axes: Ints) -> Tensor:
+    if x.dtype.kind != "f" and x.size:
+        peak = largest(x, axes)
+        # float64 would round a large peak, so only a small part of it goes through a float.
+        part = ops.clip(peak, max(np.iinfo(x.dtype).min, -(2**31)), 2**31 - 1)
+        gaps = cast(cast(peak, np.uint64) - cast(x, np.uint64), np.float64)
+        return peak - part + cast(ops.log(total(ops.exp(-gaps), axes)) + part, x.dtype)
     x = x if x.dtype.kind == "f" else x.astype(np.float64)
     peak = largest(x, axes)
     shift = ops.where(ops.abs(peak) < math.inf, peak, 0)
@@ -82,7 +102,7 @@ def _reduction(reducer: Reducer, *, exact: bool = False) -> Callable[..., Tensor
         x: Tensor, axes: Ints | None = None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0
     ) -> Tensor:
         everything = () if noop_with_empty_axes else range(x.ndim)
-        axes = axes_of(axes or everything, x.ndim)
+        axes = axis_set(axes or everything, x.ndim)
         result = cast(reducer(x if exact else widen(x), axes), x.dtype)
         return result if keepdims or not axes else ops.squeeze(result, axis=axes)
 
@@ -93,20 +113,26 @@ def _normalised_exponential(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def lowering(x: Tensor, *, axis: int, node: Context) -> Tensor:
         axis = axis_of(axis, x.ndim)
         if node.opset >= 13 or math.prod(x.shape[axis + 1 :]) == 1:
-            return op(x, axis=axis)
-        # The older op works across all the axes from `axis` on.
-        return ops.reshape(op(flatten(x, axis=axis), axis=1), x.shape)
+            wide = op(widen(x), axis=axis)
+        else:
+            # The older op works across all the axes from `axis` on.
+            wide = ops.reshape(op(flatten(widen(x), axis=axis), axis=1), x.shape)
+        return node.unrounded.rounded(wide, x)
 
     return lowering
+
+
+@lowers("MatMul")
+def matmul(a: Tensor, b: Tensor, *, node: Context) -> Tensor:
+    return cast(ops.matmul(node.unrounded.of(a), node.unrounded.of(b)), a.dtype)
 
 
 lower_each(
     {
         "LogSoftmax": _normalised_exponential(ops.log_softmax),
-        "MatMul": lambda a, b: ops.matmul(a, b),
         "ReduceL1": _reduction(lambda x, axes: total(ops.abs(x), axes)),
-        "ReduceL2": _reduction(lambda x, axes: ops.sqrt(total(x * x, axes))),
-        "ReduceLogSum": _reduction(lambda x, axes: ops.log(total(x, axes))),
+        "ReduceL2": _reduction(_norm),
+        "ReduceLogSum": _reduction(_log_sum),
         "ReduceLogSumExp": _reduction(_log_sum_exp),
         "ReduceMax": _reduction(largest, exact=True),
         "ReduceMean": _reduction(mean),
@@ -139,9 +165,17 @@ def gemm(
     )
     if transA and rank > 1:
         a = ops.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
-    y = ops.matmul(a, ops.transpose(b) if transB else b)
-    y = y if alpha == 1 else y * alpha
+    b = ops.transpose(b) if transB else b
+    factors: tuple[float | np.generic, ...] = alpha, beta
+    if a.dtype.kind != "f" and all(each.is_integer() for each in (alpha, beta)):
+        # In the operands' own type, what wraps on the way still ends right.
+        factors = tuple(np.uint64(int(each) % 2**64).astype(a.dtype) for each in (alpha, beta))
+    elif a.dtype.kind != "f":
+        # A fraction can bring a product that does not fit back into range.
+        a, b = cast(a, np.float64), cast(b, np.float64)
+    y = ops.matmul(a, b)
+    y = y if alpha == 1 else y * factors[0]
     if c is None or beta == 0:
         return y
     require_broadcast("C", c, y.shape)
-    return y + (c if beta == 1 else c * beta)
+    return y + (c if beta == 1 else c * factors[1])

@@ -13,6 +13,7 @@ from sketch import ops
 from sketch.graph import Array
 from sketch.onnx.lowerings.precision import cast
 from sketch.onnx.table import Context, Flag, Ints, axes_of, lowers, require
+from sketch.ops.ratios import simplest_fraction, spelled
 from sketch.tensor import Tensor
 
 Mode = Literal["nearest", "linear"]
@@ -22,14 +23,13 @@ _CROP = "tf_crop_and_resize"
 
 
 @lowers("Upsample")
-def upsample(x: Tensor, scales: Array, *, mode: Mode) -> Tensor:
-    factors = _read_scales(scales, x.ndim)
-    for axis, factor in enumerate(factors):
+def upsample(x: Tensor, scales: Array, *, mode: Mode, node: Context) -> Tensor:
+    sizes, factors = _read_scales(scales, x, range(x.ndim), node)
+    for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True)):
         if factor != 1:
             # Opset 10 let this op shrink, and then it picks the later neighbour.
             rounding = "floor" if factor > 1 else "ceil"
-            size = math.floor(x.shape[axis] * factor)
-            settings = {"rounding": rounding, "scales": float(factor), "axes": [axis]}
+            settings = {"rounding": rounding, "scales": spelled(factor), "axes": [axis]}
             x = _resized(x, [size], mode, "asymmetric", **settings)
     return x
 
@@ -53,13 +53,12 @@ def resize(
 ) -> Tensor:
     if node.opset == 10 and roi is not None:
         # That version has no region, so its second input is the scales.
-        return upsample(x, roi, mode=mode)
+        return upsample(x, roi, mode=mode, node=node)
     axes = axes_of(axes or range(x.ndim), x.ndim)
     lengths = [x.shape[axis] for axis in axes]
     if scales is not None and scales.size:
         require(not sizes, "give scales or sizes, not both")
-        factors = _read_scales(scales, len(axes))
-        sizes = tuple(math.floor(n * factor) for n, factor in zip(lengths, factors, strict=True))
+        sizes, factors = _read_scales(scales, x, axes, node)
     else:
         sizes, factors = _read_sizes(sizes or (), lengths, keep_aspect_ratio_policy)
     require(
@@ -68,10 +67,11 @@ def resize(
     )
 
     coordinates = coordinate_transformation_mode
-    regions = [[0.0, 1.0]] * len(axes)
+    regions = [[Fraction(0), Fraction(1)]] * len(axes)
     if coordinates == _CROP and roi is not None and roi.size:
         require(roi.shape == (2 * len(axes),), f"roi must have two numbers for each of {axes}")
-        regions = roi.reshape(2, -1).T.tolist()
+        require(np.isfinite(roi).all(), f"roi {roi} must be finite")
+        regions = [list(map(simplest_fraction, ends)) for ends in roi.reshape(2, -1).T]
     changed = [i for i in range(len(axes)) if factors[i] != 1 or regions[i] != [0, 1]]
     return _resized(
         x,
@@ -79,9 +79,9 @@ def resize(
         mode,
         coordinates,
         rounding=nearest_mode,
-        scales=[float(factors[i]) for i in changed],
+        scales=[spelled(factors[i]) for i in changed],
         axes=[axes[i] for i in changed],
-        roi=[regions[i] for i in changed] if coordinates == _CROP else None,
+        roi=[list(map(spelled, regions[i])) for i in changed] if coordinates == _CROP else None,
         extrapolation=extrapolation_value,
     )
 
@@ -95,13 +95,17 @@ def _resized(
     return cast(ops.rint(ops.resize(real, size, mode, coordinates, **settings)), x.dtype)
 
 
-def _read_scales(scales: Array | Sequence[float], count: int) -> list[Fraction]:
+def _read_scales(
+    scales: Array | Sequence[float], x: Tensor, axes: Sequence[int], node: Context
+) -> tuple[Ints, list[Fraction]]:
     values = np.asarray(scales, np.float32)
     require(
-        values.shape == (count,) and (np.isfinite(values) & (values > 0)).all(),
-        f"scales {values} must be {count} positive numbers",
+        values.shape == (len(axes),) and (np.isfinite(values) & (values > 0)).all(),
+        f"scales {values} must be {len(axes)} positive numbers",
     )
-    return [Fraction(value) for value in values.tolist()]
+    pairs = zip(axes, values, strict=True)
+    sizes = tuple(node.lengths.of(node.outputs[0], x.shape, axis, scale) for axis, scale in pairs)
+    return sizes, list(map(simplest_fraction, values))
 
 
 def _read_sizes(sizes: Ints, lengths: list[int], policy: Policy) -> tuple[Ints, list[Fraction]]:

@@ -1,0 +1,90 @@
+"""A graph's nodes as the importer takes them: only those that count, and operands first."""
+
+from __future__ import annotations
+
+import graphlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import onnx
+
+from sketch.onnx.files import UnreadableModelError, domain_of, text
+
+
+@dataclass(frozen=True)
+class Node:
+    """Unlike a NodeProto, it can be renamed without a copy of the weights in its attributes."""
+
+    # Its own, or else that of its first result.
+    name: str = field(compare=False)
+    # Empty for the standard ops.
+    domain: str
+    op: str
+    overload: str
+    # The version of the standard ops in the model or the function that holds it.
+    opset: int
+    # An empty name stands for one that is left out.
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: tuple[tuple[str, onnx.AttributeProto], ...] = ()
+
+    def reads(self) -> Iterator[str]:
+        """Its inputs, and the names that its branches or its body may take from around it."""
+        yield from filter(None, self.inputs)
+        for _, attribute in self.attributes:
+            for graph in (attribute.g, *attribute.graphs):
+                yield from (text(each.name) for each in graph.output)
+                for inner in graph.node:
+                    yield from read_node(inner, self.opset).reads()
+
+
+def read_node(proto: onnx.NodeProto, opset: int) -> Node:
+    outputs = tuple(map(text, proto.output))
+    return Node(
+        text(proto.name) or next(filter(None, outputs), ""),
+        domain_of(proto),
+        text(proto.op_type),
+        text(proto.overload),
+        opset,
+        tuple(map(text, proto.input)),
+        outputs,
+        tuple((text(each.name), each) for each in proto.attribute),
+    )
+
+
+def needed_in_order(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
+    """The nodes that `results` need. Graph editors leave others behind, and leave all unsorted."""
+    producers = defaultdict(list)
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            producers[name].append(index)
+
+    def producer(name: str) -> int:
+        first, *others = producers[name]
+        if any(nodes[index] != nodes[first] for index in others):
+            raise name_clash(name)
+        if nodes[first].outputs.count(name) > 1:
+            raise name_clash(name)
+        return first
+
+    needs: dict[int, list[int]] = {}
+    waiting = [producer(name) for name in results if name in producers]
+    while waiting:
+        if (index := waiting.pop()) not in needs:
+            needs[index] = [producer(name) for name in nodes[index].reads() if name in producers]
+            waiting += needs[index]
+    if all(max(earlier, default=-1) < index for index, earlier in needs.items()):
+        return [nodes[index] for index in sorted(needs)]
+    try:
+        order = graphlib.TopologicalSorter(dict(sorted(needs.items()))).static_order()
+        return [nodes[index] for index in order]
+    except graphlib.CycleError as error:
+        name = nodes[error.args[1][0]].name
+        raise UnreadableModelError(f"node {name!r} depends on its own result") from None
+
+
+def name_clash(name: str) -> UnreadableModelError:
+    return UnreadableModelError(
+        f"the model gives two values the name {name!r}; each must have its own"
+    )

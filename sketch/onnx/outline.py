@@ -1,0 +1,114 @@
+"""What a model's graph says, once the untidiness of the tool that wrote it is taken out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TypeVar
+
+import onnx
+
+from sketch.errors import ValidationError
+from sketch.graph import Array, Shape
+from sketch.onnx.files import Model, UnreadableModelError, text
+from sketch.onnx.functions import Inliner
+from sketch.onnx.inputs import Dimension, declared_shape, declared_type
+from sketch.onnx.nodes import name_clash
+
+Named = TypeVar("Named", onnx.ValueInfoProto, onnx.TensorProto)
+
+
+class Outline:
+    """A name may be listed twice for one value. What no output needs is never looked at."""
+
+    def __init__(self, model: Model) -> None:
+        graph = model.graph
+        if not graph.output:
+            raise UnreadableModelError("the model has no outputs")
+        self.model = model
+        inliner = Inliner(model)
+        self.nodes = inliner.nodes()
+        self.outputs = _outputs(graph)
+        self.used = {name for node in self.nodes for name in node.reads()}
+        self.used |= {text(each.name) for each in graph.output}
+        self._weights = _by_name(graph.initializer)
+        self._declared = _by_name([*graph.output, *graph.value_info])
+        for name, value in inliner.declared:
+            self._declared.setdefault(name, []).append(value)
+
+        self.inputs: dict[str, onnx.ValueInfoProto] = {}
+        for name, (value, *repeats) in _by_name(graph.input).items():
+            # Older exporters list the weights among the inputs too. Those stay constants.
+            if name and name not in self._weights:
+                self.inputs[name] = value
+                if name in self.used and any(each.type != value.type for each in repeats):
+                    raise name_clash(name)
+        for name in (name for node in self.nodes for name in node.outputs if name in self.used):
+            if name in self.inputs or name in self._weights:
+                raise name_clash(name)
+
+    def is_ignored(self, name: str) -> bool:
+        """Whether an input has a type that no array has, and is not needed either."""
+        try:
+            declared_type(self.inputs[name])
+        except ValidationError:
+            return name not in self.used
+        return False
+
+    def has_open_inputs(self) -> bool:
+        shapes = [declared_shape(value) for name, value in self.inputs.items() if name in self.used]
+        return any(shape is None or str in map(type, shape) for shape in shapes)
+
+    def weights(self, name: str) -> Array:
+        if name not in self._weights:
+            sparse = any(each.values.name == name for each in self.model.graph.sparse_initializer)
+            raise ValidationError(
+                f"weights {name!r} are sparse; save the model with dense ones"
+                if sparse
+                else f"it needs {name!r}, which nothing in the model gives"
+            )
+        array, *repeats = map(self.model.array, self._weights[name])
+        for each in repeats:
+            if (each.shape, each.dtype, each.tobytes()) != (
+                array.shape, array.dtype, array.tobytes()
+            ):  # fmt: skip
+                raise name_clash(name)
+        return array
+
+    def declaration(self, name: str) -> onnx.ValueInfoProto | None:
+        """Of those that give a computed value a shape, the one that fixes the most lengths."""
+        shaped = [each for each in self._declared.get(name, ()) if declared_shape(each) is not None]
+        return max(shaped, key=_fixed_lengths, default=None)
+
+    def declared_lengths(self, name: str, rank: int) -> tuple[Dimension, ...]:
+        value = self.declaration(name)
+        shape = None if value is None else declared_shape(value)
+        return shape if shape is not None and len(shape) == rank else ("?",) * rank
+
+    def contradicts(self, name: str, shape: Shape) -> bool:
+        pairs = zip(self.declared_lengths(name, len(shape)), shape, strict=True)
+        return any(isinstance(declared, int) and declared != length for declared, length in pairs)
+
+
+def _by_name(values: Iterable[Named]) -> dict[str, list[Named]]:
+    named = defaultdict(list)
+    for value in values:
+        named[text(value.name)].append(value)
+    return dict(named)
+
+
+def _fixed_lengths(value: onnx.ValueInfoProto) -> int:
+    return sum(isinstance(length, int) for length in declared_shape(value) or ())
+
+
+def _outputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
+    """By the names that a workload gives them, which must differ: y, y_2, y_3."""
+    own = {text(each.name) for each in graph.output}
+    outputs: dict[str, onnx.ValueInfoProto] = {}
+    for value in graph.output:
+        name, number = text(value.name), 1
+        while name in outputs or (number > 1 and name in own):
+            number += 1
+            name = f"{text(value.name)}_{number}"
+        outputs[name] = value
+    return outputs

@@ -1,0 +1,80 @@
+"""Resize's lengths and positions, and what the file declares about them."""
+
+import numpy as np
+import pytest
+
+import sketch as sk
+from sketch.onnx import backend
+from tests.onnx.models import compute, parse
+
+FLOOR = 'coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"'
+RESIZE = f"Resize<{FLOOR}>(x, , s)"
+
+
+def ramp(length):
+    return np.arange(length, dtype=np.float32)
+
+
+def shape_of(graph, scales, shapes=None, opset=22, **weights):
+    model = parse(graph, opset, s=np.float32(scales), **weights)
+    return sk.from_onnx(model, shapes).outputs["y"].shape
+
+
+def test_whole_positions_stay_whole():
+    policy = 'keep_aspect_ratio_policy = "not_larger"'
+    body = f"""a = Resize<{FLOOR}>(x, , , size) b = Resize<{FLOOR}, {policy}>(x, , , size)
+        c = Resize<{FLOOR}>(x, , up) d = {RESIZE}"""
+    weights = {"size": np.int64([224]), "up": np.float32([2.24]), "s": np.float32([1 / 3])}
+    *grown, shrunk = compute(body, outputs="a, b, c, d", x=ramp(100), **weights)
+    np.testing.assert_array_equal(grown, [np.arange(224) * 100 // 224] * 3)
+    np.testing.assert_array_equal(shrunk, np.arange(0, 99, 3))
+
+
+@pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
+def test_a_crop_starts_and_ends_where_it_says(kind):
+    body = """y = Resize<coordinate_transformation_mode = "tf_crop_and_resize",
+        nearest_mode = "floor", extrapolation_value = -1.0>(x, roi, , size)"""
+    result = compute(body, x=ramp(11), roi=np.array([0.7, 1.2], kind), size=np.int64([6]))
+    assert result.tolist() == [7, 8, 9, 10, -1, -1]
+
+
+@pytest.mark.parametrize(
+    ("call", "opset", "scale", "length"),
+    [(RESIZE, 22, 0.7, 7), ("Resize(x, s)", 10, 0.9, 9), ("Upsample(x, s)", 9, 1.3, 13),
+     ("Upsample<scales = [2.1]>(x)", 7, 0, 21)],
+)  # fmt: skip
+def test_a_decimal_scale_gives_the_whole_length(call, opset, scale, length):
+    assert shape_of(f"(float[10] x) => (y) {{ y = {call} }}", [scale], opset=opset) == (length,)
+
+
+@pytest.mark.parametrize(
+    ("graph", "shape"),
+    [
+        (f"(float[6,6] y) {{ y = {RESIZE} }}", (6, 6)),
+        (f"(float[7,6] y) {{ y = {RESIZE} }}", (7, 6)),
+        (f"(float[?,6] y) {{ y = {RESIZE} }}", (7, 6)),
+        (f"(y) <float[6,7] r> {{ r = {RESIZE} y = Neg(r) }}", (6, 7)),
+        (f"(float[6,6] y) {{ r = {RESIZE} y = Neg(r) }}", (6, 6)),
+        (f"(y) {{ r = {RESIZE} y = Add(r, six) }}", (6, 6)),
+        (f"(float[70,3] y) {{ y = {RESIZE} }}", (7, 7)),
+        (f"""(float[7,6] y) {{ y = custom.F(x, s) }}
+            <domain: "custom", opset_import: ["" : 22]> F (x, s) => (r) {{ r = {RESIZE} }}""",
+         (7, 6)),
+    ],
+    ids=["output", "mixed", "open", "value_info", "further on", "weights", "stale", "function"],
+)  # fmt: skip
+def test_a_declared_length_wins(graph, shape):
+    assert shape_of(f"(float[10,10] x) => {graph}", [0.7, 0.7], six=ramp(6)) == shape
+
+
+def test_a_length_that_is_declared_rounded_up():
+    graph = f"(float[5] y) {{ y = {RESIZE} }}"
+    assert shape_of(f"(float[9] x) => {graph}", [0.5]) == (5,)
+    for length in (9, 10, 12):
+        assert shape_of(f"(float[N] x) => {graph}", [0.5], {"x": [length]}) == (length // 2,)
+
+
+def test_the_backend_keeps_a_declared_length():
+    model = parse(f"(float[10] x, float[1] s) => (float[6] y) {{ r = {RESIZE} y = Neg(r) }}")
+    (result,) = backend.run_model(model, [ramp(10), np.float32([0.7])])
+    assert (-result).tolist() == [0, 1, 2, 4, 5, 7]
