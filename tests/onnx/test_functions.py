@@ -82,7 +82,7 @@ def test_overloads_and_repeated_definitions():
         ("F(x)", "b = Neg(x)", "nothing in the model gives"),
         ("F(x)", "c = Neg(a)", "nothing in the model gives"),
         ("F(x)", "a = Neg(a) b = Neg(a)", "two values"),
-        ("F(x)", "[wave] b = NonZero(a)", "NonZero 'y/wave'"),
+        ("F(x)", "b = NonZero(a)", "NonZero 'y/b'"),
         ("F<k = 1>(x)", "b = Elu<alpha: float = @k>(a)", "must hold float"),
         ("F<k = 1.0, k = 2.0>(x)", "b = Elu<alpha: float = @k>(a)", "'k' twice"),
     ],

@@ -99,10 +99,10 @@ def test_operands_keep_their_types(operand):
 
 def test_tensors_and_ops_come_along():
     sketch = sk.WorkloadSketch("acl")
-    x = sketch.input((1, 4, 4, 2), "float32", "NHWC")
+    x = sk.Pool2d("max", 2)(sketch.input((1, 4, 4, 2), "float32", "NHWC"))
     for clone in (copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))):
-        twin, y, pool, tanh = clone((sketch, x * 2, sk.Pool2d("max", 2), sk.tanh))
-        twin.output(tanh(pool(y)))
+        twin, y, cast, tanh = clone((sketch, x, sk.Cast("float16"), sk.tanh))
+        twin.output(tanh(cast(y)))
         assert tanh is sk.tanh and twin.profile == "acl"
         assert (len(twin.outputs), len(sketch.outputs)) == (1, 0)
 
