@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketch.errors import SketchError
-from sketch.graph import Array
+from sketch.graph import Array, Node
 from sketch.ops.attributes import several_axes, spread
 from sketch.ops.base import op_named
 from sketch.ops.builder import Value
@@ -57,6 +57,8 @@ class _StoredArray:
 def describe(sketch: WorkloadSketch) -> dict[str, Any]:
     input_names = {value: name for name, value in sketch._inputs.items()}
     indices: dict[Value, int] = {}
+    # An array that many ops use is one object, which a pickle holds once.
+    arrays: dict[Node, _StoredArray] = {}
 
     def operand(value: Value | None) -> tuple[str, Any] | None:
         if value is None:
@@ -66,7 +68,9 @@ def describe(sketch: WorkloadSketch) -> dict[str, Any]:
         if value.number is not None:
             return "python", value.number
         array = np.asarray(value.known)
-        return ("python", array.tolist()) if value.untyped else ("array", _StoredArray(array))
+        if value.untyped:
+            return "python", array.tolist()
+        return "array", arrays.setdefault(value.node, _StoredArray(array))
 
     steps: list[tuple[Any, ...]] = []
     for index, step in enumerate(sketch._steps):
@@ -110,8 +114,8 @@ def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
             name, stored, attributes = fields
             op = op_named(name)
             operands = [each and operand(*each) for each in stored]
-            if version == 1 and name == "resize" and attributes.get("size") is None:
-                attributes = {**attributes, "size": _size_in_version_1(operands[0], attributes)}
+            if version == 1 and name == "resize":
+                attributes = resize_of_version_1(operands[0], attributes)
             inputs = [operands] if op.takes_list else operands
             tensors.append(sketch.create_op(op, *inputs, **attributes))
     for name, index in description["outputs"]:
@@ -128,12 +132,14 @@ def restore_tensor(sketch: WorkloadSketch, index: int) -> Tensor:
     return sketch._tensor(index)
 
 
-def _size_in_version_1(x: Tensor, attributes: Mapping[str, Any]) -> list[int]:
-    """What follows a resize was recorded for its old length, so that length has to stay."""
+def resize_of_version_1(x: Tensor, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What follows a resize was written for its old length, so that length has to stay."""
+    if attributes.get("size") is not None:
+        return attributes
     given = attributes.get("axes")
     axes = spatial_axes(x._value) if given is None else several_axes(given, x.ndim)
-    scales = spread("scales", attributes["scales"], len(axes))
-    return [math.floor(x.shape[axis] * scale) for axis, scale in zip(axes, scales, strict=True)]
+    pairs = zip(axes, spread("scales", attributes["scales"], len(axes)), strict=True)
+    return {**attributes, "size": [math.floor(x.shape[axis] * scale) for axis, scale in pairs]}
 
 
 def _array(stored: Any) -> Array:

@@ -213,7 +213,8 @@ class WorkloadSketch:
             )
         if operand._sketch is not self:
             raise ValidationError(
-                f"{operand!r} belongs to another sketch; make it an output there and an input here"
+                f"{operand!r} belongs to another sketch, or to an earlier call of a jit function; "
+                "make it an output there and an input here"
             )
         return operand._value
 

@@ -22,6 +22,8 @@ MAX_ELEMENTS = 2**40
 TYPE_NAMES = ("float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32",
               "uint32", "int64", "uint64", "bool")  # fmt: skip
 TYPES = {name: np.dtype(name) for name in TYPE_NAMES}
+# NumPy works out `dtype.name` in Python each time, which would be a third of the cost of an op.
+_PLAINEST = {dtype: dtype for dtype in TYPES.values()}
 # NumPy has no quantized types, so this one is a record of one byte.
 QASYMM8: np.dtype[Any] = np.dtype([("qasymm8", "u1")])
 
@@ -104,7 +106,12 @@ def parse_dtype(dtype: Any) -> np.dtype[Any]:
         raise ValidationError(
             f"{brief(dtype)} is not a type; use one of {', '.join(TYPE_NAMES)}"
         ) from None
-    return TYPES.get(parsed.name, parsed)
+    return plainest(parsed)
+
+
+def plainest(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The one of `TYPES` that has its name, if any does."""
+    return _PLAINEST[dtype] if dtype in _PLAINEST else TYPES.get(dtype.name, dtype)
 
 
 def parse_layout(layout: object, shape: tuple[int, ...]) -> str | None:
@@ -125,13 +132,14 @@ def parse_layout(layout: object, shape: tuple[int, ...]) -> str | None:
 
 def check_type(dtype: np.dtype[Any]) -> None:
     """Refuses a type that no op computes on."""
+    if plainest(dtype) in _PLAINEST:
+        return
     if dtype == QASYMM8:
         raise ValidationError(
             "qasymm8 is a quantized type, which is not supported; "
             "pass the bytes as uint8, cast them to float32 and apply the scale and offset"
         )
-    if dtype.name not in TYPES:
-        raise ValidationError(f"type {dtype} is not supported; use one of {', '.join(TYPE_NAMES)}")
+    raise ValidationError(f"type {dtype} is not supported; use one of {', '.join(TYPE_NAMES)}")
 
 
 def check_shape(shape: tuple[int, ...]) -> None:

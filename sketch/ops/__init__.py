@@ -12,6 +12,7 @@ from sketch.ops.activations import (
     silu,
     softplus,
 )
+from sketch.ops.assignment import assign
 from sketch.ops.convolution import (
     Conv1d,
     Conv2d,
@@ -96,7 +97,7 @@ from sketch.ops.shaping import (
 __all__ = [
     "AdaptivePool1d", "AdaptivePool2d", "AdaptivePool3d", "Cast", "Conv1d", "Conv2d", "Conv3d",
     "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Pool1d", "Pool2d", "Pool3d", "abs",
-    "add", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "ceil", "clip",
+    "add", "assign", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "ceil", "clip",
     "concatenate", "divide", "elu", "equal", "erf", "exp", "expand_dims", "expm1", "floor",
     "floor_divide", "fmod", "gelu", "getitem", "greater", "greater_equal", "hardsigmoid",
     "hardswish", "invert", "isnan", "leaky_relu", "left_shift", "less", "less_equal", "log",

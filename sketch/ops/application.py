@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,14 +12,18 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Origin
+from sketch.graph import Array, Node, Origin
 from sketch.ops.attributes import plain
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
-from sketch.tensor_info import TYPES, TensorInfo, brief, check_rank, check_shape, check_type
+from sketch.tensor_info import TensorInfo, brief, check_rank, check_shape, check_type, plainest
 
 # NumPy has two spellings of these.
 _OLDER_KEYWORDS = {("clip", "a_min"): "min", ("clip", "a_max"): "max"}
+_DEFAULT_TYPES = (np.dtype(bool), np.dtype(int), FLOAT64)
+# The planner merges smaller constants itself.
+_SHARED_BYTES = 4096
+_shared: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,20 @@ def copy_of(data: object) -> Array:
         raise ValidationError(f"{brief(data)} is not a Tensor, an array, a list or a number")
     check_type(array.dtype)
     check_shape(array.shape)
-    return np.array(array, TYPES[array.dtype.name], order="C")
+    return np.array(array, plainest(array.dtype), order="C")
+
+
+def shared_constant(array: Array) -> Node:
+    """One node for equal arrays, so that weights used many times are stored and packed once."""
+    if array.nbytes < _SHARED_BYTES:
+        return constant(array)
+    contents = array.reshape(-1).view(np.uint8)
+    key = array.shape, array.dtype, zlib.crc32(contents.data)
+    node = _shared.get(key)
+    known = None if node is None else Value(node).known
+    if node is None or known is None or not np.array_equal(known.reshape(-1).view("u1"), contents):
+        node = _shared[key] = constant(array)
+    return node
 
 
 def _configure(
@@ -98,6 +117,9 @@ def _configure(
 def _bind(op: Op, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     if op.takes_list and inputs and not isinstance(inputs[0], list | tuple):
         inputs = [inputs]
+    parameters = op.signature.parameters
+    if not keywords and len(inputs) == len(parameters) == op.operand_count:
+        return dict(zip(parameters, inputs, strict=True))
     keywords = {_OLDER_KEYWORDS.get((op.name, key), key): each for key, each in keywords.items()}
     try:
         return dict(op.signature.bind(*inputs, **keywords).arguments)
@@ -139,6 +161,6 @@ def _literal(data: Any) -> Value:
     number = data if type(data) in (int, float) else None
     array = copy_of(data)
     # A list of NumPy scalars or arrays does have a type of its own.
-    has_default_type = array.size > 0 and array.dtype.name in ("bool", "int64", "float64")
+    has_default_type = array.size > 0 and array.dtype in _DEFAULT_TYPES
     untyped = number is not None or (type(data) in (bool, list, tuple) and has_default_type)
-    return Value(constant(array), number=number, untyped=untyped)
+    return Value(shared_constant(array), number=number, untyped=untyped)

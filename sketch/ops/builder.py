@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from sketch import graph
 from sketch.errors import ValidationError
 from sketch.graph import Array, DType, Node, Origin, Shape
-from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements
+from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements, plainest
 
 BOOL, FLOAT16, FLOAT32, FLOAT64 = (TYPES[n] for n in ("bool", "float16", "float32", "float64"))
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -54,7 +54,7 @@ def constant(array: Array, dtype: DType | None = None) -> Node:
     """Takes `array` over: nobody may write to it afterwards."""
     array = np.asarray(array, dtype)
     array.flags.writeable = False
-    return Node(graph.Constant(array), (), array.shape, TYPES[array.dtype.name])
+    return Node(graph.Constant(array), (), array.shape, plainest(array.dtype))
 
 
 def scalar(number: float, dtype: DType) -> Node:
@@ -90,6 +90,30 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 def replaced(items: Sequence[int], axis: int, item: int) -> Shape:
     return (*items[:axis], item, *items[axis + 1 :])
+
+
+def pieces_along(x: Node, axis: int) -> Iterator[tuple[Node, range]]:
+    """The pieces that `x` is joined from on `axis`, or else itself, and where each lies."""
+    start = 0
+    for piece in x.operands if x.primitive == graph.Concatenate(axis) else [x]:
+        yield piece, range(start, start := start + piece.shape[axis])
+
+
+def _inner_source(x: Node, ranges: list[range]) -> tuple[Node, list[range]] | None:
+    """The operand of `x` that holds all of `ranges`, and where it holds them."""
+    match x.primitive:
+        case graph.Slice(starts, steps):
+            return x.operands[0], [
+                range(start + each.start * step, start + each.stop * step, each.step * step)
+                for each, start, step in zip(ranges, starts, steps, strict=True)
+            ]
+        case graph.Concatenate(axis):
+            wanted = ranges[axis]
+            for piece, span in pieces_along(x, axis):
+                if wanted[0] in span and wanted[-1] in span:
+                    inside = range(wanted.start - span.start, wanted.stop - span.start, wanted.step)
+                    return piece, [*ranges[:axis], inside, *ranges[axis + 1 :]]
+    return None
 
 
 class Builder:
@@ -148,6 +172,17 @@ class Builder:
             return x
         shape = [x.shape[axis] for axis in permutation]
         return self.node(graph.Transpose(tuple(permutation)), [x], shape)
+
+    def slice(self, x: Node, ranges: Sequence[range]) -> Node:
+        """Reads from where the elements were made, so that a loop of assignments stays linear."""
+        ranges = list(ranges)
+        while all(ranges) and (inner := _inner_source(x, ranges)):
+            x, ranges = inner
+        if ranges == [range(length) for length in x.shape]:
+            return x
+        starts = tuple(each.start for each in ranges)
+        steps = tuple(each.step if len(each) > 1 else 1 for each in ranges)
+        return self.node(graph.Slice(starts, steps), [x], [len(each) for each in ranges])
 
     def take(self, x: Node, axis: int, indices: Array) -> Node:
         if len(indices) == x.shape[axis] and np.array_equal(indices, np.arange(len(indices))):

@@ -15,7 +15,7 @@ from sketch.ops.attributes import data_type
 from sketch.ops.base import Function, Op, function
 from sketch.ops.builder import BOOL, Builder, Value
 from sketch.ops.layouts import common_layout
-from sketch.tensor_info import TYPES
+from sketch.tensor_info import TYPES, plainest
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -34,8 +34,8 @@ def loop_types(ufunc: np.ufunc, operands: Sequence[Value]) -> list[DType]:
         given = [each.dtype for each in operands]
     try:
         resolved = ufunc.resolve_dtypes((*given, None))
-        return [TYPES[dtype.name] for dtype in resolved[:-1]]
-    except (TypeError, KeyError):
+        return [plainest(dtype) for dtype in resolved[:-1]]
+    except TypeError:
         names = " and ".join(str(each.dtype) for each in operands)
         way_out = "cast with .astype first"
         if all(each.dtype == BOOL for each in operands):
@@ -45,7 +45,7 @@ def loop_types(ufunc: np.ufunc, operands: Sequence[Value]) -> list[DType]:
 
 def common_type(operands: Sequence[Value]) -> DType:
     weak = [each.dtype if each.number is None else type(each.number)() for each in operands]
-    return TYPES[np.result_type(*weak).name]
+    return plainest(np.result_type(*weak))
 
 
 def promoted(b: Builder, ufunc: np.ufunc, *operands: Value) -> list[Node]:

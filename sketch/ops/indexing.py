@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Node, Slice
+from sketch.graph import Array, Node
 from sketch.ops.attributes import one_axis, refusal
 from sketch.ops.base import Recordable, function
 from sketch.ops.builder import Builder, Value
@@ -25,45 +28,74 @@ def take(b: Builder, a: Value, indices: Any, axis: int | None = None) -> Value:
     return Value(_take(b, source, position, table), a.layout if keeps_axes else None)
 
 
-@function(name="slice")
-def getitem(b: Builder, x: Value, key: Any) -> Value:
-    """`x[key]`, with ints, slices, None, an Ellipsis and at most one list of indices."""
+@dataclass(frozen=True)
+class Key:
+    """What an index picks from a tensor."""
+
+    # For each axis of the tensor. A list of indices picks from the whole of its axis.
+    ranges: list[range]
+    # For each axis that is left, the tensor's axis; None where the index adds one.
+    sources: list[int | None]
+    table: Array | None
+    # The list's place in `sources`, and where its axes go in the result.
+    table_axis: int
+    table_place: int
+
+    @property
+    def sliced_shape(self) -> list[int]:
+        return [1 if axis is None else len(self.ranges[axis]) for axis in self.sources]
+
+    @property
+    def order(self) -> list[int]:
+        """The permutation that takes the list's axis to its place."""
+        order = [axis for axis in range(len(self.sources)) if axis != self.table_axis]
+        return [*order[: self.table_place], self.table_axis, *order[self.table_place :]]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{each.start}:{each.stop}:{each.step}" for each in self.ranges)
+
+
+def read_key(key: Any, x: Value) -> Key:
     items = list(key) if isinstance(key, tuple) else [key]
     tables = [index for index, item in enumerate(items) if isinstance(item, list | tuple)]
     if len(tables) > 1:
         raise refusal("index", key, "free of a second list; take along one axis after another")
-    picks = [index for index, item in enumerate(items) if index in tables or type(item) is int]
-    # NumPy puts a list's axes first when a slice lies between it and an int.
-    table_leads = bool(tables) and picks[-1] - picks[0] >= len(picks)
-
     ranges: list[range] = []
-    shape: list[int] = []
-    table = None
+    sources: list[int | None] = []
+    table, table_axis = None, 0
     for item in _one_item_per_axis(items, x):
         if item is None:
-            shape.append(1)
+            sources.append(None)
             continue
         length = x.shape[len(ranges)]
         if isinstance(item, slice):
             ranges.append(_read_slice(item, length))
         elif isinstance(item, list | tuple):
-            table = len(shape), _read_indices(item, length, masks=True)
+            table, table_axis = _read_indices(item, length, masks=True), len(sources)
             ranges.append(range(length))
         else:
             start = int(_read_indices(item, length))
             ranges.append(range(start, start + 1))
             continue
-        shape.append(len(ranges[-1]))
+        sources.append(len(ranges) - 1)
+    return Key(ranges, sources, table, table_axis, 0 if picks_lie_apart(items) else table_axis)
 
-    b.describe(", ".join(f"{each.start}:{each.stop}:{each.step}" for each in ranges))
-    result = b.reshape(_slice(b, x.node, ranges), shape)
-    if table is not None:
-        axis, indices = table
-        if table_leads:
-            others = [each for each in range(len(shape)) if each != axis]
-            result, axis = b.transpose(result, [axis, *others]), 0
-        result = _take(b, result, axis, indices)
-    keeps_axes = len(result.shape) == x.ndim and picks == tables and None not in items
+
+def picks_lie_apart(items: Sequence[Any]) -> bool:
+    """NumPy puts the axes of a list or a mask first when a slice lies between it and an int."""
+    picks = [n for n, item in enumerate(items) if not isinstance(item, slice | EllipsisType | None)]
+    return bool(picks) and picks[-1] - picks[0] >= len(picks)
+
+
+@function(name="slice")
+def getitem(b: Builder, x: Value, key: Any) -> Value:
+    """`x[key]`, with ints, slices, None, an Ellipsis and at most one list of indices."""
+    picked = read_key(key, x)
+    b.describe(str(picked))
+    result = b.reshape(b.slice(x.node, picked.ranges), picked.sliced_shape)
+    if picked.table is not None:
+        result = _take(b, b.transpose(result, picked.order), picked.table_place, picked.table)
+    keeps_axes = len(result.shape) == x.ndim and picked.sources == list(range(x.ndim))
     return Value(result, x.layout if keeps_axes else None)
 
 
@@ -110,13 +142,6 @@ def _read_indices(value: object, length: int, masks: bool = False) -> Array:
         )
     indices = indices.astype(np.int64)
     return np.where(indices < 0, indices + length, indices)
-
-
-def _slice(b: Builder, x: Node, ranges: list[range]) -> Node:
-    if ranges == [range(length) for length in x.shape]:
-        return x
-    primitive = Slice(tuple(each.start for each in ranges), tuple(each.step for each in ranges))
-    return b.node(primitive, [x], [len(each) for each in ranges])
 
 
 def _take(b: Builder, x: Node, axis: int, indices: Array) -> Node:
