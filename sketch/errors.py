@@ -16,6 +16,14 @@ class ValidationError(SketchError, ValueError):
     """An op, a graph or the arguments of a call break a rule."""
 
 
+class UnsupportedCall(ValidationError, TypeError):
+    """Arguments, or a use of a tensor, for which Python itself would raise a TypeError."""
+
+
+class UnsupportedAttribute(ValidationError, AttributeError):
+    """A method or an attribute that a tensor lacks."""
+
+
 class CompileError(SketchError):
     """The C compiler is missing or failed."""
 

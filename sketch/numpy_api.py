@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import itertools
 import math
@@ -11,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketch import ops
-from sketch.errors import ValidationError
-from sketch.ops.attributes import integer, integers, one_axis, plain, real, several_axes
+from sketch.errors import UnsupportedCall, ValidationError
+from sketch.ops.attributes import integer, integers, no_out, one_axis, plain, real, several_axes
 from sketch.ops.base import OPS, Function, Recordable
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ _TRANSLATIONS: dict[Any, Callable[..., Any]] = {
 }
 _TRANSLATIONS.update({np.amax: ops.max, np.amin: ops.min})
 _REDUCTIONS: dict[np.ufunc, Function] = {np.add: ops.sum, np.maximum: ops.max, np.minimum: ops.min}
+# Stricter rules would bind the operands too.
+_LAX_CASTS = ("same_kind", "unsafe")
 
 
 def as_op(op: object) -> object:
@@ -36,31 +39,69 @@ def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
     name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+    options = dict(options)
+    outs = options.pop("out", (None,) * ufunc.nout)
     if method == "reduce" and ufunc in _REDUCTIONS:
-        return _REDUCTIONS[ufunc](*inputs, **{"axis": 0, **options})
+        options = {"axis": 0, **options, "out": outs[0]}
+        return call(f"numpy.{name}", _REDUCTIONS[ufunc], inputs, options)
     if method != "__call__" or ufunc not in _TRANSLATIONS:
         raise _unsupported(name)
-    given = [option for option, value in options.items() if value is not None]
-    if given:
-        raise ValidationError(
-            f"numpy.{name}: {given[0]}= is not supported on a Tensor; write y = y + x rather "
-            "than y += x on an array, cast with .astype, and select with where"
+    casting, where = "same_kind", True
+    if builtins.all(out is not None for out in outs):
+        where = options.pop("where", where)
+        casting = options.pop("casting") if options.get("casting") in _LAX_CASTS else casting
+    if given := [option for option, value in options.items() if value is not None]:
+        raise UnsupportedCall(
+            f"numpy.{name}: {given[0]}= is not supported on a Tensor; cast with .astype, "
+            "and select with np.where, or pass where= together with out="
         )
-    return _TRANSLATIONS[ufunc](*inputs)
+    has_tensor = builtins.any(isinstance(each, Recordable) for each in inputs)
+    results = (_TRANSLATIONS[ufunc] if has_tensor else ufunc)(*inputs)
+    if ufunc.nout == 1:
+        return _stored(f"numpy.{name}", results, outs[0], casting, where)
+    pairs = zip(results, outs, strict=True)
+    return tuple(_stored(f"numpy.{name}", *pair, casting, where) for pair in pairs)
 
 
 def call_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     if function not in _TRANSLATIONS:
         raise _unsupported(function.__name__, function.__module__)
-    translation = _TRANSLATIONS[function]
+    return call(f"numpy.{function.__name__}", _TRANSLATIONS[function], arguments, options)
+
+
+def call(
+    name: str, translation: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+) -> Any:
+    """Gives a translation `out=`, and says which arguments it takes where they do not fit."""
+    options = dict(options)
+    out = options.pop("out", None)
     try:
-        inspect.signature(translation).bind(*arguments, **options)
-    except TypeError as error:
-        names = ", ".join(inspect.signature(translation).parameters)
+        result = translation(*arguments, **options)
+    except (TypeError, ValidationError):
+        signature = inspect.signature(translation)
+        try:
+            signature.bind(*arguments, **options)
+        except TypeError as error:
+            names = ", ".join(each for each in signature.parameters if each != "self")
+            raise UnsupportedCall(f"{name}: {error}; on a Tensor it takes ({names})") from None
+        raise
+    if out is None:
+        return result
+    # Except in clip, NumPy lets the type of `out` decide how the result is computed.
+    return _stored(name, result, out, "same_kind" if translation is clip else "no")
+
+
+def _stored(name: str, result: Any, out: Any, casting: str, where: Any = True) -> Any:
+    if out is None:
+        return result
+    if not hasattr(out, "_receive"):
         raise ValidationError(
-            f"numpy.{function.__name__}: {error}; on a Tensor it takes ({names})"
-        ) from None
-    return translation(*arguments, **options)
+            f"{name}: out= is not supported for a {type(out).__name__}, which cannot hold a "
+            "Tensor, and nor is += on one; make the target with np.zeros_like(tensor), or write "
+            "y = y + x"
+        )
+    out._receive(name, result, casting, where)
+    return out
 
 
 def _unsupported(name: str, module: str = "numpy") -> ValidationError:
@@ -79,8 +120,23 @@ def _translates(*functions: Any) -> Callable[[Callable[..., Any]], Callable[...,
 
 
 @_translates(np.clip)
-def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return ops.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+def clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    """`numpy.clip`, with either spelling of its bounds."""
+    clipped = ops.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    return _stored("numpy.clip", clipped, out, "same_kind")
+
+
+@_translates(np.copyto)
+def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+    _stored("numpy.copyto", src, dst, casting, where)
 
 
 @_translates(np.divmod)
@@ -100,11 +156,18 @@ def _isfinite(x: Tensor) -> Tensor:
 
 @_translates(np.round, np.around)
 def round(a: Tensor, decimals: int = 0) -> Tensor:
-    """`numpy.round`, to 0 or more decimals."""
-    scale = 10.0 ** integer("decimals", plain(decimals), 0, 308)
+    """`numpy.round`."""
+    decimals = integer("decimals", plain(decimals), -308, 308)
+    scale = 10.0 ** abs(decimals)
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a._like(a, "K")
+    if decimals == 0:
+        return ops.rint(a)
+    rounded = ops.rint(a * scale) / scale if decimals > 0 else ops.rint(a / scale) * scale
     if a.dtype.kind in "iu":
-        return a
-    return ops.divide(ops.rint(a * scale), scale) if decimals else ops.rint(a)
+        # Through 64 bits, so that a narrower type wraps as it does in NumPy.
+        rounded = rounded.astype("uint64" if a.dtype == "uint64" else "int64").astype(a.dtype)
+    return a._like(rounded, "A")
 
 
 @_translates(np.any)
@@ -120,23 +183,37 @@ def all(a: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
 
 
 @_translates(np.var)
-def var(a: Tensor, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+def var(
+    a: Tensor,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: int = 0,
+    keepdims: bool = False,
+) -> Tensor:
     """`numpy.var`, in two passes."""
-    wide = a.astype("float32") if a.dtype == "float16" else a
-    squares = ops.square(wide - ops.mean(wide, axis, keepdims=True))
+    no_out(out)
+    if a.dtype == "float16" and dtype is None:
+        return var(a.astype("float32"), axis, None, None, ddof, keepdims).astype(a.dtype)
+    squares = ops.square(a - ops.mean(a, axis, dtype, keepdims=True))
     count = math.prod(a.shape[each] for each in several_axes(plain(axis), a.ndim))
-    variance = ops.divide(
-        ops.sum(squares, axis, keepdims=keepdims), max(count - real("ddof", plain(ddof)), 0)
-    )
-    return variance.astype(a.dtype) if wide is not a else variance
+    total = ops.sum(squares, axis, dtype, keepdims=keepdims)
+    return ops.divide(total, max(count - real("ddof", plain(ddof)), 0))
 
 
 @_translates(np.std)
-def std(a: Tensor, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Tensor:
+def std(
+    a: Tensor,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: int = 0,
+    keepdims: bool = False,
+) -> Tensor:
     """`numpy.std`, in two passes."""
-    wide = a.astype("float32") if a.dtype == "float16" else a
-    deviation = ops.sqrt(var(wide, axis, ddof=ddof, keepdims=keepdims))
-    return deviation.astype(a.dtype) if wide is not a else deviation
+    if a.dtype == "float16" and dtype is None:
+        return std(a.astype("float32"), axis, None, out, ddof, keepdims).astype(a.dtype)
+    return ops.sqrt(var(a, axis, dtype, out, ddof, keepdims))
 
 
 @_translates(np.dot)
@@ -150,7 +227,7 @@ def dot(a: Any, b: Any) -> Tensor:
 @_translates(np.ravel)
 def ravel(a: Tensor, order: str = "C") -> Tensor:
     """`numpy.ravel`."""
-    return ops.reshape(a, a.size, order)
+    return ops.reshape(a._contiguous(order), a.size, order)
 
 
 @_translates(np.swapaxes)
@@ -206,15 +283,27 @@ def _result_type(*operands: Any) -> Any:
 
 
 @_translates(np.full_like)
-def _full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
-    fill = a._sketch.constant(fill_value).astype(a.dtype if dtype is None else dtype)
-    return ops.broadcast_to(fill, a.shape).with_layout(a.layout)
+def _full_like(
+    a: Tensor, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Tensor:
+    fill = fill_value if isinstance(fill_value, Recordable) else a._sketch.constant(fill_value)
+    fill = ops.Cast(a.dtype if dtype is None else dtype)(fill)
+    full = ops.broadcast_to(fill, a.shape if shape is None else shape)
+    return a._like(
+        full.with_layout(a.layout if full.ndim == a.ndim else None), order, is_array=True
+    )
 
 
-_TRANSLATIONS[np.zeros_like] = lambda a, dtype=None: _full_like(a, 0, dtype)
-_TRANSLATIONS[np.ones_like] = lambda a, dtype=None: _full_like(a, 1, dtype)
-_TRANSLATIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype)
-_TRANSLATIONS[np.copy] = lambda a: a
+def _filled_with(number: int) -> Callable[..., Tensor]:
+    return lambda a, dtype=None, order="K", *, shape=None: _full_like(
+        a, number, dtype, order, shape=shape
+    )
+
+
+_TRANSLATIONS[np.zeros_like] = _TRANSLATIONS[np.empty_like] = _filled_with(0)
+_TRANSLATIONS[np.ones_like] = _filled_with(1)
+_TRANSLATIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype, copy=copy)
+_TRANSLATIONS[np.copy] = lambda a, order="K": a._like(a, order, is_array=True)
 _TRANSLATIONS[np.shape] = lambda a: a.shape
 _TRANSLATIONS[np.ndim] = lambda a: a.ndim
 _TRANSLATIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]

@@ -7,30 +7,65 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from sketch import numpy_api, ops
-from sketch.errors import ValidationError
+from sketch import numpy_api, ops, protocols
+from sketch.errors import UnsupportedAttribute, UnsupportedCall, ValidationError
 from sketch.graph import DType, Shape
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
-from sketch.tensor_info import TensorInfo
+from sketch.tensor_info import TensorInfo, parse_dtype
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from sketch.recording import WorkloadSketch
 
+Operator = Callable[["Tensor", Any], "Tensor"]
 
-def _method(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def method(self: Tensor, /, *arguments: Any, **attributes: Any) -> Tensor:
-        return op(self, *arguments, **attributes)
 
-    method.__doc__ = op.__doc__
+def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    name = function.__name__
+
+    def method(*arguments: Any, **options: Any) -> Any:
+        return numpy_api.call(f"Tensor.{name}", function, arguments, options)
+
+    method.__name__, method.__doc__ = name, function.__doc__
     return method
 
 
-def _operators(op: Callable[..., Any]) -> tuple[Callable[..., Tensor], Callable[..., Tensor]]:
+def _operator(op: Callable[..., Any], ufunc: np.ufunc, reflected: bool = False) -> Operator:
+    def operator(self: Tensor, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        if protocols.opts_out(other):
+            return NotImplemented
+        return (ufunc if protocols.overrides_ufuncs(other) else op)(*operands)
+
+    return operator
+
+
+def _operators(op: Callable[..., Any], ufunc: np.ufunc) -> tuple[Operator, Operator]:
     """An operator and its reflected form."""
-    return _method(op), lambda self, other: op(other, self)
+    return _operator(op, ufunc), _operator(op, ufunc, reflected=True)
+
+
+def _power(base: Any, exponent: Any) -> Tensor:
+    # NumPy's operator squares a mask into int8, where its function gives int64.
+    if type(exponent) is int and exponent == 2 and base.dtype == bool:
+        return ops.square(base)
+    return ops.power(base, exponent)
+
+
+def _equality(op: Callable[..., Any], ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    compare = _operator(op, ufunc)
+    return lambda self, other: (
+        NotImplemented if isinstance(other, str | None) else compare(self, other)
+    )
+
+
+def _refusal(use: str, way_out: str) -> Callable[..., NoReturn]:
+    def refuse(self: Tensor, *arguments: Any) -> NoReturn:
+        raise UnsupportedCall(f"{use} is not supported on a Tensor; {way_out}")
+
+    return refuse
 
 
 class Tensor(Recordable):
@@ -68,6 +103,14 @@ class Tensor(Recordable):
         return self._value.node.size
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self._value.node.nbytes
+
+    @property
     def T(self) -> Tensor:
         return ops.transpose(self)
 
@@ -75,34 +118,48 @@ class Tensor(Recordable):
     def mT(self) -> Tensor:
         return numpy_api.swapaxes(self, -1, -2)
 
+    @_method
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
-        """`Cast(dtype)`. A tensor never changes, so `copy` makes no difference."""
-        return ops.Cast(dtype)(self)
+        """`Cast(dtype)`. Without `copy`, a tensor that has the type already is itself."""
+        return self if not copy and self.dtype == parse_dtype(dtype) else ops.Cast(dtype)(self)
 
+    @_method
     def with_layout(self, name: str | None) -> Tensor:
         """Names the axes, and moves nothing."""
         return ops.with_layout(self, name)
 
+    @_method
     def to_layout(self, name: str) -> Tensor:
         """Reorders the axes."""
         return ops.to_layout(self, name)
 
+    @_method
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
+    @_method
     def transpose(self, *axes: Any) -> Tensor:
         return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
-    def copy(self) -> Tensor:
-        return self
+    @_method
+    def copy(self, order: str = "C") -> Tensor:
+        return self._like(self, order)
+
+    @_method
+    def flatten(self, order: str = "C") -> Tensor:
+        return ops.reshape(self._like(self, order), self.size, order)
+
+    @_method
+    def fill(self, value: Any) -> None:
+        self[...] = value
 
     sum = _method(ops.sum)
     mean = _method(ops.mean)
     max = _method(ops.max)
     min = _method(ops.min)
-    clip = _method(ops.clip)
     take = _method(ops.take)
     squeeze = _method(ops.squeeze)
+    clip = _method(numpy_api.clip)
     all = _method(numpy_api.all)
     any = _method(numpy_api.any)
     var = _method(numpy_api.var)
@@ -110,41 +167,34 @@ class Tensor(Recordable):
     dot = _method(numpy_api.dot)
     round = _method(numpy_api.round)
     swapaxes = _method(numpy_api.swapaxes)
-    ravel = flatten = _method(numpy_api.ravel)
+    ravel = _method(numpy_api.ravel)
 
-    __add__, __radd__ = _operators(ops.add)
-    __sub__, __rsub__ = _operators(ops.subtract)
-    __mul__, __rmul__ = _operators(ops.multiply)
-    __truediv__, __rtruediv__ = _operators(ops.divide)
-    __floordiv__, __rfloordiv__ = _operators(ops.floor_divide)
-    __mod__, __rmod__ = _operators(ops.remainder)
-    __divmod__, __rdivmod__ = _operators(numpy_api.divmod)
-    __matmul__, __rmatmul__ = _operators(ops.matmul)
-    __and__, __rand__ = _operators(ops.bitwise_and)
-    __or__, __ror__ = _operators(ops.bitwise_or)
-    __xor__, __rxor__ = _operators(ops.bitwise_xor)
-    __lshift__, __rlshift__ = _operators(ops.left_shift)
-    __rshift__, __rrshift__ = _operators(ops.right_shift)
-    __lt__, __gt__ = _method(ops.less), _method(ops.greater)
-    __le__, __ge__ = _method(ops.less_equal), _method(ops.greater_equal)
+    __add__, __radd__ = _operators(ops.add, np.add)
+    __sub__, __rsub__ = _operators(ops.subtract, np.subtract)
+    __mul__, __rmul__ = _operators(ops.multiply, np.multiply)
+    __truediv__, __rtruediv__ = _operators(ops.divide, np.divide)
+    __floordiv__, __rfloordiv__ = _operators(ops.floor_divide, np.floor_divide)
+    __mod__, __rmod__ = _operators(ops.remainder, np.remainder)
+    __divmod__, __rdivmod__ = _operators(numpy_api.divmod, np.divmod)
+    __pow__, __rpow__ = _operators(_power, np.power)
+    __matmul__, __rmatmul__ = _operators(ops.matmul, np.matmul)
+    __and__, __rand__ = _operators(ops.bitwise_and, np.bitwise_and)
+    __or__, __ror__ = _operators(ops.bitwise_or, np.bitwise_or)
+    __xor__, __rxor__ = _operators(ops.bitwise_xor, np.bitwise_xor)
+    __lshift__, __rlshift__ = _operators(ops.left_shift, np.left_shift)
+    __rshift__, __rrshift__ = _operators(ops.right_shift, np.right_shift)
+    __lt__, __gt__ = _operator(ops.less, np.less), _operator(ops.greater, np.greater)
+    __le__ = _operator(ops.less_equal, np.less_equal)
+    __ge__ = _operator(ops.greater_equal, np.greater_equal)
+    __eq__ = _equality(ops.equal, np.equal)
+    __ne__ = _equality(ops.not_equal, np.not_equal)
     __neg__, __pos__ = _method(ops.negative), _method(ops.positive)
     __abs__, __invert__ = _method(ops.abs), _method(ops.invert)
-    __getitem__ = _method(ops.getitem)
+    __round__ = _refusal("round()", "use np.round")
+    __delitem__ = _refusal("del", "join the rest with np.concatenate")
 
-    def __pow__(self, exponent: Any) -> Tensor:
-        # NumPy's operator squares a mask into int8, where its function gives int64.
-        if self.dtype == bool and type(exponent) is int and exponent == 2:
-            return ops.square(self)
-        return ops.power(self, exponent)
-
-    def __rpow__(self, base: Any) -> Tensor:
-        return ops.power(base, self)
-
-    def __eq__(self, other: object) -> Any:
-        return NotImplemented if isinstance(other, str | None) else ops.equal(self, other)
-
-    def __ne__(self, other: object) -> Any:
-        return NotImplemented if isinstance(other, str | None) else ops.not_equal(self, other)
+    def __getitem__(self, key: Any) -> Tensor:
+        return ops.getitem(self, key)
 
     def __hash__(self) -> int:
         return id(self)
@@ -163,26 +213,58 @@ class Tensor(Recordable):
             "choose with where(condition, a, b), and combine masks with &, | and ~"
         )
 
-    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+    def __contains__(self, value: object) -> NoReturn:
         raise ValidationError(
-            "a Tensor cannot be assigned to; build a new one with where, pad or concatenate"
+            "a Tensor has no truth value while it is being recorded, so `in` cannot answer; "
+            "use (tensor == value).any()"
+        )
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise ValidationError(
+            "a Tensor cannot be assigned to in a WorkloadSketch; use jit, "
+            "or build a new one with where, pad or concatenate"
         )
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ValidationError(
             "a Tensor has no elements while it is being recorded, so it cannot become an array "
-            "or a number; make it an output, then compile and run the sketch"
+            "or a number, index an array, or be stored in one; leave out np.asarray(t), write "
+            "np.stack([t, u]) for np.array([t, u]) and t.astype(np.float32) for np.float32(t), "
+            "assign into np.zeros_like(t) rather than np.zeros(shape), and give other libraries "
+            "the workload's result"
         )
 
-    __float__ = __int__ = __array__
+    __float__ = __int__ = __complex__ = __array__
+    __index__ = _refusal("use as a Python integer", "pass the number as an int, not as an array")
+
+    def __format__(self, specification: str) -> str:
+        return self.__array__() if specification else str(self)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.startswith("_"):
+                raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+            raise UnsupportedAttribute(
+                f"Tensor.{name} is not supported; "
+                "compose it of sketch's ops, or apply it to the workload's result"
+            )
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return numpy_api.call_ufunc(ufunc, method, inputs, options)
+        return protocols.after_others(
+            filter(protocols.overrides_ufuncs, (*inputs, *options.get("out", ()))),
+            lambda other: other.__array_ufunc__(ufunc, method, *inputs, **options),
+            lambda: numpy_api.call_ufunc(ufunc, method, inputs, options),
+        )
 
     def __array_function__(
         self, function: Any, types: Any, arguments: Sequence[Any], options: Mapping[str, Any]
     ) -> Any:
-        return numpy_api.call_function(function, arguments, options)
+        return protocols.after_others(
+            filter(protocols.overrides_functions, protocols.operands_in(arguments, options)),
+            lambda other: other.__array_function__(function, types, arguments, options),
+            lambda: numpy_api.call_function(function, arguments, options),
+        )
 
     def __repr__(self) -> str:
         return f"<Tensor {self.info}>"
@@ -194,3 +276,18 @@ class Tensor(Recordable):
 
     def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
         return self._sketch._record(op, inputs, attributes)
+
+    # A tensor of a WorkloadSketch is a value. One of `jit` has memory, and overrides these.
+
+    def _like(self, value: Tensor, order: str, *, is_array: bool = False) -> Tensor:
+        """`value` in memory of its own. Orders "K" and "A" follow this tensor's."""
+        return value
+
+    def _contiguous(self, order: str) -> Tensor:
+        return self
+
+    def _receive(self, name: str, result: Any, casting: Any, where: Any = True) -> None:
+        """Stores `result` as `out=` does."""
+        raise ValidationError(
+            f"{name}: out= is not supported on a Tensor of a WorkloadSketch; use the result, or jit"
+        )

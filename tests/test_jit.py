@@ -1,7 +1,6 @@
 import array
 import collections
 import dataclasses
-import functools
 import pickle
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch as sk
 from tests import reference
+from tests.jit.support import counting
 from tests.scripts import REPOSITORY, run_python
 
 X = np.arange(-3, 5, dtype="float32")
@@ -27,18 +27,6 @@ def brightest(x, size=2):
 
 def scaled(x):
     return x * SCALE
-
-
-def counting(function, **settings):
-    """The jit function, and a list that grows with each trace."""
-    traces = []
-
-    @functools.wraps(function)
-    def counted(*arguments, **keywords):
-        traces.append(None)
-        return function(*arguments, **keywords)
-
-    return sk.jit(counted, **settings), traces
 
 
 def test_numpy_functions_record_ops():
@@ -324,11 +312,25 @@ except ValueError as error:
 
 def test_a_newer_format_is_refused():
     restore, (description,) = brightest.__reduce__()
-    with pytest.raises(sk.SketchError, match="format version 2"):
-        restore({**description, "format": 2})
+    with pytest.raises(sk.SketchError, match="format version 3"):
+        restore({**description, "format": 3})
 
 
 def test_a_stored_pickle_of_version_1_opens():
     stored = pickle.loads((REPOSITORY / "tests" / "data" / "jit_v1.pickle").read_bytes())
     assert_array_equal(stored(IMAGE), reference.pool(IMAGE, "NHWC", "max", 2))
     assert_array_equal(stored(IMAGE, 3), reference.pool(IMAGE, "NHWC", "max", 3))
+
+
+def test_a_function_of_version_1_keeps_its_resized_lengths():
+    stored = pickle.loads((REPOSITORY / "tests" / "data" / "jit_resize_v1.pickle").read_bytes())
+    again, anew = pickle.loads(pickle.dumps(stored)), sk.jit(stored.__wrapped__, layout="W")
+    assert [len(f(np.ones(100))) for f in (stored, again, anew)] == [28, 28, 29]
+
+
+def test_a_stored_pickle_of_version_2_opens():
+    with pytest.warns(sk.SketchWarning, match="without its Python code"):
+        stored = pickle.loads((REPOSITORY / "tests" / "data" / "jit_v2.pickle").read_bytes())
+    u = np.ones(4, "float32")
+    assert stored(u) is None
+    assert u.tolist() == [1, 2, 2, 2]

@@ -2,38 +2,69 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
-import threading
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast, overload
+
+from numpy import ndarray
 
 from sketch.errors import ValidationError
+from sketch.graph import Array
+from sketch.locks import ForkSafeLock
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile
 from sketch.recording import _read_options
 from sketch.tensor import Tensor
-from sketch.tensor_info import TensorInfo, brief
-from sketch.tracing.signatures import as_array, map_leaves, signature_of
-from sketch.tracing.trace import Call, Layout, Parameters, Trace, record
-from sketch.tracing.watching import Watch
-
-if TYPE_CHECKING:
-    from sketch.workload import Workload
+from sketch.tensor_info import brief
+from sketch.tracing import results
+from sketch.tracing.arguments import Call
+from sketch.tracing.meanings import check_alignment, is_labelled, meaning_of
+from sketch.tracing.parameters import Layout, Parameters
+from sketch.tracing.proof import Doubt, Guard, Wrapper, guard_for
+from sketch.tracing.reuse import Compiled, CompiledGraphs
+from sketch.tracing.signatures import (
+    SCALARS,
+    Path,
+    arrays_in,
+    is_array,
+    map_leaves,
+    signature_of_call,
+)
+from sketch.tracing.strides import strides_of
+from sketch.tracing.trace import Trace, Tracer
+from sketch.workload import Workload
 
 _clock = itertools.count()
+# What tracing costs in a Guard's units: at the least, and for each op.
+_COST_OF_A_TRACE, _COST_OF_AN_OP = 2000, 1000
+
+
+def _never() -> bool:
+    return False
 
 
 @dataclass(slots=True)
 class _Entry:
     trace: Trace
-    watch: Watch
-    last_used: int
-    workload: Workload | None = None
+    # Whether the function would record the same again.
+    is_proven: Callable[[], bool]
+    # The signature, or None where nothing is known of what the function reads.
+    owner: Hashable
+    # How many traces in a row have had no proof.
+    doubted: int = 0
+    last_used: int = 0
+    compiled: Compiled | None = None
+    # The constants that `compiled` takes as inputs.
+    values: list[Array] = field(default_factory=list)
+    # Set where a call is nothing but a call of this workload.
+    direct: Callable[..., Any] | None = None
+    has_labels: bool = False
 
 
-class JitFunction:
+class JitFunction(Wrapper):
     """What `jit` returns. Call it like the function, with `out=` to write into given arrays."""
 
     def __init__(
@@ -42,6 +73,8 @@ class JitFunction:
         layout: Layout = None,
         cache_size: int = 64,
         profile: str | None = None,
+        *,
+        inplace: bool = False,
         **options: Any,
     ) -> None:
         if not callable(function):
@@ -50,86 +83,148 @@ class JitFunction:
             )
         try:
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
-            self._profile = read_profile(profile)
+            self._inplace = attributes.flag("inplace", attributes.plain(inplace))
+            profile = read_profile(profile)
             self._options = _read_options(**options)
         except ValidationError as error:
             raise ValidationError(f"jit: {error}") from None
         functools.update_wrapper(self, function, updated=())
-        self._function, self._layout = function, layout
+        self._function = function
+        self._settings: dict[str, Any] = {"layout": layout, "cache_size": self._cache_size}
+        self._settings |= {"profile": profile, "inplace": self._inplace, **self._options}
         self._parameters = Parameters(function, layout)
         self._takes_out = "out" in self._parameters.names
+        self._tracer = Tracer(function, self._parameters, self._inplace, profile)
         self._entries: dict[Hashable, _Entry] = {}
+        self._compiled = CompiledGraphs(self._cache_size, self._options)
         # Held while tracing and compiling, so that threads which arrive together do it once.
-        self._lock = threading.RLock()
+        self._lock = ForkSafeLock()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         out = keywords.pop("out", None) if keywords and not self._takes_out else None
         arrays: list[Any] = []
-        signature = _signature(arguments, keywords, arrays)
+        signature = signature_of_call(arguments, keywords, arrays)
+        if self._inplace:
+            signature = _with_strides(signature, arrays)
         entry = self._entries.get(signature)
-        if entry is None or entry.workload is None or not entry.watch.is_current():
-            if tensors := [array for array in arrays if isinstance(array, Tensor)]:
-                return self._inline((arguments, keywords), tensors[0], out)
-            entry = self._entry((arguments, keywords), compiled=True)
+        if entry is None or entry.compiled is None or not entry.is_proven():
+            if any(isinstance(array, Tensor) for array in arrays):
+                if out is not None:
+                    raise ValidationError("jit: out= cannot be used on tensors; use the result")
+                return self._tracer.inline((arguments, keywords), arrays)
+            entry = self._prepared((arguments, keywords), arrays, signature, compiled=True)
         entry.last_used = next(_clock)
-        workload: Any = entry.workload
-        if type(entry.trace.returned) is TensorInfo:
-            return workload(*arrays, out=out)
-        results = workload(*arrays, out=None if out is None else _arrays_in(out))
-        return entry.trace.assemble(results if len(workload.outputs) > 1 else [results])
+        if entry.direct is not None:
+            if out is None:
+                return entry.direct(*arrays)
+            if type(out) is ndarray:
+                return entry.direct(*arrays, out=out)
+        return _run(entry, (arguments, keywords), arrays, out)
 
     def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:
         """The workload that a call with these arguments runs. A TensorInfo can stand for an array.
 
-        Its inputs are the call's arrays in order, named after their parameters.
+        Its inputs are the call's arrays in order, named after their parameters. Its outputs are
+        the results, and then the other arguments that are changed in place.
         """
-        workload = self._entry((arguments, keywords), compiled=True).workload
-        assert workload is not None
-        return workload
+        entry = self._entry((arguments, keywords), compiled=True)
+        assert entry.compiled is not None
+        trace = entry.trace
+        return self._compiled.shown(entry.compiled, entry.values, trace.sketch, trace.doubt)
+
+    def explain(self, /, *arguments: Any, **keywords: Any) -> str:
+        """That workload's `explain()`, which says so if the function is traced at every call."""
+        return self.workload(*arguments, **keywords).explain()
 
     def _entry(self, call: Call, compiled: bool) -> _Entry:
-        signature = _signature(*call, [])
+        arrays: list[Any] = []
+        return self._prepared(call, arrays, self._signature(call, arrays), compiled)
+
+    def _signature(self, call: Call, arrays: list[Any]) -> Hashable:
+        signature = signature_of_call(*call, arrays)
+        return _with_strides(signature, arrays) if self._inplace else signature
+
+    def _prepared(
+        self, call: Call, arrays: Sequence[Any], signature: Hashable, compiled: bool
+    ) -> _Entry:
         with self._lock:
             entry = self._entries.get(signature)
-            if entry is None or not entry.watch.is_current():
-                watch = Watch(self._function, _fixed_arguments(call))
-                trace = record(self._function, self._parameters, call, self._profile)
-                watch.ignore_changes_so_far()
-                entry = self._remember(signature, trace, watch)
-            entry.last_used = next(_clock)
-            if compiled and entry.workload is None:
-                entry.workload = entry.trace.sketch.compile(**self._options)
+            if entry is None or not entry.is_proven():
+                entry = self._traced(call, arrays, signature, entry)
+            self._remember(signature, entry)
+            if compiled and entry.compiled is None:
+                trace = entry.trace
+                found, entry.values = self._compiled.find(trace.sketch, entry.owner)
+                entry.has_labels = sum(is_labelled(meaning_of(a)) for a in arrays_in(call)) > 1
+                is_special = entry.values or entry.has_labels or trace.written
+                if trace.is_flat and not is_special:
+                    entry.direct = found.workload.__call__
+                # Last, since other threads take it to mean that the entry is ready.
+                entry.compiled = found
             return entry
 
-    def _remember(self, signature: Hashable, trace: Trace, watch: Watch) -> _Entry:
-        entry = self._entries[signature] = _Entry(trace, watch, next(_clock))
+    def _traced(
+        self, call: Call, arrays: Sequence[Any], signature: Hashable, earlier: _Entry | None
+    ) -> _Entry:
+        doubted = earlier.doubted if earlier else 0
+        guard: Guard | None = None
+        # A doubt seldom goes away, so the search is made again ever more rarely.
+        if earlier and doubted.bit_count() > 1:
+            doubt, owner = earlier.trace.doubt, earlier.owner
+        else:
+            try:
+                guard, doubt, owner = self._guard(call), None, signature
+            except Doubt as reason:
+                doubt, owner = str(reason), None
+        trace = self._tracer.record(call, arrays)
+        if trace.doubt is not None:
+            return _Entry(trace, _never, None, doubted + 1)
+        if guard is not None:
+            if guard.cost > _COST_OF_A_TRACE + _COST_OF_AN_OP * len(trace.sketch._steps):
+                doubt = f"checking `{guard.costliest}` for changes would take longer"
+            elif (is_proven := guard.compiled())():
+                return _Entry(trace, is_proven, owner)
+            else:
+                doubt = f"the function both reads and changes `{guard.first_failure()}`"
+        return _Entry(replace(trace, doubt=doubt), _never, owner, doubted + 1)
+
+    def _guard(self, call: Call) -> Guard:
+        fixed: list[tuple[int | str | None, str, object]] = []
+
+        def note(leaf: Any, path: Path) -> None:
+            if type(leaf) not in SCALARS and not is_array(leaf):
+                key = path[1] if len(path) == 2 else None
+                fixed.append((key, self._parameters.name_at(path), leaf))
+
+        map_leaves(note, call)
+        return guard_for(self._function, fixed)
+
+    def _remember(self, signature: Hashable, entry: _Entry) -> None:
+        entry.last_used = next(_clock)
+        self._entries[signature] = entry
         if len(self._entries) > self._cache_size:
-            del self._entries[min(self._entries, key=lambda key: self._entries[key].last_used)]
-        return entry
-
-    def _inline(self, call: Call, tensor: Tensor, out: object) -> Any:
-        """Called while another sketch is being recorded, the function becomes part of that one."""
-        if out is not None:
-            raise ValidationError("jit: out= cannot be used on tensors; use the result instead")
-
-        def laid_out(array: Any, name: str, layout: str | None) -> Any:
-            inner = array if isinstance(array, Tensor) else tensor._sketch.constant(array)
-            return inner if inner.layout == layout else inner.with_layout(layout)
-
-        arguments, keywords = self._parameters.bind(call, laid_out)
-        return self._function(*arguments, **keywords)
+            oldest, _ = min(list(self._entries.items()), key=lambda pair: pair[1].last_used)
+            self._entries.pop(oldest, None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """As a method, it and its `workload` are given the instance."""
-        if instance is None:
-            return self
-        method: Any = functools.partial(self, instance)
-        method.workload = functools.partial(self.workload, instance)
-        return method
+        return self if instance is None else _Method(self, instance)
 
     def __repr__(self) -> str:
         name = getattr(self._function, "__qualname__", None) or brief(self._function)
         return f"<jit function {name}: {len(self._entries)} signature(s)>"
+
+    def __copy__(self) -> JitFunction:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> JitFunction:
+        """A plain function is shared, as in Python. A method goes with the copy of its object."""
+        function = copy.deepcopy(self._function, memo)
+        if function is self._function:
+            return self
+        # Copying the object may have copied this function already.
+        twin: JitFunction = memo.get(id(self)) or JitFunction(function, **self._settings)
+        twin._tracer.sketch_type = self._tracer.sketch_type
+        return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
         from sketch.tracing.pickling import describe, restore_jit
@@ -137,25 +232,33 @@ class JitFunction:
         return restore_jit, (describe(self),)
 
 
-def _signature(arguments: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Any]) -> Hashable:
-    parts = []
-    for argument in arguments:
-        parts.append(signature_of(argument, arrays))
-    return tuple(parts), signature_of(keywords, arrays) if keywords else None
+class _Method(functools.partial[Any]):
+    """A jit function with its instance."""
+
+    def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:
+        return cast(JitFunction, self.func).workload(*self.args, *arguments, **keywords)
+
+    def explain(self, /, *arguments: Any, **keywords: Any) -> str:
+        return self.workload(*arguments, **keywords).explain()
 
 
-def _leaves(nest: object) -> list[Any]:
-    leaves: list[Any] = []
-    map_leaves(lambda leaf, _: leaves.append(leaf), nest)
-    return leaves
+def _with_strides(signature: Hashable, arrays: Sequence[Any]) -> Hashable:
+    """They decide whether a reshape of the caller's array is a view of it."""
+    return signature, *map(strides_of, arrays)
 
 
-def _arrays_in(nest: object) -> list[Any]:
-    return [leaf for leaf in _leaves(nest) if as_array(leaf) is not None]
-
-
-def _fixed_arguments(call: Call) -> list[Any]:
-    return [leaf for leaf in _leaves(call) if as_array(leaf) is None]
+def _run(entry: _Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
+    assert entry.compiled is not None
+    trace, workload = entry.trace, entry.compiled.workload
+    if entry.has_labels:
+        check_alignment([each for each in arrays_in(call) if is_labelled(meaning_of(each))])
+    places = None if out is None else results.destinations(trace.returned, out)
+    if trace.written:
+        places = results.with_arguments(trace, arrays_in(call), arrays, places)
+    elif out is not None and not places:
+        places = [out]  # For the workload to say what is wrong with it.
+    outputs = workload(*arrays, *entry.values, out=places)
+    return trace.assemble(outputs if len(workload.program.outputs) > 1 else [outputs])
 
 
 @overload
@@ -169,6 +272,7 @@ def jit(  # type: ignore[misc]
     layout: Layout = None,
     cache_size: int = 64,
     profile: str | None = None,
+    inplace: bool = False,
     threads: int | None = None,
     fuse: bool = True,
     tune: bool = False,
@@ -176,12 +280,12 @@ def jit(  # type: ignore[misc]
 ) -> Any:
     """Traces a function on its first call with each signature, and runs it as a workload.
 
-    Arrays among the arguments become inputs. Everything else that the function reads (numbers,
-    globals, closure cells, captured arrays) is compiled in, and a change to it traces again. To
-    vary a number without compiling, pass it as a 0-d array.
+    A call returns what the function would return on copies of its arrays, or it raises. A trace
+    is reused only while all else that the function can read is known to be unchanged.
 
     layout: one for every array of its rank; or a tuple by position; or a dict by parameter.
     cache_size: how many signatures to keep. The least recently used goes first.
+    inplace: True writes the function's changes to its arguments into the caller's arrays.
     The other settings are those of `WorkloadSketch` and its `compile`.
 
     >>> import numpy as np, sketch as sk
@@ -194,6 +298,6 @@ def jit(  # type: ignore[misc]
     options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
-        return JitFunction(function, layout, cache_size, profile, **options)
+        return JitFunction(function, layout, cache_size, profile, inplace=inplace, **options)
 
     return decorate if function is None else decorate(function)

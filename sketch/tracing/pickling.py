@@ -1,12 +1,15 @@
 """A jit function as plain data. Stored pickles name `restore_jit`, which must read every version.
 
-Version 1 is a dict of:
+Version 2 is a dict of:
 
-    "format"    1
+    "format"    2
     "name"      the function's, for messages
     "settings"  the keywords of `jit`
-    "function"  ("import", module, qualified name), ("pickle", bytes) or None
-    "traces"    for each signature traced so far, a pickle of (sketch, call, returned)
+    "function"  ("import", module, qualified name), ("pickle", bytes), ("object", itself) or None
+    "lengths"   the version whose rule gives a resize its length from `scales`
+    "traces"    for each signature traced so far, a pickle of the fields of `Trace`
+
+Version 1 lacks "lengths", "object" and the setting "inplace". Its traces end after `returned`.
 
 The function serves new signatures. Where it cannot be had, the traces' public ops still run.
 """
@@ -17,17 +20,26 @@ import importlib
 import importlib.util
 import pickle
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
+from types import FunctionType
 from typing import Any, NoReturn
 
-from sketch.errors import SketchError, ValidationError
+from sketch.errors import SketchError, ValidationError, warn
+from sketch.ops import resize
+from sketch.pickling import resize_of_version_1
+from sketch.recording import WorkloadSketch
+from sketch.tensor import Tensor
 from sketch.tensor_info import brief
-from sketch.tracing.function import JitFunction, _signature
-from sketch.tracing.trace import Trace
-from sketch.tracing.watching import Watch
+from sketch.tracing.arguments import Call
+from sketch.tracing.function import JitFunction, _Entry
+from sketch.tracing.trace import Trace, with_infos
 
-FORMAT = 1
+FORMAT = 2
+
+# The ids of the functions that this thread is pickling, and whether each has led back to itself.
+_under_way: ContextVar[dict[int, bool]] = ContextVar("under_way")
 
 
 class _Absent:
@@ -42,6 +54,26 @@ class _Absent:
             "signatures traced before; call it with this one before pickling, define it in a "
             "module that both sides import, or install cloudpickle on both"
         )
+
+
+class _TracesOnly(JitFunction):
+    def _traced(
+        self, call: Call, arrays: Sequence[Any], signature: Hashable, earlier: _Entry | None
+    ) -> _Entry:
+        """A stored trace knows the shapes and types of its arrays, and not their classes."""
+        entry = self._entries.get(self._signature(with_infos(call, arrays), []))
+        if entry is None:
+            return super()._traced(call, arrays, signature, earlier)
+        return _Entry(entry.trace, entry.is_proven, signature)
+
+
+class _SketchOfVersion1(WorkloadSketch):
+    def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        if op is resize:
+            applied = self._apply(op, inputs, attributes, recording=True)
+            inputs = inputs[:1] or [attributes["x"]]
+            attributes = resize_of_version_1(inputs[0], applied.attributes)
+        return super()._record(op, inputs, attributes)
 
 
 def _imported(module: str, name: str) -> Callable[..., Any]:
@@ -65,36 +97,53 @@ def _stored(function: Callable[..., Any]) -> tuple[Any, ...] | None:
 
 def describe(jitted: JitFunction) -> dict[str, Any]:
     name = getattr(jitted._function, "__qualname__", "the function")
-    traces = []
-    for entry in list(jitted._entries.values()):
-        # Its fixed arguments may be lambdas, or anything else.
-        with suppress(pickle.PicklingError, AttributeError, TypeError):
-            if entry.watch.is_current():
-                trace = entry.trace
-                traces.append(pickle.dumps((trace.sketch, trace.call, trace.returned)))
-    function = _stored(jitted._function)
+    description: dict[str, Any] = {"format": FORMAT, "name": name, "traces": []}
+    description["settings"] = jitted._settings
+    description["lengths"] = 1 if jitted._tracer.sketch_type is _SketchOfVersion1 else FORMAT
+    under_way = _under_way.get({})
+    if id(jitted) in under_way:
+        under_way[id(jitted)] = True
+        return description | {"function": ("object", jitted._function)}
+    token = _under_way.set(under_way := {**under_way, id(jitted): False})
+    try:
+        function = _stored(jitted._function)
+        # An object that holds its own jit method must travel in the same pickle as that.
+        if under_way[id(jitted)] and not isinstance(jitted._function, FunctionType):
+            return description | {"function": ("object", jitted._function)}
+        traces = _stored_traces(jitted)
+    finally:
+        _under_way.reset(token)
     if function is None and not traces:
         raise SketchError(
             f"jit: {name} cannot be pickled, because it has no trace yet and its code cannot "
             "travel; call it first, define it at the top of a module, or install cloudpickle"
         )
-    settings = {"layout": jitted._layout, "cache_size": jitted._cache_size}
-    settings |= {"profile": jitted._profile, **jitted._options}
-    return {
-        "format": FORMAT,
-        "name": name,
-        "settings": settings,
-        "function": function,
-        "traces": traces,
-    }
+    return description | {"function": function, "traces": traces}
+
+
+def _stored_traces(jitted: JitFunction) -> list[bytes]:
+    traces = []
+    for entry in list(jitted._entries.values()):
+        # Its fixed arguments may be lambdas, or anything else.
+        with suppress(pickle.PicklingError, AttributeError, TypeError):
+            if entry.trace.doubt or entry.is_proven():
+                traces.append(pickle.dumps(tuple(vars(entry.trace).values())))
+    return traces
 
 
 def restore_jit(description: Mapping[str, Any]) -> JitFunction:
-    if description.get("format") != FORMAT:
+    if description.get("format") not in range(1, FORMAT + 1):
         raise SketchError(
             f"jit: this pickle has format version {brief(description.get('format'))}, which is "
             f"newer than {FORMAT}; upgrade workload-sketch"
         )
+    jitted = _restored(description)
+    if description.get("lengths", 1) == 1:
+        jitted._tracer.sketch_type = _SketchOfVersion1
+    return jitted
+
+
+def _restored(description: Mapping[str, Any]) -> JitFunction:
     settings, traces = description["settings"], description["traces"]
     try:
         match description["function"]:
@@ -102,6 +151,8 @@ def restore_jit(description: Mapping[str, Any]) -> JitFunction:
                 return JitFunction(_imported(module, name), **settings)
             case "pickle", data:
                 return JitFunction(pickle.loads(data), **settings)
+            case "object", function:
+                return JitFunction(function, **settings)
     except (ImportError, AttributeError) as error:
         if not traces:
             raise SketchError(
@@ -110,10 +161,16 @@ def restore_jit(description: Mapping[str, Any]) -> JitFunction:
             ) from None
     # The traces have their layouts already, and the stand-in has no parameters to match.
     settings = {**settings, "layout": None}
-    jitted = JitFunction(_Absent(description["name"]), **settings)
+    jitted = _TracesOnly(_Absent(description["name"]), **settings)
     for data in traces:
         with suppress(ImportError, AttributeError):
-            sketch, call, returned = pickle.loads(data)
-            watch = Watch(jitted._function, ())
-            jitted._remember(_signature(call[0], call[1], []), Trace(sketch, call, returned), watch)
+            trace = Trace(*pickle.loads(data))
+            signature = jitted._signature(trace.call, [])
+            jitted._remember(signature, _Entry(trace, lambda: True, signature))
+            if trace.doubt:
+                warn(
+                    f"jit: {description['name']} was unpickled without its Python code, so it "
+                    f"repeats its last trace, although {trace.doubt}; define it in a module that "
+                    "both sides import, or install cloudpickle on both"
+                )
     return jitted

@@ -2,50 +2,96 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from sketch.native.arguments import shared_view
+from sketch.protocols import package_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
+from sketch.tracing.meanings import meaning_of
+from sketch.tracing.proof.libraries import is_library
 
 # The keys and indices that lead to a leaf.
 Path = tuple[Any, ...]
 
 SCALARS = (int, float, complex, str, type(None), np.generic)
+_DESCRIBED = (ndarray, Tensor, TensorInfo)
+_NEVER_ARRAYS = (*SCALARS, type, dict)
+_COMPARED_AS_TEXT = (complex, np.inexact, np.void)
+# Past this, as in a cycle, an object stands for itself.
+_DEEPEST_STATE = 6
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is or describes an array. A lazy one is not computed."""
+    if isinstance(value, _DESCRIBED):
+        return True
+    if isinstance(value, _NEVER_ARRAYS):
+        return False
+    if hasattr(value, "__dlpack__") or hasattr(value, "__array__"):
+        return True
+    return hasattr(value, "__array_interface__") or shared_view(value, "an argument") is not None
 
 
 def as_array(value: Any) -> Any:
     """`value` with a NumPy shape and type if it is or describes an array, and otherwise None."""
-    if isinstance(value, ndarray | Tensor | TensorInfo):
-        return value
-    if isinstance(value, (*SCALARS, type, dict)):
+    if not is_array(value):
         return None
-    array = shared_view(value, f"an argument of type {type(value).__name__}")
-    if array is None and (hasattr(value, "__array__") or hasattr(value, "__array_interface__")):
-        return np.asarray(value)
-    return array
+    if isinstance(value, _DESCRIBED):
+        return value
+    if package_of(value) == "dask":
+        # Through `__array__`, chunks would lose their masks.
+        return np.asanyarray(value.compute())
+    view = shared_view(value, f"an argument of type {type(value).__name__}")
+    return np.asarray(value) if view is None else view
 
 
-def _is_nest(value: object) -> bool:
+def is_nest(value: object) -> bool:
     is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
     return is_named_tuple or type(value) in (tuple, list, dict, OrderedDict)
 
 
 def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()) -> Any:
     """Rebuilds nested tuples, lists and dicts with `function(leaf, path)` in place of each leaf."""
-    if not _is_nest(value):
+    if not is_nest(value):
         return function(value, path)
     if isinstance(value, dict):
         pairs = ((key, map_leaves(function, item, (*path, key))) for key, item in value.items())
         return type(value)(pairs)
     items = [map_leaves(function, item, (*path, index)) for index, item in enumerate(value)]
     return getattr(value, "_make", type(value))(items)
+
+
+def leaves_of(nest: object) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(lambda leaf, _: leaves.append(leaf), nest)
+    return leaves
+
+
+def arrays_in(nest: object) -> list[Any]:
+    return list(filter(is_array, leaves_of(nest)))
+
+
+def signature_of_call(
+    arguments: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Any]
+) -> Hashable:
+    parts: list[Hashable] = []
+    for argument in arguments:
+        # Every call comes through here, so the usual case is spelled out.
+        if type(argument) is ndarray:
+            arrays.append(argument)
+            parts.append((argument.shape, argument.dtype))
+        else:
+            parts.append(signature_of(argument, arrays))
+    if keywords:
+        parts += None, signature_of(keywords, arrays)
+    return tuple(parts)
 
 
 def signature_of(value: Any, arrays: list[Any]) -> Hashable:
@@ -55,9 +101,10 @@ def signature_of(value: Any, arrays: list[Any]) -> Hashable:
         return value.shape, value.dtype
     if isinstance(value, SCALARS):
         return _fixed(value)
-    if _is_nest(value):
+    if is_nest(value):
         if isinstance(value, dict):
-            return dict, *[(_fixed(key), signature_of(item, arrays)) for key, item in value.items()]
+            pairs = [(_fixed(key), signature_of(item, arrays)) for key, item in value.items()]
+            return type(value), *pairs
         return type(value), *[signature_of(item, arrays) for item in value]
     array = as_array(value)
     if array is None:
@@ -67,29 +114,42 @@ def signature_of(value: Any, arrays: list[Any]) -> Hashable:
         return Tensor
     if isinstance(array, TensorInfo) and array.layout:
         return array
-    return array.shape, array.dtype
+    kind: list[Any] = [type(value)] if meaning_of(value) else []
+    return array.shape, array.dtype, *kind
 
 
-def _fixed(value: Any) -> tuple[Any, ...]:
+def _fixed(value: Any, depth: int = 0) -> tuple[Any, ...]:
     """Tells apart 1, 1.0 and True, and 0.0 and -0.0, and takes one NaN for another."""
+    kind = type(value)
     if isinstance(value, float):
-        return type(value), value.hex()
-    if isinstance(value, complex | np.inexact):
-        return type(value), repr(value)
+        return kind, value.hex()
+    if isinstance(value, _COMPARED_AS_TEXT):
+        return kind, repr(value)
     if isinstance(value, SCALARS):
-        return type(value), value
-    if isinstance(value, tuple | list):
-        return type(value), *map(_fixed, value)
+        return kind, value
+    if depth > _DEEPEST_STATE:
+        return (_Identity(value),)
     if isinstance(value, slice):
-        return slice, _fixed((value.start, value.stop, value.step))
-    if getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False):
-        fields = dataclasses.fields(value)
-        return type(value), *[_fixed(getattr(value, field.name, None)) for field in fields]
+        return slice, _fixed((value.start, value.stop, value.step), depth)
+    if isinstance(value, (tuple, list)):
+        return kind, *[_fixed(item, depth + 1) for item in value], *_state_of(value, depth)
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+        return kind, *_state_of(value, depth)
     try:
         hash(value)
     except TypeError:
         return (_Identity(value),)
-    return type(value), value
+    # Equal objects share a trace, so they must not differ in what their `__eq__` leaves out.
+    has_own_equality = isinstance(kind.__eq__, FunctionType) and not is_library(kind.__module__)
+    return kind, value, *(_state_of(value, depth) if has_own_equality else ())
+
+
+def _state_of(value: object, depth: int) -> list[Hashable]:
+    """Its attributes and slots."""
+    state: Any = None if type(value) in (tuple, list) else object.__getstate__(value)
+    parts = state if isinstance(state, tuple) else (state,)
+    pairs = (pair for part in parts if part for pair in part.items())
+    return [(name, _fixed(item, depth + 1)) for name, item in pairs]
 
 
 class _Identity:

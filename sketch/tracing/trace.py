@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from sketch.errors import ValidationError
+from sketch.errors import ValidationError, warn
 from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
-from sketch.tensor_info import LAYOUTS, TensorInfo, brief
-from sketch.tracing.signatures import SCALARS, Path, as_array, map_leaves
-
-# One for every array of its rank, or one for each argument, by position or by name.
-Layout = str | Sequence[str | None] | Mapping[str, str | None] | None
-# Positional and keyword arguments.
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+from sketch.tensor_info import TensorInfo, brief
+from sketch.tracing.arguments import Arguments, Call
+from sketch.tracing.meanings import meaning_of
+from sketch.tracing.parameters import Parameters
+from sketch.tracing.signatures import SCALARS, Path, as_array, is_array, is_nest, map_leaves
+from sketch.tracing.strides import strides_of
+from sketch.tracing.variables import Variable, value_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,18 @@ class Trace:
     # What the function was given and what it returned, with a TensorInfo for each array.
     call: Call
     returned: Any
+    # The outputs that are an argument's new elements, each with that argument's place among the
+    # arrays. Those that the function did not return come after the rest.
+    written: Mapping[int, int] = field(default_factory=dict)
+    # Why the function might record something else next time, if it might.
+    doubt: str | None = None
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether the function returned its outputs as a workload does."""
+        is_several = type(self.returned) is tuple and len(self.returned) > 1
+        parts = self.returned if is_several else [self.returned]
+        return all(type(part) is TensorInfo for part in parts)
 
     def assemble(self, outputs: Iterable[Any]) -> Any:
         """The sketch's outputs, in the form in which the function returned them."""
@@ -34,112 +45,130 @@ class Trace:
         )
 
 
-class Parameters:
-    """A function's parameters: their names, and the layouts that they were given."""
+class Tracer:
+    def __init__(
+        self, function: Callable[..., Any], parameters: Parameters, inplace: bool, profile: Any
+    ) -> None:
+        self._function, self._parameters = function, parameters
+        self._inplace, self._profile = inplace, profile
+        self._has_warned = False
+        self.sketch_type = WorkloadSketch
 
-    def __init__(self, function: Callable[..., Any], layout: Layout) -> None:
-        try:
-            found = list(inspect.signature(function).parameters.values())
-        except (TypeError, ValueError):
-            found = [inspect.Parameter("inputs", inspect.Parameter.VAR_POSITIONAL)]
-        self.names = [each.name for each in found]
-        self._positional = [each.name for each in found if each.kind < each.VAR_POSITIONAL]
-        self._rest = next((each.name for each in found if each.kind == each.VAR_POSITIONAL), None)
-        self._by_rank = _layout_name(layout) if isinstance(layout, str) else None
-        self._by_name: dict[str, str | None] = {}
-        if isinstance(layout, Mapping):
-            is_open = any(each.kind == each.VAR_KEYWORD for each in found)
-            if not is_open and (unknown := [name for name in layout if name not in self.names]):
-                raise ValidationError(
-                    f"jit: layout names {brief(unknown[0])}, which is no parameter of the "
-                    f"function; use some of {self.names}"
-                )
-            self._by_name = {name: _layout_name(each) for name, each in layout.items()}
-        elif isinstance(layout, list | tuple):
-            if len(layout) > len(self._positional) and self._rest is None:
-                raise ValidationError(
-                    f"jit: layout has {len(layout)} entries for the parameters "
-                    f"{self._positional}; give at most one each, with None for no layout"
-                )
-            self._by_name = {self._name(n): _layout_name(each) for n, each in enumerate(layout)}
-        elif self._by_rank is None:
-            _layout_name(layout)
+    def record(self, call: Call, arrays: Sequence[Any]) -> Trace:
+        """`arrays` are those of the call, converted."""
+        sketch = self.sketch_type(self._profile)
 
-    def _name(self, key: int | str) -> str:
-        if isinstance(key, str):
-            return key
-        extra = key - len(self._positional)
-        return self._positional[key] if extra < 0 else f"{self._rest or 'extra'}{extra}"
+        def new_input(given: Any, array: Any, name: str, layout: str | None) -> Variable:
+            tensor = sketch.input(array.shape, array.dtype, layout, _new(name, sketch._inputs))
+            # Otherwise the function has a copy, which is row-major.
+            return Variable(tensor, strides_of(array) if self._inplace else None, meaning_of(given))
 
-    def bind(self, call: Call, tensor_for: Callable[[Any, str, str | None], Any]) -> Call:
-        """The call with `tensor_for(array, name, layout)` in place of each array."""
+        described = with_infos(call, arrays)
+        arguments = Arguments(call, arrays, self._parameters, new_input)
+        result, doubt = self._run(arguments)
+        changed = {
+            id(each.variable): place
+            for place, each in enumerate(arguments.arrays)
+            if each.is_changed and self._inplace
+        }
+        written: dict[int, int] = {}
 
-        def replace(leaf: Any, path: Path) -> Any:
-            array = as_array(leaf)
-            if array is None:
+        def new_output(leaf: Any, path: Path) -> Any:
+            if isinstance(leaf, SCALARS):
                 return leaf
-            _, key, *inside = path
-            parameter = self._name(key)
-            name = ".".join(map(str, (parameter, *inside)))
-            fits = self._by_rank and len(LAYOUTS[self._by_rank]) == array.ndim
-            shared = self._by_name.get(self._rest or "") if parameter not in self.names else None
-            layout = self._by_rank if fits else self._by_name.get(parameter, shared)
-            try:
-                return tensor_for(array, name, getattr(array, "layout", None) or layout)
-            except ValidationError as error:
-                raise ValidationError(f"jit: argument {name!r}: {error}") from None
+            if not is_array(leaf):
+                raise ValidationError(
+                    f"jit: the function returned {brief(leaf)}; return tensors, alone or in "
+                    "tuples, lists and dicts"
+                )
+            if id(leaf) in changed:
+                written[len(sketch._outputs)] = changed.pop(id(leaf))
+            tensor = leaf if isinstance(leaf, Tensor) else sketch.constant(as_array(leaf))
+            is_named = any(isinstance(key, str) for key in path)
+            name = _new(".".join(map(str, path)), sketch._outputs) if is_named else None
+            sketch.output(tensor, name)
+            return tensor.info
 
-        bound: Call = map_leaves(replace, call)
-        return bound
-
-
-def _layout_name(layout: object) -> str | None:
-    if layout is None:
-        return None
-    if isinstance(layout, str) and layout.upper() in LAYOUTS:
-        return layout.upper()
-    raise ValidationError(f"jit: {brief(layout)} is not a layout; use one of {', '.join(LAYOUTS)}")
-
-
-def record(
-    function: Callable[..., Any], parameters: Parameters, call: Call, profile: str | None
-) -> Trace:
-    sketch = WorkloadSketch(profile)
-
-    def new_input(array: Any, name: str, layout: str | None) -> Tensor:
-        return sketch.input(array.shape, array.dtype, layout, _unless_taken(name, sketch.inputs))
-
-    def new_output(leaf: Any, path: Path) -> Any:
-        if isinstance(leaf, SCALARS):
-            return leaf
-        if (array := as_array(leaf)) is None:
+        returned = map_leaves(new_output, result)
+        arguments.forget_tensors()
+        for place in list(changed.values()):
+            new_output(arguments.arrays[place].variable, (arguments.arrays[place].name,))
+        if not sketch._outputs:
             raise ValidationError(
-                f"jit: the function returned {brief(leaf)}; return tensors, alone or in tuples, "
-                "lists and dicts"
+                f"jit: the function returned {brief(returned)}, which holds no tensor; pass it at "
+                "least one array, and return what is computed from that, or use inplace=True if "
+                "it changes its arguments"
             )
-        tensor = array if isinstance(array, Tensor) else sketch.constant(array)
-        is_named = any(isinstance(key, str) for key in path)
-        name = _unless_taken(".".join(map(str, path)), sketch.outputs) if is_named else None
-        sketch.output(tensor, name)
-        return tensor.info
+        return Trace(sketch, described, returned, written, doubt)
 
-    arguments, keywords = parameters.bind(call, new_input)
-    described = map_leaves(_described, call)
-    returned = map_leaves(new_output, function(*arguments, **keywords))
-    if not sketch.outputs:
-        raise ValidationError(
-            f"jit: the function returned {brief(returned)}, which holds no tensor; pass it at "
-            "least one array, and return what is computed from that"
-        )
-    return Trace(sketch, described, returned)
+    def inline(self, call: Call, arrays: Sequence[Any]) -> Any:
+        """Called while another sketch is being recorded, the function becomes part of that one."""
+        tensors = [each for each in arrays if isinstance(each, Tensor)]
+        sketch, is_under_jit = tensors[0]._sketch, any(type(each) is Variable for each in tensors)
+
+        def variable_for(given: Any, array: Any, name: str, layout: str | None) -> Variable:
+            if isinstance(array, Variable):
+                meaning = array._meaning
+                variable = array if self._inplace else Variable(array, None, meaning)
+            else:
+                tensor = array if isinstance(array, Tensor) else sketch.constant(array)
+                variable = Variable(tensor, None, meaning_of(given))
+            return variable._named(layout)
+
+        arguments = Arguments(call, arrays, self._parameters, variable_for)
+        result, _ = self._run(arguments)
+        kept = {}
+        for each in arguments.arrays:
+            if each.is_changed and self._inplace:
+                if not isinstance(each.given, Variable):
+                    raise ValidationError(
+                        f"jit: argument {each.name!r} cannot be changed in place while a sketch is "
+                        "being recorded; pass a tensor of the calling jit function"
+                    )
+                kept[id(each.variable)] = each.given
+
+        def handed_over(leaf: Any, path: Path) -> Any:
+            """A new array, as a call on arrays gives."""
+            if not isinstance(leaf, Tensor) or id(leaf) in kept:
+                return kept.get(id(leaf), leaf)
+            return Variable(leaf) if is_under_jit else value_of(leaf)
+
+        return map_leaves(handed_over, result)
+
+    def _run(self, arguments: Arguments) -> tuple[Any, str | None]:
+        """The result, and the doubt that comes of changing a list or dict among the arguments."""
+        result = self._function(*arguments.positional, **arguments.keywords)
+        nests, stranded = arguments.hand_back()
+        returned = _parts_of(result)
+        memories = {id(each._memory) for each in returned if isinstance(each, Variable)}
+        lost = [name for name, nest in stranded if not any(nest is each for each in returned)]
+        if not self._inplace:
+            changed = (each for each in arguments.arrays if each.is_changed)
+            lost += [each.name for each in changed if id(each.variable._memory) not in memories]
+        if lost and not self._has_warned:
+            warn(
+                f"jit: the function changes its argument {lost[0]!r}, which the caller will not "
+                "see; return it, or write into an array and use jit(inplace=True)"
+            )
+            self._has_warned = True
+        return result, f"the function changes its argument `{nests[0]}`" if nests else None
 
 
-def _unless_taken(name: str, taken: Mapping[str, object]) -> str | None:
+def with_infos(call: Call, arrays: Iterable[Any]) -> Call:
+    """A copy of the call with a TensorInfo for each of its `arrays`."""
+    infos = (
+        each if isinstance(each, TensorInfo) else TensorInfo(each.shape, each.dtype)
+        for each in arrays
+    )
+    described: Call = map_leaves(lambda leaf, _: next(infos) if is_array(leaf) else leaf, call)
+    return described
+
+
+def _parts_of(value: Any) -> list[Any]:
+    """It, and all that is nested in it."""
+    items = (value.values() if isinstance(value, dict) else value) if is_nest(value) else ()
+    return [value, *(part for item in items for part in _parts_of(item))]
+
+
+def _new(name: str, taken: Mapping[str, object]) -> str | None:
     return None if name in taken else name
-
-
-def _described(leaf: Any, path: Path) -> Any:
-    array = as_array(leaf)
-    if array is None or isinstance(array, TensorInfo):
-        return leaf
-    return TensorInfo(array.shape, array.dtype)

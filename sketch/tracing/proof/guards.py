@@ -1,0 +1,104 @@
+"""Tests that captured values are as they were, compiled into one Python function.
+
+Every call of a jit function runs them, and this is several times quicker than a loop over a list.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+_COMPARED_BY_VALUE = frozenset(
+    [int, float, complex, str, bytes, *(np.dtype(code).type for code in "?bhilqBHILQefd")]
+)
+# What a test costs beside one item of a container, which takes some 20 ns.
+_COST_OF_A_TEST = 2
+
+
+def _equal(now: object, then: object) -> bool:
+    if now is then:
+        return True
+    if type(now) is not type(then) or type(then) not in _COMPARED_BY_VALUE:
+        return False
+    # The text tells 0.0 from -0.0, and matches one NaN with another.
+    return now == then if isinstance(then, int | str | bytes) else repr(now) == repr(then)
+
+
+def _equal_items(items: Iterable[object], then: tuple[object, ...]) -> bool:
+    now = tuple(items)
+    if len(now) != len(then):
+        return False
+    return all(map(operator.is_, now, then)) or all(map(_equal, now, then))
+
+
+class Guard:
+    """Tests are Python expressions, in which `name(value)` stands for a value."""
+
+    def __init__(self) -> None:
+        self.cost = 0
+        self._costs: Counter[str] = Counter()
+        self._labels: dict[str, str] = {}
+        self._values: dict[str, Any] = {"equal": _equal, "equal_items": _equal_items}
+        self._names: dict[int, str] = {}
+
+    def name(self, value: object) -> str:
+        if type(value) is str:
+            return repr(value)
+        return self._variable(value)
+
+    def _variable(self, value: object) -> str:
+        name = self._names.setdefault(id(value), f"v{len(self._names)}")
+        self._values[name] = value
+        return name
+
+    @property
+    def costliest(self) -> str:
+        return self._costs.most_common(1)[0][0]
+
+    def require(self, test: str, label: str, cost: int = _COST_OF_A_TEST) -> None:
+        if test not in self._labels:
+            self._labels[test] = label
+            self._costs[label] += cost
+            self.cost += cost
+
+    def keep(self, expression: str, value: object, label: str) -> None:
+        """`expression` must go on giving `value`."""
+        name = self._variable(value)
+        by_value = f" or equal({expression}, {name})" * (type(value) in _COMPARED_BY_VALUE)
+        self.require(f"({expression} is {name}{by_value})", label)
+
+    def keep_items(self, expression: str, items: tuple[object, ...], label: str) -> None:
+        test = f"equal_items({expression}, {self.name(items)})"
+        self.require(test, label, _COST_OF_A_TEST + len(items))
+
+    def keep_bytes(self, expression: str, contents: Any, label: str) -> None:
+        """Holds no view of the memory, which would stop a bytearray from growing."""
+        # A bytearray compares itself with any contiguous buffer by memcmp, without a copy.
+        compare = self.name(bytearray(contents).__eq__)
+        self.require(f"{compare}({expression}) is True", label)
+
+    def compiled(self) -> Callable[[], bool]:
+        return self._function(" and ".join(self._labels) or "True")
+
+    def first_failure(self) -> str:
+        """The label of a value that has changed."""
+        failed = (label for test, label in self._labels.items() if not self._function(test)())
+        return next(failed, "a value")
+
+    def _function(self, test: str) -> Callable[[], bool]:
+        # A copy, because the interpreter specialises code for the globals that it meets.
+        return FunctionType(_code_of(test).replace(), self._values)
+
+
+@functools.lru_cache(maxsize=256)
+def _code_of(test: str) -> CodeType:
+    # A deleted key or attribute raises, and that is a change too.
+    source = f"def holds():\n try: return {test}\n except Exception: return False"
+    module = compile(source, "<jit guard>", "exec")
+    return next(each for each in module.co_consts if isinstance(each, CodeType))

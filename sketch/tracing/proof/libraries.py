@@ -1,0 +1,123 @@
+"""What is known of the code that is not read: Python's, NumPy's and this package's.
+
+Nothing in those counts as pure unless it is listed here. Any other package is read as the user's.
+"""
+
+from __future__ import annotations
+
+import abc
+import array
+import collections
+import functools
+import re
+import sys
+import types
+import typing
+from typing import Any
+
+import numpy as np
+
+from sketch.ops.base import Function, Op
+from sketch.tensor_info import TensorInfo
+
+_PURE_MODULES = re.compile(
+    r"_?(abc|bisect|builtins|cmath|collections(\.abc|_abc)?|colorsys|contextlib|copy|dataclasses"
+    r"|enum|fractions|functools|heapq|itertools|json(\.\w+)?|math|numbers|operator|re|reprlib"
+    r"|string|struct|textwrap|types|typing|warnings)"
+    r"|numpy(\.(_core|dtypes|exceptions|fft|linalg|ma|polynomial|rec)(\..*)?)?"
+    r"|numpy\.lib\.(_index_tricks_impl|_?scimath(_impl)?|mixins|stride_tricks)"
+    r"|sketch\.(errors|numpy_api|ops\..*|recording|tensor|tensor_info|tracing\.function)"
+)
+_EXCEPTIONS = {
+    "builtins": {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"},
+    "numpy": {"datetime64", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "getbufsize",
+              "geterr", "geterrcall", "load", "loadtxt", "memmap"},
+}  # fmt: skip
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+
+# They read attributes whose names the code need not spell.
+REFLECTIVE_FUNCTIONS = frozenset(
+    ["asdict", "astuple", "attrgetter", "dir", "getattr", "hasattr", "methodcaller", "replace",
+     "vars"]
+)  # fmt: skip
+REFLECTIVE_ATTRIBUTES = frozenset(
+    ["__closure__", "__defaults__", "__dict__", "__getattribute__", "__getstate__", "__globals__",
+     "__kwdefaults__", "__subclasses__", "f_globals", "f_locals"]
+)  # fmt: skip
+# Python and NumPy read these unasked, as they do special methods.
+IMPLICIT_ATTRIBUTES = ("__array_interface__", "__array_priority__", "__getattr__", "dtype", "keys")
+
+# Values of these types never change, and lead nowhere.
+IMMUTABLE = frozenset(
+    [bool, bytes, complex, float, int, object, range, str, types.CodeType, types.EllipsisType,
+     types.NoneType, types.NotImplementedType, types.UnionType, types.GenericAlias,
+     type(sys.float_info), re.Pattern, np.finfo, np.iinfo, Function, TensorInfo,
+     type(collections.namedtuple("Fields", "first").first),  # type: ignore[attr-defined]
+     *(kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_))]
+)  # fmt: skip
+# All the state of these is in attributes, so that only those named matter.
+BARE_CLASSES = (object, abc.ABC, typing.Generic, types.FunctionType, types.ModuleType)
+# The classes written in C whose state the search knows how to compare.
+_COMPARABLE = frozenset(
+    [*BARE_CLASSES, *IMMUTABLE, array.array, bytearray, classmethod, collections.OrderedDict,
+     collections.defaultdict, dict, frozenset, functools.partial, list, np.ndarray, property, set,
+     slice, staticmethod, tuple, types.SimpleNamespace]
+)  # fmt: skip
+
+
+def is_library(module: object) -> bool:
+    package = str(module).partition(".")[0]
+    return package in ("numpy", "sketch") or package in sys.stdlib_module_names
+
+
+def is_pure(value: Any) -> bool:
+    """Whether a library's function or class depends on nothing but what it is given."""
+    if isinstance(value, np.ufunc):
+        # One made by frompyfunc hides a Python function, and has only a loop over objects.
+        return any("O" not in loop for loop in value.types)
+    module, name = str(getattr(value, "__module__", None)), getattr(value, "__name__", "")
+    if isinstance(value, types.FunctionType) and not is_library(module):
+        module = value.__globals__["__name__"]  # A decorator's wrapper, named for the user's own.
+    is_excepted = name in _EXCEPTIONS.get(module.partition(".")[0], ())
+    return bool(_PURE_MODULES.fullmatch(module)) and not is_excepted
+
+
+def _is_written_in_c(kind: type) -> bool:
+    if isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType):
+        return True
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & _HEAP_TYPE)
+
+
+def is_users(kind: type) -> bool:
+    """Whether the code of a class is read."""
+    return not is_library(kind.__module__) and not _is_written_in_c(kind)
+
+
+def is_comparable(value: Any) -> bool:
+    """Whether all the state of an object is in its attributes, its slots and known contents."""
+
+    def is_known(kind: type) -> bool:
+        if kind in _COMPARABLE or kind is np.memmap or is_namespace(kind) or is_users(kind):
+            return True
+        if kind.__module__.startswith("sketch."):
+            return issubclass(type(value), Op | functools.partial)
+        return not _is_written_in_c(kind) and is_pure(kind)
+
+    holds_objects = issubclass(type(value), np.ndarray) and value.dtype.hasobject
+    return not holds_objects and all(map(is_known, type(value).__mro__))
+
+
+def is_namespace(kind: type) -> bool:
+    """Whether it is one of the library's classes for holding attributes."""
+    return kind is types.SimpleNamespace or f"{kind.__module__}.{kind.__name__}" in (
+        "argparse.Namespace",
+        "argparse._AttributeHolder",
+    )
+
+
+def only_writes(owner: object, method: str) -> bool:
+    """Whether the method keeps a record, and tells its caller nothing."""
+    if type(owner) in (list, collections.deque):
+        return method in ("append", "extend")
+    is_logger = type(owner).__module__ == "logging" or owner is sys.modules.get("logging", False)
+    return is_logger and method in ("debug", "info", "warning", "error", "exception", "critical")

@@ -1,0 +1,73 @@
+"""Where a call's results go: `out=`, and the arguments that it changes in place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch.errors import ValidationError
+from sketch.native.arguments import output_array
+from sketch.tensor_info import TensorInfo, brief
+from sketch.tracing.signatures import arrays_in, is_nest
+from sketch.tracing.trace import Trace
+
+
+def destinations(returned: Any, out: Any) -> list[Any]:
+    """The arrays of `out` in the order of the results. Dicts go by key, and the rest by place."""
+    if isinstance(out, Mapping):
+        by_name = returned._asdict() if hasattr(returned, "_asdict") else returned
+        if not isinstance(by_name, dict):
+            return arrays_in(dict(out))
+        wanted = [key for key, item in by_name.items() if arrays_in(item)]
+        wrong = [f"{key!r} is missing" for key in wanted if key not in out]
+        wrong += [f"{key!r} is unknown" for key in out if key not in by_name]
+        if wrong:
+            raise ValidationError(f"jit: in out=, {', '.join(wrong)}; pass {brief(wanted)}")
+        return [array for key in wanted for array in destinations(by_name[key], out[key])]
+    if hasattr(out, "_asdict") and is_nest(returned):
+        names = returned if isinstance(returned, dict) else getattr(returned, "_fields", ())
+        if set(names) == set(out._fields):
+            return destinations(returned, out._asdict())
+    if is_nest(returned) and is_nest(out):
+        items = returned.values() if isinstance(returned, dict) else returned
+        wanted = [item for item in items if arrays_in(item)]
+        given = [item for item in out if isinstance(item, Mapping) or arrays_in(item)]
+        if len(wanted) == len(given):
+            pairs = zip(wanted, given, strict=True)
+            return [array for pair in pairs for array in destinations(*pair)]
+    return arrays_in(out)
+
+
+def with_arguments(
+    trace: Trace, given: Sequence[Any], arrays: Sequence[Any], out: list[Any] | None
+) -> list[Any]:
+    """A place for each output: the argument that it replaces, or else `out`'s or a new array."""
+    names, infos = list(trace.sketch._inputs), list(trace.sketch.outputs.values())
+    if out is not None and min(trace.written) < len(arrays_in(trace.returned)):
+        raise ValidationError(
+            "jit: out= cannot take an argument that is changed in place and returned; "
+            "leave out= out"
+        )
+    places = [_empty(info) for info in infos] if out is None else out
+    for output, index in trace.written.items():
+        try:
+            target = output_array(given[index], names[index], infos[output])
+        except ValidationError:
+            raise ValidationError(
+                f"jit: argument {names[index]!r} is changed in place, but is read-only, broadcast "
+                "or not in memory; pass an array that can be written, or leave inplace=True out"
+            ) from None
+        for other, array in enumerate(arrays):
+            if other != index and np.shares_memory(target, array):
+                raise ValidationError(
+                    f"jit: argument {names[index]!r} is changed in place, and shares memory with "
+                    f"{names[other]!r}; pass a copy of one of them"
+                )
+        places[output : output + 1] = [given[index]]
+    return places
+
+
+def _empty(info: TensorInfo) -> Any:
+    return np.empty(info.shape, info.dtype)

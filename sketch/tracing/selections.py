@@ -1,0 +1,168 @@
+"""`x[mask]`, whose length is unknown, as far as it can go: back into `y[mask] = ...`.
+
+A selection keeps all the elements, with the mask's axes in place of the unknown one. Elementwise
+ops work on those, and the assignment is a `where`. Nothing traps, so the rest do no harm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from sketch import ops
+from sketch.errors import UnsupportedAttribute, ValidationError
+from sketch.graph import DType, Node
+from sketch.ops.indexing import picks_lie_apart
+from sketch.tensor import Tensor
+from sketch.tensor_info import brief
+from sketch.tracing.outlines import Outline, same_elements
+
+_UNKNOWN_LENGTH = (
+    "x[mask] has a length that depends on the data, so it can only go through elementwise ops "
+    "and back into y[mask] with the same mask; otherwise use np.where(mask, x, 0), as in "
+    "np.where(mask, x, 0).sum() / mask.sum() for a mean"
+)
+
+
+def _is_mask(item: object) -> bool:
+    return isinstance(item, Tensor | np.ndarray) and item.dtype == bool
+
+
+def is_masked(key: object) -> bool:
+    """Whether `key` needs a selection. A constant mask of one axis is just a list of indices."""
+    items = key if isinstance(key, tuple) else (key,)
+    return any(_is_mask(item) and (isinstance(item, Tensor) or item.ndim != 1) for item in items)
+
+
+class Selection(NDArrayOperatorsMixin):
+    def __init__(self, elements: Tensor, mask: Tensor, trailing: int) -> None:
+        # `trailing` axes follow the mask's.
+        self._elements, self._mask, self._trailing = elements, mask, trailing
+
+    @staticmethod
+    def of(array: Tensor, key: Any) -> Selection:
+        view, mask, trailing = _split(array, key)
+        return Selection(view._like(view, "C", is_array=True), mask, trailing)
+
+    @staticmethod
+    def assign(array: Tensor, key: Any, value: Any) -> None:
+        if not is_masked(key):
+            raise ValidationError(_UNKNOWN_LENGTH)
+        target = Selection(*_split(array, key))
+        view = target._elements
+        spread = ops.assign(view, target._aligned(value), ...)
+        mask = ops.reshape(target._mask, target._mask.shape + (1,) * target._trailing)
+        view[...] = ops.where(mask, spread, view)
+
+    @property
+    def dtype(self) -> DType:
+        return self._elements.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._elements.ndim - self._mask.ndim + 1
+
+    def astype(self, dtype: Any) -> Selection:
+        return Selection(self._elements.astype(dtype), self._mask, self._trailing)
+
+    def copy(self) -> Selection:
+        return self.astype(self.dtype)
+
+    def clip(self, *bounds: Any, **options: Any) -> Any:
+        return self._apply(np.clip, (self, *bounds), options)
+
+    def _aligned(self, operand: Any) -> Any:
+        """`operand` on the axes of the elements. It must not vary along the unknown axis."""
+        if isinstance(operand, Selection):
+            if operand._trailing != self._trailing or not _is_same(operand._mask, self._mask):
+                raise ValidationError(_UNKNOWN_LENGTH)
+            return operand._elements
+        shape = np.shape(operand)
+        if (at := len(shape) - self._trailing - 1) < 0:
+            return operand
+        if shape[at] != 1:
+            raise ValidationError(
+                f"a value of shape {shape} cannot be paired with x[mask], whose length depends on "
+                "the data; use a number, a value that broadcasts, or y[mask] with the same mask"
+            )
+        return np.reshape(operand, (*shape[:at], *(1,) * self._mask.ndim, *shape[at + 1 :]))
+
+    def _apply(
+        self, function: Callable[..., Any], inputs: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        options = dict(options)
+        outs = options.pop("out", None)
+        out = outs[0] if isinstance(outs, tuple) else outs
+        if out is not None and not isinstance(out, Selection):
+            raise ValidationError(_UNKNOWN_LENGTH)
+        options = {name: self._aligned(value) for name, value in options.items()}
+        options |= {} if out is None else {"out": self._aligned(out)}
+        result = function(*map(self._aligned, inputs), **options)
+        return Selection(result, self._mask, self._trailing) if out is None else out
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or ufunc.signature or ufunc.nout != 1:
+            raise ValidationError(f"numpy.{ufunc.__name__}: {_UNKNOWN_LENGTH}")
+        return self._apply(ufunc, inputs, options)
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        if function is np.ndim:
+            return self.ndim
+        if function not in (np.where, np.clip, np.round):
+            raise ValidationError(f"numpy.{function.__name__}: {_UNKNOWN_LENGTH}")
+        return self._apply(function, arguments, options)
+
+    def __len__(self, *arguments: Any) -> NoReturn:
+        raise ValidationError(_UNKNOWN_LENGTH)
+
+    __bool__ = __iter__ = __getitem__ = __setitem__ = __float__ = __int__ = __len__
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnsupportedAttribute(f"x[mask].{name}: {_UNKNOWN_LENGTH}")
+
+    def __repr__(self) -> str:
+        return "x[mask], whose length depends on the data"
+
+
+def _split(array: Tensor, key: Any) -> tuple[Tensor, Tensor, int]:
+    """The view that the rest of `key` picks, the mask, and how many axes follow the mask's."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    arrays = [n for n, item in enumerate(items) if isinstance(item, Tensor) or np.ndim(item)]
+    if len(arrays) != 1:
+        raise ValidationError(
+            f"index {brief(key)} may hold only ints and slices beside its mask; "
+            "combine masks with & and |"
+        )
+    given, before, after = items[arrays[0]], items[: arrays[0]], items[arrays[0] + 1 :]
+    mask = given.copy() if isinstance(given, Tensor) else array._sketch.constant(given)
+    has_ellipsis = [any(item is Ellipsis for item in part) for part in (before, after)]
+    view = array[(*before, *[slice(None)] * mask.ndim, *after, *[...][any(has_ellipsis) :])]
+
+    def axes_left(part: Sequence[Any]) -> int:
+        return sum(item is None or isinstance(item, slice) for item in part)
+
+    first = view.ndim - axes_left(after) - mask.ndim if has_ellipsis[0] else axes_left(before)
+    axes = range(first, first + mask.ndim)
+    if (lengths := view.shape[axes.start : axes.stop]) != mask.shape:
+        raise ValidationError(
+            f"a mask of shape {mask.shape} cannot index axes of lengths {lengths}; "
+            "they must be equal, so use np.broadcast_to on the mask"
+        )
+    if picks_lie_apart(items):
+        view, axes = np.moveaxis(view, axes, range(mask.ndim)), range(mask.ndim)  # type: ignore
+    return view, mask, view.ndim - axes.stop
+
+
+def _is_same(mask: Tensor, other: Tensor) -> bool:
+    """`x[x < 0] = -x[x < 0]` computes its mask twice."""
+    nodes: list[Node] = [mask._value.node, other._value.node]
+    if nodes[0] is nodes[1]:
+        return True
+    first, second = (Outline.of([node]) for node in nodes)
+    pairs = zip(first.constants, second.constants, strict=False)
+    return first.form == second.form and all(same_elements(*pair) for pair in pairs)

@@ -1,0 +1,129 @@
+"""How NumPy would lay each array out in memory, which decides whether a reshape is a view."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch.graph import Array, Node, Shape
+from sketch.ops.application import Application
+from sketch.ops.attributes import choice
+from sketch.ops.indexing import read_key
+from sketch.plan.view import Axis, View, inverse
+
+# None is dense and row-major, as nearly every array is.
+Strides = View | None
+
+_REDUCTIONS = ("sum", "mean", "max", "min")
+
+
+def strides_of(array: object) -> Strides:
+    if not isinstance(array, np.ndarray) or array.flags.c_contiguous:
+        return None
+    # In bytes, since the strides of a record's field need not be whole elements.
+    pairs = zip(array.shape, array.strides, strict=True)
+    view = View(tuple(Axis(length, stride if length > 1 else 0) for length, stride in pairs))
+    if any(axis.stride % array.itemsize for axis in view.axes):
+        return view
+    return View(tuple(Axis(axis.length, axis.stride // array.itemsize) for axis in view.axes))
+
+
+def index_maps(applied: Application) -> list[Node]:
+    """The nodes of an op that only rearranges, from its result back to its operand."""
+    (operand,), node, nodes = applied.operands, applied.result.node, []
+    while operand is not None and node is not operand.node:
+        nodes.append(node)
+        (node,) = node.operands
+    return nodes
+
+
+def of_view(applied: Application, operand: View) -> View | None:
+    """None where NumPy would have to copy."""
+    view: View | None = operand
+    if not applied.result.node.size:
+        return None
+    if applied.name == "slice" and applied.operands[0]:
+        # Its nodes may read past the operand.
+        key = read_key(applied.attributes["key"], applied.operands[0])
+        for axis, indices in enumerate(key.ranges):
+            operand = operand.select(axis, indices)
+        return operand.reshape(applied.result.shape)
+    for node in reversed(index_maps(applied)):
+        view = view.through(node) if view else None
+    return view
+
+
+def is_contiguous(strides: Strides, shape: Shape, order: str) -> bool:
+    dense = View.dense(shape, _reversed(shape) if order == "f" else None)
+    return (strides or View.dense(shape)).axes == dense.axes
+
+
+def of_copy(strides: Strides, original: Shape, shape: Shape, order: object) -> Strides:
+    """Of a new array of `shape` that is made after one of the shape `original`."""
+    order = choice("order", order, ("c", "f", "a", "k"))
+    if order == "k" and strides and len(shape) == len(original):
+        return _laid_out_like(np.empty_like(_miniature(strides)), shape)
+    is_fortran = order == "a" and strides and is_contiguous(strides, original, "f")
+    if order == "f" or (is_fortran and not is_contiguous(strides, original, "c")):
+        return View.dense(shape, _reversed(shape))
+    return None
+
+
+def of_result(applied: Application, operands: Sequence[tuple[Strides, Shape]]) -> Strides:
+    """Of the new array that an op makes. NumPy is asked, on arrays of two elements an axis."""
+    name, attributes, shape = applied.name, applied.attributes, applied.result.shape
+    if len(shape) < 2 or 0 in shape:
+        return None
+    if name == "reshape":
+        return of_copy(None, shape, shape, attributes.get("order", "c"))
+    if name != "slice" and not any(strides for strides, _ in operands):
+        return None
+    if name in ("Cast", "pad"):
+        return of_copy(*operands[0], shape, "k" if name == "Cast" else "a")
+    small = [_miniature(strides or View.dense(lengths)) for strides, lengths in operands]
+    if name == "slice":
+        result = small[0][_miniature_key(attributes["key"])]
+    elif name in _REDUCTIONS:
+        result = small[0].sum(attributes.get("axis"), keepdims=attributes.get("keepdims", False))
+    elif name == "concatenate":
+        result = np.concatenate(small, attributes.get("axis", 0))
+    elif name == "matmul":
+        result = np.matmul(*small)
+    elif is_elementwise(name):
+        result = np.nditer([*small, None]).operands[-1]
+    else:
+        return None
+    return _laid_out_like(result, shape)
+
+
+def is_elementwise(name: str) -> bool:
+    """Whether NumPy has a function of this op's name that works element by element."""
+    is_ufunc = isinstance(vars(np).get(name), np.ufunc) and name != "matmul"
+    return is_ufunc or name in ("where", "clip", "Cast")
+
+
+def _reversed(shape: Shape) -> tuple[int, ...]:
+    return tuple(range(len(shape)))[::-1]
+
+
+def _miniature(view: View) -> Array:
+    lengths = [min(view.distinct_shape[axis], 2) for axis in view.order]
+    distinct = np.zeros(lengths, np.int8).transpose(inverse(view.order))
+    return np.broadcast_to(distinct, [min(length, 2) for length in view.shape])
+
+
+def _miniature_key(key: Any) -> tuple[Any, ...]:
+    def shrunk(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return np.zeros([min(length, 2) for length in np.shape(item)], int)
+        return slice(None) if isinstance(item, slice) else 0 if isinstance(item, int) else item
+
+    return tuple(map(shrunk, key if isinstance(key, tuple) else (key,)))
+
+
+def _laid_out_like(small: Array, shape: Shape) -> Strides:
+    order = tuple(sorted(range(len(shape)), key=lambda axis: -small.strides[axis]))
+    view = View.dense(shape, order)
+    return None if view == View.dense(shape) else view

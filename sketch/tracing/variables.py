@@ -1,0 +1,288 @@
+"""The tensors of `jit`, which can be changed as NumPy's arrays can.
+
+A variable holds a tensor of the sketch, and a write makes it hold another, so the graph stays
+pure. A view remembers the op that made it. It is written by undoing that op on its parent, and
+read by applying the op again if the memory that they share has been written since.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from sketch import ops, protocols
+from sketch.errors import ValidationError, warn
+from sketch.graph import Transpose
+from sketch.ops.application import Application
+from sketch.ops.attributes import choice, plain
+from sketch.ops.base import OPS, Op
+from sketch.ops.builder import Value
+from sketch.plan.view import View, inverse
+from sketch.tensor import Tensor
+from sketch.tensor_info import TensorInfo
+from sketch.tracing import strides
+from sketch.tracing.meanings import MATRIX, Meaning, is_labelled, meaning_of
+from sketch.tracing.selections import Selection, is_masked
+from sketch.tracing.strides import Strides
+
+_VIEW_OPS = frozenset(
+    ["slice", "transpose", "reshape", "squeeze", "expand_dims", "broadcast_to", "with_layout",
+     "to_layout"]
+)  # fmt: skip
+
+
+class Memory:
+    """What an array shares with its views."""
+
+    writes = 0
+
+
+def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
+    def operator(self: Variable, other: Any) -> Any:
+        result = getattr(self, name)(other)
+        if self._is_scalar or not isinstance(result, Tensor):
+            return result
+        problem = self._objection(result.info, "same_kind")
+        if problem or result.shape != self.shape:
+            problem = problem or f"shape {result.shape} is not the target's {self.shape}"
+            warn(
+                f"jit: NumPy would refuse this {symbol}=, because {problem}. The name gets a new "
+                f"tensor, which other names and views do not see; write x = x {symbol} y"
+            )
+            return result
+        self._write(result)
+        return self
+
+    return operator
+
+
+def _unless_matrix(symbol: str, name: str) -> Callable[[Tensor, Any], Any]:
+    elementwise = getattr(Tensor, name)
+
+    def operator(self: Any, other: Any) -> Any:
+        is_matrix = self._meaning is MATRIX and self.ndim == 2
+        has_matrix = is_matrix or _meaning_of(other) is MATRIX
+        if has_matrix and (symbol == "**" or (self.ndim and np.ndim(other))):
+            raise ValidationError(
+                f"jit: {symbol} on an np.matrix means a matrix product, which a Tensor's does "
+                "not; write @, np.multiply or np.power, or pass np.asarray(matrix)"
+            )
+        # A matrix is scaled by np.dot, for which a Python number has a type of its own.
+        is_number = has_matrix and type(other) in (int, float)
+        return elementwise(self, np.asarray(other) if is_number else other)
+
+    return operator
+
+
+class Variable(Tensor):
+    __slots__ = ("_held", "_is_read_only", "_is_scalar", "_made_by", "_meaning", "_memory",
+                 "_parent", "_strides", "_writes_seen")  # fmt: skip
+
+    def __init__(self, held: Tensor, laid_out: Strides = None, meaning: Meaning | None = None):
+        """A new array with the elements that `held` has now."""
+        self._sketch = held._sketch
+        self._held = value_of(held)
+        self._strides, self._meaning = laid_out, meaning
+        self._memory, self._writes_seen = Memory(), 0
+        self._parent: Variable | None = None
+        self._made_by: Application | None = None
+        # NumPy's scalars are immutable, unlike its 0-d arrays.
+        self._is_scalar = self._is_read_only = False
+
+    @property
+    def _value(self) -> Value:  # type: ignore[override]
+        return self._current()._value
+
+    @property
+    def _index(self) -> int:  # type: ignore[override]
+        return self._current()._index
+
+    def _current(self) -> Tensor:
+        stale, variable = [], self
+        while variable._writes_seen != self._memory.writes and variable._parent is not None:
+            stale.append(variable)
+            variable = variable._parent
+        for view in reversed(stale):
+            assert view._made_by is not None
+            op, attributes = OPS[view._made_by.name], view._made_by.attributes
+            view._held = self._sketch._record(op, [variable._held], attributes)
+            view._writes_seen, variable = self._memory.writes, view
+        return self._held
+
+    def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        result = Variable(self._sketch._record(op, inputs, attributes))
+        applied = self._sketch._steps[result._held._index]
+        assert isinstance(applied, Application)
+        given = list(protocols.operands_in(inputs[: op.operand_count], {}))
+        given += [each for each in attributes.values() if isinstance(each, Variable | np.ndarray)]
+        result._meaning = _carried_meaning(applied, given)
+        if applied.name in _VIEW_OPS and self._share_with(result, applied, inputs):
+            return result
+        arrays = [each for each in given if each is not None]
+        result._is_scalar = not applied.result.shape and _gives_scalar(applied, self)
+        if applied.name in _VIEW_OPS or any(map(_strides_of, arrays)):
+            shapes = [each.shape for each in applied.operands if each is not None]
+            pairs = list(zip(map(_strides_of, arrays), shapes, strict=False))
+            result._strides = strides.of_result(applied, pairs)
+        return result
+
+    def _share_with(self, view: Variable, applied: Application, inputs: Sequence[Any]) -> bool:
+        """Makes the result of a rearranging op a view of this array, where NumPy's would be."""
+        if applied.name == "slice":
+            items = inputs[1] if isinstance(inputs[1], tuple) else (inputs[1],)
+            if any(isinstance(item, list | tuple | range | np.ndarray) for item in items):
+                return False
+            if not applied.result.shape and not any(item is Ellipsis for item in items):
+                return False
+        view._is_read_only = applied.name == "broadcast_to"
+        if self._is_scalar:
+            return False
+        laid_out = strides.of_view(applied, self._strides or View.dense(self.shape))
+        if laid_out is None:
+            return False
+        view._strides = None if strides.is_contiguous(laid_out, view.shape, "c") else laid_out
+        view._parent, view._made_by = self, applied
+        view._memory, view._writes_seen = self._memory, self._memory.writes
+        view._is_read_only |= self._is_read_only
+        return True
+
+    def _write(self, value: Tensor) -> None:
+        """Replaces every element. `value` has this shape."""
+        value, own = value_of(value), self._current()
+        if value.dtype != own.dtype:
+            value = ops.Cast(own.dtype)(value)
+        updates = [(self, _with_layout(value, own.layout or value.layout))]
+        while (view := updates[-1][0])._parent is not None:
+            assert view._made_by is not None
+            parent = _undone(view._made_by, view._parent._current(), updates[-1][1])
+            updates.append((view._parent, parent))
+        self._memory.writes += 1
+        for variable, tensor in updates:
+            variable._held, variable._writes_seen = tensor, self._memory.writes
+
+    def _objection(self, value: TensorInfo, casting: Any) -> str | None:
+        """Why NumPy would not store a ufunc's result here."""
+        if self._is_scalar:
+            return "the target is a scalar, which cannot change"
+        if self._is_read_only:
+            return "the target is a view of broadcast_to's result, which is read-only"
+        if not np.can_cast(value.dtype, self.dtype, casting):
+            return f"{value.dtype} cannot be stored in {self.dtype} under casting={casting!r}"
+        lengths = zip(value.shape[::-1], self.shape[::-1], strict=False)
+        if value.ndim > self.ndim or any(length not in (1, own) for length, own in lengths):
+            return f"shape {value.shape} does not fit the target's {self.shape}"
+        return None
+
+    def _receive(self, name: str, result: Any, casting: Any, where: Any = True) -> None:
+        if type(result) in (int, float):
+            result = np.asarray(result, np.result_type(result, self.dtype))
+        value = value_of(result) if isinstance(result, Tensor) else self._sketch.constant(result)
+        if problem := self._objection(value.info, casting):
+            raise ValidationError(
+                f"{name}: out= cannot take the result, because {problem}; "
+                "use the result itself, or assign it with target[...] = result"
+            )
+        if where is not True:
+            value = value_of(ops.where(where, ops.Cast(self.dtype)(value), self))
+        self._write(value if value.shape == self.shape else ops.broadcast_to(value, self.shape))
+
+    def __getitem__(self, key: Any) -> Any:
+        return Selection.of(self, key) if is_masked(key) else ops.getitem(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if problem := self._objection(self.info, "no"):
+            raise ValidationError(f"assign: {problem}; assign to np.copy(target)")
+        if is_masked(key) or isinstance(value, Selection):
+            return Selection.assign(self, key, value)
+        # `x[key] += 1` has written through the view already, and now assigns that view.
+        made_by = value._made_by if type(value) is Variable and value._parent is self else None
+        if made_by and made_by.name == "slice" and made_by.attributes["key"] == plain(key):
+            return None
+        return self._write(ops.assign(self, value, key))
+
+    __mul__, __rmul__ = _unless_matrix("*", "__mul__"), _unless_matrix("*", "__rmul__")
+    __pow__ = _unless_matrix("**", "__pow__")
+
+    __iadd__, __isub__ = _in_place("+", "__add__"), _in_place("-", "__sub__")
+    __imul__, __itruediv__ = _in_place("*", "__mul__"), _in_place("/", "__truediv__")
+    __ifloordiv__, __imod__ = _in_place("//", "__floordiv__"), _in_place("%", "__mod__")
+    __ipow__, __imatmul__ = _in_place("**", "__pow__"), _in_place("@", "__matmul__")
+    __iand__, __ior__ = _in_place("&", "__and__"), _in_place("|", "__or__")
+    __ilshift__, __irshift__ = _in_place("<<", "__lshift__"), _in_place(">>", "__rshift__")
+    __ixor__ = _in_place("^", "__xor__")
+
+    def _like(self, value: Tensor, order: str, *, is_array: bool = False) -> Variable:
+        laid_out = strides.of_copy(self._strides, self.shape, value.shape, order)
+        copy = Variable(value, laid_out, self._meaning)
+        copy._is_scalar = self._is_scalar and not is_array
+        return copy
+
+    def _named(self, layout: str | None) -> Variable:
+        """Itself, or a view of it."""
+        return cast(Variable, _with_layout(self, layout))
+
+    def _contiguous(self, order: str) -> Tensor:
+        order = choice("order", order, ("c", "f"))
+        is_contiguous = strides.is_contiguous(self._strides, self.shape, order)
+        return self if is_contiguous else self._like(self, order)
+
+    def __copy__(self) -> Variable:
+        return self._like(self, "K")
+
+    def __deepcopy__(self, memo: object) -> Variable:
+        return self._like(self, "K")
+
+
+def value_of(tensor: Tensor) -> Tensor:
+    """What it holds now, as a tensor that never changes."""
+    return tensor._current() if isinstance(tensor, Variable) else tensor
+
+
+def _with_layout(tensor: Tensor, layout: str | None) -> Tensor:
+    return tensor if tensor.layout == layout else ops.with_layout(tensor, layout)
+
+
+def _undone(made_by: Application, parent: Tensor, view: Tensor) -> Tensor:
+    """The parent whose view has the elements of `view`."""
+    if made_by.name == "slice":
+        return ops.assign(parent, view, **made_by.attributes)
+    for node in strides.index_maps(made_by):
+        if isinstance(node.primitive, Transpose):
+            view = ops.transpose(view, inverse(node.primitive.permutation))
+        else:
+            view = ops.reshape(view, node.operands[0].shape)
+    return _with_layout(view, parent.layout)
+
+
+def _gives_scalar(applied: Application, first: Variable) -> bool:
+    """Whether NumPy's result, which has no axes, is a scalar and not an array."""
+    if applied.name == "slice":
+        key = applied.attributes["key"]
+        return Ellipsis not in (key if isinstance(key, tuple) else (key,))
+    if applied.name == "Cast" or applied.name in _VIEW_OPS:
+        return first._is_scalar and applied.name != "broadcast_to"
+    return applied.name != "where"
+
+
+def _strides_of(operand: object) -> Strides:
+    return operand._strides if isinstance(operand, Variable) else strides.strides_of(operand)
+
+
+def _meaning_of(operand: object) -> Meaning | None:
+    return operand._meaning if isinstance(operand, Variable) else meaning_of(operand)
+
+
+def _carried_meaning(applied: Application, operands: Sequence[Any]) -> Meaning | None:
+    """What the result means. Warns where the operands' own rules could give another."""
+    meanings = [(each, meaning) for each in operands if (meaning := _meaning_of(each))]
+    if not meanings:
+        return None
+    meaning = meanings[0][1]
+    # The labels of arguments are compared at each call; those of captured arrays cannot be.
+    labelled = [each for each, its_meaning in meanings if is_labelled(its_meaning)]
+    may_misalign = len(labelled) > 1 and not all(isinstance(each, Tensor) for each in labelled)
+    if may_misalign or meaning.differs(applied):
+        meaning.warn(applied.name)
+    return meaning if applied.result.shape else None

@@ -1,0 +1,16 @@
+import pytest
+
+from sketch.workload import Workload
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """A list that grows with each workload that is planned."""
+    made, original = [], Workload.__init__
+
+    def counted(self, *arguments, **options):
+        made.append(None)
+        original(self, *arguments, **options)
+
+    monkeypatch.setattr(Workload, "__init__", counted)
+    return made

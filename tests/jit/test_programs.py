@@ -1,0 +1,8 @@
+import pytest
+
+from tests.jit.programs import check
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_a_random_function_agrees_with_plain_python(seed):
+    check(seed)
