@@ -23,7 +23,7 @@ from sketch.tracing import results
 from sketch.tracing.arguments import Call
 from sketch.tracing.meanings import check_alignment, is_labelled, meaning_of
 from sketch.tracing.parameters import Layout, Parameters
-from sketch.tracing.proof import Doubt, Guard, Wrapper, guard_for
+from sketch.tracing.proof import Argument, Doubt, Guard, Wrapper, guard_for
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.signatures import (
     SCALARS,
@@ -189,12 +189,13 @@ class JitFunction(Wrapper):
         return _Entry(replace(trace, doubt=doubt), _never, owner, doubted + 1)
 
     def _guard(self, call: Call) -> Guard:
-        fixed: list[tuple[int | str | None, str, object]] = []
+        fixed: list[Argument] = []
 
         def note(leaf: Any, path: Path) -> None:
             if type(leaf) not in SCALARS and not is_array(leaf):
                 key = path[1] if len(path) == 2 else None
                 fixed.append((key, self._parameters.name_at(path), leaf))
+            fixed.extend((None, "a key", key) for key in path if type(key) not in SCALARS)
 
         map_leaves(note, call)
         return guard_for(self._function, fixed)

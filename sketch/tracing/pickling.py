@@ -48,6 +48,9 @@ class _Absent:
     def __init__(self, name: str) -> None:
         self.__qualname__ = name
 
+    def __deepcopy__(self, memo: object) -> _Absent:
+        return self
+
     def __call__(self, /, *arguments: Any, **keywords: Any) -> NoReturn:
         raise ValidationError(
             f"jit: {self.__qualname__} was unpickled without its Python code, so it runs only the "

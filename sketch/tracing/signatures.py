@@ -15,7 +15,7 @@ from sketch.protocols import package_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.meanings import meaning_of
-from sketch.tracing.proof.libraries import is_library
+from sketch.tracing.proof.libraries import is_users
 
 # The keys and indices that lead to a leaf.
 Path = tuple[Any, ...]
@@ -140,7 +140,7 @@ def _fixed(value: Any, depth: int = 0) -> tuple[Any, ...]:
     except TypeError:
         return (_Identity(value),)
     # Equal objects share a trace, so they must not differ in what their `__eq__` leaves out.
-    has_own_equality = isinstance(kind.__eq__, FunctionType) and not is_library(kind.__module__)
+    has_own_equality = isinstance(kind.__eq__, FunctionType) and is_users(kind)
     return kind, value, *(_state_of(value, depth) if has_own_equality else ())
 
 

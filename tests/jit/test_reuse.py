@@ -89,6 +89,9 @@ PROVEN = [
      "g()", "box.gain = 3"),
     ("xp = [np]", "xp[0].sqrt(box.gain ** 2)", "box.gain = 3"),
     ("log = logging.getLogger('quiet')", "log.debug('traced') or box.gain", "box.gain = 3"),
+    ("w = {'box': box}; exec('class C:\\n def k(self): return box.gain', w); c = [w['C']()]",
+     "[*c][0].k()", "box.gain = 3"),
+    ("C = dataclasses.make_dataclass('C', [], namespace={'k': 2})", "C().k", "C.k = 3"),
     ("big = dict.fromkeys(range(10**5), 2)", "big[7]", "big[7] = 3"),
     ("big = [2] * 10**5", "big[-1]", "big.append(3)"),
 ]  # fmt: skip
@@ -165,6 +168,7 @@ def test_other_state_traces_again(setup, number, change, named, tmp_path, monkey
         ("n = 0\ndef g():\n global n\n n += 1\n return n", "g()"),
         ("def g():\n box.gain += 1\n return box.gain", "g()"),
         ("seen = []", "seen.append(1) or len(seen)"),
+        ("seen = [0, 0]\ndef g():\n seen.append(seen[-1] + 1)\n return seen[-2]", "g()"),
         ("a = np.zeros(1)", "np.add(a, 1, out=a)[0]"),
     ],
 )
@@ -179,6 +183,17 @@ def test_state_that_is_set_back_is_changed_again():
     for _ in range(3):
         world["box"].gain = 2
         assert [f(X)[0], f(X)[0]] == [3, 4]
+
+
+def test_a_list_that_is_appended_to_and_read_from_its_end_is_followed():
+    f, _, _ = defined("seen = [2, 2]", "seen.append(3) or seen[-2]")
+    assert [f(X)[0] for _ in range(3)] == [2, 3, 3]
+
+
+def test_an_object_that_is_the_key_of_an_argument_is_followed():
+    f, key = sk.jit(lambda parts: sum(k.gain * x for k, x in parts.items())), Model()
+    for key.gain in (2.0, 3.0):
+        assert f({key: X})[0] == key.gain
 
 
 def test_state_that_is_made_once_returns_to_the_quick_path(compiles):
@@ -305,7 +320,7 @@ def test_a_doubted_trace_without_its_code_says_so():
     f(X)
     with pytest.warns(sk.SketchWarning, match="repeats its last trace"):
         restored = pickle.loads(pickle.dumps(f))
-    assert_same(restored(X), X * 2)
+    assert_same(copy.deepcopy(restored)(X), X * 2)
 
 
 def test_captured_weights_are_held_once_however_often_they_are_used():

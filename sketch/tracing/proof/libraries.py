@@ -90,7 +90,19 @@ def _is_written_in_c(kind: type) -> bool:
 
 def is_users(kind: type) -> bool:
     """Whether the code of a class is read."""
-    return not is_library(kind.__module__) and not _is_written_in_c(kind)
+    if _is_written_in_c(kind):
+        return False
+    # A class made by `exec` or `make_dataclass` may claim a library's module.
+    module = sys.modules.get(kind.__module__)
+    return not is_library(kind.__module__) or getattr(module, kind.__name__, None) is not kind
+
+
+def is_readable(function: Any) -> bool:
+    """Whether it is a function whose code is read."""
+    if type(function) is not types.FunctionType:
+        return False
+    is_generated = function.__code__.co_filename == "<string>"
+    return is_generated or not is_library(function.__globals__.get("__name__"))
 
 
 def is_comparable(value: Any) -> bool:

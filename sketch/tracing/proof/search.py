@@ -26,6 +26,10 @@ from sketch.tracing.proof import libraries
 from sketch.tracing.proof.bytecode import Item, Path, Paths, reads_of, spelled
 from sketch.tracing.proof.contents import keep_contents, length_of
 from sketch.tracing.proof.guards import Guard
+from sketch.tracing.proof.libraries import is_readable
+
+# Its position or keyword, if it is passed directly; a label; and its value.
+Argument = tuple[int | str | None, str, object]
 
 _MISSING = object()
 _HIGHEST_COST = 100_000
@@ -51,17 +55,25 @@ class Wrapper:
     _function: Callable[..., Any]
 
 
-def guard_for(
-    function: Callable[..., Any], arguments: Iterable[tuple[int | str | None, str, object]]
-) -> Guard:
-    """Each argument comes with its position or keyword, if it is passed directly, and a label."""
+def guard_for(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
+    """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt."""
+    try:
+        return _searched(function, arguments)
+    except Doubt:
+        raise
+    except Exception as error:
+        # Looking at an object can run its code, as with a proxy.
+        raise Doubt(f"looking at what it reads raised {error!r}") from error
+
+
+def _searched(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
     search = _Search()
     bound: dict[str, object] = {}
     first = 0
-    if type(function) is types.MethodType and _is_readable(function.__func__):
+    if type(function) is types.MethodType and is_readable(function.__func__):
         arguments = [(-1, "self", function.__self__), *arguments]
         function, first = function.__func__, 1
-    positional, named = _parameters(function.__code__) if _is_readable(function) else ((), ())
+    positional, named = _parameters(function.__code__) if is_readable(function) else ((), ())
     for key, label, value in arguments:
         if isinstance(key, int) and key + first < len(positional):
             bound[positional[key + first]] = value
@@ -69,16 +81,11 @@ def guard_for(
             bound[str(key)] = value
         else:
             search.escape(value, label)
-    if _is_readable(function):
+    if is_readable(function):
         search.read(function, bound)
     else:
         search.escape(function, "the function")
     return search.finish()
-
-
-def _is_readable(function: Any) -> bool:
-    is_python = type(function) is types.FunctionType
-    return is_python and not libraries.is_library(function.__globals__.get("__name__"))
 
 
 def _parameters(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -221,8 +228,11 @@ class _Search:
                 return self._keep_key(value, step.key, rest, longer)
             is_index = type(value) in (list, tuple) and type(step.key) is int
             if is_index and -len(value) <= step.key < len(value):
-                expression = f"{self._guard.name(value)}[{step.key}]"
-                return self._keep(expression, value[step.key], rest, longer)
+                name = self._guard.name(value)
+                if step.key < 0:
+                    # The function may append to it, which is ignored elsewhere.
+                    self._guard.require(f"len({name}) == {len(value)}", label)
+                return self._keep(f"{name}[{step.key}]", value[step.key], rest, longer)
         elif libraries.only_writes(value, step) or (
             _stores_plainly(value) and self._step_to_attribute(value, step, path[1:], longer)
         ):
@@ -242,16 +252,16 @@ class _Search:
             if inspect.getattr_static(owner, "__getattr__", None) is not None:
                 return False
             self._guard.require(f"not hasattr({subject}, {name!r})", label)
-        elif is_class and libraries.is_library(owner.__module__):
+        elif is_class and not libraries.is_users(owner):
             return False
         elif is_stored or not hasattr(type(found), "__get__"):
             self._keep(f"{subject}.{name}", getattr(owner, name), [rest], label)
         elif is_class:
             return False
-        elif type(found) is property and _is_readable(found.fget):
+        elif type(found) is property and is_readable(found.fget):
             self._guard.keep(f"type({subject}).{name}", found, label)
             return self._read_method(found.fget, owner, label)
-        elif _is_readable(found) and not rest:
+        elif is_readable(found) and not rest:
             self._guard.keep(f"{subject}.{name}.__func__", found, label)
             return self._read_method(found, owner, label)
         else:
@@ -305,7 +315,7 @@ class _Search:
             self._attributes[value.__name__].add(())
 
     def _escape_function(self, function: Any, label: str) -> None:
-        if _is_readable(function):
+        if is_readable(function):
             self.read(function, {}, label)
             return self._escape_all([vars(function)], label)
         self._trust(function, label)
@@ -321,8 +331,7 @@ class _Search:
                     self._keep_key(vars(base), name, [()], label)
             elif not libraries.is_namespace(base):
                 self._trust(base, label)
-        if not libraries.is_library(type(kind).__module__):
-            self._escape_all([type(kind)], label)
+        self._escape_all([type(kind)], label)
 
     def _escape_object(self, value: Any, label: str) -> None:
         kind, name = type(value), self._guard.name(value)
