@@ -5,28 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from sketch.codegen.context import Context
 from sketch.codegen.expressions import type_name
 from sketch.plan.kernels import Access
-from sketch.plan.view import Axis, View
-
-Pattern = Literal[
-    "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
-    "scattered",
-]  # fmt: skip
-
-# In cycles a vector, to choose between ways of running lanes.
-_LOAD_COSTS: dict[Pattern, int] = {
-    "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
-    "interleaved": 10, "scattered": 30,
-}  # fmt: skip
-
-# Vectors that one load may be pieced together from.
-_MOST_PIECES = 4
+from sketch.plan.lanes import lane_pattern, table_windows
+from sketch.plan.view import View
 
 
 @dataclass(frozen=True)
@@ -53,39 +39,6 @@ class Position:
     @property
     def lane_axes(self) -> tuple[int, ...]:
         return next((c.axes for c in self.coordinates if c.name == self.along), ())
-
-
-def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
-    if all(run.stride == 0 for run in runs):
-        return "broadcast"
-    last = runs[-1]
-    if len(runs) == 1 or (aligned and last.length % lanes == 0):
-        if last.table is None and last.stride in (0, 1):
-            return "contiguous" if last.stride else "broadcast"
-        if last.table is None and 1 < last.stride <= _MOST_PIECES:
-            return "strided"
-        if last.table and len(runs) == 1 and last.stride == 1:
-            windows = _table_windows(last.table, lanes)
-            if (windows.max(axis=1) - windows.min(axis=1)).max() < lanes:
-                return "nearby"
-    if len(runs) == 2 and last.length <= lanes and not (runs[0].table or last.table):
-        if (runs[0].stride, last.stride) == (0, 1):
-            return "repeating"
-        if (runs[0].stride, last.stride) == (1, 0):
-            return "stretched"
-        if runs[0].stride == 1 and last.length <= _MOST_PIECES:
-            return "interleaved"
-    return "scattered"
-
-
-def access_cost(runs: Sequence[Axis], lanes: int, stores: bool) -> int:
-    pattern = lane_pattern(runs, lanes, aligned=True)
-    return _LOAD_COSTS["scattered" if stores and pattern != "contiguous" and runs else pattern]
-
-
-def _table_windows(table: Sequence[int], lanes: int) -> np.typing.NDArray[np.int64]:
-    padded = np.pad(np.array(table, np.int64), (0, lanes - 1), mode="edge")
-    return np.lib.stride_tricks.sliding_window_view(padded, lanes)
 
 
 class Address:
@@ -126,7 +79,7 @@ class Address:
                 return f"LOAD_INTERLEAVED({kind}, {planes}, {count}, {indices}, {plane})"
         else:
             assert last.table
-            lowest = _table_windows(last.table, lanes).min(axis=1).tolist()
+            lowest = table_windows(last.table, lanes).min(axis=1).tolist()
             low = f"{self._context.lookup('lowest', lowest)}[{x}]"
             start = f"{self._at(None)} + {low}"
             count = f"lesser(LANES, {max(last.table) + 1} - {low})"

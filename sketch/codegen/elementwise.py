@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sketch.codegen.addressing import Position, access_cost, lane_pattern
+from sketch.codegen.addressing import Position
 from sketch.codegen.context import Context, Loop, StageCode, stage_work
 from sketch.codegen.expressions import type_name
 from sketch.codegen.holes import fill_hole
@@ -12,11 +12,9 @@ from sketch.codegen.prefetch import fetch_hole, fetches_ahead, other_choice
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import ceil_div, even_part
 from sketch.plan.kernels import Access, Formula, Result, Stage
+from sketch.plan.lanes import elementwise_run
 
 _VECTORS_IN_PIECE = 256
-# In cycles: a row's own address arithmetic, and a vector's share of a transpose.
-_ROW_COST = 4
-_TRANSPOSE_COST = 7
 
 
 def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()) -> StageCode:
@@ -24,43 +22,7 @@ def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()
     lanes = context.lanes
     order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
     accesses = stage.loads + list(stage.stores)
-
-    def crosswise(along: Sequence[int]) -> tuple[list[int], list[Access]]:
-        """Axes that some loads are contiguous along, though they are scattered along `along`."""
-        scattered = [
-            load
-            for load in stage.loads
-            if lane_pattern(load.view.runs(along), lanes, True) == "scattered"
-        ]
-        if leading or not scattered:
-            return [], []
-        view = max(scattered, key=lambda load: load.nbytes).view
-        across: list[int] = []
-        for axis in reversed(view.order):
-            if axis in along or lane_pattern(view.runs([axis, *across]), lanes, False) != (
-                "contiguous"
-            ):
-                break
-            across.insert(0, axis)
-        return across, [
-            load
-            for load in scattered
-            if lane_pattern(load.view.runs(across), lanes, True) == "contiguous"
-        ]
-
-    def cost(along: Sequence[int]) -> float:
-        across, turned = crosswise(along)
-        each = stage.epilogue.cost + sum(
-            _TRANSPOSE_COST * lanes / min(lanes, stage.extent(across))
-            if access in turned
-            else access_cost(access.view.runs(along), lanes, access in stage.stores)
-            for access in accesses
-        )
-        length = stage.extent(along)
-        return (ceil_div(length, lanes) * each + _ROW_COST) / length
-
-    along = min((order[start:] for start in range(len(order) or 1)), key=cost)
-    across, turned = crosswise(along)
+    along, across, turned = elementwise_run(stage, lanes, leading)
     rest = [*leading, *(axis for axis in order if axis not in (*along, *across))]
     axes = {"row": rest, **({"y": across} if turned else {}), "x": along}
     tiles = [

@@ -18,6 +18,8 @@ _MOST_OVERLAP = 9
 _WIDEST_SPAN = 17
 _MOST_SHUFFLES = 64
 _MOST_ROWS = 64
+# Up to this many windows over an element, reducing each on its own is cheapest.
+_DIRECT_OVERLAP = 3
 
 # Winograd's costs, in vector multiply-adds: of transforming a vector of a tile's input or output
 # point, and of fetching a vector of weights that no cache holds.
@@ -42,6 +44,12 @@ def choose_algorithm(stage: Stage, target: Target) -> Stage:
 def row_overlap(axes: Sequence[Sliding]) -> float:
     """How many times sliding loads each element."""
     return math.prod(max(1, axis.size / axis.stride) for axis in axes[:-1])
+
+
+def scans(axis: Sliding, outputs: int) -> bool:
+    """Whether a tiled window's overlap makes a scan cheaper than reducing each on its own."""
+    most = _DIRECT_OVERLAP * (1 if axis.dilation == 1 else 4)
+    return min(axis.size / axis.stride, outputs) > most
 
 
 def _slides(stage: Stage, axes: Sequence[Sliding]) -> bool:

@@ -9,9 +9,11 @@ from dataclasses import replace
 
 from sketch.graph import Contraction, Sliding, Window
 from sketch.plan.algorithms import row_overlap
+from sketch.plan.costs import Estimate, cut_cost, prologue_cost
 from sketch.plan.fusion import UNFUSED
 from sketch.plan.kernels import Access, Buffer, Formula, PlannedKernel, Result, Stage
 from sketch.plan.view import View
+from sketch.target import Target
 
 # A ring of rows has to stay in a core's own cache, beside the weights.
 _LARGEST_RING = 512 * 1024
@@ -28,7 +30,9 @@ _STRIPS = 4
 _MOST_SERIAL_MULTIPLY_ADDS = 8_000_000
 
 
-def chain_stages(stages: Sequence[Stage], cuts: Sequence[str], fuse: bool) -> list[PlannedKernel]:
+def chain_stages(
+    stages: Sequence[Stage], cuts: Sequence[str], target: Target, fuse: bool
+) -> list[PlannedKernel]:
     """`cuts` has, for each stage, the reason that fusion ended it early, if there is one."""
     readers: dict[Buffer, list[int]] = defaultdict(list)
     writers: dict[Buffer, int] = defaultdict(int)
@@ -44,7 +48,7 @@ def chain_stages(stages: Sequence[Stage], cuts: Sequence[str], fuse: bool) -> li
         chain = chain or [stage]
         later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
         reader = stages[index + 1] if later[:1] == [index + 1] else None
-        if reader and _shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
+        if reader and shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
             chain.append(reader)
             continue
         if not fuse:
@@ -61,11 +65,11 @@ def chain_stages(stages: Sequence[Stage], cuts: Sequence[str], fuse: bool) -> li
             reason = f"{len(later)} kernels read its results"
         elif reader is None:
             reason = "the kernel that reads its result has to wait for another one"
-        elif not (reason := _reason_against_ring(chain, reader)):
+        elif not (reason := _reason_against_ring(chain, reader, target)):
             chain[-1:] = _through_ring(chain[-1], reader)
             continue
-        if len(chain) == 1:
-            chain = _with_line_buffer(stage)
+        if wants_line_buffer(chain[0], target):
+            chain[:1] = _with_line_buffer(chain[0])
         kernels.append(PlannedKernel(tuple(chain), reason))
         chain = []
     return kernels
@@ -98,7 +102,7 @@ def _same_op(stage: Stage, reader: Stage) -> bool:
     return stage.anchor_ops == (reader.anchor_ops or reader.after)
 
 
-def _shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
+def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
     """Whether `reader` needs only its own item of a reduction's result, as softmax does."""
     first = chain[0]
     if first.algorithm != "reduction" or not chain[-1].anchors or len(chain) == _MOST_STAGES:
@@ -122,7 +126,7 @@ def _shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
     return in_place and shared_out and item_bytes <= _CACHED_BYTES
 
 
-def _reason_against_ring(chain: Sequence[Stage], reader: Stage) -> str:
+def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) -> str:
     """Empty if `reader` should take the rows of the chain's last stage as they are made."""
     writer = chain[-1]
     name = next((op.name for op in reader.anchor_ops + reader.after), "the next kernel")
@@ -168,6 +172,11 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage) -> str:
     cost = repeated * (writer.prologue.cost + writer.epilogue.cost + _WINDOW_COST)
     if not convolved and nbytes > _CACHED_BYTES // 16 and cost > _MEMORY_COST:
         return f"strips for {name} would repeat more work than they save in memory traffic"
+    if len(bits := {stage.lane_bits for stage in (*chain, reader)}) > 1:
+        estimates = [Estimate(stage, target) for stage in (*chain, reader)]
+        slower = sum(each.in_lanes_of(max(bits)) - each.total for each in estimates)
+        if slower > cut_cost(nbytes, target):
+            return f"it and {name} need lanes of different widths"
     return ""
 
 
@@ -184,25 +193,28 @@ def _through_ring(writer: Stage, reader: Stage) -> list[Stage]:
     ]
 
 
-def _with_line_buffer(stage: Stage) -> list[Stage]:
-    """A costly prologue becomes a stage of its own, so each element is computed once."""
+def wants_line_buffer(stage: Stage, target: Target) -> bool:
+    """Whether the prologue is costly enough to become a stage of its own, and not be repeated."""
     anchor = stage.anchors[0] if stage.algorithm == "sliding" else None
     axis = ring_axis(stage) if isinstance(anchor, Window) else None
     if not isinstance(anchor, Window) or axis is None:
-        return [stage]
+        return False
+    shape, dtypes = stage.prologue.shape, stage.prologue.dtypes
+    row = math.prod(shape) // (stage.extent(stage.outer) * shape[axis.axis])
+    fits = row * sum(dtype.itemsize for dtype in dtypes) * axis.span <= _LARGEST_RING
+    overlap = row_overlap([each for each in anchor.axes if isinstance(each, Sliding)])
+    saved = prologue_cost(stage, target) * (overlap - 1)
+    return fits and saved > (_LINE_BUFFER_COST + overlap) * len(dtypes)
+
+
+def _with_line_buffer(stage: Stage) -> list[Stage]:
     prologue = stage.prologue
-    axes = [each for each in anchor.axes if isinstance(each, Sliding)]
     view = View.dense(prologue.shape, stage.order)
     size = math.prod(prologue.shape)
     lines = tuple(Access(Buffer("local", dtype, size), view, dtype) for dtype in prologue.dtypes)
-    rows = stage.extent(stage.outer) * prologue.shape[axis.axis]
-    fits = sum(line.nbytes for line in lines) // rows * axis.span <= _LARGEST_RING
-    overlap = row_overlap(axes)
-    if not fits or prologue.cost * (overlap - 1) <= (_LINE_BUFFER_COST + overlap) * len(lines):
-        return [stage]
     each = tuple(range(len(lines)))
     results = tuple(Result(index, dtype) for index, dtype in enumerate(prologue.dtypes))
-    single = Window("max", tuple(Sliding(a.axis, 1) for a in axes))
+    single = Window("max", tuple(Sliding(axis, 1) for axis in stage.spatial))
     first = replace(
         stage,
         anchors=(single,) * len(lines),

@@ -35,8 +35,14 @@ class Destinations:
     originals: dict[Node, Node]
 
 
-def add_copies(outputs: Sequence[Node], blocked: Collection[Node], fuse: bool) -> Destinations:
-    """`blocked` are the index maps whose operands need a row-major buffer."""
+def add_copies(
+    outputs: Sequence[Node], blocked: Collection[Node], cuts: Collection[Node], fuse: bool
+) -> Destinations:
+    """`blocked` are the index maps whose operands need a row-major buffer.
+
+    `cuts` are stored in their own order, and never through a transpose.
+    """
+    originals: dict[Node, Node] = {}
     rebuilt: dict[Node, Node] = {}
     row_major: set[Node] = set()
     placed: set[Node] = set()
@@ -51,7 +57,10 @@ def add_copies(outputs: Sequence[Node], blocked: Collection[Node], fuse: bool) -
         if isinstance(base.primitive, Concatenate) and base not in placed:
             placed.add(base)
             return node
-        if not isinstance(base.primitive, Map | Anchor) or base.primitive == COPY:
+        turned = originals.get(base) in cuts and any(
+            isinstance(v.primitive, Transpose) for v in views
+        )
+        if not isinstance(base.primitive, Map | Anchor) or base.primitive == COPY or turned:
             return _copy(node, node.origin if node.operands else origin)
         node = _copy(base, base.origin)
         for view in reversed(views):
@@ -69,11 +78,12 @@ def add_copies(outputs: Sequence[Node], blocked: Collection[Node], fuse: bool) -
                 for piece in operands
             )
         rebuilt[node] = replace(node, operands=operands)
+        originals[rebuilt[node]] = node
     roots = tuple(
         written(rebuilt[node], node.origin, [Reshape, Transpose]) if node.size else None
         for node in outputs
     )
-    return Destinations(roots, frozenset(row_major), {new: old for old, new in rebuilt.items()})
+    return Destinations(roots, frozenset(row_major), originals)
 
 
 def finishes_op(node: Node) -> bool:

@@ -7,8 +7,7 @@ be no cycle. A node in no group is free: it is computed again inside each group 
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +17,6 @@ from sketch.graph import (
     Concatenate,
     Constant,
     Contraction,
-    IndexMap,
     Map,
     Node,
     Reduce,
@@ -26,18 +24,16 @@ from sketch.graph import (
     Window,
 )
 from sketch.plan.destinations import COPY, finishes_op
-from sketch.plan.kernels import function_cost
 
 # Compile time grows faster than a function's length, so long formulas are cut.
 MOST_TERMS = 256
 _MOST_SIBLINGS = 8
-# In vector instructions: about what it costs to store a vector and load it back.
-_ROUND_TRIP_COST = 40
-_LOAD_COST = 4
-_MOST_READERS_COUNTED = 8
+# Past this many large arrays at once, they push each other out of the cache.
+_MOST_STREAMS = 12
+_STREAM_BYTES = 64 * 1024
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
-SHARED = "several kernels read the result, and it costs more to compute again than to store"
+TOO_WIDE = f"the formula would read more than {_MOST_STREAMS} large arrays at once"
 UNFUSED = "fuse=False"
 
 
@@ -50,6 +46,7 @@ class Group:
     # In its prologue, and in its epilogue.
     terms_before: int = 0
     terms: int = 0
+    streams: frozenset[Node] = frozenset()
     # Why it was cut short, if it was.
     cut: str = ""
 
@@ -57,7 +54,8 @@ class Group:
 @dataclass(frozen=True)
 class _Work:
     terms: int
-    cost: int
+    # The large arrays that it loads.
+    streams: frozenset[Node] = frozenset()
 
 
 def consumers_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
@@ -68,20 +66,20 @@ def consumers_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
     return consumers
 
 
-def group_nodes(nodes: Sequence[Node], fuse: bool) -> list[Group]:
-    """`nodes` are in topological order."""
-    grouper = _Grouper(nodes, fuse)
+def group_nodes(nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> list[Group]:
+    """`nodes` are in topological order. `cuts` are those to store, each with its reason."""
+    grouper = _Grouper(nodes, cuts, fuse)
     for node in nodes:
         grouper.visit(node)
     return grouper.groups
 
 
 class _Grouper:
-    def __init__(self, nodes: Sequence[Node], fuse: bool) -> None:
+    def __init__(self, nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> None:
         self.groups: list[Group] = []
         self._fuse = fuse
         self._consumers = consumers_of(nodes)
-        self._readers = self._count_readers(nodes)
+        self._cuts = cuts
         self._home: dict[Node, Group] = {}
         # The index of the last group that must have run before a node can be read.
         self._level: dict[Node, int] = {}
@@ -96,7 +94,8 @@ class _Grouper:
         if not node.operands or isinstance(node.primitive, Concatenate):
             return
         cone = self._cone_of(node)
-        work = _Work(sum(w.terms for w in cone.values()), sum(w.cost for w in cone.values()))
+        streams = frozenset().union(*(w.streams for w in cone.values()))
+        work = _Work(sum(w.terms for w in cone.values()), streams)
         if isinstance(node.primitive, Anchor):
             group = self._shared_group(node, self._sibling_key(node), work)
             group.anchors.append(node)
@@ -114,16 +113,18 @@ class _Grouper:
             self._cone[node] = cone if isinstance(node.primitive, Map) else {node: work}
             return
         group.members.append(node)
+        group.cut = self._cuts.get(node, group.cut)
+        group.streams |= {each for each in streams if self._home.get(each) is not group}
         group.terms += sum(w.terms for each, w in cone.items() if self._home.get(each) is not group)
         self._home[node] = group
         self._level[node] = group.index
 
     def _cone_of(self, node: Node) -> dict[Node, _Work]:
-        cost = function_cost(node.primitive.function) if isinstance(node.primitive, Map) else 0
-        cone = {node: _Work(1, cost)}
+        cone = {node: _Work(1)}
         for operand in node.operands:
             if not (isinstance(operand.primitive, Constant) and operand.size == 1):
-                cone.update(self._cone.get(operand) or {operand: _Work(1, _LOAD_COST)})
+                load = _Work(1, frozenset([operand] * (operand.nbytes >= _STREAM_BYTES)))
+                cone.update(self._cone.get(operand) or {operand: load})
         return cone
 
     def _follows(self, node: Node, level: int, work: _Work) -> bool:
@@ -138,8 +139,13 @@ class _Grouper:
             return False
         if node.primitive == COPY and group.terms < 2 * MOST_TERMS:
             return True
+        if any(operand in self._cuts for operand in latest):
+            return False
         if group.terms + work.terms > MOST_TERMS:
             group.cut = TOO_LONG
+            return False
+        if len(group.streams | work.streams.difference(latest)) > _MOST_STREAMS:
+            group.cut = TOO_WIDE
             return False
         # Widening is better left to the anchors that read the value: less is stored.
         widens = node.primitive == Map("cast") and node.nbytes > node.operands[0].nbytes
@@ -153,6 +159,7 @@ class _Grouper:
             group is None
             or group.index <= self._level[node]
             or (group.terms_before or group.terms) + work.terms > MOST_TERMS
+            or len(group.streams | work.streams) > max(_MOST_STREAMS, len(group.streams))
             or len(group.anchors) == _MOST_SIBLINGS
         ):
             group = self._open[key] = Group(len(self.groups), node.shape)
@@ -179,20 +186,7 @@ class _Grouper:
             # An op that ends by dropping an axis has been stored already.
             stored = node.operands[0] in self._home and finishes_op(node)
             return UNFUSED if ends and not stored else ""
-        if not isinstance(node.primitive, Map):
-            return ""
-        readers = self._readers[node]
-        last_shared = any(
-            c not in self._readers or len(self._readers[c]) < len(readers) for c in consumers
-        )
-        return SHARED if last_shared and work.cost * (len(readers) - 1) > _ROUND_TRIP_COST else ""
-
-    def _count_readers(self, nodes: Sequence[Node]) -> dict[Node, set[Hashable]]:
-        """For each node that could be free, the passes over memory that would compute it."""
-        readers: dict[Node, set[Hashable]] = defaultdict(set)
-        for node in reversed(nodes):
-            if node.primitive != COPY and isinstance(node.primitive, Map | IndexMap):
-                for consumer in self._consumers[node]:
-                    if len(readers[node]) < _MOST_READERS_COUNTED:
-                        readers[node] |= readers.get(consumer) or {self._sibling_key(consumer)}
-        return dict(readers)
+        # Where it is the last step, a load more or less is not worth a pass.
+        if len(work.streams) >= _MOST_STREAMS and any(c.primitive != COPY for c in consumers):
+            return TOO_WIDE
+        return self._cuts.get(node, "")

@@ -26,7 +26,21 @@ from sketch.plan.view import Order, View, inverse
 
 # What lies between a node and the formula that reads it, nearest first: index maps, and the
 # shapes that Maps broadcast to.
-_Path = tuple[Node | Shape, ...]
+Path = tuple[Node | Shape, ...]
+# A node that a stage computes: by which path, in its prologue (0), weights (1) or epilogue (2),
+# and as which term.
+Use = tuple[Node, Path, int, int]
+
+
+def follow(view: View, path: Path) -> tuple[View, Node | None]:
+    """The view at the end of `path`, or the index map at which strides could go no further."""
+    for step in path:
+        moved = view.through(step) if isinstance(step, Node) else view.broadcast(step)
+        if moved is None:
+            assert isinstance(step, Node)
+            return view, step
+        view = moved
+    return view, None
 
 
 class Lowering:
@@ -38,6 +52,9 @@ class Lowering:
         # Index maps that cannot address their operand as it lies.
         self.blocked: set[Node] = set()
         self.home = {member: group for group in groups for member in group.members}
+        self.op_results = {
+            x for n in nodes for x in n.operands if x.origin != n.origin or n.primitive == COPY
+        }
         self._orders = choose_orders(nodes)
         self._places: dict[Node, Access] = {}
         # The ops that are done by storing a node where it is placed.
@@ -49,7 +66,18 @@ class Lowering:
             if self.home.get(copy.operands[0]) is self.home[copy]:
                 self._places.setdefault(copy.operands[0], self._places[copy])
         # Last to first, since a group stores only what later groups turn out to read.
+        self.uses: list[list[Use]] = [[] for _ in groups]
         self.stages = [self._stage(group) for group in reversed(groups)][::-1]
+
+    def dense_view(self, node: Node) -> View:
+        """How `node` would lie if it were stored."""
+        return View.dense(node.shape, self._orders.get(node))
+
+    def alone(self, node: Node) -> Stage:
+        """The stage that would compute and store just `node`, which follows no anchor."""
+        formula = _FormulaBuilder(self, self.home.get(node)).formula([node])
+        store = _in_arena(node, self._orders.get(node))
+        return Stage(formula, (store,), store.view.order)
 
     def _place_destinations(self, nodes: Sequence[Node], destinations: Destinations) -> None:
         for index, node in enumerate(destinations.outputs):
@@ -107,12 +135,15 @@ class Lowering:
         stores = tuple(self._places[member] for member in stored)
         epilogue = after.formula(stored)
         after.origins.update(*(self._done_by_store[member] for member in stored))
+        uses = self.uses[group.index]
+        uses += after.uses(2)
         if not group.anchors:
             return Stage(epilogue, stores, stores[0].view.order, after=_sorted(after.origins))
 
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
         prologue = before.formula([anchor.operands[0] for anchor in group.anchors])
         weighting = weights.formula(group.anchors[0].operands[1:])
+        uses += before.uses(0) + weights.uses(1)
         anchor_ops = {anchor.origin for anchor in group.anchors}
         return Stage(
             epilogue,
@@ -136,12 +167,16 @@ class _FormulaBuilder:
         self._group = group
         self._terms: list[Term] = []
         self._positions: dict[Hashable, int] = {}
+        self._computed: list[tuple[Node, Path]] = []
+
+    def uses(self, formula: int) -> list[Use]:
+        return [(*each, formula, self._positions[each]) for each in self._computed]
 
     def formula(self, results: Sequence[Node]) -> Formula:
         positions = tuple(self.term(result, ()) for result in results)
         return Formula(results[0].shape if results else (), tuple(self._terms), positions)
 
-    def term(self, node: Node, path: _Path) -> int:
+    def term(self, node: Node, path: Path) -> int:
         if (node, path) in self._positions:
             return self._positions[node, path]
         primitive, home = node.primitive, self._lowering.home.get(node)
@@ -170,18 +205,15 @@ class _FormulaBuilder:
             if not finishes_op(node):
                 self.origins.add(node.origin)
         self._positions[node, path] = position
+        if node.operands and home in (None, self._group):
+            self._computed.append((node, path))
         return position
 
-    def _load(self, node: Node, path: _Path) -> int:
+    def _load(self, node: Node, path: Path) -> int:
         place = self._lowering.place_of(node)
-        view = place.view
-        for step in path:
-            moved = view.through(step) if isinstance(step, Node) else view.broadcast(step)
-            if moved is None:
-                assert isinstance(step, Node)
-                self._lowering.blocked.add(step)
-                break
-            view = moved
+        view, blocked = follow(place.view, path)
+        if blocked:
+            self._lowering.blocked.add(blocked)
         access = replace(place, view=view)
         return self._add(access, access)
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from sketch.graph import Graph, Node, Origin, topological_order
 from sketch.plan.algorithms import choose_algorithm, order_float16_as_integers
 from sketch.plan.chaining import chain_stages
+from sketch.plan.cuts import find_cuts
 from sketch.plan.destinations import add_copies
 from sketch.plan.fusion import group_nodes
 from sketch.plan.kernels import Plan
@@ -20,22 +21,31 @@ def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
     recorded = list(graph.outputs.values())
     outputs = simplify(recorded, fuse)
     blocked: set[Node] = set()
+    cuts: dict[Node, str] = {}
     while True:
-        destinations = add_copies(outputs, blocked, fuse)
+        destinations = add_copies(outputs, blocked, cuts, fuse)
+        originals = destinations.originals
         # Small operands first: then a Map finds its large operand's group still the latest.
         nodes = topological_order(
             [node for node in destinations.outputs if node is not None],
             lambda node: sorted(node.operands, key=lambda operand: operand.size),
         )
-        groups = group_nodes(nodes, fuse)
+        stored = {node: cuts[original] for node, original in originals.items() if original in cuts}
+        groups = group_nodes(nodes, stored, fuse)
         lowering = Lowering(nodes, groups, destinations)
-        if not lowering.blocked:
+        # Whether strides can express a reshape is known only once buffers have their layouts,
+        # and so is what fusion costs.
+        if lowering.blocked:
+            blocked.update(originals[node] for node in lowering.blocked)
+            continue
+        stages = [choose_algorithm(stage, target) for stage in lowering.stages]
+        found = find_cuts(lowering, stages, target, stored) if fuse else {}
+        if not found:
             break
-        # Whether strides can express a reshape is known only once buffers have their layouts.
-        blocked.update(destinations.originals[node] for node in lowering.blocked)
+        cuts |= {originals[node]: reason for node, reason in found.items()}
 
-    stages = [choose_algorithm(order_float16_as_integers(s), target) for s in lowering.stages]
-    kernels = chain_stages(stages, [group.cut for group in groups], fuse)
+    stages = [order_float16_as_integers(stage) for stage in stages]
+    kernels = chain_stages(stages, [group.cut for group in groups], target, fuse)
     return Plan(tuple(kernels), _unfused_bytes(recorded))
 
 
