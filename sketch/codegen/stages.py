@@ -8,6 +8,7 @@ from sketch.codegen.elementwise import elementwise_code
 from sketch.codegen.ordered import ordered_code
 from sketch.codegen.reduction import reduction_code
 from sketch.codegen.sliding import sliding_code
+from sketch.codegen.sparse import sparse_code
 from sketch.codegen.tiled import tiled_code
 from sketch.plan.kernels import Stage
 
@@ -25,4 +26,6 @@ def stage_code(stage: Stage, context: Context, items_in_ring: int = 0) -> StageC
             return tiled_code(stage, context)
         case "ordered":
             return ordered_code(stage, context)
+        case "sparse":
+            return sparse_code(stage, context)
     return contraction_code(stage, context, items_in_ring)

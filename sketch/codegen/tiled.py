@@ -17,13 +17,14 @@ from sketch.codegen.geometry import SpatialAxis, counts_padding, spatial_axes
 from sketch.codegen.holes import anchor_holes
 from sketch.codegen.rendering import render
 from sketch.codegen.schedule import ceil_div, even_part, round_up
+from sketch.plan.algorithms import scans
 from sketch.plan.kernels import Stage
 
 _TILE_VECTORS = 1024
 # In positions.
 _HUGE_TILE = 2**19
-# Up to this many windows over an element, reducing each on its own is cheapest.
-_DIRECT_OVERLAP = 3
+# Doubling holds the padding too, so that may be at most this many times the real work.
+_MOST_PADDING = 6
 # Independent vectors that hide the latency of a running result.
 _BUNDLE = 4
 
@@ -54,25 +55,31 @@ class TiledAxis:
         loaded = self.method == "direct" and self.geometry.name != "x"
         return self.tile if loaded else max(self.tile, self.reach)
 
+    @property
+    def period(self) -> int:
+        """Outputs this far apart have their taps on the same comb of inputs."""
+        window = self.geometry.window
+        return window.dilation // math.gcd(window.dilation, window.stride)
+
     def halved(self, overlap: float) -> TiledAxis | None:
         """None where a tile would take in more than `overlap` of its own size again."""
         window = self.geometry.window
         tile = even_part(self.geometry.outputs, ceil_div(self.tile, 2))
-        if self.tile == 1 or (
-            self.method != "direct" and tile * window.stride * overlap < window.span
-        ):
+        # A row is held whole, with what lies between dilated taps.
+        overlaps = self.method != "direct" or (self.geometry.name == "x" and window.dilation > 1)
+        if self.tile == 1 or (overlaps and tile * window.stride * overlap < window.span):
             return None
         return TiledAxis(self.geometry, self.method, tile)
 
 
 def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
     window = axis.window
-    overlap = min(window.size, axis.inputs) / window.stride
-    if along_lanes:
-        mostly_real = window.span <= 4 * axis.inputs
-        return "doubling" if mostly_real and not axis.adaptive and window.size > 1 else "direct"
-    scans = overlap > _DIRECT_OVERLAP and window.dilation == 1 and not axis.adaptive
-    return "scan" if scans else "direct"
+    if axis.adaptive:
+        return "direct"
+    padded = (axis.outputs - 1) * window.stride + window.span
+    if along_lanes and window.size > 1 and padded <= _MOST_PADDING * (axis.inputs + axis.outputs):
+        return "doubling"
+    return "scan" if scans(window, axis.outputs) else "direct"
 
 
 def tiled_code(stage: Stage, context: Context) -> StageCode:

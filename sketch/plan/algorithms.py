@@ -25,6 +25,11 @@ _DIRECT_OVERLAP = 3
 # point, and of fetching a vector of weights that no cache holds.
 _TRANSFORM_COST = 9
 _WEIGHT_COST = 14
+# Going tap by tap costs this many packed multiply-adds a tap, and as much as these taps to start.
+_SPARSE_COST = 64
+_SPARSE_START = 4
+# A band holds the sums of every phase, which outweighs this many times a result's terms.
+_MOST_PHASES = 1024
 
 
 def choose_algorithm(stage: Stage, target: Target) -> Stage:
@@ -67,6 +72,19 @@ def _slides(stage: Stage, axes: Sequence[Sliding]) -> bool:
     )
 
 
+def real_depth(stage: Stage) -> float:
+    """A bound on the mean number of a contraction's terms that are not padding, for a result."""
+    anchor = stage.anchors[0]
+    assert isinstance(anchor, Contraction)
+    depth: float = stage.weights.shape[-len(anchor.axes) - 1]
+    for axis in anchor.axes:
+        inputs, outputs = stage.prologue.shape[axis.axis], stage.shape[axis.axis]
+        steps, length = (inputs, outputs) if anchor.transposed else (outputs, inputs)
+        by_tap = axis.size * min(steps, math.ceil(length / axis.stride))
+        depth *= min(by_tap, steps * math.ceil(length / axis.dilation)) / outputs
+    return depth
+
+
 def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> Stage:
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
@@ -76,13 +94,18 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
         if not narrow and _slides(stage, anchor.axes):
             return replace(stage, algorithm="sliding")
 
+    depth = max(1, stage.multiply_adds // math.prod(stage.shape))
+    phases = math.prod(axis.stride for axis in anchor.axes) if anchor.transposed else 1
+    padded = depth > _SPARSE_COST * (real_depth(stage) + _SPARSE_START)
+    if not batch and (padded or phases > _MOST_PHASES * depth):
+        return replace(stage, algorithm="sparse")
+
     def filled(count: int) -> float:
         return count / (-(-count // lanes) * lanes)
 
     # Vectors along the row need no transposes for a channels-first result, and channels-last
     # is the other way round. Each transpose costs about as much as this many multiply-adds.
     pixels = stage.extent(stage.spatial)
-    depth = max(1, stage.multiply_adds // math.prod(stage.shape))
     stored_last = stage.stores[0].view.axes[anchor.channel_axis].stride == 1
     last = anchor.axes[-1]
     width = stage.shape[last.axis]

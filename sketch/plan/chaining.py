@@ -133,7 +133,7 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     if not reader.anchors:
         return f"{name} reads its result at other positions, or with another shape"
     weighted = isinstance(reader.anchors[0], Contraction)
-    convolved = isinstance(writer.anchors[0], Contraction) if writer.anchors else False
+    convolved = writer.algorithm != "sparse" and writer.multiply_adds > 0
     # With no channels to run along, an ordered sum runs its lanes across the items.
     by_item = reader.algorithm != "sliding" and (
         reader.algorithm != "ordered" or bool(reader.inner)

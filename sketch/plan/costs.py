@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sketch.graph import Array, Contraction, DType, Reduce, Sliding
-from sketch.plan.algorithms import row_overlap, scans
+from sketch.plan.algorithms import real_depth, row_overlap, scans
 from sketch.plan.kernels import Access, Apply, Formula, Number, Result, Stage, Term, function_cost
 from sketch.plan.lanes import TRANSPOSE_COST, access_cost, elementwise_run, lane_pattern
 from sketch.plan.view import View
@@ -171,8 +171,8 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         direct = [a for a in sliding[:-1] if not scans(a, stage.shape[a.axis])]
         repeats *= math.prod(min(a.size / a.stride, stage.shape[a.axis]) for a in direct)
         if not sliding:
-            rows = stage.spatial[:-1]
-            repeats *= math.prod(1 + stage.shape[a] / stage.prologue.shape[a] for a in rows)
+            inputs = stage.prologue.shape
+            repeats *= math.prod(1 + stage.shape[a] / inputs[a] for a in stage.spatial[:-1])
     elif stage.algorithm == "sliding":
         repeats = row_overlap(sliding)
         if isinstance(anchor, Contraction):
@@ -183,6 +183,10 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
             weights = site(stage.weights, (0,) if inner else (), rows)
     else:
         assert isinstance(anchor, Contraction)
+        if stage.algorithm == "sparse":
+            terms = math.prod(stage.shape) * real_depth(stage)
+            tap = Site(target, lanes, terms, (), 1)
+            return [tap, tap, site(stage.epilogue, (anchor.channel_axis,))]
         row = stage.spatial if all(a.size == 1 for a in sliding) else stage.spatial[-1:]
         channel = anchor.channel_axis
         load = load if inner else row

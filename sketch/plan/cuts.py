@@ -48,10 +48,7 @@ def find_cuts(
                 reviews[node].append(review)
 
     # What a value costs on its own takes a while to find, so it is left until it could matter.
-    hopes = {
-        node: _gain(node, each, target)
-        for node, each in reviews.items()
-    }
+    hopes = {node: _gain(node, each, target) for node, each in reviews.items()}
     gains: dict[Node, float] = {}
     for node in sorted((n for n in hopes if hopes[n] > 0), key=lambda node: -hopes[node]):
         rivals = [other for review in reviews[node] for other in review.rivals(node, gains)]

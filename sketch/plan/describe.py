@@ -17,6 +17,7 @@ _METHODS: dict[Algorithm, str] = {
     "direct": "register tiles with vectors along the channels",
     "planar": "register tiles with vectors along the row",
     "winograd": "Winograd F({0}x{0}, 3x3)",
+    "sparse": "tap by tap, skipping the padding",
 }
 
 

@@ -13,8 +13,9 @@ from sketch.graph import Anchor, Array, Contraction, DType, Origin, Reduce, Shap
 from sketch.plan.view import Order, View
 
 Algorithm = Literal[
-    "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd"
-]
+    "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
+    "sparse",
+]  # fmt: skip
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,6 +16,7 @@ from sketch.graph import (
     Combine,
     Concatenate,
     Constant,
+    Contraction,
     DType,
     Input,
     Map,
@@ -37,6 +38,10 @@ from sketch.plan.view import View, inverse
 # A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
 _LONGEST_FLOAT32_RUN = 256
 _DEEPEST_SINK = 4
+# A window may hold this many times its inputs and outputs between one axis and the next.
+_MOST_WASTE = 8
+_SMALL = 64
+_FEW_TAPS = 64
 
 
 def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
@@ -103,6 +108,8 @@ class _Rewriter:
             return self._constant(value)
         if isinstance(primitive, Window):
             return self._window(node, primitive)
+        if isinstance(primitive, Contraction):
+            return self._without_idle_taps(node, primitive)
         if isinstance(primitive, Map) and primitive != Map("cast"):
             return self._sink(node)
         return self._shorten(node) or (self._sink(node) if isinstance(primitive, Map) else None)
@@ -154,6 +161,14 @@ class _Rewriter:
                 return total
             count = self._constant(np.asarray(math.prod(n for n, _ in lengths), node.dtype))
             return self.add(replace(node, primitive=Map("divide"), operands=(total, count)))
+        sizes = [math.prod(side) for side in zip(*lengths, strict=True)]
+        if math.prod(map(max, lengths)) > _MOST_WASTE * (sum(sizes) + _SMALL):
+            # Some axes grow and others shrink, and those that shrink must go first.
+            for i in sorted(range(len(lengths)), key=lambda i: lengths[i][1] / lengths[i][0]):
+                single, axis = replace(window, axes=window.axes[i : i + 1]), window.axes[i].axis
+                shape = (*x.shape[:axis], node.shape[axis], *x.shape[axis + 1 :])
+                x = self.add(Node(single, (x,), shape, x.dtype, node.origin))
+            return x
         *rows, along = (
             min(a.size, n) if isinstance(a, Sliding) else n // m + 2
             for a, (n, m) in zip(window.axes, lengths, strict=True)
@@ -164,6 +179,25 @@ class _Rewriter:
             total = self.add(replace(node, operands=(wide,), dtype=wide.dtype))
             return self.add(replace(node, primitive=Map("cast"), operands=(total,)))
         return None
+
+    def _without_idle_taps(self, node: Node, contraction: Contraction) -> Node | None:
+        """Drops the taps that never meet a real element, if that is most of them."""
+        x, weights = node.operands
+        starts, shape, axes = [0] * len(weights.shape), list(weights.shape), []
+        for place, a in enumerate(contraction.axes, len(shape) - len(contraction.axes)):
+            steps, length = node.shape[a.axis], x.shape[a.axis]
+            steps, length = (length, steps) if contraction.transposed else (steps, length)
+            last = min(max((length - 1 + a.pad_begin) // a.dilation, 0), a.size - 1)
+            first = min(max(-(((steps - 1) * a.stride - a.pad_begin) // a.dilation), 0), last)
+            starts[place], shape[place] = first, last + 1 - first
+            axes.append(replace(a, size=shape[place], pad_begin=a.pad_begin - first * a.dilation))
+        taps = math.prod(a.size for a in contraction.axes)
+        if taps <= _FEW_TAPS or 2 * math.prod(shape) > weights.size:
+            return None
+        kept = Slice(tuple(starts), (1,) * len(shape))
+        operands = x, self.add(Node(kept, (weights,), tuple(shape), weights.dtype, node.origin))
+        shortened = replace(contraction, axes=tuple(axes))
+        return self.add(replace(node, primitive=shortened, operands=operands))
 
     def _sink(self, node: Node) -> Node | None:
         """f(reshape(y)) becomes reshape(f(y)), so that f can be the epilogue of y's kernel."""
