@@ -16,6 +16,8 @@ from sketch.program import ALIGNMENT
 from sketch.target import Target
 
 _LONGEST_PRINTED_TABLE = 512
+# A kernel runs on its caller's stack, which may be only 128 KiB.
+_STACK_ARRAY_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Context:
     rings: dict[Buffer, Ring] = field(default_factory=dict)
     scratch_bytes: int = 0
     needs_math: bool = False
+    _stack_bytes: int = 0
     _lookups: dict[bytes, Buffer] = field(default_factory=dict)
 
     @property
@@ -95,6 +98,14 @@ class Context:
 
     def scratch(self, role: str, dtype: DType, size: int) -> str:
         return self._member(object(), role, dtype, self._reserve(size * dtype.itemsize))
+
+    def room(self, role: str, vectors: int) -> str:
+        """Scratch memory for a local array of `vectors`, or empty if the stack may hold it."""
+        nbytes = vectors * self.target.vector_bytes
+        if self._stack_bytes + nbytes > _STACK_ARRAY_BYTES:
+            return self.scratch(role, np.dtype("uint8"), nbytes)
+        self._stack_bytes += nbytes
+        return ""
 
     def add_ring(self, buffer: Buffer, ring: Ring, size: int) -> None:
         self.rings[buffer] = ring

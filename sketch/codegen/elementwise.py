@@ -28,6 +28,7 @@ def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()
     tiles = [
         {
             "type": type_name(load.dtype),
+            "room": context.room("square", lanes),
             "hole": fill_hole(
                 Formula(stage.shape, (load,), (0,)), Position.of("y", True, **axes), context
             ),

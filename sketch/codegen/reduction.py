@@ -20,6 +20,8 @@ _TILE_BYTES = 8192
 _ITEM_ELEMENTS = 16384
 _ENOUGH_ITEMS = 16
 _ITEMS_IN_PARTS = 32
+# More terms than this are halved.
+_LONGEST_RUN = 256
 
 
 def outers_in_item(stage: Stage, lanes: int) -> int:
@@ -76,6 +78,10 @@ def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> Stag
     if parts > 1:
         nbytes = items * parts * tile * vector_bytes
         partials = context.workspace("partials", np.dtype("uint8"), nbytes)
+    halves = ""
+    if part > _LONGEST_RUN:
+        levels = (part // _LONGEST_RUN).bit_length() + 1
+        halves = context.scratch("halves", np.dtype("uint8"), levels * tile * vector_bytes)
 
     fetch = None
     if fetches_ahead(stage, context):
@@ -100,6 +106,9 @@ def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> Stag
         part=part,
         parts=parts,
         partials=partials,
+        halves=halves,
+        longest_run=_LONGEST_RUN,
+        room=context.room("rows", lanes * len(stage.anchors)) if channels == 1 else "",
     )
     work = stage_work(stage, lanes) / items
     loops = [Loop("$run", items, work)]

@@ -157,9 +157,12 @@ def sliding_code(stage: Stage, context: Context, items_in_ring: int = 0) -> Stag
         axis, stride = (rows[-1].axis, rows[-1].input_step) if rows else (None, 1)
         fetch_input = fetch_hole(stage.prologue.loads, position, context, axis, stride)
         fetch_output = fetch_hole([*stage.epilogue.loads, *stage.stores], position, context, axis)
+    column = x.window.size if weighted else len(stage.anchors)
+    held = {"weights": row_taps * column * weighted, "carried": len(steps.carried) * column}
     source = render(
         "sliding.c.j2",
         holes=holes,
+        rooms={} if flat else {role: context.room(role, block * n) for role, n in held.items()},
         band=band,
         fetch_input=fetch_input,
         fetch_output=fetch_output,
