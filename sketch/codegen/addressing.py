@@ -11,7 +11,7 @@ import numpy as np
 from sketch.codegen.context import Context
 from sketch.codegen.expressions import type_name
 from sketch.plan.kernels import Access
-from sketch.plan.lanes import lane_pattern, table_windows
+from sketch.plan.lanes import lane_pattern
 from sketch.plan.view import View
 
 
@@ -79,7 +79,7 @@ class Address:
                 return f"LOAD_INTERLEAVED({kind}, {planes}, {count}, {indices}, {plane})"
         else:
             assert last.table
-            lowest = table_windows(last.table, lanes).min(axis=1).tolist()
+            lowest = last.table.bounds(lanes)[0].tolist()
             low = f"{self._context.lookup('lowest', lowest)}[{x}]"
             start = f"{self._at(None)} + {low}"
             count = f"lesser(LANES, {max(last.table) + 1} - {low})"

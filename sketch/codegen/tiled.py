@@ -82,8 +82,9 @@ def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
     return "scan" if scans(window, axis.outputs) else "direct"
 
 
-def tiled_code(stage: Stage, context: Context) -> StageCode:
-    lanes, channels = context.lanes, stage.extent(stage.inner)
+def tiled_axes(stage: Stage, lanes: int) -> tuple[list[TiledAxis], int]:
+    """Each axis's method and tile, and how many vectors of channels a tile holds."""
+    channels = stage.extent(stage.inner)
     flat = channels < lanes
     geometry = spatial_axes(stage)
     # Tiles are some four windows wide. Where that is too much memory, they repeat more work.
@@ -104,7 +105,14 @@ def tiled_code(stage: Stage, context: Context) -> StageCode:
         long_row = axes[-1].held * pixel > _TILE_VECTORS * lanes // 8
         index, half = halves[-1] if long_row else halves[0]
         axes[index] = half
+    return axes, block
 
+
+def tiled_code(stage: Stage, context: Context) -> StageCode:
+    lanes, channels = context.lanes, stage.extent(stage.inner)
+    axes, block = tiled_axes(stage, lanes)
+    flat = channels < lanes
+    pixel = channels if flat else block * lanes
     *rows, x = axes
     line_vectors = ceil_div(x.held * pixel, lanes)
     bundle = even_part(line_vectors, _BUNDLE) if flat else block

@@ -131,8 +131,7 @@ class Estimate:
 def elementwise_site(stage: Stage, target: Target) -> Site:
     """Of the stage's epilogue, as a pass of its own."""
     lanes = target.vector_bytes * 8 // stage.lane_bits
-    alone = Stage(stage.epilogue, stage.stores, stage.order)
-    along = elementwise_run(alone, lanes)[0]
+    along = elementwise_run(Stage(stage.epilogue, stage.stores, stage.order), lanes)[0]
     return Site(target, lanes, math.prod(stage.shape), along, stage.extent(along), turns=True)
 
 

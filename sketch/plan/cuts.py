@@ -178,7 +178,8 @@ class _Review:
 
     def _steps_alone(self) -> Array:
         """The steps' cycles, with the epilogue and the stores as a pass of their own."""
-        site, stage = elementwise_site(self._stage, self._target), self._stage
+        stage = self._stage
+        site = elementwise_site(stage, self._target) if stage.anchors else self.estimate.sites[2]
         cycles = self.estimate.cycles.copy()
         if stage.anchors:
             cycles[self.estimate.starts[2] : -len(stage.stores)] = [

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from sketch.plan.kernels import Access, Stage
 from sketch.plan.view import Axis
 
@@ -39,10 +37,8 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
             return "contiguous" if last.stride else "broadcast"
         if last.table is None and 1 < last.stride <= _MOST_PIECES:
             return "strided"
-        if last.table and len(runs) == 1 and last.stride == 1:
-            windows = table_windows(last.table, lanes)
-            if (windows.max(axis=1) - windows.min(axis=1)).max() < lanes:
-                return "nearby"
+        if last.table and len(runs) == 1 and last.stride == 1 and last.table.reach(lanes) < lanes:
+            return "nearby"
     if len(runs) == 2 and last.length <= lanes and not (runs[0].table or last.table):
         if (runs[0].stride, last.stride) == (0, 1):
             return "repeating"
@@ -56,11 +52,6 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
 def access_cost(runs: Sequence[Axis], lanes: int, stores: bool) -> int:
     pattern = lane_pattern(runs, lanes, aligned=True)
     return _LOAD_COSTS["scattered" if stores and pattern != "contiguous" and runs else pattern]
-
-
-def table_windows(table: Sequence[int], lanes: int) -> np.typing.NDArray[np.int64]:
-    padded = np.pad(np.array(table, np.int64), (0, lanes - 1), mode="edge")
-    return np.lib.stride_tricks.sliding_window_view(padded, lanes)
 
 
 def elementwise_run(

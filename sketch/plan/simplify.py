@@ -33,6 +33,7 @@ from sketch.graph import (
 )
 from sketch.plan.contents import Contents
 from sketch.plan.folding import fold
+from sketch.plan.table import Table
 from sketch.plan.view import View, inverse
 
 # A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
@@ -48,9 +49,13 @@ def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
     """Drops dead and repeated nodes, folds constants, and moves Maps up to their anchors."""
     rewriter = _Rewriter(fuse)
     rewritten: dict[Node, Node] = {}
+    tables: dict[Table, Table] = {}
     for node in topological_order(outputs):
-        operands = tuple(rewritten[operand] for operand in node.operands)
-        rewritten[node] = rewriter.add(replace(node, operands=operands))
+        operands, primitive = tuple(rewritten[operand] for operand in node.operands), node.primitive
+        if isinstance(primitive, Take) and primitive.indices:
+            table = Table(primitive.indices)
+            primitive = Take(primitive.axis, tables.setdefault(table, table))
+        rewritten[node] = rewriter.add(replace(node, primitive=primitive, operands=operands))
     return [rewritten[output] for output in outputs]
 
 

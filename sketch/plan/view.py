@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from sketch.graph import Broadcast, Node, Reshape, Shape, Slice, Take, Transpose
+from sketch.plan.table import Table
 
 # Axes from the slowest to the fastest in memory.
 Order = tuple[int, ...]
@@ -18,7 +19,7 @@ class Axis:
 
     length: int
     stride: int
-    table: tuple[int, ...] | None = None
+    table: Table | None = None
 
 
 @dataclass(frozen=True)
@@ -76,19 +77,17 @@ class View:
         return replace(self, axes=tuple(self.axes[axis] for axis in permutation))
 
     def select(self, index: int, positions: Sequence[int]) -> View:
-        """Keeps `positions` of one axis, as a stride if they are evenly spaced."""
+        """Keeps some `positions` of one axis, as a stride if they are evenly spaced."""
         axis = self.axes[index]
+        kept = positions if isinstance(positions, range | Table) else Table(positions)
+        if kept == range(axis.length):
+            return self
         if axis.table:
-            positions = [axis.table[position] for position in positions]
-        first = positions[0] if positions else 0
-        step = positions[1] - first if len(positions) > 1 else 0
-        even = isinstance(positions, range) or all(
-            position == first + i * step for i, position in enumerate(positions)
-        )
-        if even or not axis.stride:
-            chosen, offset = _axis(len(positions), axis.stride * step), first * axis.stride
+            kept = axis.table.at(kept)
+        if isinstance(kept, Table) and kept.step is None and axis.stride:
+            chosen, offset = Axis(len(kept), axis.stride, kept), 0
         else:
-            chosen, offset = Axis(len(positions), axis.stride, tuple(positions)), 0
+            chosen, offset = _axis(len(kept), axis.stride * (kept.step or 0)), kept[0] * axis.stride
         return View((*self.axes[:index], chosen, *self.axes[index + 1 :]), self.offset + offset)
 
     def reshape(self, shape: Shape) -> View | None:
