@@ -131,12 +131,18 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
     return replace(stage, algorithm="planar" if planar < direct else "direct")
 
 
+def orders_float16(stage: Stage) -> bool:
+    """Whether its one anchor is a float16 max or min."""
+    combines = [a.combine for a in stage.anchors if isinstance(a, Window | Reduce)]
+    return combines in (["max"], ["min"]) and stage.prologue.dtypes[0] == np.float16
+
+
 def order_float16_as_integers(stage: Stage) -> Stage:
     """A bare float16 max or min compares 16-bit keys, which doubles the lanes."""
     combines = [a.combine for a in stage.anchors if isinstance(a, Window | Reduce)]
     load = stage.prologue.plain_load
     bare = all(isinstance(term, Result) for term in stage.epilogue.terms)
-    if load is None or load.dtype != np.float16 or combines not in (["max"], ["min"]) or not bare:
+    if load is None or not orders_float16(stage) or not bare:
         return stage
     bits, origin = np.dtype("int16"), stage.anchor_ops[0]
 

@@ -18,6 +18,9 @@ from sketch.target import Target
 # A ring of rows has to stay in a core's own cache, beside the weights.
 _LARGEST_RING = 512 * 1024
 _MOST_STAGES = 4
+# Past this many items, those of fewer elements than this are not taken one at a time.
+_MANY_ITEMS = 1024
+_SHORTEST_ITEM = 8
 # A value this small stays in the cache even when it is written whole.
 _CACHED_BYTES = 1024 * 1024
 # In vector instructions for each vector: a small window, a line buffer, a trip through memory.
@@ -114,6 +117,9 @@ def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
         if (reader.spatial, reader.order) != (first.spatial, first.order):
             return False
     elif reader.shape != shape:
+        return False
+    elif first.extent(first.outer) > max(_MANY_ITEMS, math.prod(shape) // _SHORTEST_ITEM):
+        # On its own it fills its vectors from several items.
         return False
     item_bytes = math.prod(shape) // first.extent(first.outer) * 4
     written = {store.buffer: store.view for stage in chain for store in stage.stores}

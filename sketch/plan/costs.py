@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sketch.graph import Array, Contraction, DType, Reduce, Sliding
-from sketch.plan.algorithms import real_depth, row_overlap, scans
+from sketch.plan.algorithms import orders_float16, real_depth, row_overlap, scans
 from sketch.plan.kernels import Access, Apply, Formula, Number, Result, Stage, Term, function_cost
 from sketch.plan.lanes import TRANSPOSE_COST, access_cost, elementwise_run, lane_pattern
 from sketch.plan.view import View
@@ -31,11 +31,6 @@ _CACHED_BYTES = 1 << 23
 _HALO = 1.15
 # From this cost up, a float64 function calls the C library for each element.
 _LIBRARY_COST = 14
-
-
-def width_of(dtype: DType) -> int:
-    """The entry of an estimate for the narrowest lanes that hold `dtype`."""
-    return 2 if dtype == np.float16 else dtype.itemsize.bit_length() - 1
 
 
 def cut_cost(nbytes: int, target: Target) -> float:
@@ -90,35 +85,41 @@ class Estimate:
 
     def __init__(self, stage: Stage, target: Target, once: bool = False) -> None:
         self.sites = _sites(stage, target, once)
+        self._keyed = orders_float16(stage)
         # Where each formula's terms start.
         self.starts: list[int] = []
-        steps: list[tuple[Array, DType, Sequence[int]]] = []
+        steps: list[tuple[Array, int, Sequence[int]]] = []
         anchored: list[int] = []
         for formula, site in zip(formulas(stage), self.sites, strict=True):
             if formula is stage.epilogue and stage.anchors:
                 cycles = _anchor_cycles(stage, self.sites[0], site)
-                steps.append((cycles, stage.prologue.dtypes[0], anchored))
+                steps.append((cycles, self.width_of(stage.prologue.dtypes[0]), anchored))
             start = len(steps)
             self.starts.append(start)
             for term in formula.terms:
                 operands = [start + i for i in term.operands] if isinstance(term, Apply) else []
                 operands += [start - 1] * isinstance(term, Result)
                 # A number is only as wide as what it is used with.
-                dtype = np.dtype(bool) if isinstance(term, Number) else term.dtype
-                steps.append((site.term(term), dtype, operands))
+                width = self.width_of(term.dtype, computed=isinstance(term, Apply))
+                steps.append((site.term(term), width * (not isinstance(term, Number)), operands))
             anchored = anchored + [start + result for result in formula.results]
         # The step that each store writes.
         self.stored = anchored[-len(stage.stores) :]
         for store, step in zip(stage.stores, self.stored, strict=True):
-            steps.append((site.access(store.view, stores=True), store.dtype, [step]))
+            steps.append((site.access(store.view, stores=True), self.width_of(store.dtype), [step]))
         self.cycles = np.array([cycles for cycles, _, _ in steps])
-        self.widths = np.array([width_of(dtype) for _, dtype, _ in steps])
+        self.widths = np.array([width for _, width, _ in steps])
         # Row i marks step i and all that it needs.
         self.needs = np.eye(len(steps), dtype=bool)
         for row, (_, _, needed) in zip(self.needs, steps, strict=True):
             for operand in needed:
                 row |= self.needs[operand]
         self.total = float(self.cycles[:, self.widths.max()].sum())
+
+    def width_of(self, dtype: DType, computed: bool = False) -> int:
+        """The entry for the narrowest lanes that hold `dtype`. float16 is mostly held widened."""
+        widened = dtype == np.float16 and (computed or not self._keyed)
+        return dtype.itemsize.bit_length() - 1 + int(widened)
 
     def ahead_of(self, steps: list[int]) -> Array:
         """Marks `steps` and all that they need."""

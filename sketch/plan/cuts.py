@@ -14,7 +14,7 @@ import numpy as np
 
 from sketch.graph import Anchor, Array, IndexMap, Map, Node
 from sketch.plan.chaining import shares_items, wants_line_buffer
-from sketch.plan.costs import Estimate, Site, cut_cost, elementwise_site, formulas, width_of
+from sketch.plan.costs import Estimate, Site, cut_cost, elementwise_site, formulas
 from sketch.plan.destinations import COPY
 from sketch.plan.kernels import Access, Stage
 from sketch.plan.lowering import Lowering, Path, Use, follow
@@ -61,11 +61,8 @@ def find_cuts(
                 for other in rivals:
                     gains.pop(other, None)
                 gains[node] = gain
-    return {
-        node: REPEATED if sum(r.elements(node) for r in reviews[node]) > 1.5 * node.size
-        else OTHER_LANES
-        for node in gains
-    }  # fmt: skip
+    times = {node: sum(r.elements(node) for r in reviews[node]) / node.size for node in gains}
+    return {node: REPEATED if times[node] > 1.5 else OTHER_LANES for node in gains}
 
 
 def _gain(node: Node, reviews: Sequence[_Review], target: Target) -> float:
@@ -141,10 +138,8 @@ class _Review:
         if self.is_anchored(node):
             unrelated = stores[~needs[stores][:, steps].any(1)]
             kept = estimate.ahead_of([*steps, *unrelated])
-            after = self._cycles(node, estimate.cycles, kept) + self._cycles(
-                node, self._alone, ~kept
-            )
-            return estimate.total - after
+            handed_on = self._cycles(node, self._alone, ~kept)
+            return estimate.total - self._cycles(node, estimate.cycles, kept) - handed_on
         more = sum(self._load(node, *use) for use in self.uses[node].values())
         # A store of the node itself need not be scattered any more.
         for store, step in zip(stores, estimate.stored, strict=True):
@@ -153,7 +148,7 @@ class _Review:
         return estimate.total - self._cycles(node, estimate.cycles, ~estimate.ahead_of(steps), more)
 
     def _cycles(self, node: Node, cycles: Array, steps: Array, more: Array | int = 0) -> float:
-        width = self.estimate.widths[steps].max(initial=width_of(node.dtype))
+        width = self.estimate.widths[steps].max(initial=self.estimate.width_of(node.dtype))
         return float((cycles[steps].sum(0) + more)[width])
 
     def _load(self, node: Node, part: int, path: Path) -> Array:
@@ -178,12 +173,10 @@ class _Review:
 
     def _steps_alone(self) -> Array:
         """The steps' cycles, with the epilogue and the stores as a pass of their own."""
-        stage = self._stage
-        site = elementwise_site(stage, self._target) if stage.anchors else self.estimate.sites[2]
-        cycles = self.estimate.cycles.copy()
+        stage, site, cycles = self._stage, self.estimate.sites[2], self.estimate.cycles.copy()
         if stage.anchors:
-            cycles[self.estimate.starts[2] : -len(stage.stores)] = [
-                *map(site.term, stage.epilogue.terms)
-            ]
+            site = elementwise_site(stage, self._target)
+            for step, term in enumerate(stage.epilogue.terms, self.estimate.starts[2]):
+                cycles[step] = site.term(term)
         cycles[-len(stage.stores) :] = [site.access(store.view) for store in stage.stores]
         return cycles

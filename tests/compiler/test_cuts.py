@@ -131,6 +131,10 @@ def test_a_window_leaves_transposing_to_a_pass_that_does_it_in_squares(function)
     assert {each.view.order for each in [*window.loads, *window.stores]} == {(0, 1)}
 
 
+def test_a_float16_maximum_keeps_its_sixteen_bit_keys():
+    assert stages_of(lambda x: sk.relu(MAX5(x)), 1, "float16")[0].lane_bits == 16
+
+
 def test_a_kernel_reads_few_large_arrays_at_once():
     stages = stages_of(lambda *xs: sum(xs), 40)
     assert len(stages) <= 5
