@@ -90,6 +90,8 @@ def test_integer_gemm():
     assert compute(body, x=x, w=w, c=c).item() == -3 * (2**62 + 1) + 2 * (2**62 + 2)
     x, w = np.int32([[2**30, 2**30]]), np.int32([[2], [2]])
     assert compute("y = Gemm<alpha = 0.25>(x, w)", x=x, w=w).item() == 2**30
+    x, w = np.int64([[2**53 + 1]]), np.int64([[1]])
+    assert compute("y = Gemm<beta = 0.5>(x, w)", x=x, w=w).item() == 2**53 + 1
 
 
 NORMALIZATIONS = {
@@ -131,6 +133,36 @@ def test_the_mean_of_equal_values_is_that_value(dtype):
     levels = np.array([0.1, 333.3, 54321.7, np.finfo(dtype).max, -np.inf, np.nan], dtype)[:, None]
     result = compute("y = ReduceMean<axes = [1]>(x)", opset=13, x=levels.repeat(771, 1))
     np.testing.assert_array_equal(result, levels, strict=True)
+
+
+@pytest.mark.parametrize("length", [3, 771, 100_003])
+def test_means_of_rows_whose_first_element_misleads(length):
+    rows = np.tile(np.float32([[0.3], [54321.7], [1e7], [1], [1], [1], [-3e38]]), length)
+    rows[:, 0] = 1e7, 54321.8, 1e7 + 9, np.inf, np.nan, 1, 3e38
+    rows[5, -1], rows[6, 2:] = -np.inf, 0
+    body = "y = ReduceMean<axes = [1]>(x) z, centre = LayerNormalization(x, one)"
+    y, z, centre = compute(body, opset=17, outputs="y, z, centre", x=rows, one=np.float32([1]))
+    wide = rows.astype("float64")
+    wanted = wide.mean(1, keepdims=True)
+    np.testing.assert_allclose([y, centre], [wanted] * 2, 1e-5)
+    np.testing.assert_array_equal(y[1:3], wanted[1:3].astype("float32"))
+    standard = (wide[:3] - wanted[:3]) / np.sqrt(wide[:3].var(1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(z[:3], standard, 1e-5, 1e-6)
+    assert np.isnan(z[3:6]).all()
+
+
+@pytest.mark.parametrize("source", ["Identity", "Mish"])
+def test_a_normalization_that_is_written_out(source):
+    body = f"""a = {source}(x) m = ReduceMean(a, last) d = Sub(a, m) p = Pow(d, two)
+        v = ReduceMean(p, last) e = Add(v, epsilon) s = Sqrt(e) y = Div(d, s)"""
+    weights = {"last": np.int64([-1]), "two": np.float32(2), "epsilon": np.float32(1e-12)}
+    x = np.float32([[0.1], [333.3], [54321.7], [3e38]]).repeat(771, 1)
+    assert not compute(body, x=x, **weights).any()
+
+
+def test_the_mean_of_a_costly_formula_is_one_kernel():
+    model = parse("(float[64,768] x) => (y) { a = Mish(x) y = ReduceMean(a, last) }", last=[1])
+    assert len(sk.from_onnx(model).compile().kernels) == 1
 
 
 def test_a_channel_that_equals_its_running_mean_gives_the_bias():

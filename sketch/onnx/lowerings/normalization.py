@@ -9,8 +9,9 @@ import numpy as np
 
 from sketch import ops
 from sketch.graph import DType
+from sketch.onnx.lowerings import means
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
-from sketch.onnx.lowerings.reductions import mean, total
+from sketch.onnx.lowerings.reductions import total
 from sketch.onnx.table import (
     Context,
     Flag,
@@ -21,9 +22,8 @@ from sketch.onnx.table import (
     require,
     require_broadcast,
 )
+from sketch.ops.builder import FLOAT32
 from sketch.tensor import Tensor
-
-_FLOAT32 = np.dtype(np.float32)
 
 
 def _per_channel(name: str, values: Tensor, x: Tensor, axes: int = 1) -> Tensor:
@@ -33,24 +33,11 @@ def _per_channel(name: str, values: Tensor, x: Tensor, axes: int = 1) -> Tensor:
     return ops.reshape(cast(values, x.dtype), shape + (1,) * (x.ndim - 1 - axes))
 
 
-def _moments(x: Tensor, axes: Ints) -> tuple[Tensor, Tensor, Tensor]:
-    """The input less its mean, that mean, and the variance."""
-    centre = mean(x, axes)
-    # In a row that is nearly constant, the rounding of the mean is as large as the deviations.
-    deviation = x - centre
-    deviation = deviation - ops.mean(deviation, axis=axes, keepdims=True)
-    return deviation, centre, _mean_square(deviation, axes)
-
-
-def _mean_square(x: Tensor, axes: Ints) -> Tensor:
-    return ops.mean(x * x, axis=axes, keepdims=True)
-
-
-def _standardise(x: Tensor, axes: Ints, epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """The standardised input, its mean and the reciprocal of its deviation."""
-    deviation, centre, variance = _moments(x, axes)
+def _standardise(x: Tensor, axes: Ints, epsilon: float) -> tuple[Tensor, Tensor]:
+    """The standardised input, and the reciprocal of its deviation."""
+    deviation, variance = means.centred(x, axes)
     scale = 1 / ops.sqrt(variance + epsilon)
-    return deviation * scale, centre, scale
+    return deviation * scale, scale
 
 
 def _at_least(x: Tensor, stash_type: DType) -> Tensor:
@@ -91,7 +78,7 @@ def batch_normalization(
 @rounded_once
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     require(x.ndim > 2, f"shape {x.shape} has no axes after the batch and the channels")
-    y, _, _ = _standardise(x, tuple(range(2, x.ndim)), epsilon)
+    y, _ = _standardise(x, tuple(range(2, x.ndim)), epsilon)
     return y * _per_channel("scale", scale, x) + _per_channel("B", bias, x)
 
 
@@ -104,7 +91,7 @@ def group_normalization(
     *,
     num_groups: int,
     epsilon: float,
-    stash_type: DType = _FLOAT32,
+    stash_type: DType = FLOAT32,
     node: Context,
 ) -> Tensor:
     require(
@@ -112,7 +99,7 @@ def group_normalization(
         f"the channels of shape {x.shape} do not divide into {num_groups} groups",
     )
     grouped = (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups)
-    y, _, _ = _standardise(ops.reshape(_at_least(x, stash_type), grouped), (2,), epsilon)
+    y, _ = _standardise(ops.reshape(_at_least(x, stash_type), grouped), (2,), epsilon)
     # Opset 21 changed scale and bias from one a group to one a channel.
     if node.opset >= 21 or scale.shape != (num_groups,):
         y = ops.reshape(y, x.shape)
@@ -130,13 +117,14 @@ def layer_normalization(
     epsilon: float,
     stash_type: DType,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    y, centre, inverse = _standardise(_at_least(x, stash_type), _axes_from(axis, x), epsilon)
+    wide, axes = _at_least(x, stash_type), _axes_from(axis, x)
+    y, inverse = _standardise(wide, axes, epsilon)
     require_broadcast("Scale", scale, x.shape)
     y = y * scale
     if bias is not None:
         require_broadcast("B", bias, x.shape)
         y = y + bias
-    return cast(y, x.dtype), cast(centre, stash_type), cast(inverse, stash_type)
+    return cast(y, x.dtype), cast(means.mean(wide, axes), stash_type), cast(inverse, stash_type)
 
 
 @lowers("RMSNormalization")
@@ -145,7 +133,8 @@ def rms_normalization(
 ) -> Tensor:
     require_broadcast("scale", scale, x.shape)
     x = _at_least(x, stash_type)
-    return cast(x / ops.sqrt(_mean_square(x, _axes_from(axis, x)) + epsilon) * scale, scale.dtype)
+    mean_square = means.plain(x * x, _axes_from(axis, x))
+    return cast(x / ops.sqrt(mean_square + epsilon) * scale, scale.dtype)
 
 
 def _axes_from(axis: int, x: Tensor) -> Ints:
@@ -156,7 +145,7 @@ def _axes_from(axis: int, x: Tensor) -> Ints:
 @rounded_once
 def mean_variance_normalization(x: Tensor, *, axes: Ints, epsilon: float = 1e-9) -> Tensor:
     axes = axis_set(axes or range(x.ndim), x.ndim)
-    deviation, _, variance = _moments(x, axes)
+    deviation, variance = means.centred(x, axes)
     return deviation / (ops.sqrt(variance) + epsilon)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from sketch import ops
 from sketch.graph import Combine
-from sketch.onnx.lowerings import integers
+from sketch.onnx.lowerings import integers, means
 from sketch.onnx.lowerings.indexing import flatten
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.table import (
@@ -41,12 +41,7 @@ def total(x: Tensor, axes: Ints) -> Tensor:
 def mean(x: Tensor, axes: Ints) -> Tensor:
     if not axes:
         return x
-    if x.dtype.kind != "f":
-        return integers.mean(x, axes)
-    # The mean of equal values must be that value: a normalization would magnify any difference.
-    peak = largest(x, axes)
-    is_constant = ops.equal(peak, smallest(x, axes))
-    return ops.where(is_constant, peak, ops.mean(x, axis=axes, keepdims=True))
+    return means.mean(x, axes) if x.dtype.kind == "f" else integers.mean(x, axes)
 
 
 def largest(x: Tensor, axes: Ints) -> Tensor:
@@ -166,6 +161,8 @@ def gemm(
     if transA and rank > 1:
         a = ops.transpose(a, (*range(rank - 2), rank - 1, rank - 2))
     b = ops.transpose(b) if transB else b
+    # Without C, a fractional beta is no reason to leave the integers.
+    beta = 0.0 if c is None else beta
     factors: tuple[float | np.generic, ...] = alpha, beta
     if a.dtype.kind != "f" and all(each.is_integer() for each in (alpha, beta)):
         # In the operands' own type, what wraps on the way still ends right.
