@@ -84,6 +84,17 @@ struct stretch {
     lanes_;                                                                                \
 })
 
+/* The reverse: lane i is element x + i of a row of pixels, and goes to its channel's plane. */
+#define STORE_INTERLEAVED(T, p, planes, plane_stride, x, value, n) ({                      \
+    UNROLL(4)                                                                              \
+    for (size_t first_ = 0; first_ < planes; first_++) {                                   \
+        const intv wanted_ = (lane_numbers() * planes + LANE_OF(first_)) & (LANES - 1);    \
+        const long at_ = (long)((x + first_) % planes) * plane_stride + (x + first_) / planes; \
+        if (first_ < (size_t)(n))                                                          \
+            store_##T((p) + at_, permute_##T(value, wanted_), ((n) - first_ + planes - 1) / planes); \
+    }                                                                                      \
+})
+
 /* For elements that lie in no pattern that a vector load covers. `element` may use `lane`. */
 #define GATHER(T, element, n) ({                         \
     T lanes_[LANES] = {0};                               \

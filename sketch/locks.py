@@ -7,8 +7,8 @@ import threading
 import weakref
 
 # `with no_fork:` makes a fork wait. It is for short work that takes other people's locks or leaves
-# their state half made: a lazy import, cffi, Jinja, starting a process. Never run a user's code inside
-# it, nor take a lock that a fork also takes, as `logging` and so the import of Dask do.
+# their state half made: a lazy import, cffi, Jinja, starting a process. Inside it, never run a
+# user's code, nor take a lock that a fork also takes, as `logging` and so importing Dask do.
 no_fork = threading.RLock()
 
 _locks: weakref.WeakSet[ForkSafeLock] = weakref.WeakSet()

@@ -92,6 +92,9 @@ class Address:
         if self._pattern == "contiguous" or not self._runs:
             count = "n" if self._runs else "1"
             return f"store_{self._type}({self._at(self._position.along)}, {value}, {count})"
+        if self._pattern == "interleaved":
+            planes = f"{self._at(None)}, {self._runs[-1].length}, {self._runs[-1].stride}"
+            return f"STORE_INTERLEAVED({self._type}, {planes}, {self._position.along}, {value}, n)"
         return f"SCATTER({self._type}, {self._element()}, {value}, n)"
 
     def fetch(self, nbytes: int) -> str:

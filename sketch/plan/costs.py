@@ -11,7 +11,7 @@ import numpy as np
 from sketch.graph import Array, Contraction, DType, Reduce, Sliding
 from sketch.plan.algorithms import orders_float16, real_depth, row_overlap, scans
 from sketch.plan.kernels import Access, Apply, Formula, Number, Result, Stage, Term, function_cost
-from sketch.plan.lanes import TRANSPOSE_COST, access_cost, elementwise_run, lane_pattern
+from sketch.plan.lanes import COSTS, TRANSPOSE_COST, access_pattern, elementwise_run
 from sketch.plan.view import View
 from sketch.target import Target
 
@@ -22,6 +22,8 @@ _LANE_BYTES = np.array([1, 2, 4, 8])
 _ELEMENT_COST = 2.5
 _TILED_COST = 25
 _ORDERED_COST = 12
+# A vector of a contraction's results, on its way from the sums to the epilogue.
+_DRAIN_COST = 6
 # In cycles: a kernel's start, and a vector's way out and back if a cache holds it or does not.
 _KERNEL_COST = 8000
 _NEAR_TRIP_COST = 6
@@ -58,10 +60,9 @@ class Site:
         return counts
 
     def access(self, view: View, stores: bool = False) -> Array:
-        runs = view.runs(self.along)
-        pattern = lane_pattern(runs, self.lanes, aligned=True)
-        if pattern != "scattered" and not (stores and runs and pattern != "contiguous"):
-            return self.vectors * access_cost(runs, self.lanes, stores)
+        pattern = access_pattern(view.runs(self.along), self.lanes, stores)
+        if pattern != "scattered":
+            return self.vectors * COSTS[pattern]
         one_by_one = np.full(len(_LANE_BYTES), _ELEMENT_COST * self.elements)
         across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
         if stores or not (self.turns and across) or across[0].table:
@@ -202,7 +203,7 @@ def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
     anchor, count = stage.anchors[0], len(stage.anchors)
     if isinstance(anchor, Contraction):
         cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes
-        return cycles
+        return np.asarray(cycles + results.vectors * _DRAIN_COST)
     each = {"tiled": _TILED_COST, "ordered": _ORDERED_COST}.get(stage.algorithm, 1)
     last = anchor.axes[-1]
     taps = last.size if stage.algorithm == "sliding" and isinstance(last, Sliding) else 0

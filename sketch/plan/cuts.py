@@ -139,7 +139,8 @@ class _Review:
             unrelated = stores[~needs[stores][:, steps].any(1)]
             kept = estimate.ahead_of([*steps, *unrelated])
             handed_on = self._cycles(node, self._alone, ~kept)
-            return estimate.total - self._cycles(node, estimate.cycles, kept) - handed_on
+            storing = estimate.sites[2].vectors
+            return estimate.total - self._cycles(node, estimate.cycles, kept, storing) - handed_on
         more = sum(self._load(node, *use) for use in self.uses[node].values())
         # A store of the node itself need not be scattered any more.
         for store, step in zip(stores, estimate.stored, strict=True):

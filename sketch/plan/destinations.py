@@ -57,9 +57,7 @@ def add_copies(
         if isinstance(base.primitive, Concatenate) and base not in placed:
             placed.add(base)
             return node
-        turned = originals.get(base) in cuts and any(
-            isinstance(v.primitive, Transpose) for v in views
-        )
+        turned = originals.get(base) in cuts and Transpose in [type(v.primitive) for v in views]
         if not isinstance(base.primitive, Map | Anchor) or base.primitive == COPY or turned:
             return _copy(node, node.origin if node.operands else origin)
         node = _copy(base, base.origin)

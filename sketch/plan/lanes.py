@@ -15,7 +15,7 @@ Pattern = Literal[
 ]  # fmt: skip
 
 # In cycles a vector, to choose between ways of running lanes.
-_LOAD_COSTS: dict[Pattern, int] = {
+COSTS: dict[Pattern, int] = {
     "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
     "interleaved": 10, "scattered": 30,
 }  # fmt: skip
@@ -49,9 +49,10 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
     return "scattered"
 
 
-def access_cost(runs: Sequence[Axis], lanes: int, stores: bool) -> int:
+def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:
     pattern = lane_pattern(runs, lanes, aligned=True)
-    return _LOAD_COSTS["scattered" if stores and pattern != "contiguous" and runs else pattern]
+    storable = pattern in ("contiguous", "interleaved") or not runs
+    return "scattered" if stores and not storable else pattern
 
 
 def elementwise_run(
@@ -89,7 +90,7 @@ def elementwise_run(
         each = stage.epilogue.cost + sum(
             TRANSPOSE_COST * lanes / min(lanes, stage.extent(across))
             if access in turned
-            else access_cost(access.view.runs(along), lanes, access in stage.stores)
+            else COSTS[access_pattern(access.view.runs(along), lanes, access in stage.stores)]
             for access in accesses
         )
         length = stage.extent(along)

@@ -10,6 +10,7 @@ from sketch.plan.kernels import Apply
 from sketch.plan.lanes import lane_pattern
 from sketch.plan.planner import make_plan
 from sketch.target import TARGETS
+from tests import reference
 from tests.ops.support import normal, record
 
 SIDE = 256
@@ -129,6 +130,19 @@ def test_a_window_over_bytes_keeps_its_lanes(function, dtype):
 def test_a_window_leaves_transposing_to_a_pass_that_does_it_in_squares(function):
     window, _ = stages_of(function)
     assert {each.view.order for each in [*window.loads, *window.stores]} == {(0, 1)}
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "target"),
+    [(3, "float16", None), (2, "uint8", None), (4, "int16", "generic")],
+)
+def test_a_window_stores_a_few_channels_straight_into_planes(channels, dtype, target):
+    x = (abs(normal((90, 101, channels))) * 50).astype(dtype)
+    run = record(lambda x: [MAX5(x).to_layout("CHW")], x, layout="HWC").compile(target=target)
+    (kernel,) = run.kernels
+    assert "SCATTER" not in kernel.source
+    expected = reference.pool(x, "HWC", "max", 5, stride=1, pad=2).transpose(2, 0, 1)
+    np.testing.assert_array_equal(run(x), expected)
 
 
 def test_a_float16_maximum_keeps_its_sixteen_bit_keys():
