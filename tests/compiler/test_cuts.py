@@ -176,7 +176,10 @@ def test_a_huge_value_made_of_small_ones_is_not_stored_for_a_small_gain():
     assert max(store.nbytes for stage in stages_of(function) for store in stage.stores) < 2**20
 
 
-@pytest.mark.parametrize("name", ["wrapped shifts", "transposes", "upsampling"])
+@pytest.mark.parametrize(
+    "name",
+    ["upsampling", *(pytest.param(name, marks=pytest.mark.slow) for name in [*RECOMPUTED][:9])],
+)
 def test_cuts_change_no_bit(name):
     sketch, arrays = sketch_of(RECOMPUTED[name])
     fused, unfused = (sketch.compile(fuse=fuse)(*arrays) for fuse in (True, False))

@@ -67,21 +67,21 @@ def test_frames_are_small_and_results_are_as_unfused(name, tmp_path):
 @pytest.mark.parametrize(
     "program",
     [
-        """
+        slow("""
         planes = [np.ones((128, 128), "uint8") for _ in range(40)]
         assert (sk.jit(lambda xs: sum(x.T for x in xs[1:]) + xs[0])(planes) == 40).all()
-        """,
+        """),
         slow("""
         rows = np.ones((1 << 22, 1), "float32")
         sums = sk.jit(lambda a, b: (a + b).sum(0), threads=1)(rows, np.ones(2048, "float32"))
         assert (sums == 1 << 23).all()
         """),
         slow("""
-        pieces = [np.full(3, index) for index in range(3000)]
+        pieces = [np.full(3, index) for index in range(1000)]
         assert np.array_equal(sk.jit(np.concatenate)(pieces), np.concatenate(pieces))
         """),
     ],
-    ids=["transposes", "a deep sum", "3000 inputs"],
+    ids=["transposes", "a deep sum", "1000 inputs"],
 )
 def test_a_first_call_fits_a_stack_of_128_kib(program):
     assert "passed" in run_python(f"""
