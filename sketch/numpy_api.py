@@ -74,7 +74,9 @@ def call(
 ) -> Any:
     """Gives a translation `out=`, and says which arguments it takes where they do not fit."""
     options = dict(options)
-    out = options.pop("out", None)
+    # NumPy writes the pieces of a concatenation one by one, so `out` could change later ones.
+    joins = translation in (ops.concatenate, _stack) and options.get("out") is not None
+    out = None if joins else options.pop("out", None)
     try:
         result = translation(*arguments, **options)
     except (TypeError, ValidationError):

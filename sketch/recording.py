@@ -214,7 +214,7 @@ class WorkloadSketch:
         if operand._sketch is not self:
             raise ValidationError(
                 f"{operand!r} belongs to another sketch, or to an earlier call of a jit function; "
-                "make it an output there and an input here"
+                "make it an output there and an input here, or return it and pass it back in"
             )
         return operand._value
 

@@ -86,6 +86,10 @@ class Tensor(Recordable):
     def shape(self) -> Shape:
         return self._value.shape
 
+    @shape.setter
+    def shape(self, shape: Shape) -> NoReturn:
+        raise UnsupportedAttribute("a Tensor's shape cannot be set; write t = t.reshape(shape)")
+
     @property
     def dtype(self) -> DType:
         return self._value.dtype
@@ -234,7 +238,7 @@ class Tensor(Recordable):
             "the workload's result"
         )
 
-    __float__ = __int__ = __complex__ = __array__
+    __float__ = __int__ = __complex__ = __trunc__ = __array__
     __index__ = _refusal("use as a Python integer", "pass the number as an int, not as an array")
 
     def __format__(self, specification: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +21,7 @@ from sketch.tensor_info import TensorInfo, brief, check_rank, check_shape, check
 _OLDER_KEYWORDS = {("clip", "a_min"): "min", ("clip", "a_max"): "max"}
 _DEFAULT_TYPES = (np.dtype(bool), np.dtype(int), FLOAT64)
 # The planner merges smaller constants itself.
-_SHARED_BYTES = 4096
+_SHARED_BYTES, _SAMPLED_BYTES = 4096, 512
 _shared: weakref.WeakValueDictionary[object, Node] = weakref.WeakValueDictionary()
 
 
@@ -81,16 +80,18 @@ def copy_of(data: object) -> Array:
     return np.array(array, plainest(array.dtype), order="C")
 
 
-def shared_constant(array: Array) -> Node:
-    """One node for equal arrays, so that weights used many times are stored and packed once."""
-    if array.nbytes < _SHARED_BYTES:
-        return constant(array)
-    contents = array.reshape(-1).view(np.uint8)
-    key = array.shape, array.dtype, zlib.crc32(contents.data)
+def _shared_constant(array: Array) -> Node:
+    """One node for equal arrays, so that weights used many times are copied and packed once."""
+    order: Any = "F" if array.flags.f_contiguous else "C"
+    contents = array.ravel(order).view(np.uint8)
+    sample = contents[:: len(contents) // _SAMPLED_BYTES | 1].tobytes()
+    key = array.shape, array.dtype, order, sample
     node = _shared.get(key)
     known = None if node is None else Value(node).known
-    if node is None or known is None or not np.array_equal(known.reshape(-1).view("u1"), contents):
-        node = _shared[key] = constant(array)
+    if node is None or known is None or (known.ravel(order).view(np.uint8) != contents).any():
+        check_type(array.dtype)
+        check_shape(array.shape)
+        node = _shared[key] = constant(np.array(array, plainest(array.dtype), order=order))
     return node
 
 
@@ -158,9 +159,11 @@ def _take_operands(
 def _literal(data: Any) -> Value:
     if type(data) is int and not -(2**63) <= data < 2**64:
         return Value(scalar(data, FLOAT64), number=data, untyped=True)
+    if type(data) is np.ndarray and data.nbytes >= _SHARED_BYTES and data.dtype.kind in "biuf":
+        return Value(_shared_constant(data))
     number = data if type(data) in (int, float) else None
     array = copy_of(data)
     # A list of NumPy scalars or arrays does have a type of its own.
     has_default_type = array.size > 0 and array.dtype in _DEFAULT_TYPES
     untyped = number is not None or (type(data) in (bool, list, tuple) and has_default_type)
-    return Value(shared_constant(array), number=number, untyped=untyped)
+    return Value(constant(array), number=number, untyped=untyped)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from types import MethodType
 from typing import Any, cast, overload
 
 from numpy import ndarray
@@ -23,23 +25,24 @@ from sketch.tracing import results
 from sketch.tracing.arguments import Call
 from sketch.tracing.meanings import check_alignment, is_labelled, meaning_of
 from sketch.tracing.parameters import Layout, Parameters
-from sketch.tracing.proof import Argument, Doubt, Guard, Wrapper, guard_for
+from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, Wrapper, guard_for
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.signatures import (
     SCALARS,
     Path,
     arrays_in,
     is_array,
+    is_nest,
     map_leaves,
+    parts_of,
     signature_of_call,
 )
 from sketch.tracing.strides import strides_of
 from sketch.tracing.trace import Trace, Tracer
+from sketch.tracing.variables import as_constant
 from sketch.workload import Workload
 
 _clock = itertools.count()
-# What tracing costs in a Guard's units: at the least, and for each op.
-_COST_OF_A_TRACE, _COST_OF_AN_OP = 2000, 1000
 
 
 def _never() -> bool:
@@ -53,8 +56,11 @@ class _Entry:
     is_proven: Callable[[], bool]
     # The signature, or None where nothing is known of what the function reads.
     owner: Hashable
-    # How many traces in a row have had no proof.
+    # What stands in the way of proof, and how many traces in a row have had none.
+    doubt: Doubt | None = None
     doubted: int = 0
+    # The arrays that the function is known to read, other than its arguments.
+    captured: Sequence[Array] = ()
     last_used: int = 0
     compiled: Compiled | None = None
     # The constants that `compiled` takes as inputs.
@@ -103,7 +109,13 @@ class JitFunction(Wrapper):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         out = keywords.pop("out", None) if keywords and not self._takes_out else None
         arrays: list[Any] = []
-        signature = signature_of_call(arguments, keywords, arrays)
+        try:
+            signature = signature_of_call(arguments, keywords, arrays)
+        except RecursionError:
+            raise ValidationError(
+                "jit: a list or dict among the arguments holds itself, or is nested too deeply; "
+                "pass the arrays in it, or make it an attribute of an object"
+            ) from None
         if self._inplace:
             signature = _with_strides(signature, arrays)
         entry = self._entries.get(signature)
@@ -169,24 +181,26 @@ class JitFunction(Wrapper):
         doubted = earlier.doubted if earlier else 0
         guard: Guard | None = None
         # A doubt seldom goes away, so the search is made again ever more rarely.
-        if earlier and doubted.bit_count() > 1:
-            doubt, owner = earlier.trace.doubt, earlier.owner
+        if earlier and (doubted.bit_count() > 1 or isinstance(earlier.doubt, TooCostly)):
+            doubt, owner = earlier.doubt, earlier.owner
         else:
             try:
                 guard, doubt, owner = self._guard(call), None, signature
             except Doubt as reason:
-                doubt, owner = str(reason), None
+                doubt, owner = reason.with_traceback(None), None
+        start = time.thread_time()
         trace = self._tracer.record(call, arrays)
+        seconds = time.thread_time() - start
         if trace.doubt is not None:
-            return _Entry(trace, _never, None, doubted + 1)
-        if guard is not None:
-            if guard.cost > _COST_OF_A_TRACE + _COST_OF_AN_OP * len(trace.sketch._steps):
-                doubt = f"checking `{guard.costliest}` for changes would take longer"
+            doubt, owner = Doubt(trace.doubt), None
+        elif guard is not None:
+            if guard.outweighs(len(trace.sketch._steps), seconds):
+                doubt = TooCostly(f"checking `{guard.costliest}` for changes would take longer")
             elif (is_proven := guard.compiled())():
-                return _Entry(trace, is_proven, owner)
+                return _Entry(trace, is_proven, owner, captured=guard.arrays)
             else:
-                doubt = f"the function both reads and changes `{guard.first_failure()}`"
-        return _Entry(replace(trace, doubt=doubt), _never, owner, doubted + 1)
+                doubt = Doubt(f"the function both reads and changes `{guard.first_failure()}`")
+        return _Entry(replace(trace, doubt=str(doubt)), _never, owner, doubt, doubted + 1)
 
     def _guard(self, call: Call) -> Guard:
         fixed: list[Argument] = []
@@ -195,10 +209,13 @@ class JitFunction(Wrapper):
             if type(leaf) not in SCALARS and not is_array(leaf):
                 key = path[1] if len(path) == 2 else None
                 fixed.append((key, self._parameters.name_at(path), leaf))
-            fixed.extend((None, "a key", key) for key in path if type(key) not in SCALARS)
 
         map_leaves(note, call)
-        return guard_for(self._function, fixed)
+        for nest in filter(is_nest, parts_of(call)):
+            # A named tuple has methods, and a key may be any object.
+            others = nest if isinstance(nest, dict) else [type(nest)]
+            fixed += [(None, brief(each), each) for each in others if type(each) not in SCALARS]
+        return guard_for(self._function, fixed, as_constant)
 
     def _remember(self, signature: Hashable, entry: _Entry) -> None:
         entry.last_used = next(_clock)
@@ -208,7 +225,8 @@ class JitFunction(Wrapper):
             self._entries.pop(oldest, None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else _Method(self, instance)
+        is_bound = type(self._function) is MethodType
+        return self if instance is None or is_bound else _Method(self, instance)
 
     def __repr__(self) -> str:
         name = getattr(self._function, "__qualname__", None) or brief(self._function)
@@ -253,9 +271,9 @@ def _run(entry: _Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
     trace, workload = entry.trace, entry.compiled.workload
     if entry.has_labels:
         check_alignment([each for each in arrays_in(call) if is_labelled(meaning_of(each))])
-    places = None if out is None else results.destinations(trace.returned, out)
+    places = None if out is None else results.in_order(trace, out)
     if trace.written:
-        places = results.with_arguments(trace, arrays_in(call), arrays, places)
+        places = results.with_arguments(trace, arrays_in(call), arrays, entry.captured, places)
     elif out is not None and not places:
         places = [out]  # For the workload to say what is wrong with it.
     outputs = workload(*arrays, *entry.values, out=places)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from sketch import protocols
 from sketch.errors import warn
 from sketch.ops.application import Application
+from sketch.ops.builder import FLOAT64
 from sketch.tracing.strides import is_elementwise
 
 _PARTIAL_FUNCTIONS = ("divide", "floor_divide", "remainder", "fmod", "power", "sqrt", "log")
@@ -48,17 +50,36 @@ def _differs_in_pandas(applied: Application) -> bool:
     return divisor is None or divisor.known is None or not divisor.known.all()
 
 
+def _promotes_integers(applied: Application) -> bool:
+    """NumPy gives float64 for integers where torch gives float32."""
+    types = [each.dtype for each in applied.operands if each and each.number is None]
+    return applied.name != "Cast" and applied.result.dtype == FLOAT64 and FLOAT64 not in types
+
+
+def _differs_when_masked(applied: Application) -> bool:
+    operands = [each for each in applied.operands if each]
+    has_narrow_type = any(each.dtype.itemsize < 8 for each in operands)
+    has_number = any(each.number is not None for each in operands)
+    return applied.name in _PARTIAL_FUNCTIONS or (has_number and has_narrow_type)
+
+
 MATRIX = Meaning(
     "an np.matrix",
     "always keeps two axes",
     "pass np.asarray(matrix), and use keepdims=True",
     lambda applied: applied.result.ndim not in (0, 2) and _is_numpys(applied),
 )
+TORCH = Meaning(
+    "a torch tensor",
+    "has methods and promotion of its own",
+    "use NumPy's functions on tensor.numpy(), and cast integers first",
+    _promotes_integers,
+)
 _MASKED = Meaning(
     "a masked array",
-    "masks invalid results",
+    "masks invalid results, and takes a Python number for 64 bits",
     "pass array.filled(value)",
-    lambda applied: applied.name in _PARTIAL_FUNCTIONS,
+    _differs_when_masked,
 )
 _LABELS = "aligns and indexes by label, and skips NaN in reductions"
 _LABELLED = {
@@ -74,8 +95,10 @@ def meaning_of(value: object) -> Meaning | None:
         return None
     if isinstance(value, np.matrix):
         return MATRIX
-    if isinstance(value, np.ma.MaskedArray):
+    if isinstance(value, np.ndarray) and hasattr(kind, "mask"):
         return _MASKED
+    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return TORCH
     packages = (str(base.__module__).partition(".")[0] for base in kind.__mro__)
     if labelled := next(filter(None, map(_LABELLED.get, packages)), None):
         return labelled
@@ -90,6 +113,14 @@ def meaning_of(value: object) -> Meaning | None:
 
 def is_labelled(meaning: Meaning | None) -> bool:
     return meaning in _LABELLED.values()
+
+
+def check_columns(value: Any) -> None:
+    if is_labelled(meaning_of(value)) and len(set(np.ravel(getattr(value, "dtypes", ())))) > 1:
+        warn(
+            "jit: the columns of a DataFrame have several types, and are computed in one that "
+            "holds them all; pass each column on its own, or convert with .astype first"
+        )
 
 
 def check_alignment(labelled: Sequence[Any]) -> None:

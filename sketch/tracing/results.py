@@ -14,8 +14,16 @@ from sketch.tracing.signatures import arrays_in, is_nest
 from sketch.tracing.trace import Trace
 
 
-def destinations(returned: Any, out: Any) -> list[Any]:
-    """The arrays of `out` in the order of the results. Dicts go by key, and the rest by place."""
+def in_order(trace: Trace, out: Any) -> list[Any]:
+    """The arrays of `out`, which has the form of the result or the names of the outputs."""
+    names = trace.sketch._outputs
+    if isinstance(out, Mapping) and out.keys() == names.keys():
+        return arrays_in([out[name] for name in names])
+    return _destinations(trace.returned, out)
+
+
+def _destinations(returned: Any, out: Any) -> list[Any]:
+    """Dicts go by key, and the rest by place."""
     if isinstance(out, Mapping):
         by_name = returned._asdict() if hasattr(returned, "_asdict") else returned
         if not isinstance(by_name, dict):
@@ -25,23 +33,27 @@ def destinations(returned: Any, out: Any) -> list[Any]:
         wrong += [f"{key!r} is unknown" for key in out if key not in by_name]
         if wrong:
             raise ValidationError(f"jit: in out=, {', '.join(wrong)}; pass {brief(wanted)}")
-        return [array for key in wanted for array in destinations(by_name[key], out[key])]
+        return [array for key in wanted for array in _destinations(by_name[key], out[key])]
     if hasattr(out, "_asdict") and is_nest(returned):
         names = returned if isinstance(returned, dict) else getattr(returned, "_fields", ())
         if set(names) == set(out._fields):
-            return destinations(returned, out._asdict())
+            return _destinations(returned, out._asdict())
     if is_nest(returned) and is_nest(out):
         items = returned.values() if isinstance(returned, dict) else returned
         wanted = [item for item in items if arrays_in(item)]
         given = [item for item in out if isinstance(item, Mapping) or arrays_in(item)]
         if len(wanted) == len(given):
             pairs = zip(wanted, given, strict=True)
-            return [array for pair in pairs for array in destinations(*pair)]
+            return [array for pair in pairs for array in _destinations(*pair)]
     return arrays_in(out)
 
 
 def with_arguments(
-    trace: Trace, given: Sequence[Any], arrays: Sequence[Any], out: list[Any] | None
+    trace: Trace,
+    given: Sequence[Any],
+    arrays: Sequence[Any],
+    captured: Sequence[Any],
+    out: list[Any] | None,
 ) -> list[Any]:
     """A place for each output: the argument that it replaces, or else `out`'s or a new array."""
     names, infos = list(trace.sketch._inputs), list(trace.sketch.outputs.values())
@@ -59,11 +71,12 @@ def with_arguments(
                 f"jit: argument {names[index]!r} is changed in place, but is read-only, broadcast "
                 "or not in memory; pass an array that can be written, or leave inplace=True out"
             ) from None
-        for other, array in enumerate(arrays):
+        for other, array in enumerate([*arrays, *captured]):
             if other != index and np.shares_memory(target, array):
+                twin = repr(names[other]) if other < len(arrays) else "an array that it captures"
                 raise ValidationError(
                     f"jit: argument {names[index]!r} is changed in place, and shares memory with "
-                    f"{names[other]!r}; pass a copy of one of them"
+                    f"{twin}; pass a copy of one of them"
                 )
         places[output : output + 1] = [given[index]]
     return places

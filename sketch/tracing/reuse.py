@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from sketch.graph import Array, Constant, Graph, Input, Node
+from sketch.graph import Array, Constant, Contraction, Graph, Input, Node
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.outlines import Outline, same_elements
@@ -41,14 +41,14 @@ class CompiledGraphs:
     def find(self, sketch: WorkloadSketch, owner: Hashable) -> tuple[Compiled, list[Array]]:
         """Compiles if it must. The workload takes the arrays returned after the sketch's inputs.
 
-        With no owner, the sketch's arrays are passed from the start.
+        With no owner, the sketch's arrays other than weights are passed from the start.
         """
         outline = Outline.of([value.node for value in sketch._outputs.values()])
         sides = (sketch._inputs.items(), sketch._outputs.items())
         described = [(name, v.shape, v.dtype, v.layout) for side in sides for name, v in side]
         form, constants = (outline.form, len(sketch._inputs), *described), outline.constants
         digest, found, outdated = hash(form), None, None
-        passed = {n for n, value in enumerate(constants) if owner is None and value.ndim}
+        passed = set[int]()
         for its_digest, each in self._kept:
             if its_digest != digest or (each.passed and each.owner != owner) or each.form != form:
                 continue
@@ -61,6 +61,7 @@ class CompiledGraphs:
                 outdated = each
                 passed.update(each.passed, changed)
         if found is None:
+            passed.update(_plain_arrays(outline) if owner is None else ())
             workload = self._compile(sketch, outline, sorted(passed))
             compiled_in = {n: value for n, value in enumerate(constants) if n not in passed}
             found = Compiled(owner, form, compiled_in, sorted(passed), workload)
@@ -98,6 +99,19 @@ class CompiledGraphs:
             bound = BoundWorkload(compiled.workload, values, sketch, self._options, doubt)
             compiled.bound = bound
         return bound
+
+
+def _plain_arrays(outline: Outline) -> list[int]:
+    """The constants that are neither numbers nor weights, which are quicker packed beforehand."""
+    weights = set()
+    for node in outline.nodes:
+        if isinstance(node.primitive, Contraction):
+            source = node.operands[1]
+            while len(source.operands) == 1:
+                (source,) = source.operands
+            weights.add(source)
+    constants = (node for node in outline.nodes if isinstance(node.primitive, Constant))
+    return [n for n, node in enumerate(constants) if node.shape and node not in weights]
 
 
 class BoundWorkload(Workload):

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from sketch.errors import UnsupportedCall
 from sketch.native.arguments import shared_view
 from sketch.protocols import package_of
 from sketch.tensor import Tensor
@@ -48,8 +49,12 @@ def as_array(value: Any) -> Any:
     if package_of(value) == "dask":
         # Through `__array__`, chunks would lose their masks.
         return np.asanyarray(value.compute())
-    view = shared_view(value, f"an argument of type {type(value).__name__}")
-    return np.asarray(value) if view is None else view
+    label = f"an argument of type {type(value).__name__}"
+    view = shared_view(value, label)
+    try:
+        return np.asarray(value) if view is None else view
+    except TypeError as error:
+        raise UnsupportedCall(f"jit: {label} is not one array ({error}); pass its arrays") from None
 
 
 def is_nest(value: object) -> bool:
@@ -72,6 +77,12 @@ def leaves_of(nest: object) -> list[Any]:
     leaves: list[Any] = []
     map_leaves(lambda leaf, _: leaves.append(leaf), nest)
     return leaves
+
+
+def parts_of(value: Any) -> list[Any]:
+    """It, and all that is nested in it."""
+    items = (value.values() if isinstance(value, dict) else value) if is_nest(value) else ()
+    return [value, *(part for item in items for part in parts_of(item))]
 
 
 def arrays_in(nest: object) -> list[Any]:

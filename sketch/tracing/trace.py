@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from sketch.errors import ValidationError, warn
 from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo, brief
 from sketch.tracing.arguments import Arguments, Call
-from sketch.tracing.meanings import meaning_of
+from sketch.tracing.disguise import disguised
+from sketch.tracing.meanings import check_columns, meaning_of
 from sketch.tracing.parameters import Parameters
-from sketch.tracing.signatures import SCALARS, Path, as_array, is_array, is_nest, map_leaves
+from sketch.tracing.signatures import SCALARS, Path, as_array, is_array, map_leaves, parts_of
 from sketch.tracing.strides import strides_of
 from sketch.tracing.variables import Variable, value_of
 
@@ -56,10 +59,14 @@ class Tracer:
 
     def record(self, call: Call, arrays: Sequence[Any]) -> Trace:
         """`arrays` are those of the call, converted."""
+        return disguised(lambda: self._record(call, arrays))
+
+    def _record(self, call: Call, arrays: Sequence[Any]) -> Trace:
         sketch = self.sketch_type(self._profile)
 
         def new_input(given: Any, array: Any, name: str, layout: str | None) -> Variable:
             tensor = sketch.input(array.shape, array.dtype, layout, _new(name, sketch._inputs))
+            check_columns(given)
             # Otherwise the function has a copy, which is row-major.
             return Variable(tensor, strides_of(array) if self._inplace else None, meaning_of(given))
 
@@ -108,8 +115,7 @@ class Tracer:
 
         def variable_for(given: Any, array: Any, name: str, layout: str | None) -> Variable:
             if isinstance(array, Variable):
-                meaning = array._meaning
-                variable = array if self._inplace else Variable(array, None, meaning)
+                variable = array if self._inplace else array._like(array, "C")
             else:
                 tensor = array if isinstance(array, Tensor) else sketch.constant(array)
                 variable = Variable(tensor, None, meaning_of(given))
@@ -129,9 +135,9 @@ class Tracer:
 
         def handed_over(leaf: Any, path: Path) -> Any:
             """A new array, as a call on arrays gives."""
-            if not isinstance(leaf, Tensor) or id(leaf) in kept:
-                return kept.get(id(leaf), leaf)
-            return Variable(leaf) if is_under_jit else value_of(leaf)
+            if isinstance(leaf, Tensor):
+                return kept.get(id(leaf), Variable(leaf) if is_under_jit else value_of(leaf))
+            return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
 
         return map_leaves(handed_over, result)
 
@@ -139,16 +145,21 @@ class Tracer:
         """The result, and the doubt that comes of changing a list or dict among the arguments."""
         result = self._function(*arguments.positional, **arguments.keywords)
         nests, stranded = arguments.hand_back()
-        returned = _parts_of(result)
+        returned = parts_of(result)
         memories = {id(each._memory) for each in returned if isinstance(each, Variable)}
         lost = [name for name, nest in stranded if not any(nest is each for each in returned)]
         if not self._inplace:
             changed = (each for each in arguments.arrays if each.is_changed)
-            lost += [each.name for each in changed if id(each.variable._memory) not in memories]
+            # Whoever passes `out` means to find the result there.
+            lost += [
+                each.name
+                for each in changed
+                if each.name == "out" or id(each.variable._memory) not in memories
+            ]
         if lost and not self._has_warned:
             warn(
                 f"jit: the function changes its argument {lost[0]!r}, which the caller will not "
-                "see; return it, or write into an array and use jit(inplace=True)"
+                "see; use what it returns, or write into an array and use jit(inplace=True)"
             )
             self._has_warned = True
         return result, f"the function changes its argument `{nests[0]}`" if nests else None
@@ -162,12 +173,6 @@ def with_infos(call: Call, arrays: Iterable[Any]) -> Call:
     )
     described: Call = map_leaves(lambda leaf, _: next(infos) if is_array(leaf) else leaf, call)
     return described
-
-
-def _parts_of(value: Any) -> list[Any]:
-    """It, and all that is nested in it."""
-    items = (value.values() if isinstance(value, dict) else value) if is_nest(value) else ()
-    return [value, *(part for item in items for part in _parts_of(item))]
 
 
 def _new(name: str, taken: Mapping[str, object]) -> str | None:

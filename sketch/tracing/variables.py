@@ -7,6 +7,7 @@ read by applying the op again if the memory that they share has been written sin
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -14,7 +15,7 @@ import numpy as np
 
 from sketch import ops, protocols
 from sketch.errors import ValidationError, warn
-from sketch.graph import Transpose
+from sketch.graph import Array, Graph, Input, Transpose, topological_order
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
@@ -22,10 +23,11 @@ from sketch.ops.builder import Value
 from sketch.plan.view import View, inverse
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
-from sketch.tracing import strides
-from sketch.tracing.meanings import MATRIX, Meaning, is_labelled, meaning_of
+from sketch.tracing import disguise, strides
+from sketch.tracing.meanings import MATRIX, TORCH, Meaning, is_labelled, meaning_of
 from sketch.tracing.selections import Selection, is_masked
 from sketch.tracing.strides import Strides
+from sketch.workload import Workload
 
 _VIEW_OPS = frozenset(
     ["slice", "transpose", "reshape", "squeeze", "expand_dims", "broadcast_to", "with_layout",
@@ -76,6 +78,17 @@ def _unless_matrix(symbol: str, name: str) -> Callable[[Tensor, Any], Any]:
     return operator
 
 
+def _with_meaning(name: str) -> Callable[..., Tensor]:
+    numpys = getattr(Tensor, name)
+
+    def method(self: Variable, *arguments: Any, **options: Any) -> Any:
+        if self._meaning is TORCH and (arguments or options or name in ("var", "std")):
+            TORCH.warn(f"Tensor.{name}")
+        return numpys(self, *arguments, **options)
+
+    return method
+
+
 class Variable(Tensor):
     __slots__ = ("_held", "_is_read_only", "_is_scalar", "_made_by", "_meaning", "_memory",
                  "_parent", "_strides", "_writes_seen")  # fmt: skip
@@ -98,6 +111,13 @@ class Variable(Tensor):
     @property
     def _index(self) -> int:  # type: ignore[override]
         return self._current()._index
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Where `isinstance` looks when the type itself does not match."""
+        if not disguise.is_shown_to(sys._getframe(1)):
+            return Variable
+        return self.dtype.type if self._is_scalar else np.ndarray
 
     def _current(self) -> Tensor:
         stale, variable = [], self
@@ -205,6 +225,9 @@ class Variable(Tensor):
     __mul__, __rmul__ = _unless_matrix("*", "__mul__"), _unless_matrix("*", "__rmul__")
     __pow__ = _unless_matrix("**", "__pow__")
 
+    var, std, transpose = map(_with_meaning, ("var", "std", "transpose"))
+    max, min = map(_with_meaning, ("max", "min"))
+
     __iadd__, __isub__ = _in_place("+", "__add__"), _in_place("-", "__sub__")
     __imul__, __itruediv__ = _in_place("*", "__mul__"), _in_place("/", "__truediv__")
     __ifloordiv__, __imod__ = _in_place("//", "__floordiv__"), _in_place("%", "__mod__")
@@ -233,6 +256,18 @@ class Variable(Tensor):
 
     def __deepcopy__(self, memo: object) -> Variable:
         return self._like(self, "K")
+
+
+def as_constant(tensor: object) -> Array | None:
+    """The elements of a leftover variable that depends on no input, as `zeros_like` does."""
+    # During a trace it may still be in use.
+    if type(tensor) is not Variable or disguise.is_tracing():
+        return None
+    node = tensor._value.node
+    if any(isinstance(each.primitive, Input) for each in topological_order([node])):
+        return None
+    array: Array = Workload(Graph({}, {"value": node}), {}, {"value": tensor.info}, None)()
+    return array[()] if tensor._is_scalar else array
 
 
 def value_of(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """out=, arrays that mean more than their elements, and NumPy's protocols."""
 
 import collections
+import numbers
 import operator
 import warnings
 
@@ -30,6 +31,23 @@ def test_out_dicts_go_by_key_at_any_depth():
     first, second = f(X, out=out)
     assert first["low"] is out[0]["low"] and second.high is out[1]["high"]
     assert_same([each for part in out for each in part.values()], [X - 1, X + 1, X - 2, X + 2])
+
+
+def test_out_may_have_the_names_of_the_outputs():
+    out = {"b": np.zeros_like(X), "a.p": np.zeros_like(X)}
+    sk.jit(lambda x: {"a": {"p": x + 1}, "b": x * 3})(X, out=out)
+    assert_same([*out.values()], [X * 3, X + 1])
+
+
+def test_a_functions_own_out_is_an_argument_like_any_other():
+    def f(x, out=None):
+        return np.add(x, 1, out=out)
+
+    out = np.zeros_like(X)
+    with pytest.warns(sk.SketchWarning, match="'out'.*inplace=True"):
+        sk.jit(f)(X, out=out)
+    assert sk.jit(f, inplace=True)(X, out=out) is out
+    assert_same(out, X + 1)
 
 
 def test_out_with_other_keys_is_refused_before_anything_is_written():
@@ -79,11 +97,59 @@ def test_labelled_arrays_are_quiet_only_where_labels_cannot_matter():
 
 def test_a_masked_array_reports_what_it_would_mask():
     whole = np.ma.array(X)
-    assert_same(sk.jit(lambda x: x * 2)(whole), X * 2)
-    with pytest.warns(sk.SketchWarning, match="masks invalid"):
-        sk.jit(lambda x: 1 / x)(whole)
+    assert_same(sk.jit(lambda x: x * x)(whole), X * X)
+    for function in (lambda x: x / x, lambda x: x * 2):
+        with pytest.warns(sk.SketchWarning, match="masks invalid"):
+            sk.jit(function)(whole)
     with pytest.raises(sk.ValidationError, match="masked elements"):
         sk.jit(lambda x: x * 2)(da.ma.masked_greater(da.from_array(X), 3))
+
+
+def test_a_frame_of_several_types_is_reported_and_a_dataset_refused():
+    with pytest.warns(sk.SketchWarning, match="several types"):
+        sk.jit(lambda x: x + 1)(pd.DataFrame({"a": [1], "b": [0.5]}))
+    with pytest.raises(sk.ValidationError, match="not one array"):
+        sk.jit(lambda x: x + 1)(xr.Dataset({"a": ("x", X)}))
+
+
+@pytest.mark.slow
+def test_torchs_own_methods_and_promotion_are_reported():
+    t = pytest.importorskip("torch").from_numpy(SQUARE)
+    assert_same(sk.jit(lambda x: x.T * 2 - x.max())(t), SQUARE.T * 2 - SQUARE.max())
+    for function, argument in [
+        (lambda x: (x + 1).std(), t),
+        (lambda x: x.transpose(0, 1), t),
+        (lambda x: x / 2, t.int()),
+    ]:
+        with pytest.warns(sk.SketchWarning, match="torch"):
+            sk.jit(function)(argument)
+
+
+def test_a_tensor_passes_for_an_array_or_a_scalar():
+    def f(x):
+        total = x.sum()
+        answers = [isinstance(x, np.ndarray), isinstance(x, np.generic), np.isscalar(x),
+                   np.isscalar(total), isinstance(total, np.float32),
+                   isinstance(total, np.ndarray), isinstance(total, numbers.Real)]  # fmt: skip
+        return x[0] * np.array(answers)
+
+    assert_like_python(f, X)
+
+
+def test_a_branch_for_arrays_that_cannot_be_traced_gives_way_with_a_warning():
+    def f(x):
+        return np.array([max(each, 3) for each in x]) if isinstance(x, np.ndarray) else x.clip(3)
+
+    with pytest.warns(sk.SketchWarning, match="tests the type"):
+        assert_same(sk.jit(f)(X), X.clip(3))
+    assert_same(sk.jit(lambda x: x + isinstance(x, sk.Tensor))(X), X + 1)
+
+
+def test_a_list_that_holds_itself_is_refused():
+    parts = [X]
+    parts.append(parts)
+    with pytest.raises(sk.ValidationError, match="holds itself"):
+        sk.jit(lambda parts: parts[0] + 1)(parts)
 
 
 def test_a_dask_argument_is_computed_once_a_call():
@@ -164,6 +230,8 @@ def test_keywords_that_numpy_programs_use():
         (lambda x: x.swapaxes(0), TypeError, "Tensor.swapaxes: missing"),
         (lambda x: np.zeros_like(x, subok=False), TypeError, "numpy.zeros_like: .*'subok'"),
         (lambda x: np.add.reduce(x, initial=1), TypeError, "'initial'"),
+        (lambda x: np.concatenate([x], out=x), TypeError, "'out'"),
+        (lambda x: setattr(x, "shape", (2, 3)), AttributeError, "reshape"),
         (lambda x: round(x[0]), TypeError, "np.round"),
         (lambda x: [1, 2][x[0]], TypeError, "Python integer"),
         (lambda x: f"{x[0]:.2f}", ValueError, "no elements"),

@@ -294,6 +294,8 @@ def test_inplace_refuses_what_it_cannot_write_before_writing_anything():
         compiled(x, frozen)
     with pytest.raises(sk.ValidationError, match="shares memory"):
         compiled(x, x[::-1])
+    with pytest.raises(sk.ValidationError, match="captures"):
+        sk.jit(lambda a: f(a, x + a), inplace=True)(x)
     assert_same(x, X)
     compiled(x[::2], x[1::2])
     assert x.tolist() == [2, 4, 4, 8, 6, 12]
@@ -307,6 +309,18 @@ def test_a_jit_function_inside_another_changes_what_it_would_outside():
         return on_a_copy(first), first, in_place(second[1:]), second
 
     assert_like_python(f, X)
+
+
+def test_an_inner_jit_function_neither_shares_a_captured_array_nor_changes_a_scalar():
+    weights = X.copy()
+    inner = sk.jit(lambda x: (x + 1, weights))
+
+    def f(x):
+        shifted, doubled = inner(x)
+        doubled *= 2
+        return shifted * doubled + sk.jit(lambda s: operator.iadd(s, 1) * s * x)(x.max())
+
+    assert_same([sk.jit(f)(X), weights], [(X + 1) * X * 2 + 42 * X, X])
 
 
 def test_changes_to_a_list_or_dict_argument_reach_the_caller(compiles):

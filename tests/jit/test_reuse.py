@@ -23,7 +23,7 @@ from tests.jit.support import X, assert_same, counting
 
 PRELUDE = """
 import abc, argparse, array, collections, contextlib, copy, dataclasses, enum, fractions, functools
-import itertools, logging, math, operator, os, random, sys, threading, time, types, typing, weakref
+import itertools, logging, math, operator, os, pathlib, random, sys, threading, time, types, weakref
 import numpy as np
 import sketch as sk
 
@@ -92,6 +92,12 @@ PROVEN = [
     ("w = {'box': box}; exec('class C:\\n def k(self): return box.gain', w); c = [w['C']()]",
      "[*c][0].k()", "box.gain = 3"),
     ("C = dataclasses.make_dataclass('C', [], namespace={'k': 2})", "C().k", "C.k = 3"),
+    ("g = sk.jit(abs); g.k = 2", "g.k", "g.k = 3"),
+    ("E = enum.Enum('E', 'A'); E.A.k = 2", "E.A.k", "E.A.k = 3"),
+    ("@dataclasses.dataclass\nclass C: k: int; spare: object\ndef g(c): return c.k\n"
+     "c = C(2, [pathlib.Path(), np.random.default_rng(), logging.getLogger('quiet')])", "g(c)",
+     "c.k = 3"),
+    ("a = np.zeros((2, 10**7))", "a.shape[0]", "a = np.zeros(3)"),
     ("big = dict.fromkeys(range(10**5), 2)", "big[7]", "big[7] = 3"),
     ("big = [2] * 10**5", "big[-1]", "big.append(3)"),
 ]  # fmt: skip
@@ -107,6 +113,9 @@ DOUBTED = [
     ("@dataclasses.dataclass\nclass C: k: int\nc = C(2)", "dataclasses.astuple(c)[0]",
      "c.k = 3", "`c`"),
     ("def g(b):\n match b:\n  case object(gain=k): return k", "g(box)", "box.gain = 3", "pattern"),
+    ("", "'{0.gain}'.format(box)", "box.gain = 3", "`box`.*format"),
+    ("big = [np.full(10**6, 2.0) for _ in range(30)]; k = 5", "big[k][0]", "big[5][0] = 3",
+     "`big`"),
     ("k = 2", "globals()['k']", "k = 3", "`globals`"),
     ("k = 2", "eval('k')", "k = 3", "`eval`"),
     ("r = weakref.ref(box)", "r().gain", "box.gain = 3", "`r`"),
@@ -194,6 +203,51 @@ def test_an_object_that_is_the_key_of_an_argument_is_followed():
     f, key = sk.jit(lambda parts: sum(k.gain * x for k, x in parts.items())), Model()
     for key.gain in (2.0, 3.0):
         assert f({key: X})[0] == key.gain
+
+
+def test_the_class_of_a_named_tuple_is_followed():
+    class Parts(collections.namedtuple("Parts", "x")):
+        def scaled(self):
+            return self.x * gain
+
+    f = sk.jit(lambda parts: parts.scaled())
+    for gain in (2, 3):
+        assert f(Parts(X))[0] == gain
+
+
+def test_a_tensor_left_in_outside_state_is_an_array_again_or_refused():
+    state = {}
+
+    def f(x):
+        if "ones" not in state:
+            state["ones"] = np.ones_like(x)
+        return x + state["ones"]
+
+    compiled, traces = counting(f)
+    assert_same([compiled(X) for _ in range(3)], [X + 1] * 3)
+    assert len(traces) == 2
+
+    running = sk.jit(lambda x: state.update(total=x + state.get("total", 0)) or state["total"])
+    running(X)
+    with pytest.raises(sk.ValidationError, match=r"earlier call.*pass it back in"):
+        running(X)
+
+
+def test_weights_stay_packed_in_a_function_that_is_traced_again(compiles):
+    weights, gains = np.eye(64, dtype="float32"), collections.deque([2])
+    f, x = sk.jit(lambda x: x @ weights * gains[0]), np.ones((8, 64), "float32")
+    assert "passed at run time" not in f.explain(x)
+    for step in (1, 2, 3):
+        weights[0, 0] = step
+        assert f(x)[0, 0] == 2 * step
+    assert len(compiles) == 2
+
+
+def test_a_bound_method_is_not_bound_again():
+    class Holder:
+        run = sk.jit(Model().scale)
+
+    assert Holder().run(X)[0] == 2
 
 
 def test_state_that_is_made_once_returns_to_the_quick_path(compiles):

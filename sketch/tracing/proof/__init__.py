@@ -1,6 +1,6 @@
 """Proof that a function would record the same graph again, so that its trace may be reused."""
 
 from sketch.tracing.proof.guards import Guard
-from sketch.tracing.proof.search import Argument, Doubt, Wrapper, guard_for
+from sketch.tracing.proof.search import Argument, Doubt, TooCostly, Wrapper, guard_for
 
-__all__ = ["Argument", "Doubt", "Guard", "Wrapper", "guard_for"]
+__all__ = ["Argument", "Doubt", "Guard", "TooCostly", "Wrapper", "guard_for"]

@@ -32,6 +32,7 @@ class Reads:
     stored_attributes: set[str] = field(default_factory=set)
     # The module's name, and how many packages up it is looked for.
     imports: set[tuple[str, int]] = field(default_factory=set)
+    texts: set[str] = field(default_factory=set)
     matches_classes: bool = False
 
 
@@ -71,6 +72,8 @@ def _scan(code: CodeType, reads: Reads, outer_names: set[str]) -> None:
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             _scan(inner, reads, outer_names.intersection(inner.co_freevars))
+        elif isinstance(inner, str):
+            reads.texts.add(inner)
 
 
 def _path_from(instructions: Sequence[dis.Instruction], position: int) -> Path:

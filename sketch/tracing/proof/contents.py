@@ -72,10 +72,15 @@ def _keep_dict(guard: Guard, value: Any, label: str) -> list[Any]:
     return [*keys, *values, value.default_factory]
 
 
+def keep_form(guard: Guard, value: Any, label: str) -> None:
+    """An array's shape and type."""
+    guard.require(f"{guard.name(value)}.shape == {value.shape}", label)
+    guard.keep(f"{guard.name(value)}.dtype", value.dtype, label)
+
+
 def _keep_array(guard: Guard, value: Any, label: str) -> None:
-    name = guard.name(value)
-    guard.require(f"{name}.shape == {value.shape}", label)
-    guard.keep(f"{name}.dtype", value.dtype, label)
+    keep_form(guard, value, label)
+    guard.arrays.append(value)
     if value.nbytes > _FEW_BYTES and (owner := _frozen_owner(value)) is not None:
         guard.require(f"not {guard.name(owner)}.flags.writeable", label)
         return

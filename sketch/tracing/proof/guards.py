@@ -17,8 +17,9 @@ import numpy as np
 _COMPARED_BY_VALUE = frozenset(
     [int, float, complex, str, bytes, *(np.dtype(code).type for code in "?bhilqBHILQefd")]
 )
-# What a test costs beside one item of a container, which takes some 20 ns.
-_COST_OF_A_TEST = 2
+# Costs are counted in items of a container, each of which takes some 20 ns to compare.
+_COST_OF_A_TEST, _COST_OF_A_TRACE, _COST_OF_AN_OP = 2, 2000, 1000
+_BYTES_A_SECOND = 10e9
 
 
 def _equal(now: object, then: object) -> bool:
@@ -41,7 +42,8 @@ class Guard:
     """Tests are Python expressions, in which `name(value)` stands for a value."""
 
     def __init__(self) -> None:
-        self.cost = 0
+        self.cost = self._bytes = 0
+        self.arrays: list[Any] = []
         self._costs: Counter[str] = Counter()
         self._labels: dict[str, str] = {}
         self._values: dict[str, Any] = {"equal": _equal, "equal_items": _equal_items}
@@ -60,6 +62,12 @@ class Guard:
     @property
     def costliest(self) -> str:
         return self._costs.most_common(1)[0][0]
+
+    def outweighs(self, ops: int, seconds: float) -> bool:
+        """Whether testing takes longer than a trace of so many ops, which took `seconds`."""
+        # What the function does with an array before it records anything can only be timed.
+        is_slow = self._bytes / _BYTES_A_SECOND > 2 * seconds + 2e-4
+        return is_slow or self.cost > _COST_OF_A_TRACE + _COST_OF_AN_OP * ops
 
     def require(self, test: str, label: str, cost: int = _COST_OF_A_TEST) -> None:
         if test not in self._labels:
@@ -82,6 +90,11 @@ class Guard:
         # A bytearray compares itself with any contiguous buffer by memcmp, without a copy.
         compare = self.name(bytearray(contents).__eq__)
         self.require(f"{compare}({expression}) is True", label)
+        self._bytes += (size := memoryview(contents).nbytes)
+        self._costs[label] += size // 256
+
+    def replace(self, expression: str, value: object) -> None:
+        exec(f"{expression} = {self._variable(value)}", self._values)
 
     def compiled(self) -> Callable[[], bool]:
         return self._function(" and ".join(self._labels) or "True")

@@ -9,6 +9,8 @@ import abc
 import array
 import collections
 import functools
+import logging
+import pathlib
 import re
 import sys
 import types
@@ -44,6 +46,8 @@ REFLECTIVE_ATTRIBUTES = frozenset(
     ["__closure__", "__defaults__", "__dict__", "__getattribute__", "__getstate__", "__globals__",
      "__kwdefaults__", "__subclasses__", "f_globals", "f_locals"]
 )  # fmt: skip
+# So does a text such as "{0.gain}", when it is formatted.
+FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*(\[\w*\])*\.\w")
 # Python and NumPy read these unasked, as they do special methods.
 IMPLICIT_ATTRIBUTES = ("__array_interface__", "__array_priority__", "__getattr__", "dtype", "keys")
 
@@ -127,9 +131,21 @@ def is_namespace(kind: type) -> bool:
     )
 
 
+def telling_attributes(value: object) -> set[str] | None:
+    """For an object that is harmless while none of them is used, such as a spare field's."""
+    package = type(value).__module__.split(".")[:2]
+    is_random = package in (["random"], ["numpy", "random"])
+    if not (is_random or package[0] == "pathlib" or type(value) is logging.Logger):
+        return None
+    names = {name for name in dir(value) if not name.startswith("__")}
+    if package[0] == "pathlib":
+        return names.difference(dir(pathlib.PurePath))
+    return {name for name in names if not only_writes(value, name)}
+
+
 def only_writes(owner: object, method: str) -> bool:
     """Whether the method keeps a record, and tells its caller nothing."""
     if type(owner) in (list, collections.deque):
         return method in ("append", "extend")
-    is_logger = type(owner).__module__ == "logging" or owner is sys.modules.get("logging", False)
+    is_logger = type(owner).__module__ == "logging" or owner is logging
     return is_logger and method in ("debug", "info", "warning", "error", "exception", "critical")

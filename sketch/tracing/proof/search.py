@@ -24,7 +24,7 @@ import numpy as np
 from sketch.ops.base import Op
 from sketch.tracing.proof import libraries
 from sketch.tracing.proof.bytecode import Item, Path, Paths, reads_of, spelled
-from sketch.tracing.proof.contents import keep_contents, length_of
+from sketch.tracing.proof.contents import keep_contents, keep_form, length_of
 from sketch.tracing.proof.guards import Guard
 from sketch.tracing.proof.libraries import is_readable
 
@@ -49,25 +49,33 @@ class Doubt(Exception):
     """Says which value stands in the way of proof."""
 
 
+class TooCostly(Doubt):
+    """Proof would take longer than tracing again."""
+
+
 class Wrapper:
     """A callable of this package that does nothing but what its function does."""
 
     _function: Callable[..., Any]
 
 
-def guard_for(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
-    """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt."""
+def guard_for(
+    function: Callable[..., Any], arguments: Iterable[Argument], revive: Callable[[object], Any]
+) -> Guard:
+    """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt.
+
+    `revive` gives the array for a tensor that an earlier trace left behind, or None.
+    """
     try:
-        return _searched(function, arguments)
+        return _searched(_Search(revive), function, arguments)
     except Doubt:
         raise
     except Exception as error:
         # Looking at an object can run its code, as with a proxy.
-        raise Doubt(f"looking at what it reads raised {error!r}") from error
+        raise Doubt(f"looking at what it reads raised {error!r}") from None
 
 
-def _searched(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
-    search = _Search()
+def _searched(search: _Search, function: Any, arguments: Iterable[Argument]) -> Guard:
     bound: dict[str, object] = {}
     first = 0
     if type(function) is types.MethodType and is_readable(function.__func__):
@@ -117,8 +125,8 @@ class _Namespace:
 
 
 class _Search:
-    def __init__(self) -> None:
-        self._guard = Guard()
+    def __init__(self, revive: Callable[[object], Any]) -> None:
+        self._guard, self._revive = Guard(), revive
         self._waiting: deque[Callable[[], None]] = deque()
         self._seen: dict[object, object] = {}
         self._namespaces: list[_Namespace] = []
@@ -128,6 +136,8 @@ class _Search:
         # A way in which some code reads attributes without naming them, and an object with some.
         self._reflection: str | None = None
         self._first_owner: str | None = None
+        # Doubts that arise only if some code names one of these attributes.
+        self._dormant: list[tuple[set[str], Doubt]] = []
 
     def finish(self) -> Guard:
         while True:
@@ -138,6 +148,9 @@ class _Search:
                 self._look_into(namespace)
             if not self._waiting:
                 break
+        for names, doubt in self._dormant:
+            if self._reflection or not names.isdisjoint(self._attributes):
+                raise doubt
         if self._reflection and self._first_owner:
             raise Doubt(f"`{self._first_owner}` may be read through {self._reflection}")
         for namespace in self._namespaces:
@@ -171,6 +184,7 @@ class _Search:
             self._reflection = attribute
         if reads.matches_classes:
             self._reflection = "a class pattern"
+        self._escape_all(reads.texts, label)
 
         # super() takes the first argument and the class without naming them.
         uses_super = "super" in reads.globals
@@ -187,6 +201,8 @@ class _Search:
             self._keep_import("." * level + module, function.__globals__.get("__package__"))
 
     def _keep(self, expression: str, value: object, paths: Iterable[Path], label: str) -> None:
+        if (array := self._revive(value)) is not None:
+            self._guard.replace(expression, value := array)
         self._guard.keep(expression, value, label)
         self._follow(value, paths, label)
 
@@ -216,6 +232,8 @@ class _Search:
     # Paths.
 
     def _follow(self, value: Any, paths: Iterable[Path], label: str) -> None:
+        if type(value) is str and libraries.FIELD_WITH_ATTRIBUTE.search(value):
+            self._reflection = "str.format"
         if type(value) not in libraries.IMMUTABLE:
             self._waiting.extend(partial(self._step, value, path, label) for path in paths)
 
@@ -233,6 +251,8 @@ class _Search:
                     # The function may append to it, which is ignored elsewhere.
                     self._guard.require(f"len({name}) == {len(value)}", label)
                 return self._keep(f"{name}[{step.key}]", value[step.key], rest, longer)
+        elif type(value) is np.ndarray and step in ("shape", "ndim", "size", "dtype"):
+            return keep_form(self._guard, value, label)
         elif libraries.only_writes(value, step) or (
             _stores_plainly(value) and self._step_to_attribute(value, step, path[1:], longer)
         ):
@@ -298,6 +318,7 @@ class _Search:
             self._trust(value.__objclass__, label)
         elif issubclass(kind, Wrapper):
             self._escape_all([value._function], label)
+            self._add_namespace(value, label)
         else:
             self._escape_object(value, label)
 
@@ -337,9 +358,14 @@ class _Search:
         kind, name = type(value), self._guard.name(value)
         if not libraries.is_comparable(value):
             spelling = f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
-            raise Doubt(f"`{label}` is or holds a {spelling}, which cannot be checked for changes")
+            doubt = Doubt(
+                f"`{label}` is or holds a {spelling}, which cannot be checked for changes"
+            )
+            if (names := libraries.telling_attributes(value)) is None:
+                raise doubt
+            return self._dormant.append((names, doubt))
         if self._guard.cost + length_of(value) > _HIGHEST_COST:
-            raise Doubt(f"`{label}` is too large to check at each call")
+            raise TooCostly(f"`{label}` is too large to check at each call")
         items = keep_contents(self._guard, value, label)
         if not libraries.IMMUTABLE.issuperset(map(type, items)):
             self._escape_all(items, label)
@@ -353,10 +379,12 @@ class _Search:
                     self._keep_slot(value, slot, label)
         if not kind.__dictoffset__ or kind is np.memmap:
             return
-        if issubclass(kind, Op | enum.Enum):
-            # They are frozen.
-            fields = [item for key, item in vars(value).items() if key != "__objclass__"]
-            return self._escape_all(fields, label)
+        if issubclass(kind, Op):
+            return self._escape_all(vars(value).values(), label)  # It is frozen.
+        if issubclass(kind, enum.Enum):
+            # Enum's own methods read only the name and the value, which are fixed.
+            self._escape_all([value._value_], label)
+            return self._add_namespace(value, label)
         if kind is not types.ModuleType:
             self._guard.keep(f"{name}.__dict__", vars(value), label)
         if all(libraries.is_users(base) or base in libraries.BARE_CLASSES for base in kind.__mro__):
