@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from sketch.errors import CompileError, SketchError, SketchWarning, ValidationError
+from sketch.locks import no_fork
 from sketch.ops import (
     AdaptivePool1d,
     AdaptivePool2d,
@@ -127,7 +128,8 @@ def __getattr__(name: str) -> Any:
     if name in _LAZY_MODULES:
         return importlib.import_module(f"sketch.{name}")
     if name in _LAZY_NAMES:
-        return getattr(importlib.import_module(f"sketch.{_LAZY_NAMES[name]}"), name)
+        with no_fork:
+            return getattr(importlib.import_module(f"sketch.{_LAZY_NAMES[name]}"), name)
     raise AttributeError(f"module 'sketch' has no attribute {name!r}")
 
 

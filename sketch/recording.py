@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sketch.errors import ValidationError
 from sketch.graph import Graph, Input, Node
+from sketch.locks import no_fork
 from sketch.numpy_api import as_op
 from sketch.ops import attributes as read
 from sketch.ops.application import Application, apply, copy_of
@@ -58,6 +58,7 @@ class WorkloadSketch:
         self._steps: list[Application | Value] = []
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value] = {}
+        self._made_judge: Judge | None = None
 
     @property
     def profile(self) -> str | None:
@@ -146,8 +147,9 @@ class WorkloadSketch:
         tune: True times each kernel's schedules and keeps the best.
         target: "avx512", "avx2", "neon" or "generic". The default is the best that runs here.
         """
-        from sketch.pickling import describe, restore_workload
-        from sketch.workload import Workload
+        with no_fork:
+            from sketch.pickling import describe, restore_workload
+            from sketch.workload import Workload
 
         try:
             options = _read_options(threads, fuse, tune, target)
@@ -165,7 +167,8 @@ class WorkloadSketch:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from sketch.pickling import describe, restore_sketch
+        with no_fork:
+            from sketch.pickling import describe, restore_sketch
 
         return restore_sketch, (describe(self),)
 
@@ -185,11 +188,12 @@ class WorkloadSketch:
             self._judge.admit(applied)
         return self._append(applied)
 
-    @cached_property
+    @property
     def _judge(self) -> Judge:
         """Made on first use, because a restored sketch gets its profile after its steps."""
         assert self._profile
-        return Judge(self._profile, self._steps, self._outputs)
+        self._made_judge = self._made_judge or Judge(self._profile, self._steps, self._outputs)
+        return self._made_judge
 
     def _apply(
         self,

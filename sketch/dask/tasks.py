@@ -84,6 +84,11 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
         return TensorInfo(leaf.shape, leaf.dtype)
 
     trace = jitted._entry(map_leaves(described, (arguments, keywords)), compiled=False).trace
+    if trace.written:
+        raise ValidationError(
+            "dask.apply: a Dask array cannot be changed in place; "
+            "leave inplace=True out, and return the changed array"
+        )
     whole = trace.sketch._graph()
     given = {
         node: tuple(tuple(itertools.accumulate(sizes)) for sizes in array.chunks)

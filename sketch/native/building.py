@@ -14,8 +14,7 @@ from sketch.errors import CompileError
 from sketch.native import cache
 from sketch.native.compiler import Compiler, compiler_environment, find_compiler
 from sketch.native.host import architecture, cpu_features
-from sketch.native.processes import ProcessGroup
-from sketch.native.processes import work_folder as work_folder
+from sketch.native.processes import ProcessGroup, work_folder
 from sketch.native.progress import Progress
 from sketch.native.threads import usable_cpus
 from sketch.resources import resource_folder

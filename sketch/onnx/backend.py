@@ -5,7 +5,6 @@ A model is compiled when it is run, for the shapes and the shape-like operands t
 
 from __future__ import annotations
 
-import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.graph import Array
+from sketch.locks import ForkSafeLock
 from sketch.onnx.extra import require_onnx
 
 try:
@@ -55,7 +55,7 @@ class PreparedModel(base.BackendRep):
         self._options = options
         self._results = base.namedtupledict("Outputs", list(self._outline.outputs))
         self._compiled: deque[_Compiled] = deque(maxlen=_KEPT_WORKLOADS)
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list, a dict by name or one array. The results index by position or name."""

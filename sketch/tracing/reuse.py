@@ -13,6 +13,7 @@ from types import MappingProxyType
 from typing import Any
 
 from sketch.graph import Array, Constant, Contraction, Graph, Input, Node
+from sketch.pickling import describe, restore_workload
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.outlines import Outline, same_elements
@@ -158,6 +159,4 @@ class BoundWorkload(Workload):
         return self._sketch.compile(**self._options).build_extension(folder, name)
 
     def __reduce__(self) -> Any:
-        from sketch.pickling import describe, restore_workload
-
         return restore_workload, (describe(self._sketch), self._options)

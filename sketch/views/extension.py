@@ -10,7 +10,6 @@ import keyword
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -19,10 +18,11 @@ from sketch import errors
 from sketch.codegen.rendering import render
 from sketch.errors import CompileError, ValidationError
 from sketch.native import arguments, cache, calling, host, threads
-from sketch.native.building import build, work_folder
+from sketch.native.building import build
 from sketch.native.compiler import compiler_environment, find_compiler
 from sketch.native.executable import kernel_unit
 from sketch.native.loading import runner_declarations
+from sketch.native.processes import run, work_folder
 from sketch.native.tables import tabulate
 from sketch.program import Program
 from sketch.resources import resource_folder
@@ -117,14 +117,7 @@ def _run_cffi(work: Path) -> Path:
     linking = "-bundle -undefined dynamic_lookup" if sys.platform == "darwin" else "-shared"
     settings = {"CC": driver, "LDSHARED": f"{driver} {linking}", "PYTHONUTF8": "1"}
     command = [sys.executable, "build_module.py"]
-    result = subprocess.run(
-        command,
-        cwd=work,
-        env=compiler_environment() | settings,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        errors="replace",
-    )
+    result = run(command, compiler_environment() | settings, work)
     if result.returncode != 0:
         kept = cache.keep_source((work / "tables.c").read_text("utf-8"))
         raise compiler.failure("failed when cffi ran it", command, result.stderr, kept)

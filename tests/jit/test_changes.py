@@ -363,3 +363,5 @@ def test_assignment_pickles_and_runs_over_chunks():
     assert_same(pickle.loads(pickle.dumps(compiled.workload(GRID)))(GRID), f(GRID.copy()))
     lazy = da.from_array(GRID, chunks=(3, 4))
     assert_same(sk.dask.apply(compiled, lazy).compute(), f(GRID.copy()))
+    with pytest.raises(sk.ValidationError, match="in place"):
+        sk.dask.apply(sk.jit(f, inplace=True), lazy)

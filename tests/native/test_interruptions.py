@@ -2,12 +2,14 @@
 
 import os
 import signal
+import textwrap
 import time
 
 import psutil
 import pytest
 
 from sketch.locks import ForkSafeLock
+from tests import scripts
 from tests.handmade import run_python, start_python
 
 
@@ -131,3 +133,32 @@ def test_a_lock_that_the_forking_thread_holds_can_be_released_in_the_child():
         if child == 0:
             os._exit(status)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("module", ["sketch.pickling", "sketch.workload", "jinja2"])
+def test_a_fork_waits_for_the_imports_of_a_first_call(tmp_path, module):
+    program = f"""
+        import os, signal, sys, threading, time
+        import numpy as np, sketch as sk
+        inside = threading.Event()
+
+        def hold_up(event, details):
+            path = {module.replace(".", "/")!r}
+            if event == "exec" and path in details[0].co_filename and not inside.is_set():
+                inside.set()
+                time.sleep(0.2)
+
+        def call():
+            return sk.jit(lambda x: x + 1)(np.ones(1))[0]
+
+        sys.addaudithook(hold_up)
+        thread = threading.Thread(target=call)
+        thread.start()
+        assert inside.wait(60)
+        if not (child := os.fork()):
+            signal.alarm(30)
+            os._exit(int(call() != 2))
+        assert os.waitpid(child, 0)[1] == 0
+        thread.join()
+    """
+    scripts.run_python("-c", textwrap.dedent(program), folder=tmp_path)

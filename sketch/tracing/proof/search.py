@@ -366,6 +366,10 @@ class _Search:
             return self._dormant.append((names, doubt))
         if self._guard.cost + length_of(value) > _HIGHEST_COST:
             raise TooCostly(f"`{label}` is too large to check at each call")
+        if kind in (dict, list):
+            for key, item in list(value.items() if kind is dict else enumerate(value)):
+                if (array := self._revive(item)) is not None:
+                    value[key] = array
         items = keep_contents(self._guard, value, label)
         if not libraries.IMMUTABLE.issuperset(map(type, items)):
             self._escape_all(items, label)
