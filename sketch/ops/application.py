@@ -82,6 +82,8 @@ def copy_of(data: object) -> Array:
 
 def _shared_constant(array: Array) -> Node:
     """One node for equal arrays, so that weights used many times are copied and packed once."""
+    check_type(array.dtype)
+    check_shape(array.shape)
     order: Any = "F" if array.flags.f_contiguous else "C"
     contents = array.ravel(order).view(np.uint8)
     sample = contents[:: len(contents) // _SAMPLED_BYTES | 1].tobytes()
@@ -89,8 +91,6 @@ def _shared_constant(array: Array) -> Node:
     node = _shared.get(key)
     known = None if node is None else Value(node).known
     if node is None or known is None or (known.ravel(order).view(np.uint8) != contents).any():
-        check_type(array.dtype)
-        check_shape(array.shape)
         node = _shared[key] = constant(np.array(array, plainest(array.dtype), order=order))
     return node
 
