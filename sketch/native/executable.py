@@ -9,6 +9,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import Any, NoReturn
 
 from sketch.errors import SketchError, ValidationError
+from sketch.locks import no_fork
 from sketch.native import host, loading
 from sketch.native.building import Unit, build
 from sketch.native.calling import Caller
@@ -58,7 +59,8 @@ class Executable(Caller):
             raise ValidationError(f"repeats={repeats!r} is not a positive whole number")
         runtime = self._loaded.runtime
         arguments = self._input_arrays(arrays) + [allocate() for allocate in self._allocators]
-        seconds = runtime.ffi.new("double[]", len(self.program.steps))
+        with no_fork:
+            seconds = runtime.ffi.new("double[]", len(self.program.steps))
         self._launch(runtime.functions.sk_time_steps, arguments, repeats, seconds)
         return list(seconds)
 
@@ -88,9 +90,6 @@ class _LoadedProgram:
         for code, product in zip(tables.kernels, products, strict=True):
             self._load_kernel(code, product)
 
-        ffi = self.runtime.ffi
-        self._constants = [ffi.from_buffer(constant) for constant in program.constants]
-        self._lists = self._native_lists(tables)
         numbers = {
             "inputs": len(program.inputs),
             "outputs": len(program.outputs),
@@ -99,7 +98,11 @@ class _LoadedProgram:
             "arena_bytes": tables.arena_bytes,
             "scratch_bytes": tables.scratch_bytes,
         }
-        self.tables = ffi.new("sk_program *", numbers | self._lists)
+        ffi = self.runtime.ffi
+        with no_fork:
+            self._constants = [ffi.from_buffer(constant) for constant in program.constants]
+            self._lists = self._native_lists(tables)
+            self.tables = ffi.new("sk_program *", numbers | self._lists)
         free = self.runtime.functions.sk_free_workspaces
         weakref.finalize(self, free, self.tables).atexit = False
 

@@ -34,6 +34,9 @@ class Library:
             self.ffi: Any = cffi.FFI()
             self.ffi.cdef(declarations)
             self.functions = _open_copy(self.ffi, contents, flags)
+            # cffi takes a lock the first time that it is asked for a name.
+            for name in dir(self.functions):
+                getattr(self.functions, name)
         # Not at exit, when a daemon thread may still be inside it.
         weakref.finalize(self, self.ffi.dlclose, self.functions).atexit = False
 

@@ -86,7 +86,7 @@ def test_a_child_that_exits_leaves_its_parents_compile_alone(folder, tmp_path, w
         pytest.param("cffi.cparser._preprocess", marks=pytest.mark.slow),
     ],
 )
-def test_a_fork_in_the_middle_of_a_first_call(place):
+def test_a_fork_in_the_middle_of_a_first_call(place, folder):
     """Another thread is held up at `place`, under whatever locks it has there."""
     run_python(f"""
         import importlib, signal, tempfile
@@ -162,3 +162,48 @@ def test_a_fork_waits_for_the_imports_of_a_first_call(tmp_path, module):
         thread.join()
     """
     scripts.run_python("-c", textwrap.dedent(program), folder=tmp_path)
+
+
+def test_cffi_takes_its_locks_only_while_a_fork_would_wait():
+    run_python("""
+        import cffi.api, cffi.cparser, cffi.model
+        from sketch.locks import no_fork
+        guarded = []
+
+        class Watched:
+            def acquire(self, blocking=True):
+                guarded.append(no_fork._is_owned())
+                return blocking
+
+            def release(self, *exception):
+                pass
+
+            __enter__, __exit__ = acquire, release
+
+        cffi.api.allocate_lock = Watched
+        cffi.cparser.lock = cffi.model.global_lock = Watched()
+        import sketch as sk
+        x = np.ones(3)
+        workload = sk.jit(lambda x: x * np.arange(3)).workload(x)
+        workload(x), workload(x, out=x), workload.time_steps(x, repeats=1)
+        assert guarded and all(guarded), guarded
+    """)
+
+
+def test_nothing_imported_while_a_fork_waits_takes_a_lock_of_its_own_before_a_fork():
+    """As `logging` does. The fork would hold that lock, and the import would wait for it."""
+    run_python("""
+        import sketch as sk
+        from sketch.locks import no_fork
+        register, hooks = os.register_at_fork, []
+
+        def watched(**given):
+            if "before" in given and no_fork._is_owned():
+                hooks.append(given["before"])
+            register(**given)
+
+        assert "logging" not in sys.modules
+        os.register_at_fork = watched
+        sk.from_onnx, sk.jit(lambda x: x + 1)(np.ones(3))
+        assert not hooks, hooks
+    """)

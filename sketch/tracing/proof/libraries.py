@@ -9,7 +9,6 @@ import abc
 import array
 import collections
 import functools
-import logging
 import pathlib
 import re
 import sys
@@ -134,8 +133,7 @@ def is_namespace(kind: type) -> bool:
 def telling_attributes(value: object) -> set[str] | None:
     """For an object that is harmless while none of them is used, such as a spare field's."""
     package = type(value).__module__.split(".")[:2]
-    is_random = package in (["random"], ["numpy", "random"])
-    if not (is_random or package[0] == "pathlib" or type(value) is logging.Logger):
+    if package[0] not in ("logging", "pathlib", "random") and package != ["numpy", "random"]:
         return None
     names = {name for name in dir(value) if not name.startswith("__")}
     if package[0] == "pathlib":
@@ -147,5 +145,5 @@ def only_writes(owner: object, method: str) -> bool:
     """Whether the method keeps a record, and tells its caller nothing."""
     if type(owner) in (list, collections.deque):
         return method in ("append", "extend")
-    is_logger = type(owner).__module__ == "logging" or owner is logging
+    is_logger = type(owner).__module__ == "logging" or owner is sys.modules.get("logging", False)
     return is_logger and method in ("debug", "info", "warning", "error", "exception", "critical")
