@@ -298,7 +298,7 @@ def _gives_scalar(applied: Application, first: Variable) -> bool:
         return Ellipsis not in (key if isinstance(key, tuple) else (key,))
     if applied.name == "Cast" or applied.name in _VIEW_OPS:
         return first._is_scalar and applied.name != "broadcast_to"
-    return applied.name != "where"
+    return applied.name not in ("where", "pad")
 
 
 def _strides_of(operand: object) -> Strides:

@@ -88,7 +88,9 @@ def test_a_scalar_is_rebound_and_a_0d_array_is_changed():
         total += np.float64(1)
         alias = level
         level += 1
-        return total, before, alias
+        padded = twin = np.pad(before, 1)
+        padded += 1
+        return total, before, alias, twin
 
     assert_like_python(f, X, np.array(2.0))
 
