@@ -139,7 +139,12 @@ def _relu(graph, x):
 
 def _clip(graph, x):
     bounds = graph.pick((0, 6), (-1, 1), (None, 0.5), (1, None), (2, 1))
-    return _step("clip", [x, *bounds], np.clip, np.clip, signs_zero=False)
+
+    def expect(a, low, high):
+        # A bound below the type's range is no bound. NumPy 2.0 alone refuses one.
+        return np.clip(a, 0 if a.dtype.kind == "u" and low == -1 else low, high)
+
+    return _step("clip", [x, *bounds], np.clip, expect, signs_zero=False)
 
 
 def _where(graph, x):
