@@ -84,6 +84,7 @@ def _shared_constant(array: Array) -> Node:
     """One node for equal arrays, so that weights used many times are copied and packed once."""
     check_type(array.dtype)
     check_shape(array.shape)
+    array = np.asarray(array, plainest(array.dtype))
     order: Any = "F" if array.flags.f_contiguous else "C"
     contents = array.ravel(order).view(np.uint8)
     sample = contents[:: len(contents) // _SAMPLED_BYTES | 1].tobytes()
@@ -91,7 +92,7 @@ def _shared_constant(array: Array) -> Node:
     node = _shared.get(key)
     known = None if node is None else Value(node).known
     if node is None or known is None or (known.ravel(order).view(np.uint8) != contents).any():
-        node = _shared[key] = constant(np.array(array, plainest(array.dtype), order=order))
+        node = _shared[key] = constant(array.copy(order))
     return node
 
 

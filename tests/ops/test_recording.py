@@ -183,3 +183,11 @@ def test_clip_takes_both_of_numpys_spellings():
     assert run(np.int32([-5, 1, 7])).tolist() == [0, 1, 1]
     with pytest.raises(sk.ValidationError, match=r"run\({'x': array}\)"):
         run(x=np.int32([1, 2, 3]))
+
+
+def test_a_byte_swapped_constant_is_not_taken_for_another():
+    first = np.zeros(2048, ">i4")
+    first[1] = 1
+    second = first.byteswap()
+    result = run(lambda x: x + first + second, np.zeros(2048, "int32"))
+    assert result[1] == 1 + 2**24
