@@ -55,8 +55,12 @@ class Key:
         return ", ".join(f"{each.start}:{each.stop}:{each.step}" for each in self.ranges)
 
 
+def items_of(key: Any) -> list[Any]:
+    return list(key) if isinstance(key, tuple) else [key]
+
+
 def read_key(key: Any, x: Value) -> Key:
-    items = list(key) if isinstance(key, tuple) else [key]
+    items = items_of(key)
     tables = [index for index, item in enumerate(items) if isinstance(item, list | tuple)]
     if len(tables) > 1:
         raise refusal("index", key, "free of a second list; take along one axis after another")

@@ -16,6 +16,10 @@ class Outline:
     constants: list[Array]
     nodes: list[Node]
 
+    @property
+    def constant_nodes(self) -> list[Node]:
+        return [node for node in self.nodes if isinstance(node.primitive, Constant)]
+
     @staticmethod
     def of(outputs: Sequence[Node]) -> Outline:
         nodes = topological_order(outputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.native.arguments import output_array
-from sketch.tensor_info import TensorInfo, brief
+from sketch.tensor_info import brief
 from sketch.tracing.signatures import arrays_in, is_nest
 from sketch.tracing.trace import Trace
 
@@ -62,7 +62,7 @@ def with_arguments(
             "jit: out= cannot take an argument that is changed in place and returned; "
             "leave out= out"
         )
-    places = [_empty(info) for info in infos] if out is None else out
+    places = [np.empty(info.shape, info.dtype) for info in infos] if out is None else out
     for output, index in trace.written.items():
         try:
             target = output_array(given[index], names[index], infos[output])
@@ -80,7 +80,3 @@ def with_arguments(
                 )
         places[output : output + 1] = [given[index]]
     return places
-
-
-def _empty(info: TensorInfo) -> Any:
-    return np.empty(info.shape, info.dtype)

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from sketch.graph import Array, Constant, Contraction, Graph, Input, Node
+from sketch.graph import Array, Contraction, Graph, Input, Node
 from sketch.pickling import describe, restore_workload
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo
@@ -75,7 +75,7 @@ class CompiledGraphs:
             return sketch.compile(**self._options)
         graph, infos = sketch._graph(), sketch.inputs
         inputs, rebuilt = dict(graph.inputs), dict[Node, Node]()
-        constants = [node for node in outline.nodes if isinstance(node.primitive, Constant)]
+        constants = outline.constant_nodes
         for node in (constants[n] for n in passed):
             name = f"captured{len(inputs) - len(graph.inputs)}"
             while name in inputs:
@@ -111,7 +111,7 @@ def _plain_arrays(outline: Outline) -> list[int]:
             while len(source.operands) == 1:
                 (source,) = source.operands
             weights.add(source)
-    constants = (node for node in outline.nodes if isinstance(node.primitive, Constant))
+    constants = outline.constant_nodes
     return [n for n, node in enumerate(constants) if node.shape and node not in weights]
 
 

@@ -15,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from sketch import ops
 from sketch.errors import UnsupportedAttribute, ValidationError
 from sketch.graph import DType, Node
-from sketch.ops.indexing import picks_lie_apart
+from sketch.ops.indexing import items_of, picks_lie_apart
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing.outlines import Outline, same_elements
@@ -33,7 +33,7 @@ def _is_mask(item: object) -> bool:
 
 def is_masked(key: object) -> bool:
     """Whether `key` needs a selection. A constant mask of one axis is just a list of indices."""
-    items = key if isinstance(key, tuple) else (key,)
+    items = items_of(key)
     return any(_is_mask(item) and (isinstance(item, Tensor) or item.ndim != 1) for item in items)
 
 
@@ -131,7 +131,7 @@ class Selection(NDArrayOperatorsMixin):
 
 def _split(array: Tensor, key: Any) -> tuple[Tensor, Tensor, int]:
     """The view that the rest of `key` picks, the mask, and how many axes follow the mask's."""
-    items = list(key) if isinstance(key, tuple) else [key]
+    items = items_of(key)
     arrays = [n for n, item in enumerate(items) if isinstance(item, Tensor) or np.ndim(item)]
     if len(arrays) != 1:
         raise ValidationError(

@@ -10,7 +10,7 @@ import numpy as np
 from sketch.graph import Array, Node, Shape
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice
-from sketch.ops.indexing import read_key
+from sketch.ops.indexing import items_of, read_key
 from sketch.plan.view import Axis, View, inverse
 
 # None is dense and row-major, as nearly every array is.
@@ -120,7 +120,7 @@ def _miniature_key(key: Any) -> tuple[Any, ...]:
             return np.zeros([min(length, 2) for length in np.shape(item)], int)
         return slice(None) if isinstance(item, slice) else 0 if isinstance(item, int) else item
 
-    return tuple(map(shrunk, key if isinstance(key, tuple) else (key,)))
+    return tuple(map(shrunk, items_of(key)))
 
 
 def _laid_out_like(small: Array, shape: Shape) -> Strides:

@@ -20,6 +20,7 @@ from sketch.ops.application import Application
 from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
 from sketch.ops.builder import Value
+from sketch.ops.indexing import items_of
 from sketch.plan.view import View, inverse
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
@@ -151,10 +152,10 @@ class Variable(Tensor):
     def _share_with(self, view: Variable, applied: Application, inputs: Sequence[Any]) -> bool:
         """Makes the result of a rearranging op a view of this array, where NumPy's would be."""
         if applied.name == "slice":
-            items = inputs[1] if isinstance(inputs[1], tuple) else (inputs[1],)
+            items = items_of(inputs[1])
             if any(isinstance(item, list | tuple | range | np.ndarray) for item in items):
                 return False
-            if not applied.result.shape and not any(item is Ellipsis for item in items):
+            if not applied.result.shape and _gives_scalar(applied, self):
                 return False
         view._is_read_only = applied.name == "broadcast_to"
         if self._is_scalar:
@@ -294,8 +295,7 @@ def _undone(made_by: Application, parent: Tensor, view: Tensor) -> Tensor:
 def _gives_scalar(applied: Application, first: Variable) -> bool:
     """Whether NumPy's result, which has no axes, is a scalar and not an array."""
     if applied.name == "slice":
-        key = applied.attributes["key"]
-        return Ellipsis not in (key if isinstance(key, tuple) else (key,))
+        return Ellipsis not in items_of(applied.attributes["key"])
     if applied.name == "Cast" or applied.name in _VIEW_OPS:
         return first._is_scalar and applied.name != "broadcast_to"
     return applied.name not in ("where", "pad")
