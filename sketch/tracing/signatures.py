@@ -15,7 +15,6 @@ from sketch.native.arguments import shared_view
 from sketch.protocols import package_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
-from sketch.tracing.meanings import meaning_of
 from sketch.tracing.proof.libraries import is_users
 
 # The keys and indices that lead to a leaf.
@@ -23,6 +22,7 @@ Path = tuple[Any, ...]
 
 SCALARS = (int, float, complex, str, type(None), np.generic)
 _DESCRIBED = (ndarray, Tensor, TensorInfo)
+_NESTS = frozenset([tuple, list, dict, OrderedDict])
 _NEVER_ARRAYS = (*SCALARS, type, dict)
 _COMPARED_AS_TEXT = (complex, np.inexact, np.void)
 # Past this, as in a cycle, an object stands for itself.
@@ -35,31 +35,36 @@ def is_array(value: Any) -> bool:
         return True
     if isinstance(value, _NEVER_ARRAYS):
         return False
-    if hasattr(value, "__dlpack__") or hasattr(value, "__array__"):
+    if hasattr(value, "__dlpack__") or _converts(value):
         return True
-    return hasattr(value, "__array_interface__") or shared_view(value, "an argument") is not None
+    return shared_view(value, "an argument") is not None
+
+
+def _converts(value: object) -> bool:
+    return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
 
 
 def as_array(value: Any) -> Any:
     """`value` with a NumPy shape and type if it is or describes an array, and otherwise None."""
-    if not is_array(value):
-        return None
     if isinstance(value, _DESCRIBED):
         return value
+    if isinstance(value, _NEVER_ARRAYS):
+        return None
+    label = f"an argument of type {type(value).__name__}"
+    view = shared_view(value, label)
+    if view is not None or not _converts(value):
+        return view
     if package_of(value) == "dask":
         # Through `__array__`, chunks would lose their masks.
         return np.asanyarray(value.compute())
-    label = f"an argument of type {type(value).__name__}"
-    view = shared_view(value, label)
     try:
-        return np.asarray(value) if view is None else view
+        return np.asarray(value)
     except TypeError as error:
         raise UnsupportedCall(f"jit: {label} is not one array ({error}); pass its arrays") from None
 
 
 def is_nest(value: object) -> bool:
-    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_make")
-    return is_named_tuple or type(value) in (tuple, list, dict, OrderedDict)
+    return type(value) in _NESTS or (isinstance(value, tuple) and hasattr(value, "_make"))
 
 
 def map_leaves(function: Callable[[Any, Path], Any], value: Any, path: Path = ()) -> Any:
@@ -125,7 +130,8 @@ def signature_of(value: Any, arrays: list[Any]) -> Hashable:
         return Tensor
     if isinstance(array, TensorInfo) and array.layout:
         return array
-    kind: list[Any] = [type(value)] if meaning_of(value) else []
+    # Such a class may mean more than its elements, and then tracing says so.
+    kind: list[Any] = [type(value)] if hasattr(value, "__array__") else []
     return array.shape, array.dtype, *kind
 
 
