@@ -14,11 +14,12 @@ from pathlib import Path
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from benchmarks import latency, results, scaling, tables
+from benchmarks.commits import checkout
 from benchmarks.engines import Case
 from benchmarks.harness import Harness, Record
 from benchmarks.models import MODELS
 from benchmarks.rows import GROUPS, all_rows
-from benchmarks.settings import LIMITS, OURS, PEERS
+from benchmarks.settings import LIMITS, OTHER_COMMIT, OURS, PEERS
 
 
 def _list_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -39,9 +40,10 @@ def _parser() -> argparse.ArgumentParser:
     groups = (*GROUPS, "models", "tiny-call", "first-result", "cold-compile")
     add("--group", type=_list_of(groups), help=f"some of {','.join(groups)}")
     add("--rows", type=lambda text: text.split(","), help="substrings of labels, with commas")
-    engines = (*OURS, *PEERS)
+    engines = [engine for engine in (*OURS, *PEERS) if engine != "before"]
     default = "sketch,peers"
     add("--engines", type=_list_of(engines), default=default, help=f"{','.join(engines)} or peers")
+    add("--against", metavar="COMMIT", help="also times sketch as it was at that commit")
     add("--set", choices=["main", "second"], default="main")
     add("--seed", type=int, default=0, help="draws the second set")
     add("--target", choices=["avx2"], help="holds sketch, and the peers that allow it, to AVX2")
@@ -75,6 +77,9 @@ def _measure(options: argparse.Namespace) -> Iterator[Record]:
 
 
 def _run(options: argparse.Namespace) -> int:
+    if options.against:
+        os.environ[OTHER_COMMIT] = str(checkout(options.against))
+        options.engines.append("before")
     baseline = results.load(options.baseline) if options.baseline else {"records": []}
     saved = {name for record in baseline["records"] for name in record["times"] if name in PEERS}
     shown = [name for name in (*OURS, *PEERS) if name in {*options.engines, *saved}]

@@ -45,7 +45,9 @@ def measure(
 ) -> Iterator[Record]:
     for group, case in chosen:
         if case is TINY:
-            callers = [engine for engine in engines if engine in ("sketch", "onnxruntime")]
+            callers = [
+                engine for engine in engines if engine in ("sketch", "before", "onnxruntime")
+            ]
             with Harness(callers, target, rounds=10) as harness:
                 record = harness.measure(case)
             yield record
@@ -54,7 +56,7 @@ def measure(
             case.expected()
         record = {"group": group, "label": case.label, "work": case.description}
         record |= {"times": {}, "errors": {}}
-        for engine in (engine for engine in engines if engine in ("sketch", "compile")):
+        for engine in (engine for engine in engines if engine in ("sketch", "before", "compile")):
             try:
                 record["times"][engine] = _cold_time(engine, case, target, group == "first-result")
             except EngineError as error:

@@ -10,7 +10,9 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("SKETCH_BENCH_CACHE") or Path.home() / ".cache" / "sketch-bench")
 
 PEERS = ("torch", "compile", "onnxruntime", "openvino")
-OURS = ("sketch", "unfused", "tuned")
+OURS = ("sketch", "unfused", "tuned", "before")
+# The variable that names the folder in which the engine "before" finds its `sketch`.
+OTHER_COMMIT = "SKETCH_BENCH_OTHER_COMMIT"
 LIMITS = ("floor", "peak")
 # ONNX Runtime picks its kernels from CPUID and has no setting to cap them.
 NOT_HELD_TO_AVX2 = ("onnxruntime",)
@@ -19,6 +21,7 @@ NOT_HELD_TO_AVX2 = ("onnxruntime",)
 def environment(engine: str, target: str | None = None) -> dict[str, str]:
     """The environment of a process that runs one engine."""
     settings = {
+        "PYTHONPATH": str(REPOSITORY),
         "SKETCH_NUM_THREADS": str(THREADS),
         # One each, or the default would find what tuning recorded.
         "SKETCH_CACHE_DIR": str(CACHE / f"kernels-{engine}"),

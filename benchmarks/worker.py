@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from benchmarks import engines
 from benchmarks.row import Array
-from benchmarks.settings import REPOSITORY, environment
+from benchmarks.settings import OTHER_COMMIT, REPOSITORY, environment
 
 
 class EngineError(Exception):
@@ -102,7 +102,7 @@ class Worker:
             [sys.executable, "-m", "benchmarks.worker", str(theirs.fileno()), engine, target or ""],
             pass_fds=[theirs.fileno()],
             env=environment(engine, target) | settings,
-            cwd=REPOSITORY,
+            cwd=os.environ[OTHER_COMMIT] if engine == "before" else REPOSITORY,
             stdout=sys.__stderr__,
         )
         theirs.close()

@@ -16,6 +16,7 @@ _MODULES = {
     "sketch": "ours",
     "unfused": "ours",
     "tuned": "ours",
+    "before": "ours",
     "torch": "pytorch",
     "compile": "pytorch",
     "onnxruntime": "ort",

@@ -16,6 +16,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "sketch": {},
     "unfused": {"fuse": False},
     "tuned": {"tune": True},
+    "before": {},
 }
 
 
