@@ -25,7 +25,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketch.errors import SketchError
-from sketch.graph import Array, Node
+from sketch.ir.graph import Array, Node
 from sketch.ops.attributes import several_axes, spread
 from sketch.ops.base import op_named
 from sketch.ops.builder import Value

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from sketch.cpu.machine import TARGETS
 from sketch.errors import ValidationError
-from sketch.graph import Graph, Input, Node
+from sketch.ir.graph import Graph, Input, Node
 from sketch.locks import no_fork
 from sketch.numpy_api import as_op
 from sketch.ops import attributes as read
@@ -15,7 +16,6 @@ from sketch.ops.application import Application, apply, copy_of
 from sketch.ops.base import Recordable
 from sketch.ops.builder import Value, constant
 from sketch.ops.profiles import Judge, read_profile
-from sketch.target import TARGETS
 from sketch.tensor import Tensor
 from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sketch import numpy_api, ops, protocols
 from sketch.errors import UnsupportedAttribute, UnsupportedCall, ValidationError
-from sketch.graph import DType, Shape
+from sketch.ir.graph import DType, Shape
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
 from sketch.tensor_info import TensorInfo, parse_dtype

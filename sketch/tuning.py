@@ -8,15 +8,15 @@ from dataclasses import asdict
 
 import numpy as np
 
-from sketch.codegen.kernel import GeneratedKernel, generate_kernel
-from sketch.codegen.schedule import Schedule
-from sketch.graph import Array
+from sketch.cpu.emit.kernel import GeneratedKernel, generate_kernel
+from sketch.cpu.machine import Target
+from sketch.cpu.program import Program
+from sketch.cpu.schedule.tuning import Schedule
+from sketch.ir.graph import Array
+from sketch.ir.stages import Plan, PlannedKernel
 from sketch.native import cache, host
 from sketch.native.executable import Executable
 from sketch.native.progress import Progress
-from sketch.plan.kernels import Plan, PlannedKernel
-from sketch.program import Program
-from sketch.target import Target
 from sketch.tensor_info import TensorInfo
 
 RECORD_VERSION = 1

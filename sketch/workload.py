@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sketch.codegen.assembly import assemble
-from sketch.codegen.kernel import GeneratedKernel
-from sketch.graph import Graph
+from sketch.cpu.emit.assembly import assemble
+from sketch.cpu.emit.kernel import GeneratedKernel
+from sketch.cpu.planning import make_plan
+from sketch.cpu.program import Program
+from sketch.inspection.explain import Kernel, WorkloadView, explain, list_kernels
+from sketch.ir.graph import Graph
 from sketch.native import host
 from sketch.native.executable import Executable
-from sketch.plan.planner import make_plan
-from sketch.program import Program
 from sketch.tensor_info import TensorInfo
 from sketch.tuning import scheduled_kernels, tuned_kernels
-from sketch.views.explain import Kernel, WorkloadView, explain, list_kernels
 
 if TYPE_CHECKING:
-    from sketch.views.profile import Profile
+    from sketch.inspection.profile import Profile
 
 
 class Workload(Executable):
@@ -64,7 +64,7 @@ class Workload(Executable):
     @property
     def source(self) -> str:
         """All its C: each distinct kernel, then the table of steps that runs them."""
-        from sketch.views.export import driver_source
+        from sketch.shipping.export import driver_source
 
         distinct = dict.fromkeys(kernel.source for kernel in self._kernels)
         return "\n".join([*distinct, driver_source(self.program, "workload")])
@@ -75,26 +75,26 @@ class Workload(Executable):
 
     def profile(self, *arrays: Any, repeats: int = 20) -> Profile:
         """Times each kernel on `arrays`, beside what this machine can do. Print the result."""
-        from sketch.views.profile import measure_profile
+        from sketch.inspection.profile import measure_profile
 
         self._profile = measure_profile(self, self._kernels, arrays, repeats)
         return self._profile
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the plan, the last profile and the C as one self-contained HTML page."""
-        from sketch.views.report import write_page
+        from sketch.inspection.report import write_page
 
         return write_page(self._view(), path)
 
     def export_c(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
         """Writes NAME.h, C sources, weights, a Makefile and a main, which need no Python."""
-        from sketch.views.export import export_c
+        from sketch.shipping.export import export_c
 
         return export_c(self.program, folder, name)
 
     def build_extension(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
         """Builds a module NAME whose `run` needs only numpy and cffi."""
-        from sketch.views.extension import build_extension
+        from sketch.shipping.extension import build_extension
 
         return build_extension(self.program, folder, name)
 
@@ -102,7 +102,7 @@ class Workload(Executable):
         return WorkloadView(self.program, self.threads, self._kernels, self._profile)
 
     def _repr_html_(self) -> str:
-        from sketch.views.report import fragment
+        from sketch.inspection.report import fragment
 
         return fragment(self._view())
 

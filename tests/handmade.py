@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from sketch.cpu.machine import TARGETS
+from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
 from sketch.native.calling import aligned_empty
-from sketch.program import KernelCode, Phase, Program, Slot, Step
-from sketch.target import TARGETS
 from sketch.tensor_info import TensorInfo
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -284,7 +284,7 @@ def test_a_decorated_function_pickles_with_its_settings():
     wanted = brightest(IMAGE)
     data = pickle.dumps(brightest)
     assert b"\x7fELF" not in data
-    assert b"sketch.graph" not in data
+    assert b"sketch.ir" not in data
     assert_array_equal(pickle.loads(data)(IMAGE), wanted)
     assert_array_equal(pickle.loads(data)(IMAGE, 3), reference.pool(IMAGE, "NHWC", "max", 3))
 

@@ -12,9 +12,9 @@ from typing import NoReturn
 from sketch import __version__
 from sketch.cli import machine, models
 from sketch.cli.reply import Reply
+from sketch.cpu.machine import TARGETS
 from sketch.errors import SketchError
-from sketch.graph import Shape
-from sketch.target import TARGETS
+from sketch.ir.graph import Shape
 
 
 class UsageError(SketchError):

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array
+from sketch.ir.graph import Array
 
 
 def split_input(word: str, names: Sequence[str]) -> tuple[str | None, Path]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from argparse import Namespace
 
 from sketch.cli.reply import Reply, printable, table
+from sketch.cpu.machine import TARGETS
 from sketch.errors import CompileError
 from sketch.native import cache, host
 from sketch.native.compiler import find_compiler
-from sketch.target import TARGETS
 
 
 def info(_: Namespace) -> Reply:

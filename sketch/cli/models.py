@@ -16,7 +16,7 @@ import numpy as np
 from sketch.cli import files
 from sketch.cli.reply import Reply, all_described, described, printable, table
 from sketch.errors import ValidationError
-from sketch.graph import Array, Shape
+from sketch.ir.graph import Array, Shape
 from sketch.onnx.extra import require_onnx
 from sketch.tensor_info import TensorInfo
 

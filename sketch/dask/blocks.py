@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sketch import graph
 from sketch.dask.reshaping import runs
-from sketch.graph import Node, Shape, Sliding
+from sketch.ir import graph
+from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ops.builder import replaced
 
 # The indices taken on each axis, with step 1.

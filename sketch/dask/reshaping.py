@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from sketch.graph import Shape
+from sketch.ir.graph import Shape
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sketch import graph
 from sketch.dask import cuts
 from sketch.dask.blocks import Block, Region, Whole, overlaps, shape_of
 from sketch.errors import SketchError, ValidationError
-from sketch.graph import Array
+from sketch.ir import graph
+from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo

@@ -8,6 +8,8 @@ from numbers import Integral
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, NoReturn
 
+from sketch.cpu.machine import C_FLAGS, Target
+from sketch.cpu.program import KernelCode, Program
 from sketch.errors import SketchError, ValidationError
 from sketch.locks import no_fork
 from sketch.native import host, loading
@@ -16,8 +18,6 @@ from sketch.native.calling import Caller
 from sketch.native.loading import Library
 from sketch.native.tables import Tables, tabulate
 from sketch.native.threads import MAX_THREADS
-from sketch.program import KernelCode, Program
-from sketch.target import C_FLAGS, Target
 from sketch.tensor_info import TensorInfo
 
 

@@ -9,11 +9,11 @@ import platform
 import subprocess
 import sys
 
+from sketch.cpu.machine import TARGETS, Target
 from sketch.errors import CompileError, ValidationError
 from sketch.locks import no_fork
 from sketch.native.compiler import find_compiler
 from sketch.native.threads import default_threads
-from sketch.target import TARGETS, Target
 
 __all__ = ["can_run", "cpu_features", "cpu_name", "default_threads", "resolve_target"]
 

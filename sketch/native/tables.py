@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from sketch.program import ALIGNMENT, KernelCode, Phase, Program, Slot
+from sketch.cpu.program import ALIGNMENT, KernelCode, Phase, Program, Slot
 
 
 def aligned(size: int) -> int:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array
+from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.onnx.extra import require_onnx
 

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, DType
+from sketch.ir.graph import Array, DType
 from sketch.tensor_info import TYPES, check_shape
 
 Source = onnx.ModelProto | str | os.PathLike[str] | bytes | BinaryIO

@@ -10,7 +10,7 @@ from typing import Literal
 import onnx
 
 from sketch.errors import ValidationError
-from sketch.graph import Array
+from sketch.ir.graph import Array
 from sketch.onnx import lowerings, schemas  # noqa: F401  (lowerings fills the table)
 from sketch.onnx.files import UnreadableModelError, text
 from sketch.onnx.inputs import InputShapes, Shapes, declared_type

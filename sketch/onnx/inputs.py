@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from sketch.errors import ValidationError
-from sketch.graph import DType, Shape
+from sketch.ir.graph import DType, Shape
 from sketch.onnx.files import element_type, text
 from sketch.tensor_info import TensorInfo, brief
 

@@ -12,9 +12,9 @@ from typing import cast
 
 import numpy as np
 
-from sketch import graph
 from sketch.errors import ValidationError
-from sketch.graph import Array, Node
+from sketch.ir import graph
+from sketch.ir.graph import Array, Node
 from sketch.plan.folding import fold
 from sketch.tensor import Tensor
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from sketch.graph import Shape
+from sketch.ir.graph import Shape
 from sketch.onnx.outline import Outline
 from sketch.ops.ratios import simplest_fraction
 

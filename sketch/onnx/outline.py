@@ -9,7 +9,7 @@ from typing import TypeVar
 import onnx
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Shape
+from sketch.ir.graph import Array, Shape
 from sketch.onnx.files import Model, UnreadableModelError, text
 from sketch.onnx.functions import Inliner
 from sketch.onnx.inputs import Dimension, declared_shape, declared_type

@@ -10,7 +10,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from sketch.errors import ValidationError
-from sketch.graph import DType
+from sketch.ir.graph import DType
 from sketch.onnx.files import onnx_type_name, text
 from sketch.onnx.nodes import Node
 

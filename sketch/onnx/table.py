@@ -24,7 +24,7 @@ from onnx import TensorProto
 
 from sketch import ops
 from sketch.errors import ValidationError
-from sketch.graph import Array, DType
+from sketch.ir.graph import Array, DType
 from sketch.onnx.files import Model, element_type
 from sketch.onnx.known import KnownValues
 from sketch.onnx.lengths import ScaledLengths

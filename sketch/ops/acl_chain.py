@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sketch.graph import Input
+from sketch.ir.graph import Input
 from sketch.ops.acl_rules import trimmed
 from sketch.ops.application import Application
 from sketch.ops.builder import Value

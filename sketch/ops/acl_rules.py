@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
-from sketch.graph import Shape
+from sketch.ir.graph import Shape
 from sketch.ops.application import Application
 from sketch.ops.attributes import per_axis, several_axes
 from sketch.ops.windows import by, read_padding

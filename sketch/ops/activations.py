@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.graph import Node
+from sketch.ir.graph import Node
 from sketch.ops.attributes import choice, real
 from sketch.ops.base import Function, function
 from sketch.ops.builder import Builder, Value, scalar

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Node, Origin
+from sketch.ir.graph import Array, Node, Origin
 from sketch.ops.attributes import plain
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar

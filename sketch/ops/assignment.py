@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Node, Shape
+from sketch.ir.graph import Array, Node, Shape
 from sketch.ops.attributes import MAX_INDICES
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, pieces_along, replaced

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import DType
+from sketch.ir.graph import DType
 from sketch.tensor_info import TYPES, brief, check_type, parse_dtype
 
 # Bounds a window's taps and span, and any stride, dilation or pad.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sketch import graph
 from sketch.errors import ValidationError
-from sketch.graph import Array, DType, Node, Origin, Shape
+from sketch.ir import graph
+from sketch.ir.graph import Array, DType, Node, Origin, Shape
 from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements, plainest
 
 BOOL, FLOAT16, FLOAT32, FLOAT64 = (TYPES[n] for n in ("bool", "float16", "float32", "float64"))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from sketch.errors import ValidationError
-from sketch.graph import Contraction, Node, Shape, Sliding
+from sketch.ir.graph import Contraction, Node, Shape, Sliding
 from sketch.ops import windows
 from sketch.ops.attributes import integer, per_axis
 from sketch.ops.base import Op

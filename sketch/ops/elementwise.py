@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import DType, Node
+from sketch.ir.graph import DType, Node
 from sketch.ops.attributes import data_type
 from sketch.ops.base import Function, Op, function
 from sketch.ops.builder import BOOL, Builder, Value

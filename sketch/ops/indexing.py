@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Node
+from sketch.ir.graph import Array, Node
 from sketch.ops.attributes import one_axis, refusal
 from sketch.ops.base import Recordable, function
 from sketch.ops.builder import Builder, Value

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Contraction, Node, Shape, Sliding
+from sketch.ir.graph import Contraction, Node, Shape, Sliding
 from sketch.ops.base import function
 from sketch.ops.builder import BOOL, Builder, Value, broadcast_shapes
 from sketch.ops.elementwise import promoted

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, DType, Node
+from sketch.ir.graph import Array, DType, Node
 from sketch.ops.attributes import MAX_INDICES, choice, integer, refusal
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, replaced, scalar

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Adaptive, Node, Shape, Sliding, Window
+from sketch.ir.graph import Adaptive, Node, Shape, Sliding, Window
 from sketch.ops import windows
 from sketch.ops.attributes import choice, flag, per_axis, refusal
 from sketch.ops.base import Op

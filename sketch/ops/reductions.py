@@ -6,7 +6,7 @@ import math
 from typing import Literal
 
 from sketch.errors import ValidationError
-from sketch.graph import DType, Node
+from sketch.ir.graph import DType, Node
 from sketch.ops.activations import activation
 from sketch.ops.attributes import data_type, flag, no_out, refusal, several_axes
 from sketch.ops.base import function

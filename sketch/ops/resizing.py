@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.graph import Array, Node
+from sketch.ir.graph import Array, Node
 from sketch.ops import attributes
 from sketch.ops.attributes import MAX_INDICES, choice, refusal, spread
 from sketch.ops.base import function

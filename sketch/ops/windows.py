@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sketch.errors import ValidationError
-from sketch.graph import Shape, Sliding
+from sketch.ir.graph import Shape, Sliding
 from sketch.ops.attributes import MAX_WINDOW, choice, integer, per_axis, refusal, spread
 
 PerAxis = int | Sequence[int]

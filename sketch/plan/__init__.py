@@ -1,1 +1,1 @@
-"""Turns a graph into kernels. Knows no C."""
+"""Graph to stages: simplify, fuse, choose layouts and place buffers. It knows no target."""

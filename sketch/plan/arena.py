@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sketch.plan.kernels import Buffer
+from sketch.ir.stages import Buffer
 
 
 def place_in_arena(

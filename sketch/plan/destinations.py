@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from sketch.graph import (
+from sketch.ir.graph import (
     Anchor,
     Concatenate,
     IndexMap,

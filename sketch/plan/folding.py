@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sketch.graph import (
+from sketch.ir.graph import (
     Array,
     Concatenate,
     Constant,

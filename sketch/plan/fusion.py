@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from sketch.graph import (
+from sketch.ir.graph import (
     Anchor,
     Concatenate,
     Constant,

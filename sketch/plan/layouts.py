@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sketch.graph import Constant, Contraction, Input, Node, Reduce, Reshape, Transpose
+from sketch.ir.graph import Constant, Contraction, Input, Node, Reduce, Reshape, Transpose
+from sketch.ir.view import Order
 from sketch.plan.fusion import consumers_of
-from sketch.plan.view import Order
 
 # With fewer channels than this, vectors are better filled along the row.
 FEWEST_CHANNELS_LAST = 8

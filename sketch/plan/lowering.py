@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from sketch.graph import (
+from sketch.ir.graph import (
     Anchor,
     Concatenate,
     Constant,
@@ -18,11 +18,11 @@ from sketch.graph import (
     Shape,
     Transpose,
 )
+from sketch.ir.stages import Access, Apply, Buffer, Formula, Number, Result, Stage, Term
+from sketch.ir.view import Order, View, inverse
 from sketch.plan.destinations import COPY, Destinations, finishes_op
 from sketch.plan.fusion import Group
-from sketch.plan.kernels import Access, Apply, Buffer, Formula, Number, Result, Stage, Term
 from sketch.plan.layouts import choose_orders
-from sketch.plan.view import Order, View, inverse
 
 # What lies between a node and the formula that reads it, nearest first: index maps, and the
 # shapes that Maps broadcast to.
@@ -138,7 +138,8 @@ class Lowering:
         uses = self.uses[group.index]
         uses += after.uses(2)
         if not group.anchors:
-            return Stage(epilogue, stores, stores[0].view.order, after=_sorted(after.origins))
+            order = stores[0].view.order
+            return Stage(epilogue, stores, order, after=_sorted(after.origins), cut=group.cut)
 
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
         prologue = before.formula([anchor.operands[0] for anchor in group.anchors])
@@ -155,6 +156,7 @@ class Lowering:
             anchors=tuple(a.primitive for a in group.anchors if isinstance(a.primitive, Anchor)),
             prologue=prologue,
             weights=weighting,
+            cut=group.cut,
         )
 
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from sketch.graph import Graph, Node, Origin, topological_order
-from sketch.plan.algorithms import choose_algorithm, order_float16_as_integers
-from sketch.plan.chaining import chain_stages
-from sketch.plan.cuts import find_cuts
+from sketch.ir.graph import Node, Origin, topological_order
+from sketch.ir.stages import Stage
 from sketch.plan.destinations import add_copies
 from sketch.plan.fusion import group_nodes
-from sketch.plan.kernels import Plan
 from sketch.plan.lowering import Lowering
 from sketch.plan.simplify import simplify
-from sketch.target import Target
+
+# A target's say: the nodes that it would store besides those given, each with its reason.
+FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
 
 
-def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
-    recorded = list(graph.outputs.values())
+def plan_stages(recorded: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
+    """The stages that compute the outputs `recorded`, in the order that they run."""
     outputs = simplify(recorded, fuse)
     blocked: set[Node] = set()
     cuts: dict[Node, str] = {}
@@ -31,25 +30,19 @@ def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
             lambda node: sorted(node.operands, key=lambda operand: operand.size),
         )
         stored = {node: cuts[original] for node, original in originals.items() if original in cuts}
-        groups = group_nodes(nodes, stored, fuse)
-        lowering = Lowering(nodes, groups, destinations)
+        lowering = Lowering(nodes, group_nodes(nodes, stored, fuse), destinations)
         # Whether strides can express a reshape is known only once buffers have their layouts,
         # and so is what fusion costs.
         if lowering.blocked:
             blocked.update(originals[node] for node in lowering.blocked)
-            continue
-        stages = [choose_algorithm(stage, target) for stage in lowering.stages]
-        found = find_cuts(lowering, stages, target, stored) if fuse else {}
-        if not found:
-            break
-        cuts |= {originals[node]: reason for node, reason in found.items()}
-
-    stages = [order_float16_as_integers(stage) for stage in stages]
-    kernels = chain_stages(stages, [group.cut for group in groups], target, fuse)
-    return Plan(tuple(kernels), _unfused_bytes(recorded))
+        elif fuse and (found := find_cuts(lowering, stored)):
+            cuts |= {originals[node]: reason for node, reason in found.items()}
+        else:
+            return lowering.stages
 
 
-def _unfused_bytes(outputs: Sequence[Node]) -> dict[Origin, int]:
+def unfused_bytes(outputs: Sequence[Node]) -> dict[Origin, int]:
+    """What each public op would read and write as a kernel of its own."""
     touched: dict[Origin, set[Node]] = defaultdict(set)
     for output in outputs:
         touched[output.origin].add(output)

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sketch.graph import (
+from sketch.ir.contents import Contents
+from sketch.ir.graph import (
     Adaptive,
     Anchor,
     Array,
@@ -31,10 +32,9 @@ from sketch.graph import (
     Window,
     topological_order,
 )
-from sketch.plan.contents import Contents
+from sketch.ir.table import Table
+from sketch.ir.view import View, inverse
 from sketch.plan.folding import fold
-from sketch.plan.table import Table
-from sketch.plan.view import View, inverse
 
 # A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
 _LONGEST_FLOAT32_RUN = 256

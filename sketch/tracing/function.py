@@ -14,7 +14,7 @@ from typing import Any, cast, overload
 from numpy import ndarray
 
 from sketch.errors import ValidationError
-from sketch.graph import Array
+from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile

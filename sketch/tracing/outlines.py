@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from sketch.graph import Array, Constant, Node, topological_order
+from sketch.ir.graph import Array, Constant, Node, topological_order
 
 
 @dataclass(frozen=True)

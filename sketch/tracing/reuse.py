@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from sketch.graph import Array, Contraction, Graph, Input, Node
+from sketch.ir.graph import Array, Contraction, Graph, Input, Node
 from sketch.pickling import describe, restore_workload
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo

@@ -14,7 +14,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sketch import ops
 from sketch.errors import UnsupportedAttribute, ValidationError
-from sketch.graph import DType, Node
+from sketch.ir.graph import DType, Node
 from sketch.ops.indexing import items_of, picks_lie_apart
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief

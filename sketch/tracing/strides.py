@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from sketch.graph import Array, Node, Shape
+from sketch.ir.graph import Array, Node, Shape
+from sketch.ir.view import Axis, View, inverse
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice
 from sketch.ops.indexing import items_of, read_key
-from sketch.plan.view import Axis, View, inverse
 
 # None is dense and row-major, as nearly every array is.
 Strides = View | None

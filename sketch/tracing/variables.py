@@ -15,13 +15,13 @@ import numpy as np
 
 from sketch import ops, protocols
 from sketch.errors import ValidationError, warn
-from sketch.graph import Array, Graph, Input, Transpose, topological_order
+from sketch.ir.graph import Array, Graph, Input, Transpose, topological_order
+from sketch.ir.view import View, inverse
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
 from sketch.ops.builder import Value
 from sketch.ops.indexing import items_of
-from sketch.plan.view import View, inverse
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import disguise, strides

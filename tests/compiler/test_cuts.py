@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import sketch as sk
-from sketch.plan.kernels import Apply
-from sketch.plan.lanes import lane_pattern
-from sketch.plan.planner import make_plan
-from sketch.target import TARGETS
+from sketch.cpu.lanes import lane_pattern
+from sketch.cpu.machine import TARGETS
+from sketch.cpu.planning import make_plan
+from sketch.ir.stages import Apply
 from tests import reference
 from tests.ops.support import normal, record
 

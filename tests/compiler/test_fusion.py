@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import sketch as sk
-from sketch.plan.planner import make_plan
-from sketch.target import TARGETS
+from sketch.cpu.machine import TARGETS
+from sketch.cpu.planning import make_plan
 
 MAX3 = sk.Pool2d("max", 3, stride=1, pad=1)
 MIN3 = sk.Pool2d("min", 3, stride=1, pad=1)

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 
-from sketch.codegen.geometry import spatial_axes
-from sketch.codegen.kernel import generate_kernel
-from sketch.codegen.schedule import Schedule
-from sketch.codegen.tiled import tiled_axes
-from sketch.plan.algorithms import real_depth
-from sketch.target import TARGETS
+from sketch.cpu.algorithms import real_depth
+from sketch.cpu.emit.kernel import generate_kernel
+from sketch.cpu.machine import TARGETS
+from sketch.cpu.schedule.geometry import spatial_axes
+from sketch.cpu.schedule.tiled import tiled_axes
+from sketch.cpu.schedule.tuning import Schedule
 from tests.compiler.cases import Case, adaptive, conv, pool
 from tests.compiler.test_fusion import plan
 from tests.compiler.test_kernels import assert_right

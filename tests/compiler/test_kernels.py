@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from sketch import tuning
+from sketch.cpu.machine import C_FLAGS, TARGETS
 from sketch.native import host
 from sketch.resources import resource_folder
-from sketch.target import C_FLAGS, TARGETS
 from tests.compiler.cases import CASES
 
 

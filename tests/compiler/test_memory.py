@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
+from sketch.ir.stages import Buffer
+from sketch.ir.view import View
 from sketch.plan.arena import place_in_arena
-from sketch.plan.kernels import Buffer
-from sketch.plan.view import View
 
 
 def offsets(view):

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import sketch as sk
+from sketch.cpu.machine import C_FLAGS
 from sketch.native import host
 from sketch.native.compiler import find_compiler
 from sketch.resources import resource_folder
-from sketch.target import C_FLAGS
 from tests.handmade import run_python
 from tests.ops.support import normal, record
 

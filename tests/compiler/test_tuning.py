@@ -5,9 +5,9 @@ import pytest
 
 import sketch as sk
 from sketch import tuning
-from sketch.codegen.schedule import Schedule
-from sketch.plan.planner import make_plan
-from sketch.target import TARGETS
+from sketch.cpu.machine import TARGETS
+from sketch.cpu.planning import make_plan
+from sketch.cpu.schedule.tuning import Schedule
 from tests.ops.support import normal, record
 
 # As the first release wrote them. Every later one must find and read them.

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import sketch as sk
-from sketch.codegen.assembly import assemble
-from sketch.plan.contents import Contents
-from sketch.plan.planner import make_plan
-from sketch.target import TARGETS
+from sketch.cpu.emit.assembly import assemble
+from sketch.cpu.machine import TARGETS
+from sketch.cpu.planning import make_plan
+from sketch.ir.contents import Contents
 from sketch.tuning import scheduled_kernels
 from tests.ops.support import normal, run
 

@@ -10,10 +10,10 @@ import time
 import numpy as np
 import pytest
 
+from sketch.cpu.machine import TARGETS
 from sketch.errors import ValidationError
 from sketch.native import building, cache
 from sketch.native.executable import Executable, kernel_unit
-from sketch.target import TARGETS
 from tests.handmade import floats, output_of, reversed_plus, reverser, run_python, start_python
 
 

@@ -8,10 +8,10 @@ import mmap
 import numpy as np
 import pytest
 
+from sketch.cpu.machine import TARGETS
 from sketch.errors import SketchError, ValidationError
 from sketch.native import host
 from sketch.native.executable import Executable
-from sketch.target import TARGETS
 from tests.handmade import (
     SHAPE,
     floats,

@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 
 import sketch as sk
+from sketch.cpu.machine import TARGETS
 from sketch.errors import CompileError, ValidationError
 from sketch.native import host, progress
 from sketch.native.compiler import find_compiler
 from sketch.native.executable import Executable
-from sketch.target import TARGETS
 from tests.handmade import floats, kernel, one_step, reversed_plus, reverser, run_python
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86")
@@ -27,7 +27,7 @@ EVERY_TARGET = """
     import sketch as sk
     from sketch.native import host
     from sketch.native.compiler import find_compiler
-    from sketch.target import TARGETS
+    from sketch.cpu.machine import TARGETS
 
     x = floats((2, 9, 40, 24)).astype("float16")
     expected = np.maximum(x * 2 + 1, 0)[:, :8].reshape(2, 4, 2, 20, 2, 24).max((2, 4))

@@ -11,7 +11,7 @@ import pytest
 
 import sketch as sk
 from sketch.errors import SketchError, ValidationError
-from sketch.views.export import driver_source, export_c
+from sketch.shipping.export import driver_source, export_c
 from tests.handmade import floats, pipeline, pipeline_results, reversed_plus, reverser
 from tests.native.shipped import (
     AWKWARD_NAMES,

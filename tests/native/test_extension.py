@@ -14,7 +14,7 @@ import pytest
 
 from sketch.errors import CompileError, ValidationError
 from sketch.resources import resource_folder
-from sketch.views.extension import build_extension
+from sketch.shipping.extension import build_extension
 from tests.handmade import floats, pipeline, pipeline_results, reversed_plus, reverser
 from tests.native.shipped import AWKWARD_NAMES, assert_same, sample_inputs, small_network
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketch.codegen.expressions import expression, literal, type_name
+from sketch.cpu.emit.expressions import expression, literal, type_name
 from tests.simd import values
 from tests.simd.accuracy import POWER_BOUND
 

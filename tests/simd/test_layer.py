@@ -7,7 +7,7 @@ import jinja2
 import numpy as np
 import pytest
 
-from sketch.target import TARGETS
+from sketch.cpu.machine import TARGETS
 from tests.simd import values
 from tests.simd.cases import Case, all_cases
 from tests.simd.toolchains import build, configurations

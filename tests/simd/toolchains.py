@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from sketch.cpu.machine import C_FLAGS, TARGETS
 from sketch.resources import resource_folder
-from sketch.target import C_FLAGS, TARGETS
 
 MACHINE = {"arm64": "aarch64", "AMD64": "x86_64"}.get(platform.machine(), platform.machine())
 CPU_INFO = Path("/proc/cpuinfo")

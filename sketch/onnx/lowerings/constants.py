@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sketch.graph import Array, DType
+from sketch.ir.graph import Array, DType
 from sketch.onnx.table import Context, Ints, lowers, require
 from sketch.ops.attributes import MAX_INDICES
 from sketch.ops.builder import FLOAT32

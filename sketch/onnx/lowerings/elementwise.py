@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from sketch import ops
-from sketch.graph import Array, DType
+from sketch.ir.graph import Array, DType
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.table import Context, Flag, lower_each, lowers, require, require_broadcast
 from sketch.tensor import Tensor

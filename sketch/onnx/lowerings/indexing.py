@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from sketch import ops
-from sketch.graph import Array
+from sketch.ir.graph import Array
 from sketch.onnx.table import (
     Context,
     Flag,

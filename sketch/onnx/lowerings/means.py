@@ -6,9 +6,9 @@ Less its first element, such a row is all zeros, and one that is nearly constant
 from __future__ import annotations
 
 from sketch import ops
-from sketch.graph import IndexMap, Map, Node
+from sketch.ir.graph import IndexMap, Map, Node
+from sketch.ir.stages import function_cost
 from sketch.onnx.table import Ints
-from sketch.plan.kernels import function_cost
 from sketch.tensor import Tensor
 
 # How close, relatively, an element must be to its row's mean to stand for the row.

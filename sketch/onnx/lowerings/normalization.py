@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from sketch import ops
-from sketch.graph import DType
+from sketch.ir.graph import DType
 from sketch.onnx.lowerings import means
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.lowerings.reductions import total

@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 
 from sketch import ops
-from sketch.graph import Combine
+from sketch.ir.graph import Combine
 from sketch.onnx.lowerings import integers, means
 from sketch.onnx.lowerings.indexing import flatten
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from sketch import ops
-from sketch.graph import Array
+from sketch.ir.graph import Array
 from sketch.onnx.lowerings.precision import cast
 from sketch.onnx.table import Context, Flag, Ints, axes_of, lowers, require
 from sketch.ops.ratios import simplest_fraction, spelled

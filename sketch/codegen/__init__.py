@@ -1,1 +1,0 @@
-"""Turns planned kernels into schedules, and schedules into C."""

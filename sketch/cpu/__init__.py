@@ -1,0 +1,1 @@
+"""The CPU target: stages to kernels, schedules and C."""

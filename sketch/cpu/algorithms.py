@@ -1,0 +1,166 @@
+"""Chooses how each stage computes its anchors, and with that the order of its sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sketch.cpu.machine import Target
+from sketch.ir.graph import Contraction, Reduce, Sliding, Window
+from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term
+from sketch.plan.layouts import FEWEST_CHANNELS_LAST
+
+# Sliding reads each row again for every window that holds it, and unrolls the last axis.
+_MOST_OVERLAP = 9
+_WIDEST_SPAN = 17
+_MOST_SHUFFLES = 64
+_MOST_ROWS = 64
+# Up to this many windows over an element, reducing each on its own is cheapest.
+_DIRECT_OVERLAP = 3
+
+# Winograd's costs, in vector multiply-adds: of transforming a vector of a tile's input or output
+# point, and of fetching a vector of weights that no cache holds.
+_TRANSFORM_COST = 9
+_WEIGHT_COST = 14
+# Going tap by tap costs this many packed multiply-adds a tap, and as much as these taps to start.
+_SPARSE_COST = 64
+_SPARSE_START = 4
+# A band holds the sums of every phase, which outweighs this many times a result's terms.
+_MOST_PHASES = 1024
+
+
+def choose_algorithm(stage: Stage, target: Target) -> Stage:
+    if not stage.anchors:
+        return stage
+    anchor = stage.anchors[0]
+    if isinstance(anchor, Contraction):
+        return _choose_contraction(stage, anchor, target)
+    if isinstance(anchor, Reduce):
+        return replace(stage, algorithm="reduction")
+    if anchor.combine == "sum" and stage.prologue.dtypes[0] == np.float16:
+        return replace(stage, algorithm="ordered")
+    axes = [axis for axis in anchor.axes if isinstance(axis, Sliding)]
+    return replace(stage, algorithm="sliding" if axes and _slides(stage, axes) else "tiled")
+
+
+def row_overlap(axes: Sequence[Sliding]) -> float:
+    """How many times sliding loads each element."""
+    return math.prod(max(1, axis.size / axis.stride) for axis in axes[:-1])
+
+
+def scans(axis: Sliding, outputs: int) -> bool:
+    """Whether a tiled window's overlap makes a scan cheaper than reducing each on its own."""
+    most = _DIRECT_OVERLAP * (1 if axis.dilation == 1 else 4)
+    return min(axis.size / axis.stride, outputs) > most
+
+
+def _slides(stage: Stage, axes: Sequence[Sliding]) -> bool:
+    last = axes[-1]
+    inputs, outputs = stage.prologue.shape[last.axis], stage.shape[last.axis]
+    overhang = max(abs(last.pad_begin), (outputs - 1) * last.stride - inputs)
+    if isinstance(anchor := stage.anchors[0], Contraction) and anchor.transposed:
+        overhang = max(abs(last.pad_begin), outputs - inputs * last.stride)
+    return (
+        row_overlap(axes) <= _MOST_OVERLAP
+        and math.prod(axis.size for axis in axes[:-1]) <= _MOST_ROWS
+        and last.size <= _MOST_OVERLAP * last.stride
+        and max(last.span, last.stride, overhang) <= _WIDEST_SPAN
+        and (bool(stage.inner) or last.size * last.stride <= _MOST_SHUFFLES)
+    )
+
+
+def real_depth(stage: Stage) -> float:
+    """A bound on the mean number of a contraction's terms that are not padding, for a result."""
+    anchor = stage.anchors[0]
+    assert isinstance(anchor, Contraction)
+    depth: float = stage.weights.shape[-len(anchor.axes) - 1]
+    for axis in anchor.axes:
+        inputs, outputs = stage.prologue.shape[axis.axis], stage.shape[axis.axis]
+        steps, length = (inputs, outputs) if anchor.transposed else (outputs, inputs)
+        by_tap = axis.size * min(steps, math.ceil(length / axis.stride))
+        depth *= min(by_tap, steps * math.ceil(length / axis.dilation)) / outputs
+    return depth
+
+
+def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> Stage:
+    lanes = target.vector_bytes * 8 // stage.lane_bits
+    *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
+    taps = math.prod(axis.size for axis in anchor.axes)
+    if not batch and outputs == inputs == 1 and taps <= _MOST_ROWS:
+        narrow = 1 < stage.extent(stage.inner) < min(lanes, FEWEST_CHANNELS_LAST)
+        if not narrow and _slides(stage, anchor.axes):
+            return replace(stage, algorithm="sliding")
+
+    depth = max(1, stage.multiply_adds // math.prod(stage.shape))
+    phases = math.prod(axis.stride for axis in anchor.axes) if anchor.transposed else 1
+    padded = depth > _SPARSE_COST * (real_depth(stage) + _SPARSE_START)
+    if not batch and (padded or phases > _MOST_PHASES * depth):
+        return replace(stage, algorithm="sparse")
+
+    def filled(count: int) -> float:
+        return count / (-(-count // lanes) * lanes)
+
+    # Vectors along the row need no transposes for a channels-first result, and channels-last
+    # is the other way round. Each transpose costs about as much as this many multiply-adds.
+    pixels = stage.extent(stage.spatial)
+    stored_last = stage.stores[0].view.axes[anchor.channel_axis].stride == 1
+    last = anchor.axes[-1]
+    width = stage.shape[last.axis]
+    between_rows = min(last.span - 1, (last.size - 1) * width) * (pixels > width)
+    planar = (1.1 * depth + 8 * stored_last) * (width + between_rows) / width / filled(pixels)
+    if not anchor.transposed and max(axis.stride for axis in anchor.axes) > _WIDEST_SPAN:
+        planar = math.inf
+    direct = (depth + 8 * (not stored_last)) / filled(outputs)
+
+    square = [(a.size, a.stride, a.dilation) for a in anchor.axes] == [(3, 1, 1)] * 2
+    if square and groups == 1 and not anchor.transposed and stage.weights.constant is not None:
+
+        def winograd(tile: int) -> float:
+            tiles = math.prod(-(-stage.shape[axis] // tile) for axis in stage.spatial)
+            transforms = _TRANSFORM_COST * (1 + inputs / outputs / filled(inputs))
+            weights = _WEIGHT_COST * inputs * (tile + 2) ** 2 / pixels
+            products = (inputs + transforms) * tiles * (tile + 2) ** 2 / pixels
+            return (max(products, weights) + 8 * (not stored_last)) / filled(outputs)
+
+        tile = min((2, 4), key=winograd)
+        if winograd(tile) < 0.85 * min(planar, direct) and stage.lane_bits == 32:
+            return replace(stage, algorithm="winograd", winograd_tile=tile)
+    return replace(stage, algorithm="planar" if planar < direct else "direct")
+
+
+def orders_float16(stage: Stage) -> bool:
+    """Whether its one anchor is a float16 max or min."""
+    combines = [a.combine for a in stage.anchors if isinstance(a, Window | Reduce)]
+    return combines in (["max"], ["min"]) and stage.prologue.dtypes[0] == np.float16
+
+
+def order_float16_as_integers(stage: Stage) -> Stage:
+    """A bare float16 max or min compares 16-bit keys, which doubles the lanes."""
+    combines = [a.combine for a in stage.anchors if isinstance(a, Window | Reduce)]
+    load = stage.prologue.plain_load
+    bare = all(isinstance(term, Result) for term in stage.epilogue.terms)
+    if load is None or not orders_float16(stage) or not bare:
+        return stage
+    bits, origin = np.dtype("int16"), stage.anchor_ops[0]
+
+    def raw(access: Access) -> Access:
+        return replace(access, dtype=bits)
+
+    key = Apply(f"float16_{combines[0]}_key", (0,), bits, origin)
+    # An empty window keeps the integer that it started from, which is not an infinity's key.
+    clamp, infinity = ("maximum", -0x7C01) if combines == ["max"] else ("minimum", 0x7C00)
+    terms: tuple[Term, ...] = (
+        Result(0, bits),
+        Number(np.int16(infinity)),
+        Apply(clamp, (0, 1), bits, origin),
+        Apply("float16_from_key", (2,), bits, origin),
+    )
+    return replace(
+        stage,
+        prologue=Formula(stage.prologue.shape, (raw(load), key), (1,)),
+        epilogue=Formula(stage.shape, terms, (3,) * len(stage.stores)),
+        stores=tuple(map(raw, stage.stores)),
+    )

@@ -1,0 +1,229 @@
+"""Joins neighbouring stages into kernels, and says why each kernel ends where it does."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sketch.cpu.algorithms import row_overlap
+from sketch.cpu.costs import Estimate, cut_cost, prologue_cost
+from sketch.cpu.machine import Target
+from sketch.ir.graph import Contraction, Sliding, Window
+from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Result, Stage
+from sketch.ir.view import View
+from sketch.plan.fusion import UNFUSED
+
+# A ring of rows has to stay in a core's own cache, beside the weights.
+_LARGEST_RING = 512 * 1024
+_MOST_STAGES = 4
+# Past this many items, those of fewer elements than this are not taken one at a time.
+_MANY_ITEMS = 1024
+_SHORTEST_ITEM = 8
+# A value this small stays in the cache even when it is written whole.
+_CACHED_BYTES = 1024 * 1024
+# In vector instructions for each vector: a small window, a line buffer, a trip through memory.
+_WINDOW_COST = 20
+_LINE_BUFFER_COST = 10
+_MEMORY_COST = 24
+# Rows are shared out in about this many strips; each computes its first rows again.
+_STRIPS = 4
+# Past this, a convolution gains more from other threads than from keeping its result close.
+_MOST_SERIAL_MULTIPLY_ADDS = 8_000_000
+
+
+def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[PlannedKernel]:
+    readers: dict[Buffer, list[int]] = defaultdict(list)
+    writers: dict[Buffer, int] = defaultdict(int)
+    for index, stage in enumerate(stages):
+        for buffer in dict.fromkeys(load.buffer for load in stage.loads):
+            readers[buffer].append(index)
+        for store in stage.stores:
+            writers[store.buffer] += 1
+
+    kernels: list[PlannedKernel] = []
+    chain: list[Stage] = []
+    for index, stage in enumerate(stages):
+        chain = chain or [stage]
+        later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
+        reader = stages[index + 1] if later[:1] == [index + 1] else None
+        if reader and shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
+            chain.append(reader)
+            continue
+        if not fuse:
+            reason = UNFUSED
+        elif stage.cut and later:
+            reason = stage.cut
+        elif not later:
+            reason = "its results are outputs"
+        elif any(store.buffer.space == "output" for store in stage.stores):
+            reason = "a result is an output, so it has to be written whole"
+        elif any(writers[store.buffer] > 1 for store in stage.stores):
+            reason = "its result is written in place, as a piece of a concatenation"
+        elif len(later) > 1:
+            reason = f"{len(later)} kernels read its results"
+        elif reader is None:
+            reason = "the kernel that reads its result has to wait for another one"
+        elif not (reason := _reason_against_ring(chain, reader, target)):
+            chain[-1:] = _through_ring(chain[-1], reader)
+            continue
+        if wants_line_buffer(chain[0], target):
+            chain[:1] = _with_line_buffer(chain[0])
+        kernels.append(PlannedKernel(tuple(chain), reason))
+        chain = []
+    return kernels
+
+
+def reads_rows(stage: Stage) -> bool:
+    """Whether each row of results needs only a few rows of input, which move steadily down."""
+    anchor = stage.anchors[0]
+    return stage.algorithm == "sliding" and not (
+        isinstance(anchor, Contraction) and anchor.transposed
+    )
+
+
+def ring_axis(reader: Stage) -> Sliding | None:
+    """The axis that `reader` takes in strips. With None, it takes a whole item at a time."""
+    first = reader.anchors[0].axes[0]
+    return first if reads_rows(reader) and isinstance(first, Sliding) else None
+
+
+def shared_axes(first: Stage) -> list[int]:
+    """The axes that a chain starting with `first` takes one item of at a time."""
+    axes = list(first.outer)
+    if isinstance(anchor := first.anchors[0], Contraction) and first.algorithm != "sliding":
+        axes = [axis for axis in range(len(first.shape)) if axis not in first.spatial]
+        axes.remove(anchor.channel_axis)
+    return [axis for axis in axes if first.shape[axis] > 1]
+
+
+def _same_op(stage: Stage, reader: Stage) -> bool:
+    return stage.anchor_ops == (reader.anchor_ops or reader.after)
+
+
+def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
+    """Whether `reader` needs only its own item of a reduction's result, as softmax does."""
+    first = chain[0]
+    if first.algorithm != "reduction" or not chain[-1].anchors or len(chain) == _MOST_STAGES:
+        return False
+    shape = first.prologue.shape
+    if reader.anchors:
+        if reader.algorithm != "reduction" or reader.prologue.shape != shape:
+            return False
+        if (reader.spatial, reader.order) != (first.spatial, first.order):
+            return False
+    elif reader.shape != shape:
+        return False
+    elif first.extent(first.outer) > max(_MANY_ITEMS, math.prod(shape) // _SHORTEST_ITEM):
+        # On its own it fills its vectors from several items.
+        return False
+    item_bytes = math.prod(shape) // first.extent(first.outer) * 4
+    written = {store.buffer: store.view for stage in chain for store in stage.stores}
+    in_place = all(
+        load.view == written[load.buffer].broadcast(load.view.shape)
+        for load in reader.loads
+        if load.buffer in written
+    )
+    shared_out = first.extent(first.outer) >= _STRIPS or item_bytes <= _CACHED_BYTES // 16
+    return in_place and shared_out and item_bytes <= _CACHED_BYTES
+
+
+def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) -> str:
+    """Empty if `reader` should take the rows of the chain's last stage as they are made."""
+    writer = chain[-1]
+    name = next((op.name for op in reader.anchor_ops + reader.after), "the next kernel")
+    if not reader.anchors:
+        return f"{name} reads its result at other positions, or with another shape"
+    weighted = isinstance(reader.anchors[0], Contraction)
+    convolved = writer.algorithm != "sparse" and writer.multiply_adds > 0
+    # With no channels to run along, an ordered sum runs its lanes across the items.
+    by_item = reader.algorithm != "sliding" and (
+        reader.algorithm != "ordered" or bool(reader.inner)
+    )
+    takes_items = by_item and not weighted and convolved and len(chain) == 1
+    if not (reads_rows(reader) or takes_items):
+        return f"{name} needs much of its result at once, not a few rows at a time"
+    if not convolved and writer.algorithm != "sliding":
+        return f"it does not make its result row by row, as {name} reads it"
+    written = {store.buffer: store.view for store in writer.stores}
+    loads = [load for load in reader.prologue.loads if load.buffer in written]
+    if writer.spatial != reader.spatial or any(written[each.buffer] != each.view for each in loads):
+        return f"{name} reads its result along other axes"
+    if any(load.buffer in written for load in reader.epilogue.loads + reader.weights.loads):
+        return f"the ops after {name} read its result too"
+    if len(chain) == _MOST_STAGES:
+        return f"a kernel holds at most {_MOST_STAGES} stages"
+    shared = shared_axes(chain[0])
+    if [axis for axis in reader.outer if reader.shape[axis] > 1][: len(shared)] != shared:
+        return f"{name} takes the planes in another order"
+
+    items = writer.extent(shared)
+    nbytes = sum(store.nbytes for store in writer.stores)
+    axis = ring_axis(reader)
+    rows, span = (writer.shape[axis.axis], axis.span) if axis else (1, 1)
+    # A convolution is slow enough to hide a ring that only a shared cache holds.
+    largest = _LARGEST_RING * (32 if convolved and not weighted else 1)
+    if nbytes // items // rows * min(span, rows) > largest:
+        return f"the rows that {name} needs at once would not fit in the cache"
+    if weighted and nbytes <= _CACHED_BYTES:
+        return f"its result stays in the cache for {name}, so strips would save nothing"
+    heavy = nbytes > _CACHED_BYTES // 4 or writer.multiply_adds > _MOST_SERIAL_MULTIPLY_ADDS
+    if axis is None and items < _STRIPS and heavy:
+        return f"one pass with {name} could not be shared between threads"
+    repeated = max(0, span - axis.stride) * (_STRIPS // items - 1) / rows if axis else 0
+    cost = repeated * (writer.prologue.cost + writer.epilogue.cost + _WINDOW_COST)
+    if not convolved and nbytes > _CACHED_BYTES // 16 and cost > _MEMORY_COST:
+        return f"strips for {name} would repeat more work than they save in memory traffic"
+    if len(bits := {stage.lane_bits for stage in (*chain, reader)}) > 1:
+        estimates = [Estimate(stage, target) for stage in (*chain, reader)]
+        slower = sum(each.in_lanes_of(max(bits)) - each.total for each in estimates)
+        if slower > cut_cost(nbytes, target):
+            return f"it and {name} need lanes of different widths"
+    return ""
+
+
+def _through_ring(writer: Stage, reader: Stage) -> list[Stage]:
+    local = {store.buffer: replace(store.buffer, space="local") for store in writer.stores}
+
+    def moved(access: Access) -> Access:
+        return replace(access, buffer=local.get(access.buffer, access.buffer))
+
+    terms = tuple(moved(t) if isinstance(t, Access) else t for t in reader.prologue.terms)
+    return [
+        replace(writer, stores=tuple(map(moved, writer.stores))),
+        replace(reader, prologue=replace(reader.prologue, terms=terms)),
+    ]
+
+
+def wants_line_buffer(stage: Stage, target: Target) -> bool:
+    """Whether the prologue is costly enough to become a stage of its own, and not be repeated."""
+    anchor = stage.anchors[0] if stage.algorithm == "sliding" else None
+    axis = ring_axis(stage) if isinstance(anchor, Window) else None
+    if not isinstance(anchor, Window) or axis is None:
+        return False
+    shape, dtypes = stage.prologue.shape, stage.prologue.dtypes
+    row = math.prod(shape) // (stage.extent(stage.outer) * shape[axis.axis])
+    fits = row * sum(dtype.itemsize for dtype in dtypes) * axis.span <= _LARGEST_RING
+    overlap = row_overlap([each for each in anchor.axes if isinstance(each, Sliding)])
+    saved = prologue_cost(stage, target) * (overlap - 1)
+    return fits and saved > (_LINE_BUFFER_COST + overlap) * len(dtypes)
+
+
+def _with_line_buffer(stage: Stage) -> list[Stage]:
+    prologue = stage.prologue
+    view = View.dense(prologue.shape, stage.order)
+    size = math.prod(prologue.shape)
+    lines = tuple(Access(Buffer("local", dtype, size), view, dtype) for dtype in prologue.dtypes)
+    each = tuple(range(len(lines)))
+    results = tuple(Result(index, dtype) for index, dtype in enumerate(prologue.dtypes))
+    single = Window("max", tuple(Sliding(axis, 1) for axis in stage.spatial))
+    first = replace(
+        stage,
+        anchors=(single,) * len(lines),
+        epilogue=Formula(prologue.shape, results, each),
+        stores=lines,
+        anchor_ops=(),
+        after=(),
+    )
+    return [first, replace(stage, prologue=Formula(prologue.shape, lines, each), before=())]

@@ -1,0 +1,210 @@
+"""Estimates the cycles that a stage takes, step by step, for each width of lane."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
+from sketch.cpu.lanes import COSTS, TRANSPOSE_COST, access_pattern, elementwise_run
+from sketch.cpu.machine import Target
+from sketch.ir.graph import Array, Contraction, DType, Reduce, Sliding
+from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term, function_cost
+from sketch.ir.view import View
+
+# Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
+_LANE_BYTES = np.array([1, 2, 4, 8])
+
+# In cycles: an element moved on its own, a vector through a large window, a float16 tap.
+_ELEMENT_COST = 2.5
+_TILED_COST = 25
+_ORDERED_COST = 12
+# A vector of a contraction's results, on its way from the sums to the epilogue.
+_DRAIN_COST = 6
+# In cycles: a kernel's start, and a vector's way out and back if a cache holds it or does not.
+_KERNEL_COST = 8000
+_NEAR_TRIP_COST = 6
+_FAR_TRIP_COST = 12
+_CACHED_BYTES = 1 << 23
+# Tiles and bands overlap, so a prologue meets each element about this often.
+_HALO = 1.15
+# From this cost up, a float64 function calls the C library for each element.
+_LIBRARY_COST = 14
+
+
+def cut_cost(nbytes: int, target: Target) -> float:
+    """Of ending a kernel at a value, for another to read."""
+    trip = _NEAR_TRIP_COST if nbytes <= _CACHED_BYTES else _FAR_TRIP_COST
+    return _KERNEL_COST + trip * nbytes / target.vector_bytes
+
+
+@dataclass(frozen=True)
+class Site:
+    """A formula is computed for `elements` positions, in vectors that run `along` some axes."""
+
+    target: Target
+    lanes: int
+    elements: float
+    along: Sequence[int]
+    length: int
+    # Whether a load that lies crosswise is transposed a square at a time.
+    turns: bool = False
+
+    @property
+    def vectors(self) -> Array:
+        lanes = self.target.vector_bytes // _LANE_BYTES
+        counts: Array = self.elements / self.length * -(-self.length // lanes)
+        return counts
+
+    def access(self, view: View, stores: bool = False) -> Array:
+        pattern = access_pattern(view.runs(self.along), self.lanes, stores)
+        if pattern != "scattered":
+            return self.vectors * COSTS[pattern]
+        one_by_one = np.full(len(_LANE_BYTES), _ELEMENT_COST * self.elements)
+        across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
+        if stores or not (self.turns and across) or across[0].table:
+            return one_by_one
+        # A few channels are shuffled out of their pixels, at less cost than a square.
+        spare = min(self.lanes / min(self.lanes, across[0].length), 2)
+        return self.vectors * (TRANSPOSE_COST * spare)
+
+    def term(self, term: Term) -> Array:
+        if isinstance(term, Access):
+            return self.access(term.view)
+        cost = function_cost(term.function) if isinstance(term, Apply) else 0
+        if term.dtype == np.float64 and cost >= _LIBRARY_COST:
+            return np.full(len(_LANE_BYTES), cost * self.elements)
+        return self.vectors * cost
+
+
+class Estimate:
+    """The steps of a stage: its prologue's terms, its weights', its anchors, its epilogue's terms
+    and its stores. `once` says that a line buffer saves the prologue from being repeated."""
+
+    def __init__(self, stage: Stage, target: Target, once: bool = False) -> None:
+        self.sites = _sites(stage, target, once)
+        self._keyed = orders_float16(stage)
+        # Where each formula's terms start.
+        self.starts: list[int] = []
+        steps: list[tuple[Array, int, Sequence[int]]] = []
+        anchored: list[int] = []
+        for formula, site in zip(formulas(stage), self.sites, strict=True):
+            if formula is stage.epilogue and stage.anchors:
+                cycles = _anchor_cycles(stage, self.sites[0], site)
+                steps.append((cycles, self.width_of(stage.prologue.dtypes[0]), anchored))
+            start = len(steps)
+            self.starts.append(start)
+            for term in formula.terms:
+                operands = [start + i for i in term.operands] if isinstance(term, Apply) else []
+                operands += [start - 1] * isinstance(term, Result)
+                # A number is only as wide as what it is used with.
+                width = self.width_of(term.dtype, computed=isinstance(term, Apply))
+                steps.append((site.term(term), width * (not isinstance(term, Number)), operands))
+            anchored = anchored + [start + result for result in formula.results]
+        # The step that each store writes.
+        self.stored = anchored[-len(stage.stores) :]
+        for store, step in zip(stage.stores, self.stored, strict=True):
+            steps.append((site.access(store.view, stores=True), self.width_of(store.dtype), [step]))
+        self.cycles = np.array([cycles for cycles, _, _ in steps])
+        self.widths = np.array([width for _, width, _ in steps])
+        # Row i marks step i and all that it needs.
+        self.needs = np.eye(len(steps), dtype=bool)
+        for row, (_, _, needed) in zip(self.needs, steps, strict=True):
+            for operand in needed:
+                row |= self.needs[operand]
+        self.total = float(self.cycles[:, self.widths.max()].sum())
+
+    def width_of(self, dtype: DType, computed: bool = False) -> int:
+        """The entry for the narrowest lanes that hold `dtype`. float16 is mostly held widened."""
+        widened = dtype == np.float16 and (computed or not self._keyed)
+        return dtype.itemsize.bit_length() - 1 + int(widened)
+
+    def ahead_of(self, steps: list[int]) -> Array:
+        """Marks `steps` and all that they need."""
+        return np.asarray(self.needs[steps].any(0))
+
+    def in_lanes_of(self, bits: int) -> float:
+        return float(self.cycles[:, (bits // 8).bit_length() - 1].sum())
+
+
+def elementwise_site(stage: Stage, target: Target) -> Site:
+    """Of the stage's epilogue, as a pass of its own."""
+    lanes = target.vector_bytes * 8 // stage.lane_bits
+    along = elementwise_run(Stage(stage.epilogue, stage.stores, stage.order), lanes)[0]
+    return Site(target, lanes, math.prod(stage.shape), along, stage.extent(along), turns=True)
+
+
+def prologue_cost(stage: Stage, target: Target) -> float:
+    """For each vector, beyond loading its results."""
+    site, width = _sites(stage, target, once=True)[0], (stage.lane_bits // 8).bit_length() - 1
+    loads = [site.term(load)[width] / site.vectors[width] for load in stage.prologue.loads]
+    return stage.prologue.cost + float(sum(loads)) - len(stage.anchors)
+
+
+def formulas(stage: Stage) -> tuple[Formula, Formula, Formula]:
+    return stage.prologue, stage.weights, stage.epilogue
+
+
+def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
+    if not stage.anchors:
+        return [elementwise_site(stage, target)] * 3
+    lanes, anchor, inner = target.vector_bytes * 8 // stage.lane_bits, stage.anchors[0], stage.inner
+
+    def site(formula: Formula, along: Sequence[int], repeats: float = 1) -> Site:
+        length = math.prod(formula.shape[axis] for axis in along)
+        return Site(target, lanes, math.prod(formula.shape) * repeats, along, length)
+
+    load = finish = inner if stage.extent(inner) >= lanes else (stage.spatial[-1], *inner)
+    windows: Sequence[object] = () if isinstance(anchor, Reduce) else anchor.axes
+    sliding = [axis for axis in windows if isinstance(axis, Sliding)]
+    repeats, weights = _HALO, site(stage.weights, ())
+    if stage.algorithm == "reduction":
+        reduced = [axis for axis in stage.order if axis in stage.spatial]
+        load = inner if load == inner else (*reduced, *inner)
+        finish, repeats = inner or stage.outer, 1
+    elif stage.algorithm == "ordered":
+        load = finish = inner or stage.outer
+        repeats = math.prod(axis.size / axis.stride for axis in sliding)
+    elif stage.algorithm == "tiled":
+        direct = [a for a in sliding[:-1] if not scans(a, stage.shape[a.axis])]
+        repeats *= math.prod(min(a.size / a.stride, stage.shape[a.axis]) for a in direct)
+        if not sliding:
+            inputs = stage.prologue.shape
+            repeats *= math.prod(1 + stage.shape[a] / inputs[a] for a in stage.spatial[:-1])
+    elif stage.algorithm == "sliding":
+        repeats = row_overlap(sliding)
+        if isinstance(anchor, Contraction):
+            load = finish = inner or load
+            repeats = math.prod(a.size for a in sliding[:-1]) if anchor.transposed else repeats
+            # Each row of results loads its weights again.
+            rows = math.prod(stage.shape) / stage.extent((stage.spatial[-1], anchor.channel_axis))
+            weights = site(stage.weights, (0,) if inner else (), rows)
+    else:
+        assert isinstance(anchor, Contraction)
+        if stage.algorithm == "sparse":
+            terms = math.prod(stage.shape) * real_depth(stage)
+            tap = Site(target, lanes, terms, (), 1)
+            return [tap, tap, site(stage.epilogue, (anchor.channel_axis,))]
+        row = stage.spatial if all(a.size == 1 for a in sliding) else stage.spatial[-1:]
+        channel = anchor.channel_axis
+        load = load if inner else row
+        finish = (channel,) if stage.stores[0].view.axes[channel].stride == 1 else row
+        weights = site(stage.weights, (len(stage.weights.shape) - len(sliding) - 2,))
+        # Constant weights are packed ahead of time.
+        weights = replace(weights, elements=0) if stage.weights.constant is not None else weights
+    loads = site(stage.prologue, load, 1 if once else repeats)
+    return [loads, weights, site(stage.epilogue, finish)]
+
+
+def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
+    anchor, count = stage.anchors[0], len(stage.anchors)
+    if isinstance(anchor, Contraction):
+        cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes
+        return np.asarray(cycles + results.vectors * _DRAIN_COST)
+    each = {"tiled": _TILED_COST, "ordered": _ORDERED_COST}.get(stage.algorithm, 1)
+    last = anchor.axes[-1]
+    taps = last.size if stage.algorithm == "sliding" and isinstance(last, Sliding) else 0
+    return np.asarray(count * (loads.vectors * each + results.vectors * taps))

@@ -1,0 +1,183 @@
+"""Finds the values that are better stored than fused, by the estimated cycles of each choice.
+
+A fused value is computed again for each shift, broadcast, tap and kernel that reads it, all its
+loads go through the reader's index maps, and it shares the reader's lanes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from sketch.cpu.algorithms import choose_algorithm
+from sketch.cpu.chaining import shares_items, wants_line_buffer
+from sketch.cpu.costs import Estimate, Site, cut_cost, elementwise_site, formulas
+from sketch.cpu.machine import Target
+from sketch.ir.graph import Anchor, Array, IndexMap, Map, Node
+from sketch.ir.stages import Access, Stage
+from sketch.plan.destinations import COPY
+from sketch.plan.lowering import Lowering, Path, Use, follow
+
+REPEATED = "its result is read several times, and costs more to compute again than to store"
+OTHER_LANES = "the ops that follow are quicker in a pass of their own, whose vectors suit them"
+
+# A value this large that is made of far smaller ones may be more than memory holds.
+_HUGE_BYTES = 1 << 26
+_HUGE_TRIPS = 5
+# A cut also makes the other stages of a softmax or the like read their rows from memory.
+_TRIPS_IN_TURN = 3
+# Shares of the time of the stages that a cut changes.
+_LEAST_GAIN = 0.05
+_CLEAR_GAIN = 0.25
+
+
+def find_cuts(target: Target, lowering: Lowering, stored: Collection[Node]) -> dict[Node, str]:
+    """Nodes to store besides `stored`, with reasons. No two bear on each other's gain."""
+    stages = [choose_algorithm(stage, target) for stage in lowering.stages]
+    reviews: dict[Node, list[_Review]] = defaultdict(list)
+    in_turn: set[int] = set()
+    for index, (stage, uses) in enumerate(zip(stages, lowering.uses, strict=True)):
+        if stages[index + 1 : index + 2] and shares_items([stage], stages[index + 1]):
+            in_turn |= {index, index + 1}
+        review = _Review(lowering, stage, uses, target, index in in_turn)
+        for node in review.uses:
+            if node in lowering.op_results and node not in stored:
+                reviews[node].append(review)
+
+    # What a value costs on its own takes a while to find, so it is left until it could matter.
+    hopes = {node: _gain(node, each, target) for node, each in reviews.items()}
+    gains: dict[Node, float] = {}
+    for node in sorted((n for n in hopes if hopes[n] > 0), key=lambda node: -hopes[node]):
+        rivals = [other for review in reviews[node] for other in review.rivals(node, gains)]
+        if hopes[node] > (best := max([0, *(gains[other] for other in rivals)])):
+            gain = hopes[node]
+            if not reviews[node][0].is_anchored(node):
+                alone = Estimate(lowering.alone(node), target)
+                gain += reviews[node][0].least_cycles(node) - alone.total
+            if gain > best:
+                for other in rivals:
+                    gains.pop(other, None)
+                gains[node] = gain
+    times = {node: sum(r.elements(node) for r in reviews[node]) / node.size for node in gains}
+    return {node: REPEATED if times[node] > 1.5 else OTHER_LANES for node in gains}
+
+
+def _gain(node: Node, reviews: Sequence[_Review], target: Target) -> float:
+    """At most, from storing `node`."""
+    trips = 1
+    if node.nbytes > max(_HUGE_BYTES, *(4 * review.nbytes for review in reviews)):
+        trips = _HUGE_TRIPS
+    elif node.size >= max(review.in_turn_size for review in reviews) > 0:
+        trips = _TRIPS_IN_TURN
+    cost = trips * cut_cost(node.nbytes, target)
+    total = sum(review.estimate.total for review in reviews)
+    if total < cost:
+        return 0
+    # Estimates are rough, so a small gain counts only where fusion has saved little besides.
+    spare = sum(review.saved_trips * cost / 2 - review.repeated for review in reviews)
+    least = _LEAST_GAIN * total * reviews[0].is_anchored(node)
+    cost += min(max(spare, least), _CLEAR_GAIN * total)
+    return sum(review.saving(node) for review in reviews) - reviews[0].least_cycles(node) - cost
+
+
+class _Review:
+    """What storing each of a stage's nodes would save in that stage."""
+
+    def __init__(
+        self, lowering: Lowering, stage: Stage, uses: Sequence[Use], target: Target, in_turn: bool
+    ) -> None:
+        self._lowering, self._stage, self._target = lowering, stage, target
+        self.estimate = Estimate(stage, target, wants_line_buffer(stage, target))
+        self.nbytes = sum(access.nbytes for access in [*stage.loads, *stage.stores])
+        self._largest_load = max((load.nbytes for load in stage.prologue.loads), default=0)
+        self.saved_trips = len(stage.before + stage.anchor_ops + stage.after) - 2
+        self.in_turn_size = in_turn * math.prod(stage.prologue.shape or stage.shape)
+        # The formula and path of each step that is the node.
+        self.uses: dict[Node, dict[int, tuple[int, Path]]] = defaultdict(dict)
+        for node, path, formula, term in uses:
+            if isinstance(node.primitive, Map | Anchor | IndexMap) and node.primitive != COPY:
+                self.uses[node][self.estimate.starts[formula] + term] = formula, path
+        # The cycles that go on computing a Map more than once.
+        again = [
+            s for n, at in self.uses.items() if isinstance(n.primitive, Map) for s in [*at][1:]
+        ]
+        self.repeated = float(self.estimate.cycles[again, self.estimate.widths.max()].sum())
+        self._accesses: dict[object, Array] = {}
+        self._least, self._alone = self._least_steps(), self._steps_alone()
+
+    def is_anchored(self, node: Node) -> bool:
+        home = self._lowering.home.get(node)
+        return bool(home and home.anchors)
+
+    def elements(self, node: Node) -> float:
+        """How many times the stage computes an element of `node`."""
+        return sum(self.estimate.sites[part].elements for part, _ in self.uses[node].values())
+
+    def rivals(self, node: Node, others: Collection[Node]) -> list[Node]:
+        steps = list(self.uses[node])
+        related = self.estimate.ahead_of(steps) | self.estimate.needs[:, steps].any(1)
+        return [o for o in others if o in self.uses and related[list(self.uses[o])].any()]
+
+    def least_cycles(self, node: Node) -> float:
+        """About the least that `node` could cost in a pass of its own, if it is to get one."""
+        step, (_, path) = next(iter(self.uses[node].items()))
+        estimate = self.estimate
+        if self.is_anchored(node):
+            return 0
+        if not path and not self._stage.anchors:
+            return self._cycles(node, estimate.cycles, estimate.needs[step])
+        return self._cycles(node, self._least, estimate.needs[step]) * node.size
+
+    def saving(self, node: Node) -> float:
+        """An anchor's stage hands on the steps after `node`; any other, the steps ahead of it."""
+        estimate, steps = self.estimate, list(self.uses[node])
+        needs, stores = estimate.needs, np.arange(-len(estimate.stored), 0)
+        if self.is_anchored(node):
+            unrelated = stores[~needs[stores][:, steps].any(1)]
+            kept = estimate.ahead_of([*steps, *unrelated])
+            handed_on = self._cycles(node, self._alone, ~kept)
+            storing = estimate.sites[2].vectors
+            return estimate.total - self._cycles(node, estimate.cycles, kept, storing) - handed_on
+        more = sum(self._load(node, *use) for use in self.uses[node].values())
+        # A store of the node itself need not be scattered any more.
+        for store, step in zip(stores, estimate.stored, strict=True):
+            if step in steps and not self._stage.anchors:
+                more = more + self._alone[store] - estimate.cycles[store]
+        return estimate.total - self._cycles(node, estimate.cycles, ~estimate.ahead_of(steps), more)
+
+    def _cycles(self, node: Node, cycles: Array, steps: Array, more: Array | int = 0) -> float:
+        width = self.estimate.widths[steps].max(initial=self.estimate.width_of(node.dtype))
+        return float((cycles[steps].sum(0) + more)[width])
+
+    def _load(self, node: Node, part: int, path: Path) -> Array:
+        # A prologue's main load sets the order of the loops.
+        if part == 0 and not path and node.nbytes >= self._largest_load:
+            return self.estimate.sites[part].vectors
+        key = (dense := self._lowering.dense_view(node)), part, path
+        if key not in self._accesses:
+            view, blocked = follow(dense, path)
+            site = self.estimate.sites[part]
+            self._accesses[key] = site.vectors if blocked else site.access(view)
+        return self._accesses[key]
+
+    def _least_steps(self) -> Array:
+        """The steps' cycles for an element, in whole vectors with plain loads."""
+        site = Site(self._target, 1, 1, (), self._target.vector_bytes)
+        least = np.zeros_like(self.estimate.cycles)
+        for start, formula in zip(self.estimate.starts, formulas(self._stage), strict=True):
+            for step, term in enumerate(formula.terms, start):
+                least[step] = site.vectors if isinstance(term, Access) else site.term(term)
+        return least
+
+    def _steps_alone(self) -> Array:
+        """The steps' cycles, with the epilogue and the stores as a pass of their own."""
+        stage, site, cycles = self._stage, self.estimate.sites[2], self.estimate.cycles.copy()
+        if stage.anchors:
+            site = elementwise_site(stage, self._target)
+            for step, term in enumerate(stage.epilogue.terms, self.estimate.starts[2]):
+                cycles[step] = site.term(term)
+        cycles[-len(stage.stores) :] = [site.access(store.view) for store in stage.stores]
+        return cycles

@@ -1,0 +1,1 @@
+"""Each kernel family's choices and sizes, as frozen values."""

@@ -1,0 +1,126 @@
+"""Lays out the scratch memory in which a contraction holds a band's inputs and sums."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sketch.cpu.schedule import bands
+from sketch.cpu.schedule.contraction_shape import ContractionShape
+from sketch.cpu.schedule.geometry import Stretch
+from sketch.cpu.schedule.tuning import ceil_div, odd_multiple, round_up
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Strides of the packed band, in elements, and its size.
+
+    With vectors along the row, rows and columns are sorted by their remainder modulo the stride,
+    so that every tap reads one contiguous run.
+    """
+
+    channel: int
+    slice: int
+    row_phase: int
+    row: int
+    column: int
+    size: int
+    row_phases: int = 1
+    column_phases: int = 1
+
+    def tap(self, places: tuple[int, ...]) -> int:
+        *z, y, x = places
+        row = y % self.row_phases * self.row_phase + y // self.row_phases * self.row
+        unsorted = sum(z) * self.slice + row + x * self.column
+        return (x % self.column_phases * self.size + unsorted - x % self.column_phases) // (
+            self.column_phases
+        )
+
+
+@dataclass(frozen=True)
+class BandMemory:
+    """All sizes and places are in elements."""
+
+    packing: Packing
+    stretches: dict[str, list[Stretch]]
+    # Where each tap reads, in the order of the packed weights.
+    tap_places: list[int]
+    # Whether each register tile is drained at once. If not, sums wait for their whole band.
+    tile_drains: bool
+    # Channels that are drained together, and the sums of one phase.
+    drained: int
+    phase_size: int
+    # From one of Winograd's points to the next, for the "input" and the "output".
+    point_strides: dict[str, int]
+    sizes: dict[str, int]
+
+
+def band_memory(
+    shape: ContractionShape,
+    cut: bands.Cut,
+    rows: int,
+    columns: int,
+    block: int,
+    most: int,
+    lanes: int,
+) -> BandMemory:
+    """For a band of `rows` by `columns`, in register tiles of `most` units by `block` channels."""
+    winograd = shape.stage.winograd_tile
+    packing = _packing(shape, rows, columns, cut.groups * shape.inputs, lanes)
+    extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
+    stretches = {axis.name: axis.stretches(n) for axis, n in zip(shape.axes, extents, strict=True)}
+    tap_places = [
+        packing.tap(tuple(map(_place, offsets, stretches.values())))
+        for phase in shape.phases
+        for offsets, _ in phase
+    ]
+
+    units = bands.band_units(shape, rows, columns, lanes)
+    tile_drains = shape.stores_last and not shape.planar and not winograd
+    drained = block * (cut.groups * cut.blocks if shape.planar and shape.stores_last else 1)
+    phase_size = (units + most) * lanes if shape.planar else (rows * columns + most) * block
+    # Tiles read, and moves write, whole vectors past what they need.
+    slack = (most + 1) * max(lanes * packing.column_phases, packing.column)
+    sizes = {"packed": packing.size + slack}
+    if not tile_drains:
+        sizes["sums"] = len(shape.phases) * phase_size * (drained if shape.planar else 1) + slack
+    if packing.column_phases > 1:
+        sizes["sorted"] = sizes["packed"]
+    if shape.planar and shape.x.output_step > 1:
+        sizes["merged"] = sizes["sums"]
+    points = {}
+    if winograd:
+        points["input"] = odd_multiple(units * packing.column, lanes)
+        points["output"] = odd_multiple((units + most) * block, lanes)
+        sizes["points"] = shape.taps * points["input"] + slack
+        sizes["products"] = shape.taps * points["output"]
+    return BandMemory(
+        packing, stretches, tap_places, tile_drains, drained, phase_size, points, sizes
+    )
+
+
+def _place(offset: int, stretches: Sequence[Stretch]) -> int:
+    """Where the input at `offset` lies in a packed band, along one axis."""
+    stretch = stretches[bisect.bisect(stretches, offset, key=lambda each: each.offset) - 1]
+    return stretch.place + offset - stretch.offset
+
+
+def _packing(
+    shape: ContractionShape, rows: int, columns: int, channels: int, lanes: int
+) -> Packing:
+    slices = math.prod(z.reach(1) for z in shape.axes[:-2])
+    height, width = shape.y.reach(rows), shape.x.reach(columns)
+    if not shape.packs_planes:
+        narrow = channels < lanes and not shape.stage.winograd_tile
+        pixel = channels if narrow else round_up(channels, lanes)
+        pixel += lanes * (pixel % 256 == 0)
+        row = width * pixel
+        return Packing(1, height * row, 0, row, pixel, slices * height * row)
+    row_phases, column_phases = (shape.y.input_step, shape.x.input_step) if shape.planar else (1, 1)
+    row = column_phases * bands.planar_pitch(shape, columns) if shape.planar else width
+    row_phase = ceil_div(height, row_phases) * row
+    plane = odd_multiple(slices * row_phases * row_phase, lanes * column_phases)
+    strides = (plane, row_phases * row_phase, row_phase, row, 1)
+    return Packing(*strides, channels * plane, row_phases, column_phases)

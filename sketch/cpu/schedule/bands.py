@@ -1,0 +1,197 @@
+"""Chooses a contraction's register tile, and how its work is cut into bands and chunks.
+
+A band is a rectangle of the grid whose input is packed once. A chunk is the output channels that
+one item computes from it. No choice here changes the order of a sum.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from sketch.cpu.machine import Target
+from sketch.cpu.schedule.contraction_shape import ContractionShape
+from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
+
+# Each broadcast value of a tile takes a general register for its address.
+_MOST_ROWS = 8
+# Independent sums that keep two multiply-add units busy.
+_CHAINS = 8
+
+# What a core's first and second cache hold comfortably, in bytes.
+_NEAR_BYTES = 24 * 1024
+FAR_BYTES = 400 * 1024
+
+# In cycles.
+_MOVE_COST = 3
+_TRANSPOSED_MOVE_COST = 9
+_RUN_COST = 60
+_WINOGRAD_COST = 8
+_TILE_COST = 40
+_ITEM_COST = 400
+_COLD_WEIGHT_COST = 2.5
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Sums in registers: `rows` broadcast values by `vectors`."""
+
+    rows: int
+    vectors: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    # Of the grid.
+    rows: int
+    columns: int
+    # Of a chunk. It holds whole groups if it holds several.
+    groups: int
+    blocks: int
+    cycles: float
+
+
+def block_channels(shape: ContractionShape, tile: Tile, lanes: int) -> int:
+    return tile.rows if shape.planar else tile.vectors * lanes
+
+
+def register_tiles(shape: ContractionShape, target: Target, lanes: int) -> list[Tile]:
+    """The tiles that fit the target's registers, the likely best first."""
+    spare = target.registers - 1
+    if shape.planar:
+        sizes = range(1, min(_MOST_ROWS, shape.outputs) + 1)
+        tiles = [Tile(rows, min(_MOST_ROWS, (spare - 1) // (rows + 1))) for rows in sizes]
+    else:
+        sizes = range(1, min(5, ceil_div(shape.outputs, lanes)) + 1)
+        tiles = [Tile(min(_MOST_ROWS, spare // vectors - 1), vectors) for vectors in sizes]
+
+    def cycles(tile: Tile) -> float:
+        block = block_channels(shape, tile, lanes)
+        sums = tile.rows * tile.vectors
+        loads = tile.rows + tile.vectors * (2 if shape.planar else 1)
+        return round_up(shape.outputs, block) * (max(sums, loads, _CHAINS) + loads / 4) / sums
+
+    return sorted(tiles, key=cycles)[:3]
+
+
+def pieces(count: int, most: int) -> list[int]:
+    """The sizes that the C gives the tiles of `count` positions: none is left very small."""
+    sizes = []
+    while count % most:
+        sizes.append(min(count, most - 1))
+        count -= sizes[-1]
+    return sizes + [most] * (count // most)
+
+
+def band_units(shape: ContractionShape, rows: int, columns: int, lanes: int) -> int:
+    """What register tiles step through: Winograd tiles, vectors of the packed rows, or pixels."""
+    if tile := shape.stage.winograd_tile:
+        return ceil_div(rows, tile) * ceil_div(columns, tile)
+    if shape.planar:
+        return ceil_div((rows - 1) * planar_pitch(shape, columns) + columns, lanes)
+    return rows * columns
+
+
+def planar_pitch(shape: ContractionShape, columns: int) -> int:
+    return ceil_div(shape.x.reach(columns), shape.x.input_step)
+
+
+def cuts(shape: ContractionShape, tile: Tile, lanes: int, threads: int, in_ring: bool) -> list[Cut]:
+    """Ways to cut the work, the quickest by the cost model first."""
+    unit = shape.stage.winograd_tile or 1
+    blocks = ceil_div(shape.outputs, block_channels(shape, tile, lanes))
+    column_unit = unit
+    if shape.y.grid == 1:
+        column_unit = tile.vectors * lanes if shape.planar else max(unit, tile.rows)
+    heights = _sizes(shape.y.grid, unit, 64)
+    if in_ring and shape.batch < threads:
+        heights = [h for h in heights if h <= round_up(ceil_div(shape.y.grid, threads), unit)]
+    chunks = [(groups, blocks) for groups in _sizes(shape.groups, 1, 64)]
+    if not in_ring:
+        chunks += [(1, size) for size in _sizes(blocks, 1, blocks) if size < blocks]
+    choices = itertools.product(heights, _sizes(shape.x.grid, column_unit, 4096), chunks)
+    found = [
+        Cut(
+            rows,
+            columns,
+            *chunk,
+            _cycles(shape, tile, lanes, threads, in_ring, rows, columns, *chunk),
+        )
+        for rows, columns, chunk in choices
+    ]
+    return sorted(found, key=lambda cut: cut.cycles)
+
+
+def _sizes(total: int, unit: int, most: int) -> list[int]:
+    """A spread of part sizes, in whole units, that cut `total` about evenly."""
+    units = ceil_div(total, unit)
+    limits = [ceil_div(units, parts) for parts in (1, 2, 3, 4, 6, 8)]
+    limits += [2**power for power in range(13)]
+    sizes = {even_part(units, min(limit, max(1, most // unit))) for limit in limits}
+    return sorted((min(size * unit, max(total, unit)) for size in sizes), reverse=True)
+
+
+def _cycles(
+    shape: ContractionShape,
+    tile: Tile,
+    lanes: int,
+    threads: int,
+    in_ring: bool,
+    rows: int,
+    columns: int,
+    groups: int,
+    blocks: int,
+) -> float:
+    block, size = block_channels(shape, tile, lanes), shape.prologue.dtypes[0].itemsize
+    units = band_units(shape, rows, columns, lanes)
+    depth = shape.taps * shape.inputs
+    phases = len(shape.phases)
+
+    def moved(channels: int, height: int, width: int, last: bool, held_last: bool) -> float:
+        """Moving a box between an array and scratch memory."""
+        if last != held_last:
+            vectors = height * round_up(width, lanes) * ceil_div(channels, lanes)
+            cost = vectors * _TRANSPOSED_MOVE_COST
+        else:
+            lines, length = (width, channels) if last else (channels, width)
+            cost = height * lines * ceil_div(length, lanes) * _MOVE_COST
+        return cost + _RUN_COST * (height if last else channels * math.sqrt(height))
+
+    channels = groups * shape.inputs
+    height = shape.y.reach(rows) * math.prod(z.reach(1) for z in shape.axes[:-2])
+    width = shape.x.reach(columns)
+    held = channels * height * width * size
+    cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
+    if shape.stage.winograd_tile:
+        held = held // 4 + shape.taps * units * (channels + block) * size
+        cycles += shape.taps * units * (channels + blocks * block) / lanes * _WINOGRAD_COST
+
+    most, other = (tile.vectors, tile.rows) if shape.planar else (tile.rows, tile.vectors)
+    tiles = ceil_div(units, most)
+    steps = max(units * other, tiles * _CHAINS, units + tiles * other * 2)
+    calls = tiles * (shape.taps if shape.stage.winograd_tile else phases)
+    cycles += groups * blocks * (steps * depth + calls * _TILE_COST)
+
+    at_once = groups * blocks if shape.planar and shape.stores_last else 1
+    if shape.planar or shape.stage.winograd_tile or not shape.stores_last:
+        held += at_once * block * rows * columns * phases * size
+    drain = moved(at_once * block, rows * phases, columns, shape.stores_last, not shape.planar)
+    cycles += groups * blocks / at_once * drain
+
+    bands = shape.batch * math.prod(z.grid for z in shape.axes[:-2])
+    bands *= ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
+    weights = groups * blocks * block * depth
+    if weights * size + held > _NEAR_BYTES:
+        stays = weights * size < FAR_BYTES and weights * size + held < 2 * FAR_BYTES
+        cycles += weights / lanes * (0.5 + _COLD_WEIGHT_COST / (bands if stays else 1))
+    if in_ring:
+        ring_rows = 2 * rows if shape.y.grid > 1 else 0
+        held += ring_rows * shape.x.grid * phases * shape.groups * shape.outputs * size
+        threads = 1
+    cycles *= 1 + 0.02 * (held > _NEAR_BYTES) + 0.15 * max(0, held / FAR_BYTES - 1)
+
+    chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
+    # A thread that is held up is best made up for in small steps.
+    turns = ceil_div(bands * chunks, threads) + 0.04 * (threads > 1)
+    return turns * (cycles + _ITEM_COST)

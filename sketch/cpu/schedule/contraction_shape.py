@@ -1,0 +1,143 @@
+"""A contraction as its kernel sees it: a grid of positions, each with phases, taps and channels."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sketch.cpu.schedule.geometry import SpatialAxis, spatial_axes
+from sketch.ir.graph import Contraction, Sliding
+from sketch.ir.stages import Access, Formula, Stage
+from sketch.plan.layouts import FEWEST_CHANNELS_LAST
+
+
+@dataclass(frozen=True)
+class ContractionShape:
+    stage: Stage
+    prologue: Formula
+    weights: Formula
+    # Always y and x, after z where there is one.
+    axes: tuple[SpatialAxis, ...]
+    # The stage's axes that each C coordinate counts through.
+    coordinates: dict[str, tuple[int, ...]]
+    groups: int
+    # Channels of one group.
+    inputs: int
+    outputs: int
+    # Batch item i uses set i % weight_sets.
+    weight_sets: int
+    # Whether channels lie fastest in the input, and in the results.
+    loads_last: bool
+    stores_last: bool
+
+    @property
+    def y(self) -> SpatialAxis:
+        return self.axes[-2]
+
+    @property
+    def x(self) -> SpatialAxis:
+        return self.axes[-1]
+
+    @property
+    def planar(self) -> bool:
+        """Whether vectors run along the row, and not along output channels."""
+        return self.stage.algorithm == "planar"
+
+    @property
+    def packs_planes(self) -> bool:
+        """Broadcasts read any layout, so a few planes are not worth transposing."""
+        few = self.inputs * self.groups < FEWEST_CHANNELS_LAST and not self.loads_last
+        return self.planar or (few and not self.stage.winograd_tile)
+
+    @property
+    def batch(self) -> int:
+        return self.stage.extent(self.coordinates["outer"])
+
+    @cached_property
+    def phases(self) -> list[list[tuple[tuple[int, ...], int]]]:
+        """For each output phase, its taps: the input offsets of each, and its number."""
+        phases = []
+        for chosen in itertools.product(*(axis.phases for axis in self.axes)):
+            along = [
+                [(phase.offset + i * axis.gap, tap) for i, tap in enumerate(phase.taps)]
+                for axis, phase in zip(self.axes, chosen, strict=True)
+            ]
+            taps = []
+            for parts in itertools.product(*along):
+                number = 0
+                for axis, (_, tap) in zip(self.axes, parts, strict=True):
+                    number = number * axis.window.size + tap
+                taps.append((tuple(offset for offset, _ in parts), number))
+            phases.append(taps)
+        return phases
+
+    @property
+    def taps(self) -> int:
+        """Vectors of weights for each input channel: Winograd has one for each point."""
+        tile = self.stage.winograd_tile
+        return (tile + 2) ** 2 if tile else math.prod(axis.window.size for axis in self.axes)
+
+
+def contraction_shape(stage: Stage, in_ring: bool) -> ContractionShape:
+    anchor = stage.anchors[0]
+    assert isinstance(anchor, Contraction)
+    channel = anchor.channel_axis
+    weights = stage.weights
+    for index in range(len(weights.shape) - len(anchor.axes) - 3):
+        if any(load.view.axes[index].stride for load in weights.loads):
+            break
+        weights = _every(weights, index, 1, 1)
+    *sets, groups, outputs, inputs = weights.shape[: -len(anchor.axes)]
+    loads_last = channel in stage.inner
+    stores_last = stage.stores[0].view.axes[channel].stride == 1
+
+    prologue, axes = stage.prologue, spatial_axes(stage)
+    for index, axis in enumerate(axes):
+        # One tap skips what lies between its strides, so that is never packed.
+        w = axis.window
+        if (
+            w.size == 1
+            and not axis.overhangs
+            and w.pad_begin == 0
+            and (loads_last or axis.name != "x")
+        ):
+            prologue = _every(prologue, w.axis, w.stride, axis.outputs)
+            axes[index] = replace(axis, inputs=axis.outputs, window=Sliding(w.axis, 1))
+
+    batch = tuple(a for a in range(len(stage.shape)) if a != channel and a not in stage.spatial)
+    coordinates = {"outer": batch, **{axis.name: (axis.axis,) for axis in axes}}
+    pointwise = all(a.window == Sliding(a.axis, 1) and a.inputs == a.outputs for a in axes)
+    if pointwise and not in_ring:
+        joined = loads_last and stores_last and not sets
+        row = (*(batch if joined else ()), *stage.spatial)
+        coordinates = {"outer": () if joined else batch, "x": row}
+        axes = [SpatialAxis("x", stage.extent(row), stage.extent(row), Sliding(0, 1))]
+    if len(axes) == 1:
+        axes.insert(0, SpatialAxis("y", 1, 1, Sliding(0, 1)))
+        coordinates = {"outer": coordinates["outer"], "y": (), "x": coordinates["x"]}
+    coordinates["c"] = (channel,)
+    return ContractionShape(
+        stage,
+        prologue,
+        weights,
+        tuple(axes),
+        coordinates,
+        groups,
+        inputs,
+        outputs,
+        math.prod(sets),
+        loads_last,
+        stores_last,
+    )
+
+
+def _every(formula: Formula, axis: int, stride: int, count: int) -> Formula:
+    positions = range(0, count * stride, stride)
+    terms = tuple(
+        replace(term, view=term.view.select(axis, positions)) if isinstance(term, Access) else term
+        for term in formula.terms
+    )
+    shape = (*formula.shape[:axis], count, *formula.shape[axis + 1 :])
+    return Formula(shape, terms, formula.results)

@@ -1,0 +1,157 @@
+"""One spatial axis of a window or a contraction, as templates need it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
+from sketch.ir.stages import Stage
+
+
+@dataclass(frozen=True)
+class OutputPhase:
+    """The taps that reach every `output_step`-th output, in the order of the inputs they meet."""
+
+    # The input that the first of them meets, for the first such output.
+    offset: int
+    taps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Inputs from `offset` on, under taps that span `halo` more, packed from `place` on."""
+
+    offset: int
+    halo: int
+    place: int
+
+
+@dataclass(frozen=True)
+class SpatialAxis:
+    """Output q*output_step + p and tap i of phase p meet input q*input_step + offset + i*gap."""
+
+    name: str
+    inputs: int
+    outputs: int
+    window: Sliding
+    transposed: bool = False
+    # Then `window` is only a bound on its size.
+    adaptive: bool = False
+
+    @property
+    def axis(self) -> int:
+        return self.window.axis
+
+    @property
+    def input_step(self) -> int:
+        return 1 if self.transposed else self.window.stride
+
+    @property
+    def output_step(self) -> int:
+        return self.window.stride if self.transposed else 1
+
+    @property
+    def gap(self) -> int:
+        return self.window.dilation // math.gcd(self.window.dilation, self.output_step)
+
+    @property
+    def tap_step(self) -> int:
+        """From one tap of a phase to the next."""
+        step = self.output_step // math.gcd(self.window.dilation, self.output_step)
+        return -step if self.transposed else 1
+
+    @cached_property
+    def phases(self) -> list[OutputPhase]:
+        w = self.window
+        if not self.transposed:
+            return [OutputPhase(-w.pad_begin, tuple(range(w.size)))]
+        taps: list[list[int]] = [[] for _ in range(w.stride)]
+        for tap in reversed(range(w.size)):
+            taps[(tap * w.dilation - w.pad_begin) % w.stride].append(tap)
+        return [
+            OutputPhase((p + w.pad_begin - t[0] * w.dilation) // w.stride if t else 0, tuple(t))
+            for p, t in enumerate(taps)
+        ]
+
+    @property
+    def grid(self) -> int:
+        """The outputs in a phase."""
+        return -(-self.outputs // self.output_step)
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """The inputs that any phase meets at the start of the grid, in order."""
+        return sorted({p.offset + i * self.gap for p in self.phases for i in range(len(p.taps))})
+
+    def stretches(self, positions: int) -> list[Stretch]:
+        """What a band of that many grid positions packs. Wide gaps between taps are left out."""
+        under_tap = (positions - 1) * self.input_step + 1
+        offsets = self.offsets
+        starts = [i for i in self._after_gaps if offsets[i] - offsets[i - 1] > under_tap]
+        stretches, place = [], 0
+        for first, end in itertools.pairwise([0, *starts, len(offsets)]):
+            stretches.append(Stretch(offsets[first], offsets[end - 1] - offsets[first], place))
+            place += stretches[-1].halo + under_tap
+        return stretches
+
+    def reach(self, positions: int) -> int:
+        """The inputs that such a band packs."""
+        last = self.stretches(positions)[-1]
+        return last.place + last.halo + (positions - 1) * self.input_step + 1
+
+    @cached_property
+    def _after_gaps(self) -> list[int]:
+        return [i + 1 for i, (a, b) in enumerate(itertools.pairwise(self.offsets)) if b - a > 1]
+
+    def meetings(self, output: int) -> list[tuple[int, int]]:
+        """The (input, tap) pairs of an output, those in the padding included."""
+        grid, phase = divmod(output, self.output_step)
+        chosen = self.phases[phase]
+        first = grid * self.input_step + chosen.offset
+        return [(first + i * self.gap, tap) for i, tap in enumerate(chosen.taps)]
+
+    def count(self, output: int, padded: bool = False) -> int:
+        """How many of an output's taps meet real elements, or lie in the padded extent."""
+        begin, end = (self.window.pad_begin, self.window.pad_end) if padded else (0, 0)
+        return sum(-begin <= i < self.inputs + end for i, _ in self.meetings(output))
+
+    @property
+    def overhangs(self) -> bool:
+        """Whether any tap falls outside the input."""
+        w = self.window
+        reach = (self.outputs - 1) * w.stride - w.pad_begin + w.span
+        return self.transposed or w.pad_begin > 0 or reach > self.inputs
+
+    @property
+    def most_taps(self) -> int:
+        return max(len(phase.taps) for phase in self.phases)
+
+    @property
+    def least_taps(self) -> int:
+        """A lower bound on the real taps of any output."""
+        if self.transposed or self.window.span > self.inputs:
+            return 0
+        return min(self.count(0), self.count(self.outputs - 1))
+
+
+def spatial_axes(stage: Stage) -> list[SpatialAxis]:
+    anchor = stage.anchors[0]
+    assert isinstance(anchor, Window | Contraction)
+    transposed = isinstance(anchor, Contraction) and anchor.transposed
+    axes = []
+    windows: Sequence[Sliding | Adaptive] = anchor.axes
+    for name, window in zip("zyx"[-len(windows) :], windows, strict=True):
+        inputs, outputs = stage.prologue.shape[window.axis], stage.shape[window.axis]
+        adaptive = isinstance(window, Adaptive)
+        if isinstance(window, Adaptive):
+            window = Sliding(window.axis, inputs // outputs + 2, -(-inputs // outputs))
+        axes.append(SpatialAxis(name, inputs, outputs, window, transposed, adaptive))
+    return axes
+
+
+def counts_padding(stage: Stage) -> bool:
+    return any(isinstance(a, Window) and a.divisor == "padded" for a in stage.anchors)

@@ -1,0 +1,1 @@
+"""A workload as text, as a profile and as a page."""

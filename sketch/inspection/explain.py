@@ -1,0 +1,126 @@
+"""A compiled plan as plain values, and as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from sketch.cpu.describe import describe_stage, describe_tensor
+from sketch.cpu.emit.kernel import GeneratedKernel
+from sketch.cpu.program import Program
+from sketch.cpu.schedule.tuning import Schedule
+from sketch.ir.graph import Origin
+from sketch.ir.stages import Access, Buffer, Plan
+
+if TYPE_CHECKING:
+    from sketch.inspection.profile import Profile
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A value that a kernel reads or writes, constants aside."""
+
+    # "input", "output" or "arena". With `number` it names the buffer.
+    space: str
+    number: int
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One pass over memory."""
+
+    name: str
+    # The public ops that it does, in order.
+    ops: tuple[str, ...]
+    # Why it ends where it does.
+    reason: str
+    bytes_moved: int
+    # What its ops would move as a kernel each.
+    bytes_unfused: int
+    multiply_adds: int
+    source: str = field(repr=False)
+    schedule: Schedule = field(repr=False)
+    # Every schedule that is legal for it, the default first.
+    schedules: tuple[Schedule, ...] = field(repr=False)
+    _origins: tuple[Origin, ...] = field(repr=False)
+    _description: tuple[str, ...] = field(repr=False)
+    _reads: tuple[Flow, ...] = field(repr=False)
+    _writes: tuple[Flow, ...] = field(repr=False)
+    _bytes_written: int = field(repr=False)
+
+
+@dataclass(frozen=True)
+class WorkloadView:
+    program: Program
+    threads: int
+    kernels: tuple[Kernel, ...]
+    profile: Profile | None
+
+
+def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kernel, ...]:
+    numbers: dict[Buffer, int] = {}
+
+    def flows(accesses: Sequence[Access]) -> tuple[Flow, ...]:
+        found = {}
+        for access in accesses:
+            buffer = access.buffer
+            if buffer.space in ("input", "output", "arena"):
+                arena = buffer.space == "arena"
+                number = numbers.setdefault(buffer, len(numbers)) if arena else buffer.index
+                tensor = describe_tensor(access.view.distinct_shape, buffer.dtype)
+                found[buffer] = Flow(buffer.space, number, tensor)
+        return tuple(found.values())
+
+    kernels = []
+    for planned, made in zip(plan.kernels, generated, strict=True):
+        stores = [store for stage in planned.stages for store in stage.stores]
+        own = {store.buffer for store in stores}
+        loads = [load for stage in planned.stages for load in stage.loads if load.buffer not in own]
+        kernel = Kernel(
+            name=made.code.name,
+            ops=planned.ops,
+            reason=planned.reason,
+            bytes_moved=planned.bytes_moved,
+            bytes_unfused=plan.bytes_unfused(planned),
+            multiply_adds=sum(stage.multiply_adds for stage in planned.stages),
+            source=made.code.source,
+            schedule=made.schedule,
+            schedules=made.schedules,
+            _origins=planned.origins,
+            _description=tuple(line for s in planned.stages for line in describe_stage(s)),
+            _reads=flows(loads),
+            _writes=flows(stores),
+            _bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),
+        )
+        kernels.append(kernel)
+    return tuple(kernels)
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} GB"
+
+
+def explain(view: WorkloadView) -> str:
+    kernels, program = view.kernels, view.program
+    lines = [
+        f"{len(kernels)} kernel{'s' * (len(kernels) != 1)} for {program.target.name} on "
+        f"{view.threads} thread{'s' * (view.threads != 1)}, "
+        f"with {format_bytes(program.arena_bytes)} of intermediates"
+    ]
+    for number, kernel in enumerate(kernels, 1):
+        moved, unfused = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_unfused)
+        tuned = [f"tuned:  {kernel.schedule}"] if kernel.schedule != Schedule() else []
+        facts = [
+            *kernel._description,
+            *tuned,
+            f"moves:  {moved}, against {unfused} unfused",
+            f"ends:   {kernel.reason}",
+        ]
+        lines += ["", f"kernel {number}: {kernel.name}", *(f"  {fact}" for fact in facts)]
+    return "\n".join(lines)

@@ -1,0 +1,102 @@
+"""Times each kernel beside the least that this machine could take for it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from sketch.cpu.emit.rendering import render_c
+from sketch.cpu.machine import Target
+from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
+from sketch.inspection.explain import Kernel
+from sketch.ir.graph import Array
+from sketch.native.calling import aligned_empty
+from sketch.native.executable import Executable
+from sketch.tensor_info import TensorInfo
+
+_TASKS = 16
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    name: str
+    seconds: float
+    gigabytes_per_second: float
+    # The time of a loop that only moves the kernel's bytes, or only does its multiply-adds.
+    limit_seconds: float
+    limited_by: Literal["memory", "multiply-add"]
+
+    @property
+    def share_of_limit(self) -> float:
+        """Above 1 where Winograd saves multiplications."""
+        return self.limit_seconds / self.seconds
+
+
+@dataclass(frozen=True)
+class Profile:
+    kernels: tuple[KernelProfile, ...]
+
+    @property
+    def seconds(self) -> float:
+        return sum(kernel.seconds for kernel in self.kernels)
+
+    def __str__(self) -> str:
+        width = max([len("kernel"), *(len(kernel.name) for kernel in self.kernels)])
+        lines = [f"{'kernel':{width}}  {'time':>12}  {'GB/s':>7}  share of the limit"]
+        lines += [
+            f"{k.name:{width}}  {k.seconds * 1e6:9.1f} us  {k.gigabytes_per_second:7.1f}  "
+            f"{k.share_of_limit:4.0%} ({k.limited_by})"
+            for k in self.kernels
+        ]
+        return "\n".join([*lines, f"{'total':{width}}  {self.seconds * 1e6:9.1f} us"])
+
+    __repr__ = __str__
+
+
+def measure_profile(
+    workload: Executable, kernels: Sequence[Kernel], arrays: Sequence[Any], repeats: int
+) -> Profile:
+    times = workload.time_steps(*arrays, repeats=repeats)
+    if not kernels:
+        return Profile(())
+    limits = Executable(_limit_program(workload, kernels), workload.threads)
+    (source,) = limits.inputs.values()
+    data = aligned_empty(source.shape, source.dtype)
+    data.fill(1)
+    floors = limits.time_steps(data, repeats=repeats)
+    rows = []
+    for kernel, time, memory, peak in zip(kernels, times, floors[::2], floors[1::2], strict=True):
+        seconds = max(time, 1e-9)
+        computes = kernel.multiply_adds > 0 and peak > memory
+        rate = kernel.bytes_moved / seconds / 1e9
+        limit = peak if computes else memory
+        bound: Literal["memory", "multiply-add"] = "multiply-add" if computes else "memory"
+        rows.append(KernelProfile(kernel.name, seconds, rate, limit, bound))
+    return Profile(tuple(rows))
+
+
+def _limit_program(workload: Executable, kernels: Sequence[Kernel]) -> Program:
+    """Two steps for each kernel: its memory traffic, then its multiply-adds."""
+    target = workload.program.target
+    constants: list[Array] = []
+    steps = []
+    for kernel, step in zip(kernels, workload.program.steps, strict=True):
+        amounts = aligned_empty((3,), np.dtype("int64"))
+        moved = max(0, kernel.bytes_moved - kernel._bytes_written), kernel._bytes_written
+        amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), kernel.multiply_adds
+        slots = (Slot("constant", len(constants)), Slot("input", 0), Slot("output", 0))
+        constants.append(amounts)
+        tasks = _TASKS if step.code.phases[-1].tasks > 1 else 1
+        steps += [Step(_limit_code(target, loop, tasks), slots) for loop in ("stream", "multiply")]
+    most = max(max(kernel.bytes_moved, kernel._bytes_written) for kernel in kernels)
+    info = TensorInfo((most // 4 + 1,), "float32")
+    return Program(target, {"source": info}, {"sink": info}, tuple(constants), 0, tuple(steps))
+
+
+def _limit_code(target: Target, loop: str, tasks: int) -> KernelCode:
+    name = f"limit_{loop}{tasks}"
+    source = render_c("limits.c.j2", header=target.header, tasks=tasks, name=name)
+    return KernelCode(name, source, (Phase(f"{name}_{loop}", tasks),), target.vector_bytes)

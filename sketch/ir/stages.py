@@ -1,0 +1,249 @@
+"""What planning produces: kernels made of stages, formulas and buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from sketch.ir.graph import Anchor, Array, Contraction, DType, Origin, Reduce, Shape
+from sketch.ir.view import Order, View
+
+Algorithm = Literal[
+    "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
+    "sparse",
+]  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A "local" buffer exists only as a few rows in each thread's scratch memory."""
+
+    space: Literal["input", "output", "constant", "arena", "local"]
+    dtype: DType
+    size: int
+    # Of an input or output.
+    index: int = 0
+    # Of a constant: its elements, in row-major order.
+    value: Array | None = field(default=None, repr=False)
+
+    @staticmethod
+    def holding(value: Array) -> Buffer:
+        return Buffer("constant", value.dtype, value.size, value=value)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Access:
+    """Elements of a buffer, one for each position of the formula that loads or stores them."""
+
+    buffer: Buffer
+    view: View
+    dtype: DType
+
+    @property
+    def nbytes(self) -> int:
+        return self.view.distinct * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Number:
+    value: np.generic
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+
+@dataclass(frozen=True)
+class Result:
+    """The value of the stage's anchor number `index`."""
+
+    index: int
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A Map function of earlier terms, given by position."""
+
+    function: str
+    operands: tuple[int, ...]
+    dtype: DType
+    origin: Origin
+
+
+Term = Access | Number | Result | Apply
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An elementwise graph over `shape`, operands first. `results` are positions in `terms`."""
+
+    shape: Shape = ()
+    terms: tuple[Term, ...] = ()
+    results: tuple[int, ...] = ()
+
+    @property
+    def loads(self) -> list[Access]:
+        return [term for term in self.terms if isinstance(term, Access)]
+
+    @property
+    def dtypes(self) -> list[DType]:
+        return [self.terms[result].dtype for result in self.results]
+
+    @property
+    def cost(self) -> int:
+        return sum(function_cost(term.function) for term in self.terms if isinstance(term, Apply))
+
+    @property
+    def plain_load(self) -> Access | None:
+        """The load, if that is all there is."""
+        return self.loads[0] if len(self.terms) == len(self.loads) == 1 else None
+
+    @property
+    def constant(self) -> Array | None:
+        """The values, if they are a constant's."""
+        load = self.plain_load
+        if load is None or load.buffer.value is None or any(a.table for a in load.view.axes):
+            return None
+        strides = [axis.stride * load.dtype.itemsize for axis in load.view.axes]
+        flat = load.buffer.value.ravel()[load.view.offset :]
+        return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Anchors between a prologue, with a result for each, and an epilogue, with one a store."""
+
+    epilogue: Formula
+    stores: tuple[Access, ...]
+    # Of the prologue's axes in memory, or the epilogue's where there is no anchor.
+    order: Order
+    # The public ops that it does all or part of: ahead of the anchors, the anchors, and after.
+    before: tuple[Origin, ...] = ()
+    anchor_ops: tuple[Origin, ...] = ()
+    after: tuple[Origin, ...] = ()
+    anchors: tuple[Anchor, ...] = ()
+    prologue: Formula = Formula()
+    weights: Formula = Formula()
+    # Why fusion ended it early, if it did.
+    cut: str = ""
+    # Set by the target.
+    algorithm: Algorithm = "elementwise"
+    # Outputs along each side of a Winograd tile.
+    winograd_tile: int = 0
+
+    @property
+    def shape(self) -> Shape:
+        return self.epilogue.shape
+
+    @property
+    def loads(self) -> list[Access]:
+        return self.prologue.loads + self.weights.loads + self.epilogue.loads
+
+    @property
+    def lane_bits(self) -> int:
+        """The width of its widest type. float16 is computed on as float32."""
+        terms = self.prologue.terms + self.weights.terms + self.epilogue.terms
+        return max(32 if term.dtype == np.float16 else 8 * term.dtype.itemsize for term in terms)
+
+    @property
+    def spatial(self) -> tuple[int, ...]:
+        """The axes that its anchors work along."""
+        if not self.anchors:
+            return ()
+        anchor = self.anchors[0]
+        return anchor.axes if isinstance(anchor, Reduce) else tuple(a.axis for a in anchor.axes)
+
+    @property
+    def inner(self) -> tuple[int, ...]:
+        """The axes that lie faster in memory than the spatial ones: channels, if they are last."""
+        shape = self.prologue.shape
+        moving = [axis for axis in self.spatial if shape[axis] > 1] or self.spatial
+        last = max(self.order.index(axis) for axis in moving)
+        others = [axis for axis in self.order[last:] if axis not in self.spatial]
+        if isinstance(anchor := self.anchors[0], Contraction):
+            others = [axis for axis in others if axis == anchor.channel_axis]
+        return tuple(axis for axis in others if shape[axis] > 1)
+
+    @property
+    def outer(self) -> tuple[int, ...]:
+        taken = self.spatial + self.inner
+        return tuple(axis for axis in self.order if axis not in taken)
+
+    def extent(self, axes: Sequence[int]) -> int:
+        """The number of results along `axes`."""
+        return math.prod(self.shape[axis] for axis in axes)
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of a contraction, done directly."""
+        anchor = self.anchors[0] if self.anchors else None
+        if not isinstance(anchor, Contraction):
+            return 0
+        depth = math.prod(self.weights.shape[-len(anchor.axes) - 1 :])
+        phases = math.prod(axis.stride for axis in anchor.axes) if anchor.transposed else 1
+        return math.prod(self.shape) * depth // phases
+
+
+@dataclass(frozen=True)
+class PlannedKernel:
+    """Stages that run as one pass: over strips of rows, or over the same `outer` items."""
+
+    stages: tuple[Stage, ...]
+    # Why it ends where it does.
+    reason: str
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        parts = (s.before + s.anchor_ops + s.after for s in self.stages)
+        return tuple(dict.fromkeys(origin for part in parts for origin in part))
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return tuple(origin.name for origin in self.origins)
+
+    def accesses(self) -> Iterator[Access]:
+        for stage in self.stages:
+            yield from stage.loads
+            yield from stage.stores
+
+    @property
+    def bytes_moved(self) -> int:
+        """Read from and written to memory, counting an element of a buffer once."""
+        moved: dict[Buffer, int] = {}
+        for access in set(self.accesses()):
+            if access.buffer.space != "local":
+                moved[access.buffer] = moved.get(access.buffer, 0) + access.nbytes
+        return sum(min(nbytes, buffer.nbytes) for buffer, nbytes in moved.items())
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Kernels in the order that they run."""
+
+    kernels: tuple[PlannedKernel, ...]
+    # What each public op would read and write as a kernel of its own.
+    unfused_bytes: dict[Origin, int]
+
+    def bytes_unfused(self, kernel: PlannedKernel) -> int:
+        return max(kernel.bytes_moved, sum(self.unfused_bytes.get(o, 0) for o in kernel.origins))
+
+
+_COSTS = {
+    "copy": 0, "divide": 5, "sqrt": 8, "exp": 14, "expm1": 18, "log": 20, "log1p": 24, "tanh": 22,
+    "erf": 26, "sigmoid": 20, "power": 60, "floor_divide": 30, "truncate_divide": 30,
+    "remainder": 30, "fmod": 30,
+}  # fmt: skip
+
+
+def function_cost(function: str) -> int:
+    """Roughly the vector instructions that a Map function takes."""
+    return _COSTS.get(function, 1)

@@ -1,0 +1,132 @@
+"""Where the elements of a tensor lie in a buffer, and what index maps do to that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from sketch.ir.graph import Broadcast, Node, Reshape, Shape, Slice, Take, Transpose
+from sketch.ir.table import Table
+
+# Axes from the slowest to the fastest in memory.
+Order = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Index i lies `stride` * i elements on, or `stride` * table[i] where there is a table."""
+
+    length: int
+    stride: int
+    table: Table | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    axes: tuple[Axis, ...]
+    offset: int = 0
+
+    @staticmethod
+    def dense(shape: Shape, order: Order | None = None) -> View:
+        axes, stride = {}, 1
+        for axis in reversed(order or range(len(shape))):
+            axes[axis] = _axis(shape[axis], stride)
+            stride *= shape[axis]
+        return View(tuple(axes[axis] for axis in range(len(shape))))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(axis.length for axis in self.axes)
+
+    @property
+    def distinct_shape(self) -> Shape:
+        """With broadcast axes at length 1."""
+        return tuple(axis.length if axis.stride else 1 for axis in self.axes)
+
+    @property
+    def distinct(self) -> int:
+        """How many elements it reaches, not counting broadcast repeats."""
+        return math.prod(len(set(a.table)) if a.table else a.length for a in self.axes if a.stride)
+
+    @property
+    def order(self) -> Order:
+        """Axes that never move through memory go first."""
+        strides = [abs(axis.stride) or math.inf for axis in self.axes]
+        return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+
+    def runs(self, axes: Sequence[int]) -> list[Axis]:
+        """`axes`, counted through in row-major order, as few axes as give the same offsets."""
+        runs: list[Axis] = []
+        for axis in (self.axes[each] for each in axes):
+            if axis.length == 1:
+                continue
+            plain = runs and not runs[-1].table and not axis.table
+            if plain and runs[-1].stride == axis.stride * axis.length:
+                runs[-1] = Axis(runs[-1].length * axis.length, axis.stride)
+            else:
+                runs.append(axis)
+        return runs
+
+    def broadcast(self, shape: Shape) -> View:
+        axes = (Axis(1, 0),) * (len(shape) - len(self.axes)) + self.axes
+        pairs = zip(axes, shape, strict=True)
+        return replace(self, axes=tuple(a if a.length == n else Axis(n, 0) for a, n in pairs))
+
+    def transpose(self, permutation: Sequence[int]) -> View:
+        return replace(self, axes=tuple(self.axes[axis] for axis in permutation))
+
+    def select(self, index: int, positions: Sequence[int]) -> View:
+        """Keeps some `positions` of one axis, as a stride if they are evenly spaced."""
+        axis = self.axes[index]
+        kept = positions if isinstance(positions, range | Table) else Table(positions)
+        if kept == range(axis.length):
+            return self
+        if axis.table:
+            kept = axis.table.at(kept)
+        if isinstance(kept, Table) and kept.step is None and axis.stride:
+            chosen, offset = Axis(len(kept), axis.stride, kept), 0
+        else:
+            chosen, offset = _axis(len(kept), axis.stride * (kept.step or 0)), kept[0] * axis.stride
+        return View((*self.axes[:index], chosen, *self.axes[index + 1 :]), self.offset + offset)
+
+    def reshape(self, shape: Shape) -> View | None:
+        """None where no strides give that shape."""
+        runs = self.runs(range(len(self.axes)))
+        axes: list[Axis] = []
+        for length in reversed(shape):
+            if length == 1:
+                axes.append(Axis(1, 0))
+                continue
+            run = runs.pop()
+            if run.length % length or (run.table and run.length != length):
+                return None
+            axes.append(replace(run, length=length))
+            if run.length > length:
+                runs.append(Axis(run.length // length, run.stride * length))
+        return replace(self, axes=tuple(reversed(axes)))
+
+    def through(self, node: Node) -> View | None:
+        """The view of an index map's result, given this view of its operand."""
+        match node.primitive:
+            case Reshape():
+                return self.reshape(node.shape)
+            case Transpose(permutation):
+                return self.transpose(permutation)
+            case Take(axis, indices):
+                return self.select(axis, indices)
+            case Slice(starts, steps):
+                view = self
+                for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):
+                    view = view.select(axis, range(start, start + step * node.shape[axis], step))
+                return view
+        assert isinstance(node.primitive, Broadcast)
+        return self.broadcast(node.shape)
+
+
+def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    return tuple(permutation.index(axis) for axis in range(len(permutation)))
+
+
+def _axis(length: int, stride: int) -> Axis:
+    return Axis(length, stride if length > 1 else 0)

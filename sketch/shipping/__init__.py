@@ -1,0 +1,1 @@
+"""A workload as exported C and as an extension module."""

@@ -1,0 +1,82 @@
+"""A program as a folder of C that builds with make alone."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from sketch.cpu.emit.rendering import render
+from sketch.cpu.machine import C_FLAGS
+from sketch.cpu.program import Program
+from sketch.errors import SketchError
+from sketch.native.tables import tabulate
+from sketch.resources import resource_folder
+from sketch.shipping.packaging import MARK, check_name, destination, template_values, weights
+
+# The main is called by the name, and so would clash with these in make or in the linker.
+_RESERVED = frozenset({"all", "clean", "Makefile", "makefile", "GNUmakefile", "sketch_runtime"})
+
+
+def driver_source(program: Program, name: str) -> str:
+    """The C that calls the kernels in order."""
+    return render("export/driver.c.j2", **template_values(program, name))
+
+
+def export_c(program: Program, folder: str | os.PathLike[str], name: str) -> Path:
+    """Writes into `folder`, which it returns. Only files of an earlier export are replaced."""
+    check_name("export_c", name, _RESERVED)
+    sources = _sources(program, name)
+    with destination("export_c", folder) as root:
+        _refuse_to_replace_users_files(root, [*sources], name)
+        for earlier in (root / f"{name}_kernels").glob("*.c"):
+            if _is_generated(earlier):
+                earlier.unlink()
+                earlier.with_suffix(".o").unlink(missing_ok=True)
+        for relative, text in (sources | _runtime_sources()).items():
+            (root / relative).parent.mkdir(exist_ok=True)
+            (root / relative).write_text(text, "utf-8")
+        (root / f"{name}.weights").write_bytes(weights(program))
+    return root
+
+
+def _sources(program: Program, name: str) -> dict[str, str]:
+    kernels = tabulate(program).kernels
+    # Numbered, since a file system may ignore case and limits length.
+    files = {code.name: f"{index:02}_{code.name[:80]}" for index, code in enumerate(kernels)}
+    values = template_values(program, name) | {"c_flags": C_FLAGS, "kernel_files": files}
+    templates = {
+        f"{name}.h": "header.h",
+        f"{name}.c": "driver.c",
+        f"{name}_main.c": "main.c",
+        f"{name}_kernels/kernels.h": "kernels.h",
+        "Makefile": "Makefile",
+    }
+    sources = {path: render(f"export/{each}.j2", **values) for path, each in templates.items()}
+    for code in kernels:
+        path = f"{name}_kernels/{files[code.name]}.c"
+        sources[path] = render("export/kernel.c.j2", mark=MARK, code=code)
+    return sources
+
+
+def _runtime_sources() -> dict[str, str]:
+    runtime = resource_folder("runtime")
+    paths = [runtime / "thread_pool.c", *runtime.glob("*.h")]
+    return {f"sketch_runtime/{p.name}": p.read_text("utf-8") for p in paths if p.name != "runner.h"}
+
+
+def _is_generated(path: Path) -> bool:
+    with path.open("rb") as file:
+        return MARK.encode() in file.read(100)
+
+
+def _refuse_to_replace_users_files(root: Path, sources: list[str], name: str) -> None:
+    foreign = [
+        each for each in sources if (root / each).exists() and not _is_generated(root / each)
+    ]
+    if not (root / f"{name}.h").exists():
+        foreign += [each for each in (name, f"{name}.weights") if (root / each).exists()]
+    if foreign:
+        raise SketchError(
+            f"export_c: {root} holds {', '.join(foreign)}, which no export wrote and this one "
+            "would replace; choose another folder or name, or move what is in the way"
+        )

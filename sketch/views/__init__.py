@@ -1,1 +1,0 @@
-"""A workload as text, as a page, as exported C and as an extension module."""
