@@ -1,10 +1,82 @@
-"""Finds the folders of C and Jinja files."""
+"""The package's own files, the code that is generated from them, and files that can be checked.
 
+A checked file ends in a digest of its key and contents and is renamed into place, so a reader
+needs no lock, and sees whatever is truncated, stale or foreign as missing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import marshal
+import os
+import stat
+from collections.abc import Callable, Container
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
+from types import CodeType
+
+_PACKAGE = Path(__file__).resolve().parent
+PRECOMPILED = _PACKAGE / "precompiled"
 
 
 def resource_folder(name: str) -> Path:
     """`templates` or `runtime`: inside the package in a wheel, beside it in a checkout."""
-    package = Path(__file__).resolve().parent
-    inside = package / name
-    return inside if inside.is_dir() else package.parent / name
+    inside = _PACKAGE / name
+    return inside if inside.is_dir() else _PACKAGE.parent / name
+
+
+def content_key(*parts: object) -> str:
+    """A name for values whose `repr` tells them apart."""
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+
+def precompiled(name: str, key: str, generate: Callable[[], str]) -> CodeType:
+    """The Python that `generate` makes of a resource. It is called again only for another `key`."""
+    path = PRECOMPILED / f"{name}.code"
+    # Whoever may write this module can run code here already.
+    module = os.stat(__file__)
+    entry = read_checked(path, key, (os.geteuid(), module.st_uid, 0), module.st_mode)
+    if entry is None:
+        source = generate().encode()
+        entry = source + b"\0" + MAGIC_NUMBER + marshal.dumps(compile(source, name, "exec"))
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            replace_file(path, with_digest(key, entry), 0o644)
+    # A wheel's bytecode is for the Python that built it. Any other compiles the source.
+    source, _, bytecode = entry.partition(b"\0")
+    if not bytecode.startswith(MAGIC_NUMBER):
+        return compile(source, name, "exec")
+    code: CodeType = marshal.loads(bytecode.removeprefix(MAGIC_NUMBER))
+    return code
+
+
+def with_digest(key: str, data: bytes) -> bytes:
+    return data + hashlib.sha256(key.encode() + data).digest()
+
+
+def read_checked(path: Path, key: str, owners: Container[int], mode: int = 0) -> bytes | None:
+    """What `with_digest` was given, unless others than `owners` and `mode` allow could write it."""
+    try:
+        with open(path, "rb", opener=lambda at, flags: os.open(at, flags | os.O_NONBLOCK)) as file:
+            status = os.fstat(file.fileno())
+            # A digest shows damage, but whoever can write the file can write its digest too.
+            trusted = status.st_uid in owners and not status.st_mode & ~mode & 0o022
+            if not trusted or not stat.S_ISREG(status.st_mode):
+                return None
+            contents = file.read()
+    except OSError:
+        return None
+    data = contents[: -hashlib.sha256().digest_size]
+    return data if contents == with_digest(key, data) else None
+
+
+def replace_file(path: Path, contents: bytes, mode: int = 0o600) -> Path:
+    """Writes the whole file or nothing, and leaves any earlier one as it is for those using it."""
+    unfinished = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
+    try:
+        with open(unfinished, "xb", opener=lambda at, flags: os.open(at, flags, mode)) as file:
+            file.write(contents)
+        return unfinished.replace(path)
+    finally:
+        unfinished.unlink(missing_ok=True)

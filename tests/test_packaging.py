@@ -8,6 +8,7 @@ import pytest
 
 from tests.scripts import REPOSITORY
 from tests.test_docs import script_of
+from tests.test_precompiled import COUNT_PARSES
 
 pytestmark = pytest.mark.slow
 
@@ -21,12 +22,13 @@ def assert_runs_the_readme(requirement, folder):
     site = folder / "site"
     pip("install", "--target", site, requirement)
     assert [path.name for path in site.glob("*/__init__.py")] == ["__init__.py"]
-    script = f"import sys; sys.path.insert(0, {str(site)!r})\n"
+    script = f"import sys; sys.path.insert(0, {str(site)!r})\n{COUNT_PARSES}"
     script += script_of(REPOSITORY / "README.md") + "\nprint(sk.__file__)"
     done = subprocess.run(
         [sys.executable, "-I", "-c", script], cwd=folder, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[0] == "0"
     assert "1 kernel" in done.stdout
     assert done.stdout.splitlines()[-1].startswith(str(site))
 

@@ -17,7 +17,7 @@ from sketch.native.host import architecture, cpu_features
 from sketch.native.processes import ProcessGroup, work_folder
 from sketch.native.progress import Progress
 from sketch.native.threads import usable_cpus
-from sketch.resources import resource_folder
+from sketch.resources import content_key, resource_folder
 
 _POLL_SECONDS = 0.001
 _NEARLY_FULL_BYTES = 1 << 20
@@ -48,7 +48,7 @@ def build(units: Sequence[Unit]) -> list[bytes]:
         error.source_path = cache.keep_source(units[0].source)
         raise
     setting = (compiler.identity, _runtime_key(), architecture(), sorted(cpu_features()))
-    names = {unit: cache.content_key(unit, setting) + unit.suffix for unit in units}
+    names = {unit: content_key(unit, setting) + unit.suffix for unit in units}
     found = {unit: cache.read_build(name) for unit, name in names.items()}
     products = {unit: product for unit, product in found.items() if product}
 
@@ -65,7 +65,7 @@ def build(units: Sequence[Unit]) -> list[bytes]:
 @functools.cache
 def _runtime_key() -> str:
     files = sorted(resource_folder("runtime").glob("*.[ch]"))
-    return cache.content_key([(path.name, path.read_text("utf-8")) for path in files])
+    return content_key([(path.name, path.read_text("utf-8")) for path in files])
 
 
 def _compile_all(

@@ -1,17 +1,11 @@
-"""Checked files on disk: compiled libraries, which can be evicted, and records, which stay.
-
-Each file ends in a digest of its name and contents and is renamed into place, so a reader needs
-no lock, and sees whatever is truncated, misplaced or foreign as missing.
-"""
+"""Checked files on disk: compiled libraries, which can be evicted, and records, which stay."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import math
 import os
 import re
-import stat
 import sys
 import tempfile
 import warnings
@@ -20,11 +14,12 @@ from typing import NamedTuple
 
 from sketch.errors import ValidationError
 from sketch.locks import no_fork
+from sketch.resources import content_key as content_key
+from sketch.resources import read_checked, replace_file, with_digest
 
 DEFAULT_LIMIT_MEGABYTES = 256
 
 _BUILDS, _RECORDS = "builds", "records"
-_DIGEST_BYTES = hashlib.sha256().digest_size
 # The folder may be one that the user keeps other things in: only these are ever deleted.
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+)*")
 
@@ -78,18 +73,13 @@ def clear_cache() -> CacheUsage:
     return CacheUsage(len(sizes), sum(sizes))
 
 
-def content_key(*parts: object) -> str:
-    """A name for values whose `repr` tells them apart."""
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
 def read_record(key: str) -> bytes | None:
     return _read(_RECORDS, content_key(key))
 
 
 def write_record(key: str, data: bytes) -> None:
     name = content_key(key)
-    _write(_RECORDS, name, data + _digest(name, data))
+    _write(_RECORDS, name, with_digest(name, data))
 
 
 def read_build(name: str) -> bytes | None:
@@ -102,7 +92,7 @@ def read_build(name: str) -> bytes | None:
 
 
 def write_build(name: str, data: bytes) -> None:
-    if _write(_BUILDS, name, data + _digest(name, data)):
+    if _write(_BUILDS, name, with_digest(name, data)):
         _trim(len(data))
 
 
@@ -115,10 +105,6 @@ def keep_source(source: str) -> Path | None:
 def builds_folder() -> Path:
     """Creates the folder of libraries; an OSError if it cannot be this user's alone."""
     return _private_folder(_BUILDS)
-
-
-def _digest(name: str, data: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + data).digest()
 
 
 def _private_folder(section: str) -> Path:
@@ -134,38 +120,12 @@ def _private_folder(section: str) -> Path:
 
 
 def _read(section: str, name: str) -> bytes | None:
-    def open_without_waiting(path: str, flags: int) -> int:
-        return os.open(path, flags | os.O_NONBLOCK)
-
-    try:
-        with open(cache_folder() / section / name, "rb", opener=open_without_waiting) as file:
-            status = os.fstat(file.fileno())
-            # A digest shows damage, but whoever can write the file can write its digest too.
-            trusted = status.st_uid == os.geteuid() and not status.st_mode & 0o022
-            if not trusted or not stat.S_ISREG(status.st_mode):
-                return None
-            contents = file.read()
-    except OSError:
-        return None
-    data, digest = contents[:-_DIGEST_BYTES], contents[-_DIGEST_BYTES:]
-    return data if digest == _digest(name, data) else None
-
-
-def write_new_file(path: Path, contents: bytes) -> None:
-    """Writes a file that did not exist, for this user alone."""
-    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(contents)
+    return read_checked(cache_folder() / section / name, name, [os.geteuid()])
 
 
 def _write(section: str, name: str, contents: bytes) -> Path | None:
     try:
-        folder = _private_folder(section)
-        unfinished = folder / f"{name}.{os.urandom(8).hex()}"
-        try:
-            write_new_file(unfinished, contents)
-            return unfinished.replace(folder / name)
-        finally:
-            _delete(unfinished)
+        return replace_file(_private_folder(section) / name, contents)
     except OSError as error:
         warnings.warn(
             f"sketch cannot save to its cache {cache_folder()} ({error.strerror or error}), so "

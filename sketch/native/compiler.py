@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sketch.errors import CompileError
 from sketch.native import cache, processes
-from sketch.resources import resource_folder
+from sketch.resources import content_key, resource_folder
 
 WHAT_TO_INSTALL = (
     "install gcc or clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
@@ -57,7 +57,7 @@ class Compiler:
 
     def _passes(self, what: object, trial: Callable[[], bool]) -> bool:
         # Only a yes is remembered: a no may be a passing failure, and would cost speed for ever.
-        name = f"{cache.content_key(self.identity, what)}.accepted"
+        name = f"{content_key(self.identity, what)}.accepted"
         if cache.read_build(name) is None:
             if not trial():
                 return False
@@ -99,7 +99,7 @@ def find_compiler() -> Compiler:
         raise CompileError(
             f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}"
         )
-    key = cache.content_key([each.identity for each in found])
+    key = content_key([each.identity for each in found])
     if (
         key not in _chosen
         and len(found) > 1

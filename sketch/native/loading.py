@@ -17,7 +17,7 @@ from sketch.locks import no_fork
 from sketch.native import cache
 from sketch.native.building import Unit
 from sketch.native.compiler import find_compiler
-from sketch.resources import resource_folder
+from sketch.resources import replace_file, resource_folder
 
 RUNTIME_UNIT = Unit(
     '#include "thread_pool.c"\n#include "runner.c"\n', ("-std=gnu11", "-O1", "-pthread")
@@ -69,7 +69,7 @@ def _open_copy(ffi: cffi.FFI, contents: bytes, flags: int) -> Any:
         try:
             path = Path(folder(), f"{os.urandom(32).hex()}.so")
             try:
-                cache.write_new_file(path, contents)
+                replace_file(path, contents)
                 return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_LOCAL | flags)
             finally:
                 with contextlib.suppress(OSError):
