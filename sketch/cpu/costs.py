@@ -12,7 +12,8 @@ from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
 from sketch.cpu.lanes import COSTS, TRANSPOSE_COST, access_pattern, elementwise_run
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Array, Contraction, DType, Reduce, Sliding
-from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term, function_cost
+from sketch.ir.scalars import SCALARS
+from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term
 from sketch.ir.view import View
 
 # Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
@@ -74,7 +75,7 @@ class Site:
     def term(self, term: Term) -> Array:
         if isinstance(term, Access):
             return self.access(term.view)
-        cost = function_cost(term.function) if isinstance(term, Apply) else 0
+        cost = SCALARS[term.function].cost if isinstance(term, Apply) else 0
         if term.dtype == np.float64 and cost >= _LIBRARY_COST:
             return np.full(len(_LANE_BYTES), cost * self.elements)
         return self.vectors * cost

@@ -33,19 +33,7 @@ class Constant:
 
 @dataclass(frozen=True)
 class Map:
-    """One scalar function over operands that broadcast by NumPy's rule.
-
-    Operands share one type, except for the bool that leads a `where`. The result has that type
-    too, except for comparisons and `isnan` (bool) and `cast` (the node's type).
-
-    - any type: cast copy where minimum maximum equal not_equal less less_equal greater
-      greater_equal
-    - integers and floats: add subtract multiply floor_divide remainder fmod power negative abs sign
-    - floats: divide sqrt floor ceil rint trunc isnan
-    - float32 and float64: exp expm1 log log1p tanh erf sigmoid
-    - integers: truncate_divide left_shift right_shift
-    - integers and bool: bitwise_and bitwise_or bitwise_xor invert
-    """
+    """A function of `scalars.SCALARS`, over operands that broadcast by NumPy's rule."""
 
     function: str
 

@@ -10,6 +10,7 @@ from typing import Literal
 import numpy as np
 
 from sketch.ir.graph import Anchor, Array, Contraction, DType, Origin, Reduce, Shape
+from sketch.ir.scalars import SCALARS
 from sketch.ir.view import Order, View
 
 Algorithm = Literal[
@@ -100,7 +101,7 @@ class Formula:
 
     @property
     def cost(self) -> int:
-        return sum(function_cost(term.function) for term in self.terms if isinstance(term, Apply))
+        return sum(SCALARS[term.function].cost for term in self.terms if isinstance(term, Apply))
 
     @property
     def plain_load(self) -> Access | None:
@@ -235,15 +236,3 @@ class Plan:
 
     def bytes_unfused(self, kernel: PlannedKernel) -> int:
         return max(kernel.bytes_moved, sum(self.unfused_bytes.get(o, 0) for o in kernel.origins))
-
-
-_COSTS = {
-    "copy": 0, "divide": 5, "sqrt": 8, "exp": 14, "expm1": 18, "log": 20, "log1p": 24, "tanh": 22,
-    "erf": 26, "sigmoid": 20, "power": 60, "floor_divide": 30, "truncate_divide": 30,
-    "remainder": 30, "fmod": 30,
-}  # fmt: skip
-
-
-def function_cost(function: str) -> int:
-    """Roughly the vector instructions that a Map function takes."""
-    return _COSTS.get(function, 1)

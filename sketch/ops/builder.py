@@ -10,10 +10,10 @@ import numpy as np
 from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array, DType, Node, Origin, Shape
+from sketch.ir.scalars import SCALARS
 from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements, plainest
 
 BOOL, FLOAT16, FLOAT32, FLOAT64 = (TYPES[n] for n in ("bool", "float16", "float32", "float64"))
-COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +144,7 @@ class Builder:
         dtype = [each.dtype for each in operands if isinstance(each, Node)][-1]
         nodes = [each if isinstance(each, Node) else scalar(each, dtype) for each in operands]
         shape = broadcast_shapes(*(node.shape for node in nodes))
-        is_test = function in COMPARISONS or function == "isnan"
-        return self.node(graph.Map(function), nodes, shape, BOOL if is_test else dtype)
+        return self.node(graph.Map(function), nodes, shape, SCALARS[function].result_type(dtype))
 
     def cast(self, x: Node, dtype: DType) -> Node:
         return x if x.dtype == dtype else self.node(graph.Map("cast"), [x], x.shape, dtype)

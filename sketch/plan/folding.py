@@ -4,24 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from sketch.ir.graph import (
-    Array,
-    Concatenate,
-    Constant,
-    Map,
-    Node,
-    Reshape,
-    Slice,
-    Take,
-    Transpose,
-)
-
-# Only functions whose bits NumPy and the kernels agree on. The rest is left to a kernel.
-_EXACT = {
-    "add", "subtract", "multiply", "divide", "negative", "abs", "sqrt", "floor", "ceil", "rint",
-    "trunc", "minimum", "maximum", "where", "isnan", "equal", "not_equal", "less", "less_equal",
-    "greater", "greater_equal", "bitwise_and", "bitwise_or", "bitwise_xor", "invert",
-}  # fmt: skip
+from sketch.ir.graph import Array, Concatenate, Constant, Map, Node, Reshape, Slice, Take, Transpose
+from sketch.ir.scalars import SCALARS
 
 # A result may outgrow its operands by this many elements; past that, storing it costs more.
 _GROWTH = 4096
@@ -50,7 +34,7 @@ def fold(node: Node) -> Array | None:
         case Map("cast") if not (value.dtype.kind == "f" and node.dtype.kind in "iu"):
             with np.errstate(all="ignore"):
                 return value.astype(node.dtype)
-        case Map(function) if function in _EXACT:
+        case Map(function) if exactly := SCALARS[function].fold:
             with np.errstate(all="ignore"):
-                return np.asarray(getattr(np, function)(*values))
+                return np.asarray(exactly(*values))
     return None

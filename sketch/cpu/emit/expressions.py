@@ -10,42 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sketch.ir.graph import DType
-
-_COMPARISONS = {
-    "equal": "==",
-    "not_equal": "!=",
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-}
-# Their results can outgrow the type, so they are wrapped or rounded.
-_ARITHMETIC = {
-    "add": "{0} + {1}",
-    "subtract": "{0} - {1}",
-    "multiply": "{0} * {1}",
-    "divide": "{0} / {1}",
-}
-_BITWISE = {"bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}"}
-# True is all ones, which a signed comparison would put below false.
-_BOOL = {
-    "equal": "~({0} ^ {1})",
-    "not_equal": "{0} ^ {1}",
-    "less": "~{0} & {1}",
-    "less_equal": "~{0} | {1}",
-    "greater": "{0} & ~{1}",
-    "greater_equal": "{0} | ~{1}",
-    "minimum": "{0} & {1}",
-    "maximum": "{0} | {1}",
-    "invert": "~{0}",
-}
-_KEYS = frozenset({"float16_max_key", "float16_min_key", "float16_from_key"})
-# A float16 operand gives a result that float16 holds.
-_EXACT = frozenset({"minimum", "maximum", "abs", "sign", "floor", "ceil", "rint", "trunc", "fmod"})
-_MATH = frozenset(
-    {"exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid", "power"}
-    | {"floor_divide", "truncate_divide", "remainder", "fmod", "left_shift", "right_shift"}
-)
+from sketch.ir.scalars import SCALARS
 
 
 def type_name(dtype: DType) -> str:
@@ -55,7 +20,7 @@ def type_name(dtype: DType) -> str:
 
 def needs_math(function: str, dtype: DType) -> bool:
     """Whether the expression for `function` on `dtype` calls into vector_math.h."""
-    return function in _MATH and dtype.kind != "b"
+    return SCALARS[function].c_for(dtype) is None
 
 
 def literal(value: np.generic) -> str:
@@ -75,21 +40,24 @@ def expression(
     `operand_dtype` is the last operand's. `constants` has the value of each operand that is a
     literal, and None for the others.
     """
-    if function == "cast":
+    row, kind, held = SCALARS[function], operand_dtype.kind, _held_as(operand_dtype)
+    if row.rule == "cast":
         return _cast(operands[0], operand_dtype, result_dtype)
-    if function == "copy":
-        return operands[0]
-    if function == "where":
-        return _call(f"select_{type_name(result_dtype)}", *operands)
-    if function in _KEYS:
-        return _call(function, *operands)
-    if function in _BITWISE:
-        return _BITWISE[function].format(*operands)
-    if operand_dtype.kind == "b":
-        return _BOOL[function].format(*operands)
-    if operand_dtype.kind == "f":
-        return _float_expression(function, operands, operand_dtype, constants)
-    return _integer_expression(function, operands, operand_dtype)
+    if row.rule == "test" and row.fold and kind in "iu" and len(set(operands)) < len(operands):
+        # Compilers warn about comparing a value with itself.
+        return literal(row.fold(0, 0))
+    if function in ("maximum", "minimum") and kind == "f":
+        for limit, constant in enumerate(constants):
+            if constant is not None and not np.isnan(constant):
+                name = "at_least" if function == "maximum" else "at_most"
+                return _call(f"{name}_{held}", operands[1 - limit], operands[limit])
+    if c := row.c_for(operand_dtype):
+        text = c.format(*operands, type=type_name(operand_dtype), held=held)
+    else:
+        text = _call(f"{function}_{held}", *operands)
+    if kind not in row.outgrows:
+        return text
+    return _rounded(text, operand_dtype) if kind == "f" else _wrapped(text, operand_dtype)
 
 
 def _call(name: str, *operands: str) -> str:
@@ -119,8 +87,8 @@ def _float32_digits(number: float) -> str:
 
 
 def _held_as(dtype: DType) -> str:
-    """The type whose functions work on a float's vector."""
-    return "f64" if dtype.itemsize == 8 else "f32"
+    """The type whose functions work on a vector of `dtype`."""
+    return "f32" if dtype == np.float16 else type_name(dtype)
 
 
 def _rounded(text: str, dtype: DType) -> str:
@@ -130,48 +98,6 @@ def _rounded(text: str, dtype: DType) -> str:
 def _wrapped(text: str, dtype: DType) -> str:
     # Only a 64-bit integer is sure to fill its lane.
     return text if dtype.itemsize == 8 else f"wrap_{type_name(dtype)}({text})"
-
-
-def _float_expression(
-    function: str, operands: Sequence[str], dtype: DType, constants: Sequence[np.generic | None]
-) -> str:
-    held = _held_as(dtype)
-    if function in _COMPARISONS:
-        return f"to_bool({operands[0]} {_COMPARISONS[function]} {operands[1]})"
-    if function == "isnan":
-        return f"to_bool({operands[0]} != {operands[0]})"
-    if function == "negative":
-        return f"-{operands[0]}"
-    if function in _ARITHMETIC:
-        return _rounded(_ARITHMETIC[function].format(*operands), dtype)
-    if function in ("maximum", "minimum"):
-        for limit, constant in enumerate(constants):
-            if constant is not None and not np.isnan(constant):
-                name = "at_least" if function == "maximum" else "at_most"
-                return _call(f"{name}_{held}", operands[1 - limit], operands[limit])
-    text = _call(f"{function}_{held}", *operands)
-    return text if function in _EXACT else _rounded(text, dtype)
-
-
-def _integer_expression(function: str, operands: Sequence[str], dtype: DType) -> str:
-    name, first = type_name(dtype), operands[0]
-    if function in _COMPARISONS:
-        operator = _COMPARISONS[function]
-        if first == operands[1]:  # Compilers warn about comparing a value with itself.
-            return literal(np.bool_(operator in ("==", "<=", ">=")))
-        return f"{first} {operator} {operands[1]}"
-    if function in _ARITHMETIC:
-        return _wrapped(_ARITHMETIC[function].format(*operands), dtype)
-    if function == "negative":
-        return _wrapped(f"-{first}", dtype)
-    if function == "invert":
-        return f"~{first}" if dtype.kind == "i" else _wrapped(f"~{first}", dtype)
-    if function == "abs" and dtype.kind == "u":
-        return first
-    if function == "sign":
-        positive = f"minimum_{name}({first}, splat_{name}(1))"
-        return positive if dtype.kind == "u" else f"maximum_{name}({positive}, splat_{name}(-1))"
-    return _call(f"{function}_{name}", *operands)
 
 
 def _cast(operand: str, source: DType, result: DType) -> str:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from sketch import ops
 from sketch.ir.graph import IndexMap, Map, Node
-from sketch.ir.stages import function_cost
+from sketch.ir.scalars import SCALARS
 from sketch.onnx.table import Ints
 from sketch.tensor import Tensor
 
@@ -64,5 +64,5 @@ def _cost(node: Node, depth: int) -> int:
     """Of the dearest function among the last few that lead to `node`."""
     if not depth or not isinstance(node.primitive, Map | IndexMap):
         return 0
-    own = function_cost(node.primitive.function) if isinstance(node.primitive, Map) else 0
+    own = SCALARS[node.primitive.function].cost if isinstance(node.primitive, Map) else 0
     return max([own, *(_cost(each, depth - 1) for each in node.operands)])

@@ -1,0 +1,115 @@
+"""The one table of scalar functions. Ops, the verifier, folding, costs and C all read it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from sketch.ir.graph import DType
+from sketch.tensor_info import TYPES
+
+ANY = frozenset(TYPES.values())
+FLOATS = frozenset(dtype for dtype in ANY if dtype.kind == "f")
+INTEGERS = frozenset(dtype for dtype in ANY if dtype.kind in "iu")
+NUMBERS = INTEGERS | FLOATS
+BITS = ANY - FLOATS
+# An op computes float16 in float32 for these.
+WIDE_FLOATS = FLOATS - {TYPES["float16"]}
+INT16 = frozenset([TYPES["int16"]])
+
+
+class Scalar(NamedTuple):
+    name: str
+    operands: int
+    # The operands share one of these types.
+    types: frozenset[DType]
+    # Its C, or one for each group of NumPy's kinds. {0} is the first operand, {type} is f16, u8 and
+    # so on, and {held} is the same but f32 for float16. None calls vector_math.h's `name_{held}`.
+    c: str | Mapping[str, str] | None = None
+    # Roughly, in vector instructions.
+    cost: int = 1
+    # Only where NumPy and the kernels agree on every bit. The rest is left to a kernel.
+    fold: Callable[..., Any] | None = None
+    # The kinds whose result can outgrow the type, and is wrapped or rounded.
+    outgrows: str = ""
+    # A "test" gives bool, a bool leads the operands of a "choice", and a "cast" gives any type.
+    rule: Literal["same", "test", "choice", "cast"] = "same"
+    # Whether it is an op too, and that op's docstring where NumPy has no such function.
+    public: bool = True
+    doc: str = ""
+
+    def result_type(self, operand: DType) -> DType:
+        return TYPES["bool"] if self.rule == "test" else operand
+
+    def c_for(self, dtype: DType) -> str | None:
+        if self.c is None or isinstance(self.c, str):
+            return self.c
+        return next(c for kinds, c in self.c.items() if dtype.kind in kinds)
+
+
+def _comparison(name: str, c: str, on_bools: str) -> Scalar:
+    # True is all ones, which a signed comparison would put below false.
+    by_kind = {"iu": c, "f": f"to_bool({c})", "b": on_bools}
+    return Scalar(name, 2, ANY, by_kind, fold=getattr(np, name), rule="test")
+
+
+_MINIMUM = {"iuf": "minimum_{held}({0}, {1})", "b": "{0} & {1}"}
+_MAXIMUM = {"iuf": "maximum_{held}({0}, {1})", "b": "{0} | {1}"}
+_SIGN = {
+    "f": "sign_{held}({0})",
+    "u": "minimum_{type}({0}, splat_{type}(1))",
+    "i": "maximum_{type}(minimum_{type}({0}, splat_{type}(1)), splat_{type}(-1))",
+}
+
+_ROWS = (
+    Scalar("add", 2, NUMBERS, "{0} + {1}", fold=np.add, outgrows="iuf"),
+    Scalar("subtract", 2, NUMBERS, "{0} - {1}", fold=np.subtract, outgrows="iuf"),
+    Scalar("multiply", 2, NUMBERS, "{0} * {1}", fold=np.multiply, outgrows="iuf"),
+    Scalar("divide", 2, FLOATS, "{0} / {1}", cost=5, fold=np.divide, outgrows="f"),
+    Scalar("floor_divide", 2, NUMBERS, cost=30, outgrows="f"),
+    Scalar("truncate_divide", 2, INTEGERS, cost=30),
+    Scalar("remainder", 2, NUMBERS, cost=30, outgrows="f"),
+    Scalar("fmod", 2, NUMBERS, cost=30),
+    Scalar("power", 2, NUMBERS, cost=60, outgrows="f"),
+    Scalar("negative", 1, NUMBERS, "-{0}", fold=np.negative, outgrows="iu"),
+    Scalar("abs", 1, NUMBERS, {"if": "abs_{held}({0})", "u": "{0}"}, fold=np.abs),
+    Scalar("sign", 1, NUMBERS, _SIGN),
+    Scalar("sqrt", 1, FLOATS, "sqrt_{held}({0})", cost=8, fold=np.sqrt, outgrows="f"),
+    Scalar("exp", 1, WIDE_FLOATS, cost=14),
+    Scalar("expm1", 1, WIDE_FLOATS, cost=18),
+    Scalar("log", 1, WIDE_FLOATS, cost=20),
+    Scalar("log1p", 1, WIDE_FLOATS, cost=24),
+    Scalar("tanh", 1, WIDE_FLOATS, cost=22),
+    Scalar("erf", 1, WIDE_FLOATS, cost=26, doc="The error function."),
+    Scalar("sigmoid", 1, WIDE_FLOATS, cost=20, doc="`1 / (1 + exp(-x))`."),
+    Scalar("floor", 1, FLOATS, "floor_{held}({0})", fold=np.floor),
+    Scalar("ceil", 1, FLOATS, "ceil_{held}({0})", fold=np.ceil),
+    Scalar("rint", 1, FLOATS, "rint_{held}({0})", fold=np.rint),
+    Scalar("trunc", 1, FLOATS, "trunc_{held}({0})", fold=np.trunc),
+    Scalar("minimum", 2, ANY, _MINIMUM, fold=np.minimum),
+    Scalar("maximum", 2, ANY, _MAXIMUM, fold=np.maximum),
+    Scalar("where", 3, ANY, "select_{type}({0}, {1}, {2})", fold=np.where, rule="choice"),
+    _comparison("equal", "{0} == {1}", on_bools="~({0} ^ {1})"),
+    _comparison("not_equal", "{0} != {1}", on_bools="{0} ^ {1}"),
+    _comparison("less", "{0} < {1}", on_bools="~{0} & {1}"),
+    _comparison("less_equal", "{0} <= {1}", on_bools="~{0} | {1}"),
+    _comparison("greater", "{0} > {1}", on_bools="{0} & ~{1}"),
+    _comparison("greater_equal", "{0} >= {1}", on_bools="{0} | ~{1}"),
+    Scalar("isnan", 1, FLOATS, "to_bool({0} != {0})", fold=np.isnan, rule="test"),
+    Scalar("bitwise_and", 2, BITS, "{0} & {1}", fold=np.bitwise_and),
+    Scalar("bitwise_or", 2, BITS, "{0} | {1}", fold=np.bitwise_or),
+    Scalar("bitwise_xor", 2, BITS, "{0} ^ {1}", fold=np.bitwise_xor),
+    Scalar("invert", 1, BITS, "~{0}", fold=np.invert, outgrows="u"),
+    Scalar("left_shift", 2, INTEGERS),
+    Scalar("right_shift", 2, INTEGERS),
+    # Between two types, a cast's C and its folding depend on the pair.
+    Scalar("cast", 1, ANY, "{0}", rule="cast", public=False),
+    Scalar("copy", 1, ANY, "{0}", cost=0, public=False),
+    # The bits of a float16 as an integer that orders as it does, and back.
+    Scalar("float16_max_key", 1, INT16, "float16_max_key({0})", public=False),
+    Scalar("float16_min_key", 1, INT16, "float16_min_key({0})", public=False),
+    Scalar("float16_from_key", 1, INT16, "float16_from_key({0})", public=False),
+)
+SCALARS = {row.name: row for row in _ROWS}
