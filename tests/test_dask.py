@@ -205,8 +205,8 @@ def test_chunks_joined_under_a_wide_window_give_the_whole_result():
 
 
 def test_a_block_looks_only_at_its_own_pieces_of_a_concatenation(monkeypatch):
-    looks, real = [], sk.dask.blocks._part
-    monkeypatch.setattr(sk.dask.blocks, "_part", lambda *given: looks.append(1) or real(*given))
+    looks, real = [], sk.dask.blocks.part_of
+    monkeypatch.setattr(sk.dask.blocks, "part_of", lambda *given: looks.append(1) or real(*given))
     pieces = [da.full(4, index, chunks=2) for index in range(50)]
     lazy = sk.dask.apply(lambda xs: np.concatenate(xs) * 2, pieces)
     assert len(looks) <= 5 * lazy.npartitions

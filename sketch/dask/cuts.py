@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sketch.dask.reshaping import runs
 from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Node
+from sketch.ir.reshaping import runs
 
 # For each axis, the positions inside it at which a new chunk starts.
 Cuts = tuple[tuple[int, ...], ...]

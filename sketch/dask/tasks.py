@@ -16,10 +16,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sketch.dask import cuts
-from sketch.dask.blocks import Block, Region, Whole, overlaps, shape_of
+from sketch.dask.blocks import Block, Whole
 from sketch.errors import SketchError, ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array
+from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.locks import ForkSafeLock
 from sketch.recording import WorkloadSketch
 from sketch.tensor_info import TensorInfo

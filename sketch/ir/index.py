@@ -1,0 +1,165 @@
+"""Integer expressions over named coordinates and sizes, which fold as they are built.
+
+An index that is known is a plain int, so one formula gives numbers for numbers and C for names.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_HUGE = 2**63
+_OPERATORS = ("*", "/", "%")
+
+
+@dataclass(frozen=True)
+class Factor:
+    """What a sum cannot take apart: a name, an operator, or a form that the operands fill."""
+
+    form: str
+    operands: tuple[Index, ...]
+    low: int
+    high: int
+
+    def __str__(self) -> str:
+        if self.form not in _OPERATORS:
+            return self.form.format(*self.operands)
+        left, right = self.operands
+        is_product = isinstance(left, Expression) and len(left.terms) == 1 and not left.constant
+        return f"{left if is_product else operand(left)} {self.form} {operand(right)}"
+
+
+@dataclass(frozen=True)
+class Expression:
+    """`constant` plus a multiple of each factor. It prints as C."""
+
+    terms: tuple[tuple[Factor, int], ...]
+    constant: int = 0
+
+    def __add__(self, other: Index) -> Index:
+        if not isinstance(other, Expression):
+            return Expression(self.terms, self.constant + other)
+        multiples = dict(self.terms)
+        for factor, multiple in other.terms:
+            multiples[factor] = multiples.get(factor, 0) + multiple
+        terms = tuple(term for term in multiples.items() if term[1])
+        constant = self.constant + other.constant
+        return Expression(terms, constant) if terms else constant
+
+    def __mul__(self, other: Index) -> Index:
+        if isinstance(other, Expression):
+            corners = [a * b for a in bounds(self) for b in bounds(other)]
+            return _factor("*", (self, other), min(corners), max(corners))
+        terms = tuple((factor, multiple * other) for factor, multiple in self.terms)
+        return Expression(terms, self.constant * other) if other else 0
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __sub__(self, other: Index) -> Index:
+        return self + other * -1
+
+    def __rsub__(self, other: int) -> Index:
+        return self * -1 + other
+
+    def __floordiv__(self, divisor: int) -> Index:
+        if self._is_multiple_of(divisor):
+            terms = tuple((factor, multiple // divisor) for factor, multiple in self.terms)
+            return Expression(terms, self.constant // divisor)
+        low, high = self._quotients(divisor)
+        return low if low == high else _factor("/", (self, divisor), low, high)
+
+    def __mod__(self, divisor: int) -> Index:
+        if self._is_multiple_of(divisor):
+            return self.constant % divisor
+        low, high = self._quotients(divisor)
+        return (
+            self - low * divisor if low == high else _factor("%", (self, divisor), 0, divisor - 1)
+        )
+
+    def __str__(self) -> str:
+        parts = [
+            (m, f"{factor} * {abs(m)}" if abs(m) > 1 else str(factor)) for factor, m in self.terms
+        ]
+        parts += [(self.constant, str(abs(self.constant)))] * bool(self.constant)
+        added = " + ".join(text for multiple, text in parts if multiple > 0)
+        return " - ".join([added or "0", *(text for multiple, text in parts if multiple < 0)])
+
+    __repr__ = __str__
+
+    def _is_multiple_of(self, divisor: int) -> bool:
+        return all(multiple % divisor == 0 for _, multiple in self.terms)
+
+    def _quotients(self, divisor: int) -> tuple[int, int]:
+        low, high = bounds(self)
+        assert low >= 0, f"{self} may be negative, and C would not round its quotient down"
+        return low // divisor, high // divisor
+
+
+Index = int | Expression
+
+
+def bounds(index: Index) -> tuple[int, int]:
+    """No value of `index` is below the first or above the second."""
+    if not isinstance(index, Expression):
+        return index, index
+    ends = [sorted((f.low * multiple, f.high * multiple)) for f, multiple in index.terms]
+    low, high = map(sum, zip(*ends, strict=True))
+    return index.constant + low, index.constant + high
+
+
+def coordinate(name: str, count: int = _HUGE) -> Index:
+    """A variable that is at least 0 and below `count`."""
+    return _factor(name, (), 0, count - 1) if count > 1 else 0
+
+
+def size(name: str, value: int) -> Index:
+    """A number that goes by its name."""
+    return _factor(name, (), value, value)
+
+
+def lesser(a: Index, b: Index) -> Index:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return a if high <= 0 else b
+    return _factor("lesser({}, {})", (a, b), *map(min, bounds(a), bounds(b)))
+
+
+def greater(a: Index, b: Index) -> Index:
+    low, high = bounds(a - b)
+    if high <= 0 or low >= 0:
+        return b if high <= 0 else a
+    return _factor("greater({}, {})", (a, b), *map(max, bounds(a), bounds(b)))
+
+
+def entry(table: str, index: Index) -> Index:
+    """Of a table that holds no negative number."""
+    return _factor(table + "[{}]", (index,), 0, _HUGE)
+
+
+def unsigned(index: Index) -> Index:
+    """The same value, in the type that C divides quickest."""
+    form = "(size_t){}" if operand(index) == str(index) else "(size_t)({})"
+    return _factor(form, (index,), *bounds(index)) if isinstance(index, Expression) else index
+
+
+def unravel(index: Index, lengths: Sequence[int]) -> list[Index]:
+    """The coordinates of element `index` of a row-major box."""
+    coordinates, faster = [], 1
+    for length in reversed(lengths[1:]):
+        coordinates.append(index // faster % length)
+        faster *= length
+    return [index // faster, *reversed(coordinates)][: len(lengths)]
+
+
+def operand(index: Index) -> str:
+    """As C that can stand beside any operator."""
+    if isinstance(index, Expression):
+        factor = index.terms[0][0]
+        is_plain = index == Expression(((factor, 1),)) and factor.form not in _OPERATORS
+    else:
+        is_plain = index >= 0
+    return str(index) if is_plain else f"({index})"
+
+
+def _factor(form: str, operands: tuple[Index, ...], low: int, high: int) -> Expression:
+    return Expression(((Factor(form, operands, low, high), 1),))

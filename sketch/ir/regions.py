@@ -1,0 +1,218 @@
+"""What a region of a result reads: the one answer for rings, tiles and Dask's blocks."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sketch.ir import graph
+from sketch.ir.graph import Node, Shape, Sliding
+from sketch.ir.index import Index, greater, lesser
+from sketch.ir.reshaping import runs
+
+# The indices taken on each axis, with step 1.
+Region = tuple[range, ...]
+
+# How many separate runs of an axis are kept apart, and a gap too small to be worth that.
+MOST_RUNS = 8
+_NEAR = 16
+
+# Kept, since each block of a long concatenation asks again.
+_piece_starts: WeakKeyDictionary[Node, list[int]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Span:
+    """`count` positions along one axis. In a kernel, its ends are known only at run time."""
+
+    first: Index
+    count: Index
+
+    @staticmethod
+    def between(first: Index, end: Index) -> Span:
+        return Span(first, end - first)
+
+    @property
+    def end(self) -> Index:
+        return self.first + self.count
+
+    @property
+    def indices(self) -> range:
+        assert isinstance(self.first, int) and isinstance(self.count, int)
+        return range(self.first, self.first + self.count)
+
+    def within(self, length: int) -> Span:
+        """Its real elements. The count is not positive where it has none."""
+        return Span.between(greater(0, self.first), lesser(self.end, length))
+
+    def __str__(self) -> str:
+        return f"{{{self.first}, {self.count}}}"
+
+
+def under(window: Sliding, outputs: Span) -> Span:
+    """The inputs from the first tap of `outputs` to the last, padding included."""
+    first = outputs.first * window.stride - window.pad_begin
+    return Span(first, (outputs.count - 1) * window.stride + window.span)
+
+
+def reach(window: Sliding, outputs: int) -> int:
+    """How many inputs lie under that many neighbouring outputs."""
+    return len(under(window, Span(0, outputs)).indices)
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """How a region of a node is computed from regions of its operands."""
+
+    region: Region
+    primitive: graph.Primitive
+    operands: Sequence[tuple[Node, Region]] = ()
+
+
+def whole(shape: Shape) -> Region:
+    return tuple(map(range, shape))
+
+
+def shape_of(region: Region) -> Shape:
+    return tuple(map(len, region))
+
+
+def as_slices(region: Region) -> tuple[slice, ...]:
+    return tuple(slice(each.start, each.stop) for each in region)
+
+
+def overlaps(starts: Sequence[int], needed: range) -> Iterator[tuple[int, slice, slice]]:
+    """Each piece of an axis that meets `needed`, and the overlap as slices of it and of that."""
+    first = bisect.bisect_right(starts, needed.start) - 1
+    for piece in range(first, bisect.bisect_left(starts, needed.stop)):
+        start, stop = max(needed.start, starts[piece]), min(needed.stop, starts[piece + 1])
+        in_piece = slice(start - starts[piece], stop - starts[piece])
+        yield piece, in_piece, slice(start - needed.start, stop - needed.start)
+
+
+def part_of(node: Node, wanted: Region) -> Part:
+    """The part's region holds `wanted`, and is larger where the op cannot start just anywhere."""
+    primitive, region = node.primitive, list(wanted)
+    if isinstance(primitive, graph.Input):
+        return Part(wanted, primitive)
+    if isinstance(primitive, graph.Constant):
+        is_whole = wanted == whole(node.shape)
+        return Part(
+            wanted, primitive if is_whole else graph.Constant(primitive.value[as_slices(wanted)])
+        )
+    if not all(each.size for each in (node, *node.operands)):
+        return Part(whole(node.shape), primitive, [(x, whole(x.shape)) for x in node.operands])
+    source = node.operands[0]
+    read = list(wanted)
+    others: list[tuple[Node, Region]] = []
+    match primitive:
+        case graph.Map() | graph.Broadcast():
+            return Part(wanted, primitive, [(x, _unbroadcast(x, wanted)) for x in node.operands])
+        case graph.Concatenate(axis):
+            return _concatenated(node, axis, wanted)
+        case graph.Reduce(axes=axes):
+            for axis in axes:
+                read[axis] = range(source.shape[axis])
+        case graph.Window():
+            primitive = _windowed(node, primitive, region, read)
+        case graph.Contraction(channels, slidings, transposed):
+            region[channels] = range(node.shape[channels])
+            read[channels] = range(source.shape[channels])
+            narrow = _narrow_transposed if transposed else _narrow
+            narrowed = tuple(narrow(each, source.shape, region, read) for each in slidings)
+            primitive = replace(primitive, axes=narrowed)
+            weights, inner = node.operands[1], {channels, *(each.axis for each in slidings)}
+            batch = [indices for axis, indices in enumerate(region) if axis not in inner]
+            leading = batch[: len(weights.shape) - len(slidings) - 3]
+            others = [(weights, (*leading, *whole(weights.shape)[len(leading) :]))]
+        case graph.Reshape():
+            region, read = list(whole(node.shape)), list(whole(source.shape))
+            for run in runs(source.shape, node.shape):
+                indices = wanted[run.after[0]]
+                start, stop = indices.start // run.step_after, -(-indices.stop // run.step_after)
+                region[run.after[0]] = range(start * run.step_after, stop * run.step_after)
+                read[run.before[0]] = range(start * run.step_before, stop * run.step_before)
+        case graph.Transpose(permutation):
+            read = [wanted[permutation.index(axis)] for axis in range(len(wanted))]
+        case graph.Slice(starts, steps):
+            firsts = []
+            for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):
+                ends = start + wanted[axis][0] * step, start + wanted[axis][-1] * step
+                read[axis] = range(min(ends), max(ends) + 1)
+                firsts.append(ends[0] - min(ends))
+            primitive = graph.Slice(tuple(firsts), steps)
+        case graph.Take(axis, table):
+            return _taken(source, axis, table[wanted[axis].start : wanted[axis].stop], wanted)
+    return Part(tuple(region), primitive, [(source, tuple(read)), *others])
+
+
+def _unbroadcast(operand: Node, region: Region) -> Region:
+    trailing = zip(operand.shape, region[len(region) - len(operand.shape) :], strict=True)
+    return tuple(range(1) if length == 1 else indices for length, indices in trailing)
+
+
+def _taken(source: Node, axis: int, indices: Sequence[int], wanted: Region) -> Part:
+    """Indices that lie in a few runs far apart, as at a wrapped edge, read only those runs."""
+    used = np.unique(indices)
+    gaps = np.diff(used)
+    widest = np.argsort(-gaps, kind="stable")[: MOST_RUNS - 1]
+    breaks = np.sort(widest[gaps[widest] > max(len(indices), _NEAR)]) + 1
+    spans = [range(run[0], run[-1] + 1) for run in np.split(used, breaks)]
+    held = np.concatenate([np.arange(span.start, span.stop) for span in spans])
+    take = graph.Take(axis, tuple(np.searchsorted(held, indices).tolist()))
+    return Part(wanted, take, [(source, (*wanted[:axis], s, *wanted[axis + 1 :])) for s in spans])
+
+
+def _concatenated(node: Node, axis: int, wanted: Region) -> Part:
+    if node not in _piece_starts:
+        _piece_starts[node] = [0, *itertools.accumulate(x.shape[axis] for x in node.operands)]
+    operands = [
+        (node.operands[piece], (*wanted[:axis], range(met.start, met.stop), *wanted[axis + 1 :]))
+        for piece, met, _ in overlaps(_piece_starts[node], wanted[axis])
+    ]
+    return Part(wanted, node.primitive if len(operands) > 1 else graph.Reshape(), operands)
+
+
+def _windowed(
+    node: Node, window: graph.Window, region: list[range], read: list[range]
+) -> graph.Window:
+    shape, slidings = node.operands[0].shape, []
+    for each in window.axes:
+        axis = each.axis
+        if isinstance(each, Sliding):
+            slidings.append(_narrow(each, shape, region, read))
+        elif shape[axis] % node.shape[axis]:
+            region[axis], read[axis] = range(node.shape[axis]), range(shape[axis])
+        else:
+            size = shape[axis] // node.shape[axis]
+            read[axis] = range(region[axis].start * size, region[axis].stop * size)
+    return replace(window, axes=tuple(slidings)) if slidings else window
+
+
+def _narrow(window: Sliding, shape: Shape, region: list[range], read: list[range]) -> Sliding:
+    """Sets `region` and `read` on the window's axis, and returns the window between them."""
+    axis, length = window.axis, shape[window.axis]
+    # A block that lies wholly in the end's padding reaches back for an element to count from.
+    start = min(region[axis].start, (length - 1 + window.pad_begin) // window.stride)
+    region[axis] = range(start, region[axis].stop)
+    taps = under(window, Span(start, len(region[axis]))).indices
+    read[axis] = range(max(taps.start, 0), min(max(taps.stop, 1), length))
+    pad_end = max(0, min(taps.stop, length + window.pad_end) - read[axis].stop)
+    return replace(window, pad_begin=read[axis].start - taps.start, pad_end=pad_end)
+
+
+def _narrow_transposed(
+    window: Sliding, shape: Shape, region: list[range], read: list[range]
+) -> Sliding:
+    axis, last = window.axis, shape[window.axis] - 1
+    start, stop = region[axis].start + window.pad_begin, region[axis].stop + window.pad_begin
+    # No later than the input that `start` follows, so that the pad is not negative.
+    first = min(-((window.span - 1 - start) // window.stride), start // window.stride)
+    first = min(max(first, 0), last)
+    read[axis] = range(first, min(max((stop - 1) // window.stride, first), last) + 1)
+    return replace(window, pad_begin=start - first * window.stride)
