@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-import builtins
-import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from sketch import ops
-from sketch.errors import UnsupportedCall, ValidationError
+from sketch.errors import ValidationError
 from sketch.ops.attributes import integer, integers, no_out, one_axis, plain, real, several_axes
-from sketch.ops.base import OPS, Function, Recordable
+from sketch.ops.base import OPS
+from sketch.protocols import TRANSLATIONS, stored
+from sketch.tensor import Tensor
 
-if TYPE_CHECKING:
-    from sketch.tensor import Tensor
-
-# Keyed by NumPy's own function objects, so that namesakes in other modules are not mistaken.
-_TRANSLATIONS: dict[Any, Callable[..., Any]] = {
-    getattr(np, name): op for name, op in OPS.items() if hasattr(np, name)
-}
-_TRANSLATIONS.update({np.amax: ops.max, np.amin: ops.min})
-_REDUCTIONS: dict[np.ufunc, Function] = {np.add: ops.sum, np.maximum: ops.max, np.minimum: ops.min}
-# Stricter rules would bind the operands too.
-_LAX_CASTS = ("same_kind", "unsafe")
+TRANSLATIONS.update({getattr(np, name): op for name, op in OPS.items() if hasattr(np, name)})
+TRANSLATIONS.update({np.amax: ops.max, np.amin: ops.min})
 
 
 def as_op(op: object) -> object:
@@ -35,87 +26,9 @@ def as_op(op: object) -> object:
     return OPS.get(getattr(op, "__name__", "").replace("absolute", "abs"), op) if is_numpy else op
 
 
-def call_ufunc(
-    ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Mapping[str, Any]
-) -> Any:
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    options = dict(options)
-    outs = options.pop("out", (None,) * ufunc.nout)
-    if method == "reduce" and ufunc in _REDUCTIONS:
-        options = {"axis": 0, **options, "out": outs[0]}
-        return call(f"numpy.{name}", _REDUCTIONS[ufunc], inputs, options)
-    if method != "__call__" or ufunc not in _TRANSLATIONS:
-        raise _unsupported(name)
-    casting, where = "same_kind", True
-    if builtins.all(out is not None for out in outs):
-        where = options.pop("where", where)
-        casting = options.pop("casting") if options.get("casting") in _LAX_CASTS else casting
-    if given := [option for option, value in options.items() if value is not None]:
-        raise UnsupportedCall(
-            f"numpy.{name}: {given[0]}= is not supported on a Tensor; cast with .astype, "
-            "and select with np.where, or pass where= together with out="
-        )
-    has_tensor = builtins.any(isinstance(each, Recordable) for each in inputs)
-    results = (_TRANSLATIONS[ufunc] if has_tensor else ufunc)(*inputs)
-    if ufunc.nout == 1:
-        return _stored(f"numpy.{name}", results, outs[0], casting, where)
-    pairs = zip(results, outs, strict=True)
-    return tuple(_stored(f"numpy.{name}", *pair, casting, where) for pair in pairs)
-
-
-def call_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    if function not in _TRANSLATIONS:
-        raise _unsupported(function.__name__, function.__module__)
-    return call(f"numpy.{function.__name__}", _TRANSLATIONS[function], arguments, options)
-
-
-def call(
-    name: str, translation: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
-) -> Any:
-    """Gives a translation `out=`, and says which arguments it takes where they do not fit."""
-    options = dict(options)
-    # NumPy writes the pieces of a concatenation one by one, so `out` could change later ones.
-    joins = translation in (ops.concatenate, _stack) and options.get("out") is not None
-    out = None if joins else options.pop("out", None)
-    try:
-        result = translation(*arguments, **options)
-    except (TypeError, ValidationError):
-        signature = inspect.signature(translation)
-        try:
-            signature.bind(*arguments, **options)
-        except TypeError as error:
-            names = ", ".join(each for each in signature.parameters if each != "self")
-            raise UnsupportedCall(f"{name}: {error}; on a Tensor it takes ({names})") from None
-        raise
-    if out is None:
-        return result
-    # Except in clip, NumPy lets the type of `out` decide how the result is computed.
-    return _stored(name, result, out, "same_kind" if translation is clip else "no")
-
-
-def _stored(name: str, result: Any, out: Any, casting: str, where: Any = True) -> Any:
-    if out is None:
-        return result
-    if not hasattr(out, "_receive"):
-        raise ValidationError(
-            f"{name}: out= is not supported for a {type(out).__name__}, which cannot hold a "
-            "Tensor, and nor is += on one; make the target with np.zeros_like(tensor), or write "
-            "y = y + x"
-        )
-    out._receive(name, result, casting, where)
-    return out
-
-
-def _unsupported(name: str, module: str = "numpy") -> ValidationError:
-    return ValidationError(
-        f"{module}.{name} is not supported on a Tensor; "
-        "compose it of sketch's ops, or apply it to the workload's result"
-    )
-
-
 def _translates(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Tensor]]:
     def register(translation: Callable[..., Any]) -> Callable[..., Tensor]:
-        _TRANSLATIONS.update(dict.fromkeys(functions, translation))
+        TRANSLATIONS.update(dict.fromkeys(functions, translation))
         return translation
 
     return register
@@ -133,12 +46,12 @@ def clip(
 ) -> Any:
     """`numpy.clip`, with either spelling of its bounds."""
     clipped = ops.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
-    return _stored("numpy.clip", clipped, out, "same_kind")
+    return stored("numpy.clip", clipped, out, "same_kind")
 
 
 @_translates(np.copyto)
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    _stored("numpy.copyto", src, dst, casting, where)
+    stored("numpy.copyto", src, dst, casting, where)
 
 
 @_translates(np.divmod)
@@ -199,7 +112,7 @@ def var(
         return var(a.astype("float32"), axis, None, None, ddof, keepdims).astype(a.dtype)
     squares = ops.square(a - ops.mean(a, axis, dtype, keepdims=True))
     count = math.prod(a.shape[each] for each in several_axes(plain(axis), a.ndim))
-    total = ops.sum(squares, axis, dtype, keepdims=keepdims)
+    total: Tensor = ops.sum(squares, axis, dtype, keepdims=keepdims)
     return ops.divide(total, max(count - real("ddof", plain(ddof)), 0))
 
 
@@ -219,7 +132,7 @@ def std(
 
 
 @_translates(np.dot)
-def dot(a: Any, b: Any) -> Tensor:
+def dot(a: Any, b: Any) -> Any:
     """`numpy.dot`, where `b` has one or two axes."""
     if np.ndim(b) > 2:
         raise ValidationError("numpy.dot: b may have at most two axes; use matmul for batches")
@@ -257,7 +170,7 @@ def _flip(m: Tensor, axis: Any = None) -> Tensor:
 
 
 @_translates(np.stack)
-def _stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Any:
     return ops.concatenate([np.expand_dims(each, axis) for each in arrays], axis)
 
 
@@ -279,16 +192,14 @@ def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]
 
 @_translates(np.result_type)
 def _result_type(*operands: Any) -> Any:
-    return np.result_type(
-        *(each._value.dtype if isinstance(each, Recordable) else each for each in operands)
-    )
+    return np.result_type(*(each.dtype if isinstance(each, Tensor) else each for each in operands))
 
 
 @_translates(np.full_like)
 def _full_like(
     a: Tensor, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Tensor:
-    fill = fill_value if isinstance(fill_value, Recordable) else a._sketch.constant(fill_value)
+    fill = fill_value if isinstance(fill_value, Tensor) else a._sketch.constant(fill_value)
     fill = ops.Cast(a.dtype if dtype is None else dtype)(fill)
     full = ops.broadcast_to(fill, a.shape if shape is None else shape)
     return a._like(
@@ -302,10 +213,10 @@ def _filled_with(number: int) -> Callable[..., Tensor]:
     )
 
 
-_TRANSLATIONS[np.zeros_like] = _TRANSLATIONS[np.empty_like] = _filled_with(0)
-_TRANSLATIONS[np.ones_like] = _filled_with(1)
-_TRANSLATIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype, copy=copy)
-_TRANSLATIONS[np.copy] = lambda a, order="K": a._like(a, order, is_array=True)
-_TRANSLATIONS[np.shape] = lambda a: a.shape
-_TRANSLATIONS[np.ndim] = lambda a: a.ndim
-_TRANSLATIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]
+TRANSLATIONS[np.zeros_like] = TRANSLATIONS[np.empty_like] = _filled_with(0)
+TRANSLATIONS[np.ones_like] = _filled_with(1)
+TRANSLATIONS[np.astype] = lambda x, dtype, copy=True: x.astype(dtype, copy=copy)
+TRANSLATIONS[np.copy] = lambda a, order="K": a._like(a, order, is_array=True)
+TRANSLATIONS[np.shape] = lambda a: a.shape
+TRANSLATIONS[np.ndim] = lambda a: a.ndim
+TRANSLATIONS[np.size] = lambda a, axis=None: a.size if axis is None else a.shape[axis]

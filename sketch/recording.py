@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sketch.cpu.machine import TARGETS
+from sketch.description import describe, replay
 from sketch.errors import ValidationError
 from sketch.ir.graph import Graph, Input, Node
 from sketch.locks import no_fork
@@ -53,12 +54,14 @@ class WorkloadSketch:
     """
 
     def __init__(self, profile: str | None = None) -> None:
-        self._profile = read_profile(profile)
-        # One step for each tensor: an op, or the value of an input or a constant.
         self._steps: list[Application | Value] = []
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value] = {}
-        self._made_judge: Judge | None = None
+        self._set_profile(read_profile(profile))
+
+    def _set_profile(self, profile: str | None) -> None:
+        self._profile = profile
+        self._judge = Judge(profile, self._steps, self._outputs) if profile else None
 
     @property
     def profile(self) -> str | None:
@@ -105,7 +108,7 @@ class WorkloadSketch:
         """Whether `create_op` would neither raise nor warn. Operands may be TensorInfos."""
         try:
             applied = self._apply(op, inputs, attributes)
-            if self._profile:
+            if self._judge:
                 self._judge.validate(applied)
         except ValidationError as error:
             return Status(reason=str(error))
@@ -128,7 +131,7 @@ class WorkloadSketch:
             name = _new_name("output", name, self._outputs)
         except ValidationError as error:
             raise ValidationError(f"output: {error}") from None
-        if self._profile:
+        if self._judge:
             self._judge.admit_output(value)
         self._outputs[name] = value
 
@@ -148,7 +151,6 @@ class WorkloadSketch:
         target: "avx512", "avx2", "neon" or "generic". The default is the best that runs here.
         """
         with no_fork:
-            from sketch.pickling import describe, restore_workload
             from sketch.workload import Workload
 
         try:
@@ -156,7 +158,7 @@ class WorkloadSketch:
             graph = self._graph()
         except ValidationError as error:
             raise ValidationError(f"compile: {error}") from None
-        recipe = restore_workload, (describe(self), options)
+        recipe = restore_workload, (description_of(self), options)
         return Workload(graph, self.inputs, self.outputs, recipe, **options)
 
     def __repr__(self) -> str:
@@ -167,10 +169,7 @@ class WorkloadSketch:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        with no_fork:
-            from sketch.pickling import describe, restore_sketch
-
-        return restore_sketch, (describe(self),)
+        return restore_sketch, (description_of(self),)
 
     def _graph(self) -> Graph:
         if not self._outputs:
@@ -184,16 +183,9 @@ class WorkloadSketch:
 
     def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
         applied = self._apply(op, inputs, attributes, recording=True)
-        if self._profile:
+        if self._judge:
             self._judge.admit(applied)
         return self._append(applied)
-
-    @property
-    def _judge(self) -> Judge:
-        """Made on first use, because a restored sketch gets its profile after its steps."""
-        assert self._profile
-        self._made_judge = self._made_judge or Judge(self._profile, self._steps, self._outputs)
-        return self._made_judge
 
     def _apply(
         self,
@@ -231,11 +223,7 @@ class WorkloadSketch:
 
     def _append(self, step: Application | Value) -> Tensor:
         self._steps.append(step)
-        return self._tensor(len(self._steps) - 1)
-
-    def _tensor(self, index: int) -> Tensor:
-        step = self._steps[index]
-        return Tensor(self, index, step if isinstance(step, Value) else step.result)
+        return Tensor(self, len(self._steps) - 1)
 
 
 def is_supported_op(
@@ -254,6 +242,31 @@ def is_supported_op(
     except ValidationError as error:
         return Status(reason=str(error))
     return Status(applied.result.info)
+
+
+def graph_of(sketch: WorkloadSketch) -> Graph:
+    """Its primitives, for a front door that rearranges them before it compiles."""
+    return sketch._graph()
+
+
+def description_of(sketch: WorkloadSketch) -> dict[str, Any]:
+    return describe(sketch.profile, sketch._steps, sketch._inputs, sketch._outputs)
+
+
+def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
+    sketch = WorkloadSketch()
+    replay(description, sketch)
+    # Its ops were judged when they were recorded, so the profile is set only afterwards.
+    sketch._set_profile(description["profile"])
+    return sketch
+
+
+def restore_workload(description: Mapping[str, Any], options: Mapping[str, Any]) -> Workload:
+    return restore_sketch(description).compile(**options)
+
+
+# Where every release looks for them, so that an older one can say that it needs an upgrade.
+restore_sketch.__module__ = restore_workload.__module__ = "sketch.pickling"
 
 
 def _placeholder(info: TensorInfo, index: int = -1) -> Value:

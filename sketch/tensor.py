@@ -3,32 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 
-from sketch import numpy_api, ops, protocols
+from sketch import ops, protocols
 from sketch.errors import UnsupportedAttribute, UnsupportedCall, ValidationError
 from sketch.ir.graph import DType, Shape
+from sketch.ops.application import Application
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
 from sketch.tensor_info import TensorInfo, parse_dtype
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-    from sketch.recording import WorkloadSketch
+    from numpy.typing import ArrayLike, DTypeLike
 
 Operator = Callable[["Tensor", Any], "Tensor"]
 
 
+class Recorder(Protocol):
+    """A WorkloadSketch, as its tensors and its description see it."""
+
+    # One step for each tensor: an op, or the value of an input or a constant.
+    _steps: list[Application | Value]
+
+    def input(self, shape: Shape, dtype: DTypeLike, layout: str | None, name: str) -> Tensor: ...
+    def constant(self, array: ArrayLike) -> Tensor: ...
+    def output(self, tensor: Tensor, name: str) -> None: ...
+    def _record(
+        self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> Tensor: ...
+
+
 def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
+    """A method that calls `function`, or what that does on tensors if it is one of NumPy's."""
     name = function.__name__
 
     def method(*arguments: Any, **options: Any) -> Any:
-        return numpy_api.call(f"Tensor.{name}", function, arguments, options)
+        return protocols.call(f"Tensor.{name}", function, arguments, options)
 
-    method.__name__, method.__doc__ = name, function.__doc__
+    method.__name__ = name
+    method.__doc__ = f"`numpy.{name}`." if function is vars(np).get(name) else function.__doc__
     return method
 
 
@@ -47,7 +62,7 @@ def _operators(op: Callable[..., Any], ufunc: np.ufunc) -> tuple[Operator, Opera
     return _operator(op, ufunc), _operator(op, ufunc, reflected=True)
 
 
-def _power(base: Any, exponent: Any) -> Tensor:
+def _power(base: Any, exponent: Any) -> Any:
     # NumPy's operator squares a mask into int8, where its function gives int64.
     if type(exponent) is int and exponent == 2 and base.dtype == bool:
         return ops.square(base)
@@ -73,10 +88,11 @@ class Tensor(Recordable):
 
     __slots__ = ("__weakref__", "_index", "_sketch", "_value")
 
-    def __init__(self, sketch: WorkloadSketch, index: int, value: Value) -> None:
+    def __init__(self, sketch: Recorder, index: int) -> None:
+        step = sketch._steps[index]
         self._sketch = sketch
         self._index = index
-        self._value = value
+        self._value = step if isinstance(step, Value) else step.result
 
     @property
     def info(self) -> TensorInfo:
@@ -120,7 +136,7 @@ class Tensor(Recordable):
 
     @property
     def mT(self) -> Tensor:
-        return numpy_api.swapaxes(self, -1, -2)
+        return self.swapaxes(-1, -2)
 
     @_method
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
@@ -163,15 +179,15 @@ class Tensor(Recordable):
     min = _method(ops.min)
     take = _method(ops.take)
     squeeze = _method(ops.squeeze)
-    clip = _method(numpy_api.clip)
-    all = _method(numpy_api.all)
-    any = _method(numpy_api.any)
-    var = _method(numpy_api.var)
-    std = _method(numpy_api.std)
-    dot = _method(numpy_api.dot)
-    round = _method(numpy_api.round)
-    swapaxes = _method(numpy_api.swapaxes)
-    ravel = _method(numpy_api.ravel)
+    clip = _method(np.clip)
+    all = _method(np.all)
+    any = _method(np.any)
+    var = _method(np.var)
+    std = _method(np.std)
+    dot = _method(np.dot)
+    round = _method(np.round)
+    swapaxes = _method(np.swapaxes)
+    ravel = _method(np.ravel)
 
     __add__, __radd__ = _operators(ops.add, np.add)
     __sub__, __rsub__ = _operators(ops.subtract, np.subtract)
@@ -179,7 +195,7 @@ class Tensor(Recordable):
     __truediv__, __rtruediv__ = _operators(ops.divide, np.divide)
     __floordiv__, __rfloordiv__ = _operators(ops.floor_divide, np.floor_divide)
     __mod__, __rmod__ = _operators(ops.remainder, np.remainder)
-    __divmod__, __rdivmod__ = _operators(numpy_api.divmod, np.divmod)
+    __divmod__, __rdivmod__ = _operators(_method(np.divmod), np.divmod)
     __pow__, __rpow__ = _operators(_power, np.power)
     __matmul__, __rmatmul__ = _operators(ops.matmul, np.matmul)
     __and__, __rand__ = _operators(ops.bitwise_and, np.bitwise_and)
@@ -258,7 +274,7 @@ class Tensor(Recordable):
         return protocols.after_others(
             filter(protocols.overrides_ufuncs, (*inputs, *options.get("out", ()))),
             lambda other: other.__array_ufunc__(ufunc, method, *inputs, **options),
-            lambda: numpy_api.call_ufunc(ufunc, method, inputs, options),
+            lambda: protocols.call_ufunc(ufunc, method, inputs, options),
         )
 
     def __array_function__(
@@ -267,16 +283,14 @@ class Tensor(Recordable):
         return protocols.after_others(
             filter(protocols.overrides_functions, protocols.operands_in(arguments, options)),
             lambda other: other.__array_function__(function, types, arguments, options),
-            lambda: numpy_api.call_function(function, arguments, options),
+            lambda: protocols.call_function(function, arguments, options),
         )
 
     def __repr__(self) -> str:
         return f"<Tensor {self.info}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from sketch.pickling import restore_tensor
-
-        return restore_tensor, (self._sketch, self._index)
+        return Tensor, (self._sketch, self._index)
 
     def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
         return self._sketch._record(op, inputs, attributes)

@@ -11,7 +11,7 @@ from sketch.cpu.emit.assembly import assemble
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
-from sketch.inspection.explain import Kernel, WorkloadView, explain, list_kernels
+from sketch.inspection.explain import Kernel, explain, list_kernels
 from sketch.ir.graph import Graph
 from sketch.native import host
 from sketch.native.executable import Executable
@@ -71,7 +71,7 @@ class Workload(Executable):
 
     def explain(self) -> str:
         """Each kernel's ops, shapes and memory traffic, and why it ends where it does."""
-        return explain(self._view())
+        return explain(self.program, self.threads, self._kernels)
 
     def profile(self, *arrays: Any, repeats: int = 20) -> Profile:
         """Times each kernel on `arrays`, beside what this machine can do. Print the result."""
@@ -82,9 +82,10 @@ class Workload(Executable):
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the plan, the last profile and the C as one self-contained HTML page."""
-        from sketch.inspection.report import write_page
+        from sketch.inspection.report import WorkloadView, write_page
 
-        return write_page(self._view(), path)
+        view = WorkloadView(self.program, self.threads, self._kernels, self._profile)
+        return write_page(view, path)
 
     def export_c(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
         """Writes NAME.h, C sources, weights, a Makefile and a main, which need no Python."""
@@ -98,13 +99,10 @@ class Workload(Executable):
 
         return build_extension(self.program, folder, name)
 
-    def _view(self) -> WorkloadView:
-        return WorkloadView(self.program, self.threads, self._kernels, self._profile)
-
     def _repr_html_(self) -> str:
-        from sketch.inspection.report import fragment
+        from sketch.inspection.report import WorkloadView, fragment
 
-        return fragment(self._view())
+        return fragment(WorkloadView(self.program, self.threads, self._kernels, self._profile))
 
     def __repr__(self) -> str:
         return (

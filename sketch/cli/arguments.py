@@ -9,12 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from sketch import __version__
 from sketch.cli import machine, models
 from sketch.cli.reply import Reply
 from sketch.cpu.machine import TARGETS
 from sketch.errors import SketchError
 from sketch.ir.graph import Shape
+from sketch.version import __version__
 
 
 class UsageError(SketchError):

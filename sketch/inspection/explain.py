@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from sketch.cpu.describe import describe_stage, describe_tensor
 from sketch.cpu.emit.kernel import GeneratedKernel
@@ -12,9 +11,6 @@ from sketch.cpu.program import Program
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.graph import Origin
 from sketch.ir.stages import Access, Buffer, Plan
-
-if TYPE_CHECKING:
-    from sketch.inspection.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -49,14 +45,6 @@ class Kernel:
     _reads: tuple[Flow, ...] = field(repr=False)
     _writes: tuple[Flow, ...] = field(repr=False)
     _bytes_written: int = field(repr=False)
-
-
-@dataclass(frozen=True)
-class WorkloadView:
-    program: Program
-    threads: int
-    kernels: tuple[Kernel, ...]
-    profile: Profile | None
 
 
 def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kernel, ...]:
@@ -106,11 +94,10 @@ def format_bytes(count: float) -> str:
     return f"{count:,.1f} GB"
 
 
-def explain(view: WorkloadView) -> str:
-    kernels, program = view.kernels, view.program
+def explain(program: Program, threads: int, kernels: Sequence[Kernel]) -> str:
     lines = [
         f"{len(kernels)} kernel{'s' * (len(kernels) != 1)} for {program.target.name} on "
-        f"{view.threads} thread{'s' * (view.threads != 1)}, "
+        f"{threads} thread{'s' * (threads != 1)}, "
         f"with {format_bytes(program.arena_bytes)} of intermediates"
     ]
     for number, kernel in enumerate(kernels, 1):

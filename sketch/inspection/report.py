@@ -15,8 +15,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from sketch.cpu.program import Program
 from sketch.errors import SketchError, ValidationError
-from sketch.inspection.explain import Kernel, WorkloadView, format_bytes
+from sketch.inspection.explain import Kernel, format_bytes
+from sketch.inspection.profile import Profile
 from sketch.resources import resource_folder
 
 _INSTALL = "pip install 'workload-sketch[report]'"
@@ -27,10 +29,11 @@ _MOST_NOTEBOOK_SOURCE = 100_000
 
 
 @dataclass(frozen=True)
-class _Edge:
-    source: str
-    destination: str
-    tensor: str
+class WorkloadView:
+    program: Program
+    threads: int
+    kernels: tuple[Kernel, ...]
+    profile: Profile | None
 
 
 def write_page(view: WorkloadView, path: str | os.PathLike[str]) -> Path:
@@ -82,7 +85,8 @@ def _values(view: WorkloadView, prefix: str) -> dict[str, Any]:
     }
 
 
-def _edges(view: WorkloadView) -> list[_Edge]:
+def _edges(view: WorkloadView) -> list[tuple[str, str, str]]:
+    """Each one's source, destination and label."""
     edges = []
     # A concatenation's buffer has several writers.
     writers: dict[tuple[str, int], list[str]] = defaultdict(list)
@@ -92,11 +96,11 @@ def _edges(view: WorkloadView) -> list[_Edge]:
         name = f"kernel{number}"
         for flow in kernel._reads:
             tensor = "" if flow.space == "input" else flow.tensor
-            edges += [_Edge(writer, name, tensor) for writer in writers[flow.space, flow.number]]
+            edges += [(writer, name, tensor) for writer in writers[flow.space, flow.number]]
         for flow in kernel._writes:
             writers[flow.space, flow.number].append(name)
             if flow.space == "output":
-                edges.append(_Edge(name, f"output{flow.number}", ""))
+                edges.append((name, f"output{flow.number}", ""))
     return edges
 
 

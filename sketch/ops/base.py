@@ -8,13 +8,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, TypeVar, overload
 
 from sketch.errors import ValidationError
 from sketch.ops.builder import Value
-
-if TYPE_CHECKING:
-    from sketch.tensor import Tensor
 
 Lowering = Callable[..., Value]
 
@@ -28,8 +25,11 @@ class Recordable:
     __slots__ = ()
     _value: Value
 
-    def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+    def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Recordable:
         raise NotImplementedError
+
+
+Recorded = TypeVar("Recorded", bound=Recordable)
 
 
 class Op:
@@ -59,7 +59,18 @@ class Op:
     def signature(self) -> inspect.Signature:
         return _public_signature(type(self).lower, skipped=2)
 
-    def __call__(self, /, *inputs: Any, **attributes: Any) -> Tensor:
+    # The result is of the class of the first operand that is a tensor.
+    @overload
+    def __call__(self, a: Recorded, /, *rest: Any, **attributes: Any) -> Recorded: ...
+    @overload
+    def __call__(self, a: object, b: Recorded, /, *rest: Any, **attributes: Any) -> Recorded: ...
+    @overload
+    def __call__(self, a: object, b: object, c: Recorded, /, **attributes: Any) -> Recorded: ...
+    @overload
+    def __call__(self, a: Sequence[Recorded], /, *rest: Any, **attributes: Any) -> Recorded: ...
+    @overload
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any: ...
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
         for argument in (*inputs, *attributes.values()):
             for each in argument if isinstance(argument, list | tuple) else (argument,):
                 if isinstance(each, Recordable):

@@ -245,11 +245,6 @@ class JitFunction(Wrapper):
         twin._tracer.sketch_type = self._tracer.sketch_type
         return twin
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from sketch.tracing.pickling import describe, restore_jit
-
-        return restore_jit, (describe(self),)
-
 
 class _Method(functools.partial[Any]):
     """A jit function with its instance."""

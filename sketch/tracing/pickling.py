@@ -26,9 +26,9 @@ from contextvars import ContextVar
 from types import FunctionType
 from typing import Any, NoReturn
 
+from sketch.description import resize_of_version_1
 from sketch.errors import SketchError, ValidationError, warn
 from sketch.ops import resize
-from sketch.pickling import resize_of_version_1
 from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
@@ -177,3 +177,11 @@ def _restored(description: Mapping[str, Any]) -> JitFunction:
                     "both sides import, or install cloudpickle on both"
                 )
     return jitted
+
+
+def _reduce(jitted: JitFunction) -> tuple[Any, ...]:
+    return restore_jit, (describe(jitted),)
+
+
+# Set here, since it needs `restore_jit`, and that needs the class.
+JitFunction.__reduce__ = _reduce  # type: ignore[method-assign, assignment]

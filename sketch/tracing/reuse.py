@@ -13,8 +13,8 @@ from types import MappingProxyType
 from typing import Any
 
 from sketch.ir.graph import Array, Contraction, Graph, Input, Node
-from sketch.pickling import describe, restore_workload
-from sketch.recording import WorkloadSketch
+from sketch.pickling import restore_workload
+from sketch.recording import WorkloadSketch, description_of, graph_of
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.outlines import Outline, same_elements
 from sketch.workload import Workload
@@ -73,7 +73,7 @@ class CompiledGraphs:
     def _compile(self, sketch: WorkloadSketch, outline: Outline, passed: Sequence[int]) -> Workload:
         if not passed:
             return sketch.compile(**self._options)
-        graph, infos = sketch._graph(), sketch.inputs
+        graph, infos = graph_of(sketch), sketch.inputs
         inputs, rebuilt = dict(graph.inputs), dict[Node, Node]()
         constants = outline.constant_nodes
         for node in (constants[n] for n in passed):
@@ -159,4 +159,4 @@ class BoundWorkload(Workload):
         return self._sketch.compile(**self._options).build_extension(folder, name)
 
     def __reduce__(self) -> Any:
-        return restore_workload, (describe(self._sketch), self._options)
+        return restore_workload, (description_of(self._sketch), self._options)

@@ -114,3 +114,8 @@ def test_random_graphs_survive():
         restored = pickle.loads(pickle.dumps(sketch))
         assert (restored.inputs, restored.outputs) == (sketch.inputs, sketch.outputs)
         assert repr(restored) == repr(sketch)
+
+
+def test_a_tensor_stored_by_its_loader_still_loads():
+    restore = pickle.loads(b"csketch.pickling\nrestore_tensor\n.")
+    assert restore(example_sketch(), 0).info == sk.TensorInfo((1, 8, 8, 3), "uint8", "NHWC")
