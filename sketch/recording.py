@@ -154,7 +154,7 @@ class WorkloadSketch:
             from sketch.workload import Workload
 
         try:
-            options = _read_options(threads, fuse, tune, target)
+            options = read_options(threads, fuse, tune, target)
             graph = self._graph()
         except ValidationError as error:
             raise ValidationError(f"compile: {error}") from None
@@ -286,7 +286,7 @@ def _new_name(role: str, name: object, taken: Mapping[str, Value]) -> str:
     return str.__str__(name)
 
 
-def _read_options(threads: object, fuse: object, tune: object, target: object) -> dict[str, Any]:
+def read_options(threads: object, fuse: object, tune: object, target: object) -> dict[str, Any]:
     threads, fuse, tune, target = read.plain((threads, fuse, tune, target))
     return {
         "threads": None if threads is None else read.integer("threads", threads, 1, MAX_THREADS),

@@ -22,7 +22,7 @@ from sketch.ir import graph
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.locks import ForkSafeLock
-from sketch.recording import WorkloadSketch
+from sketch.recording import WorkloadSketch, graph_of
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
 from sketch.tracing.signatures import Path, as_array, map_leaves
@@ -84,19 +84,19 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
         arrays.append(leaf)
         return TensorInfo(leaf.shape, leaf.dtype)
 
-    trace = jitted._entry(map_leaves(described, (arguments, keywords)), compiled=False).trace
+    trace = jitted.trace_of(map_leaves(described, (arguments, keywords)))
     if trace.written:
         raise ValidationError(
             "dask.apply: a Dask array cannot be changed in place; "
             "leave inplace=True out, and return the changed array"
         )
-    whole = trace.sketch._graph()
+    whole = graph_of(trace.sketch)
     given = {
         node: tuple(tuple(itertools.accumulate(sizes)) for sizes in array.chunks)
         for node, array in zip(whole.inputs.values(), arrays, strict=True)
     }
     carried = cuts.carry(given, whole.outputs.values())
-    options = {**jitted._options, "threads": jitted._options["threads"] or 1}
+    options = jitted.compile_options | {"threads": jitted.compile_options["threads"] or 1}
     token = hashlib.sha256(pickle.dumps((trace.sketch, options))).hexdigest()[:32]
     job = _Job(trace.sketch, options, token)
     return trace.assemble(
@@ -162,7 +162,7 @@ def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: l
 def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> Any:
     wholes = _wholes.setdefault(job, {})
     if not wholes:
-        wholes.update({name: Whole(node) for name, node in job.sketch._graph().outputs.items()})
+        wholes.update({name: Whole(node) for name, node in graph_of(job.sketch).outputs.items()})
     block = Block(wholes[output], region).graph()
     key = job.token, output, _structure(block, wholes[output].constants)
     with _workloads_lock:

@@ -18,7 +18,7 @@ from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile
-from sketch.recording import _read_options
+from sketch.recording import read_options
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing import results
@@ -91,18 +91,18 @@ class JitFunction(Wrapper):
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._inplace = attributes.flag("inplace", attributes.plain(inplace))
             profile = read_profile(profile)
-            self._options = _read_options(**options)
+            self.compile_options = read_options(**options)
         except ValidationError as error:
             raise ValidationError(f"jit: {error}") from None
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._settings: dict[str, Any] = {"layout": layout, "cache_size": self._cache_size}
-        self._settings |= {"profile": profile, "inplace": self._inplace, **self._options}
+        self._settings |= {"profile": profile, "inplace": self._inplace, **self.compile_options}
         self._parameters = Parameters(function, layout)
         self._takes_out = "out" in self._parameters.names
         self._tracer = Tracer(function, self._parameters, self._inplace, profile)
         self._entries: dict[Hashable, _Entry] = {}
-        self._compiled = CompiledGraphs(self._cache_size, self._options)
+        self._compiled = CompiledGraphs(self._cache_size, self.compile_options)
         # Held while tracing and compiling, so that threads which arrive together do it once.
         self._lock = ForkSafeLock()
 
@@ -147,6 +147,10 @@ class JitFunction(Wrapper):
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
         """That workload's `explain()`, which says so if the function is traced at every call."""
         return self.workload(*arguments, **keywords).explain()
+
+    def trace_of(self, call: Call) -> Trace:
+        """What the function records for a call, for a front door that compiles it its own way."""
+        return self._entry(call, compiled=False).trace
 
     def _entry(self, call: Call, compiled: bool) -> _Entry:
         arrays: list[Any] = []
