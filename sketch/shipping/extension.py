@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import hashlib
 import importlib.util
 import inspect
@@ -25,7 +24,7 @@ from sketch.native.executable import kernel_unit
 from sketch.native.loading import runner_declarations
 from sketch.native.processes import run, work_folder
 from sketch.native.tables import tabulate
-from sketch.resources import resource_folder
+from sketch.resources import replace_file, resource_folder
 from sketch.shipping.packaging import check_name, destination, template_values, weights
 
 # Python could not import these, or would import them in place of what the module itself needs.
@@ -41,13 +40,8 @@ def build_extension(program: Program, folder: str | os.PathLike[str], name: str)
             _write_sources(program, name, work)
             built = _run_cffi(work)
             contents = built.read_bytes()
-        # Renamed into place, because an earlier build may be loaded.
-        unfinished = root / f".{os.urandom(8).hex()}"
-        try:
-            unfinished.write_bytes(contents)
-            return unfinished.replace(root / built.name)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        # An earlier build may be loaded, so it must not be written over.
+        return replace_file(root / built.name, contents, 0o666)
 
 
 def _check_build_requirements(program: Program) -> None:
@@ -90,23 +84,14 @@ def _write_sources(program: Program, name: str, work: Path) -> None:
 
 
 def _python_half(program: Program) -> str:
-    """The very modules that check a Workload's arguments, joined into one."""
-    statements = [
-        statement
-        for module in (errors, threads, arguments, calling)
-        for statement in ast.parse(inspect.getsource(module)).body
-        if not isinstance(statement, ast.ImportFrom)
-        or str(statement.module).partition(".")[0] not in ("sketch", "__future__")
-    ]
+    """Carries the very modules that check a Workload's arguments, each after those it imports."""
+    modules = (errors, threads, arguments, calling)
+    sources = {module.__name__: inspect.getsource(module) for module in modules}
     descriptions = [
         [(str(name), tuple(map(int, info.shape)), info.dtype.name) for name, info in infos.items()]
         for infos in (program.inputs, program.outputs)
     ]
-    return render(
-        "export/module.py.j2",
-        shared_source="\n".join(map(ast.unparse, statements)),
-        descriptions=ascii(descriptions),
-    )
+    return render("export/module.py.j2", sources=ascii(sources), descriptions=ascii(descriptions))
 
 
 def _run_cffi(work: Path) -> Path:

@@ -17,6 +17,7 @@ from sketch.resources import resource_folder
 from sketch.shipping.extension import build_extension
 from tests.handmade import floats, pipeline, pipeline_results, reversed_plus, reverser
 from tests.native.shipped import AWKWARD_NAMES, assert_same, sample_inputs, small_network
+from tests.scripts import REPOSITORY
 
 
 def run_alone(script, folder, given=None, prefix=()):
@@ -78,6 +79,22 @@ def test_arguments_are_checked(built):
     messages = run_alone(script, built, floats((8, 1024)))
     for message, part in zip(messages, ["takes 2", "has shape", "is bool", "overlap"], strict=True):
         assert part in message
+
+
+@pytest.mark.parametrize("order", ["adder, sketch", "sketch, adder"])
+def test_it_and_an_installed_sketch_leave_each_other_alone(built, order):
+    script = f"""
+        del sys.modules["sketch"]
+        sys.path.insert(0, given)
+        import {order}
+        assert sys.modules["sketch.errors"].ValidationError is sketch.ValidationError
+        try:
+            adder.run()
+        except ValueError as error:
+            assert not isinstance(error, sketch.SketchError)
+            result = type(pickle.loads(pickle.dumps(error))) is adder.ValidationError
+    """
+    assert run_alone(script, built, str(REPOSITORY))
 
 
 def test_a_network_carries_its_weights(tmp_path):
