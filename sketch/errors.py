@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -42,6 +43,15 @@ class CompileError(SketchError):
 
 class SketchWarning(UserWarning):
     """The call goes ahead, but may not mean what its author thinks."""
+
+
+@contextmanager
+def refusals_led_by(words: str) -> Iterator[None]:
+    """Starts the message of a ValidationError with `words`, which say where it arose."""
+    try:
+        yield
+    except ValidationError as error:
+        raise ValidationError(f"{words} {error}") from None
 
 
 def warn(message: str) -> None:

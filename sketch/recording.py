@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sketch.cpu.machine import TARGETS
 from sketch.description import describe, replay
-from sketch.errors import ValidationError
+from sketch.errors import ValidationError, refusals_led_by
 from sketch.ir.graph import Graph, Input, Node
 from sketch.locks import no_fork
 from sketch.numpy_api import as_op
@@ -83,7 +83,7 @@ class WorkloadSketch:
         name: str | None = None,
     ) -> Tensor:
         """Adds an argument of the workload, after those that it has."""
-        try:
+        with refusals_led_by("input:"):
             info = TensorInfo(shape, dtype, layout)
             check_shape(info.shape)
             # It is for each op to refuse a quantized operand, so that validate_op can be asked.
@@ -91,18 +91,14 @@ class WorkloadSketch:
                 check_type(info.dtype)
             name = _new_name("input", name, self._inputs)
             self._check_room()
-        except ValidationError as error:
-            raise ValidationError(f"input: {error}") from None
         self._inputs[name] = _placeholder(info, len(self._inputs))
         return self._append(self._inputs[name])
 
     def constant(self, array: ArrayLike) -> Tensor:
         """Adds a copy of `array`."""
-        try:
+        with refusals_led_by("constant:"):
             self._check_room()
             return self._append(Value(constant(copy_of(array))))
-        except ValidationError as error:
-            raise ValidationError(f"constant: {error}") from None
 
     def validate_op(self, op: object, *inputs: Any, **attributes: Any) -> Status:
         """Whether `create_op` would neither raise nor warn. Operands may be TensorInfos."""
@@ -120,7 +116,7 @@ class WorkloadSketch:
 
     def output(self, tensor: Tensor, name: str | None = None) -> None:
         """Adds a result of the workload, after those that it has."""
-        try:
+        with refusals_led_by("output:"):
             if not isinstance(tensor, Tensor):
                 raise ValidationError(
                     f"{brief(tensor)} is not a Tensor; pass one tensor a call, "
@@ -129,8 +125,6 @@ class WorkloadSketch:
             value = self._value_of(tensor)
             check_type(value.dtype)
             name = _new_name("output", name, self._outputs)
-        except ValidationError as error:
-            raise ValidationError(f"output: {error}") from None
         if self._judge:
             self._judge.admit_output(value)
         self._outputs[name] = value
@@ -153,11 +147,9 @@ class WorkloadSketch:
         with no_fork:
             from sketch.workload import Workload
 
-        try:
+        with refusals_led_by("compile:"):
             options = read_options(threads, fuse, tune, target)
             graph = self._graph()
-        except ValidationError as error:
-            raise ValidationError(f"compile: {error}") from None
         recipe = restore_workload, (description_of(self), options)
         return Workload(graph, self.inputs, self.outputs, recipe, **options)
 

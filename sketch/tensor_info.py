@@ -96,6 +96,11 @@ def brief(value: object) -> str:
         return f"a huge {type(value).__name__}"
 
 
+def printable(text: str) -> str:
+    """Names come from files, so their control characters must not reach a terminal or a page."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def parse_dtype(dtype: Any) -> np.dtype[Any]:
     """Whatever `np.dtype` accepts, in native byte order and under its plainest name."""
     if isinstance(dtype, str) and dtype.lower() == "qasymm8":

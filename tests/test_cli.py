@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
+import sketch as sk
 from sketch.cli import main
 from tests.onnx.models import normal, parse
 
@@ -195,3 +196,9 @@ def test_an_untidy_model_validates_and_runs(sketch):
     sketch("run untidy.onnx a.npy -o y.npz")
     with np.load("y.npz") as saved:
         np.testing.assert_array_equal([saved["y"], saved["y_2"]], [-A, -A])
+
+
+def test_version_is_the_packages(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"sketch {sk.__version__}\n"

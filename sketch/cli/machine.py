@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from argparse import Namespace
 
-from sketch.cli.reply import Reply, printable, table
+from sketch.cli.reply import Reply, table
 from sketch.cpu.machine import TARGETS
 from sketch.errors import CompileError
 from sketch.native import cache, host
 from sketch.native.compiler import find_compiler
+from sketch.tensor_info import printable
 
 
 def info(_: Namespace) -> Reply:

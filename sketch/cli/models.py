@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sketch.cli import files
-from sketch.cli.reply import Reply, all_described, described, printable, table
+from sketch.cli.reply import Reply, all_described, described, table
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, Shape
 from sketch.onnx.extra import require_onnx
-from sketch.tensor_info import TensorInfo
+from sketch.tensor_info import TensorInfo, printable
 
 if TYPE_CHECKING:
     from sketch.onnx.importer import Importer, Verdict

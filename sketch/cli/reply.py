@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sketch.tensor_info import TensorInfo
+from sketch.tensor_info import TensorInfo, printable
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,6 @@ class Reply:
     text: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
     error: str | None = None
-
-
-def printable(text: str) -> str:
-    """Names come from files, so their control characters must not reach the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def one_line(message: str) -> str:

@@ -20,6 +20,7 @@ from sketch.errors import SketchError, ValidationError
 from sketch.inspection.explain import Kernel, format_bytes
 from sketch.inspection.profile import Profile
 from sketch.resources import resource_folder
+from sketch.tensor_info import printable
 
 _INSTALL = "pip install 'workload-sketch[report]'"
 # Past these, a drawing takes long and tells nothing, and a notebook's file grows unwieldy.
@@ -114,13 +115,9 @@ def _drawing(view: WorkloadView, prefix: str) -> Markup:
     return Markup(svg[svg.index("<svg") :])
 
 
-def _printable(text: str) -> str:
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
 def _label(text: str) -> str:
     """Graphviz gives a backslash a meaning of its own, even in an HTML label."""
-    shown = _printable(text if len(text) <= 48 else f"{text[:47]}…")
+    shown = printable(text if len(text) <= 48 else f"{text[:47]}…")
     return shown.replace("\\", "\\\\") if shown.strip() else "\N{NO-BREAK SPACE}"
 
 
@@ -165,7 +162,7 @@ def _environment() -> jinja2.Environment:
         "highlighted": _highlighted,
         "label": _label,
         "lines": textwrap.wrap,
-        "printable": _printable,
+        "printable": printable,
     }
     return environment
 

@@ -9,6 +9,7 @@ from typing import TypeVar
 import onnx
 
 from sketch.errors import ValidationError
+from sketch.ir.contents import Contents
 from sketch.ir.graph import Array, Shape
 from sketch.onnx.files import Model, UnreadableModelError, text
 from sketch.onnx.functions import Inliner
@@ -68,11 +69,8 @@ class Outline:
                 else f"it needs {name!r}, which nothing in the model gives"
             )
         array, *repeats = map(self.model.array, self._weights[name])
-        for each in repeats:
-            if (each.shape, each.dtype, each.tobytes()) != (
-                array.shape, array.dtype, array.tobytes()
-            ):  # fmt: skip
-                raise name_clash(name)
+        if any(Contents(each) != Contents(array) for each in repeats):
+            raise name_clash(name)
         return array
 
     def declaration(self, name: str) -> onnx.ValueInfoProto | None:

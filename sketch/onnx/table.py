@@ -17,7 +17,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 from onnx import TensorProto
@@ -59,9 +59,12 @@ class Lowering:
     # How many of the op's outputs it gives; None for all.
     outputs: int | None = None
 
-    @property
+    @cached_property
     def parameters(self) -> dict[str, Any]:
-        return _parameters_of(self.function)
+        """Each one's annotation, less any `| None`."""
+        hints = typing.get_type_hints(self.function)
+        names = inspect.signature(self.function).parameters
+        return {name: _without_none(hints.get(name)) for name in names}
 
     def bind_attributes(self, attributes: Mapping[str, Any], model: Model) -> dict[str, Any]:
         bound: dict[str, Any] = {}
@@ -152,13 +155,6 @@ def require_broadcast(name: str, operand: Tensor, shape: Ints) -> None:
         operand.ndim <= len(shape) and all(own in (1, full) for own, full in pairs),
         f"{name} has shape {operand.shape}, which does not broadcast to {shape}",
     )
-
-
-@cache
-def _parameters_of(function: Callable[..., Any]) -> dict[str, Any]:
-    """Each one's annotation, less any `| None`."""
-    hints = typing.get_type_hints(function)
-    return {name: _without_none(hints.get(name)) for name in inspect.signature(function).parameters}
 
 
 def _without_none(hint: Any) -> Any:

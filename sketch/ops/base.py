@@ -45,7 +45,7 @@ class Op:
 
     def __init_subclass__(cls, public: bool = False) -> None:
         if public:
-            cls.name = cls.__name__
+            cls.name, cls.__doc__ = cls.__name__, cls.__doc__ or cls.__mro__[1].__doc__
             OPS[cls.name] = cls
 
     def __post_init__(self) -> None:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from sketch.errors import ValidationError
+from sketch.errors import ValidationError, refusals_led_by
 from sketch.ir.graph import Contraction, Node, Shape, Sliding
 from sketch.ops import windows
 from sketch.ops.attributes import integer, per_axis
@@ -22,6 +22,11 @@ _MOST_PHASES = 2**16
 
 @dataclass(frozen=True, kw_only=True)
 class _Convolution(Op):
+    """Called as `op(x, weights, bias=None)`, with weights (Cout, Cin/groups, *taps).
+
+    Per-axis values and `pad` are as for pooling, with floor rounding.
+    """
+
     rank: ClassVar[int]
     transposed: ClassVar[bool] = False
     operand_count = 3
@@ -34,11 +39,8 @@ class _Convolution(Op):
     def lower(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
         spatial_axes(x, self.rank)
         _check_types(x, weights, bias)
-        shapes = f"input {x.info} and weights {weights.shape}"
-        try:
+        with refusals_led_by(f"with input {x.info} and weights {weights.shape},"):
             return self._convolve(b, x, weights, bias)
-        except ValidationError as error:
-            raise ValidationError(f"with {shapes}, {error}") from None
 
     def _convolve(self, b: Builder, x: Value, weights: Value, bias: Value | None) -> Value:
         names = _names_with_channels(x)
@@ -115,6 +117,13 @@ class _Convolution(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class _TransposedConvolution(_Convolution):
+    """Called as `op(x, weights, bias=None)`: the gradient of a convolution's data.
+
+    Weights are (Cin, Cout/groups, *taps) or (groups, Cin/groups, Cout/groups, *taps). Input i and
+    tap j add to output i*stride + j*dilation - pad. `output_padding` keeps more of the far end, and
+    `output_shape` sets the spatial lengths in place of numeric pads.
+    """
+
     transposed = True
 
     output_padding: PerAxis = 0
@@ -220,50 +229,31 @@ def _in_layout_of(b: Builder, result: Node, x: Value) -> Node:
     return b.reshape(result, result.shape[1:])
 
 
-_CONV_DOC = """Called as `op(x, weights, bias=None)`, with weights (Cout, Cin/groups, *taps).
-
-Per-axis values and `pad` are as for pooling, with floor rounding.
-"""
-
-_TRANSPOSED_DOC = """Called as `op(x, weights, bias=None)`: the gradient of a convolution's data.
-
-Weights are (Cin, Cout/groups, *taps) or (groups, Cin/groups, Cout/groups, *taps). Input i and
-tap j add to output i*stride + j*dilation - pad. `output_padding` keeps more of the far end, and
-`output_shape` sets the spatial lengths in place of numeric pads.
-"""
-
-
 @dataclass(frozen=True)
 class Conv1d(_Convolution, public=True):
-    __doc__ = _CONV_DOC
     rank = 1
 
 
 @dataclass(frozen=True)
 class Conv2d(_Convolution, public=True):
-    __doc__ = _CONV_DOC
     rank = 2
 
 
 @dataclass(frozen=True)
 class Conv3d(_Convolution, public=True):
-    __doc__ = _CONV_DOC
     rank = 3
 
 
 @dataclass(frozen=True)
 class ConvTranspose1d(_TransposedConvolution, public=True):
-    __doc__ = _TRANSPOSED_DOC
     rank = 1
 
 
 @dataclass(frozen=True)
 class ConvTranspose2d(_TransposedConvolution, public=True):
-    __doc__ = _TRANSPOSED_DOC
     rank = 2
 
 
 @dataclass(frozen=True)
 class ConvTranspose3d(_TransposedConvolution, public=True):
-    __doc__ = _TRANSPOSED_DOC
     rank = 3

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sketch.errors import ValidationError
+from sketch.errors import ValidationError, refusals_led_by
 from sketch.ir.graph import Contraction, Node, Shape, Sliding
 from sketch.ops.base import function
 from sketch.ops.builder import BOOL, Builder, Value, broadcast_shapes
@@ -29,10 +29,8 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
             f"{shapes} do not line up: {depth} columns against {right_depth} rows; "
             "transpose or reshape one of them"
         )
-    try:
+    with refusals_led_by(f"with {shapes}, the batch"):
         batch = broadcast_shapes(left_shape[:-2], right_shape[:-2])
-    except ValidationError as error:
-        raise ValidationError(f"with {shapes}, the batch {error}") from None
     b.describe(f"{rows}x{depth} by {depth}x{columns}")
 
     left, right = promoted(b, np.matmul, x1, x2)

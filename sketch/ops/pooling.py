@@ -167,35 +167,29 @@ def _pool(
 
 @dataclass(frozen=True)
 class Pool1d(_Pool, public=True):
-    __doc__ = _Pool.__doc__
     rank = 1
 
 
 @dataclass(frozen=True)
 class Pool2d(_Pool, public=True):
-    __doc__ = _Pool.__doc__
     rank = 2
 
 
 @dataclass(frozen=True)
 class Pool3d(_Pool, public=True):
-    __doc__ = _Pool.__doc__
     rank = 3
 
 
 @dataclass(frozen=True)
 class AdaptivePool1d(_AdaptivePool, public=True):
-    __doc__ = _AdaptivePool.__doc__
     rank = 1
 
 
 @dataclass(frozen=True)
 class AdaptivePool2d(_AdaptivePool, public=True):
-    __doc__ = _AdaptivePool.__doc__
     rank = 2
 
 
 @dataclass(frozen=True)
 class AdaptivePool3d(_AdaptivePool, public=True):
-    __doc__ = _AdaptivePool.__doc__
     rank = 3

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from math import prod
 from pathlib import Path
 
 from sketch.cpu.program import ALIGNMENT, Program
@@ -88,7 +87,7 @@ def _parameters(prefix: str, infos: Mapping[str, TensorInfo]) -> list[Parameter]
             literal=_c_literal(name),
             c_type=_C_TYPES.get(info.dtype.name, f"{info.dtype.name}_t"),
             form=f"{info.dtype.name} {info.shape} {info.layout or ''}".rstrip(),
-            bytes=prod(info.shape) * info.dtype.itemsize,
+            bytes=info.nbytes,
         )
         for word, (name, info) in zip(words, infos.items(), strict=True)
     ]

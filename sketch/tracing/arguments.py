@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sketch.errors import ValidationError
+from sketch.errors import refusals_led_by
 from sketch.tracing.parameters import Parameters
 from sketch.tracing.signatures import SCALARS, Path, is_array, is_nest, leaves_of, signature_of
 from sketch.tracing.variables import Variable
@@ -81,10 +81,8 @@ class Arguments:
     def _bound_array(self, given: Any, path: Path) -> Variable:
         array, name = next(self._remaining), self._parameters.name_at(path)
         layout = getattr(array, "layout", None) or self._parameters.layout_at(path, array.ndim)
-        try:
+        with refusals_led_by(f"jit: argument {name!r}:"):
             variable = self._variable_for(given, array, name, layout)
-        except ValidationError as error:
-            raise ValidationError(f"jit: argument {name!r}: {error}") from None
         self.arrays.append(Argument(name, given, variable, variable._memory.writes))
         return variable
 

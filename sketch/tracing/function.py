@@ -13,7 +13,7 @@ from typing import Any, cast, overload
 
 from numpy import ndarray
 
-from sketch.errors import ValidationError
+from sketch.errors import ValidationError, refusals_led_by
 from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.ops import attributes
@@ -87,13 +87,11 @@ class JitFunction(Wrapper):
             raise ValidationError(
                 f'jit: {brief(function)} is not a function; write @jit or @jit(layout="NHWC")'
             )
-        try:
+        with refusals_led_by("jit:"):
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._inplace = attributes.flag("inplace", attributes.plain(inplace))
             profile = read_profile(profile)
             self.compile_options = read_options(**options)
-        except ValidationError as error:
-            raise ValidationError(f"jit: {error}") from None
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._settings: dict[str, Any] = {"layout": layout, "cache_size": self._cache_size}

@@ -1,6 +1,6 @@
 """Each ONNX op as a few lines of sketch ops. Importing this fills the table."""
 
-from sketch.onnx.lowerings import (
+from sketch.onnx.lowerings import (  # noqa: F401
     constants,
     elementwise,
     indexing,
@@ -9,6 +9,3 @@ from sketch.onnx.lowerings import (
     resize,
     spatial,
 )
-
-__all__ = ["constants", "elementwise", "indexing", "normalization", "reductions", "resize",
-           "spatial"]  # fmt: skip

@@ -176,15 +176,10 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: Literal["DCR", "CRD"] = "
     n, c, h, w = _image_shape(x, blocksize)
     depth, rest = divmod(c, blocksize**2)
     require(not rest, f"{c} channels do not divide into blocks of {blocksize}x{blocksize}")
-    if mode == "DCR":
-        x = ops.transpose(
-            ops.reshape(x, (n, blocksize, blocksize, depth, h, w)), (0, 3, 4, 1, 5, 2)
-        )
-    else:
-        x = ops.transpose(
-            ops.reshape(x, (n, depth, blocksize, blocksize, h, w)), (0, 1, 4, 2, 5, 3)
-        )
-    return ops.reshape(x, (n, depth, h * blocksize, w * blocksize))
+    channels = (blocksize, blocksize, depth) if mode == "DCR" else (depth, blocksize, blocksize)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
+    blocks = ops.transpose(ops.reshape(x, (n, *channels, h, w)), order)
+    return ops.reshape(blocks, (n, depth, h * blocksize, w * blocksize))
 
 
 @lowers("SpaceToDepth")
