@@ -24,6 +24,17 @@ class Flow:
 
 
 @dataclass(frozen=True)
+class Details:
+    """What only `explain`, the profile and the report need of a kernel."""
+
+    origins: tuple[Origin, ...]
+    description: tuple[str, ...]
+    reads: tuple[Flow, ...]
+    writes: tuple[Flow, ...]
+    bytes_written: int
+
+
+@dataclass(frozen=True)
 class Kernel:
     """One pass over memory."""
 
@@ -40,11 +51,7 @@ class Kernel:
     schedule: Schedule = field(repr=False)
     # Every schedule that is legal for it, the default first.
     schedules: tuple[Schedule, ...] = field(repr=False)
-    _origins: tuple[Origin, ...] = field(repr=False)
-    _description: tuple[str, ...] = field(repr=False)
-    _reads: tuple[Flow, ...] = field(repr=False)
-    _writes: tuple[Flow, ...] = field(repr=False)
-    _bytes_written: int = field(repr=False)
+    _details: Details = field(repr=False)
 
 
 def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kernel, ...]:
@@ -66,6 +73,13 @@ def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kern
         stores = [store for stage in planned.stages for store in stage.stores]
         own = {store.buffer for store in stores}
         loads = [load for stage in planned.stages for load in stage.loads if load.buffer not in own]
+        details = Details(
+            origins=planned.origins,
+            description=tuple(line for s in planned.stages for line in describe_stage(s)),
+            reads=flows(loads),
+            writes=flows(stores),
+            bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),
+        )
         kernel = Kernel(
             name=made.code.name,
             ops=planned.ops,
@@ -76,11 +90,7 @@ def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kern
             source=made.code.source,
             schedule=made.schedule,
             schedules=made.schedules,
-            _origins=planned.origins,
-            _description=tuple(line for s in planned.stages for line in describe_stage(s)),
-            _reads=flows(loads),
-            _writes=flows(stores),
-            _bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),
+            _details=details,
         )
         kernels.append(kernel)
     return tuple(kernels)
@@ -104,7 +114,7 @@ def explain(program: Program, threads: int, kernels: Sequence[Kernel]) -> str:
         moved, unfused = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_unfused)
         tuned = [f"tuned:  {kernel.schedule}"] if kernel.schedule != Schedule() else []
         facts = [
-            *kernel._description,
+            *kernel._details.description,
             *tuned,
             f"moves:  {moved}, against {unfused} unfused",
             f"ends:   {kernel.reason}",

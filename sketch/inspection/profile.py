@@ -85,13 +85,14 @@ def _limit_program(workload: Executable, kernels: Sequence[Kernel]) -> Program:
     steps = []
     for kernel, step in zip(kernels, workload.program.steps, strict=True):
         amounts = aligned_empty((3,), np.dtype("int64"))
-        moved = max(0, kernel.bytes_moved - kernel._bytes_written), kernel._bytes_written
+        written = kernel._details.bytes_written
+        moved = max(0, kernel.bytes_moved - written), written
         amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), kernel.multiply_adds
         slots = (Slot("constant", len(constants)), Slot("input", 0), Slot("output", 0))
         constants.append(amounts)
         tasks = _TASKS if step.code.phases[-1].tasks > 1 else 1
         steps += [Step(_limit_code(target, loop, tasks), slots) for loop in ("stream", "multiply")]
-    most = max(max(kernel.bytes_moved, kernel._bytes_written) for kernel in kernels)
+    most = max(max(kernel.bytes_moved, kernel._details.bytes_written) for kernel in kernels)
     info = TensorInfo((most // 4 + 1,), "float32")
     return Program(target, {"source": info}, {"sink": info}, tuple(constants), 0, tuple(steps))
 
