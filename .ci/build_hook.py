@@ -11,6 +11,7 @@ from sketch.cpu.emit.rendering import ENVIRONMENT
 from sketch.resources import PRECOMPILED
 
 shutil.rmtree(PRECOMPILED, ignore_errors=True)
+import sketch.native.loading  # Declares the runner to cffi.
 for name in ENVIRONMENT.list_templates(["j2"]):
     # The report has an environment of its own.
     if not name.startswith("report/"):

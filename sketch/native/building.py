@@ -6,7 +6,7 @@ import functools
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,22 +43,24 @@ def build(units: Sequence[Unit]) -> list[bytes]:
     if not units:
         return []
     try:
-        compiler = find_compiler()
+        first = find_compiler(on_trust=True)
     except CompileError as error:
         error.source_path = cache.keep_source(units[0].source)
         raise
+    try:
+        return _build_with(first, units)
+    except CompileError:
+        if (working := find_compiler()) == first:
+            raise
+    return _build_with(working, units)
+
+
+def _build_with(compiler: Compiler, units: Sequence[Unit]) -> list[bytes]:
     setting = (compiler.identity, _runtime_key(), architecture(), sorted(cpu_features()))
     names = {unit: content_key(unit, setting) + unit.suffix for unit in units}
-    found = {unit: cache.read_build(name) for unit, name in names.items()}
-    products = {unit: product for unit, product in found.items() if product}
-
-    def finished(unit: Unit, product: bytes) -> None:
-        products[unit] = product
-        cache.write_build(names[unit], product)
-
-    if missing := [unit for unit in names if unit not in products]:
-        with work_folder() as folder:
-            _compile_all(compiler, missing, folder, finished)
+    products = {unit: found for unit, name in names.items() if (found := cache.read_build(name))}
+    if missing := {unit: name for unit, name in names.items() if unit not in products}:
+        products |= _compile_all(compiler, missing)
     return [products[unit] for unit in units]
 
 
@@ -68,66 +70,61 @@ def _runtime_key() -> str:
     return content_key([(path.name, path.read_text("utf-8")) for path in files])
 
 
-def _compile_all(
-    compiler: Compiler, units: Sequence[Unit], folder: Path, finished: Callable[[Unit, bytes], None]
-) -> None:
+def _compile_all(compiler: Compiler, names: dict[Unit, str]) -> dict[Unit, bytes]:
+    """Saves each product under its name as soon as it is made."""
     # The longest start first, so that none is left to run alone at the end.
-    waiting = sorted(units, key=lambda unit: len(unit.source))
+    waiting = sorted(names, key=lambda unit: len(unit.source))
     running: list[_Job] = []
+    products = {}
     jobs = usable_cpus()
-    with ProcessGroup() as group, Progress("compiling", len(units)) as progress:
+    with work_folder() as folder, ProcessGroup() as group, Progress("compiling", len(names)) as bar:
         while waiting or running:
             while waiting and len(running) < jobs:
                 running.append(_Job(group, compiler, waiting.pop(), folder / f"unit{len(waiting)}"))
-            ended = [job for job in running if job.process.poll() is not None]
+            ended = [job for job in running if job.has_ended()]
             for job in ended:
                 running.remove(job)
-                if retry := job.retry_after_crash():
-                    running.append(retry)
-                else:
-                    finished(job.unit, job.product())
-                    progress.advance()
-            progress.advance(0)
+                products[job.unit] = job.product()
+                cache.write_build(names[job.unit], products[job.unit])
+            bar.advance(len(ended))
             if not ended:
                 time.sleep(_POLL_SECONDS)
+    return products
 
 
 class _Job:
-    """One run of the compiler, whose files are `stem` with various suffixes."""
+    """The compiling of one unit, whose files are `stem` with various suffixes."""
 
-    def __init__(
-        self, group: ProcessGroup, compiler: Compiler, unit: Unit, stem: Path, *extra: str
-    ) -> None:
+    def __init__(self, group: ProcessGroup, compiler: Compiler, unit: Unit, stem: Path) -> None:
         self.unit = unit
         self._group = group
-        self._extra = extra
         self._compiler = compiler
         self._source = stem.with_suffix(".c")
         self._product = stem.with_suffix(unit.suffix)
         self._log = stem.with_suffix(".log")
         self._source.write_text(unit.source, "utf-8")
+        self._start()
+
+    def _start(self, *extra: str) -> None:
+        self._extra = extra
+        command = [*self.unit.command(self._compiler, self._source, self._product), *extra]
+        # So that a compiler that is interrupted leaves nothing behind either.
+        environment = compiler_environment() | {"TMPDIR": str(self._log.parent)}
         with self._log.open("wb") as log:
             try:
-                self.process = group.start(
-                    [*unit.command(compiler, self._source, self._product), *extra],
-                    stdout=log,
-                    stderr=log,
-                    # So that a compiler that is interrupted leaves nothing behind either.
-                    env=compiler_environment() | {"TMPDIR": str(stem.parent)},
-                )
+                self._process = self._group.start(command, stdout=log, stderr=log, env=environment)
             except OSError as error:
                 raise self._failure("could not be started", str(error)) from None
 
-    def retry_after_crash(self) -> _Job | None:
-        """gcc 12's optimiser crashes on rare valid loops. Fewer passes give the same results."""
-        if self._extra or not self.process.returncode:
-            return None
-        if "internal compiler error" not in self._log.read_text(errors="replace"):
-            return None
-        return _Job(self._group, self._compiler, self.unit, self._source.with_suffix(""), "-O1")
+    def has_ended(self) -> bool:
+        failed = self._process.poll()
+        # gcc 12's optimiser crashes on rare valid loops. Fewer passes give the same results.
+        if failed and not self._extra and b"internal compiler error" in self._log.read_bytes():
+            self._start("-O1")
+        return self._process.returncode is not None
 
     def product(self) -> bytes:
-        status = self.process.returncode
+        status = self._process.returncode
         if status == 0 and self._product.exists() and (product := self._product.read_bytes()):
             return product
         what = f"failed with status {status}" if status else "wrote nothing"

@@ -42,7 +42,8 @@ class Compiler:
         return self.command, [(path, status.st_size, status.st_mtime_ns) for path, status in files]
 
     def accepts(self, flags: Sequence[str]) -> bool:
-        return self._passes(flags, lambda: self._ask([*flags, "-E", "-x", "c", "-"]) is not None)
+        trial = [*flags, "-E", "-x", "c", "-"]
+        return not flags or self._passes(flags, lambda: self._ask(trial) is not None)
 
     def works(self) -> bool:
         """Whether it is more than a stub, and has its headers, assembler and linker."""
@@ -86,8 +87,11 @@ class Compiler:
         return CompileError("\n".join(lines), command, output, source_path)
 
 
-def find_compiler() -> Compiler:
-    """CC when it is set; otherwise the first that works of cc, gcc, clang and ziglang."""
+def find_compiler(on_trust: bool = False) -> Compiler:
+    """CC when it is set; otherwise the first that works of cc, gcc, clang and ziglang.
+
+    `on_trust` saves the trial build, for a caller that asks again if the compiler then fails.
+    """
     if setting := os.environ.get("CC", "").strip():
         return _from_setting(setting)
     found = [Compiler((path,)) for path in map(shutil.which, ("cc", "gcc", "clang")) if path]
@@ -100,11 +104,8 @@ def find_compiler() -> Compiler:
             f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}"
         )
     key = content_key([each.identity for each in found])
-    if (
-        key not in _chosen
-        and len(found) > 1
-        and (best := next(filter(Compiler.works, found), None))
-    ):
+    should_try = not on_trust and key not in _chosen and len(found) > 1
+    if should_try and (best := next(filter(Compiler.works, found), None)):
         _chosen[key] = best
     # Where none works, the build reports what the first one says.
     return _chosen.get(key, found[0])

@@ -11,12 +11,11 @@ from typing import Any, NoReturn
 from sketch.cpu.machine import C_FLAGS, Target
 from sketch.cpu.program import KernelCode, Program
 from sketch.errors import SketchError, ValidationError
-from sketch.locks import no_fork
-from sketch.native import host, loading
-from sketch.native.building import Unit, build
+from sketch.native import host
+from sketch.native.building import Unit
 from sketch.native.calling import Caller
-from sketch.native.loading import Library
-from sketch.native.tables import Tables, tabulate
+from sketch.native.loading import ffi, load
+from sketch.native.tables import tabulate
 from sketch.native.threads import MAX_THREADS
 from sketch.tensor_info import TensorInfo
 
@@ -33,15 +32,13 @@ class Executable(Caller):
             )
         self.program = program
         self.threads = int(threads)
-        runner: object
-        tables: object
         if host.can_run(program.target):
-            self._loaded: _LoadedProgram | None = _LoadedProgram(program, self.threads)
-            runner, tables = self._loaded.runtime.functions, self._loaded.tables
+            self._runner, tables, self._owners = _load(program, self.threads)
+            weakref.finalize(self, self._runner.sk_free_workspaces, tables).atexit = False
         else:
-            self._loaded = None
-            runner, tables = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse), program.target
-        super().__init__(program.inputs, program.outputs, runner, tables)
+            self._runner = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse)
+            tables = program.target
+        super().__init__(program.inputs, program.outputs, self._runner, tables)
 
     @property
     def inputs(self) -> Mapping[str, TensorInfo]:
@@ -53,15 +50,13 @@ class Executable(Caller):
 
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         """The best seconds of each step over `repeats` runs of the whole program."""
-        if self._loaded is None:
+        if not host.can_run(self.program.target):
             _refuse(self.program.target)
         if not isinstance(repeats, Integral) or not 1 <= repeats < 2**31:
             raise ValidationError(f"repeats={repeats!r} is not a positive whole number")
-        runtime = self._loaded.runtime
         arguments = self._input_arrays(arrays) + [allocate() for allocate in self._allocators]
-        with no_fork:
-            seconds = runtime.ffi.new("double[]", len(self.program.steps))
-        self._launch(runtime.functions.sk_time_steps, arguments, repeats, seconds)
+        seconds = ffi.new("double[]", len(self.program.steps))
+        self._launch(self._runner.sk_time_steps, arguments, repeats, seconds)
         return list(seconds)
 
 
@@ -76,51 +71,29 @@ def _refuse(target: Target, *_: object) -> NoReturn:
     )
 
 
-class _LoadedProgram:
-    """Owns the `sk_program` at `tables`, and everything that it points to."""
-
-    def __init__(self, program: Program, threads: int) -> None:
-        tables = tabulate(program)
-        units = [kernel_unit(code, program.target) for code in tables.kernels]
-        runtime = loading.loaded_runtime()
-        products = build(units if runtime else [*units, loading.RUNTIME_UNIT])
-        self.runtime = runtime or loading.load_runtime(products.pop())
-        self._libraries: list[Library] = []
-        self._functions: dict[str, object] = {}
-        for code, product in zip(tables.kernels, products, strict=True):
-            self._load_kernel(code, product)
-
-        numbers = {
-            "inputs": len(program.inputs),
-            "outputs": len(program.outputs),
-            "step_count": len(tables.steps),
-            "threads": min(threads, tables.useful_threads),
-            "arena_bytes": tables.arena_bytes,
-            "scratch_bytes": tables.scratch_bytes,
-        }
-        ffi = self.runtime.ffi
-        with no_fork:
-            self._constants = [ffi.from_buffer(constant) for constant in program.constants]
-            self._lists = self._native_lists(tables)
-            self.tables = ffi.new("sk_program *", numbers | self._lists)
-        free = self.runtime.functions.sk_free_workspaces
-        weakref.finalize(self, free, self.tables).atexit = False
-
-    def _load_kernel(self, code: KernelCode, product: bytes) -> None:
-        symbols = {phase.symbol for phase in code.phases}
-        declarations = (f"void {symbol}(void *const *, void *, int64_t);" for symbol in symbols)
-        library = Library(product, "\n".join(declarations))
-        self._libraries.append(library)
-        self._functions |= {symbol: getattr(library.functions, symbol) for symbol in symbols}
-
-    def _native_lists(self, tables: Tables) -> dict[str, object]:
-        new, enums = self.runtime.ffi.new, self.runtime.functions
-        slots = [(getattr(enums, f"SK_{s.space.upper()}"), s.position) for s in tables.slots]
-        phases = [(self._functions[phase.symbol], phase.tasks) for phase in tables.phases]
-        return {
-            "arguments": new("sk_argument[]", tables.arguments),
-            "steps": new("sk_step[]", tables.steps),
-            "phases": new("sk_phase[]", phases),
-            "slots": new("sk_slot[]", slots),
-            "constants": new("void *[]", self._constants),
-        }
+def _load(program: Program, threads: int) -> tuple[Any, Any, object]:
+    """The runner's functions, an `sk_program *`, and what owns all that it points to."""
+    tables = tabulate(program)
+    runtime, libraries = load([kernel_unit(code, program.target) for code in tables.kernels])
+    runner = runtime.functions
+    tasks = {
+        phase.symbol: library.task(phase.symbol)
+        for code, library in zip(tables.kernels, libraries, strict=True)
+        for phase in code.phases
+    }
+    slots = [(getattr(runner, f"SK_{slot.space.upper()}"), slot.position) for slot in tables.slots]
+    constants = [ffi.from_buffer(constant) for constant in program.constants]
+    fields = {
+        "inputs": len(program.inputs),
+        "outputs": len(program.outputs),
+        "step_count": len(tables.steps),
+        "threads": min(threads, tables.useful_threads),
+        "arguments": ffi.new("sk_argument[]", tables.arguments),
+        "steps": ffi.new("sk_step[]", tables.steps),
+        "phases": ffi.new("sk_phase[]", [(tasks[p.symbol], p.tasks) for p in tables.phases]),
+        "slots": ffi.new("sk_slot[]", slots),
+        "constants": ffi.new("void *[]", constants),
+        "arena_bytes": tables.arena_bytes,
+        "scratch_bytes": tables.scratch_bytes,
+    }
+    return runner, ffi.new("sk_program *", fields), (libraries, constants, fields)

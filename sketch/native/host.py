@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -75,8 +76,8 @@ def _with_optional_features(target: Target) -> Target:
 def _best_target() -> Target:
     runnable = [_with_optional_features(each) for each in TARGETS.values() if can_run(each)]
     # A missing or broken compiler is reported by the build, which has a source file to show.
-    try:
-        compiler = find_compiler()
-    except CompileError:
-        return runnable[0]
-    return next(each for each in runnable if not each.flags or compiler.accepts(each.flags))
+    with contextlib.suppress(CompileError):
+        if not find_compiler(on_trust=True).accepts(runnable[0].flags):
+            compiler = find_compiler()
+            return next(each for each in runnable if compiler.accepts(each.flags))
+    return runnable[0]

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import io
 import os
 import re
 import tempfile
@@ -10,35 +12,20 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-import cffi
+import _cffi_backend
 
 from sketch.errors import CompileError
 from sketch.locks import no_fork
 from sketch.native import cache
-from sketch.native.building import Unit
+from sketch.native.building import Unit, build
 from sketch.native.compiler import find_compiler
-from sketch.resources import replace_file, resource_folder
+from sketch.resources import content_key, precompiled, replace_file, resource_folder
 
-RUNTIME_UNIT = Unit(
+_RUNTIME_UNIT = Unit(
     '#include "thread_pool.c"\n#include "runner.c"\n', ("-std=gnu11", "-O1", "-pthread")
 )
 
 _runtime: Library | None = None
-
-
-class Library:
-    """A loaded library, which is unloaded when this object goes."""
-
-    def __init__(self, contents: bytes, declarations: str, flags: int = 0) -> None:
-        with no_fork:
-            self.ffi: Any = cffi.FFI()
-            self.ffi.cdef(declarations)
-            self.functions = _open_copy(self.ffi, contents, flags)
-            # cffi takes a lock the first time that it is asked for a name.
-            for name in dir(self.functions):
-                getattr(self.functions, name)
-        # Not at exit, when a daemon thread may still be inside it.
-        weakref.finalize(self, self.ffi.dlclose, self.functions).atexit = False
 
 
 def runner_declarations() -> str:
@@ -48,34 +35,65 @@ def runner_declarations() -> str:
     return "".join(task) + re.sub(r"(?m)^#.*", "", (folder / "runner.h").read_text("utf-8"))
 
 
-def loaded_runtime() -> Library | None:
-    return _runtime
+def _runner_ffi() -> Any:
+    """As a cffi module has it, which needs no C parser and takes no locks."""
+
+    def generate() -> str:
+        from cffi import FFI, recompiler
+
+        builder, module = FFI(), io.StringIO()
+        builder.cdef(declarations)
+        # What `emit_python_code` does, less its printing.
+        recompiler.make_py_source(builder, "runner", module)
+        return module.getvalue()
+
+    declarations = runner_declarations()
+    names: dict[str, Any] = {}
+    key = content_key(declarations, _cffi_backend.__version__)
+    exec(precompiled("runner.h", key, generate), names)
+    return names["ffi"]
 
 
-def load_runtime(contents: bytes) -> Library:
-    """The first one loaded stays for good, since the pool's workers run inside it."""
+ffi = _runner_ffi()
+
+
+class Library:
+    """A loaded library, which is unloaded when this object goes."""
+
+    def __init__(self, contents: bytes, flags: int = 0) -> None:
+        # ctypes can look up a name that was never declared, and cffi makes the quicker call.
+        self._symbols = _open_copy(contents, flags)
+        self.functions = ffi.dlopen(ffi.cast("void *", self._symbols._handle))
+        # Not at exit, when a daemon thread may still be inside it.
+        weakref.finalize(self, ffi.dlclose, self.functions).atexit = False
+
+    def task(self, symbol: str) -> object:
+        return ffi.cast("sk_task", ctypes.cast(self._symbols[symbol], ctypes.c_void_p).value)
+
+
+def load(units: list[Unit]) -> tuple[Library, list[Library]]:
+    """The runtime and each unit's library. The runtime stays for good: workers run inside it."""
     global _runtime
+    products = build(units if _runtime else [*units, _RUNTIME_UNIT])
     with no_fork:
-        if _runtime is None:
-            _runtime = Library(contents, runner_declarations(), os.RTLD_NODELETE)
-        return _runtime
+        _runtime = _runtime or Library(products[-1], os.RTLD_NODELETE)
+        return _runtime, [Library(product) for product in products[: len(units)]]
 
 
-def _open_copy(ffi: cffi.FFI, contents: bytes, flags: int) -> Any:
+def _open_copy(contents: bytes, flags: int) -> ctypes.CDLL:
     """Loads the very bytes that were checked, from a file that nothing can change afterwards."""
     _require_sanitizer_runtime(contents)
     reasons = []
     for folder in (tempfile.gettempdir, cache.builds_folder):
         try:
-            path = Path(folder(), f"{os.urandom(32).hex()}.so")
+            path = replace_file(Path(folder(), f"{os.urandom(32).hex()}.so"), contents)
             try:
-                replace_file(path, contents)
-                return ffi.dlopen(str(path), os.RTLD_NOW | os.RTLD_LOCAL | flags)
+                return ctypes.CDLL(str(path), os.RTLD_NOW | os.RTLD_LOCAL | flags)
             finally:
                 with contextlib.suppress(OSError):
                     path.unlink()
         except OSError as error:
-            reasons.append(str(error).partition(".  Additionally")[0])
+            reasons.append(str(error))
     compiler = find_compiler()
     raise CompileError(
         f"cannot load what {compiler} compiled. If the temporary and cache folders are full or "
@@ -88,13 +106,8 @@ def _open_copy(ffi: cffi.FFI, contents: bytes, flags: int) -> Any:
 
 def _require_sanitizer_runtime(contents: bytes) -> None:
     """AddressSanitizer ends the process if it is loaded late."""
-    if b"__asan_init" not in contents or "verify_asan_link_order=0" in os.getenv(
-        "ASAN_OPTIONS", ""
-    ):
-        return
-    process = cffi.FFI()
-    process.cdef("void __asan_init(void);")
-    if not hasattr(process.dlopen(None), "__asan_init"):
+    checked = "verify_asan_link_order=0" not in os.getenv("ASAN_OPTIONS", "")
+    if b"__asan_init" in contents and checked and not hasattr(ctypes.CDLL(None), "__asan_init"):
         raise CompileError(
             f"{find_compiler()} builds with AddressSanitizer, which must be loaded before Python; "
             'start it with LD_PRELOAD="$(gcc -print-file-name=libasan.so)" '

@@ -103,6 +103,21 @@ def test_a_stub_does_not_hide_a_compiler_that_works(folder, tmp_path, monkeypatc
     assert f"({tmp_path / 'cc'})" in str(failure())
 
 
+@pytest.mark.parametrize("stub", [None, *STUBS])
+def test_a_compiler_is_tried_out_only_once_it_fails(folder, tmp_path, monkeypatch, stub):
+    monkeypatch.delenv("CC", raising=False)
+    best = host.resolve_target(None)
+    real = shlex.join(find_compiler().command)
+    working = f'PATH={shlex.quote(os.environ["PATH"])} exec {real} "$@"'
+    log = f"echo \"$@\" >> '{tmp_path}/runs'"
+    script(tmp_path / "cc", f"{log}; {STUBS.get(stub, working)}")
+    script(tmp_path / "gcc", working)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert host.resolve_target(None) == best
+    np.testing.assert_array_equal(Executable(reverser(), 1)(floats()), reversed_plus(floats(), 1))
+    assert (tmp_path / "runs").read_text().count("probe.c") == (stub is not None)
+
+
 def failure(program=None):
     host.resolve_target(None)
     with pytest.raises(CompileError) as caught:

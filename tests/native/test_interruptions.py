@@ -83,7 +83,7 @@ def test_a_child_that_exits_leaves_its_parents_compile_alone(folder, tmp_path, w
         pytest.param("sketch.dask.tasks.Workload", marks=pytest.mark.slow),
         pytest.param("subprocess._fork_exec", marks=pytest.mark.slow),
         pytest.param("sketch.native.cache.replace_file", marks=pytest.mark.slow),
-        pytest.param("cffi.cparser._preprocess", marks=pytest.mark.slow),
+        pytest.param("ctypes._dlopen", marks=pytest.mark.slow),
     ],
 )
 def test_a_fork_in_the_middle_of_a_first_call(place, folder):
@@ -164,29 +164,15 @@ def test_a_fork_waits_for_the_imports_of_a_first_call(tmp_path, module):
     scripts.run_python("-c", textwrap.dedent(program), folder=tmp_path)
 
 
-def test_cffi_takes_its_locks_only_while_a_fork_would_wait():
+def test_a_compile_and_its_calls_use_none_of_cffis_locks():
+    """Only its Python half has any, and a fork could leave them held."""
+    run_python("import sketch.workload")
     run_python("""
-        import cffi.api, cffi.cparser, cffi.model
-        from sketch.locks import no_fork
-        guarded = []
-
-        class Watched:
-            def acquire(self, blocking=True):
-                guarded.append(no_fork._is_owned())
-                return blocking
-
-            def release(self, *exception):
-                pass
-
-            __enter__, __exit__ = acquire, release
-
-        cffi.api.allocate_lock = Watched
-        cffi.cparser.lock = cffi.model.global_lock = Watched()
         import sketch as sk
         x = np.ones(3)
         workload = sk.jit(lambda x: x * np.arange(3)).workload(x)
         workload(x), workload(x, out=x), workload.time_steps(x, repeats=1)
-        assert guarded and all(guarded), guarded
+        assert not {"cffi", "pycparser"} & set(sys.modules)
     """)
 
 
