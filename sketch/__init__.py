@@ -3,121 +3,32 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sketch.errors import CompileError, SketchError, SketchWarning, ValidationError
+from sketch import ops
+from sketch.errors import CompileError as CompileError
+from sketch.errors import SketchError as SketchError
+from sketch.errors import SketchWarning as SketchWarning
+from sketch.errors import ValidationError as ValidationError
 from sketch.locks import no_fork
-from sketch.ops import (
-    AdaptivePool1d,
-    AdaptivePool2d,
-    AdaptivePool3d,
-    Cast,
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-    Pool1d,
-    Pool2d,
-    Pool3d,
-    abs,
-    add,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    broadcast_to,
-    ceil,
-    clip,
-    concatenate,
-    divide,
-    elu,
-    equal,
-    erf,
-    exp,
-    expand_dims,
-    expm1,
-    floor,
-    floor_divide,
-    fmod,
-    gelu,
-    greater,
-    greater_equal,
-    hardsigmoid,
-    hardswish,
-    invert,
-    isnan,
-    leaky_relu,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log1p,
-    log_softmax,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    pad,
-    positive,
-    power,
-    reciprocal,
-    relu,
-    remainder,
-    reshape,
-    resize,
-    right_shift,
-    rint,
-    sigmoid,
-    sign,
-    silu,
-    softmax,
-    softplus,
-    sqrt,
-    square,
-    squeeze,
-    subtract,
-    sum,
-    take,
-    tanh,
-    transpose,
-    trunc,
-    truncate_divide,
-    where,
-)  # fmt: skip
-from sketch.recording import Status, WorkloadSketch, is_supported_op
-from sketch.tensor import Tensor
-from sketch.tensor_info import TensorInfo
-
-if TYPE_CHECKING:
-    from sketch.onnx import from_onnx
-    from sketch.tracing import jit
-    from sketch.workload import Workload
+from sketch.ops import *  # noqa: F403
+from sketch.recording import Status as Status
+from sketch.recording import WorkloadSketch as WorkloadSketch
+from sketch.recording import is_supported_op as is_supported_op
+from sketch.tensor import Tensor as Tensor
+from sketch.tensor_info import TensorInfo as TensorInfo
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AdaptivePool1d", "AdaptivePool2d", "AdaptivePool3d", "Cast", "CompileError", "Conv1d",
-    "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Pool1d", "Pool2d",
-    "Pool3d", "SketchError", "SketchWarning", "Status", "Tensor", "TensorInfo", "ValidationError",
-    "Workload", "WorkloadSketch", "abs", "add", "bitwise_and", "bitwise_or", "bitwise_xor",
-    "broadcast_to", "ceil", "clip", "concatenate", "divide", "elu", "equal", "erf", "exp",
-    "expand_dims", "expm1", "floor", "floor_divide", "fmod", "from_onnx", "gelu", "greater",
-    "greater_equal", "hardsigmoid", "hardswish", "invert", "is_supported_op", "isnan", "jit",
-    "leaky_relu", "left_shift", "less", "less_equal", "log", "log1p", "log_softmax", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "matmul", "max", "maximum", "mean", "min",
-    "minimum", "multiply", "negative", "not_equal", "pad", "positive", "power", "reciprocal",
-    "relu", "remainder", "reshape", "resize", "right_shift", "rint", "sigmoid", "sign", "silu",
-    "softmax", "softplus", "sqrt", "square", "squeeze", "subtract", "sum", "take", "tanh",
-    "transpose", "trunc", "truncate_divide", "where",
-]  # fmt: skip
+if TYPE_CHECKING:
+    from sketch.onnx import from_onnx as from_onnx
+    from sketch.tracing import jit as jit
+    from sketch.workload import Workload as Workload
+else:
+    # mypy would take this list for one without the ops, so it goes by the imports instead.
+    __all__ = [
+        "CompileError", "SketchError", "SketchWarning", "Status", "Tensor", "TensorInfo",
+        "ValidationError", "Workload", "WorkloadSketch", "from_onnx", "is_supported_op", "jit",
+        *ops.__all__,
+    ]  # fmt: skip
 
 # Imported on first use, which keeps `import sketch` quick and the extras optional.
 _LAZY_NAMES = {"Workload": "workload", "from_onnx": "onnx", "jit": "tracing"}
@@ -134,4 +45,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*globals()["__all__"], "__version__"]

@@ -1,110 +1,30 @@
 """What each op means: its attributes, its rules and its primitives. One family a file."""
 
-from sketch.ops.activations import (
-    elu,
-    erf,
-    gelu,
-    hardsigmoid,
-    hardswish,
-    leaky_relu,
-    relu,
-    sigmoid,
-    silu,
-    softplus,
-)
-from sketch.ops.assignment import assign
-from sketch.ops.convolution import (
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-)
-from sketch.ops.elementwise import (
-    Cast,
-    abs,
-    add,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    ceil,
-    clip,
-    divide,
-    equal,
-    exp,
-    expm1,
-    floor,
-    floor_divide,
-    fmod,
-    greater,
-    greater_equal,
-    invert,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    log1p,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    positive,
-    power,
-    reciprocal,
-    remainder,
-    right_shift,
-    rint,
-    sign,
-    sqrt,
-    square,
-    subtract,
-    tanh,
-    trunc,
-    truncate_divide,
-    where,
-)
-from sketch.ops.indexing import getitem, take
-from sketch.ops.linear_algebra import matmul
-from sketch.ops.padding import pad
-from sketch.ops.pooling import (
-    AdaptivePool1d,
-    AdaptivePool2d,
-    AdaptivePool3d,
-    Pool1d,
-    Pool2d,
-    Pool3d,
-)
-from sketch.ops.reductions import log_softmax, max, mean, min, softmax, sum
-from sketch.ops.resizing import resize
-from sketch.ops.shaping import (
-    broadcast_to,
-    concatenate,
-    expand_dims,
-    reshape,
-    squeeze,
-    to_layout,
-    transpose,
-    with_layout,
-)
+# ruff: noqa: F403, F405
+from sketch.ops.activations import *
+from sketch.ops.assignment import *
+from sketch.ops.convolution import *
+from sketch.ops.elementwise import *
+from sketch.ops.indexing import *
+from sketch.ops.linear_algebra import *
+from sketch.ops.padding import *
+from sketch.ops.pooling import *
+from sketch.ops.reductions import *
+from sketch.ops.resizing import *
+from sketch.ops.shaping import *
 
+# The ops that `sketch` exports. The others are reached through a tensor's methods.
 __all__ = [
     "AdaptivePool1d", "AdaptivePool2d", "AdaptivePool3d", "Cast", "Conv1d", "Conv2d", "Conv3d",
     "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Pool1d", "Pool2d", "Pool3d", "abs",
-    "add", "assign", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "ceil", "clip",
+    "add", "bitwise_and", "bitwise_or", "bitwise_xor", "broadcast_to", "ceil", "clip",
     "concatenate", "divide", "elu", "equal", "erf", "exp", "expand_dims", "expm1", "floor",
-    "floor_divide", "fmod", "gelu", "getitem", "greater", "greater_equal", "hardsigmoid",
-    "hardswish", "invert", "isnan", "leaky_relu", "left_shift", "less", "less_equal", "log",
-    "log1p", "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul",
-    "max", "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal", "pad",
-    "positive", "power", "reciprocal", "relu", "remainder", "reshape", "resize", "right_shift",
-    "rint", "sigmoid", "sign", "silu", "softmax", "softplus", "sqrt", "square", "squeeze",
-    "subtract", "sum", "take", "tanh", "to_layout", "transpose", "trunc", "truncate_divide",
-    "where", "with_layout",
+    "floor_divide", "fmod", "gelu", "greater", "greater_equal", "hardsigmoid", "hardswish",
+    "invert", "isnan", "leaky_relu", "left_shift", "less", "less_equal", "log", "log1p",
+    "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "max",
+    "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal", "pad", "positive",
+    "power", "reciprocal", "relu", "remainder", "reshape", "resize", "right_shift", "rint",
+    "sigmoid", "sign", "silu", "softmax", "softplus", "sqrt", "square", "squeeze", "subtract",
+    "sum", "take", "tanh", "transpose", "trunc", "truncate_divide", "where",
 ]  # fmt: skip
+__all__ += [name for name in TABLE_OPS if name not in __all__]

@@ -37,18 +37,6 @@ def relu(b: Builder, x: Value) -> Value:
 
 
 @activation
-def erf(b: Builder, x: Node) -> Node:
-    """The error function."""
-    return b.map("erf", x)
-
-
-@activation
-def sigmoid(b: Builder, x: Node) -> Node:
-    """`1 / (1 + exp(-x))`."""
-    return b.map("sigmoid", x)
-
-
-@activation
 def silu(b: Builder, x: Node) -> Node:
     """`x * sigmoid(x)`."""
     return b.map("multiply", b.map("maximum", x, _GATE_CLOSED), b.map("sigmoid", x))

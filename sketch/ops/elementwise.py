@@ -1,4 +1,4 @@
-"""NumPy's elementwise functions, with NumPy's type promotion."""
+"""Elementwise functions, with NumPy's type promotion."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import DType, Node
+from sketch.ir.scalars import SCALARS, Scalar
 from sketch.ops.attributes import data_type
-from sketch.ops.base import Function, Op, function
+from sketch.ops.base import OPS, Function, Op, function
 from sketch.ops.builder import BOOL, Builder, Value
 from sketch.ops.layouts import common_layout
 from sketch.tensor_info import TYPES, plainest
@@ -56,13 +57,12 @@ def truth(b: Builder, x: Value) -> Node:
     return x.node if x.dtype == BOOL else b.map("not_equal", x.node, 0)
 
 
-def _like_numpy(name: str, rule: Rule | None = None) -> Function:
-    """An op that promotes as NumPy's ufunc of this name does. `rule` defaults to one Map."""
-    ufunc: np.ufunc = getattr(np, name)
+def _like_numpy(name: str, rule: Rule, ufunc: np.ufunc | None = None) -> Function:
+    """An op that promotes as `ufunc` does, which defaults to NumPy's of this name."""
+    ufunc = ufunc or getattr(np, name)
 
     def apply(b: Builder, *operands: Value) -> Value:
-        nodes = promoted(b, ufunc, *operands)
-        return result_of(rule(b, *nodes) if rule else b.map(name, *nodes), *operands)
+        return result_of(rule(b, *promoted(b, ufunc, *operands)), *operands)
 
     def unary(b: Builder, x: Value) -> Value:
         return apply(b, x)
@@ -83,10 +83,6 @@ def _rounding(name: str) -> Function:
     return _like_numpy(name, lambda b, x: b.map(name, x) if x.dtype.kind == "f" else x)
 
 
-def _transcendental(name: str) -> Function:
-    return _like_numpy(name, lambda b, x: b.cast(b.map(name, b.widen(x)), x.dtype))
-
-
 def _reciprocal(b: Builder, x: Node) -> Node:
     return b.map("divide" if x.dtype.kind == "f" else "truncate_divide", 1, x)
 
@@ -97,36 +93,15 @@ def _isnan(b: Builder, x: Node) -> Node:
 
 add = _arithmetic("add", on_masks="bitwise_or")
 multiply = _arithmetic("multiply", on_masks="bitwise_and")
-subtract = _like_numpy("subtract")
-divide = _like_numpy("divide")
-floor_divide = _like_numpy("floor_divide")
-remainder = _like_numpy("remainder")
-fmod = _like_numpy("fmod")
-minimum = _like_numpy("minimum")
-maximum = _like_numpy("maximum")
-negative = _like_numpy("negative")
 positive = _like_numpy("positive", lambda b, x: x)
 abs = _like_numpy("abs", lambda b, x: x if x.dtype == BOOL else b.map("abs", x))
-sign = _like_numpy("sign")
 reciprocal = _like_numpy("reciprocal", _reciprocal)
 square = _like_numpy("square", lambda b, x: b.map("multiply", x, x))
-sqrt = _like_numpy("sqrt")
-exp = _transcendental("exp")
-expm1 = _transcendental("expm1")
-log = _transcendental("log")
-log1p = _transcendental("log1p")
-tanh = _transcendental("tanh")
 floor = _rounding("floor")
 ceil = _rounding("ceil")
 rint = _rounding("rint")
 trunc = _rounding("trunc")
 isnan = _like_numpy("isnan", _isnan)
-bitwise_and = _like_numpy("bitwise_and")
-bitwise_or = _like_numpy("bitwise_or")
-bitwise_xor = _like_numpy("bitwise_xor")
-invert = _like_numpy("invert")
-left_shift = _like_numpy("left_shift")
-right_shift = _like_numpy("right_shift")
 
 
 @function(2)
@@ -259,3 +234,52 @@ class Cast(Op, public=True):
         dtype = data_type(self.dtype)
         b.describe(f"{x.dtype} to {dtype}")
         return Value(b.cast(x.node, dtype), x.layout)
+
+
+def _from_row(row: Scalar) -> Function:
+    def rule(b: Builder, *nodes: Node) -> Node:
+        dtype = nodes[0].dtype
+        if dtype not in row.types:
+            nodes = tuple(map(b.widen, nodes))
+        if nodes[0].dtype not in row.types:
+            raise ValidationError(f"not defined for {dtype}; cast with .astype first")
+        return b.cast(b.map(row.name, *nodes), row.result_type(dtype))
+
+    ufunc = getattr(np, row.name, None)
+    if not isinstance(ufunc, np.ufunc):
+        ufunc = np.exp if row.operands == 1 else np.hypot
+    op = _like_numpy(row.name, rule, ufunc)
+    op.__doc__ = row.doc or op.__doc__
+    return op
+
+
+# A row that has no rule above is an op as it stands.
+TABLE_OPS = {
+    name: _from_row(row) for name, row in SCALARS.items() if row.public and name not in OPS
+}
+globals().update(TABLE_OPS)
+
+# For type checkers, which cannot run that. To them, a name that is not here is of any type.
+subtract: Function
+divide: Function
+floor_divide: Function
+remainder: Function
+fmod: Function
+negative: Function
+sign: Function
+sqrt: Function
+exp: Function
+expm1: Function
+log: Function
+log1p: Function
+tanh: Function
+erf: Function
+sigmoid: Function
+minimum: Function
+maximum: Function
+bitwise_and: Function
+bitwise_or: Function
+bitwise_xor: Function
+invert: Function
+left_shift: Function
+right_shift: Function
