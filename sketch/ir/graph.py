@@ -1,6 +1,7 @@
 """The primitives that every public op is made of, and the graph that they form.
 
 Primitives carry numbers only: layouts, SAME padding and type promotion are settled by the ops.
+This module says what each means, and `verify` says which are legal.
 """
 
 from __future__ import annotations
@@ -65,10 +66,9 @@ class Adaptive:
 class Window:
     """Combines the real elements of each window, starting from the identity of `combine`.
 
-    `axes` are one to three neighbours, in order; the node's shape gives the outputs on each.
-    A sum is divided by its count of "real" elements, or of taps in the "padded" extent, when
-    `divisor` says so; an empty window gives 0. A float16 sum adds tap by tap in row-major order
-    and divides in float16.
+    The node's shape gives the outputs on each axis. A sum is divided by its count of "real"
+    elements, or of taps in the "padded" extent, when `divisor` says so; an empty window gives 0.
+    A float16 sum adds tap by tap in row-major order and divides in float16.
     """
 
     combine: Combine
@@ -78,7 +78,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Reduce:
-    """Combines along sorted `axes`, which stay at length 1. Sums are not of float16 or bool."""
+    """Combines along `axes`, which stay at length 1."""
 
     combine: Combine
     axes: tuple[int, ...]
@@ -86,7 +86,7 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Contraction:
-    """A float32 or float64 convolution of (x, weights), without bias; matmul is one too.
+    """A convolution of (x, weights), without bias; matmul is one too.
 
     Weights are (groups, outputs per group, inputs per group, *taps). Axes of x that are neither
     `channel_axis` nor in `axes` are the batch; the weights may be led by the batch's shape, and
@@ -116,7 +116,7 @@ class Transpose:
 
 @dataclass(frozen=True)
 class Slice:
-    """Index i of each axis reads start + i*step. Steps may be negative; the rank stays."""
+    """Index i of each axis reads start + i*step. Steps may be negative."""
 
     starts: tuple[int, ...]
     steps: tuple[int, ...]
@@ -124,7 +124,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Take:
-    """Index i of `axis` reads indices[i], which is in range and not negative."""
+    """Index i of `axis` reads indices[i]."""
 
     axis: int
     indices: tuple[int, ...]

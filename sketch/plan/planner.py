@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from sketch.ir.graph import Node, Origin, topological_order
 from sketch.ir.stages import Stage
+from sketch.ir.verify import verify
 from sketch.plan.destinations import add_copies
 from sketch.plan.fusion import group_nodes
 from sketch.plan.lowering import Lowering
@@ -19,6 +20,7 @@ FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
 def plan_stages(recorded: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
     """The stages that compute the outputs `recorded`, in the order that they run."""
     outputs = simplify(recorded, fuse)
+    verify(outputs)
     blocked: set[Node] = set()
     cuts: dict[Node, str] = {}
     while True:

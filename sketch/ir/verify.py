@@ -1,0 +1,137 @@
+"""What a legal graph is. Ops refuse what a user gets wrong, so a failure here is a bug."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from sketch.errors import SketchError
+from sketch.ir import graph
+from sketch.ir.graph import Adaptive, Node, Shape, Sliding
+from sketch.ir.scalars import SCALARS, WIDE_FLOATS
+
+# Whether each rule holds, and the rule. It may count on those before it.
+Rules = Iterator[tuple[bool, str]]
+
+
+def verify(outputs: Iterable[Node]) -> None:
+    for node in graph.topological_order(outputs):
+        for holds, rule in _rules(node):
+            if not holds:
+                operands = ", ".join(f"{each.dtype}{each.shape}" for each in node.operands)
+                raise SketchError(
+                    f"{node.origin.name or 'the graph'}: in the {type(node.primitive).__name__} "
+                    f"from [{operands}] to {node.dtype}{node.shape}, {rule}; this is a bug in "
+                    "sketch, or in the rule that lowers this op"
+                )
+
+
+def _rules(node: Node) -> Rules:
+    count, shape = len(node.operands), node.shape
+    match node.primitive:
+        case graph.Input(index):
+            yield count == 0 and index >= 0, "there must be an index and no operand"
+        case graph.Constant(value):
+            yield count == 0, "there must be no operand"
+            yield (value.shape, value.dtype) == (shape, node.dtype), "the value must fit the node"
+        case graph.Map(function):
+            yield from _map(node, function)
+        case primitive:
+            wanted = 2 if isinstance(primitive, graph.Contraction) else 1
+            is_list = isinstance(primitive, graph.Concatenate) and count > 0
+            yield count == wanted or is_list, "the number of operands is wrong"
+            yield all(x.dtype == node.dtype for x in node.operands), "the type must stay"
+            yield from _geometry(node, node.operands[0].shape, shape)
+
+
+def _map(node: Node, function: str) -> Rules:
+    yield function in SCALARS, f"{function} must be in the table"
+    row, types = SCALARS[function], [x.dtype for x in node.operands]
+    yield len(types) == row.operands, "the number of operands is wrong"
+    if row.rule == "choice":
+        yield types.pop(0).kind == "b", "the condition must be bool"
+    yield len(set(types)) == 1 and types[0] in row.types, "operands must share a type of the row"
+    yield row.rule == "cast" or node.dtype == row.result_type(types[0]), "the type is wrong"
+    yield _broadcast(*(x.shape for x in node.operands)) == node.shape, "operands must broadcast"
+
+
+def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
+    match node.primitive:
+        case graph.Reshape():
+            yield math.prod(source) == node.size, "the size must stay"
+        case graph.Broadcast():
+            yield _broadcast(source, shape) == shape, "the operand must broadcast"
+        case graph.Transpose(permutation):
+            yield sorted(permutation) == list(range(len(source))), "each axis must come once"
+            yield shape == tuple(source[axis] for axis in permutation), "lengths must follow axes"
+        case graph.Slice(starts, steps):
+            yield len(source) == len(shape) == len(starts) == len(steps), "the rank must stay"
+            for n, m, start, step in zip(source, shape, starts, steps, strict=True):
+                inside = 0 <= start < n and 0 <= start + (m - 1) * step < n
+                yield step != 0 and (inside or m == 0), "indices must be distinct and in range"
+        case graph.Take(axis, indices):
+            yield from _along([axis], source, shape)
+            yield shape[axis] == len(indices), "each index must give one element"
+            inside = not indices or 0 <= min(indices) <= max(indices) < source[axis]
+            yield inside, "indices must be in range"
+        case graph.Concatenate(axis):
+            for piece in node.operands:
+                yield from _along([axis], piece.shape, shape)
+            yield shape[axis] == sum(x.shape[axis] for x in node.operands), "lengths must add up"
+        case graph.Reduce(combine, axes):
+            yield from _along(axes, source, shape)
+            yield all(shape[axis] == 1 for axis in axes), "its axes must stay at length 1"
+            coarse = node.dtype.kind == "b" or node.dtype == np.float16
+            yield not (combine == "sum" and coarse), "a sum must not be of float16 or bool"
+        case graph.Window(combine, windows, divisor):
+            yield from _along([each.axis for each in windows], source, shape)
+            yield from _windows(windows)
+            yield combine != "sum" or node.dtype.kind == "f", "a sum must be of floats"
+            yield combine == "sum" or divisor is None, "only a sum may have a divisor"
+            for each in windows:
+                if isinstance(each, Sliding):
+                    yield min(each.pad_begin, each.pad_end) >= 0, "pads must not be negative"
+                    room = source[each.axis] + each.pad_begin + each.pad_end - each.span
+                    most = -(-room // each.stride) + 1
+                    yield shape[each.axis] <= most, "only the last window may pass the padding"
+        case graph.Contraction(channels, windows):
+            worked = sorted([channels, *(each.axis for each in windows)])
+            yield from _along(worked, source, shape)
+            yield from _windows(windows)
+            yield node.dtype in WIDE_FLOATS, "the type must be float32 or float64"
+            weights, own = node.operands[1].shape, 3 + len(windows)
+            batch = tuple(length for axis, length in enumerate(shape) if axis not in worked)
+            leads = len(weights) >= own and weights[:-own] in ((), batch)
+            yield leads, "weights must be ([*batch,] groups, outputs, inputs, *taps)"
+            groups, outputs, inputs, *taps = weights[-own:]
+            yield taps == [each.size for each in windows], "weights must have the windows' taps"
+            fit = (source[channels], shape[channels]) == (groups * inputs, groups * outputs)
+            yield fit, "weights must have the channels of the operand and the result"
+
+
+def _along(axes: Sequence[int], source: Shape, shape: Shape) -> Rules:
+    yield len(source) == len(shape), "the rank must stay"
+    ordered = [axis for axis in range(len(shape)) if axis in axes]
+    yield len(axes) > 0 and list(axes) == ordered, "axes must be in order and in range"
+    kept = all(n == shape[axis] for axis, n in enumerate(source) if axis not in axes)
+    yield kept, "the other axes must keep their lengths"
+
+
+def _windows(windows: Sequence[Sliding | Adaptive]) -> Rules:
+    axes = [each.axis for each in windows]
+    neighbours = 1 <= len(axes) <= 3 and axes == list(range(axes[0], axes[-1] + 1))
+    yield neighbours, "windows must be on one to three neighbouring axes"
+    yield len(set(map(type, windows))) == 1, "windows must be all sliding or all adaptive"
+    for each in windows:
+        if isinstance(each, Sliding):
+            least = min(each.size, each.stride, each.dilation)
+            yield least > 0, "sizes, strides and dilations must be positive"
+
+
+def _broadcast(*shapes: Shape) -> Shape | None:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        return None
