@@ -1,6 +1,8 @@
 """A CPU fusion compiler for NumPy: record ops in a WorkloadSketch, compile it, and call it."""
 
 import importlib
+import sys
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from sketch import ops
@@ -46,3 +48,17 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*globals()["__all__"], "__version__"]
+
+
+def _moved_class(name: str) -> Any:
+    # Tools probe every module for all sorts of names, which must not import the compiler.
+    if name not in ("Flow", "Kernel", "KernelProfile", "Origin", "Profile", "Schedule"):
+        raise AttributeError(f"{name!r} is not here: this module only serves stored pickles")
+    with no_fork:
+        return getattr(importlib.import_module("sketch.inspection.moved"), name)
+
+
+# The first release's pickles look for those classes in these modules.
+for _name in ("codegen", "codegen.schedule", "graph", "views", "views.explain", "views.profile"):
+    sys.modules[f"sketch.{_name}"] = _module = ModuleType(f"sketch.{_name}")
+    vars(_module)["__getattr__"] = _moved_class
