@@ -6,53 +6,79 @@
 
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
-/* Inline, and no fault if the kernel has no use for it. */
+/* It is no fault if a kernel has no use for one of these. */
 #define HELPER INLINE __attribute__((unused))
+#define CONSTANT __attribute__((unused)) static const
+#define SIZE CONSTANT int64_t
 
 /* Starts to fetch a line into the second-level cache. Any address will do: it never faults. */
 #define FETCH_AHEAD(base, bytes) __builtin_prefetch((const void *)((size_t)(base) + (bytes)), 0, 2)
 
-INLINE long lesser(long a, long b) { return a < b ? a : b; }
-INLINE long greater(long a, long b) { return a > b ? a : b; }
+INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
+INLINE int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
+
+/* Neighbouring positions along one axis. */
+struct span {
+    int64_t first, count;
+};
+
+INLINE struct span between(int64_t first, int64_t end) { return (struct span){first, end - first}; }
+INLINE struct span after(struct span all, int64_t n) { return (struct span){all.first + n, all.count - n}; }
+INLINE int64_t end_of(struct span all) { return all.first + all.count; }
+
+/* The number of a position among those that are not `inside`. */
+INLINE int64_t among_edges(int64_t at, struct span inside) { return at < inside.first ? at : at - inside.count; }
+
+/* A window has `size` taps, `gap` inputs apart. The next position of the grid starts `input_step`
+   inputs on, and has the next `output_step` outputs. */
+struct axis {
+    int64_t inputs, outputs, size, gap, input_step, output_step;
+};
+
+INLINE struct span outputs_of(struct axis axis, struct span grid)
+{
+    const int64_t first = grid.first * axis.output_step;
+    return (struct span){first, lesser(grid.count * axis.output_step, axis.outputs - first)};
+}
 
 /* How many lanes of the vector that starts at x lie in a row of `length` elements.
    x is a multiple of LANES where it is negative. */
-INLINE int lanes_within(long x, long length)
+INLINE int lanes_within(int64_t x, int64_t length)
 {
     return x < 0 || x >= length ? 0 : (int)lesser(LANES, length - x);
 }
 
 /* The taps of a window that meet real elements, along one axis. */
 struct taps {
-    long first;   /* the element that the first of them meets */
-    long count;
-    long skipped; /* taps ahead of it, which fall in the padding */
+    int64_t first;   /* the element that the first of them meets */
+    int64_t count;
+    int64_t skipped; /* taps ahead of it, which fall in the padding */
 };
 
-INLINE struct taps taps_within(long start, long size, long dilation, long length)
+INLINE struct taps taps_within(int64_t start, int64_t size, int64_t dilation, int64_t length)
 {
-    long skipped = (greater(-start, 0) + dilation - 1) / dilation;
-    long end = lesser(size, (greater(length - start, 0) + dilation - 1) / dilation);
+    int64_t skipped = (greater(-start, 0) + dilation - 1) / dilation;
+    int64_t end = lesser(size, (greater(length - start, 0) + dilation - 1) / dilation);
     return (struct taps){start + skipped * dilation, greater(end - skipped, 0), skipped};
 }
 
 /* Window `index` of `outputs` windows that cover `length` elements between them. */
-INLINE struct taps adaptive_taps(long index, long outputs, long length)
+INLINE struct taps adaptive_taps(int64_t index, int64_t outputs, int64_t length)
 {
     if (outputs <= INT64_MAX / 2 / length) {
         const size_t first = (size_t)index * length / outputs;
         const size_t end = ((size_t)(index + 1) * length + outputs - 1) / outputs;
         return (struct taps){first, end - first, 0};
     }
-    const long first = (__int128)index * length / outputs;
-    const long end = ((__int128)(index + 1) * length + outputs - 1) / outputs;
+    const int64_t first = (__int128)index * length / outputs;
+    const int64_t end = ((__int128)(index + 1) * length + outputs - 1) / outputs;
     return (struct taps){first, end - first, 0};
 }
 
 /* Inputs from `offset` on, under taps that span `halo` more, which a contraction packs from `place`
    on. An axis has several where its taps lie far apart. */
 struct stretch {
-    long offset, halo, place;
+    int64_t offset, halo, place;
 };
 
 #define LANE_OF(value) ((__typeof__(lane_numbers()[0]))(value))
@@ -77,7 +103,7 @@ struct stretch {
 #define LOAD_INTERLEAVED(T, p, planes, plane_stride, pixels, pixel, plane) ({              \
     T##v lanes_ = {0};                                                                     \
     UNROLL(4)                                                                              \
-    for (long plane_ = 0; plane_ < planes; plane_++) {                                     \
+    for (int64_t plane_ = 0; plane_ < planes; plane_++) {                                     \
         const T##v loaded_ = load_##T((p) + plane_ * plane_stride, pixels);                \
         lanes_ = select_##T(plane == LANE_OF(plane_), permute_##T(loaded_, pixel), lanes_); \
     }                                                                                      \
@@ -89,7 +115,7 @@ struct stretch {
     UNROLL(4)                                                                              \
     for (size_t first_ = 0; first_ < planes; first_++) {                                   \
         const intv wanted_ = (lane_numbers() * planes + LANE_OF(first_)) & (LANES - 1);    \
-        const long at_ = (long)((x + first_) % planes) * plane_stride + (x + first_) / planes; \
+        const int64_t at_ = (int64_t)((x + first_) % planes) * plane_stride + (x + first_) / planes; \
         if (first_ < (size_t)(n))                                                          \
             store_##T((p) + at_, permute_##T(value, wanted_), ((n) - first_ + planes - 1) / planes); \
     }                                                                                      \

@@ -17,8 +17,7 @@ from sketch.recording import WorkloadSketch as WorkloadSketch
 from sketch.recording import is_supported_op as is_supported_op
 from sketch.tensor import Tensor as Tensor
 from sketch.tensor_info import TensorInfo as TensorInfo
-
-__version__ = "0.1.0"
+from sketch.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from sketch.onnx import from_onnx as from_onnx

@@ -13,7 +13,7 @@ from sketch.cpu.machine import Target
 from sketch.cpu.program import Program
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.graph import Array
-from sketch.ir.stages import Plan, PlannedKernel
+from sketch.ir.stages import Plan, PlannedKernel, Stage
 from sketch.native import cache, host
 from sketch.native.executable import Executable
 from sketch.native.progress import Progress
@@ -95,7 +95,8 @@ def record_key(kernel: PlannedKernel, target: Target, threads: int) -> str:
     """Made of what a kernel does, not of its C, so that a record outlives changes to templates."""
     stages = [
         [
-            stage.algorithm,
+            # Version 1 calls a line buffer a sliding stage.
+            "sliding" if _is_line_buffer(stage) else stage.algorithm,
             [[op.name, op.detail] for op in stage.before + stage.anchor_ops + stage.after],
             [
                 [access.dtype.name, [[axis.length, axis.stride] for axis in access.view.axes]]
@@ -105,6 +106,10 @@ def record_key(kernel: PlannedKernel, target: Target, threads: int) -> str:
         for stage in kernel.stages
     ]
     return cache.content_key(json.dumps([stages, target.name, host.cpu_name(), threads]))
+
+
+def _is_line_buffer(stage: Stage) -> bool:
+    return not stage.anchors and stage.stores[0].buffer.space == "local"
 
 
 def parse_record(data: bytes | None) -> Schedule | None:

@@ -1,4 +1,4 @@
-"""Imports run one way, inside functions and for types too."""
+"""Imports run one way, inside functions and for types too. Calls and templates stay small."""
 
 import ast
 import graphlib
@@ -29,6 +29,8 @@ ORDER = [
 ]
 ROWS = {part: row for row, parts in enumerate(ORDER) for part in parts}
 TARGET_PARTS = {"cpu", "native"}
+MOST_KEYWORDS = 12
+MOST_TEMPLATE_LINES = 200
 
 
 def module_name(path):
@@ -99,3 +101,24 @@ def test_no_module_imports_a_package_that_it_lies_in():
 def test_what_comes_before_a_target_imports_none(part):
     imported = {part_of(other) for module, other in EDGES if part_of(module) == part}
     assert not imported & TARGET_PARTS
+
+
+def test_no_call_passes_a_heap_of_keywords():
+    heaps = [
+        f"{module}, line {node.lineno}: {len(node.keywords)} keywords"
+        for module, tree in TREES.items()
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and len(node.keywords) > MOST_KEYWORDS
+    ]
+    assert not heaps
+
+
+def test_kernel_templates_are_short():
+    templates = REPOSITORY / "templates"
+    lengths = {
+        path.relative_to(templates).as_posix(): len(path.read_text("utf-8").splitlines())
+        for path in templates.rglob("*.c.j2")
+        if not path.is_relative_to(templates / "export")
+    }
+    assert lengths
+    assert not {name: lines for name, lines in lengths.items() if lines > MOST_TEMPLATE_LINES}

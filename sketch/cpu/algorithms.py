@@ -8,28 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from sketch.cpu import machine
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Contraction, Reduce, Sliding, Window
 from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
-
-# Sliding reads each row again for every window that holds it, and unrolls the last axis.
-_MOST_OVERLAP = 9
-_WIDEST_SPAN = 17
-_MOST_SHUFFLES = 64
-_MOST_ROWS = 64
-# Up to this many windows over an element, reducing each on its own is cheapest.
-_DIRECT_OVERLAP = 3
-
-# Winograd's costs, in vector multiply-adds: of transforming a vector of a tile's input or output
-# point, and of fetching a vector of weights that no cache holds.
-_TRANSFORM_COST = 9
-_WEIGHT_COST = 14
-# Going tap by tap costs this many packed multiply-adds a tap, and as much as these taps to start.
-_SPARSE_COST = 64
-_SPARSE_START = 4
-# A band holds the sums of every phase, which outweighs this many times a result's terms.
-_MOST_PHASES = 1024
 
 
 def choose_algorithm(stage: Stage, target: Target) -> Stage:
@@ -53,7 +36,7 @@ def row_overlap(axes: Sequence[Sliding]) -> float:
 
 def scans(axis: Sliding, outputs: int) -> bool:
     """Whether a tiled window's overlap makes a scan cheaper than reducing each on its own."""
-    most = _DIRECT_OVERLAP * (1 if axis.dilation == 1 else 4)
+    most = machine.DIRECT_OVERLAP * (1 if axis.dilation == 1 else 4)
     return min(axis.size / axis.stride, outputs) > most
 
 
@@ -64,11 +47,11 @@ def _slides(stage: Stage, axes: Sequence[Sliding]) -> bool:
     if isinstance(anchor := stage.anchors[0], Contraction) and anchor.transposed:
         overhang = max(abs(last.pad_begin), outputs - inputs * last.stride)
     return (
-        row_overlap(axes) <= _MOST_OVERLAP
-        and math.prod(axis.size for axis in axes[:-1]) <= _MOST_ROWS
-        and last.size <= _MOST_OVERLAP * last.stride
-        and max(last.span, last.stride, overhang) <= _WIDEST_SPAN
-        and (bool(stage.inner) or last.size * last.stride <= _MOST_SHUFFLES)
+        row_overlap(axes) <= machine.SLIDING_OVERLAP
+        and math.prod(axis.size for axis in axes[:-1]) <= machine.SLIDING_ROWS
+        and last.size <= machine.SLIDING_OVERLAP * last.stride
+        and max(last.span, last.stride, overhang) <= machine.SLIDING_SPAN
+        and (bool(stage.inner) or last.size * last.stride <= machine.SLIDING_SHUFFLES)
     )
 
 
@@ -89,15 +72,15 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
-    if not batch and outputs == inputs == 1 and taps <= _MOST_ROWS:
+    if not batch and outputs == inputs == 1 and taps <= machine.SLIDING_ROWS:
         narrow = 1 < stage.extent(stage.inner) < min(lanes, FEWEST_CHANNELS_LAST)
         if not narrow and _slides(stage, anchor.axes):
             return replace(stage, algorithm="sliding")
 
     depth = max(1, stage.multiply_adds // math.prod(stage.shape))
     phases = math.prod(axis.stride for axis in anchor.axes) if anchor.transposed else 1
-    padded = depth > _SPARSE_COST * (real_depth(stage) + _SPARSE_START)
-    if not batch and (padded or phases > _MOST_PHASES * depth):
+    padded = depth > machine.SPARSE_TAP_COST * (real_depth(stage) + machine.SPARSE_START_TAPS)
+    if not batch and (padded or phases > machine.MOST_PHASES * depth):
         return replace(stage, algorithm="sparse")
 
     def filled(count: int) -> float:
@@ -111,7 +94,7 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
     width = stage.shape[last.axis]
     between_rows = min(last.span - 1, (last.size - 1) * width) * (pixels > width)
     planar = (1.1 * depth + 8 * stored_last) * (width + between_rows) / width / filled(pixels)
-    if not anchor.transposed and max(axis.stride for axis in anchor.axes) > _WIDEST_SPAN:
+    if not anchor.transposed and max(axis.stride for axis in anchor.axes) > machine.SLIDING_SPAN:
         planar = math.inf
     direct = (depth + 8 * (not stored_last)) / filled(outputs)
 
@@ -120,8 +103,8 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
 
         def winograd(tile: int) -> float:
             tiles = math.prod(-(-stage.shape[axis] // tile) for axis in stage.spatial)
-            transforms = _TRANSFORM_COST * (1 + inputs / outputs / filled(inputs))
-            weights = _WEIGHT_COST * inputs * (tile + 2) ** 2 / pixels
+            transforms = machine.WINOGRAD_POINT_COST * (1 + inputs / outputs / filled(inputs))
+            weights = machine.WINOGRAD_WEIGHT_COST * inputs * (tile + 2) ** 2 / pixels
             products = (inputs + transforms) * tiles * (tile + 2) ** 2 / pixels
             return (max(products, weights) + 8 * (not stored_last)) / filled(outputs)
 

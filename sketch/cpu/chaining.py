@@ -7,30 +7,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sketch.cpu import machine
 from sketch.cpu.algorithms import row_overlap
 from sketch.cpu.costs import Estimate, cut_cost, prologue_cost
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Contraction, Sliding, Window
-from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Result, Stage
+from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
 from sketch.ir.view import View
 from sketch.plan.fusion import UNFUSED
-
-# A ring of rows has to stay in a core's own cache, beside the weights.
-_LARGEST_RING = 512 * 1024
-_MOST_STAGES = 4
-# Past this many items, those of fewer elements than this are not taken one at a time.
-_MANY_ITEMS = 1024
-_SHORTEST_ITEM = 8
-# A value this small stays in the cache even when it is written whole.
-_CACHED_BYTES = 1024 * 1024
-# In vector instructions for each vector: a small window, a line buffer, a trip through memory.
-_WINDOW_COST = 20
-_LINE_BUFFER_COST = 10
-_MEMORY_COST = 24
-# Rows are shared out in about this many strips; each computes its first rows again.
-_STRIPS = 4
-# Past this, a convolution gains more from other threads than from keeping its result close.
-_MOST_SERIAL_MULTIPLY_ADDS = 8_000_000
 
 
 def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[PlannedKernel]:
@@ -77,16 +61,14 @@ def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[Pl
 
 def reads_rows(stage: Stage) -> bool:
     """Whether each row of results needs only a few rows of input, which move steadily down."""
-    anchor = stage.anchors[0]
-    return stage.algorithm == "sliding" and not (
-        isinstance(anchor, Contraction) and anchor.transposed
-    )
+    transposed = any(isinstance(a, Contraction) and a.transposed for a in stage.anchors)
+    return stage.algorithm == "sliding" and not transposed
 
 
 def ring_axis(reader: Stage) -> Sliding | None:
     """The axis that `reader` takes in strips. With None, it takes a whole item at a time."""
-    first = reader.anchors[0].axes[0]
-    return first if reads_rows(reader) and isinstance(first, Sliding) else None
+    first = reader.anchors[0].axes[0] if reads_rows(reader) else None
+    return first if isinstance(first, Sliding) else None
 
 
 def shared_axes(first: Stage) -> list[int]:
@@ -105,7 +87,7 @@ def _same_op(stage: Stage, reader: Stage) -> bool:
 def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
     """Whether `reader` needs only its own item of a reduction's result, as softmax does."""
     first = chain[0]
-    if first.algorithm != "reduction" or not chain[-1].anchors or len(chain) == _MOST_STAGES:
+    if first.algorithm != "reduction" or not chain[-1].anchors or len(chain) == machine.MOST_STAGES:
         return False
     shape = first.prologue.shape
     if reader.anchors:
@@ -115,7 +97,9 @@ def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
             return False
     elif reader.shape != shape:
         return False
-    elif first.extent(first.outer) > max(_MANY_ITEMS, math.prod(shape) // _SHORTEST_ITEM):
+    elif first.extent(first.outer) > max(
+        machine.MANY_ITEMS, math.prod(shape) // machine.SHORTEST_ITEM
+    ):
         # On its own it fills its vectors from several items.
         return False
     item_bytes = math.prod(shape) // first.extent(first.outer) * 4
@@ -125,8 +109,10 @@ def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
         for load in reader.loads
         if load.buffer in written
     )
-    shared_out = first.extent(first.outer) >= _STRIPS or item_bytes <= _CACHED_BYTES // 16
-    return in_place and shared_out and item_bytes <= _CACHED_BYTES
+    shared_out = (
+        first.extent(first.outer) >= machine.STRIPS or item_bytes <= machine.CORE_CACHE_BYTES // 16
+    )
+    return in_place and shared_out and item_bytes <= machine.CORE_CACHE_BYTES
 
 
 def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) -> str:
@@ -152,8 +138,8 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
         return f"{name} reads its result along other axes"
     if any(load.buffer in written for load in reader.epilogue.loads + reader.weights.loads):
         return f"the ops after {name} read its result too"
-    if len(chain) == _MOST_STAGES:
-        return f"a kernel holds at most {_MOST_STAGES} stages"
+    if len(chain) == machine.MOST_STAGES:
+        return f"a kernel holds at most {machine.MOST_STAGES} stages"
     shared = shared_axes(chain[0])
     if [axis for axis in reader.outer if reader.shape[axis] > 1][: len(shared)] != shared:
         return f"{name} takes the planes in another order"
@@ -163,17 +149,20 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     axis = ring_axis(reader)
     rows, span = (writer.shape[axis.axis], axis.span) if axis else (1, 1)
     # A convolution is slow enough to hide a ring that only a shared cache holds.
-    largest = _LARGEST_RING * (32 if convolved and not weighted else 1)
+    largest = machine.RING_BYTES * (32 if convolved and not weighted else 1)
     if nbytes // items // rows * min(span, rows) > largest:
         return f"the rows that {name} needs at once would not fit in the cache"
-    if weighted and nbytes <= _CACHED_BYTES:
+    if weighted and nbytes <= machine.CORE_CACHE_BYTES:
         return f"its result stays in the cache for {name}, so strips would save nothing"
-    heavy = nbytes > _CACHED_BYTES // 4 or writer.multiply_adds > _MOST_SERIAL_MULTIPLY_ADDS
-    if axis is None and items < _STRIPS and heavy:
+    heavy = (
+        nbytes > machine.CORE_CACHE_BYTES // 4
+        or writer.multiply_adds > machine.SERIAL_MULTIPLY_ADDS
+    )
+    if axis is None and items < machine.STRIPS and heavy:
         return f"one pass with {name} could not be shared between threads"
-    repeated = max(0, span - axis.stride) * (_STRIPS // items - 1) / rows if axis else 0
-    cost = repeated * (writer.prologue.cost + writer.epilogue.cost + _WINDOW_COST)
-    if not convolved and nbytes > _CACHED_BYTES // 16 and cost > _MEMORY_COST:
+    repeated = max(0, span - axis.stride) * (machine.STRIPS // items - 1) / rows if axis else 0
+    cost = repeated * (writer.prologue.cost + writer.epilogue.cost + machine.WINDOW_COST)
+    if not convolved and nbytes > machine.CORE_CACHE_BYTES // 16 and cost > machine.MEMORY_COST:
         return f"strips for {name} would repeat more work than they save in memory traffic"
     if len(bits := {stage.lane_bits for stage in (*chain, reader)}) > 1:
         estimates = [Estimate(stage, target) for stage in (*chain, reader)]
@@ -204,10 +193,10 @@ def wants_line_buffer(stage: Stage, target: Target) -> bool:
         return False
     shape, dtypes = stage.prologue.shape, stage.prologue.dtypes
     row = math.prod(shape) // (stage.extent(stage.outer) * shape[axis.axis])
-    fits = row * sum(dtype.itemsize for dtype in dtypes) * axis.span <= _LARGEST_RING
+    fits = row * sum(dtype.itemsize for dtype in dtypes) * axis.span <= machine.RING_BYTES
     overlap = row_overlap([each for each in anchor.axes if isinstance(each, Sliding)])
     saved = prologue_cost(stage, target) * (overlap - 1)
-    return fits and saved > (_LINE_BUFFER_COST + overlap) * len(dtypes)
+    return fits and saved > (machine.LINE_BUFFER_COST + overlap) * len(dtypes)
 
 
 def _with_line_buffer(stage: Stage) -> list[Stage]:
@@ -215,15 +204,6 @@ def _with_line_buffer(stage: Stage) -> list[Stage]:
     view = View.dense(prologue.shape, stage.order)
     size = math.prod(prologue.shape)
     lines = tuple(Access(Buffer("local", dtype, size), view, dtype) for dtype in prologue.dtypes)
-    each = tuple(range(len(lines)))
-    results = tuple(Result(index, dtype) for index, dtype in enumerate(prologue.dtypes))
-    single = Window("max", tuple(Sliding(axis, 1) for axis in stage.spatial))
-    first = replace(
-        stage,
-        anchors=(single,) * len(lines),
-        epilogue=Formula(prologue.shape, results, each),
-        stores=lines,
-        anchor_ops=(),
-        after=(),
-    )
-    return [first, replace(stage, prologue=Formula(prologue.shape, lines, each), before=())]
+    loads = Formula(prologue.shape, lines, tuple(range(len(lines))))
+    first = Stage(prologue, lines, stage.order, after=stage.before)
+    return [first, replace(stage, prologue=loads, before=())]

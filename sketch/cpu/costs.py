@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from sketch.cpu import machine
 from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
-from sketch.cpu.lanes import COSTS, TRANSPOSE_COST, access_pattern, elementwise_run
+from sketch.cpu.lanes import access_pattern, elementwise_run
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Array, Contraction, DType, Reduce, Sliding
 from sketch.ir.scalars import SCALARS
@@ -19,27 +20,15 @@ from sketch.ir.view import View
 # Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
 _LANE_BYTES = np.array([1, 2, 4, 8])
 
-# In cycles: an element moved on its own, a vector through a large window, a float16 tap.
-_ELEMENT_COST = 2.5
-_TILED_COST = 25
-_ORDERED_COST = 12
-# A vector of a contraction's results, on its way from the sums to the epilogue.
-_DRAIN_COST = 6
-# In cycles: a kernel's start, and a vector's way out and back if a cache holds it or does not.
-_KERNEL_COST = 8000
-_NEAR_TRIP_COST = 6
-_FAR_TRIP_COST = 12
-_CACHED_BYTES = 1 << 23
-# Tiles and bands overlap, so a prologue meets each element about this often.
-_HALO = 1.15
-# From this cost up, a float64 function calls the C library for each element.
-_LIBRARY_COST = 14
-
 
 def cut_cost(nbytes: int, target: Target) -> float:
     """Of ending a kernel at a value, for another to read."""
-    trip = _NEAR_TRIP_COST if nbytes <= _CACHED_BYTES else _FAR_TRIP_COST
-    return _KERNEL_COST + trip * nbytes / target.vector_bytes
+    trip = (
+        machine.NEAR_TRIP_CYCLES
+        if nbytes <= machine.SHARED_CACHE_BYTES
+        else machine.FAR_TRIP_CYCLES
+    )
+    return machine.KERNEL_CYCLES + trip * nbytes / target.vector_bytes
 
 
 @dataclass(frozen=True)
@@ -63,20 +52,20 @@ class Site:
     def access(self, view: View, stores: bool = False) -> Array:
         pattern = access_pattern(view.runs(self.along), self.lanes, stores)
         if pattern != "scattered":
-            return self.vectors * COSTS[pattern]
-        one_by_one = np.full(len(_LANE_BYTES), _ELEMENT_COST * self.elements)
+            return self.vectors * machine.ACCESS_CYCLES[pattern]
+        one_by_one = np.full(len(_LANE_BYTES), machine.ELEMENT_CYCLES * self.elements)
         across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
         if stores or not (self.turns and across) or across[0].table:
             return one_by_one
         # A few channels are shuffled out of their pixels, at less cost than a square.
         spare = min(self.lanes / min(self.lanes, across[0].length), 2)
-        return self.vectors * (TRANSPOSE_COST * spare)
+        return self.vectors * (machine.TRANSPOSE_CYCLES * spare)
 
     def term(self, term: Term) -> Array:
         if isinstance(term, Access):
             return self.access(term.view)
         cost = SCALARS[term.function].cost if isinstance(term, Apply) else 0
-        if term.dtype == np.float64 and cost >= _LIBRARY_COST:
+        if term.dtype == np.float64 and cost >= machine.LIBRARY_COST:
             return np.full(len(_LANE_BYTES), cost * self.elements)
         return self.vectors * cost
 
@@ -161,7 +150,7 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
     load = finish = inner if stage.extent(inner) >= lanes else (stage.spatial[-1], *inner)
     windows: Sequence[object] = () if isinstance(anchor, Reduce) else anchor.axes
     sliding = [axis for axis in windows if isinstance(axis, Sliding)]
-    repeats, weights = _HALO, site(stage.weights, ())
+    repeats, weights = machine.TILE_OVERLAP, site(stage.weights, ())
     if stage.algorithm == "reduction":
         reduced = [axis for axis in stage.order if axis in stage.spatial]
         load = inner if load == inner else (*reduced, *inner)
@@ -204,8 +193,10 @@ def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
     anchor, count = stage.anchors[0], len(stage.anchors)
     if isinstance(anchor, Contraction):
         cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes
-        return np.asarray(cycles + results.vectors * _DRAIN_COST)
-    each = {"tiled": _TILED_COST, "ordered": _ORDERED_COST}.get(stage.algorithm, 1)
+        return np.asarray(cycles + results.vectors * machine.DRAIN_CYCLES)
+    each = {"tiled": machine.TILED_CYCLES, "ordered": machine.ORDERED_TAP_CYCLES}.get(
+        stage.algorithm, 1
+    )
     last = anchor.axes[-1]
     taps = last.size if stage.algorithm == "sliding" and isinstance(last, Sliding) else 0
     return np.asarray(count * (loads.vectors * each + results.vectors * taps))

@@ -12,6 +12,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from sketch.cpu import machine
 from sketch.cpu.algorithms import choose_algorithm
 from sketch.cpu.chaining import shares_items, wants_line_buffer
 from sketch.cpu.costs import Estimate, Site, cut_cost, elementwise_site, formulas
@@ -23,15 +24,6 @@ from sketch.plan.lowering import Lowering, Path, Use, follow
 
 REPEATED = "its result is read several times, and costs more to compute again than to store"
 OTHER_LANES = "the ops that follow are quicker in a pass of their own, whose vectors suit them"
-
-# A value this large that is made of far smaller ones may be more than memory holds.
-_HUGE_BYTES = 1 << 26
-_HUGE_TRIPS = 5
-# A cut also makes the other stages of a softmax or the like read their rows from memory.
-_TRIPS_IN_TURN = 3
-# Shares of the time of the stages that a cut changes.
-_LEAST_GAIN = 0.05
-_CLEAR_GAIN = 0.25
 
 
 def find_cuts(target: Target, lowering: Lowering, stored: Collection[Node]) -> dict[Node, str]:
@@ -68,18 +60,18 @@ def find_cuts(target: Target, lowering: Lowering, stored: Collection[Node]) -> d
 def _gain(node: Node, reviews: Sequence[_Review], target: Target) -> float:
     """At most, from storing `node`."""
     trips = 1
-    if node.nbytes > max(_HUGE_BYTES, *(4 * review.nbytes for review in reviews)):
-        trips = _HUGE_TRIPS
+    if node.nbytes > max(machine.HUGE_BYTES, *(4 * review.nbytes for review in reviews)):
+        trips = machine.HUGE_TRIPS
     elif node.size >= max(review.in_turn_size for review in reviews) > 0:
-        trips = _TRIPS_IN_TURN
+        trips = machine.TRIPS_IN_TURN
     cost = trips * cut_cost(node.nbytes, target)
     total = sum(review.estimate.total for review in reviews)
     if total < cost:
         return 0
     # Estimates are rough, so a small gain counts only where fusion has saved little besides.
     spare = sum(review.saved_trips * cost / 2 - review.repeated for review in reviews)
-    least = _LEAST_GAIN * total * reviews[0].is_anchored(node)
-    cost += min(max(spare, least), _CLEAR_GAIN * total)
+    least = machine.LEAST_GAIN * total * reviews[0].is_anchored(node)
+    cost += min(max(spare, least), machine.CLEAR_GAIN * total)
     return sum(review.saving(node) for review in reviews) - reviews[0].least_cycles(node) - cost
 
 

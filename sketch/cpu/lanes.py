@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
+from sketch.cpu import machine
 from sketch.ir.stages import Access, Stage
 from sketch.ir.view import Axis
 
@@ -13,19 +14,6 @@ Pattern = Literal[
     "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
     "scattered",
 ]  # fmt: skip
-
-# In cycles a vector, to choose between ways of running lanes.
-COSTS: dict[Pattern, int] = {
-    "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
-    "interleaved": 10, "scattered": 30,
-}  # fmt: skip
-
-# Vectors that one load may be pieced together from.
-_MOST_PIECES = 4
-
-# In cycles: a row's own address arithmetic, and a vector's share of a transpose.
-_ROW_COST = 4
-TRANSPOSE_COST = 7
 
 
 def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
@@ -35,7 +23,7 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
     if len(runs) == 1 or (aligned and last.length % lanes == 0):
         if last.table is None and last.stride in (0, 1):
             return "contiguous" if last.stride else "broadcast"
-        if last.table is None and 1 < last.stride <= _MOST_PIECES:
+        if last.table is None and 1 < last.stride <= machine.MOST_PIECES:
             return "strided"
         if last.table and len(runs) == 1 and last.stride == 1 and last.table.reach(lanes) < lanes:
             return "nearby"
@@ -44,7 +32,7 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
             return "repeating"
         if (runs[0].stride, last.stride) == (1, 0):
             return "stretched"
-        if runs[0].stride == 1 and last.length <= _MOST_PIECES:
+        if runs[0].stride == 1 and last.length <= machine.MOST_PIECES:
             return "interleaved"
     return "scattered"
 
@@ -88,13 +76,15 @@ def elementwise_run(
     def cost(along: Sequence[int]) -> float:
         across, turned = crosswise(along)
         each = stage.epilogue.cost + sum(
-            TRANSPOSE_COST * lanes / min(lanes, stage.extent(across))
+            machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
             if access in turned
-            else COSTS[access_pattern(access.view.runs(along), lanes, access in stage.stores)]
+            else machine.ACCESS_CYCLES[
+                access_pattern(access.view.runs(along), lanes, access in stage.stores)
+            ]
             for access in accesses
         )
         length = stage.extent(along)
-        return (math.ceil(length / lanes) * each + _ROW_COST) / length
+        return (math.ceil(length / lanes) * each + machine.ROW_CYCLES) / length
 
     along = min((order[start:] for start in range(len(order) or 1)), key=cost)
     return along, *crosswise(along)

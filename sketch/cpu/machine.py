@@ -1,4 +1,9 @@
-"""The instruction sets that C is generated for."""
+"""The instruction sets that C is generated for, and every constant that is tuned to a CPU.
+
+The constants serve all targets. They are rough fits to timings on two Zen 4 cores with AVX-512 and
+gcc 12, and each group names the benchmark that judges a change to it. A CYCLES constant is in
+cycles for a vector, and a COST in vector instructions, unless it says otherwise.
+"""
 
 from __future__ import annotations
 
@@ -41,3 +46,135 @@ TARGETS = {
 # No flag here may let the compiler change a result.
 C_FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-math-errno",
            "-fno-strict-aliasing")  # fmt: skip
+
+# ---- Caches, in bytes: `python -m benchmarks scaling`.
+
+# What a core's first and second cache hold comfortably, and a ring of rows beside the weights.
+NEAR_BYTES = 24 * 1024
+FAR_BYTES = 400 * 1024
+RING_BYTES = 512 * 1024
+# A value this small stays in the core's cache, or in the shared one, when it is written whole.
+CORE_CACHE_BYTES = 1024 * 1024
+SHARED_CACHE_BYTES = 8 * 1024 * 1024
+# Up to this much traffic the hardware's own prefetching keeps up. Past it, each array that is not
+# small is fetched some way ahead.
+PREFETCHED_TRAFFIC = 20 * 1024 * 1024
+PREFETCHED_ARRAY = 64 * 1024
+PREFETCH_DISTANCE = 6 * 1024
+
+# ---- Which values are stored, and which stages are chained: `python -m benchmarks.fusion`.
+
+ACCESS_CYCLES = {
+    "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
+    "interleaved": 10, "scattered": 30,
+}  # fmt: skip
+# Vectors that one load may be pieced together from.
+MOST_PIECES = 4
+TRANSPOSE_CYCLES = 7
+# Of a row's own address arithmetic, an element moved on its own, and a kernel's start.
+ROW_CYCLES = 4
+ELEMENT_CYCLES = 2.5
+KERNEL_CYCLES = 8000
+# Through a large window, and from a contraction's sums to its epilogue.
+TILED_CYCLES = 25
+DRAIN_CYCLES = 6
+# A float16 addition waits for the rounding of the one before, and a lone multiply-add for its sum.
+ORDERED_TAP_CYCLES = 12
+SPARSE_TAP_CYCLES = 4
+# Out to memory and back, if the shared cache holds the value and if it does not.
+NEAR_TRIP_CYCLES = 6
+FAR_TRIP_CYCLES = 12
+# Tiles and bands overlap, so a prologue meets each element about this often.
+TILE_OVERLAP = 1.15
+# From this cost up, a float64 function calls the C library for each element.
+LIBRARY_COST = 14
+# A value this large that is made of far smaller ones may be more than memory holds.
+HUGE_BYTES = 1 << 26
+HUGE_TRIPS = 5
+# A cut also makes the other stages of a softmax or the like read their rows from memory.
+TRIPS_IN_TURN = 3
+# Shares of the time of the stages that a cut changes.
+LEAST_GAIN = 0.05
+CLEAR_GAIN = 0.25
+# Of a small window, a line buffer and a trip through memory.
+WINDOW_COST = 20
+LINE_BUFFER_COST = 10
+MEMORY_COST = 24
+MOST_STAGES = 4
+# Past this many items, those of fewer elements than this are not taken one at a time.
+MANY_ITEMS = 1024
+SHORTEST_ITEM = 8
+# Rows are shared out in about this many strips; each computes its first rows again.
+STRIPS = 4
+# Past this, a convolution gains more from other threads than from keeping its result close.
+SERIAL_MULTIPLY_ADDS = 8_000_000
+
+# ---- The order of sums: `python -m benchmarks`, both sets. A change here changes results' bits.
+
+# Sliding reads each row again for every window that holds it, and unrolls the last axis.
+SLIDING_OVERLAP = 9
+SLIDING_SPAN = 17
+SLIDING_SHUFFLES = 64
+SLIDING_ROWS = 64
+# Up to this many windows over an element, a tile reduces each on its own.
+DIRECT_OVERLAP = 3
+# A large window's tile, in vectors, and one that is too much memory, in positions.
+TILE_VECTORS = 1024
+HUGE_TILE = 2**19
+# Independent vectors that hide the latency of a running result.
+BUNDLE = 4
+# Doubling holds the padding too, so that may be at most this many times the real work.
+MOST_PADDING = 6
+# A reduction's partial results, in bytes, that stay in the first cache while rows stream past.
+PARTIAL_BYTES = 8192
+# Elements that its item should cover. With too few items to keep threads busy, it is cut in parts.
+ITEM_ELEMENTS = 16384
+ENOUGH_ITEMS = 16
+ITEMS_IN_PARTS = 32
+# A reduction of more terms than this is halved. A contraction of more is summed in segments.
+LONGEST_RUN = 256
+LONGEST_SUM = 2304
+SEGMENT = 1024
+# Of transforming a point of a Winograd tile, and of fetching weights that no cache holds.
+WINOGRAD_POINT_COST = 9
+WINOGRAD_WEIGHT_COST = 14
+# Of a tap that is taken on its own, and the taps that the start of such a sum is worth.
+SPARSE_TAP_COST = 64
+SPARSE_START_TAPS = 4
+# A band holds the sums of every phase, which outweighs this many times a result's terms.
+MOST_PHASES = 1024
+
+# ---- Schedules, which change no bit: `python -m benchmarks --engines sketch,tuned`.
+
+# Less work than this is not worth handing to another thread, nor starting an item for.
+TASK_CYCLES = 12_000
+ITEM_CYCLES = 4000
+MOST_TASKS = 1024
+# Long rows go in pieces: of an elementwise stage, of a sliding one, and of a signal in a ring.
+ELEMENTWISE_PIECE_VECTORS = 256
+SLIDING_PIECE_VECTORS = 1024
+SIGNAL_PIECE_BYTES = 192 * 1024
+# Bounds on unrolling, which keep compile time flat.
+UNROLLED_COST = 420
+UNROLLED_STEPS = 9
+UNROLLED_ROWS = 9
+UNROLLED_HOLE_COST = 12
+MOST_COLUMNS = 20
+MOST_CHANNEL_VECTORS = 32
+SHUFFLED_STRIDE = 4
+# Sums this short make the way from registers to the results worth unrolling.
+SHORT_SUM = 256
+# Each broadcast value of a register tile takes a general register for its address.
+MOST_TILE_ROWS = 8
+# Independent sums that keep two multiply-add units busy.
+FMA_CHAINS = 8
+# Of moving a vector into or out of a band, straight and transposed, and of starting a run of them.
+MOVE_CYCLES = 3
+TRANSPOSED_MOVE_CYCLES = 9
+RUN_CYCLES = 60
+WINOGRAD_POINT_CYCLES = 8
+COLD_WEIGHT_CYCLES = 2.5
+# Of starting a register tile, a band and a strip.
+TILE_CYCLES = 40
+BAND_CYCLES = 400
+STRIP_CYCLES = 500

@@ -5,7 +5,8 @@ An index that is known is a plain int, so one formula gives numbers for numbers 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 _HUGE = 2**63
@@ -72,14 +73,12 @@ class Expression:
         if self._is_multiple_of(divisor):
             return self.constant % divisor
         low, high = self._quotients(divisor)
-        return (
-            self - low * divisor if low == high else _factor("%", (self, divisor), 0, divisor - 1)
-        )
+        if low == high:
+            return self - low * divisor
+        return _factor("%", (self, divisor), 0, divisor - 1)
 
     def __str__(self) -> str:
-        parts = [
-            (m, f"{factor} * {abs(m)}" if abs(m) > 1 else str(factor)) for factor, m in self.terms
-        ]
+        parts = [(m, f"{f} * {abs(m)}" if abs(m) > 1 else str(f)) for f, m in self.terms]
         parts += [(self.constant, str(abs(self.constant)))] * bool(self.constant)
         added = " + ".join(text for multiple, text in parts if multiple > 0)
         return " - ".join([added or "0", *(text for multiple, text in parts if multiple < 0)])
@@ -98,6 +97,23 @@ class Expression:
 Index = int | Expression
 
 
+class Names:
+    """Gives each key a name of its own, which has a number only if its stem is taken."""
+
+    def __init__(self) -> None:
+        self._given: dict[Hashable, str] = {}
+        self._uses: Counter[str] = Counter()
+
+    def of(self, stem: str, key: Hashable) -> str:
+        if key not in self._given:
+            name = stem
+            while self._uses[name]:
+                self._uses[stem] += 1
+                name = f"{stem}_{self._uses[stem]}"
+            self._given[key], self._uses[name] = name, 1
+        return self._given[key]
+
+
 def bounds(index: Index) -> tuple[int, int]:
     """No value of `index` is below the first or above the second."""
     if not isinstance(index, Expression):
@@ -107,9 +123,8 @@ def bounds(index: Index) -> tuple[int, int]:
     return index.constant + low, index.constant + high
 
 
-def coordinate(name: str, count: int = _HUGE) -> Index:
-    """A variable that is at least 0 and below `count`."""
-    return _factor(name, (), 0, count - 1) if count > 1 else 0
+def variable(name: str, low: int = 0, high: int = _HUGE) -> Index:
+    return low if low == high else _factor(name, (), low, high)
 
 
 def size(name: str, value: int) -> Index:

@@ -38,7 +38,8 @@ def steps_of(stage):
     for axis in tiled_axes(stage, 16)[0]:
         g = axis.geometry
         taps = min(g.outputs * g.window.size, g.inputs * -(-g.window.size // g.window.stride))
-        steps *= axis.tiles * (axis.held + axis.tile) + taps * (axis.method == "direct")
+        tiles = -(-g.outputs // axis.tile)
+        steps *= tiles * (axis.held + axis.tile) + taps * (axis.method == "direct")
     return steps
 
 
@@ -74,7 +75,7 @@ def test_convolutions_multiply_little_padding(name):
     assert stage.algorithm == "sparse" or all(a.window.size < 300 for a in spatial_axes(stage))
 
 
-SPARSE, SCAN, COMBS = "skipping the padding", "put_pixel", "comb++"
+SPARSE, SCAN, COMBS = "skipping the padding", "n = PITCH_X", "period = 3"
 SMALL = {
     "a scan along the row": Case((9, 3), "WC", (pool("avg", 151, 1, **SAME),), SCAN),
     "combs along the row": Case(

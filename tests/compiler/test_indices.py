@@ -1,5 +1,6 @@
 """Indices fold without changing their values, and regions hold all that is read."""
 
+import itertools
 import operator
 import random
 
@@ -7,10 +8,10 @@ import pytest
 
 from sketch.ir import index
 from sketch.ir.graph import Sliding
-from sketch.ir.index import bounds, coordinate, size, unravel
+from sketch.ir.index import Names, bounds, size, unravel, variable
 from sketch.ir.regions import Span, reach, under
 
-ROW, X = coordinate("row", 12), coordinate("x", 5)
+ROW, X = variable("row", 0, 11), variable("x", 0, 4)
 
 
 @pytest.mark.parametrize(
@@ -86,3 +87,11 @@ def test_a_span_under_a_window_is_from_its_first_tap_to_its_last():
         real = under(window, Span(ROW, count)).within(20)
         ends = [in_c(str(end), row=row) for end in (real.first, real.end)]
         assert list(range(*ends)) == [tap for tap in expected if 0 <= tap < 20]
+
+
+def test_a_numbered_name_is_not_given_again_to_a_stem_that_is_spelled_like_it():
+    for stems in itertools.product(["x", "x_2", "x_3", "x_2_2"], repeat=4):
+        names = Names()
+        given = [names.of(stem, key) for key, stem in enumerate(stems)]
+        assert len(set(given)) == len(stems)
+        assert given == [names.of("other", key) for key in range(len(stems))]

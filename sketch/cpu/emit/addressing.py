@@ -2,57 +2,31 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from sketch.cpu.emit.context import Context
+from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import type_name
 from sketch.cpu.lanes import lane_pattern
+from sketch.cpu.schedule.holes import Position
+from sketch.ir.index import Index, entry, unravel, unsigned, variable
 from sketch.ir.stages import Access
-from sketch.ir.view import View
-
-
-@dataclass(frozen=True)
-class Coordinate:
-    """A C variable that counts through `axes` in row-major order."""
-
-    name: str
-    axes: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Position:
-    """A vector of `n` elements, which start at the coordinates and run along the one `along`."""
-
-    coordinates: tuple[Coordinate, ...]
-    along: str | None
-    # Whether that coordinate is always a multiple of the lane count.
-    aligned: bool = False
-
-    @staticmethod
-    def of(along: str | None, aligned: bool, /, **axes: Sequence[int]) -> Position:
-        return Position(tuple(Coordinate(n, tuple(a)) for n, a in axes.items()), along, aligned)
-
-    @property
-    def lane_axes(self) -> tuple[int, ...]:
-        return next((c.axes for c in self.coordinates if c.name == self.along), ())
 
 
 class Address:
-    def __init__(self, access: Access, position: Position, context: Context) -> None:
-        self._context, self._position = context, position
-        self._ring = context.rings.get(access.buffer)
-        self._view: View = self._ring.view if self._ring else access.view
+    def __init__(self, access: Access, stem: str, position: Position, arrays: Arrays) -> None:
+        self.name = arrays.pointer(stem, access.buffer, access.dtype)
+        self._arrays, self._position = arrays, position
+        self._ring = arrays.rings.get(access.buffer)
+        self._view = self._ring.view if self._ring else access.view
         self._type = type_name(access.dtype)
-        self._pointer = context.pointer(access.buffer, access.dtype)
-        self._runs = self._view.runs(position.lane_axes)
-        self._pattern = lane_pattern(self._runs, context.lanes, position.aligned)
+        self._x = variable(position.along) if position.along else 0
+        self._runs = self._view.runs(dict(position.coordinates).get(position.along or "", ()))
+        self._pattern = lane_pattern(self._runs, arrays.lanes, position.aligned)
 
     def load(self) -> str:
-        kind, x = self._type, self._position.along or ""
+        kind, x = self._type, self._x
         match self._pattern:
             case "contiguous":
                 return f"load_{kind}({self._at(x)}, n)"
@@ -63,75 +37,73 @@ class Address:
             case "scattered":
                 return f"GATHER({kind}, {self._element()}, n)"
         # The lanes lie within one vector's reach: load that, and move them into place.
-        lanes, last = self._context.lanes, self._runs[-1]
-        period = last.length
-        steps = range(period + lanes)
-        if self._pattern == "repeating":
-            start, count = self._at(None), str(period)
-            indices = self._indices([step % period for step in steps], f"{x} % {period}")
-        elif self._pattern in ("stretched", "interleaved"):
-            start = f"{self._at(None)} + {x} / {period}"
-            count = f"({x} % {period} + n + {period - 1}) / {period}"
-            indices = self._indices([step // period for step in steps], f"{x} % {period}")
-            if self._pattern == "interleaved":
-                plane = self._indices([step % period for step in steps], f"{x} % {period}")
-                planes = f"{start}, {period}, {last.stride}"
-                return f"LOAD_INTERLEAVED({kind}, {planes}, {count}, {indices}, {plane})"
-        else:
-            assert last.table
-            lowest = last.table.bounds(lanes)[0].tolist()
-            low = f"{self._context.lookup('lowest', lowest)}[{x}]"
-            start = f"{self._at(None)} + {low}"
-            count = f"lesser(LANES, {max(last.table) + 1} - {low})"
+        lanes, last = self._arrays.lanes, self._runs[-1]
+        if last.table:
+            lowest = self._arrays.table(f"{self.name}_lowest", last.table.bounds(lanes)[0].tolist())
+            low = entry(lowest, x)
+            loaded = (
+                f"load_{kind}({self._at(None, low)}, lesser(LANES, {max(last.table) + 1 - low}))"
+            )
             # Narrow lanes wrap, and the difference is right all the same.
             wanted = self._indices(last.table + last.table[-1:] * lanes, x)
-            indices = f"{wanted} - splat_i{self._context.lane_bits}({low})"
-        return f"permute_{kind}(load_{kind}({start}, {count}), {indices})"
+            return f"permute_{kind}({loaded}, {wanted} - splat_i{self._arrays.lane_bits}({low}))"
+        period = last.length
+        pixel, channel, steps = unsigned(x) // period, unsigned(x) % period, range(period + lanes)
+        if self._pattern == "repeating":
+            channels = self._indices([step % period for step in steps], channel)
+            return f"permute_{kind}(load_{kind}({self._at(None)}, {period}), {channels})"
+        start, count = self._at(None, pixel), (channel + variable("n") + period - 1) // period
+        pixels = self._indices([step // period for step in steps], channel)
+        if self._pattern == "stretched":
+            return f"permute_{kind}(load_{kind}({start}, {count}), {pixels})"
+        channels = self._indices([step % period for step in steps], channel)
+        return f"LOAD_INTERLEAVED({kind}, {start}, {self._planes()}, {count}, {pixels}, {channels})"
 
     def store(self, value: str) -> str:
+        kind, x = self._type, self._x
         if self._pattern == "contiguous" or not self._runs:
-            count = "n" if self._runs else "1"
-            return f"store_{self._type}({self._at(self._position.along)}, {value}, {count})"
+            return f"store_{kind}({self._at(x)}, {value}, {'n' if self._runs else 1})"
         if self._pattern == "interleaved":
-            planes = f"{self._at(None)}, {self._runs[-1].length}, {self._runs[-1].stride}"
-            return f"STORE_INTERLEAVED({self._type}, {planes}, {self._position.along}, {value}, n)"
-        return f"SCATTER({self._type}, {self._element()}, {value}, n)"
+            return f"STORE_INTERLEAVED({kind}, {self._at(None)}, {self._planes()}, {x}, {value}, n)"
+        return f"SCATTER({kind}, {self._element()}, {value}, n)"
 
     def fetch(self, nbytes: int) -> str:
         """Starts to fetch what lies `nbytes` on. Empty where that would not help."""
-        if self._pattern != "contiguous" or self._ring:
-            return ""
-        return f"FETCH_AHEAD({self._at(self._position.along)}, {nbytes})"
+        helps = self._pattern == "contiguous" and not self._ring
+        return f"FETCH_AHEAD({self._at(self._x)}, {nbytes})" if helps else ""
 
-    def _indices(self, values: Sequence[int], start: str) -> str:
-        dtype = np.dtype(f"int{self._context.lane_bits}")
-        table = self._context.lookup("lanes", np.array(values).astype(dtype).tolist(), dtype)
+    def _planes(self) -> str:
+        planes = self._runs[-1]
+        return f"{planes.length}, {self._arrays.stride(self.name, 'plane', planes.stride)}"
+
+    def _indices(self, values: Sequence[int], start: Index) -> str:
+        dtype = np.dtype(f"int{self._arrays.lane_bits}")
+        table = self._arrays.table(f"{self.name}_lanes", values, dtype)
         return f"load_{type_name(dtype)}({table} + {start}, LANES)"
 
-    def _at(self, lane_index: str | None) -> str:
-        offset = self._offset(lane_index)
-        if offset == "0":
-            return self._pointer
-        return f"{self._pointer} + ({offset})" if " " in offset else f"{self._pointer} + {offset}"
+    def _at(self, x: Index | None, more: Index = 0) -> str:
+        offset = self._offset(x) + more
+        return f"a->{self.name}" if offset == 0 else f"&a->{self.name}[{offset}]"
 
     def _element(self) -> str:
-        return f"{self._pointer}[{self._offset(f'({self._position.along} + lane)')}]"
+        return f"a->{self.name}[{self._offset(self._x + variable('lane'))}]"
 
-    def _offset(self, lane_index: str | None) -> str:
-        """In elements. With no `lane_index`, the lanes' own coordinate is left out."""
-        terms = [str(self._view.offset)] if self._view.offset else []
-        for coordinate in self._position.coordinates:
-            index = lane_index if coordinate.name == self._position.along else coordinate.name
-            if index and self._ring and coordinate.axes == (self._ring.axis,):
-                index = f"{index} % {self._ring.rows}"
-            runs = self._view.runs(coordinate.axes) if index else []
-            for place, run in enumerate(runs):
-                if run.stride == 0:
+    def _offset(self, x: Index | None) -> Index:
+        """In elements, with `x` for the lanes' own coordinate. None leaves that out."""
+        offset: Index = self._view.offset
+        for name, axes in self._position.coordinates:
+            index = variable(f"line.{name}" if name in self._position.line else name)
+            if name == self._position.along:
+                if x is None:
                     continue
-                faster = math.prod(each.length for each in runs[place + 1 :])
-                term = f"{index} / {faster}" if faster > 1 else f"{index}"
-                term += f" % {run.length}" if place else ""
+                index = x
+            if self._ring and axes == (self._ring.axis,):
+                index = unsigned(index) % self._ring.rows
+            runs = self._view.runs(axes)
+            places = unravel(unsigned(index) if runs[1:] else index, [run.length for run in runs])
+            for run, place in zip(runs, places, strict=True):
                 if run.table:
-                    term = f"{self._context.lookup('indices', run.table)}[{term}]"
-                terms.append(term if run.stride == 1 else f"{term} * {run.stride}")
-        return " + ".join(terms) or "0"
+                    place = entry(self._arrays.table(f"{self.name}_indices", run.table), place)
+                if run.stride:
+                    offset += place * self._arrays.stride(self.name, name, run.stride)
+        return offset

@@ -1,19 +1,13 @@
-"""Lays out rendered C, so that no template has to know how deep it is included."""
+"""Indents and wraps rendered C, so that no template has to know how deep it is included.
+
+It changes white space alone.
+"""
 
 from __future__ import annotations
 
-import re
-
 _WIDTH = 110
 _INDENT = "    "
-_NOT_CODE = re.compile(r'"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|/\*.*?\*/|//.*')
-_OPENS_ONE_STATEMENT = re.compile(r"^(?:(?:for|while|if|else if) \(.*\)|else)$")
-_NEUTRAL = re.compile(r" [*/] 1(?![\w.])| [+-] 0(?=[),;\]]| [+-] )")
-
-
-def drop_neutral_terms(source: str) -> str:
-    """Removes the `* 1` and `+ 0` that index arithmetic is left with for some shapes."""
-    return _NEUTRAL.sub("", source)
+_ONE_STATEMENT = ("for (", "while (", "if (", "else if (")
 
 
 def format_c(source: str) -> str:
@@ -27,39 +21,36 @@ def format_c(source: str) -> str:
             if lines and lines[-1] and not lines[-1].endswith("{") and not hanging:
                 lines.append("")
             continue
-        code = _NOT_CODE.sub("", line).strip()
-        if in_comment or code.startswith("/*"):
+        if in_comment or line.startswith("/*"):
             lines.append(_INDENT * blocks[-1] + " " * in_comment + line)
             in_comment = "*/" not in line
             continue
+        code = line.partition("/*")[0].rstrip()
         if code.startswith(("}", "return")) and lines and not lines[-1]:
             lines.pop()
         level = blocks[-1] + hanging + (brackets > 0) - code.startswith("}")
-        lines += _wrapped(line, code, level)
-        for brace in re.findall("[{}]", code):
+        lines += (
+            _wrapped(line, level) if line == code and line[0] != "#" else [_INDENT * level + line]
+        )
+        for brace in (each for each in code if each in "{}"):
             blocks = [*blocks, level + 1] if brace == "{" else blocks[:-1]
         brackets += code.count("(") - code.count(")")
-        if _OPENS_ONE_STATEMENT.match(code):
+        if code == "else" or (code.startswith(_ONE_STATEMENT) and code.endswith(")")):
             hanging += 1
         elif code.endswith((";", "{")) and not brackets:
             hanging = 0
     return "\n".join(lines).rstrip() + "\n"
 
 
-def _wrapped(line: str, code: str, level: int) -> list[str]:
-    """Breaks plain code after the outermost comma or plus that lets it fit."""
-    parts, indent = [], _INDENT * level
-    plain = line == code and not line.startswith("#")
-    while plain:
-        room = _WIDTH - len(indent)
-        breaks = [
-            m.end() for m in re.finditer(r",(?= )| \+(?= )", line[:room]) if m.end() > room / 2
-        ]
-        if len(line) <= room or not breaks:
+def _wrapped(line: str, level: int) -> list[str]:
+    """Breaks code after the outermost comma or plus that lets it fit."""
+    parts, indent, start = [], _INDENT * level, 0
+    while len(line) - start > (room := _WIDTH - len(indent)):
+        ends = range(start + room - 1, start + room // 2, -1)
+        breaks = [end for end in ends if line[end] == " " and line[end - 1] in ",+"]
+        if not breaks:
             break
-        at = min(
-            reversed(breaks), key=lambda end: line.count("(", 0, end) - line.count(")", 0, end)
-        )
-        parts.append(indent + line[:at])
-        line, indent = line[at + 1 :], _INDENT * (level + 2)
-    return [*parts, indent + line]
+        at = min(breaks, key=lambda end: line.count("(", start, end) - line.count(")", start, end))
+        parts.append(indent + line[start:at])
+        start, indent = at + 1, _INDENT * (level + 2)
+    return [*parts, indent + line[start:]]

@@ -1,17 +1,27 @@
-"""The one elementwise emitter: fills a template's load or store hole with a formula."""
+"""The one elementwise emitter: fills a stage's holes with their formulas."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from sketch.cpu.emit.addressing import Address, Position
-from sketch.cpu.emit.context import Context
-from sketch.cpu.emit.expressions import expression, literal, needs_math, type_name
-from sketch.ir.graph import Reduce, Window
+from sketch.cpu.emit.addressing import Address
+from sketch.cpu.emit.arrays import Arrays
+from sketch.cpu.emit.expressions import expression, literal, type_name
+from sketch.cpu.schedule.base import StageSchedule
+from sketch.cpu.schedule.holes import (
+    Fetch,
+    Hole,
+    Position,
+    combine_of,
+    divisor_dtype,
+    is_average,
+    sibling_names,
+)
+from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage
 from sketch.plan.simplify import identity
 
@@ -25,61 +35,148 @@ class Statement:
     expression: str
     type: str = ""
     name: str = ""
-    comment: str = ""
 
 
 @dataclass(frozen=True)
-class Hole:
-    coordinates: tuple[str, ...]
+class Function:
+    """A filled hole. Its results and what it is given are vectors: a type and a name for each."""
+
+    position: Position
     statements: tuple[Statement, ...]
-    results: tuple[str, ...]
+    results: tuple[tuple[str, str], ...] = ()
+    given: tuple[tuple[str, str], ...] = ()
 
 
-def fill_hole(
-    formula: Formula,
-    position: Position,
-    context: Context,
-    stores: Sequence[Access] = (),
-    given: Mapping[Access | Result, str] | None = None,
-) -> Hole:
-    """`given` has the C expression of each anchor's result, and of loads already made."""
-    given = given or {}
+@dataclass(frozen=True)
+class Sibling:
+    """One anchor's share of a partial result."""
+
+    type: str
+    name: str
+    # ".max", or empty where the anchor is alone and the partial result is a plain vector.
+    member: str
+    identity: str
+    # The C expressions that combine `x` and `y`, and that make a result of `total`.
+    combined: str
+    result: str
+
+
+@dataclass(frozen=True)
+class Holes:
+    functions: dict[str, Function]
+    siblings: tuple[Sibling, ...]
+    # The type of the divisor that `$finish` takes, if it takes one.
+    divisor: str
+    # The stage's own members of `struct arrays`.
+    memory: tuple[str, ...]
+    # The C name of each of its tables.
+    tables: dict[str, str]
+
+
+def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
+    stage, memory, functions = schedule.stage, schedule.memory(), {}
+    arrays.written |= {buffer for buffer in memory.values() if buffer.space != "constant"}
+    for name, buffer in memory.items():
+        arrays.pointer(scope + name, buffer, buffer.dtype, own=True)
+    siblings = tuple(_siblings(stage))
+    for hole in schedule.holes:
+        if isinstance(hole, Hole):
+            functions[hole.name] = _fill(hole, stage, siblings, arrays)
+        elif statements := _fetches(hole, arrays):
+            functions[hole.name] = Function(hole.position, statements)
+    tables = {name: arrays.table(name, v, v.dtype) for name, v in schedule.tables().items()}
+    divisor = "" if (dtype := divisor_dtype(stage)) is None else type_name(dtype)
+    return Holes(functions, siblings, divisor, tuple(memory), tables)
+
+
+def _siblings(stage: Stage) -> Iterator[Sibling]:
+    for anchor, name, dtype in zip(
+        stage.anchors, sibling_names(stage), stage.prologue.dtypes, strict=True
+    ):
+        member, start = f".{name}" * bool(stage.anchors[1:]), identity(combine_of(anchor), dtype)
+        function = {"sum": "add", "max": "maximum", "min": "minimum"}[combine_of(anchor)]
+        combined = expression(function, [f"x{member}", f"y{member}"], dtype, dtype, [None, None])
+        result = f"total{member}"
+        if is_average(anchor):
+            result = expression("divide", [result, "divisor"], dtype, dtype, [None, None])
+        yield Sibling(type_name(dtype), name, member, literal(start), combined, result)
+
+
+def _fetches(hole: Fetch, arrays: Arrays) -> tuple[Statement, ...]:
+    texts = (Address(access, "", hole.position, arrays).fetch(n) for access, n in hole.distances)
+    return tuple(Statement(text) for text in texts if text)
+
+
+def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Arrays) -> Function:
+    formula, names, labels = hole.formula, Names(), _labels(hole, stage)
     statements: list[Statement] = []
-    names: list[str] = []
-    counts: Counter[str] = Counter()
-
-    def define(stem: str, text: str, kind: str, comment: str = "") -> str:
-        if text.isidentifier():
-            return text
-        counts[stem] += 1
-        statements.append(Statement(text, kind, f"{stem}_{counts[stem]}", comment))
-        return statements[-1].name
-
-    rounded_late = _rounded_by_stores(formula) if stores else set()
+    values: list[str] = []
+    given: dict[Access, tuple[str, str]] = {}
+    rounded_late = _rounded_by_stores(formula) if hole.stores else set()
     for index, term in enumerate(formula.terms):
-        kind = type_name(term.dtype)
+        stem, kind = f"after_{labels[index]}", type_name(term.dtype)
         if isinstance(term, Number):
-            names.append(literal(term.value))
+            values.append(literal(term.value))
+            continue
+        if isinstance(term, Result):
+            text = siblings[term.index].result
         elif isinstance(term, Apply):
             operands = [formula.terms[operand] for operand in term.operands]
             constants = [each.value if isinstance(each, Number) else None for each in operands]
-            texts, dtype = [names[operand] for operand in term.operands], operands[-1].dtype
-            context.needs_math |= needs_math(term.function, dtype)
-            op = term.origin.name or term.function
-            comment = op if op.lower() == term.function else f"{op}: {term.function}"
-            held = _FLOAT32 if index in rounded_late else term.dtype
-            dtype = _FLOAT32 if index in rounded_late and dtype == np.float16 else dtype
-            text = expression(term.function, texts, dtype, held, constants)
-            names.append(define(op.lower(), text, kind, comment))
-        elif isinstance(term, Result) or term in given:
-            names.append(define("result", given[term], kind))
+            held, dtype = term.dtype, operands[-1].dtype
+            if index in rounded_late:
+                held, dtype = _FLOAT32, _FLOAT32 if dtype == np.float16 else dtype
+            text = expression(
+                term.function, [values[i] for i in term.operands], dtype, held, constants
+            )
         else:
-            stem = "constant" if term.buffer.space == "constant" else "value"
-            names.append(define(stem, Address(term, position, context).load(), kind))
-    results = tuple(names[result] for result in formula.results)
-    for store, value in zip(stores, results, strict=False):
-        statements.append(Statement(Address(store, position, context).store(value)))
-    return Hole(tuple(c.name for c in position.coordinates), tuple(statements), results)
+            address = Address(term, labels[index], hole.position, arrays)
+            stem = address.name
+            text = names.of(stem, index) if term in hole.given else address.load()
+            given[term] = kind, text
+        if not text.isidentifier():
+            statements.append(Statement(text, kind, text := names.of(stem, index)))
+        values.append(text)
+
+    results = [(type_name(formula.terms[i].dtype), values[i]) for i in formula.results]
+    for store, result in zip(hole.stores, formula.results, strict=False):
+        stem = f"{labels[result]}_{'rows' if store.buffer.space == 'local' else 'output'}"
+        stem = "output" if store.buffer is arrays.only_output else stem
+        statements.append(
+            Statement(Address(store, stem, hole.position, arrays).store(values[result]))
+        )
+    returned = () if hole.stores else tuple(results)
+    return Function(
+        hole.position, tuple(statements), returned, tuple(map(given.__getitem__, hole.given))
+    )
+
+
+def _labels(hole: Hole, stage: Stage) -> list[str]:
+    """What each term is called: a step after its op, and an array after the op that reads it."""
+    terms = hole.formula.terms
+    steps = [term for term in terms if isinstance(term, Apply)]
+    counts = Counter(step.origin for step in steps)
+    readers = {i: step.origin.name.lower() for step in reversed(steps) for i in step.operands}
+    is_main = hole.name != "weight" and not any(isinstance(term, Result) for term in terms)
+    labels = []
+    for index, term in enumerate(terms):
+        words = ["number"]
+        if isinstance(term, Result):
+            ops = stage.anchor_ops
+            words = [op.name.lower() for op in ops if not ops[1:]] + [
+                combine_of(stage.anchors[term.index])
+            ]
+        elif isinstance(term, Apply):
+            op = term.origin.name.lower()
+            words = [op] if op and counts[term.origin] == 1 else [op, term.function]
+        elif isinstance(term, Access) and hole.name == "weight":
+            words = ["weights"]
+        elif isinstance(term, Access) and term.buffer.space == "constant":
+            words = [readers.get(index, ""), "constant"]
+        elif isinstance(term, Access):
+            words, is_main = ["" if is_main else readers.get(index, ""), "input"], False
+        labels.append("_".join(dict.fromkeys(filter(None, words))))
+    return labels
 
 
 def _rounded_by_stores(formula: Formula) -> set[int]:
@@ -99,58 +196,3 @@ def _rounded_by_stores(formula: Formula) -> set[int]:
         if index not in late or term.function not in ("minimum", "maximum", "where"):
             exact.update(term.operands)
     return late
-
-
-@dataclass(frozen=True)
-class Sibling:
-    """One anchor's share of a partial result."""
-
-    type: str
-    # ".max0", or empty where the anchor is alone and the partial result is a plain vector.
-    member: str
-    identity: str
-    # The C expression that combines `x` and `y`.
-    combined: str
-    averaged: bool
-
-
-def siblings_of(stage: Stage) -> list[Sibling]:
-    siblings = []
-    for index, (anchor, dtype) in enumerate(zip(stage.anchors, stage.prologue.dtypes, strict=True)):
-        combine = anchor.combine if isinstance(anchor, Window | Reduce) else "sum"
-        member = f".{combine}{index}" if len(stage.anchors) > 1 else ""
-        function = {"sum": "add", "max": "maximum", "min": "minimum"}[combine]
-        combined = expression(function, [f"x{member}", f"y{member}"], dtype, dtype, [None, None])
-        averaged = isinstance(anchor, Window) and anchor.divisor is not None
-        start = literal(identity(combine, dtype))
-        siblings.append(Sibling(type_name(dtype), member, start, combined, averaged))
-    return siblings
-
-
-@dataclass(frozen=True)
-class AnchorHoles:
-    """What templates/holes.c.j2 makes `$partial`, `$load` and `$finish` of."""
-
-    siblings: list[Sibling]
-    load: Hole
-    finish: Hole
-
-    @property
-    def count_type(self) -> str:
-        """That of `$finish`'s divisor, or empty where it takes none."""
-        return next((sibling.type for sibling in self.siblings if sibling.averaged), "")
-
-
-def anchor_holes(stage: Stage, load: Position, finish: Position, context: Context) -> AnchorHoles:
-    siblings = siblings_of(stage)
-    given: dict[Access | Result, str] = {}
-    for index, (sibling, dtype) in enumerate(zip(siblings, stage.prologue.dtypes, strict=True)):
-        total = f"total{sibling.member}"
-        if sibling.averaged:
-            total = expression("divide", [total, "count"], dtype, dtype, [None, None])
-        given[Result(index, dtype)] = total
-    return AnchorHoles(
-        siblings,
-        fill_hole(stage.prologue, load, context),
-        fill_hole(stage.epilogue, finish, context, stage.stores, given),
-    )

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from sketch.cpu.emit.formatting import format_c
+from sketch.cpu.emit.scoping import Scoping
 from sketch.locks import no_fork
 from sketch.resources import content_key, precompiled, resource_folder
 
@@ -29,6 +30,7 @@ class _PrecompiledLoader(jinja2.FileSystemLoader):
 
 ENVIRONMENT = jinja2.Environment(
     loader=_PrecompiledLoader(resource_folder("templates")),
+    extensions=[Scoping],
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

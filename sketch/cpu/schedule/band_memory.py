@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from sketch.cpu.schedule import bands
 from sketch.cpu.schedule.contraction_shape import ContractionShape
@@ -44,38 +44,30 @@ class BandMemory:
     """All sizes and places are in elements."""
 
     packing: Packing
-    stretches: dict[str, list[Stretch]]
+    # For each axis.
+    stretches: tuple[tuple[Stretch, ...], ...] = field(repr=False)
     # Where each tap reads, in the order of the packed weights.
-    tap_places: list[int]
+    tap_places: tuple[int, ...] = field(repr=False)
     # Whether each register tile is drained at once. If not, sums wait for their whole band.
     tile_drains: bool
     # Channels that are drained together, and the sums of one phase.
     drained: int
     phase_size: int
-    # From one of Winograd's points to the next, for the "input" and the "output".
-    point_strides: dict[str, int]
-    sizes: dict[str, int]
+    # From one of Winograd's points to the next, among the inputs and among the products.
+    point_strides: tuple[int, ...]
+    sizes: Mapping[str, int] = field(hash=False)
 
 
 def band_memory(
-    shape: ContractionShape,
-    cut: bands.Cut,
-    rows: int,
-    columns: int,
-    block: int,
-    most: int,
-    lanes: int,
+    shape: ContractionShape, cut: bands.Cut, block: int, most: int, lanes: int
 ) -> BandMemory:
-    """For a band of `rows` by `columns`, in register tiles of `most` units by `block` channels."""
-    winograd = shape.stage.winograd_tile
+    """For register tiles of `most` units by `block` channels."""
+    rows, columns, winograd = cut.rows, cut.columns, shape.stage.winograd_tile
     packing = _packing(shape, rows, columns, cut.groups * shape.inputs, lanes)
     extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
-    stretches = {axis.name: axis.stretches(n) for axis, n in zip(shape.axes, extents, strict=True)}
-    tap_places = [
-        packing.tap(tuple(map(_place, offsets, stretches.values())))
-        for phase in shape.phases
-        for offsets, _ in phase
-    ]
+    stretches = tuple(tuple(a.stretches(n)) for a, n in zip(shape.axes, extents, strict=True))
+    offsets = [offsets for phase in shape.phases for offsets, _ in phase]
+    tap_places = tuple(packing.tap(tuple(map(_place, each, stretches))) for each in offsets)
 
     units = bands.band_units(shape, rows, columns, lanes)
     tile_drains = shape.stores_last and not shape.planar and not winograd
@@ -90,12 +82,12 @@ def band_memory(
         sizes["sorted"] = sizes["packed"]
     if shape.planar and shape.x.output_step > 1:
         sizes["merged"] = sizes["sums"]
-    points = {}
+    points: tuple[int, ...] = ()
     if winograd:
-        points["input"] = odd_multiple(units * packing.column, lanes)
-        points["output"] = odd_multiple((units + most) * block, lanes)
-        sizes["points"] = shape.taps * points["input"] + slack
-        sizes["products"] = shape.taps * points["output"]
+        points = tuple(
+            odd_multiple(n, lanes) for n in (units * packing.column, (units + most) * block)
+        )
+        sizes |= {"points": shape.taps * points[0] + slack, "products": shape.taps * points[1]}
     return BandMemory(
         packing, stretches, tap_places, tile_drains, drained, phase_size, points, sizes
     )

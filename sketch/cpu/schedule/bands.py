@@ -10,27 +10,11 @@ import itertools
 import math
 from dataclasses import dataclass
 
+from sketch.cpu import machine
 from sketch.cpu.machine import Target
+from sketch.cpu.schedule.base import Setting
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
-
-# Each broadcast value of a tile takes a general register for its address.
-_MOST_ROWS = 8
-# Independent sums that keep two multiply-add units busy.
-_CHAINS = 8
-
-# What a core's first and second cache hold comfortably, in bytes.
-_NEAR_BYTES = 24 * 1024
-FAR_BYTES = 400 * 1024
-
-# In cycles.
-_MOVE_COST = 3
-_TRANSPOSED_MOVE_COST = 9
-_RUN_COST = 60
-_WINOGRAD_COST = 8
-_TILE_COST = 40
-_ITEM_COST = 400
-_COLD_WEIGHT_COST = 2.5
 
 
 @dataclass(frozen=True)
@@ -49,7 +33,6 @@ class Cut:
     # Of a chunk. It holds whole groups if it holds several.
     groups: int
     blocks: int
-    cycles: float
 
 
 def block_channels(shape: ContractionShape, tile: Tile, lanes: int) -> int:
@@ -60,17 +43,25 @@ def register_tiles(shape: ContractionShape, target: Target, lanes: int) -> list[
     """The tiles that fit the target's registers, the likely best first."""
     spare = target.registers - 1
     if shape.planar:
-        sizes = range(1, min(_MOST_ROWS, shape.outputs) + 1)
-        tiles = [Tile(rows, min(_MOST_ROWS, (spare - 1) // (rows + 1))) for rows in sizes]
+        sizes = range(1, min(machine.MOST_TILE_ROWS, shape.outputs) + 1)
+        tiles = [
+            Tile(rows, min(machine.MOST_TILE_ROWS, (spare - 1) // (rows + 1))) for rows in sizes
+        ]
     else:
         sizes = range(1, min(5, ceil_div(shape.outputs, lanes)) + 1)
-        tiles = [Tile(min(_MOST_ROWS, spare // vectors - 1), vectors) for vectors in sizes]
+        tiles = [
+            Tile(min(machine.MOST_TILE_ROWS, spare // vectors - 1), vectors) for vectors in sizes
+        ]
 
     def cycles(tile: Tile) -> float:
         block = block_channels(shape, tile, lanes)
         sums = tile.rows * tile.vectors
         loads = tile.rows + tile.vectors * (2 if shape.planar else 1)
-        return round_up(shape.outputs, block) * (max(sums, loads, _CHAINS) + loads / 4) / sums
+        return (
+            round_up(shape.outputs, block)
+            * (max(sums, loads, machine.FMA_CHAINS) + loads / 4)
+            / sums
+        )
 
     return sorted(tiles, key=cycles)[:3]
 
@@ -97,30 +88,22 @@ def planar_pitch(shape: ContractionShape, columns: int) -> int:
     return ceil_div(shape.x.reach(columns), shape.x.input_step)
 
 
-def cuts(shape: ContractionShape, tile: Tile, lanes: int, threads: int, in_ring: bool) -> list[Cut]:
+def cuts(shape: ContractionShape, tile: Tile, setting: Setting) -> list[Cut]:
     """Ways to cut the work, the quickest by the cost model first."""
-    unit = shape.stage.winograd_tile or 1
+    lanes, threads, unit = setting.lanes, setting.threads, shape.stage.winograd_tile or 1
     blocks = ceil_div(shape.outputs, block_channels(shape, tile, lanes))
     column_unit = unit
     if shape.y.grid == 1:
         column_unit = tile.vectors * lanes if shape.planar else max(unit, tile.rows)
     heights = _sizes(shape.y.grid, unit, 64)
-    if in_ring and shape.batch < threads:
+    if setting.chained and shape.batch < threads:
         heights = [h for h in heights if h <= round_up(ceil_div(shape.y.grid, threads), unit)]
     chunks = [(groups, blocks) for groups in _sizes(shape.groups, 1, 64)]
-    if not in_ring:
+    if not setting.chained:
         chunks += [(1, size) for size in _sizes(blocks, 1, blocks) if size < blocks]
     choices = itertools.product(heights, _sizes(shape.x.grid, column_unit, 4096), chunks)
-    found = [
-        Cut(
-            rows,
-            columns,
-            *chunk,
-            _cycles(shape, tile, lanes, threads, in_ring, rows, columns, *chunk),
-        )
-        for rows, columns, chunk in choices
-    ]
-    return sorted(found, key=lambda cut: cut.cycles)
+    found = [Cut(rows, columns, *chunk) for rows, columns, chunk in choices]
+    return sorted(found, key=lambda cut: cycles_of(cut, shape, tile, setting))
 
 
 def _sizes(total: int, unit: int, most: int) -> list[int]:
@@ -132,17 +115,10 @@ def _sizes(total: int, unit: int, most: int) -> list[int]:
     return sorted((min(size * unit, max(total, unit)) for size in sizes), reverse=True)
 
 
-def _cycles(
-    shape: ContractionShape,
-    tile: Tile,
-    lanes: int,
-    threads: int,
-    in_ring: bool,
-    rows: int,
-    columns: int,
-    groups: int,
-    blocks: int,
-) -> float:
+def cycles_of(cut: Cut, shape: ContractionShape, tile: Tile, setting: Setting) -> float:
+    """Until all threads are done, or one thread in a chain."""
+    rows, columns, groups, blocks = cut.rows, cut.columns, cut.groups, cut.blocks
+    lanes, threads = setting.lanes, setting.threads
     block, size = block_channels(shape, tile, lanes), shape.prologue.dtypes[0].itemsize
     units = band_units(shape, rows, columns, lanes)
     depth = shape.taps * shape.inputs
@@ -152,11 +128,11 @@ def _cycles(
         """Moving a box between an array and scratch memory."""
         if last != held_last:
             vectors = height * round_up(width, lanes) * ceil_div(channels, lanes)
-            cost = vectors * _TRANSPOSED_MOVE_COST
+            cost = vectors * machine.TRANSPOSED_MOVE_CYCLES
         else:
             lines, length = (width, channels) if last else (channels, width)
-            cost = height * lines * ceil_div(length, lanes) * _MOVE_COST
-        return cost + _RUN_COST * (height if last else channels * math.sqrt(height))
+            cost = height * lines * ceil_div(length, lanes) * machine.MOVE_CYCLES
+        return cost + machine.RUN_CYCLES * (height if last else channels * math.sqrt(height))
 
     channels = groups * shape.inputs
     height = shape.y.reach(rows) * math.prod(z.reach(1) for z in shape.axes[:-2])
@@ -165,13 +141,15 @@ def _cycles(
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
     if shape.stage.winograd_tile:
         held = held // 4 + shape.taps * units * (channels + block) * size
-        cycles += shape.taps * units * (channels + blocks * block) / lanes * _WINOGRAD_COST
+        cycles += (
+            shape.taps * units * (channels + blocks * block) / lanes * machine.WINOGRAD_POINT_CYCLES
+        )
 
     most, other = (tile.vectors, tile.rows) if shape.planar else (tile.rows, tile.vectors)
     tiles = ceil_div(units, most)
-    steps = max(units * other, tiles * _CHAINS, units + tiles * other * 2)
+    steps = max(units * other, tiles * machine.FMA_CHAINS, units + tiles * other * 2)
     calls = tiles * (shape.taps if shape.stage.winograd_tile else phases)
-    cycles += groups * blocks * (steps * depth + calls * _TILE_COST)
+    cycles += groups * blocks * (steps * depth + calls * machine.TILE_CYCLES)
 
     at_once = groups * blocks if shape.planar and shape.stores_last else 1
     if shape.planar or shape.stage.winograd_tile or not shape.stores_last:
@@ -182,16 +160,16 @@ def _cycles(
     bands = shape.batch * math.prod(z.grid for z in shape.axes[:-2])
     bands *= ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
     weights = groups * blocks * block * depth
-    if weights * size + held > _NEAR_BYTES:
-        stays = weights * size < FAR_BYTES and weights * size + held < 2 * FAR_BYTES
-        cycles += weights / lanes * (0.5 + _COLD_WEIGHT_COST / (bands if stays else 1))
-    if in_ring:
+    if weights * size + held > machine.NEAR_BYTES:
+        stays = weights * size < machine.FAR_BYTES and weights * size + held < 2 * machine.FAR_BYTES
+        cycles += weights / lanes * (0.5 + machine.COLD_WEIGHT_CYCLES / (bands if stays else 1))
+    if setting.chained:
         ring_rows = 2 * rows if shape.y.grid > 1 else 0
         held += ring_rows * shape.x.grid * phases * shape.groups * shape.outputs * size
         threads = 1
-    cycles *= 1 + 0.02 * (held > _NEAR_BYTES) + 0.15 * max(0, held / FAR_BYTES - 1)
+    cycles *= 1 + 0.02 * (held > machine.NEAR_BYTES) + 0.15 * max(0, held / machine.FAR_BYTES - 1)
 
     chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
     # A thread that is held up is best made up for in small steps.
     turns = ceil_div(bands * chunks, threads) + 0.04 * (threads > 1)
-    return turns * (cycles + _ITEM_COST)
+    return turns * (cycles + machine.BAND_CYCLES)

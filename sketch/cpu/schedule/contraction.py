@@ -9,161 +9,194 @@ from __future__ import annotations
 
 import itertools
 import math
+from dataclasses import dataclass, replace
 
-from sketch.cpu.emit.addressing import Position
-from sketch.cpu.emit.context import Context, Loop, StageCode
-from sketch.cpu.emit.expressions import type_name
-from sketch.cpu.emit.holes import fill_hole
-from sketch.cpu.emit.rendering import render
-from sketch.cpu.schedule import bands
-from sketch.cpu.schedule.band_memory import band_memory
+import numpy as np
+
+from sketch.cpu import machine
+from sketch.cpu.schedule import bands, weights
+from sketch.cpu.schedule.band_memory import BandMemory, band_memory
 from sketch.cpu.schedule.bands import Cut, Tile
+from sketch.cpu.schedule.base import (
+    Dimension,
+    Pass,
+    Setting,
+    StageSchedule,
+    other_prefetch,
+    scratch,
+)
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
-from sketch.cpu.schedule.shuffles import shuffle_expression
-from sketch.cpu.schedule.tuning import Schedule, ceil_div, round_up
-from sketch.cpu.schedule.weights import packed_weights, tap_order
-from sketch.ir.stages import Result, Stage
+from sketch.cpu.schedule.holes import Hole, Position
+from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
+from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part, round_up
+from sketch.ir.graph import Array
+from sketch.ir.index import variable
+from sketch.ir.regions import Span, under
+from sketch.ir.stages import Buffer, Stage
 
-# More terms than this are summed in segments, which keeps a long sum accurate.
-_LONGEST_SUM = 2304
-# Sums this short make the way from registers to the results worth unrolling.
-_SHORT_SUM = 256
-_SEGMENT = 1024
-_MOST_SHUFFLED_STRIDE = 4
-_MOST_UNROLLED_COST = 12
-_OTHER_CUTS = 6
+_OTHER_CUTS = (1, 2, 4, 8, 16, 32)
 
 
-def ring_band(stage: Stage, context: Context) -> tuple[int, int]:
-    """The rows that the stage makes at a time in a ring, and what the first is a multiple of."""
-    shape = contraction_shape(stage, in_ring=True)
-    step = shape.axes[0].output_step
-    if len(shape.axes) == 3:
-        return step, step
-    _, cut, _ = _choose(shape, context, in_ring=True)
-    unit = stage.winograd_tile or 1
-    return round_up(cut.rows, unit) * step, unit * step
+@dataclass(frozen=True)
+class Registers:
+    """How sums are made in registers."""
+
+    tile: Tile
+    # A tile's output channels, and its counts of a band's units that get a function each.
+    block: int
+    sizes: tuple[int, ...]
+    # The terms that are summed apart, or 0 for all.
+    segment: int
+    # Cache lines of the next weights that are fetched with each vector of them.
+    fetched_lines: int
+    # Which of the loops around the "load" and the "finish", and the "drain", are unrolled.
+    unrolled: tuple[str, ...]
 
 
-def contraction_code(stage: Stage, context: Context, items_in_ring: int = 0) -> StageCode:
-    shape = contraction_shape(stage, bool(items_in_ring))
-    tile, cut, alternatives = _choose(shape, context, bool(items_in_ring))
-    lanes, dtype, winograd = context.lanes, stage.prologue.dtypes[0], stage.winograd_tile
-    block = bands.block_channels(shape, tile, lanes)
-    blocks = ceil_div(shape.outputs, block)
-    rows, columns = (round_up(n, winograd or 1) for n in (cut.rows, cut.columns))
-    units = bands.band_units(shape, rows, columns, lanes)
-    most = tile.vectors if shape.planar else tile.rows
-    most = ceil_div(units, ceil_div(units, most))
-
-    memory = band_memory(shape, cut, rows, columns, block, most, lanes)
-    packing = memory.packing
-    weights = packed_weights(shape, block, context)
-    large = weights.nbytes > bands.FAR_BYTES and units > most
-    prefetch = context.schedule.prefetch > 0 if context.schedule.prefetch else large
-    prefetch &= not shape.planar
-    load = Position.of("c" if shape.loads_last else "x", False, **shape.coordinates)
+@dataclass(frozen=True)
+class ContractionSchedule(StageSchedule):
+    shape: ContractionShape
+    cut: Cut
+    registers: Registers
+    band: BandMemory
     # A few channels are packed as they lie, so a row of them is one run.
-    whole_pixels = shape.loads_last and packing.column == shape.groups * shape.inputs < lanes
-    if whole_pixels:
-        run = shape.coordinates["x"] + shape.coordinates["c"]
-        load = Position.of("x", False, **(shape.coordinates | {"x": run, "c": ()}))
-    finish = Position.of("c" if shape.stores_last else "x", False, **shape.coordinates)
-    longest = shape.inputs * (1 if winograd else max(map(len, shape.phases)))
-    counts = {
-        "x": ceil_div(shape.x.grid, columns),
-        "y": ceil_div(shape.y.grid, rows),
-        "z": math.prod(z.grid for z in shape.axes[:-2]),
-        "groups": ceil_div(shape.groups, cut.groups),
-        "blocks": ceil_div(blocks, cut.blocks),
-    }
-    source = render(
-        "contraction.c.j2",
-        shape=shape,
-        z=shape.axes[0] if len(shape.axes) == 3 else None,
-        type=type_name(dtype),
-        lanes=lanes,
-        load=fill_hole(shape.prologue, load, context),
-        finish=fill_hole(stage.epilogue, finish, context, stage.stores, {Result(0, dtype): "sum"}),
-        whole_pixels=whole_pixels,
-        weights=weights.pointer,
-        weight=weights.hole,
-        tap_order=context.table("tap_order", tap_order(shape)) if weights.hole else "",
-        tap_places=context.table("tap_places", memory.tap_places) if not winograd else "",
-        phase_starts=list(itertools.accumulate(map(len, shape.phases), initial=0)),
-        memory={name: context.scratch(name, dtype, n) for name, n in memory.sizes.items()},
-        tile=tile,
-        most=most,
-        sizes=_tile_sizes(shape, rows, columns, most, lanes),
-        cut=cut,
-        rows=rows,
-        columns=columns,
-        counts=counts,
-        block=block,
-        blocks=blocks,
-        packing=packing,
-        stretches=memory.stretches,
-        pitch=bands.planar_pitch(shape, columns),
-        linear=bool(winograd) or rows == 1,
-        phase_size=memory.phase_size,
-        drained=memory.drained,
-        tile_drains=memory.tile_drains,
-        winograd=winograd,
-        point=memory.point_strides,
-        segment=_SEGMENT if longest > _LONGEST_SUM else 0,
-        prefetch_lines=ceil_div(tile.vectors, ceil_div(units, most)) if prefetch else 0,
-        sorting=_sorting(packing.column_phases, lanes, merge=False),
-        merging=_sorting(shape.x.output_step if shape.planar else 1, lanes, merge=True),
-        short_prologue=stage.prologue.cost <= _MOST_UNROLLED_COST,
-        short_epilogue=stage.epilogue.cost <= _MOST_UNROLLED_COST,
-        drains_registers=stage.epilogue.cost <= _MOST_UNROLLED_COST and longest <= _SHORT_SUM,
-        in_ring=bool(items_in_ring),
+    whole_pixels: bool
+
+    @property
+    def preparation(self) -> Pass | None:
+        if self.shape.weights.constant is not None:
+            return None
+        panels = weights.panels(self.shape, self.registers.block)
+        return Pass(panels, 2 * panels * self.shape.inputs * self.registers.block)
+
+    def memory(self) -> dict[str, Buffer]:
+        dtype = self.stage.prologue.dtypes[0]
+        memory = {name: scratch(dtype, size) for name, size in self.band.sizes.items()}
+        return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
+
+    def tables(self) -> dict[str, Array]:
+        places = {} if self.stage.winograd_tile else {"tap_places": self.band.tap_places}
+        order = {"tap_order": self.shape.tap_order} if self.preparation else {}
+        return {name: np.array(values, np.int64) for name, values in {**places, **order}.items()}
+
+    @property
+    def pitch(self) -> int:
+        """Of the rows, where vectors run along them."""
+        return bands.planar_pitch(self.shape, self.cut.columns)
+
+    @property
+    def under_band(self) -> list[Span]:
+        """On each axis, the inputs that one tap meets for the template's band."""
+        unit, spans = self.stage.winograd_tile or 1, [Span(variable("band->line.z"), 1)]
+        for name in "yx":
+            whole = (variable(f"band->{name}.count") + unit - 1) // unit * unit
+            spans.append(Span(variable(f"band->{name}.first"), whole))
+        pairs = zip(self.shape.axes, spans[-len(self.shape.axes) :], strict=True)
+        return [under(axis.one_tap, span) for axis, span in pairs]
+
+    @property
+    def resorting(self) -> list[Shuffle]:
+        """Sorts a few vectors of a row by their columns' remainders, or merges sorted phases."""
+        x, lanes = self.shape.x, self.setting.lanes
+        stride = x.window.stride
+
+        def source(vector: int, lane: int) -> Lane:
+            if x.transposed:
+                lane, vector = divmod(vector * lanes + lane, stride)
+            else:
+                vector, lane = divmod(lane * stride + vector, lanes)
+            return f"v[{vector}]", lane
+
+        vectors = range(stride if stride <= machine.SHUFFLED_STRIDE else 0)
+        return [shuffle_of([source(v, lane) for lane in range(lanes)]) for v in vectors]
+
+
+def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
+    shape, lanes, tuning = contraction_shape(stage, setting.chained), setting.lanes, setting.tuning
+    tiles = bands.register_tiles(shape, setting.target, lanes)
+    tile = Tile(tuning.tile_rows, tuning.tile_vectors)
+    tile = tile if tile in tiles else tiles[0]
+    cuts = bands.cuts(shape, tile, setting)
+    cut, unit = cuts[min(tuning.band_rank, len(cuts) - 1)], stage.winograd_tile or 1
+    cycles = bands.cycles_of(cut, shape, tile, setting)
+    cut = replace(cut, rows=round_up(cut.rows, unit), columns=round_up(cut.columns, unit))
+    registers, large = _registers(shape, tile, cut, setting)
+    band = band_memory(shape, cut, registers.block, registers.sizes[-1], lanes)
+    whole_pixels = shape.loads_last and band.packing.column == shape.groups * shape.inputs < lanes
+
+    *slices, y, x = shape.axes
+    dimensions = (
+        Dimension("block", ceil_div(shape.outputs, registers.block), cut.blocks, True),
+        Dimension("outer", shape.batch),
+        *(Dimension("z", z.grid, 1, False, 1, z.output_step, z.output_step) for z in slices),
+        Dimension("y", y.grid, cut.rows, True, 1, y.output_step, unit * y.output_step),
+        Dimension("x", x.grid, cut.columns, True, 1, x.output_step, x.output_step),
+        Dimension("group", shape.groups, cut.groups, True),
     )
-    items = shape.batch * math.prod(counts.values())
-    threads = 1 if items_in_ring else context.threads
-    loops = (*weights.loops, Loop("$run", items, cut.cycles / ceil_div(items, threads)))
-    if not shape.planar:
-        alternatives.append(Schedule(prefetch=-1 if large else 1))
-    return StageCode(source, loops, tuple(alternatives), ("winograd.h",) * bool(winograd))
-
-
-def _choose(
-    shape: ContractionShape, context: Context, in_ring: bool
-) -> tuple[Tile, Cut, list[Schedule]]:
-    schedule = context.schedule
-    tiles = bands.register_tiles(shape, context.target, context.lanes)
-    wanted = Tile(schedule.tile_rows, schedule.tile_vectors)
-    tile = wanted if wanted in tiles else tiles[0]
-    cuts = bands.cuts(shape, tile, context.lanes, context.threads, in_ring)
-    ranks = [rank for rank in (2**power for power in range(_OTHER_CUTS)) if rank < len(cuts)]
+    items = math.prod(each.tiles for each in dimensions)
     alternatives = [Schedule(tile_rows=t.rows, tile_vectors=t.vectors) for t in tiles[1:]]
-    alternatives += [Schedule(band_rank=rank) for rank in ranks]
-    return tile, cuts[min(schedule.band_rank, len(cuts) - 1)], alternatives
+    alternatives += [Schedule(band_rank=rank) for rank in _OTHER_CUTS if rank < len(cuts)]
+    alternatives += [other_prefetch(large)] * (not shape.planar)
+    return ContractionSchedule(
+        stage,
+        setting,
+        template=f"contraction/{stage.algorithm}.c.j2",
+        dimensions=dimensions,
+        work=cycles * items / ceil_div(items, 1 if setting.chained else setting.threads),
+        holes=_holes(shape, whole_pixels),
+        alternatives=tuple(alternatives),
+        shape=shape,
+        cut=cut,
+        registers=registers,
+        band=band,
+        whole_pixels=whole_pixels,
+    )
 
 
-def _tile_sizes(
-    shape: ContractionShape, rows: int, columns: int, most: int, lanes: int
-) -> list[int]:
-    """The sizes of tile that get a function. A tile of another size uses the next larger."""
-    heights = [rows, shape.y.grid % rows or rows]
-    widths = [columns, shape.x.grid % columns or columns]
+def _registers(
+    shape: ContractionShape, tile: Tile, cut: Cut, setting: Setting
+) -> tuple[Registers, bool]:
+    """Also says whether the weights are too large for the cache."""
+    stage, lanes = shape.stage, setting.lanes
+    block = bands.block_channels(shape, tile, lanes)
+    units = bands.band_units(shape, cut.rows, cut.columns, lanes)
+    most = even_part(units, tile.vectors if shape.planar else tile.rows)
+    # A tile of a size that has no function uses the next larger.
     sizes = [most]
+    heights = [cut.rows, shape.y.grid % cut.rows or cut.rows]
+    widths = [cut.columns, shape.x.grid % cut.columns or cut.columns]
     for height, width in itertools.product(heights, widths):
-        units = bands.band_units(shape, height, columns if shape.planar else width, lanes)
-        sizes += bands.pieces(units, most)[:most]
-    return sorted(list(dict.fromkeys(sizes))[:3])
+        count = bands.band_units(shape, height, cut.columns if shape.planar else width, lanes)
+        sizes += bands.pieces(count, most)[:most]
+
+    nbytes = weights.panels(shape, block) * shape.inputs * block * shape.weights.dtypes[0].itemsize
+    large = nbytes > machine.FAR_BYTES and units > most
+    fetches = setting.prefetches(large) and not shape.planar
+    longest = shape.inputs * (1 if stage.winograd_tile else max(map(len, shape.phases)))
+    costs = {"load": stage.prologue.cost, "finish": stage.epilogue.cost}
+    costs |= {"drain": stage.epilogue.cost} if longest <= machine.SHORT_SUM else {}
+    return Registers(
+        tile,
+        block,
+        sizes=tuple(sorted(list(dict.fromkeys(sizes))[:3])),
+        segment=machine.SEGMENT * (longest > machine.LONGEST_SUM),
+        fetched_lines=ceil_div(tile.vectors, ceil_div(units, most)) * fetches,
+        unrolled=tuple(name for name, cost in costs.items() if cost <= machine.UNROLLED_HOLE_COST),
+    ), large
 
 
-def _sorting(stride: int, lanes: int, merge: bool) -> list[str]:
-    """Shuffles that sort `stride` vectors by remainder, or that `merge` them again."""
-    if not 1 < stride <= _MOST_SHUFFLED_STRIDE:
-        return []
-
-    def source(vector: int, lane: int) -> tuple[str, int]:
-        if merge:
-            lane, vector = divmod(vector * lanes + lane, stride)
-        else:
-            vector, lane = divmod(lane * stride + vector, lanes)
-        return f"v[{vector}]", lane
-
-    return [shuffle_expression([source(v, lane) for lane in range(lanes)]) for v in range(stride)]
+def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
+    """The coordinate that lies fastest in an array comes last."""
+    line = dict(shape.coordinates)
+    x, c = line.pop("x"), line.pop("c")
+    first, last = Position.of(line, "x", False, c=c, x=x), Position.of(line, "c", False, x=x, c=c)
+    load = last if shape.loads_last else first
+    if whole_pixels:
+        load = Position.of(line, "x", False, c=(), x=x + c)
+    return (
+        *([weights.weight_hole(shape)] if shape.weights.constant is None else []),
+        Hole("load", load, shape.prologue),
+        Hole(
+            "finish", last if shape.stores_last else first, shape.stage.epilogue, shape.stage.stores
+        ),
+    )

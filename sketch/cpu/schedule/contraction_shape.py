@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sketch.cpu.schedule.geometry import SpatialAxis, spatial_axes
@@ -15,13 +16,13 @@ from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 @dataclass(frozen=True)
 class ContractionShape:
-    stage: Stage
-    prologue: Formula
-    weights: Formula
+    stage: Stage = field(repr=False)
+    prologue: Formula = field(repr=False)
+    weights: Formula = field(repr=False)
     # Always y and x, after z where there is one.
     axes: tuple[SpatialAxis, ...]
     # The stage's axes that each C coordinate counts through.
-    coordinates: dict[str, tuple[int, ...]]
+    coordinates: Mapping[str, tuple[int, ...]] = field(repr=False, hash=False)
     groups: int
     # Channels of one group.
     inputs: int
@@ -74,13 +75,21 @@ class ContractionShape:
         return phases
 
     @property
+    def tap_order(self) -> list[int]:
+        return [number for phase in self.phases for _, number in phase]
+
+    @property
+    def phase_starts(self) -> list[int]:
+        return list(itertools.accumulate(map(len, self.phases), initial=0))
+
+    @property
     def taps(self) -> int:
         """Vectors of weights for each input channel: Winograd has one for each point."""
         tile = self.stage.winograd_tile
         return (tile + 2) ** 2 if tile else math.prod(axis.window.size for axis in self.axes)
 
 
-def contraction_shape(stage: Stage, in_ring: bool) -> ContractionShape:
+def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
     anchor = stage.anchors[0]
     assert isinstance(anchor, Contraction)
     channel = anchor.channel_axis
@@ -93,7 +102,7 @@ def contraction_shape(stage: Stage, in_ring: bool) -> ContractionShape:
     loads_last = channel in stage.inner
     stores_last = stage.stores[0].view.axes[channel].stride == 1
 
-    prologue, axes = stage.prologue, spatial_axes(stage)
+    prologue, axes = stage.prologue, list(spatial_axes(stage))
     for index, axis in enumerate(axes):
         # One tap skips what lies between its strides, so that is never packed.
         w = axis.window
@@ -109,7 +118,7 @@ def contraction_shape(stage: Stage, in_ring: bool) -> ContractionShape:
     batch = tuple(a for a in range(len(stage.shape)) if a != channel and a not in stage.spatial)
     coordinates = {"outer": batch, **{axis.name: (axis.axis,) for axis in axes}}
     pointwise = all(a.window == Sliding(a.axis, 1) and a.inputs == a.outputs for a in axes)
-    if pointwise and not in_ring:
+    if pointwise and not chained:
         joined = loads_last and stores_last and not sets
         row = (*(batch if joined else ()), *stage.spatial)
         coordinates = {"outer": () if joined else batch, "x": row}

@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 
-from sketch.cpu.emit.addressing import Position
-from sketch.cpu.emit.context import Context, Loop, StageCode, stage_work
-from sketch.cpu.emit.expressions import type_name
-from sketch.cpu.emit.holes import fill_hole
-from sketch.cpu.emit.rendering import render
+from sketch.cpu import machine
 from sketch.cpu.lanes import elementwise_run
-from sketch.cpu.schedule.prefetch import fetch_hole, fetches_ahead, other_choice
+from sketch.cpu.schedule import base
+from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
+from sketch.cpu.schedule.holes import Coordinates, Fetch, Hole, Position, fetch_hole
 from sketch.cpu.schedule.tuning import ceil_div, even_part
-from sketch.ir.stages import Access, Formula, Result, Stage
-
-_VECTORS_IN_PIECE = 256
+from sketch.ir.stages import Buffer, Formula, Stage
 
 
-def elementwise_code(stage: Stage, context: Context, leading: Sequence[int] = ()) -> StageCode:
-    """Items count through the `leading` axes slowest of all."""
-    lanes = context.lanes
-    order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
-    accesses = stage.loads + list(stage.stores)
-    along, across, turned = elementwise_run(stage, lanes, leading)
-    rest = [*leading, *(axis for axis in order if axis not in (*along, *across))]
-    axes = {"row": rest, **({"y": across} if turned else {}), "x": along}
-    tiles = [
-        {
-            "type": type_name(load.dtype),
-            "room": context.room("square", lanes),
-            "hole": fill_hole(
-                Formula(stage.shape, (load,), (0,)), Position.of("y", True, **axes), context
-            ),
-        }
-        for load in turned
+@dataclass(frozen=True)
+class ElementwiseSchedule(StageSchedule):
+    # The elements of a row's last vector, if it is not whole.
+    tail: int
+    # The holes of the loads that lie crosswise. Each fills a square of that name.
+    squares: tuple[str, ...]
+
+    def memory(self) -> dict[str, Buffer]:
+        return self.setting.off_stack(dict.fromkeys(self.squares, self.setting.lanes))
+
+
+def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -> StageSchedule:
+    """`leading` are the coordinates that its kernel's other stages cut their regions along."""
+    lanes, taken = setting.lanes, [axis for axes in leading.values() for axis in axes]
+    along, across, turned = elementwise_run(stage, lanes, taken)
+    rest = [a for a in stage.order if stage.shape[a] > 1 and a not in (*taken, *along, *across)]
+    line = {**leading, "row": rest}
+    axes = {"x": along, "across": across} if turned else {"x": along}
+
+    length, most = stage.extent(along), machine.ELEMENTWISE_PIECE_VECTORS // (8 if turned else 1)
+    dimensions = [Dimension(name, stage.extent(each)) for name, each in line.items()]
+    dimensions += [Dimension("x", length, lanes * even_part(ceil_div(length, lanes), most), True)]
+    dimensions += [Dimension("across", stage.extent(across), lanes, True)] * bool(turned)
+
+    position, crosswise = (Position.of(line, name, True, **axes) for name in ("x", "across"))
+    squares = tuple(f"square_{index}" for index in range(1, len(turned) + 1))
+    holes: list[Hole | Fetch] = [
+        Hole(f"load_{square}", crosswise, Formula(stage.shape, (load,), (0,)))
+        for square, load in zip(squares, turned, strict=True)
     ]
-    given: dict[Access | Result, str] = {load: f"turned{i}" for i, load in enumerate(turned)}
-    length, height = stage.extent(along), stage.extent(across)
-    piece = lanes * even_part(ceil_div(length, lanes), _VECTORS_IN_PIECE // (8 if turned else 1))
-    position = Position.of("x", True, **axes)
-    streams = fetches_ahead(stage, context) and not turned
-    source = render(
-        "elementwise.c.j2",
-        hole=fill_hole(stage.epilogue, position, context, stage.stores, given),
-        fetch=fetch_hole(accesses, position, context) if streams else None,
-        tiles=tiles,
-        length=length,
+    holes.append(Hole("finish", position, stage.epilogue, stage.stores, tuple(turned)))
+    if setting.prefetches(large := base.is_large(stage)) and not turned:
+        holes.append(fetch_hole("fetch", position, [*stage.loads, *stage.stores], None))
+    return ElementwiseSchedule(
+        stage,
+        setting,
+        template="elementwise/turned.c.j2" if turned else "elementwise/straight.c.j2",
+        dimensions=tuple(dimensions),
+        work=base.stage_work(stage, lanes),
+        holes=tuple(holes),
+        alternatives=(base.other_prefetch(large),),
         tail=length % lanes,
-        piece=piece,
-        pieces=ceil_div(length, piece),
-        height=height,
-        bands=ceil_div(height, lanes),
+        squares=squares,
     )
-    items = stage.extent(rest) * ceil_div(height, lanes) * ceil_div(length, piece)
-    loop = Loop("$run", items, stage_work(stage, lanes) / items)
-    return StageCode(source, (loop,), (other_choice(stage),))

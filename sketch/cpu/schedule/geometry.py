@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sketch.ir import regions
 from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
+from sketch.ir.index import Index, variable
 from sketch.ir.stages import Stage
 
 
@@ -41,6 +43,13 @@ class SpatialAxis:
     transposed: bool = False
     # Then `window` is only a bound on its size.
     adaptive: bool = False
+    # Whether an average counts the taps in the padding.
+    counts_padding: bool = False
+
+    def __repr__(self) -> str:
+        w = self.window
+        kind = "adaptive" if self.adaptive else f"size {w.size}, stride {w.stride}"
+        return f"{self.name}: {self.inputs} to {self.outputs} ({kind})"
 
     @property
     def axis(self) -> int:
@@ -87,9 +96,19 @@ class SpatialAxis:
         """The inputs that any phase meets at the start of the grid, in order."""
         return sorted({p.offset + i * self.gap for p in self.phases for i in range(len(p.taps))})
 
+    @property
+    def start(self) -> Index:
+        """The input that the first tap of the template's `output` meets."""
+        return regions.under(self.window, regions.Span(variable("output"), 1)).first
+
+    @property
+    def one_tap(self) -> Sliding:
+        """From positions of the grid to the inputs that one tap meets."""
+        return Sliding(self.axis, 1, self.input_step)
+
     def stretches(self, positions: int) -> list[Stretch]:
         """What a band of that many grid positions packs. Wide gaps between taps are left out."""
-        under_tap = (positions - 1) * self.input_step + 1
+        under_tap = regions.reach(self.one_tap, positions)
         offsets = self.offsets
         starts = [i for i in self._after_gaps if offsets[i] - offsets[i - 1] > under_tap]
         stretches, place = [], 0
@@ -101,7 +120,7 @@ class SpatialAxis:
     def reach(self, positions: int) -> int:
         """The inputs that such a band packs."""
         last = self.stretches(positions)[-1]
-        return last.place + last.halo + (positions - 1) * self.input_step + 1
+        return last.place + last.halo + regions.reach(self.one_tap, positions)
 
     @cached_property
     def _after_gaps(self) -> list[int]:
@@ -119,12 +138,14 @@ class SpatialAxis:
         begin, end = (self.window.pad_begin, self.window.pad_end) if padded else (0, 0)
         return sum(-begin <= i < self.inputs + end for i, _ in self.meetings(output))
 
+    def divisor(self, output: int) -> int:
+        return max(1, self.count(output, self.counts_padding))
+
     @property
     def overhangs(self) -> bool:
         """Whether any tap falls outside the input."""
-        w = self.window
-        reach = (self.outputs - 1) * w.stride - w.pad_begin + w.span
-        return self.transposed or w.pad_begin > 0 or reach > self.inputs
+        taps = regions.under(self.window, regions.Span(0, self.outputs)).indices
+        return self.transposed or taps.start < 0 or taps.stop > self.inputs
 
     @property
     def most_taps(self) -> int:
@@ -138,10 +159,11 @@ class SpatialAxis:
         return min(self.count(0), self.count(self.outputs - 1))
 
 
-def spatial_axes(stage: Stage) -> list[SpatialAxis]:
+def spatial_axes(stage: Stage) -> tuple[SpatialAxis, ...]:
     anchor = stage.anchors[0]
     assert isinstance(anchor, Window | Contraction)
     transposed = isinstance(anchor, Contraction) and anchor.transposed
+    padded = isinstance(anchor, Window) and anchor.divisor == "padded"
     axes = []
     windows: Sequence[Sliding | Adaptive] = anchor.axes
     for name, window in zip("zyx"[-len(windows) :], windows, strict=True):
@@ -149,9 +171,10 @@ def spatial_axes(stage: Stage) -> list[SpatialAxis]:
         adaptive = isinstance(window, Adaptive)
         if isinstance(window, Adaptive):
             window = Sliding(window.axis, inputs // outputs + 2, -(-inputs // outputs))
-        axes.append(SpatialAxis(name, inputs, outputs, window, transposed, adaptive))
-    return axes
+        axes.append(SpatialAxis(name, inputs, outputs, window, transposed, adaptive, padded))
+    return tuple(axes)
 
 
-def counts_padding(stage: Stage) -> bool:
-    return any(isinstance(a, Window) and a.divisor == "padded" for a in stage.anchors)
+def line_of(outer: Sequence[int], axes: Sequence[SpatialAxis]) -> dict[str, Sequence[int]]:
+    """The coordinates of a row."""
+    return {"outer": outer, **{axis.name: (axis.axis,) for axis in axes[:-1]}}

@@ -3,38 +3,67 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
-import numpy as np
-
-from sketch.cpu.emit.addressing import Position
-from sketch.cpu.emit.context import Context, Loop, StageCode, stage_work
-from sketch.cpu.emit.holes import anchor_holes
-from sketch.cpu.emit.rendering import render
-from sketch.cpu.schedule.prefetch import fetch_hole, fetches_ahead, other_choice
+from sketch.cpu import machine
+from sketch.cpu.schedule import base
+from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, fetch_hole
 from sketch.cpu.schedule.tuning import ceil_div, even_part
-from sketch.ir.stages import Stage
-
-# Partial results that stay in the first-level cache while rows stream past.
-_TILE_BYTES = 8192
-# Elements that an item should cover, and the items that keep many threads busy.
-_ITEM_ELEMENTS = 16384
-_ENOUGH_ITEMS = 16
-_ITEMS_IN_PARTS = 32
-# More terms than this are halved.
-_LONGEST_RUN = 256
+from sketch.ir.stages import Buffer, Stage
 
 
-def outers_in_item(stage: Stage, lanes: int) -> int:
-    """Reductions along memory are folded a vector's worth at a time, if they are short."""
-    if stage.inner:
-        return 1
-    length = math.prod(stage.prologue.shape[axis] for axis in stage.spatial)
-    return max(1, min(lanes, _ITEM_ELEMENTS // length))
+@dataclass(frozen=True)
+class Terms:
+    """The vectors that combine into one result."""
+
+    count: int
+    # Those that one thread takes, and those that are combined one after another.
+    part: int
+    longest: int
+    # With few channels, they are `step` elements each of `runs` runs of memory, and then a `tail`.
+    runs: int
+    run_length: int
+    step: int
+    tail: int
+
+    @property
+    def parts(self) -> int:
+        return ceil_div(self.count, self.part) if self.count else 1
 
 
-def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> StageCode:
-    """The order of a sum follows from the shapes alone. In a chain, there is only one phase."""
-    lanes, shape = context.lanes, stage.prologue.shape
+@dataclass(frozen=True)
+class ReductionSchedule(StageSchedule):
+    channels: int
+    # Vectors of channels that are reduced side by side.
+    tile: int
+    terms: Terms
+    # Of the parts, where threads share a sum.
+    shared: Pass | None
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.channels, self.tile * self.setting.lanes)
+
+    @property
+    def preparation(self) -> Pass | None:
+        return self.shared
+
+    def memory(self) -> dict[str, Buffer]:
+        setting, siblings = self.setting, len(self.stage.anchors)
+        memory = setting.off_stack({"totals": setting.lanes * siblings * (self.channels == 1)})
+        nbytes = self.tile * siblings * setting.target.vector_bytes
+        if self.shared:
+            memory["partials"] = Buffer("arena", BYTE, self.shared.items * nbytes)
+        if self.terms.part > self.terms.longest:
+            levels = (self.terms.part // self.terms.longest).bit_length() + 1
+            memory["halves"] = base.scratch(BYTE, levels * nbytes)
+        return memory
+
+
+def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
+    """The order of a sum follows from the shapes alone. In a chain, no sum is shared."""
+    lanes, shape = setting.lanes, stage.prologue.shape
     reduced = [axis for axis in stage.order if axis in stage.spatial and shape[axis] > 1]
     outers, channels = stage.extent(stage.outer), stage.extent(stage.inner)
     wide = channels >= lanes
@@ -43,76 +72,53 @@ def reduction_code(stage: Stage, context: Context, chain_items: int = 0) -> Stag
     run = next(
         reduced[i:] for i in range(len(reduced)) if moving[i - len(reduced) :] == reduced[i:]
     )
-    lines = math.prod(shape[axis] for axis in reduced if axis not in run)
+    runs = math.prod(shape[axis] for axis in reduced if axis not in run)
     length = math.prod(shape[axis] for axis in run)
 
     step = lanes // channels * channels
     if wide:
-        load = Position.of("c", True, outer=stage.outer, x=reduced, c=stage.inner)
-        terms, tail = lines * length, 0
+        load = Position.of({}, "c", True, outer=stage.outer, x=reduced, c=stage.inner)
+        count, tail = runs * length, 0
     else:
-        leading = reduced[: -len(run)]
-        load = Position.of(
-            "x", step == lanes, outer=stage.outer, line=leading, x=(*run, *stage.inner)
-        )
-        terms, tail = divmod(length * channels, step)
-        if lines > 1:
-            terms, tail = lines * ceil_div(length * channels, step), 0
-    finish = Position.of("c" if stage.inner else "outer", wide, outer=stage.outer, c=stage.inner)
-
-    vector_bytes = context.target.vector_bytes * len(stage.anchors)
-    tile = even_part(ceil_div(channels, lanes), _TILE_BYTES // vector_bytes)
-    tiles = ceil_div(channels, tile * lanes)
-    group = outers_in_item(stage, lanes)
-    # Rows that are folded together must belong to one item of the chain.
-    while chain_items > 1 and outers // chain_items % group:
-        group -= 1
-    items = ceil_div(outers, group) * tiles
-    parts = 1
-    if not chain_items and items < _ENOUGH_ITEMS and group == 1:
-        wanted = ceil_div(_ITEMS_IN_PARTS, items)
-        parts = max(1, min(wanted, terms // 16, terms * tile * lanes // _ITEM_ELEMENTS))
-    part = even_part(terms, ceil_div(terms, parts)) if terms else 0
-    parts = ceil_div(terms, part) if terms else 1
-    partials = ""
-    if parts > 1:
-        nbytes = items * parts * tile * vector_bytes
-        partials = context.workspace("partials", np.dtype("uint8"), nbytes)
-    halves = ""
-    if part > _LONGEST_RUN:
-        levels = (part // _LONGEST_RUN).bit_length() + 1
-        halves = context.scratch("halves", np.dtype("uint8"), levels * tile * vector_bytes)
-
-    fetch = None
-    if fetches_ahead(stage, context):
-        fetch = fetch_hole(stage.prologue.loads, load, context, reduced[-1] if wide else None, 4)
-    source = render(
-        "reduction.c.j2",
-        holes=anchor_holes(stage, load, finish, context),
-        fetch=fetch,
-        lanes=lanes,
-        wide=wide,
-        outers=outers,
-        channels=channels,
-        group=group,
-        lines=lines,
-        length=length * channels,
-        step=step,
-        vectors_in_line=terms // lines,
-        terms=terms,
-        tail=tail,
-        tile=tile,
-        tiles=tiles,
-        part=part,
-        parts=parts,
-        partials=partials,
-        halves=halves,
-        longest_run=_LONGEST_RUN,
-        room=context.room("rows", lanes * len(stage.anchors)) if channels == 1 else "",
+        leading, x = reduced[: -len(run)], (*run, *stage.inner)
+        load = Position.of({}, "x", step == lanes, outer=stage.outer, run=leading, x=x)
+        count, tail = divmod(length * channels, step)
+        if runs > 1:
+            count, tail = runs * ceil_div(length * channels, step), 0
+    finish = Position.of(
+        {}, "c" if stage.inner else "outer", wide, outer=stage.outer, c=stage.inner
     )
-    work = stage_work(stage, lanes) / items
-    loops = [Loop("$run", items, work)]
-    if parts > 1:
-        joining = tile * (4 * parts + stage.epilogue.cost)
-        loops = [Loop("$run_part", items * parts, work / parts), Loop("$run", items, joining)]
-    return StageCode(source, tuple(loops), (other_choice(stage),))
+    holes: list[Hole | Fetch] = [*anchor_holes(stage, load, finish)]
+    if setting.prefetches(large := base.is_large(stage)):
+        axis = reduced[-1] if wide else None
+        holes.append(fetch_hole("fetch", load, stage.prologue.loads, axis, 4))
+
+    vectors, vector_bytes = ceil_div(channels, lanes), setting.target.vector_bytes
+    tile = even_part(vectors, machine.PARTIAL_BYTES // (vector_bytes * len(stage.anchors)))
+    # Short rows are folded a vector's worth at a time.
+    group = 1 if stage.inner else max(1, min(lanes, machine.ITEM_ELEMENTS // (runs * length)))
+    dimensions = [Dimension("outer", outers, group, spans=not stage.inner)]
+    dimensions += [Dimension("tile", ceil_div(vectors, tile))] * wide
+    items, parts = math.prod(each.tiles for each in dimensions), 1
+    if not setting.chained and items < machine.ENOUGH_ITEMS and group == 1:
+        wanted = ceil_div(machine.ITEMS_IN_PARTS, items)
+        parts = max(1, min(wanted, count // 16, count * tile * lanes // machine.ITEM_ELEMENTS))
+    part = even_part(count, ceil_div(count, parts)) if count else 0
+    terms = Terms(count, part, machine.LONGEST_RUN, runs, length * channels, step, tail)
+
+    work = base.stage_work(stage, lanes)
+    shared = Pass(items * terms.parts, work) if terms.parts > 1 else None
+    kernel = "channels" if wide else "pixels" if stage.inner else "rows"
+    return ReductionSchedule(
+        stage,
+        setting,
+        template=f"reduction/{kernel}.c.j2",
+        dimensions=tuple(dimensions),
+        work=items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work,
+        holes=tuple(holes),
+        alternatives=(base.other_prefetch(large),),
+        channels=channels,
+        tile=tile,
+        terms=terms,
+        shared=shared,
+    )

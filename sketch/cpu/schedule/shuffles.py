@@ -3,22 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 # The C name of a vector, and a lane of it.
 Lane = tuple[str, int]
 
 
-def shuffle_expression(lanes: Sequence[Lane], macro: str = "SHUFFLE") -> str:
+@dataclass(frozen=True)
+class Shuffle:
+    """`first`, shuffled with each other vector in turn."""
+
+    first: str
+    others: tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def shuffle_of(lanes: Sequence[Lane]) -> Shuffle:
     count = len(lanes)
     first, *others = dict.fromkeys(name for name, _ in lanes)
-    if not others and all(lane == index for index, (_, lane) in enumerate(lanes)):
-        return first
-    text = first
     indices = [lane if name == first else index for index, (name, lane) in enumerate(lanes)]
-    for other in others or [""]:
-        for index, (name, lane) in enumerate(lanes):
-            if name == other:
-                indices[index] = count + lane
-        text = f"{macro}({text}, {other or first}, {', '.join(map(str, indices))})"
+    if not others:
+        return Shuffle(first, ((first, tuple(indices)),) * (indices != list(range(count))))
+    steps = []
+    for other in others:
+        pairs = zip(lanes, indices, strict=True)
+        steps.append((other, tuple(count + lane if n == other else i for (n, lane), i in pairs)))
         indices = list(range(count))
-    return text
+    return Shuffle(first, tuple(steps))

@@ -1,8 +1,4 @@
-"""Schedules small windows and depthwise convolutions, which slide along the row.
-
-A column is a vector of the row, reduced over the other spatial axes. Each step computes the
-columns that are new to it and carries the rest over from the step before.
-"""
+"""Schedules small windows and depthwise convolutions, which slide along the row."""
 
 from __future__ import annotations
 
@@ -11,227 +7,176 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketch.cpu.emit.addressing import Position
-from sketch.cpu.emit.context import Context, Loop, StageCode, stage_work
-from sketch.cpu.emit.holes import Hole, anchor_holes, fill_hole
-from sketch.cpu.emit.rendering import render
-from sketch.cpu.schedule.geometry import SpatialAxis, counts_padding, spatial_axes
-from sketch.cpu.schedule.prefetch import fetch_hole, fetches_ahead, other_choice
-from sketch.cpu.schedule.shuffles import Lane, shuffle_expression
+from sketch.cpu import machine
+from sketch.cpu.schedule import base
+from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
+from sketch.cpu.schedule.geometry import SpatialAxis, line_of, spatial_axes
+from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, divisor_dtype, fetch_hole
+from sketch.cpu.schedule.steps import Steps, plan_steps
 from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part
-from sketch.ir.graph import Contraction
+from sketch.ir.graph import Array, Contraction
+from sketch.ir.index import Index, unravel, variable
 from sketch.ir.stages import Access, Buffer, Formula, Stage
 from sketch.ir.view import View
 
-# Bounds on unrolling, which keep compile time flat. The first is in vector instructions.
-_MOST_UNROLLED = 420
-_MOST_UNROLLED_STEPS = 9
-_MOST_UNROLLED_ROWS = 9
-_MOST_COLUMNS = 20
-_MOST_CHANNEL_VECTORS = 32
-_VECTORS_IN_PIECE = 1024
-# In cycles: short rows are taken several at a time.
-_ITEM_WORK = 4000
-
 
 @dataclass(frozen=True)
-class Steps:
-    """How a row is walked. Columns are numbered from the first one of a step."""
-
-    # Columns that a step moves on, and result vectors that it makes.
-    advance: int
-    results: int
-    # For each result, the C expressions that combine into it.
-    terms: list[list[str]]
-    carried: list[int]
-    loaded: list[int]
-    count: int
-    # Steps that touch no edge of the row.
-    inside: range
+class SlidingSchedule(StageSchedule):
+    axes: tuple[SpatialAxis, ...]
+    channels: int
+    # Vectors of channels that slide together, or 0 where vectors run along the row.
+    block: int
+    steps: Steps
+    # Which of the loops over the "rows", the "steps" and the "block" are unrolled.
+    unrolled: tuple[str, ...]
 
     @property
-    def warm_up(self) -> int:
-        """Steps ahead of a result that load a column it needs."""
-        reaches = [0]
-        for column in self.carried:
-            reaches.append(
-                next(n for n in range(1, 99) if column + n * self.advance in self.loaded)
-            )
-        return max(reaches)
+    def row_taps(self) -> int:
+        return math.prod(row.most_taps for row in self.axes[:-1])
 
     @property
-    def first(self) -> int:
-        """The first step that has anything to do."""
-        return min(0, max(-self.warm_up, -(max(self.loaded) // self.advance)))
+    def row_number(self) -> Index:
+        """Among the rows of a window, of the one that the template's loops are at."""
+        number: Index = 0
+        for row in self.axes[:-1]:
+            number = number * row.most_taps + variable(f"d{row.name}")
+        return number
+
+    @property
+    def plane_channel(self) -> Index:
+        """Which channel a depthwise convolution's row is of."""
+        anchor, outer = self.stage.anchors[0], self.stage.outer
+        assert isinstance(anchor, Contraction)
+        places = unravel(variable("line.outer"), [self.stage.shape[axis] for axis in outer])
+        return dict(zip(outer, places, strict=True)).get(anchor.channel_axis, 0)
+
+    def memory(self) -> dict[str, Buffer]:
+        weighted = isinstance(self.stage.anchors[0], Contraction)
+        column = self.block * (self.axes[-1].window.size if weighted else len(self.stage.anchors))
+        weights, carried = column * self.row_taps * weighted, column * len(self.steps.carried)
+        return self.setting.off_stack({"weights": weights, "carried": carried})
+
+    def tables(self) -> dict[str, Array]:
+        """The row's share of an average's divisor, for the results of the edge steps."""
+        x, dtype = self.axes[-1], divisor_dtype(self.stage)
+        if dtype is None or not x.overhangs:
+            return {}
+        width, repeat = (1, 1) if self.block else (self.setting.lanes, self.channels)
+        width *= self.steps.results
+        elements = [e for step in self.steps.edges for e in range(step * width, (step + 1) * width)]
+        divisors = [x.divisor(element // repeat) for element in elements]
+        return {"edge_divisors": np.array(divisors, dtype)}
 
 
-def column_name(column: int) -> str:
-    return f"column{column}" if column >= 0 else f"behind{-column}"
-
-
-def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps:
-    """`lanes` of the row, which has `channels` elements a position, make a column."""
-    period = 1 if x.window.stride == 1 else channels // math.gcd(channels, lanes)
-    advance, results = period * x.input_step, period * x.output_step
-    needed: set[int] = set()
-    terms = []
-    for result in range(results):
-        sources: list[list[Lane]] = []
-        for element in range(result * lanes, (result + 1) * lanes):
-            output, channel = divmod(element, channels)
-            sources.append([])
-            for position, tap in x.meetings(output):
-                column, lane = divmod(position * channels + channel, lanes)
-                needed.add(column)
-                sources[-1].append((column_name(column) + f".tap[{tap}]" * weighted, lane))
-        terms.append(
-            [
-                shuffle_expression(
-                    [s[i] if i < len(s) else ("$start()", lane) for lane, s in enumerate(sources)],
-                    "$PICK",
-                )
-                for i in range(max(1, *map(len, sources)))
-            ]
-        )
-    # A column that a later step needs again is carried through the steps between.
-    for low in list(needed):
-        high = max(column for column in needed if (column - low) % advance == 0)
-        needed.update(range(low, high, advance))
-    carried = sorted(column for column in needed if column + advance in needed)
-    whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes
-    begin = max(0, ceil_div(-min(needed), advance))
-    end = min(whole_outputs // results, (whole_inputs - 1 - max(needed)) // advance + 1)
-    count = ceil_div(x.outputs * channels, results * lanes)
-    inside = range(min(begin, count), max(min(begin, count), end))
-    return Steps(advance, results, terms, carried, sorted(needed - set(carried)), count, inside)
-
-
-def sliding_code(stage: Stage, context: Context, items_in_ring: int = 0) -> StageCode:
-    *rows, x = spatial_axes(stage)
-    lanes, channels = context.lanes, stage.extent(stage.inner)
+def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
+    *rows, x = axes = spatial_axes(stage)
+    lanes, channels = setting.lanes, stage.extent(stage.inner)
     weighted = isinstance(stage.anchors[0], Contraction)
     flat = channels == 1
     if 1 < channels < lanes and not weighted:
         steps = plan_steps(x, channels, lanes, weighted)
-        flat = steps.results <= 3 and len(steps.carried + steps.loaded) <= _MOST_COLUMNS
-    steps = plan_steps(x, channels, lanes, weighted) if flat else plan_steps(x, 1, 1, weighted)
-
-    coordinates = {"outer": stage.outer, **{row.name: (row.axis,) for row in rows}}
-    if flat:
-        position = Position.of("x", True, **coordinates, x=(x.axis, *stage.inner))
-    else:
-        position = Position.of("c", channels % lanes == 0, **coordinates, x=[x.axis], c=stage.inner)
+        flat = steps.results <= 3 and len(steps.carried + steps.loaded) <= machine.MOST_COLUMNS
+    elements, width = (channels, lanes) if flat else (1, 1)
+    steps = plan_steps(x, elements, width, weighted)
 
     row_taps = math.prod(row.most_taps for row in rows)
     per_tap = stage.prologue.cost + len(stage.anchors) * (x.window.size if weighted else 2)
     taps = len(stage.anchors) * sum(map(len, steps.terms))
-    step_size = len(steps.loaded) * min(row_taps, _MOST_UNROLLED_ROWS) * per_tap + 2 * taps
+    step_size = len(steps.loaded) * min(row_taps, machine.UNROLLED_ROWS) * per_tap + 2 * taps
     step_size += steps.results * (stage.epilogue.cost + 2)
     vectors = 1 if flat else ceil_div(channels, lanes)
-    blocks = _channel_blocks(stage, steps, vectors, step_size, row_taps * x.window.size, context)
-    block = context.schedule.channel_vectors
+    blocks = _channel_blocks(stage, steps, vectors, step_size, row_taps * x.window.size, setting)
+    block = setting.tuning.channel_vectors
     block = block if block in blocks else blocks[0]
 
-    outers = stage.extent(stage.outer)
-    lines = outers * math.prod(row.outputs for row in rows)
-    piece = steps.count
-    if not items_in_ring and lines < 64:
-        piece = even_part(piece, max(16, _VECTORS_IN_PIECE // (vectors * steps.advance)))
-    pieces = ceil_div(steps.count, piece)
-    whole_rows = pieces == 1 and bool(rows or not items_in_ring)
-    edge_steps = [*range(steps.inside.start), *range(steps.inside.stop, steps.count)]
-    unrolled = steps.count - steps.first <= _MOST_UNROLLED_STEPS and flat and whole_rows
-    holes = anchor_holes(stage, position, position, context)
-    edge_counts = ""
-    if holes.count_type and x.overhangs:
-        width, repeat = (steps.results * lanes, channels) if flat else (steps.results, 1)
-        outputs = [e // repeat for s in edge_steps for e in range(s * width, (s + 1) * width)]
-        counts = [max(1, x.count(output, counts_padding(stage))) for output in outputs]
-        edge_counts = context.table("counts", counts, np.dtype(f"float{holes.count_type[1:]}"))
-
     depth = row_taps * len(steps.loaded) * per_tap + 2 * taps
-    work = stage_work(stage, lanes, depth / steps.results)
-    band = even_part(rows[-1].outputs, int(_ITEM_WORK * lines / work)) if rows else 1
-    fetch_input = fetch_output = None
-    if fetches_ahead(stage, context):
-        axis, stride = (rows[-1].axis, rows[-1].input_step) if rows else (None, 1)
-        fetch_input = fetch_hole(stage.prologue.loads, position, context, axis, stride)
-        fetch_output = fetch_hole([*stage.epilogue.loads, *stage.stores], position, context, axis)
-    column = x.window.size if weighted else len(stage.anchors)
-    held = {"weights": row_taps * column * weighted, "carried": len(steps.carried) * column}
-    source = render(
-        "sliding.c.j2",
-        holes=holes,
-        rooms={} if flat else {role: context.room(role, block * n) for role, n in held.items()},
-        band=band,
-        fetch_input=fetch_input,
-        fetch_output=fetch_output,
-        weight=_weight_hole(stage, flat, context) if weighted else None,
-        plane_channel=_plane_channel(stage) if weighted and flat else "c",
-        rows=rows,
-        x=x,
-        flat=flat,
-        steps=steps,
-        name=column_name,
+    work = base.stage_work(stage, lanes, depth / steps.results)
+    dimensions = [Dimension("outer", stage.extent(stage.outer))]
+    dimensions += [Dimension(row.name, row.outputs) for row in rows]
+    lines, piece = math.prod(each.extent for each in dimensions), steps.count
+    if not setting.chained:
+        # Short rows are taken several at a time, and a few long ones in pieces.
+        if rows:
+            band = even_part(rows[-1].outputs, int(machine.ITEM_CYCLES * lines / work))
+            dimensions[-1] = Dimension("y", rows[-1].outputs, band)
+        if lines < 64:
+            most = machine.SLIDING_PIECE_VECTORS // (vectors * steps.advance)
+            piece = even_part(piece, max(16, most))
+    positions, align = steps.results * width, x.output_step * width
+    dimensions.append(Dimension("x", steps.count, piece, True, elements, positions, align))
+
+    whole_rows = piece == steps.count and bool(rows or not setting.chained)
+    few_steps = steps.count - steps.first <= machine.UNROLLED_STEPS
+    loops = {
+        "rows": (row_taps <= machine.UNROLLED_ROWS, row_taps * per_tap),
+        "steps": (flat and whole_rows and few_steps, steps.count * step_size),
+        "block": (not flat and block <= 4, block * step_size),
+    }
+    large, kernel = base.is_large(stage), "depthwise" if weighted else "pool"
+    return SlidingSchedule(
+        stage,
+        setting,
+        template=f"sliding/{kernel}_{'row' if flat else 'channels'}.c.j2",
+        dimensions=tuple(dimensions),
+        work=work,
+        holes=_holes(stage, axes, flat, lanes, setting.prefetches(large)),
+        alternatives=(
+            *(Schedule(channel_vectors=n) for n in blocks[1:]),
+            base.other_prefetch(large),
+        ),
+        axes=axes,
         channels=channels,
-        lanes=lanes,
-        vectors=vectors,
-        block=block,
-        block_unrolled=block <= 4 and block * step_size <= _MOST_UNROLLED,
-        rows_unrolled=row_taps <= _MOST_UNROLLED_ROWS and row_taps * per_tap <= _MOST_UNROLLED,
-        steps_unrolled=unrolled and steps.count * step_size <= _MOST_UNROLLED,
-        has_edges=bool(edge_steps or steps.warm_up),
-        piece=piece,
-        pieces=pieces,
-        counts_padding=counts_padding(stage),
-        edge_counts=edge_counts,
-        planes_in_item=outers // items_in_ring if items_in_ring else 0,
-    )
-    items = (
-        lines // rows[-1].outputs * ceil_div(rows[-1].outputs, band) if rows else lines
-    ) * pieces
-    return StageCode(
-        source,
-        (Loop("$run", items, work / items),),
-        (*(Schedule(channel_vectors=other) for other in blocks[1:]), other_choice(stage)),
+        block=0 if flat else block,
+        steps=steps,
+        unrolled=tuple(
+            n for n, (may, cost) in loops.items() if may and cost <= machine.UNROLLED_COST
+        ),
     )
 
 
 def _channel_blocks(
-    stage: Stage, steps: Steps, vectors: int, step_size: int, taps: int, context: Context
+    stage: Stage, steps: Steps, vectors: int, step_size: int, taps: int, setting: Setting
 ) -> list[int]:
     """How many channel vectors may slide together, the likely best first."""
     divisors = [size for size in (4, 3, 2, 1) if vectors % size == 0]
+    spare = setting.target.registers - 6
     if isinstance(stage.anchors[0], Contraction):
-        fitting = [size for size in divisors if size * taps + 6 <= context.target.registers]
-        return list(dict.fromkeys([*fitting, 1, *divisors]))
-    whole = even_part(vectors, _MOST_CHANNEL_VECTORS)
+        return list(dict.fromkeys([*(n for n in divisors if n * taps <= spare), 1, *divisors]))
+    whole = even_part(vectors, machine.MOST_CHANNEL_VECTORS)
     held = len(steps.carried) * len(stage.anchors)
-    fitting = [
-        size
-        for size in divisors
-        if size * held + 6 <= context.target.registers and size * step_size <= _MOST_UNROLLED
-    ]
+    fitting = [n for n in divisors if n * held <= spare and n * step_size <= machine.UNROLLED_COST]
     in_registers = fitting[:1] if held and fitting and fitting[0] >= min(2, vectors) else []
     return list(dict.fromkeys([*in_registers, whole, *divisors]))
 
 
-def _weight_hole(stage: Stage, flat: bool, context: Context) -> Hole:
-    formula, rank = stage.weights, len(stage.weights.shape)
-    if not flat and (value := formula.constant) is not None:
-        order = (*range(1, rank), 0)
-        view = View.dense(formula.shape, order)
-        load = Access(Buffer.holding(value.transpose(order)), view, value.dtype)
-        formula = Formula(formula.shape, (load,), (0,))
-    position = Position.of(None if flat else "c", False, c=[0], tap=range(3, rank))
-    return fill_hole(formula, position, context)
+def _holes(
+    stage: Stage, axes: tuple[SpatialAxis, ...], flat: bool, lanes: int, fetches: bool
+) -> tuple[Hole | Fetch, ...]:
+    *rows, x = axes
+    line, aligned = line_of(stage.outer, axes), stage.extent(stage.inner) % lanes == 0
+    if flat:
+        position = Position.of(line, "x", True, x=(x.axis, *stage.inner))
+    else:
+        position = Position.of(line, "c", aligned, x=[x.axis], c=stage.inner)
+    holes: list[Hole | Fetch] = [*anchor_holes(stage, position, position)]
+    if fetches:
+        axis, stride = (rows[-1].axis, rows[-1].input_step) if rows else (None, 1)
+        holes.append(fetch_hole("fetch_input", position, stage.prologue.loads, axis, stride))
+        written = [*stage.epilogue.loads, *stage.stores]
+        holes.append(fetch_hole("fetch_output", position, written, axis))
+    if isinstance(stage.anchors[0], Contraction):
+        taps = {f"tap_{axis.name}": [index] for index, axis in enumerate(axes, 3)}
+        position = Position.of({}, None if flat else "c", False, c=[0], **taps)
+        weights = stage.weights if flat else _channels_last(stage.weights)
+        holes.insert(0, Hole("weight", position, weights))
+    return tuple(holes)
 
 
-def _plane_channel(stage: Stage) -> str:
-    """The channel of plane `outer`, as a C expression."""
-    anchor = stage.anchors[0]
-    assert isinstance(anchor, Contraction)
-    if anchor.channel_axis not in stage.outer:
-        return "0"
-    faster = stage.extent(stage.outer[stage.outer.index(anchor.channel_axis) + 1 :])
-    return f"outer / {faster} % {stage.shape[anchor.channel_axis]}".replace(" / 1 ", " ")
+def _channels_last(weights: Formula) -> Formula:
+    if (value := weights.constant) is None:
+        return weights
+    order = (*range(1, value.ndim), 0)
+    load = Access(
+        Buffer.holding(value.transpose(order)), View.dense(value.shape, order), value.dtype
+    )
+    return Formula(weights.shape, (load,), (0,))

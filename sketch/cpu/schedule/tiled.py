@@ -5,28 +5,21 @@ Tiles set the order of sums, so they follow from the shapes alone.
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
+from sketch.cpu import machine
 from sketch.cpu.algorithms import scans
-from sketch.cpu.emit.addressing import Position
-from sketch.cpu.emit.context import Context, Loop, StageCode, stage_work
-from sketch.cpu.emit.holes import anchor_holes
-from sketch.cpu.emit.rendering import render
-from sketch.cpu.schedule.geometry import SpatialAxis, counts_padding, spatial_axes
+from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule, scratch, stage_work
+from sketch.cpu.schedule.geometry import SpatialAxis, line_of, spatial_axes
+from sketch.cpu.schedule.holes import Position, anchor_holes, divisor_dtype, sibling_names
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
-from sketch.ir.stages import Stage
-
-_TILE_VECTORS = 1024
-# In positions.
-_HUGE_TILE = 2**19
-# Doubling holds the padding too, so that may be at most this many times the real work.
-_MOST_PADDING = 6
-# Independent vectors that hide the latency of a running result.
-_BUNDLE = 4
+from sketch.ir.index import variable
+from sketch.ir.regions import Span, reach, under
+from sketch.ir.stages import Buffer, Stage
 
 Method = Literal["direct", "scan", "doubling"]
 
@@ -39,15 +32,18 @@ class TiledAxis:
     tile: int
 
     @property
-    def tiles(self) -> int:
-        return ceil_div(self.geometry.outputs, self.tile)
+    def under_tile(self) -> Span:
+        """The inputs under the template's tile, padding included."""
+        tile = f"out_{self.geometry.name}"
+        return under(
+            self.geometry.window, Span(variable(f"{tile}.first"), variable(f"{tile}.count"))
+        )
 
     @property
     def reach(self) -> int:
         """The inputs under a tile. Only doubling holds its padding."""
-        window = self.geometry.window
-        reach = (self.tile - 1) * window.stride + window.span
-        return reach if self.method == "doubling" else min(reach, self.geometry.inputs)
+        inputs = reach(self.geometry.window, self.tile)
+        return inputs if self.method == "doubling" else min(inputs, self.geometry.inputs)
 
     @property
     def held(self) -> int:
@@ -72,12 +68,47 @@ class TiledAxis:
         return TiledAxis(self.geometry, self.method, tile)
 
 
+@dataclass(frozen=True)
+class TiledSchedule(StageSchedule):
+    tiling: tuple[TiledAxis, ...]
+    # In elements of the tile: from one position to the next on each axis, a row, and all of it.
+    pitches: tuple[int, ...]
+    row_size: int
+    half: int
+    # Vectors that are reduced side by side.
+    bundle: int
+
+    @property
+    def axes(self) -> list[SpatialAxis]:
+        return [axis.geometry for axis in self.tiling]
+
+    @property
+    def doublings(self) -> list[tuple[int, int]]:
+        """For each pass along the row: the taps in a window so far, and if it takes one more."""
+        size = self.axes[-1].window.size
+        return [(size >> bit, size >> bit - 1 & 1) for bit in range(size.bit_length() - 1, 0, -1)]
+
+    def memory(self) -> dict[str, Buffer]:
+        pairs = zip(sibling_names(self.stage), self.stage.prologue.dtypes, strict=True)
+        memory = {f"{name}_tile": scratch(dtype, 2 * self.half) for name, dtype in pairs}
+        if (dtype := divisor_dtype(self.stage)) is not None and self.pitches[
+            -1
+        ] < self.setting.lanes:
+            size = self.tiling[-1].tile * self.pitches[-1] + self.setting.lanes
+            memory["divisors"] = scratch(dtype, size)
+        return memory
+
+
 def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
     window = axis.window
     if axis.adaptive:
         return "direct"
-    padded = (axis.outputs - 1) * window.stride + window.span
-    if along_lanes and window.size > 1 and padded <= _MOST_PADDING * (axis.inputs + axis.outputs):
+    padded = reach(window, axis.outputs)
+    if (
+        along_lanes
+        and window.size > 1
+        and padded <= machine.MOST_PADDING * (axis.inputs + axis.outputs)
+    ):
         return "doubling"
     return "scan" if scans(window, axis.outputs) else "direct"
 
@@ -88,72 +119,58 @@ def tiled_axes(stage: Stage, lanes: int) -> tuple[list[TiledAxis], int]:
     flat = channels < lanes
     geometry = spatial_axes(stage)
     # Tiles are some four windows wide. Where that is too much memory, they repeat more work.
-    huge = math.prod(min(4 * g.window.span, g.inputs) for g in geometry) > _HUGE_TILE
-    block = 1 if flat or huge else even_part(ceil_div(channels, lanes), _BUNDLE)
+    huge = math.prod(min(4 * g.window.span, g.inputs) for g in geometry) > machine.HUGE_TILE
+    block = 1 if flat or huge else even_part(ceil_div(channels, lanes), machine.BUNDLE)
     pixel = channels if flat else block * lanes
     axes = [TiledAxis(g, _method(g, flat and g.name == "x"), g.outputs) for g in geometry]
 
     def volume(axis: TiledAxis) -> float:
         return max(axis.held, axis.reach / 4)
 
-    while math.prod(map(volume, axes)) * pixel * len(stage.anchors) > _TILE_VECTORS * lanes:
+    while math.prod(map(volume, axes)) * pixel * len(stage.anchors) > machine.TILE_VECTORS * lanes:
         halved = [axis.halved(2 if huge else 0.5) for axis in axes]
         halves = [(index, half) for index, half in enumerate(halved) if half]
         if not halves:
             break
         # Long rows stream best, so they are cut last.
-        long_row = axes[-1].held * pixel > _TILE_VECTORS * lanes // 8
+        long_row = axes[-1].held * pixel > machine.TILE_VECTORS * lanes // 8
         index, half = halves[-1] if long_row else halves[0]
         axes[index] = half
     return axes, block
 
 
-def tiled_code(stage: Stage, context: Context) -> StageCode:
-    lanes, channels = context.lanes, stage.extent(stage.inner)
-    axes, block = tiled_axes(stage, lanes)
+def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
+    lanes, channels = setting.lanes, stage.extent(stage.inner)
+    tiling, block = tiled_axes(stage, lanes)
+    *rows, x = tiling
     flat = channels < lanes
     pixel = channels if flat else block * lanes
-    *rows, x = axes
     line_vectors = ceil_div(x.held * pixel, lanes)
-    bundle = even_part(line_vectors, _BUNDLE) if flat else block
+    bundle = even_part(line_vectors, machine.BUNDLE) if flat else block
     line = round_up(line_vectors, bundle) * lanes
-    pitches = {
-        row.geometry.name: line * math.prod(each.held for each in rows[index + 1 :])
-        for index, row in enumerate(rows)
-    }
-    half_size = (
-        line * math.prod(row.held for row in rows) + round_up(x.reach * pixel, lanes) + lanes
+    *pitches, held = itertools.accumulate(
+        (row.held for row in rows[::-1]), operator.mul, initial=line
     )
-    coordinates = {"outer": stage.outer, **{r.geometry.name: (r.geometry.axis,) for r in rows}}
-    if flat:
-        position = Position.of("x", False, **coordinates, x=(x.geometry.axis, *stage.inner))
-    else:
-        position = Position.of("c", True, **coordinates, x=[x.geometry.axis], c=stage.inner)
-    holes = anchor_holes(stage, position, position, context)
-    counts = ""
-    if holes.count_type and flat:
-        dtype = np.dtype(f"float{holes.count_type[1:]}")
-        counts = context.scratch("counts", dtype, x.tile * pixel + lanes)
 
-    blocks = 1 if flat else ceil_div(channels, pixel)
-    source = render(
-        "tiled.c.j2",
-        holes=holes,
-        planes=[context.scratch("tile", dtype, 2 * half_size) for dtype in stage.prologue.dtypes],
-        axes=axes,
-        rows=rows,
-        x=x,
-        flat=flat,
-        channels=channels,
-        pixel=pixel,
-        blocks=blocks,
+    at, axis = line_of(stage.outer, [each.geometry for each in tiling]), x.geometry.axis
+    dimensions = [Dimension("outer", stage.extent(stage.outer))]
+    if flat:
+        position = Position.of(at, "x", False, x=(axis, *stage.inner))
+    else:
+        position = Position.of(at, "c", True, x=[axis], c=stage.inner)
+        dimensions.append(Dimension("c", channels, pixel, True))
+    dimensions += [Dimension(a.geometry.name, a.geometry.outputs, a.tile, True) for a in tiling]
+    return TiledSchedule(
+        stage,
+        setting,
+        template="tiled/row.c.j2" if flat else "tiled/channels.c.j2",
+        dimensions=tuple(dimensions),
+        work=3 * stage_work(stage, lanes, 12),
+        holes=anchor_holes(stage, position, position),
+        alternatives=(),
+        tiling=tuple(tiling),
+        pitches=(*pitches[::-1], pixel),
+        row_size=line,
+        half=held + round_up(x.reach * pixel, lanes) + lanes,
         bundle=bundle,
-        line=line,
-        pitches=pitches,
-        half=half_size,
-        doubling_bits=[int(bit) for bit in f"{x.geometry.window.size:b}"[1:]],
-        counts=counts,
-        counts_padding=counts_padding(stage),
     )
-    items = stage.extent(stage.outer) * blocks * math.prod(axis.tiles for axis in axes)
-    return StageCode(source, (Loop("$run", items, 3 * stage_work(stage, lanes, 12) / items),))

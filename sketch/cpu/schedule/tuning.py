@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, fields
 
-# In cycles, roughly. Less work than this is not worth handing to another thread.
-_TASK_WORK = 12_000
-_MOST_TASKS = 1024
+from sketch.cpu import machine
 
 
 @dataclass(frozen=True)
@@ -32,11 +30,11 @@ class Schedule:
 
     @property
     def task_work(self) -> float:
-        return _TASK_WORK * (self.task_scale or 1)
+        return machine.TASK_CYCLES * (self.task_scale or 1)
 
     def items_per_task(self, items: int, work: float) -> int:
-        """`work` is that of one item."""
-        tasks = max(1, min(items, _MOST_TASKS, int(items * work / self.task_work)))
+        """`work` is that of them all."""
+        tasks = max(1, min(items, machine.MOST_TASKS, int(work / self.task_work)))
         return math.ceil(items / tasks)
 
 

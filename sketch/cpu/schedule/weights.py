@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from sketch.cpu.emit.addressing import Position
-from sketch.cpu.emit.context import Context, Loop
-from sketch.cpu.emit.holes import Hole, fill_hole
 from sketch.cpu.schedule.contraction_shape import ContractionShape
+from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.graph import Array
 from sketch.ir.stages import Buffer
@@ -26,45 +23,35 @@ _WINOGRAD = {
 _packings: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
 
 
-@dataclass(frozen=True)
-class PackedWeights:
-    pointer: str
-    nbytes: int
-    # Weights that are not constants are loaded through `hole` and packed by `loops`, in each call.
-    hole: Hole | None = None
-    loops: tuple[Loop, ...] = ()
-
-
-def packed_weights(shape: ContractionShape, block: int, context: Context) -> PackedWeights:
-    formula = shape.weights
-    if (value := formula.constant) is not None:
-        key = formula, block, shape.stage.winograd_tile, tuple(tap_order(shape))
-        packed = _packings.get(key) or Buffer.holding(_pack_now(value, shape, block))
-        _packings[key] = packed
-        return PackedWeights(context.pointer(packed), packed.nbytes)
-    (dtype,) = formula.dtypes
-    panels = shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
-    size = panels * shape.inputs * block
-    pointer = context.workspace("weights", dtype, size)
-    *leading, outputs, inputs = range(len(formula.shape) - len(shape.stage.spatial))
-    taps = range(inputs + 1, len(formula.shape))
-    position = Position.of("c", False, group=leading, c=[outputs], k=[inputs], tap=taps)
-    loop = Loop("$pack_weights", panels, 2 * shape.inputs * block)
-    return PackedWeights(
-        pointer, size * dtype.itemsize, fill_hole(formula, position, context), (loop,)
+def packed_weights(shape: ContractionShape, block: int) -> Buffer:
+    """Weights that are not constants get room in the arena, and each call packs them."""
+    if (value := shape.weights.constant) is None:
+        return Buffer("arena", shape.weights.dtypes[0], panels(shape, block) * shape.inputs * block)
+    key = shape.weights, block, shape.stage.winograd_tile, tuple(shape.tap_order)
+    return _packings.setdefault(
+        key, _packings.get(key) or Buffer.holding(_pack(value, shape, block))
     )
 
 
-def tap_order(shape: ContractionShape) -> list[int]:
-    return [number for phase in shape.phases for _, number in phase]
+def panels(shape: ContractionShape, block: int) -> int:
+    """A panel is one tap of a block of output channels."""
+    return shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
 
 
-def _pack_now(value: Array, shape: ContractionShape, block: int) -> Array:
+def weight_hole(shape: ContractionShape) -> Hole:
+    rank = len(shape.weights.shape)
+    *leading, outputs, inputs = range(rank - len(shape.stage.spatial))
+    taps = range(inputs + 1, rank)
+    position = Position.of({}, "c", False, group=leading, c=[outputs], k=[inputs], tap=taps)
+    return Hole("weight", position, shape.weights)
+
+
+def _pack(value: Array, shape: ContractionShape, block: int) -> Array:
     """As (group, block, tap, input, output in the block), with zeros past the last output."""
     weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.inputs, -1)
     blocks = ceil_div(shape.outputs, block)
     packed = np.zeros((len(weights), blocks, shape.taps, shape.inputs, block), value.dtype)
-    order = tap_order(shape)
+    order = shape.tap_order
     for index in range(blocks):
         part = weights[:, index * block : (index + 1) * block].transpose(0, 3, 2, 1)
         if tile := shape.stage.winograd_tile:

@@ -1,0 +1,80 @@
+"""Names the pointers, strides and tables of one kernel, as its holes come to need them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sketch.cpu.emit.expressions import type_name
+from sketch.cpu.program import ALIGNMENT
+from sketch.cpu.schedule.drivers import Rings
+from sketch.cpu.schedule.kernel import KernelSchedule
+from sketch.cpu.schedule.tuning import round_up
+from sketch.ir.graph import Array, DType
+from sketch.ir.index import Index, Names, size
+from sketch.ir.stages import Buffer
+
+_LONGEST_PRINTED_TABLE = 512
+_INT64 = np.dtype("int64")
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """A member of the kernel's `struct arrays`."""
+
+    name: str
+    type: str
+    buffer: Buffer
+
+
+class Arrays:
+    def __init__(self, schedule: KernelSchedule) -> None:
+        setting, last = schedule.stages[0].setting, schedule.stages[-1].stage
+        self.lanes, self.lane_bits = setting.lanes, setting.target.vector_bytes * 8 // setting.lanes
+        self.only_output = None if last.stores[1:] else last.stores[0].buffer
+        self.written = {store.buffer for each in schedule.stages for store in each.stage.stores}
+        rings = schedule.driver.rings if isinstance(schedule.driver, Rings) else ()
+        self.rings = {ring.buffer: ring for ring in rings}
+        self.pointers: dict[str, Pointer] = {}
+        # A place among the kernel's buffers, or a byte of its scratch memory.
+        self.arguments: dict[Buffer, int] = {}
+        self.offsets: dict[Buffer, int] = {}
+        self.scratch_bytes = 0
+        self.strides: dict[str, dict[str, int]] = {}
+        self.tables: dict[str, tuple[str, Sequence[int]]] = {}
+        self._names = Names()
+        self._long_tables: dict[bytes, Buffer] = {}
+
+    def pointer(self, stem: str, buffer: Buffer, dtype: DType, own: bool = False) -> str:
+        """The first use of a buffer as a type gives its name, unless a stage names it its `own`."""
+        name = self._names.of(stem, stem if own else (buffer, dtype))
+        if buffer.space != "local":
+            self.arguments.setdefault(buffer, len(self.arguments))
+        elif buffer not in self.offsets:
+            count = self.rings[buffer].size if buffer in self.rings else buffer.size
+            self.offsets[buffer] = self.scratch_bytes
+            self.scratch_bytes += round_up(count * buffer.dtype.itemsize, ALIGNMENT)
+        constant = "" if buffer in self.written else "const "
+        self.pointers[name] = Pointer(name, constant + type_name(dtype), buffer)
+        return name
+
+    def stride(self, pointer: str, coordinate: str, value: int) -> Index:
+        if abs(value) == 1:
+            return value
+        name = self._names.of(
+            f"{pointer}_{coordinate}_stride".upper(), (pointer, coordinate, value)
+        )
+        self.strides.setdefault(pointer, {})[name] = value
+        return size(name, value)
+
+    def table(self, stem: str, values: Sequence[int] | Array, dtype: DType = _INT64) -> str:
+        """One too long to print is passed like any constant."""
+        array = np.array(values).astype(dtype)
+        if len(values) > _LONGEST_PRINTED_TABLE:
+            buffer = self._long_tables.setdefault(array.tobytes(), Buffer.holding(array))
+            return f"a->{self.pointer(stem, buffer, dtype)}"
+        name = self._names.of(stem, (dtype, array.tobytes()))
+        self.tables[name] = type_name(dtype), array.tolist()
+        return name

@@ -1,0 +1,142 @@
+"""What the schedules of all kernel families have in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from sketch.cpu import machine
+from sketch.cpu.machine import Target
+from sketch.cpu.schedule.holes import Fetch, Hole
+from sketch.cpu.schedule.tuning import Schedule, ceil_div
+from sketch.ir.graph import Array, DType
+from sketch.ir.stages import Buffer, Stage
+
+BYTE = np.dtype("uint8")
+# A kernel runs on its caller's stack, which may be only 128 KiB.
+_STACK_ARRAY_BYTES = 16 * 1024
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a kernel's stages are scheduled for."""
+
+    target: Target
+    lanes: int
+    threads: int
+    tuning: Schedule
+    stages: int
+
+    @property
+    def chained(self) -> bool:
+        """Whether a stage shares its kernel, so that one thread makes all of each region."""
+        return self.stages > 1
+
+    def off_stack(self, vectors: Mapping[str, int]) -> dict[str, Buffer]:
+        """Scratch memory for those local arrays, of so many vectors, that the stack cannot hold."""
+        room, moved = _STACK_ARRAY_BYTES // self.stages, {}
+        for name, count in vectors.items():
+            nbytes = count * self.target.vector_bytes
+            if nbytes > room:
+                moved[name] = scratch(BYTE, nbytes)
+            else:
+                room -= nbytes
+        return moved
+
+    def prefetches(self, large: bool) -> bool:
+        return self.tuning.prefetch > 0 if self.tuning.prefetch else large
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One axis of the grid that a stage's work is cut along. A tile is `step` of it."""
+
+    name: str
+    extent: int
+    step: int = 1
+    # Whether the family takes a tile's span of it at once, or else one index at a time.
+    spans: bool = False
+    # `units` of it hold `positions` results, and a region starts at a multiple of `align` results.
+    units: int = 1
+    positions: int = 1
+    align: int = 1
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.extent, self.step)
+
+    def __repr__(self) -> str:
+        return f"{self.name}: {self.extent}" + f" by {self.step}" * (self.step > 1)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Independent `items`, and the cycles that they take between them."""
+
+    items: int
+    work: float
+
+
+@dataclass(frozen=True)
+class StageSchedule:
+    """All that its template needs to define `$compute`, which computes one tile of the stage.
+
+    That takes the dimensions in order, slowest first, with those of `line` in one struct.
+    """
+
+    stage: Stage = field(repr=False)
+    setting: Setting = field(repr=False)
+    template: str
+    dimensions: tuple[Dimension, ...]
+    work: float = field(repr=False)
+    holes: tuple[Hole | Fetch, ...] = field(repr=False)
+    # Other tunings that would change it.
+    alternatives: tuple[Schedule, ...] = field(repr=False)
+
+    @property
+    def line(self) -> tuple[str, ...]:
+        """The coordinates that say which row of the stage a vector is in."""
+        return self.holes[-1].position.line
+
+    @property
+    def preparation(self) -> Pass | None:
+        """What `$prepare` has to do first, in a phase of its own."""
+        return None
+
+    def memory(self) -> dict[str, Buffer]:
+        """Its own arrays. A "local" one is in each thread's scratch memory."""
+        return {}
+
+    def tables(self) -> dict[str, Array]:
+        return {}
+
+    def __str__(self) -> str:
+        shown = [
+            f"    {each.name}={getattr(self, each.name)!r}," for each in fields(self) if each.repr
+        ]
+        return "\n".join([f"{type(self).__name__}(", *shown, ")"])
+
+
+def scratch(dtype: DType, size: int) -> Buffer:
+    return Buffer("local", dtype, size)
+
+
+def is_large(stage: Stage) -> bool:
+    """Whether it moves more than the caches hold."""
+    accesses = [*stage.loads, *stage.stores]
+    moved = sum(each.nbytes for each in accesses if each.buffer.space != "local")
+    return moved > machine.PREFETCHED_TRAFFIC
+
+
+def other_prefetch(large: bool) -> Schedule:
+    return Schedule(prefetch=-1 if large else 1)
+
+
+def stage_work(stage: Stage, lanes: int, taps: float = 0) -> float:
+    """Cycles for a whole stage that spends `taps` instructions on each vector of results."""
+    inputs, outputs = math.prod(stage.prologue.shape), math.prod(stage.shape)
+    arithmetic = inputs * (stage.prologue.cost + 1) + outputs * (stage.epilogue.cost + taps)
+    return sum(each.nbytes for each in [*stage.loads, *stage.stores]) / 16 + arithmetic / lanes

@@ -1,0 +1,89 @@
+"""The functions through which a kernel family reads and writes, and where their vectors lie."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sketch.cpu import machine
+from sketch.cpu.schedule.tuning import round_up
+from sketch.ir.graph import Anchor, Combine, DType, Reduce, Window
+from sketch.ir.index import Names
+from sketch.ir.stages import Access, Formula, Stage
+
+# Each coordinate counts through some axes, in row-major order.
+Coordinates = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Position:
+    """A vector of `n` elements, which start at the coordinates and run along the one `along`."""
+
+    coordinates: tuple[tuple[str, tuple[int, ...]], ...]
+    # The first of them, which are passed together.
+    line: tuple[str, ...]
+    along: str | None
+    # Whether that coordinate is always a multiple of the lane count.
+    aligned: bool
+
+    @staticmethod
+    def of(line: Coordinates, along: str | None, aligned: bool, **rest: Sequence[int]) -> Position:
+        coordinates = tuple((name, tuple(axes)) for name, axes in {**line, **rest}.items())
+        return Position(coordinates, tuple(line), along, aligned)
+
+
+@dataclass(frozen=True)
+class Hole:
+    """Computes `formula`, and then stores its results or returns them."""
+
+    name: str
+    position: Position
+    formula: Formula
+    stores: tuple[Access, ...] = ()
+    # Loads that the caller makes for it.
+    given: tuple[Access, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """Starts to fetch what lies so many bytes past each access."""
+
+    name: str
+    position: Position
+    distances: tuple[tuple[Access, int], ...]
+
+
+def anchor_holes(stage: Stage, load: Position, finish: Position) -> tuple[Hole, Hole]:
+    return Hole("load", load, stage.prologue), Hole("finish", finish, stage.epilogue, stage.stores)
+
+
+def fetch_hole(
+    name: str, position: Position, accesses: Sequence[Access], axis: int | None, rows: int = 1
+) -> Fetch:
+    """A kernel that takes `rows` of `axis` at once fetches the same place in later such rows."""
+
+    def distance(access: Access) -> int:
+        pitch = 0 if axis is None else access.view.axes[axis].stride * access.dtype.itemsize * rows
+        return round_up(machine.PREFETCH_DISTANCE, max(1, pitch))
+
+    large = [access for access in accesses if access.nbytes > machine.PREFETCHED_ARRAY]
+    return Fetch(name, position, tuple((access, distance(access)) for access in large))
+
+
+def combine_of(anchor: Anchor) -> Combine:
+    return anchor.combine if isinstance(anchor, Window | Reduce) else "sum"
+
+
+def is_average(anchor: Anchor) -> bool:
+    return isinstance(anchor, Window) and anchor.divisor is not None
+
+
+def divisor_dtype(stage: Stage) -> DType | None:
+    pairs = zip(stage.anchors, stage.prologue.dtypes, strict=False)
+    return next((dtype for anchor, dtype in pairs if is_average(anchor)), None)
+
+
+def sibling_names(stage: Stage) -> list[str]:
+    """What each anchor's share of a partial result is called."""
+    names = Names()
+    return [names.of(combine_of(anchor), index) for index, anchor in enumerate(stage.anchors)]

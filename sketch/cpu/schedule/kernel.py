@@ -1,0 +1,64 @@
+"""Schedules a kernel: each stage by its family, and the driver that asks them for regions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from sketch.cpu.machine import Target
+from sketch.cpu.schedule.base import Setting, StageSchedule
+from sketch.cpu.schedule.contraction import schedule_contraction
+from sketch.cpu.schedule.drivers import Rings, Tiles, in_tiles, through_rings
+from sketch.cpu.schedule.elementwise import schedule_elementwise
+from sketch.cpu.schedule.geometry import spatial_axes
+from sketch.cpu.schedule.reduction import schedule_reduction
+from sketch.cpu.schedule.sliding import schedule_sliding
+from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
+from sketch.cpu.schedule.tiled import schedule_tiled
+from sketch.cpu.schedule.tuning import Schedule
+from sketch.ir.stages import PlannedKernel
+
+_FAMILIES = {
+    "reduction": schedule_reduction,
+    "sliding": schedule_sliding,
+    "tiled": schedule_tiled,
+    "ordered": schedule_ordered,
+    "sparse": schedule_sparse,
+    **dict.fromkeys(("direct", "planar", "winograd"), schedule_contraction),
+}
+
+
+@dataclass(frozen=True)
+class KernelSchedule:
+    stages: tuple[StageSchedule, ...]
+    driver: Tiles | Rings
+
+    @property
+    def tunings(self) -> tuple[Schedule, ...]:
+        """The default and every other that is legal for this kernel."""
+        others = [other for stage in self.stages for other in stage.alternatives]
+        if self.driver.run.items > 1:
+            others += [Schedule(task_scale=scale) for scale in (0.25, 4, 16)]
+        return tuple(dict.fromkeys([Schedule(), *others]))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, [*self.stages, self.driver]))
+
+
+def schedule_kernel(
+    kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule
+) -> KernelSchedule:
+    lanes = target.vector_bytes * 8 // max(stage.lane_bits for stage in kernel.stages)
+    setting = Setting(target, lanes, threads, tuning, len(kernel.stages))
+    # The first anchor decides what the kernel's regions are cut along.
+    lead = next((stage for stage in kernel.stages if stage.anchors), None)
+    leading = {"outer": lead.outer} if lead else {}
+    ringed = lead if setting.chained and lead and lead.algorithm != "reduction" else None
+    if ringed:
+        leading[spatial_axes(ringed)[0].name] = ringed.spatial[:1]
+    stages = tuple(
+        _FAMILIES[stage.algorithm](stage, setting)
+        if stage.anchors
+        else schedule_elementwise(stage, setting, leading)
+        for stage in kernel.stages
+    )
+    return KernelSchedule(stages, through_rings(stages, ringed) if ringed else in_tiles(stages))

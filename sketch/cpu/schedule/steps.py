@@ -1,0 +1,99 @@
+"""How a sliding kernel walks a row.
+
+A column is a vector of the row, reduced over the other spatial axes. Each step computes the
+columns that are new to it and carries the rest over from the step before.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from sketch.cpu.schedule.geometry import SpatialAxis
+from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
+from sketch.cpu.schedule.tuning import ceil_div
+from sketch.ir.index import Index, variable
+from sketch.ir.regions import Span
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Columns are numbered from the first one of a step."""
+
+    # Columns that a step moves on, and result vectors that it makes.
+    advance: int
+    results: int
+    # For each result, the vectors that combine into it.
+    terms: tuple[tuple[Shuffle, ...], ...] = field(repr=False)
+    # Whether some lanes of those meet no tap, and come from the vector `padding`.
+    pads: bool = field(repr=False)
+    carried: tuple[int, ...]
+    loaded: tuple[int, ...]
+    # In the row: steps, result vectors, and the steps that touch no edge of it.
+    count: int
+    result_count: int
+    inside: range
+    # The template's variable.
+    step: ClassVar[Index] = variable("step")
+
+    @property
+    def inside_results(self) -> Span:
+        return Span(self.inside.start * self.results, len(self.inside) * self.results)
+
+    @property
+    def edges(self) -> list[int]:
+        return [*range(self.inside.start), *range(self.inside.stop, self.count)]
+
+    @property
+    def warm_up(self) -> int:
+        """Steps ahead of a result that load a column it needs."""
+        reaches = (
+            next(n for n in itertools.count(1) if column + n * self.advance in self.loaded)
+            for column in self.carried
+        )
+        return max(reaches, default=0)
+
+    @property
+    def first(self) -> int:
+        """The first step that has anything to do."""
+        return min(0, max(-self.warm_up, -(max(self.loaded) // self.advance)))
+
+    @staticmethod
+    def name(column: int) -> str:
+        return f"ahead_{column}" if column > 0 else f"behind_{-column}" if column else "here"
+
+
+def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps:
+    """`lanes` of the row, which has `channels` elements a position, make a column."""
+    period = 1 if x.window.stride == 1 else channels // math.gcd(channels, lanes)
+    advance, results = period * x.input_step, period * x.output_step
+    needed: set[int] = set()
+    terms, pads = [], False
+    for result in range(results):
+        sources: list[list[Lane]] = []
+        for element in range(result * lanes, (result + 1) * lanes):
+            output, channel = divmod(element, channels)
+            sources.append([])
+            for position, tap in x.meetings(output):
+                column, lane = divmod(position * channels + channel, lanes)
+                needed.add(column)
+                sources[-1].append((Steps.name(column) + f".tap[{tap}]" * weighted, lane))
+        most = max(1, *map(len, sources))
+        pads |= min(map(len, sources)) < most
+        padded = [s + [("padding", lane)] * (most - len(s)) for lane, s in enumerate(sources)]
+        terms.append(tuple(map(shuffle_of, zip(*padded, strict=True))))
+    # A column that a later step needs again is carried through the steps between.
+    for low in list(needed):
+        high = max(column for column in needed if (column - low) % advance == 0)
+        needed.update(range(low, high, advance))
+    carried = tuple(sorted(column for column in needed if column + advance in needed))
+    loaded = tuple(sorted(needed - set(carried)))
+    whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes
+    begin = max(0, ceil_div(-min(needed), advance))
+    end = min(whole_outputs // results, (whole_inputs - 1 - max(needed)) // advance + 1)
+    vectors = ceil_div(x.outputs * channels, lanes)
+    count = ceil_div(vectors, results)
+    inside = range(min(begin, count), max(min(begin, count), end))
+    return Steps(advance, results, tuple(terms), pads, carried, loaded, count, vectors, inside)

@@ -1,0 +1,79 @@
+"""Schedules the stages that take one window at a time, and its real taps one by one."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from sketch.cpu import machine
+from sketch.cpu.algorithms import real_depth
+from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
+from sketch.cpu.schedule.geometry import SpatialAxis, line_of, spatial_axes
+from sketch.cpu.schedule.holes import Hole, Position, anchor_holes
+from sketch.cpu.schedule.tuning import ceil_div
+from sketch.ir.graph import Contraction
+from sketch.ir.stages import Stage
+
+
+@dataclass(frozen=True)
+class OrderedSchedule(StageSchedule):
+    axes: tuple[SpatialAxis, ...]
+
+
+@dataclass(frozen=True)
+class SparseSchedule(StageSchedule):
+    axes: tuple[SpatialAxis, ...]
+    # Channels of one group.
+    inputs: int
+    outputs: int
+    segment: int
+
+
+def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:
+    """Float16 sums. Lanes run along channels, or else planes, so that they share one window."""
+    axes = spatial_axes(stage)
+    along, others = (stage.inner, stage.outer) if stage.inner else (stage.outer, ())
+    position = Position.of(line_of(others, axes), "c", True, x=[axes[-1].axis], c=along)
+    dimensions = (
+        Dimension("outer", stage.extent(others)),
+        Dimension("c", stage.extent(along), setting.lanes, True),
+        *(Dimension(axis.name, axis.outputs) for axis in axes),
+    )
+    taps = math.prod(min(axis.window.size, axis.inputs) for axis in axes)
+    vectors = math.prod(each.tiles for each in dimensions)
+    work = vectors * taps * (machine.ORDERED_TAP_CYCLES + stage.prologue.cost)
+    holes = anchor_holes(stage, position, position)
+    return OrderedSchedule(stage, setting, "ordered.c.j2", dimensions, work, holes, (), axes)
+
+
+def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
+    """Convolutions whose taps nearly all fall in the padding."""
+    anchor, axes = stage.anchors[0], spatial_axes(stage)
+    assert isinstance(anchor, Contraction)
+    groups, outputs, inputs = stage.weights.shape[:3]
+    batch = [a for a in range(len(stage.shape)) if a not in (anchor.channel_axis, *stage.spatial)]
+    load, finish = (
+        Position.of(line_of(batch, axes), along, False, x=[axes[-1].axis], c=[anchor.channel_axis])
+        for along in (None, "c")
+    )
+    taps = {f"tap_{axis.name}": [index] for index, axis in enumerate(axes, 3)}
+    weight = Position.of({}, "c", True, group=[0], c=[1], k=[2], **taps)
+    vectors = math.prod(stage.shape) // outputs * ceil_div(outputs, setting.lanes)
+    return SparseSchedule(
+        stage,
+        setting,
+        template="sparse.c.j2",
+        dimensions=(
+            Dimension("outer", stage.extent(batch)),
+            Dimension("group", groups),
+            Dimension("c", outputs, setting.lanes, True),
+            *(Dimension(axis.name, axis.outputs) for axis in axes),
+        ),
+        work=vectors * (1 + real_depth(stage)) * machine.SPARSE_TAP_CYCLES,
+        holes=(Hole("weight", weight, stage.weights), *anchor_holes(stage, load, finish)),
+        alternatives=(),
+        axes=axes,
+        inputs=inputs,
+        outputs=outputs,
+        segment=machine.SEGMENT,
+    )
