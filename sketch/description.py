@@ -14,8 +14,6 @@ An operand is None, ("tensor", i), ("array", array) or ("python", number or list
 Version 1 has the same form. Its `resize` took a length from `scales` by a product of floats.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The errors that users can catch, and the warning that they can filter."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Iterator, Sequence

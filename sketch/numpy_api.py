@@ -1,7 +1,5 @@
 """NumPy's functions on tensors: each is an op, or a line or two of ops."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """NumPy's protocols: when another type of operand has the say, and how a call reaches ops."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress

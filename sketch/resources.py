@@ -4,8 +4,6 @@ A checked file ends in a digest of its key and contents and is renamed into plac
 needs no lock, and sees whatever is truncated, stale or foreign as missing.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import marshal

@@ -1,7 +1,5 @@
 """Times each kernel's legal schedules, and keeps the winners in the cache."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict

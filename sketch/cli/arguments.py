@@ -1,7 +1,5 @@
 """The command line's grammar."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import re

@@ -1,7 +1,5 @@
 """Arrays from and to .npy and .npz files, and writing that never loses a file."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The commands about this machine. Each one's docstring is its help."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 
 from sketch.cli.reply import Reply, table

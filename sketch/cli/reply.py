@@ -1,7 +1,5 @@
 """What a command has to say, for people and for scripts."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Chooses how each stage computes its anchors, and with that the order of its sums."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Joins neighbouring stages into kernels, and says why each kernel ends where it does."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Sequence

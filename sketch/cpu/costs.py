@@ -1,10 +1,8 @@
 """Estimates the cycles that a stage takes, step by step, for each width of lane."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,8 +29,7 @@ def cut_cost(nbytes: int, target: Target) -> float:
     return machine.KERNEL_CYCLES + trip * nbytes / target.vector_bytes
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """A formula is computed for `elements` positions, in vectors that run `along` some axes."""
 
     target: Target
@@ -184,7 +181,7 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         finish = (channel,) if stage.stores[0].view.axes[channel].stride == 1 else row
         weights = site(stage.weights, (len(stage.weights.shape) - len(sliding) - 2,))
         # Constant weights are packed ahead of time.
-        weights = replace(weights, elements=0) if stage.weights.constant is not None else weights
+        weights = weights._replace(elements=0) if stage.weights.constant is not None else weights
     loads = site(stage.prologue, load, 1 if once else repeats)
     return [loads, weights, site(stage.epilogue, finish)]
 

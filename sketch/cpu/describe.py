@@ -1,7 +1,5 @@
 """Stages in words, for the head of a C file and for `explain`."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 

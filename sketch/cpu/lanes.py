@@ -1,7 +1,5 @@
 """Which axes a stage's vectors run along, and how that makes it load and store."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Literal

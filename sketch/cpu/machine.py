@@ -5,8 +5,6 @@ gcc 12, and each group names the benchmark that judges a change to it. A CYCLES 
 cycles for a vector, and a COST in vector instructions, unless it says otherwise.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

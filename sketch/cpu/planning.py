@@ -1,7 +1,5 @@
 """Plans a graph for a CPU: stages by its costs, then their algorithms, then kernels."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from sketch.cpu.algorithms import choose_algorithm, order_float16_as_integers

@@ -1,10 +1,8 @@
 """A whole workload as C and tables: what code generation hands to the native layer."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Array
@@ -14,8 +12,7 @@ from sketch.tensor_info import TensorInfo
 ALIGNMENT = 64
 
 
-@dataclass(frozen=True)
-class Phase:
+class Phase(NamedTuple):
     """`void symbol(void *const *buffers, void *scratch, int64_t task)`, for tasks 0 to tasks-1.
 
     Tasks may run in any order on any thread; all end before the next phase starts. Neighbouring
@@ -26,8 +23,7 @@ class Phase:
     tasks: int
 
 
-@dataclass(frozen=True)
-class KernelCode:
+class KernelCode(NamedTuple):
     """One C file. Equal names mean equal source, and symbols are unique to the name."""
 
     name: str
@@ -37,16 +33,14 @@ class KernelCode:
     scratch_bytes: int = 0
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """Where a buffer is: the index of an input, output or constant, or a byte of the arena."""
 
     space: Literal["input", "output", "constant", "arena"]
     position: int
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     code: KernelCode
     buffers: tuple[Slot, ...]
 

@@ -4,8 +4,6 @@ Regions go backward from the output, growing by each window's halo. A window is 
 padding that the block really meets, so padding stays at the array's true edges.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Carries the inputs' chunk boundaries forward through a graph, or says why an op cannot be cut."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 
 from sketch.errors import ValidationError

@@ -1,7 +1,5 @@
 """Builds the Dask graph, and compiles and runs each block where its task lands."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import operator

@@ -1,7 +1,5 @@
 """A compiled plan as plain values, and as text."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

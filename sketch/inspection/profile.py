@@ -1,7 +1,5 @@
 """Times each kernel beside the least that this machine could take for it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,16 +1,13 @@
 """A compiled plan as HTML: a page of its own, or a fragment for a notebook."""
 
-from __future__ import annotations
-
 import functools
 import importlib.util
 import os
 import secrets
 import textwrap
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -29,8 +26,7 @@ _MOST_DRAWN_OPS = 12
 _MOST_NOTEBOOK_SOURCE = 100_000
 
 
-@dataclass(frozen=True)
-class WorkloadView:
+class WorkloadView(NamedTuple):
     program: Program
     threads: int
     kernels: tuple[Kernel, ...]

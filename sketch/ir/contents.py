@@ -1,7 +1,5 @@
 """Tells constants with the same elements from others, mostly without reading them."""
 
-from __future__ import annotations
-
 import hashlib
 
 import numpy as np

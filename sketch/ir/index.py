@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 _HUGE = 2**63
 _OPERATORS = ("*", "/", "%")
 
 
-@dataclass(frozen=True)
-class Factor:
+class Factor(NamedTuple):
     """What a sum cannot take apart: a name, an operator, or a form that the operands fill."""
 
     form: str

@@ -1,15 +1,12 @@
 """Which axes of a reshape's operand become which axes of its result."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.ir.graph import Shape
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(NamedTuple):
     """Neighbouring axes that hold the same elements before and after.
 
     Only the first axis on each side can be cut, at multiples of its step.

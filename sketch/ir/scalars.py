@@ -1,7 +1,5 @@
 """The one table of scalar functions. Ops, the verifier, folding, costs and C all read it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """What a legal graph is. Ops refuse what a user gets wrong, so a failure here is a bug."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sketch.ir.graph import Broadcast, Node, Reshape, Shape, Slice, Take, Transpose
 from sketch.ir.table import Table
@@ -13,8 +14,7 @@ from sketch.ir.table import Table
 Order = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     """Index i lies `stride` * i elements on, or `stride` * table[i] where there is a table."""
 
     length: int
@@ -101,7 +101,7 @@ class View:
             run = runs.pop()
             if run.length % length or (run.table and run.length != length):
                 return None
-            axes.append(replace(run, length=length))
+            axes.append(run._replace(length=length))
             if run.length > length:
                 runs.append(Axis(run.length // length, run.stride * length))
         return replace(self, axes=tuple(reversed(axes)))

@@ -3,8 +3,6 @@
 Extensions carry a copy, so of this package it imports only errors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Protocol
 

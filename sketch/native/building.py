@@ -1,14 +1,12 @@
 """Compiles C files side by side, through the cache."""
 
-from __future__ import annotations
-
 import functools
 import shutil
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sketch.errors import CompileError
 from sketch.native import cache
@@ -23,8 +21,7 @@ _POLL_SECONDS = 0.001
 _NEARLY_FULL_BYTES = 1 << 20
 
 
-@dataclass(frozen=True)
-class Unit:
+class Unit(NamedTuple):
     """One C file, to become a shared library, or with the suffix ".o" an object file."""
 
     source: str

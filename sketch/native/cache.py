@@ -1,7 +1,5 @@
 """Checked files on disk: compiled libraries, which can be evicted, and records, which stay."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

@@ -3,8 +3,6 @@
 Extensions carry a copy, so of this package it imports only errors and arguments.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """A program, compiled and loaded."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Mapping
 from numbers import Integral

@@ -1,7 +1,5 @@
 """What this CPU is, and which target suits it."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -1,9 +1,7 @@
 """A program as the plain numbers that runner.h describes."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.cpu.program import ALIGNMENT, KernelCode, Phase, Program, Slot
 
@@ -12,8 +10,7 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-@dataclass(frozen=True)
-class Tables:
+class Tables(NamedTuple):
     # Each distinct kernel once, in order of first use.
     kernels: list[KernelCode]
     # The bytes and alignment of each input, then of each output.

@@ -1,7 +1,5 @@
 """How many threads to use. Extensions carry a copy, so of this package it imports only errors."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator

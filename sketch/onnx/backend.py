@@ -3,8 +3,6 @@
 A model is compiled when it is run, for the shapes and the shape-like operands that it is given.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reads a model and its weights, trusting nothing in the file."""
 
-from __future__ import annotations
-
 import codecs
 import math
 import os

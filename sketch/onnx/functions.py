@@ -3,8 +3,6 @@
 `onnx.inliner` is no use here: it drops default attributes, and skips a function of another opset.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Settles the shape and type of each of a model's inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 import onnx

@@ -4,8 +4,6 @@ Exporters spell a shape as arithmetic on Shape, Gather and Concat. That is recor
 op, and evaluated here only when an op asks for the number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import cast

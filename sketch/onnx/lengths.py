@@ -1,7 +1,5 @@
 """Settles the length of an axis that is resized by a scale, on which tools disagree."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 

@@ -1,7 +1,5 @@
 """A graph's nodes as the importer takes them: only those that count, and operands first."""
 
-from __future__ import annotations
-
 import graphlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

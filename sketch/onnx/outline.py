@@ -1,7 +1,5 @@
 """What a model's graph says, once the untidiness of the tool that wrote it is taken out."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar

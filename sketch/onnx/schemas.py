@@ -1,7 +1,5 @@
 """Holds a node to ONNX's own definition of its op, at the model's opset."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

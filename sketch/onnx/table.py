@@ -10,8 +10,6 @@ An entry is a function over sketch ops, and its signature is all that it accepts
 - A parameter named `node` gets the `Context`.
 """
 
-from __future__ import annotations
-
 import inspect
 import types
 import typing

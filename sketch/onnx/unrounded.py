@@ -4,8 +4,6 @@ The product is computed in float32 anyway. Rounding the weights on the way would
 large as that of the result's own rounding, and a far larger one where they are denormal.
 """
 
-from __future__ import annotations
-
 from sketch.ops.builder import Value
 from sketch.tensor import Tensor
 

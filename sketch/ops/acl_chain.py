@@ -4,8 +4,6 @@ Its sketch is one kernel: any first op, then elementwise ops that each read the 
 Objections are worded as in `acl_rules`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from sketch.ir.graph import Input

@@ -4,8 +4,6 @@ A rule yields its objections, each as "what is not accepted; a way out". An Appl
 attributes are only those that were given, so the rules repeat the ops' defaults.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from sketch.ir.graph import Shape

@@ -1,7 +1,5 @@
 """Activations. Each is one op: float16 is computed in float32 and rounded once."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

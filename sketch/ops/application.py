@@ -1,7 +1,5 @@
 """Applies an op to arguments: the one path behind both validating and recording."""
 
-from __future__ import annotations
-
 import dataclasses
 import weakref
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A tensor with some of its elements replaced, which is what `x[key] = value` leaves."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Readers for attributes. Each takes anything at all, and returns a clean value or refuses."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Collection
 from typing import Any

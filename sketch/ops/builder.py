@@ -1,7 +1,5 @@
 """What ops compute on, and the builder that turns them into primitives."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

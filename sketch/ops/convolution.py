@@ -1,7 +1,5 @@
 """Convolution and transposed convolution."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import ClassVar

@@ -1,11 +1,8 @@
 """Slicing, and picking by constant indices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,8 +25,7 @@ def take(b: Builder, a: Value, indices: Any, axis: int | None = None) -> Value:
     return Value(_take(b, source, position, table), a.layout if keeps_axes else None)
 
 
-@dataclass(frozen=True)
-class Key:
+class Key(NamedTuple):
     """What an index picks from a tensor."""
 
     # For each axis of the tensor. A list of indices picks from the whole of its axis.

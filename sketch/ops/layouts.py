@@ -1,7 +1,5 @@
 """How ops read the layouts of their operands."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from sketch.errors import ValidationError

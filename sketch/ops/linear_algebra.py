@@ -1,7 +1,5 @@
 """Matrix multiplication."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Padding as an op of its own."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Pooling over fixed and adaptive windows."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 

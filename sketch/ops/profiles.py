@@ -4,10 +4,9 @@ An op outside the table here is refused. One that breaks a finer rule, of `acl_r
 `acl_chain`, is not valid either, but is recorded with a warning, since stored programs have such.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import dataclass, field
+from dataclasses import field
+from typing import NamedTuple
 
 from sketch.errors import ValidationError, warn
 from sketch.ops import acl_rules
@@ -17,8 +16,7 @@ from sketch.ops.attributes import choice
 from sketch.ops.builder import Value
 
 
-@dataclass(frozen=True)
-class Accepted:
+class Accepted(NamedTuple):
     types: tuple[str, ...] = ("float16", "float32")
     # Of the first operand. Empty where any will do.
     layouts: tuple[str, ...] = ()

@@ -1,7 +1,5 @@
 """Reads a float as the fraction that its writer meant: 0.7 is 7/10."""
 
-from __future__ import annotations
-
 import math
 import re
 from fractions import Fraction

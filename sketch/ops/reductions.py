@@ -1,7 +1,5 @@
 """Reductions over axes, and softmax."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

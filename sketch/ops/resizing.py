@@ -1,7 +1,5 @@
 """Nearest and linear resizing, with ONNX's coordinate modes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The geometry that pooling and convolution share: pads, strides and counts of outputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Places intermediates in one block of memory, sharing bytes between those that never coexist."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from sketch.ir.stages import Buffer

@@ -5,10 +5,9 @@ as they lie. Each gets a `copy` node. That is an ordinary Map, so it joins the k
 computes its operand and costs nothing more than the store.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from sketch.ir.graph import (
     Anchor,
@@ -25,8 +24,7 @@ from sketch.ir.graph import (
 COPY = Map("copy")
 
 
-@dataclass(frozen=True)
-class Destinations:
+class Destinations(NamedTuple):
     # None for an output with no elements.
     outputs: tuple[Node | None, ...]
     # Copies that must lie in row-major order.

@@ -1,7 +1,5 @@
 """Computes nodes whose operands are all constants."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sketch.ir.graph import Array, Concatenate, Constant, Map, Node, Reshape, Slice, Take, Transpose

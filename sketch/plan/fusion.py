@@ -5,10 +5,9 @@ group's values position by position. Groups run in the order that they were star
 be no cycle. A node in no group is free: it is computed again inside each group that needs it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -51,8 +50,7 @@ class Group:
     cut: str = ""
 
 
-@dataclass(frozen=True)
-class _Work:
+class _Work(NamedTuple):
     terms: int
     # The large arrays that it loads.
     streams: frozenset[Node] = frozenset()

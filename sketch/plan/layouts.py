@@ -1,7 +1,5 @@
 """Chooses the order in memory of each value that no user sees."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from sketch.ir.graph import Constant, Contraction, Input, Node, Reduce, Reshape, Transpose

@@ -1,7 +1,5 @@
 """Gives each group its buffers and formulas, which makes it a stage."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace

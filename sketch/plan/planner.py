@@ -1,7 +1,5 @@
 """Runs the planning passes in order."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Rewrites a graph into the fewest and plainest nodes that give the same bits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A program as a folder of C that builds with make alone."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

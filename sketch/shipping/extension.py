@@ -1,7 +1,5 @@
 """A program as one extension module, which needs only numpy and cffi."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib.util
 import inspect

@@ -1,7 +1,5 @@
 """The arguments that a function is run on: a variable for each array, and what it did to them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -3,8 +3,6 @@
 `isinstance(t, np.ndarray)` and `np.isscalar(t)` answer for a tensor as they would in plain Python.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Arrays that mean more than their elements, and where plain NumPy's rules would differ."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 from collections.abc import Callable, Sequence

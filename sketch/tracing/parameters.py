@@ -1,7 +1,5 @@
 """A function's parameters: their names, and the layouts that they were given."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

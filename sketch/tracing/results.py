@@ -1,7 +1,5 @@
 """Where a call's results go: `out=`, and the arguments that it changes in place."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

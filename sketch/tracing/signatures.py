@@ -1,7 +1,5 @@
 """Splits a call into arrays, which a workload takes, and the rest, which it is compiled for."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from types import FunctionType

@@ -1,7 +1,5 @@
 """How NumPy would lay each array out in memory, which decides whether a reshape is a view."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Runs a function on tensors in place of its arrays, and keeps what it recorded."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

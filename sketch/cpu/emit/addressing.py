@@ -1,7 +1,5 @@
 """C expressions that load or store a vector of an access, given where its lanes lie."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

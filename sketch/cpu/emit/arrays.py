@@ -1,9 +1,7 @@
 """Names the pointers, strides and tables of one kernel, as its holes come to need them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +18,7 @@ _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
 
 
-@dataclass(frozen=True)
-class Pointer:
+class Pointer(NamedTuple):
     """A member of the kernel's `struct arrays`."""
 
     name: str

@@ -1,7 +1,5 @@
 """Puts generated kernels together as a program, with a place for every buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -3,8 +3,6 @@
 An expression never depends on the target or on the kernel's lane width.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -3,8 +3,6 @@
 It changes white space alone.
 """
 
-from __future__ import annotations
-
 _WIDTH = 110
 _INDENT = "    "
 _ONE_STATEMENT = ("for (", "while (", "if (", "else if (")

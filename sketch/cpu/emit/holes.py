@@ -1,10 +1,8 @@
 """The one elementwise emitter: fills a stage's holes with their formulas."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,8 +26,7 @@ from sketch.plan.simplify import identity
 _FLOAT32 = np.dtype("float32")
 
 
-@dataclass(frozen=True)
-class Statement:
+class Statement(NamedTuple):
     """Defines `name` as a vector of `type`, or is a bare expression where there is no name."""
 
     expression: str
@@ -37,8 +34,7 @@ class Statement:
     name: str = ""
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     """A filled hole. Its results and what it is given are vectors: a type and a name for each."""
 
     position: Position
@@ -47,8 +43,7 @@ class Function:
     given: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
-class Sibling:
+class Sibling(NamedTuple):
     """One anchor's share of a partial result."""
 
     type: str
@@ -61,8 +56,7 @@ class Sibling:
     result: str
 
 
-@dataclass(frozen=True)
-class Holes:
+class Holes(NamedTuple):
     functions: dict[str, Function]
     siblings: tuple[Sibling, ...]
     # The type of the divisor that `$finish` takes, if it takes one.

@@ -1,9 +1,7 @@
 """Writes the C file of one planned kernel."""
 
-from __future__ import annotations
-
 import hashlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.cpu.describe import describe_stage
 from sketch.cpu.emit.arrays import Arrays
@@ -22,8 +20,7 @@ from sketch.locks import no_fork
 _MOST_OPS_IN_NAME = 4
 
 
-@dataclass(frozen=True)
-class GeneratedKernel:
+class GeneratedKernel(NamedTuple):
     code: KernelCode
     # In the order that the C takes them.
     buffers: tuple[Buffer, ...]

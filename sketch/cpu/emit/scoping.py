@@ -1,7 +1,5 @@
 """In a template's C, `$name` belongs to one stage, and gets its prefix in a kernel of several."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from jinja2.ext import Extension

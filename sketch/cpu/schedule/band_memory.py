@@ -1,11 +1,10 @@
 """Lays out the scratch memory in which a contraction holds a band's inputs and sums."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sketch.cpu.schedule import bands
 from sketch.cpu.schedule.contraction_shape import ContractionShape
@@ -13,8 +12,7 @@ from sketch.cpu.schedule.geometry import Stretch
 from sketch.cpu.schedule.tuning import ceil_div, odd_multiple, round_up
 
 
-@dataclass(frozen=True)
-class Packing:
+class Packing(NamedTuple):
     """Strides of the packed band, in elements, and its size.
 
     With vectors along the row, rows and columns are sorted by their remainder modulo the stride,

@@ -4,11 +4,9 @@ A band is a rectangle of the grid whose input is packed once. A chunk is the out
 one item computes from it. No choice here changes the order of a sum.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
@@ -17,16 +15,14 @@ from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
 
 
-@dataclass(frozen=True)
-class Tile:
+class Tile(NamedTuple):
     """Sums in registers: `rows` broadcast values by `vectors`."""
 
     rows: int
     vectors: int
 
 
-@dataclass(frozen=True)
-class Cut:
+class Cut(NamedTuple):
     # Of the grid.
     rows: int
     columns: int

@@ -1,10 +1,9 @@
 """What the schedules of all kernel families have in common."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,8 +19,7 @@ BYTE = np.dtype("uint8")
 _STACK_ARRAY_BYTES = 16 * 1024
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """What a kernel's stages are scheduled for."""
 
     target: Target
@@ -50,8 +48,7 @@ class Setting:
         return self.tuning.prefetch > 0 if self.tuning.prefetch else large
 
 
-@dataclass(frozen=True)
-class Dimension:
+class Dimension(NamedTuple):
     """One axis of the grid that a stage's work is cut along. A tile is `step` of it."""
 
     name: str
@@ -72,8 +69,7 @@ class Dimension:
         return f"{self.name}: {self.extent}" + f" by {self.step}" * (self.step > 1)
 
 
-@dataclass(frozen=True)
-class Pass:
+class Pass(NamedTuple):
     """Independent `items`, and the cycles that they take between them."""
 
     items: int

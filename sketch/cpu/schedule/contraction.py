@@ -5,11 +5,10 @@ with zeros for padding; multiplies it by packed weights in register tiles; and d
 through the ops that follow.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,8 +36,7 @@ from sketch.ir.stages import Buffer, Stage
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)
 
 
-@dataclass(frozen=True)
-class Registers:
+class Registers(NamedTuple):
     """How sums are made in registers."""
 
     tile: Tile
@@ -119,7 +117,7 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     cuts = bands.cuts(shape, tile, setting)
     cut, unit = cuts[min(tuning.band_rank, len(cuts) - 1)], stage.winograd_tile or 1
     cycles = bands.cycles_of(cut, shape, tile, setting)
-    cut = replace(cut, rows=round_up(cut.rows, unit), columns=round_up(cut.columns, unit))
+    cut = cut._replace(rows=round_up(cut.rows, unit), columns=round_up(cut.columns, unit))
     registers, large = _registers(shape, tile, cut, setting)
     band = band_memory(shape, cut, registers.block, registers.sizes[-1], lanes)
     whole_pixels = shape.loads_last and band.packing.column == shape.groups * shape.inputs < lanes

@@ -1,7 +1,5 @@
 """A contraction as its kernel sees it: a grid of positions, each with phases, taps and channels."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Mapping

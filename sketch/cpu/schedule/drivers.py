@@ -1,12 +1,10 @@
 """Decides which regions of its stages each item of a kernel computes."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.chaining import ring_axis, shared_axes
@@ -20,8 +18,7 @@ from sketch.ir.stages import Access, Buffer, Stage
 from sketch.ir.view import Axis, View
 
 
-@dataclass(frozen=True)
-class Walk:
+class Walk(NamedTuple):
     """Calls a stage's `$compute` on each tile of a region."""
 
     # The variable, span and step of each loop that it takes.
@@ -40,8 +37,7 @@ class Tiles:
     walks: tuple[Walk, ...] = field(repr=False)
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(NamedTuple):
     """A stage in a ring, which makes up to `band` of its `rows` from a multiple of `align`."""
 
     # How it reads the rows of the stage before.
@@ -51,8 +47,7 @@ class Link:
     align: int
 
 
-@dataclass(frozen=True)
-class Ring:
+class Ring(NamedTuple):
     """Holds the last `rows` rows along `axis` of a local buffer, in `size` elements."""
 
     buffer: Buffer
@@ -186,9 +181,9 @@ def _in_pieces(links: Sequence[Link], held_bytes: int) -> list[Link]:
     band = round_up(
         even_part(rows, rows * machine.SIGNAL_PIECE_BYTES // held_bytes), links[-1].align
     )
-    pieces = [replace(links[-1], band=band)]
+    pieces = [links[-1]._replace(band=band)]
     for link in reversed(links[:-1]):
-        pieces.insert(0, replace(link, band=reach(pieces[0].window, pieces[0].band) + link.align))
+        pieces.insert(0, link._replace(band=reach(pieces[0].window, pieces[0].band) + link.align))
     return pieces
 
 

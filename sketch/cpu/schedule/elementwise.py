@@ -1,7 +1,5 @@
 """Schedules a stage that has no anchor."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from sketch.cpu import machine

@@ -1,12 +1,11 @@
 """One spatial axis of a window or a contraction, as templates need it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from sketch.ir import regions
 from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
@@ -14,8 +13,7 @@ from sketch.ir.index import Index, variable
 from sketch.ir.stages import Stage
 
 
-@dataclass(frozen=True)
-class OutputPhase:
+class OutputPhase(NamedTuple):
     """The taps that reach every `output_step`-th output, in the order of the inputs they meet."""
 
     # The input that the first of them meets, for the first such output.
@@ -23,8 +21,7 @@ class OutputPhase:
     taps: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Stretch:
+class Stretch(NamedTuple):
     """Inputs from `offset` on, under taps that span `halo` more, packed from `place` on."""
 
     offset: int

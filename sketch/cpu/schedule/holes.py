@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.schedule.tuning import round_up
@@ -15,8 +15,7 @@ from sketch.ir.stages import Access, Formula, Stage
 Coordinates = Mapping[str, Sequence[int]]
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     """A vector of `n` elements, which start at the coordinates and run along the one `along`."""
 
     coordinates: tuple[tuple[str, tuple[int, ...]], ...]
@@ -32,8 +31,7 @@ class Position:
         return Position(coordinates, tuple(line), along, aligned)
 
 
-@dataclass(frozen=True)
-class Hole:
+class Hole(NamedTuple):
     """Computes `formula`, and then stores its results or returns them."""
 
     name: str
@@ -44,8 +42,7 @@ class Hole:
     given: tuple[Access, ...] = ()
 
 
-@dataclass(frozen=True)
-class Fetch:
+class Fetch(NamedTuple):
     """Starts to fetch what lies so many bytes past each access."""
 
     name: str

@@ -1,8 +1,6 @@
 """Schedules a kernel: each stage by its family, and the driver that asks them for regions."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.cpu.machine import Target
 from sketch.cpu.schedule.base import Setting, StageSchedule
@@ -27,8 +25,7 @@ _FAMILIES = {
 }
 
 
-@dataclass(frozen=True)
-class KernelSchedule:
+class KernelSchedule(NamedTuple):
     stages: tuple[StageSchedule, ...]
     driver: Tiles | Rings
 

@@ -1,7 +1,5 @@
 """Schedules reductions over whole axes, global pooling among them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

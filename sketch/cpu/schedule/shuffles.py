@@ -1,16 +1,13 @@
 """Builds a vector from lanes of others, with two-source shuffles."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # The C name of a vector, and a lane of it.
 Lane = tuple[str, int]
 
 
-@dataclass(frozen=True)
-class Shuffle:
+class Shuffle(NamedTuple):
     """`first`, shuffled with each other vector in turn."""
 
     first: str

@@ -1,7 +1,5 @@
 """Schedules small windows and depthwise convolutions, which slide along the row."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A column is a vector of the row, reduced over the other spatial axes. Each step 
 columns that are new to it and carries the rest over from the step before.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Schedules the stages that take one window at a time, and its real taps one by one."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -9,7 +9,7 @@ import itertools
 import math
 import operator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import scans
@@ -24,8 +24,7 @@ from sketch.ir.stages import Buffer, Stage
 Method = Literal["direct", "scan", "doubling"]
 
 
-@dataclass(frozen=True)
-class TiledAxis:
+class TiledAxis(NamedTuple):
     geometry: SpatialAxis
     method: Method
     # Outputs in a tile.

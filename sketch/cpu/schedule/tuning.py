@@ -1,7 +1,5 @@
 """The choices that change a kernel's speed and never its results."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, fields
 

@@ -1,7 +1,5 @@
 """Packs weights in the order that a contraction's register tiles read them."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 from weakref import WeakValueDictionary
 

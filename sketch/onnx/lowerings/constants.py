@@ -1,7 +1,5 @@
 """Ops whose results are known at compile time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

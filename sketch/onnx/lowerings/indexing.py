@@ -1,7 +1,5 @@
 """Ops that move elements without computing on them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from typing import Literal

@@ -4,8 +4,6 @@ A sum or a product that wraps on the way still ends right. One that is then divi
 root or its logarithm taken, does not, so here it is carried in two words.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

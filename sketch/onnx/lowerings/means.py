@@ -3,8 +3,6 @@
 Less its first element, such a row is all zeros, and one that is nearly constant is all small.
 """
 
-from __future__ import annotations
-
 from sketch import ops
 from sketch.ir.graph import IndexMap, Map, Node
 from sketch.ir.scalars import SCALARS

@@ -1,7 +1,5 @@
 """Normalization over a batch, an instance, a layer, groups or neighbouring channels."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """ONNX's ops keep their input's type, and an op made of several should round only once."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Reductions over axes, softmax and matrix products."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import reduce

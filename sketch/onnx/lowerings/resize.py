@@ -1,7 +1,5 @@
 """Resize, and Upsample, which it replaced."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Pooling and convolution. ONNX's tensors are always channels-first."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal

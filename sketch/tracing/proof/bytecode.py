@@ -1,7 +1,5 @@
 """What a function's code can read, as paths such as `config.gains["red"]`."""
 
-from __future__ import annotations
-
 import dis
 import functools
 from collections import defaultdict

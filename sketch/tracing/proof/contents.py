@@ -1,7 +1,5 @@
 """Guards on what the built-in containers and arrays hold."""
 
-from __future__ import annotations
-
 import array
 import collections
 import functools

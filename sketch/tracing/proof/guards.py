@@ -3,8 +3,6 @@
 Every call of a jit function runs them, and this is several times quicker than a loop over a list.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections import Counter

@@ -3,8 +3,6 @@
 Nothing in those counts as pure unless it is listed here. Any other package is read as the user's.
 """
 
-from __future__ import annotations
-
 import abc
 import array
 import collections
