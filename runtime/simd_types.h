@@ -16,7 +16,6 @@
 #define OUT_OF_LINE static __attribute__((noinline, unused))
 #define VECTOR(bytes) __attribute__((vector_size(bytes)))
 #define IS_CONSTANT(value) __builtin_constant_p(value)
-#define PREFETCH(p) __builtin_prefetch(p)
 #define PASTE(a, b) PASTE_EXPANDED(a, b)
 #define PASTE_EXPANDED(a, b) a##b
 #ifndef INFINITY

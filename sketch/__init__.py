@@ -5,7 +5,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from sketch import ops
+from sketch import ops, pickling  # noqa: F401  (so that pickling imports nothing during a fork)
 from sketch.errors import CompileError as CompileError
 from sketch.errors import SketchError as SketchError
 from sketch.errors import SketchWarning as SketchWarning
@@ -49,12 +49,17 @@ def __dir__() -> list[str]:
     return [*globals()["__all__"], "__version__"]
 
 
+_MOVED = {"Origin": "ir.graph", "Schedule": "cpu.schedule.tuning"}
+_MOVED |= dict.fromkeys(("Flow", "Kernel"), "inspection.explain")
+_MOVED |= dict.fromkeys(("KernelProfile", "Profile"), "inspection.profile")
+
+
 def _moved_class(name: str) -> Any:
     # Tools probe every module for all sorts of names, which must not import the compiler.
-    if name not in ("Flow", "Kernel", "KernelProfile", "Origin", "Profile", "Schedule"):
+    if name not in _MOVED:
         raise AttributeError(f"{name!r} is not here: this module only serves stored pickles")
     with no_fork:
-        return getattr(importlib.import_module("sketch.inspection.moved"), name)
+        return getattr(importlib.import_module(f"sketch.{_MOVED[name]}"), name)
 
 
 # The first release's pickles look for those classes in these modules.

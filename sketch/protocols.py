@@ -51,10 +51,7 @@ overrides_functions = _overrides("__array_function__")
 def operands_in(arguments: Sequence[Any], options: Mapping[str, Any]) -> Iterator[Any]:
     """The arguments of a call, with those in a list or a tuple one by one."""
     for argument in (*arguments, *options.values()):
-        if isinstance(argument, list | tuple):
-            yield from argument
-        else:
-            yield argument
+        yield from argument if isinstance(argument, list | tuple) else [argument]
 
 
 def after_others(others: Iterable[Any], ask: Callable[[Any], Any], own: Callable[[], Any]) -> Any:

@@ -168,10 +168,8 @@ class WorkloadSketch:
             raise ValidationError("the sketch has no output; mark one with .output(tensor)")
         for value in self._inputs.values():
             check_type(value.dtype)
-        return Graph(
-            {name: value.node for name, value in self._inputs.items()},
-            {name: value.node for name, value in self._outputs.items()},
-        )
+        sides = self._inputs, self._outputs
+        return Graph(*({name: value.node for name, value in side.items()} for side in sides))
 
     def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
         applied = self._apply(op, inputs, attributes, recording=True)

@@ -28,14 +28,9 @@ _PLAINEST = {dtype: dtype for dtype in TYPES.values()}
 QASYMM8: np.dtype[Any] = np.dtype([("qasymm8", "u1")])
 
 # The axes that each layout names, outermost first.
-LAYOUTS: dict[str, tuple[str, ...]] = {
-    **{
-        name: tuple(name)
-        for space in ("W", "HW", "DHW")
-        for name in (f"NC{space}", f"N{space}C", f"C{space}", f"{space}C", space)
-    },
-    "NC1HWC0": ("N", "C1", "H", "W", "C0"),
-}
+_FORMS = ("NC{}", "N{}C", "C{}", "{}C", "{}")
+_NAMES = [form.format(space) for space in ("W", "HW", "DHW") for form in _FORMS]
+LAYOUTS = {name: tuple(name) for name in _NAMES} | {"NC1HWC0": ("N", "C1", "H", "W", "C0")}
 
 
 @dataclass(frozen=True, init=False, repr=False)

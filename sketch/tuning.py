@@ -21,7 +21,7 @@ RECORD_VERSION = 1
 
 # A schedule has to beat the default by more than timing noise.
 _MARGIN = 0.97
-_ALTERNATIONS = 5
+_TURNS = 5
 _SECONDS_A_TIMING = 0.01
 
 
@@ -31,10 +31,8 @@ def scheduled_kernels(plan: Plan, target: Target, threads: int) -> list[Generate
     for kernel in plan.kernels:
         default = generate_kernel(kernel, target, threads, Schedule())
         recorded = parse_record(cache.read_record(record_key(kernel, target, threads)))
-        if recorded in default.schedules[1:]:
-            generated.append(generate_kernel(kernel, target, threads, recorded))
-        else:
-            generated.append(default)
+        chosen = recorded if recorded in default.schedules[1:] else None
+        generated.append(generate_kernel(kernel, target, threads, chosen) if chosen else default)
     return generated
 
 
@@ -47,11 +45,8 @@ def tuned_kernels(
 ) -> list[GeneratedKernel]:
     """Times the kernels that have no record yet, inside the whole program that they belong to."""
     keys = [record_key(kernel, target, threads) for kernel in plan.kernels]
-    untried = {
-        index: kernel.schedules[1:]
-        for index, kernel in enumerate(current)
-        if parse_record(cache.read_record(keys[index])) not in kernel.schedules
-    }
+    records = [parse_record(cache.read_record(key)) for key in keys]
+    untried = {i: k.schedules[1:] for i, k in enumerate(current) if records[i] not in k.schedules}
     if not untried:
         return list(current)
     default = Executable(program_of(current), threads)
@@ -91,23 +86,16 @@ def tuned_kernels(
 
 def record_key(kernel: PlannedKernel, target: Target, threads: int) -> str:
     """Made of what a kernel does, not of its C, so that a record outlives changes to templates."""
-    stages = [
-        [
-            # Version 1 calls a line buffer a sliding stage.
-            "sliding" if _is_line_buffer(stage) else stage.algorithm,
-            [[op.name, op.detail] for op in stage.before + stage.anchor_ops + stage.after],
-            [
-                [access.dtype.name, [[axis.length, axis.stride] for axis in access.view.axes]]
-                for access in [*stage.loads, *stage.stores]
-            ],
-        ]
-        for stage in kernel.stages
-    ]
+    stages = list(map(_outline, kernel.stages))
     return cache.content_key(json.dumps([stages, target.name, host.cpu_name(), threads]))
 
 
-def _is_line_buffer(stage: Stage) -> bool:
-    return not stage.anchors and stage.stores[0].buffer.space == "local"
+def _outline(stage: Stage) -> list[object]:
+    ops = [[op.name, op.detail] for op in stage.before + stage.anchor_ops + stage.after]
+    views = [[x.dtype.name, [[a.length, a.stride] for a in x.view.axes]] for x in stage.accesses]
+    # Version 1 calls a line buffer a sliding stage.
+    is_line_buffer = not stage.anchors and stage.stores[0].buffer.space == "local"
+    return ["sliding" if is_line_buffer else stage.algorithm, ops, views]
 
 
 def parse_record(data: bytes | None) -> Schedule | None:
@@ -122,13 +110,8 @@ def _ratios(
     trial: Executable, default: Executable, arrays: Sequence[Array], repeats: int
 ) -> list[float]:
     """Each step's time over the default's. Taking turns cancels the machine's drift."""
-    ratios = [
-        np.divide(
-            trial.time_steps(*arrays, repeats=repeats),
-            np.maximum(default.time_steps(*arrays, repeats=repeats), 1e-9),
-        )
-        for _ in range(_ALTERNATIONS)
-    ]
+    times = np.array([x.time_steps(*arrays, repeats=repeats) for x in [trial, default] * _TURNS])
+    ratios = times[::2] / np.maximum(times[1::2], 1e-9)
     return [float(ratio) for ratio in np.median(ratios, axis=0)]
 
 

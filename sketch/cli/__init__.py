@@ -28,9 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SketchError as error:
         reply = Reply(error=str(error))
     except OSError as error:
-        reply = Reply(
-            error=f"{error.filename!r}: {error.strerror}" if error.filename else str(error)
-        )
+        problem = f"{error.filename!r}: {error.strerror}" if error.filename else str(error)
+        reply = Reply(error=problem)
     except MemoryError:
         reply = Reply(error="out of memory; try smaller shapes")
     except KeyboardInterrupt:

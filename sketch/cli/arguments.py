@@ -88,13 +88,9 @@ def _add_json(parser: argparse.ArgumentParser) -> None:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file")
+    form, use = "NAME=1,3,224,224", "fix an input's open lengths; repeat it for each input"
     parser.add_argument(
-        "--shape",
-        type=_named_shape,
-        action="append",
-        default=[],
-        metavar="NAME=1,3,224,224",
-        help="fix an input's open lengths; repeat it for each input",
+        "--shape", type=_named_shape, action="append", default=[], metavar=form, help=use
     )
 
 
@@ -108,13 +104,8 @@ def _add_compile(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
 
 
 def _add_arrays(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
-    parser.add_argument(
-        "arrays",
-        nargs="*",
-        default=[],
-        metavar="INPUT",
-        help="a .npy file for each input, in order or as NAME=FILE.npy, or a .npz file of them all",
-    )
+    use = "a .npy file for each input, in order or as NAME=FILE.npy, or a .npz file of them all"
+    parser.add_argument("arrays", nargs="*", default=[], metavar="INPUT", help=use)
     parser.add_argument(
         "-i", "--input", action="append", default=[], metavar="INPUT", help="the same, as an option"
     )

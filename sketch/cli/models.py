@@ -30,7 +30,7 @@ _REFUSALS_ON_ONE_LINE = 8
 class _Job:
     """A model, with the shapes and the arrays that the command line gives it."""
 
-    def __init__(self, arguments: Namespace) -> None:
+    def __init__(self, arguments: Namespace, destination: Path | None = None) -> None:
         # Imported late, so that --help and info work without the onnx extra.
         require_onnx()
         from sketch.onnx.files import load
@@ -41,16 +41,13 @@ class _Job:
         self.input_names = [name for name in outline.inputs if not outline.is_ignored(name)]
         self.needed_names = [name for name in outline.inputs if name in outline.used]
         self.output_names = list(outline.outputs)
-        self._words = [*getattr(arguments, "arrays", ()), *getattr(arguments, "input", ())]
-        self.arrays = {
-            name: self._typed(name, array)
-            for name, array in files.read_inputs(self._words, self.input_names).items()
-        }
-
-    def check_destination(self, path: Path) -> None:
-        arrays = [files.split_input(word, self.input_names)[1] for word in self._words]
-        weights = self._outline.model.weight_files()
-        files.check_destination(path, [self._arguments.model, *arrays, *weights])
+        words = [*getattr(arguments, "arrays", ()), *getattr(arguments, "input", ())]
+        arrays = files.read_inputs(words, self.input_names)
+        self.arrays = {name: self._typed(name, array) for name, array in arrays.items()}
+        if destination:
+            read = [files.split_input(word, self.input_names)[1] for word in words]
+            weights = outline.model.weight_files()
+            files.check_destination(destination, [arguments.model, *read, *weights])
 
     def imported(self) -> Importer:
         from sketch.onnx.importer import import_model
@@ -64,10 +61,8 @@ class _Job:
             refusals[_REFUSALS_ON_ONE_LINE:] = [f"and {more} more, which `sketch validate` lists"]
         if refusals:
             raise ValidationError(" | ".join(refusals))
-        options = ("threads", "fuse", "tune", "target")
-        return importer.finished_sketch().compile(
-            **{name: getattr(self._arguments, name) for name in options}
-        )
+        options = {n: getattr(self._arguments, n) for n in ("threads", "fuse", "tune", "target")}
+        return importer.finished_sketch().compile(**options)
 
     def _typed(self, name: str, array: Array) -> Array:
         from sketch.onnx.inputs import declared_type
@@ -129,15 +124,9 @@ def validate(arguments: Namespace) -> Reply:
     for each in verdicts:
         reason = _reason(each)
         rows.append((each.status, each.op, each.name, reason or ", ".join(map(str, each.outputs))))
-        data[f"{each.role}s"].append(
-            {
-                "name": each.name,
-                "op": each.op,
-                "status": each.status,
-                "reason": reason or None,
-                "outputs": [described(info) for info in each.outputs],
-            }
-        )
+        outputs = [described(info) for info in each.outputs]
+        entry = {"name": each.name, "op": each.op, "status": each.status, "reason": reason or None}
+        data[f"{each.role}s"].append({**entry, "outputs": outputs})
     if not refused:
         return Reply(f"{table(rows)}\nvalid: every node is supported", data)
     others = f" (and {len(refused) - 1} more)" if len(refused) > 1 else ""
@@ -146,10 +135,7 @@ def validate(arguments: Namespace) -> Reply:
 
 def explain(arguments: Namespace) -> Reply:
     """show the plan: each kernel, its ops, and why it ends where it does"""
-    job = _Job(arguments)
-    if arguments.report:
-        job.check_destination(arguments.report)
-    workload = job.compiled()
+    workload = _Job(arguments, arguments.report).compiled()
     if arguments.report:
         workload.report(arguments.report)
     plan = workload.explain()
@@ -158,10 +144,7 @@ def explain(arguments: Namespace) -> Reply:
 
 def emit(arguments: Namespace) -> Reply:
     """print the generated C"""
-    job = _Job(arguments)
-    if arguments.output:
-        job.check_destination(arguments.output)
-    workload = job.compiled()
+    workload = _Job(arguments, arguments.output).compiled()
     data = {"kernels": _kernels(workload), "source": workload.source, "file": None}
     if not arguments.output:
         return Reply(workload.source, data)
@@ -172,21 +155,16 @@ def emit(arguments: Namespace) -> Reply:
 
 def run(arguments: Namespace) -> Reply:
     """run the model on .npy or .npz files"""
-    job = _Job(arguments)
+    job = _Job(arguments, path := arguments.output)
     if missing := [name for name in job.needed_names if name not in job.arrays]:
         raise ValidationError(f"no array is given for {missing}; pass .npy files or a .npz file")
-    path = arguments.output
     if path:
-        job.check_destination(path)
         files.check_array_destination(path, job.output_names)
     workload = job.compiled()
     # An input that no output needs may go without a file.
-    unused = {
-        name: np.zeros(info.shape, info.dtype)
-        for name, info in workload.inputs.items()
-        if name not in job.arrays
-    }
-    results: Mapping[str, Array] = workload(job.arrays | unused)
+    unused = [(name, info) for name, info in workload.inputs.items() if name not in job.arrays]
+    zeros = {name: np.zeros(info.shape, info.dtype) for name, info in unused}
+    results: Mapping[str, Array] = workload(job.arrays | zeros)
     data = {"outputs": all_described(workload.outputs), "file": path and str(path)}
     if path:
         files.write_arrays(path, results)
@@ -237,9 +215,8 @@ def bench(arguments: Namespace) -> Reply:
 def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
     if info.dtype.kind == "f":
         return generator.standard_normal(info.shape, np.float32).astype(info.dtype)
-    return generator.integers(0, 2 if info.dtype.kind == "b" else 100, info.shape).astype(
-        info.dtype
-    )
+    limit = 2 if info.dtype.kind == "b" else 100
+    return generator.integers(0, limit, info.shape).astype(info.dtype)
 
 
 def export(arguments: Namespace) -> Reply:

@@ -8,8 +8,8 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Contraction, Reduce, Sliding, Window
-from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term
+from sketch.ir.graph import Contraction, Reduce, Sliding
+from sketch.ir.stages import Apply, Formula, Number, Result, Stage
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 
@@ -114,34 +114,23 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
 
 def orders_float16(stage: Stage) -> bool:
     """Whether its one anchor is a float16 max or min."""
-    combines = [a.combine for a in stage.anchors if isinstance(a, Window | Reduce)]
+    combines = [anchor.combine for anchor in stage.anchors]
     return combines in (["max"], ["min"]) and stage.prologue.dtypes[0] == np.float16
 
 
 def order_float16_as_integers(stage: Stage) -> Stage:
     """A bare float16 max or min compares 16-bit keys, which doubles the lanes."""
-    combines = [a.combine for a in stage.anchors if isinstance(a, Window | Reduce)]
     load = stage.prologue.plain_load
     bare = all(isinstance(term, Result) for term in stage.epilogue.terms)
     if load is None or not orders_float16(stage) or not bare:
         return stage
-    bits, origin = np.dtype("int16"), stage.anchor_ops[0]
-
-    def raw(access: Access) -> Access:
-        return replace(access, dtype=bits)
-
-    key = Apply(f"float16_{combines[0]}_key", (0,), bits, origin)
+    bits, origin, combine = np.dtype("int16"), stage.anchor_ops[0], stage.anchors[0].combine
+    key = Apply(f"float16_{combine}_key", (0,), bits, origin)
+    prologue = Formula(stage.prologue.shape, (replace(load, dtype=bits), key), (1,))
     # An empty window keeps the integer that it started from, which is not an infinity's key.
-    clamp, infinity = ("maximum", -0x7C01) if combines == ["max"] else ("minimum", 0x7C00)
-    terms: tuple[Term, ...] = (
-        Result(0, bits),
-        Number(np.int16(infinity)),
-        Apply(clamp, (0, 1), bits, origin),
-        Apply("float16_from_key", (2,), bits, origin),
-    )
-    return replace(
-        stage,
-        prologue=Formula(stage.prologue.shape, (raw(load), key), (1,)),
-        epilogue=Formula(stage.shape, terms, (3,) * len(stage.stores)),
-        stores=tuple(map(raw, stage.stores)),
-    )
+    clamp, infinity = ("maximum", -0x7C01) if combine == "max" else ("minimum", 0x7C00)
+    clamped = Result(0, bits), Number(np.int16(infinity)), Apply(clamp, (0, 1), bits, origin)
+    terms = *clamped, Apply("float16_from_key", (2,), bits, origin)
+    stores = tuple(replace(store, dtype=bits) for store in stage.stores)
+    epilogue = Formula(stage.shape, terms, (3,) * len(stores))
+    return replace(stage, prologue=prologue, epilogue=epilogue, stores=stores)

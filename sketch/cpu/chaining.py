@@ -87,7 +87,7 @@ def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
     first = chain[0]
     if first.algorithm != "reduction" or not chain[-1].anchors or len(chain) == machine.MOST_STAGES:
         return False
-    shape = first.prologue.shape
+    shape, items = first.prologue.shape, first.extent(first.outer)
     if reader.anchors:
         if reader.algorithm != "reduction" or reader.prologue.shape != shape:
             return False
@@ -95,21 +95,14 @@ def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
             return False
     elif reader.shape != shape:
         return False
-    elif first.extent(first.outer) > max(
-        machine.MANY_ITEMS, math.prod(shape) // machine.SHORTEST_ITEM
-    ):
+    elif items > max(machine.MANY_ITEMS, math.prod(shape) // machine.SHORTEST_ITEM):
         # On its own it fills its vectors from several items.
         return False
-    item_bytes = math.prod(shape) // first.extent(first.outer) * 4
+    item_bytes = math.prod(shape) // items * 4
     written = {store.buffer: store.view for stage in chain for store in stage.stores}
-    in_place = all(
-        load.view == written[load.buffer].broadcast(load.view.shape)
-        for load in reader.loads
-        if load.buffer in written
-    )
-    shared_out = (
-        first.extent(first.outer) >= machine.STRIPS or item_bytes <= machine.CORE_CACHE_BYTES // 16
-    )
+    loads = [load for load in reader.loads if load.buffer in written]
+    in_place = all(load.view == written[load.buffer].broadcast(load.view.shape) for load in loads)
+    shared_out = items >= machine.STRIPS or item_bytes <= machine.CORE_CACHE_BYTES // 16
     return in_place and shared_out and item_bytes <= machine.CORE_CACHE_BYTES
 
 
@@ -122,9 +115,8 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     weighted = isinstance(reader.anchors[0], Contraction)
     convolved = writer.algorithm != "sparse" and writer.multiply_adds > 0
     # With no channels to run along, an ordered sum runs its lanes across the items.
-    by_item = reader.algorithm != "sliding" and (
-        reader.algorithm != "ordered" or bool(reader.inner)
-    )
+    across_items = reader.algorithm == "ordered" and not reader.inner
+    by_item = reader.algorithm != "sliding" and not across_items
     takes_items = by_item and not weighted and convolved and len(chain) == 1
     if not (reads_rows(reader) or takes_items):
         return f"{name} needs much of its result at once, not a few rows at a time"
@@ -152,11 +144,8 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
         return f"the rows that {name} needs at once would not fit in the cache"
     if weighted and nbytes <= machine.CORE_CACHE_BYTES:
         return f"its result stays in the cache for {name}, so strips would save nothing"
-    heavy = (
-        nbytes > machine.CORE_CACHE_BYTES // 4
-        or writer.multiply_adds > machine.SERIAL_MULTIPLY_ADDS
-    )
-    if axis is None and items < machine.STRIPS and heavy:
+    slow = writer.multiply_adds > machine.SERIAL_MULTIPLY_ADDS
+    if axis is None and items < machine.STRIPS and (slow or nbytes > machine.CORE_CACHE_BYTES // 4):
         return f"one pass with {name} could not be shared between threads"
     repeated = max(0, span - axis.stride) * (machine.STRIPS // items - 1) / rows if axis else 0
     cost = repeated * (writer.prologue.cost + writer.epilogue.cost + machine.WINDOW_COST)

@@ -21,11 +21,8 @@ _LANE_BYTES = np.array([1, 2, 4, 8])
 
 def cut_cost(nbytes: int, target: Target) -> float:
     """Of ending a kernel at a value, for another to read."""
-    trip = (
-        machine.NEAR_TRIP_CYCLES
-        if nbytes <= machine.SHARED_CACHE_BYTES
-        else machine.FAR_TRIP_CYCLES
-    )
+    is_cached = nbytes <= machine.SHARED_CACHE_BYTES
+    trip = machine.NEAR_TRIP_CYCLES if is_cached else machine.FAR_TRIP_CYCLES
     return machine.KERNEL_CYCLES + trip * nbytes / target.vector_bytes
 
 
@@ -191,9 +188,7 @@ def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
     if isinstance(anchor, Contraction):
         cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes
         return np.asarray(cycles + results.vectors * machine.DRAIN_CYCLES)
-    each = {"tiled": machine.TILED_CYCLES, "ordered": machine.ORDERED_TAP_CYCLES}.get(
-        stage.algorithm, 1
-    )
-    last = anchor.axes[-1]
+    slow = {"tiled": machine.TILED_CYCLES, "ordered": machine.ORDERED_TAP_CYCLES}
+    each, last = slow.get(stage.algorithm, 1), anchor.axes[-1]
     taps = last.size if stage.algorithm == "sliding" and isinstance(last, Sliding) else 0
     return np.asarray(count * (loads.vectors * each + results.vectors * taps))

@@ -83,7 +83,7 @@ class _Review:
     ) -> None:
         self._lowering, self._stage, self._target = lowering, stage, target
         self.estimate = Estimate(stage, target, wants_line_buffer(stage, target))
-        self.nbytes = sum(access.nbytes for access in [*stage.loads, *stage.stores])
+        self.nbytes = sum(access.nbytes for access in stage.accesses)
         self._largest_load = max((load.nbytes for load in stage.prologue.loads), default=0)
         self.saved_trips = len(stage.before + stage.anchor_ops + stage.after) - 2
         self.in_turn_size = in_turn * math.prod(stage.prologue.shape or stage.shape)

@@ -2,9 +2,10 @@
 
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 
 from sketch.ir.graph import DType, Origin, Shape
-from sketch.ir.stages import Algorithm, Stage
+from sketch.ir.stages import Access, Algorithm, Stage
 
 _METHODS: dict[Algorithm, str] = {
     "elementwise": "one pass",
@@ -19,10 +20,6 @@ _METHODS: dict[Algorithm, str] = {
 }
 
 
-def describe_method(stage: Stage) -> str:
-    return _METHODS[stage.algorithm].format(stage.winograd_tile)
-
-
 def describe_tensor(shape: Shape, dtype: DType) -> str:
     return f"{dtype.name}[{', '.join(map(str, shape))}]"
 
@@ -31,29 +28,19 @@ def describe_ops(origins: Sequence[Origin]) -> str:
     return ", ".join(f"{op.name}({op.detail})" if op.detail else op.name for op in origins)
 
 
+def _describe_access(access: Access, shape: Shape) -> str:
+    in_ring = access.buffer.space == "local"
+    return describe_tensor(shape, access.buffer.dtype) + " row by row" * in_ring
+
+
 def describe_stage(stage: Stage) -> list[str]:
-    reads = [
-        describe_tensor(load.view.distinct_shape, load.buffer.dtype)
-        + " row by row" * (load.buffer.space == "local")
-        for load in stage.loads
-    ]
-    writes = [
-        describe_tensor(stage.shape, store.buffer.dtype)
-        + " row by row" * (store.buffer.space == "local")
-        for store in stage.stores
-    ]
     facts = {
-        "reads": ", ".join(reads),
-        "before": describe_ops(stage.before),
-        "anchor": describe_ops(stage.anchor_ops),
-        "after" if stage.anchors else "ops": describe_ops(stage.after),
-        "writes": ", ".join(writes),
-        "method": describe_method(stage),
+        "reads:": ", ".join(_describe_access(x, x.view.distinct_shape) for x in stage.loads),
+        "before:": describe_ops(stage.before),
+        "anchor:": describe_ops(stage.anchor_ops),
+        "after:" if stage.anchors else "ops:": describe_ops(stage.after),
+        "writes:": ", ".join(_describe_access(store, stage.shape) for store in stage.stores),
+        "method:": _METHODS[stage.algorithm].format(stage.winograd_tile),
     }
-    return [
-        line
-        for label, text in facts.items()
-        for line in textwrap.wrap(
-            text, 92, initial_indent=f"{label + ':':8}", subsequent_indent=" " * 8
-        )
-    ]
+    wrap = partial(textwrap.wrap, width=92, subsequent_indent=" " * 8)
+    return [line for word, text in facts.items() for line in wrap(text, initial_indent=f"{word:8}")]

@@ -46,42 +46,30 @@ def elementwise_run(
 ) -> tuple[list[int], list[int], list[Access]]:
     """The axes that vectors run along, and those across which some loads are transposed."""
     order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
-    accesses = stage.loads + list(stage.stores)
+    stores, accesses = stage.stores, stage.accesses
+
+    def lying(pattern: Pattern, axes: Sequence[int], loads: Sequence[Access]) -> list[Access]:
+        return [x for x in loads if lane_pattern(x.view.runs(axes), lanes, True) == pattern]
 
     def crosswise(along: Sequence[int]) -> tuple[list[int], list[Access]]:
         """Axes that some loads are contiguous along, though they are scattered along `along`."""
-        scattered = [
-            load
-            for load in stage.loads
-            if lane_pattern(load.view.runs(along), lanes, True) == "scattered"
-        ]
-        if leading or not scattered:
+        if leading or not (scattered := lying("scattered", along, stage.loads)):
             return [], []
         view = max(scattered, key=lambda load: load.nbytes).view
         across: list[int] = []
         for axis in reversed(view.order):
-            if axis in along or lane_pattern(view.runs([axis, *across]), lanes, False) != (
-                "contiguous"
-            ):
+            pattern = lane_pattern(view.runs([axis, *across]), lanes, False)
+            if axis in along or pattern != "contiguous":
                 break
             across.insert(0, axis)
-        return across, [
-            load
-            for load in scattered
-            if lane_pattern(load.view.runs(across), lanes, True) == "contiguous"
-        ]
+        return across, lying("contiguous", across, scattered)
 
     def cost(along: Sequence[int]) -> float:
-        across, turned = crosswise(along)
-        each = stage.epilogue.cost + sum(
-            machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
-            if access in turned
-            else machine.ACCESS_CYCLES[
-                access_pattern(access.view.runs(along), lanes, access in stage.stores)
-            ]
-            for access in accesses
-        )
-        length = stage.extent(along)
+        (across, turned), length = crosswise(along), stage.extent(along)
+        turn = machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
+        patterns = [(x, access_pattern(x.view.runs(along), lanes, x in stores)) for x in accesses]
+        moves = sum(turn if x in turned else machine.ACCESS_CYCLES[kind] for x, kind in patterns)
+        each = stage.epilogue.cost + moves
         return (math.ceil(length / lanes) * each + machine.ROW_CYCLES) / length
 
     along = min((order[start:] for start in range(len(order) or 1)), key=cost)

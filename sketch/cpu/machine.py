@@ -32,13 +32,10 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
 # Best first.
 TARGETS = {
-    target.name: target
-    for target in (
-        Target("avx512", 64, 32, _AVX512, "x86_64"),
-        Target("avx2", 32, 16, _AVX2, "x86_64"),
-        Target("neon", 16, 32, (), "aarch64"),
-        Target("generic", 16, 16),
-    )
+    "avx512": Target("avx512", 64, 32, _AVX512, "x86_64"),
+    "avx2": Target("avx2", 32, 16, _AVX2, "x86_64"),
+    "neon": Target("neon", 16, 32, (), "aarch64"),
+    "generic": Target("generic", 16, 16),
 }
 
 # No flag here may let the compiler change a result.
@@ -48,12 +45,9 @@ C_FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-math-errno
 # ---- Caches, in bytes: `python -m benchmarks scaling`.
 
 # What a core's first and second cache hold comfortably, and a ring of rows beside the weights.
-NEAR_BYTES = 24 * 1024
-FAR_BYTES = 400 * 1024
-RING_BYTES = 512 * 1024
+NEAR_BYTES, FAR_BYTES, RING_BYTES = 24 * 1024, 400 * 1024, 512 * 1024
 # A value this small stays in the core's cache, or in the shared one, when it is written whole.
-CORE_CACHE_BYTES = 1024 * 1024
-SHARED_CACHE_BYTES = 8 * 1024 * 1024
+CORE_CACHE_BYTES, SHARED_CACHE_BYTES = 1024 * 1024, 8 * 1024 * 1024
 # Up to this much traffic the hardware's own prefetching keeps up. Past it, each array that is not
 # small is fetched some way ahead.
 PREFETCHED_TRAFFIC = 20 * 1024 * 1024
@@ -70,38 +64,28 @@ ACCESS_CYCLES = {
 MOST_PIECES = 4
 TRANSPOSE_CYCLES = 7
 # Of a row's own address arithmetic, an element moved on its own, and a kernel's start.
-ROW_CYCLES = 4
-ELEMENT_CYCLES = 2.5
-KERNEL_CYCLES = 8000
+ROW_CYCLES, ELEMENT_CYCLES, KERNEL_CYCLES = 4, 2.5, 8000
 # Through a large window, and from a contraction's sums to its epilogue.
-TILED_CYCLES = 25
-DRAIN_CYCLES = 6
+TILED_CYCLES, DRAIN_CYCLES = 25, 6
 # A float16 addition waits for the rounding of the one before, and a lone multiply-add for its sum.
-ORDERED_TAP_CYCLES = 12
-SPARSE_TAP_CYCLES = 4
+ORDERED_TAP_CYCLES, SPARSE_TAP_CYCLES = 12, 4
 # Out to memory and back, if the shared cache holds the value and if it does not.
-NEAR_TRIP_CYCLES = 6
-FAR_TRIP_CYCLES = 12
+NEAR_TRIP_CYCLES, FAR_TRIP_CYCLES = 6, 12
 # Tiles and bands overlap, so a prologue meets each element about this often.
 TILE_OVERLAP = 1.15
 # From this cost up, a float64 function calls the C library for each element.
 LIBRARY_COST = 14
 # A value this large that is made of far smaller ones may be more than memory holds.
-HUGE_BYTES = 1 << 26
-HUGE_TRIPS = 5
+HUGE_BYTES, HUGE_TRIPS = 1 << 26, 5
 # A cut also makes the other stages of a softmax or the like read their rows from memory.
 TRIPS_IN_TURN = 3
 # Shares of the time of the stages that a cut changes.
-LEAST_GAIN = 0.05
-CLEAR_GAIN = 0.25
+LEAST_GAIN, CLEAR_GAIN = 0.05, 0.25
 # Of a small window, a line buffer and a trip through memory.
-WINDOW_COST = 20
-LINE_BUFFER_COST = 10
-MEMORY_COST = 24
+WINDOW_COST, LINE_BUFFER_COST, MEMORY_COST = 20, 10, 24
 MOST_STAGES = 4
 # Past this many items, those of fewer elements than this are not taken one at a time.
-MANY_ITEMS = 1024
-SHORTEST_ITEM = 8
+MANY_ITEMS, SHORTEST_ITEM = 1024, 8
 # Rows are shared out in about this many strips; each computes its first rows again.
 STRIPS = 4
 # Past this, a convolution gains more from other threads than from keeping its result close.
@@ -117,8 +101,7 @@ SLIDING_ROWS = 64
 # Up to this many windows over an element, a tile reduces each on its own.
 DIRECT_OVERLAP = 3
 # A large window's tile, in vectors, and one that is too much memory, in positions.
-TILE_VECTORS = 1024
-HUGE_TILE = 2**19
+TILE_VECTORS, HUGE_TILE = 1024, 2**19
 # Independent vectors that hide the latency of a running result.
 BUNDLE = 4
 # Doubling holds the padding too, so that may be at most this many times the real work.
@@ -126,27 +109,20 @@ MOST_PADDING = 6
 # A reduction's partial results, in bytes, that stay in the first cache while rows stream past.
 PARTIAL_BYTES = 8192
 # Elements that its item should cover. With too few items to keep threads busy, it is cut in parts.
-ITEM_ELEMENTS = 16384
-ENOUGH_ITEMS = 16
-ITEMS_IN_PARTS = 32
+ITEM_ELEMENTS, ENOUGH_ITEMS, ITEMS_IN_PARTS = 16384, 16, 32
 # A reduction of more terms than this is halved. A contraction of more is summed in segments.
-LONGEST_RUN = 256
-LONGEST_SUM = 2304
-SEGMENT = 1024
+LONGEST_RUN, LONGEST_SUM, SEGMENT = 256, 2304, 1024
 # Of transforming a point of a Winograd tile, and of fetching weights that no cache holds.
-WINOGRAD_POINT_COST = 9
-WINOGRAD_WEIGHT_COST = 14
+WINOGRAD_POINT_COST, WINOGRAD_WEIGHT_COST = 9, 14
 # Of a tap that is taken on its own, and the taps that the start of such a sum is worth.
-SPARSE_TAP_COST = 64
-SPARSE_START_TAPS = 4
+SPARSE_TAP_COST, SPARSE_START_TAPS = 64, 4
 # A band holds the sums of every phase, which outweighs this many times a result's terms.
 MOST_PHASES = 1024
 
 # ---- Schedules, which change no bit: `python -m benchmarks --engines sketch,tuned`.
 
 # Less work than this is not worth handing to another thread, nor starting an item for.
-TASK_CYCLES = 12_000
-ITEM_CYCLES = 4000
+TASK_CYCLES, ITEM_CYCLES = 12_000, 4000
 MOST_TASKS = 1024
 # Long rows go in pieces: of an elementwise stage, of a sliding one, and of a signal in a ring.
 ELEMENTWISE_PIECE_VECTORS = 256
@@ -167,12 +143,8 @@ MOST_TILE_ROWS = 8
 # Independent sums that keep two multiply-add units busy.
 FMA_CHAINS = 8
 # Of moving a vector into or out of a band, straight and transposed, and of starting a run of them.
-MOVE_CYCLES = 3
-TRANSPOSED_MOVE_CYCLES = 9
-RUN_CYCLES = 60
+MOVE_CYCLES, TRANSPOSED_MOVE_CYCLES, RUN_CYCLES = 3, 9, 60
 WINOGRAD_POINT_CYCLES = 8
 COLD_WEIGHT_CYCLES = 2.5
 # Of starting a register tile, a band and a strip.
-TILE_CYCLES = 40
-BAND_CYCLES = 400
-STRIP_CYCLES = 500
+TILE_CYCLES, BAND_CYCLES, STRIP_CYCLES = 40, 400, 500

@@ -20,11 +20,8 @@ class Whole:
     def __init__(self, output: Node) -> None:
         self.order = graph.topological_order([output])
         self.places = {node: place for place, node in enumerate(self.order)}
-        self.constants = {
-            node.primitive: place
-            for node, place in self.places.items()
-            if isinstance(node.primitive, graph.Constant)
-        }
+        primitives = enumerate(node.primitive for node in self.order)
+        self.constants = {x: place for place, x in primitives if isinstance(x, graph.Constant)}
 
 
 class Block:
@@ -51,11 +48,8 @@ class Block:
     @property
     def reads(self) -> list[tuple[int, Region]]:
         """For each input of the block, the index of the whole's input, and the region of it."""
-        return [
-            (part.primitive.index, part.region)
-            for _, part in reversed(self._parts)
-            if isinstance(part.primitive, graph.Input)
-        ]
+        parts = ((part.primitive, part.region) for _, part in reversed(self._parts))
+        return [(x.index, region) for x, region in parts if isinstance(x, graph.Input)]
 
     def graph(self) -> graph.Graph:
         inputs: dict[str, Node] = {}

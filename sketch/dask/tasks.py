@@ -104,11 +104,8 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
 
 def _output(job: _Job, output: str, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]) -> Any:
     whole = Whole(node)
-    used = {
-        each.primitive.index: arrays[each.primitive.index]
-        for each in whole.order
-        if isinstance(each.primitive, graph.Input)
-    }
+    primitives = (each.primitive for each in whole.order)
+    used = {x.index: arrays[x.index] for x in primitives if isinstance(x, graph.Input)}
     name = f"sketch-{tokenize(job.token, output, *used.values())}"
     spans = [
         [range(*ends) for ends in itertools.pairwise((0, *positions, length))]

@@ -22,17 +22,6 @@ class Flow:
 
 
 @dataclass(frozen=True)
-class Details:
-    """What only `explain`, the profile and the report need of a kernel."""
-
-    origins: tuple[Origin, ...]
-    description: tuple[str, ...]
-    reads: tuple[Flow, ...]
-    writes: tuple[Flow, ...]
-    bytes_written: int
-
-
-@dataclass(frozen=True)
 class Kernel:
     """One pass over memory."""
 
@@ -49,7 +38,11 @@ class Kernel:
     schedule: Schedule = field(repr=False)
     # Every schedule that is legal for it, the default first.
     schedules: tuple[Schedule, ...] = field(repr=False)
-    _details: Details = field(repr=False)
+    _origins: tuple[Origin, ...] = field(repr=False)
+    _description: tuple[str, ...] = field(repr=False)
+    _reads: tuple[Flow, ...] = field(repr=False)
+    _writes: tuple[Flow, ...] = field(repr=False)
+    _bytes_written: int = field(repr=False)
 
 
 def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kernel, ...]:
@@ -71,24 +64,21 @@ def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kern
         stores = [store for stage in planned.stages for store in stage.stores]
         own = {store.buffer for store in stores}
         loads = [load for stage in planned.stages for load in stage.loads if load.buffer not in own]
-        details = Details(
-            origins=planned.origins,
-            description=tuple(line for s in planned.stages for line in describe_stage(s)),
-            reads=flows(loads),
-            writes=flows(stores),
-            bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),
-        )
         kernel = Kernel(
-            name=made.code.name,
-            ops=planned.ops,
-            reason=planned.reason,
+            made.code.name,
+            planned.ops,
+            planned.reason,
             bytes_moved=planned.bytes_moved,
             bytes_unfused=plan.bytes_unfused(planned),
             multiply_adds=sum(stage.multiply_adds for stage in planned.stages),
             source=made.code.source,
             schedule=made.schedule,
             schedules=made.schedules,
-            _details=details,
+            _origins=planned.origins,
+            _description=tuple(line for s in planned.stages for line in describe_stage(s)),
+            _reads=flows(loads),
+            _writes=flows(stores),
+            _bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),
         )
         kernels.append(kernel)
     return tuple(kernels)
@@ -110,12 +100,8 @@ def explain(program: Program, threads: int, kernels: Sequence[Kernel]) -> str:
     ]
     for number, kernel in enumerate(kernels, 1):
         moved, unfused = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_unfused)
-        tuned = [f"tuned:  {kernel.schedule}"] if kernel.schedule != Schedule() else []
-        facts = [
-            *kernel._details.description,
-            *tuned,
-            f"moves:  {moved}, against {unfused} unfused",
-            f"ends:   {kernel.reason}",
-        ]
+        facts = [*kernel._description]
+        facts += [f"tuned:  {kernel.schedule}"] * (kernel.schedule != Schedule())
+        facts += [f"moves:  {moved}, against {unfused} unfused", f"ends:   {kernel.reason}"]
         lines += ["", f"kernel {number}: {kernel.name}", *(f"  {fact}" for fact in facts)]
     return "\n".join(lines)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sketch.cpu.emit.rendering import render_c
+from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
 from sketch.inspection.explain import Kernel
@@ -83,19 +83,19 @@ def _limit_program(workload: Executable, kernels: Sequence[Kernel]) -> Program:
     steps = []
     for kernel, step in zip(kernels, workload.program.steps, strict=True):
         amounts = aligned_empty((3,), np.dtype("int64"))
-        written = kernel._details.bytes_written
+        written = kernel._bytes_written
         moved = max(0, kernel.bytes_moved - written), written
         amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), kernel.multiply_adds
         slots = (Slot("constant", len(constants)), Slot("input", 0), Slot("output", 0))
         constants.append(amounts)
         tasks = _TASKS if step.code.phases[-1].tasks > 1 else 1
         steps += [Step(_limit_code(target, loop, tasks), slots) for loop in ("stream", "multiply")]
-    most = max(max(kernel.bytes_moved, kernel._details.bytes_written) for kernel in kernels)
+    most = max(max(kernel.bytes_moved, kernel._bytes_written) for kernel in kernels)
     info = TensorInfo((most // 4 + 1,), "float32")
     return Program(target, {"source": info}, {"sink": info}, tuple(constants), 0, tuple(steps))
 
 
 def _limit_code(target: Target, loop: str, tasks: int) -> KernelCode:
     name = f"limit_{loop}{tasks}"
-    source = render_c("limits.c.j2", header=target.header, tasks=tasks, name=name)
+    source = render("limits.c.j2", header=target.header, tasks=tasks, name=name)
     return KernelCode(name, source, (Phase(f"{name}_{loop}", tasks),), target.vector_bytes)

@@ -91,10 +91,10 @@ def _edges(view: WorkloadView) -> list[tuple[str, str, str]]:
         writers["input", number].append(f"input{number}")
     for number, kernel in enumerate(view.kernels, 1):
         name = f"kernel{number}"
-        for flow in kernel._details.reads:
+        for flow in kernel._reads:
             tensor = "" if flow.space == "input" else flow.tensor
             edges += [(writer, name, tensor) for writer in writers[flow.space, flow.number]]
-        for flow in kernel._details.writes:
+        for flow in kernel._writes:
             writers[flow.space, flow.number].append(name)
             if flow.space == "output":
                 edges.append((name, f"output{flow.number}", ""))
@@ -130,7 +130,7 @@ def _highlighted(source: str) -> str:
 def _facts(kernel: Kernel) -> list[list[str]]:
     """The lines that `explain` prints, unwrapped, as pairs of label and text."""
     facts: list[list[str]] = []
-    for line in kernel._details.description:
+    for line in kernel._description:
         if line.startswith(" "):
             facts[-1][1] += f" {line.strip()}"
         else:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -82,6 +82,7 @@ class Reduce:
 
     combine: Combine
     axes: tuple[int, ...]
+    divisor: ClassVar[None] = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Contraction:
     channel_axis: int
     axes: tuple[Sliding, ...]
     transposed: bool = False
+    combine: ClassVar[Combine] = "sum"
+    divisor: ClassVar[None] = None
 
 
 @dataclass(frozen=True)

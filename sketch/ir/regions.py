@@ -102,9 +102,8 @@ def part_of(node: Node, wanted: Region) -> Part:
         return Part(wanted, primitive)
     if isinstance(primitive, graph.Constant):
         is_whole = wanted == whole(node.shape)
-        return Part(
-            wanted, primitive if is_whole else graph.Constant(primitive.value[as_slices(wanted)])
-        )
+        cut = primitive if is_whole else graph.Constant(primitive.value[as_slices(wanted)])
+        return Part(wanted, cut)
     if not all(each.size for each in (node, *node.operands)):
         return Part(whole(node.shape), primitive, [(x, whole(x.shape)) for x in node.operands])
     source = node.operands[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -150,6 +150,10 @@ class Stage:
         return self.prologue.loads + self.weights.loads + self.epilogue.loads
 
     @property
+    def accesses(self) -> list[Access]:
+        return [*self.loads, *self.stores]
+
+    @property
     def lane_bits(self) -> int:
         """The width of its widest type. float16 is computed on as float32."""
         terms = self.prologue.terms + self.weights.terms + self.epilogue.terms
@@ -211,16 +215,11 @@ class PlannedKernel:
     def ops(self) -> tuple[str, ...]:
         return tuple(origin.name for origin in self.origins)
 
-    def accesses(self) -> Iterator[Access]:
-        for stage in self.stages:
-            yield from stage.loads
-            yield from stage.stores
-
     @property
     def bytes_moved(self) -> int:
         """Read from and written to memory, counting an element of a buffer once."""
         moved: dict[Buffer, int] = {}
-        for access in set(self.accesses()):
+        for access in {access for stage in self.stages for access in stage.accesses}:
             if access.buffer.space != "local":
                 moved[access.buffer] = moved.get(access.buffer, 0) + access.nbytes
         return sum(min(nbytes, buffer.nbytes) for buffer, nbytes in moved.items())

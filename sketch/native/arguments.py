@@ -3,6 +3,7 @@
 Extensions carry a copy, so of this package it imports only errors.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import Any, Protocol
 
@@ -60,9 +61,7 @@ def output_array(value: object, name: str, expected: Description) -> NDArray[Any
         problem = f"is {array.dtype} with shape {array.shape}"
     elif not array.flags.writeable:
         problem = "is read-only"
-    elif array.size and any(
-        n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True)
-    ):
+    elif array.size and any(array.shape[i] > 1 and not s for i, s in enumerate(array.strides)):
         problem = "is broadcast, so that its elements share memory"
     else:
         return array
@@ -81,15 +80,12 @@ def in_order(given: Mapping[Any, object], names: Mapping[str, object], what: str
 
 
 def refuse_shared_memory(outputs: Mapping[str, NDArray[Any]]) -> None:
-    earlier: list[str] = []
-    for name, array in outputs.items():
-        for other in earlier:
-            if np.shares_memory(array, outputs[other]):
-                raise ValidationError(
-                    f"run: out= for outputs {other!r} and {name!r} overlap; "
-                    "give each output memory of its own"
-                )
-        earlier.append(name)
+    for first, second in itertools.combinations(outputs, 2):
+        if np.shares_memory(outputs[first], outputs[second]):
+            raise ValidationError(
+                f"run: out= for outputs {first!r} and {second!r} overlap; "
+                "give each output memory of its own"
+            )
 
 
 def _same_type(array: NDArray[Any], expected: Description) -> bool:

@@ -159,12 +159,12 @@ class Caller:
             for value, (name, expected) in zip(given, self._outputs.items(), strict=True)
         }
         refuse_shared_memory(outputs)
-        results = [
-            output
-            if _fits_kernels(output) and not any(np.may_share_memory(output, x) for x in inputs)
-            else allocate()
-            for output, allocate in zip(outputs.values(), self._allocators, strict=True)
-        ]
+
+        def is_direct(output: NDArray[Any]) -> bool:
+            return _fits_kernels(output) and not any(np.may_share_memory(output, x) for x in inputs)
+
+        pairs = zip(outputs.values(), self._allocators, strict=True)
+        results = [output if is_direct(output) else allocate() for output, allocate in pairs]
         self._launch(self._run, inputs + results)
         for output, result in zip(outputs.values(), results, strict=True):
             if result is not output:

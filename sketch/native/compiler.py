@@ -126,9 +126,8 @@ def _from_setting(setting: str) -> Compiler:
         # A bare path may hold spaces and quotes.
         command = [setting] if shutil.which(setting) else shlex.split(setting)
     except ValueError as error:
-        raise CompileError(
-            f"CC={setting} is not a command ({error}); correct or unset CC"
-        ) from None
+        problem = f"CC={setting} is not a command ({error}); correct or unset CC"
+        raise CompileError(problem) from None
     if not command or not shutil.which(command[0]):
         raise CompileError(
             f"CC={setting} names no program that can be run; correct or unset CC, "

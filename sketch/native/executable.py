@@ -74,11 +74,8 @@ def _load(program: Program, threads: int) -> tuple[Any, Any, object]:
     tables = tabulate(program)
     runtime, libraries = load([kernel_unit(code, program.target) for code in tables.kernels])
     runner = runtime.functions
-    tasks = {
-        phase.symbol: library.task(phase.symbol)
-        for code, library in zip(tables.kernels, libraries, strict=True)
-        for phase in code.phases
-    }
+    loaded = zip(tables.kernels, libraries, strict=True)
+    tasks = {p.symbol: library.task(p.symbol) for code, library in loaded for p in code.phases}
     slots = [(getattr(runner, f"SK_{slot.space.upper()}"), slot.position) for slot in tables.slots]
     constants = [ffi.from_buffer(constant) for constant in program.constants]
     fields = {

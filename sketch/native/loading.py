@@ -94,14 +94,13 @@ def _open_copy(contents: bytes, flags: int) -> ctypes.CDLL:
                     path.unlink()
         except OSError as error:
             reasons.append(str(error))
-    compiler = find_compiler()
-    raise CompileError(
+    compiler, output = find_compiler(), "\n".join(reasons)
+    problem = (
         f"cannot load what {compiler} compiled. If the temporary and cache folders are full or "
         "mounted noexec, set TMPDIR or SKETCH_CACHE_DIR to one that is not; if the compiler builds "
-        "for another machine, correct or unset CC.\n" + "\n".join(reasons),
-        compiler.command,
-        "\n".join(reasons),
+        "for another machine, correct or unset CC."
     )
+    raise CompileError(f"{problem}\n{output}", compiler.command, output)
 
 
 def _require_sanitizer_runtime(contents: bytes) -> None:

@@ -136,15 +136,10 @@ class Backend(base.Backend):
             raise ValidationError(f"the node's inputs are {names}, but got {len(inputs)}")
         feeds = {name: _as_array(name, each) for name, each in zip(names, inputs, strict=True)}
         helper = onnx.helper
-        graph = helper.make_graph(
-            [node],
-            "node",
-            [
-                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), None)
-                for name, x in feeds.items()
-            ],
-            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-        )
+        types = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in feeds.items()}
+        given = [helper.make_tensor_value_info(name, kind, None) for name, kind in types.items()]
+        wanted = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        graph = helper.make_graph([node], "node", given, wanted)
         opset = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
         return cls.prepare(model, device, **kwargs).run(feeds)

@@ -147,12 +147,11 @@ class Importer:
 
         tensors = [self._tensor(name) if name else None for name in node.inputs]
         schemas.check_input_types(schema, [None if t is None else t.dtype for t in tensors])
-        inputs = [
-            None
-            if tensor is None
-            else lowering.bind_input(i, schemas.formal_input(schema, i).name, tensor, self.known)
-            for i, tensor in enumerate(tensors)
-        ]
+        inputs: list[object] = [None] * len(tensors)
+        for i, tensor in enumerate(tensors):
+            if tensor is not None:
+                label = schemas.formal_input(schema, i).name
+                inputs[i] = lowering.bind_input(i, label, tensor, self.known)
         if any(name and tensor is None for name, tensor in zip(node.inputs, tensors, strict=True)):
             raise _UnknownOperandError
         context = Context(

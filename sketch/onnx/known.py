@@ -20,17 +20,9 @@ from sketch.tensor import Tensor
 _MAX_ELEMENTS = 2**24
 
 # Shape arithmetic needs these beyond what the planner folds.
-_FUNCTIONS: dict[str, Callable[..., Array]] = {
-    "copy": np.asarray,
-    "floor_divide": np.floor_divide,
-    "fmod": np.fmod,
-    "left_shift": np.left_shift,
-    "power": np.power,
-    "remainder": np.remainder,
-    "right_shift": np.right_shift,
-    "sign": np.sign,
-    "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b,
-}
+_NUMPYS = ("floor_divide", "fmod", "left_shift", "power", "remainder", "right_shift", "sign")
+_FUNCTIONS: dict[str, Callable[..., Array]] = {name: getattr(np, name) for name in _NUMPYS}
+_FUNCTIONS |= {"copy": np.asarray, "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b}
 
 
 class RunTimeValueError(ValidationError):

@@ -132,12 +132,9 @@ def _take_operands(
 ) -> list[Value | None]:
     """Removes the operands from `arguments`, which leaves the attributes."""
 
-    def read(argument: object) -> Value:
-        value = (
-            value_of(argument)
-            if isinstance(argument, Recordable | TensorInfo)
-            else _literal(argument)
-        )
+    def read(argument: Any) -> Value:
+        is_tensor = isinstance(argument, Recordable | TensorInfo)
+        value = value_of(argument) if is_tensor else _literal(argument)
         check_type(value.dtype)
         check_shape(value.shape)
         return value

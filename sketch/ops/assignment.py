@@ -67,21 +67,18 @@ def _on_sliced_axes(b: Builder, value: Node, picked: Key) -> Node:
 
 def _place(b: Builder, x: Node, value: Node, places: Places, is_fill: bool) -> Node:
     """Works on the first axis that is not written in full, and leaves the rest to itself."""
-    partial = (
-        axis
-        for axis, place in enumerate(places)
-        if not isinstance(place, range) or place != range(x.shape[axis])
-    )
-    if (axis := next(partial, None)) is None:
+    whole = [isinstance(p, range) and p == range(n) for p, n in zip(places, x.shape, strict=True)]
+    if all(whole):
         return b.broadcast(value, x.shape)
+    axis = whole.index(False)
     place, length = places[axis], x.shape[axis]
 
     def placed(target: Node, elements: Node, *on_axis: range) -> Node:
         return _place(b, target, elements, [*places[:axis], *on_axis, *places[axis + 1 :]], is_fill)
 
     def cut(node: Node, part: slice) -> Node:
-        whole = [range(each) for each in node.shape]
-        return b.slice(node, [*whole[:axis], whole[axis][part], *whole[axis + 1 :]])
+        ranges = [range(each) for each in node.shape]
+        return b.slice(node, [*ranges[:axis], ranges[axis][part], *ranges[axis + 1 :]])
 
     def cut_value(part: slice) -> Node:
         return value if value.shape[axis] == 1 else cut(value, part)

@@ -58,9 +58,8 @@ class _Convolution(Op):
                 f"bias {bias.shape} must have shape ({channels},): one value an output channel"
             )
         unpadded = windows.unpadded_windows(axes, taps, self.stride, self.dilation)
-        sliding, shape = self._slide(
-            input_shape, unpadded, windows.read_padding(self.pad, self.rank)
-        )
+        padding = windows.read_padding(self.pad, self.rank)
+        sliding, shape = self._slide(input_shape, unpadded, padding)
         grouping = "one" if groups == 1 else "depthwise" if groups == lengths["C"] else groups
         detail = f"{lengths['C']} to {channels}, {windows.describe_windows(sliding)}"
         b.describe(detail if groups == 1 else f"{detail}, {groups} groups", groups=grouping)
@@ -71,11 +70,9 @@ class _Convolution(Op):
         source = b.widen(x.node)
         if x.layout == "NC1HWC0":
             source = b.transpose(source, (0, 2, 3, 1, 4))
-        result = b.node(
-            Contraction(channel_axis, sliding, self.transposed),
-            [b.reshape(source, input_shape), kernel],
-            replaced(shape, channel_axis, channels),
-        )
+        contraction = Contraction(channel_axis, sliding, self.transposed)
+        operands = [b.reshape(source, input_shape), kernel]
+        result = b.node(contraction, operands, replaced(shape, channel_axis, channels))
         if bias is not None:
             column = (channels,) + (1,) * (len(names) - channel_axis - 1)
             result = b.map("add", result, b.reshape(b.widen(b.convert(bias, x.dtype)), column))
@@ -85,9 +82,8 @@ class _Convolution(Op):
         """The shape of the weights, with the groups split off as a leading axis."""
         groups = integer("groups", self.groups, 1)
         if len(weights) != self.rank + 2:
-            raise ValidationError(
-                f"the weights need {self.rank + 2} axes: (Cout, Cin/groups, *taps)"
-            )
+            form = "(Cout, Cin/groups, *taps)"
+            raise ValidationError(f"the weights need {self.rank + 2} axes: {form}")
         if channels % groups or weights[0] % groups:
             raise ValidationError(
                 f"{channels} input and {weights[0]} output channels do not both divide into "

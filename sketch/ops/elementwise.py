@@ -260,26 +260,7 @@ TABLE_OPS = {
 globals().update(TABLE_OPS)
 
 # For type checkers, which cannot run that. To them, a name that is not here is of any type.
-subtract: Function
-divide: Function
-floor_divide: Function
-remainder: Function
-fmod: Function
-negative: Function
-sign: Function
-sqrt: Function
-exp: Function
-expm1: Function
-log: Function
-log1p: Function
-tanh: Function
-erf: Function
-sigmoid: Function
-minimum: Function
-maximum: Function
-bitwise_and: Function
-bitwise_or: Function
-bitwise_xor: Function
-invert: Function
-left_shift: Function
-right_shift: Function
+if TYPE_CHECKING:
+    subtract = divide = floor_divide = remainder = fmod = negative = sign = sqrt = exp = add
+    expm1 = log = log1p = tanh = erf = sigmoid = minimum = maximum = bitwise_and = add
+    bitwise_or = bitwise_xor = invert = left_shift = right_shift = add

@@ -1,8 +1,9 @@
 """Slicing, and picking by constant indices."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import EllipsisType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ def take(b: Builder, a: Value, indices: Any, axis: int | None = None) -> Value:
     return Value(_take(b, source, position, table), a.layout if keeps_axes else None)
 
 
-class Key(NamedTuple):
+@dataclass(frozen=True)
+class Key:
     """What an index picks from a tensor."""
 
     # For each axis of the tensor. A list of indices picks from the whole of its axis.

@@ -28,11 +28,8 @@ def layout_of(axes: Sequence[str]) -> str | None:
 
 def spatial_axes(x: Value, count: int | None = None) -> tuple[int, ...]:
     """Where D, H and W lie in `x`, which must have `count` of them."""
-    fitting = [
-        name
-        for name, axes in LAYOUTS.items()
-        if count in (None, len(_spatial(name))) and len(axes) == x.ndim
-    ]
+    of_rank = (name for name, axes in LAYOUTS.items() if len(axes) == x.ndim)
+    fitting = [name for name in of_rank if count in (None, len(_spatial(name)))]
     if x.layout is not None and x.layout in fitting:
         return _spatial(x.layout)
     if x.layout is not None:

@@ -5,8 +5,7 @@ An op outside the table here is refused. One that breaks a finer rule, of `acl_r
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from dataclasses import field
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from sketch.errors import ValidationError, warn
 from sketch.ops import acl_rules
@@ -16,7 +15,8 @@ from sketch.ops.attributes import choice
 from sketch.ops.builder import Value
 
 
-class Accepted(NamedTuple):
+@dataclass(frozen=True)
+class Accepted:
     types: tuple[str, ...] = ("float16", "float32")
     # Of the first operand. Empty where any will do.
     layouts: tuple[str, ...] = ()
@@ -24,6 +24,8 @@ class Accepted(NamedTuple):
     facts: Mapping[str, tuple[object, ...]] = field(default_factory=dict)
 
 
+_ACL_FLOAT_OPS = ("Cast", "add", "subtract", "multiply", "clip", "tanh", "sigmoid", "matmul",
+                  "resize", "reshape", "softmax", "with_layout")  # fmt: skip
 PROFILES: dict[str, dict[str, Accepted]] = {
     # Arm Compute Library's dynamic fusion.
     "acl": {
@@ -37,18 +39,7 @@ PROFILES: dict[str, dict[str, Accepted]] = {
             },
         ),
         "Conv2d": Accepted(layouts=("NHWC",), facts={"groups": ("one", "depthwise")}),
-        "Cast": Accepted(),
-        "add": Accepted(),
-        "subtract": Accepted(),
-        "multiply": Accepted(),
-        "clip": Accepted(),
-        "tanh": Accepted(),
-        "sigmoid": Accepted(),
-        "matmul": Accepted(),
-        "resize": Accepted(),
-        "reshape": Accepted(),
-        "softmax": Accepted(),
-        "with_layout": Accepted(),
+        **dict.fromkeys(_ACL_FLOAT_OPS, Accepted()),
     },
 }
 

@@ -9,17 +9,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from sketch.ir.graph import (
-    Anchor,
-    Concatenate,
-    IndexMap,
-    Map,
-    Node,
-    Origin,
-    Reshape,
-    Transpose,
-    topological_order,
-)
+from sketch.ir import graph
+from sketch.ir.graph import Anchor, Concatenate, Map, Node, Origin, Reshape, Transpose
 
 COPY = Map("copy")
 
@@ -63,7 +54,7 @@ def add_copies(
             node = replace(view, operands=(node,))
         return node
 
-    for node in topological_order(outputs):
+    for node in graph.topological_order(outputs):
         operands = tuple(rebuilt[operand] for operand in node.operands)
         if node in blocked:
             operands = (_copy(operands[0], (operands[0] if operands[0].operands else node).origin),)
@@ -84,7 +75,7 @@ def add_copies(
 
 def finishes_op(node: Node) -> bool:
     """Whether `node` only rearranges what its own op has computed."""
-    return isinstance(node.primitive, IndexMap) and node.origin == node.operands[0].origin
+    return isinstance(node.primitive, graph.IndexMap) and node.origin == node.operands[0].origin
 
 
 def _copy(node: Node, origin: Origin) -> Node:

@@ -11,17 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.ir.graph import (
-    Anchor,
-    Concatenate,
-    Constant,
-    Contraction,
-    Map,
-    Node,
-    Reduce,
-    Shape,
-    Window,
-)
+from sketch.ir import graph
+from sketch.ir.graph import Anchor, Contraction, Map, Node, Reduce, Shape, Window
 from sketch.plan.destinations import COPY, finishes_op
 
 # Compile time grows faster than a function's length, so long formulas are cut.
@@ -89,7 +80,7 @@ class _Grouper:
     def visit(self, node: Node) -> None:
         level = max((self._level[operand] for operand in node.operands), default=-1)
         self._level[node] = level
-        if not node.operands or isinstance(node.primitive, Concatenate):
+        if not node.operands or isinstance(node.primitive, graph.Concatenate):
             return
         cone = self._cone_of(node)
         streams = frozenset().union(*(w.streams for w in cone.values()))
@@ -120,7 +111,7 @@ class _Grouper:
     def _cone_of(self, node: Node) -> dict[Node, _Work]:
         cone = {node: _Work(1)}
         for operand in node.operands:
-            if not (isinstance(operand.primitive, Constant) and operand.size == 1):
+            if not (isinstance(operand.primitive, graph.Constant) and operand.size == 1):
                 load = _Work(1, frozenset([operand] * (operand.nbytes >= _STREAM_BYTES)))
                 cone.update(self._cone.get(operand) or {operand: load})
         return cone
@@ -171,8 +162,7 @@ class _Grouper:
         if not isinstance(anchor, Window | Reduce):
             return node if isinstance(anchor, Contraction) else node.shape
         ordered = anchor.combine == "sum" and node.dtype == np.float16
-        padded = isinstance(anchor, Window) and anchor.divisor == "padded"
-        wide = node.dtype.itemsize == 8
+        padded, wide = anchor.divisor == "padded", node.dtype.itemsize == 8
         return anchor.axes, node.operands[0].shape, node.shape, ordered, padded, wide
 
     def _reason_to_store(self, node: Node, work: _Work) -> str:

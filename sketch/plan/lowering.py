@@ -4,18 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 
-from sketch.ir.graph import (
-    Anchor,
-    Concatenate,
-    Constant,
-    Input,
-    Map,
-    Node,
-    Origin,
-    Reshape,
-    Shape,
-    Transpose,
-)
+from sketch.ir import graph
+from sketch.ir.graph import Anchor, Concatenate, Constant, Input, Map, Node, Origin, Shape
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Number, Result, Stage, Term
 from sketch.ir.view import Order, View, inverse
 from sketch.plan.destinations import COPY, Destinations, finishes_op
@@ -93,9 +83,9 @@ class Lowering:
             for operand in node.operands if place else ():
                 assert place is not None
                 view: View | None = None
-                if isinstance(primitive, Reshape):
+                if isinstance(primitive, graph.Reshape):
                     view = place.view.reshape(operand.shape)
-                elif isinstance(primitive, Transpose):
+                elif isinstance(primitive, graph.Transpose):
                     view = place.view.transpose(inverse(primitive.permutation))
                 elif isinstance(primitive, Concatenate):
                     end = start + operand.shape[primitive.axis]
@@ -180,12 +170,10 @@ class _FormulaBuilder:
         if (node, path) in self._positions:
             return self._positions[node, path]
         primitive, home = node.primitive, self._lowering.home.get(node)
+        is_here = home in (None, self._group)
         if isinstance(primitive, Constant) and node.size == 1:
             position = self._add(Number(primitive.value.flat[0]), node)
-        elif isinstance(primitive, Input | Constant | Concatenate) or home not in (
-            None,
-            self._group,
-        ):
+        elif isinstance(primitive, Input | Constant | Concatenate) or not is_here:
             position = self._load(node, path)
         elif isinstance(primitive, Anchor):
             assert home is not None
@@ -205,7 +193,7 @@ class _FormulaBuilder:
             if not finishes_op(node):
                 self.origins.add(node.origin)
         self._positions[node, path] = position
-        if node.operands and home in (None, self._group):
+        if node.operands and is_here:
             self._computed.append((node, path))
         return position
 

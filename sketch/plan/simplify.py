@@ -6,30 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from sketch.ir import graph
 from sketch.ir.contents import Contents
-from sketch.ir.graph import (
-    Adaptive,
-    Anchor,
-    Array,
-    Broadcast,
-    Combine,
-    Concatenate,
-    Constant,
-    Contraction,
-    DType,
-    Input,
-    Map,
-    Node,
-    Reduce,
-    Reshape,
-    Shape,
-    Slice,
-    Sliding,
-    Take,
-    Transpose,
-    Window,
-    topological_order,
-)
+from sketch.ir.graph import Anchor, Constant, Map, Node, Reduce, Reshape, Transpose, Window
 from sketch.ir.table import Table
 from sketch.ir.view import View, inverse
 from sketch.plan.folding import fold
@@ -48,16 +27,16 @@ def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
     rewriter = _Rewriter(fuse)
     rewritten: dict[Node, Node] = {}
     tables: dict[Table, Table] = {}
-    for node in topological_order(outputs):
+    for node in graph.topological_order(outputs):
         operands, primitive = tuple(rewritten[operand] for operand in node.operands), node.primitive
-        if isinstance(primitive, Take) and primitive.indices:
+        if isinstance(primitive, graph.Take) and primitive.indices:
             table = Table(primitive.indices)
-            primitive = Take(primitive.axis, tables.setdefault(table, table))
+            primitive = graph.Take(primitive.axis, tables.setdefault(table, table))
         rewritten[node] = rewriter.add(replace(node, primitive=primitive, operands=operands))
     return [rewritten[output] for output in outputs]
 
 
-def identity(combine: Combine, dtype: DType) -> np.generic:
+def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
     """What a window with no elements gives."""
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     if dtype.kind in "iu":
@@ -79,9 +58,8 @@ class _Rewriter:
         key = self._key(node)
         if key not in self._known:
             rewritten = self._rewrite(node)
-            self._known[key] = (
-                self._known.setdefault(self._key(rewritten), rewritten) if rewritten else node
-            )
+            shared = rewritten and self._known.setdefault(self._key(rewritten), rewritten)
+            self._known[key] = shared or node
         node = self._known[key]
         follows = isinstance(node.primitive, Map | Reshape | Transpose) and any(
             operand in self._anchored and operand.size == node.size for operand in node.operands
@@ -99,25 +77,24 @@ class _Rewriter:
 
     def _rewrite(self, node: Node) -> Node | None:
         primitive = node.primitive
-        if isinstance(primitive, Input | Constant):
+        if isinstance(primitive, graph.Input | Constant):
             return None
         if node.size == 0:
             return self._constant(np.empty(node.shape, node.dtype))
         if isinstance(primitive, Anchor) and any(o.size == 0 for o in node.operands):
-            combine = primitive.combine if isinstance(primitive, Window | Reduce) else "sum"
-            start = self._constant(np.asarray(identity(combine, node.dtype)))
-            return self.add(replace(node, primitive=Broadcast(), operands=(start,)))
+            start = self._constant(np.asarray(identity(primitive.combine, node.dtype)))
+            return self.add(replace(node, primitive=graph.Broadcast(), operands=(start,)))
         if (value := fold(node)) is not None:
             return self._constant(value)
         if isinstance(primitive, Window):
             return self._window(node, primitive)
-        if isinstance(primitive, Contraction):
+        if isinstance(primitive, graph.Contraction):
             return self._without_idle_taps(node, primitive)
         if isinstance(primitive, Map) and primitive != Map("cast"):
             return self._sink(node)
         return self._shorten(node) or (self._sink(node) if isinstance(primitive, Map) else None)
 
-    def _constant(self, value: Array) -> Node:
+    def _constant(self, value: graph.Array) -> Node:
         return self.add(Node(Constant(value), (), value.shape, value.dtype))
 
     def _shorten(self, node: Node) -> Node | None:
@@ -127,11 +104,11 @@ class _Rewriter:
         match node.primitive, operand.primitive:
             case Map("cast"), _ if operand.dtype == node.dtype:
                 return operand
-            case ((Reshape() | Broadcast() | Reduce()), _) if same_shape:
+            case ((Reshape() | graph.Broadcast() | Reduce()), _) if same_shape:
                 return operand
-            case Slice(_, steps), _ if same_shape and set(steps) <= {1}:
+            case graph.Slice(_, steps), _ if same_shape and set(steps) <= {1}:
                 return operand
-            case Take(_, indices), _ if same_shape and indices == tuple(range(len(indices))):
+            case graph.Take(_, indices), _ if same_shape and indices == tuple(range(len(indices))):
                 return operand
             case Transpose(permutation), _ if list(permutation) == sorted(permutation):
                 return operand
@@ -140,7 +117,7 @@ class _Rewriter:
             case Transpose(second), Transpose(first):
                 both = Transpose(tuple(first[axis] for axis in second))
                 return self.add(replace(node, primitive=both, operands=operand.operands))
-            case Concatenate(), _:
+            case graph.Concatenate(), _:
                 pieces = tuple(piece for piece in node.operands if piece.size)
                 return pieces[0] if len(pieces) == 1 else replace(node, operands=pieces)
         return None
@@ -148,14 +125,14 @@ class _Rewriter:
     def _window(self, node: Node, window: Window) -> Node | None:
         (x,) = node.operands
         lengths = [(x.shape[a.axis], node.shape[a.axis]) for a in window.axes]
-        if isinstance(window.axes[0], Adaptive) and all(n % m == 0 for n, m in lengths):
+        if isinstance(window.axes[0], graph.Adaptive) and all(n % m == 0 for n, m in lengths):
             pairs = zip(window.axes, lengths, strict=True)
-            even = tuple(Sliding(a.axis, n // m, n // m) for a, (n, m) in pairs)
+            even = tuple(graph.Sliding(a.axis, n // m, n // m) for a, (n, m) in pairs)
             return self.add(replace(node, primitive=replace(window, axes=even)))
         if window.combine == "sum" and node.dtype == np.float16:
             return None
         if all(
-            isinstance(a, Sliding) and (m, a.size, a.span, a.pad_begin) == (1, n, n, 0)
+            isinstance(a, graph.Sliding) and (m, a.size, a.span, a.pad_begin) == (1, n, n, 0)
             for a, (n, m) in zip(window.axes, lengths, strict=True)
         ):
             reduce = Reduce(window.combine, tuple(a.axis for a in window.axes))
@@ -173,7 +150,7 @@ class _Rewriter:
                 x = self.add(Node(single, (x,), shape, x.dtype, node.origin))
             return x
         *rows, along = (
-            min(a.size, n) if isinstance(a, Sliding) else n // m + 2
+            min(a.size, n) if isinstance(a, graph.Sliding) else n // m + 2
             for a, (n, m) in zip(window.axes, lengths, strict=True)
         )
         run = math.prod(rows) + along
@@ -183,7 +160,7 @@ class _Rewriter:
             return self.add(replace(node, primitive=Map("cast"), operands=(total,)))
         return None
 
-    def _without_idle_taps(self, node: Node, contraction: Contraction) -> Node | None:
+    def _without_idle_taps(self, node: Node, contraction: graph.Contraction) -> Node | None:
         """Drops the taps that never meet a real element, if that is most of them."""
         x, weights = node.operands
         starts, shape, axes = [0] * len(weights.shape), list(weights.shape), []
@@ -197,7 +174,7 @@ class _Rewriter:
         taps = math.prod(a.size for a in contraction.axes)
         if taps <= _FEW_TAPS or 2 * math.prod(shape) > weights.size:
             return None
-        kept = Slice(tuple(starts), (1,) * len(shape))
+        kept = graph.Slice(tuple(starts), (1,) * len(shape))
         operands = x, self.add(Node(kept, (weights,), tuple(shape), weights.dtype, node.origin))
         shortened = replace(contraction, axes=tuple(axes))
         return self.add(replace(node, primitive=shortened, operands=operands))
@@ -226,7 +203,7 @@ class _Rewriter:
     def _undo(self, moved: Node, operand: Node) -> Node | None:
         """`operand` as it would lie ahead of the reshape or transpose `moved`."""
 
-        def reshaped(shape: Shape) -> Node:
+        def reshaped(shape: graph.Shape) -> Node:
             return self.add(Node(Reshape(), (operand,), shape, operand.dtype, moved.origin))
 
         if isinstance(moved.primitive, Transpose):

@@ -68,9 +68,8 @@ def _is_generated(path: Path) -> bool:
 
 
 def _refuse_to_replace_users_files(root: Path, sources: list[str], name: str) -> None:
-    foreign = [
-        each for each in sources if (root / each).exists() and not _is_generated(root / each)
-    ]
+    existing = (each for each in sources if (root / each).exists())
+    foreign = [each for each in existing if not _is_generated(root / each)]
     if not (root / f"{name}.h").exists():
         foreign += [each for each in (name, f"{name}.weights") if (root / each).exists()]
     if foreign:

@@ -21,32 +21,19 @@ from sketch.ops.profiles import read_profile
 from sketch.recording import read_options
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
-from sketch.tracing import results
+from sketch.tracing import results, signatures
 from sketch.tracing.arguments import Call
 from sketch.tracing.meanings import check_alignment, is_labelled, meaning_of
 from sketch.tracing.parameters import Layout, Parameters
 from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, Wrapper, guard_for
 from sketch.tracing.reuse import Compiled, CompiledGraphs
-from sketch.tracing.signatures import (
-    SCALARS,
-    Path,
-    arrays_in,
-    is_array,
-    is_nest,
-    map_leaves,
-    parts_of,
-    signature_of_call,
-)
+from sketch.tracing.signatures import arrays_in, is_array, map_leaves, signature_of_call
 from sketch.tracing.strides import strides_of
 from sketch.tracing.trace import Trace, Tracer
 from sketch.tracing.variables import as_constant
 from sketch.workload import Workload
 
 _clock = itertools.count()
-
-
-def _never() -> bool:
-    return False
 
 
 @dataclass(slots=True)
@@ -202,21 +189,21 @@ class JitFunction(Wrapper):
                 return _Entry(trace, is_proven, owner, captured=guard.arrays)
             else:
                 doubt = Doubt(f"the function both reads and changes `{guard.first_failure()}`")
-        return _Entry(replace(trace, doubt=str(doubt)), _never, owner, doubt, doubted + 1)
+        return _Entry(replace(trace, doubt=str(doubt)), lambda: False, owner, doubt, doubted + 1)
 
     def _guard(self, call: Call) -> Guard:
         fixed: list[Argument] = []
 
-        def note(leaf: Any, path: Path) -> None:
-            if type(leaf) not in SCALARS and not is_array(leaf):
+        def note(leaf: Any, path: signatures.Path) -> None:
+            if type(leaf) not in signatures.SCALARS and not is_array(leaf):
                 key = path[1] if len(path) == 2 else None
                 fixed.append((key, self._parameters.name_at(path), leaf))
 
         map_leaves(note, call)
-        for nest in filter(is_nest, parts_of(call)):
+        for nest in filter(signatures.is_nest, signatures.parts_of(call)):
             # A named tuple has methods, and a key may be any object.
             others = nest if isinstance(nest, dict) else [type(nest)]
-            fixed += [(None, brief(each), each) for each in others if type(each) not in SCALARS]
+            fixed += [(None, brief(x), x) for x in others if type(x) not in signatures.SCALARS]
         return guard_for(self._function, fixed, as_constant)
 
     def _remember(self, signature: Hashable, entry: _Entry) -> None:

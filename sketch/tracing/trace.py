@@ -71,11 +71,8 @@ class Tracer:
         described = with_infos(call, arrays)
         arguments = Arguments(call, arrays, self._parameters, new_input)
         result, doubt = self._run(arguments)
-        changed = {
-            id(each.variable): place
-            for place, each in enumerate(arguments.arrays)
-            if each.is_changed and self._inplace
-        }
+        places = enumerate(arguments.arrays if self._inplace else ())
+        changed = {id(each.variable): place for place, each in places if each.is_changed}
         written: dict[int, int] = {}
 
         def new_output(leaf: Any, path: Path) -> Any:

@@ -75,6 +75,7 @@ CASES = {
     "adaptive": Case((3, 101, 333), "CHW", (adaptive("avg", (7, 30)),), TILES),
     "one large plane": Case((700, 901), "HW", (pool("avg", "global"),), "pairwise"),
     "global, channels last": Case((2, 33, 35, 50), "NHWC", (pool("max", "global"),), "pairwise"),
+    "global, three channels": Case((33, 35, 3), "HWC", (pool("avg", "global"),), "pairwise"),
     "a line buffer": Case((200, 301), "HW", (EXP, pool("avg", 5, stride=1, pad=2)), ROWS),
     "three pools": Case(
         (300, 211), "HW", (pool("min", 3, **SAME3), pool("max", 3, **SAME3), HALVE3), ROWS

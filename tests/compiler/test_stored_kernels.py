@@ -17,13 +17,13 @@ def test_they_become_the_present_classes():
     (kernel,), profile = stored["kernels"], stored["profile"]
     assert type(kernel) is Kernel and type(profile) is Profile
     assert (kernel.ops, kernel.bytes_moved) == (("Pool1d", "relu"), 48)
-    assert kernel._details.reads == (Flow("input", 0, "float32[8]"),)
-    assert kernel._details.origins[0].detail == "max 2, stride 2"
+    assert kernel._reads == (Flow("input", 0, "float32[8]"),)
+    assert kernel._origins[0].detail == "max 2, stride 2"
     assert stored["schedule"] == kernel.schedules[-1] == Schedule(prefetch=1)
     assert kernel.name in str(profile)
     again = pickle.dumps(stored)
     assert pickle.loads(again) == stored
-    assert b"views" not in again and b"inspection.moved" not in again
+    assert b"views" not in again
 
 
 @pytest.mark.parametrize("load", ["loads", "_loads"], ids=["in C", "in Python"])

@@ -8,10 +8,12 @@ from sketch import tuning
 from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
 from sketch.cpu.schedule.tuning import Schedule
+from tests.compiler.cases import CASES
 from tests.ops.support import normal, record
 
 # As the first release wrote them. Every later one must find and read them.
 KEY_V1 = "3fafd096cde64fe85d305e542256992e6ad37a963bed8246303b96022cca4c80"
+LINE_BUFFER_KEY_V1 = "9ad4b56efe90c57e0dd57caca49affc8b142b7690093983912a11ad6a462174b"
 RECORD_V1 = (
     b'{"version": 1, "schedule": {"task_scale": 0, "channel_vectors": 2, "tile_rows": 0, '
     b'"tile_vectors": 0, "band_rank": 0, "prefetch": 0}}'
@@ -55,6 +57,9 @@ def test_records_of_version_1_are_found_and_read(monkeypatch):
     (kernel,) = make_plan(pooling(21)[0]._graph(), TARGETS["avx2"]).kernels
     assert tuning.record_key(kernel, TARGETS["avx2"], 2) == KEY_V1
     assert tuning.parse_record(RECORD_V1) == Schedule(channel_vectors=2)
+    (kernel,) = make_plan(CASES["a line buffer"].sketch()._graph(), TARGETS["avx2"]).kernels
+    assert not kernel.stages[0].anchors
+    assert tuning.record_key(kernel, TARGETS["avx2"], 2) == LINE_BUFFER_KEY_V1
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_a_lock_that_the_forking_thread_holds_can_be_released_in_the_child():
     assert os.waitpid(child, 0)[1] == 0
 
 
-@pytest.mark.parametrize("module", ["sketch.pickling", "sketch.workload", "jinja2"])
+@pytest.mark.parametrize("module", ["sketch.workload", "jinja2"])
 def test_a_fork_waits_for_the_imports_of_a_first_call(tmp_path, module):
     program = f"""
         import os, signal, sys, threading, time

@@ -39,9 +39,8 @@ class Address:
         if last.table:
             lowest = self._arrays.table(f"{self.name}_lowest", last.table.bounds(lanes)[0].tolist())
             low = entry(lowest, x)
-            loaded = (
-                f"load_{kind}({self._at(None, low)}, lesser(LANES, {max(last.table) + 1 - low}))"
-            )
+            left = max(last.table) + 1 - low
+            loaded = f"load_{kind}({self._at(None, low)}, lesser(LANES, {left}))"
             # Narrow lanes wrap, and the difference is right all the same.
             wanted = self._indices(last.table + last.table[-1:] * lanes, x)
             return f"permute_{kind}({loaded}, {wanted} - splat_i{self._arrays.lane_bits}({low}))"

@@ -60,9 +60,8 @@ class Arrays:
     def stride(self, pointer: str, coordinate: str, value: int) -> Index:
         if abs(value) == 1:
             return value
-        name = self._names.of(
-            f"{pointer}_{coordinate}_stride".upper(), (pointer, coordinate, value)
-        )
+        stem = f"{pointer}_{coordinate}_stride".upper()
+        name = self._names.of(stem, (stem, value))
         self.strides.setdefault(pointer, {})[name] = value
         return size(name, value)
 

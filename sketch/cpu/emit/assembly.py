@@ -7,6 +7,7 @@ import numpy as np
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT, Program, Slot, Step
+from sketch.cpu.schedule.tuning import round_up
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array
 from sketch.ir.stages import Buffer
@@ -41,7 +42,7 @@ def assemble(
 
 def _side_by_side(values: Sequence[Array]) -> tuple[Array, ...]:
     """Copies them into one block in their order of use, which NumPy backs with huge pages."""
-    sizes = [-(-value.nbytes // ALIGNMENT) * ALIGNMENT for value in values]
+    sizes = [round_up(value.nbytes, ALIGNMENT) for value in values]
     alignment = _HUGE_PAGE if sum(sizes) >= _HUGE_PAGE else ALIGNMENT
     block = np.empty(sum(sizes) + alignment, np.uint8)
     start = -block.ctypes.data % alignment

@@ -27,9 +27,8 @@ def format_c(source: str) -> str:
         if code.startswith(("}", "return")) and lines and not lines[-1]:
             lines.pop()
         level = blocks[-1] + hanging + (brackets > 0) - code.startswith("}")
-        lines += (
-            _wrapped(line, level) if line == code and line[0] != "#" else [_INDENT * level + line]
-        )
+        is_code = line == code and line[0] != "#"
+        lines += _wrapped(line, level) if is_code else [_INDENT * level + line]
         for brace in (each for each in code if each in "{}"):
             blocks = [*blocks, level + 1] if brace == "{" else blocks[:-1]
         brackets += code.count("(") - code.count(")")

@@ -10,15 +10,7 @@ from sketch.cpu.emit.addressing import Address
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import expression, literal, type_name
 from sketch.cpu.schedule.base import StageSchedule
-from sketch.cpu.schedule.holes import (
-    Fetch,
-    Hole,
-    Position,
-    combine_of,
-    divisor_dtype,
-    is_average,
-    sibling_names,
-)
+from sketch.cpu.schedule.holes import Fetch, Hole, Position, divisor_dtype, sibling_names
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage
 from sketch.plan.simplify import identity
@@ -87,11 +79,11 @@ def _siblings(stage: Stage) -> Iterator[Sibling]:
     for anchor, name, dtype in zip(
         stage.anchors, sibling_names(stage), stage.prologue.dtypes, strict=True
     ):
-        member, start = f".{name}" * bool(stage.anchors[1:]), identity(combine_of(anchor), dtype)
-        function = {"sum": "add", "max": "maximum", "min": "minimum"}[combine_of(anchor)]
+        member, start = f".{name}" * bool(stage.anchors[1:]), identity(anchor.combine, dtype)
+        function = {"sum": "add", "max": "maximum", "min": "minimum"}[anchor.combine]
         combined = expression(function, [f"x{member}", f"y{member}"], dtype, dtype, [None, None])
         result = f"total{member}"
-        if is_average(anchor):
+        if anchor.divisor:
             result = expression("divide", [result, "divisor"], dtype, dtype, [None, None])
         yield Sibling(type_name(dtype), name, member, literal(start), combined, result)
 
@@ -120,9 +112,8 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             held, dtype = term.dtype, operands[-1].dtype
             if index in rounded_late:
                 held, dtype = _FLOAT32, _FLOAT32 if dtype == np.float16 else dtype
-            text = expression(
-                term.function, [values[i] for i in term.operands], dtype, held, constants
-            )
+            arguments = [values[operand] for operand in term.operands]
+            text = expression(term.function, arguments, dtype, held, constants)
         else:
             address = Address(term, labels[index], hole.position, arrays)
             stem = address.name
@@ -136,13 +127,10 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
     for store, result in zip(hole.stores, formula.results, strict=False):
         stem = f"{labels[result]}_{'rows' if store.buffer.space == 'local' else 'output'}"
         stem = "output" if store.buffer is arrays.only_output else stem
-        statements.append(
-            Statement(Address(store, stem, hole.position, arrays).store(values[result]))
-        )
-    returned = () if hole.stores else tuple(results)
-    return Function(
-        hole.position, tuple(statements), returned, tuple(map(given.__getitem__, hole.given))
-    )
+        address = Address(store, stem, hole.position, arrays)
+        statements.append(Statement(address.store(values[result])))
+    returned, taken = () if hole.stores else tuple(results), tuple(given[x] for x in hole.given)
+    return Function(hole.position, tuple(statements), returned, taken)
 
 
 def _labels(hole: Hole, stage: Stage) -> list[str]:
@@ -156,10 +144,8 @@ def _labels(hole: Hole, stage: Stage) -> list[str]:
     for index, term in enumerate(terms):
         words = ["number"]
         if isinstance(term, Result):
-            ops = stage.anchor_ops
-            words = [op.name.lower() for op in ops if not ops[1:]] + [
-                combine_of(stage.anchors[term.index])
-            ]
+            sole = [op.name.lower() for op in stage.anchor_ops if not stage.anchor_ops[1:]]
+            words = [*sole, stage.anchors[term.index].combine]
         elif isinstance(term, Apply):
             op = term.origin.name.lower()
             words = [op] if op and counts[term.origin] == 1 else [op, term.function]

@@ -40,11 +40,7 @@ def generate_kernel(
         sources = [_stage_source(*pair, arrays) for pair in zip(stages, scopes, strict=True)]
 
     passes = {f"{scopes[0]}prepare": stages[0].preparation, "run": driver.run}
-    phases = [
-        (function, each.items, tuning.items_per_task(each.items, each.work))
-        for function, each in passes.items()
-        if each
-    ]
+    phases = [(f, each.items, tuning.items_per_task(*each)) for f, each in passes.items() if each]
     values = {
         "description": [line for stage in kernel.stages for line in describe_stage(stage)],
         "flags": C_FLAGS + target.flags,
@@ -57,12 +53,9 @@ def generate_kernel(
     digest = hashlib.sha256(render("kernel.c.j2", name="", **values).encode()).hexdigest()
     ops = list(dict.fromkeys(op.lower() for op in kernel.ops))[:_MOST_OPS_IN_NAME] or ["copy"]
     name = "_".join([*ops, digest[:10]])
-    code = KernelCode(
-        name,
-        format_c(render("kernel.c.j2", name=name, **values)),
-        tuple(Phase(name + "_prepare" * (f != "run"), ceil_div(n, most)) for f, n, most in phases),
-        arrays.scratch_bytes,
-    )
+    source = format_c(render("kernel.c.j2", name=name, **values))
+    tasks = (Phase(name + "_prepare" * (f != "run"), ceil_div(n, most)) for f, n, most in phases)
+    code = KernelCode(name, source, tuple(tasks), arrays.scratch_bytes)
     return GeneratedKernel(code, tuple(arrays.arguments), tuning, schedule.tunings)
 
 
@@ -72,9 +65,6 @@ def _stage_source(schedule: StageSchedule, scope: str, arrays: Arrays) -> str:
 
 
 def _needs_math(stage: Stage) -> bool:
-    return any(
-        needs_math(term.function, formula.terms[term.operands[-1]].dtype)
-        for formula in (stage.prologue, stage.weights, stage.epilogue)
-        for term in formula.terms
-        if isinstance(term, Apply)
-    )
+    formulas = stage.prologue, stage.weights, stage.epilogue
+    steps = ((x, f.terms[x.operands[-1]]) for f in formulas for x in f.terms if type(x) is Apply)
+    return any(needs_math(step.function, operand.dtype) for step, operand in steps)

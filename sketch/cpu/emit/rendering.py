@@ -1,20 +1,19 @@
 """Fills the Jinja templates."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jinja2
+from jinja2.ext import Extension
+from jinja2.lexer import Token, TokenStream
 
-from sketch.cpu.emit.formatting import format_c
-from sketch.cpu.emit.scoping import Scoping
 from sketch.locks import no_fork
 from sketch.resources import content_key, precompiled, resource_folder
 
-# What a template's code depends on besides its text. The options, extensions and filters are
-# covered by being defined in this folder.
-_SETTING = content_key(
-    jinja2.__version__, [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
-)
+# What a template's code depends on besides its text: Jinja, and the options and extensions here.
+_SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
+_SETTING = content_key(jinja2.__version__, _SOURCES)
 
 
 class _PrecompiledLoader(jinja2.FileSystemLoader):
@@ -26,9 +25,24 @@ class _PrecompiledLoader(jinja2.FileSystemLoader):
         return jinja2.Template.from_code(environment, code.replace(co_filename=path), globals)
 
 
+class _Scoping(Extension):
+    """In a kernel's C, `$name` and `$NAME` get a stage's prefix: its `scope` or its `SCOPE`."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            is_kernels = token.type == "data" and not str(stream.name).startswith("export/")
+            first, *scoped = token.value.split("$") if is_kernels else [token.value]
+            yield Token(token.lineno, token.type, first)
+            for text in scoped:
+                yield Token(token.lineno, "variable_begin", "{{")
+                yield Token(token.lineno, "name", "SCOPE" if text[:1].isupper() else "scope")
+                yield Token(token.lineno, "variable_end", "}}")
+                yield Token(token.lineno, "data", text)
+
+
 ENVIRONMENT = jinja2.Environment(
     loader=_PrecompiledLoader(resource_folder("templates")),
-    extensions=[Scoping],
+    extensions=[_Scoping],
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
@@ -43,7 +57,3 @@ def render(template_name: str, /, **values: object) -> str:
     # Jinja's cache of templates has a lock.
     with no_fork:
         return ENVIRONMENT.get_template(template_name).render(values)
-
-
-def render_c(template_name: str, /, **values: object) -> str:
-    return format_c(render(template_name, **values))

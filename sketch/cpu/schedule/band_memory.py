@@ -32,9 +32,8 @@ class Packing(NamedTuple):
         *z, y, x = places
         row = y % self.row_phases * self.row_phase + y // self.row_phases * self.row
         unsorted = sum(z) * self.slice + row + x * self.column
-        return (x % self.column_phases * self.size + unsorted - x % self.column_phases) // (
-            self.column_phases
-        )
+        phase = x % self.column_phases
+        return (phase * self.size + unsorted - phase) // self.column_phases
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def band_memory(
     extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
     stretches = tuple(tuple(a.stretches(n)) for a, n in zip(shape.axes, extents, strict=True))
     offsets = [offsets for phase in shape.phases for offsets, _ in phase]
-    tap_places = tuple(packing.tap(tuple(map(_place, each, stretches))) for each in offsets)
+    places = tuple(packing.tap(tuple(map(_place, each, stretches))) for each in offsets)
 
     units = bands.band_units(shape, rows, columns, lanes)
     tile_drains = shape.stores_last and not shape.planar and not winograd
@@ -82,13 +81,10 @@ def band_memory(
         sizes["merged"] = sizes["sums"]
     points: tuple[int, ...] = ()
     if winograd:
-        points = tuple(
-            odd_multiple(n, lanes) for n in (units * packing.column, (units + most) * block)
-        )
+        held = units * packing.column, (units + most) * block
+        points = tuple(odd_multiple(size, lanes) for size in held)
         sizes |= {"points": shape.taps * points[0] + slack, "products": shape.taps * points[1]}
-    return BandMemory(
-        packing, stretches, tap_places, tile_drains, drained, phase_size, points, sizes
-    )
+    return BandMemory(packing, stretches, places, tile_drains, drained, phase_size, points, sizes)
 
 
 def _place(offset: int, stretches: Sequence[Stretch]) -> int:

@@ -37,27 +37,20 @@ def block_channels(shape: ContractionShape, tile: Tile, lanes: int) -> int:
 
 def register_tiles(shape: ContractionShape, target: Target, lanes: int) -> list[Tile]:
     """The tiles that fit the target's registers, the likely best first."""
-    spare = target.registers - 1
+    spare, most = target.registers - 1, machine.MOST_TILE_ROWS
     if shape.planar:
-        sizes = range(1, min(machine.MOST_TILE_ROWS, shape.outputs) + 1)
-        tiles = [
-            Tile(rows, min(machine.MOST_TILE_ROWS, (spare - 1) // (rows + 1))) for rows in sizes
-        ]
+        sizes = range(1, min(most, shape.outputs) + 1)
+        tiles = [Tile(rows, min(most, (spare - 1) // (rows + 1))) for rows in sizes]
     else:
         sizes = range(1, min(5, ceil_div(shape.outputs, lanes)) + 1)
-        tiles = [
-            Tile(min(machine.MOST_TILE_ROWS, spare // vectors - 1), vectors) for vectors in sizes
-        ]
+        tiles = [Tile(min(most, spare // vectors - 1), vectors) for vectors in sizes]
 
     def cycles(tile: Tile) -> float:
         block = block_channels(shape, tile, lanes)
         sums = tile.rows * tile.vectors
         loads = tile.rows + tile.vectors * (2 if shape.planar else 1)
-        return (
-            round_up(shape.outputs, block)
-            * (max(sums, loads, machine.FMA_CHAINS) + loads / 4)
-            / sums
-        )
+        step = max(sums, loads, machine.FMA_CHAINS) + loads / 4
+        return round_up(shape.outputs, block) * step / sums
 
     return sorted(tiles, key=cycles)[:3]
 
@@ -137,9 +130,8 @@ def cycles_of(cut: Cut, shape: ContractionShape, tile: Tile, setting: Setting) -
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
     if shape.stage.winograd_tile:
         held = held // 4 + shape.taps * units * (channels + block) * size
-        cycles += (
-            shape.taps * units * (channels + blocks * block) / lanes * machine.WINOGRAD_POINT_CYCLES
-        )
+        points = shape.taps * units * (channels + blocks * block) / lanes
+        cycles += points * machine.WINOGRAD_POINT_CYCLES
 
     most, other = (tile.vectors, tile.rows) if shape.planar else (tile.rows, tile.vectors)
     tiles = ceil_div(units, most)

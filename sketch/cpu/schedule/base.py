@@ -110,9 +110,7 @@ class StageSchedule:
         return {}
 
     def __str__(self) -> str:
-        shown = [
-            f"    {each.name}={getattr(self, each.name)!r}," for each in fields(self) if each.repr
-        ]
+        shown = [f"    {f.name}={getattr(self, f.name)!r}," for f in fields(self) if f.repr]
         return "\n".join([f"{type(self).__name__}(", *shown, ")"])
 
 
@@ -122,8 +120,7 @@ def scratch(dtype: DType, size: int) -> Buffer:
 
 def is_large(stage: Stage) -> bool:
     """Whether it moves more than the caches hold."""
-    accesses = [*stage.loads, *stage.stores]
-    moved = sum(each.nbytes for each in accesses if each.buffer.space != "local")
+    moved = sum(each.nbytes for each in stage.accesses if each.buffer.space != "local")
     return moved > machine.PREFETCHED_TRAFFIC
 
 
@@ -135,4 +132,4 @@ def stage_work(stage: Stage, lanes: int, taps: float = 0) -> float:
     """Cycles for a whole stage that spends `taps` instructions on each vector of results."""
     inputs, outputs = math.prod(stage.prologue.shape), math.prod(stage.shape)
     arithmetic = inputs * (stage.prologue.cost + 1) + outputs * (stage.epilogue.cost + taps)
-    return sum(each.nbytes for each in [*stage.loads, *stage.stores]) / 16 + arithmetic / lanes
+    return sum(each.nbytes for each in stage.accesses) / 16 + arithmetic / lanes

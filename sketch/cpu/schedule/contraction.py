@@ -13,17 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu import machine
-from sketch.cpu.schedule import bands, weights
+from sketch.cpu.schedule import bands, base, weights
 from sketch.cpu.schedule.band_memory import BandMemory, band_memory
 from sketch.cpu.schedule.bands import Cut, Tile
-from sketch.cpu.schedule.base import (
-    Dimension,
-    Pass,
-    Setting,
-    StageSchedule,
-    other_prefetch,
-    scratch,
-)
+from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
 from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
@@ -69,7 +62,7 @@ class ContractionSchedule(StageSchedule):
 
     def memory(self) -> dict[str, Buffer]:
         dtype = self.stage.prologue.dtypes[0]
-        memory = {name: scratch(dtype, size) for name, size in self.band.sizes.items()}
+        memory = {name: base.scratch(dtype, size) for name, size in self.band.sizes.items()}
         return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
 
     def tables(self) -> dict[str, Array]:
@@ -134,21 +127,11 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     items = math.prod(each.tiles for each in dimensions)
     alternatives = [Schedule(tile_rows=t.rows, tile_vectors=t.vectors) for t in tiles[1:]]
     alternatives += [Schedule(band_rank=rank) for rank in _OTHER_CUTS if rank < len(cuts)]
-    alternatives += [other_prefetch(large)] * (not shape.planar)
-    return ContractionSchedule(
-        stage,
-        setting,
-        template=f"contraction/{stage.algorithm}.c.j2",
-        dimensions=dimensions,
-        work=cycles * items / ceil_div(items, 1 if setting.chained else setting.threads),
-        holes=_holes(shape, whole_pixels),
-        alternatives=tuple(alternatives),
-        shape=shape,
-        cut=cut,
-        registers=registers,
-        band=band,
-        whole_pixels=whole_pixels,
-    )
+    alternatives += [base.other_prefetch(large)] * (not shape.planar)
+    work = cycles * items / ceil_div(items, 1 if setting.chained else setting.threads)
+    template, holes = f"contraction/{stage.algorithm}.c.j2", _holes(shape, whole_pixels)
+    common = stage, setting, template, dimensions, work, holes, tuple(alternatives)
+    return ContractionSchedule(*common, shape, cut, registers, band, whole_pixels)
 
 
 def _registers(
@@ -173,14 +156,11 @@ def _registers(
     longest = shape.inputs * (1 if stage.winograd_tile else max(map(len, shape.phases)))
     costs = {"load": stage.prologue.cost, "finish": stage.epilogue.cost}
     costs |= {"drain": stage.epilogue.cost} if longest <= machine.SHORT_SUM else {}
-    return Registers(
-        tile,
-        block,
-        sizes=tuple(sorted(list(dict.fromkeys(sizes))[:3])),
-        segment=machine.SEGMENT * (longest > machine.LONGEST_SUM),
-        fetched_lines=ceil_div(tile.vectors, ceil_div(units, most)) * fetches,
-        unrolled=tuple(name for name, cost in costs.items() if cost <= machine.UNROLLED_HOLE_COST),
-    ), large
+    unrolled = tuple(name for name, cost in costs.items() if cost <= machine.UNROLLED_HOLE_COST)
+    segment = machine.SEGMENT * (longest > machine.LONGEST_SUM)
+    fetched_lines = ceil_div(tile.vectors, ceil_div(units, most)) * fetches
+    kept = tuple(sorted(list(dict.fromkeys(sizes))[:3]))
+    return Registers(tile, block, kept, segment, fetched_lines, unrolled), large
 
 
 def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
@@ -191,10 +171,9 @@ def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
     load = last if shape.loads_last else first
     if whole_pixels:
         load = Position.of(line, "x", False, c=(), x=x + c)
+    finish = last if shape.stores_last else first
     return (
         *([weights.weight_hole(shape)] if shape.weights.constant is None else []),
         Hole("load", load, shape.prologue),
-        Hole(
-            "finish", last if shape.stores_last else first, shape.stage.epilogue, shape.stage.stores
-        ),
+        Hole("finish", finish, shape.stage.epilogue, shape.stage.stores),
     )

@@ -103,13 +103,8 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
     prologue, axes = stage.prologue, list(spatial_axes(stage))
     for index, axis in enumerate(axes):
         # One tap skips what lies between its strides, so that is never packed.
-        w = axis.window
-        if (
-            w.size == 1
-            and not axis.overhangs
-            and w.pad_begin == 0
-            and (loads_last or axis.name != "x")
-        ):
+        w, may_skip = axis.window, loads_last or axis.name != "x"
+        if may_skip and w.size == 1 and w.pad_begin == 0 and not axis.overhangs:
             prologue = _every(prologue, w.axis, w.stride, axis.outputs)
             axes[index] = replace(axis, inputs=axis.outputs, window=Sliding(w.axis, 1))
 
@@ -125,19 +120,8 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
         axes.insert(0, SpatialAxis("y", 1, 1, Sliding(0, 1)))
         coordinates = {"outer": coordinates["outer"], "y": (), "x": coordinates["x"]}
     coordinates["c"] = (channel,)
-    return ContractionShape(
-        stage,
-        prologue,
-        weights,
-        tuple(axes),
-        coordinates,
-        groups,
-        inputs,
-        outputs,
-        math.prod(sets),
-        loads_last,
-        stores_last,
-    )
+    counts, lying = (groups, inputs, outputs, math.prod(sets)), (loads_last, stores_last)
+    return ContractionShape(stage, prologue, weights, tuple(axes), coordinates, *counts, *lying)
 
 
 def _every(formula: Formula, axis: int, stride: int, count: int) -> Formula:

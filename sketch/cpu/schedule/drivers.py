@@ -1,6 +1,7 @@
 """Decides which regions of its stages each item of a kernel computes."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -87,10 +88,9 @@ def walk(schedule: StageSchedule, region: Mapping[str, Span]) -> Walk:
             first = variable(each.name, low, high + (most - 1) // step * step)
             span = Span(first, lesser(step, span.end - first))
         tile[each.name] = span if each.spans else span.first
-    line = tuple(
-        (n, at) for n, at in tile.items() if n in schedule.line and not isinstance(at, Span)
-    )
-    return Walk(tuple(loops), line, tuple(at for n, at in tile.items() if n not in dict(line)))
+    line = {n: at for n, at in tile.items() if n in schedule.line and not isinstance(at, Span)}
+    arguments = tuple(at for name, at in tile.items() if name not in line)
+    return Walk(tuple(loops), tuple(line.items()), arguments)
 
 
 def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
@@ -133,29 +133,22 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
     strips = ceil_div(links[-1].rows, strip)
 
     # These are variables of the template: the rows that each stage has still to make.
-    left = [
-        Span(variable(f"rows[{i}].first"), variable(f"rows[{i}].count", 1))
-        for i in range(len(links))
-    ]
+    names = [f"rows[{index}]" for index in range(len(links))]
+    left = [Span(variable(f"{name}.first"), variable(f"{name}.count", 1)) for name in names]
     needed, rings = [], []
-    for schedule, link, reader, rows_left, read in zip(
-        stages, links, links[1:], left, left[1:], strict=False
-    ):
-        span = under(reader.window, read).within(link.rows)
+    for index, (link, reader) in enumerate(itertools.pairwise(links)):
+        span = under(reader.window, left[index + 1]).within(link.rows)
         needed.append(Span.between(span.first // link.align * link.align, span.end))
-        for store in schedule.stage.stores:
+        for store in stages[index].stage.stores:
             if in_pieces:
-                rings.append(_piece(store, shared, link, reader, rows_left.first))
+                rings.append(_piece(store, shared, link, reader, left[index].first))
             else:
                 held = min(link.rows, reach(reader.window, 1) + link.band - 1)
                 rings.append(_ring(store, shared, axis.axis if in_strips else None, held))
     first = variable("item") % strips * strip
     needed.append(Span.between(first, lesser(first + strip, links[-1].rows)))
 
-    bands = [
-        Span(rows.first, lesser(link.band, rows.count))
-        for rows, link in zip(left, links, strict=True)
-    ]
+    bands = [Span(s.first, lesser(link.band, s.count)) for s, link in zip(left, links, strict=True)]
     walks = []
     for schedule, dimension, made in zip(stages, along, bands, strict=True):
         outers = next(each.extent for each in schedule.dimensions if each.name == "outer") // items
@@ -169,19 +162,15 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
 
 
 def _in_units(results: Span, dimension: Dimension) -> Span:
-    units, positions = dimension.units, dimension.positions
-    return Span(
-        results.first * units // positions, (results.count * units + positions - 1) // positions
-    )
+    units, each = dimension.units, dimension.positions
+    return Span(results.first * units // each, (results.count * units + each - 1) // each)
 
 
 def _in_pieces(links: Sequence[Link], held_bytes: int) -> list[Link]:
     """Each stage makes at once all that a piece of the signal needs."""
-    rows = links[-1].rows
-    band = round_up(
-        even_part(rows, rows * machine.SIGNAL_PIECE_BYTES // held_bytes), links[-1].align
-    )
-    pieces = [links[-1]._replace(band=band)]
+    last = links[-1]
+    band = even_part(last.rows, last.rows * machine.SIGNAL_PIECE_BYTES // held_bytes)
+    pieces = [last._replace(band=round_up(band, last.align))]
     for link in reversed(links[:-1]):
         pieces.insert(0, link._replace(band=reach(pieces[0].window, pieces[0].band) + link.align))
     return pieces

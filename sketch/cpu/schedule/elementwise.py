@@ -43,15 +43,8 @@ def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -
     ]
     holes.append(Hole("finish", position, stage.epilogue, stage.stores, tuple(turned)))
     if setting.prefetches(large := base.is_large(stage)) and not turned:
-        holes.append(fetch_hole("fetch", position, [*stage.loads, *stage.stores], None))
-    return ElementwiseSchedule(
-        stage,
-        setting,
-        template="elementwise/turned.c.j2" if turned else "elementwise/straight.c.j2",
-        dimensions=tuple(dimensions),
-        work=base.stage_work(stage, lanes),
-        holes=tuple(holes),
-        alternatives=(base.other_prefetch(large),),
-        tail=length % lanes,
-        squares=squares,
-    )
+        holes.append(fetch_hole("fetch", position, stage.accesses, None))
+    template = "elementwise/turned.c.j2" if turned else "elementwise/straight.c.j2"
+    work, others = base.stage_work(stage, lanes), (base.other_prefetch(large),)
+    common = stage, setting, template, tuple(dimensions), work, tuple(holes), others
+    return ElementwiseSchedule(*common, tail=length % lanes, squares=squares)

@@ -160,8 +160,7 @@ def spatial_axes(stage: Stage) -> tuple[SpatialAxis, ...]:
     anchor = stage.anchors[0]
     assert isinstance(anchor, Window | Contraction)
     transposed = isinstance(anchor, Contraction) and anchor.transposed
-    padded = isinstance(anchor, Window) and anchor.divisor == "padded"
-    axes = []
+    padded, axes = anchor.divisor == "padded", []
     windows: Sequence[Sliding | Adaptive] = anchor.axes
     for name, window in zip("zyx"[-len(windows) :], windows, strict=True):
         inputs, outputs = stage.prologue.shape[window.axis], stage.shape[window.axis]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.schedule.tuning import round_up
-from sketch.ir.graph import Anchor, Combine, DType, Reduce, Window
+from sketch.ir.graph import DType
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Formula, Stage
 
@@ -67,20 +67,12 @@ def fetch_hole(
     return Fetch(name, position, tuple((access, distance(access)) for access in large))
 
 
-def combine_of(anchor: Anchor) -> Combine:
-    return anchor.combine if isinstance(anchor, Window | Reduce) else "sum"
-
-
-def is_average(anchor: Anchor) -> bool:
-    return isinstance(anchor, Window) and anchor.divisor is not None
-
-
 def divisor_dtype(stage: Stage) -> DType | None:
     pairs = zip(stage.anchors, stage.prologue.dtypes, strict=False)
-    return next((dtype for anchor, dtype in pairs if is_average(anchor)), None)
+    return next((dtype for anchor, dtype in pairs if anchor.divisor), None)
 
 
 def sibling_names(stage: Stage) -> list[str]:
     """What each anchor's share of a partial result is called."""
     names = Names()
-    return [names.of(combine_of(anchor), index) for index, anchor in enumerate(stage.anchors)]
+    return [names.of(anchor.combine, index) for index, anchor in enumerate(stage.anchors)]

@@ -1,5 +1,7 @@
 """Schedules a kernel: each stage by its family, and the driver that asks them for regions."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from sketch.cpu.machine import Target
@@ -13,9 +15,9 @@ from sketch.cpu.schedule.sliding import schedule_sliding
 from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
 from sketch.cpu.schedule.tiled import schedule_tiled
 from sketch.cpu.schedule.tuning import Schedule
-from sketch.ir.stages import PlannedKernel
+from sketch.ir.stages import PlannedKernel, Stage
 
-_FAMILIES = {
+_FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
     "reduction": schedule_reduction,
     "sliding": schedule_sliding,
     "tiled": schedule_tiled,
@@ -52,10 +54,6 @@ def schedule_kernel(
     ringed = lead if setting.chained and lead and lead.algorithm != "reduction" else None
     if ringed:
         leading[spatial_axes(ringed)[0].name] = ringed.spatial[:1]
-    stages = tuple(
-        _FAMILIES[stage.algorithm](stage, setting)
-        if stage.anchors
-        else schedule_elementwise(stage, setting, leading)
-        for stage in kernel.stages
-    )
+    elementwise = partial(schedule_elementwise, leading=leading)
+    stages = tuple(_FAMILIES.get(s.algorithm, elementwise)(s, setting) for s in kernel.stages)
     return KernelSchedule(stages, through_rings(stages, ringed) if ringed else in_tiles(stages))

@@ -67,10 +67,9 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     wide = channels >= lanes
     # The fastest reduced axes that no kept axis comes between make one run of memory.
     moving = [axis for axis in stage.order if shape[axis] > 1 and axis not in stage.inner]
-    run = next(
-        reduced[i:] for i in range(len(reduced)) if moving[i - len(reduced) :] == reduced[i:]
-    )
-    runs = math.prod(shape[axis] for axis in reduced if axis not in run)
+    start = next(i for i in range(len(reduced)) if moving[i - len(reduced) :] == reduced[i:])
+    leading, run = reduced[:start], reduced[start:]
+    runs = math.prod(shape[axis] for axis in leading)
     length = math.prod(shape[axis] for axis in run)
 
     step = lanes // channels * channels
@@ -78,14 +77,13 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
         load = Position.of({}, "c", True, outer=stage.outer, x=reduced, c=stage.inner)
         count, tail = runs * length, 0
     else:
-        leading, x = reduced[: -len(run)], (*run, *stage.inner)
+        x = (*run, *stage.inner)
         load = Position.of({}, "x", step == lanes, outer=stage.outer, run=leading, x=x)
         count, tail = divmod(length * channels, step)
         if runs > 1:
             count, tail = runs * ceil_div(length * channels, step), 0
-    finish = Position.of(
-        {}, "c" if stage.inner else "outer", wide, outer=stage.outer, c=stage.inner
-    )
+    along = "c" if stage.inner else "outer"
+    finish = Position.of({}, along, wide, outer=stage.outer, c=stage.inner)
     holes: list[Hole | Fetch] = [*anchor_holes(stage, load, finish)]
     if setting.prefetches(large := base.is_large(stage)):
         axis = reduced[-1] if wide else None
@@ -106,17 +104,8 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
 
     work = base.stage_work(stage, lanes)
     shared = Pass(items * terms.parts, work) if terms.parts > 1 else None
-    kernel = "channels" if wide else "pixels" if stage.inner else "rows"
-    return ReductionSchedule(
-        stage,
-        setting,
-        template=f"reduction/{kernel}.c.j2",
-        dimensions=tuple(dimensions),
-        work=items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work,
-        holes=tuple(holes),
-        alternatives=(base.other_prefetch(large),),
-        channels=channels,
-        tile=tile,
-        terms=terms,
-        shared=shared,
-    )
+    work = items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work
+    template = f"reduction/{'channels' if wide else 'pixels' if stage.inner else 'rows'}.c.j2"
+    others = (base.other_prefetch(large),)
+    common = stage, setting, template, tuple(dimensions), work, tuple(holes), others
+    return ReductionSchedule(*common, channels, tile, terms, shared)

@@ -110,26 +110,12 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
         "steps": (flat and whole_rows and few_steps, steps.count * step_size),
         "block": (not flat and block <= 4, block * step_size),
     }
-    large, kernel = base.is_large(stage), "depthwise" if weighted else "pool"
-    return SlidingSchedule(
-        stage,
-        setting,
-        template=f"sliding/{kernel}_{'row' if flat else 'channels'}.c.j2",
-        dimensions=tuple(dimensions),
-        work=work,
-        holes=_holes(stage, axes, flat, lanes, setting.prefetches(large)),
-        alternatives=(
-            *(Schedule(channel_vectors=n) for n in blocks[1:]),
-            base.other_prefetch(large),
-        ),
-        axes=axes,
-        channels=channels,
-        block=0 if flat else block,
-        steps=steps,
-        unrolled=tuple(
-            n for n, (may, cost) in loops.items() if may and cost <= machine.UNROLLED_COST
-        ),
-    )
+    unrolled = tuple(n for n, (may, cost) in loops.items() if may and cost <= machine.UNROLLED_COST)
+    template = f"sliding/{'depthwise' if weighted else 'pool'}_{'row' if flat else 'channels'}.c.j2"
+    holes = _holes(stage, axes, flat, lanes, setting.prefetches(large := base.is_large(stage)))
+    others = *(Schedule(channel_vectors=n) for n in blocks[1:]), base.other_prefetch(large)
+    common = stage, setting, template, tuple(dimensions), work, holes, others
+    return SlidingSchedule(*common, axes, channels, 0 if flat else block, steps, unrolled)
 
 
 def _channel_blocks(
@@ -174,7 +160,6 @@ def _channels_last(weights: Formula) -> Formula:
     if (value := weights.constant) is None:
         return weights
     order = (*range(1, value.ndim), 0)
-    load = Access(
-        Buffer.holding(value.transpose(order)), View.dense(value.shape, order), value.dtype
-    )
+    buffer = Buffer.holding(value.transpose(order))
+    load = Access(buffer, View.dense(value.shape, order), value.dtype)
     return Formula(weights.shape, (load,), (0,))

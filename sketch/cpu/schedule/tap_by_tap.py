@@ -14,13 +14,12 @@ from sketch.ir.stages import Stage
 
 
 @dataclass(frozen=True)
-class OrderedSchedule(StageSchedule):
+class TapSchedule(StageSchedule):
     axes: tuple[SpatialAxis, ...]
 
 
 @dataclass(frozen=True)
-class SparseSchedule(StageSchedule):
-    axes: tuple[SpatialAxis, ...]
+class SparseSchedule(TapSchedule):
     # Channels of one group.
     inputs: int
     outputs: int
@@ -41,7 +40,7 @@ def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:
     vectors = math.prod(each.tiles for each in dimensions)
     work = vectors * taps * (machine.ORDERED_TAP_CYCLES + stage.prologue.cost)
     holes = anchor_holes(stage, position, position)
-    return OrderedSchedule(stage, setting, "ordered.c.j2", dimensions, work, holes, (), axes)
+    return TapSchedule(stage, setting, "ordered.c.j2", dimensions, work, holes, (), axes)
 
 
 def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
@@ -57,21 +56,13 @@ def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
     taps = {f"tap_{axis.name}": [index] for index, axis in enumerate(axes, 3)}
     weight = Position.of({}, "c", True, group=[0], c=[1], k=[2], **taps)
     vectors = math.prod(stage.shape) // outputs * ceil_div(outputs, setting.lanes)
-    return SparseSchedule(
-        stage,
-        setting,
-        template="sparse.c.j2",
-        dimensions=(
-            Dimension("outer", stage.extent(batch)),
-            Dimension("group", groups),
-            Dimension("c", outputs, setting.lanes, True),
-            *(Dimension(axis.name, axis.outputs) for axis in axes),
-        ),
-        work=vectors * (1 + real_depth(stage)) * machine.SPARSE_TAP_CYCLES,
-        holes=(Hole("weight", weight, stage.weights), *anchor_holes(stage, load, finish)),
-        alternatives=(),
-        axes=axes,
-        inputs=inputs,
-        outputs=outputs,
-        segment=machine.SEGMENT,
+    dimensions = (
+        Dimension("outer", stage.extent(batch)),
+        Dimension("group", groups),
+        Dimension("c", outputs, setting.lanes, True),
+        *(Dimension(axis.name, axis.outputs) for axis in axes),
     )
+    work = vectors * (1 + real_depth(stage)) * machine.SPARSE_TAP_CYCLES
+    holes = Hole("weight", weight, stage.weights), *anchor_holes(stage, load, finish)
+    common = stage, setting, "sparse.c.j2", dimensions, work, holes, ()
+    return SparseSchedule(*common, axes, inputs, outputs, machine.SEGMENT)

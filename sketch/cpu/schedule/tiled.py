@@ -33,10 +33,8 @@ class TiledAxis(NamedTuple):
     @property
     def under_tile(self) -> Span:
         """The inputs under the template's tile, padding included."""
-        tile = f"out_{self.geometry.name}"
-        return under(
-            self.geometry.window, Span(variable(f"{tile}.first"), variable(f"{tile}.count"))
-        )
+        first, count = (variable(f"out_{self.geometry.name}.{end}") for end in ("first", "count"))
+        return under(self.geometry.window, Span(first, count))
 
     @property
     def reach(self) -> int:
@@ -102,12 +100,8 @@ def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
     window = axis.window
     if axis.adaptive:
         return "direct"
-    padded = reach(window, axis.outputs)
-    if (
-        along_lanes
-        and window.size > 1
-        and padded <= machine.MOST_PADDING * (axis.inputs + axis.outputs)
-    ):
+    fits = reach(window, axis.outputs) <= machine.MOST_PADDING * (axis.inputs + axis.outputs)
+    if along_lanes and window.size > 1 and fits:
         return "doubling"
     return "scan" if scans(window, axis.outputs) else "direct"
 
@@ -147,9 +141,8 @@ def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
     line_vectors = ceil_div(x.held * pixel, lanes)
     bundle = even_part(line_vectors, machine.BUNDLE) if flat else block
     line = round_up(line_vectors, bundle) * lanes
-    *pitches, held = itertools.accumulate(
-        (row.held for row in rows[::-1]), operator.mul, initial=line
-    )
+    heights = [row.held for row in reversed(rows)]
+    *pitches, held = itertools.accumulate(heights, operator.mul, initial=line)
 
     at, axis = line_of(stage.outer, [each.geometry for each in tiling]), x.geometry.axis
     dimensions = [Dimension("outer", stage.extent(stage.outer))]
@@ -159,17 +152,8 @@ def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
         position = Position.of(at, "c", True, x=[axis], c=stage.inner)
         dimensions.append(Dimension("c", channels, pixel, True))
     dimensions += [Dimension(a.geometry.name, a.geometry.outputs, a.tile, True) for a in tiling]
-    return TiledSchedule(
-        stage,
-        setting,
-        template="tiled/row.c.j2" if flat else "tiled/channels.c.j2",
-        dimensions=tuple(dimensions),
-        work=3 * stage_work(stage, lanes, 12),
-        holes=anchor_holes(stage, position, position),
-        alternatives=(),
-        tiling=tuple(tiling),
-        pitches=(*pitches[::-1], pixel),
-        row_size=line,
-        half=held + round_up(x.reach * pixel, lanes) + lanes,
-        bundle=bundle,
-    )
+    template = "tiled/row.c.j2" if flat else "tiled/channels.c.j2"
+    work, holes = 3 * stage_work(stage, lanes, 12), anchor_holes(stage, position, position)
+    half = held + round_up(x.reach * pixel, lanes) + lanes
+    common = stage, setting, template, tuple(dimensions), work, holes, ()
+    return TiledSchedule(*common, tuple(tiling), (*pitches[::-1], pixel), line, half, bundle)

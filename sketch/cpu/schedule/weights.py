@@ -26,9 +26,8 @@ def packed_weights(shape: ContractionShape, block: int) -> Buffer:
     if (value := shape.weights.constant) is None:
         return Buffer("arena", shape.weights.dtypes[0], panels(shape, block) * shape.inputs * block)
     key = shape.weights, block, shape.stage.winograd_tile, tuple(shape.tap_order)
-    return _packings.setdefault(
-        key, _packings.get(key) or Buffer.holding(_pack(value, shape, block))
-    )
+    packed = _packings.get(key) or Buffer.holding(_pack(value, shape, block))
+    return _packings.setdefault(key, packed)
 
 
 def panels(shape: ContractionShape, block: int) -> int:

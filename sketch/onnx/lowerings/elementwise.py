@@ -13,73 +13,48 @@ from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.table import Context, Flag, lower_each, lowers, require, require_broadcast
 from sketch.tensor import Tensor
 
+_RENAMED = {
+    "Abs": ops.abs, "Add": ops.add, "And": ops.logical_and, "BitwiseAnd": ops.bitwise_and,
+    "BitwiseNot": ops.invert, "BitwiseOr": ops.bitwise_or, "BitwiseXor": ops.bitwise_xor,
+    "Ceil": ops.ceil, "Equal": ops.equal, "Exp": ops.exp, "Expm1": ops.expm1, "Floor": ops.floor,
+    "Greater": ops.greater, "GreaterOrEqual": ops.greater_equal, "HardSwish": ops.hardswish,
+    "IsNaN": ops.isnan, "Less": ops.less, "LessOrEqual": ops.less_equal, "Log": ops.log,
+    "Log1p": ops.log1p, "Mul": ops.multiply, "Neg": ops.negative, "Not": ops.logical_not,
+    "Or": ops.logical_or, "Reciprocal": ops.reciprocal, "Relu": ops.relu, "Round": ops.rint,
+    "Sigmoid": ops.sigmoid, "Sign": ops.sign, "Softplus": ops.softplus, "Sqrt": ops.sqrt,
+    "Sub": ops.subtract, "Tanh": ops.tanh, "Xor": ops.logical_xor,
+}  # fmt: skip
 
-def _unary(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda x: op(x)
+
+def _without_attributes(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *operands: op(*operands)
 
 
-def _binary(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda a, b: op(a, b)
-
-
+lower_each({name: _without_attributes(op) for name, op in _RENAMED.items()})
 lower_each(
     {
-        "Abs": _unary(ops.abs),
-        "Add": _binary(ops.add),
-        "And": _binary(ops.logical_and),
-        "BitwiseAnd": _binary(ops.bitwise_and),
-        "BitwiseNot": _unary(ops.invert),
-        "BitwiseOr": _binary(ops.bitwise_or),
-        "BitwiseXor": _binary(ops.bitwise_xor),
-        "Ceil": _unary(ops.ceil),
         "Celu": rounded_once(
             lambda x, *, alpha: ops.maximum(x, 0) + ops.minimum(alpha * ops.expm1(x / alpha), 0)
         ),
         "Div": lambda a, b: a / b if a.dtype.kind == "f" else ops.truncate_divide(a, b),
         "Elu": lambda x, *, alpha: ops.elu(x, alpha=alpha),
-        "Equal": _binary(ops.equal),
         "Erf": lambda x: cast(ops.erf(x), x.dtype),
-        "Exp": _unary(ops.exp),
-        "Expm1": _unary(ops.expm1),
-        "Floor": _unary(ops.floor),
-        "Greater": _binary(ops.greater),
-        "GreaterOrEqual": _binary(ops.greater_equal),
         "HardSigmoid": lambda x, *, alpha, beta: ops.hardsigmoid(x, alpha=alpha, beta=beta),
-        "HardSwish": _unary(ops.hardswish),
         "Identity": lambda x: x,
-        "IsNaN": _unary(ops.isnan),
         "LeakyRelu": lambda x, *, alpha: ops.leaky_relu(x, alpha=alpha),
-        "Less": _binary(ops.less),
-        "LessOrEqual": _binary(ops.less_equal),
-        "Log": _unary(ops.log),
-        "Log1p": _unary(ops.log1p),
         "Max": lambda *xs: reduce(ops.maximum, xs),
         "Mean": rounded_once(lambda *xs: reduce(ops.add, xs) / len(xs)),
         "Min": lambda *xs: reduce(ops.minimum, xs),
         "Mish": rounded_once(lambda x: x * ops.tanh(ops.softplus(x))),
-        "Mul": _binary(ops.multiply),
-        "Neg": _unary(ops.negative),
-        "Not": _unary(ops.logical_not),
-        "Or": _binary(ops.logical_or),
-        "Reciprocal": _unary(ops.reciprocal),
-        "Relu": _unary(ops.relu),
-        "Round": _unary(ops.rint),
         "Selu": rounded_once(lambda x, *, alpha, gamma: gamma * ops.elu(x, alpha=alpha)),
         "Shrink": rounded_once(
             lambda x, *, bias, lambd: ops.where(
                 x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0)
             )
         ),
-        "Sigmoid": _unary(ops.sigmoid),
-        "Sign": _unary(ops.sign),
-        "Softplus": _unary(ops.softplus),
         "Softsign": rounded_once(lambda x: x / (1 + ops.abs(x))),
-        "Sqrt": _unary(ops.sqrt),
-        "Sub": _binary(ops.subtract),
         "Sum": rounded_once(lambda *xs: reduce(ops.add, xs)),
-        "Tanh": _unary(ops.tanh),
         "ThresholdedRelu": lambda x, *, alpha: ops.where(widen(x) > alpha, x, 0),
-        "Xor": _binary(ops.logical_xor),
     }
 )
 

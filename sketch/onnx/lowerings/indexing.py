@@ -8,20 +8,11 @@ import numpy as np
 
 from sketch import ops
 from sketch.ir.graph import Array
-from sketch.onnx.table import (
-    Context,
-    Flag,
-    Ints,
-    axes_of,
-    axis_of,
-    axis_set,
-    lower_each,
-    lowers,
-    require,
-)
+from sketch.onnx import table
+from sketch.onnx.table import Context, Flag, Ints, axes_of, axis_of, lowers, require
 from sketch.tensor import Tensor
 
-lower_each({"Concat": lambda *xs, axis: ops.concatenate(xs, axis=axis)})
+table.lower_each({"Concat": lambda *xs, axis: ops.concatenate(xs, axis=axis)})
 
 
 @lowers("Reshape")
@@ -42,7 +33,7 @@ def flatten(x: Tensor, *, axis: int) -> Tensor:
 
 @lowers("Squeeze")
 def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
-    return ops.squeeze(x, axis=None if axes is None else axis_set(axes, x.ndim))
+    return ops.squeeze(x, axis=None if axes is None else table.axis_set(axes, x.ndim))
 
 
 @lowers("Unsqueeze")

@@ -7,19 +7,11 @@ import numpy as np
 
 from sketch import ops
 from sketch.ir.graph import DType
+from sketch.onnx import table
 from sketch.onnx.lowerings import means
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.lowerings.reductions import total
-from sketch.onnx.table import (
-    Context,
-    Flag,
-    Ints,
-    axis_of,
-    axis_set,
-    lowers,
-    require,
-    require_broadcast,
-)
+from sketch.onnx.table import Context, Flag, Ints, axis_of, lowers, require, require_broadcast
 from sketch.ops.builder import FLOAT32
 from sketch.tensor import Tensor
 
@@ -142,7 +134,7 @@ def _axes_from(axis: int, x: Tensor) -> Ints:
 @lowers("MeanVarianceNormalization")
 @rounded_once
 def mean_variance_normalization(x: Tensor, *, axes: Ints, epsilon: float = 1e-9) -> Tensor:
-    axes = axis_set(axes or range(x.ndim), x.ndim)
+    axes = table.axis_set(axes or range(x.ndim), x.ndim)
     deviation, variance = means.centred(x, axes)
     return deviation / (ops.sqrt(variance) + epsilon)
 

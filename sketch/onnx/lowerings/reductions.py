@@ -8,20 +8,11 @@ import numpy as np
 
 from sketch import ops
 from sketch.ir.graph import Combine
+from sketch.onnx import table
 from sketch.onnx.lowerings import integers, means
 from sketch.onnx.lowerings.indexing import flatten
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
-from sketch.onnx.table import (
-    Context,
-    Flag,
-    Ints,
-    axis_of,
-    axis_set,
-    lower_each,
-    lowers,
-    require,
-    require_broadcast,
-)
+from sketch.onnx.table import Context, Flag, Ints, axis_of, lowers, require
 from sketch.plan.simplify import identity
 from sketch.tensor import Tensor
 
@@ -95,7 +86,7 @@ def _reduction(reducer: Reducer, *, exact: bool = False) -> Callable[..., Tensor
         x: Tensor, axes: Ints | None = None, *, keepdims: Flag, noop_with_empty_axes: Flag = 0
     ) -> Tensor:
         everything = () if noop_with_empty_axes else range(x.ndim)
-        axes = axis_set(axes or everything, x.ndim)
+        axes = table.axis_set(axes or everything, x.ndim)
         result = cast(reducer(x if exact else widen(x), axes), x.dtype)
         return result if keepdims or not axes else ops.squeeze(result, axis=axes)
 
@@ -120,7 +111,7 @@ def matmul(a: Tensor, b: Tensor, *, node: Context) -> Tensor:
     return cast(ops.matmul(node.unrounded.of(a), node.unrounded.of(b)), a.dtype)
 
 
-lower_each(
+table.lower_each(
     {
         "LogSoftmax": _normalised_exponential(ops.log_softmax),
         "ReduceL1": _reduction(lambda x, axes: total(ops.abs(x), axes)),
@@ -172,5 +163,5 @@ def gemm(
     y = y if alpha == 1 else y * factors[0]
     if c is None or beta == 0:
         return y
-    require_broadcast("C", c, y.shape)
+    table.require_broadcast("C", c, y.shape)
     return y + (c if beta == 1 else c * factors[1])
