@@ -116,6 +116,12 @@ CASES = {
         tuple(pool(k, 5, 1, stride=s, pad=2) for k, s in [("avg", 2), ("max", 1), ("avg", 3)]),
         ROWS,
     ),
+    "a signal that shrinks to one position": Case(
+        (3, 40),
+        "WC",
+        tuple(pool("max", n, 1, stride=s, pad=p) for n, s, p in [(5, 5, 1), (9, 1, 8), (3, 1, 1)]),
+        ROWS,
+    ),
     "a volume and a pool": Case(
         (1, 8, 9, 10, 6), "NDHWC", (conv(16, 6, 3, 3, 3, pad=1), pool("max", 2, 3)), ROWS
     ),
