@@ -16,6 +16,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 from benchmarks import latency, results, scaling, tables
 from benchmarks.commits import checkout
 from benchmarks.engines import Case
+from benchmarks.filters.rows import filter_rows
 from benchmarks.harness import Harness, Record
 from benchmarks.models import MODELS
 from benchmarks.rows import GROUPS, all_rows
@@ -37,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("benchmark", nargs="?", default="rows", choices=["rows", "latency", "scaling", "report"])
     add("files", nargs="*", type=Path, help="for report: JSON results to print as Markdown")
-    groups = (*GROUPS, "models", "tiny-call", "first-result", "cold-compile")
+    groups = (*GROUPS, "filters", "models", "tiny-call", "first-result", "cold-compile")
     add("--group", type=_list_of(groups), help=f"some of {','.join(groups)}")
     add("--rows", type=lambda text: text.split(","), help="substrings of labels, with commas")
     engines = [engine for engine in (*OURS, *PEERS) if engine != "before"]
@@ -66,10 +67,11 @@ def _measure(options: argparse.Namespace) -> Iterator[Record]:
     elif options.benchmark == "scaling":
         if not (options.rows or options.group):
             options.rows = scaling.DEFAULT_ROWS
-        rows = [row for row in all_rows() if wanted(row.group, row)]
+        rows = [row for row in (*all_rows(), *filter_rows()) if wanted(row.group, row)]
         yield from scaling.measure(rows, options.target)
     else:
-        cases: list[Case] = [*all_rows(options.seed if options.set == "second" else None)]
+        seed = options.seed if options.set == "second" else None
+        cases: list[Case] = [*all_rows(seed), *filter_rows(seed)]
         cases += MODELS if options.group or options.rows else []
         engines = [*options.engines, *LIMITS]
         with Harness(engines, options.target, options.rounds, not options.no_check) as harness:

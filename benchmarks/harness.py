@@ -8,8 +8,9 @@ from typing import Any
 
 from benchmarks import reference
 from benchmarks.engines import Case
+from benchmarks.filters.rows import FilterRow
 from benchmarks.models import Model
-from benchmarks.settings import LIMITS
+from benchmarks.settings import LIMITS, NETWORK_PEERS, OURS
 from benchmarks.worker import EngineError, Worker
 
 Record = dict[str, Any]
@@ -37,10 +38,12 @@ class Harness(ExitStack):
 
     def engines_for(self, case: Case) -> list[str]:
         if isinstance(case, Model):
-            skipped: Sequence[str] = ("torch", "compile", *LIMITS)
+            able = ["onnxruntime", "openvino"]
+        elif isinstance(case, FilterRow):
+            able = [*case.peers, "floor"]
         else:
-            skipped = () if case.multiply_adds else ("peak",)
-        return [engine for engine in self.engines if engine not in skipped]
+            able = [*NETWORK_PEERS, "floor", *["peak"] * bool(case.multiply_adds)]
+        return [engine for engine in self.engines if engine in (*OURS, *able)]
 
     def measure(self, case: Case) -> Record:
         """An engine's time is the median call of its best round, in µs."""
@@ -70,7 +73,11 @@ class Harness(ExitStack):
 
         def checked(engine: str, worker: Worker) -> None:
             worker.ask("choose")
-            if wanted is not None and engine not in LIMITS:
+            if wanted is None or engine in LIMITS:
+                return
+            if isinstance(case, FilterRow):
+                case.check(worker.ask("result"), wanted, is_peer=engine not in OURS)
+            else:
                 reference.check(worker.ask("result"), wanted, case.result_dtype)
 
         def timed(engine: str, worker: Worker) -> None:
@@ -82,7 +89,7 @@ class Harness(ExitStack):
         for engine in rounds:
             self.worker(engine).start("prepare", case)
         if self.check and not isinstance(case, Model):
-            wanted = reference.expected(case)
+            wanted = case.expected() if isinstance(case, FilterRow) else reference.expected(case)
         for_each_engine(prepared)
         for_each_engine(checked)
         for shift in range(self.rounds):

@@ -75,7 +75,16 @@ def machine() -> dict[str, Any]:
         names = (line for line in info.read_text().splitlines() if line.startswith("model name"))
         cpu = next(names, f":{cpu}").partition(":")[2].strip()
     versions = {}
-    for package in ("numpy", "torch", "onnxruntime", "openvino"):
+    for package in (
+        "numpy",
+        "torch",
+        "onnxruntime",
+        "openvino",
+        "scipy",
+        "opencv-python-headless",
+        "halide",
+        "numba",
+    ):
         for found in importlib.metadata.distributions(name=package):
             versions[package] = found.version
     return {"cpu": cpu, "cores": os.cpu_count(), "threads": THREADS, "versions": versions}

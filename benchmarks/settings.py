@@ -9,8 +9,16 @@ THREADS = 2
 REPOSITORY = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("SKETCH_BENCH_CACHE") or Path.home() / ".cache" / "sketch-bench")
 
-PEERS = ("torch", "compile", "onnxruntime", "openvino")
-OURS = ("sketch", "unfused", "tuned", "before")
+NETWORK_PEERS = ("torch", "compile", "onnxruntime", "openvino")
+PEERS = (*NETWORK_PEERS, "scipy", "opencv", "halide", "numba")
+# What each of our engines compiles with.
+OPTIONS: dict[str, dict[str, bool]] = {
+    "sketch": {},
+    "unfused": {"fuse": False},
+    "tuned": {"tune": True},
+    "before": {},
+}
+OURS = tuple(OPTIONS)
 # The variable that names the folder in which the engine "before" finds its `sketch`.
 OTHER_COMMIT = "SKETCH_BENCH_OTHER_COMMIT"
 LIMITS = ("floor", "peak")
@@ -26,6 +34,7 @@ def environment(engine: str, target: str | None = None) -> dict[str, str]:
         # One each, or the default would find what tuning recorded.
         "SKETCH_CACHE_DIR": str(CACHE / f"kernels-{engine}"),
         "OMP_NUM_THREADS": str(THREADS),
+        "HL_NUM_THREADS": str(THREADS),
         "OPENBLAS_NUM_THREADS": "1",
         "ORT_DISABLE_TELEMETRY": "1",
         "TORCHINDUCTOR_CACHE_DIR": str(CACHE / f"inductor-{target or 'native'}"),
@@ -35,5 +44,7 @@ def environment(engine: str, target: str | None = None) -> dict[str, str]:
     }
     if target == "avx2":
         settings["ATEN_CPU_CAPABILITY"] = "avx2"
+        settings["OPENCV_CPU_DISABLE"] = "AVX512-SKX"
+        settings["NUMBA_CPU_NAME"], settings["NUMBA_CPU_FEATURES"] = "haswell", ""
         settings["ONEDNN_MAX_CPU_ISA"] = settings["MKL_ENABLE_INSTRUCTIONS"] = "AVX2"
     return {**os.environ, **settings}

@@ -13,6 +13,10 @@ TITLES = {
     "compile": "torch.compile",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "scipy": "SciPy",
+    "opencv": "OpenCV",
+    "halide": "Halide",
+    "numba": "Numba",
 }
 _IN_SECONDS = ("first-result", "cold-compile")
 _SIZES = {"base": "As listed", "batch": "10x batch", "taller": "10x height"}

@@ -99,6 +99,21 @@ struct stretch {
     lanes_;                                                                                \
 })
 
+/* Lane i takes element wanted[i] of the `count` from p on, which a few vectors cover. */
+#define LOAD_PIXELS(T, p, count, is_whole, pieces, wanted) ({                              \
+    const int64_t count_ = (count), each_ = (is_whole) ? LANES : lesser(count_, LANES);    \
+    const uintv wanted_ = (uintv)(wanted);                                                 \
+    T##v lanes_ = {0};                                                                     \
+    UNROLL(4)                                                                              \
+    for (int piece_ = 0; piece_ < pieces; piece_++) {                                      \
+        const int64_t from_ = piece_ ? lesser(piece_ * LANES, count_ - each_) : 0;         \
+        const intv within_ = (intv)(wanted_ - (uint_lane)from_) & (LANES - 1);             \
+        const T##v moved_ = permute_##T(load_##T((p) + from_, each_), within_);            \
+        lanes_ = piece_ ? select_##T(wanted_ >= (uint_lane)(piece_ * LANES), moved_, lanes_) : moved_; \
+    }                                                                                      \
+    lanes_;                                                                                \
+})
+
 /* Lane i takes element pixel[i] of plane[i], out of the first `pixels` of a few planes. */
 #define LOAD_INTERLEAVED(T, p, planes, plane_stride, pixels, pixel, plane) ({              \
     T##v lanes_ = {0};                                                                     \

@@ -42,6 +42,13 @@ DEFINE_BINARY(uintv, maximum_unsigned, "umax", LANE_SHAPE)
 DEFINE_BINARY(uintv, minimum_unsigned, "umin", LANE_SHAPE)
 #endif
 
+// For filters.h, whose integers may be narrower than the lane.
+#define SHAPE_8 ".16b"
+#define SHAPE_16 ".8h"
+#define SHAPE_32 ".4s"
+#define DEFINE_FULL_EXTREME(T, name, extreme, sign, bits) \
+    DEFINE_BINARY(T##_fullv, name##_##T##_full, sign extreme, SHAPE_##bits)
+
 // Both convert four lanes, of which a 64-bit kernel uses two.
 #if LANE_BITS >= 32
 #define NATIVE_FLOAT16

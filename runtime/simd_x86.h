@@ -52,6 +52,10 @@ DEFINE_BINARY(uintv, maximum_unsigned, "vpmaxu" LANE_SUFFIX)
 DEFINE_BINARY(uintv, minimum_unsigned, "vpminu" LANE_SUFFIX)
 #endif
 
+// For filters.h, whose integers may be narrower than the lane.
+#define DEFINE_FULL_EXTREME(T, name, extreme, sign, bits) \
+    DEFINE_BINARY(T##_fullv, name##_##T##_full, "vp" extreme sign SUFFIX_##bits)
+
 #if LANE_BITS >= 32
 #define NATIVE_FLOAT16
 DEFINE_UNARY(f32v, unpack_f16, packed16, "vcvtph2ps")
@@ -73,7 +77,7 @@ DEFINE_NARROWING(packed16, pack_f16, f32v, "vcvtps2ph $0,")
     DEFINE_UNARY(T##v, trunc_##T, T##v, ROUND SUFFIX_##T " $11,")
 EACH_FLOAT(DEFINE_FLOAT_INSTRUCTIONS)
 
-#if LANE_BITS == 8
+#if LANE_BITS == 8 && !(VECTOR_BYTES == 64 && defined __AVX512VBMI__)
 // vpshufb looks only within each 128-bit block, so every block in turn is offered to all.
 #define NATIVE_PERMUTE
 DEFINE_BINARY(intv, permute_within_blocks, "vpshufb")

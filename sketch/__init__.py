@@ -5,6 +5,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from sketch import ndimage as ndimage
 from sketch import ops, pickling  # noqa: F401  (so that pickling imports nothing during a fork)
 from sketch.errors import CompileError as CompileError
 from sketch.errors import SketchError as SketchError

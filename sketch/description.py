@@ -24,7 +24,7 @@ from sketch.errors import SketchError
 from sketch.ir.graph import Array, Node
 from sketch.ops.application import Application
 from sketch.ops.attributes import several_axes, spread
-from sketch.ops.base import op_named
+from sketch.ops.base import Op, op_named
 from sketch.ops.builder import Value
 from sketch.ops.layouts import spatial_axes
 from sketch.tensor import Recorder, Tensor
@@ -108,8 +108,10 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
             operands = [each and operand(*each) for each in stored]
             if version == 1 and name == "resize":
                 attributes = resize_of_version_1(operands[0], attributes)
-            inputs = [operands] if op.takes_list else operands
-            tensors.append(sketch._record(op, inputs, attributes))
+            call = (
+                op.arguments(operands, attributes) if isinstance(op, Op) else (operands, attributes)
+            )
+            tensors.append(sketch._record(op, *call))
     for name, index in description["outputs"]:
         sketch.output(tensors[index], name)
 

@@ -19,6 +19,10 @@ class UnsupportedCall(ValidationError, TypeError):
     """Arguments, or a use of a tensor, for which Python itself would raise a TypeError."""
 
 
+class FilterError(ValidationError, RuntimeError):
+    """Arguments of a filter for which SciPy raises a RuntimeError."""
+
+
 class UnsupportedAttribute(ValidationError, AttributeError):
     """A method or an attribute that a tensor lacks."""
 

@@ -250,8 +250,8 @@ class Tensor(Recordable):
             "a Tensor has no elements while it is being recorded, so it cannot become an array "
             "or a number, index an array, or be stored in one; leave out np.asarray(t), write "
             "np.stack([t, u]) for np.array([t, u]) and t.astype(np.float32) for np.float32(t), "
-            "assign into np.zeros_like(t) rather than np.zeros(shape), and give other libraries "
-            "the workload's result"
+            "assign into np.zeros_like(t) rather than np.zeros(shape), import sketch.ndimage in "
+            "place of scipy.ndimage, and give other libraries the workload's result"
         )
 
     __float__ = __int__ = __complex__ = __trunc__ = __array__

@@ -10,8 +10,8 @@ from sketch.cpu.emit.kernel import GeneratedKernel, generate_kernel
 from sketch.cpu.machine import Target
 from sketch.cpu.program import Program
 from sketch.cpu.schedule.tuning import Schedule
-from sketch.ir.graph import Array
-from sketch.ir.stages import Plan, PlannedKernel, Stage
+from sketch.ir.graph import Array, Origin
+from sketch.ir.stages import Access, AnyKernel, Pipeline, Plan, Stage
 from sketch.native import cache, host
 from sketch.native.executable import Executable
 from sketch.native.progress import Progress
@@ -84,18 +84,25 @@ def tuned_kernels(
     return with_schedules({index: winners[keys[index]] for index in untried})
 
 
-def record_key(kernel: PlannedKernel, target: Target, threads: int) -> str:
+def record_key(kernel: AnyKernel, target: Target, threads: int) -> str:
     """Made of what a kernel does, not of its C, so that a record outlives changes to templates."""
-    stages = list(map(_outline, kernel.stages))
+    if isinstance(kernel, Pipeline):
+        stages = [_outlined("pipeline", kernel.origins, kernel.loads + kernel.stores)]
+    else:
+        stages = list(map(_outline, kernel.stages))
     return cache.content_key(json.dumps([stages, target.name, host.cpu_name(), threads]))
 
 
 def _outline(stage: Stage) -> list[object]:
-    ops = [[op.name, op.detail] for op in stage.before + stage.anchor_ops + stage.after]
-    views = [[x.dtype.name, [[a.length, a.stride] for a in x.view.axes]] for x in stage.accesses]
     # Version 1 calls a line buffer a sliding stage.
     is_line_buffer = not stage.anchors and stage.stores[0].buffer.space == "local"
-    return ["sliding" if is_line_buffer else stage.algorithm, ops, views]
+    ops = stage.before + stage.anchor_ops + stage.after
+    return _outlined("sliding" if is_line_buffer else stage.algorithm, ops, stage.accesses)
+
+
+def _outlined(method: str, ops: Sequence[Origin], accesses: Sequence[Access]) -> list[object]:
+    views = [[x.dtype.name, [[a.length, a.stride] for a in x.view.axes]] for x in accesses]
+    return [method, [[op.name, op.detail] for op in ops], views]
 
 
 def parse_record(data: bytes | None) -> Schedule | None:

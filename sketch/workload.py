@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from sketch.cpu.emit.assembly import assemble
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel, explain, list_kernels
-from sketch.ir.graph import Graph
+from sketch.ir.graph import NO_ORIGIN, Graph, Node, Stencil, topological_order, with_nodes_replaced
 from sketch.native import host
 from sketch.native.executable import Executable
+from sketch.ops.builder import Builder
 from sketch.tensor_info import TensorInfo
 from sketch.tuning import scheduled_kernels, tuned_kernels
 
@@ -51,6 +56,29 @@ class Workload(Executable):
         self._recipe = recipe
         self._kernels = list_kernels(plan, generated)
         self._profile: Profile | None = None
+        # Filters are too quick to wait for a Fortran-order array to be copied.
+        self._reversed: Callable[[], Workload] | None = None
+        if any(type(x.primitive) is Stencil for x in topological_order(graph.outputs.values())):
+            options = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+            self._reversed = functools.cache(functools.partial(_with_axes_reversed, graph, options))
+
+    def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
+        places = [] if out is None else out if isinstance(out, tuple | list) else [out]
+        if not (self._reversed and self._fit_in_fortran_order(values, places)):
+            return super()._call_in_general(values, out)
+        given = [place.T for place in places] or None
+        results = self._reversed()(*(value.T for value in values), out=given)
+        if out is None:
+            return tuple(x.T for x in results) if isinstance(results, tuple) else results.T
+        return places[0] if len(places) == 1 else tuple(places)
+
+    def _fit_in_fortran_order(self, values: Sequence[Any], places: Sequence[Any]) -> bool:
+        """Whether they are the right arrays, with the largest and each place in Fortran order."""
+        forms = self._input_forms + self._output_forms * bool(places)
+        if [type(x) is np.ndarray and (x.shape, x.dtype) for x in (*values, *places)] != forms:
+            return False
+        largest = max(values, key=np.size, default=np.empty(0))
+        return bool(largest.flags.fnc) and all(place.flags.f_contiguous for place in places)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -112,3 +140,21 @@ class Workload(Executable):
 
     def __reduce__(self) -> Any:
         return self._recipe
+
+
+def _with_axes_reversed(graph: Graph, options: Mapping[str, Any]) -> Workload:
+    """It takes the transposes of the graph's inputs, and gives those of its outputs."""
+
+    def reversed_(node: Node) -> Node:
+        return Builder(NO_ORIGIN).transpose(node, range(len(node.shape))[::-1])
+
+    inputs = {name: replace(node, shape=node.shape[::-1]) for name, node in graph.inputs.items()}
+    given = {graph.inputs[name]: reversed_(node) for name, node in inputs.items()}
+    results = with_nodes_replaced(graph.outputs.values(), given)
+    outputs = dict(zip(graph.outputs, map(reversed_, results), strict=True))
+    infos = [
+        {k: TensorInfo(x.shape, x.dtype) for k, x in side.items()} for side in (inputs, outputs)
+    ]
+    workload = Workload(Graph(inputs, outputs), infos[0], infos[1], None, **options)
+    workload._reversed = None
+    return workload

@@ -250,6 +250,9 @@ def test_a_cluster_of_two_processes_gives_the_whole_result():
     def level(x):
         return sk.Pool2d("max", 3, stride=2, pad=1)(sk.Pool2d("avg", 3, stride=1, pad=1)(x * x))
 
+    def wrapped(x):
+        return sk.ndimage.gaussian_filter(x, 1, mode="wrap", axes=(1, 2))
+
     x = da.from_array(IMAGE, (2, (5, 16), (11, 7), 3))
     cluster = LocalCluster(
         n_workers=2,
@@ -261,6 +264,8 @@ def test_a_cluster_of_two_processes_gives_the_whole_result():
     with cluster, Client(cluster) as client:
         result = client.compute(sk.dask.apply(level, x)).result(timeout=120)
         shipped = client.submit(level, IMAGE).result(timeout=120)
+        filtered = client.compute(sk.dask.apply(wrapped, x)).result(timeout=120)
+    assert_array_equal(filtered, wrapped(IMAGE))
     smooth = reference.pool(IMAGE * IMAGE, "NHWC", "avg", 3, stride=1, pad=1)
     wanted = reference.pool(smooth, "NHWC", "max", 3, stride=2, pad=1)
     assert_allclose([result, shipped], [wanted, wanted], rtol=1e-5)

@@ -22,7 +22,7 @@ ORDER = [
     {"tensor"},
     {"numpy_api", "description"},
     {"recording"},
-    {"pickling"},
+    {"pickling", "ndimage"},
     {"tracing", "onnx"},
     {"dask", "cli"},
     {"__init__", "__main__"},

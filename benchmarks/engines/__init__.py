@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchmarks.filters.rows import FilterRow
 from benchmarks.models import Model
 from benchmarks.row import Array, Row
 
-Case = Row | Model
+Case = Row | Model | FilterRow
 
 _MODULES = {
     "sketch": "ours",
@@ -23,6 +24,14 @@ _MODULES = {
     "openvino": "vino",
     "floor": "limits",
     "peak": "limits",
+}
+
+_FILTER_MODULES = {
+    **dict.fromkeys(("sketch", "unfused", "tuned", "before", "scipy"), "with_ndimage"),
+    "opencv": "with_opencv",
+    "halide": "with_halide",
+    "numba": "with_numba",
+    "compile": "with_torch",
 }
 
 
@@ -38,5 +47,14 @@ class Form:
 
 def load(engine: str) -> Callable[[Case, str | None], list[Form]]:
     """Imports an engine, and returns its function from a case and a target to its forms."""
-    module = importlib.import_module(f"{__name__}.{_MODULES[engine]}")
-    return lambda case, target: module.forms(engine, case, target)
+    module = (
+        importlib.import_module(f"{__name__}.{_MODULES[engine]}") if engine in _MODULES else None
+    )
+
+    def forms(case: Case, target: str | None) -> list[Form]:
+        chosen: Any = module
+        if isinstance(case, FilterRow) and engine in _FILTER_MODULES:
+            chosen = importlib.import_module(f"benchmarks.filters.{_FILTER_MODULES[engine]}")
+        return list(chosen.forms(engine, case, target))
+
+    return forms

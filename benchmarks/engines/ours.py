@@ -11,13 +11,7 @@ from benchmarks.formula import Expr
 from benchmarks.models import Model
 from benchmarks.row import Array, Row
 from benchmarks.rows import find
-
-_OPTIONS: dict[str, dict[str, Any]] = {
-    "sketch": {},
-    "unfused": {"fuse": False},
-    "tuned": {"tune": True},
-    "before": {},
-}
+from benchmarks.settings import OPTIONS
 
 
 def _step(node: Expr, x: Any, *others: Any) -> Any:
@@ -54,7 +48,7 @@ def sketch_and_arrays(label: str, seed: int | None = None) -> tuple[sk.WorkloadS
 
 def forms(engine: str, case: Case, target: str | None) -> list[Form]:
     s = sk.from_onnx(case.path) if isinstance(case, Model) else record(case)
-    run = s.compile(target=target, **_OPTIONS[engine])
+    run = s.compile(target=target, **OPTIONS[engine])
     out = case.empty_result()
     return [
         Form(partial(run, *case.arrays(), out=out), lambda _: out, {"kernels": len(run.kernels)})

@@ -12,7 +12,7 @@ from sketch.cpu.machine import Target
 from sketch.ir.graph import Contraction, Sliding, Window
 from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
 from sketch.ir.view import View
-from sketch.plan.fusion import UNFUSED
+from sketch.plan.fusion import OUTPUTS, UNFUSED
 
 
 def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[PlannedKernel]:
@@ -38,7 +38,7 @@ def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[Pl
         elif stage.cut and later:
             reason = stage.cut
         elif not later:
-            reason = "its results are outputs"
+            reason = OUTPUTS
         elif any(store.buffer.space == "output" for store in stage.stores):
             reason = "a result is an output, so it has to be written whole"
         elif any(writers[store.buffer] > 1 for store in stage.stores):

@@ -1,11 +1,13 @@
 """Stages in words, for the head of a C file and for `explain`."""
 
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.ir.graph import DType, Origin, Shape
-from sketch.ir.stages import Access, Algorithm, Stage
+from sketch.ir.stages import Access, Algorithm, Pipeline, Stage
 
 _METHODS: dict[Algorithm, str] = {
     "elementwise": "one pass",
@@ -17,6 +19,16 @@ _METHODS: dict[Algorithm, str] = {
     "planar": "register tiles with vectors along the row",
     "winograd": "Winograd F({0}x{0}, 3x3)",
     "sparse": "tap by tap, skipping the padding",
+}
+
+_PASSES = {
+    "formula": "with every tap written out",
+    "taps": "looping over the taps",
+    "bands": "looping over columns of taps",
+    "counting": "finding a rank bit by bit",
+    "histogram": "sliding a histogram",
+    "columns": "adding up histograms of columns",
+    "heap": "sliding two heaps",
 }
 
 
@@ -42,5 +54,37 @@ def describe_stage(stage: Stage) -> list[str]:
         "writes:": ", ".join(_describe_access(store, stage.shape) for store in stage.stores),
         "method:": _METHODS[stage.algorithm].format(stage.winograd_tile),
     }
+    return _lines(facts)
+
+
+def describe_pipeline(
+    pipeline: Pipeline, schedule: PipelineSchedule
+) -> tuple[list[str], list[str]]:
+    """For its C, which serves any size and any weights, and for `explain`."""
+    methods = Counter(_PASSES[each.made.method] for each in schedule.passes)
+    passes = ", ".join(f"{count} {words}" for words, count in methods.items())
+    passes = f": {passes}" if len(methods) > 1 else f" {next(iter(methods))}"
+    rings = sum(len(each.rings) for each in schedule.passes)
+    unit = "planes" if any(any(each.whole) for each in schedule.passes) else "rows"
+    kept = f"; {rings} value{'s' * (rings > 1)} kept as a few {unit} at a time" * bool(rings)
+    method = f"row by row, in {methods.total()} pass{'es' * (methods.total() > 1)}{passes}{kept}"
+    sides = [
+        list({x.buffer: x for x in side}.values()) for side in (pipeline.loads, pipeline.stores)
+    ]
+    reads, writes = (", ".join(f"{x.dtype.name} of any size" for x in side) for side in sides)
+    heading = {
+        "reads:": reads,
+        "ops:": ", ".join(pipeline.ops),
+        "writes:": writes,
+        "method:": method,
+    }
+    reads, writes = (
+        ", ".join(_describe_access(x, x.view.distinct_shape) for x in side) for side in sides
+    )
+    facts = {"reads:": reads, "ops:": describe_ops(pipeline.origins), "writes:": writes}
+    return _lines(heading), _lines(heading | facts)
+
+
+def _lines(facts: Mapping[str, str]) -> list[str]:
     wrap = partial(textwrap.wrap, width=92, subsequent_indent=" " * 8)
     return [line for word, text in facts.items() for line in wrap(text, initial_indent=f"{word:8}")]

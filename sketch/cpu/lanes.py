@@ -10,7 +10,7 @@ from sketch.ir.view import Axis
 
 Pattern = Literal[
     "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
-    "scattered",
+    "regrouped", "scattered",
 ]  # fmt: skip
 
 
@@ -32,7 +32,23 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
             return "stretched"
         if runs[0].stride == 1 and last.length <= machine.MOST_PIECES:
             return "interleaved"
+    has_pixels = (
+        len(runs) == 2 and last.length <= lanes and runs[0].stride >= 0 and not runs[0].table
+    )
+    if has_pixels and pixel_reach(runs, lanes) <= machine.MOST_PIECES * lanes:
+        return "regrouped"
     return "scattered"
+
+
+def channel_offsets(channels: Axis) -> list[int]:
+    return [channels.stride * index for index in channels.table or range(channels.length)]
+
+
+def pixel_reach(runs: Sequence[Axis], lanes: int) -> int:
+    """How many elements lie under the pixels of a vector, at most."""
+    pixels, channels = runs
+    offsets, further = channel_offsets(channels), (channels.length + lanes - 2) // channels.length
+    return further * pixels.stride + max(offsets) - min(offsets) + 1
 
 
 def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:

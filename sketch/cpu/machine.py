@@ -58,7 +58,7 @@ PREFETCH_DISTANCE = 6 * 1024
 
 ACCESS_CYCLES = {
     "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
-    "interleaved": 10, "scattered": 30,
+    "regrouped": 7, "interleaved": 10, "scattered": 30,
 }  # fmt: skip
 # Vectors that one load may be pieced together from.
 MOST_PIECES = 4
@@ -118,6 +118,39 @@ WINOGRAD_POINT_COST, WINOGRAD_WEIGHT_COST = 9, 14
 SPARSE_TAP_COST, SPARSE_START_TAPS = 64, 4
 # A band holds the sums of every phase, which outweighs this many times a result's terms.
 MOST_PHASES = 1024
+
+# A box of more taps is summed from smaller boxes. More weights than this are looped over.
+LONGEST_BOX, UNROLLED_TAPS = 16, 81
+
+# ---- Pipelines, where they change no bit: `python -m benchmarks --group filters`.
+
+# A max or a min takes this many taps at once along a row, and down the rows, where a band shares
+# them. A footprint with more lengths of run than this builds them all from powers of two.
+EXTREME_TAPS, EXTREME_ROWS, RUN_LENGTHS = 7, 17, 5
+# The most taps of a sorting network, by the bytes of an element.
+NETWORK_TAPS = {1: 49, 2: 81, 4: 125, 8: 125}
+# Cycles for a vector of taps: in a network, for each squared level of it, and to count them.
+NETWORK_CYCLES, COUNT_CYCLES = 0.28, 1.8
+# Cycles for a result: of moving a run through a histogram and through each level of a heap, of
+# finding a rank in a histogram, for each byte, and of each vector of a column's histogram.
+HISTOGRAM_RUN_CYCLES, HEAP_CYCLES, SEARCH_CYCLES, COLUMN_CYCLES = 13, 18, 80, 14
+# Rows that a pass makes at once: of a formula, which has at most so many terms, and of histograms.
+BAND_ROWS, BAND_TERMS, COLUMN_ROWS = 4, 700, 32
+# A longer formula is compiled once, not again for the end of a row.
+DOUBLED_TERMS = 160
+# Of starting a row of a pass.
+PASS_ROW_CYCLES = 50
+# Work that a cut may repeat while threads are idle, have unequal shares, and have equal ones.
+HALO_SHARES = 0.7, 0.15, 0.03
+# Of keeping a value in a ring, beside loading it from there.
+RING_COST = 5
+# Of a load that crosses a cache line, if every other one does. A shuffle may take its place.
+SPLIT_LOAD_COST = 2.3
+# More elements than this to a pixel make a row of their own, and fewer to a row are too few.
+WIDEST_PIXEL, SHORTEST_ROW = 128, 16
+# What a thread's rings should fit in if the first cache is too small, the least that a piece of a
+# row should hold, and the most that planes should.
+PIPELINE_BYTES, SHORTEST_PIECE_BYTES, PLANE_BYTES = 160 * 1024, 2048, 640 * 1024
 
 # ---- Schedules, which change no bit: `python -m benchmarks --engines sketch,tuned`.
 

@@ -7,12 +7,19 @@ from sketch.cpu.chaining import chain_stages
 from sketch.cpu.cuts import find_cuts
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Graph
-from sketch.ir.stages import Plan
+from sketch.ir.stages import AnyKernel, Pipeline, Plan
+from sketch.plan.partition import partition
 from sketch.plan.planner import plan_stages, unfused_bytes
 
 
 def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
     outputs = list(graph.outputs.values())
-    stages = plan_stages(outputs, fuse, partial(find_cuts, target))
-    stages = [order_float16_as_integers(choose_algorithm(stage, target)) for stage in stages]
-    return Plan(tuple(chain_stages(stages, target, fuse)), unfused_bytes(outputs))
+    kernels: list[AnyKernel] = []
+    for part in partition(outputs, fuse):
+        if isinstance(part, Pipeline):
+            kernels.append(part)
+            continue
+        stages = plan_stages(part.outputs, fuse, partial(find_cuts, target))
+        stages = [order_float16_as_integers(choose_algorithm(stage, target)) for stage in stages]
+        kernels += map(part.placed, chain_stages(stages, target, fuse))
+    return Plan(tuple(kernels), unfused_bytes(outputs))

@@ -61,6 +61,10 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
                 result[axis] = [-(-cut // stride) for cut in first[axis]]
                 if isinstance(window, graph.Sliding):
                     result[axis] = _thinned(result[axis], window.span // stride)
+        case graph.Stencil(size=sides):
+            if operands[1:]:
+                require_whole(range(len(sides)), "uses, for every output, all of", 1)
+            return [_thinned(on_axis, taps) for on_axis, taps in zip(first, sides, strict=True)]
         case graph.Contraction(channel_axis, slidings, transposed):
             weights = node.operands[1].shape
             batch_rank = len(weights) - len(slidings) - 3

@@ -20,6 +20,7 @@ from sketch.ir import graph
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.locks import ForkSafeLock
+from sketch.ndimage.filter import Filter
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
@@ -66,6 +67,8 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     whole of a chunked axis is refused with a ValidationError.
     Each task uses one thread, unless the function was given `threads`.
     """
+    if isinstance(function, Filter):
+        arguments, keywords = (), function.with_plain_settings(arguments, keywords)
     jitted = function if isinstance(function, JitFunction) else jit(function)
     arrays: list[Any] = []
 

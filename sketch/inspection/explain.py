@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sketch.cpu.describe import describe_stage, describe_tensor
+from sketch.cpu.describe import describe_tensor
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.program import Program
 from sketch.cpu.schedule.tuning import Schedule
@@ -61,21 +61,21 @@ def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kern
 
     kernels = []
     for planned, made in zip(plan.kernels, generated, strict=True):
-        stores = [store for stage in planned.stages for store in stage.stores]
+        stores = planned.stores
         own = {store.buffer for store in stores}
-        loads = [load for stage in planned.stages for load in stage.loads if load.buffer not in own]
+        loads = [load for load in planned.loads if load.buffer not in own]
         kernel = Kernel(
             made.code.name,
             planned.ops,
             planned.reason,
             bytes_moved=planned.bytes_moved,
             bytes_unfused=plan.bytes_unfused(planned),
-            multiply_adds=sum(stage.multiply_adds for stage in planned.stages),
+            multiply_adds=planned.multiply_adds,
             source=made.code.source,
             schedule=made.schedule,
             schedules=made.schedules,
             _origins=planned.origins,
-            _description=tuple(line for s in planned.stages for line in describe_stage(s)),
+            _description=made.description,
             _reads=flows(loads),
             _writes=flows(stores),
             _bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),

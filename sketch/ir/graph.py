@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -18,6 +18,8 @@ Shape = tuple[int, ...]
 DType = np.dtype[Any]
 Array = NDArray[Any]
 Combine = Literal["sum", "max", "min"]
+# By the names of `numpy.pad`.
+Border = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,42 @@ class Contraction:
 
 
 @dataclass(frozen=True)
+class Stencil:
+    """Combines the taps of a footprint, at each place where it fits whole inside the operand.
+
+    A sum multiplies each tap by its weight, and a max or a min adds that. A "rank" is the tap that
+    so many others come before. A NaN spreads through all four. A sum may take its weights from
+    a second operand of the footprint's shape, and then leaves out the taps whose weight is zero.
+    """
+
+    combine: Combine | Literal["rank"]
+    size: Shape
+    # A bool for each element of `size`, and a weight of the node's type for each that is true.
+    mask: bytes = field(repr=False)
+    weights: bytes = field(default=b"", repr=False)
+    rank: int = 0
+
+    @property
+    def footprint(self) -> Array:
+        return np.frombuffer(self.mask, bool).reshape(self.size)
+
+    @property
+    def taps(self) -> int:
+        return self.mask.count(1)
+
+
+@dataclass(frozen=True)
+class Pad:
+    """The operand with a border on one axis. `fill` is the bytes of a "constant" one's value."""
+
+    axis: int
+    begin: int
+    end: int
+    mode: Border
+    fill: bytes = b""
+
+
+@dataclass(frozen=True)
 class Reshape:
     """The operand's elements in row-major order, in the node's shape."""
 
@@ -140,7 +178,7 @@ class Concatenate:
 
 Anchor = Window | Reduce | Contraction
 IndexMap = Reshape | Broadcast | Transpose | Slice | Take
-Primitive = Input | Constant | Map | Anchor | IndexMap | Concatenate
+Primitive = Input | Constant | Map | Anchor | Stencil | Pad | IndexMap | Concatenate
 
 
 @dataclass(frozen=True, order=True)
@@ -201,3 +239,12 @@ def topological_order(
         if node is not None:
             order.append(node)
     return order
+
+
+def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    new, roots = dict(replacements), list(roots)
+    for node in topological_order(roots):
+        if node not in new:
+            operands = tuple(new[operand] for operand in node.operands)
+            new[node] = replace(node, operands=operands) if operands else node
+    return [new[root] for root in roots]

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sketch.ir import graph
+from sketch.ir.borders import sources
 from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ir.index import Index, greater, lesser
 from sketch.ir.reshaping import runs
@@ -119,6 +120,14 @@ def part_of(node: Node, wanted: Region) -> Part:
                 read[axis] = range(source.shape[axis])
         case graph.Window():
             primitive = _windowed(node, primitive, region, read)
+        case graph.Stencil(size=size):
+            for axis, taps in enumerate(size):
+                read[axis] = under(
+                    Sliding(axis, taps), Span(read[axis][0], len(read[axis]))
+                ).indices
+            others = [(weights, whole(weights.shape)) for weights in node.operands[1:]]
+        case graph.Pad():
+            return _bordered(source, primitive, wanted)
         case graph.Contraction(channels, slidings, transposed):
             region[channels] = range(node.shape[channels])
             read[channels] = range(source.shape[channels])
@@ -165,6 +174,28 @@ def _taken(source: Node, axis: int, indices: Sequence[int], wanted: Region) -> P
     held = np.concatenate([np.arange(span.start, span.stop) for span in spans])
     take = graph.Take(axis, tuple(np.searchsorted(held, indices).tolist()))
     return Part(wanted, take, [(source, (*wanted[:axis], s, *wanted[axis + 1 :])) for s in spans])
+
+
+def _bordered(source: Node, border: graph.Pad, wanted: Region) -> Part:
+    """A block keeps as much of the border as it meets, and reads what that repeats."""
+    axis, begin, length = border.axis, border.begin, source.shape[border.axis]
+    first, stop = wanted[axis].start - begin, wanted[axis].stop - begin
+
+    def on_axis(indices: range) -> Region:
+        return (*wanted[:axis], indices, *wanted[axis + 1 :])
+
+    if first >= 0 and stop <= length:
+        return Part(wanted, graph.Reshape(), [(source, on_axis(range(first, stop)))])
+    if border.mode == "wrap" and stop - first < length:
+        return _taken(source, axis, (np.arange(first, stop) % length).tolist(), wanted)
+    # From the outermost position in to an element. No position lies farther from its own.
+    first, stop = min(first, length - 1), max(stop, 1)
+    outside = np.r_[first : min(0, stop), max(first, length) : stop]
+    met = [max(first, 0), min(stop, length) - 1, *sources(outside, length, border.mode).tolist()]
+    read = range(length) if border.mode == "wrap" else range(min(met), max(met) + 1)
+    first, stop = min(first, read.start), max(stop, read.stop)
+    narrowed = replace(border, begin=read.start - first, end=stop - read.stop)
+    return Part(on_axis(range(first + begin, stop + begin)), narrowed, [(source, on_axis(read))])
 
 
 def _concatenated(node: Node, axis: int, wanted: Region) -> Part:

@@ -32,13 +32,16 @@ class Scalar(NamedTuple):
     fold: Callable[..., Any] | None = None
     # The kinds whose result can outgrow the type, and is wrapped or rounded.
     outgrows: str = ""
-    # A "test" gives bool, a bool leads the operands of a "choice", and a "cast" gives any type.
-    rule: Literal["same", "test", "choice", "cast"] = "same"
+    # A "test" gives bool, a bool leads the operands of a "choice", a "cast" gives any type,
+    # and "bits" gives a float for an integer of its width, or the reverse.
+    rule: Literal["same", "test", "choice", "cast", "bits"] = "same"
     # Whether it is an op too, and that op's docstring where NumPy has no such function.
     public: bool = True
     doc: str = ""
 
     def result_type(self, operand: DType) -> DType:
+        if self.rule == "bits":
+            return np.dtype(f"{'i' if operand.kind == 'f' else 'f'}{operand.itemsize}")
         return TYPES["bool"] if self.rule == "test" else operand
 
     def c_for(self, dtype: DType) -> str | None:
@@ -105,6 +108,15 @@ _ROWS = (
     # Between two types, a cast's C and its folding depend on the pair.
     Scalar("cast", 1, ANY, "{0}", rule="cast", public=False),
     Scalar("copy", 1, ANY, "{0}", cost=0, public=False),
+    # For stencils, which may round a product and its sum as one, and sort without looking for NaN.
+    Scalar("multiply_add", 3, WIDE_FLOATS, "fma_{held}({0}, {1}, {2})", public=False),
+    Scalar("lower", 2, WIDE_FLOATS, "at_most_{held}({0}, {1})", public=False),
+    Scalar("higher", 2, WIDE_FLOATS, "at_least_{held}({0}, {1})", public=False),
+    # A float as a signed integer that orders as it does, and back.
+    Scalar("order_key", 1, WIDE_FLOATS, "order_key_{type}({0})", 3, rule="bits", public=False),
+    Scalar(
+        "from_order_key", 1, INTEGERS, "from_order_key_{type}({0})", 3, rule="bits", public=False
+    ),
     # The bits of a float16 as an integer that orders as it does, and back.
     Scalar("float16_max_key", 1, INT16, "float16_max_key({0})", public=False),
     Scalar("float16_min_key", 1, INT16, "float16_min_key({0})", public=False),

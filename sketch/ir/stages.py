@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from sketch.ir.graph import Anchor, Array, Contraction, DType, Origin, Reduce, Shape
+from sketch.ir.graph import Anchor, Array, Contraction, DType, Node, Origin, Reduce, Shape, Stencil
 from sketch.ir.scalars import SCALARS
 from sketch.ir.view import Order, View
 
@@ -198,8 +198,37 @@ class Stage:
         return math.prod(self.shape) * depth // phases
 
 
+class _Kernel:
+    """One pass over memory, by what it does and what it reads and writes."""
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        raise NotImplementedError
+
+    @property
+    def loads(self) -> list[Access]:
+        raise NotImplementedError
+
+    @property
+    def stores(self) -> list[Access]:
+        raise NotImplementedError
+
+    @property
+    def ops(self) -> tuple[str, ...]:
+        return tuple(origin.name for origin in self.origins)
+
+    @property
+    def bytes_moved(self) -> int:
+        """Read from and written to memory, counting an element of a buffer once."""
+        moved: dict[Buffer, int] = {}
+        for access in {*self.loads, *self.stores}:
+            if access.buffer.space != "local":
+                moved[access.buffer] = moved.get(access.buffer, 0) + access.nbytes
+        return sum(min(nbytes, buffer.nbytes) for buffer, nbytes in moved.items())
+
+
 @dataclass(frozen=True)
-class PlannedKernel:
+class PlannedKernel(_Kernel):
     """Stages that run as one pass: over strips of rows, or over the same `outer` items."""
 
     stages: tuple[Stage, ...]
@@ -212,26 +241,62 @@ class PlannedKernel:
         return tuple(dict.fromkeys(origin for part in parts for origin in part))
 
     @property
-    def ops(self) -> tuple[str, ...]:
-        return tuple(origin.name for origin in self.origins)
+    def loads(self) -> list[Access]:
+        return [load for stage in self.stages for load in stage.loads]
 
     @property
-    def bytes_moved(self) -> int:
-        """Read from and written to memory, counting an element of a buffer once."""
-        moved: dict[Buffer, int] = {}
-        for access in {access for stage in self.stages for access in stage.accesses}:
-            if access.buffer.space != "local":
-                moved[access.buffer] = moved.get(access.buffer, 0) + access.nbytes
-        return sum(min(nbytes, buffer.nbytes) for buffer, nbytes in moved.items())
+    def stores(self) -> list[Access]:
+        return [store for stage in self.stages for store in stage.stores]
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(stage.multiply_adds for stage in self.stages)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline(_Kernel):
+    """Stencils, with the Maps, Pads, Slices and Concatenates around them, as one pass.
+
+    Its nodes have one rank, its slices have step 1, and its Maps broadcast nothing.
+    """
+
+    nodes: tuple[Node, ...]
+    # The operands that are not among `nodes`, and the nodes that are stored.
+    leaves: Mapping[Node, Access | Number]
+    results: Mapping[Node, Access]
+    # Of the axes in memory.
+    order: Order
+    done: tuple[Origin, ...]
+    reason: str
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return self.done
+
+    @property
+    def loads(self) -> list[Access]:
+        return [leaf for leaf in self.leaves.values() if isinstance(leaf, Access)]
+
+    @property
+    def stores(self) -> list[Access]:
+        return list(self.results.values())
+
+    @property
+    def multiply_adds(self) -> int:
+        pairs = ((node.size, node.primitive) for node in self.nodes)
+        return sum(n * x.taps for n, x in pairs if isinstance(x, Stencil) and x.combine == "sum")
+
+
+AnyKernel = PlannedKernel | Pipeline
 
 
 @dataclass(frozen=True)
 class Plan:
     """Kernels in the order that they run."""
 
-    kernels: tuple[PlannedKernel, ...]
+    kernels: tuple[AnyKernel, ...]
     # What each public op would read and write as a kernel of its own.
     unfused_bytes: dict[Origin, int]
 
-    def bytes_unfused(self, kernel: PlannedKernel) -> int:
+    def bytes_unfused(self, kernel: AnyKernel) -> int:
         return max(kernel.bytes_moved, sum(self.unfused_bytes.get(o, 0) for o in kernel.origins))

@@ -39,6 +39,7 @@ def _rules(node: Node) -> Rules:
         case primitive:
             wanted = 2 if isinstance(primitive, graph.Contraction) else 1
             is_list = isinstance(primitive, graph.Concatenate) and count > 0
+            wanted += isinstance(primitive, graph.Stencil) and count == 2
             yield count == wanted or is_list, "the number of operands is wrong"
             yield all(x.dtype == node.dtype for x in node.operands), "the type must stay"
             yield from _geometry(node, node.operands[0].shape, shape)
@@ -78,6 +79,13 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
             for piece in node.operands:
                 yield from _along([axis], piece.shape, shape)
             yield shape[axis] == sum(x.shape[axis] for x in node.operands), "lengths must add up"
+        case graph.Pad(axis, begin, end, mode, fill):
+            yield from _along([axis], source, shape)
+            yield min(begin, end) >= 0 < source[axis], "a border must lie around some elements"
+            yield shape[axis] == begin + source[axis] + end, "lengths must add up"
+            yield len(fill) == node.dtype.itemsize * (mode == "constant"), "the fill must fit"
+        case graph.Stencil() as stencil:
+            yield from _stencil(node, stencil, source)
         case graph.Reduce(combine, axes):
             yield from _along(axes, source, shape)
             yield all(shape[axis] == 1 for axis in axes), "its axes must stay at length 1"
@@ -107,6 +115,25 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
             yield taps == [each.size for each in windows], "weights must have the windows' taps"
             fit = (source[channels], shape[channels]) == (groups * inputs, groups * outputs)
             yield fit, "weights must have the channels of the operand and the result"
+
+
+def _stencil(node: Node, stencil: graph.Stencil, source: Shape) -> Rules:
+    size, combine = stencil.size, stencil.combine
+    yield len(source) == len(size) > 0, "the footprint must have the operand's rank"
+    fits = tuple(n - k + 1 for n, k in zip(source, size, strict=True))
+    yield node.shape == fits, "each place where the footprint fits must give one element"
+    yield len(stencil.mask) == math.prod(size) and stencil.taps > 0, "there must be a tap"
+    yield 0 <= stencil.rank < stencil.taps, "the rank must be that of a tap"
+    weights = len(stencil.weights) // node.dtype.itemsize
+    yield weights in (0, stencil.taps * (combine != "rank")), "each tap must have one weight"
+    computes = combine == "sum" or weights
+    yield (
+        node.dtype != np.float16 and not (computes and node.dtype == bool),
+        "the type is too coarse",
+    )
+    for given in node.operands[1:]:
+        is_dense = combine == "sum" and not weights and stencil.taps == math.prod(size)
+        yield is_dense and given.shape == size, "only a dense sum may take weights, of its shape"
 
 
 def _along(axes: Sequence[int], source: Shape, shape: Shape) -> Rules:

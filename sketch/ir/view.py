@@ -55,6 +55,15 @@ class View:
         strides = [abs(axis.stride) or math.inf for axis in self.axes]
         return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
 
+    @property
+    def moving_order(self) -> Order:
+        """Axes that never move through memory stay where they are written."""
+        order = list(range(len(self.axes)))
+        moving = [axis for axis in self.order if self.axes[axis].stride]
+        for slot, axis in zip(sorted(moving), moving, strict=True):
+            order[slot] = axis
+        return tuple(order)
+
     def runs(self, axes: Sequence[int]) -> list[Axis]:
         """`axes`, counted through in row-major order, as few axes as give the same offsets."""
         runs: list[Axis] = []

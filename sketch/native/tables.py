@@ -36,6 +36,6 @@ def tabulate(program: Program) -> Tables:
         phases=phases,
         slots=[slot for step in program.steps for slot in step.buffers],
         arena_bytes=aligned(program.arena_bytes),
-        scratch_bytes=aligned(max((code.scratch_bytes for code in kernels), default=0)),
+        scratch_bytes=aligned(max((step.code.scratch_bytes for step in program.steps), default=0)),
         useful_threads=max([1, *(phase.tasks for phase in phases)]),
     )

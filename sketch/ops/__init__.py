@@ -24,7 +24,7 @@ __all__ = [
     "log_softmax", "logical_and", "logical_not", "logical_or", "logical_xor", "matmul", "max",
     "maximum", "mean", "min", "minimum", "multiply", "negative", "not_equal", "pad", "positive",
     "power", "reciprocal", "relu", "remainder", "reshape", "resize", "right_shift", "rint",
-    "sigmoid", "sign", "silu", "softmax", "softplus", "sqrt", "square", "squeeze", "subtract",
-    "sum", "take", "tanh", "transpose", "trunc", "truncate_divide", "where",
+    "roll", "sigmoid", "sign", "silu", "softmax", "softplus", "sqrt", "square", "squeeze",
+    "subtract", "sum", "take", "tanh", "transpose", "trunc", "truncate_divide", "where",
 ]  # fmt: skip
 __all__ += [name for name in TABLE_OPS if name not in __all__]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.errors import ValidationError
+from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import Array, Node, Origin
 from sketch.ops.attributes import plain
 from sketch.ops.base import Op, Recordable
@@ -53,11 +53,11 @@ def apply(
         arguments = _bind(op, inputs, attributes)
         operands = _take_operands(op, arguments, value_of)
         settings = {name: plain(value) for name, value in arguments.items()}
-        builder = Builder(Origin(serial, op.name))
+        builder = Builder(Origin(serial, op.name.rpartition(".")[2]))
         result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
         check_rank(result.ndim)
     except ValidationError as error:
-        raise ValidationError(f"{op.name}: {error}") from None
+        raise type(error)(f"{op.name}: {error}") from None
     return Application(op.name, tuple(operands), {**fields, **settings}, result, builder.facts)
 
 
@@ -122,9 +122,10 @@ def _bind(op: Op, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> dict[st
         return dict(zip(parameters, inputs, strict=True))
     keywords = {_OLDER_KEYWORDS.get((op.name, key), key): each for key, each in keywords.items()}
     try:
-        return dict(op.signature.bind(*inputs, **keywords).arguments)
+        bound = op.signature.bind(*inputs, **keywords).arguments
     except TypeError as error:
-        raise ValidationError(f"{error}; it is called as {op.name}{op.signature}") from None
+        raise UnsupportedCall(f"{error}; it is called as {op.name}{op.signature}") from None
+    return {**bound.pop("kwargs", {}), **bound}
 
 
 def _take_operands(
@@ -140,7 +141,7 @@ def _take_operands(
         return value
 
     operands: list[Value | None] = []
-    for parameter in list(op.signature.parameters.values())[: op.operand_count]:
+    for parameter in op.operand_parameters:
         argument = arguments.pop(parameter.name, None)
         if op.takes_list and isinstance(argument, list | tuple):
             operands.extend(map(read, argument))

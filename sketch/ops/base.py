@@ -59,6 +59,16 @@ class Op:
     def signature(self) -> inspect.Signature:
         return _public_signature(type(self).lower, skipped=2)
 
+    @property
+    def operand_parameters(self) -> list[inspect.Parameter]:
+        return list(self.signature.parameters.values())[: self.operand_count]
+
+    def arguments(
+        self, operands: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """The positional and keyword arguments of a call that has these."""
+        return [operands] if self.takes_list else operands, attributes
+
     # The result is of the class of the first operand that is a tensor.
     @overload
     def __call__(self, a: Recorded, /, *rest: Any, **attributes: Any) -> Recorded: ...

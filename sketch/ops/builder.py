@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -186,6 +187,27 @@ class Builder:
             return x
         shape = replaced(x.shape, axis, len(indices))
         return self.node(graph.Take(axis, tuple(indices.tolist())), [x], shape)
+
+    def pad(
+        self, x: Node, axis: int, begin: int, end: int, mode: graph.Border, fill: Any = 0
+    ) -> Node:
+        filled = np.asarray(fill, x.dtype).tobytes() if mode == "constant" else b""
+        shape = replaced(x.shape, axis, begin + x.shape[axis] + end)
+        border = graph.Pad(axis, begin, end, mode, filled)
+        return self.node(border, [x], shape) if begin or end else x
+
+    def stencil(
+        self, combine: Any, x: Node, footprint: Array, weights: Any = None, rank: int = 0
+    ) -> Node:
+        """`weights` are those of the footprint's taps, or else a node of its shape."""
+        operands = [x, weights] if isinstance(weights, Node) else [x]
+        known = np.asarray(() if weights is None or operands[1:] else weights, x.dtype)
+        if footprint.size == 1 and weights is None:
+            return x
+        mask = footprint.astype(bool).tobytes()
+        shape = [n - size + 1 for n, size in zip(x.shape, footprint.shape, strict=True)]
+        stencil = graph.Stencil(combine, footprint.shape, mask, known.tobytes(), rank)
+        return self.node(stencil, operands, shape)
 
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
         parts = [part for part in parts if part.shape[axis]] or parts[:1]

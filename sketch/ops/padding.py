@@ -1,14 +1,15 @@
-"""Padding as an op of its own."""
+"""Borders as ops of their own."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.ir.graph import Array, DType, Node
-from sketch.ops.attributes import MAX_INDICES, choice, integer, refusal
+from sketch.ir.borders import sources
+from sketch.ir.graph import Border, DType, Node, Pad
+from sketch.ops.attributes import MAX_INDICES, choice, integer, integers, one_axis, refusal
 from sketch.ops.base import function
-from sketch.ops.builder import Builder, Value, along, replaced, scalar
+from sketch.ops.builder import Builder, Value, along, constant, replaced, scalar
 from sketch.tensor_info import check_elements
 
 # A table of indices fuses best, but past this length it would rival the data in size.
@@ -33,10 +34,16 @@ def pad(
     result = array.node
     for axis, (begin, end) in enumerate(widths):
         before, after = (_read_fill(fill, array.dtype) for fill in fills[axis])
-        if mode == "constant" and (begin or end):
+        if not (begin or end):
+            continue
+        if result.shape[axis] and _bytes(before) == _bytes(after):
+            result = b.pad(result, axis, begin, end, cast(Border, mode), Value(before).known)
+        elif mode == "constant":
             result = _pad_with_values(b, result, axis, begin, end, before, after)
-        elif begin or end:
-            result = _pad_with_elements(b, result, axis, begin, end, mode)
+        else:
+            raise ValidationError(
+                f'axis {axis} is empty, so mode "{mode}" has nothing to repeat; use mode="constant"'
+            )
     return Value(result, array.layout)
 
 
@@ -61,6 +68,10 @@ def _read_fill(value: object, dtype: DType) -> Node:
         raise refusal("constant_values", value, f"a value that {dtype} holds") from None
 
 
+def _bytes(fill: Node) -> bytes:
+    return np.asarray(Value(fill).known).tobytes()
+
+
 def _pad_with_values(
     b: Builder, x: Node, axis: int, begin: int, end: int, before: Node, after: Node
 ) -> Node:
@@ -70,33 +81,52 @@ def _pad_with_values(
         tail = b.broadcast(after, replaced(x.shape, axis, end))
         return b.concatenate([head, x, tail], axis)
     positions = np.arange(-begin, length + end)
-    sources = _sources(positions, length, "edge")
+    nearest = sources(positions, length, "edge")
     fill = before
-    if np.asarray(Value(before).known).tobytes() != np.asarray(Value(after).known).tobytes():
+    if _bytes(before) != _bytes(after):
         fill = b.map("where", along(positions < 0, axis, rank), before, after)
-    return b.map("where", along(positions == sources, axis, rank), b.take(x, axis, sources), fill)
+    return b.map("where", along(positions == nearest, axis, rank), b.take(x, axis, nearest), fill)
 
 
-def _pad_with_elements(b: Builder, x: Node, axis: int, begin: int, end: int, mode: str) -> Node:
-    length = x.shape[axis]
-    if length == 0:
-        raise ValidationError(
-            f'axis {axis} is empty, so mode "{mode}" has nothing to repeat; use mode="constant"'
-        )
+def without_border(node: Node) -> Node:
+    """A Pad as the index maps that any kernel can read through."""
+    border, (x,), b = node.primitive, node.operands, Builder(node.origin)
+    assert isinstance(border, Pad)
+    axis, begin, end, length = border.axis, border.begin, border.end, x.shape[border.axis]
+    if border.mode == "constant":
+        fill = constant(np.frombuffer(border.fill, x.dtype).reshape(()))
+        return _pad_with_values(b, x, axis, begin, end, fill, fill)
+
+    def taken(first: int, stop: int) -> Node:
+        return b.take(x, axis, sources(np.arange(first, stop), length, border.mode))
+
     if begin + length + end <= _LONGEST_TABLE:
-        return b.take(x, axis, _sources(np.arange(-begin, length + end), length, mode))
-    head = b.take(x, axis, _sources(np.arange(-begin, 0), length, mode))
-    tail = b.take(x, axis, _sources(np.arange(length, length + end), length, mode))
-    return b.concatenate([head, x, tail], axis)
+        return taken(-begin, length + end)
+    return b.concatenate([taken(-begin, 0), x, taken(length, length + end)], axis)
 
 
-def _sources(positions: Array, length: int, mode: str) -> Array:
-    """The element that stands at each position, inside the axis or outside it."""
-    if mode == "edge" or length == 1:
-        return positions.clip(0, length - 1)
-    if mode == "wrap":
-        return positions % length
-    repeats_edge = mode == "symmetric"
-    period = 2 * length if repeats_edge else 2 * length - 2
-    phase = positions % period
-    return np.where(phase < length, phase, period - repeats_edge - phase)
+@function()
+def roll(b: Builder, a: Value, shift: Any, axis: Any = None) -> Value:
+    """`numpy.roll`."""
+    x = a.node if axis is not None else b.reshape(a.node, [a.node.size])
+    shifts, axes = integers("shift", shift), integers("axis", 0 if axis is None else axis)
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise refusal("shift", shift, f"one integer, or one for each of the {len(axes)} axes")
+    totals = [0] * len(x.shape)
+    for by, each in np.broadcast(np.array(shifts, object), np.array(axes, object)):
+        totals[one_axis(each, len(x.shape))] += by
+    b.describe(f"by {tuple(totals)}")
+    for each, (by, length) in enumerate(zip(totals, x.shape, strict=True)):
+        if length == 0:
+            continue
+        # The shorter way round.
+        by = (by + length // 2) % length - length // 2
+        ranges = [range(n) for n in x.shape]
+        if abs(by) <= _LONGEST_TABLE:
+            ranges[each] = range(max(-by, 0), max(-by, 0) + length)
+            x = b.slice(b.pad(x, each, max(by, 0), max(-by, 0), "wrap"), ranges)
+        else:
+            parts = (ranges[each][-by:], ranges[each][:-by])
+            pieces = [b.slice(x, [*ranges[:each], part, *ranges[each + 1 :]]) for part in parts]
+            x = b.concatenate(pieces, each)
+    return Value(b.reshape(x, a.shape), a.layout)

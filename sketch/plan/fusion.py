@@ -25,6 +25,7 @@ _STREAM_BYTES = 64 * 1024
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
 TOO_WIDE = f"the formula would read more than {_MOST_STREAMS} large arrays at once"
 UNFUSED = "fuse=False"
+OUTPUTS = "its results are outputs"
 
 
 @dataclass(eq=False)

@@ -217,14 +217,10 @@ def _in_arena(node: Node, order: Order | None) -> Access:
 
 
 def _main_order(formula: Formula) -> Order:
-    """The order of the largest load. Axes of length 1 stay where they are written."""
-    order = list(range(len(formula.shape)))
+    """The order of the largest load."""
     main = max(formula.loads, key=lambda load: load.nbytes, default=None)
-    if main is not None and main.view.shape == formula.shape:
-        moving = [axis for axis in main.view.order if main.view.axes[axis].stride]
-        for slot, axis in zip(sorted(moving), moving, strict=True):
-            order[slot] = axis
-    return tuple(order)
+    fits = main is not None and main.view.shape == formula.shape
+    return main.view.moving_order if main and fits else tuple(range(len(formula.shape)))
 
 
 def _sorted(origins: Iterable[Origin]) -> tuple[Origin, ...]:

@@ -1,8 +1,10 @@
 """Rewrites a graph into the fewest and plainest nodes that give the same bits."""
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from sketch.ir.contents import Contents
 from sketch.ir.graph import Anchor, Constant, Map, Node, Reduce, Reshape, Transpose, Window
 from sketch.ir.table import Table
 from sketch.ir.view import View, inverse
+from sketch.ops.builder import Builder, pieces_along
 from sketch.plan.folding import fold
 
 # A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
@@ -20,6 +23,10 @@ _DEEPEST_SINK = 4
 _MOST_WASTE = 8
 _SMALL = 64
 _FEW_TAPS = 64
+# An axis this short holds a pixel's channels.
+MOST_CHANNELS, _MANY_PIXELS = 4, 4096
+# Shorter rows are better joined than taken one by one.
+_SHORTEST_ROW = 16
 
 
 def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
@@ -43,6 +50,26 @@ def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     value: np.generic = dtype.type({"sum": 0, "max": low, "min": high}[combine])
     return value
+
+
+def has_long_rows(node: Node) -> bool:
+    row = node.shape[-2:] if node.shape[-1] <= MOST_CHANNELS else node.shape[-1:]
+    return math.prod(row) >= _SHORTEST_ROW
+
+
+def _has_channels(node: Node) -> bool:
+    return 1 < node.shape[-1] <= MOST_CHANNELS and node.size >= _MANY_PIXELS
+
+
+class _Adding(Builder):
+    """Simplifies each node that it makes."""
+
+    def __init__(self, rewriter: "_Rewriter", origin: graph.Origin) -> None:
+        super().__init__(origin)
+        self._rewriter = rewriter
+
+    def node(self, *arguments: Any, **options: Any) -> Node:
+        return self._rewriter.add(super().node(*arguments, **options))
 
 
 class _Rewriter:
@@ -90,12 +117,38 @@ class _Rewriter:
             return self._window(node, primitive)
         if isinstance(primitive, graph.Contraction):
             return self._without_idle_taps(node, primitive)
+        if self._fuse and (by_channel := self._by_channel(node)):
+            return by_channel
         if isinstance(primitive, Map) and primitive != Map("cast"):
             return self._sink(node)
         return self._shorten(node) or (self._sink(node) if isinstance(primitive, Map) else None)
 
     def _constant(self, value: graph.Array) -> Node:
         return self.add(Node(Constant(value), (), value.shape, value.dtype))
+
+    def _by_channel(self, node: Node) -> Node | None:
+        """Joins or reduces the channels of many pixels by Maps, whose vectors run along the row."""
+        primitive, b, last = node.primitive, _Adding(self, node.origin), len(node.shape) - 1
+        if primitive == graph.Concatenate(last) and _has_channels(node):
+            if not self._anchored.isdisjoint(node.operands):
+                return None
+            channels, joined = np.arange(node.shape[last]), None
+            for piece, span in pieces_along(node, last):
+                if piece.size:
+                    spread = b.take(piece, last, (channels - span.start).clip(0, len(span) - 1))
+                    is_here = self._constant(channels >= span.start)
+                    joined = b.map("where", is_here, spread, joined) if joined else spread
+            return joined
+        if (
+            isinstance(primitive, Reduce)
+            and primitive.axes == (last,)
+            and _has_channels(*node.operands)
+        ):
+            (x,), pixels = node.operands, [range(length) for length in node.shape[:last]]
+            parts = [b.slice(x, [*pixels, range(c, c + 1)]) for c in range(x.shape[last])]
+            function = {"sum": "add", "max": "maximum", "min": "minimum"}[primitive.combine]
+            return functools.reduce(functools.partial(b.map, function), parts)
+        return None
 
     def _shorten(self, node: Node) -> Node | None:
         """Drops steps that change nothing, and joins neighbours of one kind."""
@@ -131,6 +184,8 @@ class _Rewriter:
             return self.add(replace(node, primitive=replace(window, axes=even)))
         if window.combine == "sum" and node.dtype == np.float16:
             return None
+        if self._fuse and (stencil := self._as_stencil(node, window)):
+            return stencil
         if all(
             isinstance(a, graph.Sliding) and (m, a.size, a.span, a.pad_begin) == (1, n, n, 0)
             for a, (n, m) in zip(window.axes, lengths, strict=True)
@@ -159,6 +214,21 @@ class _Rewriter:
             total = self.add(replace(node, operands=(wide,), dtype=wide.dtype))
             return self.add(replace(node, primitive=Map("cast"), operands=(total,)))
         return None
+
+    def _as_stencil(self, node: Node, window: Window) -> Node | None:
+        """A plain sliding window over a border, which only a stencil reads without a gather."""
+        (x,), b = node.operands, _Adding(self, node.origin)
+        size = [1] * len(x.shape)
+        for each in window.axes:
+            if each != graph.Sliding(each.axis, x.shape[each.axis] - node.shape[each.axis] + 1):
+                return None
+            size[each.axis] = x.shape[each.axis] - node.shape[each.axis] + 1
+        rolled = x.operands[0] if isinstance(x.primitive, graph.Slice) else x
+        is_plain = has_long_rows(node) and x.dtype != np.float16 and math.prod(size) > 1
+        if not (isinstance(rolled.primitive, graph.Pad) and is_plain):
+            return None
+        total = b.stencil(window.combine, x, np.ones(size, bool))
+        return b.map("divide", total, math.prod(size)) if window.divisor else total
 
     def _without_idle_taps(self, node: Node, contraction: graph.Contraction) -> Node | None:
         """Drops the taps that never meet a real element, if that is most of them."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
-from sketch.ir.graph import Array, Contraction, Graph, Input, Node
+from sketch.ir.graph import Array, Contraction, Graph, Input, Node, with_nodes_replaced
 from sketch.pickling import restore_workload
 from sketch.recording import WorkloadSketch, description_of, graph_of
 from sketch.tensor_info import TensorInfo
@@ -82,11 +82,8 @@ class CompiledGraphs:
                 name += "_"
             inputs[name] = rebuilt[node] = replace(node, primitive=Input(len(inputs)))
             infos[name] = TensorInfo(node.shape, node.dtype)
-        for node in outline.nodes:
-            if node.operands:
-                operands = tuple(rebuilt.get(operand, operand) for operand in node.operands)
-                rebuilt[node] = replace(node, operands=operands)
-        outputs = {name: rebuilt.get(node, node) for name, node in graph.outputs.items()}
+        results = with_nodes_replaced(graph.outputs.values(), rebuilt)
+        outputs = dict(zip(graph.outputs, results, strict=True))
         return Workload(Graph(inputs, outputs), infos, sketch.outputs, None, **self._options)
 
     def shown(

@@ -9,7 +9,9 @@ import sketch as sk
 from sketch.cpu.lanes import lane_pattern
 from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
-from sketch.ir.stages import Apply
+from sketch.cpu.schedule.pipeline import schedule_pipeline
+from sketch.cpu.schedule.tuning import Schedule
+from sketch.ir.stages import Apply, Formula, Pipeline, Stage
 from tests import reference
 from tests.ops.support import normal, record
 
@@ -25,7 +27,18 @@ def sketch_of(function, count=1, dtype="float32"):
 
 def stages_of(function, *details, fuse=True):
     plan = make_plan(sketch_of(function, *details)[0]._graph(), TARGETS["avx512"], fuse)
-    return [stage for kernel in plan.kernels for stage in kernel.stages]
+    return [stage for kernel in plan.kernels for stage in as_stages(kernel)]
+
+
+def as_stages(kernel):
+    """A pipeline's bands stand for stages, with the terms that count here."""
+    if not isinstance(kernel, Pipeline):
+        return kernel.stages
+    stages = [Stage(Formula((0,), tuple(kernel.loads)), (), ())]
+    for each in schedule_pipeline(kernel, TARGETS["avx512"], 1, Schedule()).passes:
+        for part, band in zip(each.made.parts, each.bands, strict=True):
+            stages.append(Stage(Formula((math.prod(part.shape) // each.rows,), band.terms), (), ()))
+    return stages
 
 
 def calls(stages, function):

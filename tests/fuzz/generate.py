@@ -2,7 +2,7 @@
 
 import math
 
-from tests.fuzz import anchors
+from tests.fuzz import anchors, filters
 from tests.fuzz.elementwise import combine, elementwise, to_float
 from tests.fuzz.graphs import TYPES, RandomGraph
 from tests.fuzz.index_maps import index_map
@@ -53,6 +53,8 @@ FAMILIES = {
     "z": anchors.resize,
     "w": anchors.wide_conv,
     "d": anchors.depthwise_conv,
+    "f": filters.stencil,
+    "n": filters.shifts,
     "b": _siblings,
     "j": _join,
     "k": _known,
@@ -61,7 +63,8 @@ NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswd", "ctmwd"
 # The chains that the planner fuses hardest.
 FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
               "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me", "ew", "wej", "wep", "wa",
-              "de", "cde", "dc", "b", "bj", "pj", "ppp", "rj", "cr"]  # fmt: skip
+              "de", "cde", "dc", "b", "bj", "pj", "ppp", "rj", "cr",
+              "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
                                   "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
 CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
@@ -73,7 +76,7 @@ def random_graph(seed, script=None):
     graph = RandomGraph(seed)
     if script is None:
         letters = graph.random.choices(
-            "eeeeeeiiipppactmrrszdjjk", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
+            "eeeeeeiiipppactmrrszdjjkfffn", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
         )
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
     if set(script) & set(CONTRACTIONS) and not graph.has_extremes:

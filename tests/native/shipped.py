@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 
 import sketch as sk
+from sketch import ndimage as ndi
 
 AWKWARD_NAMES = ('*/ "x" \\\n#error ??/ %s%n', "{{ 1 }} $(shell false) é 图 \ud800", "int", "INT")
 
@@ -32,7 +33,7 @@ def small_network():
 
 
 def spread_of_kernels():
-    """Pooling, elementwise ops, reductions and convolution in many types and layouts."""
+    """Pooling, elementwise ops, reductions, filters and convolution in many types and layouts."""
     random = np.random.default_rng(2)
     s = sk.WorkloadSketch()
 
@@ -54,6 +55,13 @@ def spread_of_kernels():
         sk.sqrt(sk.abs(half)) / (half + 3),
         (first * 50).astype("int16") > 3,
         sk.transpose(first, (0, 2, 3, 1)).astype("float64") / 3,
+        ndi.white_tophat(ndi.median_filter(pixels, (1, 3, 3, 1)), (1, 5, 9, 1)) * np.float32(2),
+        ndi.median_filter(pixels, (1, 25, 25, 1), mode="constant"),
+        ndi.rank_filter(whole.astype("int16"), 70, 100, axes=1)
+        + ndi.median_filter(whole.astype("int16"), (3, 300)),
+        ndi.median_filter(first[0, 0], (1, 400), mode="wrap"),
+        ndi.binary_dilation(whole > 0, iterations=2, mask=whole < 500),
+        pixels[..., ::-1] + 1,
     ]
     close = [
         sk.Pool2d("avg", 3, stride=1, pad=1)(first),
@@ -61,6 +69,7 @@ def spread_of_kernels():
         sk.Pool2d("avg", 2)(pixels.astype("float32") / 255),
         sk.tanh(last) * sk.erf(last) + sk.log(sk.exp(last) + 1),
         sk.softmax(first),
+        ndi.gaussian_filter(ndi.sobel(first[0]), (0.5, 11, 11), mode="mirror"),
         sk.relu(convolve(sk.Conv2d(pad=1), last, 10, 21, 3, 3)),
         convolve(sk.Conv2d(stride=2, pad=1, groups=21), last, 21, 1, 3, 3),
         convolve(sk.ConvTranspose2d(stride=2, pad=1, groups=2), first, 6, 5, 4, 4),

@@ -6,20 +6,32 @@ import numpy as np
 
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import type_name
-from sketch.cpu.lanes import lane_pattern
+from sketch.cpu.lanes import channel_offsets, lane_pattern, pixel_reach
 from sketch.cpu.schedule.holes import Position
 from sketch.ir.index import Index, entry, unravel, unsigned, variable
 from sketch.ir.stages import Access
 
 
 class Address:
-    def __init__(self, access: Access, stem: str, position: Position, arrays: Arrays) -> None:
+    """`row` is C for a pointer and a position along it, where the caller has found the row."""
+
+    def __init__(
+        self,
+        access: Access,
+        stem: str,
+        position: Position,
+        arrays: Arrays,
+        row: tuple[str, Index] | None = None,
+    ) -> None:
         self.name = arrays.pointer(stem, access.buffer, access.dtype)
         self._arrays, self._position = arrays, position
         self._ring = arrays.rings.get(access.buffer)
         self._view = self._ring.view if self._ring else access.view
         self._type = type_name(access.dtype)
-        self._x = variable(position.along) if position.along else 0
+        self._base, self._x = row or (
+            f"a->{self.name}",
+            variable(position.along) if position.along else 0,
+        )
         self._runs = self._view.runs(dict(position.coordinates).get(position.along or "", ()))
         self._pattern = lane_pattern(self._runs, arrays.lanes, position.aligned)
 
@@ -34,9 +46,9 @@ class Address:
                 return f"LOAD_STRIDED({kind}, {self._at(x)}, {self._runs[-1].stride}, n)"
             case "scattered":
                 return f"GATHER({kind}, {self._element()}, n)"
-        # The lanes lie within one vector's reach: load that, and move them into place.
+        # The lanes lie within a few vectors' reach: load those, and move them into place.
         lanes, last = self._arrays.lanes, self._runs[-1]
-        if last.table:
+        if self._pattern == "nearby" and last.table:
             lowest = self._arrays.table(f"{self.name}_lowest", last.table.bounds(lanes)[0].tolist())
             low = entry(lowest, x)
             left = max(last.table) + 1 - low
@@ -46,15 +58,21 @@ class Address:
             return f"permute_{kind}({loaded}, {wanted} - splat_i{self._arrays.lane_bits}({low}))"
         period = last.length
         pixel, channel, steps = unsigned(x) // period, unsigned(x) % period, range(period + lanes)
-        if self._pattern == "repeating":
+        further = (channel + variable("n", 1, lanes) - 1) // period
+        if self._pattern == "interleaved":
+            pixels = self._indices([step // period for step in steps], channel)
             channels = self._indices([step % period for step in steps], channel)
-            return f"permute_{kind}(load_{kind}({self._at(None)}, {period}), {channels})"
-        start, count = self._at(None, pixel), (channel + variable("n") + period - 1) // period
-        pixels = self._indices([step // period for step in steps], channel)
-        if self._pattern == "stretched":
-            return f"permute_{kind}(load_{kind}({start}, {count}), {pixels})"
-        channels = self._indices([step % period for step in steps], channel)
-        return f"LOAD_INTERLEAVED({kind}, {start}, {self._planes()}, {count}, {pixels}, {channels})"
+            first = f"{self._at(None, pixel)}, {self._planes()}"
+            return f"LOAD_INTERLEAVED({kind}, {first}, {further + 1}, {pixels}, {channels})"
+        pitch, offsets = self._runs[0].stride, channel_offsets(last)
+        places = [step // period * pitch + offsets[step % period] - min(offsets) for step in steps]
+        start, span = self._at(None, pixel * pitch + min(offsets)), max(offsets) - min(offsets) + 1
+        count, indices = further * pitch + span, self._indices(places, channel)
+        if (pieces := -(-pixel_reach(self._runs, lanes) // lanes)) == 1:
+            return f"permute_{kind}(load_{kind}({start}, {count}), {indices})"
+        # Saying so lets the compiler see that a full vector's loads are whole.
+        is_whole = "n == LANES" if (lanes - 1) // period * pitch + span >= lanes else "0"
+        return f"LOAD_PIXELS({kind}, {start}, {count}, {is_whole}, {pieces}, {indices})"
 
     def store(self, value: str) -> str:
         kind, x = self._type, self._x
@@ -80,10 +98,10 @@ class Address:
 
     def _at(self, x: Index | None, more: Index = 0) -> str:
         offset = self._offset(x) + more
-        return f"a->{self.name}" if offset == 0 else f"&a->{self.name}[{offset}]"
+        return self._base if offset == 0 else f"&{self._base}[{offset}]"
 
     def _element(self) -> str:
-        return f"a->{self.name}[{self._offset(self._x + variable('lane'))}]"
+        return f"{self._base}[{self._offset(self._x + variable('lane'))}]"
 
     def _offset(self, x: Index | None) -> Index:
         """In elements, with `x` for the lanes' own coordinate. None leaves that out."""

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu.emit.expressions import type_name
+from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT
-from sketch.cpu.schedule.drivers import Rings
-from sketch.cpu.schedule.kernel import KernelSchedule
+from sketch.cpu.schedule.drivers import Ring
 from sketch.cpu.schedule.tuning import round_up
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size
-from sketch.ir.stages import Buffer
+from sketch.ir.stages import Access, Buffer
 
 _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
@@ -27,12 +27,12 @@ class Pointer(NamedTuple):
 
 
 class Arrays:
-    def __init__(self, schedule: KernelSchedule) -> None:
-        setting, last = schedule.stages[0].setting, schedule.stages[-1].stage
-        self.lanes, self.lane_bits = setting.lanes, setting.target.vector_bytes * 8 // setting.lanes
-        self.only_output = None if last.stores[1:] else last.stores[0].buffer
-        self.written = {store.buffer for each in schedule.stages for store in each.stage.stores}
-        rings = schedule.driver.rings if isinstance(schedule.driver, Rings) else ()
+    def __init__(
+        self, target: Target, lanes: int, stores: Sequence[Access], rings: Sequence[Ring] = ()
+    ) -> None:
+        self.lanes, self.lane_bits = lanes, target.vector_bytes * 8 // lanes
+        self.written = {store.buffer for store in stores}
+        self.only_output: Buffer | None = None
         self.rings = {ring.buffer: ring for ring in rings}
         self.pointers: dict[str, Pointer] = {}
         # A place among the kernel's buffers, or a byte of its scratch memory.

@@ -23,7 +23,7 @@ def needs_math(function: str, dtype: DType) -> bool:
 
 def literal(value: np.generic) -> str:
     """A vector with exactly `value` in every lane."""
-    return f"splat_{type_name(value.dtype)}({_scalar(value)})"
+    return f"splat_{type_name(value.dtype)}({scalar_literal(value)})"
 
 
 def expression(
@@ -62,7 +62,7 @@ def _call(name: str, *operands: str) -> str:
     return f"{name}({', '.join(operands)})"
 
 
-def _scalar(value: np.generic) -> str:
+def scalar_literal(value: np.generic) -> str:
     number = value.item()
     if isinstance(number, float):
         if np.isnan(number):

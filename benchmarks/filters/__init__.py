@@ -1,0 +1,1 @@
+"""The filter rows: programs written as for SciPy, and the same work for each peer."""

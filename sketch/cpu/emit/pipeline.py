@@ -1,0 +1,113 @@
+"""Gathers what the templates of a pipeline need. Its extents go in `struct sizes`, not in C."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sketch.cpu.emit.arrays import Arrays
+from sketch.cpu.emit.loops import looped_part
+from sketch.cpu.emit.rendering import render
+from sketch.cpu.emit.rows import Layout, Rows, Slots
+from sketch.cpu.emit.steps import formula_part
+from sketch.cpu.filters.parts import Pass, Source
+from sketch.cpu.schedule.pipeline import PipelineSchedule
+from sketch.cpu.schedule.reaches import PassSchedule
+from sketch.cpu.schedule.tuning import Schedule
+from sketch.ir.graph import Origin
+from sketch.ir.stages import Buffer
+
+
+class PassValues(NamedTuple):
+    name: str
+    ops: str
+    method: str
+    rows: int
+    # The coordinate along which they follow each other.
+    along: str
+    # C for its lengths along the row axes and the row, and for the columns that an item needs.
+    extents: dict[str, str]
+    width: str
+    before: str
+    after: str
+    targets: tuple[Rows, ...]
+    parts: tuple[object, ...]
+    slots: Slots | None
+
+
+class PipelineSource(NamedTuple):
+    text: str
+    items: int
+    per_task: int
+
+
+def pipeline_source(s: PipelineSchedule, arrays: Arrays, tuning: Schedule) -> PipelineSource:
+    layout, items = Layout(s, arrays), math.prod(s.tiles)
+    per_task = tuning.items_per_task(items, s.work)
+    layout.sizes |= {"items": items, "per_task": per_task}
+    for dimension, tiles in zip(s.dimensions, s.tiles, strict=True):
+        values = {"extent": dimension.extent, "step": dimension.step, "tiles": tiles}
+        layout.sizes |= {f"{dimension.name}_{name}": value for name, value in values.items()}
+    if copied := [ring.node.dtype for each in s.passes for ring in each.rings if ring.middle]:
+        lanes = arrays.lanes * arrays.lane_bits // (8 * min(dtype.itemsize for dtype in copied))
+        for name, span in zip(("direct", "uncopied"), s.middles(lanes), strict=True):
+            layout.sizes |= {f"{name}_first": span.start, f"{name}_end": span.stop}
+    passes = [_pass_values(each, layout) for each in s.passes]
+    block = Buffer.holding(np.array(list(layout.sizes.values()), np.int64))
+    arrays.pointer("sizes", block, block.dtype)
+    scratch = Buffer("local", np.dtype("uint8"), layout.scratch_bytes)
+    arrays.written.add(scratch)
+    arrays.pointer("scratch", scratch, scratch.dtype)
+    text = render("filters/pipeline.c.j2", s=s, passes=passes, layout=layout, rows=s.frame.names)
+    return PipelineSource(text, items, per_task)
+
+
+def _pass_values(each: PassSchedule, layout: Layout) -> PassValues:
+    made, frame = each.made, layout.frame
+    nodes = [read.node for part in made.parts for read, source in part.steps.items() if not source]
+    nodes = [node for node in (*nodes, *(x.node for x in made.parts[0].results)) if node.operands]
+    origins = sorted({node.origin for node in nodes if node.origin.name})
+    name = layout.name(_stem(made, origins), made)
+    extents = {
+        n: layout.size(f"{name}_{n}", made.shape[a])
+        for n, a in zip(frame.names, frame.rows, strict=True)
+    }
+    width = layout.size(f"{name}_width", frame.width(made.shape))
+    slots = _slots(each, name, layout) if each.rings else None
+    targets = tuple(layout.target(x, name, extents, slots) for x in made.targets)
+    if each.bands:
+        pairs = zip(made.parts, each.bands, strict=True)
+        parts: tuple[object, ...] = tuple(formula_part(*pair, name, layout) for pair in pairs)
+    else:
+        parts = (looped_part(made.parts[0], each.rows, name, layout),)
+    reach = [str(layout.pixels(f"{name}_reach", x[frame.x])) for x in (each.before, each.after)]
+    ops = ", ".join(dict.fromkeys(x.name for x in origins)) or "a copy, with room for its border"
+    along = frame.names[frame.rows.index(each.axis)] if each.axis in frame.rows else ""
+    heading = name, ops, made.method, each.rows, along
+    return PassValues(*heading, extents, width, reach[0], reach[1], targets, parts, slots)
+
+
+def _stem(made: Pass, origins: Sequence[Origin]) -> str:
+    """A pass is named after the op whose value it makes."""
+    rings = [x.node.origin for x in made.targets if isinstance(x, Source) and x.node.operands]
+    return next((x.name.lower() for x in (*rings, *origins[::-1]) if x.name), "bordered")
+
+
+def _slots(each: PassSchedule, name: str, layout: Layout) -> Slots:
+    s, periods, counts = layout.schedule, list[str](), list[str]()
+    for n, whole, (period, count) in zip(s.frame.names, each.whole, s.slots(each), strict=True):
+        periods.append(layout.size(f"{name}_{n}_period", period) if whole else str(period))
+        counts.append(layout.size(f"{name}_{n}_slots", count) if counts else "")
+    total = math.prod(count for _, count in s.slots(each))
+    wraps = [axis in s.wrapped for axis in s.frame.rows]
+    tags = layout.scratch(f"{name}_tags", 8 * total, fill=255)
+    planes, reach = "", (0, 0)
+    reads_rings = any(x and x.maker for part in each.made.parts for x in part.steps.values())
+    if each.whole[-1:] == (True,) and reads_rings:
+        planes = layout.scratch(f"{name}_planes", 8 * total // s.slots(each)[-1][1], fill=255)
+        reach = each.before[s.frame.rows[-1]], each.after[s.frame.rows[-1]]
+    axes = tuple(zip(s.frame.names, periods, counts, wraps, strict=True))
+    margin, pitch = s.row_layout([each])
+    row = layout.size(f"{name}_margin", margin), layout.size(f"{name}_pitch", pitch)
+    return Slots(axes, total * each.rows * pitch, *row, tags, planes, reach)

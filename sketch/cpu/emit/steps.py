@@ -1,0 +1,237 @@
+"""The C of a band's formula: the rows that it gathers, and what it does with their vectors."""
+
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sketch.cpu import machine
+from sketch.cpu.emit.addressing import Address
+from sketch.cpu.emit.expressions import expression, literal, type_name
+from sketch.cpu.emit.holes import Statement
+from sketch.cpu.emit.rows import Layout, Rows
+from sketch.cpu.filters.bands import Band, Tap, Weight
+from sketch.cpu.filters.frame import shifted
+from sketch.cpu.filters.parts import Offset, Part, Source
+from sketch.cpu.schedule.holes import Position
+from sketch.ir.graph import DType
+from sketch.ir.index import Index, Names, variable
+from sketch.ir.scalars import SCALARS
+from sketch.ir.stages import Access, Apply, Buffer, Number
+
+_STEMS = {"multiply_add": "sum", "lower": "low", "higher": "high"}
+_STEMS |= {"minimum": "low", "maximum": "high"}
+
+
+class Gather(NamedTuple):
+    """The rows that a part reads of one value, as C for their coordinates."""
+
+    rows: Rows
+    places: tuple[tuple[Index, ...], ...]
+    # Whether each lies just below the one before.
+    is_run: bool
+    # The array to read in its place, away from the ends of the row.
+    middle: Rows | None
+
+
+class FormulaPart(NamedTuple):
+    name: str
+    # Where a piece of a concatenation starts and ends, on each row axis and then along the row.
+    box: tuple[tuple[str, str, str], ...]
+    gathers: tuple[Gather, ...]
+    # Each array that it fetches: its rows, the place of the first, and how many bytes on from that.
+    fetches: tuple[tuple[Rows, tuple[Index, ...], str], ...]
+    # The type, the address and the count of each kind of weights.
+    weights: tuple[tuple[str, str, int], ...]
+    statements: tuple[Statement, ...]
+    lanes: str
+    # Whether it copies an array, of which only the ends of each row are needed.
+    skips_middle: bool
+    is_doubled: bool
+
+
+def formula_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart:
+    frame, owner = layout.frame, part.owner
+    box = []
+    if owner.is_pieced:
+        name = layout.name(f"{name}_piece", part)
+        for n, axis in zip([*frame.names, "x"], (*frame.rows, frame.x), strict=True):
+            scale, start = frame.pixel if n == "x" else 1, part.starts[axis]
+            first = layout.size(f"{name}_{n}_first", start * scale)
+            end = layout.size(f"{name}_{n}_end", (start + part.shape[axis]) * scale)
+            box.append((n, first, end))
+    body = _Body(part, band, name, layout)
+    lanes = f"FULL_LANES({body.full_type})" if owner.is_narrow else "LANES"
+    axes = list(zip(frame.names, frame.rows, strict=True))
+    fetches = tuple(
+        (layout.source(array), tuple(variable(n) + offset[a] for n, a in axes), layout.ahead(array))
+        for host, array, offset in layout.schedule.fetches
+        if host is part
+    )
+    skips_middle = any(isinstance(x, Source) and x.middle for x in owner.targets)
+    inputs = body.gathers, fetches, body.weights
+    return FormulaPart(
+        name, tuple(box), *inputs, body.statements(), lanes, skips_middle, body.is_doubled
+    )
+
+
+class _Body:
+    def __init__(self, part: Part, band: Band, name: str, layout: Layout) -> None:
+        self._part, self._band, self._layout = part, band, layout
+        self._names, self._definitions = Names(), dict[str, Statement]()
+        self.is_doubled = len(band.terms) <= machine.DOUBLED_TERMS
+        self.full_type = type_name(part.results[0].node.dtype)
+        taps: dict[Source, list[Offset]] = defaultdict(list)
+        for tap in band.taps:
+            taps[tap.source].append(tap.offset)
+        # Each tap's row and column.
+        self._places: dict[Tap, tuple[str, Index]] = {}
+        # Making a row can push out only rows of a deeper pass, so those are asked for later.
+        sources = sorted(taps, key=lambda source: source.maker.depth if source.maker else np.inf)
+        self.gathers = tuple(self._gather(source, taps[source], name) for source in sources)
+        numbers: dict[DType, list[np.generic]] = defaultdict(list)
+        self._weights: dict[int, str] = {}
+        for index, term in enumerate(band.terms):
+            if isinstance(term, Weight):
+                kind = type_name(term.dtype)
+                self._weights[index] = f"splat_{kind}({kind}_weights[{len(numbers[term.dtype])}])"
+                numbers[term.dtype].append(term.value)
+        self.weights: tuple[tuple[str, str, int], ...] = ()
+        for dtype, values in numbers.items():
+            stored = layout.arrays.pointer(
+                f"{name}_weights", Buffer.holding(np.array(values)), dtype
+            )
+            self.weights += ((type_name(dtype), stored, len(values)),)
+
+    def _gather(self, source: Source, offsets: Sequence[Offset], name: str) -> Gather:
+        layout, frame, rows = self._layout, self._layout.frame, self._layout.source(source)
+        is_piece = source.access is not None and self._part.owner.is_pieced
+        # The coordinates, and what each adds to an offset: an array that a piece reads starts
+        # where the piece does, which may follow an extent.
+        moved: dict[int, tuple[Index, int]] = {}
+        for n, axis in zip([*frame.names, "x"], (*frame.rows, frame.x), strict=True):
+            start, moved[axis] = self._part.starts[axis] * is_piece, (variable(n), 0)
+            if start > 1:
+                shift = layout.size(f"{name}_shift", start * (frame.pixel if n == "x" else 1))
+                moved[axis] = variable(n) - variable(shift), start
+        lines = sorted({tuple(offset[axis] for axis in frame.rows) for offset in offsets})
+        for offset in offsets:
+            row, (x, start) = lines.index(tuple(offset[a] for a in frame.rows)), moved[frame.x]
+            column = x + (offset[frame.x] + start) * layout.channels
+            self._places[Tap(source, offset)] = f"{rows.name}[{row}]", column
+        origins = [moved[axis][0] + moved[axis][1] for axis in frame.rows]
+        places = tuple(tuple(map(operator.add, origins, line)) for line in lines)
+        last = len(frame.rows) - 1
+        is_run = lines[3:] != [] and lines == [
+            shifted(lines[0], last, i) for i in range(len(lines))
+        ]
+        return Gather(rows, places, is_run, layout.source(source.middle) if source.middle else None)
+
+    def _type(self, dtype: DType) -> str:
+        return f"{self.full_type}_full" if self._part.owner.is_narrow else type_name(dtype)
+
+    def _address(self, access: Access, row: str, column: Index) -> Address:
+        frame = self._layout.frame
+        position = Position.of({}, "x", False, x=(frame.x, *frame.channels))
+        within = replace(access, view=replace(access.view, offset=0))
+        x = column if column == variable("x") else variable(f"({column})")
+        return Address(within, "input", position, self._layout.arrays, (row, x))
+
+    def _load(self, tap: Tap) -> str:
+        (row, column), access = self._places[tap], tap.source.access
+        if access and not self._layout.frame.is_contiguous(access):
+            return self._address(access, row, column).load()
+        # A ring has room for a whole vector past any element.
+        whole = f"FULL_LANES({self.full_type})" if self._part.owner.is_narrow else "LANES"
+        count = "n" if access or self.is_doubled else whole
+        return f"load_{self._type(tap.dtype)}(&{row}[{column}], {count})"
+
+    def _shuffled(self) -> dict[Tap, int]:
+        """The taps that are quicker shuffled out of whole vectors, and their offsets in elements.
+
+        Where a vector is a cache line, every other load crosses one. Loads and arithmetic then
+        share the work.
+        """
+        layout, band, lanes = self._layout, self._band, self._layout.arrays.lanes
+        lane_bytes = layout.arrays.lane_bits // 8
+        if not layout.has_wide_vectors or lane_bytes < 4 or not isinstance(layout.channels, int):
+            return {}
+        offsets = {tap: tap.offset[layout.frame.x] * layout.channels for tap in band.taps}
+        split = [tap for tap, offset in offsets.items() if offset % lanes]
+        loads = len(offsets) + (machine.SPLIT_LOAD_COST - 1) * len(split)
+        arithmetic = sum(SCALARS[x.function].cost for x in band.terms if isinstance(x, Apply))
+        groups: dict[Hashable, list[Tap]] = defaultdict(list)
+        for tap in split:
+            if tap.source.maker and tap.dtype.itemsize == lane_bytes:
+                groups[self._places[tap][0], offsets[tap] // lanes].append(tap)
+        chosen: dict[Tap, int] = {}
+        for group in sorted(groups.values(), key=len, reverse=True):
+            loads += 1
+            for tap in group:
+                if loads > arithmetic + machine.SPLIT_LOAD_COST:
+                    chosen[tap] = offsets[tap]
+                    loads, arithmetic = loads - machine.SPLIT_LOAD_COST, arithmetic + 1
+        return chosen
+
+    def statements(self) -> tuple[Statement, ...]:
+        band, shuffled = self._band, self._shuffled()
+        steps = [term for term in band.terms if isinstance(term, Apply)]
+        uses = Counter(operand for step in steps for operand in step.operands)
+        counts = Counter(step.origin for step in steps)
+        values: list[str] = []
+        for index, term in enumerate(band.terms):
+            if isinstance(term, Number | Weight):
+                values.append(self._weights.get(index) or literal(term.value))
+            elif isinstance(term, Tap):
+                offset = shuffled.get(term)
+                text = self._load(term) if offset is None else self._out_of_whole(term, offset)
+                is_short = uses[index] < 2 and text.startswith("load_")
+                values.append(text if is_short else self._defined("tap", text, term.dtype))
+            else:
+                stem = _STEMS.get(term.function) or f"after_{term.function}"
+                if term.origin.name and counts[term.origin] == len(band.results):
+                    stem = f"after_{term.origin.name.lower()}"
+                text = self._expression(term, [values[operand] for operand in term.operands])
+                values.append(self._defined(stem, text, term.dtype))
+        # Last row first: one past an array's end is given the last row's place.
+        stores = [
+            Statement(self._store(target, row, values[result]))
+            for row, results in reversed(list(enumerate(band.results)))
+            for target, result in zip(self._part.owner.targets, results, strict=True)
+        ]
+        return *self._definitions.values(), *stores
+
+    def _defined(self, stem: str, text: str, dtype: DType) -> str:
+        if not text.isidentifier() and text not in self._definitions:
+            self._definitions[text] = Statement(text, self._type(dtype), self._names.of(stem, text))
+        return text if text.isidentifier() else self._definitions[text].name
+
+    def _out_of_whole(self, tap: Tap, offset: int) -> str:
+        row, lanes = self._places[tap][0], self._layout.arrays.lanes
+        starts = (variable("x") + (offset // lanes + i) * lanes for i in (0, 1))
+        loads = (f"load_{type_name(tap.dtype)}(&{row}[{start}], LANES)" for start in starts)
+        pair = [self._defined("whole", load, tap.dtype) for load in loads]
+        return f"LANES_FROM({offset % lanes}, {', '.join(pair)})"
+
+    def _expression(self, term: Apply, operands: Sequence[str]) -> str:
+        if term.function == "maximum" and term.dtype.kind in "iu" and self._layout.has_wide_vectors:
+            # Some cores have one unit for wide integer extremes, and two for a ^ b ^ c.
+            minimum = self._expression(replace(term, function="minimum"), operands)
+            if low := self._definitions.get(minimum):
+                return " ^ ".join([*operands, low.name])
+        if self._part.owner.is_narrow:
+            return f"{term.function}_{self._type(term.dtype)}({', '.join(operands)})"
+        terms = [self._band.terms[operand] for operand in term.operands]
+        constants = [each.value if isinstance(each, Number) else None for each in terms]
+        return expression(term.function, operands, terms[-1].dtype, term.dtype, constants)
+
+    def _store(self, target: Source | Access, row: int, value: str) -> str:
+        rows = self._layout.rows[target]
+        place = f"{rows.name}[{row}]"
+        if isinstance(target, Access) and not self._layout.frame.is_contiguous(target):
+            return self._address(target, place, variable("x")).store(value)
+        dtype = target.dtype if isinstance(target, Access) else target.node.dtype
+        return f"store_{self._type(dtype)}(&{place}[x], {value}, n)"

@@ -1,0 +1,192 @@
+"""Rewrites a pipeline's large stencils as chains of small ones.
+
+What becomes of a sum follows from the stencil alone, so that no bit depends on the array's shape.
+"""
+
+import functools
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sketch.cpu import machine
+from sketch.cpu.filters.frame import Frame
+from sketch.cpu.filters.methods import method_of, runs_of
+from sketch.cpu.machine import Target
+from sketch.ir import graph
+from sketch.ir.graph import Array, Concatenate, Node, Stencil
+from sketch.ir.stages import Pipeline
+from sketch.ops.builder import Builder, replaced
+
+
+def expanded(pipeline: Pipeline, frame: Frame, target: Target) -> Pipeline:
+    new: dict[Node, Node] = {leaf: leaf for leaf in pipeline.leaves}
+    # The concatenation that a piece has gone into, and where. What comes later reads it there.
+    homes: dict[Node, tuple[Node, int]] = {}
+
+    def latest(node: Node) -> Node:
+        whole, starts = node, [0] * len(node.shape)
+        while whole in homes:
+            whole, start = homes[whole]
+            assert isinstance(whole.primitive, Concatenate)
+            starts[whole.primitive.axis] += start
+        part = graph.Slice(tuple(starts), (1,) * len(starts))
+        return new[node] if whole is node else replace(node, primitive=part, operands=(new[whole],))
+
+    for node in _as_recorded(pipeline.nodes):
+        new[node] = replace(node, operands=tuple(map(latest, node.operands)))
+        if isinstance(node.primitive, Stencil):
+            new[node] = _Expansion(node.origin, frame, target).of(new[node], node.primitive)
+        elif isinstance(node.primitive, Concatenate):
+            start = 0
+            for piece in node.operands:
+                if piece not in pipeline.leaves and not isinstance(piece.primitive, graph.Slice):
+                    homes.setdefault(piece, (node, start))
+                start += piece.shape[node.primitive.axis]
+    results = {latest(node): place for node, place in pipeline.results.items()}
+    nodes = tuple(node for node in graph.topological_order(results) if node.operands)
+    return replace(pipeline, nodes=nodes, results=results)
+
+
+def _as_recorded(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Operands first, and otherwise in the order of their ops."""
+    places = {node: place for place, node in enumerate(nodes)}
+    readers: dict[Node, list[Node]] = {node: [] for node in nodes}
+    waiting = {node: {x for x in node.operands if x in places} for node in nodes}
+    for node in nodes:
+        for operand in waiting[node]:
+            readers[operand].append(node)
+    ready = sorted((node.origin.serial, places[node]) for node in nodes if not waiting[node])
+    while ready:
+        yield (node := nodes[heapq.heappop(ready)[1]])
+        for reader in readers[node]:
+            waiting[reader].remove(node)
+            if not waiting[reader]:
+                heapq.heappush(ready, (reader.origin.serial, places[reader]))
+
+
+class _Expansion(Builder):
+    def __init__(self, origin: graph.Origin, frame: Frame, target: Target) -> None:
+        super().__init__(origin)
+        self._frame, self._target = frame, target
+
+    def of(self, node: Node, stencil: Stencil) -> Node:
+        x, footprint = node.operands[0], stencil.footprint
+        weights = np.frombuffer(stencil.weights, node.dtype)
+        if stencil.combine == "rank":
+            return self._rank(node, stencil)
+        if stencil.combine != "sum":
+            return node if weights.size else self._extreme(stencil.combine, x, footprint)
+        if node.operands[1:] or not footprint.all():
+            return node
+        sides = [(axis, taps) for axis, taps in enumerate(stencil.size) if taps > 1]
+        if (weights == weights[:1]).all():
+            weight = weights[0] if weights.size else None
+            for axis, taps in sides:
+                x, weight = self._box(x, axis, taps, 1, weight), None
+            return x if sides else node
+        factors = _factors(weights.reshape(stencil.size)) if sides[1:] else []
+        for factor in factors:
+            x = self.stencil("sum", x, np.ones(factor.shape, bool), factor.ravel())
+        return x if factors else node
+
+    def _line(
+        self, combine: str, x: Node, axis: int, offsets: Array, weight: object = None
+    ) -> Node:
+        footprint = np.zeros(offsets[-1] + 1, bool)
+        footprint[offsets] = True
+        weights = None if weight is None else np.full(len(offsets), weight)
+        shape = replaced([1] * len(x.shape), axis, len(footprint))
+        return self.stencil(combine, x, footprint.reshape(shape), weights)
+
+    def _box(self, x: Node, axis: int, taps: int, gap: int, weight: object) -> Node:
+        """A sum of sums, which unlike a running one forgets what has left the window."""
+        offsets = np.arange(taps) * gap
+        if taps <= machine.LONGEST_BOX:
+            return self._line("sum", x, axis, offsets, weight)
+        step = 4 if taps <= machine.LONGEST_RUN else 8
+        count, rest = divmod(taps, step)
+        short = self._line("sum", x, axis, offsets[:step], weight)
+        total = self._box(short, axis, count, gap * step, None)
+        if not rest:
+            return total
+        last = self._line("sum", x, axis, offsets[-rest:], weight)
+        return self.map("add", self.slice(total, [range(n) for n in last.shape]), last)
+
+    def _longer(self, combine: str, x: Node, axis: int, reach: int, taps: int) -> Node:
+        """The extreme of `taps` elements, given that of `reach` in `x`. Its parts may overlap."""
+        most = machine.EXTREME_ROWS if axis == self._frame.y and reach == 1 else 0
+        while reach < taps:
+            steps = math.ceil(math.log(taps / reach, machine.EXTREME_TAPS) - 1e-9)
+            count = taps if taps <= most else math.ceil((taps / reach) ** (1 / steps) - 1e-9)
+            longer = min(taps, reach * count)
+            offsets = np.unique(np.minimum(np.arange(count) * reach, longer - reach))
+            x, reach = self._line(combine, x, axis, offsets), longer
+        return x
+
+    def _extreme(self, combine: str, x: Node, footprint: Array) -> Node:
+        """A footprint is a union of runs along the row, whose extremes serve all of one length."""
+        if footprint.all():
+            # Along the row first, a band of rows shares that work.
+            for axis in self._frame.order[::-1]:
+                x = self._longer(combine, x, axis, 1, footprint.shape[axis])
+            return x
+        axis = self._frame.x
+        starts, lengths = runs_of(footprint, axis)
+        if lengths.sum() <= 2 * len(lengths) + machine.EXTREME_TAPS:
+            return self.stencil(combine, x, footprint)
+        reaches = lengths
+        if len(set(lengths)) > machine.RUN_LENGTHS:
+            reaches = 2 ** np.log2(lengths).astype(int)
+        parts, shorter = [], 1
+        for reach in sorted(set(reaches.tolist())):
+            x, shorter = self._longer(combine, x, axis, shorter, reach), reach
+            taps = np.zeros(
+                replaced(footprint.shape, axis, footprint.shape[axis] - reach + 1), bool
+            )
+            places = starts[reaches == reach]
+            taps[tuple(places.T)] = True
+            places[:, axis] += lengths[reaches == reach] - reach
+            taps[tuple(places.T)] = True
+            parts.append(self.stencil(combine, x, taps))
+        return functools.reduce(functools.partial(self.map, f"{combine}imum"), parts)
+
+    def _rank(self, node: Node, stencil: Stencil) -> Node:
+        """Sorting goes astray at a NaN, so a maximum says which windows hold one."""
+        (x,), ranked = node.operands, node
+        if method_of(node, self._frame, self._target) != "formula" and x.dtype.kind in "bf":
+            keys = self.map("order_key", x) if x.dtype.kind == "f" else self.cast(x, np.dtype("u1"))
+            ranked = self.stencil("rank", keys, stencil.footprint, rank=stencil.rank)
+            ranked = (
+                self.map("from_order_key", ranked)
+                if x.dtype.kind == "f"
+                else self.cast(ranked, x.dtype)
+            )
+        if x.dtype.kind != "f":
+            return ranked
+        top = self._extreme("max", x, stencil.footprint)
+        return self.map("where", self.map("isnan", top), top, ranked)
+
+
+def _factors(weights: Array) -> list[Array]:
+    """One for each axis, if fractional weights are their product to within rounding."""
+    if weights.dtype.kind != "f" or not np.isfinite(weights).all() or (weights % 1 == 0).all():
+        return []
+    # Dividing by the least weight leaves whole numbers whole, so that halves stay exact.
+    pivot, wide = np.unravel_index(np.abs(weights).argmin(), weights.shape), weights.astype(float)
+    factors, scale = [], wide[pivot]
+    with np.errstate(all="ignore"):
+        for axis in (axis for axis, taps in enumerate(weights.shape) if taps > 1):
+            line = wide[
+                tuple(slice(None) if a == axis else slice(i, i + 1) for a, i in enumerate(pivot))
+            ]
+            line = line / wide[pivot]
+            power = 2.0 ** np.ceil(np.log2(np.abs(line).sum()))
+            factors.append(line / power)
+            scale *= power
+        factors[-1] = factors[-1] * scale
+        factors = [factor.astype(weights.dtype) for factor in factors]
+        error = np.abs(functools.reduce(np.multiply, factors) - wide)
+        return factors if (error <= 8 * np.finfo(weights.dtype).eps * np.abs(wide)).all() else []

@@ -1,0 +1,74 @@
+"""Chooses how a stencil is computed."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from sketch.cpu import machine
+from sketch.cpu.filters.frame import Frame
+from sketch.cpu.machine import Target
+from sketch.ir.graph import Array, Node, Stencil
+from sketch.plan.simplify import MOST_CHANNELS
+
+# A "formula" is written out tap by tap. Each of the others is a loop, and a pass of its own.
+Method = Literal["formula", "taps", "bands", "counting", "histogram", "columns", "heap"]
+
+
+def method_of(node: Node, frame: Frame, target: Target) -> Method:
+    stencil, width = node.primitive, node.dtype.itemsize
+    if not isinstance(stencil, Stencil):
+        return "formula"
+    taps = stencil.taps
+    if stencil.combine != "rank":
+        if taps <= machine.UNROLLED_TAPS and not node.operands[1:]:
+            return "formula"
+        return "bands" if column_axis(node, frame) in frame.rows else "taps"
+    if taps <= machine.NETWORK_TAPS[1]:
+        return "formula"
+    runs = len(runs_of(stencil.footprint, frame.x)[1])
+    lanes = min(target.vector_bytes // width, frame.width(node.shape))
+    # A window that slides is filled anew for each row.
+    moves = runs + taps / node.shape[frame.x]
+    cycles: dict[Method, float] = {}
+    if taps <= machine.NETWORK_TAPS[width]:
+        cycles["formula"] = machine.NETWORK_CYCLES * taps * math.log2(taps) ** 2 / lanes
+    if taps < 256**width:
+        cycles["counting"] = machine.COUNT_CYCLES * 8 * width * taps / lanes
+    if width <= 2:
+        cycles["histogram"] = machine.HISTOGRAM_RUN_CYCLES * moves + machine.SEARCH_CYCLES * width
+    else:
+        cycles["heap"] = machine.HEAP_CYCLES * moves * math.log2(taps)
+    sides = [stencil.size[axis] for axis in (frame.x, *frame.rows[-1:])]
+    is_box = taps == math.prod(sides) == math.prod(stencil.size) and max(sides) < 256
+    if width == 1 and is_box and frame.rows and frame.pixel <= MOST_CHANNELS:
+        cycles["columns"] = machine.COLUMN_CYCLES * 256 / target.vector_bytes
+    return min(cycles, key=cycles.__getitem__)
+
+
+def column_axis(node: Node, frame: Frame) -> int | None:
+    """Dense float weights are summed a column at a time, whichever axis the rows run along."""
+    stencil = node.primitive
+    assert isinstance(stencil, Stencil)
+    is_dense = stencil.combine == "sum" and stencil.weights and stencil.taps == len(stencil.mask)
+    axis = next((axis for axis in frame.order if stencil.size[axis] > 1), 0)
+    fits = machine.BAND_ROWS <= stencil.size[axis] <= machine.LONGEST_RUN
+    fits &= stencil.taps // stencil.size[axis] <= machine.LONGEST_RUN
+    return axis if is_dense and fits and node.dtype.kind == "f" else None
+
+
+def band_of(method: Method, node: Node, frame: Frame) -> tuple[int, int | None]:
+    """How many rows a loop makes at once, and along which axis."""
+    if method == "bands":
+        return machine.BAND_ROWS, column_axis(node, frame)
+    return machine.COLUMN_ROWS if method == "columns" else 1, frame.y
+
+
+def runs_of(footprint: Array, axis: int) -> tuple[Array, Array]:
+    """Where each run of taps along `axis` starts, and how long it is."""
+    padded = np.moveaxis(footprint, axis, -1).astype(np.int8)
+    changes = np.diff(padded, prepend=0, append=0)
+    starts, ends = np.argwhere(changes > 0), np.argwhere(changes < 0)
+    order = list(range(footprint.ndim - 1))
+    order.insert(axis, -1)
+    return starts[:, order], ends[:, -1] - starts[:, -1]

@@ -1,0 +1,87 @@
+"""Sorting networks that find a rank in each of a few overlapping windows, sharing what they can.
+
+Each row of taps is sorted once. The rows that all the windows hold are merged first, and then the
+windows are halved. A merge forgets what can no longer be the answer. The caller drops the
+comparisons that no result needs.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+Pick = Callable[[int, int], int]
+# A tap's row, and its place along that.
+Place = tuple[tuple[int, ...], int]
+
+
+class _Sorted(NamedTuple):
+    """What is left of `total` elements, after the lowest `dropped` and some of the highest."""
+
+    values: tuple[int, ...] = ()
+    dropped: int = 0
+    total: int = 0
+
+
+_NOTHING = _Sorted()
+
+
+class Network:
+    """Values are numbers that stand for terms. `lower` and `higher` make new ones."""
+
+    def __init__(self, taps: int, rank: int, lower: Pick, higher: Pick) -> None:
+        self._taps, self._rank, self._lower, self._higher = taps, rank, lower, higher
+
+    def select(
+        self, windows: Sequence[Mapping[Place, int]], known: _Sorted = _NOTHING
+    ) -> list[int]:
+        rows: dict[tuple[int, ...], list[_Sorted]] = defaultdict(list)
+        shared = {place for place in windows[0] if all(place in each for each in windows)}
+        for place in (each for each in windows[0] if each in shared):
+            rows[place[0]].append(_Sorted((windows[0][place],), 0, 1))
+        known = self._merged(known, self._all([self._all(row) for row in rows.values()]))
+        if len(windows) == 1:
+            return list(known.values)
+        rest = [{at: x for at, x in each.items() if at not in shared} for each in windows]
+        half = len(rest) // 2
+        return self.select(rest[:half], known) + self.select(rest[half:], known)
+
+    def _all(self, lists: Sequence[_Sorted]) -> _Sorted:
+        if len(lists) < 2:
+            return lists[0] if lists else _NOTHING
+        return self._merged(
+            self._all(lists[: len(lists) // 2]), self._all(lists[len(lists) // 2 :])
+        )
+
+    def _merged(self, a: _Sorted, b: _Sorted) -> _Sorted:
+        if not (a.total and b.total):
+            return a if a.total else b
+        count, dropped = a.total + b.total, a.dropped + b.dropped
+        first = max(self._rank - (self._taps - count), dropped) - dropped
+        last = min(self._rank - dropped, len(a.values) + len(b.values) - 1)
+        if first == last:
+            values: Sequence[int] = [self._nth(a.values, b.values, first)]
+        else:
+            values = self._odd_even(a.values, b.values)[first : last + 1]
+        return _Sorted(tuple(values), dropped + first, count)
+
+    def _nth(self, a: Sequence[int], b: Sequence[int], n: int) -> int:
+        """The least, over the ways to take n + 1 from the fronts of both, of the greatest taken."""
+        tops = []
+        for taken in range(max(0, n + 1 - len(b)), min(len(a), n + 1) + 1):
+            ends = [*a[:taken][-1:], *b[: n + 1 - taken][-1:]]
+            tops.append(functools.reduce(self._higher, ends))
+        return functools.reduce(self._lower, tops)
+
+    def _odd_even(self, a: Sequence[int], b: Sequence[int]) -> list[int]:
+        """Batcher's merge, for any two lengths."""
+        if not (a and b):
+            return [*a, *b]
+        if len(a) == len(b) == 1:
+            return [self._lower(a[0], b[0]), self._higher(a[0], b[0])]
+        even, odd = self._odd_even(a[::2], b[::2]), self._odd_even(a[1::2], b[1::2])
+        merged = even[:1]
+        for x, y in zip(odd, even[1:], strict=False):
+            merged += self._lower(x, y), self._higher(x, y)
+        pairs = min(len(odd), len(even) - 1)
+        return [*merged, *odd[pairs:], *even[1 + pairs :]]

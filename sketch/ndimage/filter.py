@@ -1,0 +1,131 @@
+"""An op that records when it is given tensors, and runs at once when it is given arrays."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch.errors import FilterError, UnsupportedCall, ValidationError
+from sketch.ir.graph import Node
+from sketch.ndimage.running import run
+from sketch.ops.attributes import plain
+from sketch.ops.base import Function, Recordable
+from sketch.ops.builder import Builder, Value
+from sketch.tensor import Tensor
+
+_OPERANDS = ("input", "weights", "mask")
+# More iterations than this are run in turns, which share a kernel and can end early.
+_AT_ONCE = 8
+
+
+class Filter(Function):
+    """`keeps_type` says that, as in SciPy, only an array as `output` changes the result's type."""
+
+    def __init__(self, rule: Callable[..., Node], keeps_type: bool = False) -> None:
+        super().__init__(f"ndimage.{rule.__name__}", rule, operands=1, takes_list=False)  # type: ignore[arg-type]
+        self.__name__, self._rule, self._keeps_type = rule.__name__, rule, keeps_type
+
+    @property
+    def operand_parameters(self) -> list[inspect.Parameter]:
+        return [each for name, each in self.signature.parameters.items() if name in _OPERANDS]
+
+    def arguments(
+        self, operands: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        names = [each.name for each in self.operand_parameters]
+        return (), {**dict(zip(names, operands, strict=True)), **attributes}
+
+    def lower(self, /, b: Builder, *operands: Any, **attributes: Any) -> Value:
+        try:
+            node = self._rule(b, **self.arguments(operands, attributes)[1])
+        except UnsupportedCall:
+            raise
+        except ValidationError as error:
+            raise FilterError(str(error)) from None
+        return Value(node, operands[0].layout)
+
+    def by_name(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        try:
+            given = self.signature.bind(*arguments, **keywords).arguments
+        except TypeError as error:
+            raise UnsupportedCall(
+                f"{self.name}: {error}; it is called as {self.__name__}{self.signature}"
+            ) from None
+        return {**given.pop("kwargs", {}), **given}
+
+    def with_plain_settings(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """A call in which only operands are arrays, for a caller that makes tensors of those."""
+        given = self.by_name(arguments, keywords)
+        return {name: x if name in _OPERANDS else plain(x) for name, x in given.items()}
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        given = self.by_name(arguments, keywords)
+        output = given.pop("output", None)
+        is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
+        is_place = is_place and not isinstance(output, type)
+        if not is_place:
+            given["output"], output = None if self._keeps_type else output, None
+        tensor = next((x for x in (*given.values(), output) if isinstance(x, Recordable)), None)
+        if tensor is None:
+            return self._on_arrays(given, output)
+        if output is None:
+            return tensor._record(self, [given.pop("input")], given)
+        if not isinstance(output, Tensor) or output.shape != np.shape(given["input"]):
+            raise FilterError(
+                f"{self.name}: while recording, output= must be a type, or a tensor of the input's "
+                "shape; make one with np.empty_like(input), or use the result"
+            )
+        result = tensor._record(self, [given.pop("input")], given | {"output": output.dtype})
+        output._receive(self.name, result, "no")
+        return output
+
+    def _on_arrays(self, given: dict[str, Any], output: Any) -> Any:
+        return run(self, given, output)
+
+
+class BinaryFilter(Filter):
+    """On arrays it can also repeat its `steps` until nothing changes."""
+
+    def __init__(self, rule: Callable[..., Node], *steps: Filter) -> None:
+        super().__init__(rule, keeps_type=True)
+        self._steps = steps or (self,)
+
+    def _on_arrays(self, given: dict[str, Any], output: Any) -> Any:
+        iterations = plain(given.get("iterations", 1))
+        if not isinstance(iterations, int) or 1 <= iterations <= _AT_ONCE:
+            return run(self, given, output)
+        # This filter judges the arguments, in its own name.
+        run(self, given | {"iterations": 1}, None)
+        image = given["input"]
+        for step in self._steps:
+            image = self._repeated(step, given, image, iterations)
+        # A structure of one element copies.
+        copying = {"input": image, "structure": np.ones((1,) * image.ndim, bool)}
+        return image if output is None else run(self._steps[0], copying, output)
+
+    def _repeated(self, step: Filter, given: dict[str, Any], image: Any, iterations: int) -> Any:
+        def after(count: int, start: Any) -> Any:
+            return run(step, given | {"input": start, "iterations": count}, None)
+
+        image = seen = after(1, image)
+        left = iterations - 1 if iterations > 0 else math.inf
+        for turn in itertools.count(1):
+            count = _AT_ONCE if left >= _AT_ONCE else 1
+            if not left:
+                break
+            earlier, image, left = image, after(count, image), left - count
+            if np.array_equal(image, earlier) and np.array_equal(after(1, image), image):
+                break
+            if left == math.inf and np.array_equal(image, seen):
+                raise FilterError(
+                    f"{self.name}: iterations={iterations} repeats until nothing changes, but the "
+                    "image goes round in a cycle; pass a count, or a structure whose centre is true"
+                )
+            # Comparing with the image at each power of two finds a cycle of any length.
+            seen = image if turn.bit_count() == 1 else seen
+        return image

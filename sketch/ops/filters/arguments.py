@@ -1,0 +1,231 @@
+"""Reads the arguments that filters share, and lays a window over a tensor."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sketch.errors import ValidationError
+from sketch.ir.graph import Array, Border, DType, Node, Shape
+from sketch.ops.attributes import (
+    MAX_WINDOW,
+    data_type,
+    integer,
+    one_axis,
+    real,
+    refusal,
+    several_axes,
+    spread,
+)
+from sketch.ops.base import Recordable
+from sketch.ops.builder import BOOL, FLOAT16, FLOAT32, Builder, Value, replaced
+from sketch.tensor_info import TYPES
+
+INT32, INT64, UINT8, UINT64 = (TYPES[name] for name in ("int32", "int64", "uint8", "uint64"))
+
+_MODES: dict[str, Border] = {
+    "reflect": "symmetric", "constant": "constant", "nearest": "edge", "mirror": "reflect",
+    "wrap": "wrap", "grid-mirror": "symmetric", "grid-constant": "constant", "grid-wrap": "wrap",
+}  # fmt: skip
+
+
+class Placement(NamedTuple):
+    """How a window lies on each axis of a tensor."""
+
+    size: Shape
+    origins: Sequence[int]
+    modes: Sequence[Border]
+    cval: float
+
+    @staticmethod
+    def of(size: Shape, origins: Sequence[Any], modes: Sequence[Any], cval: Any) -> "Placement":
+        if math.prod(size) > MAX_WINDOW:
+            raise ValidationError(f"a window of {size} is past the limit of 2**24 taps; use less")
+        for origin, taps in zip(origins, size, strict=True):
+            low, high = -(taps // 2), (taps - 1) // 2
+            if not isinstance(origin, int) or not low <= origin <= high:
+                raise ValidationError(
+                    f"the origin lies outside its window of {taps} taps; once the window is "
+                    f"mirrored, if this filter does that, it is {origin!r} and must be an integer "
+                    f"from {low} to {high}"
+                )
+        return Placement(size, origins, list(map(read_mode, modes)), number("cval", cval))
+
+    @staticmethod
+    def along(x: Node, axis: int, taps: int, origin: Any, mode: Any, cval: Any) -> "Placement":
+        rank = len(x.shape)
+        size, origins = replaced([1] * rank, axis, taps), replaced([0] * rank, axis, origin)
+        return Placement.of(size, origins, [mode] * rank, cval)
+
+    def by_axes(self) -> list["Placement"]:
+        """A box as one window after another."""
+        rank = len(self.size)
+        return [
+            self._replace(
+                size=replaced([1] * rank, axis, taps), origins=replaced([0] * rank, axis, origin)
+            )
+            for axis, (taps, origin) in enumerate(zip(self.size, self.origins, strict=True))
+            if taps > 1
+        ]
+
+    @property
+    def fill(self) -> float:
+        """The value that a border holds, or 0 if none does."""
+        pairs = zip(self.size, self.modes, strict=True)
+        return self.cval if any(taps > 1 and mode == "constant" for taps, mode in pairs) else 0
+
+    def stencil(
+        self,
+        b: Builder,
+        combine: str,
+        x: Node,
+        footprint: Array,
+        weights: Any = None,
+        rank: int = 0,
+    ) -> Node:
+        """One result for each element of `x`."""
+        if not x.size:
+            return x
+        if not x.shape:
+            weights = b.reshape(weights, [1]) if isinstance(weights, Node) else weights
+            return b.reshape(b.stencil(combine, b.reshape(x, [1]), footprint[None], weights), ())
+        fill = converted(self.fill, x.dtype)
+        for axis, (taps, origin, mode) in enumerate(zip(*self[:3], strict=True)):
+            x = b.pad(x, axis, taps // 2 + origin, (taps - 1) // 2 - origin, mode, fill)
+        return b.stencil(combine, x, footprint, weights, rank)
+
+
+def read_mode(mode: object) -> Border:
+    if isinstance(mode, str) and mode in _MODES:
+        return _MODES[mode]
+    rule = f"one of {', '.join(map(repr, list(_MODES)[:5]))}"
+    if isinstance(mode, list | tuple):
+        rule = "a single mode, since this window is not taken one axis at a time"
+    raise refusal("mode", mode, rule)
+
+
+def number(name: str, value: object) -> float:
+    if not isinstance(value, int | float) or (isinstance(value, int) and abs(value) > 2**1023):
+        raise refusal(name, value, "a real number that is known while recording")
+    return value
+
+
+def read_axes(axes: object, x: Value) -> tuple[int, ...]:
+    return several_axes(axes, x.ndim, "axes")
+
+
+def on_axes(name: str, value: object, axes: Sequence[int], rank: int, rest: Any) -> list[Any]:
+    """A setting for every axis, from one or from one for each of `axes`."""
+    given = dict(zip(axes, spread(name, value, len(axes)), strict=True))
+    return [given.get(axis, rest) for axis in range(rank)]
+
+
+def passes(
+    x: Node, axes: Sequence[int], size: Any, origin: Any, mode: Any, cval: Any
+) -> list[Placement]:
+    """A box as one window after another. As in SciPy, a size of 1 or less leaves its axis alone."""
+    given = {"size": size, "origin": origin, "mode": mode}
+    sizes, origins, modes = (spread(name, each, len(axes)) for name, each in given.items())
+    found = []
+    for axis, taps, shift, border in zip(axes, sizes, origins, modes, strict=True):
+        read_mode(border)
+        if real("size", taps) > 1:
+            found.append(Placement.along(x, axis, int(taps), shift, border, cval))
+    return found
+
+
+def size_of(windows: Sequence[Placement], rank: int) -> list[int]:
+    return [math.prod(each.size[axis] for each in windows) for axis in range(rank)]
+
+
+def single_axis(x: Value, axis: Any, size: Any, origin: Any, mode: Any, cval: Any) -> int:
+    """Of a filter along one axis, whose settings are each a single value."""
+    Placement.of((integer("size", size, 1),), [origin], [mode], cval)
+    return one_axis(axis, x.ndim)
+
+
+def read_array(name: str, value: object) -> Array:
+    if isinstance(value, Recordable):
+        raise ValidationError(
+            f"{name} is a Tensor, but must be known while recording; under jit, pass it as nested "
+            "tuples, or let the function capture the array"
+        )
+    try:
+        array = np.array(value)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        raise refusal(name, value, "an array of real numbers")
+    return array
+
+
+def full_shape(name: str, shape: Shape, axes: Sequence[int], rank: int) -> Shape:
+    """Of a window that has `axes`, in ascending order, as its own."""
+    if len(shape) != len(axes) or 0 in shape:
+        raise ValidationError(
+            f"{name} has shape {shape}, but must have {len(axes)} axes, none of them empty; give "
+            "it an axis of length 1 for each that it should leave alone, or name its own with axes="
+        )
+    return tuple(on_axes(name, shape, sorted(axes), rank, 1))
+
+
+def array_origins(origin: object, axes: Sequence[int], rank: int) -> list[Any]:
+    """SciPy takes `axes` for a window that is an array as a mere selection, if it has them all."""
+    return on_axes("origin", origin, axes if len(axes) < rank else range(rank), rank, 0)
+
+
+def mirrored_origins(origins: Sequence[Any], size: Sequence[int]) -> list[Any]:
+    pairs = zip(origins, size, strict=True)
+    return [-each - (1 - taps % 2) if isinstance(each, int) else each for each, taps in pairs]
+
+
+def result_type(x: Value, output: object) -> DType:
+    return x.dtype if output is None else data_type(output)
+
+
+def carrier(dtype: DType) -> DType:
+    """What holds a result of `dtype` between passes. SciPy's bool is a byte."""
+    return {BOOL: UINT8, FLOAT16: FLOAT32}.get(dtype, dtype)
+
+
+def converted(value: Any, dtype: DType) -> Array:
+    """Numbers in `dtype`, as SciPy stores them on x86-64.
+
+    A float goes toward zero into int32 or int64, whose lowest value stands for any that does not
+    fit, and then wraps.
+    """
+    if isinstance(value, int) and dtype.kind != "f":
+        value = UINT64.type(value % 2**64)
+    with np.errstate(all="ignore"):
+        array = np.asarray(value, float if isinstance(value, int) else None)
+        if array.dtype.kind == "f" and dtype.kind != "f":
+            through = _through(dtype)
+            lowest = float(np.iinfo(through).min)
+            whole = np.where(np.abs(array) < -lowest, array, lowest).astype(through)
+            is_huge = (array >= -lowest) & (array < 2.0**64) & (dtype == UINT64)
+            array = np.where(is_huge, array.astype(UINT64).view(INT64), whole)
+        return array.astype(carrier(dtype)).astype(dtype)
+
+
+def stored(b: Builder, x: Node, dtype: DType) -> Node:
+    """The same for a tensor."""
+    if x.dtype.kind == "f" and dtype.kind != "f":
+        x, lowest = b.widen(x), int(np.iinfo(_through(dtype)).min)
+        if dtype == UINT64:
+            wrapped = b.cast(b.cast(x, INT64), dtype)
+            return b.map("where", b.map("less", x, 0), wrapped, b.cast(x, dtype))
+        x = b.map("where", b.map("less", x, -lowest), b.cast(x, _through(dtype)), lowest)
+    return b.cast(x if dtype != BOOL or x.dtype == BOOL else b.cast(x, UINT8), dtype)
+
+
+def _through(dtype: DType) -> DType:
+    return INT32 if np.can_cast(dtype, INT32) else INT64
+
+
+def describe(b: Builder, what: str, mode: Any) -> None:
+    b.describe(f"{what}, {mode if isinstance(mode, str) else '/'.join(map(str, mode))}")
+
+
+def by(size: Sequence[Any]) -> str:
+    return "x".join(map(str, size))

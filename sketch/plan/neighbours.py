@@ -1,0 +1,175 @@
+"""Finds the nodes that read each other at fixed offsets, which run together as pipelines.
+
+A pipeline grows from a stencil, or from where shifted slices of one value meet. Work is put on
+levels: a level's other nodes run first, and then its pipelines.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sketch.ir.graph import Concatenate, Input, Map, Node, Pad, Slice, Stencil
+from sketch.plan.fusion import consumers_of
+from sketch.plan.simplify import MOST_CHANNELS, has_long_rows
+
+# Slices count as shifts of each other up to this far apart.
+_FARTHEST_SHIFT = 32
+_MOST_PIECES = 9
+# Compile time follows a pipeline's terms. A pass over rows is worth some, beside its taps.
+_MOST_TERMS, _PASS_TERMS, _UNROLLED_TAPS = 1400, 40, 100
+
+
+class Arrangement(NamedTuple):
+    levels: dict[Node, int]
+    # The nodes of each, operands first.
+    pipelines: list[list[Node]]
+
+
+def arrange(nodes: Sequence[Node], fuse: bool) -> Arrangement:
+    """`nodes` are in topological order."""
+    seeds = {node for node in nodes if isinstance(node.primitive, Stencil)}
+    seeds.update(_where_shifts_meet(nodes) if fuse else ())
+    members = _grown(nodes, seeds, fuse)
+    while True:
+        levels = _levels(nodes, members, seeds, fuse)
+        groups = _connected([node for node in nodes if node in members], levels, fuse)
+        # Maps alone are an ordinary kernel's work, and so are shifted slices of an array.
+        idle = [
+            group
+            for group in groups
+            if seeds.isdisjoint(group) or all(isinstance(x.primitive, Map) for x in group)
+        ]
+        if not idle:
+            return Arrangement(levels, groups)
+        members.difference_update(*idle)
+
+
+def in_rows(node: Node) -> Iterator[Node]:
+    """The operands that `node` reads at fixed offsets from its own position."""
+    if isinstance(node.primitive, Map):
+        return (operand for operand in node.operands if operand.shape == node.shape)
+    return iter(node.operands[: 1 if isinstance(node.primitive, Stencil) else None])
+
+
+def _is_plain_slice(node: Node) -> bool:
+    """Whether it has step 1, and takes all the channels."""
+    if not isinstance(node.primitive, Slice) or set(node.primitive.steps) != {1}:
+        return False
+    return all(
+        n == m or n > MOST_CHANNELS for n, m in zip(node.operands[0].shape, node.shape, strict=True)
+    )
+
+
+def _is_nearly(part: Node, whole: Node) -> bool:
+    pairs = zip(part.shape, whole.shape, strict=True)
+    return all(n - m <= min(_FARTHEST_SHIFT, m - 1) for m, n in pairs)
+
+
+def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
+    # For a node, a slice of each value that it is made of.
+    slices: dict[Node, dict[Node, Node]] = {}
+    for node in nodes:
+        if _is_plain_slice(node) and has_long_rows(node):
+            (source,) = node.operands
+            if isinstance(source.primitive, Pad):
+                yield node
+            elif _is_nearly(node, source):
+                slices[node] = {source: node}
+        elif isinstance(node.primitive, Map):
+            pairs = [pair for x in in_rows(node) for pair in slices.get(x, {}).items()]
+            found = dict(pairs)
+            if any(found[source] is not each for source, each in pairs):
+                yield node
+            elif found:
+                slices[node] = found
+
+
+def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:
+    """The seeds, what follows from them, and what all those are made of."""
+    able, members = set[Node](), set(seeds)
+    for node in nodes:
+        primitive, follows = node.primitive, True
+        if isinstance(primitive, Concatenate):
+            is_able = len(node.operands) <= _MOST_PIECES and has_long_rows(node)
+            is_able &= node.shape[primitive.axis] > MOST_CHANNELS
+            is_able &= any(_is_nearly(piece, node) for piece in node.operands)
+        elif isinstance(primitive, Slice):
+            is_able = _is_plain_slice(node) and node.operands[0] in able
+        elif isinstance(primitive, Pad):
+            is_able, follows = True, node.operands[0].shape[primitive.axis] > MOST_CHANNELS
+        else:
+            is_able = isinstance(primitive, Map | Stencil) and bool(node.shape)
+        if is_able:
+            able.add(node)
+            if follows and any(x in members and _may_join(x, node, fuse) for x in in_rows(node)):
+                members.add(node)
+    for node in reversed(nodes):
+        if node in members:
+            members.update(x for x in in_rows(node) if x in able and _may_join(x, node, fuse))
+    return members
+
+
+def _may_join(operand: Node, node: Node, fuse: bool) -> bool:
+    return fuse or operand.origin == node.origin
+
+
+def _levels(
+    nodes: Sequence[Node], members: set[Node], seeds: set[Node], fuse: bool
+) -> dict[Node, int]:
+    def wait(operand: Node, node: Node) -> bool:
+        """Whether `node` has to be on a later level."""
+        joins = node in members and operand in in_rows(node) and _may_join(operand, node, fuse)
+        is_weights = isinstance(node.primitive, Stencil) and operand in node.operands[1:]
+        return operand in members and (is_weights or not joins)
+
+    levels: dict[Node, int] = {}
+    terms: Counter[int] = Counter()
+    # What follows a seed runs as soon as it can. The rest runs when it is needed.
+    early = set[Node]()
+    for node in nodes:
+        level = max((levels[x] + wait(x, node) for x in node.operands), default=0)
+        is_view = isinstance(node.primitive, Pad | Slice)
+        if node in members and (node in seeds or not early.isdisjoint(in_rows(node))):
+            early.add(node)
+        if node in members and not is_view:
+            while terms[level] and terms[level] + _terms(node) > _MOST_TERMS:
+                level += 1
+            terms[level] += _terms(node)
+        levels[node] = level
+    consumers, last = consumers_of(nodes), 1 + max((levels[x] for x in members), default=-1)
+    for node in reversed(nodes):
+        if consumers[node] and (node not in early or isinstance(node.primitive, Pad | Slice)):
+            levels[node] = min(levels[each] - wait(node, each) for each in consumers[node])
+        elif node not in members:
+            levels[node] = last
+    return levels
+
+
+def _terms(node: Node) -> int:
+    if isinstance(node.primitive, Stencil):
+        each = 12 if node.primitive.combine == "rank" else 3
+        return _PASS_TERMS + each * min(node.primitive.taps, _UNROLLED_TAPS)
+    return _PASS_TERMS if isinstance(node.primitive, Concatenate) else 2
+
+
+def _connected(members: Sequence[Node], levels: dict[Node, int], fuse: bool) -> list[list[Node]]:
+    """Those of a level that read each other, or the same input."""
+    leaders: dict[tuple[Node, int], tuple[Node, int]] = {}
+
+    def leader(key: tuple[Node, int]) -> tuple[Node, int]:
+        while (above := leaders.setdefault(key, key)) != key:
+            leaders[key] = leaders[above]
+            key = above
+        return key
+
+    inside = set(members)
+    for node in members:
+        for x in in_rows(node):
+            if (x in inside and levels[x] == levels[node]) or (
+                fuse and isinstance(x.primitive, Input)
+            ):
+                leaders[leader((x, levels[node]))] = leader((node, levels[node]))
+    groups: dict[tuple[Node, int], list[Node]] = {}
+    for node in members:
+        groups.setdefault(leader((node, levels[node])), []).append(node)
+    return list(groups.values())

@@ -1,0 +1,180 @@
+"""Random calls of every filter, over ranks, types, modes, origins and axes, against SciPy."""
+
+import argparse
+import inspect
+import math
+import random
+
+import numpy as np
+import scipy.ndimage
+
+import sketch as sk
+from tests.fuzz.graphs import TYPES
+from tests.fuzz.guards import guarded
+from tests.ndimage.judging import WEIGHTED, check, described, scipys
+
+NAMES = [name for name in sk.ndimage.__all__ if name != "generate_binary_structure"]
+MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
+_LENGTHS = [1, 2, 3, 4, 5, 9, 16, 17, 31, 40, 67, 130, 300, 1100, 2500]
+
+
+def random_image(rng, numbers, shape, dtype, is_tame):
+    """SciPy sums in float64, so tame integers are those whose sums it holds exactly."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.asarray(numbers.random(shape) < rng.choice([0.1, 0.5, 0.9]))
+    if dtype.kind == "f":
+        return np.asarray(numbers.standard_normal(shape) * rng.choice([1, 50]), dtype)
+    top = min(
+        np.iinfo(dtype).max,
+        rng.choice([9, 5000 if is_tame else 2**50, 2**50 * (not is_tame)]) or 200,
+    )
+    return np.asarray(
+        numbers.integers(-top * (dtype.kind == "i"), top, shape, dtype, endpoint=True)
+    )
+
+
+def random_call(seed):
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    name = NAMES[seed % len(NAMES)]
+    parameters = inspect.signature(getattr(scipy.ndimage, name)).parameters
+    shape = rng.choices(_LENGTHS, k=rng.choice([1, 2, 2, 2, 3, 3, 4]))
+    while math.prod(shape) > 30_000:
+        shape[shape.index(max(shape))] //= 2
+    dtype = rng.choice([*TYPES, "uint8", "uint8", "float32", "float32"])
+    # A fraction stored as a bool, or squared in an integer, turns one level into any number.
+    has_fractions = name.startswith(("gaussian", "uniform"))
+    if (dtype == "bool" and (has_fractions or name.startswith("morph"))) or (
+        dtype == "float16" and name.startswith("morph")
+    ):
+        dtype = "int16"
+    if name == "gaussian_gradient_magnitude" and not dtype.startswith("float"):
+        dtype = "float64"
+    given = {"input": random_image(rng, numbers, shape, dtype, name in WEIGHTED)}
+
+    axes = list(range(len(shape)))
+    if "axis" in parameters:
+        given["axis"] = rng.randrange(-len(shape), len(shape))
+        axes = axes if name in ("sobel", "prewitt") else [given["axis"]]
+    elif rng.random() < 0.4:
+        axes = sorted(rng.sample(axes, rng.randint(1, len(shape))))
+        given["axes"] = tuple(axis - len(shape) * rng.randint(0, 1) for axis in axes)
+
+    def each_axis(draw):
+        is_single = name.endswith("1d") or rng.random() < 0.3
+        return draw() if is_single else tuple(draw() for _ in axes)
+
+    most = rng.choice([3, 5, 5, [0, 120, 23, 7, 4][len(axes)]])
+    # SciPy's own borders go wrong under a window several times as long as the image.
+    size = [rng.randint(1, min(most, 2 * shape[axis] + 1)) for axis in axes]
+    is_separable = name in WEIGHTED and "weights" not in parameters
+    if "sigma" in parameters:
+        given["sigma"] = rng.choice([0.5, 1, 2.3, most / 8])
+        if "order" in parameters:
+            given["sigma"] = each_axis(lambda: rng.choice([0.5, 1, 2.3, most / 8]))
+            given["order"] = each_axis(
+                lambda: rng.choice([0, 0, 0, 1, 2, 3]) * dtype.startswith("float")
+            )
+        elif not dtype.startswith("float"):
+            given["output"] = "float32"
+        given |= rng.choice([{}, {"truncate": 2.5}, {"radius": rng.randint(0, 6)}])
+    elif "weights" in parameters:
+        whole = numbers.integers(-3, 4, size)
+        bell = math.prod(np.ix_(*(numbers.random(n) + 0.1 for n in size)))
+        fractions = [numbers.standard_normal(size), bell / bell.sum(), np.full(size, 1 / bell.size)]
+        given["weights"] = rng.choice([whole, whole, *fractions * (dtype != "bool")])
+    elif "size" in parameters and ("footprint" not in parameters or rng.random() < 0.4):
+        given["size"] = size[0] if name.endswith("1d") else tuple(size)
+        is_separable = (
+            name.startswith(("m", "grey", "white", "black", "uniform")) and name != "median_filter"
+        )
+    elif "origin" in parameters:
+        footprint = numbers.random(size) < rng.choice([0.3, 0.7, 0.97])
+        # Along a signal, SciPy's ranks take no notice of a footprint's gaps.
+        footprint |= len(shape) == 1 and name in (
+            "median_filter",
+            "rank_filter",
+            "percentile_filter",
+        )
+        footprint.flat[rng.randrange(footprint.size)] = True
+        given["structure" if name.startswith("binary") else "footprint"] = footprint
+        is_raised = "structure" in parameters and "footprint" in parameters and rng.random() < 0.3
+        if is_raised and dtype not in ("bool", "float16", "uint32", "uint64"):
+            given["structure"] = numbers.integers(-9, 10, size) / rng.choice([1, 1, 4])
+    if "origin" in parameters and rng.random() < 0.5:
+        origins = tuple(rng.randint(-(n // 2), (n - 1) // 2) for n in size)
+        is_signal = name.endswith("1d") or len(shape) == 1
+        given["origin"] = origins[0] if is_signal else origins
+    if "mode" in parameters:
+        given["mode"] = each_axis(lambda: rng.choice(MODES)) if is_separable else rng.choice(MODES)
+        given["cval"] = rng.choice(
+            [0, 1, 1 if dtype == "bool" else 7, 2.5 * dtype.startswith("float")]
+        )
+    taps = np.count_nonzero(given["footprint"]) if "footprint" in given else math.prod(size)
+    if "rank" in parameters:
+        given["rank"] = rng.randrange(-taps, taps)
+    if "percentile" in parameters:
+        given["percentile"] = rng.choice([0, 100, -20, rng.uniform(0, 100), rng.uniform(0, 100)])
+    if "iterations" in parameters:
+        given |= {"iterations": rng.choice([1, 1, 2, 3]), "border_value": rng.randint(0, 1)}
+        # SciPy's quicker way to iterate reads outside a structure that is larger than the image.
+        given |= {"brute_force": True, "mask": rng.choice([None, numbers.random(shape) < 0.8])}
+    elif rng.random() < 0.25 and "output" not in given and dtype != "bool":
+        wider = ["float32", "float64"] + ["int32"] * (
+            name in WEIGHTED and dtype[0] != "f" and not has_fractions
+        )
+        given["output"] = rng.choice(wider)
+    return name, given
+
+
+def check_call(seed, target=None):
+    """On arrays for the default target, and otherwise in a sketch, between guard pages."""
+    name, given = random_call(seed)
+    x, function = given["input"], getattr(sk.ndimage, name)
+    try:
+        wanted = scipys(name, given)
+        if target is None:
+            forms = [
+                x,
+                np.asfortranarray(x),
+                x.astype(x.dtype.newbyteorder()),
+                x.repeat(2, -1)[..., ::2],
+            ]
+            check(name, given, function(**given | {"input": forms[seed // 7 % 4]}), wanted)
+            return
+        s = sk.WorkloadSketch()
+        s.output(function(**given | {"input": s.input(x.shape, x.dtype)}))
+        workload = s.compile(target=target, threads=3)
+        for at_end in (True, False):
+            argument, out = (
+                guarded(x.shape, x.dtype, at_end),
+                guarded(x.shape, wanted.dtype, at_end),
+            )
+            argument[...] = x
+            check(name, given, workload(argument, out=out), wanted)
+    except Exception as error:
+        raise AssertionError(f"seed {seed}, {target}: {described(name, given)}: {error}") from error
+
+
+def run_seeds(check_seed, description):
+    """The command line of this module and of `programs`."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--count", type=int, default=300)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--targets", default="", help="with commas; each takes its turn with the default"
+    )
+    options = parser.parse_args()
+    targets, failures = [None, *filter(None, options.targets.split(","))], 0
+    for seed in range(options.seed, options.seed + options.count):
+        try:
+            check_seed(seed, targets[seed // 32 % len(targets)])
+        except AssertionError as error:
+            print(error, flush=True)
+            failures += 1
+    print(f"{failures} of {options.count} failed")
+    raise SystemExit(failures > 0)
+
+
+if __name__ == "__main__":
+    run_seeds(check_call, __doc__)

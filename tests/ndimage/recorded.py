@@ -1,0 +1,109 @@
+"""Records the calls that the installed SciPy's own tests make to the filters, and repeats them."""
+
+import argparse
+import collections
+import copy
+import functools
+import os
+import pickle
+import random
+import subprocess
+import sys
+import tempfile
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import scipy.ndimage
+
+import sketch as sk
+from tests.ndimage.calls import NAMES
+from tests.ndimage.judging import by_name, check, described
+from tests.scripts import REPOSITORY
+
+_SUITES = ["test_filters", "test_morphology", "test_datatypes"]
+_RECORDS = "SKETCH_RECORDED_CALLS"
+_calls = {}
+
+
+def _recording(name, function):
+    @functools.wraps(function)
+    def record(*arguments, **keywords):
+        given = copy.deepcopy(by_name(name, arguments, keywords))
+        result = function(*arguments, **keywords)
+        values = [np.asarray(given.get(key, 0)) for key in ("input", "weights", "cval")]
+        if all(x.dtype.kind in "biuf" and np.isfinite(x).all() for x in values):
+            _calls[pickle.dumps((name, given))] = np.array(result)
+        return result
+
+    return record
+
+
+def pytest_collection_finish():
+    # No sooner: SciPy's tests look the functions themselves up while they are imported.
+    for name in NAMES:
+        setattr(scipy.ndimage, name, _recording(name, getattr(scipy.ndimage, name)))
+
+
+def pytest_unconfigure():
+    calls = [(*pickle.loads(call), result) for call, result in _calls.items()]
+    Path(os.environ[_RECORDS]).write_bytes(pickle.dumps(calls))
+
+
+def record():
+    """The name, the arguments and SciPy's result of each distinct call with real, finite input."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "calls.pickle"
+        suites = [f"scipy.ndimage.tests.{name}" for name in _SUITES]
+        options = [
+            "-q",
+            "-p",
+            __spec__.name,
+            "-p",
+            "no:cacheprovider",
+            "-m",
+            "not slow and not xslow",
+        ]
+        subprocess.run(
+            [sys.executable, "-m", "pytest", *options, "--pyargs", *suites],
+            env={**os.environ, _RECORDS: str(path), "PYTHONPATH": str(REPOSITORY)},
+            cwd=folder,
+            capture_output=True,
+        )
+        calls = pickle.loads(path.read_bytes())
+    assert {name for name, *_ in calls} == set(NAMES), "SciPy's tests did not all run"
+    return calls
+
+
+def verdict(call):
+    name, given, wanted = call
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            check(
+                name, given, np.asarray(getattr(sk.ndimage, name)(**copy.deepcopy(given))), wanted
+            )
+    except sk.ValidationError as error:
+        return "refused", f"{described(name, given)}: {error}"
+    except AssertionError as error:
+        return "wrong", f"{described(name, given)}: {error}"
+    return "right", ""
+
+
+def sample(calls, count):
+    return random.Random(0).sample(calls, min(count, len(calls)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=10**9, help="a sample; by default, all")
+    counts = collections.Counter()
+    with ProcessPoolExecutor() as pool:
+        for kind, text in pool.map(
+            verdict, sample(record(), parser.parse_args().count), chunksize=20
+        ):
+            counts[kind] += 1
+            print(f"{kind}: {text}\n" * bool(text), end="", flush=True)
+    print(dict(counts))
+    sys.exit(counts["wrong"] > 0)
