@@ -1,33 +1,39 @@
-"""Normalise, pool and clamp a photograph in one kernel, and time it beside NumPy."""
+"""A SciPy pipeline on a photograph, with only its import changed, fused and timed beside SciPy."""
 
 import timeit
 
 import numpy as np
+import scipy.ndimage
 from skimage import data
 
 import sketch as sk
-
-photograph = data.astronaut()  # (512, 512, 3) uint8
-mean = np.array([0.485, 0.456, 0.406], np.float32)
-deviation = np.array([0.229, 0.224, 0.225], np.float32)
-
-s = sk.WorkloadSketch()
-x = s.input(photograph.shape, "uint8", layout="HWC", name="photograph")
-normalised = (x.astype("float32") * (1 / 255) - mean) * (1 / deviation)
-s.output(sk.clip(sk.Pool2d("avg", size=2)(normalised), -2, 2), name="thumbnail")
-run = s.compile()
+import sketch.ndimage
 
 
-def with_numpy(image):
-    y = (image.astype(np.float32) * (1 / 255) - mean) * (1 / deviation)
-    return np.clip((y[::2, ::2] + y[::2, 1::2] + y[1::2, ::2] + y[1::2, 1::2]) * 0.25, -2, 2)
+def outlines(photograph, ndi):
+    """The edges of a picture, once its speckles and its uneven lighting are gone."""
+    clean = ndi.median_filter(photograph, size=(3, 3, 1))
+    level = ndi.white_tophat(clean, size=(25, 25, 1)).astype(np.float32)
+    down = ndi.gaussian_filter(level, sigma=(1, 1, 0), order=(1, 0, 0))
+    across = ndi.gaussian_filter(level, sigma=(1, 1, 0), order=(0, 1, 0))
+    return np.sqrt(down * down + across * across)
 
 
-def microseconds(function):
-    return 1e6 * min(timeit.repeat(lambda: function(photograph), number=1, repeat=50))
+def with_scipy(photograph):
+    return outlines(photograph, scipy.ndimage)
 
 
-np.testing.assert_allclose(run(photograph), with_numpy(photograph), atol=1e-5)
-ours, theirs = microseconds(run), microseconds(with_numpy)
-print(run.explain())
-print(f"sketch {ours:.0f} µs, NumPy {theirs:.0f} µs: {theirs / ours:.0f}x")
+@sk.jit
+def with_sketch(photograph):
+    return outlines(photograph, sketch.ndimage)
+
+
+def milliseconds(function):
+    return 1e3 * min(timeit.repeat(lambda: function(astronaut), number=1, repeat=5))
+
+
+astronaut = data.astronaut()  # (512, 512, 3) uint8
+np.testing.assert_allclose(with_sketch(astronaut), with_scipy(astronaut), atol=1e-3)
+ours, theirs = milliseconds(with_sketch), milliseconds(with_scipy)
+print(with_sketch.explain(astronaut))
+print(f"\nThe same result in {ours:.2f} ms, against SciPy's {theirs:.0f} ms: {theirs / ours:.0f}x")
