@@ -27,7 +27,8 @@ def is_same(result, wanted):
 def test_a_result_that_differs(row):
     wanted = outcome(np, row.ours)
     assert is_same(outcome(sk.ndimage, row.theirs), wanted)
-    assert not is_same(outcome(scipy.ndimage, row.theirs), wanted)
+    if scipy.__version__.startswith("1.17."):
+        assert not is_same(outcome(scipy.ndimage, row.theirs), wanted)
 
 
 @checks("SciPy", "binary")
