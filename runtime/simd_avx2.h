@@ -11,7 +11,9 @@
 typedef int ints8 VECTOR(32);
 typedef u8 bytes32 VECTOR(32);
 typedef u64 words4 VECTOR(32);
+typedef char chars32 VECTOR(32);
 
+INLINE int any_lane(b8v m) { return __builtin_ia32_pmovmskb256((chars32)m) != 0; }
 INLINE ints8 first_ints(int count) { return (ints8){0, 4, 8, 12, 16, 20, 24, 28} < count; }
 INLINE block64 low_block(words4 v) { return (block64){v[0], v[1]}; }
 

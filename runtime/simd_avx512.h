@@ -16,6 +16,8 @@ typedef int ints16 VECTOR(64);
 INLINE u64 first_bits(int count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
 INLINE u16 first_ints(int count) { return (1u << (count >> 2)) - 1; }
 
+INLINE int any_lane(b8v m) { return __builtin_ia32_cvtb2mask512((chars64)m) != 0; }
+
 INLINE void read_part(void *vector, int size, const void *p, int count, int element) {
     if (size == 16)
         *(chars16 *)vector = __builtin_ia32_loaddquqi128_mask(p, (chars16){0}, first_bits(count));

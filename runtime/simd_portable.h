@@ -5,6 +5,7 @@
 //   select_T(mask, yes, no)          first_lanes_T(v, n, rest)
 //   maximum_T, minimum_T             pass on a NaN in either operand
 //   permute_T(v, indices)            transpose_T(rows)
+//   any_lane(mask)
 //
 // Before including this, a target defines read_part and write_part, which move the first `count`
 // bytes of a vector of `size` bytes, and unpack_iN, unpack_uN and pack_N for narrow integers.

@@ -15,6 +15,7 @@ NUMBERS = INTEGERS | FLOATS
 BITS = ANY - FLOATS
 # An op computes float16 in float32 for these.
 WIDE_FLOATS = FLOATS - {TYPES["float16"]}
+INDICES = frozenset([TYPES["int32"], TYPES["int64"]])
 INT16 = frozenset([TYPES["int16"]])
 
 
@@ -77,6 +78,7 @@ _ROWS = (
     Scalar("negative", 1, NUMBERS, "-{0}", fold=np.negative, outgrows="iu"),
     Scalar("abs", 1, NUMBERS, {"if": "abs_{held}({0})", "u": "{0}"}, fold=np.abs),
     Scalar("sign", 1, NUMBERS, _SIGN),
+    Scalar("copysign", 2, FLOATS, "copysign_{held}({0}, {1})", fold=np.copysign),
     Scalar("sqrt", 1, FLOATS, "sqrt_{held}({0})", cost=8, fold=np.sqrt, outgrows="f"),
     Scalar("exp", 1, WIDE_FLOATS, cost=14),
     Scalar("expm1", 1, WIDE_FLOATS, cost=18),
@@ -107,6 +109,9 @@ _ROWS = (
     Scalar("right_shift", 2, INTEGERS),
     # Between two types, a cast's C and its folding depend on the pair.
     Scalar("cast", 1, ANY, "{0}", rule="cast", public=False),
+    Scalar("reinterpret", 1, NUMBERS, "{0}", rule="cast", public=False),
+    # An index counted from the front, given its axis's length. One out of range fails the call.
+    Scalar("within", 2, INDICES, "within_{type}({0}, {1}, n, {report})", cost=5, public=False),
     Scalar("copy", 1, ANY, "{0}", cost=0, public=False),
     # For stencils, which may round a product and its sum as one, and sort without looking for NaN.
     Scalar("multiply_add", 3, WIDE_FLOATS, "fma_{held}({0}, {1}, {2})", public=False),
