@@ -83,6 +83,18 @@ struct stretch {
 
 #define LANE_OF(value) ((__typeof__(lane_numbers()[0]))(value))
 
+/* Of two values' places, the lesser one at which the value is their extreme, or a NaN. */
+#define FIRST_PLACE(T, extreme, x, y, x_place, y_place) ({                                  \
+    const __auto_type x_ = (x);                                                            \
+    const __auto_type y_ = (y);                                                            \
+    const __auto_type best_ = extreme(x_, y_);                                             \
+    const T##v of_x_ = select_##T(AS_MASK((x_ == best_) | IS_NAN(x_)), x_place, y_place);  \
+    const T##v of_y_ = select_##T(AS_MASK((y_ == best_) | IS_NAN(y_)), y_place, x_place);  \
+    minimum_##T(of_x_, of_y_);                                                             \
+})
+#define IS_NAN(v) ({ const __auto_type same_ = (v); (v) != same_; })
+#define AS_MASK(comparison) __builtin_convertvector(comparison, b8v)
+
 /* Every `stride`th element from p on, for a small constant stride. */
 #define LOAD_STRIDED(T, p, stride, n) ({                                                   \
     const intv wanted_ = lane_numbers() * stride;                                          \

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { DONE, BAD_ADDRESS, NO_MEMORY };
+enum { DONE, BAD_ADDRESS, NO_MEMORY, OUT_OF_RANGE };
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 #define SPARES(program) (int)(sizeof (program)->spare_workspaces / sizeof(void *))
 
@@ -41,17 +41,23 @@ void sk_free_workspaces(sk_program *program) {
     for (void *spare; (spare = take_spare(program));) free(spare);
 }
 
-static void *locate(const sk_program *program, sk_slot slot, void *const *arguments, char *arena) {
+static _Thread_local sk_fault last_fault;
+
+const sk_fault *sk_last_fault(void) { return &last_fault; }
+
+static void *locate(const sk_program *program, sk_slot slot, void *const *arguments, char *arena,
+                    sk_fault *fault) {
     switch (slot.space) {
     case SK_INPUT: return arguments[slot.position];
     case SK_OUTPUT: return arguments[program->inputs + slot.position];
     case SK_CONSTANT: return program->constants[slot.position];
+    case SK_FAULT: return fault;
     default: return arena + slot.position;
     }
 }
 
 static void run_steps(const sk_program *program, void *const *arguments, char *workspace,
-                      double *best_seconds) {
+                      sk_fault *fault, double *best_seconds) {
     const sk_team team = {sk_start_threads(program->threads), workspace + program->arena_bytes,
                           program->scratch_bytes};
     const sk_phase *phase = program->phases;
@@ -60,7 +66,7 @@ static void run_steps(const sk_program *program, void *const *arguments, char *w
         const sk_step step = program->steps[index];
         void *buffers[step.slots + 1];
         for (int i = 0; i < step.slots; i++)
-            buffers[i] = locate(program, *slot++, arguments, workspace);
+            buffers[i] = locate(program, *slot++, arguments, workspace, fault);
 
         const int64_t start = best_seconds ? sk_nanoseconds() : 0;
         for (int i = 0; i < step.phases; i++, phase++)
@@ -81,9 +87,12 @@ static int run(sk_program *program, void *const *arguments, int repeats, double 
     char *workspace = take_spare(program);
     if (!workspace) workspace = allocate(bytes ? bytes : 1);
     if (!workspace) return NO_MEMORY;
-    while (repeats-- > 0) run_steps(program, arguments, workspace, best_seconds);
+    sk_fault fault = {0};
+    while (repeats-- > 0) run_steps(program, arguments, workspace, &fault, best_seconds);
     leave_spare(program, workspace);
-    return DONE;
+    if (!fault.op) return DONE;
+    last_fault = fault;
+    return OUT_OF_RANGE;
 }
 
 int sk_run(sk_program *program, void *const *arguments) { return run(program, arguments, 1, NULL); }

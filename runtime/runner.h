@@ -2,9 +2,10 @@
 #ifndef SK_RUNNER_H
 #define SK_RUNNER_H
 
+#include "fault.h"
 #include "thread_pool.h"
 
-typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA } sk_space;
+typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT } sk_space;
 
 /* Where a buffer is: the index of an input, output or constant, or a byte of the arena. */
 typedef struct {
@@ -37,7 +38,8 @@ typedef struct {
     void *spare_workspaces[16];        /* left by earlier calls, with their pages still mapped */
 } sk_program;
 
-/* Returns 0, or with nothing run: 1 for a misaligned argument, 2 when out of memory. */
+/* Returns 0, or with nothing run: 1 for a misaligned argument, 2 when out of memory.
+   Returns 3 if an index was out of range; the outputs are then unspecified. */
 int sk_run(sk_program *program, void *const *arguments);
 
 /* The same for outputs that the user gave: also returns 1 if one overlaps another argument. */
@@ -45,6 +47,9 @@ int sk_run_into(sk_program *program, void *const *arguments);
 
 /* Like sk_run, `repeats` times over, noting the best time of each step. */
 int sk_time_steps(sk_program *program, void *const *arguments, int repeats, double *seconds);
+
+/* What made this thread's last call return 3. */
+const sk_fault *sk_last_fault(void);
 
 void sk_free_workspaces(sk_program *program);
 

@@ -23,6 +23,10 @@ class FilterError(ValidationError, RuntimeError):
     """Arguments of a filter for which SciPy raises a RuntimeError."""
 
 
+class IndexOutOfRange(ValidationError, IndexError):
+    """An index lies outside its axis. If a kernel found that, the outputs are unspecified."""
+
+
 class UnsupportedAttribute(ValidationError, AttributeError):
     """A method or an attribute that a tensor lacks."""
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Contraction, Reduce, Sliding
+from sketch.cpu.skinny import skinny_product
+from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sliding, Sort, Window
 from sketch.ir.stages import Apply, Formula, Number, Result, Stage
+from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 
@@ -19,8 +21,15 @@ def choose_algorithm(stage: Stage, target: Target) -> Stage:
     anchor = stage.anchors[0]
     if isinstance(anchor, Contraction):
         return _choose_contraction(stage, anchor, target)
+    if isinstance(anchor, Scan) or multiplies_floats(anchor, stage.prologue.dtypes[0]):
+        return replace(stage, algorithm="scan")
     if isinstance(anchor, Reduce):
         return replace(stage, algorithm="reduction")
+    if isinstance(anchor, Sort):
+        return replace(stage, algorithm="sort")
+    if isinstance(anchor, Resample):
+        return replace(stage, algorithm="resampling")
+    assert isinstance(anchor, Window)
     if anchor.combine == "sum" and stage.prologue.dtypes[0] == np.float16:
         return replace(stage, algorithm="ordered")
     axes = [axis for axis in anchor.axes if isinstance(axis, Sliding)]
@@ -70,6 +79,8 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
+    if skinny_product(stage, lanes):
+        return replace(stage, algorithm="streamed")
     if not batch and outputs == inputs == 1 and taps <= machine.SLIDING_ROWS:
         narrow = 1 < stage.extent(stage.inner) < min(lanes, FEWEST_CHANNELS_LAST)
         if not narrow and _slides(stage, anchor.axes):
@@ -114,7 +125,8 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
 
 def orders_float16(stage: Stage) -> bool:
     """Whether its one anchor is a float16 max or min."""
-    combines = [anchor.combine for anchor in stage.anchors]
+    combines = [anchor.combine for anchor in stage.anchors if isinstance(anchor, Window | Reduce)]
+    combines *= len(stage.anchors)
     return combines in (["max"], ["min"]) and stage.prologue.dtypes[0] == np.float16
 
 

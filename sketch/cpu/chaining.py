@@ -10,7 +10,7 @@ from sketch.cpu.algorithms import row_overlap
 from sketch.cpu.costs import Estimate, cut_cost, prologue_cost
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Contraction, Sliding, Window
-from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
+from sketch.ir.stages import Access, Buffer, Formula, Lookup, PlannedKernel, Stage
 from sketch.ir.view import View
 from sketch.plan.fusion import OUTPUTS, UNFUSED
 
@@ -102,6 +102,7 @@ def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
     written = {store.buffer: store.view for stage in chain for store in stage.stores}
     loads = [load for load in reader.loads if load.buffer in written]
     in_place = all(load.view == written[load.buffer].broadcast(load.view.shape) for load in loads)
+    in_place &= not any(isinstance(load, Lookup) for load in loads)
     shared_out = items >= machine.STRIPS or item_bytes <= machine.CORE_CACHE_BYTES // 16
     return in_place and shared_out and item_bytes <= machine.CORE_CACHE_BYTES
 
@@ -113,10 +114,10 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     if not reader.anchors:
         return f"{name} reads its result at other positions, or with another shape"
     weighted = isinstance(reader.anchors[0], Contraction)
-    convolved = writer.algorithm != "sparse" and writer.multiply_adds > 0
+    convolved = writer.algorithm not in ("sparse", "streamed") and writer.multiply_adds > 0
     # With no channels to run along, an ordered sum runs its lanes across the items.
     across_items = reader.algorithm == "ordered" and not reader.inner
-    by_item = reader.algorithm != "sliding" and not across_items
+    by_item = reader.algorithm in ("reduction", "tiled", "ordered") and not across_items
     takes_items = by_item and not weighted and convolved and len(chain) == 1
     if not (reads_rows(reader) or takes_items):
         return f"{name} needs much of its result at once, not a few rows at a time"
@@ -124,6 +125,8 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
         return f"it does not make its result row by row, as {name} reads it"
     written = {store.buffer: store.view for store in writer.stores}
     loads = [load for load in reader.prologue.loads if load.buffer in written]
+    if any(isinstance(load, Lookup) for load in loads):
+        return f"a gather ahead of {name} may read any part of its result"
     if writer.spatial != reader.spatial or any(written[each.buffer] != each.view for each in loads):
         return f"{name} reads its result along other axes"
     if any(load.buffer in written for load in reader.epilogue.loads + reader.weights.loads):

@@ -8,11 +8,12 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
-from sketch.cpu.lanes import access_pattern, elementwise_run
+from sketch.cpu.lanes import access_pattern, elementwise_run, lane_pattern, sorted_across
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Array, Contraction, DType, Reduce, Sliding
+from sketch.cpu.skinny import skinny_product
+from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Sliding
 from sketch.ir.scalars import SCALARS
-from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage, Term
+from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage, Term
 from sketch.ir.view import View
 
 # Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
@@ -56,11 +57,13 @@ class Site(NamedTuple):
         return self.vectors * (machine.TRANSPOSE_CYCLES * spare)
 
     def term(self, term: Term) -> Array:
-        if isinstance(term, Access):
+        if isinstance(term, Lookup):
+            runs = term.view.runs(self.along)
+            if lane_pattern(runs, self.lanes, aligned=True) != "contiguous":
+                return np.full(len(_LANE_BYTES), machine.GATHER_CYCLES * self.elements)
+        if isinstance(term, Access | Offsets):
             return self.access(term.view)
         cost = SCALARS[term.function].cost if isinstance(term, Apply) else 0
-        if term.dtype == np.float64 and cost >= machine.LIBRARY_COST:
-            return np.full(len(_LANE_BYTES), cost * self.elements)
         return self.vectors * cost
 
 
@@ -82,7 +85,8 @@ class Estimate:
             start = len(steps)
             self.starts.append(start)
             for term in formula.terms:
-                operands = [start + i for i in term.operands] if isinstance(term, Apply) else []
+                given = term.operands if isinstance(term, Apply | Lookup) else ()
+                operands = [start + i for i in given]
                 operands += [start - 1] * isinstance(term, Result)
                 # A number is only as wide as what it is used with.
                 width = self.width_of(term.dtype, computed=isinstance(term, Apply))
@@ -142,13 +146,29 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         return Site(target, lanes, math.prod(formula.shape) * repeats, along, length)
 
     load = finish = inner if stage.extent(inner) >= lanes else (stage.spatial[-1], *inner)
-    windows: Sequence[object] = () if isinstance(anchor, Reduce) else anchor.axes
+    windows: Sequence[object] = () if isinstance(anchor, AlongAxes) else anchor.axes
     sliding = [axis for axis in windows if isinstance(axis, Sliding)]
     repeats, weights = machine.TILE_OVERLAP, site(stage.weights, ())
     if stage.algorithm == "reduction":
         reduced = [axis for axis in stage.order if axis in stage.spatial]
         load = inner if load == inner else (*reduced, *inner)
         finish, repeats = inner or stage.outer, 1
+    elif stage.algorithm == "scan":
+        load, repeats = inner or stage.spatial, 1
+        finish = load
+    elif stage.algorithm == "sort":
+        finish, is_turned = sorted_across(stage, lanes)
+        load, repeats = stage.spatial if is_turned else finish, 1
+        finish = load if stage.extent(stage.spatial) > 1 else finish
+    elif stage.algorithm == "resampling":
+        pass
+    elif stage.algorithm == "streamed":
+        product = skinny_product(stage, lanes)
+        assert product
+        few, many = site(product.few.formula, product.few.depth), product.many
+        streamed = site(many.formula, many.depth if product.along_depth else many.axes)
+        sides = [streamed, few] if many.formula is stage.prologue else [few, streamed]
+        return [*sides, site(stage.epilogue, many.result_axes)]
     elif stage.algorithm == "ordered":
         load = finish = inner or stage.outer
         repeats = math.prod(axis.size / axis.stride for axis in sliding)

@@ -17,7 +17,7 @@ from sketch.cpu.algorithms import choose_algorithm
 from sketch.cpu.chaining import shares_items, wants_line_buffer
 from sketch.cpu.costs import Estimate, Site, cut_cost, elementwise_site, formulas
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Anchor, Array, IndexMap, Map, Node
+from sketch.ir.graph import Anchor, Array, Elementwise, IndexMap, Map, Node
 from sketch.ir.stages import Access, Stage
 from sketch.plan.destinations import COPY
 from sketch.plan.lowering import Lowering, Path, Use, follow
@@ -36,7 +36,7 @@ def find_cuts(target: Target, lowering: Lowering, stored: Collection[Node]) -> d
             in_turn |= {index, index + 1}
         review = _Review(lowering, stage, uses, target, index in in_turn)
         for node in review.uses:
-            if node in lowering.op_results and node not in stored:
+            if node in lowering.storable and node not in stored:
                 reviews[node].append(review)
 
     # What a value costs on its own takes a while to find, so it is left until it could matter.
@@ -90,7 +90,10 @@ class _Review:
         # The formula and path of each step that is the node.
         self.uses: dict[Node, dict[int, tuple[int, Path]]] = defaultdict(dict)
         for node, path, formula, term in uses:
-            if isinstance(node.primitive, Map | Anchor | IndexMap) and node.primitive != COPY:
+            if (
+                isinstance(node.primitive, Elementwise | Anchor | IndexMap)
+                and node.primitive != COPY
+            ):
                 self.uses[node][self.estimate.starts[formula] + term] = formula, path
         # The cycles that go on computing a Map more than once.
         again = [

@@ -7,7 +7,7 @@ from functools import partial
 
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.ir.graph import DType, Origin, Shape
-from sketch.ir.stages import Access, Algorithm, Pipeline, Stage
+from sketch.ir.stages import Access, Algorithm, Lookup, Pipeline, Stage
 
 _METHODS: dict[Algorithm, str] = {
     "elementwise": "one pass",
@@ -19,6 +19,10 @@ _METHODS: dict[Algorithm, str] = {
     "planar": "register tiles with vectors along the row",
     "winograd": "Winograd F({0}x{0}, 3x3)",
     "sparse": "tap by tap, skipping the padding",
+    "streamed": "the larger matrix is read once, as it lies",
+    "scan": "a running result",
+    "sort": "a sorting network, with a list in each lane",
+    "resampling": "one axis at a time, with weights worked out as it goes",
 }
 
 _PASSES = {
@@ -45,9 +49,16 @@ def _describe_access(access: Access, shape: Shape) -> str:
     return describe_tensor(shape, access.buffer.dtype) + " row by row" * in_ring
 
 
+def _shape_read(load: Access) -> Shape:
+    shape = load.view.distinct_shape
+    if isinstance(load, Lookup):
+        return (*(axis.length for axis in load.axes), *(length for length in shape if length > 1))
+    return shape
+
+
 def describe_stage(stage: Stage) -> list[str]:
     facts = {
-        "reads:": ", ".join(_describe_access(x, x.view.distinct_shape) for x in stage.loads),
+        "reads:": ", ".join(_describe_access(x, _shape_read(x)) for x in stage.loads),
         "before:": describe_ops(stage.before),
         "anchor:": describe_ops(stage.anchor_ops),
         "after:" if stage.anchors else "ops:": describe_ops(stage.after),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from sketch.cpu import machine
-from sketch.ir.stages import Access, Stage
+from sketch.ir.stages import Access, Lookup, Stage
 from sketch.ir.view import Axis
 
 Pattern = Literal[
@@ -57,6 +57,14 @@ def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:
     return "scattered" if stores and not storable else pattern
 
 
+def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:
+    """The axes that a sort's vectors run along, and whether they are transposed to get there."""
+    if stage.extent(stage.inner) >= lanes:
+        return stage.inner, False
+    length = math.prod(stage.prologue.shape[axis] for axis in stage.spatial)
+    return stage.outer + stage.inner, not stage.inner and length > machine.MOST_PIECES
+
+
 def elementwise_run(
     stage: Stage, lanes: int, leading: Sequence[int] = ()
 ) -> tuple[list[int], list[int], list[Access]]:
@@ -69,7 +77,8 @@ def elementwise_run(
 
     def crosswise(along: Sequence[int]) -> tuple[list[int], list[Access]]:
         """Axes that some loads are contiguous along, though they are scattered along `along`."""
-        if leading or not (scattered := lying("scattered", along, stage.loads)):
+        plain = [load for load in stage.loads if not isinstance(load, Lookup)]
+        if leading or not (scattered := lying("scattered", along, plain)):
             return [], []
         view = max(scattered, key=lambda load: load.nbytes).view
         across: list[int] = []

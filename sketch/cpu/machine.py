@@ -73,8 +73,8 @@ ORDERED_TAP_CYCLES, SPARSE_TAP_CYCLES = 12, 4
 NEAR_TRIP_CYCLES, FAR_TRIP_CYCLES = 6, 12
 # Tiles and bands overlap, so a prologue meets each element about this often.
 TILE_OVERLAP = 1.15
-# From this cost up, a float64 function calls the C library for each element.
-LIBRARY_COST = 14
+# Of an element that is read at a computed index.
+GATHER_CYCLES = 1
 # A value this large that is made of far smaller ones may be more than memory holds.
 HUGE_BYTES, HUGE_TRIPS = 1 << 26, 5
 # A cut also makes the other stages of a softmax or the like read their rows from memory.
@@ -118,6 +118,12 @@ WINOGRAD_POINT_COST, WINOGRAD_WEIGHT_COST = 9, 14
 SPARSE_TAP_COST, SPARSE_START_TAPS = 64, 4
 # A band holds the sums of every phase, which outweighs this many times a result's terms.
 MOST_PHASES = 1024
+
+# A product with at most so many rows or columns reads the other matrix as it lies, if that has at
+# least so many elements. Rows of it that are scaled and added at once.
+SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS = 16, 4096, 16
+# A scan of one row at a time is cut into parts of at least so many elements.
+SCAN_PART = 65536
 
 # A box of more taps is summed from smaller boxes. More weights than this are looped over.
 LONGEST_BOX, UNROLLED_TAPS = 16, 81

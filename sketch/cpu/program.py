@@ -34,9 +34,12 @@ class KernelCode(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """Where a buffer is: the index of an input, output or constant, or a byte of the arena."""
+    """Where a buffer is: the index of an input, output or constant, or a byte of the arena.
 
-    space: Literal["input", "output", "constant", "arena"]
+    A call has one "fault": the `sk_fault` in which kernels report an index out of range.
+    """
+
+    space: Literal["input", "output", "constant", "arena", "fault"]
     position: int
 
 

@@ -47,8 +47,17 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
     match node.primitive:
         case graph.Map() | graph.Broadcast():
             return _first_cut(operands, len(node.shape))
-        case graph.Reduce(axes=axes):
-            require_whole(axes, "needs all of")
+        case graph.Gather(axes):
+            require_whole(axes, "may read any part of")
+            return _first_cut(operands, len(node.shape))
+        case primitive if isinstance(primitive, graph.AlongAxes):
+            require_whole(primitive.axes, "needs all of")
+        case graph.Resample(samplings):
+            for axis in (each.axis for each in samplings):
+                result[axis] = [cut * node.shape[axis] // source.shape[axis] for cut in first[axis]]
+        case graph.Unfold(axis):
+            result[axis] = _thinned(first[axis], node.shape[-1])
+            result.append(())
         case graph.Window(axes=windows):
             for window in windows:
                 axis = window.axis

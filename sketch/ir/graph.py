@@ -14,10 +14,14 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from sketch.ir.sampling import Sampling
+
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
 Array = NDArray[Any]
-Combine = Literal["sum", "max", "min"]
+Combine = Literal["sum", "max", "min", "product"]
+# The scalar function that takes each one's next term.
+COMBINING = {"sum": "add", "max": "maximum", "min": "minimum", "product": "multiply"}
 # By the names of `numpy.pad`.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
@@ -35,10 +39,27 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Count:
+    """The integers from `start` up, along its one axis. They are never stored."""
+
+    start: int = 0
+
+
+@dataclass(frozen=True)
 class Map:
     """A function of `scalars.SCALARS`, over operands that broadcast by NumPy's rule."""
 
     function: str
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Of (table, *indices), of one rank: each index says where to read one of the table's `axes`.
+
+    On the other axes all broadcast together. No index is out of range: "within" sees to that.
+    """
+
+    axes: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -80,10 +101,52 @@ class Window:
 
 @dataclass(frozen=True)
 class Reduce:
-    """Combines along `axes`, which stay at length 1."""
+    """Combines along `axes`, which stay at length 1. Floats are multiplied one after another."""
 
     combine: Combine
     axes: tuple[int, ...]
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Find:
+    """Of (x, places): the least place at which x is NaN, or else at its extreme along `axes`."""
+
+    combine: Literal["max", "min"]
+    axes: tuple[int, ...]
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Combines each element with all before it on its one axis: one by one, if `in_order`."""
+
+    combine: Combine
+    axes: tuple[int]
+    in_order: bool = False
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Sort:
+    """Sorts along its one axis, or keeps just the element of some `rank` over several.
+
+    One NaN makes all of its results NaN.
+    """
+
+    axes: tuple[int, ...]
+    rank: int | None = None
+    combine: ClassVar[Combine] = "max"
+    divisor: ClassVar[None] = None
+    LONGEST: ClassVar = 64
+
+
+@dataclass(frozen=True)
+class Resample:
+    """Each output is a weighted sum of the inputs around its position, on each of `axes`."""
+
+    axes: tuple[Sampling, ...]
+    combine: ClassVar[Combine] = "sum"
     divisor: ClassVar[None] = None
 
 
@@ -172,13 +235,25 @@ class Take:
 
 
 @dataclass(frozen=True)
+class Unfold:
+    """Index i of `axis` and j of a new last axis read i + j: every window that fits."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
 class Concatenate:
     axis: int
 
 
-Anchor = Window | Reduce | Contraction
-IndexMap = Reshape | Broadcast | Transpose | Slice | Take
-Primitive = Input | Constant | Map | Anchor | Stencil | Pad | IndexMap | Concatenate
+# These take the whole of each of their axes.
+AlongAxes = Reduce | Find | Scan | Sort
+Anchor = Window | Contraction | Resample | AlongAxes
+Elementwise = Map | Gather
+IndexMap = Reshape | Broadcast | Transpose | Slice | Take | Unfold
+Primitive = Input | Constant | Count | Elementwise | Anchor | Stencil | Pad | IndexMap | Concatenate
+# The Map that can fail a call.
+WITHIN = Map("within")
 
 
 @dataclass(frozen=True, order=True)

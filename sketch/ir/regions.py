@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sketch.ir import graph
+from sketch.ir import graph, sampling
 from sketch.ir.borders import sources
 from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ir.index import Index, greater, lesser
@@ -101,6 +101,8 @@ def part_of(node: Node, wanted: Region) -> Part:
     primitive, region = node.primitive, list(wanted)
     if isinstance(primitive, graph.Input):
         return Part(wanted, primitive)
+    if isinstance(primitive, graph.Count):
+        return Part(wanted, graph.Count(primitive.start + wanted[0].start))
     if isinstance(primitive, graph.Constant):
         is_whole = wanted == whole(node.shape)
         cut = primitive if is_whole else graph.Constant(primitive.value[as_slices(wanted)])
@@ -115,9 +117,25 @@ def part_of(node: Node, wanted: Region) -> Part:
             return Part(wanted, primitive, [(x, _unbroadcast(x, wanted)) for x in node.operands])
         case graph.Concatenate(axis):
             return _concatenated(node, axis, wanted)
-        case graph.Reduce(axes=axes):
+        case graph.Gather(axes):
+            read = list(_unbroadcast(source, wanted))
             for axis in axes:
                 read[axis] = range(source.shape[axis])
+            others = [(x, _unbroadcast(x, wanted)) for x in node.operands[1:]]
+        case _ if isinstance(primitive, graph.AlongAxes):
+            for axis in primitive.axes:
+                region[axis], read[axis] = range(node.shape[axis]), range(source.shape[axis])
+            others = [(x, tuple(read)) for x in node.operands[1:]]
+        case graph.Resample(samplings):
+            cut_down = []
+            for each in samplings:
+                axis = each.axis
+                each, read[axis] = sampling.narrowed(each, source.shape[axis], wanted[axis])
+                cut_down.append(each)
+            primitive = graph.Resample(tuple(cut_down))
+        case graph.Unfold(axis):
+            taps = read.pop()
+            read[axis] = range(read[axis].start + taps.start, read[axis].stop + taps.stop - 1)
         case graph.Window():
             primitive = _windowed(node, primitive, region, read)
         case graph.Stencil(size=size):

@@ -9,13 +9,23 @@ from typing import Literal
 
 import numpy as np
 
-from sketch.ir.graph import Anchor, Array, Contraction, DType, Node, Origin, Reduce, Shape, Stencil
+from sketch.ir.graph import (
+    AlongAxes,
+    Anchor,
+    Array,
+    Contraction,
+    DType,
+    Node,
+    Origin,
+    Shape,
+    Stencil,
+)
 from sketch.ir.scalars import SCALARS
-from sketch.ir.view import Order, View
+from sketch.ir.view import Axis, Order, View
 
 Algorithm = Literal[
     "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
-    "sparse",
+    "sparse", "streamed", "scan", "sort", "resampling",
 ]  # fmt: skip
 
 
@@ -23,7 +33,7 @@ Algorithm = Literal[
 class Buffer:
     """A "local" buffer exists only as a few rows in each thread's scratch memory."""
 
-    space: Literal["input", "output", "constant", "arena", "local"]
+    space: Literal["input", "output", "constant", "arena", "local", "fault"]
     dtype: DType
     size: int
     # Of an input or output.
@@ -54,6 +64,27 @@ class Access:
 
 
 @dataclass(frozen=True)
+class Lookup(Access):
+    """A load whose place also moves along each of `axes`, by the value of an earlier term."""
+
+    operands: tuple[int, ...]
+    axes: tuple[Axis, ...]
+
+    @property
+    def nbytes(self) -> int:
+        reached = self.view.distinct * math.prod(axis.length for axis in self.axes)
+        return min(reached, math.prod(self.view.shape)) * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """The numbers of the elements that `view` reaches."""
+
+    view: View
+    dtype: DType
+
+
+@dataclass(frozen=True)
 class Number:
     value: np.generic
 
@@ -80,7 +111,7 @@ class Apply:
     origin: Origin
 
 
-Term = Access | Number | Result | Apply
+Term = Access | Offsets | Number | Result | Apply
 
 
 @dataclass(frozen=True)
@@ -103,6 +134,14 @@ class Formula:
     def cost(self) -> int:
         return sum(SCALARS[term.function].cost for term in self.terms if isinstance(term, Apply))
 
+    def cone(self, position: int) -> list[Term]:
+        """A term, and all that it is made of."""
+        needed = {position}
+        for at in reversed(range(position + 1)):
+            if at in needed and isinstance(term := self.terms[at], Apply | Lookup):
+                needed.update(term.operands)
+        return [self.terms[at] for at in sorted(needed)]
+
     @property
     def plain_load(self) -> Access | None:
         """The load, if that is all there is."""
@@ -121,7 +160,10 @@ class Formula:
 
 @dataclass(frozen=True)
 class Stage:
-    """Anchors between a prologue, with a result for each, and an epilogue, with one a store."""
+    """Anchors between a prologue, with a result for each, and an epilogue, with one a store.
+
+    A Find comes right after the Reduce that has its extreme.
+    """
 
     epilogue: Formula
     stores: tuple[Access, ...]
@@ -165,7 +207,7 @@ class Stage:
         if not self.anchors:
             return ()
         anchor = self.anchors[0]
-        return anchor.axes if isinstance(anchor, Reduce) else tuple(a.axis for a in anchor.axes)
+        return anchor.axes if isinstance(anchor, AlongAxes) else tuple(a.axis for a in anchor.axes)
 
     @property
     def inner(self) -> tuple[int, ...]:

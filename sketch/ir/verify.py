@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from sketch.errors import SketchError
-from sketch.ir import graph
+from sketch.ir import graph, sampling
 from sketch.ir.graph import Adaptive, Node, Shape, Sliding
-from sketch.ir.scalars import SCALARS, WIDE_FLOATS
+from sketch.ir.scalars import INDICES, SCALARS, WIDE_FLOATS
 
 # Whether each rule holds, and the rule. It may count on those before it.
 Rules = Iterator[tuple[bool, str]]
@@ -34,6 +34,26 @@ def _rules(node: Node) -> Rules:
         case graph.Constant(value):
             yield count == 0, "there must be no operand"
             yield (value.shape, value.dtype) == (shape, node.dtype), "the value must fit the node"
+        case graph.Count(start):
+            yield count == 0 and len(shape) == 1, "there must be one axis and no operand"
+            fits = node.dtype in INDICES and 0 <= start <= np.iinfo(node.dtype).max - node.size
+            yield fits, "the numbers must fit an index type"
+        case graph.Gather(axes):
+            yield count == 1 + len(axes), "each axis must have an index"
+            table, *indices = node.operands
+            yield table.dtype == node.dtype, "the type must stay"
+            yield all(x.dtype in INDICES for x in indices), "indices must be int32 or int64"
+            yield all(len(x.shape) == len(shape) for x in node.operands), "the rank must stay"
+            rest = tuple(1 if axis in axes else n for axis, n in enumerate(table.shape))
+            yield from _along(axes, table.shape, rest)
+            yield _broadcast(rest, *(x.shape for x in indices)) == shape, "operands must broadcast"
+            yield table.size > 0 or node.size == 0, "there must be an element to read"
+        case graph.Find(_, axes):
+            yield count == 2, "the number of operands is wrong"
+            x, places = node.operands
+            yield x.shape == places.shape, "each element must have a place"
+            yield places.dtype == node.dtype and node.dtype in INDICES, "places must be indices"
+            yield from _reduced(axes, x.shape, shape)
         case graph.Map(function):
             yield from _map(node, function)
         case primitive:
@@ -87,10 +107,31 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
         case graph.Stencil() as stencil:
             yield from _stencil(node, stencil, source)
         case graph.Reduce(combine, axes):
-            yield from _along(axes, source, shape)
-            yield all(shape[axis] == 1 for axis in axes), "its axes must stay at length 1"
+            yield from _reduced(axes, source, shape)
             coarse = node.dtype.kind == "b" or node.dtype == np.float16
-            yield not (combine == "sum" and coarse), "a sum must not be of float16 or bool"
+            yield combine in ("max", "min") or not coarse, "the type is too coarse"
+        case graph.Scan(combine, axes, in_order):
+            yield from _along(axes, source, shape)
+            yield len(axes) == 1 and shape == source, "there must be one axis, and the shape stay"
+            coarse = node.dtype.kind == "b" or node.dtype == np.float16
+            yield combine in ("max", "min") or not coarse, "the type is too coarse"
+            rounds = node.dtype.kind == "f" and combine in ("sum", "product")
+            yield rounds or not in_order, "only what rounds has an order"
+        case graph.Sort(axes, rank):
+            yield from _along(axes, source, shape)
+            length = math.prod(source[axis] for axis in axes)
+            yield length <= graph.Sort.LONGEST, "there are too many elements"
+            if rank is None:
+                yield len(axes) == 1 and shape == source, "one axis must keep its length"
+            else:
+                yield from _reduced(axes, source, shape)
+                yield 0 <= rank < length, "the rank must be that of an element"
+        case graph.Resample(samplings):
+            yield from _along([each.axis for each in samplings], source, shape)
+            yield from sampling.rules(samplings, source, shape, node.dtype)
+        case graph.Unfold(axis):
+            yield from _along([axis], source, shape[:-1])
+            yield shape[axis] + shape[-1] == source[axis] + 1, "each window that fits must be there"
         case graph.Window(combine, windows, divisor):
             yield from _along([each.axis for each in windows], source, shape)
             yield from _windows(windows)
@@ -142,6 +183,11 @@ def _along(axes: Sequence[int], source: Shape, shape: Shape) -> Rules:
     yield len(axes) > 0 and list(axes) == ordered, "axes must be in order and in range"
     kept = all(n == shape[axis] for axis, n in enumerate(source) if axis not in axes)
     yield kept, "the other axes must keep their lengths"
+
+
+def _reduced(axes: Sequence[int], source: Shape, shape: Shape) -> Rules:
+    yield from _along(axes, source, shape)
+    yield all(shape[axis] == 1 for axis in axes), "its axes must stay at length 1"
 
 
 def _windows(windows: Sequence[Sliding | Adaptive]) -> Rules:

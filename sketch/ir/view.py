@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sketch.ir.graph import Broadcast, Node, Reshape, Shape, Slice, Take, Transpose
+from sketch.ir.graph import Broadcast, Node, Reshape, Shape, Slice, Take, Transpose, Unfold
 from sketch.ir.table import Table
 
 # Axes from the slowest to the fastest in memory.
@@ -47,13 +47,18 @@ class View:
     @property
     def distinct(self) -> int:
         """How many elements it reaches, not counting broadcast repeats."""
-        return math.prod(len(set(a.table)) if a.table else a.length for a in self.axes if a.stride)
+        moving = [axis for axis in self.axes if axis.stride]
+        count = math.prod(len(set(a.table)) if a.table else a.length for a in moving)
+        if any(axis.table for axis in moving):
+            return count
+        # Windows overlap.
+        return min(count, 1 + sum(abs(axis.stride) * (axis.length - 1) for axis in moving))
 
     @property
     def order(self) -> Order:
-        """Axes that never move through memory go first."""
-        strides = [abs(axis.stride) or math.inf for axis in self.axes]
-        return tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis]))
+        """Axes that never move through memory go first. Of two that move alike, the shorter."""
+        keys = [(-abs(a.stride), a.length) if a.stride else (-math.inf, 0) for a in self.axes]
+        return tuple(sorted(range(len(keys)), key=keys.__getitem__))
 
     @property
     def moving_order(self) -> Order:
@@ -124,6 +129,11 @@ class View:
                 return self.transpose(permutation)
             case Take(axis, indices):
                 return self.select(axis, indices)
+            case Unfold(axis):
+                if self.axes[axis].table:
+                    return None
+                taps = _axis(node.shape[-1], self.axes[axis].stride)
+                return View((*self.select(axis, range(node.shape[axis])).axes, taps), self.offset)
             case Slice(starts, steps):
                 view = self
                 for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):

@@ -13,7 +13,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from sketch.errors import ValidationError
+from sketch.errors import IndexOutOfRange, ValidationError
 from sketch.native.arguments import (
     Description,
     in_order,
@@ -25,6 +25,7 @@ from sketch.native.arguments import (
 # Below this, finding an aligned address takes longer than split cache lines do.
 _ALIGN_FROM_BYTES = 1 << 16
 _CACHE_LINE = 64
+_OUT_OF_RANGE = 3
 
 # The kind of FFI object that compiled cffi modules have. Its methods are C, and so quicker.
 _ffi: Any = _cffi_backend.FFI()
@@ -63,6 +64,7 @@ class Caller:
         self._allocators = [_allocator(each) for each in outputs.values()]
         self._allocate_sole_output = self._allocators[0] if len(outputs) == 1 else None
         self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
+        self._runner = runner
 
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
         """Runs on arrays in the order of `inputs`, or on one dict of them by name.
@@ -172,8 +174,16 @@ class Caller:
         return given
 
     def _launch(self, function: Any, arrays: Sequence[NDArray[Any]], *options: object) -> None:
-        # The arrays are aligned by now, which leaves one way to fail.
-        if function(self._tables, [_pointer_to(array) for array in arrays], *options):
+        status = function(self._tables, [_pointer_to(array) for array in arrays], *options)
+        if status == _OUT_OF_RANGE:
+            fault = self._runner.sk_last_fault()
+            raise IndexOutOfRange(
+                f"{_ffi.string(fault.op).decode()}: index {fault.index} is out of range for an "
+                f"axis of length {fault.length}; indices run from {-fault.length} to "
+                f'{fault.length - 1}, so clip them first, or use take with mode="clip" or "wrap"'
+            )
+        # The arrays are aligned by now, which leaves one more way to fail.
+        if status:
             raise MemoryError("run: there is no memory for the workload's intermediate results")
 
 

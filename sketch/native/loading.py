@@ -32,7 +32,8 @@ def runner_declarations() -> str:
     """runner.h, as cffi wants it."""
     folder = resource_folder("runtime")
     task = re.findall(r"(?m)^typedef .*sk_task.*", (folder / "thread_pool.h").read_text("utf-8"))
-    return "".join(task) + re.sub(r"(?m)^#.*", "", (folder / "runner.h").read_text("utf-8"))
+    headers = "".join((folder / name).read_text("utf-8") for name in ("fault.h", "runner.h"))
+    return "".join(task) + re.sub(r"(?m)^#.*", "", headers)
 
 
 def _runner_ffi() -> Any:

@@ -99,7 +99,10 @@ def _evaluate(node: Node, values: list[Array]) -> Array | None:
             case graph.Broadcast():
                 return np.broadcast_to(values[0], node.shape)
             case graph.Reduce(combine, axes) if values[0].size:
-                return np.asarray(getattr(np, combine)(values[0], axes, keepdims=True), node.dtype)
+                return np.asarray(
+                    getattr(np, graph.COMBINING[combine]).reduce(values[0], axes, keepdims=True),
+                    node.dtype,
+                )
             case graph.Map("cast"):
                 return values[0].astype(node.dtype)
             case graph.Map("power") if node.dtype.kind == "i" and (values[1] < 0).any():

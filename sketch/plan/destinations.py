@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sketch.ir import graph
-from sketch.ir.graph import Anchor, Concatenate, Map, Node, Origin, Reshape, Transpose
+from sketch.ir.graph import Anchor, Concatenate, Elementwise, Map, Node, Origin, Reshape, Transpose
 
 COPY = Map("copy")
 
@@ -27,7 +27,7 @@ class Destinations(NamedTuple):
 def add_copies(
     outputs: Sequence[Node], blocked: Collection[Node], cuts: Collection[Node], fuse: bool
 ) -> Destinations:
-    """`blocked` are the index maps whose operands need a row-major buffer.
+    """`blocked` are the index maps and gathers whose first operands need a row-major buffer.
 
     `cuts` are stored in their own order, and never through a transpose.
     """
@@ -47,7 +47,8 @@ def add_copies(
             placed.add(base)
             return node
         turned = originals.get(base) in cuts and Transpose in [type(v.primitive) for v in views]
-        if not isinstance(base.primitive, Map | Anchor) or base.primitive == COPY or turned:
+        is_computed = isinstance(base.primitive, Elementwise | Anchor) and base.primitive != COPY
+        if turned or not is_computed:
             return _copy(node, node.origin if node.operands else origin)
         node = _copy(base, base.origin)
         for view in reversed(views):
@@ -57,7 +58,8 @@ def add_copies(
     for node in graph.topological_order(outputs):
         operands = tuple(rebuilt[operand] for operand in node.operands)
         if node in blocked:
-            operands = (_copy(operands[0], (operands[0] if operands[0].operands else node).origin),)
+            first = operands[0]
+            operands = (_copy(first, (first if first.operands else node).origin), *operands[1:])
             row_major.add(operands[0])
         if isinstance(node.primitive, Concatenate):
             operands = tuple(

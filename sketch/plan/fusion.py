@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.ir import graph
-from sketch.ir.graph import Anchor, Contraction, Map, Node, Reduce, Shape, Window
+from sketch.ir.graph import Anchor, Elementwise, Find, Gather, Map, Node, Reduce, Shape, Window
 from sketch.plan.destinations import COPY, finishes_op
 
 # Compile time grows faster than a function's length, so long formulas are cut.
@@ -54,6 +54,11 @@ def consumers_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
         for operand in node.operands:
             consumers[operand].append(node)
     return consumers
+
+
+def multiplies_floats(anchor: Anchor, dtype: graph.DType) -> bool:
+    """In any order but NumPy's, such a product could overflow where that does not."""
+    return anchor.combine == "product" and dtype.kind == "f"
 
 
 def group_nodes(nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> list[Group]:
@@ -100,7 +105,7 @@ class _Grouper:
             group = self._shared_group(node, node, work)
             group.cut = reason
         else:
-            self._cone[node] = cone if isinstance(node.primitive, Map) else {node: work}
+            self._cone[node] = cone if isinstance(node.primitive, Elementwise) else {node: work}
             return
         group.members.append(node)
         group.cut = self._cuts.get(node, group.cut)
@@ -113,13 +118,18 @@ class _Grouper:
         cone = {node: _Work(1)}
         for operand in node.operands:
             if not (isinstance(operand.primitive, graph.Constant) and operand.size == 1):
-                load = _Work(1, frozenset([operand] * (operand.nbytes >= _STREAM_BYTES)))
+                is_large = (
+                    operand.nbytes >= _STREAM_BYTES and type(operand.primitive) is not graph.Count
+                )
+                load = _Work(1, frozenset([operand] * is_large))
                 cone.update(self._cone.get(operand) or {operand: load})
         return cone
 
     def _follows(self, node: Node, level: int, work: _Work) -> bool:
         """Whether `node` can be part of the epilogue of the group at `level`."""
-        if level < 0 or not isinstance(node.primitive, Map):
+        if level < 0 or not isinstance(node.primitive, Elementwise):
+            return False
+        if isinstance(node.primitive, Gather) and self._level[node.operands[0]] == level:
             return False
         group = self.groups[level]
         latest = [operand for operand in node.operands if self._level[operand] == level]
@@ -160,8 +170,10 @@ class _Grouper:
     def _sibling_key(node: Node) -> Hashable:
         """Anchors with equal keys can share one pass."""
         anchor = node.primitive
-        if not isinstance(anchor, Window | Reduce):
-            return node if isinstance(anchor, Contraction) else node.shape
+        if isinstance(anchor, graph.Sort) and anchor.rank is not None:
+            return anchor.axes, node.operands
+        if not isinstance(anchor, Window | Reduce | Find) or multiplies_floats(anchor, node.dtype):
+            return node
         ordered = anchor.combine == "sum" and node.dtype == np.float16
         padded, wide = anchor.divisor == "padded", node.dtype.itemsize == 8
         return anchor.axes, node.operands[0].shape, node.shape, ordered, padded, wide
@@ -174,8 +186,19 @@ class _Grouper:
             ends = any(c.origin != node.origin for c in consumers)
             # An op that ends by dropping an axis has been stored already.
             stored = node.operands[0] in self._home and finishes_op(node)
-            return UNFUSED if ends and not stored else ""
+            # Windows would take many times the memory of their array.
+            if ends and not stored and not _is_view_of_windows(node):
+                return UNFUSED
+            return self._cuts.get(node, "")
         # Where it is the last step, a load more or less is not worth a pass.
         if len(work.streams) >= _MOST_STREAMS and any(c.primitive != COPY for c in consumers):
             return TOO_WIDE
         return self._cuts.get(node, "")
+
+
+def _is_view_of_windows(node: Node) -> bool:
+    while isinstance(node.primitive, graph.IndexMap):
+        if isinstance(node.primitive, graph.Unfold):
+            return True
+        (node,) = node.operands
+    return False

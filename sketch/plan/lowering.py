@@ -6,8 +6,19 @@ from dataclasses import replace
 
 from sketch.ir import graph
 from sketch.ir.graph import Anchor, Concatenate, Constant, Input, Map, Node, Origin, Shape
-from sketch.ir.stages import Access, Apply, Buffer, Formula, Number, Result, Stage, Term
-from sketch.ir.view import Order, View, inverse
+from sketch.ir.stages import (
+    Access,
+    Apply,
+    Buffer,
+    Formula,
+    Lookup,
+    Number,
+    Offsets,
+    Result,
+    Stage,
+    Term,
+)
+from sketch.ir.view import Axis, Order, View, inverse
 from sketch.plan.destinations import COPY, Destinations, finishes_op
 from sketch.plan.fusion import Group
 from sketch.plan.layouts import choose_orders
@@ -37,12 +48,14 @@ class Lowering:
     def __init__(
         self, nodes: Sequence[Node], groups: Sequence[Group], destinations: Destinations
     ) -> None:
-        # Index maps that cannot address their operand as it lies.
+        # Index maps and gathers that cannot address their operand as it lies.
         self.blocked: set[Node] = set()
         self.home = {member: group for group in groups for member in group.members}
-        self.op_results = {
+        # What may be stored: the results of ops, and an index while it is still narrow.
+        self.storable = {
             x for n in nodes for x in n.operands if x.origin != n.origin or n.primitive == COPY
         }
+        self.storable |= {node for node in nodes if isinstance(node.primitive, graph.Find)}
         self._orders = choose_orders(nodes)
         self._places: dict[Node, Access] = {}
         # The ops that are done by storing a node where it is placed.
@@ -130,8 +143,9 @@ class Lowering:
             return Stage(epilogue, stores, order, after=_sorted(after.origins), cut=group.cut)
 
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
-        prologue = before.formula([anchor.operands[0] for anchor in group.anchors])
-        weighting = weights.formula(group.anchors[0].operands[1:])
+        anchors, operands = zip(*_anchors_and_operands(group.anchors), strict=True)
+        prologue, first = before.formula(operands), group.anchors[0]
+        weighting = weights.formula(first.operands[1:] * (type(first.primitive) is not graph.Find))
         uses += before.uses(0) + weights.uses(1)
         anchor_ops = {anchor.origin for anchor in group.anchors}
         return Stage(
@@ -141,7 +155,7 @@ class Lowering:
             before=_sorted((before.origins | weights.origins) - anchor_ops),
             anchor_ops=_sorted(anchor_ops),
             after=_sorted(after.origins - anchor_ops),
-            anchors=tuple(a.primitive for a in group.anchors if isinstance(a.primitive, Anchor)),
+            anchors=anchors,
             prologue=prologue,
             weights=weighting,
             cut=group.cut,
@@ -177,15 +191,19 @@ class _FormulaBuilder:
             position = self._load(node, path)
         elif isinstance(primitive, Anchor):
             assert home is not None
-            position = self._add(Result(home.anchors.index(node), node.dtype), node)
+            ahead = _anchors_and_operands(home.anchors[: home.anchors.index(node) + 1])
+            position = self._add(Result(len(ahead) - 1, node.dtype), node)
+        elif isinstance(primitive, graph.Count):
+            view = self._follow(replace(View.dense(node.shape), offset=primitive.start), path)
+            position = self._add(offsets := Offsets(view, node.dtype), offsets)
+        elif isinstance(primitive, graph.Gather):
+            position = self._look_up(node, primitive, path)
+            self.origins.add(node.origin)
         elif isinstance(primitive, Map):
-            operands = []
-            for operand in node.operands:
-                widened = () if operand.shape == node.shape else (node.shape,)
-                operands.append(self.term(operand, widened + path))
+            operands = self._broadcast_terms(node.operands, node.shape, path)
             position = operands[0]
             if primitive != COPY:
-                apply = Apply(primitive.function, tuple(operands), node.dtype, node.origin)
+                apply = Apply(primitive.function, operands, node.dtype, node.origin)
                 position = self._add(apply, apply)
             self.origins.add(node.origin)
         else:
@@ -197,13 +215,39 @@ class _FormulaBuilder:
             self._computed.append((node, path))
         return position
 
-    def _load(self, node: Node, path: Path) -> int:
-        place = self._lowering.place_of(node)
-        view, blocked = follow(place.view, path)
+    def _broadcast_terms(self, nodes: Sequence[Node], shape: Shape, path: Path) -> tuple[int, ...]:
+        return tuple(self.term(x, path if x.shape == shape else (shape, *path)) for x in nodes)
+
+    def _follow(self, view: View, path: Path) -> View:
+        view, blocked = follow(view, path)
         if blocked:
             self._lowering.blocked.add(blocked)
-        access = replace(place, view=view)
+        return view
+
+    def _load(self, node: Node, path: Path) -> int:
+        place = self._lowering.place_of(node)
+        access = replace(place, view=self._follow(place.view, path))
         return self._add(access, access)
+
+    def _look_up(self, node: Node, gather: graph.Gather, path: Path) -> int:
+        """The table has to lie in memory, at even strides."""
+        indices = self._broadcast_terms(node.operands[1:], node.shape, path)
+        table, maps, home = node.operands[0], list[Node](), self._lowering.home
+        while isinstance(table.primitive, graph.IndexMap) and table not in home:
+            maps.insert(0, table)
+            (table,) = table.operands
+        if table in home or isinstance(table.primitive, Input | Constant | Concatenate):
+            place = self._lowering.place_of(table)
+            view, blocked = follow(place.view, tuple(maps))
+            if not (blocked or any(view.axes[axis].table for axis in gather.axes)):
+                self.origins.update(each.origin for each in maps)
+                picked = tuple(view.axes[axis] for axis in gather.axes)
+                rest = (Axis(1, 0) if at in gather.axes else a for at, a in enumerate(view.axes))
+                view = self._follow(View(tuple(rest), view.offset), (node.shape, *path))
+                lookup = Lookup(place.buffer, view, node.dtype, indices, picked)
+                return self._add(lookup, lookup)
+        self._lowering.blocked.add(node)
+        return self._add(Number(node.dtype.type(0)), node)
 
     def _add(self, term: Term, key: Hashable) -> int:
         if key not in self._positions:
@@ -212,13 +256,31 @@ class _FormulaBuilder:
         return self._positions[key]
 
 
+def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
+    pairs: list[tuple[Anchor, Node]] = []
+    for node in nodes:
+        anchor = node.primitive
+        assert isinstance(anchor, Anchor)
+        if isinstance(anchor, graph.Find):
+            pairs += zip(
+                (graph.Reduce(anchor.combine, anchor.axes), anchor), node.operands, strict=True
+            )
+        else:
+            pairs.append((anchor, node.operands[0]))
+    return pairs
+
+
 def _in_arena(node: Node, order: Order | None) -> Access:
     return Access(Buffer("arena", node.dtype, node.size), View.dense(node.shape, order), node.dtype)
 
 
 def _main_order(formula: Formula) -> Order:
     """The order of the largest load."""
-    main = max(formula.loads, key=lambda load: load.nbytes, default=None)
+    loads = [load for load in formula.loads if not isinstance(load, Lookup)]
+    main = max(loads, key=lambda load: load.nbytes, default=None)
+    # A gather of whole rows is as its table lies, and the indices do not say how.
+    if any(isinstance(load, Lookup) and load.view.distinct > 1 for load in formula.loads):
+        main = None
     fits = main is not None and main.view.shape == formula.shape
     return main.view.moving_order if main and fits else tuple(range(len(formula.shape)))
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sketch.ir.graph import Concatenate, Input, Map, Node, Pad, Slice, Stencil
+from sketch.ir.graph import WITHIN, Concatenate, Input, Map, Node, Pad, Slice, Stencil
 from sketch.plan.fusion import consumers_of
 from sketch.plan.simplify import MOST_CHANNELS, has_long_rows
 
@@ -75,7 +75,7 @@ def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
                 yield node
             elif _is_nearly(node, source):
                 slices[node] = {source: node}
-        elif isinstance(node.primitive, Map):
+        elif isinstance(node.primitive, Map) and node.primitive != WITHIN:
             pairs = [pair for x in in_rows(node) for pair in slices.get(x, {}).items()]
             found = dict(pairs)
             if any(found[source] is not each for source, each in pairs):
@@ -98,7 +98,9 @@ def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:
         elif isinstance(primitive, Pad):
             is_able, follows = True, node.operands[0].shape[primitive.axis] > MOST_CHANNELS
         else:
-            is_able = isinstance(primitive, Map | Stencil) and bool(node.shape)
+            is_able = (
+                isinstance(primitive, Map | Stencil) and primitive != WITHIN and bool(node.shape)
+            )
         if is_able:
             able.add(node)
             if follows and any(x in members and _may_join(x, node, fuse) for x in in_rows(node)):

@@ -53,7 +53,7 @@ class Segment(NamedTuple):
 def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
     """In the order that they run."""
     kinds = {type(node.primitive) for node in graph.topological_order(recorded)}
-    if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad}):
+    if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad, graph.Unfold}):
         outputs = simplify(recorded, fuse)
         nodes = graph.topological_order(outputs)
         levels, groups = arrange(nodes, fuse)
@@ -174,6 +174,7 @@ class _Partition:
         lying = self._places[base].view if base in self._places else View.dense(base.shape)
         view, blocked = follow(lying, path)
         is_wasteful = is_computed and 2 * node.size <= base.size
+        is_wasteful = is_wasteful or isinstance(base.primitive, graph.Count)
         if blocked or is_wasteful or (is_dense and view != View.dense(shape)):
             base, view, path = self._copied(node), View.dense(node.shape), ()
         done.update(each.origin for each in path)
@@ -190,10 +191,10 @@ class _Partition:
 
     def _copied(self, node: Node) -> Node:
         """A node with the same elements that an ordinary kernel stores."""
-        if node not in self._members:
+        if node not in self._members and not isinstance(node.primitive, graph.Count):
             return node
         copy = Node(graph.Reshape(), (node,), node.shape, node.dtype, node.origin)
-        self._levels[copy] = self._levels[node] + 1
+        self._levels[copy] = self._levels[node] + (node in self._members)
         return copy
 
     def _place(self, node: Node) -> Access:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from sketch.ir.graph import Node, Origin, topological_order
+from sketch.ir.graph import WITHIN, AlongAxes, Node, Origin, Slice, Take, topological_order
 from sketch.ir.stages import Stage
 from sketch.ir.verify import verify
 from sketch.plan.destinations import add_copies
@@ -13,6 +13,8 @@ from sketch.plan.simplify import simplify
 
 # A target's say: the nodes that it would store besides those given, each with its reason.
 FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
+
+_CHECKED = "every index has to be checked, and what follows reads only some"
 
 
 def plan_stages(recorded: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
@@ -35,10 +37,25 @@ def plan_stages(recorded: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> li
         # and so is what fusion costs.
         if lowering.blocked:
             blocked.update(originals[node] for node in lowering.blocked)
+        elif unchecked := _partly_checked(lowering).difference(stored):
+            cuts |= dict.fromkeys(map(originals.__getitem__, unchecked), _CHECKED)
         elif fuse and (found := find_cuts(lowering, stored)):
             cuts |= {originals[node]: reason for node, reason in found.items()}
         else:
             return lowering.stages
+
+
+def _partly_checked(lowering: Lowering) -> set[Node]:
+    """The indices that no stage is sure to compute all of."""
+    whole: dict[Node, bool] = defaultdict(bool)
+    for stage, uses in zip(lowering.stages, lowering.uses, strict=True):
+        skips = not all(isinstance(anchor, AlongAxes) for anchor in stage.anchors)
+        for node, path, formula, _ in uses:
+            if node.primitive == WITHIN:
+                maps = (step.primitive for step in path if isinstance(step, Node))
+                picks = any(isinstance(each, Slice | Take) for each in maps)
+                whole[node] |= not (picks or (skips and formula < 2))
+    return {node for node, is_whole in whole.items() if not is_whole}
 
 
 def unfused_bytes(outputs: Sequence[Node]) -> dict[Origin, int]:

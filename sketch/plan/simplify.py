@@ -15,6 +15,8 @@ from sketch.ir.table import Table
 from sketch.ir.view import View, inverse
 from sketch.ops.builder import Builder, pieces_along
 from sketch.plan.folding import fold
+from sketch.plan.ranges import value_range
+from sketch.plan.windows import as_window, beneath_windows
 
 # A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
 _LONGEST_FLOAT32_RUN = 256
@@ -48,7 +50,7 @@ def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    value: np.generic = dtype.type({"sum": 0, "max": low, "min": high}[combine])
+    value: np.generic = dtype.type({"sum": 0, "product": 1, "max": low, "min": high}[combine])
     return value
 
 
@@ -79,6 +81,8 @@ class _Rewriter:
         # Nodes that an anchor's kernel could compute, and reshapes and transposes of those.
         self._anchored: set[Node] = set()
         self._sink_depth = 0
+        # Unfolds, and index maps of those.
+        self._windows: set[Node] = set()
 
     def add(self, node: Node) -> Node:
         # Looked up first, so that each use of shared weights does not fold a copy of its own.
@@ -93,6 +97,9 @@ class _Rewriter:
         )
         if follows or isinstance(node.primitive, Anchor):
             self._anchored.add(node)
+        is_view = isinstance(node.primitive, graph.IndexMap) and node.operands[0] in self._windows
+        if is_view or isinstance(node.primitive, graph.Unfold):
+            self._windows.add(node)
         return node
 
     def _key(self, node: Node) -> Hashable:
@@ -104,7 +111,7 @@ class _Rewriter:
 
     def _rewrite(self, node: Node) -> Node | None:
         primitive = node.primitive
-        if isinstance(primitive, graph.Input | Constant):
+        if isinstance(primitive, graph.Input | Constant | graph.Count):
             return None
         if node.size == 0:
             return self._constant(np.empty(node.shape, node.dtype))
@@ -117,6 +124,12 @@ class _Rewriter:
             return self._window(node, primitive)
         if isinstance(primitive, graph.Contraction):
             return self._without_idle_taps(node, primitive)
+        if primitive == graph.WITHIN:
+            return self._unchecked(node)
+        if self._fuse and node.operands and not self._windows.isdisjoint(node.operands):
+            b = _Adding(self, node.origin)
+            if simpler := beneath_windows(b, node) or as_window(b, node):
+                return simpler
         if self._fuse and (by_channel := self._by_channel(node)):
             return by_channel
         if isinstance(primitive, Map) and primitive != Map("cast"):
@@ -125,6 +138,12 @@ class _Rewriter:
 
     def _constant(self, value: graph.Array) -> Node:
         return self.add(Node(Constant(value), (), value.shape, value.dtype))
+
+    def _unchecked(self, node: Node) -> Node | None:
+        """An index that cannot be out of range needs no check."""
+        index, length = node.operands
+        low, high = value_range(index)
+        return index if low >= 0 and high < value_range(length)[0] else None
 
     def _by_channel(self, node: Node) -> Node | None:
         """Joins or reduces the channels of many pixels by Maps, whose vectors run along the row."""
@@ -146,7 +165,7 @@ class _Rewriter:
         ):
             (x,), pixels = node.operands, [range(length) for length in node.shape[:last]]
             parts = [b.slice(x, [*pixels, range(c, c + 1)]) for c in range(x.shape[last])]
-            function = {"sum": "add", "max": "maximum", "min": "minimum"}[primitive.combine]
+            function = graph.COMBINING[primitive.combine]
             return functools.reduce(functools.partial(b.map, function), parts)
         return None
 
@@ -154,11 +173,19 @@ class _Rewriter:
         """Drops steps that change nothing, and joins neighbours of one kind."""
         operand = node.operands[0]
         same_shape = operand.shape == node.shape
+
+        def is_single(axes: Sequence[int]) -> bool:
+            return all(operand.shape[axis] == 1 for axis in axes)
+
         match node.primitive, operand.primitive:
             case Map("cast"), _ if operand.dtype == node.dtype:
                 return operand
             case ((Reshape() | graph.Broadcast() | Reduce()), _) if same_shape:
                 return operand
+            case ((graph.Scan(axes=axes) | graph.Sort(axes)), _) if is_single(axes):
+                return operand
+            case graph.Find(), _ if same_shape:
+                return node.operands[1]
             case graph.Slice(_, steps), _ if same_shape and set(steps) <= {1}:
                 return operand
             case graph.Take(_, indices), _ if same_shape and indices == tuple(range(len(indices))):

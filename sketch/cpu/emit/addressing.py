@@ -7,9 +7,11 @@ import numpy as np
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import type_name
 from sketch.cpu.lanes import channel_offsets, lane_pattern, pixel_reach
+from sketch.cpu.schedule.drivers import Ring
 from sketch.cpu.schedule.holes import Position
 from sketch.ir.index import Index, entry, unravel, unsigned, variable
-from sketch.ir.stages import Access
+from sketch.ir.stages import Access, Lookup, Offsets
+from sketch.ir.view import View
 
 
 class Address:
@@ -32,7 +34,7 @@ class Address:
             f"a->{self.name}",
             variable(position.along) if position.along else 0,
         )
-        self._runs = self._view.runs(dict(position.coordinates).get(position.along or "", ()))
+        self._runs = self._view.runs(position.lane_axes)
         self._pattern = lane_pattern(self._runs, arrays.lanes, position.aligned)
 
     def load(self) -> str:
@@ -74,6 +76,28 @@ class Address:
         is_whole = "n == LANES" if (lanes - 1) // period * pitch + span >= lanes else "0"
         return f"LOAD_PIXELS({kind}, {start}, {count}, {is_whole}, {pieces}, {indices})"
 
+    def look_up(self, lookup: Lookup, indices: Sequence[str], is_shared: bool) -> str:
+        """`indices` are vectors. If they are `shared`, all the lanes of each are equal."""
+        kind, arrays, strides = self._type, self._arrays, [axis.stride for axis in lookup.axes]
+
+        def move_by(lane: str) -> None:
+            moves = _multiples([f"(int64_t){index}[{lane}]" for index in indices], strides)
+            self._base = f"({' + '.join([self._base, *moves])})"
+
+        if is_shared or not any(strides):
+            move_by("0")
+            return self.load()
+        step = _lane_step(self._view, self._position, arrays.lanes)
+        if (step, strides) == (0, [1]) and lookup.axes[0].length <= arrays.lanes:
+            table = f"load_{kind}({self._at(self._x)}, n ? {lookup.axes[0].length} : 0)"
+            return f"permute_{kind}({table}, {indices[0]})"
+        is_near = lookup.buffer.size < 2 ** (arrays.lane_bits - 1)
+        if step is not None and is_near and lookup.dtype.itemsize >= 4:
+            offsets = " + ".join(_multiples([*indices, "lane_numbers()"], [*strides, step]))
+            return f"gather_{kind}({self._at(self._x)}, {offsets}, n)"
+        move_by("lane")
+        return f"GATHER({kind}, {self._element()}, n)"
+
     def store(self, value: str) -> str:
         kind, x = self._type, self._x
         if self._pattern == "contiguous" or not self._runs:
@@ -104,21 +128,56 @@ class Address:
         return f"{self._base}[{self._offset(self._x + variable('lane'))}]"
 
     def _offset(self, x: Index | None) -> Index:
-        """In elements, with `x` for the lanes' own coordinate. None leaves that out."""
-        offset: Index = self._view.offset
-        for name, axes in self._position.coordinates:
-            index = variable(f"line.{name}" if name in self._position.line else name)
-            if name == self._position.along:
-                if x is None:
-                    continue
-                index = x
-            if self._ring and axes == (self._ring.axis,):
-                index = unsigned(index) % self._ring.rows
-            runs = self._view.runs(axes)
-            places = unravel(unsigned(index) if runs[1:] else index, [run.length for run in runs])
-            for run, place in zip(runs, places, strict=True):
-                if run.table:
-                    place = entry(self._arrays.table(f"{self.name}_indices", run.table), place)
-                if run.stride:
-                    offset += place * self._arrays.stride(self.name, name, run.stride)
-        return offset
+        return _offset(self._view, self.name, self._position, self._arrays, x, self._ring)
+
+
+def offsets_vector(term: Offsets, position: Position, arrays: Arrays) -> str:
+    kind, x = type_name(term.dtype), variable(position.along) if position.along else 0
+    step = _lane_step(term.view, position, arrays.lanes)
+    if step is None:
+        each = _offset(term.view, "place", position, arrays, x + variable("lane"))
+        return f"GATHER({kind}, {each}, n)"
+    first = f"splat_{kind}({_offset(term.view, 'place', position, arrays, x)})"
+    return " + ".join([first, *_multiples(["lane_numbers()"], [step])])
+
+
+def _multiples(values: Sequence[str], factors: Sequence[Index]) -> list[str]:
+    pairs = zip(values, factors, strict=True)
+    return [value if by == 1 else f"{value} * {by}" for value, by in pairs if by != 0]
+
+
+def _lane_step(view: View, position: Position, lanes: int) -> int | None:
+    """How far apart the elements of a vector's lanes lie, if that is even."""
+    runs = view.runs(position.lane_axes)
+    if not runs:
+        return 0
+    stays_in_run = len(runs) == 1 or (position.aligned and runs[-1].length % lanes == 0)
+    return runs[-1].stride if stays_in_run and not runs[-1].table else None
+
+
+def _offset(
+    view: View,
+    stem: str,
+    position: Position,
+    arrays: Arrays,
+    x: Index | None,
+    ring: Ring | None = None,
+) -> Index:
+    """In elements, with `x` for the lanes' own coordinate. None leaves that out."""
+    offset: Index = view.offset
+    for name, axes in position.coordinates:
+        index = variable(f"line.{name}" if name in position.line else name)
+        if name == position.along:
+            if x is None:
+                continue
+            index = x
+        if ring and axes == (ring.axis,):
+            index = unsigned(index) % ring.rows
+        runs = view.runs(axes)
+        places = unravel(unsigned(index) if runs[1:] else index, [run.length for run in runs])
+        for run, place in zip(runs, places, strict=True):
+            if run.table:
+                place = entry(arrays.table(f"{stem}_indices", run.table), place)
+            if run.stride:
+                offset += place * arrays.stride(stem, name, run.stride)
+    return offset

@@ -16,6 +16,7 @@ from sketch.ir.stages import Access, Buffer
 
 _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
+_FAULT = Buffer("fault", _INT64, 0)
 
 
 class Pointer(NamedTuple):
@@ -56,6 +57,12 @@ class Arrays:
         constant = "" if buffer in self.written else "const "
         self.pointers[name] = Pointer(name, constant + type_name(dtype), buffer)
         return name
+
+    def fault(self) -> str:
+        """Where an index out of range is reported."""
+        self.arguments.setdefault(_FAULT, len(self.arguments))
+        self.pointers["fault"] = Pointer("fault", "sk_fault", _FAULT)
+        return "fault"
 
     def stride(self, pointer: str, coordinate: str, value: int) -> Index:
         if abs(value) == 1:

@@ -32,13 +32,16 @@ def expression(
     operand_dtype: DType,
     result_dtype: DType,
     constants: Sequence[np.generic | None],
+    report: str = "",
 ) -> str:
     """`function` of `operands`, which are identifiers or literals, as a vector of `result_dtype`.
 
     `operand_dtype` is the last operand's. `constants` has the value of each operand that is a
-    literal, and None for the others.
+    literal, and None for the others. `report` is where and as whom a check would fail the call.
     """
     row, kind, held = SCALARS[function], operand_dtype.kind, _held_as(operand_dtype)
+    if function == "reinterpret" and "f" in (kind, result_dtype.kind):
+        return _reinterpreted(operands[0], operand_dtype, result_dtype)
     if row.rule == "cast":
         return _cast(operands[0], operand_dtype, result_dtype)
     if row.rule == "test" and row.fold and kind in "iu" and len(set(operands)) < len(operands):
@@ -50,7 +53,7 @@ def expression(
                 name = "at_least" if function == "maximum" else "at_most"
                 return _call(f"{name}_{held}", operands[1 - limit], operands[limit])
     if c := row.c_for(operand_dtype):
-        text = c.format(*operands, type=type_name(operand_dtype), held=held)
+        text = c.format(*operands, type=type_name(operand_dtype), held=held, report=report)
     else:
         text = _call(f"{function}_{held}", *operands)
     if kind not in row.outgrows:
@@ -112,6 +115,15 @@ def _cast(operand: str, source: DType, result: DType) -> str:
         return f"{name}_from_{_held_as(source)}({operand})"
     converted = f"({name}v){operand}"
     return converted if np.can_cast(source, result) else _wrapped(converted, result)
+
+
+def _reinterpreted(operand: str, source: DType, result: DType) -> str:
+    """Between a float and an integer of its width."""
+    if source.kind != "f":
+        forms = {2: "unpack_f16(pack_16({}))", 4: "(f32v)F32_FROM_LANES({})", 8: "(f64v){}"}
+        return forms[source.itemsize].format(operand)
+    forms = {2: "unpack_i16(pack_f16({}))", 4: "F32_TO_LANES({})", 8: "{}"}
+    return _wrapped(f"({type_name(result)}v){forms[source.itemsize].format(operand)}", result)
 
 
 def _cast_to_float(operand: str, source: DType, result: DType) -> str:

@@ -6,13 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu.emit.addressing import Address
+from sketch.cpu.emit.addressing import Address, offsets_vector
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import expression, literal, type_name
 from sketch.cpu.schedule.base import StageSchedule
-from sketch.cpu.schedule.holes import Fetch, Hole, Position, divisor_dtype, sibling_names
+from sketch.cpu.schedule.holes import (
+    Fetch,
+    Hole,
+    Position,
+    divisor_dtype,
+    result_name,
+    sibling_names,
+)
+from sketch.ir.graph import COMBINING, WITHIN, Find
 from sketch.ir.index import Names
-from sketch.ir.stages import Access, Apply, Formula, Number, Result, Stage
+from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage, Term
 from sketch.plan.simplify import identity
 
 _FLOAT32 = np.dtype("float32")
@@ -76,12 +84,17 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
 
 
 def _siblings(stage: Stage) -> Iterator[Sibling]:
-    for anchor, name, dtype in zip(
-        stage.anchors, sibling_names(stage), stage.prologue.dtypes, strict=True
-    ):
-        member, start = f".{name}" * bool(stage.anchors[1:]), identity(anchor.combine, dtype)
-        function = {"sum": "add", "max": "maximum", "min": "minimum"}[anchor.combine]
-        combined = expression(function, [f"x{member}", f"y{member}"], dtype, dtype, [None, None])
+    names, dtypes = sibling_names(stage), stage.prologue.dtypes
+    for at, (anchor, name, dtype) in enumerate(zip(stage.anchors, names, dtypes, strict=True)):
+        member = f".{name}" * bool(stage.anchors[1:])
+        pair = [f"x{member}", f"y{member}"]
+        if isinstance(anchor, Find):
+            start, values = identity("min", dtype), [f"{side}.{names[at - 1]}" for side in "xy"]
+            extreme = f"{COMBINING[anchor.combine]}_{type_name(dtypes[at - 1])}"
+            combined = f"FIRST_PLACE({', '.join([type_name(dtype), extreme, *values, *pair])})"
+        else:
+            start = identity(anchor.combine, dtype)
+            combined = expression(COMBINING[anchor.combine], pair, dtype, dtype, [None, None])
         result = f"total{member}"
         if anchor.divisor:
             result = expression("divide", [result, "divisor"], dtype, dtype, [None, None])
@@ -113,7 +126,18 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             if index in rounded_late:
                 held, dtype = _FLOAT32, _FLOAT32 if dtype == np.float16 else dtype
             arguments = [values[operand] for operand in term.operands]
-            text = expression(term.function, arguments, dtype, held, constants)
+            report = ""
+            if term.function == WITHIN.function:
+                report = f'a->{arrays.fault()}, "{term.origin.name}"'
+            text = expression(term.function, arguments, dtype, held, constants, report)
+        elif isinstance(term, Offsets):
+            stem, text = "place", offsets_vector(term, hole.position, arrays)
+        elif isinstance(term, Lookup):
+            address = Address(term, labels[index], hole.position, arrays)
+            cones = [each for at in term.operands for each in formula.cone(at)]
+            is_shared = all(_is_same_in_all_lanes(each, hole.position) for each in cones)
+            stem = "picked"
+            text = address.look_up(term, [values[at] for at in term.operands], is_shared)
         else:
             address = Address(term, labels[index], hole.position, arrays)
             stem = address.name
@@ -133,6 +157,13 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
     return Function(hole.position, tuple(statements), returned, taken)
 
 
+def _is_same_in_all_lanes(term: Term, position: Position) -> bool:
+    """If its operands are."""
+    if isinstance(term, Access | Offsets):
+        return not any(term.view.axes[axis].stride for axis in position.lane_axes)
+    return not isinstance(term, Result)
+
+
 def _labels(hole: Hole, stage: Stage) -> list[str]:
     """What each term is called: a step after its op, and an array after the op that reads it."""
     terms = hole.formula.terms
@@ -145,10 +176,12 @@ def _labels(hole: Hole, stage: Stage) -> list[str]:
         words = ["number"]
         if isinstance(term, Result):
             sole = [op.name.lower() for op in stage.anchor_ops if not stage.anchor_ops[1:]]
-            words = [*sole, stage.anchors[term.index].combine]
+            words = [*sole, result_name(stage.anchors[term.index])]
         elif isinstance(term, Apply):
             op = term.origin.name.lower()
             words = [op] if op and counts[term.origin] == 1 else [op, term.function]
+        elif isinstance(term, Lookup):
+            words = ["table"]
         elif isinstance(term, Access) and hole.name == "weight":
             words = ["weights"]
         elif isinstance(term, Access) and term.buffer.space == "constant":

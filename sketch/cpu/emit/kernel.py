@@ -19,7 +19,7 @@ from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
 from sketch.cpu.schedule.tuning import Schedule, ceil_div
 from sketch.ir.graph import Map
-from sketch.ir.stages import AnyKernel, Apply, Buffer, Pipeline, PlannedKernel, Stage
+from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, PlannedKernel, Stage
 from sketch.locks import no_fork
 
 _MOST_OPS_IN_NAME = 4
@@ -86,6 +86,8 @@ def _of_stages(kernel: PlannedKernel, target: Target, threads: int, tuning: Sche
     phases = [(f, each.items, tuning.items_per_task(*each)) for f, each in passes.items() if each]
     tasks = [ceil_div(items, per_task) for _, items, per_task in phases]
     headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]
+    gathers = "fault" in arrays.pointers or any(isinstance(x, Lookup) for x in kernel.loads)
+    headers += ["gather.h"] * gathers
     lines = [line for stage in kernel.stages for line in describe_stage(stage)]
     return _Contents(arrays, lines, lines, headers, sources, phases, tasks, schedule.tunings)
 

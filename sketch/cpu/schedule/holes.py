@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.schedule.tuning import round_up
-from sketch.ir.graph import DType
+from sketch.ir.graph import Anchor, DType, Find, Sort
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Formula, Stage
 
@@ -29,6 +29,10 @@ class Position(NamedTuple):
     def of(line: Coordinates, along: str | None, aligned: bool, **rest: Sequence[int]) -> Position:
         coordinates = tuple((name, tuple(axes)) for name, axes in {**line, **rest}.items())
         return Position(coordinates, tuple(line), along, aligned)
+
+    @property
+    def lane_axes(self) -> tuple[int, ...]:
+        return dict(self.coordinates).get(self.along or "", ())
 
 
 class Hole(NamedTuple):
@@ -63,7 +67,7 @@ def fetch_hole(
         pitch = 0 if axis is None else access.view.axes[axis].stride * access.dtype.itemsize * rows
         return round_up(machine.PREFETCH_DISTANCE, max(1, pitch))
 
-    large = [access for access in accesses if access.nbytes > machine.PREFETCHED_ARRAY]
+    large = [x for x in accesses if x.nbytes > machine.PREFETCHED_ARRAY and type(x) is Access]
     return Fetch(name, position, tuple((access, distance(access)) for access in large))
 
 
@@ -75,4 +79,8 @@ def divisor_dtype(stage: Stage) -> DType | None:
 def sibling_names(stage: Stage) -> list[str]:
     """What each anchor's share of a partial result is called."""
     names = Names()
-    return [names.of(anchor.combine, index) for index, anchor in enumerate(stage.anchors)]
+    return [names.of(result_name(anchor), index) for index, anchor in enumerate(stage.anchors)]
+
+
+def result_name(anchor: Anchor) -> str:
+    return {Find: "place", Sort: "sorted"}.get(type(anchor), anchor.combine)

@@ -11,7 +11,11 @@ from sketch.cpu.schedule.drivers import Rings, Tiles, in_tiles, through_rings
 from sketch.cpu.schedule.elementwise import schedule_elementwise
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.reduction import schedule_reduction
+from sketch.cpu.schedule.resampling import schedule_resampling
+from sketch.cpu.schedule.scan import schedule_scan
 from sketch.cpu.schedule.sliding import schedule_sliding
+from sketch.cpu.schedule.sort import schedule_sort
+from sketch.cpu.schedule.streamed import schedule_streamed
 from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
 from sketch.cpu.schedule.tiled import schedule_tiled
 from sketch.cpu.schedule.tuning import Schedule
@@ -23,6 +27,10 @@ _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
     "tiled": schedule_tiled,
     "ordered": schedule_ordered,
     "sparse": schedule_sparse,
+    "streamed": schedule_streamed,
+    "scan": schedule_scan,
+    "sort": schedule_sort,
+    "resampling": schedule_resampling,
     **dict.fromkeys(("direct", "planar", "winograd"), schedule_contraction),
 }
 

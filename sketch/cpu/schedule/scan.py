@@ -1,0 +1,68 @@
+"""Schedules running results, and the products of floats, which keep only the last."""
+
+import math
+from dataclasses import dataclass
+
+from sketch.cpu import machine
+from sketch.cpu.schedule import base
+from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.holes import Position, anchor_holes
+from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
+from sketch.ir.graph import Scan
+from sketch.ir.stages import Buffer, Stage
+
+# Narrower tiles than this would share cache lines and pages to little purpose.
+_FEWEST_VECTORS = 16
+
+
+@dataclass(frozen=True)
+class ScanSchedule(StageSchedule):
+    length: int
+    stores_all: bool
+    # Vectors that run side by side, or the elements of a row that one thread takes.
+    tile: int
+    parts: int = 1
+
+    @property
+    def preparation(self) -> Pass | None:
+        """Each part but the last is totalled first."""
+        items = self.dimensions[0].extent * (self.parts - 1)
+        return Pass(items, self.work / 2) if items else None
+
+    def memory(self) -> dict[str, Buffer]:
+        if not (first := self.preparation):
+            return {}
+        return {"partials": Buffer("arena", BYTE, first.items * self.setting.target.vector_bytes)}
+
+
+def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
+    anchor, lanes = stage.anchors[0], setting.lanes
+    axes = [axis for axis in stage.order if axis in stage.spatial]
+    length = math.prod(stage.prologue.shape[axis] for axis in axes)
+    rows, channels = stage.extent(stage.outer), stage.extent(stage.inner)
+    position = Position.of(
+        {}, "c" if stage.inner else "x", True, outer=stage.outer, x=axes, c=stage.inner
+    )
+    dimensions, parts, work = [Dimension("outer", rows)], 1, base.stage_work(stage, lanes, taps=8)
+    if stage.inner:
+        vectors = ceil_div(channels, lanes)
+        share = max(_FEWEST_VECTORS, ceil_div(vectors, ceil_div(setting.threads, rows)))
+        tile = even_part(vectors, min(share, machine.PARTIAL_BYTES // setting.target.vector_bytes))
+        dimensions.append(Dimension("c", channels, tile * lanes, spans=True))
+        template = "across"
+    elif isinstance(anchor, Scan) and not anchor.in_order:
+        if rows < machine.ENOUGH_ITEMS // 4:
+            parts = max(1, min(machine.ITEMS_IN_PARTS, length // machine.SCAN_PART))
+        tile = round_up(ceil_div(length, parts), lanes)
+        parts = ceil_div(length, tile)
+        dimensions.append(Dimension("x", length, tile, spans=True))
+        template = "along"
+    else:
+        template, tile, work = (
+            "in_order",
+            min(ceil_div(length, lanes), 32),
+            work + 3 * rows * length,
+        )
+    holes = anchor_holes(stage, position, position)
+    common = stage, setting, f"scan/{template}.c.j2", tuple(dimensions), work, holes, ()
+    return ScanSchedule(*common, length, isinstance(anchor, Scan), tile, parts)

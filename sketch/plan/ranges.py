@@ -1,0 +1,74 @@
+"""Bounds on the values of a node, which prove an index to be in range."""
+
+import math
+
+import numpy as np
+
+from sketch.ir import graph
+from sketch.ir.graph import DType, Node
+
+Range = tuple[float, float]
+_DEEPEST = 8
+
+
+def value_range(node: Node, depth: int = 0) -> Range:
+    """No element is below the first or above the second. A float may also be NaN."""
+    widest = _limits(node.dtype)
+    found = _from_operands(node, depth + 1) if depth < _DEEPEST and node.size else None
+    # What might wrap could be anything.
+    return found if found and widest[0] <= found[0] <= found[1] <= widest[1] else widest
+
+
+def _limits(dtype: DType) -> Range:
+    if dtype.kind in "iu":
+        return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    return (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+
+
+def _from_operands(node: Node, depth: int) -> Range | None:
+    match node.primitive:
+        case graph.Constant(value):
+            return value.min().item(), value.max().item()
+        case graph.Count(start):
+            return start, start + node.size - 1
+        case graph.Find():
+            return value_range(node.operands[1], depth)
+        case graph.Map(function):
+            return _of_map(node, function, [value_range(x, depth) for x in node.operands])
+        case primitive if isinstance(primitive, graph.IndexMap | graph.Gather | graph.Sort):
+            return value_range(node.operands[0], depth)
+    return None
+
+
+def _of_map(node: Node, function: str, ranges: list[Range]) -> Range | None:
+    (low, high), (least, most) = ranges[0], ranges[-1]
+    is_whole, is_finite = node.dtype.kind in "iu", math.isfinite(low) and math.isfinite(high)
+    match function:
+        case "maximum":
+            return max(low, least), max(high, most)
+        case "minimum":
+            return min(low, least), min(high, most)
+        case "where":
+            return min(ranges[1][0], least), max(ranges[1][1], most)
+        case "floor" | "ceil" | "rint" | "trunc" if is_finite:
+            return math.floor(low), math.ceil(high)
+        case "cast" if is_whole and is_finite:
+            # NaN gives 0.
+            ends = int(low), int(high), *[0] * (node.operands[0].dtype.kind == "f")
+            return min(ends), max(ends)
+        case "add" if is_whole:
+            return low + least, high + most
+        case "subtract" if is_whole:
+            return low - most, high - least
+        case "multiply" if is_whole:
+            corners = [a * b for a in (low, high) for b in (least, most)]
+            return min(corners), max(corners)
+        case "remainder" if is_whole and least > 0:
+            return 0, most - 1
+        case "floor_divide" if is_whole and least > 0 and low >= 0:
+            return low // most, high // least
+        case "right_shift" if low >= 0 and least >= 0:
+            return 0, int(high) >> int(min(least, 64))
+        case "bitwise_and" if is_whole and max(low, least) >= 0:
+            return 0, min(top for bottom, top in ranges if bottom >= 0)
+    return None
