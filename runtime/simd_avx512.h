@@ -57,10 +57,14 @@ EACH_NARROW_WIDTH(DEFINE_PACKING)
 #define DEFINE_EXTREMES(T) DEFINE_EXTREME(T, maximum, "vmax") DEFINE_EXTREME(T, minimum, "vmin")
 EACH_FLOAT(DEFINE_EXTREMES)
 
-#if LANE_BITS >= 32
-#define NATIVE_SCALE
-DEFINE_BINARY(f32v, scale_f32, "vscalefps")
-#endif
+// scale_T(x, n) is x * 2^n, and x is mantissa_T(x) * 2^exponent_T(x). The mantissa is from 1 up to
+// 2, or a NaN below zero. All three take denormals.
+#define NATIVE_EXPONENTS
+#define DEFINE_EXPONENTS(T)                                       \
+    DEFINE_BINARY(T##v, scale_##T, "vscalef" SUFFIX_##T)          \
+    DEFINE_UNARY(T##v, exponent_##T, T##v, "vgetexp" SUFFIX_##T)  \
+    DEFINE_UNARY(T##v, mantissa_##T, T##v, "vgetmant" SUFFIX_##T " $12,")
+EACH_FLOAT(DEFINE_EXPONENTS)
 
 #if LANE_BITS == 32
 #define GCC_FMA_f32(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)

@@ -142,13 +142,29 @@ EACH_FLOAT(DEFINE_FMOD)
 // holds the rest exactly. Larger quotients and special values go to libm.
 INLINE f32v fmod_f32(f32v a, f32v b) {
     f32v size = abs_f32(a), step = abs_f32(b), quotient = trunc_f32(size / step);
-    if (bits_in_any_lane((uintv)to_bool((quotient >= 0x1p24f) | (step == INFINITY))))
+    if (any_lane(to_bool((quotient >= 0x1p24f) | (step == INFINITY))))
         return libm_fmod_f32(a, b);
     f32v rest = __builtin_convertvector(WIDEN(size) - WIDEN(quotient) * WIDEN(step), f32v);
     return copysign_f32(blend_f32(rest < 0, rest + step, rest), a);
 }
 #endif
-#define fmod_f64 libm_fmod_f64
+
+#if LANE_BITS == 64
+// The same, where FMA or a quotient short enough to multiply by halves keeps the rest exact.
+INLINE f64v fmod_f64(f64v a, f64v b) {
+    f64v size = abs_f64(a), step = abs_f64(b), quotient = trunc_f64(size / step);
+#ifdef NATIVE_FMA
+    const f64 limit = 0x1p53;
+    f64v rest = fma_f64(-quotient, step, size);
+#else
+    const f64 limit = 0x1p24;
+    f64v step_high = (f64v)((f64_bits)step & -((i64)1 << 27));
+    f64v rest = size - quotient * step_high - quotient * (step - step_high);
+#endif
+    if (any_lane((quotient >= limit) | (step == INFINITY))) return libm_fmod_f64(a, b);
+    return copysign_f64(blend_f64(rest < 0, rest + step, rest), a);
+}
+#endif
 
 // Python's rules: the remainder takes the divisor's sign, and the quotient agrees with it.
 #define DEFINE_FLOAT_DIVISION(T)                                                   \

@@ -22,7 +22,10 @@
     DEFINE_FIRST_LANES(T)
 EACH_FLOAT(DEFINE_FLOAT)
 
-// fma_T is a * b + c, rounded once where the target can.
+// fma_T is a * b + c, rounded once where the target can. With NATIVE_FMA, it is sure to be.
+#ifdef GCC_FMA_f32
+#define NATIVE_FMA
+#endif
 #if defined __clang__
 #define DEFINE_FMA(T)                                      \
     INLINE T##v fma_##T(T##v a, T##v b, T##v c) {          \
