@@ -9,7 +9,7 @@ INLINE realv T(horner)(realv x, const real *terms, int count, int step) {
 
 // A long one sums its even and odd powers apart, so that each step waits half as long.
 INLINE realv T(polynomial)(realv x, const real *terms, int count) {
-    if (count <= BY_WIDTH(8, 6)) return T(horner)(x, terms, count, 1);
+    if (count <= BY_WIDTH(9, 6)) return T(horner)(x, terms, count, 1);
     realv first = T(horner)(x * x, terms, count, 2);
     realv second = T(horner)(x * x, terms + 1, count - 1, 2);
     return count % 2 ? T(fma)(second, x, first) : T(fma)(first, x, second);
@@ -21,7 +21,12 @@ INLINE realv T(clamp)(realv x, real low, real high) {
 
 // Negates the lanes of x in which `sign` has its top bit set.
 INLINE realv T(flip_sign)(realv x, real_bits sign) {
+#ifdef XOR_MASKED
+    XOR_MASKED(x, sign, K(-0.0));
+    return x;
+#else
     return (realv)((real_bits)x ^ (sign & (real_bits)K(-0.0)));
+#endif
 }
 
 // 2^(n + offset), given n + ROUNDER. The result must be a normal number.
@@ -29,35 +34,43 @@ INLINE realv T(power_of_two)(realv rounded, int offset) {
     return (realv)(((real_bits)rounded + offset) << FRACTION_BITS);
 }
 
-#ifndef NATIVE_EXPONENTS
-// x * 2^n for a whole n short of twice the largest exponent: in two steps, since 2^n may not be a
-// float.
+#ifdef NATIVE_EXPONENTS
+INLINE realv T(scale_a_little)(realv x, realv n) { return T(scale)(x, n); }
+#else
+// x * 2^n, where 2^n is a normal number.
+INLINE realv T(scale_a_little)(realv x, realv n) { return x * T(power_of_two)(n + ROUNDER, 0); }
+
+// The same for an n up to twice as large, in two steps.
 INLINE realv T(scale)(realv x, realv n) {
     real_bits biased = (real_bits)(n + (ROUNDER + EXPONENT_BIAS)), half = biased >> 1;
     return x * (realv)(half << FRACTION_BITS) * (realv)((biased - half) << FRACTION_BITS);
 }
 #endif
 
-// Writes a positive, finite x as mantissa * 2^exponent, with the mantissa within sqrt(2) of 1.
-// For 0 and infinity the exponent is infinite. For anything else, one of the two is a NaN.
-INLINE realv T(split_exponent)(realv x, realv *exponent) {
-    const realv root_half = K(0.7071067811865476);
+// Writes a positive, finite x as mantissa * 2^exponent, with the mantissa from `lowest`, a constant
+// above 0.5 and at most 1, up to twice that. For 0 and infinity the exponent is infinite. For
+// anything else, one of the two is a NaN.
+INLINE realv T(split_exponent)(realv x, real lowest, realv *exponent) {
 #ifdef NATIVE_EXPONENTS
-    realv mantissa = T(mantissa)(x), below = T(exponent)(x);
-    real_mask is_high = mantissa >= 2 * root_half;
-    *exponent = T(blend)(is_high, below + 1, below);
-    return T(blend)(is_high, mantissa * 0.5f, mantissa);
+    realv mantissa = lowest == 0.75f ? T(centred_mantissa)(x) : T(mantissa)(x);
+    *exponent = T(exponent)(x);
+    if (lowest == 0.75f) *exponent -= T(exponent)(mantissa);
+    if (lowest == 0.75f || lowest == 1) return mantissa;
+    condition is_high = T(is_at_most)(K(2 * lowest), mantissa);
+    *exponent = T(pick)(is_high, *exponent + 1, *exponent);
+    return T(pick)(is_high, mantissa * 0.5f, mantissa);
 #else
-    real_mask is_denormal = x < BY_WIDTH(0x1p-126f, 0x1p-1022);
-    real_bits bits = (real_bits)T(blend)(is_denormal, x * 0x1p64f, x);
-    // Mantissas from sqrt(2) up carry into the exponent.
-    bits += (real_bits)K(1) - (real_bits)root_half;
+    condition is_denormal = T(is_less)(x, K(BY_WIDTH(0x1p-126, 0x1p-1022)));
+    real_bits bits = (real_bits)T(pick)(is_denormal, x * 0x1p64f, x);
+    // Mantissas from twice the lowest up carry into the exponent.
+    bits += (real_bits)K(1) - (real_bits)K(lowest);
     realv finite = (realv)(bits >> FRACTION_BITS | (real_bits)K(WHOLE)) - ROUNDER;
-    finite -= (realv)(is_denormal & (real_mask)K(64));
+    finite -= T(pick)(is_denormal, K(64), K(0));
     // Every bit set is a NaN too.
-    realv special = (realv)((real_mask)T(blend)(x == 0, K(-INFINITY), x) | (x < 0));
-    *exponent = T(blend)((x > 0) & (x < INFINITY), finite, special);
-    return (realv)((bits & ~(real_bits)K(-INFINITY)) + (real_bits)root_half);
+    realv special = T(pick)(T(is_equal)(x, K(0)), K(-INFINITY), x);
+    special = (realv)((condition)special | T(is_less)(x, K(0)));
+    *exponent = T(pick)(T(is_less)(K(0), x) & T(is_less)(x, K(INFINITY)), finite, special);
+    return (realv)((bits & ~(real_bits)K(-INFINITY)) + (real_bits)K(lowest));
 #endif
 }
 

@@ -28,9 +28,13 @@ INLINE realv T(exp_in_range)(realv x) {
 INLINE realv T(exp)(realv x) { return T(exp_in_range)(T(clamp)(x, EXP_LOWEST, EXP_HIGHEST)); }
 
 INLINE realv T(exp2)(realv x) {
+#ifdef NATIVE_EXPONENTS
+    realv r = T(off_whole)(x), n = x - r;
+#else
     x = T(clamp)(x, EXP_LOWEST * 1.5f, EXP_HIGHEST * 1.5f);
-    realv n = x + WHOLE - WHOLE;
-    return T(scale)(T(exp_near_zero)((x - n) * K(LN2)), n);
+    realv n = x + WHOLE - WHOLE, r = x - n;
+#endif
+    return T(scale)(T(exp_near_zero)(r * K(LN2)), n);
 }
 
 INLINE realv T(expm1)(realv x) {
@@ -39,7 +43,7 @@ INLINE realv T(expm1)(realv x) {
     realv p = T(expm1_near_zero)(T(subtract_ln2s)(clamped, rounded - ROUNDER));
     // Half the result, because the largest 2^n is not a float.
     realv scale = T(power_of_two)(rounded, -1), half = T(fma)(scale, p, scale - 0.5f);
-    return T(blend)(T(abs)(x) < BY_WIDTH(0x1p-25f, 0x1p-54), x, half + half);
+    return T(pick)(T(is_less)(T(abs)(x), K(BY_WIDTH(0x1p-25, 0x1p-54))), x, half + half);
 }
 
 // This form stays relatively accurate far below zero, and meets no denormal far above it.
@@ -91,5 +95,5 @@ INLINE realv T(erf)(realv x) {
     realv rounded = T(exponent_of_exp)(log_erfc);
     realv r = T(fma)(rounded - ROUNDER, K(-LN2), log_erfc);
     realv far = T(fma)(-T(exp_near_zero)(r), T(power_of_two)(rounded, 0), K(1));
-    return T(copysign)(T(blend)(size >= 0.875f, far, near), x);
+    return T(flip_sign)(T(pick)(T(is_less)(size, K(0.875)), near, far), (real_bits)x);
 }

@@ -5,7 +5,8 @@
 
 #define real BY_WIDTH(f32, f64)
 #define realv BY_WIDTH(f32v, f64v)
-// A comparison's result, and a float's bits for shifting.
+#define condition T(condition)
+// A float's bits, signed and unsigned.
 #define real_mask BY_WIDTH(f32_bits, f64_bits)
 #define real_bits T(unsigned_bits)
 typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
@@ -24,12 +25,14 @@ typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
 // The same, but what it leaves there is an exponent.
 #define ROUNDER (WHOLE + EXPONENT_BIAS)
 
+#define ROOT_HALF 0.7071067811865476
 #define LOG2_E 1.4426950408889634
 #define LN2 0.6931471805599453
 // ln 2 in two parts. The first is short, so that its product with an exponent is exact.
 #define LN2_HIGH BY_WIDTH(0x1.62e4p-1f, 0x1.62e42fefa38p-1)
 #define LN2_LOW BY_WIDTH(1.4286068e-6f, 0x1.ef35793c7673p-45)
 
+#include "math_conditions.h"
 #include "math_basics.h"
 #include "math_exponentials.h"
 #include "math_logarithms.h"
@@ -40,4 +43,5 @@ typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
 #undef realv
 #undef real_mask
 #undef real_bits
+#undef condition
 #undef K

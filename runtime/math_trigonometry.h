@@ -49,17 +49,17 @@ SHARED __attribute__((cold)) struct T(angle) T(reduce_huge)(realv size, realv re
 
 // The sine and cosine of what is left of |x| by whole quarter turns. A kernel that takes both
 // sin(x) and cos(x) computes these once.
-struct T(turn) { realv sine, cosine; real_bits quarters; real_mask is_odd; };
+struct T(turn) { realv sine, cosine; real_bits quarters; condition is_odd; };
 
 INLINE struct T(turn) T(turn_by)(realv x) {
     realv size = T(abs)(x);
     struct T(angle) angle = T(reduce_ordinary)(size);
-    if (__builtin_expect(any_lane(to_bool(size > HUGE_ANGLE)), 0))
+    if (__builtin_expect(T(any)(T(is_less)(K(HUGE_ANGLE), size)), 0))
         angle = T(reduce_huge)(size, angle.rest, angle.quarters);
     realv r = angle.rest, square = r * r;
     return (struct T(turn)){T(fma)(POLYNOMIAL(SIN, square), square * r, r),
                             T(fma)(POLYNOMIAL(COS, square), square, K(1)), angle.quarters,
-                            (real_mask)-(angle.quarters & 1)};
+                            T(is_odd)(angle.quarters)};
 }
 
 // Moves the bit that is worth `value`, 1 or 2, to the sign's place.
@@ -68,37 +68,37 @@ INLINE struct T(turn) T(turn_by)(realv x) {
 INLINE realv T(sin)(realv x) {
     struct T(turn) t = T(turn_by)(x);
     real_bits sign = AS_SIGN(t.quarters, 2) ^ (real_bits)x;
-    return T(flip_sign)(T(blend)(t.is_odd, t.cosine, t.sine), sign);
+    return T(flip_sign)(T(pick)(t.is_odd, t.cosine, t.sine), sign);
 }
 
 INLINE realv T(cos)(realv x) {
     struct T(turn) t = T(turn_by)(x);
-    return T(flip_sign)(T(blend)(t.is_odd, t.sine, t.cosine), AS_SIGN(t.quarters + 1, 2));
+    return T(flip_sign)(T(pick)(t.is_odd, t.sine, t.cosine), AS_SIGN(t.quarters + 1, 2));
 }
 
 INLINE realv T(tan)(realv x) {
     struct T(turn) t = T(turn_by)(x);
-    realv ratio = T(blend)(t.is_odd, t.cosine, t.sine) / T(blend)(t.is_odd, t.sine, t.cosine);
+    realv ratio = T(pick)(t.is_odd, t.cosine, t.sine) / T(pick)(t.is_odd, t.sine, t.cosine);
     return T(flip_sign)(ratio, AS_SIGN(t.quarters, 1) ^ (real_bits)x);
 }
 
 // arcsin(size) up to 0.5. Past that it is arccos(size) / 2, or arcsin(sqrt((1 - size) / 2)).
 INLINE realv T(folded_arcsin)(realv size) {
     realv square = T(at_most)(size * size, T(fma)(size, K(-0.5f), K(0.5f)));
-    realv s = T(blend)(size > 0.5f, T(sqrt)(square), size);
+    realv s = T(pick)(T(is_less)(K(0.5), size), T(sqrt)(square), size);
     return T(fma)(POLYNOMIAL(ARCSIN, square) * square, s, s);
 }
 
 INLINE realv T(arcsin)(realv x) {
     realv size = T(abs)(x), angle = T(folded_arcsin)(size);
-    return T(flip_sign)(T(blend)(size > 0.5f, T(fma)(angle, K(-2), K(HALF_PI)), angle),
+    return T(flip_sign)(T(pick)(T(is_less)(K(0.5), size), T(fma)(angle, K(-2), K(HALF_PI)), angle),
                         (real_bits)x);
 }
 
 INLINE realv T(arccos)(realv x) {
     realv size = T(abs)(x), angle = T(flip_sign)(T(folded_arcsin)(size), (real_bits)x);
-    realv far = T(fma)(angle, K(2), T(blend)(x < 0, K(2 * HALF_PI), K(0)));
-    return T(blend)(size > 0.5f, far, K(HALF_PI) - angle);
+    realv far = T(fma)(angle, K(2), T(pick)(T(is_less)(x, K(0)), K(2 * HALF_PI), K(0)));
+    return T(pick)(T(is_less)(K(0.5), size), far, K(HALF_PI) - angle);
 }
 
 // For |t| <= 0.5.
@@ -110,27 +110,27 @@ INLINE realv T(arctan_near_zero)(realv t) {
 // Measures the angle from the nearest of 0, pi / 4 and pi / 2.
 INLINE realv T(arctan)(realv x) {
     realv size = T(abs)(x);
-    real_mask past_first = size > 0.5f, past_second = size > 2;
-    realv rise = T(blend)(past_second, K(-1), T(blend)(past_first, size - 1, size));
-    realv run = T(blend)(past_second, size, T(blend)(past_first, size + 1, K(1)));
-    realv start = T(blend)(past_second, K(HALF_PI), T(blend)(past_first, K(HALF_PI / 2), K(0)));
+    condition past_first = T(is_less)(K(0.5), size), past_second = T(is_less)(K(2), size);
+    realv rise = T(pick)(past_second, K(-1), T(pick)(past_first, size - 1, size));
+    realv run = T(pick)(past_second, size, T(pick)(past_first, size + 1, K(1)));
+    realv start = T(pick)(past_second, K(HALF_PI), T(pick)(past_first, K(HALF_PI / 2), K(0)));
     return T(flip_sign)(start + T(arctan_near_zero)(rise / run), (real_bits)x);
 }
 
 // Mirrors the point into the first octant, and measures from the nearer of that one's edges.
 INLINE realv T(arctan2)(realv y, realv x) {
     realv up = T(abs)(y), across = T(abs)(x);
-    real_mask is_steep = up > across;
-    realv a = T(blend)(is_steep, across, up), b = T(blend)(is_steep, up, across);
+    condition is_steep = T(is_less)(across, up);
+    realv a = T(pick)(is_steep, across, up), b = T(pick)(is_steep, up, across);
     // Two infinities are on the diagonal, and two zeros are not.
-    real_mask near_axis = b - a >= a;
+    condition near_axis = T(is_at_most)(a, b - a);
     // Halving keeps a + b finite.
-    realv scale = T(blend)(b > 1, K(0.5f), K(1));
-    realv rise = T(blend)(near_axis, a, (a - b) * scale);
-    realv run = T(blend)(near_axis, b, T(fma)(a, scale, b * scale));
-    realv angle = T(arctan_near_zero)(T(blend)(a == b, K(0), rise / run));
-    angle = T(blend)(near_axis, angle, K(HALF_PI / 2) + angle);
-    angle = T(blend)(is_steep, K(HALF_PI) - angle, angle);
-    angle = T(blend)(T(copysign)(K(1), x) < 0, K(2 * HALF_PI) - angle, angle);
+    realv scale = T(pick)(T(is_less)(K(1), b), K(0.5f), K(1));
+    realv rise = T(pick)(near_axis, a, (a - b) * scale);
+    realv run = T(pick)(near_axis, b, T(fma)(a, scale, b * scale));
+    realv angle = T(arctan_near_zero)(T(pick)(T(is_equal)(a, b), K(0), rise / run));
+    angle = T(pick)(near_axis, angle, K(HALF_PI / 2) + angle);
+    angle = T(pick)(is_steep, K(HALF_PI) - angle, angle);
+    angle = T(pick)(T(has_sign)(x), K(2 * HALF_PI) - angle, angle);
     return T(flip_sign)(angle, (real_bits)y);
 }

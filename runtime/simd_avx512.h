@@ -57,20 +57,47 @@ EACH_NARROW_WIDTH(DEFINE_PACKING)
 #define DEFINE_EXTREMES(T) DEFINE_EXTREME(T, maximum, "vmax") DEFINE_EXTREME(T, minimum, "vmin")
 EACH_FLOAT(DEFINE_EXTREMES)
 
-// scale_T(x, n) is x * 2^n, and x is mantissa_T(x) * 2^exponent_T(x). The mantissa is from 1 up to
-// 2, or a NaN below zero. All three take denormals.
+// scale_T(x, n) is x * 2^n, and exponent_T(x) the floor of log2 |x|. The mantissas lie from 1 up to
+// 2, and from 0.75 up to 1.5; below zero they are NaNs. off_whole_T(x) is x - rint(x), or 0 for an
+// infinity. All take denormals.
 #define NATIVE_EXPONENTS
-#define DEFINE_EXPONENTS(T)                                       \
-    DEFINE_BINARY(T##v, scale_##T, "vscalef" SUFFIX_##T)          \
-    DEFINE_UNARY(T##v, exponent_##T, T##v, "vgetexp" SUFFIX_##T)  \
-    DEFINE_UNARY(T##v, mantissa_##T, T##v, "vgetmant" SUFFIX_##T " $12,")
+#define DEFINE_EXPONENTS(T)                                                        \
+    DEFINE_BINARY(T##v, scale_##T, "vscalef" SUFFIX_##T)                           \
+    DEFINE_UNARY(T##v, exponent_##T, T##v, "vgetexp" SUFFIX_##T)                   \
+    DEFINE_UNARY(T##v, mantissa_##T, T##v, "vgetmant" SUFFIX_##T " $12,")          \
+    DEFINE_UNARY(T##v, centred_mantissa_##T, T##v, "vgetmant" SUFFIX_##T " $15,")  \
+    DEFINE_UNARY(T##v, off_whole_##T, T##v, "vreduce" SUFFIX_##T " $8,")
 EACH_FLOAT(DEFINE_EXPONENTS)
+
+// a ^= b & c. gcc takes two instructions when these hold floats.
+#define XOR_MASKED(a, b, c) __asm__("vpternlogd $0x78, %2, %1, %0" : "+v"(a) : "v"(b), "v"(c))
 
 #if LANE_BITS == 32
 #define GCC_FMA_f32(a, b, c) __builtin_ia32_vfmaddps512_mask(a, b, c, -1, 4)
 #else
 #define GCC_FMA_f32 __builtin_ia32_vfmaddps256
 #define GCC_FMA_f64(a, b, c) __builtin_ia32_vfmaddpd512_mask(a, b, c, -1, 4)
+#endif
+
+// gcc turns a blend into several instructions unless it is told to use a mask register, so
+// math_conditions.h tells it. The last operand of a 512-bit comparison is the rounding mode.
+#ifndef __clang__
+#define MASK_REGISTERS
+#if LANE_BITS == 32
+typedef u16 lane_mask;
+#define COMPARE_f32(a, b, predicate) __builtin_ia32_cmpps512_mask(a, b, predicate, -1, 4)
+#define TEST_f32(a, b) __builtin_ia32_ptestmd512(a, b, -1)
+#define MERGE_f32 __builtin_ia32_blendmps_512_mask
+#else
+typedef u8 lane_mask;
+typedef long long longs8 VECTOR(64);
+#define COMPARE_f32(a, b, predicate) __builtin_ia32_cmpps256_mask(a, b, predicate, -1)
+#define COMPARE_f64(a, b, predicate) __builtin_ia32_cmppd512_mask(a, b, predicate, -1, 4)
+#define TEST_f32(a, b) __builtin_ia32_ptestmd256(a, b, -1)
+#define TEST_f64(a, b) __builtin_ia32_ptestmq512((longs8)(a), (longs8)(b), -1)
+#define MERGE_f32 __builtin_ia32_blendmps_256_mask
+#define MERGE_f64 __builtin_ia32_blendmpd_512_mask
+#endif
 #endif
 
 #include "simd_portable.h"

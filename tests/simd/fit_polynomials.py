@@ -1,5 +1,6 @@
 """Prints runtime/math_coefficients.h. It takes a minute or two."""
 
+import functools
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -120,6 +121,10 @@ def fits(dtype):
     )
     if dtype is np.float32:
         yield series("LOG1P", mp.log1p, (ROOT_2 / 2 - 1, ROOT_2 - 1), 2, 1, (8, 0))
+        for base in (2, 10):
+            log = functools.partial(lambda base, x: mp.log(1 + x, base), base)
+            meaning = f"log{base}(1 + x) = x P(x)"
+            yield Fit(f"LOG{base}", meaning, (-0.25, 0.5), range(1, 10), log, log)
     else:
         yield Fit(
             "LOG_RATIO",
@@ -137,8 +142,7 @@ def fits(dtype):
         lambda x: log_ratio(x) - x - x**3 / 12,
         log_ratio,
     )
-    mantissas = (ROOT_2 / 2, ROOT_2)
-    yield Fit("INVERSE_CBRT", "1 / cbrt(x) = P(x)", mantissas, range(6), inverse_cbrt, inverse_cbrt)
+    yield Fit("INVERSE_CBRT", "1 / cbrt(x) = P(x)", (1, 2), range(6), inverse_cbrt, inverse_cbrt)
     yield series("SIN", mp.sin, quarter, 3, 2, (3, 6))
     yield even("COS", mp.cos, quarter, (4, 7))
     yield series("ARCSIN", mp.asin, (0, 0.5), 3, 2, (5, 12))
