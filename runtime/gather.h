@@ -1,4 +1,5 @@
 // Loads at computed indices, and the check that keeps those inside their array.
+// Include it after kernel.h.
 #pragma once
 
 #include "fault.h"
@@ -24,39 +25,62 @@ INLINE intv within(intv indices, intv length, int n, sk_fault *fault, const char
 #define within_i32 within
 #define within_i64 within
 
-// gather_T(p, offsets, n) has p[offsets[i]] in each of its first n lanes, and reads nothing else.
+// gather_T(p, size, offsets, n) has p[offsets[i]] in each of its first n lanes. It reads nothing
+// outside the `size` elements from p on, which fill at least four bytes.
 #if defined __AVX2__ && VECTOR_BYTES > 16
-#define OFFSET_SUFFIX PASTE(SUFFIX_, LANE_BITS)
-#define GATHER_INSTRUCTION(bits) "vpgather" OFFSET_SUFFIX SUFFIX_##bits
-#if VECTOR_BYTES == 64
-#define GATHER_INTO(v, bits)                                                            \
-    u16 wanted = first_bits(n);                                                         \
-    __asm__(GATHER_INSTRUCTION(bits) " (%2,%3," #bits "/8), %0%{%1%}"                   \
-            : "+&v"(v), "+Yk"(wanted) : "r"(p), "v"(offsets), "m"(ALL_FROM(p)))
-#else
-#define GATHER_INTO(v, bits)                                                            \
-    packed##bits wanted = (packed##bits)((packed##bits){EACH_LANE(ITSELF)} < (u##bits)n); \
-    __asm__(GATHER_INSTRUCTION(bits) " %1, (%2,%3," #bits "/8), %0"                     \
-            : "+&x"(v), "+&x"(wanted) : "r"(p), "x"(offsets), "m"(ALL_FROM(p)))
-#endif
+#define GATHER_INSTRUCTION(bits) "vpgather" LANE_SUFFIX SUFFIX_##bits
 // Tells the compiler that the instruction reads the table, however long that is.
 #define ALL_FROM(p) (*(const struct { char bytes[1 << 30]; } *)(p))
+#if VECTOR_BYTES == 64
+#define GATHER_INTO(v, bits, offsets, scale)                       \
+    u16 wanted = first_bits(n);                                    \
+    __asm__(GATHER_INSTRUCTION(bits) " (%2,%3," #scale "), %0%{%1%}" \
+            : "+&v"(v), "+Yk"(wanted) : "r"(p), "v"(offsets), "m"(ALL_FROM(p)))
 #else
-#define GATHER_INTO(v, bits) \
-    UNROLLED for (int i = 0; i < LANES; i++) if (i < n) v[i] = ((const u##bits *)p)[offsets[i]]
+#define GATHER_INTO(v, bits, offsets, scale)                                              \
+    packed##bits wanted = (packed##bits)((packed##bits){EACH_LANE(ITSELF)} < (u##bits)n); \
+    __asm__(GATHER_INSTRUCTION(bits) " %1, (%2,%3," #scale "), %0"                        \
+            : "+&x"(v), "+&x"(wanted) : "r"(p), "x"(offsets), "m"(ALL_FROM(p)))
 #endif
 
-#define DEFINE_GATHER(T, bits)                                         \
-    INLINE T##v gather_##T(const T *p, intv offsets, int n) {          \
-        packed##bits lanes = {0};                                      \
-        GATHER_INTO(lanes, bits);                                      \
-        return load_##T((const T *)&lanes, LANES);                     \
+#define DEFINE_GATHER(T, bits, bytes)                                           \
+    INLINE T##v gather_##T(const T *p, int64_t size, intv offsets, int n) {     \
+        packed##bits lanes = {0};                                               \
+        GATHER_INTO(lanes, bits, offsets, bytes);                               \
+        return load_##T((const T *)&lanes, LANES);                              \
     }
-DEFINE_GATHER(i32, 32)
-DEFINE_GATHER(u32, 32)
-DEFINE_GATHER(f32, 32)
+
+// No instruction gathers less than four bytes, so near the end those start early.
+INLINE intv gather_bytes(const void *p, int64_t size, intv offsets, int n) {
+    const intv starts = minimum_signed(offsets, (intv){0} + (int_lane)(size - 4));
+    packed32 words = {0};
+    GATHER_INTO(words, 32, starts, 1);
+    return (intv)((uintv)load_u32((const u32 *)&words, LANES) >> (uintv)((offsets - starts) * 8));
+}
+#define DEFINE_NARROW_GATHER(T, result)                                         \
+    INLINE T##v gather_##T(const T *p, int64_t size, intv offsets, int n) {     \
+        const intv bits = gather_bytes(p, size * sizeof(T), offsets * (int)sizeof(T), n); \
+        return result;                                                          \
+    }
+#else
+#define DEFINE_GATHER(T, ...)                                                   \
+    INLINE T##v gather_##T(const T *p, int64_t size, intv offsets, int n) {     \
+        return GATHER(T, p[offsets[lane]], n);                                  \
+    }
+#define DEFINE_NARROW_GATHER DEFINE_GATHER
+#endif
+
+DEFINE_NARROW_GATHER(b8, wrap_u8(bits) != 0)
+DEFINE_NARROW_GATHER(i8, wrap_i8(bits))
+DEFINE_NARROW_GATHER(u8, wrap_u8(bits))
+DEFINE_NARROW_GATHER(i16, wrap_i16(bits))
+DEFINE_NARROW_GATHER(u16, wrap_u16(bits))
+DEFINE_NARROW_GATHER(f16, unpack_f16(pack_16(bits)))
+DEFINE_GATHER(i32, 32, 4)
+DEFINE_GATHER(u32, 32, 4)
+DEFINE_GATHER(f32, 32, 4)
 #if LANE_BITS == 64
-DEFINE_GATHER(i64, 64)
-DEFINE_GATHER(u64, 64)
-DEFINE_GATHER(f64, 64)
+DEFINE_GATHER(i64, 64, 8)
+DEFINE_GATHER(u64, 64, 8)
+DEFINE_GATHER(f64, 64, 8)
 #endif

@@ -1,6 +1,8 @@
 """NumPy's protocols: when another type of operand has the say, and how a call reaches ops."""
 
 import inspect
+import re
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,11 +11,12 @@ import numpy as np
 
 from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ops.base import Recordable
+from sketch.spellings import way_out
 
 # What each of NumPy's functions does on tensors, which `numpy_api` fills in. Keyed by NumPy's own
-# function objects, so that namesakes in other modules are not mistaken.
+# function objects, so that namesakes in other modules are not mistaken; by (ufunc, method); or by
+# the full name of one of SciPy's.
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
-_REDUCTIONS: dict[np.ufunc, Any] = {np.add: np.sum, np.maximum: np.max, np.minimum: np.min}
 # Stricter rules would bind the operands too.
 _LAX_CASTS = ("same_kind", "unsafe")
 # They would wrap a tensor in one of their own. Their elements are used instead.
@@ -68,29 +71,54 @@ def after_others(others: Iterable[Any], ask: Callable[[Any], Any], own: Callable
 def call_ufunc(
     ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: Mapping[str, Any]
 ) -> Any:
-    name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-    options = dict(options)
+    options, name = dict(options), f"numpy.{ufunc.__name__}"
     outs = options.pop("out", (None,) * ufunc.nout)
-    if method == "reduce" and ufunc in _REDUCTIONS:
-        options = {"axis": 0, **options, "out": outs[0]}
-        return call(f"numpy.{name}", _REDUCTIONS[ufunc], inputs, options)
-    if method != "__call__" or ufunc not in TRANSLATIONS:
-        raise _unsupported(name)
-    casting, where = "same_kind", True
-    if all(out is not None for out in outs):
-        where = options.pop("where", where)
-        casting = options.pop("casting") if options.get("casting") in _LAX_CASTS else casting
+    if method == "outer" and ufunc.signature is None:
+        first, second = (x if isinstance(x, Recordable) else np.asarray(x) for x in inputs)
+        inputs = first[(..., *[None] * np.ndim(second))], second  # type: ignore[index]
+    elif method != "__call__":
+        if (ufunc, method) not in TRANSLATIONS:
+            raise _unsupported(f"{ufunc.__name__}.{method}")
+        return call(f"{name}.{method}", (ufunc, method), inputs, {**options, "out": outs[0]})
+    is_scipys = ufunc is getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
+    key = f"scipy.special.{ufunc.__name__}" if is_scipys else ufunc
+    if key not in TRANSLATIONS:
+        raise _unsupported(ufunc.__name__, "scipy.special" if is_scipys else "numpy")
+    where, dtype = options.pop("where", True), options.pop("dtype", None)
+    casting = options.pop("casting") if options.get("casting") in _LAX_CASTS else "same_kind"
     if given := [option for option, value in options.items() if value is not None]:
         raise UnsupportedCall(
-            f"numpy.{name}: {given[0]}= is not supported on a Tensor; cast with .astype, "
-            "and select with np.where, or pass where= together with out="
+            f"{name}: {given[0]}= is not supported on a Tensor; use dtype=, where= or out="
         )
+    if dtype is not None or is_scipys:
+        inputs = _in_loop_types(ufunc, inputs, dtype, casting)
     has_tensor = any(isinstance(each, Recordable) for each in inputs)
-    results = (TRANSLATIONS[ufunc] if has_tensor else ufunc)(*inputs)
-    if ufunc.nout == 1:
-        return stored(f"numpy.{name}", results, outs[0], casting, where)
-    pairs = zip(results, outs, strict=True)
-    return tuple(stored(f"numpy.{name}", *pair, casting, where) for pair in pairs)
+    results = (TRANSLATIONS[key] if has_tensor else ufunc)(*inputs)
+
+    def finished(result: Any, out: Any) -> Any:
+        if out is None and where is not True:
+            # NumPy leaves the other elements as they happen to be.
+            return np.where(where, result, result)
+        return stored(name, result, out, casting, where)
+
+    return finished(results, outs[0]) if ufunc.nout == 1 else tuple(map(finished, results, outs))
+
+
+def _in_loop_types(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:
+    inputs = [x if isinstance(x, Recordable | int | float) else np.asarray(x) for x in inputs]
+    types = [type(x) if type(x) in (int, float) else np.result_type(x) for x in inputs]
+    try:
+        wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
+        loop = ufunc.resolve_dtypes(
+            (*types, *[None] * ufunc.nout), signature=wanted, casting=casting
+        )
+        pairs = zip(inputs, loop, strict=False)
+        return [x.astype(to) if hasattr(x, "astype") else to.type(x) for x, to in pairs]
+    except (TypeError, OverflowError) as error:
+        raise UnsupportedCall(
+            f"numpy.{ufunc.__name__}: dtype={dtype} does not go with these operands ({error}); "
+            "cast the result with .astype instead"
+        ) from None
 
 
 def call_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
@@ -107,13 +135,17 @@ def call(name: str, function: Any, arguments: Sequence[Any], options: Mapping[st
     out = None if joins else options.pop("out", None)
     try:
         result = translation(*arguments, **options)
-    except (TypeError, ValidationError):
+    except (TypeError, ValidationError) as refusal:
         signature = inspect.signature(translation)
         try:
             signature.bind(*arguments, **options)
         except TypeError as error:
             names = ", ".join(each for each in signature.parameters if each != "self")
             raise UnsupportedCall(f"{name}: {error}; on a Tensor it takes ({names})") from None
+        # A refusal from one of the ops that it is made of would name only that.
+        is_named = str(refusal).partition(":")[0].endswith(name.rpartition(".")[2])
+        if isinstance(refusal, ValidationError) and function in TRANSLATIONS and not is_named:
+            raise type(refusal)(f"{name}: {refusal}") from None
         raise
     if out is None:
         return result
@@ -134,8 +166,16 @@ def stored(name: str, result: Any, out: Any, casting: str, where: Any = True) ->
     return out
 
 
+def spelling(key: Any) -> str:
+    """How a key of TRANSLATIONS is written in a program."""
+    if isinstance(key, tuple):
+        return f"{spelling(key[0])}.{key[1]}"
+    if isinstance(key, str):
+        return key
+    return f"{getattr(key, '__module__', 'numpy')}.{key.__name__}".replace("numpy", "np", 1)
+
+
 def _unsupported(name: str, module: str = "numpy") -> ValidationError:
-    return ValidationError(
-        f"{module}.{name} is not supported on a Tensor; "
-        "compose it of sketch's ops, or apply it to the workload's result"
-    )
+    supported = {re.sub(r"np\.|scipy\.special\.", "", x): x for x in map(spelling, TRANSLATIONS)}
+    instead = way_out(f"{module}.{name}".removeprefix("numpy."), supported)
+    return ValidationError(f"{module}.{name} is not supported on a Tensor; {instead}")

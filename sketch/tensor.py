@@ -13,6 +13,7 @@ from sketch.ir.graph import DType, Shape
 from sketch.ops.application import Application
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
+from sketch.spellings import way_out
 from sketch.tensor_info import TensorInfo, parse_dtype
 
 if TYPE_CHECKING:
@@ -76,9 +77,13 @@ def _equality(op: Callable[..., Any], ufunc: np.ufunc) -> Callable[[Any, Any], A
     )
 
 
-def _refusal(use: str, way_out: str) -> Callable[..., NoReturn]:
+def _is_list(item: object) -> bool:
+    return not isinstance(item, np.ndarray) or item.ndim > 0
+
+
+def _refusal(use: str, instead: str) -> Callable[..., NoReturn]:
     def refuse(self: Tensor, *arguments: Any) -> NoReturn:
-        raise UnsupportedCall(f"{use} is not supported on a Tensor; {way_out}")
+        raise UnsupportedCall(f"{use} is not supported on a Tensor; {instead}")
 
     return refuse
 
@@ -135,6 +140,16 @@ class Tensor(Recordable):
         return ops.transpose(self)
 
     @property
+    def real(self) -> Tensor:
+        return self
+
+    @property
+    def imag(self) -> Tensor:
+        return self._like(
+            ops.broadcast_to(self._sketch.constant(self.dtype.type(0)), self.shape), "C"
+        )
+
+    @property
     def mT(self) -> Tensor:
         return self.swapaxes(-1, -2)
 
@@ -173,11 +188,31 @@ class Tensor(Recordable):
     def fill(self, value: Any) -> None:
         self[...] = value
 
-    sum = _method(ops.sum)
-    mean = _method(ops.mean)
-    max = _method(ops.max)
-    min = _method(ops.min)
+    @_method
+    def view(self, dtype: DTypeLike | None = None) -> Tensor:
+        return self[...] if dtype is None else ops.view(self, dtype)
+
+    @_method
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        self[...] = np.sort(self, axis, kind, stable=stable)
+
+    sum = _method(np.sum)
+    prod = _method(np.prod)
+    mean = _method(np.mean)
+    max = _method(np.max)
+    min = _method(np.min)
+    argmax = _method(ops.argmax)
+    argmin = _method(ops.argmin)
+    argsort = _method(np.argsort)
+    cumsum = _method(ops.cumsum)
+    cumprod = _method(ops.cumprod)
     take = _method(ops.take)
+    choose = _method(np.choose)
+    searchsorted = _method(np.searchsorted)
+    repeat = _method(np.repeat)
+    diagonal = _method(ops.diagonal)
+    trace = _method(np.trace)
+    conj = conjugate = _method(np.real)
     squeeze = _method(ops.squeeze)
     clip = _method(np.clip)
     all = _method(np.all)
@@ -214,7 +249,13 @@ class Tensor(Recordable):
     __delitem__ = _refusal("del", "join the rest with np.concatenate")
 
     def __getitem__(self, key: Any) -> Tensor:
-        return ops.getitem(self, key)
+        items = ops.items_of(key)
+        arrays = [x for x in items if isinstance(x, Tensor | np.ndarray | list | tuple | range)]
+        tensors = [x for x in arrays if isinstance(x, Tensor)]
+        if any(x.dtype == bool for x in tensors) or not (tensors or sum(map(_is_list, arrays)) > 1):
+            return ops.getitem(self, key)
+        marked, indices = ops.split_key(items, self.shape)
+        return ops.gather([self, *indices], marked)
 
     def __hash__(self) -> int:
         return id(self)
@@ -249,7 +290,8 @@ class Tensor(Recordable):
         raise ValidationError(
             "a Tensor has no elements while it is being recorded, so it cannot become an array "
             "or a number, index an array, or be stored in one; leave out np.asarray(t), write "
-            "np.stack([t, u]) for np.array([t, u]) and t.astype(np.float32) for np.float32(t), "
+            "np.stack([t, u]) for np.array([t, u]), t.astype(np.float32) for np.float32(t) and "
+            "sketch.take(table, t) for table[t] or np.take(table, t), "
             "assign into np.zeros_like(t) rather than np.zeros(shape), import sketch.ndimage in "
             "place of scipy.ndimage, and give other libraries the workload's result"
         )
@@ -265,10 +307,8 @@ class Tensor(Recordable):
         def __getattr__(self, name: str) -> NoReturn:
             if name.startswith("_"):
                 raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-            raise UnsupportedAttribute(
-                f"Tensor.{name} is not supported; "
-                "compose it of sketch's ops, or apply it to the workload's result"
-            )
+            methods = {each: f"Tensor.{each}" for each in dir(Tensor) if each[0] != "_"}
+            raise UnsupportedAttribute(f"Tensor.{name} is not supported; {way_out(name, methods)}")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return protocols.after_others(

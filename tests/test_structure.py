@@ -9,7 +9,7 @@ from tests.scripts import REPOSITORY
 
 # A part of `sketch` may import itself and the parts on earlier rows.
 ORDER = [
-    {"errors", "locks", "resources", "version"},
+    {"errors", "locks", "resources", "spellings", "version"},
     {"tensor_info"},
     {"ir"},
     {"ops"},

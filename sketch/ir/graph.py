@@ -323,3 +323,11 @@ def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]
             operands = tuple(new[operand] for operand in node.operands)
             new[node] = replace(node, operands=operands) if operands else node
     return [new[root] for root in roots]
+
+
+def is_view_of_windows(node: Node) -> bool:
+    while isinstance(node.primitive, IndexMap):
+        if isinstance(node.primitive, Unfold):
+            return True
+        (node,) = node.operands
+    return False

@@ -11,7 +11,7 @@ import numpy as np
 from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import Array, Node, Origin
 from sketch.ops.attributes import plain
-from sketch.ops.base import Op, Recordable
+from sketch.ops.base import COMPUTED, Op, Recordable
 from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
 from sketch.tensor_info import TensorInfo, brief, check_rank, check_shape, check_type, plainest
 
@@ -51,13 +51,16 @@ def apply(
     try:
         op, fields, attributes = _configure(op, attributes)
         arguments = _bind(op, inputs, attributes)
+        if op.with_tensor_attribute:
+            given = arguments[list(op.signature.parameters)[op.operand_count]]
+            op = op.with_tensor_attribute if isinstance(given, Recordable | TensorInfo) else op
         operands = _take_operands(op, arguments, value_of)
         settings = {name: plain(value) for name, value in arguments.items()}
         builder = Builder(Origin(serial, op.name.rpartition(".")[2]))
         result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
         check_rank(result.ndim)
     except ValidationError as error:
-        raise type(error)(f"{op.name}: {error}") from None
+        raise type(error)(f"{op.name.removeprefix(COMPUTED)}: {error}") from None
     return Application(op.name, tuple(operands), {**fields, **settings}, result, builder.facts)
 
 

@@ -17,6 +17,8 @@ Lowering = Callable[..., Value]
 
 # Every op by its public name, which is how pickles refer to it.
 OPS: dict[str, Function | type[Op]] = {}
+# Leads the name of an op that stands in for another, where an attribute is a tensor.
+COMPUTED = "computed."
 
 
 class Recordable:
@@ -40,6 +42,8 @@ class Op:
     operand_count: int = 1
     # Whether the only operand is a list of tensors.
     takes_list: bool = False
+    # The op that stands in for it where a tensor is given for its first attribute.
+    with_tensor_attribute: Op | None = None
     # lower(builder, *operands, **attributes) refuses with a ValidationError or gives the result.
     lower: ClassVar[Lowering]
 

@@ -1,5 +1,6 @@
 """What ops compute on, and the builder that turns them into primitives."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,8 @@ from sketch.ir.scalars import SCALARS
 from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements, plainest
 
 BOOL, FLOAT16, FLOAT32, FLOAT64 = (TYPES[n] for n in ("bool", "float16", "float32", "float64"))
+# A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
+LONGEST_FLOAT32_RUN = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,11 @@ def scalar(number: float, dtype: DType) -> Node:
             f"the number {brief(number)} does not fit {dtype}; "
             "cast the tensor to a wider type first"
         ) from None
+
+
+def index_type(count: int) -> DType:
+    """The narrowest that the kernels count to `count` in. Narrow lanes are more lanes."""
+    return TYPES["int32" if count < 2**31 else "int64"]
 
 
 def along(array: Array, axis: int, rank: int) -> Node:
@@ -148,6 +156,15 @@ class Builder:
     def cast(self, x: Node, dtype: DType) -> Node:
         return x if x.dtype == dtype else self.node(graph.Map("cast"), [x], x.shape, dtype)
 
+    def reinterpret(self, x: Node, dtype: DType) -> Node:
+        return x if x.dtype == dtype else self.node(graph.Map("reinterpret"), [x], x.shape, dtype)
+
+    def places(self, shape: Shape, axes: Sequence[int], dtype: DType) -> Node:
+        """The number of each element of `shape`, counting through `axes` alone."""
+        lengths = [length if axis in axes else 1 for axis, length in enumerate(shape)]
+        counted = self.node(graph.Count(), [], [math.prod(lengths)], dtype)
+        return self.broadcast(self.reshape(counted, lengths), shape)
+
     def convert(self, x: Value, dtype: DType) -> Node:
         return self.cast(x.node, dtype) if x.number is None else scalar(x.number, dtype)
 
@@ -187,6 +204,12 @@ class Builder:
             return x
         shape = replaced(x.shape, axis, len(indices))
         return self.node(graph.Take(axis, tuple(indices.tolist())), [x], shape)
+
+    def gather(self, table: Node, axes: Sequence[int], indices: Sequence[Node]) -> Node:
+        """`indices` have the table's rank, and are in range."""
+        rest = tuple(1 if axis in axes else length for axis, length in enumerate(table.shape))
+        shape = broadcast_shapes(rest, *(index.shape for index in indices))
+        return self.node(graph.Gather(tuple(axes)), [table, *indices], shape)
 
     def pad(
         self, x: Node, axis: int, begin: int, end: int, mode: graph.Border, fill: Any = 0

@@ -57,7 +57,7 @@ def truth(b: Builder, x: Value) -> Node:
     return x.node if x.dtype == BOOL else b.map("not_equal", x.node, 0)
 
 
-def _like_numpy(name: str, rule: Rule, ufunc: np.ufunc | None = None) -> Function:
+def like_numpy(name: str, rule: Rule, ufunc: np.ufunc | None = None) -> Function:
     """An op that promotes as `ufunc` does, which defaults to NumPy's of this name."""
     ufunc = ufunc or getattr(np, name)
 
@@ -76,11 +76,11 @@ def _like_numpy(name: str, rule: Rule, ufunc: np.ufunc | None = None) -> Functio
 
 
 def _arithmetic(name: str, on_masks: str) -> Function:
-    return _like_numpy(name, lambda b, x, y: b.map(on_masks if x.dtype == BOOL else name, x, y))
+    return like_numpy(name, lambda b, x, y: b.map(on_masks if x.dtype == BOOL else name, x, y))
 
 
 def _rounding(name: str) -> Function:
-    return _like_numpy(name, lambda b, x: b.map(name, x) if x.dtype.kind == "f" else x)
+    return like_numpy(name, lambda b, x: b.map(name, x) if x.dtype.kind == "f" else x)
 
 
 def _reciprocal(b: Builder, x: Node) -> Node:
@@ -93,15 +93,15 @@ def _isnan(b: Builder, x: Node) -> Node:
 
 add = _arithmetic("add", on_masks="bitwise_or")
 multiply = _arithmetic("multiply", on_masks="bitwise_and")
-positive = _like_numpy("positive", lambda b, x: x)
-abs = _like_numpy("abs", lambda b, x: x if x.dtype == BOOL else b.map("abs", x))
-reciprocal = _like_numpy("reciprocal", _reciprocal)
-square = _like_numpy("square", lambda b, x: b.map("multiply", x, x))
+positive = like_numpy("positive", lambda b, x: x)
+abs = like_numpy("abs", lambda b, x: x if x.dtype == BOOL else b.map("abs", x))
+reciprocal = like_numpy("reciprocal", _reciprocal)
+square = like_numpy("square", lambda b, x: b.map("multiply", x, x))
 floor = _rounding("floor")
 ceil = _rounding("ceil")
 rint = _rounding("rint")
 trunc = _rounding("trunc")
-isnan = _like_numpy("isnan", _isnan)
+isnan = like_numpy("isnan", _isnan)
 
 
 @function(2)
@@ -248,7 +248,7 @@ def _from_row(row: Scalar) -> Function:
     ufunc = getattr(np, row.name, None)
     if not isinstance(ufunc, np.ufunc):
         ufunc = np.exp if row.operands == 1 else np.hypot
-    op = _like_numpy(row.name, rule, ufunc)
+    op = like_numpy(row.name, rule, ufunc)
     op.__doc__ = row.doc or op.__doc__
     return op
 
@@ -263,4 +263,4 @@ globals().update(TABLE_OPS)
 if TYPE_CHECKING:
     subtract = divide = floor_divide = remainder = fmod = negative = sign = sqrt = exp = add
     expm1 = log = log1p = tanh = erf = sigmoid = minimum = maximum = bitwise_and = add
-    bitwise_or = bitwise_xor = invert = left_shift = right_shift = add
+    bitwise_or = bitwise_xor = invert = left_shift = right_shift = copysign = add

@@ -7,20 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from sketch.errors import ValidationError
+from sketch.errors import IndexOutOfRange, ValidationError
 from sketch.ir.graph import Array, Node
-from sketch.ops.attributes import one_axis, refusal
+from sketch.ops.attributes import choice, no_out, one_axis, refusal
 from sketch.ops.base import Recordable, function
 from sketch.ops.builder import Builder, Value
-from sketch.tensor_info import brief, check_rank
+from sketch.tensor_info import check_rank
+
+MODES = ("raise", "wrap", "clip")
 
 
 @function()
-def take(b: Builder, a: Value, indices: Any, axis: int | None = None) -> Value:
-    """`numpy.take`, with indices that are known while recording."""
+def take(
+    b: Builder,
+    a: Value,
+    indices: Any,
+    axis: int | None = None,
+    out: None = None,
+    mode: str = "raise",
+) -> Value:
+    """`numpy.take`. `a` may be an array and `indices` a tensor, which NumPy's cannot do."""
+    no_out(out)
     source = b.reshape(a.node, [a.node.size]) if axis is None else a.node
     position = 0 if axis is None else one_axis(axis, a.ndim)
-    table = _read_indices(indices, source.shape[position])
+    table = read_indices(indices, source.shape[position], mode=choice("mode", mode, MODES))
     b.describe(f"{table.size} along axis {position}")
     keeps_axes = table.ndim == 1 and len(source.shape) == a.ndim
     return Value(_take(b, source, position, table), a.layout if keeps_axes else None)
@@ -61,7 +71,7 @@ def read_key(key: Any, x: Value) -> Key:
     items = items_of(key)
     tables = [index for index, item in enumerate(items) if isinstance(item, list | tuple)]
     if len(tables) > 1:
-        raise refusal("index", key, "free of a second list; take along one axis after another")
+        raise refusal("index", key, "free of a second list here; assign through a mask")
     ranges: list[range] = []
     sources: list[int | None] = []
     table, table_axis = None, 0
@@ -73,10 +83,10 @@ def read_key(key: Any, x: Value) -> Key:
         if isinstance(item, slice):
             ranges.append(_read_slice(item, length))
         elif isinstance(item, list | tuple):
-            table, table_axis = _read_indices(item, length, masks=True), len(sources)
+            table, table_axis = read_indices(item, length, masks=True), len(sources)
             ranges.append(range(length))
         else:
-            start = int(_read_indices(item, length))
+            start = int(read_indices(item, length))
             ranges.append(range(start, start + 1))
             continue
         sources.append(len(ranges) - 1)
@@ -122,11 +132,12 @@ def _read_slice(item: slice, length: int) -> range:
     return range(picked.start, picked.start + 1) if picked else range(0)
 
 
-def _read_indices(value: object, length: int, masks: bool = False) -> Array:
+def read_indices(value: object, length: int, masks: bool = False, mode: str = "raise") -> Array:
     if isinstance(value, Recordable):
         raise ValidationError(
-            "a Tensor cannot be an index, because shapes are fixed while recording; "
-            "use constant indices, or where(mask, a, b)"
+            "a Tensor cannot be an index here: a mask would pick a number of elements that "
+            "depends on the data, and computed indices can be read from but not assigned to; "
+            "use np.where(mask, a, b), with a mask such as np.arange(n) == index"
         )
     try:
         indices = np.array(value)
@@ -137,9 +148,11 @@ def _read_indices(value: object, length: int, masks: bool = False) -> Array:
     if indices.dtype.kind not in "iu" and indices.size:
         raise refusal("index", value, "an integer, a slice or a list of integers")
     indices = indices if indices.size else indices.astype(np.int64)
-    if ((indices < -length) | (indices >= length)).any():
-        raise ValidationError(
-            f"index {brief(value)} is out of range for an axis of length {length}; "
+    if mode != "raise" and length:
+        indices = indices % length if mode == "wrap" else indices.clip(0, length - 1)
+    if (outside := indices[(indices < -length) | (indices >= length)]).size:
+        raise IndexOutOfRange(
+            f"index {outside[0]} is out of range for an axis of length {length}; "
             f"indices run from {-length} to {length - 1}"
         )
     indices = indices.astype(np.int64)

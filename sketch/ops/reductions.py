@@ -4,11 +4,11 @@ import math
 from typing import Literal
 
 from sketch.errors import ValidationError
-from sketch.ir.graph import DType, Node
+from sketch.ir.graph import DType, Find, Node
 from sketch.ops.activations import activation
 from sketch.ops.attributes import data_type, flag, no_out, refusal, several_axes
 from sketch.ops.base import function
-from sketch.ops.builder import BOOL, FLOAT64, Builder, Value
+from sketch.ops.builder import BOOL, FLOAT64, Builder, Value, index_type
 from sketch.tensor_info import TYPES
 
 Axes = int | tuple[int, ...] | None
@@ -25,10 +25,25 @@ def sum(
 ) -> Value:
     """`numpy.sum`. Integers are added in 64 bits unless `dtype` says otherwise."""
     axes = _read_axes(b, a.node, axis, out)
-    default = {"b": TYPES["int64"], "i": TYPES["int64"], "u": TYPES["uint64"]}
-    result_type = default.get(a.dtype.kind, a.dtype) if dtype is None else data_type(dtype)
+    result_type = total_type(a, dtype)
     total = b.cast(_total(b, a, axes, result_type), result_type)
     return _without_axes(b, total, a, axes, keepdims)
+
+
+@function()
+def prod(
+    b: Builder,
+    a: Value,
+    axis: Axes = None,
+    dtype: object = None,
+    out: None = None,
+    keepdims: bool = False,
+) -> Value:
+    """`numpy.prod`. Floats are multiplied one after another, so it overflows where NumPy's does."""
+    axes, result_type = _read_axes(b, a.node, axis, out), total_type(a, dtype)
+    factors = b.widen(b.cast(a.node, result_type))
+    product = b.reduce("min" if result_type == BOOL else "product", factors, axes)
+    return _without_axes(b, b.cast(product, result_type), a, axes, keepdims)
 
 
 @function()
@@ -63,6 +78,22 @@ def min(b: Builder, a: Value, axis: Axes = None, out: None = None, keepdims: boo
     return _extreme(b, "min", a, _read_axes(b, a.node, axis, out), keepdims)
 
 
+@function()
+def argmax(
+    b: Builder, a: Value, axis: int | None = None, out: None = None, *, keepdims: bool = False
+) -> Value:
+    """`numpy.argmax`: the place of the first NaN, or else of the first maximum."""
+    return _place_of_extreme(b, "max", a, axis, out, keepdims)
+
+
+@function()
+def argmin(
+    b: Builder, a: Value, axis: int | None = None, out: None = None, *, keepdims: bool = False
+) -> Value:
+    """`numpy.argmin`: the place of the first NaN, or else of the first minimum."""
+    return _place_of_extreme(b, "min", a, axis, out, keepdims)
+
+
 @activation
 def softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
     """`exp(x)` divided by its sum along `axis`, without overflow."""
@@ -93,6 +124,12 @@ def _read_axes(b: Builder, x: Node, axis: object, out: object = None) -> tuple[i
     return axes
 
 
+def total_type(a: Value, dtype: object) -> DType:
+    """Of a sum or a product, which is 64 bits wide for integers unless `dtype` is given."""
+    default = {"b": TYPES["int64"], "i": TYPES["int64"], "u": TYPES["uint64"]}
+    return default.get(a.dtype.kind, a.dtype) if dtype is None else data_type(dtype)
+
+
 def _total(b: Builder, a: Value, axes: tuple[int, ...], dtype: DType) -> Node:
     return b.reduce("max" if dtype == BOOL else "sum", b.widen(b.cast(a.node, dtype)), axes)
 
@@ -106,6 +143,26 @@ def _extreme(
             "NumPy; reduce other axes"
         )
     return _without_axes(b, b.reduce(combine, a.node, axes), a, axes, keepdims)
+
+
+def _place_of_extreme(
+    b: Builder,
+    combine: Literal["max", "min"],
+    a: Value,
+    axis: object,
+    out: object,
+    keepdims: object,
+) -> Value:
+    if isinstance(axis, tuple | list):
+        raise refusal("axis", axis, "one integer or None; reshape to join the axes")
+    axes = _read_axes(b, a.node, axis, out)
+    extreme = _extreme(b, combine, a, axes, keepdims=True)
+    count = math.prod(a.shape[each] for each in axes)
+    dtype = TYPES["int64"] if a.dtype.itemsize == 8 else index_type(count)
+    place = b.places(a.shape, axes, dtype)
+    if axes:
+        place = b.node(Find(combine, axes), [a.node, place], extreme.shape, dtype)
+    return _without_axes(b, b.cast(place, TYPES["int64"]), a, axes, keepdims)
 
 
 def _without_axes(

@@ -187,18 +187,10 @@ class _Grouper:
             # An op that ends by dropping an axis has been stored already.
             stored = node.operands[0] in self._home and finishes_op(node)
             # Windows would take many times the memory of their array.
-            if ends and not stored and not _is_view_of_windows(node):
+            if ends and not stored and not graph.is_view_of_windows(node):
                 return UNFUSED
             return self._cuts.get(node, "")
         # Where it is the last step, a load more or less is not worth a pass.
         if len(work.streams) >= _MOST_STREAMS and any(c.primitive != COPY for c in consumers):
             return TOO_WIDE
         return self._cuts.get(node, "")
-
-
-def _is_view_of_windows(node: Node) -> bool:
-    while isinstance(node.primitive, graph.IndexMap):
-        if isinstance(node.primitive, graph.Unfold):
-            return True
-        (node,) = node.operands
-    return False

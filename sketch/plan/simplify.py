@@ -13,13 +13,11 @@ from sketch.ir.contents import Contents
 from sketch.ir.graph import Anchor, Constant, Map, Node, Reduce, Reshape, Transpose, Window
 from sketch.ir.table import Table
 from sketch.ir.view import View, inverse
-from sketch.ops.builder import Builder, pieces_along
+from sketch.ops.builder import LONGEST_FLOAT32_RUN, Builder, pieces_along
 from sketch.plan.folding import fold
 from sketch.plan.ranges import value_range
 from sketch.plan.windows import as_window, beneath_windows
 
-# A float32 sum of more terms than this, one after another, could drift past the promised 1e-5.
-_LONGEST_FLOAT32_RUN = 256
 _DEEPEST_SINK = 4
 # A window may hold this many times its inputs and outputs between one axis and the next.
 _MOST_WASTE = 8
@@ -236,7 +234,7 @@ class _Rewriter:
             for a, (n, m) in zip(window.axes, lengths, strict=True)
         )
         run = math.prod(rows) + along
-        if window.combine == "sum" and node.dtype == np.float32 and run > _LONGEST_FLOAT32_RUN:
+        if window.combine == "sum" and node.dtype == np.float32 and run > LONGEST_FLOAT32_RUN:
             wide = self.add(Node(Map("cast"), (x,), x.shape, np.dtype("float64"), node.origin))
             total = self.add(replace(node, operands=(wide,), dtype=wide.dtype))
             return self.add(replace(node, primitive=Map("cast"), operands=(total,)))

@@ -11,10 +11,13 @@ import numpy as np
 from sketch import protocols
 from sketch.errors import warn
 from sketch.ops.application import Application
+from sketch.ops.base import COMPUTED
 from sketch.ops.builder import FLOAT64
 from sketch.tracing.strides import is_elementwise
 
-_PARTIAL_FUNCTIONS = ("divide", "floor_divide", "remainder", "fmod", "power", "sqrt", "log")
+_PARTIAL_FUNCTIONS = ("divide", "floor_divide", "remainder", "fmod", "power", "sqrt", "log", "log2",
+                      "log10", "tan", "arcsin", "arccos", "arccosh", "arctanh")  # fmt: skip
+_NUMPYS_BY_OTHER_NAMES = ("slice", "assign", "gather", "accumulate", "order_statistic")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Meaning:
 
 
 def _is_numpys(applied: Application) -> bool:
-    return applied.name in ("slice", "assign") or applied.name in vars(np)
+    return applied.name in _NUMPYS_BY_OTHER_NAMES or applied.name.removeprefix(COMPUTED) in vars(np)
 
 
 def _uses_labels(applied: Application) -> bool:

@@ -14,7 +14,7 @@ from sketch.ops.indexing import items_of, read_key
 # None is dense and row-major, as nearly every array is.
 Strides = View | None
 
-_REDUCTIONS = ("sum", "mean", "max", "min")
+_REDUCTIONS = ("sum", "prod", "mean", "max", "min")
 
 
 def strides_of(array: object) -> Strides:
@@ -48,6 +48,10 @@ def of_view(applied: Application, operand: View) -> View | None:
         for axis, indices in enumerate(key.ranges):
             operand = operand.select(axis, indices)
         return operand.reshape(applied.result.shape)
+    if applied.name == "view" and operand.shape == applied.result.shape:
+        return operand
+    if applied.name in ("view", "gather", "diagonal"):
+        return View.dense(applied.result.shape)
     for node in reversed(index_maps(applied)):
         view = view.through(node) if view else None
     return view
@@ -78,8 +82,8 @@ def of_result(applied: Application, operands: Sequence[tuple[Strides, Shape]]) -
         return of_copy(None, shape, shape, attributes.get("order", "c"))
     if name != "slice" and not any(strides for strides, _ in operands):
         return None
-    if name in ("Cast", "pad"):
-        return of_copy(*operands[0], shape, "k" if name == "Cast" else "a")
+    if name in ("Cast", "pad", "sort", "cumsum", "cumprod", "accumulate"):
+        return of_copy(*operands[0], shape, "a" if name == "pad" else "k")
     small = [_miniature(strides or View.dense(lengths)) for strides, lengths in operands]
     if name == "slice":
         result = small[0][_miniature_key(attributes["key"])]

@@ -32,8 +32,9 @@ from sketch.workload import Workload
 
 _VIEW_OPS = frozenset(
     ["slice", "transpose", "reshape", "squeeze", "expand_dims", "broadcast_to", "with_layout",
-     "to_layout"]
+     "to_layout", "sliding_window_view", "diagonal", "view"]
 )  # fmt: skip
+_READ_ONLY_OPS = ("broadcast_to", "sliding_window_view", "diagonal", "gather")
 
 
 class Memory:
@@ -83,7 +84,7 @@ def _with_meaning(name: str) -> Callable[..., Tensor]:
     numpys = getattr(Tensor, name)
 
     def method(self: Variable, *arguments: Any, **options: Any) -> Any:
-        if self._meaning is TORCH and (arguments or options or name in ("var", "std")):
+        if self._meaning is TORCH and (arguments or options or name in ("var", "std", "sort")):
             TORCH.warn(f"Tensor.{name}")
         return numpys(self, *arguments, **options)
 
@@ -91,8 +92,18 @@ def _with_meaning(name: str) -> Callable[..., Tensor]:
 
 
 class Variable(Tensor):
-    __slots__ = ("_held", "_is_read_only", "_is_scalar", "_made_by", "_meaning", "_memory",
-                 "_parent", "_strides", "_writes_seen")  # fmt: skip
+    __slots__ = (
+        "_held",
+        "_indices",
+        "_is_read_only",
+        "_is_scalar",
+        "_made_by",
+        "_meaning",
+        "_memory",
+        "_parent",
+        "_strides",
+        "_writes_seen",
+    )  # fmt: skip
 
     def __init__(self, held: Tensor, laid_out: Strides = None, meaning: Meaning | None = None):
         """A new array with the elements that `held` has now."""
@@ -102,6 +113,8 @@ class Variable(Tensor):
         self._memory, self._writes_seen = Memory(), 0
         self._parent: Variable | None = None
         self._made_by: Application | None = None
+        # Of a view that computed indices pick, as they were then.
+        self._indices: list[Any] = []
         # NumPy's scalars are immutable, unlike its 0-d arrays.
         self._is_scalar = self._is_read_only = False
 
@@ -128,7 +141,7 @@ class Variable(Tensor):
         for view in reversed(stale):
             assert view._made_by is not None
             op, attributes = OPS[view._made_by.name], view._made_by.attributes
-            view._held = self._sketch._record(op, [variable._held], attributes)
+            view._held = self._sketch._record(op, [variable._held, *view._indices], attributes)
             view._writes_seen, variable = self._memory.writes, view
         return self._held
 
@@ -139,7 +152,13 @@ class Variable(Tensor):
         given = list(protocols.operands_in(inputs[: op.operand_count], {}))
         given += [each for each in attributes.values() if isinstance(each, Variable | np.ndarray)]
         result._meaning = _carried_meaning(applied, given)
-        if applied.name in _VIEW_OPS and self._share_with(result, applied, inputs):
+        # Indices that are all scalars pick a view, as Python's integers do.
+        is_row = applied.name == "gather" and all(getattr(x, "_is_scalar", 0) for x in given[1:])
+        if is_row and applied.result.shape:
+            result._indices = list(map(value_of, given[1:]))
+        if (applied.name in _VIEW_OPS or result._indices) and self._share_with(
+            result, applied, inputs
+        ):
             return result
         arrays = [each for each in given if each is not None]
         result._is_scalar = not applied.result.shape and _gives_scalar(applied, self)
@@ -157,7 +176,11 @@ class Variable(Tensor):
                 return False
             if not applied.result.shape and _gives_scalar(applied, self):
                 return False
-        view._is_read_only = applied.name == "broadcast_to"
+        # Bytes that are seen as bool or float16 would not all come back as they were.
+        is_lossy = (
+            applied.name == "view" and view.dtype in (bool, np.float16) and view.dtype != self.dtype
+        )
+        view._is_read_only = applied.name in _READ_ONLY_OPS or is_lossy
         if self._is_scalar:
             return False
         laid_out = strides.of_view(applied, self._strides or View.dense(self.shape))
@@ -188,7 +211,7 @@ class Variable(Tensor):
         if self._is_scalar:
             return "the target is a scalar, which cannot change"
         if self._is_read_only:
-            return "the target is a view of broadcast_to's result, which is read-only"
+            return "the target is a read-only view, such as broadcast_to or a computed index gives"
         if not np.can_cast(value.dtype, self.dtype, casting):
             return f"{value.dtype} cannot be stored in {self.dtype} under casting={casting!r}"
         lengths = zip(value.shape[::-1], self.shape[::-1], strict=False)
@@ -210,7 +233,7 @@ class Variable(Tensor):
         self._write(value if value.shape == self.shape else ops.broadcast_to(value, self.shape))
 
     def __getitem__(self, key: Any) -> Any:
-        return Selection.of(self, key) if is_masked(key) else ops.getitem(self, key)
+        return Selection.of(self, key) if is_masked(key) else Tensor.__getitem__(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if problem := self._objection(self.info, "no"):
@@ -227,6 +250,7 @@ class Variable(Tensor):
     __pow__ = _unless_matrix("**", "__pow__")
 
     var, std, transpose = map(_with_meaning, ("var", "std", "transpose"))
+    view, sort, repeat = map(_with_meaning, ("view", "sort", "repeat"))
     max, min = map(_with_meaning, ("max", "min"))
 
     __iadd__, __isub__ = _in_place("+", "__add__"), _in_place("-", "__sub__")
@@ -284,6 +308,8 @@ def _undone(made_by: Application, parent: Tensor, view: Tensor) -> Tensor:
     """The parent whose view has the elements of `view`."""
     if made_by.name == "slice":
         return ops.assign(parent, view, **made_by.attributes)
+    if made_by.name == "view":
+        return _with_layout(ops.view(view, parent.dtype), parent.layout)
     for node in strides.index_maps(made_by):
         if isinstance(node.primitive, Transpose):
             view = ops.transpose(view, inverse(node.primitive.permutation))
@@ -295,6 +321,8 @@ def _undone(made_by: Application, parent: Tensor, view: Tensor) -> Tensor:
 def _gives_scalar(applied: Application, first: Variable) -> bool:
     """Whether NumPy's result, which has no axes, is a scalar and not an array."""
     if applied.name == "slice":
+        return Ellipsis not in items_of(applied.attributes["key"])
+    if applied.name == "gather":
         return Ellipsis not in items_of(applied.attributes["key"])
     if applied.name == "Cast" or applied.name in _VIEW_OPS:
         return first._is_scalar and applied.name != "broadcast_to"

@@ -91,10 +91,11 @@ class Address:
         if (step, strides) == (0, [1]) and lookup.axes[0].length <= arrays.lanes:
             table = f"load_{kind}({self._at(self._x)}, n ? {lookup.axes[0].length} : 0)"
             return f"permute_{kind}({table}, {indices[0]})"
-        is_near = lookup.buffer.size < 2 ** (arrays.lane_bits - 1)
-        if step is not None and is_near and lookup.dtype.itemsize >= 4:
-            offsets = " + ".join(_multiples([*indices, "lane_numbers()"], [*strides, step]))
-            return f"gather_{kind}({self._at(self._x)}, {offsets}, n)"
+        if step is not None and 4 <= lookup.buffer.nbytes < 2 ** (arrays.lane_bits - 1):
+            offsets = _multiples([*indices, "lane_numbers()"], [*strides, step])
+            if (first := self._offset(self._x)) != 0:
+                offsets.append(f"splat_i{arrays.lane_bits}({first})")
+            return f"gather_{kind}({self._base}, {lookup.buffer.size}, {' + '.join(offsets)}, n)"
         move_by("lane")
         return f"GATHER({kind}, {self._element()}, n)"
 

@@ -25,7 +25,8 @@ _PURE_MODULES = re.compile(
     r"|string|struct|textwrap|types|typing|warnings)"
     r"|numpy(\.(_core|dtypes|exceptions|fft|linalg|ma|polynomial|rec)(\..*)?)?"
     r"|numpy\.lib\.(_index_tricks_impl|_?scimath(_impl)?|mixins|stride_tricks)"
-    r"|sketch\.(errors|ndimage(\..*)?|numpy_api|ops\..*|recording|tensor|tensor_info|tracing\.function)"
+    r"|sketch\.(errors|ndimage(\..*)?|numpy_api(\..*)?|ops\..*|recording"
+    r"|tensor|tensor_info|tracing\.function)"
 )
 _EXCEPTIONS = {
     "builtins": {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"},

@@ -1,0 +1,116 @@
+"""Functions of single elements."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from sketch import ops
+from sketch.numpy_api.table import as_float, tensors, translates
+from sketch.ops.attributes import integer, plain
+from sketch.protocols import stored
+
+translates("scipy.special.erf")(ops.erf)
+translates("scipy.special.expit")(ops.sigmoid)
+translates("scipy.special.expm1")(ops.expm1)
+translates("scipy.special.log1p")(ops.log1p)
+translates("scipy.special.log_expit")(lambda x: -ops.softplus(-x))
+translates("scipy.special.xlogy")(lambda x, y: np.where((x == 0) & (y == y), 0, x * np.log(y)))
+
+translates(np.divmod)(lambda x1, x2: (ops.floor_divide(x1, x2), ops.remainder(x1, x2)))
+translates(np.isinf)(lambda x: ops.abs(x) == math.inf)
+translates(np.isfinite)(lambda x: ops.abs(x) < math.inf)
+translates(np.isposinf)(lambda x: x == math.inf)
+translates(np.isneginf)(lambda x: x == -math.inf)
+translates("fix")(lambda x: ops.trunc(x))
+translates(np.real)(lambda val: val)
+translates(np.imag)(lambda val: val.imag)
+translates(np.isrealobj)(lambda x: True)
+translates(np.iscomplexobj)(lambda x: False)
+
+
+@translates(np.clip)
+def _clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: Any = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    clipped = ops.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    return stored("numpy.clip", clipped, out, "same_kind")
+
+
+@translates(np.round, np.around)
+def _round(a: Any, decimals: int = 0) -> Any:
+    decimals = integer("decimals", plain(decimals), -308, 308)
+    scale = 10.0 ** abs(decimals)
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a._like(a, "K")
+    if decimals == 0:
+        return ops.rint(a)
+    rounded = ops.rint(a * scale) / scale if decimals > 0 else ops.rint(a / scale) * scale
+    if a.dtype.kind in "iu":
+        # Through 64 bits, so that a narrower type wraps as it does in NumPy.
+        rounded = rounded.astype("uint64" if a.dtype == "uint64" else "int64").astype(a.dtype)
+    return a._like(rounded, "A")
+
+
+@translates(np.modf)
+def _modf(x: Any) -> tuple[Any, Any]:
+    x = ops.copysign(x, x) if x.dtype.kind == "f" else ops.rint(x)
+    whole = ops.trunc(x)
+    return ops.copysign(ops.where(x == whole, 0, x - whole), x), whole
+
+
+@translates(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * x
+    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+
+
+@translates(np.nan_to_num)
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    result, x = x, tensors(x, nan, posinf or 0, neginf or 0)[0]
+    if x.dtype.kind == "f":
+        most = np.finfo(x.dtype).max
+        fills = [(x != x, nan), (x == math.inf, posinf), (x == -math.inf, neginf)]
+        for (mask, given), default in zip(fills, (0, most, -most), strict=True):
+            fill = tensors(x, default if given is None else given)[1].astype(x.dtype)
+            result = ops.where(mask, fill, result)
+    if copy is False or copy is None:
+        return stored("numpy.nan_to_num", result, x, "no")
+    return x._like(result, "K")
+
+
+@translates(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = (x if type(x) in (int, float) or hasattr(x, "dtype") else np.asarray(x) for x in (a, b))
+    b = as_float(b) if hasattr(b, "dtype") else float(b)
+    with np.errstate(invalid="ignore"):
+        close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@translates(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return _isclose(a, b, rtol, atol, equal_nan).all()
+
+
+@translates(np.array_equal)
+def _array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = tensors(a1, a2)
+    return a.shape == b.shape and ((a == b) | ((a != a) & (b != b) & bool(equal_nan))).all()
+
+
+@translates(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    coefficients, x = tensors(p, x)
+    result = np.zeros_like(x)
+    for coefficient in coefficients:
+        result = result * x + coefficient
+    return result

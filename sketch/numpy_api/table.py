@@ -1,0 +1,79 @@
+"""What the translations share: the way into the table, and the readers of their arguments."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from sketch.ops.attributes import one_axis, plain, several_axes
+from sketch.protocols import TRANSLATIONS
+from sketch.tensor import Tensor
+
+Translation = Callable[..., Any]
+
+
+def translates(*functions: Any) -> Callable[[Translation], Translation]:
+    """A name stands for a function that only later versions of NumPy have, or for SciPy's."""
+
+    def register(translation: Translation) -> Translation:
+        for function in functions:
+            key = (
+                vars(np).get(function)
+                if isinstance(function, str) and "." not in function
+                else function
+            )
+            if key is not None:
+                TRANSLATIONS[key] = translation
+        return translation
+
+    return register
+
+
+def tensors(*operands: Any) -> list[Any]:
+    """Each as a tensor, as `np.asarray` would make an array of it. One must be a tensor already."""
+    first = _first_tensor(operands)
+    assert first is not None
+
+    def converted(operand: Any) -> Any:
+        if isinstance(operand, Tensor):
+            return operand
+        if isinstance(operand, list | tuple) and _first_tensor(operand) is not None:
+            return np.stack(tensors(*operand))  # type: ignore[arg-type]
+        return first._like(first._sketch.constant(operand), "C", is_array=True)
+
+    return list(map(converted, operands))
+
+
+def _first_tensor(operand: Any) -> Tensor | None:
+    if isinstance(operand, list | tuple):
+        found = (_first_tensor(each) for each in operand if not isinstance(each, int | float))
+        return next((each for each in found if each is not None), None)
+    return operand if isinstance(operand, Tensor) else None
+
+
+def new_array(x: Any) -> Any:
+    """In memory of its own, where NumPy's result would be."""
+    return x._like(x, "C", is_array=True)
+
+
+def as_float(x: Any) -> Any:
+    """float64 in place of integers, as NumPy's statistics have it."""
+    return x if x.dtype.kind == "f" else x.astype("float64")
+
+
+def axis_of(x: Any, axis: object) -> int:
+    return one_axis(plain(axis), x.ndim)
+
+
+def axes_of(x: Any, axis: object) -> tuple[int, ...]:
+    return several_axes(plain(axis), x.ndim)
+
+
+def count_along(x: Any, axis: object) -> int:
+    return math.prod(x.shape[each] for each in axes_of(x, axis))
+
+
+def along(x: Any, axis: int, key: Any) -> Any:
+    """`x` with `key` as its index on one axis."""
+    return x[(*[slice(None)] * axis, key)]

@@ -1,0 +1,166 @@
+"""Picking by indices that are computed at run time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch.errors import IndexOutOfRange, ValidationError
+from sketch.ir.graph import Node, Shape
+from sketch.ops.application import copy_of
+from sketch.ops.attributes import choice, integer, no_out, one_axis
+from sketch.ops.base import COMPUTED, Recordable, function
+from sketch.ops.builder import Builder, Value, broadcast_shapes, index_type, scalar
+from sketch.ops.elementwise import common_type
+from sketch.ops.indexing import MODES, items_of, picks_lie_apart, read_indices, read_key, take
+from sketch.tensor_info import TYPES, check_rank
+
+# In the key of a `gather`, where the next of its indices goes.
+INDEX = "index"
+
+
+@function(2, name=COMPUTED + "take")
+def _take(
+    b: Builder,
+    a: Value,
+    indices: Value,
+    axis: int | None = None,
+    out: None = None,
+    mode: str = "raise",
+) -> Value:
+    no_out(out)
+    source = b.reshape(a.node, [a.node.size]) if axis is None else a.node
+    position = 0 if axis is None else one_axis(axis, a.ndim)
+    b.describe(f"along axis {position}")
+    index = _in_range(b, indices, source.shape[position], choice("mode", mode, MODES))
+    keeps_axes = indices.ndim == 1 and len(source.shape) == a.ndim
+    return Value(_picked(b, source, position, [index]), a.layout if keeps_axes else None)
+
+
+take.with_tensor_attribute = _take
+
+
+@function(2)
+def take_along_axis(b: Builder, arr: Value, indices: Value, axis: int | None = -1) -> Value:
+    """`numpy.take_along_axis`. An index out of range fails the call."""
+    source = b.reshape(arr.node, [arr.node.size]) if axis is None else arr.node
+    position = 0 if axis is None else one_axis(axis, arr.ndim)
+    if indices.ndim != len(source.shape) or indices.dtype.kind == "b":
+        raise ValidationError(
+            f"indices are {indices.info}, but must be integers with the {len(source.shape)} axes "
+            f"of shape {source.shape}; use keepdims=True where they are made, or np.expand_dims"
+        )
+    b.describe(f"axis {position}")
+    index = _in_range(b, indices, source.shape[position])
+    return Value(b.gather(source, [position], [index]), None if axis is None else arr.layout)
+
+
+def split_key(items: Sequence[Any], shape: Shape) -> tuple[tuple[Any, ...], list[Any]]:
+    """The key and the indices for `gather`. A constant mask stands for its true places."""
+    key, indices = [], []
+    named = [item for item in items if item is not None]
+    for item in items:
+        if not isinstance(item, Recordable | np.ndarray | list | tuple | range):
+            key.append(item)
+            continue
+        index = item if isinstance(item, Recordable) else copy_of(item)
+        if isinstance(index, np.ndarray) and index.dtype == bool:
+            at = next(n for n, each in enumerate(named) if each is item)
+            axis = at - len(named) if any(each is Ellipsis for each in named[:at]) else at
+            if index.shape != shape[axis:][:1]:
+                raise ValidationError(
+                    f"gather: a mask of shape {index.shape} beside other indices must match one "
+                    f"axis of {shape}; pass the arrays of np.nonzero(mask) instead"
+                )
+            index = np.flatnonzero(index)
+        key.append(INDEX)
+        indices.append(index)
+    return tuple(key), indices
+
+
+@function(takes_list=True)
+def gather(b: Builder, arrays: Sequence[Value], key: Any) -> Value:
+    """`arrays[0][key]`, with the other arrays in place of each INDEX."""
+    x, items = arrays[0], items_of(key)
+    if len(arrays) != 1 + items.count(INDEX) or len(arrays) < 2:
+        raise ValidationError("each array after the first must have its place in the key")
+    # A slice of its own for each, by which its axis is found again.
+    marks = [slice(None) if item == INDEX else item for item in items]
+    picked = read_key(tuple(marks), x)
+    sliced = b.reshape(b.slice(x.node, picked.ranges), picked.sliced_shape)
+    places, rank = [], len(sliced.shape)
+    for at in (at for at, item in enumerate(items) if item == INDEX):
+        ahead, behind = (sum(type(i) is not int for i in part) for part in (marks[:at], marks[at:]))
+        places.append(rank - behind if Ellipsis in marks[:at] else ahead)
+    pairs = zip(arrays[1:], places, strict=True)
+    indices = [_in_range(b, index, sliced.shape[axis]) for index, axis in pairs]
+    b.describe(f"along ax{'e' if places[1:] else 'i'}s {', '.join(map(str, places))}")
+    if not picks_lie_apart(items):
+        return Value(_picked(b, sliced, places[0], indices))
+    order = [*places, *(axis for axis in range(rank) if axis not in places)]
+    return Value(_picked(b, b.transpose(sliced, order), 0, indices))
+
+
+@function()
+def checked(b: Builder, indices: Value, length: int) -> Value:
+    """The indices, counted from the front of an axis. One out of range fails the call."""
+    return Value(_in_range(b, indices, integer("length", length, 0, 2**63 - 1)), indices.layout)
+
+
+@function(2)
+def searchsorted(b: Builder, a: Value, v: Value, side: str = "left") -> Value:
+    """`numpy.searchsorted`, by bisection. `a` must be in ascending order."""
+    if a.ndim != 1:
+        raise ValidationError(f"a has shape {a.shape}, but must have one axis; use a.ravel()")
+    is_left = choice("side", side, ("left", "right")) == "left"
+    dtype = common_type([Value(a.node), Value(v.node)])
+    table, x, left = b.cast(a.node, dtype), b.cast(v.node, dtype), a.shape[0]
+    place = b.broadcast(scalar(0, index_type(left)), x.shape)
+
+    def advanced(by: int) -> Node:
+        """Past `by` more elements, where the last of those belongs ahead of x. NaN comes last."""
+        element = _picked(b, b.slice(table, [range(by - 1, a.shape[0])]), 0, [place])
+        if dtype.kind != "f":
+            is_ahead = b.map("less" if is_left else "less_equal", element, x)
+        elif is_left:
+            stays = b.map("greater_equal", element, x), b.map("isnan", element)
+            is_ahead = b.map("invert", b.map("bitwise_or", *stays))
+        else:
+            is_ahead = b.map("bitwise_or", b.map("less_equal", element, x), b.map("isnan", x))
+        return b.map("where", is_ahead, b.map("add", place, by), place)
+
+    while left > 1:
+        place, left = advanced(left // 2), left - left // 2
+    return Value(b.cast(advanced(1) if left else place, TYPES["int64"]), v.layout)
+
+
+def _in_range(b: Builder, indices: Value, length: int, mode: str = "raise") -> Node:
+    dtype = indices.dtype
+    if dtype.kind == "f" and indices.node.size:
+        raise ValidationError(
+            f"indices are {dtype}, but must be integers; cast them with .astype(int) first"
+        )
+    if indices.node.size and not length:
+        raise IndexOutOfRange("the axis is empty, so every index is out of range")
+    if indices.known is not None and mode == "raise" and dtype.kind != "b":
+        read_indices(indices.known, length)
+    narrowest = index_type(length)
+    index = b.cast(indices.node, narrowest if np.can_cast(dtype, narrowest) else TYPES["int64"])
+    if mode == "clip":
+        return b.map("minimum", b.map("maximum", index, 0), length - 1)
+    return b.map("remainder" if mode == "wrap" else "within", index, length)
+
+
+def _picked(b: Builder, x: Node, first: int, indices: Sequence[Node]) -> Node:
+    """The indices' axes take the place of the table's from `first` on, one for each of them."""
+    count, common = len(indices), broadcast_shapes(*(index.shape for index in indices))
+    before, after = x.shape[:first], x.shape[first + count :]
+    check_rank(len(before + common + after))
+    spare = (1,) * (len(common) - count)
+    table = b.reshape(x, (*x.shape[: first + count], *spare, *after))
+    rank = len(table.shape)
+    shapes = (
+        (1,) * (rank - len(after) - len(i.shape)) + i.shape + (1,) * len(after) for i in indices
+    )
+    aligned = [b.reshape(index, shape) for index, shape in zip(indices, shapes, strict=True)]
+    return b.reshape(b.gather(table, range(first, first + count), aligned), before + common + after)

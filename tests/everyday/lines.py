@@ -1,0 +1,112 @@
+"""Ordinary lines of NumPy. `calls.py` draws their variables.
+
+x, y    one shape, any types       f, g    that shape, floats      n       f with NaN and infinities
+mask    that shape                 i       indices for `axis`      places  i with the rank of x
+v, w    vectors of any lengths     s       a sorted vector         m, p    matrices that multiply
+img     two or three longer axes   short   no axis above 8
+"""
+
+# These give NumPy's bits.
+EXACT = """
+np.deg2rad(x), np.radians(f), np.rad2deg(x), np.degrees(f), np.fabs(x), np.conj(f)
+np.copysign(x, y), np.signbit(n), np.signbit(-0.0 * f), np.heaviside(n, 0.5), np.heaviside(x, y)
+np.fmax(n, g), np.fmin(g, n), np.fmax(x, y), np.fmin(n, n[::-1])
+np.nan_to_num(n), np.nan_to_num(x), np.nan_to_num(n, nan=-1, posinf=9, neginf=-9)
+np.isclose(n, n + 1e-3 * g, rtol=1e-3), np.isclose(n, n, equal_nan=True), np.isclose(x, 3, atol=1)
+np.allclose(f, g), np.allclose(f, f), np.array_equal(x, y), np.array_equal(n, n, equal_nan=True)
+np.isinf(n), np.isfinite(n), np.isposinf(n), np.isneginf(n), np.fix(f), *np.modf(n)
+np.real(x), np.imag(x), x.real, x.imag, x.conj(), np.round(f, 1), np.clip(x, 1, 5), *np.divmod(f, 3)
+np.add(x, 1, dtype="float64"), np.multiply(x, y, dtype="float64"), np.sqrt(abs(f), dtype="float32")
+np.add(f, g, dtype="int32", casting="unsafe"), np.less(x, y, dtype=bool)
+np.divide(f, g, out=np.zeros_like(f, "float64"), where=mask), np.add(f, 1, where=mask, out=None)[0:0]
+np.add.outer(v, w), np.maximum.outer(m, w), np.outer(v, w), np.outer(m, [1, 2]), np.kron(m, v)
+np.select([mask, x > 2], [x, y], -1.5), np.select([f > 0, f < -1], [1, 2]), np.select([mask], [f])
+np.choose(mask, [x, y]), np.choose(abs(places) % 3, [1, places, 2.5]), np.choose(i, [1, 2], mode="wrap")
+np.diff(x), np.diff(x, 2, axis), np.diff(x, axis=axis, prepend=0), np.diff(f, append=g)
+np.ediff1d(f), np.ediff1d(f, to_begin=1.0, to_end=[2.0, 3.0]), np.polyval([2, 0.5, 1], x)
+np.roll(x, k), np.roll(x, k, axis), np.repeat(x, 2), np.repeat(x, 3, axis), x.repeat(0, axis)
+np.repeat(v, np.arange(len(v)) % 3), np.tile(x, 2), np.tile(x, (2, 1, 1, 3)), np.tile(m, (0, 2))
+np.rot90(img, k), np.rot90(img, k, (-1, 0)), np.fliplr(img), np.flipud(x), np.flip(x, axes)
+np.rollaxis(img, -1), np.rollaxis(img, 0, 2), np.moveaxis(img, 0, -1), np.matrix_transpose(img)
+np.swapaxes(x, 0, axis), np.ravel(x), np.copy(x), np.astype(f, "float64"), *np.unstack(short)
+np.hstack([x, y]), np.vstack([x, y]), np.dstack([x, y, f]), np.column_stack([v, v * 2, np.ones(len(v))])
+np.hstack([v, 1, [2, 3], v[0]]), np.stack([x, y], axis), np.vstack([f, g], dtype="float32")
+np.concatenate([x, y], axis), np.concatenate([v, [v[0]]]), np.append(x, 1), np.append(x, y, axis)
+*np.array_split(x, 3, axis), *np.array_split(v, [1, 3]), *np.split(x, [1], axis), np.delete(v, [0])
+*np.hsplit(img, [2]), *np.vsplit(img, [1]), *np.dsplit(img[..., None], 1), np.delete(x, -1, axis)
+np.atleast_1d(v[0]), np.atleast_2d(v), np.atleast_3d(x), *np.atleast_2d(x, 1.5), np.atleast_3d(v[0])
+*np.broadcast_arrays(m, m[0], 1), *np.meshgrid(v, w), *np.meshgrid(v, w, [1, 2], indexing="ij", sparse=True)
+np.triu(m), np.tril(img, k), np.triu(v, k), np.diag(m, k), np.diag(v, k), np.diagonal(img, k, -1, 0)
+np.zeros_like(x), np.ones_like(x, "int8"), np.full_like(x, 2), np.empty_like(x)[:0]
+x.view(f"u{x.itemsize}"), f.view(f"i{f.itemsize}").view(f.dtype), x.view("uint8"), x.view()
+np.stack([x, x], -1).view(f"i{min(2 * x.itemsize, 8)}"), f.astype("float32").view("uint16")
+np.ptp(f), np.ptp(x + 0, axes, keepdims=keep), np.count_nonzero(x), np.count_nonzero(n, axes)
+np.max(x, axes, initial=3), x.min(axes, where=mask, initial=4), np.amax(x[:0], 0, initial=1), np.amin(n)
+np.any(x > 3, axes, where=mask), np.all(x, axes, keepdims=keep), np.logical_or.reduce(x)
+np.logical_and.reduce(x, axis), np.maximum.reduce(x), np.minimum.reduce(x, axes), np.fmax.reduce(n)
+np.argmax(x), x.argmin(), x.argmax(axis), np.argmin(n, axis, keepdims=keep), n.argmax()
+(f * 0).argmax(axis), np.argmax(x[..., ::-1] > 2, -1) + 1, img.T.argmin(), v[0].argmax()
+np.nanargmax(np.where(mask, n, 0)[None].repeat(2, 0) * 1, None), np.nanargmin(np.stack([n, g]), 0)
+np.nanmax(n, axes), np.nanmin(n, axes, keepdims=keep), np.nanmax(x), np.nanmin(n, axes, initial=1)
+np.maximum.accumulate(x, axis), np.minimum.accumulate(n, axis), np.fmax.accumulate(n, axis)
+np.fmin.accumulate(n), np.fmin.reduce(n, axis), np.logical_or.accumulate(x > 4, axis), np.logical_and.accumulate(x)
+mask.cumsum(), places.cumsum(axis), np.cumsum(places, axis, "int8"), np.cumprod(places, axis), mask.cumprod(axis, bool)
+f.astype(float).cumsum(axis), np.cumsum(n, dtype=float), np.cumprod(f, axis, "float32"), np.cumprod(n, None, float)
+places.prod(axes), np.prod(mask, axes, keepdims=keep), np.prod(f, axis, float), np.prod(places, initial=3)
+x[i] if axis == 0 else x[:, i] if axis == 1 else x[:, :, i], np.take(x, i, axis), x.take(i)
+np.take(x, i * 9, axis, mode="wrap"), np.take(x, i * 9, axis, mode="clip"), np.take(v, [9, -9], mode="wrap")
+np.take_along_axis(x, places, axis), np.take_along_axis(x, x.argmax(axis, keepdims=True), axis)
+img[i % 3, i % 2], img[i % 3, ..., 1], img[..., i % 2], img[None, 1:, i % 2], img[i[..., None] % 3, [0, 2]]
+img[[0, 2], [1, 1]], img[np.arange(len(img)) < 2, [1, 0]], img[v.argmax() % 3], img[0, i % 3], img[i % 3, None, i % 2]
+img.T[i % 3][::-1], (img + 1)[i % 3] * 2, v[v.argmin()], v[::-1][abs(i).astype("uint8") % len(v)]
+m[np.arange(len(m)), m.argmax(1)], *np.unravel_index(img.argmax(), img.shape), img[i % 3].max(-1)
+np.searchsorted(s, x), s.searchsorted(n, "right"), np.searchsorted(s, s), np.searchsorted(np.arange(40), f * 9)
+np.searchsorted(np.hstack([s, np.nan]), n), np.searchsorted(np.hstack([s, np.nan]), n, "right"), np.searchsorted(s[:0], x)
+np.digitize(n, [-1, 0, 2]), np.digitize(x, s), np.digitize(x, [3, 1, 0], right=True), np.digitize(f, s[::-1])
+np.isin(x, [1, 3]), np.isin(places, np.arange(-90, 90, 3), invert=True), np.isin(x, v)
+np.sort(short), np.sort(n[..., :64]), np.sort(img[:50], 0), np.sort(short.ravel()[:60], None)
+np.argsort(short, kind="stable"), n[..., :40].argsort(stable=True), np.argsort(img[:9], 0, "stable")
+np.median(short, -1), np.median(n[..., :7], -1, keepdims=keep), np.median(img[:4, :5], (0, 1)), np.median(v[:20])
+np.nanmedian(n[..., :6], -1), np.nanmedian(n[:5], 0, keepdims=keep), np.nanmedian(short, 0)
+np.percentile(f[:9], 40, 0, method="nearest"), np.quantile(places[:9], [0.2, 1], 0, method="higher")
+windows(x, 1, axis), windows(img, (2, 3), (0, 1)), windows(img, 3, 0)[::2, ..., ::-1], windows(v, len(v))
+windows(img, (3, 2), (0, 1)).max((-1, -2)), windows(img, 3, 1)[:, ::2].min(-1), windows(img > 1, 3, 0).sum(-1)
+np.nanmax(windows(n, min(3, len(n)), 0), -1), np.median(windows(img, (3, 3), (0, 1)), (-1, -2)), windows(img, 3, 1).argmax(-1)
+np.ptp(windows(np.pad(img + 0, 1, "edge"), 3, 0), -1), windows(img, (2, 2), (0, 0)).max(-1), windows(img, 3, 1)[..., ::2].max((1, -1))
+"""
+
+# These are as close as their sums and transcendentals.
+CLOSE = """
+np.logaddexp(n, g), np.logaddexp(n, n), np.logaddexp2(f, g), np.float_power(abs(f), 2.5), np.sinc(f)
+special.erf(x), special.expit(f), special.expm1(f), special.log1p(abs(f)), special.log_expit(f), special.xlogy(mask * f, abs(g))
+np.sin(x), np.cos(n), np.tan(f / 9), np.arcsin(f), np.arccos(f), np.arctan(n), np.arctan2(x, y), np.hypot(x, y)
+np.sinh(f), np.cosh(f), np.arcsinh(x), np.arccosh(x), np.arctanh(f), np.log2(x), np.log10(x), np.exp2(f), np.cbrt(x)
+np.sum(x, axes, where=mask, initial=2), np.add.reduce(x, axes, keepdims=keep), np.multiply.reduce(f[:5])
+np.mean(x, axes, where=mask), np.var(x, axes, ddof=1), x.std(axes, where=mask), np.var(f, axis, mean=f.mean(axis, keepdims=True))
+np.std(x, correction=1), np.average(x), np.average(x, axis, abs(g) + 1), *np.average(m, 1, np.arange(1, m.shape[1] + 1), True)
+np.nansum(n, axes), np.nanprod(n[:5], 0), np.nanmean(n, axes, keepdims=keep), np.nanmean(x, axes)
+np.nanvar(np.where(mask, f, np.nan), axes, ddof=1), np.nanstd(n, axes, keepdims=keep), np.nanstd(x)
+x.cumsum(), np.cumsum(n, axis), np.add.accumulate(x, axis), np.multiply.accumulate(f[:5]), f[:4].prod(0)
+np.nancumsum(n, axis), np.nancumprod(n[:4], 0), np.cumulative_sum(x, axis=axis, include_initial=True), np.cumulative_prod(f[:4], axis=0)
+np.percentile(short + 0, 30, -1), np.quantile(f[:9], [0.1, 0.75], 0, keepdims=keep), np.quantile(f[:8], 0.5, 0, method="midpoint")
+np.nanpercentile(np.where(mask, f, np.nan)[:9], 70, 0), np.nanquantile(np.where(mask, f, np.nan)[:9], [0.3], 0, method="lower")
+np.interp(n, [-2, 0, 1.5], [1, 5, 2]), np.interp(x, s, s[::-1], left=-1, right=9), np.interp(f, np.arange(-20, 20) / 4, np.arange(40) ** 2)
+np.interp(f * 90, [10, 200, 100], [1, 2, 4], period=360), np.interp(0.5, s, s * 2), np.interp(f, [1], [3])
+*np.gradient(img), np.gradient(img, 0.5, axis=1, edge_order=2), np.gradient(img, np.arange(len(img)) ** 2, axis=0, edge_order=2)
+np.gradient(img, abs(img.astype(float).ravel()[: len(img)]).cumsum() + np.arange(len(img)), axis=0), np.trapezoid(f, dx=0.5, axis=axis), np.trapezoid(f, g)
+np.unwrap(f.astype(float) * 3, axis=axis), np.unwrap(v.astype(float), period=4.3)
+np.convolve(v, w), np.convolve(v, w, "same"), np.convolve(v, [1, 0, -1], "valid"), np.convolve(v, np.ones(4) / 4, "same")
+np.correlate(v, w), np.correlate(v, w, "same"), np.correlate(v, w, "full"), np.convolve(n.ravel()[:9], n.ravel()[:7])
+np.dot(m, p), np.dot(x, 2), np.dot(m, np.stack([p, p])), np.inner(m, m), np.vdot(x, y), np.vecdot(x, y), np.trace(img, k)
+np.tensordot(x, y, x.ndim), np.tensordot(img, img, ([1, 0], [1, 0])), np.tensordot(v, m, 0), np.linalg.tensordot(m, p, axes=1)
+np.cross(img[:3], img[-3:], axis=0), np.matvec(m, p[:, 0]), np.vecmat(m[0], p), np.linalg.vecdot(m, m)
+np.einsum("ij,jk->ik", m, p), np.einsum("ij,jk", m, p), np.einsum("...i,...i", x, y), np.einsum("ij->j", m), np.einsum("ji", m)
+np.einsum("ii", m[:1, :1]), np.einsum("ii...->i...", img[:3, :3]), np.einsum("ij,jk,lk->il", m, p, p, optimize=True), np.einsum(m, [0, 1], v, [2], [2, 0])
+np.einsum("ij...,ik...->...ijk", img, img), np.einsum("ij,ij->i", m, m[:1]), np.einsum("bij,bkj->bik", img.reshape(len(img), img.shape[1], -1), img.reshape(len(img), img.shape[1], -1))
+np.linalg.norm(x), np.linalg.norm(x, axis=axis, keepdims=keep), np.linalg.norm(f, 1, axis), np.linalg.norm(x, np.inf, axis), np.linalg.norm(v, 3)
+np.linalg.norm(m, "fro"), np.linalg.norm(m, -1), np.linalg.norm(m, np.inf, keepdims=keep), np.linalg.norm(v, 0), np.linalg.vector_norm(x, axis=axes)
+np.cov(img.reshape(len(img), -1)), np.cov(v, v[::-1], bias=True), np.corrcoef(img.reshape(len(img), -1)[:, :5] + np.arange(len(img))[:, None], rowvar=False)
+windows(img, (3, 2), (0, 1)).mean((-1, -2)), windows(img, 3, 1)[:, ::2].sum(-1), windows(img, 3, 0).std(-1), windows(v, 1).var(1)
+np.nanmean(windows(n, min(3, len(n)), 0), -1), np.nanstd(windows(np.where(mask, f, np.nan), min(4, len(n)), 0), -1), windows(img, 3, 0) @ [1.0, 2.0, 1.0]
+(windows(img, (3, 3), (0, 1)) * np.eye(3)).sum((-1, -2)), np.einsum("...ij,ij", windows(img, (2, 3), (0, 1)), np.arange(1.0, 7).reshape(2, 3))
+"""
