@@ -10,10 +10,13 @@ from benchmarks import reference
 from benchmarks.engines import Case
 from benchmarks.filters.rows import FilterRow
 from benchmarks.models import Model
+from benchmarks.programs.rows import ProgramRow
 from benchmarks.settings import LIMITS, NETWORK_PEERS, OURS
 from benchmarks.worker import EngineError, Worker
 
 Record = dict[str, Any]
+# Rows that are a Python function, and know their own peers and answer.
+_Written = FilterRow | ProgramRow
 
 # Seconds that an engine is timed for in one round.
 _ROW_SECONDS, _MODEL_SECONDS = 0.03, 0.2
@@ -39,7 +42,7 @@ class Harness(ExitStack):
     def engines_for(self, case: Case) -> list[str]:
         if isinstance(case, Model):
             able = ["onnxruntime", "openvino"]
-        elif isinstance(case, FilterRow):
+        elif isinstance(case, _Written):
             able = [*case.peers, "floor"]
         else:
             able = [*NETWORK_PEERS, "floor", *["peak"] * bool(case.multiply_adds)]
@@ -75,7 +78,7 @@ class Harness(ExitStack):
             worker.ask("choose")
             if wanted is None or engine in LIMITS:
                 return
-            if isinstance(case, FilterRow):
+            if isinstance(case, _Written):
                 case.check(worker.ask("result"), wanted, is_peer=engine not in OURS)
             else:
                 reference.check(worker.ask("result"), wanted, case.result_dtype)
@@ -89,7 +92,7 @@ class Harness(ExitStack):
         for engine in rounds:
             self.worker(engine).start("prepare", case)
         if self.check and not isinstance(case, Model):
-            wanted = case.expected() if isinstance(case, FilterRow) else reference.expected(case)
+            wanted = case.expected() if isinstance(case, _Written) else reference.expected(case)
         for_each_engine(prepared)
         for_each_engine(checked)
         for shift in range(self.rounds):

@@ -10,7 +10,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("SKETCH_BENCH_CACHE") or Path.home() / ".cache" / "sketch-bench")
 
 NETWORK_PEERS = ("torch", "compile", "onnxruntime", "openvino")
-PEERS = (*NETWORK_PEERS, "scipy", "opencv", "halide", "numba")
+PEERS = (*NETWORK_PEERS, "numpy", "scipy", "opencv", "halide", "numba")
 # What each of our engines compiles with.
 OPTIONS: dict[str, dict[str, bool]] = {
     "sketch": {},
@@ -35,7 +35,7 @@ def environment(engine: str, target: str | None = None) -> dict[str, str]:
         "SKETCH_CACHE_DIR": str(CACHE / f"kernels-{engine}"),
         "OMP_NUM_THREADS": str(THREADS),
         "HL_NUM_THREADS": str(THREADS),
-        "OPENBLAS_NUM_THREADS": "1",
+        "OPENBLAS_NUM_THREADS": str(THREADS if engine == "numpy" else 1),
         "ORT_DISABLE_TELEMETRY": "1",
         "TORCHINDUCTOR_CACHE_DIR": str(CACHE / f"inductor-{target or 'native'}"),
         # glibc keeps freed memory, so an engine that allocates its results pays no page faults.
@@ -44,6 +44,8 @@ def environment(engine: str, target: str | None = None) -> dict[str, str]:
     }
     if target == "avx2":
         settings["ATEN_CPU_CAPABILITY"] = "avx2"
+        settings["NPY_DISABLE_CPU_FEATURES"] = "X86_V4 AVX512_ICL AVX512_SPR"
+        settings["OPENBLAS_CORETYPE"] = "Haswell"
         settings["OPENCV_CPU_DISABLE"] = "AVX512-SKX"
         settings["NUMBA_CPU_NAME"], settings["NUMBA_CPU_FEATURES"] = "haswell", ""
         settings["ONEDNN_MAX_CPU_ISA"] = settings["MKL_ENABLE_INSTRUCTIONS"] = "AVX2"

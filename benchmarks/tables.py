@@ -13,6 +13,7 @@ TITLES = {
     "compile": "torch.compile",
     "onnxruntime": "ONNX Runtime",
     "openvino": "OpenVINO",
+    "numpy": "NumPy",
     "scipy": "SciPy",
     "opencv": "OpenCV",
     "halide": "Halide",

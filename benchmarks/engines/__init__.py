@@ -9,9 +9,10 @@ from typing import Any
 
 from benchmarks.filters.rows import FilterRow
 from benchmarks.models import Model
+from benchmarks.programs.rows import ProgramRow
 from benchmarks.row import Array, Row
 
-Case = Row | Model | FilterRow
+Case = Row | Model | FilterRow | ProgramRow
 
 _MODULES = {
     "sketch": "ours",
@@ -55,6 +56,9 @@ def load(engine: str) -> Callable[[Case, str | None], list[Form]]:
         chosen: Any = module
         if isinstance(case, FilterRow) and engine in _FILTER_MODULES:
             chosen = importlib.import_module(f"benchmarks.filters.{_FILTER_MODULES[engine]}")
+        if isinstance(case, ProgramRow) and engine != "floor":
+            name = "with_numba" if engine == "numba" else "with_numpy"
+            chosen = importlib.import_module(f"benchmarks.programs.{name}")
         return list(chosen.forms(engine, case, target))
 
     return forms

@@ -39,7 +39,9 @@ def drawn(seed):
     def array(shape, types=TYPES):
         dtype = np.dtype(random.choice(list(types)))
         values = random.normal(0, 3, shape)
-        return (values > 0 if dtype.kind == "b" else abs(values) if dtype.kind == "u" else values).astype(dtype)
+        return (
+            values > 0 if dtype.kind == "b" else abs(values) if dtype.kind == "u" else values
+        ).astype(dtype)
 
     floats = ["float16", "float32", "float32", "float64"]
     rank = int(random.integers(1, 4))
@@ -58,13 +60,20 @@ def drawn(seed):
     arrays["short"] = array([length(most=8) for _ in range(rank)])
     some = tuple(int(each) for each in np.flatnonzero(random.random(rank) < 0.6))
     axes = [None, axis, some][random.integers(3)]
-    return arrays, {"axis": axis, "axes": axes, "keep": seed % 3 == 0, "k": int(random.integers(-3, 4))}
+    return arrays, {
+        "axis": axis,
+        "axes": axes,
+        "keep": seed % 3 == 0,
+        "k": int(random.integers(-3, 4)),
+    }
 
 
 def as_function(call, seed):
     """A function that gives the call's results in a list, and its arguments."""
     arrays, others = drawn(seed)
-    names = sorted({x.id for x in ast.walk(ast.parse(f"[{call}]")) if isinstance(x, ast.Name)} & set(arrays))
+    names = sorted(
+        {x.id for x in ast.walk(ast.parse(f"[{call}]")) if isinstance(x, ast.Name)} & set(arrays)
+    )
     function = eval(f"lambda {', '.join(names)}: [{call}]", MODULES | others)
     return function, [arrays[name] for name in names]
 

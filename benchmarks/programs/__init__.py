@@ -1,0 +1,1 @@
+"""Whole NumPy programs, beside NumPy itself and parallel loops in Numba."""
