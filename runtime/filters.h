@@ -66,10 +66,11 @@ HELPER struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t
     return between(tile * step, tile == tiles - 1 ? extent : (tile + 1) * step);
 }
 
-/* Where a ring keeps a band. If the axis wraps, its first bands have slots of their own. */
-HELPER int64_t slot_of(size_t band, size_t period, int wraps)
+/* Where a ring keeps a band. If the axis wraps, its first bands have slots of their own.
+   A period that is `masked` is a power of two. */
+HELPER int64_t slot_of(size_t band, size_t period, int masked, int wraps)
 {
-    return band % period + (wraps && band >= period ? period : 0);
+    return (masked ? band & (period - 1) : band % period) + (wraps && band >= period ? period : 0);
 }
 
 /* T_full has as many of an integer type as a register holds, whatever the kernel's lanes are. */

@@ -148,6 +148,24 @@ struct stretch {
     }                                                                                      \
 })
 
+/* Stores n pixels, given a vector of each of their channels. */
+#define STORE_WOVEN(T, p, n, ...) ({                                                       \
+    const T##v channels_[] = {__VA_ARGS__};                                                \
+    enum { COUNT_ = sizeof channels_ / sizeof *channels_ };                                \
+    UNROLL(4)                                                                              \
+    for (int part_ = 0; part_ < COUNT_; part_++) {                                         \
+        const uintv element_ = (uintv)lane_numbers() + (uint_lane)(part_ * LANES);         \
+        const intv pixel_ = (intv)(element_ / (uint_lane)COUNT_);                          \
+        T##v lanes_ = permute_##T(channels_[0], pixel_);                                   \
+        UNROLL(3)                                                                          \
+        for (int c_ = 1; c_ < COUNT_; c_++)                                                \
+            lanes_ = select_##T(element_ % (uint_lane)COUNT_ == (uint_lane)c_, permute_##T(channels_[c_], pixel_), lanes_); \
+        const int count_ = lanes_within(part_ * LANES, (n) * COUNT_);                      \
+        if (count_)                                                                        \
+            store_##T((p) + part_ * LANES, lanes_, count_);                                \
+    }                                                                                      \
+})
+
 /* For elements that lie in no pattern that a vector load covers. `element` may use `lane`. */
 #define GATHER(T, element, n) ({                         \
     T lanes_[LANES] = {0};                               \

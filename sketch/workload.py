@@ -16,7 +16,8 @@ from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel, explain, list_kernels
-from sketch.ir.graph import NO_ORIGIN, Graph, Node, Stencil, topological_order, with_nodes_replaced
+from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order, with_nodes_replaced
+from sketch.ir.view import Order, dense_order, inverse
 from sketch.native import host
 from sketch.native.executable import Executable
 from sketch.ops.builder import Builder
@@ -25,6 +26,11 @@ from sketch.tuning import scheduled_kernels, tuned_kernels
 
 if TYPE_CHECKING:
     from sketch.inspection.profile import Profile
+
+# For each array, the order of its axes in memory, or () to take it as it is written.
+Orders = tuple[Order, ...]
+Reorderer = Callable[[Orders, Orders], "Workload"]
+_IN_PLACE_BYTES, _KEPT_ORDERS = 256 * 1024, 8
 
 
 class Workload(Executable):
@@ -56,29 +62,55 @@ class Workload(Executable):
         self._recipe = recipe
         self._kernels = list_kernels(plan, generated)
         self._profile: Profile | None = None
-        # Filters are too quick to wait for a Fortran-order array to be copied.
-        self._reversed: Callable[[], Workload] | None = None
-        if any(type(x.primitive) is Stencil for x in topological_order(graph.outputs.values())):
-            options = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
-            self._reversed = functools.cache(functools.partial(_with_axes_reversed, graph, options))
+        options = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+        self._reordered: Reorderer | None = functools.lru_cache(_KEPT_ORDERS)(
+            functools.partial(_reordered, graph, options)
+        )
+        # Filters give a Fortran-order result for a Fortran-order array, at any size.
+        self._is_filter = any(
+            type(x.primitive) is Stencil for x in topological_order(graph.outputs.values())
+        )
+        # Another plan takes a compile, and packs the constants again.
+        self._least_in_place = max(_IN_PLACE_BYTES, sum(x.nbytes for x in self.program.constants))
 
     def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
-        places = [] if out is None else out if isinstance(out, tuple | list) else [out]
-        if not (self._reversed and self._fit_in_fortran_order(values, places)):
+        if self._reordered is None or len(values) != len(self._input_forms):
             return super()._call_in_general(values, out)
-        given = [place.T for place in places] or None
-        results = self._reversed()(*(value.T for value in values), out=given)
+        places = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        inputs, outputs = self._orders_of(values, places)
+        if not any(inputs + outputs):
+            return super()._call_in_general(values, out)
+        given = list(map(_transposed, places, outputs)) if any(outputs) else out
+        results = self._reordered(inputs, outputs)(
+            *map(_transposed, values, inputs), out=given or None
+        )
+        if not any(outputs):
+            return results
         if out is None:
-            return tuple(x.T for x in results) if isinstance(results, tuple) else results.T
+            places = [x.T for x in (results if isinstance(results, tuple) else [results])]
         return places[0] if len(places) == 1 else tuple(places)
 
-    def _fit_in_fortran_order(self, values: Sequence[Any], places: Sequence[Any]) -> bool:
-        """Whether they are the right arrays, with the largest and each place in Fortran order."""
+    def _orders_of(self, values: Sequence[Any], places: Sequence[Any]) -> tuple[Orders, Orders]:
+        """Of the inputs and the outputs that are to be taken as they lie."""
         forms = self._input_forms + self._output_forms * bool(places)
-        if [type(x) is np.ndarray and (x.shape, x.dtype) for x in (*values, *places)] != forms:
-            return False
-        largest = max(values, key=np.size, default=np.empty(0))
-        return bool(largest.flags.fnc) and all(place.flags.f_contiguous for place in places)
+        given = [isinstance(x, np.ndarray) and (x.shape, x.dtype) for x in (*values, *places)]
+        is_plain = given == forms and all(type(x) is np.ndarray for x in (*values, *places))
+        if self._is_filter and is_plain:
+            largest = max(values, key=np.size, default=np.empty(0))
+            if largest.flags.fnc and all(place.flags.f_contiguous for place in places):
+                sides = self._input_forms, self._output_forms
+                inputs, outputs = (
+                    tuple(tuple(range(len(shape)))[::-1] for shape, _ in x) for x in sides
+                )
+                return inputs, outputs
+        is_large = (
+            it == form and x.nbytes >= self._least_in_place
+            for x, it, form in zip(values, given, forms, strict=False)
+        )
+        inputs = tuple(
+            dense_order(x) if large else () for x, large in zip(values, is_large, strict=True)
+        )
+        return inputs, ((),) * len(self._output_forms)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -142,19 +174,21 @@ class Workload(Executable):
         return self._recipe
 
 
-def _with_axes_reversed(graph: Graph, options: Mapping[str, Any]) -> Workload:
-    """It takes the transposes of the graph's inputs, and gives those of its outputs."""
+def _transposed(array: Any, order: Order) -> Any:
+    return array.transpose(order) if order else array
 
-    def reversed_(node: Node) -> Node:
-        return Builder(NO_ORIGIN).transpose(node, range(len(node.shape))[::-1])
 
-    inputs = {name: replace(node, shape=node.shape[::-1]) for name, node in graph.inputs.items()}
-    given = {graph.inputs[name]: reversed_(node) for name, node in inputs.items()}
-    results = with_nodes_replaced(graph.outputs.values(), given)
-    outputs = dict(zip(graph.outputs, map(reversed_, results), strict=True))
+def _reordered(graph: Graph, options: Mapping[str, Any], given: Orders, wanted: Orders) -> Workload:
+    """It takes these transposes of the graph's inputs, and gives those of its outputs."""
+    b, inputs, originals = Builder(NO_ORIGIN), {}, {}
+    for (name, node), order in zip(graph.inputs.items(), given, strict=True):
+        inputs[name] = replace(node, shape=b.transpose(node, order).shape)
+        originals[node] = b.transpose(inputs[name], inverse(order))
+    results = with_nodes_replaced(graph.outputs.values(), originals)
+    outputs = dict(zip(graph.outputs, map(b.transpose, results, wanted), strict=True))
     infos = [
         {k: TensorInfo(x.shape, x.dtype) for k, x in side.items()} for side in (inputs, outputs)
     ]
     workload = Workload(Graph(inputs, outputs), infos[0], infos[1], None, **options)
-    workload._reversed = None
+    workload._reordered = None
     return workload

@@ -8,7 +8,13 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
-from sketch.cpu.lanes import access_pattern, elementwise_run, lane_pattern, sorted_across
+from sketch.cpu.lanes import (
+    access_pattern,
+    elementwise_run,
+    lane_pattern,
+    sorted_across,
+    woven_stores,
+)
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Sliding
@@ -94,8 +100,11 @@ class Estimate:
             anchored = anchored + [start + result for result in formula.results]
         # The step that each store writes.
         self.stored = anchored[-len(stage.stores) :]
+        alone = set(stage.stores).difference(*woven_stores(stage.stores))
         for store, step in zip(stage.stores, self.stored, strict=True):
-            steps.append((site.access(store.view, stores=True), self.width_of(store.dtype), [step]))
+            steps.append(
+                (site.access(store.view, store in alone), self.width_of(store.dtype), [step])
+            )
         self.cycles = np.array([cycles for cycles, _, _ in steps])
         self.widths = np.array([width for _, width, _ in steps])
         # Row i marks step i and all that it needs.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 from sketch.cpu import machine
@@ -57,6 +58,19 @@ def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:
     return "scattered" if stores and not storable else pattern
 
 
+def woven_stores(stores: Sequence[Access]) -> list[tuple[Access, ...]]:
+    """The stores that between them fill all the channels of some pixels, in their order there."""
+    found = []
+    for first in stores:
+        pitch = min((axis.stride for axis in first.view.axes if axis.stride), default=0)
+        if 1 < pitch <= machine.MOST_PIECES:
+            views = (replace(first.view, offset=first.view.offset + c) for c in range(pitch))
+            found.append(tuple(replace(first, view=view) for view in views))
+    whole = [group for group in found if set(group) <= set(stores)]
+    # Neighbouring pixels could be cut up in several ways.
+    return [x for x in whole if not any(x[0] in other[1:] for other in whole)]
+
+
 def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:
     """The axes that a sort's vectors run along, and whether they are transposed to get there."""
     if stage.extent(stage.inner) >= lanes:
@@ -70,7 +84,8 @@ def elementwise_run(
 ) -> tuple[list[int], list[int], list[Access]]:
     """The axes that vectors run along, and those across which some loads are transposed."""
     order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
-    stores, accesses = stage.stores, stage.accesses
+    stores = set(stage.stores).difference(*woven_stores(stage.stores))
+    accesses = stage.accesses
 
     def lying(pattern: Pattern, axes: Sequence[int], loads: Sequence[Access]) -> list[Access]:
         return [x for x in loads if lane_pattern(x.view.runs(axes), lanes, True) == pattern]

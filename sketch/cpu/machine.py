@@ -121,7 +121,7 @@ MOST_PHASES = 1024
 
 # A product with at most so many rows or columns reads the other matrix as it lies, if that has at
 # least so many elements. Rows of it that are scaled and added at once.
-SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS = 16, 4096, 16
+SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS = 16, 4096, 4
 # A scan of one row at a time is cut into parts of at least so many elements.
 SCAN_PART = 65536
 
@@ -148,8 +148,9 @@ DOUBLED_TERMS = 160
 PASS_ROW_CYCLES = 50
 # Work that a cut may repeat while threads are idle, have unequal shares, and have equal ones.
 HALO_SHARES = 0.7, 0.15, 0.03
-# Of keeping a value in a ring, beside loading it from there.
-RING_COST = 5
+# Of keeping a value in a ring, beside loading it from there, and if wide pixels push the ring
+# out of the first cache.
+RING_COST, FAR_RING_COST = 5, 15
 # Of a load that crosses a cache line, if every other one does. A shuffle may take its place.
 SPLIT_LOAD_COST = 2.3
 # More elements than this to a pixel make a row of their own, and fewer to a row are too few.

@@ -173,7 +173,8 @@ class Stencil:
 
     A sum multiplies each tap by its weight, and a max or a min adds that. A "rank" is the tap that
     so many others come before. A NaN spreads through all four. A sum may take its weights from
-    a second operand of the footprint's shape, and then leaves out the taps whose weight is zero.
+    a second operand of the footprint's shape, and then leaves out the taps whose weight is zero,
+    unless it `keeps_zeros`.
     """
 
     combine: Combine | Literal["rank"]
@@ -182,6 +183,7 @@ class Stencil:
     mask: bytes = field(repr=False)
     weights: bytes = field(default=b"", repr=False)
     rank: int = 0
+    keeps_zeros: bool = False
 
     @property
     def footprint(self) -> Array:
@@ -331,3 +333,10 @@ def is_view_of_windows(node: Node) -> bool:
             return True
         (node,) = node.operands
     return False
+
+
+def behind_views(node: Node) -> Node:
+    """What is left of it without its index maps."""
+    while isinstance(node.primitive, IndexMap):
+        (node,) = node.operands
+    return node

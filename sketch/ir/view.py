@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sketch.ir.graph import Broadcast, Node, Reshape, Shape, Slice, Take, Transpose, Unfold
+from sketch.ir.graph import Array, Broadcast, Node, Reshape, Shape, Slice, Take, Transpose, Unfold
 from sketch.ir.table import Table
 
 # Axes from the slowest to the fastest in memory.
@@ -141,6 +141,14 @@ class View:
                 return view
         assert isinstance(node.primitive, Broadcast)
         return self.broadcast(node.shape)
+
+
+def dense_order(array: Array) -> Order:
+    """The order of axes in which it is dense, or () if that is row-major or there is none."""
+    if array.flags.c_contiguous:
+        return ()
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if array.transpose(order).flags.c_contiguous else ()
 
 
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:

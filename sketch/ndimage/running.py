@@ -10,7 +10,7 @@ import numpy as np
 from sketch import ops
 from sketch.errors import FilterError, ValidationError
 from sketch.ir.graph import Array, DType, Shape
-from sketch.ir.view import Order, inverse
+from sketch.ir.view import Order, dense_order, inverse
 from sketch.native.arguments import shared_view
 from sketch.ops.application import copy_of
 from sketch.ops.base import Op
@@ -89,11 +89,7 @@ def _as_place(output: Any, shape: Shape) -> Array:
 
 def _order_of(array: Array) -> Order:
     """The order of axes in which it is dense, or else row-major order, which takes a copy."""
-    if not array.flags.c_contiguous:
-        order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-        if array.transpose(order).flags.c_contiguous:
-            return order
-    return tuple(range(array.ndim))
+    return dense_order(array) or tuple(range(array.ndim))
 
 
 def _frozen(value: Any) -> Hashable:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from sketch.ir import graph
 from sketch.ir.graph import Anchor, Concatenate, Elementwise, Map, Node, Origin, Reshape, Transpose
+from sketch.ir.reshaping import runs
+from sketch.plan.channels import joins_channels
 
 COPY = Map("copy")
 
@@ -63,7 +65,9 @@ def add_copies(
             row_major.add(operands[0])
         if isinstance(node.primitive, Concatenate):
             operands = tuple(
-                written(piece, node.origin, [Transpose]) if fuse else _copy(piece, node.origin)
+                written(piece, node.origin, _ways_into(node, piece))
+                if fuse
+                else _copy(piece, node.origin)
                 for piece in operands
             )
         rebuilt[node] = replace(node, operands=operands)
@@ -73,6 +77,16 @@ def add_copies(
         for node in outputs
     )
     return Destinations(roots, frozenset(row_major), originals)
+
+
+def _ways_into(join: Node, piece: Node) -> list[type]:
+    """Strides can undo a reshape that only adds or drops axes. Woven channels keep one shape."""
+    is_reshape = isinstance(piece.primitive, Reshape) and not joins_channels(join)
+    if is_reshape and all(
+        len(r.before) == len(r.after) == 1 for r in runs(piece.operands[0].shape, piece.shape)
+    ):
+        return [Reshape, Transpose]
+    return [Transpose]
 
 
 def finishes_op(node: Node) -> bool:

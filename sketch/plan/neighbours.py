@@ -9,14 +9,17 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sketch.ir.graph import WITHIN, Concatenate, Input, Map, Node, Pad, Slice, Stencil
+from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.fusion import consumers_of
-from sketch.plan.simplify import MOST_CHANNELS, has_long_rows
+from sketch.plan.simplify import has_long_rows
 
 # Slices count as shifts of each other up to this far apart.
 _FARTHEST_SHIFT = 32
 _MOST_PIECES = 9
 # Compile time follows a pipeline's terms. A pass over rows is worth some, beside its taps.
 _MOST_TERMS, _PASS_TERMS, _UNROLLED_TAPS = 1400, 40, 100
+# Room for the Maps of one more assignment. Few steps' planes fit in the cache at once.
+_STEP_TERMS, _PLANE_TERMS = 150, 300
 
 
 class Arrangement(NamedTuple):
@@ -133,7 +136,11 @@ def _levels(
         is_view = isinstance(node.primitive, Pad | Slice)
         if node in members and (node in seeds or not early.isdisjoint(in_rows(node))):
             early.add(node)
-        if node in members and not is_view:
+        if node in members and isinstance(node.primitive, Concatenate):
+            # An assignment is finished where it was begun, and is the best place to stop.
+            terms[level] += _terms(node)
+            terms[level] += _MOST_TERMS * (terms[level] > _MOST_TERMS - _STEP_TERMS)
+        elif node in members and not is_view:
             while terms[level] and terms[level] + _terms(node) > _MOST_TERMS:
                 level += 1
             terms[level] += _terms(node)
@@ -151,7 +158,10 @@ def _terms(node: Node) -> int:
     if isinstance(node.primitive, Stencil):
         each = 12 if node.primitive.combine == "rank" else 3
         return _PASS_TERMS + each * min(node.primitive.taps, _UNROLLED_TAPS)
-    return _PASS_TERMS if isinstance(node.primitive, Concatenate) else 2
+    if not isinstance(node.primitive, Concatenate):
+        return 2
+    joins_planes = sum(n > MOST_CHANNELS for n in node.shape[node.primitive.axis + 1 :]) > 1
+    return _PLANE_TERMS if joins_planes else _PASS_TERMS
 
 
 def _connected(members: Sequence[Node], levels: dict[Node, int], fuse: bool) -> list[list[Node]]:

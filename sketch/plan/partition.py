@@ -15,6 +15,7 @@ from sketch.plan.fusion import OUTPUTS, UNFUSED, consumers_of
 from sketch.plan.lowering import follow
 from sketch.plan.neighbours import arrange
 from sketch.plan.simplify import simplify
+from sketch.plan.wholes import reading_wholes
 
 
 class Segment(NamedTuple):
@@ -57,6 +58,11 @@ def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
         outputs = simplify(recorded, fuse)
         nodes = graph.topological_order(outputs)
         levels, groups = arrange(nodes, fuse)
+        members = {node for group in groups for node in group}
+        if any(isinstance(node.primitive, graph.Concatenate) for node in members):
+            outputs = reading_wholes(nodes, outputs, members)
+            nodes = graph.topological_order(outputs)
+            levels, groups = arrange(nodes, fuse)
         if groups:
             verify(outputs)
             return _Partition(nodes, outputs, levels, groups, fuse).parts()

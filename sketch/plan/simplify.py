@@ -1,6 +1,5 @@
 """Rewrites a graph into the fewest and plainest nodes that give the same bits."""
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
@@ -13,7 +12,8 @@ from sketch.ir.contents import Contents
 from sketch.ir.graph import Anchor, Constant, Map, Node, Reduce, Reshape, Transpose, Window
 from sketch.ir.table import Table
 from sketch.ir.view import View, inverse
-from sketch.ops.builder import LONGEST_FLOAT32_RUN, Builder, pieces_along
+from sketch.ops.builder import LONGEST_FLOAT32_RUN, Builder
+from sketch.plan import channels
 from sketch.plan.folding import fold
 from sketch.plan.ranges import value_range
 from sketch.plan.windows import as_window, beneath_windows
@@ -23,8 +23,6 @@ _DEEPEST_SINK = 4
 _MOST_WASTE = 8
 _SMALL = 64
 _FEW_TAPS = 64
-# An axis this short holds a pixel's channels.
-MOST_CHANNELS, _MANY_PIXELS = 4, 4096
 # Shorter rows are better joined than taken one by one.
 _SHORTEST_ROW = 16
 
@@ -53,12 +51,8 @@ def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
 
 
 def has_long_rows(node: Node) -> bool:
-    row = node.shape[-2:] if node.shape[-1] <= MOST_CHANNELS else node.shape[-1:]
+    row = node.shape[-2:] if node.shape[-1] <= channels.MOST_CHANNELS else node.shape[-1:]
     return math.prod(row) >= _SHORTEST_ROW
-
-
-def _has_channels(node: Node) -> bool:
-    return 1 < node.shape[-1] <= MOST_CHANNELS and node.size >= _MANY_PIXELS
 
 
 class _Adding(Builder):
@@ -93,7 +87,8 @@ class _Rewriter:
         follows = isinstance(node.primitive, Map | Reshape | Transpose) and any(
             operand in self._anchored and operand.size == node.size for operand in node.operands
         )
-        if follows or isinstance(node.primitive, Anchor):
+        is_of_windows = isinstance(node.primitive, graph.Stencil) and bool(self._windows)
+        if follows or is_of_windows or isinstance(node.primitive, Anchor):
             self._anchored.add(node)
         is_view = isinstance(node.primitive, graph.IndexMap) and node.operands[0] in self._windows
         if is_view or isinstance(node.primitive, graph.Unfold):
@@ -124,7 +119,11 @@ class _Rewriter:
             return self._without_idle_taps(node, primitive)
         if primitive == graph.WITHIN:
             return self._unchecked(node)
-        if self._fuse and node.operands and not self._windows.isdisjoint(node.operands):
+        if isinstance(primitive, graph.Gather):
+            operands = node.operands[0], *map(self._narrowed, node.operands[1:])
+            return replace(node, operands=operands)
+        near = node.operands + node.operands[0].operands * isinstance(primitive, Reduce)
+        if self._fuse and not self._windows.isdisjoint(near):
             b = _Adding(self, node.origin)
             if simpler := beneath_windows(b, node) or as_window(b, node):
                 return simpler
@@ -143,28 +142,31 @@ class _Rewriter:
         low, high = value_range(index)
         return index if low >= 0 and high < value_range(length)[0] else None
 
+    def _narrowed(self, index: Node) -> Node:
+        """An index in 32 bits, if it is only cast to 64. Wide lanes are fewer."""
+        b = _Adding(self, index.origin)
+        if index.dtype != np.int64 or not index.operands:
+            return index
+        if isinstance(index.primitive, graph.IndexMap):
+            inner = self._narrowed(index.operands[0])
+            return b.node(index.primitive, [inner], index.shape)
+        low, high = value_range(index)
+        is_small = index.primitive == Map("cast") and -(2**31) <= low <= high < 2**31
+        return b.cast(index.operands[0], np.dtype("int32")) if is_small else index
+
     def _by_channel(self, node: Node) -> Node | None:
-        """Joins or reduces the channels of many pixels by Maps, whose vectors run along the row."""
-        primitive, b, last = node.primitive, _Adding(self, node.origin), len(node.shape) - 1
-        if primitive == graph.Concatenate(last) and _has_channels(node):
-            if not self._anchored.isdisjoint(node.operands):
-                return None
-            channels, joined = np.arange(node.shape[last]), None
-            for piece, span in pieces_along(node, last):
-                if piece.size:
-                    spread = b.take(piece, last, (channels - span.start).clip(0, len(span) - 1))
-                    is_here = self._constant(channels >= span.start)
-                    joined = b.map("where", is_here, spread, joined) if joined else spread
-            return joined
-        if (
-            isinstance(primitive, Reduce)
-            and primitive.axes == (last,)
-            and _has_channels(*node.operands)
-        ):
-            (x,), pixels = node.operands, [range(length) for length in node.shape[:last]]
-            parts = [b.slice(x, [*pixels, range(c, c + 1)]) for c in range(x.shape[last])]
-            function = graph.COMBINING[primitive.combine]
-            return functools.reduce(functools.partial(b.map, function), parts)
+        primitive, b, first = node.primitive, _Adding(self, node.origin), node.operands[0]
+        if channels.joins_channels(node):
+            is_stored = channels.joins_planes(node) or not self._anchored.isdisjoint(node.operands)
+            return None if is_stored else channels.chosen_by_lane(b, node)
+        if isinstance(primitive, Reduce) and primitive.axes == (len(node.shape) - 1,):
+            is_short = channels.has_channels(first)
+            return channels.reduced_by_maps(b, first, primitive.combine) if is_short else None
+        if isinstance(primitive, Map) and self._anchored.isdisjoint(node.operands):
+            joins = (x for x in node.operands if x.shape == node.shape)
+            return (
+                channels.plane_by_plane(b, node) if any(map(channels.joins_planes, joins)) else None
+            )
         return None
 
     def _shorten(self, node: Node) -> Node | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sketch.ir import graph
 from sketch.ir.graph import Node, Sliding
-from sketch.ops.builder import Builder, replaced
+from sketch.ops.builder import Builder, Value, replaced
 
 # A stencil fuses with its neighbours. Past this many taps on an axis, a Window is quicker.
 _LONGEST_STENCIL = 64
@@ -31,7 +31,7 @@ def beneath_windows(b: Builder, node: Node) -> Node | None:
             return None
         if view.operands[0].shape != first.operands[0].shape:
             return None
-    if _array_behind(first).size > node.size:
+    if graph.behind_views(first).size > node.size:
         return None
     inner = [x.operands[0] if x.shape else x for x in node.operands]
     mapped = b.node(node.primitive, inner, first.operands[0].shape, node.dtype)
@@ -40,11 +40,17 @@ def beneath_windows(b: Builder, node: Node) -> Node | None:
 
 def as_window(b: Builder, node: Node) -> Node | None:
     """For a Reduce or a rank, if each axis of the array has at most one of results and of taps."""
-    anchor, (source, *_) = node.primitive, node.operands
-    is_rank = isinstance(anchor, graph.Sort) and anchor.rank is not None
+    anchor, source, weights = node.primitive, node.operands[0], None
     if not isinstance(anchor, graph.Reduce | graph.Sort) or anchor.combine == "product":
         return None
-    if (isinstance(anchor, graph.Sort) and not is_rank) or not (found := _walks(source)):
+    if anchor.combine == "sum" and source.primitive == graph.Map("multiply"):
+        shape = source.shape
+        source, weights = sorted(source.operands, key=graph.is_view_of_windows, reverse=True)
+        weights = b.reshape(weights, ((1,) * len(shape) + weights.shape)[len(weights.shape) :])
+        tap_shape = tuple(n if axis in anchor.axes else 1 for axis, n in enumerate(shape))
+        if (source.shape, weights.shape) != (shape, tap_shape):
+            return None
+    if source.shape == node.shape or not (found := _walks(source)):
         return None
     array, starts, walks = found
     kept = {axis: walk for axis, walk in walks.items() if axis not in anchor.axes}
@@ -63,7 +69,12 @@ def as_window(b: Builder, node: Node) -> Node | None:
             windows.append(window)
     if any(min(each.stride, each.dilation) < 0 for each in windows):
         return None
-    result = _combined(b, anchor, b.slice(array, ranges), windows)
+    if weights is not None:
+        order = [taps[each.axis] for each in windows]
+        weights = b.transpose(
+            weights, [*order, *(a for a in range(len(node.shape)) if a not in order)]
+        )
+    result = _combined(b, anchor, b.slice(array, ranges), windows, weights)
     if result is None:
         return None
     still = [axis for axis in range(len(array.shape)) if axis not in places]
@@ -73,11 +84,17 @@ def as_window(b: Builder, node: Node) -> Node | None:
 
 
 def _combined(
-    b: Builder, anchor: graph.Reduce | graph.Sort, x: Node, windows: list[Sliding]
+    b: Builder,
+    anchor: graph.Reduce | graph.Sort,
+    x: Node,
+    windows: list[Sliding],
+    weights: Node | None,
 ) -> Node | None:
     is_dense = all(each.stride == each.dilation == 1 for each in windows) and x.dtype != np.float16
     sizes = {each.axis: each.size for each in windows}
     size = [sizes.get(axis, 1) for axis in range(len(x.shape))]
+    if weights is not None:
+        return _weighted(b, x, b.reshape(weights, size)) if is_dense else None
     if isinstance(anchor, graph.Sort):
         return (
             b.stencil("rank", x, np.ones(size, bool), rank=anchor.rank or 0) if is_dense else None
@@ -96,10 +113,15 @@ def _combined(
     return x
 
 
-def _array_behind(view: Node) -> Node:
-    while isinstance(view.primitive, graph.IndexMap):
-        (view,) = view.operands
-    return view
+def _weighted(b: Builder, x: Node, weights: Node) -> Node:
+    """Unlike a filter's, a weight of zero counts: with a NaN or an infinity it gives NaN."""
+    footprint, known = np.ones(weights.shape, bool), Value(weights).known
+    if known is not None and known.all() and np.isfinite(known).all():
+        return b.stencil("sum", x, footprint, known.ravel())
+    stencil = graph.Stencil("sum", weights.shape, footprint.tobytes(), keeps_zeros=True)
+    return b.node(
+        stencil, [x, weights], [n - k + 1 for n, k in zip(x.shape, weights.shape, strict=True)]
+    )
 
 
 def _walks(view: Node) -> tuple[Node, list[int], dict[int, _Walk]] | None:

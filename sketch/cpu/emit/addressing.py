@@ -91,16 +91,21 @@ class Address:
         if (step, strides) == (0, [1]) and lookup.axes[0].length <= arrays.lanes:
             table = f"load_{kind}({self._at(self._x)}, n ? {lookup.axes[0].length} : 0)"
             return f"permute_{kind}({table}, {indices[0]})"
-        if step is not None and 4 <= lookup.buffer.nbytes < 2 ** (arrays.lane_bits - 1):
-            offsets = _multiples([*indices, "lane_numbers()"], [*strides, step])
-            if (first := self._offset(self._x)) != 0:
-                offsets.append(f"splat_i{arrays.lane_bits}({first})")
-            return f"gather_{kind}({self._base}, {lookup.buffer.size}, {' + '.join(offsets)}, n)"
+        places = _lane_offsets(self._view, self.name, self._position, arrays)
+        if places is not None and 4 <= lookup.buffer.nbytes < 2 ** (arrays.lane_bits - 1):
+            offsets = " + ".join(_multiples(indices, strides) + places)
+            return f"gather_{kind}({self._base}, {lookup.buffer.size}, {offsets}, n)"
         move_by("lane")
         return f"GATHER({kind}, {self._element()}, n)"
 
-    def store(self, value: str) -> str:
+    def takes(self, channels: int) -> bool:
+        """Whether one store can weave so many vectors together."""
+        return channels == 1 or (self._pattern == "strided" and self._runs[-1].stride == channels)
+
+    def store(self, value: str, *other_channels: str) -> str:
         kind, x = self._type, self._x
+        if other_channels:
+            return f"STORE_WOVEN({kind}, {self._at(x)}, n, {', '.join([value, *other_channels])})"
         if self._pattern == "contiguous" or not self._runs:
             return f"store_{kind}({self._at(x)}, {value}, {'n' if self._runs else 1})"
         if self._pattern == "interleaved":
@@ -117,9 +122,7 @@ class Address:
         return f"{planes.length}, {self._arrays.stride(self.name, 'plane', planes.stride)}"
 
     def _indices(self, values: Sequence[int], start: Index) -> str:
-        dtype = np.dtype(f"int{self._arrays.lane_bits}")
-        table = self._arrays.table(f"{self.name}_lanes", values, dtype)
-        return f"load_{type_name(dtype)}({table} + {start}, LANES)"
+        return _from_table(self._arrays, self.name, values, start)
 
     def _at(self, x: Index | None, more: Index = 0) -> str:
         offset = self._offset(x) + more
@@ -133,13 +136,38 @@ class Address:
 
 
 def offsets_vector(term: Offsets, position: Position, arrays: Arrays) -> str:
-    kind, x = type_name(term.dtype), variable(position.along) if position.along else 0
-    step = _lane_step(term.view, position, arrays.lanes)
-    if step is None:
-        each = _offset(term.view, "place", position, arrays, x + variable("lane"))
-        return f"GATHER({kind}, {each}, n)"
-    first = f"splat_{kind}({_offset(term.view, 'place', position, arrays, x)})"
-    return " + ".join([first, *_multiples(["lane_numbers()"], [step])])
+    kind = type_name(term.dtype)
+    if (places := _lane_offsets(term.view, "place", position, arrays)) is not None:
+        return " + ".join(places) or f"splat_{kind}(0)"
+    lane = variable(position.along or "") + variable("lane")
+    return f"GATHER({kind}, {_offset(term.view, 'place', position, arrays, lane)}, n)"
+
+
+def _lane_offsets(view: View, stem: str, position: Position, arrays: Arrays) -> list[str] | None:
+    """Vectors that add up to the offset of each lane's element, if a few do."""
+    x, runs = variable(position.along) if position.along else 0, view.runs(position.lane_axes)
+    if (step := _lane_step(view, position, arrays.lanes)) is not None:
+        first, more = (
+            _offset(view, stem, position, arrays, x),
+            _multiples(["lane_numbers()"], [step]),
+        )
+    elif len(runs) == 2 and runs[1].length <= arrays.lanes and not runs[0].table:
+        period, pitch, channels = runs[1].length, runs[0].stride, channel_offsets(runs[1])
+        places = [
+            at // period * pitch + channels[at % period] for at in range(period + arrays.lanes)
+        ]
+        first = _offset(view, stem, position, arrays, None) + unsigned(x) // period * pitch
+        more = [_from_table(arrays, stem, places, unsigned(x) % period)]
+    else:
+        return None
+    return [*[f"splat_i{arrays.lane_bits}({first})"] * (first != 0), *more]
+
+
+def _from_table(arrays: Arrays, stem: str, values: Sequence[int], start: Index) -> str:
+    dtype = np.dtype(f"int{arrays.lane_bits}")
+    return (
+        f"load_{type_name(dtype)}({arrays.table(f'{stem}_lanes', values, dtype)} + {start}, LANES)"
+    )
 
 
 def _multiples(values: Sequence[str], factors: Sequence[Index]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from sketch.cpu.emit.addressing import Address, offsets_vector
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import expression, literal, type_name
+from sketch.cpu.lanes import woven_stores
 from sketch.cpu.schedule.base import StageSchedule
 from sketch.cpu.schedule.holes import (
     Fetch,
@@ -148,11 +149,15 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
         values.append(text)
 
     results = [(type_name(formula.terms[i].dtype), values[i]) for i in formula.results]
-    for store, result in zip(hole.stores, formula.results, strict=False):
-        stem = f"{labels[result]}_{'rows' if store.buffer.space == 'local' else 'output'}"
+    waiting = dict(zip(hole.stores, formula.results, strict=False))
+    for group in [*woven_stores(hole.stores), *((store,) for store in hole.stores)]:
+        if (store := group[0]) not in waiting:
+            continue
+        stem = f"{labels[waiting[store]]}_{'rows' if store.buffer.space == 'local' else 'output'}"
         stem = "output" if store.buffer is arrays.only_output else stem
         address = Address(store, stem, hole.position, arrays)
-        statements.append(Statement(address.store(values[result])))
+        if address.takes(len(group)):
+            statements.append(Statement(address.store(*(values[waiting.pop(x)] for x in group))))
     returned, taken = () if hole.stores else tuple(results), tuple(given[x] for x in hole.given)
     return Function(hole.position, tuple(statements), returned, taken)
 

@@ -110,7 +110,7 @@ def _loop_values(node: Node, weights: Array, name: str, layout: Layout) -> dict[
         step = apply("multiply_add", "value", "weight", "part[k]")
     return {
         "weights": layout.arrays.pointer(f"{name}_weights", buffer, dtype) if buffer else "",
-        "skips_zeros": bool(node.operands[1:]),
+        "skips_zeros": bool(node.operands[1:]) and not stencil.keeps_zeros,
         "start": literal(identity(stencil.combine, dtype)),
         "step": step,
         "merge": apply(combine, "total[k]", "part[k]"),

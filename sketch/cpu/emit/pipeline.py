@@ -96,16 +96,17 @@ def _stem(made: Pass, origins: Sequence[Origin]) -> str:
 
 def _slots(each: PassSchedule, name: str, layout: Layout) -> Slots:
     s, periods, counts = layout.schedule, list[str](), list[str]()
-    for n, whole, (period, count) in zip(s.frame.names, each.whole, s.slots(each), strict=True):
+    slots = s.slots(each, masked=True)
+    for n, whole, (period, count) in zip(s.frame.names, each.whole, slots, strict=True):
         periods.append(layout.size(f"{name}_{n}_period", period) if whole else str(period))
         counts.append(layout.size(f"{name}_{n}_slots", count) if counts else "")
-    total = math.prod(count for _, count in s.slots(each))
+    total = math.prod(count for _, count in slots)
     wraps = [axis in s.wrapped for axis in s.frame.rows]
     tags = layout.scratch(f"{name}_tags", 8 * total, fill=255)
     planes, reach = "", (0, 0)
     reads_rings = any(x and x.maker for part in each.made.parts for x in part.steps.values())
     if each.whole[-1:] == (True,) and reads_rings:
-        planes = layout.scratch(f"{name}_planes", 8 * total // s.slots(each)[-1][1], fill=255)
+        planes = layout.scratch(f"{name}_planes", 8 * total // slots[-1][1], fill=255)
         reach = each.before[s.frame.rows[-1]], each.after[s.frame.rows[-1]]
     axes = tuple(zip(s.frame.names, periods, counts, wraps, strict=True))
     margin, pitch = s.row_layout([each])

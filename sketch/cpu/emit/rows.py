@@ -15,7 +15,7 @@ from sketch.cpu.schedule.tuning import ceil_div, round_up
 from sketch.ir.graph import DType
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.stages import Access
-from sketch.plan.simplify import MOST_CHANNELS
+from sketch.plan.channels import MOST_CHANNELS
 
 _LARGEST_LITERAL = 128
 

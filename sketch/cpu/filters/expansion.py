@@ -4,9 +4,7 @@ What becomes of a sum follows from the stencil alone, so that no bit depends on 
 """
 
 import functools
-import heapq
 import math
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,55 +14,20 @@ from sketch.cpu.filters.frame import Frame
 from sketch.cpu.filters.methods import method_of, runs_of
 from sketch.cpu.machine import Target
 from sketch.ir import graph
-from sketch.ir.graph import Array, Concatenate, Node, Stencil
+from sketch.ir.graph import Array, Node, Stencil
 from sketch.ir.stages import Pipeline
 from sketch.ops.builder import Builder, replaced
 
 
 def expanded(pipeline: Pipeline, frame: Frame, target: Target) -> Pipeline:
     new: dict[Node, Node] = {leaf: leaf for leaf in pipeline.leaves}
-    # The concatenation that a piece has gone into, and where. What comes later reads it there.
-    homes: dict[Node, tuple[Node, int]] = {}
-
-    def latest(node: Node) -> Node:
-        whole, starts = node, [0] * len(node.shape)
-        while whole in homes:
-            whole, start = homes[whole]
-            assert isinstance(whole.primitive, Concatenate)
-            starts[whole.primitive.axis] += start
-        part = graph.Slice(tuple(starts), (1,) * len(starts))
-        return new[node] if whole is node else replace(node, primitive=part, operands=(new[whole],))
-
-    for node in _as_recorded(pipeline.nodes):
-        new[node] = replace(node, operands=tuple(map(latest, node.operands)))
+    for node in pipeline.nodes:
+        new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
         if isinstance(node.primitive, Stencil):
             new[node] = _Expansion(node.origin, frame, target).of(new[node], node.primitive)
-        elif isinstance(node.primitive, Concatenate):
-            start = 0
-            for piece in node.operands:
-                if piece not in pipeline.leaves and not isinstance(piece.primitive, graph.Slice):
-                    homes.setdefault(piece, (node, start))
-                start += piece.shape[node.primitive.axis]
-    results = {latest(node): place for node, place in pipeline.results.items()}
+    results = {new[node]: place for node, place in pipeline.results.items()}
     nodes = tuple(node for node in graph.topological_order(results) if node.operands)
     return replace(pipeline, nodes=nodes, results=results)
-
-
-def _as_recorded(nodes: Sequence[Node]) -> Iterator[Node]:
-    """Operands first, and otherwise in the order of their ops."""
-    places = {node: place for place, node in enumerate(nodes)}
-    readers: dict[Node, list[Node]] = {node: [] for node in nodes}
-    waiting = {node: {x for x in node.operands if x in places} for node in nodes}
-    for node in nodes:
-        for operand in waiting[node]:
-            readers[operand].append(node)
-    ready = sorted((node.origin.serial, places[node]) for node in nodes if not waiting[node])
-    while ready:
-        yield (node := nodes[heapq.heappop(ready)[1]])
-        for reader in readers[node]:
-            waiting[reader].remove(node)
-            if not waiting[reader]:
-                heapq.heappush(ready, (reader.origin.serial, places[reader]))
 
 
 class _Expansion(Builder):

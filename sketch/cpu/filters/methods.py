@@ -9,7 +9,7 @@ from sketch.cpu import machine
 from sketch.cpu.filters.frame import Frame
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Array, Node, Stencil
-from sketch.plan.simplify import MOST_CHANNELS
+from sketch.plan.channels import MOST_CHANNELS
 
 # A "formula" is written out tap by tap. Each of the others is a loop, and a pass of its own.
 Method = Literal["formula", "taps", "bands", "counting", "histogram", "columns", "heap"]

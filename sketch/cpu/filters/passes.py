@@ -14,6 +14,7 @@ from sketch.cpu.filters.parts import Borders, Edge, Offset, Part, Pass, Read, So
 from sketch.ir.graph import Concatenate, Map, Node, Pad, Shape, Slice, Stencil
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Number, Pipeline
+from sketch.plan.channels import MOST_CHANNELS
 
 _MOST_TARGETS = 4
 Use = tuple[Part, Read]
@@ -180,7 +181,8 @@ class _Finder:
             if not all(self._hands_on(node, edge) for edge in read.borders.edges):
                 return True
         repeats = self._repeats(uses)
-        return (repeats - 1) * self._costs[node] > machine.RING_COST + repeats
+        cost = machine.RING_COST if self._frame.pixel <= MOST_CHANNELS else machine.FAR_RING_COST
+        return (repeats - 1) * self._costs[node] > cost + repeats
 
     def _hands_on(self, node: Node, edge: Edge) -> bool:
         """Whether the border around `node` may go around its operands instead."""

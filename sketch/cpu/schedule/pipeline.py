@@ -44,14 +44,19 @@ class PipelineSchedule:
         scales = [Schedule(task_scale=scale) for scale in (0.25, 4)] * (math.prod(self.tiles) > 1)
         return Schedule(), Schedule(prefetch=-1), *scales
 
-    def slots(self, each: PassSchedule) -> list[tuple[int, int]]:
-        """On each row axis, after how many bands its slots come round, and how many there are."""
+    def slots(self, each: PassSchedule, masked: bool = False) -> list[tuple[int, int]]:
+        """On each row axis, after how many bands its slots come round, and how many there are.
+
+        A period that the C reads from memory is `masked`: a power of two, to save a division.
+        The slots that this adds are never touched together, so they take no room in the cache.
+        """
         found, tiles = [], self.dimensions[len(self.frame.outer) : -1]
         for axis, tile, held, whole in zip(
             self.frame.rows, tiles, each.held, each.whole, strict=True
         ):
             rows, wraps = each.rows if axis == each.axis else 1, axis in self.wrapped
             period = ceil_div(held + (tile.step - 1) * whole - 1, rows) + 1 + (wraps and rows > 1)
+            period = 1 << (period - 1).bit_length() if masked and whole else period
             # The first rows have slots of their own, so that they never push out the last.
             found.append((period, min(period * (1 + wraps), ceil_div(each.made.shape[axis], rows))))
         return found

@@ -139,7 +139,10 @@ def fetches_of(passes: Sequence[PassSchedule], frame: Frame) -> tuple[Fetch, ...
             touched += [(x.source.access, x.source, last) for x in band.taps if x.source.access]
         for access, array, offset in touched:
             if frame.is_contiguous(access) and access.buffer.space != "constant":
-                arrays.setdefault(access.buffer, (access, array, each.after + offset))
+                # Of the slices of one array, it is the last that meets what no cache holds yet.
+                known = arrays.get(access.buffer)
+                if known is None or access.view.offset > known[0].view.offset:
+                    arrays[access.buffer] = access, array, each.after + offset
     fetches: list[Fetch] = []
     for _, array, lead in arrays.values() if hosts else ():
         host = max(

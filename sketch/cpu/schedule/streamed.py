@@ -49,7 +49,10 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     along = "k" if product.along_depth else "j"
     large = Position.of({}, along, True, batch=many.batch, j=many.axes, k=many.depth)
     finish = Position.of({}, "j", True, batch=few.batch, i=few.result_axes, j=many.result_axes)
-    holes: list[Hole | Fetch] = [Hole("small", small, few.formula), Hole("large", large, many.formula)]
+    holes: list[Hole | Fetch] = [
+        Hole("small", small, few.formula),
+        Hole("large", large, many.formula),
+    ]
     holes.append(Hole("finish", finish, stage.epilogue, stage.stores))
 
     step = max(1, min(4, setting.target.registers * 3 // 4 // few.count))
