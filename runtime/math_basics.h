@@ -47,11 +47,11 @@ INLINE realv T(scale)(realv x, realv n) {
 }
 #endif
 
-// Writes a positive, finite x as mantissa * 2^exponent, with the mantissa from `lowest`, a constant
-// above 0.5 and at most 1, up to twice that. For 0 and infinity the exponent is infinite. For
-// anything else, one of the two is a NaN.
-INLINE realv T(split_exponent)(realv x, real lowest, realv *exponent) {
+// split_exponent writes a positive, finite x as mantissa * 2^exponent, with the mantissa from
+// `lowest` up to twice that. `lowest` is a constant above 0.5 and at most 1. For 0 and infinity the
+// exponent is infinite. For anything else, one of the two is a NaN.
 #ifdef NATIVE_EXPONENTS
+INLINE realv T(split_exponent)(realv x, real lowest, realv *exponent) {
     realv mantissa = lowest == 0.75f ? T(centred_mantissa)(x) : T(mantissa)(x);
     *exponent = T(exponent)(x);
     if (lowest == 0.75f) *exponent -= T(exponent)(mantissa);
@@ -59,20 +59,26 @@ INLINE realv T(split_exponent)(realv x, real lowest, realv *exponent) {
     condition is_high = T(is_at_most)(K(2 * lowest), mantissa);
     *exponent = T(pick)(is_high, *exponent + 1, *exponent);
     return T(pick)(is_high, mantissa * 0.5f, mantissa);
-#else
-    condition is_denormal = T(is_less)(x, K(BY_WIDTH(0x1p-126, 0x1p-1022)));
-    real_bits bits = (real_bits)T(pick)(is_denormal, x * 0x1p64f, x);
-    // Mantissas from twice the lowest up carry into the exponent.
-    bits += (real_bits)K(1) - (real_bits)K(lowest);
-    realv finite = (realv)(bits >> FRACTION_BITS | (real_bits)K(WHOLE)) - ROUNDER;
-    finite -= T(pick)(is_denormal, K(64), K(0));
-    // Every bit set is a NaN too.
-    realv special = T(pick)(T(is_equal)(x, K(0)), K(-INFINITY), x);
-    special = (realv)((condition)special | T(is_less)(x, K(0)));
-    *exponent = T(pick)(T(is_less)(K(0), x) & T(is_less)(x, K(INFINITY)), finite, special);
-    return (realv)((bits & ~(real_bits)K(-INFINITY)) + (real_bits)K(lowest));
-#endif
 }
+#else
+INLINE realv T(split_exponent)(realv x, real lowest, realv *exponent) {
+    condition is_small = T(is_less)(x, K(BY_WIDTH(0x1p-126, 0x1p-1022)));
+    condition is_finite = T(is_less)(x, K(INFINITY));
+    // Lanes that are not normal numbers are seldom there, and would double the work.
+    realv offset = K(ROUNDER);
+    if (T(any)(is_small | ~is_finite)) {
+        realv special = T(pick)(T(is_equal)(x, K(0)), K(INFINITY), -x);
+        special = T(pick)(T(is_less)(x, K(0)), K(NAN), special);
+        offset = T(pick)(is_small, K(ROUNDER + 64), offset);
+        offset = T(pick)(T(is_less)(K(0), x) & is_finite, offset, special);
+        x = T(pick)(is_small, x * 0x1p64f, x);
+    }
+    // Mantissas from twice the lowest up carry into the exponent.
+    real_bits bits = (real_bits)x + ((real_bits)K(1) - (real_bits)K(lowest));
+    *exponent = (realv)(bits >> FRACTION_BITS | (real_bits)K(WHOLE)) - offset;
+    return (realv)((bits & ~(real_bits)K(-INFINITY)) + (real_bits)K(lowest));
+}
+#endif
 
 // a * b + c, where c all but cancels the product, with none of the product's low bits lost.
 INLINE realv T(residual)(realv a, realv b, realv c) {

@@ -15,8 +15,6 @@ typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
 #define K(value) ((real)(value) - (realv){0})
 // P(x) for the coefficients of that name in math_coefficients.h.
 #define POLYNOMIAL(name, x) T(polynomial)(x, T(name), sizeof T(name) / sizeof(real))
-// For a function so long that a call costs little, and a copy at each use would slow the compiler.
-#define SHARED OUT_OF_LINE __attribute__((const))
 
 #define FRACTION_BITS BY_WIDTH(23, 52)
 #define EXPONENT_BIAS BY_WIDTH(127, 1023)

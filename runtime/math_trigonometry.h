@@ -9,7 +9,7 @@ struct T(angle) { realv rest; real_bits quarters; };
 // of it, among those up to its HUGE_ANGLE.
 #undef HUGE_ANGLE
 #ifdef NATIVE_FMA
-#define HUGE_ANGLE BY_WIDTH(0x1p20f, 0x1p36)
+#define HUGE_ANGLE BY_WIDTH(0x1p20f, 0x1p30)
 INLINE struct T(angle) T(reduce_ordinary)(realv size) {
     realv rounded = T(fma)(size, K(1 / HALF_PI), K(WHOLE)), n = rounded - WHOLE;
     realv rest = T(fma)(n, K(-HALF_PI), size);
@@ -37,29 +37,32 @@ INLINE struct T(angle) T(reduce_ordinary)(realv size) {
 }
 #endif
 
-// Mends the lanes that are too large for the above. An infinity is a NaN by now, as it should be.
-SHARED __attribute__((cold)) struct T(angle) T(reduce_huge)(realv size, realv rest, real_bits n) {
-    for (int i = 0, quarters; i < LANES; i++) {
-        if (!(size[i] > HUGE_ANGLE && size[i] < INFINITY)) continue;
-        rest[i] = reduce_huge_angle(size[i], &quarters);
-        n[i] = quarters;
-    }
-    return (struct T(angle)){rest, n};
-}
+// The sine and cosine of what is left of an angle by whole quarter turns.
+struct T(turn) { realv sine, cosine; real_bits quarters; };
 
-// The sine and cosine of what is left of |x| by whole quarter turns. A kernel that takes both
-// sin(x) and cos(x) computes these once.
-struct T(turn) { realv sine, cosine; real_bits quarters; condition is_odd; };
-
-INLINE struct T(turn) T(turn_by)(realv x) {
-    realv size = T(abs)(x);
-    struct T(angle) angle = T(reduce_ordinary)(size);
-    if (__builtin_expect(T(any)(T(is_less)(K(HUGE_ANGLE), size)), 0))
-        angle = T(reduce_huge)(size, angle.rest, angle.quarters);
+INLINE struct T(turn) T(turn_of)(struct T(angle) angle) {
     realv r = angle.rest, square = r * r;
     return (struct T(turn)){T(fma)(POLYNOMIAL(SIN, square), square * r, r),
-                            T(fma)(POLYNOMIAL(COS, square), square, K(1)), angle.quarters,
-                            T(is_odd)(angle.quarters)};
+                            T(fma)(POLYNOMIAL(COS, square), square, K(1)), angle.quarters};
+}
+
+// Every lane but the huge ones comes out as on the quick path. An infinity is a NaN there.
+OUT_OF_LINE __attribute__((cold, const)) struct T(turn) T(turn_by_huge)(realv size) {
+    struct T(angle) angle = T(reduce_ordinary)(size);
+    for (int i = 0, quarters; i < LANES; i++) {
+        if (!(size[i] > HUGE_ANGLE && size[i] < INFINITY)) continue;
+        angle.rest[i] = reduce_huge_angle(size[i], &quarters);
+        angle.quarters[i] = quarters;
+    }
+    return T(turn_of)(angle);
+}
+
+// The test comes last, so that sin(x) and cos(x) can share all that is before it.
+INLINE struct T(turn) T(turn_by)(realv x) {
+    realv size = T(abs)(x);
+    struct T(turn) turn = T(turn_of)(T(reduce_ordinary)(size));
+    if (__builtin_expect(T(any)(T(is_less)(K(HUGE_ANGLE), size)), 0)) turn = T(turn_by_huge)(size);
+    return turn;
 }
 
 // Moves the bit that is worth `value`, 1 or 2, to the sign's place.
@@ -68,17 +71,19 @@ INLINE struct T(turn) T(turn_by)(realv x) {
 INLINE realv T(sin)(realv x) {
     struct T(turn) t = T(turn_by)(x);
     real_bits sign = AS_SIGN(t.quarters, 2) ^ (real_bits)x;
-    return T(flip_sign)(T(pick)(t.is_odd, t.cosine, t.sine), sign);
+    return T(flip_sign)(T(pick)(T(is_odd)(t.quarters), t.cosine, t.sine), sign);
 }
 
 INLINE realv T(cos)(realv x) {
     struct T(turn) t = T(turn_by)(x);
-    return T(flip_sign)(T(pick)(t.is_odd, t.sine, t.cosine), AS_SIGN(t.quarters + 1, 2));
+    real_bits sign = AS_SIGN(t.quarters + 1, 2);
+    return T(flip_sign)(T(pick)(T(is_odd)(t.quarters), t.sine, t.cosine), sign);
 }
 
 INLINE realv T(tan)(realv x) {
     struct T(turn) t = T(turn_by)(x);
-    realv ratio = T(pick)(t.is_odd, t.cosine, t.sine) / T(pick)(t.is_odd, t.sine, t.cosine);
+    condition is_odd = T(is_odd)(t.quarters);
+    realv ratio = T(pick)(is_odd, t.cosine, t.sine) / T(pick)(is_odd, t.sine, t.cosine);
     return T(flip_sign)(ratio, AS_SIGN(t.quarters, 1) ^ (real_bits)x);
 }
 

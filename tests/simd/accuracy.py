@@ -1,7 +1,8 @@
-"""Measures the error of the float32 functions against float64, and prints a Markdown table."""
+"""Measures the error of the float functions against a wider type, and prints a Markdown table."""
 
 import argparse
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 import sketch as sk
-from tests.simd import values
+from tests.simd import samples, values
 from tests.simd.toolchains import NATIVE_TARGETS
 
 CHUNK = 1 << 16
+WIDTHS = ("float32", "float64")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,11 @@ def gated(gate):
     return lambda x: np.where(x == -np.inf, 0, x * gate(x))
 
 
+def near_denormals(x):
+    """2^7 times the smallest normal number, of the type that `x` was widened from."""
+    return 2.0 ** (-1015 if x.dtype.type is np.longdouble else -119)
+
+
 def tanh_gate(x):
     return values.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
 
@@ -36,82 +43,85 @@ def tanh_gate(x):
 FUNCTIONS = {
     **{name: Measured(getattr(sk, name), f, 4) for name, f in values.TRANSCENDENTALS.items()},
     "softplus": Measured(sk.softplus, lambda x: np.logaddexp(x, 0), 4),
-    "silu": Measured(sk.silu, gated(values.sigmoid), 5, lambda x: 2.0**-119),
+    "silu": Measured(sk.silu, gated(values.sigmoid), 5, near_denormals),
     "elu": Measured(sk.elu, lambda x: np.where(x < 0, np.expm1(x), x), 4),
     "leaky_relu": Measured(sk.leaky_relu, lambda x: np.where(x < 0, 0.01 * x, x), 1),
     "hardswish": Measured(sk.hardswish, gated(lambda x: np.clip(x + 3, 0, 6) / 6), 3),
     "hardsigmoid": Measured(sk.hardsigmoid, lambda x: np.clip(x / 6 + 0.5, 0, 1), 2, lambda x: 0.5),
-    "gelu": Measured(sk.gelu, gated(lambda x: values.erfc(-x / math.sqrt(2)) / 2), 3, np.abs),
+    "gelu": Measured(sk.gelu, gated(lambda x: (1 + values.erf(x / math.sqrt(2))) / 2), 3, np.abs),
     "gelu, tanh": Measured(
         functools.partial(sk.gelu, approximate="tanh"), gated(tanh_gate), 3, np.abs
     ),
 }
-POWER_BOUND = 2
+BOUNDS = {name: each.bound for name, each in FUNCTIONS.items()} | values.BINARY_BOUNDS
 
 
-def compile_functions(dtype, target, count=CHUNK):
+@functools.cache
+def compile_functions(dtype, target):
+    """Those of one operand take the first input. Each of the others has two of its own."""
     s = sk.WorkloadSketch()
-    x = s.input((count,), dtype)
+    x = s.input(CHUNK, dtype)
     for function in FUNCTIONS.values():
         s.output(function.op(x))
+    for name in samples.PAIRS:
+        s.output(getattr(sk, name)(s.input(CHUNK, dtype), s.input(CHUNK, dtype)))
     return s.compile(target=target)
 
 
-def errors(workloads, x):
-    """For each workload, the largest error of each function on x."""
-    results = [run(x) for run in workloads]
-    largest = np.empty((len(workloads), len(FUNCTIONS)))
+def operands(x, random):
+    """`x`, and pairs for the functions of two operands."""
+    pairs = (draw(random, x.dtype, len(x)) for draw in samples.PAIRS.values())
+    return [x, *itertools.chain(*pairs)]
+
+
+def evaluate(target, inputs):
+    """The result of each function in BOUNDS, on inputs of at most CHUNK elements."""
+    results = compile_functions(inputs[0].dtype, target)(*(np.resize(x, CHUNK) for x in inputs))
+    return [result[: len(inputs[0])] for result in results]
+
+
+def errors(targets, inputs):
+    """For each target, the largest error of each function in BOUNDS."""
+    results = [evaluate(target, inputs) for target in targets]
+    x, *pairs = map(values.widened, inputs)
     with np.errstate(all="ignore"):
-        wide = x.astype(np.float64)
-        for column, function in enumerate(FUNCTIONS.values()):
-            exact, least_size = function.exact(wide), function.least_size(wide)
-            for row, result in enumerate(results):
-                largest[row, column] = values.ulp_errors(result[column], exact, least_size).max()
+        wanted = [(each.exact(x), each.least_size(x)) for each in FUNCTIONS.values()]
+        for name, a, b in zip(samples.PAIRS, pairs[::2], pairs[1::2], strict=True):
+            wanted.append((values.BINARY[name](a, b), 0))
+    largest = np.empty((len(targets), len(BOUNDS)))
+    for row, column in np.ndindex(largest.shape):
+        largest[row, column] = values.ulp_errors(results[row][column], *wanted[column]).max()
     return largest
 
 
-def sweep(targets, step):
-    """The largest errors over every `step`th float32, by target and function."""
-    workloads = [compile_functions(np.float32, target) for target in targets]
-    largest = np.zeros((len(targets), len(FUNCTIONS)))
+def chunks(dtype, step, random):
+    """Every `step`th float32, or as many float64; then the hardest angles."""
     for start in range(0, 2**32, step * CHUNK):
-        bits = (start + step * np.arange(CHUNK)).astype(np.uint32)
-        largest = np.maximum(largest, errors(workloads, bits.view(np.float32)))
-    return largest
+        if dtype == np.float32:
+            yield (start + step * np.arange(CHUNK)).astype(np.uint32).view(dtype)
+        else:
+            yield samples.spread(random, dtype, CHUNK)
+    yield samples.angles(random, dtype, CHUNK)
 
 
-def power_operands(random):
-    """Bases of every size and bases near 1, with exponents that spread results over the range."""
-    anywhere = random.integers(1, 0x7F800000, CHUNK, np.uint32).view(np.float32)
-    near_one = 1 + random.uniform(-0.5, 1, CHUNK) * 2.0 ** -random.integers(0, 22, CHUNK)
-    x = np.where(random.random(CHUNK) < 0.5, anywhere, near_one).astype(np.float32)
-    with np.errstate(divide="ignore"):
-        y = (random.uniform(-152, 130, CHUNK) / np.log2(x)).astype(np.float32)
-    negative = random.random(CHUNK) < 0.1
-    return np.where(negative, -x, x), np.where(negative, np.rint(y), y)
-
-
-def power_error(target, chunks):
-    s = sk.WorkloadSketch()
-    s.output(s.input((CHUNK,), "float32") ** s.input((CHUNK,), "float32"))
-    run, random, largest = s.compile(target=target), np.random.default_rng(0), 0.0
-    for _ in range(chunks):
-        x, y = power_operands(random)
-        exact = np.power(x.astype(np.float64), y.astype(np.float64))
-        largest = max(largest, values.ulp_errors(run(x, y), exact).max())
-    return largest
+def sweep(dtype, targets, step, seed=0):
+    """The largest errors, by target and function."""
+    random = np.random.default_rng(seed)
+    each = (errors(targets, operands(x, random)) for x in chunks(np.dtype(dtype), step, random))
+    return functools.reduce(np.maximum, each)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--step", type=int, default=257, help="1 tries every float32")
-    step = parser.parse_args().step
-    rows = dict(zip(FUNCTIONS, sweep(NATIVE_TARGETS, step).T, strict=True))
-    rows["power"] = [power_error(target, 2**32 // step // CHUNK + 1) for target in NATIVE_TARGETS]
-    print("| Function | Bound |", " | ".join(NATIVE_TARGETS), "|")
-    print("|---" * (2 + len(NATIVE_TARGETS)) + "|")
-    for name, row in rows.items():
-        bound = FUNCTIONS[name].bound if name in FUNCTIONS else POWER_BOUND
+    parser.add_argument("--dtype", choices=WIDTHS, help="the default is both")
+    options = parser.parse_args()
+    dtypes = [options.dtype] if options.dtype else WIDTHS
+    columns = [f"{dtype}, {target}" for dtype in dtypes for target in NATIVE_TARGETS]
+    largest = np.concatenate([sweep(dtype, NATIVE_TARGETS, options.step) for dtype in dtypes])
+    print("| Function | Bound |", " | ".join(columns), "|")
+    print("|---" * (2 + len(columns)) + "|")
+    for (name, bound), row in zip(BOUNDS.items(), largest.T, strict=True):
         print(f"| {name} | {bound} |", " | ".join(f"{error:.2f}" for error in row), "|")
 
 

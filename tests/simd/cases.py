@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketch.cpu.emit.expressions import expression, literal, type_name
-from tests.simd import values
-from tests.simd.accuracy import POWER_BOUND
+from tests.simd import samples, values
 
 BOOL = np.dtype(bool)
 ANY = ["minimum", "maximum", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
@@ -16,6 +15,15 @@ BITS = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
 INTEGERS = [*ANY, *NUMBERS, *BITS, "sign", "left_shift", "right_shift"]
 FLOATS = [*ANY, *NUMBERS, "sign", "divide", "sqrt", "floor", "ceil", "rint", "trunc", "isnan"]
 EXACT = {"b": ANY + BITS, "i": INTEGERS, "u": INTEGERS, "f": FLOATS}
+RANGES = {
+    **dict.fromkeys(["sin", "cos", "tanh", "erf"], (-1, 1)),
+    **dict.fromkeys(["arcsin", "arctan"], (-np.pi / 2, np.pi / 2)),
+    "arccos": (0, np.pi),
+    "arctan2": (-np.pi, np.pi),
+    "cosh": (1, np.inf),
+    "expm1": (-1, np.inf),
+    "sigmoid": (0, 1),
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +32,7 @@ class Case:
     # Arrays, which the C calls a, b and c, and then perhaps a scalar, which is a literal.
     inputs: tuple
     dtype: np.dtype
-    # In float64 where `ulp` allows an error.
+    # In a wider type where `ulp` allows an error.
     expected: np.ndarray
     ulp: float = 0
 
@@ -41,6 +49,11 @@ class Case:
         return type_name(self.dtype)
 
     @property
+    def code(self):
+        """Cases that agree in this share one C function."""
+        return self.expression, self.result_type, tuple(self.operand_types)
+
+    @property
     def bits(self):
         """The narrowest lane that holds this case."""
         types = [self.dtype, *(each.dtype for each in self.inputs)]
@@ -55,7 +68,9 @@ class Case:
     def fault(self, actual):
         """What is wrong with `actual`, or None."""
         if self.ulp:
-            wrong = values.ulp_errors(actual, self.expected) > self.ulp
+            wrong = values.ulp_errors(actual, self.expected) > values.allowed(self.ulp, self.dtype)
+            low, high = RANGES.get(self.function, (-np.inf, np.inf))
+            wrong |= (actual < low) | (actual > high)
             wrong |= (self.expected == 0) & (np.signbit(actual) != np.signbit(self.expected))
         else:
             signed_zeros = self.function not in ("minimum", "maximum")
@@ -88,11 +103,40 @@ def float_cases(a, b):
     yield numpy_case("multiply", a, dtype.type(-0.0))
     # libm's pow, like NumPy's, treats a signalling NaN unlike a quiet one.
     a, b = (np.where(np.isnan(each), dtype.type("nan"), each) for each in (a, b))
-    wide = a.astype(np.float64)
-    yield Case("power", (a, b), dtype, np.power(wide, b.astype(np.float64)), POWER_BOUND)
-    if dtype != np.float16:
-        for function, reference in values.TRANSCENDENTALS.items():
-            yield Case(function, (a,), dtype, reference(wide), 4)
+    if dtype == np.float16:
+        yield close_case("power", a, b)
+    else:
+        yield from transcendental_cases(a, b)
+        yield from long_division_cases(dtype)
+
+
+def close_case(function, *inputs):
+    reference = (values.TRANSCENDENTALS | values.BINARY)[function]
+    expected = reference(*map(values.widened, inputs))
+    return Case(function, inputs, inputs[0].dtype, expected, values.BINARY_BOUNDS.get(function, 4))
+
+
+def transcendental_cases(a, b):
+    dtype, random = a.dtype, np.random.default_rng(0)
+    spread, angles = (each(random, dtype, len(a)) for each in (samples.spread, samples.angles))
+    yield from (close_case(name, x) for name in values.TRANSCENDENTALS for x in (a, spread))
+    yield from (close_case(name, angles) for name in ("sin", "cos", "tan"))
+    for name, pairs in samples.PAIRS.items():
+        yield close_case(name, a, b)
+        yield close_case(name, *pairs(random, dtype, len(a)))
+    for name, inputs, results in samples.exact_results(dtype):
+        assert len(results) <= len(a)
+        *inputs, results = (np.resize(np.array(each, dtype), len(a)) for each in (*inputs, results))
+        yield exact_case(name, inputs, results)
+
+
+def long_division_cases(dtype):
+    """Quotients that are all but whole. They ascend, so that long ones spare the rest libm."""
+    random = np.random.default_rng(0)
+    b = samples.signed(random, samples.any_size(random, dtype, values.COUNT))
+    a = (b * np.rint(2 ** np.linspace(0, np.finfo(dtype).nmant + 3, len(b)))).astype(dtype)
+    a = samples.signed(random, np.nextafter(a, a * random.integers(0, 3, len(a)).astype(dtype)))
+    yield from (numpy_case(name, a, b) for name in ("fmod", "remainder", "floor_divide"))
 
 
 def cases_of(dtype):

@@ -4,54 +4,75 @@ import numpy as np
 import pytest
 
 import sketch as sk
-from tests.simd import accuracy, values
+from tests.simd import accuracy, samples, values
 from tests.simd.toolchains import NATIVE_TARGETS
 
-every_target = pytest.mark.parametrize("target", NATIVE_TARGETS)
+BEST, *OTHERS = NATIVE_TARGETS
+slow = pytest.mark.slow
+best_target_first = pytest.mark.parametrize(
+    "target", [BEST, *(pytest.param(target, marks=slow) for target in OTHERS)]
+)
+both_widths = pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], ids=str)
 
 
-def over_their_bounds(errors, bound=None):
-    largest = zip(accuracy.FUNCTIONS.items(), errors.max(axis=0), strict=True)
-    return {name: error for (name, each), error in largest if error > (bound or each.bound)}
+def over_their_bounds(errors, dtype):
+    largest = zip(accuracy.BOUNDS.items(), errors.max(axis=0), strict=True)
+    return {name: error for (name, bound), error in largest if error > values.allowed(bound, dtype)}
 
 
 def test_float32_is_within_its_bounds_over_the_whole_range():
-    assert not over_their_bounds(accuracy.sweep(NATIVE_TARGETS, step=4099))
+    assert not over_their_bounds(accuracy.sweep("f4", NATIVE_TARGETS, step=4099), np.float32)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@slow
+def test_float64_is_within_its_bounds_over_the_whole_range():
+    assert not over_their_bounds(accuracy.sweep("f8", NATIVE_TARGETS, step=8209), np.float64)
+
+
+@both_widths
 def test_edges_and_limits(dtype):
-    x = np.resize(values.operands(np.dtype(dtype))[0], accuracy.CHUNK)
-    targets = NATIVE_TARGETS if dtype == "float32" else NATIVE_TARGETS[:1]
-    workloads = [accuracy.compile_functions(dtype, target) for target in targets]
-    if dtype == "float32":
-        assert not over_their_bounds(accuracy.errors(workloads, x))
-    else:  # The references are no better than what they judge.
-        assert not over_their_bounds(accuracy.errors(workloads, np.maximum(x, -700)), bound=8)
+    random = np.random.default_rng(0)
+    x = np.concatenate([values.operands(dtype)[0], samples.spread(random, dtype, values.COUNT)])
+    targets = NATIVE_TARGETS if dtype == np.float32 else [BEST]
+    assert not over_their_bounds(accuracy.errors(targets, accuracy.operands(x, random)), dtype)
 
 
-@every_target
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
 def test_every_float16_is_rounded_once(target):
     x = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    errors = accuracy.errors([accuracy.compile_functions("float16", target)], x)
-    assert not over_their_bounds(errors, bound=0.501)
+    inputs = [x, *[x, np.random.default_rng(0).permutation(x)] * len(samples.PAIRS)]
+    # libm's pow treats a signalling NaN unlike a quiet one.
+    inputs[1:] = [np.where(np.isnan(each), np.float16("nan"), each) for each in inputs[1:]]
+    (errors,) = accuracy.errors([target], inputs)
+    assert not [name for name, error in zip(accuracy.BOUNDS, errors, strict=True) if error > 0.501]
 
 
-@every_target
-def test_power_is_within_its_bound(target):
-    assert accuracy.power_error(target, chunks=8) <= accuracy.POWER_BOUND
+@best_target_first
+@both_widths
+def test_a_lane_does_not_depend_on_its_neighbours(dtype, target):
+    random = np.random.default_rng(0)
+    inputs = accuracy.operands(samples.spread(random, dtype, values.COUNT), random)
+    calm = accuracy.evaluate(target, [x.repeat(16)[: accuracy.CHUNK] for x in inputs])
+    # Every other lane takes its vector down one of the rare paths.
+    rare = np.array([0, -1, 1e30, np.finfo(dtype).smallest_subnormal, np.inf, np.nan], dtype)
+    mixed = [np.stack([x, random.choice(rare, len(x))], axis=1).ravel() for x in inputs]
+    for name, alone, beside in zip(
+        accuracy.BOUNDS, calm, accuracy.evaluate(target, mixed), strict=True
+    ):
+        alone = alone[::16]
+        assert not values.differences(beside[::2][: len(alone)], alone).any(), name
 
 
-@every_target
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
 def test_float32_has_the_same_bits_beside_float64(target):
-    x = np.random.default_rng(0).normal(0, 5, 4099).astype(np.float32)
-
-    def results(dtype):
-        s = sk.WorkloadSketch()
-        tensor = s.input(x.shape, x.dtype)
-        for name in values.TRANSCENDENTALS:
-            s.output(getattr(sk, name)(tensor).astype(dtype))
-        s.output((abs(tensor) ** tensor).astype(dtype))
-        return np.array(s.compile(target=target)(x), np.float64)
-
-    np.testing.assert_array_equal(results("float32"), results("float64"))
+    random = np.random.default_rng(0)
+    inputs = accuracy.operands(samples.spread(random, np.dtype("f4"), 4099), random)
+    s = sk.WorkloadSketch()
+    x, *pairs = (s.input(each.shape, each.dtype) for each in inputs)
+    operands = dict.fromkeys(values.TRANSCENDENTALS, (x,))
+    operands |= zip(samples.PAIRS, zip(pairs[::2], pairs[1::2], strict=True), strict=True)
+    for name, given in operands.items():
+        s.output(getattr(sk, name)(*given).astype("float64"))
+    narrow = dict(zip(accuracy.BOUNDS, accuracy.evaluate(target, inputs), strict=True))
+    for name, wide in zip(operands, s.compile(target=target)(*inputs), strict=True):
+        assert not values.differences(wide, narrow[name].astype(np.float64)).any(), name

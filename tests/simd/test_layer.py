@@ -21,7 +21,9 @@ def evaluate(cases, folder, target, lane_bits, compiler="gcc"):
     count = len(cases[0].inputs[0])
     template = jinja2.Template((HERE / "expressions.c.j2").read_text(), trim_blocks=True)
     source = folder / "expressions.c"
-    source.write_text(template.render(cases=cases, count=count))
+    distinct = {case.code: case for case in cases}
+    numbers = {code: number for number, code in enumerate(distinct)}
+    source.write_text(template.render(cases=cases, distinct=distinct, numbers=numbers, count=count))
     operands = b"".join(array.tobytes() for case in cases for array in case.arrays)
     command = build(source, folder, target, lane_bits, compiler)
     ran = subprocess.run(command, input=operands, capture_output=True)

@@ -64,19 +64,44 @@ def sigmoid(x):
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
-erf = np.vectorize(math.erf, otypes=[np.float64])
-erfc = np.vectorize(math.erfc, otypes=[np.float64])
+def erf(x):
+    if x.dtype == np.float64:
+        return np.vectorize(math.erf, otypes=[np.float64])(x)
+    # For long doubles: a series whose terms all have one sign, so that nothing cancels.
+    x = np.clip(x, -7, 7)
+    total, twice_square = np.ones_like(x), 2 * x * x
+    for odd in range(281, 1, -2):
+        total = 1 + total * twice_square / odd
+    return x * total * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
 
-# Each takes and gives float64.
-TRANSCENDENTALS = {
-    "exp": np.exp,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "tanh": np.tanh,
-    "erf": erf,
-    "sigmoid": sigmoid,
-}
+
+def power(x, y):
+    """glibc's powl is wrong for (-inf) ** -2^63. Any power of an infinity is a float64."""
+    result = np.power(x, y)
+    infinite = np.isinf(x)
+    result[infinite] = np.power(x[infinite].astype(np.float64), y[infinite].astype(np.float64))
+    return result
+
+
+NUMPYS = """exp exp2 expm1 log log2 log10 log1p cbrt sin cos tan arcsin arccos arctan sinh cosh tanh
+arcsinh arccosh arctanh""".split()  # noqa: SIM905
+# Each takes and gives what `widened` does.
+TRANSCENDENTALS = {**{name: getattr(np, name) for name in NUMPYS}, "erf": erf, "sigmoid": sigmoid}
+# Those of two operands, and their bounds in ulp.
+BINARY = {"power": power, "arctan2": np.arctan2, "hypot": np.hypot}
+BINARY_BOUNDS = {"power": 2, "arctan2": 4, "hypot": 4}
+# Where this is false, float64 is judged by references that are no better than itself.
+HAS_LONG_DOUBLE = np.finfo(np.longdouble).nmant > 52
+
+
+def widened(x):
+    """`x` in a type with enough bits to judge results of its own type."""
+    with np.errstate(invalid="ignore"):
+        return x.astype(np.longdouble if x.dtype == np.float64 else np.float64)
+
+
+def allowed(bound, dtype):
+    return bound if HAS_LONG_DOUBLE or dtype != np.float64 else bound + 4
 
 
 def ulp_errors(actual, exact, least_size=0):
@@ -86,8 +111,8 @@ def ulp_errors(actual, exact, least_size=0):
         rounded = exact.astype(actual.dtype)
         below_largest = np.nextafter(limits.max, 0, dtype=actual.dtype)
         size = np.fmax(np.abs(exact), least_size).astype(actual.dtype)
-        unit = np.spacing(np.minimum(size, below_largest)).astype(np.float64)
-        errors = np.abs(actual.astype(np.float64) - exact) / unit
+        unit = np.spacing(np.minimum(size, below_largest)).astype(exact.dtype)
+        errors = (np.abs(actual.astype(exact.dtype) - exact) / unit).astype(np.float64)
     errors[(actual == rounded) & np.isinf(actual)] = 0
     errors[np.isnan(errors)] = np.inf
     errors[np.isnan(actual) & np.isnan(exact)] = 0
