@@ -1,7 +1,8 @@
 // exp and what is made of it. Part of math_functions.h.
 
-// exp is 0 below the first of these, and infinite above the second.
-#define EXP_LOWEST BY_WIDTH(-110, -750)
+// exp is 0 below the first of these, and infinite above the second. Intel's cores are ten times
+// slower for a product that only just underflows, so the first lies well clear of that.
+#define EXP_LOWEST BY_WIDTH(-125, -800)
 #define EXP_HIGHEST BY_WIDTH(89, 710)
 // From here on, exp(-x) is lost beside 1.
 #define EXP_DWARFS_ONE BY_WIDTH(18, 40)
@@ -20,12 +21,22 @@ INLINE realv T(exp_near_zero)(realv r) {
     return BY_WIDTH(fma_f32(POLYNOMIAL(EXP, r), r, K(1)), expm1_near_zero_f64(r) + 1);
 }
 
-INLINE realv T(exp_in_range)(realv x) {
+// exp(min(x, highest)).
+INLINE realv T(exp_up_to)(realv x, real highest) {
+#ifdef NATIVE_EXPONENTS
+    // This scale is slow for any underflow, unless what it scales is zero.
+    condition is_kept = ~T(is_less)(x, K(BY_WIDTH(-104, -746)));
+    x = T(at_most)(x, K(highest));
+    realv n = T(exponent_of_exp)(x) - ROUNDER;
+    return T(scale)(T(pick)(is_kept, T(exp_near_zero)(T(subtract_ln2s)(x, n)), K(0)), n);
+#else
+    x = T(clamp)(x, EXP_LOWEST, highest);
     realv n = T(exponent_of_exp)(x) - ROUNDER;
     return T(scale)(T(exp_near_zero)(T(subtract_ln2s)(x, n)), n);
+#endif
 }
 
-INLINE realv T(exp)(realv x) { return T(exp_in_range)(T(clamp)(x, EXP_LOWEST, EXP_HIGHEST)); }
+INLINE realv T(exp)(realv x) { return T(exp_up_to)(x, EXP_HIGHEST); }
 
 INLINE realv T(exp2)(realv x) {
 #ifdef NATIVE_EXPONENTS
@@ -48,7 +59,7 @@ INLINE realv T(expm1)(realv x) {
 
 // This form stays relatively accurate far below zero, and meets no denormal far above it.
 INLINE realv T(sigmoid)(realv x) {
-    realv e = T(exp_in_range)(T(clamp)(x, EXP_LOWEST, EXP_DWARFS_ONE));
+    realv e = T(exp_up_to)(x, EXP_DWARFS_ONE);
     return e / (e + 1);
 }
 

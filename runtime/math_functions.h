@@ -2,12 +2,15 @@
 //
 //   T(name)                  name_f32 or name_f64
 //   BY_WIDTH(narrow, wide)   the first for float32, and the second for float64
+//
+// So `realv T(sin)(realv x)` in the files below is both sin_f32 and sin_f64. They have no include
+// guards for that reason.
 
 #define real BY_WIDTH(f32, f64)
 #define realv BY_WIDTH(f32v, f64v)
 #define condition T(condition)
 // A float's bits, signed and unsigned.
-#define real_mask BY_WIDTH(f32_bits, f64_bits)
+#define signed_bits BY_WIDTH(f32_bits, f64_bits)
 #define real_bits T(unsigned_bits)
 typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
 
@@ -16,6 +19,7 @@ typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
 // P(x) for the coefficients of that name in math_coefficients.h.
 #define POLYNOMIAL(name, x) T(polynomial)(x, T(name), sizeof T(name) / sizeof(real))
 
+#define FLOAT_BITS BY_WIDTH(32, 64)
 #define FRACTION_BITS BY_WIDTH(23, 52)
 #define EXPONENT_BIAS BY_WIDTH(127, 1023)
 // Adding this rounds a float to a whole number, which it leaves in the low bits.
@@ -39,7 +43,7 @@ typedef BY_WIDTH(u32, u64) real_bits VECTOR(sizeof(realv));
 
 #undef real
 #undef realv
-#undef real_mask
+#undef signed_bits
 #undef real_bits
 #undef condition
 #undef K

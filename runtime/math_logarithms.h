@@ -2,7 +2,7 @@
 
 // log(1 + f), for 1 + f within sqrt(2) of 1.
 INLINE realv T(log1p_near_zero)(realv f) {
-#if BY_WIDTH(1, 0)
+#if FLOAT_BITS == 32
     return T(fma)(POLYNOMIAL(LOG1P, f), f * f, K(0)) + f;
 #else
     // A series in f would take 20 terms. This is 2 atanh(s), where 2 s = f - s f.
@@ -45,7 +45,7 @@ INLINE realv T(log1p_or_log_doubled)(realv x, condition doubled) {
 }
 
 INLINE realv T(log1p)(realv x) {
-#if BY_WIDTH(1, 0)
+#if FLOAT_BITS == 32
     // Here the divider is idle, and can put back what the sum lost more exactly.
     realv sum = x + 1, lost = (x - (sum - 1)) / sum;
     realv exponent, f = T(split_exponent)(sum, ROOT_HALF, &exponent) - 1;

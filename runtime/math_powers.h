@@ -1,7 +1,7 @@
 // power, cbrt and hypot. Part of math_functions.h.
 
-// log(x) as the result plus *low, with some 11 bits more than a float has. The low part is within
-// 2^-12 of the high one.
+// log(x) as the result plus *low, with 7 bits more than a float32 has, or 11 more than a float64.
+// The low part is at most about 2^-12 of the high one.
 INLINE realv T(long_log)(realv x, realv *low) {
     // The mantissa's logarithm is u + u^3 / 12 + ..., for u = 2 (m - 1) / (m + 1).
     realv exponent, m = T(split_exponent)(x, ROOT_HALF, &exponent), f = m - 1;
@@ -11,30 +11,32 @@ INLINE realv T(long_log)(realv x, realv *low) {
     realv slope = BY_WIDTH(fma_f32(fma_f32(u, K(0.256), K(-0.511)), u, K(1)),
                            fma_f64(u, K(-0.5), K(1)) * fma_f64(square, K(0.256), K(1)));
     realv cube_low = T(residual)(square, u, -cube);
-#if BY_WIDTH(0, 1)
+#if FLOAT_BITS == 64
     cube_low = T(fma)(T(residual)(u, u, -square), u, cube_low);
 #endif
 
     const realv twelfth = K(1 / 12.0), twelfth_low = K(BY_WIDTH(-0x1p-27 / 3, 0x1p-56 / 3));
-    realv leading = T(fma)(exponent, K(LN2_HIGH), u), sum = T(fma)(cube, twelfth, leading);
-    realv rest = T(fma)(exponent, K(LN2_HIGH), -leading) + u;
-    rest = T(fma)(missed, slope, T(fma)(exponent, K(LN2_LOW), rest));
-    rest = T(fma)(cube_low, twelfth, rest) + T(residual)(cube, twelfth, leading - sum);
-    *low = T(fma)(cube, T(fma)(POLYNOMIAL(LONG_LOG, square), square, twelfth_low), rest);
+    realv sum = T(fma)(exponent, K(LN2_HIGH), T(fma)(cube, twelfth, u));
+    // Taking the terms away again, largest first, leaves what the sum lost.
+    realv rest = T(residual)(cube, twelfth, T(fma)(exponent, K(LN2_HIGH), -sum) + u);
+    realv small = T(fma)(cube_low, twelfth, T(fma)(missed, slope, exponent * LN2_LOW));
+    *low = T(fma)(cube, T(fma)(POLYNOMIAL(LONG_LOG, square), square, twelfth_low), small) + rest;
     return sum;
 }
 
-// exp(high + low). In float64 it is well within half an ulp before its last sum rounds, so a
-// power that is a float comes out exactly.
+// exp(high + low). The high part goes into the result unrounded, so that little but the last sum
+// rounds, and a power that is a float comes out exactly.
 INLINE realv T(long_exp)(realv high, realv low) {
+    // In float64 the low part can reach 0.1, which would carry r out of the polynomial's range.
     realv n = T(exponent_of_exp)(BY_WIDTH(high, high + low)) - ROUNDER;
     high = T(fma)(n, K(-LN2_HIGH), high);
     low = T(fma)(n, K(-LN2_LOW), low);
-#if BY_WIDTH(1, 0)
-    return T(scale)(T(expm1_near_zero)(high + low) + 1, n);
+    realv r = high + low, p = POLYNOMIAL(EXPM1, r);
+#if FLOAT_BITS == 32
+    return T(scale)(T(fma)(p, r * r, low) + high + 1, n);
 #else
-    realv r = high + low, leading = high + 1, rest = 1 - leading + high + low;
-    return T(scale)(leading + T(fma)(POLYNOMIAL(EXPM1, r), r * r, rest), n);
+    realv leading = high + 1, rest = 1 - leading + high + low;
+    return T(scale)(leading + T(fma)(p, r * r, rest), n);
 #endif
 }
 
@@ -63,8 +65,10 @@ INLINE realv T(cbrt)(realv x) {
     // The parabola goes through 2^(-rest / 3) at all three.
     realv parabola = T(fma)(T(fma)(rest, K(0.0268107879), K(-0.233110262)), rest, K(1));
     realv inverse = POLYNOMIAL(INVERSE_CBRT, mantissa) * parabola;
-#if BY_WIDTH(0, 1)
-    inverse = T(fma)(T(fma)(-(a * inverse), inverse * inverse, K(1)), inverse * K(1 / 3.0), inverse);
+    // Steps of Newton's method, which need no division: on the inverse, and then on the root.
+#if FLOAT_BITS == 64
+    realv error = T(fma)(-(a * inverse), inverse * inverse, K(1));
+    inverse = T(fma)(error, inverse * K(1 / 3.0), inverse);
 #endif
     realv square = inverse * inverse, root = a * square;
 #ifndef NATIVE_FMA
@@ -72,8 +76,9 @@ INLINE realv T(cbrt)(realv x) {
     root = root + BY_WIDTH(0x1p10f, 0x1p24) - BY_WIDTH(0x1p10f, 0x1p24);
 #endif
     root = T(fma)(T(fma)(-(root * root), root, a), square * K(1 / 3.0), root);
+    root = T(flip_sign)(T(scale_a_little)(root, n), (real_bits)x);
     // Zeros and infinities are their own roots.
-    return T(pick)(T(is_equal)(x + x, x), x, T(flip_sign)(T(scale_a_little)(root, n), (real_bits)x));
+    return T(pick)(T(is_equal)(x + x, x), x, root);
 }
 
 INLINE realv T(hypot)(realv x, realv y) {

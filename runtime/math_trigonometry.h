@@ -17,7 +17,7 @@ INLINE struct T(angle) T(reduce_ordinary)(realv size) {
     rest = T(fma)(n, K(BY_WIDTH(0x1.ee59dap-50f, 0x1.f1976b7ed8fbcp-110)), rest);
     return (struct T(angle)){rest, (real_bits)rounded};
 }
-#elif BY_WIDTH(1, 0)
+#elif FLOAT_BITS == 32
 // Without FMA, all parts but the last are short, so that their products with n are exact.
 #define HUGE_ANGLE 0x1p21f
 INLINE struct T(angle) T(reduce_ordinary)(realv size) {
@@ -61,12 +61,14 @@ OUT_OF_LINE __attribute__((cold, const)) struct T(turn) T(turn_by_huge)(realv si
 INLINE struct T(turn) T(turn_by)(realv x) {
     realv size = T(abs)(x);
     struct T(turn) turn = T(turn_of)(T(reduce_ordinary)(size));
-    if (__builtin_expect(T(any)(T(is_less)(K(HUGE_ANGLE), size)), 0)) turn = T(turn_by_huge)(size);
+    condition is_huge = T(is_less)(K(HUGE_ANGLE), size);
+    if (__builtin_expect(T(any)(is_huge), 0) && T(any)(is_huge & T(is_less)(size, K(INFINITY))))
+        turn = T(turn_by_huge)(size);
     return turn;
 }
 
 // Moves the bit that is worth `value`, 1 or 2, to the sign's place.
-#define AS_SIGN(quarters, value) ((quarters) << (8 * sizeof(real) - value))
+#define AS_SIGN(quarters, value) ((quarters) << (FLOAT_BITS - value))
 
 INLINE realv T(sin)(realv x) {
     struct T(turn) t = T(turn_by)(x);

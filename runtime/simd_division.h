@@ -128,43 +128,49 @@ INLINE intv right_shift_signed(intv a, intv count) {
     DEFINE_WRAPPED(power, bits)
 EACH_WIDTH(DEFINE_INTEGER_DIVISION)
 
+// size - quotient * step, exactly, for a whole quotient below LONG_QUOTIENT.
+#if LANE_BITS >= 32
+#define LONG_QUOTIENT_f32 0x1p24f
+INLINE f32v rest_of_f32(f32v size, f32v quotient, f32v step) {
+#ifdef NATIVE_FMA
+    return fma_f32(-quotient, step, size);
+#else
+    return __builtin_convertvector(WIDEN(size) - WIDEN(quotient) * WIDEN(step), f32v);
+#endif
+}
+#endif
+
+#if LANE_BITS == 64 && defined NATIVE_FMA
+#define LONG_QUOTIENT_f64 0x1p53
+INLINE f64v rest_of_f64(f64v size, f64v quotient, f64v step) {
+    return fma_f64(-quotient, step, size);
+}
+#elif LANE_BITS == 64
+#define LONG_QUOTIENT_f64 0x1p24
+INLINE f64v rest_of_f64(f64v size, f64v quotient, f64v step) {
+    f64v step_high = (f64v)((f64_bits)step & -((i64)1 << 27));
+    return size - quotient * step_high - quotient * (step - step_high);
+}
+#endif
+
+// A quotient that is not long truncates to the right number or the next. Long ones go to libm,
+// but not those of an infinity or by zero, which unused lanes often hold.
 #define LIBM_FMOD_f32 __builtin_fmodf
 #define LIBM_FMOD_f64 __builtin_fmod
-#define DEFINE_FMOD(T)                                                    \
-    OUT_OF_LINE T##v libm_fmod_##T(T##v a, T##v b) {                      \
-        for (int i = 0; i < LANES; i++) a[i] = LIBM_FMOD_##T(a[i], b[i]); \
-        return a;                                                         \
+#define DEFINE_FMOD(T)                                                                    \
+    OUT_OF_LINE T##v libm_fmod_##T(T##v a, T##v b) {                                      \
+        for (int i = 0; i < LANES; i++) a[i] = LIBM_FMOD_##T(a[i], b[i]);                 \
+        return a;                                                                         \
+    }                                                                                     \
+    INLINE T##v fmod_##T(T##v a, T##v b) {                                                \
+        T##v size = abs_##T(a), step = abs_##T(b), quotient = trunc_##T(size / step);     \
+        T##_bits is_long = quotient >= LONG_QUOTIENT_##T;                                 \
+        if (any_lane(to_bool(is_long & (size < INFINITY) & (step > 0))))                  \
+            return libm_fmod_##T(a, b);                                                   \
+        T##v rest = blend_##T(size < step, size, rest_of_##T(size, quotient, step));      \
+        return copysign_##T(blend_##T(rest < 0, rest + step, rest), a);                   \
     }
 EACH_FLOAT(DEFINE_FMOD)
-
-#if LANE_BITS >= 32
-// Below 2^24 a float32 quotient truncates to the right number or the next, and float64 then
-// holds the rest exactly. Larger quotients and special values go to libm.
-INLINE f32v fmod_f32(f32v a, f32v b) {
-    f32v size = abs_f32(a), step = abs_f32(b), quotient = trunc_f32(size / step);
-    if (any_lane(to_bool((quotient >= 0x1p24f) | (step == INFINITY))))
-        return libm_fmod_f32(a, b);
-    f32v rest = __builtin_convertvector(WIDEN(size) - WIDEN(quotient) * WIDEN(step), f32v);
-    return copysign_f32(blend_f32(rest < 0, rest + step, rest), a);
-}
-#endif
-
-#if LANE_BITS == 64
-// The same, where FMA or a quotient short enough to multiply by halves keeps the rest exact.
-INLINE f64v fmod_f64(f64v a, f64v b) {
-    f64v size = abs_f64(a), step = abs_f64(b), quotient = trunc_f64(size / step);
-#ifdef NATIVE_FMA
-    const f64 limit = 0x1p53;
-    f64v rest = fma_f64(-quotient, step, size);
-#else
-    const f64 limit = 0x1p24;
-    f64v step_high = (f64v)((f64_bits)step & -((i64)1 << 27));
-    f64v rest = size - quotient * step_high - quotient * (step - step_high);
-#endif
-    if (any_lane((quotient >= limit) | (step == INFINITY))) return libm_fmod_f64(a, b);
-    return copysign_f64(blend_f64(rest < 0, rest + step, rest), a);
-}
-#endif
 
 // Python's rules: the remainder takes the divisor's sign, and the quotient agrees with it.
 #define DEFINE_FLOAT_DIVISION(T)                                                   \

@@ -62,7 +62,7 @@ def test_the_manuals_diffs_add_a_function(product):
     row, code = re.findall(r"```diff\n(.*?)```", page, re.DOTALL)
     assert re.findall(r"^\+\+\+ b/(.*)", row + code, re.MULTILINE) == [
         "sketch/ir/scalars.py",
-        "runtime/vector_math.h",
+        "runtime/math_exponentials.h",
     ]
     assert len(re.findall(r"^[+-] ", row, re.MULTILINE)) == 1
     # Inside another repository, git would look for the paths from that one's root.

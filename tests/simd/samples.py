@@ -95,13 +95,14 @@ def points(random, dtype, count):
 PAIRS = {"power": power_operands, "arctan2": points, "hypot": points}
 
 
-def whole_powers():
-    """Bases, exponents and results, all of which are float64."""
-    rows = [(2, k, 2.0**k) for k in range(-1074, 1024)] + [(10, k, 10**k) for k in range(23)]
+def whole_powers(dtype):
+    """Bases, exponents and results, all of which are floats."""
+    bits = np.finfo(dtype).nmant + 1
+    rows = [(10, k, 10**k) for k in range(int(bits / math.log2(5)) + 1)]
     for base in range(3, 200):
-        for k in range(2, int(53 / math.log2(base)) + 1):
+        for k in range(2, int(bits / math.log2(base)) + 1):
             rows += [(base, k, base**k), (-base / 8, k, (-base) ** k / 8**k)]
-        rows += [(base**4, 0.25, base), (base**2, 1.5, base**3)]
+        rows += [(base**2, 0.5, base), (base**2, 1.5, base**3)]
     return np.array(rows, np.float64).T
 
 
@@ -136,11 +137,11 @@ def exact_results(dtype):
     yield "arctan2", [y, x], turned
     yield "arctan2", [-y, x], -turned
 
-    if dtype == np.float64:
-        *operands, results = whole_powers()
-        yield "power", operands, results
-        x = spread(random, dtype, 8000)
-        yield "power", [x, np.ones_like(x)], x
+    yield "power", [np.full(len(twos), 2), exponents], twos
+    *operands, results = whole_powers(dtype)
+    yield "power", operands, results
+    x = spread(random, dtype, 8000)
+    yield "power", [x, np.ones_like(x)], x
 
     small, quarter = [0, limits.smallest_subnormal, 1e-20, -1e-20], math.pi / 2
     for name in ("exp", "exp2", "cos", "cosh"):
