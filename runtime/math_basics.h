@@ -34,7 +34,7 @@ INLINE realv T(power_of_two)(realv rounded, int offset) {
     return (realv)(((real_bits)rounded + offset) << FRACTION_BITS);
 }
 
-#ifdef NATIVE_EXPONENTS
+#ifdef NATIVE_SCALE
 INLINE realv T(scale_a_little)(realv x, realv n) { return T(scale)(x, n); }
 #else
 // x * 2^n, where 2^n is a normal number.
@@ -50,7 +50,7 @@ INLINE realv T(scale)(realv x, realv n) {
 // split_exponent writes a positive, finite x as mantissa * 2^exponent, with the mantissa from
 // `lowest` up to twice that. `lowest` is a constant above 0.5 and at most 1. For 0 and infinity the
 // exponent is infinite. For anything else, one of the two is a NaN.
-#ifdef NATIVE_EXPONENTS
+#ifdef NATIVE_SCALE
 INLINE realv T(split_exponent)(realv x, real lowest, realv *exponent) {
     realv mantissa = lowest == 0.75f ? T(centred_mantissa)(x) : T(mantissa)(x);
     *exponent = T(exponent)(x);

@@ -23,7 +23,7 @@ INLINE realv T(exp_near_zero)(realv r) {
 
 // exp(min(x, highest)).
 INLINE realv T(exp_up_to)(realv x, real highest) {
-#ifdef NATIVE_EXPONENTS
+#ifdef NATIVE_SCALE
     // This scale is slow for any underflow, unless what it scales is zero.
     condition is_kept = ~T(is_less)(x, K(BY_WIDTH(-104, -746)));
     x = T(at_most)(x, K(highest));
@@ -39,7 +39,7 @@ INLINE realv T(exp_up_to)(realv x, real highest) {
 INLINE realv T(exp)(realv x) { return T(exp_up_to)(x, EXP_HIGHEST); }
 
 INLINE realv T(exp2)(realv x) {
-#ifdef NATIVE_EXPONENTS
+#ifdef NATIVE_SCALE
     realv r = T(off_whole)(x), n = x - r;
 #else
     x = T(clamp)(x, EXP_LOWEST * 1.5f, EXP_HIGHEST * 1.5f);

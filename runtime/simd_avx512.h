@@ -60,7 +60,7 @@ EACH_FLOAT(DEFINE_EXTREMES)
 // scale_T(x, n) is x * 2^n, and exponent_T(x) the floor of log2 |x|. The mantissas lie from 1 up to
 // 2, and from 0.75 up to 1.5; below zero they are NaNs. off_whole_T(x) is x - rint(x), or 0 for an
 // infinity. All take denormals.
-#define NATIVE_EXPONENTS
+#define NATIVE_SCALE
 #define DEFINE_EXPONENTS(T)                                                        \
     DEFINE_BINARY(T##v, scale_##T, "vscalef" SUFFIX_##T)                           \
     DEFINE_UNARY(T##v, exponent_##T, T##v, "vgetexp" SUFFIX_##T)                   \

@@ -95,8 +95,8 @@ def errors(targets, inputs):
 
 
 def chunks(dtype, step, random):
-    """Every `step`th float32, or as many float64; then the hardest angles."""
-    for start in range(0, 2**32, step * CHUNK):
+    """Every `step`th float32, or fewer float64, whose references are slow; then hard angles."""
+    for start in range(0, 2**32, step * CHUNK * (1 if dtype == np.float32 else 4)):
         if dtype == np.float32:
             yield (start + step * np.arange(CHUNK)).astype(np.uint32).view(dtype)
         else:

@@ -26,7 +26,7 @@ def test_float32_is_within_its_bounds_over_the_whole_range():
 
 @slow
 def test_float64_is_within_its_bounds_over_the_whole_range():
-    assert not over_their_bounds(accuracy.sweep("f8", NATIVE_TARGETS, step=8209), np.float64)
+    assert not over_their_bounds(accuracy.sweep("f8", NATIVE_TARGETS, step=2053), np.float64)
 
 
 @both_widths
