@@ -95,6 +95,10 @@ struct stretch {
 #define IS_NAN(v) ({ const __auto_type same_ = (v); (v) != same_; })
 #define AS_MASK(comparison) __builtin_convertvector(comparison, b8v)
 
+/* The n elements from p down. */
+#define LOAD_REVERSED(T, p, n) \
+    permute_##T(load_##T((p) - ((n) - 1), n), (LANE_OF((n) - 1) - lane_numbers()) & (LANES - 1))
+
 /* Every `stride`th element from p on, for a small constant stride. */
 #define LOAD_STRIDED(T, p, stride, n) ({                                                   \
     const intv wanted_ = lane_numbers() * stride;                                          \

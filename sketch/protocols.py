@@ -124,7 +124,7 @@ def _in_loop_types(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: 
 def call_function(function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:
     if function not in TRANSLATIONS:
         raise _unsupported(function.__name__, function.__module__)
-    return call(f"numpy.{function.__name__}", function, arguments, options)
+    return call(f"{function.__module__}.{function.__name__}", function, arguments, options)
 
 
 def call(name: str, function: Any, arguments: Sequence[Any], options: Mapping[str, Any]) -> Any:

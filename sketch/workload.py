@@ -80,10 +80,8 @@ class Workload(Executable):
         inputs, outputs = self._orders_of(values, places)
         if not any(inputs + outputs):
             return super()._call_in_general(values, out)
-        given = list(map(_transposed, places, outputs)) if any(outputs) else out
-        results = self._reordered(inputs, outputs)(
-            *map(_transposed, values, inputs), out=given or None
-        )
+        given = list(map(_transposed, places, outputs)) if places and any(outputs) else out
+        results = self._reordered(inputs, outputs)(*map(_transposed, values, inputs), out=given)
         if not any(outputs):
             return results
         if out is None:

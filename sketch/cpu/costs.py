@@ -174,7 +174,7 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
     elif stage.algorithm == "streamed":
         product = skinny_product(stage, lanes)
         assert product
-        few, many = site(product.few.formula, product.few.depth), product.many
+        few, many = site(product.few.formula, product.few.depth * product.along_depth), product.many
         streamed = site(many.formula, many.depth if product.along_depth else many.axes)
         sides = [streamed, few] if many.formula is stage.prologue else [few, streamed]
         return [*sides, site(stage.epilogue, many.result_axes)]

@@ -11,7 +11,7 @@ from sketch.ir.view import Axis
 
 Pattern = Literal[
     "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
-    "regrouped", "scattered",
+    "regrouped", "reversed", "scattered",
 ]  # fmt: skip
 
 
@@ -22,6 +22,8 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
     if len(runs) == 1 or (aligned and last.length % lanes == 0):
         if last.table is None and last.stride in (0, 1):
             return "contiguous" if last.stride else "broadcast"
+        if last.table is None and last.stride == -1:
+            return "reversed"
         if last.table is None and 1 < last.stride <= machine.MOST_PIECES:
             return "strided"
         if last.table and len(runs) == 1 and last.stride == 1 and last.table.reach(lanes) < lanes:
@@ -33,9 +35,7 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
             return "stretched"
         if runs[0].stride == 1 and last.length <= machine.MOST_PIECES:
             return "interleaved"
-    has_pixels = (
-        len(runs) == 2 and last.length <= lanes and runs[0].stride >= 0 and not runs[0].table
-    )
+    has_pixels = len(runs) == 2 and last.length <= lanes and not runs[0].table
     if has_pixels and pixel_reach(runs, lanes) <= machine.MOST_PIECES * lanes:
         return "regrouped"
     return "scattered"
@@ -49,7 +49,7 @@ def pixel_reach(runs: Sequence[Axis], lanes: int) -> int:
     """How many elements lie under the pixels of a vector, at most."""
     pixels, channels = runs
     offsets, further = channel_offsets(channels), (channels.length + lanes - 2) // channels.length
-    return further * pixels.stride + max(offsets) - min(offsets) + 1
+    return further * abs(pixels.stride) + max(offsets) - min(offsets) + 1
 
 
 def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:

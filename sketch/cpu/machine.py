@@ -58,7 +58,7 @@ PREFETCH_DISTANCE = 6 * 1024
 
 ACCESS_CYCLES = {
     "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
-    "regrouped": 7, "interleaved": 10, "scattered": 30,
+    "regrouped": 7, "reversed": 2, "interleaved": 10, "scattered": 30,
 }  # fmt: skip
 # Vectors that one load may be pieced together from.
 MOST_PIECES = 4
@@ -120,8 +120,11 @@ SPARSE_TAP_COST, SPARSE_START_TAPS = 64, 4
 MOST_PHASES = 1024
 
 # A product with at most so many rows or columns reads the other matrix as it lies, if that has at
-# least so many elements. Rows of it that are scaled and added at once.
-SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS = 16, 4096, 4
+# least so many elements. Rows of it that are scaled and added at once, and the vectors of a
+# row that is too short to share between threads.
+SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS, STREAMED_VECTORS = 16, 4096, 4, 128
+# Up to so many are still few, beside a matrix that no core's cache holds.
+SKINNY_BESIDE_LARGE = 48
 # A scan of one row at a time is cut into parts of at least so many elements.
 SCAN_PART = 65536
 

@@ -46,13 +46,13 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     few, many = sorted([rows, columns], key=lambda side: side.count)
     main = max(many.formula.loads, key=lambda load: load.nbytes, default=None)
     # A constant matrix is packed ahead of time.
-    if (
-        few.count > machine.SKINNY
-        or main is None
-        or (many is columns and many.formula.constant is not None)
-    ):
+    if main is None or (many is columns and many.formula.constant is not None):
+        return None
+    is_large = many is columns and main.nbytes > machine.SHARED_CACHE_BYTES
+    if few.count > (machine.SKINNY_BESIDE_LARGE if is_large else machine.SKINNY):
         return None
     order = [axis for axis in main.view.order if axis not in batch and main.view.axes[axis].stride]
     product = Skinny(few, many, along_depth=tuple(order[-1:]) == many.depth)
-    is_long = product.depth >= 4 * lanes if product.along_depth else many.count >= lanes
+    is_wide = many.count >= lanes or product.depth >= machine.STREAMED_ELEMENTS
+    is_long = product.depth >= 4 * lanes if product.along_depth else is_wide
     return product if is_long and many.count * product.depth >= machine.STREAMED_ELEMENTS else None

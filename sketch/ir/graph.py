@@ -110,7 +110,7 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Find:
-    """Of (x, places): the least place at which x is NaN, or else at its extreme along `axes`."""
+    """Of (x, places), which ascend along `axes`: the first where x is NaN, or else its extreme."""
 
     combine: Literal["max", "min"]
     axes: tuple[int, ...]

@@ -264,3 +264,5 @@ if TYPE_CHECKING:
     subtract = divide = floor_divide = remainder = fmod = negative = sign = sqrt = exp = add
     expm1 = log = log1p = tanh = erf = sigmoid = minimum = maximum = bitwise_and = add
     bitwise_or = bitwise_xor = invert = left_shift = right_shift = copysign = add
+    sin = cos = tan = arcsin = arccos = arctan = arctan2 = sinh = cosh = arcsinh = arccosh = add
+    arctanh = hypot = log2 = log10 = exp2 = cbrt = add

@@ -10,7 +10,7 @@ from sketch.ir import graph
 from sketch.ir.graph import DType, Node
 from sketch.ops.attributes import data_type, flag, integers, one_axis, refusal
 from sketch.ops.base import function
-from sketch.ops.builder import BOOL, Builder, Value, constant, replaced
+from sketch.ops.builder import BOOL, Builder, Value, constant, index_type, replaced
 from sketch.tensor_info import TYPES, check_rank
 
 
@@ -53,9 +53,12 @@ def diagonal(b: Builder, a: Value, offset: int = 0, axis1: int = 0, axis2: int =
     *others, rows, columns = x.shape
     row, column = max(-offset, 0), max(offset, 0)
     count = max(0, min(rows - row, columns - column))
-    first = (row * columns + column) * bool(count)
-    along = range(first, first + count * (columns + 1), columns + 1)
-    return Value(b.slice(b.reshape(x, [*others, rows * columns]), [*map(range, others), along]))
+    square = [range(start, start + count) if count else range(0) for start in (row, column)]
+    index = b.places((*[1] * len(others), 1, count), [len(others) + 1], index_type(count))
+    picked = b.gather(
+        b.slice(x, [*map(range, others), *square]), range(len(others), a.ndim), [index] * 2
+    )
+    return Value(b.reshape(picked, [*others, count]))
 
 
 @function()

@@ -62,6 +62,17 @@ def reduced_by_maps(b: Builder, x: Node, combine: graph.Combine) -> Node:
     return functools.reduce(functools.partial(b.map, graph.COMBINING[combine]), parts)
 
 
+def found_by_maps(b: Builder, x: Node, places: Node, combine: graph.Combine) -> Node:
+    best, last = reduced_by_maps(b, x, combine), x.shape[-1] - 1
+    place = _channel(b, places, last)
+    for channel in reversed(range(last)):
+        part = _channel(b, x, channel)
+        wins = b.map("equal", part, best)
+        wins = b.map("bitwise_or", wins, b.map("isnan", part)) if x.dtype.kind == "f" else wins
+        place = b.map("where", wins, _channel(b, places, channel), place)
+    return place
+
+
 def _channel(b: Builder, x: Node, channel: int) -> Node:
     if x.shape[-1:] in ((), (1,)):
         return x

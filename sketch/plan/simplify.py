@@ -159,9 +159,12 @@ class _Rewriter:
         if channels.joins_channels(node):
             is_stored = channels.joins_planes(node) or not self._anchored.isdisjoint(node.operands)
             return None if is_stored else channels.chosen_by_lane(b, node)
-        if isinstance(primitive, Reduce) and primitive.axes == (len(node.shape) - 1,):
-            is_short = channels.has_channels(first)
-            return channels.reduced_by_maps(b, first, primitive.combine) if is_short else None
+        if isinstance(primitive, Reduce | graph.Find):
+            if primitive.axes != (len(node.shape) - 1,) or not channels.has_channels(first):
+                return None
+            if isinstance(primitive, Reduce):
+                return channels.reduced_by_maps(b, first, primitive.combine)
+            return channels.found_by_maps(b, first, node.operands[1], primitive.combine)
         if isinstance(primitive, Map) and self._anchored.isdisjoint(node.operands):
             joins = (x for x in node.operands if x.shape == node.shape)
             return (

@@ -1,16 +1,22 @@
-"""Runs the calls of `lines.py` on random arrays, under jit and in plain NumPy."""
+"""Runs the calls in the text files here on random arrays, under jit and in plain NumPy.
+
+x, y    one shape, any types       f, g    that shape, floats      n       f with NaN and infinities
+mask    that shape                 i       indices for `axis`      places  i with the rank of x
+v, w    vectors of any lengths     s       a sorted vector         m, p    matrices that multiply
+img     two or three longer axes   short   no axis above 8
+"""
 
 import argparse
 import ast
 import functools
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 from scipy import special
 
 import sketch as sk
-from tests.everyday import lines
 from tests.fuzz.graphs import TYPES
 
 MODULES = {"np": np, "special": special, "windows": np.lib.stride_tricks.sliding_window_view}
@@ -19,12 +25,13 @@ TOLERANCES = {2: 2e-2, 4: 3e-5, 8: 1e-11}
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 70]
 
 
-def calls_of(text):
-    parsed = (ast.parse(f"({line},)", mode="eval").body.elts for line in text.strip().splitlines())
+def calls_in(name):
+    lines = Path(__file__).with_name(name).read_text("utf-8").splitlines()[1:]
+    parsed = (ast.parse(f"({line},)", mode="eval").body.elts for line in lines)
     return [ast.unparse(call) for calls in parsed for call in calls]
 
 
-EXACT, CLOSE = calls_of(lines.EXACT), calls_of(lines.CLOSE)
+EXACT, CLOSE = calls_in("exact.txt"), calls_in("close.txt")
 CALLS = EXACT + CLOSE
 
 

@@ -46,6 +46,8 @@ class Address:
                 return f"broadcast_{kind}({self._at(x)})"
             case "strided":
                 return f"LOAD_STRIDED({kind}, {self._at(x)}, {self._runs[-1].stride}, n)"
+            case "reversed":
+                return f"LOAD_REVERSED({kind}, {self._at(x)}, n)"
             case "scattered":
                 return f"GATHER({kind}, {self._element()}, n)"
         # The lanes lie within a few vectors' reach: load those, and move them into place.
@@ -68,8 +70,12 @@ class Address:
             return f"LOAD_INTERLEAVED({kind}, {first}, {further + 1}, {pixels}, {channels})"
         pitch, offsets = self._runs[0].stride, channel_offsets(last)
         places = [step // period * pitch + offsets[step % period] - min(offsets) for step in steps]
-        start, span = self._at(None, pixel * pitch + min(offsets)), max(offsets) - min(offsets) + 1
-        count, indices = further * pitch + span, self._indices(places, channel)
+        indices, span = self._indices(places, channel), max(offsets) - min(offsets) + 1
+        if pitch < 0:
+            # The last pixel lies first.
+            pixel, pitch = (pixel + further) * -1, -pitch
+            indices += f" + splat_i{self._arrays.lane_bits}({further * pitch})"
+        start, count = self._at(None, pixel * pitch + min(offsets)), further * pitch + span
         if (pieces := -(-pixel_reach(self._runs, lanes) // lanes)) == 1:
             return f"permute_{kind}(load_{kind}({start}, {count}), {indices})"
         # Saying so lets the compiler see that a full vector's loads are whole.

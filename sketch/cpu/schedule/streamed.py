@@ -1,6 +1,7 @@
 """Schedules a skinny matrix product, which reads its larger matrix once and packs none of it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
@@ -11,68 +12,131 @@ from sketch.cpu.skinny import skinny_product
 from sketch.ir.stages import Buffer, Stage
 
 
-@dataclass(frozen=True)
-class StreamedSchedule(StageSchedule):
+class Sizes(NamedTuple):
     batch: int
     few: int
     many: int
     depth: int
-    # Terms that are summed apart, and those that are added in registers.
-    segment: int
-    run: int
-    # Vectors of results that an item has for each of the few, and vectors of the matrix in a step.
-    tile: int
+    # In registers at once: so many of the few, by so many vectors of the large matrix.
+    group: int
     step: int
+    # Terms that are summed apart.
+    segment: int = machine.SEGMENT
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.few, self.group)
+
+
+@dataclass(frozen=True)
+class DotsSchedule(StageSchedule):
+    """Its first phase copies the small matrix, or else sums parts, if both matrices are small."""
+
+    sizes: Sizes
+    part: int
+    shared: Pass | None
 
     @property
     def pitch(self) -> int:
         """Between the rows of the small matrix's copy: never a power of two, for the cache."""
-        return round_up(self.depth, 2 * self.setting.lanes) + self.setting.lanes
+        return round_up(self.sizes.depth, 2 * self.setting.lanes) + self.setting.lanes
 
     @property
     def preparation(self) -> Pass:
-        items = self.batch * self.few
-        return Pass(items, items * self.depth)
+        items = self.sizes.batch * self.sizes.few
+        return self.shared or Pass(items, items * self.sizes.depth)
 
     def memory(self) -> dict[str, Buffer]:
-        dtype, sums = self.stage.prologue.dtypes[0], self.few * self.tile * self.setting.lanes
-        copy = Buffer("arena", dtype, self.batch * self.few * self.pitch)
-        return {"copy": copy, "sums": base.scratch(dtype, 2 * sums)}
+        dtype, lanes, sizes = self.stage.prologue.dtypes[0], self.setting.lanes, self.sizes
+        each = sizes.few * round_up(sizes.many, lanes) if self.shared else self.pitch
+        first = Buffer("arena", dtype, self.preparation.items * each)
+        sums = base.scratch(dtype, sizes.group * lanes**2)
+        return {"partials" if self.shared else "copy": first, "sums": sums}
+
+
+@dataclass(frozen=True)
+class RowsSchedule(StageSchedule):
+    sizes: Sizes
+    # Vectors of a row that an item takes, rows at a time, and the rows that one thread takes.
+    tile: int
+    run: int
+    part: int
+    shared: Pass | None
+
+    @property
+    def preparation(self) -> Pass | None:
+        return self.shared
+
+    def memory(self) -> dict[str, Buffer]:
+        dtype, held = self.stage.prologue.dtypes[0], self.sizes.groups * self.sizes.group
+        sums = held * self.tile * self.setting.lanes
+        memory = {"sums": base.scratch(dtype, 2 * sums)}
+        if self.shared:
+            memory["partials"] = Buffer("arena", dtype, self.shared.items * sums)
+        return memory
 
 
 def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
-    lanes = setting.lanes
-    product = skinny_product(stage, lanes)
+    lanes, product = setting.lanes, skinny_product(stage, setting.lanes)
     assert product
-    few, many, batch = product.few, product.many, stage.extent(product.few.batch)
-    small = Position.of({}, "k", True, batch=few.batch, i=few.axes, k=few.depth)
-    along = "k" if product.along_depth else "j"
-    large = Position.of({}, along, True, batch=many.batch, j=many.axes, k=many.depth)
+    few, many, is_dots = product.few, product.many, product.along_depth
+    batch, vectors, room = (
+        stage.extent(few.batch),
+        ceil_div(many.count, lanes),
+        setting.target.registers * 3 // 4,
+    )
+    group = even_part(few.count, room // 2)
+    step = min(4, room // group, lanes if is_dots else vectors)
+    sizes = Sizes(batch, few.count, many.count, product.depth, group, 1 << step.bit_length() - 1)
+    run = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2
+
+    small = Position.of(
+        {}, "k" if is_dots else None, True, batch=few.batch, i=few.axes, k=few.depth
+    )
+    large = Position.of(
+        {}, "k" if is_dots else "j", True, batch=many.batch, j=many.axes, k=many.depth
+    )
     finish = Position.of({}, "j", True, batch=few.batch, i=few.result_axes, j=many.result_axes)
     holes: list[Hole | Fetch] = [
         Hole("small", small, few.formula),
         Hole("large", large, many.formula),
     ]
     holes.append(Hole("finish", finish, stage.epilogue, stage.stores))
-
-    step = max(1, min(4, setting.target.registers * 3 // 4 // few.count))
-    step = min(1 << step.bit_length() - 1, lanes)
-    if product.along_depth:
-        tile, span, ahead = lanes, lanes, (many.axes[-1], step)
-    else:
-        vectors = ceil_div(many.count, lanes)
-        most = machine.FAR_BYTES // 4 // few.count // setting.target.vector_bytes
-        shares = ceil_div(setting.threads, batch)
-        tiles = round_up(ceil_div(vectors, most), shares)
-        tile = round_up(even_part(vectors, ceil_div(vectors, tiles)), step)
-        span, ahead = tile * lanes, (many.depth[0], machine.STREAMED_ROWS)
     if setting.prefetches(is_large := base.is_large(stage)):
+        ahead = (many.axes[-1], sizes.step) if is_dots else (many.depth[0], run)
         holes.append(fetch_hole("fetch", large, many.formula.loads, *ahead))
-
-    dimensions = Dimension("batch", batch), Dimension("j", many.count, span, spans=True)
     work = sum(x.nbytes for x in stage.accesses) / 16 + stage.multiply_adds / lanes / 2
-    template = f"streamed/{'dots' if product.along_depth else 'rows'}.c.j2"
     others = (base.other_prefetch(is_large),)
-    common = stage, setting, template, dimensions, work, tuple(holes), others
-    sizes = batch, few.count, many.count, product.depth
-    return StreamedSchedule(*common, *sizes, machine.SEGMENT, machine.STREAMED_ROWS, tile, step)
+
+    def dimensions(span: int) -> tuple[Dimension, ...]:
+        return Dimension("batch", batch), Dimension("j", many.count, span, spans=True)
+
+    if is_dots:
+        # The rows of a part stay in the cache while each meets the others.
+        part = machine.SEGMENT * 4
+        is_cut = many.count <= machine.SKINNY and product.depth > 2 * part
+        shared = Pass(batch * ceil_div(product.depth, part), work) if is_cut else None
+        work = shared.items * vectors * few.count if shared else work
+        common = stage, setting, "streamed/dots.c.j2", dimensions(lanes), work, tuple(holes), others
+        return DotsSchedule(*common, sizes, part, shared)
+    most = machine.FAR_BYTES // 4 // (sizes.groups * group) // setting.target.vector_bytes
+    # Short rows are shared out by their number, in parts that follow from the shapes alone.
+    parts = 1
+    if vectors <= min(most, machine.STREAMED_VECTORS):
+        worth = product.depth // max(machine.SEGMENT, machine.ITEM_ELEMENTS * 16 // many.count)
+        parts = max(1, min(machine.ITEMS_IN_PARTS // batch, worth))
+    part = round_up(ceil_div(product.depth, parts), machine.SEGMENT)
+    tiles = 1 if parts > 1 else round_up(ceil_div(vectors, most), ceil_div(setting.threads, batch))
+    tile = round_up(ceil_div(vectors, tiles), sizes.step)
+    shared = Pass(batch * ceil_div(product.depth, part), work) if parts > 1 else None
+    work = shared.items * tile * few.count if shared else work
+    common = (
+        stage,
+        setting,
+        "streamed/rows.c.j2",
+        dimensions(tile * lanes),
+        work,
+        tuple(holes),
+        others,
+    )
+    return RowsSchedule(*common, sizes, tile, run, part, shared)

@@ -1,0 +1,53 @@
+"""Every function in the table against NumPy: in type and shape, and in value."""
+
+import re
+
+import pytest
+
+import sketch as sk
+from sketch.protocols import TRANSLATIONS, spelling
+from tests.everyday import calls, coverage
+from tests.fuzz.machine import runnable_targets
+
+PARTS = 12
+TARGETS = runnable_targets()
+# tests/simd and tests/jit have these.
+TESTED_ELSEWHERE = {"np.copyto", "np.fill_diagonal", "np.putmask", "np.ndim", "np.shape", "np.size"}
+
+
+@pytest.mark.parametrize("part", range(PARTS))
+def test_types_and_shapes(part):
+    for number, call in list(enumerate(calls.CALLS))[part::PARTS]:
+        for seed in range(number % 7, 28, 7):
+            if (wanted := calls.expected(call, seed)) is not None:
+                found = [(info.shape, info.dtype) for info in calls.traced(call, seed)]
+                assert found == [(x.shape, x.dtype) for x in wanted], (call, seed)
+
+
+@pytest.mark.parametrize(
+    ("part", "turn"),
+    [
+        pytest.param(part, turn, marks=[pytest.mark.slow] * (turn > 0 or part % 3 > 0))
+        for turn in range(len(TARGETS))
+        for part in range(PARTS)
+    ],
+)
+def test_values(part, turn):
+    numbered = list(enumerate(calls.CALLS))[part::PARTS]
+    faults = {c: calls.fault(c, turn * 1000 + n, target=TARGETS[turn]) for n, c in numbered}
+    assert not {call: fault for call, fault in faults.items() if fault}
+
+
+def test_every_composed_function_is_called():
+    text = " ".join(calls.CALLS).replace("windows(", "np.lib.stride_tricks.sliding_window_view(")
+    composed = {spelling(key) for key, to in TRANSLATIONS.items() if not isinstance(to, sk.ops.Op)}
+    names = {name: name.removeprefix("scipy.") for name in composed - TESTED_ELSEWHERE}
+    assert not [name for name, short in names.items() if not re.search(rf"{short}\(", text)]
+
+
+def test_the_manual_lists_the_table():
+    listed, table = coverage.listed(), coverage.table()
+    names = [set(re.findall(r"[\w.]+", text)) for text in (table, listed)]
+    # An older NumPy lacks a few.
+    assert names[0] <= names[1], "run python -m tests.everyday.coverage"
+    assert all(map(coverage.is_newer_than_numpy, names[1] - names[0]))
