@@ -74,8 +74,8 @@ def call_ufunc(
     options, name = dict(options), f"numpy.{ufunc.__name__}"
     outs = options.pop("out", (None,) * ufunc.nout)
     if method == "outer" and ufunc.signature is None:
-        first, second = (x if isinstance(x, Recordable) else np.asarray(x) for x in inputs)
-        inputs = first[(..., *[None] * np.ndim(second))], second  # type: ignore[index]
+        pair: list[Any] = [x if isinstance(x, Recordable) else np.asarray(x) for x in inputs]
+        inputs = pair[0][(..., *[None] * pair[1].ndim)], pair[1]
     elif method != "__call__":
         if (ufunc, method) not in TRANSLATIONS:
             raise _unsupported(f"{ufunc.__name__}.{method}")

@@ -32,6 +32,11 @@ _WAYS_OUT = {
     "scipy.special.erfc": "write 1 - scipy.special.erf(x), which is coarser for large x",
     "scipy.special.ndtr": "write (1 + scipy.special.erf(x / np.sqrt(2))) / 2",
     "scipy.special.logit": "write np.log(p) - np.log1p(-p)",
+    "diagflat": "write np.diag(x.ravel())",
+    "array asarray asanyarray ascontiguousarray": "leave it out, or use np.stack or .astype",
+    "zeros ones empty full": "use np.zeros_like or np.full_like, with shape=",
+    "ravel_multi_index": "index with the coordinates themselves, as in x[rows, columns]",
+    "vander": "write x[:, None] ** np.arange(n)[::-1]",
     "flat": "use .ravel()",
     "item tolist tobytes": "a tensor has no elements yet, so return it and convert the result",
 }
@@ -42,6 +47,8 @@ def way_out(name: str, supported: Mapping[str, str]) -> str:
     """`supported` has the spelling of each name that works."""
     if name in _BY_NAME:
         return _BY_NAME[name]
+    if name.startswith("linalg.") and (plain := name.removeprefix("linalg.")) in supported:
+        return f"use {supported[plain]}"
     near = difflib.get_close_matches(name.removeprefix("scipy.special."), supported, 2, 0.7)
     if near and not name.startswith(("fft.", "linalg.")):
         spelled = " or ".join(supported[each] for each in near)

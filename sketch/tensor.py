@@ -193,7 +193,7 @@ class Tensor(Recordable):
         return self[...] if dtype is None else ops.view(self, dtype)
 
     @_method
-    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
         self[...] = np.sort(self, axis, kind, stable=stable)
 
     sum = _method(np.sum)
@@ -255,7 +255,8 @@ class Tensor(Recordable):
         if any(x.dtype == bool for x in tensors) or not (tensors or sum(map(_is_list, arrays)) > 1):
             return ops.getitem(self, key)
         marked, indices = ops.split_key(items, self.shape)
-        return ops.gather([self, *indices], marked)
+        picked: Tensor = ops.gather([self, *indices], marked)
+        return picked
 
     def __hash__(self) -> int:
         return id(self)

@@ -37,8 +37,8 @@ def test_numpy_functions_record_ops():
 
 
 def test_an_unsupported_function_is_named():
-    with pytest.raises(sk.ValidationError, match=r"numpy\.sort is not supported"):
-        sk.jit(lambda x: np.sort(x))(X)
+    with pytest.raises(sk.ValidationError, match=r"numpy\.unique is not supported"):
+        sk.jit(lambda x: np.unique(x))(X)
 
 
 def test_it_looks_like_the_function():

@@ -18,7 +18,7 @@ class Side(NamedTuple):
     result_axes: tuple[int, ...]
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         return math.prod(self.formula.shape[axis] for axis in self.axes)
 
 
@@ -43,16 +43,16 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     batch, row_axes = tuple(range(lead)), tuple(range(lead, last))
     rows = Side(stage.prologue, batch, row_axes, (last,), row_axes)
     columns = Side(stage.weights, batch, (lead + 1,), (lead + 2,), (last,))
-    few, many = sorted([rows, columns], key=lambda side: side.count)
+    few, many = sorted([rows, columns], key=lambda side: side.length)
     main = max(many.formula.loads, key=lambda load: load.nbytes, default=None)
     # A constant matrix is packed ahead of time.
     if main is None or (many is columns and many.formula.constant is not None):
         return None
     is_large = many is columns and main.nbytes > machine.SHARED_CACHE_BYTES
-    if few.count > (machine.SKINNY_BESIDE_LARGE if is_large else machine.SKINNY):
+    if few.length > (machine.SKINNY_BESIDE_LARGE if is_large else machine.SKINNY):
         return None
     order = [axis for axis in main.view.order if axis not in batch and main.view.axes[axis].stride]
     product = Skinny(few, many, along_depth=tuple(order[-1:]) == many.depth)
-    is_wide = many.count >= lanes or product.depth >= machine.STREAMED_ELEMENTS
+    is_wide = many.length >= lanes or product.depth >= machine.STREAMED_ELEMENTS
     is_long = product.depth >= 4 * lanes if product.along_depth else is_wide
-    return product if is_long and many.count * product.depth >= machine.STREAMED_ELEMENTS else None
+    return product if is_long and many.length * product.depth >= machine.STREAMED_ELEMENTS else None

@@ -134,8 +134,8 @@ def part_of(node: Node, wanted: Region) -> Part:
                 cut_down.append(each)
             primitive = graph.Resample(tuple(cut_down))
         case graph.Unfold(axis):
-            taps = read.pop()
-            read[axis] = range(read[axis].start + taps.start, read[axis].stop + taps.stop - 1)
+            within = read.pop()
+            read[axis] = range(read[axis].start + within.start, read[axis].stop + within.stop - 1)
         case graph.Window():
             primitive = _windowed(node, primitive, region, read)
         case graph.Stencil(size=size):

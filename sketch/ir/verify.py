@@ -109,12 +109,12 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
         case graph.Reduce(combine, axes):
             yield from _reduced(axes, source, shape)
             coarse = node.dtype.kind == "b" or node.dtype == np.float16
-            yield combine in ("max", "min") or not coarse, "the type is too coarse"
+            yield combine in ("max", "min") or not coarse, "float16 or bool is too coarse"
         case graph.Scan(combine, axes, in_order):
             yield from _along(axes, source, shape)
             yield len(axes) == 1 and shape == source, "there must be one axis, and the shape stay"
             coarse = node.dtype.kind == "b" or node.dtype == np.float16
-            yield combine in ("max", "min") or not coarse, "the type is too coarse"
+            yield combine in ("max", "min") or not coarse, "float16 or bool is too coarse"
             rounds = node.dtype.kind == "f" and combine in ("sum", "product")
             yield rounds or not in_order, "only what rounds has an order"
         case graph.Sort(axes, rank):

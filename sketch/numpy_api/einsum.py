@@ -93,9 +93,8 @@ def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
         pair = min(itertools.combinations(range(len(terms)), 2), key=cost)
         product = contracted(terms[pair[0]], terms[pair[1]], needed(pair, among))
         terms = [*(term for at, term in enumerate(terms) if at not in pair), product]
-    result, labels = terms[0]
-    result, labels = tidied(result, list(labels), output)
-    return result.transpose([labels.index(label) for label in output])
+    result, order = tidied(terms[0][0], list(terms[0][1]), output)
+    return result.transpose([order.index(label) for label in output])
 
 
 def _as_text(operands: Sequence[Any]) -> tuple[Any, ...]:

@@ -39,7 +39,7 @@ def tensors(*operands: Any) -> list[Any]:
         if isinstance(operand, Tensor):
             return operand
         if isinstance(operand, list | tuple) and _first_tensor(operand) is not None:
-            return np.stack(tensors(*operand))  # type: ignore[arg-type]
+            return np.stack(tensors(*operand))
         return first._like(first._sketch.constant(operand), "C", is_array=True)
 
     return list(map(converted, operands))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.errors import ValidationError
+from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import DType
 from sketch.tensor_info import TYPES, brief, check_type, parse_dtype
 
@@ -139,7 +139,7 @@ def data_type(value: object) -> DType:
 
 def no_out(out: object) -> None:
     if out is not None:
-        raise ValidationError(
+        raise UnsupportedCall(
             "out= is not supported while recording; use the result, "
             "and pass out= to the compiled workload"
         )

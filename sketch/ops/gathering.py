@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.errors import IndexOutOfRange, ValidationError
+from sketch.errors import IndexOutOfRange, ValidationError, refusals_led_by
 from sketch.ir.graph import Node, Shape
 from sketch.ops.application import copy_of
 from sketch.ops.attributes import choice, integer, no_out, one_axis
@@ -63,7 +63,8 @@ def split_key(items: Sequence[Any], shape: Shape) -> tuple[tuple[Any, ...], list
         if not isinstance(item, Recordable | np.ndarray | list | tuple | range):
             key.append(item)
             continue
-        index = item if isinstance(item, Recordable) else copy_of(item)
+        with refusals_led_by("gather:"):
+            index = item if isinstance(item, Recordable) else copy_of(item)
         if isinstance(index, np.ndarray) and index.dtype == bool:
             at = next(n for n, each in enumerate(named) if each is item)
             axis = at - len(named) if any(each is Ellipsis for each in named[:at]) else at

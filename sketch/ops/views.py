@@ -76,7 +76,7 @@ def view(b: Builder, a: Value, dtype: object) -> Value:
         )
     x, wide = _as_type(b, a.node, _unsigned(old_size)), _unsigned(max(old_size, size))
     narrow = min(old_size, size)
-    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow, wide)
+    shifts = np.arange(0, 8 * wide.itemsize, 8 * narrow).astype(wide)
     if size < old_size:
         parts = b.map("right_shift", b.reshape(x, (*x.shape, 1)), constant(shifts))
         bits = b.reshape(b.cast(parts, _unsigned(size)), (*x.shape[:-1], x.shape[-1] * len(shifts)))

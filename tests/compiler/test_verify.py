@@ -22,6 +22,7 @@ def given(*shape, dtype="float32"):
 
 
 X, MASK, HALF, INT = (given(4, 6, dtype=each) for each in ("float32", "bool", "float16", "int8"))
+PLACES = given(4, 6, dtype="int32")
 BY_TWO = g.Sliding(1, 2, stride=2)
 CONVOLUTION = g.Contraction(0, (g.Sliding(1, 3),))
 WEIGHTS = given(2, 5, 2, 3)
@@ -79,6 +80,18 @@ BROKEN = [
     (node(g.Reduce("max", (0,)), [X], (2, 6)), "length 1"),
     (node(g.Reduce("sum", (0,)), [HALF], (1, 6), "float16"), "float16 or bool"),
     (node(g.Reduce("sum", (0,)), [MASK], (1, 6), "bool"), "float16 or bool"),
+    (node(g.Count(2**31 - 2), [], (4,), "int32"), "fit an index type"),
+    (node(g.Gather((0,)), [X], (4, 6)), "must have an index"),
+    (node(g.Gather((0,)), [X, INT], (4, 6)), "int32 or int64"),
+    (node(g.Gather((0,)), [X, PLACES], (2, 6)), "must broadcast"),
+    (node(g.Find("max", (0,)), [X, given(4, 1, dtype="int32")], (1, 6), "int32"), "have a place"),
+    (node(g.Find("max", (0,)), [X, PLACES], (4, 6), "int32"), "length 1"),
+    (node(g.Scan("sum", (0,)), [X], (1, 6)), "shape stay"),
+    (node(g.Scan("max", (0,), in_order=True), [X], (4, 6)), "has an order"),
+    (node(g.Sort((0,)), [given(65)], (65,)), "too many"),
+    (node(g.Sort((0, 1)), [X], (4, 6)), "one axis"),
+    (node(g.Sort((0,), rank=4), [X], (1, 6)), "that of an element"),
+    (node(g.Unfold(1), [X], (4, 3, 3)), "each window"),
     (window(BY_TWO, shape=(3, 3)), "keep their lengths"),
     (window(BY_TWO, shape=(4, 4)), "last window"),
     (window(replace(BY_TWO, stride=0)), "positive"),

@@ -10,10 +10,12 @@ import sketch as sk
 from tests.ops.support import normal
 
 X = normal((4, 4))
-MADE = """x.view("int32"); x.view("uint8"); x.view(); windows(x, 2, 0); np.diagonal(x.T); np.rot90(x)
-np.atleast_3d(x); np.array_split(x, 3)[1]; np.einsum("ij->ji", x); np.real(x); np.diff(x, 0)
-np.tile(x, 1); np.repeat(x, 1, 0); np.hstack([x]); np.nan_to_num(x); np.sort(x[:, :1]); np.triu(x, -9)
-np.roll(x, 0); np.cumsum(x[:1], 0); np.median(x[:1], 0); np.meshgrid(x[0])[0]; np.conj(x); x.conj()
+MADE = """x.view("int32"); x.view("uint8"); x.view(); windows(x, 2, 0); np.diagonal(x.T)
+np.rot90(x); np.atleast_3d(x); np.array_split(x, 3)[1]; np.einsum("ij->ji", x); np.real(x)
+np.diff(x, 0)
+np.tile(x, 1); np.repeat(x, 1, 0); np.hstack([x]); np.nan_to_num(x); np.sort(x[:, :1])
+np.triu(x, -9); x.conj()
+np.roll(x, 0); np.cumsum(x[:1], 0); np.median(x[:1], 0); np.meshgrid(x[0])[0]; np.conj(x)
 np.select([x > -9], [x]); np.convolve(x[0], [1]); np.delete(x, [], 0); np.append(x, x[:0], 0)
 np.tensordot(x, np.float32(1), 0); np.nan_to_num(x, copy=False); np.broadcast_arrays(x, 1)[0]"""
 
@@ -57,7 +59,11 @@ def test_scipys_ufuncs_need_no_second_trace():
         (np.where, r"numpy.where: .*depends on the data"),
         (np.histogram, "numpy.histogram is not supported.*np.digitize"),
         (np.linalg.inv, "numpy.linalg.inv is not supported.*outside"),
-        (np.diagflat, "numpy.diagflat is not supported.*nearest that works is np.diag"),
+        (
+            lambda x: np.array_equiv(x, x),
+            "array_equiv is not.*nearest that works is np.array_equal",
+        ),
+        (np.linalg.trace, "numpy.linalg.trace is not supported.*use np.trace"),
         (np.subtract.accumulate, "numpy.subtract.accumulate is not supported"),
         (special.erfc, "scipy.special.erfc is not supported.*1 - scipy.special.erf"),
         (lambda x: x.nonzero(), r"Tensor.nonzero is not supported.*np.where\(mask"),

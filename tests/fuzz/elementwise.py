@@ -16,7 +16,9 @@ RARE_BINARY = ["floor_divide", "remainder", "fmod", "equal", "not_equal", "less"
                "greater", "greater_equal", "logical_and", "logical_or", "logical_xor",
                "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"]  # fmt: skip
 TRANSCENDENTAL = {"exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p,
-                  "tanh": np.tanh, **reference.ACTIVATIONS}  # fmt: skip
+                  "tanh": np.tanh, "sinh": np.sinh, "arcsinh": np.arcsinh, "arctan": np.arctan,
+                  "log2": np.log2, "log10": np.log10, "exp2": np.exp2, "cbrt": np.cbrt,
+                  "sin": np.sin, "cos": np.cos, "arcsin": np.arcsin, **reference.ACTIVATIONS}  # fmt: skip
 ATTRIBUTES = {
     "gelu": {"approximate": "tanh"},
     "elu": {"alpha": 0.5},
@@ -24,7 +26,7 @@ ATTRIBUTES = {
     "hardsigmoid": {"alpha": 0.2, "beta": 0.4},
 }
 # Over a small interval these may exceed their values at its ends and at zero.
-JUMPY = {"floor_divide", "remainder", "fmod", "equal", "not_equal", "truncate_divide"}
+JUMPY = {"floor_divide", "remainder", "fmod", "equal", "not_equal", "truncate_divide", "sin", "cos"}
 # These turn the sign of a zero, which minimum and maximum leave open, into that of an infinity.
 DIVIDING = {"divide", "floor_divide", "truncate_divide", "reciprocal", "power"}
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tests.fuzz import anchors, filters
+from tests.fuzz import anchors, everyday, filters
 from tests.fuzz.elementwise import combine, elementwise, to_float
 from tests.fuzz.graphs import TYPES, RandomGraph
 from tests.fuzz.index_maps import index_map
@@ -55,16 +55,24 @@ FAMILIES = {
     "d": anchors.depthwise_conv,
     "f": filters.stencil,
     "n": filters.shifts,
+    "g": everyday.gather,
+    "o": everyday.order,
+    "u": everyday.running,
+    "v": everyday.windows,
+    "x": everyday.channels,
+    "y": everyday.skinny,
     "b": _siblings,
     "j": _join,
     "k": _known,
 }
-NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswd", "ctmwd"
+NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswdy", "ctmwdy"
 # The chains that the planner fuses hardest.
 FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
               "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me", "ew", "wej", "wep", "wa",
               "de", "cde", "dc", "b", "bj", "pj", "ppp", "rj", "cr",
-              "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp"]  # fmt: skip
+              "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp",
+              "ege", "igi", "gr", "gp", "cg", "gf", "eoe", "io", "eue", "iuj", "eve", "ivj", "fv",
+              "exe", "xp", "eye", "iy"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
                                   "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
 CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
@@ -76,7 +84,7 @@ def random_graph(seed, script=None):
     graph = RandomGraph(seed)
     if script is None:
         letters = graph.random.choices(
-            "eeeeeeiiipppactmrrszdjjkfffn", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
+            "eeeeeeiiipppactmrrszdjjkfffnggoouuvvxy", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
         )
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
     if set(script) & set(CONTRACTIONS) and not graph.has_extremes:

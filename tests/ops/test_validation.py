@@ -210,7 +210,7 @@ def test_junk_as_an_op_or_an_index():
             try:
                 assert x[key].dtype == x.dtype
             except sk.ValidationError as error:
-                assert str(error).startswith("slice: ")
+                assert str(error).startswith(("slice: ", "gather: "))
 
 
 @pytest.mark.parametrize(

@@ -82,12 +82,12 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     few, many, is_dots = product.few, product.many, product.along_depth
     batch, vectors, room = (
         stage.extent(few.batch),
-        ceil_div(many.count, lanes),
+        ceil_div(many.length, lanes),
         setting.target.registers * 3 // 4,
     )
-    group = even_part(few.count, room // 2)
+    group = even_part(few.length, room // 2)
     step = min(4, room // group, lanes if is_dots else vectors)
-    sizes = Sizes(batch, few.count, many.count, product.depth, group, 1 << step.bit_length() - 1)
+    sizes = Sizes(batch, few.length, many.length, product.depth, group, 1 << step.bit_length() - 1)
     run = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2
 
     small = Position.of(
@@ -109,27 +109,27 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     others = (base.other_prefetch(is_large),)
 
     def dimensions(span: int) -> tuple[Dimension, ...]:
-        return Dimension("batch", batch), Dimension("j", many.count, span, spans=True)
+        return Dimension("batch", batch), Dimension("j", many.length, span, spans=True)
 
     if is_dots:
         # The rows of a part stay in the cache while each meets the others.
         part = machine.SEGMENT * 4
-        is_cut = many.count <= machine.SKINNY and product.depth > 2 * part
+        is_cut = many.length <= machine.SKINNY and product.depth > 2 * part
         shared = Pass(batch * ceil_div(product.depth, part), work) if is_cut else None
-        work = shared.items * vectors * few.count if shared else work
+        work = shared.items * vectors * few.length if shared else work
         common = stage, setting, "streamed/dots.c.j2", dimensions(lanes), work, tuple(holes), others
         return DotsSchedule(*common, sizes, part, shared)
     most = machine.FAR_BYTES // 4 // (sizes.groups * group) // setting.target.vector_bytes
     # Short rows are shared out by their number, in parts that follow from the shapes alone.
     parts = 1
     if vectors <= min(most, machine.STREAMED_VECTORS):
-        worth = product.depth // max(machine.SEGMENT, machine.ITEM_ELEMENTS * 16 // many.count)
+        worth = product.depth // max(machine.SEGMENT, machine.ITEM_ELEMENTS * 16 // many.length)
         parts = max(1, min(machine.ITEMS_IN_PARTS // batch, worth))
     part = round_up(ceil_div(product.depth, parts), machine.SEGMENT)
     tiles = 1 if parts > 1 else round_up(ceil_div(vectors, most), ceil_div(setting.threads, batch))
     tile = round_up(ceil_div(vectors, tiles), sizes.step)
     shared = Pass(batch * ceil_div(product.depth, part), work) if parts > 1 else None
-    work = shared.items * tile * few.count if shared else work
+    work = shared.items * tile * few.length if shared else work
     common = (
         stage,
         setting,
