@@ -208,37 +208,82 @@ def softmax(x, axis=-1):
     return np.exp(log_softmax(x, axis))
 
 
-def _source_position(index, n, m, coordinates):
+def _source_position(index, n, m, coordinates, scale, region):
     half = Fraction(1, 2)
+    if coordinates == "tf_crop_and_resize":
+        share = Fraction(index, m - 1) if m > 1 else half
+        return (region[0] + (region[1] - region[0]) * share) * (n - 1)
     if coordinates == "align_corners":
         return Fraction(index * (n - 1), max(m - 1, 1))
     if coordinates == "asymmetric":
-        return Fraction(index * n, m)
+        return index / scale
     if coordinates == "pytorch_half_pixel" and m == 1:
-        return 0
-    return (index + half) * n / m - half
+        return Fraction(0)
+    if coordinates == "tf_half_pixel_for_nn":
+        return (index + half) / scale
+    offset = half * (n - m / scale) if coordinates == "half_pixel_symmetric" else 0
+    return offset + (index + half) / scale - half
+
+
+def _resize_weight(mode, distance, width, a):
+    if mode == "area":
+        return max(min(distance + width / 2, Fraction(1, 2)) - max(distance - width / 2, Fraction(-1, 2)), 0)
+    x = abs(distance) / width
+    if mode == "linear":
+        return max(1 - x, 0)
+    if x <= 1:
+        return (a + 2) * x**3 - (a + 3) * x**2 + 1
+    return a * (x**3 - 5 * x**2 + 8 * x - 4) if x < 2 else 0
+
+
+def _resize_taps(at, n, mode, width, a, exclude_outside):
+    """The inputs that weigh in at a position, with their exact weights."""
+    taps, reach = {}, 2 * width + 1
+    at = min(max(at, -reach), n + reach)
+    for j in range(math.floor(at - reach), math.ceil(at + reach)):
+        if 0 <= j < n or not exclude_outside:
+            inside = min(max(j, 0), n - 1)
+            taps[inside] = taps.get(inside, 0) + _resize_weight(mode, j - at, width, a)
+    total = sum(taps.values())
+    return {j: w / total for j, w in taps.items() if w} if total else {0 if at < 0 else n - 1: 1}
 
 
 @np.errstate(all="ignore")
-def resize(x, layout, size, mode="linear", coordinates="half_pixel", rounding="round_prefer_floor"):
+def resize(
+    x, layout, size, mode="linear", coordinates="half_pixel", rounding="round_prefer_floor", *,
+    axes=None, scales=None, roi=None, extrapolation=0, antialias=False, coefficient=None,
+    exclude_outside=None, weigh=float,
+):  # fmt: skip
+    """In float64, unless it is "nearest". `weigh=abs` gives the sums of magnitudes."""
     nearest = {
         "round_prefer_floor": lambda at: math.ceil(at - Fraction(1, 2)),
         "round_prefer_ceil": lambda at: math.floor(at + Fraction(1, 2)),
         "floor": math.floor,
         "ceil": math.ceil,
     }[rounding]
-    axes = spatial_axes(layout)
-    x = x.astype(np.float64) if mode == "linear" else x
-    for axis, m in zip(axes, _each(size, len(axes)), strict=True):
+    axes = spatial_axes(layout) if axes is None else axes
+    a = Fraction((-0.5 if antialias else -0.75) if coefficient is None else coefficient)
+    excludes = mode == "area" or (antialias if exclude_outside is None else exclude_outside)
+    x, outside = x if mode == "nearest" else x.astype(np.float64), []
+    for i, (axis, m) in enumerate(zip(axes, _each(size, len(axes)), strict=True)):
         n, rows = x.shape[axis], []
-        for index in range(m):
-            at = min(max(_source_position(index, n, m, coordinates), 0), n - 1)
-            low, share = math.floor(at), float(at % 1)
-            if mode == "nearest" or share == 0:
-                rows.append(x.take(nearest(at), axis))
+        scale = Fraction(m, n) if scales is None else Fraction(scales[i])
+        region = [Fraction(end) for end in roi[i]] if roi else (0, 1)
+        places = [_source_position(o, n, m, coordinates, scale, region) for o in range(m)]
+        width = max(1 / scale, Fraction(1)) if antialias else Fraction(1)
+        if mode == "area":
+            width = (m > 1 and abs(places[1] - places[0])) or 1 / scale
+        for index, at in enumerate(places):
+            if coordinates == "tf_crop_and_resize" and not 0 <= at <= n - 1:
+                outside.append((slice(None),) * axis + (index,))
+            if mode == "nearest":
+                rows.append(x.take(nearest(min(max(at, 0), n - 1)), axis))
             else:
-                rows.append(x.take(low, axis) * (1 - share) + x.take(low + 1, axis) * share)
+                taps = _resize_taps(at, n, mode, width, a, excludes)
+                rows.append(sum(x.take(j, axis) * float(weigh(w)) for j, w in taps.items()))
         x = np.stack(rows, axis)
+    for place in outside:
+        x[place] = extrapolation
     return x
 
 

@@ -1,81 +1,32 @@
-"""Nearest and linear resizing, with ONNX's coordinate modes."""
+"""Nearest, linear, cubic and area resizing, with ONNX's coordinate modes."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from fractions import Fraction
+from typing import cast
 
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.ir.graph import Array, Node
+from sketch.ir import graph
+from sketch.ir.graph import DType, Node
+from sketch.ir.sampling import MOST_TAPS, Filter, Sampling, fits
 from sketch.ops import attributes
-from sketch.ops.attributes import MAX_INDICES, choice, refusal, spread
+from sketch.ops.attributes import MAX_INDICES, MAX_WINDOW, choice, flag, refusal, spread
 from sketch.ops.base import function
-from sketch.ops.builder import Builder, Value, along, scalar
+from sketch.ops.builder import FLOAT32, FLOAT64, Builder, Value, along, replaced, scalar
 from sketch.ops.layouts import spatial_axes
+from sketch.ops.positions import COORDINATES, CROP, ResizedAxis, line
 from sketch.ops.ratios import ratio
 from sketch.ops.windows import PerAxis, by
 
-_CROP = "tf_crop_and_resize"
-_COORDINATES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                "asymmetric", "tf_half_pixel_for_nn", _CROP)  # fmt: skip
-_HALF = Fraction(1, 2)
-# Whether a position that lies `past` an input, in steps of 1/`unit`, goes to the next input.
-_ROUNDINGS: dict[str, Callable[[Array, int], Array]] = {
-    "round_prefer_floor": lambda past, unit: 2 * past > unit,
-    "round_prefer_ceil": lambda past, unit: 2 * past >= unit,
-    "floor": lambda past, unit: past >= unit,
-    "ceil": lambda past, unit: past > 0,
-}
-
-
-@dataclass(frozen=True)
-class _Positions:
-    """Output i lies at input below[i] + past[i] / unit, once it is moved `inside` the input."""
-
-    below: Array
-    past: Array
-    unit: int
-    inside: Array
-
-
-@dataclass(frozen=True)
-class _Axis:
-    index: int
-    inputs: int
-    outputs: int
-    # inputs * scale, which need not be whole when the scale was given.
-    extent: Fraction
-    # The first and last position of a crop.
-    region: tuple[Fraction, Fraction]
-
-    def line(self, coordinates: str) -> tuple[Fraction, Fraction]:
-        """Where the first output lies among the inputs, and the step to each next one."""
-        zero, step = Fraction(0), self.inputs / self.extent
-        if coordinates in ("align_corners", _CROP):
-            start, stop = self.region
-            if self.outputs == 1:
-                return (start + stop) / 2 if coordinates == _CROP else zero, zero
-            return start, (stop - start) / (self.outputs - 1)
-        if coordinates == "asymmetric" or (coordinates, self.outputs) == ("pytorch_half_pixel", 1):
-            return zero, step
-        if coordinates == "tf_half_pixel_for_nn":
-            return step / 2, step
-        if coordinates == "half_pixel_symmetric":
-            return (self.inputs - 1 - (self.outputs - 1) * step) / 2, step
-        return step / 2 - _HALF, step
-
-    def positions(self, coordinates: str) -> _Positions:
-        first, step = self.line(coordinates)
-        unit = math.lcm(first.denominator, step.denominator)
-        reach = (abs(first) + abs(step) * self.outputs + self.inputs) * unit
-        # Python's own integers are slow, but only a fraction of very many digits needs them.
-        outputs = np.arange(self.outputs, dtype=np.int64 if reach < 2**62 else object)
-        exact = outputs * int(step * unit) + int(first * unit)
-        clamped = exact.clip(0, (self.inputs - 1) * unit)
-        below = (clamped // unit).astype(np.int64, copy=False)
-        return _Positions(below, clamped % unit, unit, exact == clamped)
+_MODES = ("linear", "nearest", "cubic", "area")
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_INT32 = np.dtype("int32")
+# A table of indices fuses best, but a longer one takes too much time and memory to compile.
+_LONGEST_TABLE = 2**16
+_LARGEST_COEFFICIENT = 4
 
 
 @function()
@@ -91,8 +42,11 @@ def resize(
     axes: Sequence[int] | None = None,
     roi: Sequence[Sequence[float | str]] | None = None,
     extrapolation: float = 0.0,
+    antialias: bool = False,
+    coefficient: float | None = None,
+    exclude_outside: bool | None = None,
 ) -> Value:
-    """Resizes the spatial axes to `size`, by "linear" or "nearest" interpolation.
+    """Resizes the spatial axes to `size`. `mode` is "linear", "nearest", "cubic" or "area".
 
     coordinates: one of ONNX's coordinate transformation modes.
     rounding: how "nearest" picks: "round_prefer_floor", "round_prefer_ceil", "floor" or "ceil".
@@ -100,45 +54,85 @@ def resize(
     axes: the axes to resize in place of the spatial ones. No layout is needed then.
     roi: for "tf_crop_and_resize", a (start, end) pair per axis, in fractions of the input.
     extrapolation: what "tf_crop_and_resize" gives outside the input.
+    antialias: widens "linear" and "cubic" where an axis shrinks, as Pillow and PyTorch do.
+    coefficient: the a of "cubic". It defaults to -0.75, or to -0.5 with `antialias`.
+    exclude_outside: whether taps outside the input are left out, or else repeat its edge.
+        It defaults to `antialias`.
 
-    Positions are exact. A number in `scales` or `roi` stands for the simplest fraction that
-    rounds to it, and a string such as "7/10" names a fraction outright.
+    Integers are rounded to nearest, ties to even, and saturate. Positions are exact. A number in
+    `scales` or `roi` stands for the simplest fraction that rounds to it, and a string such as
+    "7/10" names a fraction outright.
     """
-    mode = choice("mode", mode, ("linear", "nearest"))
-    coordinates = choice("coordinates", coordinates, _COORDINATES)
-    rounds_up = _ROUNDINGS[choice("rounding", rounding, _ROUNDINGS)]
+    mode = choice("mode", mode, _MODES)
+    coordinates = choice("coordinates", coordinates, COORDINATES)
+    rounding = choice("rounding", rounding, _ROUNDINGS)
+    antialias = flag("antialias", antialias)
+    excludes = antialias if exclude_outside is None else flag("exclude_outside", exclude_outside)
     if not isinstance(extrapolation, int | float):
         raise refusal("extrapolation", extrapolation, "a number")
-    if roi is not None and coordinates != _CROP:
-        raise refusal("roi", roi, f'left out unless coordinates="{_CROP}"')
-    if mode == "linear" and x.dtype.kind != "f":
-        raise ValidationError(
-            f'mode "linear" needs a float type, not {x.dtype}; use mode="nearest", '
-            'or cast first with .astype("float32"), which fuses'
-        )
+    if roi is not None and coordinates != CROP:
+        raise refusal("roi", roi, f'left out unless coordinates="{CROP}"')
+    if antialias and mode == "nearest":
+        raise refusal("antialias", antialias, 'left out with mode="nearest"; use mode="area"')
+    a = _read_coefficient(coefficient, mode, antialias)
+    _check_type(x.dtype, mode)
     indices = spatial_axes(x) if axes is None else attributes.several_axes(axes, x.ndim, "axes")
-    resized = _read_axes(x, indices, size, scales, roi)
-    b.describe(f"{mode} to {by(axis.outputs for axis in resized)}, {coordinates}")
+    resized = _read_axes(x, indices, size, scales, roi, coordinates)
+    method = "antialiased " * (antialias and mode != "area") + mode
+    b.describe(f"{method} to {by(axis.outputs for axis in resized)}, {coordinates}")
 
-    result = b.widen(x.node) if mode == "linear" else x.node
-    masks = []
+    result, samplings, backward = x.node, [], []
     for axis in resized:
-        at = axis.positions(coordinates)
-        if mode == "linear":
-            result = _interpolate(b, result, axis.index, at)
-        else:
-            result = b.take(result, axis.index, at.below + rounds_up(at.past, at.unit))
-        if coordinates == _CROP and not at.inside.all():
-            masks.append(along(at.inside, axis.index, x.ndim))
-    result = b.cast(result, x.dtype)
-    for inside in masks:
-        result = b.map("where", inside, result, scalar(extrapolation, x.dtype))
+        width = _width(axis, mode, antialias)
+        if mode == "nearest" or (width == axis.unit == 1):
+            result = _pick(b, result, axis.rounded(rounding) if mode == "nearest" else axis)
+            continue
+        sampling = axis.rising().sampling(cast(Filter, mode), width)
+        is_plain = mode == "linear" and width == 1
+        # With a table, a constant is folded, and a position is exact whatever its digits.
+        folds = x.known is not None and axis.outputs <= _LONGEST_TABLE
+        if is_plain and x.dtype.kind == "f" and (folds or not fits(sampling, axis.outputs)):
+            result = _interpolate(b, b.widen(result), axis)
+            continue
+        if not fits(sampling, axis.outputs):
+            sampling = axis.rising().coarse_sampling(sampling.filter, width)
+        repeats = not (excludes or is_plain or mode == "area")
+        samplings.append(replace(sampling, coefficient=a, repeats_ends=repeats))
+        backward += [axis] * (axis.step < 0)
+    if samplings:
+        result = _resample(b, result, samplings, {axis.index: axis.outputs for axis in resized})
+    result = _narrow(b, result, x.dtype, overshoots=mode == "cubic")
+    for axis in backward:
+        result = _reverse(b, result, axis.index)
+    for axis in resized:
+        if coordinates == CROP and len(axis.inside) < axis.outputs:
+            fill = _fill(extrapolation, x.dtype, mode)
+            result = b.map("where", _is_inside(b, axis, x.ndim), result, fill)
     return Value(result, x.layout)
 
 
+def _read_coefficient(coefficient: object, mode: str, antialias: bool) -> float:
+    if coefficient is None:
+        return 0 if mode != "cubic" else -0.5 if antialias else -0.75
+    if mode != "cubic":
+        raise refusal("coefficient", coefficient, 'left out unless mode="cubic"')
+    if not abs(a := attributes.real("coefficient", coefficient)) <= _LARGEST_COEFFICIENT:
+        rule = f"from -{_LARGEST_COEFFICIENT} to {_LARGEST_COEFFICIENT}; -0.75 and -0.5 are usual"
+        raise refusal("coefficient", coefficient, rule)
+    return a
+
+
+def _check_type(dtype: DType, mode: str) -> None:
+    if mode != "nearest" and (dtype.kind == "b" or (dtype.kind != "f" and dtype.itemsize == 8)):
+        raise ValidationError(
+            f'mode "{mode}" needs floats, or integers of up to 32 bits, not {dtype}; '
+            'use mode="nearest", or cast first with .astype("float32"), which fuses'
+        )
+
+
 def _read_axes(
-    x: Value, indices: Sequence[int], size: object, scales: object, roi: object
-) -> list[_Axis]:
+    x: Value, indices: Sequence[int], size: object, scales: object, roi: object, coordinates: str
+) -> list[ResizedAxis]:
     if size is None and scales is None:
         raise ValidationError("the new size is missing; pass size or scales")
     count = len(indices)
@@ -166,17 +160,103 @@ def _read_axes(
             raise refusal("roi", roi, "a (start, end) pair for each axis")
         start, end = (ratio("roi", side, inputs - 1) * (inputs - 1) for side in region)
         if outputs:
-            axes.append(_Axis(index, inputs, outputs, extent or Fraction(outputs), (start, end)))
+            spacing = inputs / (extent or Fraction(outputs))
+            first, step = line(coordinates, inputs, outputs, spacing, (start, end))
+            axes.append(ResizedAxis(index, inputs, outputs, first, step, spacing))
     return axes
 
 
-def _interpolate(b: Builder, x: Node, axis: int, at: _Positions) -> Node:
-    between = at.past > 0
-    if not between.any():
-        return b.take(x, axis, at.below)
-    terms = []
-    for taps, share in ((at.below, at.unit - at.past), (at.below + between, at.past)):
+def _width(axis: ResizedAxis, mode: str, antialias: bool) -> Fraction:
+    """Of the filter, in inputs."""
+    width = max(axis.spacing, Fraction(1)) if antialias else Fraction(1)
+    if mode == "area":
+        width = abs(axis.step) or axis.spacing
+    if width > max(axis.inputs, MAX_WINDOW):
+        raise ValidationError(
+            f"each output of axis {axis.index} would cover more than its {axis.inputs} inputs, "
+            "and more than the limit of 2**24; use larger scales, or a smaller roi"
+        )
+    return width
+
+
+def _resample(b: Builder, x: Node, samplings: Sequence[Sampling], lengths: dict[int, int]) -> Node:
+    """Two axes at a time, from the last. What shrinks goes first, so that the rest meets less."""
+    ordered = sorted(samplings, key=lambda each: each.axis)
+    few = [each for each in ordered if each.taps <= MOST_TAPS]
+    groups = [few[max(0, end - 2) : end] for end in range(len(few), 0, -2)]
+    groups.sort(key=lambda group: math.prod(lengths[s.axis] / x.shape[s.axis] for s in group))
+    is_wide = x.dtype.itemsize >= (8 if x.dtype.kind == "f" else 4)
+    for group in [[each] for each in ordered if each not in few] + groups:
+        x = b.cast(x, FLOAT64 if is_wide or group[0] not in few else FLOAT32)
+        shape = x.shape
+        for each in group:
+            shape = replaced(shape, each.axis, lengths[each.axis])
+        x = b.node(graph.Resample(tuple(group)), [x], shape)
+    return x
+
+
+def _narrow(b: Builder, x: Node, dtype: DType, overshoots: bool) -> Node:
+    """Back to `dtype`. Integers are rounded and saturate."""
+    if x.dtype == dtype or dtype.kind == "f":
+        return b.cast(x, dtype)
+    if x.dtype == FLOAT64:
+        return b.cast(b.map("rint", x), dtype)
+    if overshoots:
+        limits = np.iinfo(dtype)
+        x = b.map("minimum", b.map("maximum", x, limits.min), limits.max)
+    # Beside this number a float32's last bit is worth 1, so one addition rounds and converts.
+    shifted = b.map("add", x, 1.5 * 2**23)
+    return b.cast(b.node(graph.Map("reinterpret"), [shifted], x.shape, _INT32), dtype)
+
+
+def _pick(b: Builder, x: Node, axis: ResizedAxis) -> Node:
+    """The input below each position."""
+    if axis.first // 1 == 0 and axis.step == 1 and axis.inputs == axis.outputs:
+        return x
+    sampling = axis.rising().sampling_below()
+    if axis.outputs <= _LONGEST_TABLE or not fits(sampling, axis.outputs):
+        return b.take(x, axis.index, axis.table()[0])
+
+    # A Gather would need the whole axis in one of Dask's chunks. One tap of weight 1 does not.
+    def copied(part: Node) -> Node:
+        return b.cast(_resample(b, part, [sampling], {axis.index: axis.outputs}), part.dtype)
+
+    if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
+        high, low = copied(b.map("right_shift", x, 32)), copied(b.map("bitwise_and", x, 2**32 - 1))
+        picked = b.map("bitwise_or", b.map("left_shift", high, 32), low)
+    else:
+        picked = copied(x)
+    return _reverse(b, picked, axis.index) if axis.step < 0 else picked
+
+
+def _interpolate(b: Builder, x: Node, axis: ResizedAxis) -> Node:
+    (below, past), unit, terms = axis.table(), axis.unit, []
+    between = past > 0
+    for taps, share in ((below, unit - past), (below + between, past)):
         # An output right on an input takes half of it twice: a weight of 0 would turn inf into NaN.
-        weights = np.where(between, share / at.unit, 0.5).astype(x.dtype)
-        terms.append(b.map("multiply", b.take(x, axis, taps), along(weights, axis, len(x.shape))))
+        weights = along(np.where(between, share / unit, 0.5).astype(x.dtype), axis.index, len(x.shape))
+        terms.append(b.map("multiply", b.take(x, axis.index, taps), weights))
     return b.map("add", *terms)
+
+
+def _reverse(b: Builder, x: Node, axis: int) -> Node:
+    return b.slice(x, [range(n)[:: -1 if at == axis else 1] for at, n in enumerate(x.shape)])
+
+
+def _is_inside(b: Builder, axis: ResizedAxis, rank: int) -> Node:
+    inside = axis.inside
+    if axis.outputs <= _LONGEST_TABLE:
+        numbers = np.arange(axis.outputs)
+        return along((inside.start <= numbers) & (numbers < inside.stop), axis.index, rank)
+    count = b.node(graph.Count(), [], [axis.outputs], _INT32)
+    count = b.reshape(count, (axis.outputs,) + (1,) * (rank - axis.index - 1))
+    ends = b.map("greater_equal", count, inside.start), b.map("less", count, inside.stop)
+    return b.map("bitwise_and", *ends)
+
+
+def _fill(extrapolation: float, dtype: DType, mode: str) -> Node:
+    """Beside results that are rounded and saturate, it does so too."""
+    if mode != "nearest" and dtype.kind != "f" and extrapolation == extrapolation:
+        limits = np.iinfo(dtype)
+        extrapolation = round(min(max(extrapolation, limits.min), limits.max))
+    return scalar(extrapolation, dtype)
