@@ -308,24 +308,42 @@ def softmax(graph, x):
 
 def resize(graph, x):
     dtype = x.array.dtype
+    blends = dtype.kind == "f" or (dtype.kind != "b" and dtype.itemsize < 8)
+    mode = graph.pick("linear", "linear", "cubic", "area", "nearest") if blends else "nearest"
+    lengths = _spatial_lengths(x)
     attributes = {
-        "size": [graph.pick(2 * n, 2 * n, n, n // 2 + 1, 1, 7, 18) for n in _spatial_lengths(x)],
-        "mode": graph.pick("linear", "linear", "nearest") if dtype.kind == "f" else "nearest",
+        "size": [graph.pick(2 * n, 2 * n, n, n // 2 + 1, n // 5 + 1, 1, 7, 18) for n in lengths],
+        "mode": mode,
         "coordinates": graph.pick("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
-                                  "align_corners", "asymmetric"),
+                                  "align_corners", "asymmetric", "tf_half_pixel_for_nn"),
         "rounding": graph.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+        "antialias": mode != "nearest" and graph.chance(0.4),
+        "coefficient": graph.pick(None, None, -1) if mode == "cubic" else None,
+        "exclude_outside": graph.pick(None, None, False, True),
     }  # fmt: skip
 
-    def expect(a):
-        return reference.resize(a, x.tensor.layout, **attributes)
+    def resized(a, weigh=float):
+        return reference.resize(a, x.tensor.layout, **attributes, weigh=weigh)
 
-    step = Step(
-        call_text("resize", "{}", **attributes),
-        [x],
-        lambda a: sk.resize(a, **attributes),
-        expect,
-        carry=lambda _, slacks: expect(slacks[0]),
-    )
-    if attributes["mode"] == "linear":
-        step.tolerance, step.dtype = lambda a: sum_tolerance(expect(magnitude(a)), dtype), dtype
+    def expect(a):
+        if mode == "nearest" or dtype.kind == "f":
+            return resized(a)
+        return np.rint(resized(a)).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+    def tolerance(a):
+        if dtype.kind == "f":
+            return sum_tolerance(resized(magnitude(a), abs), dtype)
+        # Only a sum that is all but a tie may be rounded the other way.
+        sums = np.float64 if dtype.itemsize == 4 else np.float32
+        error = sum_tolerance(resized(magnitude(a), abs), sums)
+        return np.where(abs(resized(a) % 1 - 0.5) <= error, 1.0, 0)
+
+    def carry(_, slacks):
+        slack = resized(slacks[0], abs)
+        return slack if mode == "nearest" or dtype.kind == "f" else np.ceil(slack)
+
+    text = call_text("resize", "{}", **attributes)
+    step = Step(text, [x], lambda a: sk.resize(a, **attributes), expect, carry=carry)
+    if mode != "nearest":
+        step.tolerance, step.dtype = tolerance, dtype
     return step

@@ -101,7 +101,7 @@ def test_one_error_lists_every_unsupported_part():
     model = parse(
         """(float[1,1,4,4] x, string[2] words, int64[2] shape) => (float[?] y, int64[?] at) {
             [first] a = Sin(x)
-            [second] b = Resize<mode = "cubic", antialias = 1>(a, , scales)
+            [second] b = Resize<mode = "lanczos", antialias = 1>(a, , scales)
             [fine] c = Relu(b)
             [third] d = custom.Relu(c)
             [fourth] e, at = MaxPool<kernel_shape = [2, 2]>(d)
@@ -115,7 +115,7 @@ def test_one_error_lists_every_unsupported_part():
         ("7 parts", "cannot be compiled"),
         ("input 'words'", "string"),
         ("Sin 'first'", "not supported"),
-        ("Resize 'second'", "cubic"),
+        ("Resize 'second'", "lanczos"),
         ("Relu 'third'", "custom"),
         ("MaxPool 'fourth'", "Indices"),
         ("Cast 'fifth'", "bfloat16"),

@@ -14,14 +14,14 @@ from sketch.onnx.table import Context, Flag, Ints, axes_of, lowers, require
 from sketch.ops.ratios import simplest_fraction, spelled
 from sketch.tensor import Tensor
 
-Mode = Literal["nearest", "linear"]
+Mode = Literal["nearest", "linear", "cubic"]
 Policy = Literal["stretch", "not_larger", "not_smaller"]
 
 _CROP = "tf_crop_and_resize"
 
 
 @lowers("Upsample")
-def upsample(x: Tensor, scales: Array, *, mode: Mode, node: Context) -> Tensor:
+def upsample(x: Tensor, scales: Array, *, mode: Literal["nearest", "linear"], node: Context) -> Tensor:
     sizes, factors = _read_scales(scales, x, range(x.ndim), node)
     for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True)):
         if factor != 1:
@@ -32,8 +32,7 @@ def upsample(x: Tensor, scales: Array, *, mode: Mode, node: Context) -> Tensor:
     return x
 
 
-# Only cubic interpolation has a coefficient, or a tap outside the input that weighs in.
-@lowers("Resize", inert=("cubic_coeff_a", "exclude_outside"))
+@lowers("Resize")
 def resize(
     x: Tensor,
     roi: Array | None = None,
@@ -47,11 +46,14 @@ def resize(
     axes: Ints | None = None,
     keep_aspect_ratio_policy: Policy = "stretch",
     antialias: Flag = 0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: Flag = 0,
     node: Context,
 ) -> Tensor:
     if node.opset == 10 and roi is not None:
         # That version has no region, so its second input is the scales.
-        return upsample(x, roi, mode=mode, node=node)
+        require(mode != "cubic", 'opset 10 has no mode "cubic"; export with opset 11 or later')
+        return upsample(x, roi, mode="nearest" if mode == "nearest" else "linear", node=node)
     axes = axes_of(axes or range(x.ndim), x.ndim)
     lengths = [x.shape[axis] for axis in axes]
     if scales is not None and scales.size:
@@ -59,10 +61,6 @@ def resize(
         sizes, factors = _read_scales(scales, x, axes, node)
     else:
         sizes, factors = _read_sizes(sizes or (), lengths, keep_aspect_ratio_policy)
-    require(
-        not antialias or min(factors, default=1) >= 1,
-        "antialias=1 is not supported where an axis shrinks; export without it, or pool first",
-    )
 
     coordinates = coordinate_transformation_mode
     regions = [[Fraction(0), Fraction(1)]] * len(axes)
@@ -81,15 +79,18 @@ def resize(
         axes=[axes[i] for i in changed],
         roi=[list(map(spelled, regions[i])) for i in changed] if coordinates == _CROP else None,
         extrapolation=extrapolation_value,
+        antialias=bool(antialias) and mode != "nearest",
+        coefficient=cubic_coeff_a if mode == "cubic" else None,
+        exclude_outside=bool(exclude_outside),
     )
 
 
 def _resized(
     x: Tensor, size: list[int], mode: Mode, coordinates: str, **settings: object
 ) -> Tensor:
-    if mode == "nearest" or x.dtype.kind == "f":
+    if mode == "nearest" or x.dtype.kind == "f" or x.dtype.itemsize < 8:
         return ops.resize(x, size, mode, coordinates, **settings)
-    real = x.astype(np.result_type(x.dtype, np.float32))
+    real = x.astype(np.float64)
     return cast(ops.rint(ops.resize(real, size, mode, coordinates, **settings)), x.dtype)
 
 
