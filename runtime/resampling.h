@@ -84,6 +84,10 @@ INLINE void weigh(struct sampling s, int64_t first, const exactv *further, exact
         *start = AT_LEAST(wanted, 0), *start = AT_MOST(*start, s.inputs - taps);
         moved = *start - wanted;
     }
+    if (taps == 1) {
+        weights[0] = splat(1);
+        return;
+    }
     realv total = {0};
     UNROLL(4)
     for (int tap = 0; tap < taps; tap++, moved += 1) total += weights[tap] = filter_at(s, &moved, &past);
@@ -141,29 +145,32 @@ INLINE realv add_tap(realv sum, realv weight, tap_mask mask, realv x) {
 }
 #endif
 
-// Lane i takes element wanted[i] of two vectors, counted round.
-INLINE realv pick_of_two(const real *p, intv wanted) {
-    realv low = read_vector(p), high = read_vector(p + LANES);
-#if VECTOR_BYTES == 64
-    if (sizeof(realv) == VECTOR_BYTES) {
-        __asm__("vpermt2" OF_REAL(SUFFIX) " %2, %1, %0" : "+v"(low) : "v"(wanted), "v"(high));
-        return low;
-    }
-#endif
-    const intv lane = wanted & (LANES - 1);
-    return OF_REAL(select)((wanted & LANES) != 0, OF_REAL(permute)(high, lane), OF_REAL(permute)(low, lane));
-}
-
 // Lane i takes p[wanted[i]], which lies within the first few vectors from p.
 INLINE realv pick(const real *p, intv wanted, int vectors) {
-    if (vectors == 1) return OF_REAL(permute)(read_vector(p), wanted);
-    realv picked = pick_of_two(p, wanted);
-    UNROLL(4)
-    for (int at = 2 * LANES; at < vectors * LANES; at += 2 * LANES) {
-        const realv more = at + LANES < vectors * LANES
-                               ? pick_of_two(p + at, wanted)
-                               : OF_REAL(permute)(read_vector(p + at), wanted & (LANES - 1));
-        picked = OF_REAL(select)(wanted >= at, more, picked);
+    realv picked = {0};
+#if VECTOR_BYTES == 64
+    if (sizeof(realv) == VECTOR_BYTES && vectors > 1) {
+        UNROLL(4)
+        for (int at = 0; at < vectors * LANES; at += 2 * LANES) {
+            realv low = read_vector(p + at);
+            tap_mask here;
+            __asm__("vpcmpnlt" LANE_SUFFIX " %2, %1, %0" : "=Yk"(here) : "v"(wanted), "v"((intv){0} + at));
+            if (at + LANES == vectors * LANES) {
+                __asm__("vperm" OF_REAL(SUFFIX) " %2, %1, %0%{%3%}" : "+v"(picked) : "v"(wanted), "v"(low), "Yk"(here));
+                break;
+            }
+            __asm__("vpermt2" OF_REAL(SUFFIX) " %2, %1, %0" : "+v"(low) : "v"(wanted), "v"(read_vector(p + at + LANES)));
+            if (at) __asm__("vmova" OF_REAL(SUFFIX) " %1, %0%{%2%}" : "+v"(picked) : "v"(low), "Yk"(here));
+            else picked = low;
+        }
+        return picked;
+    }
+#endif
+    const intv lane = vectors > 1 ? wanted & (LANES - 1) : wanted;
+    UNROLL(8)
+    for (int at = 0; at < vectors * LANES; at += LANES) {
+        const realv more = OF_REAL(permute)(read_vector(p + at), lane);
+        picked = at ? OF_REAL(select)(wanted >= at, more, picked) : more;
     }
     return picked;
 }

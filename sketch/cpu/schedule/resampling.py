@@ -13,7 +13,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.schedule.base import BYTE, Dimension, Setting, StageSchedule, scratch, stage_work
-from sketch.cpu.schedule.holes import Position, anchor_holes
+from sketch.cpu.schedule.holes import Fetch, Position, anchor_holes
 from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
 from sketch.ir.graph import Resample
 from sketch.ir.sampling import MOST_TAPS, Sampling, in_turn
@@ -94,6 +94,19 @@ class ResamplingSchedule(StageSchedule):
     # Vectors that are summed down the rows together, and whether those taps are written out.
     bundle: int
     unrolls: bool
+    chunk: int
+
+    @property
+    def finishes_at_once(self) -> bool:
+        return bool(self.across and self.across.method != "pixels" and not self.across_first and self.bundle > 1 and E("FI", 1))
+
+    @property
+    def line_vectors(self):
+        return max(1, 64 // self.setting.lanes // max(x.dtype.itemsize for x in self.stage.prologue.loads))
+
+    @property
+    def store_vectors(self):
+        return max(1, 64 // self.setting.lanes // max(x.dtype.itemsize for x in self.stage.stores))
 
     @property
     def y(self) -> ResampledAxis | None:
@@ -111,20 +124,22 @@ class ResamplingSchedule(StageSchedule):
     def held(self) -> int:
         """Elements of a row ahead of the pass along it, which loads whole vectors past its end."""
         assert self.x and self.across
-        columns, lanes = self.dimensions[2].step, self.setting.lanes
+        columns, lanes = self.chunk, self.setting.lanes
         pixels = columns * self.x.taps if self.across.sparse else self.x.reach(columns)
         return odd_multiple(pixels * self.pitch + (self.across.pieces + 1) * lanes, 16)
 
     @property
     def made(self) -> int:
-        return odd_multiple(self.dimensions[2].step * self.pitch + self.setting.lanes, 16)
+        return odd_multiple(self.chunk * self.pitch + self.setting.lanes, 16)
 
     def memory(self) -> dict[str, Buffer]:
         real, lanes, memory = self.stage.prologue.dtypes[0], self.setting.lanes, {}
         rows, columns = (round_up(each.step, lanes) for each in self.dimensions[1:3])
         if self.y:
+            memory["y_taps"] = scratch(_INT64, rows * (1 + 2 * self.y.taps))
+            memory["y_weights"] = scratch(real, lanes * self.y.taps)
+        if self.across_first:
             memory["y_starts"] = scratch(_INT64, rows)
-            memory["y_weights"] = scratch(real, rows * self.y.taps)
         if self.x and self.across:
             weighed = columns if self.across.method == "pixels" else columns * self.pitch
             memory["x_weights"] = scratch(real, weighed * self.x.taps)
@@ -167,16 +182,21 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
     pitch = even_part(ceil_div(channels, lanes), most) * lanes if wide else channels
     across = _across(x, pitch, setting) if x else None
     rows = stage.extent(down)
-    band = min(E("BA", 2) if across_first else E("BD", 4), y.inputs if y and across_first else rows)
+    band = min(E("BA", 4) if across_first else E("BD", 4), y.inputs if y and across_first else rows)
     ring = round_up(y.taps + band - 1, band) if y and across_first else band
-    columns = 1
+    columns = chunk = 1
     if x and across:
         per_output = x.taps if across.sparse else min(float(x.step), x.inputs / x.outputs + 1)
         weights = x.taps + 1 if across.method != "pixels" else x.taps / pitch
         nbytes = pitch * stage.prologue.dtypes[0].itemsize * (band * per_output + ring + weights)
         unit = 1 if wide else lanes
-        fit = int((E("TA", 64) if across_first else E("TD", 128)) * 1024 / nbytes)
-        columns = even_part(ceil_div(x.outputs, unit), max(fit // unit, 1)) * unit
+        if not across_first:
+            nbytes = pitch * stage.prologue.dtypes[0].itemsize * (band * per_output + ring)
+        fit = int((E("TA", 32) if across_first else E("TD", 10)) * 1024 / nbytes)
+        columns = chunk = even_part(ceil_div(x.outputs, unit), max(fit // unit, 1)) * unit
+        if not across_first:
+            fit = int(E("TW", 256) * 1024 / (weights * pitch * stage.prologue.dtypes[0].itemsize))
+            columns = even_part(ceil_div(x.outputs, chunk), max(fit // chunk, 1)) * chunk
 
     work = _work(stage, lanes, y, x, across, across_first)
     sides = [Dimension("x", x.outputs if x else 1, columns, True), Dimension("c", channels, pitch, True)]
@@ -185,10 +205,16 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
     is_cheap = max(stage.prologue.cost, stage.epilogue.cost) <= machine.UNROLLED_HOLE_COST
     name = "across_first" if across_first else "down_first" if x else "down"
     holes = anchor_holes(stage, load, finish)
+    def fetch(name, position, accesses, rows, nbytes):
+        return Fetch(name, position, tuple((x, nbytes + rows * x.view.axes[down[-1]].stride * x.dtype.itemsize) for x in accesses))
+    if down and (E("PR", 0) or E("PB", 0)):
+        holes += (fetch("fetch", load, stage.prologue.loads, E("PR", 0), E("PB", 0)),)
+    if down and (E("QR", 0) or E("QB", 0)):
+        holes += (fetch("fetch_results", finish, stage.stores, E("QR", 0), E("QB", 0)),)
     common = stage, setting, f"resampling/{name}.c.j2", dimensions, work, holes, ()
     named = {name: axis for name, axis in (("Y", y), ("X", x)) if axis}
     bundle, unrolls = E("BU", machine.BUNDLE) if is_cheap else 1, bool(y and is_cheap and 1 < y.taps <= E("UN", 4))
-    return ResamplingSchedule(*common, named, exact_bits, across, wide, pitch, band, ring, bundle, unrolls)
+    return ResamplingSchedule(*common, named, exact_bits, across, wide, pitch, band, ring, bundle, unrolls, chunk)
 
 
 def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
@@ -210,10 +236,10 @@ def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
     for shares_loads in (False, True)[: 1 + (taps <= 4)]:
         pieces = ceil_div(reach + (taps - 1) * pitch * shares_loads, lanes)
         # AVX-512 shuffles two vectors at once, and plain C has no shuffle by variable lanes.
-        shuffles = ceil_div(pieces, 2) if setting.target.vector_bytes == 64 else pieces
+        shuffles = max(1, pieces - 1) if setting.target.vector_bytes == 64 else 2 * pieces - 1
         loads = pieces * (1 if shares_loads else taps)
         if pieces <= 8 and setting.target.name != "generic":
-            cycles = max(loads, taps * shuffles) + loads / 4
+            cycles = taps * shuffles * E("SH", 1.0) + loads / 2
             ways.append(Across("shuffles", sparse, pieces, shares_loads, cycles))
     if E("ME", ""):
         ways = [w for w in ways if w.method == E("ME", "")] or ways
@@ -240,11 +266,11 @@ def _strips(
     outers: int, rows: int, y: ResampledAxis | None, pieces: int, band: int, work: float, setting: Setting
 ) -> tuple[Dimension, Dimension]:
     """Each tile works out its weights again, so there are just enough for the threads to share."""
-    wanted = min(E("IT", 4) * setting.threads * (setting.threads > 1), int(work / (E("IW", 2) * setting.tuning.task_work)))
+    wanted = min(E("IT", 4) * setting.threads * (setting.threads > 1), int(work / (E("IW", 1.0) * setting.tuning.task_work)))
     wanted = ceil_div(round_up(max(wanted, 1), setting.threads if wanted > 1 else 1), pieces)
     group = ceil_div(outers, wanted)
     strip = ceil_div(rows, ceil_div(wanted, outers))
-    strip = even_part(rows, min(strip, E("RO", 256), 16384 // y.taps if y else rows))
+    strip = even_part(rows, min(strip, E("RO", 256), 8192 // y.taps if y else rows))
     return Dimension("outer", outers, group, True), Dimension("y", rows, round_up(strip, band), True)
 
 
