@@ -187,3 +187,14 @@ WINOGRAD_POINT_CYCLES = 8
 COLD_WEIGHT_CYCLES = 2.5
 # Of starting a register tile, a band and a strip.
 TILE_CYCLES, BAND_CYCLES, STRIP_CYCLES = 40, 400, 500
+
+# ---- Resizing, where they change no bit: `python -m benchmarks.resize`, on Emerald Rapids.
+
+# What a tile keeps in the first cache: with a ring, and where loading and shuffling take turns.
+RESAMPLED_RING_BYTES, RESAMPLED_CHUNK_BYTES = 28 * 1024, 10 * 1024
+# The most that a tile's weights should take along the row, and its taps down the rows.
+RESAMPLED_WEIGHT_BYTES, RESAMPLED_ROW_TAPS = 256 * 1024, 4096
+# Rows that share each load of weights, vectors of a pixel, and vectors that a tap is picked from.
+RESAMPLED_BAND, RESAMPLED_VECTORS, RESAMPLED_PIECES = 4, 16, 8
+# Tiles for each thread, taps that are written out, and how many of its halos a chunk should span.
+RESAMPLED_TILES, RESAMPLED_UNROLLED_TAPS, RESAMPLED_HALOS = 4, 4, 12
