@@ -11,7 +11,8 @@ from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
 from sketch.cpu.lanes import access_pattern, elementwise_run, lane_pattern, sorted_across
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
-from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Sliding
+from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Resample, Sliding
+from sketch.ir.sampling import in_turn
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage, Term
 from sketch.ir.view import View
@@ -160,8 +161,12 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         finish, is_turned = sorted_across(stage, lanes)
         load, repeats = stage.spatial if is_turned else finish, 1
         finish = load if stage.extent(stage.spatial) > 1 else finish
-    elif stage.algorithm == "resampling":
-        pass
+    elif isinstance(anchor, Resample):
+        # A sum down the rows of input loads a row again for each output that weighs it.
+        first = in_turn(anchor.axes)[0]
+        is_slowest = first.axis == min(stage.spatial, key=stage.order.index)
+        if is_slowest and (anchor.axes[1:] or stage.extent(inner) >= lanes):
+            repeats = first.taps * stage.shape[first.axis] / stage.prologue.shape[first.axis]
     elif stage.algorithm == "streamed":
         product = skinny_product(stage, lanes)
         assert product
