@@ -227,7 +227,10 @@ def _source_position(index, n, m, coordinates, scale, region):
 
 def _resize_weight(mode, distance, width, a):
     if mode == "area":
-        return max(min(distance + width / 2, Fraction(1, 2)) - max(distance - width / 2, Fraction(-1, 2)), 0)
+        return max(
+            min(distance + width / 2, Fraction(1, 2)) - max(distance - width / 2, Fraction(-1, 2)),
+            0,
+        )
     x = abs(distance) / width
     if mode == "linear":
         return max(1 - x, 0)

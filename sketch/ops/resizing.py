@@ -1,10 +1,10 @@
 """Nearest, linear, cubic and area resizing, with ONNX's coordinate modes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -26,7 +26,41 @@ _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _INT32 = np.dtype("int32")
 # A table of indices fuses best, but a longer one takes too much time and memory to compile.
 _LONGEST_TABLE = 2**16
+_WHOLE_VECTORS = 16
 _LARGEST_COEFFICIENT = 4
+
+
+class _Kernel(NamedTuple):
+    """How the inputs around a position are weighed."""
+
+    filter: Filter
+    antialias: bool
+    coefficient: float
+    excludes_outside: bool
+
+    def width(self, axis: ResizedAxis) -> Fraction:
+        """In inputs."""
+        width = max(axis.spacing, Fraction(1)) if self.antialias else Fraction(1)
+        if self.filter == "area":
+            width = abs(axis.step) or axis.spacing
+        if width > max(axis.inputs, MAX_WINDOW):
+            raise ValidationError(
+                f"each output of axis {axis.index} would cover more than its {axis.inputs} inputs, "
+                "and more than the limit of 2**24; use larger scales, or a smaller roi"
+            )
+        return width
+
+    def exact_sampling(self, axis: ResizedAxis) -> Sampling:
+        return axis.rising().sampling(self.filter, self.width(axis))
+
+    def sampling(self, axis: ResizedAxis) -> Sampling:
+        sampling, width = self.exact_sampling(axis), self.width(axis)
+        if not fits(sampling, axis.outputs):
+            sampling = axis.rising().coarse_sampling(self.filter, width)
+        # A plain tent gives the same either way.
+        matters = self.filter == "cubic" or (self.filter == "linear" and width > 1)
+        repeats = matters and not self.excludes_outside
+        return replace(sampling, coefficient=self.coefficient, repeats_ends=repeats)
 
 
 @function()
@@ -81,29 +115,12 @@ def resize(
     method = "antialiased " * (antialias and mode != "area") + mode
     b.describe(f"{method} to {by(axis.outputs for axis in resized)}, {coordinates}")
 
-    result, samplings, backward = x.node, [], []
-    for axis in resized:
-        width = _width(axis, mode, antialias)
-        if mode == "nearest" or (width == axis.unit == 1):
-            result = _pick(b, result, axis.rounded(rounding) if mode == "nearest" else axis)
-            continue
-        sampling = axis.rising().sampling(cast(Filter, mode), width)
-        is_plain = mode == "linear" and width == 1
-        # With a table, a constant is folded, and a position is exact whatever its digits.
-        folds = x.known is not None and axis.outputs <= _LONGEST_TABLE
-        if is_plain and x.dtype.kind == "f" and (folds or not fits(sampling, axis.outputs)):
-            result = _interpolate(b, b.widen(result), axis)
-            continue
-        if not fits(sampling, axis.outputs):
-            sampling = axis.rising().coarse_sampling(sampling.filter, width)
-        repeats = not (excludes or is_plain or mode == "area")
-        samplings.append(replace(sampling, coefficient=a, repeats_ends=repeats))
-        backward += [axis] * (axis.step < 0)
-    if samplings:
-        result = _resample(b, result, samplings, {axis.index: axis.outputs for axis in resized})
-    result = _narrow(b, result, x.dtype, overshoots=mode == "cubic")
-    for axis in backward:
-        result = _reverse(b, result, axis.index)
+    if mode == "nearest":
+        result = x.node
+        for axis in resized:
+            result = _pick(b, result, axis.rounded(rounding))
+    else:
+        result = _blend(b, x, resized, _Kernel(cast(Filter, mode), antialias, a, excludes))
     for axis in resized:
         if coordinates == CROP and len(axis.inside) < axis.outputs:
             fill = _fill(extrapolation, x.dtype, mode)
@@ -166,31 +183,55 @@ def _read_axes(
     return axes
 
 
-def _width(axis: ResizedAxis, mode: str, antialias: bool) -> Fraction:
-    """Of the filter, in inputs."""
-    width = max(axis.spacing, Fraction(1)) if antialias else Fraction(1)
-    if mode == "area":
-        width = abs(axis.step) or axis.spacing
-    if width > max(axis.inputs, MAX_WINDOW):
-        raise ValidationError(
-            f"each output of axis {axis.index} would cover more than its {axis.inputs} inputs, "
-            "and more than the limit of 2**24; use larger scales, or a smaller roi"
-        )
-    return width
+def _suits_tables(x: Value, resized: Sequence[ResizedAxis]) -> bool:
+    """Whether "linear" is better as a few Takes, which fold, and fuse into a convolution.
+
+    They are as quick as a kernel of its own where each tap is whole vectors of channels: where
+    those are written last, or come from a convolution, which hands them on last.
+    """
+    if not resized or any(axis.outputs > _LONGEST_TABLE for axis in resized):
+        return False
+    source = x.node
+    while source.operands and not isinstance(source.primitive, graph.Contraction):
+        source = max(source.operands, key=lambda operand: operand.size)
+    channels = [math.prod(x.shape[max(axis.index for axis in resized) + 1 :])]
+    if isinstance(source.primitive, graph.Contraction) and x.layout and "C" in x.layout:
+        channels.append(x.shape[x.layout.index("C")])
+    is_wide = len(resized) <= 2 and any(count % _WHOLE_VECTORS == 0 for count in channels)
+    return is_wide or x.known is not None
 
 
-def _resample(b: Builder, x: Node, samplings: Sequence[Sampling], lengths: dict[int, int]) -> Node:
+def _blend(b: Builder, x: Value, resized: Sequence[ResizedAxis], kernel: _Kernel) -> Node:
+    widths = [kernel.width(axis) for axis in resized]
+    is_plain = kernel.filter == "linear" and x.dtype.kind == "f" and set(widths) == {1}
+    # With a table, a position is exact whatever its digits.
+    is_fine = not all(fits(kernel.exact_sampling(axis), axis.outputs) for axis in resized)
+    by_tables = is_plain and (is_fine or _suits_tables(x, resized))
+    result, sampled = x.node, []
+    for axis, width in zip(resized, widths, strict=True):
+        if width == axis.unit == 1:
+            result = _pick(b, result, axis)
+        elif by_tables:
+            result = _interpolate(b, b.widen(result), axis)
+        else:
+            sampled.append(axis)
+    result = _resample(b, result, {kernel.sampling(axis): axis.outputs for axis in sampled})
+    result = _narrow(b, result, x.dtype, overshoots=kernel.filter == "cubic")
+    return _reversed(b, result, sampled)
+
+
+def _resample(b: Builder, x: Node, outputs: Mapping[Sampling, int]) -> Node:
     """Two axes at a time, from the last. What shrinks goes first, so that the rest meets less."""
-    ordered = sorted(samplings, key=lambda each: each.axis)
+    ordered = sorted(outputs, key=lambda each: each.axis)
     few = [each for each in ordered if each.taps <= MOST_TAPS]
     groups = [few[max(0, end - 2) : end] for end in range(len(few), 0, -2)]
-    groups.sort(key=lambda group: math.prod(lengths[s.axis] / x.shape[s.axis] for s in group))
+    groups.sort(key=lambda group: math.prod(outputs[s] / x.shape[s.axis] for s in group))
     is_wide = x.dtype.itemsize >= (8 if x.dtype.kind == "f" else 4)
     for group in [[each] for each in ordered if each not in few] + groups:
         x = b.cast(x, FLOAT64 if is_wide or group[0] not in few else FLOAT32)
         shape = x.shape
         for each in group:
-            shape = replaced(shape, each.axis, lengths[each.axis])
+            shape = replaced(shape, each.axis, outputs[each])
         x = b.node(graph.Resample(tuple(group)), [x], shape)
     return x
 
@@ -219,14 +260,14 @@ def _pick(b: Builder, x: Node, axis: ResizedAxis) -> Node:
 
     # A Gather would need the whole axis in one of Dask's chunks. One tap of weight 1 does not.
     def copied(part: Node) -> Node:
-        return b.cast(_resample(b, part, [sampling], {axis.index: axis.outputs}), part.dtype)
+        return b.cast(_resample(b, part, {sampling: axis.outputs}), part.dtype)
 
     if x.dtype.kind in "iu" and x.dtype.itemsize == 8:
         high, low = copied(b.map("right_shift", x, 32)), copied(b.map("bitwise_and", x, 2**32 - 1))
         picked = b.map("bitwise_or", b.map("left_shift", high, 32), low)
     else:
         picked = copied(x)
-    return _reverse(b, picked, axis.index) if axis.step < 0 else picked
+    return _reversed(b, picked, [axis])
 
 
 def _interpolate(b: Builder, x: Node, axis: ResizedAxis) -> Node:
@@ -234,13 +275,18 @@ def _interpolate(b: Builder, x: Node, axis: ResizedAxis) -> Node:
     between = past > 0
     for taps, share in ((below, unit - past), (below + between, past)):
         # An output right on an input takes half of it twice: a weight of 0 would turn inf into NaN.
-        weights = along(np.where(between, share / unit, 0.5).astype(x.dtype), axis.index, len(x.shape))
+        weights = along(
+            np.where(between, share / unit, 0.5).astype(x.dtype), axis.index, len(x.shape)
+        )
         terms.append(b.map("multiply", b.take(x, axis.index, taps), weights))
     return b.map("add", *terms)
 
 
-def _reverse(b: Builder, x: Node, axis: int) -> Node:
-    return b.slice(x, [range(n)[:: -1 if at == axis else 1] for at, n in enumerate(x.shape)])
+def _reversed(b: Builder, x: Node, sampled: Sequence[ResizedAxis]) -> Node:
+    """A kernel's positions only rise, so outputs that run backward are turned afterwards."""
+    backward = {axis.index for axis in sampled if axis.step < 0}
+    ranges = [range(n)[:: -1 if axis in backward else 1] for axis, n in enumerate(x.shape)]
+    return b.slice(x, ranges) if backward else x
 
 
 def _is_inside(b: Builder, axis: ResizedAxis, rank: int) -> Node:

@@ -69,7 +69,9 @@ def random_resize(seed):
     for _ in range(pick([1, 2, 2, 2, 2, 3])):
         n = pick([1, 2, 3, 7, 16, 33, 50, 131, 400, 1100])
         n = min(n, max(2, 8000 // math.prod(shape)))
-        m = pick([1, 5, 37, n, n + 1, 2 * n, 3 * n + 1, n // 2, n * 2 // 3, n // 3, n // 7, n // 20])
+        m = pick(
+            [1, 5, 37, n, n + 1, 2 * n, 3 * n + 1, n // 2, n * 2 // 3, n // 3, n // 7, n // 20]
+        )
         sizes[len(shape)] = min(max(m, 1), 600, max(3, 20_000 // math.prod(sizes.values())))
         shape += [n] + [2] * pick([0] * 9 + [1])
     shape += pick([[], [], [3], [3], [4], [2], [7], [19], [2, 3], [48]])
@@ -92,7 +94,9 @@ def random_resize(seed):
         pairs = [(m, shape[axis], *pick(changes)) for axis, m in sizes.items()]
         attributes["scales"] = [f"{m * top}/{n * bottom}" for m, n, top, bottom in pairs]
     order = random.Random(seed).sample(range(len(shape)), len(shape))
-    return Resize(tuple(shape), pick(TYPES), attributes, pick([None] * 3 + [order]), pick([0] * 7 + [1]))
+    return Resize(
+        tuple(shape), pick(TYPES), attributes, pick([None] * 3 + [order]), pick([0] * 7 + [1])
+    )
 
 
 def recorded(resizes):

@@ -21,7 +21,9 @@ _CROP = "tf_crop_and_resize"
 
 
 @lowers("Upsample")
-def upsample(x: Tensor, scales: Array, *, mode: Literal["nearest", "linear"], node: Context) -> Tensor:
+def upsample(
+    x: Tensor, scales: Array, *, mode: Literal["nearest", "linear"], node: Context
+) -> Tensor:
     sizes, factors = _read_scales(scales, x, range(x.ndim), node)
     for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True)):
         if factor != 1:
