@@ -53,6 +53,13 @@ def conv(*shape, transposed=False, **options):
     return lambda x: op(x, weights), lambda x, layout: plain(x, layout, weights, **options)
 
 
+def resize(size, mode, **options):
+    return (
+        lambda x: sk.resize(x, size, mode, **options),
+        lambda x, layout: reference.resize(x, layout, size, mode, **options),
+    )
+
+
 def both(function):
     return function, lambda x, layout: function(x)
 
@@ -72,6 +79,10 @@ CASES = {
     "scans": Case((1, 70, 50, 70), "NHWC", (pool("avg", 13, stride=1, pad=6),), TILES),
     "doubling": Case((150, 700), "HW", (pool("avg", (21, 23), stride=(1, 2), pad=9),), TILES),
     "a volume of scans": Case((20, 30, 40), "DHW", (pool("max", 7, 3, stride=1, pad=3),), TILES),
+    "an enlargement": Case((40, 50, 3), "HWC", (resize((90, 77), "cubic"),), "weights worked out"),
+    "a reduction": Case((90, 333), "HW", (resize((40, 77), "area"),), "weights worked out"),
+    "resized rows": Case((30, 70), "WC", (resize(47, "cubic"),), "weights worked out"),
+    "long taps": Case((3, 900), "CW", (resize(3, "area"),), "weights worked out"),
     "adaptive": Case((3, 101, 333), "CHW", (adaptive("avg", (7, 30)),), TILES),
     "one large plane": Case((700, 901), "HW", (pool("avg", "global"),), "pairwise"),
     "global, channels last": Case((2, 33, 35, 50), "NHWC", (pool("max", "global"),), "pairwise"),
