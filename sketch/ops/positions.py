@@ -77,7 +77,7 @@ class ResizedAxis:
     def rounded(self, rounding: str) -> "ResizedAxis":
         """Moved so that the input below each position is the one that `rounding` picks."""
         tick = Fraction(1, 2 * self.unit)
-        shifts = {"floor": 0, "ceil": 1 - tick, "round_prefer_floor": _HALF - tick}
+        shifts = {"floor": Fraction(0), "ceil": 1 - tick, "round_prefer_floor": _HALF - tick}
         return replace(self, first=self.first + shifts.get(rounding, _HALF))
 
     def rising(self) -> "ResizedAxis":

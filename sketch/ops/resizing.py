@@ -242,7 +242,8 @@ def _narrow(b: Builder, x: Node, dtype: DType, overshoots: bool) -> Node:
         return b.cast(x, dtype)
     if x.dtype == FLOAT64:
         return b.cast(b.map("rint", x), dtype)
-    if overshoots:
+    # In 16 bits, the rounding of many taps could carry a sum past the end too.
+    if overshoots or dtype.itemsize > 1:
         limits = np.iinfo(dtype)
         x = b.map("minimum", b.map("maximum", x, limits.min), limits.max)
     # Beside this number a float32's last bit is worth 1, so one addition rounds and converts.

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import sketch as sk
 from sketch.onnx import backend
@@ -78,3 +79,32 @@ def test_the_backend_keeps_a_declared_length():
     model = parse(f"(float[10] x, float[1] s) => (float[6] y) {{ r = {RESIZE} y = Neg(r) }}")
     (result,) = backend.run_model(model, [ramp(10), np.float32([0.7])])
     assert (-result).tolist() == [0, 1, 2, 4, 5, 7]
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'mode = "cubic", antialias = 1',
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in [
+                'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1',
+                'mode = "cubic", coordinate_transformation_mode = "asymmetric"',
+                'mode = "cubic", antialias = 1, coordinate_transformation_mode = "align_corners"',
+                'mode = "linear", antialias = 1',
+                'mode = "linear", antialias = 1, exclude_outside = 1',
+            ]
+        ),
+    ],
+)
+def test_cubic_and_antialias_keep_onnxs_defaults(attributes):
+    x, scales = np.float32(np.random.default_rng(0).random((11, 9))), np.float32([0.375, 1.75])
+    graph = f"(float[11,9] x) => (float[4,15] y) {{ y = Resize<{attributes}>(x, , s) }}"
+    model = parse(graph, s=scales)
+    (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_allclose(sk.from_onnx(model).compile()(x), expected, atol=2e-6)
+
+
+def test_antialias_leaves_nearest_as_it_is():
+    result = compute(f"y = Resize<{FLOOR}, antialias = 1>(x, , s)", x=ramp(6), s=np.float32([0.5]))
+    assert result.tolist() == [0, 2, 4]

@@ -100,6 +100,18 @@ def test_resize(row, node):
     assert_agree(theirs, ours, X, cases)
 
 
+@checks("ONNX", "cubic_coeff_a")
+def test_cubic_resize(row, node):
+    def theirs(x, case):
+        sizes, mode = np.int64([2, 3, *case["m"]]), "cubic"
+        return node("Resize", x, None, None, sizes, mode=mode, **keywords(row.theirs, case))
+
+    def ours(x, case):
+        return sk.resize(x, case["m"], "cubic", **keywords(row.ours, case))
+
+    assert_agree(theirs, ours, X, grid(m=[(14, 15), (3, 4)], a=[-0.75, -0.6], e=[0, 1], s=[0, 1]))
+
+
 @checks(DEFAULTS, "ONNX")
 def test_defaults(row, node):
     def average(x, size, stride=None, pad=0, ceil=False):
