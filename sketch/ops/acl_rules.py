@@ -130,6 +130,8 @@ def _resize(applied: Application) -> Iterator[str]:
     allowed = _NEAREST_ROUNDINGS if mode == "nearest" else _LINEAR_COORDINATES
     if mode not in ("linear", "nearest"):
         yield f"mode {mode}; use linear or nearest"
+    elif applied.attributes.get("antialias"):
+        yield "antialias; leave it out"
     elif coordinates not in allowed:
         yield f"coordinates {coordinates} in mode {mode}; use {' or '.join(allowed)}"
     elif mode == "nearest" and rounding not in (roundings := _NEAREST_ROUNDINGS[coordinates]):

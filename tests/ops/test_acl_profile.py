@@ -78,6 +78,7 @@ ALONE = [
     (sk.resize, [NHWC, 4], {"coordinates": "tf_crop_and_resize"}, "tf_crop_and_resize"),
     (sk.resize, [info((1, 4, 8, 8), layout="NCHW"), 4], {}, "layout NCHW"),
     (sk.resize, [info((8, 8), layout="HW"), 4], {}, "layout HW"),
+    (sk.resize, [NHWC, 4], {"antialias": True}, "antialias"),
     (sk.resize, [NHWC, 2], {"axes": [3]}, "only H and W"),
     (sk.softmax, [NHWC], {"axis": 1}, "axis 1"),
     (sk.softmax, [NHWC], {"axis": (2, 3)}, "axis (2, 3)"),
