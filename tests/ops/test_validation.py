@@ -65,7 +65,7 @@ def test_reason_names_op_value_rule_and_way_out():
         (sk.pad, [MATRIX], {"pad_width": -1}, "pad_width=-1"),
         (sk.take, [MATRIX], {"indices": [3], "axis": 1}, "out of range"),
         (sk.resize, [MATRIX], {"size": 4}, "has no layout"),
-        (sk.resize, [info((2, 2), "uint8", "HW")], {"size": 4}, "cast first"),
+        (sk.resize, [info((2, 2), "bool", "HW")], {"size": 4}, "cast first"),
     ],
 )
 def test_refusal(op, operands, attributes, words):
