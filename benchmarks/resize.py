@@ -47,7 +47,8 @@ def cases(seed: int) -> Iterator[Case]:
     others = [("uint8", "HW", 1), ("uint8", "HWC", 4), ("float32", "HWC", 3), ("uint8", "CHW", 3)]
     usual = [((1080, 1920), (2160, 3840)), ((480, 640), (701, 935)), ((1080, 1920), (540, 960)),
              ((1080, 1920), (720, 1280)), ((1080, 1920), (224, 224))]  # fmt: skip
-    groups = [(main, usual), (others, [((540, 960), (1080, 1920)), ((1080, 1920), (400, 711))])]
+    fewer = [((540, 960), (1080, 1920)), ((1080, 1920), (540, 960)), ((1080, 1920), (400, 711))]
+    groups = [(main, usual), (others, fewer)]
     groups += [([("float32", "HWC", 64)], [((64, 64), (128, 128)), ((128, 128), (48, 48))])]
     for kinds, sizes in groups:
         for kind, (source, size) in itertools.product(kinds, sizes):

@@ -145,6 +145,21 @@ INLINE realv add_tap(realv sum, realv weight, tap_mask mask, realv x) {
 }
 #endif
 
+// A vector that just holds a pixel's channels: unlike a whole one, it seldom spans two cache lines.
+#if defined PIXEL_BYTES && VECTOR_BYTES > 16
+typedef real pixelv VECTOR(PIXEL_BYTES);
+INLINE pixelv add_pixel(pixelv sum, real weight, const real *p) {
+    const pixelv weights = weight - (pixelv){0}, x = UNALIGNED(pixelv, p);
+    __asm__("vfmadd231" OF_REAL(SUFFIX) " %2, %1, %0" : "+" REGISTER(sum) : REGISTER(weights), REGISTER_OR_MEMORY(x));
+    return sum;
+}
+#else
+typedef realv pixelv;
+INLINE pixelv add_pixel(pixelv sum, real weight, const real *p) {
+    return OF_REAL(fma)(splat(weight), read_vector(p), sum);
+}
+#endif
+
 // Lane i takes p[wanted[i]], which lies within the first few vectors from p.
 INLINE realv pick(const real *p, intv wanted, int vectors) {
     realv picked = {0};

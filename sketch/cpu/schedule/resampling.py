@@ -120,6 +120,13 @@ class ResamplingSchedule(StageSchedule):
         fills_vectors = self.across is not None and self.across.method != "pixels"
         return fills_vectors and not self.across_first and self.bundle > 1
 
+    @property
+    def pixel_bytes(self) -> int:
+        """Of the narrowest vector that holds a pixel, or 0 if that is a whole one."""
+        itemsize = self.stage.prologue.dtypes[0].itemsize
+        nbytes = max(16, 1 << (self.tiling.pitch * itemsize - 1).bit_length())
+        return nbytes if nbytes < self.setting.lanes * itemsize else 0
+
     def vectors_in_line(self, fetch: str) -> int:
         (hole,) = (each for each in self.holes if isinstance(each, Fetch) and each.name == fetch)
         widest = max(access.dtype.itemsize for access, _ in hole.distances)
@@ -280,7 +287,9 @@ def _tiling(
     if ringed:
         chunk = part(whole_vectors, machine.RESAMPLED_RING_BYTES / (kept + weights))
         return Tiling(pitch, band, ring, chunk, chunk)
-    chunk = part(whole_vectors, machine.RESAMPLED_CHUNK_BYTES / kept)
+    # Neighbouring chunks both load the inputs that they share.
+    least = machine.RESAMPLED_HALOS * (x.taps - held) / max(held, 1)
+    chunk = part(whole_vectors, max(machine.RESAMPLED_CHUNK_BYTES / kept, least))
     return Tiling(pitch, band, ring, chunk, part(chunk, machine.RESAMPLED_WEIGHT_BYTES / weights))
 
 
