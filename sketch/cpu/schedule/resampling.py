@@ -1,8 +1,340 @@
-"""Schedules resizing."""
+"""Schedules resizing: one axis at a time, in tiles that work out their own weights.
 
-from sketch.cpu.schedule.base import Setting, StageSchedule
-from sketch.ir.stages import Stage
+Every method adds the same taps in the same order, so no choice here changes a bit.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from sketch.cpu import machine
+from sketch.cpu.schedule import base
+from sketch.cpu.schedule.base import BYTE, Dimension, Setting, StageSchedule, scratch
+from sketch.cpu.schedule.holes import Fetch, Position, anchor_holes
+from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
+from sketch.ir.graph import Resample
+from sketch.ir.sampling import MOST_TAPS, Sampling, in_turn
+from sketch.ir.stages import Access, Buffer, Stage
+
+_INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
+_LINE_BYTES = 64
+
+
+class ResampledAxis(NamedTuple):
+    sampling: Sampling
+    inputs: int
+    outputs: int
+
+    @property
+    def taps(self) -> int:
+        return min(self.sampling.taps, self.inputs)
+
+    @property
+    def step(self) -> Fraction:
+        return Fraction(self.sampling.step, self.sampling.unit)
+
+    def reach(self, outputs: int) -> int:
+        """The most inputs under that many neighbouring outputs."""
+        return min(self.inputs, math.ceil((outputs - 1) * self.step) + self.taps)
+
+    @property
+    def largest(self) -> int:
+        """A bound on the integers that its weights are worked out from."""
+        each = self.sampling
+        ends = [abs(each.place(output)[0]) for output in (0, self.outputs)]
+        return max(2 * (self.inputs + sum(ends)), (4 * each.taps + 20) * each.unit)
+
+
+class Across(NamedTuple):
+    """The pass along the row."""
+
+    # Lanes take their taps by shuffles or by gathers, or else are the channels of one pixel.
+    method: Literal["shuffles", "gathers", "pixels"]
+    # For a vector of outputs.
+    cycles: float
+    # Whether a row holds just the taps of each output, and not the pixels between them.
+    sparse: bool
+    # Vectors that a tap is shuffled out of, and whether all taps lie in the same ones.
+    pieces: int = 0
+    shares_loads: bool = False
+
+
+class Tiling(NamedTuple):
+    """What a tile keeps in scratch memory."""
+
+    # Elements of a pixel.
+    pitch: int
+    # Rows that are resampled along the row together, and those that are kept afterwards.
+    band: int = 1
+    ring: int = 1
+    # Outputs along the row that are made at a time, and those that have their weights kept.
+    chunk: int = 1
+    columns: int = 1
+
+
+@dataclass(frozen=True)
+class LongSchedule(StageSchedule):
+    y: ResampledAxis
+    x: None
+    # Vectors of channels.
+    tile: int
+
+    def memory(self) -> dict[str, Buffer]:
+        nbytes = self.setting.lanes * self.tile * self.setting.target.vector_bytes
+        return {"sums": scratch(BYTE, nbytes)} if self.stage.inner else {}
+
+
+@dataclass(frozen=True)
+class ResamplingSchedule(StageSchedule):
+    # The axis that is summed down the rows, and the one along them.
+    y: ResampledAxis | None
+    x: ResampledAxis | None
+    across: Across | None
+    across_first: bool
+    tiling: Tiling
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a vector holds channels of one pixel."""
+        return self.tiling.pitch >= self.setting.lanes
+
+    @property
+    def bundle(self) -> int:
+        """Vectors that are summed down the rows together. Each is a copy of a hole."""
+        cost = max(self.stage.prologue.cost, self.stage.epilogue.cost)
+        return machine.BUNDLE if cost <= machine.UNROLLED_HOLE_COST else 1
+
+    @property
+    def unrolls(self) -> bool:
+        """Whether the taps down the rows are written out."""
+        taps = self.y.taps if self.y and self.bundle > 1 else 1
+        return 1 < taps <= machine.RESAMPLED_UNROLLED_TAPS
+
+    @property
+    def finishes_at_once(self) -> bool:
+        """Whether the sums along the row are results as they stand in their registers."""
+        fills_vectors = self.across is not None and self.across.method != "pixels"
+        return fills_vectors and not self.across_first and self.bundle > 1
+
+    @property
+    def pixel_bytes(self) -> int:
+        """Of the narrowest vector that holds a pixel, or 0 if that is a whole one."""
+        itemsize = self.stage.prologue.dtypes[0].itemsize
+        nbytes = max(16, 1 << (self.tiling.pitch * itemsize - 1).bit_length())
+        return nbytes if nbytes < self.setting.lanes * itemsize else 0
+
+    def vectors_in_line(self, fetch: str) -> int:
+        (hole,) = (each for each in self.holes if isinstance(each, Fetch) and each.name == fetch)
+        widest = max(access.dtype.itemsize for access, _ in hole.distances)
+        return max(1, _LINE_BYTES // (self.setting.lanes * widest))
+
+    @property
+    def held(self) -> int:
+        """Elements of a row ahead of the pass along it, which loads whole vectors past its end."""
+        assert self.x and self.across
+        pitch, _, _, chunk, _ = self.tiling
+        pixels = chunk * self.x.taps if self.across.sparse else self.x.reach(chunk)
+        return odd_multiple(pixels * pitch + (self.across.pieces + 1) * self.setting.lanes, 16)
+
+    @property
+    def made(self) -> int:
+        return odd_multiple(self.tiling.chunk * self.tiling.pitch + self.setting.lanes, 16)
+
+    def memory(self) -> dict[str, Buffer]:
+        real, lanes, memory = self.stage.prologue.dtypes[0], self.setting.lanes, {}
+        rows, columns = self.dimensions[1].step, round_up(self.tiling.columns, lanes)
+        if self.y:
+            memory["y_taps"] = scratch(_INT64, rows * (1 + 2 * self.y.taps))
+            memory["y_weights"] = scratch(real, lanes * self.y.taps)
+        if self.across_first:
+            memory["y_starts"] = scratch(_INT64, rows)
+        if self.x and self.across:
+            method = self.across.method
+            weighed = columns if method == "pixels" else columns * self.tiling.pitch
+            memory["x_weights"] = scratch(real, weighed * self.x.taps)
+            if self.across.sparse or method == "pixels":
+                memory["x_starts"] = scratch(_INT64, columns)
+            if method != "pixels":
+                memory["places"] = scratch(np.dtype(f"int{self.stage.lane_bits}"), weighed)
+            if method == "shuffles":
+                memory["lowest"] = scratch(_INT32, weighed // lanes)
+            memory["held"] = scratch(real, self.tiling.band * self.held)
+            if not self.finishes_at_once:
+                memory["made"] = scratch(real, self.tiling.ring * self.made)
+        return memory
 
 
 def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
-    raise NotImplementedError
+    anchor, lanes, channels = stage.anchors[0], setting.lanes, stage.extent(stage.inner)
+    assert isinstance(anchor, Resample)
+    samplings = sorted(anchor.axes, key=lambda each: stage.order.index(each.axis))
+    axes = [ResampledAxis(s, stage.prologue.shape[s.axis], stage.shape[s.axis]) for s in samplings]
+    if samplings[0].taps > MOST_TAPS:
+        return _schedule_long(stage, setting, axes[0])
+
+    is_wide = channels >= lanes
+    y = axes[0] if axes[1:] or is_wide else None
+    x = axes[-1] if axes[1:] or not is_wide else None
+    across_first = in_turn(anchor.axes)[0] != samplings[0]
+    # With no axis to sum down, all the outer ones count the rows.
+    down, outer = ((y.sampling.axis,), stage.outer) if y else (stage.outer, ())
+    along: tuple[int, ...] = (x.sampling.axis,) if x else ()
+    along, inner = (along, stage.inner) if is_wide else (along + stage.inner, ())
+    load, finish = (
+        Position.of({}, "c" if is_wide else "x", aligned, outer=outer, y=down, x=along, c=inner)
+        for aligned in (is_wide, True)
+    )
+
+    most = machine.RESAMPLED_VECTORS if x else machine.ELEMENTWISE_PIECE_VECTORS
+    tiling = Tiling(even_part(ceil_div(channels, lanes), most) * lanes if is_wide else channels)
+    across, rows = _across(x, tiling.pitch, setting) if x else None, stage.extent(down)
+    if x and across:
+        tiling = _tiling(stage, lanes, tiling.pitch, x, across, rows, y if across_first else None)
+    sides = (
+        Dimension("x", x.outputs if x else 1, tiling.columns, True),
+        Dimension("c", channels, tiling.pitch, True),
+    )
+    work = _work(stage, lanes, y, x, across, across_first)
+    shares = ceil_div(_tiles_wanted(work, setting), math.prod(side.tiles for side in sides))
+    strips = _strips(stage.extent(outer), rows, shares, y.taps if y else 0, tiling.band)
+
+    holes = anchor_holes(stage, load, finish)
+    is_large = sum(each.nbytes for each in stage.accesses) > machine.CORE_CACHE_BYTES
+    fetches = []
+    if across_first and setting.prefetches(is_large):
+        # A ring's tiles are too narrow for the hardware to follow.
+        ahead = [*stage.epilogue.loads, *stage.stores]
+        fetches.append(_fetch("fetch_input", load, stage.prologue.loads, down[0], tiling.band))
+        fetches.append(_fetch("fetch_results", finish, ahead, down[0], 1))
+    template = "across_first" if across_first else "down_first" if x else "down"
+    common = stage, setting, f"resampling/{template}.c.j2", (*strips, *sides), work
+    others = (base.other_prefetch(is_large),) * across_first
+    return ResamplingSchedule(
+        *common, (*holes, *fetches), others, y, x, across, across_first, tiling
+    )
+
+
+def _fetch(
+    name: str, position: Position, accesses: Sequence[Access], axis: int, rows: int
+) -> Fetch:
+    large = [x for x in accesses if x.nbytes > machine.PREFETCHED_ARRAY and type(x) is Access]
+    distances = [rows * x.view.axes[axis].stride * x.dtype.itemsize for x in large]
+    return Fetch(name, position, tuple(zip(large, distances, strict=True)))
+
+
+def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
+    lanes, taps = setting.lanes, x.taps
+    sparse = x.step * pitch > round_up(taps * pitch, lanes)
+    if pitch >= lanes:
+        return Across("pixels", taps, sparse)
+    ways = [
+        Across("pixels", lanes / pitch * (taps + 2), sparse),
+        Across("gathers", 0.7 * lanes * taps, sparse),
+    ]
+    reach = _reach_of_tap(Fraction(taps) if sparse else x.step, pitch, lanes)
+    for shares_loads in (False, True)[: 1 + (taps <= machine.RESAMPLED_UNROLLED_TAPS)]:
+        pieces = ceil_div(reach + (taps - 1) * pitch * shares_loads, lanes)
+        loads = pieces * (1 if shares_loads else taps)
+        # AVX-512 shuffles two vectors at once, and plain C has no shuffle by variable lanes.
+        shuffles = max(1, pieces - 1) if setting.target.name == "avx512" else 3 * pieces - 2
+        if pieces <= machine.RESAMPLED_PIECES and setting.target.name != "generic":
+            ways.append(
+                Across("shuffles", taps * shuffles + loads / 2, sparse, pieces, shares_loads)
+            )
+    return min(ways, key=lambda way: way.cycles)
+
+
+def _reach_of_tap(step: Fraction, pitch: int, lanes: int) -> int:
+    """The most elements from the lowest that a vector reads for one tap to the highest."""
+    reach = 0
+    for first in range(0, pitch, math.gcd(pitch, lanes)):
+        for pixel, channel in (divmod(first + lane, pitch) for lane in range(lanes)):
+            # The lowest is the first lane's, or else the first channel of the second pixel.
+            from_first = math.ceil(pixel * step) * pitch - first
+            from_second = math.ceil(max(pixel - 1, 0) * step) * pitch
+            reach = max(reach, max(from_first, from_second) + channel + 1)
+    return reach
+
+
+def _tiling(
+    stage: Stage,
+    lanes: int,
+    pitch: int,
+    x: ResampledAxis,
+    across: Across,
+    rows: int,
+    ringed: ResampledAxis | None,
+) -> Tiling:
+    """`ringed` is the axis down the rows, if it is summed last."""
+    by_pixel = across.method == "pixels"
+    band = machine.RESAMPLED_BAND // (2 if ringed and by_pixel else 1)
+    band = min(band, ringed.inputs if ringed else rows)
+    ring = round_up(ringed.taps + band - 1, band) if ringed else band
+    # These are the bytes for each output along the row.
+    itemsize = stage.prologue.dtypes[0].itemsize
+    held = x.taps if across.sparse else min(float(x.step), x.inputs)
+    kept = (band * held + ring) * pitch * itemsize
+    weights = (x.taps + 1) * (1 if by_pixel else pitch) * itemsize
+
+    def part(unit: int, most: float) -> int:
+        return even_part(ceil_div(x.outputs, unit), int(most / unit)) * unit
+
+    whole_vectors = 1 if pitch >= lanes else lanes
+    if ringed:
+        chunk = part(whole_vectors, machine.RESAMPLED_RING_BYTES / (kept + weights))
+        return Tiling(pitch, band, ring, chunk, chunk)
+    # Neighbouring chunks both load the inputs that they share.
+    least = machine.RESAMPLED_HALOS * (x.taps - held) / max(held, 1)
+    chunk = part(whole_vectors, max(machine.RESAMPLED_CHUNK_BYTES / kept, least))
+    return Tiling(pitch, band, ring, chunk, part(chunk, machine.RESAMPLED_WEIGHT_BYTES / weights))
+
+
+def _work(
+    stage: Stage,
+    lanes: int,
+    y: ResampledAxis | None,
+    x: ResampledAxis | None,
+    across: Across | None,
+    across_first: bool,
+) -> float:
+    down, along = y.taps if y else 0, across.cycles if across else 0
+    if y and across_first:
+        along *= y.inputs / y.outputs
+    elif x:
+        down *= ceil_div(x.inputs, x.outputs)
+    return base.stage_work(stage, lanes, down + along)
+
+
+def _tiles_wanted(work: float, setting: Setting) -> int:
+    """Each tile works out its weights again, so there are just enough for the threads to share."""
+    most = machine.RESAMPLED_TILES * (setting.threads > 1) / (setting.tuning.task_scale or 1)
+    tiles = int(min(most * setting.threads, work / setting.tuning.task_work))
+    return round_up(tiles, setting.threads) if tiles > setting.threads else max(tiles, 1)
+
+
+def _strips(outers: int, rows: int, shares: int, taps: int, band: int) -> tuple[Dimension, ...]:
+    strip = ceil_div(rows, ceil_div(shares, outers))
+    strip = even_part(rows, min(strip, machine.RESAMPLED_ROW_TAPS // taps) if taps else strip)
+    group = Dimension("outer", outers, ceil_div(outers, shares), True)
+    return group, Dimension("y", rows, round_up(strip, band), True)
+
+
+def _schedule_long(stage: Stage, setting: Setting, y: ResampledAxis) -> LongSchedule:
+    lanes, channels = setting.lanes, stage.extent(stage.inner)
+    most = machine.NEAR_BYTES // (lanes * setting.target.vector_bytes)
+    tile = even_part(ceil_div(channels, lanes), most)
+    dimensions = (
+        Dimension("outer", stage.extent(stage.outer)),
+        Dimension("y", y.outputs),
+        Dimension("c", channels, tile * lanes, True),
+    )
+    along = "c" if stage.inner else "y"
+    at = Position.of({}, along, along == "c", outer=stage.outer, y=stage.spatial, c=stage.inner)
+    work, holes = base.stage_work(stage, lanes, 4 * y.sampling.taps), anchor_holes(stage, at, at)
+    return LongSchedule(
+        stage, setting, "resampling/long.c.j2", dimensions, work, holes, (), y, None, tile
+    )
