@@ -164,6 +164,21 @@ CASES = {
     "softmax": Case(
         (70, 301), None, ((sk.softmax, lambda x, layout: reference.softmax(x)),), "pairwise"
     ),
+    "a scan in parts": Case((140_001,), None, (both(np.cumsum),), "running", "uint8"),
+    "a scan in order": Case((9, 200), None, (both(lambda x: x.cumsum(1)),), "running"),
+    "a scan of columns": Case((30, 3, 301), None, (both(np.maximum.accumulate),), "running"),
+    "places": Case((33, 70), None, (both(lambda x: x.argmax(1)),), "pairwise"),
+    "short rows in order": Case((37, 21), None, (both(np.sort),), "sorting network"),
+    "a median of planes": Case((6, 5, 37), None, (both(lambda x: np.median(x, 0)),), "network"),
+    "a look-up table": Case((9, 37), None, (both(lambda x: x[0][x % 37]),), "one pass", "uint8"),
+    "rows at computed places": Case(
+        (9, 37), None, (both(lambda x: x[(x[:, 0] > 0) * 3 - 2]),), "one pass"
+    ),
+    "woven channels": Case(
+        (41, 53), None, (both(lambda x: np.dstack([x, -x, x * x])),), "one pass"
+    ),
+    "a few scaled rows": Case((99, 77), None, (both(lambda x: x.T[:3] @ x),), "read once"),
+    "a few dot products": Case((77, 99), None, (both(lambda x: x[:3] @ x.T),), "read once"),
     "a transpose": Case((3, 37, 41), None, (both(lambda x: x.transpose(0, 2, 1)),), "one pass"),
     "to planes": Case((33, 35, 3), None, (both(lambda x: x.transpose(2, 0, 1)),), "one pass"),
     "from planes": Case(

@@ -18,7 +18,8 @@ RARE_BINARY = ["floor_divide", "remainder", "fmod", "equal", "not_equal", "less"
 TRANSCENDENTAL = {"exp": np.exp, "expm1": np.expm1, "log": np.log, "log1p": np.log1p,
                   "tanh": np.tanh, "sinh": np.sinh, "arcsinh": np.arcsinh, "arctan": np.arctan,
                   "log2": np.log2, "log10": np.log10, "exp2": np.exp2, "cbrt": np.cbrt,
-                  "sin": np.sin, "cos": np.cos, "arcsin": np.arcsin, **reference.ACTIVATIONS}  # fmt: skip
+                  "sin": np.sin, "cos": np.cos, "arcsin": np.arcsin,
+                  **reference.ACTIVATIONS}  # fmt: skip
 ATTRIBUTES = {
     "gelu": {"approximate": "tanh"},
     "elu": {"alpha": 0.5},
