@@ -16,7 +16,7 @@ def outlines(photograph, ndi):
     level = ndi.white_tophat(clean, size=(25, 25, 1)).astype(np.float32)
     down = ndi.gaussian_filter(level, sigma=(1, 1, 0), order=(1, 0, 0))
     across = ndi.gaussian_filter(level, sigma=(1, 1, 0), order=(0, 1, 0))
-    return np.sqrt(down * down + across * across)
+    return np.hypot(down, across)
 
 
 def with_scipy(photograph):

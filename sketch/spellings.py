@@ -21,7 +21,7 @@ _WAYS_OUT = {
     "piecewise": "use np.select",
     "block": "use np.vstack and np.hstack",
     "insert": "use np.concatenate",
-    "resize": "use np.tile and a slice, or sketch.resize for an image",
+    "resize": "use np.resize, or sketch.resize for an image",
     "apply_along_axis apply_over_axes": "call the function on the whole tensor, with axis=",
     "linspace geomspace logspace": "write start + (stop - start) * np.linspace(0, 1, count)",
     "ldexp": "write x * np.exp2(n)",

@@ -25,5 +25,5 @@ for _name, _op in OPS.items():
 
 def as_op(op: object) -> object:
     """The op behind a NumPy function such as `np.minimum`. Anything else comes back as it is."""
-    is_numpy = isinstance(op, np.ufunc | type(np.sum))
+    is_numpy = isinstance(op, np.ufunc | type(np.sum)) and op is not np.resize
     return OPS.get(getattr(op, "__name__", "").replace("absolute", "abs"), op) if is_numpy else op

@@ -106,3 +106,13 @@ def _tile(A: Any, reps: Any) -> Any:
     single = A.reshape([each for _, length in pairs for each in (1, length)])
     spread = ops.broadcast_to(single, [each for pair in pairs for each in pair])
     return new_array(spread.reshape([math.prod(pair) for pair in pairs]))
+
+
+@translates(np.resize)
+def _resize(a: Any, new_shape: Any) -> Any:
+    """NumPy's repeats the elements, and has nothing to do with the op of this name."""
+    shape = integers("new_shape", plain(new_shape))
+    if not a.size:
+        return np.zeros_like(a, shape=shape, order="C")
+    count = math.prod(shape)
+    return _tile(a.ravel(), max(0, -(-count // a.size)))[:count].reshape(shape)

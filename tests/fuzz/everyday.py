@@ -11,7 +11,8 @@ def _step(text, operands, function, **options):
     """For a function that is the same on tensors. Any slack may reach any result."""
 
     def carry(arrays, slacks):
-        return np.inf if any(slack.any() for slack in slacks) else 0
+        shape = np.shape(function(*arrays))
+        return np.full(shape, np.inf if any(slack.any() for slack in slacks) else 0)
 
     options = {"expect": function, "carry": carry} | options
     return Step(text, operands, lambda *xs: function(*(x.with_layout(None) for x in xs)), **options)
