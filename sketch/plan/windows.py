@@ -25,6 +25,8 @@ def beneath_windows(b: Builder, node: Node) -> Node | None:
     if not isinstance(node.primitive, graph.Map):
         return None
     views = [x for x in node.operands if x.shape]
+    if not views or not all(map(graph.is_view_of_windows, views)):
+        return None
     first = views[0]
     for view in views:
         if (view.primitive, view.shape) != (first.primitive, node.shape):
