@@ -7,6 +7,7 @@ import numpy as np
 from sketch import ops
 from sketch.numpy_api.table import Translation, as_float, axes_of, count_along, translates
 from sketch.ops.attributes import choice, no_out, refusal
+from sketch.tensor import Tensor
 
 translates(np.sort)(lambda a, axis=-1, kind=None, *, stable=None: ops.sort(a, axis))
 translates(np.argsort)(lambda a, axis=-1, kind=None, *, stable=None: ops.argsort(a, axis))
@@ -72,7 +73,7 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> Translation:
     ) -> Any:
         no_out(out)
         moved = _METHODS[choice("method", method, _METHODS)]
-        shares = None if hasattr(q, "_sketch") else np.asarray(q) / whole
+        shares = None if isinstance(q, Tensor) else np.asarray(q) / whole
         if shares is None or shares.ndim > 1 or not ((shares >= 0) & (shares <= 1)).all():
             raise refusal("q", q, f"a number or a list of numbers from 0 to {whole}")
         if a.dtype == bool:

@@ -46,6 +46,11 @@ def test_an_index_out_of_range_fails_the_call(name):
     assert_array_equal(function(TABLE, good), before)
 
 
+def test_tuning_is_not_stopped_by_its_own_indices():
+    function = sk.jit(lambda t, i: t[i - 100], tune=True)
+    assert_array_equal(function(TABLE, np.arange(100, 110)), TABLE)
+
+
 def test_a_constant_index_is_refused_while_recording():
     for key in (10, [0, -11], ([0, 1], [0, 40])):
         with pytest.raises(IndexError, match="out of range"):
