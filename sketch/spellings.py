@@ -1,6 +1,5 @@
 """What to write in place of a function that tensors do not have."""
 
-import difflib
 from collections.abc import Mapping
 
 _OUTSIDE = "call it outside, on an argument or on the workload's result"
@@ -49,6 +48,8 @@ def way_out(name: str, supported: Mapping[str, str]) -> str:
         return _BY_NAME[name]
     if name.startswith("linalg.") and (plain := name.removeprefix("linalg.")) in supported:
         return f"use {supported[plain]}"
+    import difflib  # Only a refusal needs it.
+
     near = difflib.get_close_matches(name.removeprefix("scipy.special."), supported, 2, 0.7)
     if near and not name.startswith(("fft.", "linalg.")):
         spelled = " or ".join(supported[each] for each in near)
