@@ -162,6 +162,15 @@ def test_a_tap_of_weight_zero_is_not_read():
     assert (result[::4, ::4] == np.inf).all()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("length", [40, 400])
+def test_an_infinity_at_a_repeated_end_is_weighed_once(length):
+    x = np.zeros(length, "float32")
+    x[-1] = np.inf
+    options = {"coordinates": "asymmetric", "antialias": True, "exclude_outside": False}
+    assert run(lambda x: sk.resize(x, 1, "cubic", **options), x, layout="W") == -np.inf
+
+
 @pytest.mark.parametrize("mode", ["linear", "nearest", slow("cubic")])
 def test_a_long_axis_needs_no_table(mode):
     sketch = sk.WorkloadSketch()
