@@ -12,7 +12,7 @@ import sketch as sk
 from sketch.plan.ranges import value_range
 from tests.fuzz.graphs import TYPES
 from tests.fuzz.guards import guarded
-from tests.fuzz.machine import runnable_targets
+from tests.fuzz.machine import runnable_targets, sanitizer_environment
 from tests.ops.support import normal, record, run_all
 from tests.scripts import run_python
 
@@ -32,8 +32,8 @@ LOOKUPS = {
 
 
 @pytest.mark.parametrize("name", LOOKUPS)
-def test_an_index_out_of_range_fails_the_call(name):
-    function, good = sk.jit(LOOKUPS[name]), np.arange(35) % 20 - 10
+def test_an_index_out_of_range_fails_the_call(name, target=None):
+    function, good = sk.jit(LOOKUPS[name], target=target), np.arange(35) % 20 - 10
     before = function(TABLE, good)
     for bad in (10, -11, 2**40, -(2**63)):
         indices = good.copy()
@@ -44,6 +44,23 @@ def test_an_index_out_of_range_fails_the_call(name):
             function(TABLE, indices)
         assert isinstance(error.value, sk.SketchError)
     assert_array_equal(function(TABLE, good), before)
+
+
+@pytest.mark.slow
+def test_an_index_out_of_range_is_clean_under_sanitizers(tmp_path, monkeypatch):
+    if (environment := sanitizer_environment()) is None:
+        pytest.skip("needs gcc's libasan")
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    run_python("-c", FAILS_EVERY_LOOKUP, folder=tmp_path)
+
+
+# The sanitizers see each load only in plain C. Guard pages watch the gather instructions.
+FAILS_EVERY_LOOKUP = """
+from tests.everyday import test_gathers as gathers
+for name in gathers.LOOKUPS:
+    gathers.test_an_index_out_of_range_fails_the_call(name, "generic")
+"""
 
 
 def test_tuning_is_not_stopped_by_its_own_indices():
