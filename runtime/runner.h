@@ -7,7 +7,8 @@
 
 typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT } sk_space;
 
-/* Where a buffer is: the index of an input, output or constant, or a byte of the arena. */
+/* Where a buffer is: the index of an input, output or constant, or a byte of the arena.
+   A call has one SK_FAULT, in which kernels report an index out of range. */
 typedef struct {
     sk_space space;
     size_t position;

@@ -125,8 +125,7 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
 
 def orders_float16(stage: Stage) -> bool:
     """Whether its one anchor is a float16 max or min."""
-    combines = [anchor.combine for anchor in stage.anchors if isinstance(anchor, Window | Reduce)]
-    combines *= len(stage.anchors)
+    combines = [isinstance(anchor, Window | Reduce) and anchor.combine for anchor in stage.anchors]
     return combines in (["max"], ["min"]) and stage.prologue.dtypes[0] == np.float16
 
 

@@ -92,18 +92,8 @@ def _with_meaning(name: str) -> Callable[..., Tensor]:
 
 
 class Variable(Tensor):
-    __slots__ = (
-        "_held",
-        "_indices",
-        "_is_read_only",
-        "_is_scalar",
-        "_made_by",
-        "_meaning",
-        "_memory",
-        "_parent",
-        "_strides",
-        "_writes_seen",
-    )  # fmt: skip
+    __slots__ = ("_held", "_indices", "_is_read_only", "_is_scalar", "_made_by", "_meaning",
+                 "_memory", "_parent", "_strides", "_writes_seen")  # fmt: skip
 
     def __init__(self, held: Tensor, laid_out: Strides = None, meaning: Meaning | None = None):
         """A new array with the elements that `held` has now."""
@@ -320,9 +310,7 @@ def _undone(made_by: Application, parent: Tensor, view: Tensor) -> Tensor:
 
 def _gives_scalar(applied: Application, first: Variable) -> bool:
     """Whether NumPy's result, which has no axes, is a scalar and not an array."""
-    if applied.name == "slice":
-        return Ellipsis not in items_of(applied.attributes["key"])
-    if applied.name == "gather":
+    if applied.name in ("slice", "gather"):
         return Ellipsis not in items_of(applied.attributes["key"])
     if applied.name == "Cast" or applied.name in _VIEW_OPS:
         return first._is_scalar and applied.name != "broadcast_to"
