@@ -18,7 +18,7 @@ from sketch.ops.base import Recordable
 from sketch.ops.builder import Value, constant
 from sketch.ops.profiles import Judge, read_profile
 from sketch.tensor import Tensor
-from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type
+from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type, is_swapped
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -57,6 +57,8 @@ class WorkloadSketch:
         self._steps: list[Application | Value] = []
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value] = {}
+        # A tensor keeps the values of such an array and not its bytes, which `view` would show.
+        self._has_swapped_bytes = False
         self._set_profile(read_profile(profile))
 
     def _set_profile(self, profile: str | None) -> None:
@@ -91,6 +93,7 @@ class WorkloadSketch:
                 check_type(info.dtype)
             name = _new_name("input", name, self._inputs)
             self._check_room()
+        self._has_swapped_bytes |= is_swapped(dtype)
         self._inputs[name] = _placeholder(info, len(self._inputs))
         return self._append(self._inputs[name])
 
@@ -98,7 +101,9 @@ class WorkloadSketch:
         """Adds a copy of `array`."""
         with refusals_led_by("constant:"):
             self._check_room()
-            return self._append(Value(constant(copy_of(array))))
+            value = Value(constant(copy_of(array)))
+        self._has_swapped_bytes |= is_swapped(array)
+        return self._append(value)
 
     def validate_op(self, op: object, *inputs: Any, **attributes: Any) -> Status:
         """Whether `create_op` would neither raise nor warn. Operands may be TensorInfos."""
@@ -175,6 +180,7 @@ class WorkloadSketch:
         applied = self._apply(op, inputs, attributes, recording=True)
         if self._judge:
             self._judge.admit(applied)
+        self._has_swapped_bytes |= _names_swapped_bytes(op, inputs, attributes)
         return self._append(applied)
 
     def _apply(
@@ -190,7 +196,16 @@ class WorkloadSketch:
             return self._value_of(operand)
 
         self._check_room()
-        return apply(as_op(op), inputs, attributes, value_of=value_of, serial=len(self._steps))
+        applied = apply(as_op(op), inputs, attributes, value_of=value_of, serial=len(self._steps))
+        if applied.name == "view" and (
+            self._has_swapped_bytes or _names_swapped_bytes(op, inputs, attributes)
+        ):
+            raise ValidationError(
+                "view: tensors are in this machine's byte order, and an array or a type here is in "
+                "the other; convert arrays first with a.astype(a.dtype.newbyteorder('=')), and "
+                "join big-endian bytes with shifts, as in high.astype('uint16') << 8 | low"
+            )
+        return applied
 
     def _value_of(self, operand: Recordable | TensorInfo) -> Value:
         if not isinstance(operand, Tensor):
@@ -257,6 +272,10 @@ def restore_workload(description: Mapping[str, Any], options: Mapping[str, Any])
 
 # Where every release looks for them, so that an older one can say that it needs an upgrade.
 restore_sketch.__module__ = restore_workload.__module__ = "sketch.pickling"
+
+
+def _names_swapped_bytes(op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+    return any(map(is_swapped, (getattr(op, "dtype", None), *inputs, *attributes.values())))
 
 
 def _placeholder(info: TensorInfo, index: int = -1) -> Value:

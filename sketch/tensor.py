@@ -146,7 +146,7 @@ class Tensor(Recordable):
     @property
     def imag(self) -> Tensor:
         return self._like(
-            ops.broadcast_to(self._sketch.constant(self.dtype.type(0)), self.shape), "C"
+            ops.broadcast_to(self._sketch.constant(self.dtype.type(0)), self.shape), "A"
         )
 
     @property

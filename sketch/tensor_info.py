@@ -109,6 +109,14 @@ def parse_dtype(dtype: Any) -> np.dtype[Any]:
     return plainest(parsed)
 
 
+def is_swapped(value: object) -> bool:
+    """Whether it is an array or a type, by any spelling, in the other byte order than native."""
+    if type(value) is str:
+        return value.startswith(np.dtype("u2").newbyteorder().byteorder)
+    dtype = value.dtype if issubclass(type(value), np.ndarray) else value  # type: ignore[attr-defined]
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
 def plainest(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The one of `TYPES` that has its name, if any does."""
     return _PLAINEST[dtype] if dtype in _PLAINEST else TYPES.get(dtype.name, dtype)

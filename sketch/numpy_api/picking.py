@@ -8,7 +8,7 @@ import numpy as np
 
 from sketch import ops
 from sketch.errors import ValidationError
-from sketch.numpy_api.table import new_array, tensors, translates
+from sketch.numpy_api.table import as_array, new_array, tensors, translates
 from sketch.ops.attributes import integers, no_out, plain, refusal
 from sketch.tensor import Tensor
 
@@ -83,6 +83,7 @@ def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any
 
 @translates(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins = as_array(bins)
     if not isinstance(bins, Tensor):
         steps = np.sign(np.diff(np.asarray(bins, float)))
         if np.ndim(bins) != 1 or ((steps > 0).any() and (steps < 0).any()):
@@ -100,6 +101,7 @@ def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def _isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
+    test_elements = as_array(test_elements)
     is_known = not isinstance(test_elements, Tensor)
     x, tests = tensors(element, np.unique(test_elements) if is_known else test_elements.ravel())
     if len(tests) <= _FEW_VALUES:
@@ -117,13 +119,13 @@ def _isin(
 def _interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
+    x, xp, fp = map(as_array, (x, xp, fp))
     if np.ndim(xp) != 1 or np.shape(xp) != np.shape(fp) or not len(xp):
         raise ValidationError(
             f"xp and fp have shapes {np.shape(xp)} and {np.shape(fp)}; "
             "they must be one list each, equally long and not empty"
         )
-    given = (each if isinstance(each, Tensor) else np.asarray(each) for each in (x, xp, fp))
-    x, xp, fp = (each.astype("float64") for each in given)
+    x, xp, fp = (each.astype("float64") for each in (x, xp, fp))
     if period is not None:
         if not period:
             raise refusal("period", period, "other than 0")

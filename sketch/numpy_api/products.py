@@ -8,7 +8,7 @@ import numpy as np
 from sketch import ops
 from sketch.errors import ValidationError
 from sketch.numpy_api.einsum import contracted, einsum
-from sketch.numpy_api.table import as_float, axes_of, tensors, translates
+from sketch.numpy_api.table import as_array, as_float, axes_of, tensors, translates
 from sketch.ops.attributes import no_out, plain, refusal, several_axes
 
 
@@ -32,14 +32,16 @@ def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @translates(np.dot)
 def _dot(a: Any, b: Any, out: None = None) -> Any:
     no_out(out)
+    a, b = (as_array(x) if isinstance(x, list | tuple) else x for x in (a, b))
     if np.ndim(a) and np.ndim(b) in (1, 2):
         return ops.matmul(a, b)
-    return _tensordot(a, b, (-1, -2) if np.ndim(a) and np.ndim(b) else 0)
+    return np.tensordot(a, b, (-1, -2) if np.ndim(a) and np.ndim(b) else 0)
 
 
 @translates(np.inner)
 def _inner(a: Any, b: Any) -> Any:
-    return _tensordot(a, b, (-1, -1) if np.ndim(a) and np.ndim(b) else 0)
+    a, b = tensors(a, b)
+    return _tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0)
 
 
 @translates(np.outer)

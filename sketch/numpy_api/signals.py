@@ -104,15 +104,15 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @translates(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: float = 2 * math.pi) -> Any:
-    if np.result_type(p.dtype, period).kind != "f":
-        raise refusal("period", period, "a float; cast the result afterwards")
-    axis, half = axis_of(p, axis), period / 2
+    axis, dtype = axis_of(p, axis), np.result_type(p.dtype, period)
+    half = period / 2 if dtype.kind == "f" else period // 2
     steps = _diff(p, 1, axis)
     wrapped = (steps + half) % period - half
-    wrapped = ops.where((wrapped == -half) & (steps > 0), half, wrapped)
-    jumps = ops.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
-    rest = along(p, axis, _AFTER_FIRST) + ops.cumsum(jumps, axis)
-    return ops.concatenate([along(p, axis, slice(1)).astype(rest.dtype), rest], axis)
+    if 2 * half == period:
+        wrapped = ops.where((wrapped == -half) & (steps > 0), half, wrapped)
+    is_small = abs(steps) < (period / 2 if discont is None else discont)
+    rest = along(p, axis, _AFTER_FIRST) + ops.cumsum(ops.where(is_small, 0, wrapped - steps), axis)
+    return ops.concatenate([each.astype(dtype) for each in (along(p, axis, slice(1)), rest)], axis)
 
 
 @translates(np.correlate)

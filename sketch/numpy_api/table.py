@@ -45,6 +45,11 @@ def tensors(*operands: Any) -> list[Any]:
     return list(map(converted, operands))
 
 
+def as_array(operand: Any) -> Any:
+    """A tensor if it is or holds one, and otherwise an array."""
+    return np.asarray(operand) if _first_tensor(operand) is None else tensors(operand)[0]
+
+
 def _first_tensor(operand: Any) -> Tensor | None:
     if isinstance(operand, list | tuple):
         found = (_first_tensor(each) for each in operand if not isinstance(each, int | float))

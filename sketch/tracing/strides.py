@@ -15,6 +15,14 @@ from sketch.ops.indexing import items_of, read_key
 Strides = View | None
 
 _REDUCTIONS = ("sum", "prod", "mean", "max", "min")
+# The order of these results is an accident of how NumPy computes them,
+_UNSURE = frozenset(["gather", "diagonal", "sliding_window_view", "cross", "delete", "einsum"])
+# and of these, once an operand is not row-major.
+_UNSURE_AFTER_OTHER_ORDERS = frozenset(
+    ["view", "roll", "take_along_axis", "erf", "sigmoid", "softplus", "select", "choose", "median",
+     "nanmedian", "cumulative_sum", "cumulative_prod", "interp", "gradient", "unwrap", "tensordot",
+     "tile"]
+)  # fmt: skip
 
 
 def strides_of(array: object) -> Strides:
@@ -26,6 +34,23 @@ def strides_of(array: object) -> Strides:
     if any(axis.stride % array.itemsize for axis in view.axes):
         return view
     return View(tuple(Axis(axis.length, axis.stride // array.itemsize) for axis in view.axes))
+
+
+def is_unsure(name: str, has_other_order: bool) -> bool:
+    """Whether NumPy's result of an op or a function may lie otherwise than is worked out here."""
+    return name in _UNSURE or (has_other_order and name in _UNSURE_AFTER_OTHER_ORDERS)
+
+
+def has_several_orders(shape: Shape) -> bool:
+    return len(_long_axes(shape)) > 1
+
+
+def regroups(applied: Application) -> bool:
+    """Whether it is a reshape that is a view of some orders and a copy of others."""
+    if applied.name != "reshape" or applied.operands[0] is None:
+        return False
+    before = applied.operands[0].shape
+    return has_several_orders(before) and _long_axes(before) != _long_axes(applied.result.shape)
 
 
 def index_maps(applied: Application) -> list[Node]:
@@ -104,6 +129,10 @@ def is_elementwise(name: str) -> bool:
     """Whether NumPy has a function of this op's name that works element by element."""
     is_ufunc = isinstance(vars(np).get(name), np.ufunc) and name != "matmul"
     return is_ufunc or name in ("where", "clip", "Cast")
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [length for length in shape if length > 1]
 
 
 def _reversed(shape: Shape) -> tuple[int, ...]:

@@ -26,6 +26,7 @@ from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import disguise, strides
 from sketch.tracing.meanings import MATRIX, TORCH, Meaning, is_labelled, meaning_of
+from sketch.tracing.memory import Memory
 from sketch.tracing.selections import Selection, is_masked
 from sketch.tracing.strides import Strides
 from sketch.workload import Workload
@@ -35,12 +36,6 @@ _VIEW_OPS = frozenset(
      "to_layout", "sliding_window_view", "diagonal", "view"]
 )  # fmt: skip
 _READ_ONLY_OPS = ("broadcast_to", "sliding_window_view", "diagonal", "gather")
-
-
-class Memory:
-    """What an array shares with its views."""
-
-    writes = 0
 
 
 def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
@@ -92,8 +87,8 @@ def _with_meaning(name: str) -> Callable[..., Tensor]:
 
 
 class Variable(Tensor):
-    __slots__ = ("_held", "_indices", "_is_read_only", "_is_scalar", "_made_by", "_meaning",
-                 "_memory", "_parent", "_strides", "_writes_seen")  # fmt: skip
+    __slots__ = ("_held", "_indices", "_is_order_unsure", "_is_read_only", "_is_scalar", "_made_by",
+                 "_meaning", "_memory", "_parent", "_strides", "_writes_seen")  # fmt: skip
 
     def __init__(self, held: Tensor, laid_out: Strides = None, meaning: Meaning | None = None):
         """A new array with the elements that `held` has now."""
@@ -107,6 +102,8 @@ class Variable(Tensor):
         self._indices: list[Any] = []
         # NumPy's scalars are immutable, unlike its 0-d arrays.
         self._is_scalar = self._is_read_only = False
+        # Whether NumPy's strides may be others than `_strides`.
+        self._is_order_unsure = False
 
     @property
     def _value(self) -> Value:  # type: ignore[override]
@@ -124,6 +121,7 @@ class Variable(Tensor):
         return self.dtype.type if self._is_scalar else np.ndarray
 
     def _current(self) -> Tensor:
+        self._memory.check_known()
         stale, variable = [], self
         while variable._writes_seen != self._memory.writes and variable._parent is not None:
             stale.append(variable)
@@ -142,6 +140,7 @@ class Variable(Tensor):
         given = list(protocols.operands_in(inputs[: op.operand_count], {}))
         given += [each for each in attributes.values() if isinstance(each, Variable | np.ndarray)]
         result._meaning = _carried_meaning(applied, given)
+        result._is_order_unsure = _is_order_unsure(applied.name, given)
         # Indices that are all scalars pick a view, as Python's integers do.
         is_row = applied.name == "gather" and all(getattr(x, "_is_scalar", 0) for x in given[1:])
         if is_row and applied.result.shape:
@@ -156,6 +155,18 @@ class Variable(Tensor):
             shapes = [each.shape for each in applied.operands if each is not None]
             pairs = list(zip(map(_strides_of, arrays), shapes, strict=False))
             result._strides = strides.of_result(applied, pairs)
+        result._is_order_unsure &= strides.has_several_orders(result.shape)
+        return result
+
+    def __array_function__(
+        self, function: Any, types: Any, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        result = Tensor.__array_function__(self, function, types, arguments, options)
+        given = list(protocols.operands_in(arguments, options))
+        if strides.is_unsure(function.__name__, any(map(_has_other_order, given))):
+            for each in protocols.operands_in([result], {}):
+                if isinstance(each, Variable) and not any(each is x for x in given):
+                    each._is_order_unsure |= strides.has_several_orders(each.shape)
         return result
 
     def _share_with(self, view: Variable, applied: Application, inputs: Sequence[Any]) -> bool:
@@ -173,6 +184,9 @@ class Variable(Tensor):
         view._is_read_only = applied.name in _READ_ONLY_OPS or is_lossy
         if self._is_scalar:
             return False
+        if self._is_order_unsure and strides.regroups(applied):
+            view._memory = Memory(twin=self._memory)
+            return True
         laid_out = strides.of_view(applied, self._strides or View.dense(self.shape))
         if laid_out is None:
             return False
@@ -192,7 +206,7 @@ class Variable(Tensor):
             assert view._made_by is not None
             parent = _undone(view._made_by, view._parent._current(), updates[-1][1])
             updates.append((view._parent, parent))
-        self._memory.writes += 1
+        self._memory.count_write()
         for variable, tensor in updates:
             variable._held, variable._writes_seen = tensor, self._memory.writes
 
@@ -255,6 +269,7 @@ class Variable(Tensor):
         laid_out = strides.of_copy(self._strides, self.shape, value.shape, order)
         copy = Variable(value, laid_out, self._meaning)
         copy._is_scalar = self._is_scalar and not is_array
+        copy._is_order_unsure = self._is_order_unsure and order.lower() in "ak"
         return copy
 
     def _named(self, layout: str | None) -> Variable:
@@ -263,6 +278,10 @@ class Variable(Tensor):
 
     def _contiguous(self, order: str) -> Tensor:
         order = choice("order", order, ("c", "f"))
+        if self._is_order_unsure:
+            twin = self._like(self, order)
+            twin._memory = Memory(twin=self._memory)
+            return twin
         is_contiguous = strides.is_contiguous(self._strides, self.shape, order)
         return self if is_contiguous else self._like(self, order)
 
@@ -319,6 +338,16 @@ def _gives_scalar(applied: Application, first: Variable) -> bool:
 
 def _strides_of(operand: object) -> Strides:
     return operand._strides if isinstance(operand, Variable) else strides.strides_of(operand)
+
+
+def _has_other_order(operand: object) -> bool:
+    is_unsure = isinstance(operand, Variable) and operand._is_order_unsure
+    return is_unsure or bool(_strides_of(operand))
+
+
+def _is_order_unsure(name: str, operands: Sequence[Any]) -> bool:
+    is_inherited = any(isinstance(each, Variable) and each._is_order_unsure for each in operands)
+    return is_inherited or strides.is_unsure(name, any(map(_strides_of, operands)))
 
 
 def _meaning_of(operand: object) -> Meaning | None:

@@ -1,5 +1,7 @@
 """Which results are views, and what a refusal says."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view as windows
@@ -7,6 +9,9 @@ from numpy.testing import assert_array_equal
 from scipy import special
 
 import sketch as sk
+from sketch.ir.view import View
+from sketch.tracing.strides import strides_of
+from tests.everyday import calls
 from tests.ops.support import normal
 
 X = normal((4, 4))
@@ -21,15 +26,15 @@ np.tensordot(x, np.float32(1), 0); np.nan_to_num(x, copy=False); np.broadcast_ar
 
 
 def test_a_later_change_shows_where_it_does_in_numpy():
-    calls = MADE.replace("\n", "; ").split("; ")
+    lines = MADE.replace("\n", "; ").split("; ")
 
     def function(x):
-        made = [eval(call, {"np": np, "windows": windows, "x": x}) for call in calls]
+        made = [eval(call, {"np": np, "windows": windows, "x": x}) for call in lines]
         x *= 2
         return [*made, x]
 
     for call, actual, wanted in zip(
-        [*calls, "x"], sk.jit(function)(X), function(X.copy()), strict=True
+        [*lines, "x"], sk.jit(function)(X), function(X.copy()), strict=True
     ):
         assert_array_equal(actual, wanted, call, strict=True)
 
@@ -44,6 +49,74 @@ def test_functions_that_change_their_argument():
         return x, np.ndim(x), np.shape(x), np.size(x)
 
     assert_array_equal(sk.jit(function)(X)[0], function(X.copy())[0])
+
+
+def in_fortran_order(x):
+    return x.T.copy().T
+
+
+@pytest.mark.parametrize("arranged", [lambda x: x, in_fortran_order], ids=["C", "F"])
+def test_a_result_lies_as_numpys_does_unless_its_order_is_unsure(arranged):
+    def orders(call, function, arrays, wanted):
+        def record(*tensors):
+            results = function(*map(arranged, tensors))
+            for actual, right in zip(results, wanted, strict=True):
+                if right.ndim > 1 and right.size and not getattr(actual, "_is_order_unsure", True):
+                    dense = View.dense(right.shape)
+                    assert (actual._strides or dense).axes == (strides_of(right) or dense).axes, (
+                        call
+                    )
+            return results
+
+        sk.jit(record).trace_of((tuple(arrays), {}))
+
+    # NumPy refuses views in this order, and the order of an empty array says nothing.
+    usable = (call for call in calls.CALLS if ".view(" not in call and "[:0]" not in call)
+    for seed, call in enumerate(usable):
+        if calls.expected(call, seed) is not None:
+            function, arrays = calls.as_function(call, seed)
+            with warnings.catch_warnings(action="ignore"):
+                wanted = function(*(arranged(x.copy()) for x in arrays))
+            orders(call, function, arrays, list(map(np.asarray, wanted)))
+
+
+@pytest.mark.parametrize("flat", [np.ravel, lambda y: y.reshape(-1)])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: np.roll(x.T, 1, 0),
+        lambda x: np.tile(x.T, 1),
+        lambda x: np.delete(x, [0, 1], 1),
+        lambda x: x[:, x.argmax(0)] * 2,
+    ],
+)
+def test_a_reshape_that_may_be_a_view(make, flat):
+    def changed(x, kept, settle=lambda y: y):
+        y = settle(make(x))
+        pair = y, flat(y)
+        pair[1][0] = 99
+        return pair[kept]
+
+    with pytest.raises(sk.ValidationError, match=r"reshape: .*\.copy\(\)"):
+        sk.jit(changed)(X, 0)
+    for options in (1,), (0, lambda y: y.copy()):
+        assert_array_equal(sk.jit(changed)(X, *options), changed(X, *options))
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x: x.view(">u2"), "u1"),
+        (lambda x: x.view(dtype=x.dtype.newbyteorder()), "f4"),
+        (lambda x: x.astype(">u2")[1:].view("u1"), "u2"),
+        (lambda x: np.zeros_like(x, ">u2").view("u1"), "u2"),
+        (lambda x: sk.take(np.arange(9, dtype=">u2"), x).view("u1"), "u1"),
+        (lambda x: x.view("u1"), ">u2"),
+    ],
+)
+def test_bytes_in_the_other_order_are_not_viewed(function, dtype):
+    with pytest.raises(sk.ValidationError, match=r"view: .*byte order"):
+        sk.jit(function)(np.arange(8, dtype=dtype))
 
 
 def test_scipys_ufuncs_need_no_second_trace():
