@@ -189,7 +189,12 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
         for aligned in (is_wide, True)
     )
 
-    most = machine.RESAMPLED_VECTORS if x else machine.ELEMENTWISE_PIECE_VECTORS
+    most = machine.ELEMENTWISE_PIECE_VECTORS
+    if x:
+        # A band of rows, several footprints long, stays in the core's cache.
+        pixels = machine.RESAMPLED_BAND * (machine.RESAMPLED_HALOS + 1) * x.taps
+        fitting = machine.CORE_CACHE_BYTES // (pixels * setting.target.vector_bytes)
+        most = min(machine.RESAMPLED_VECTORS, max(fitting, 1))
     tiling = Tiling(even_part(ceil_div(channels, lanes), most) * lanes if is_wide else channels)
     across, rows = _across(x, tiling.pitch, setting) if x else None, stage.extent(down)
     if x and across:
