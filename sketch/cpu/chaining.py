@@ -9,6 +9,7 @@ from sketch.cpu import machine
 from sketch.cpu.algorithms import row_overlap
 from sketch.cpu.costs import Estimate, cut_cost, prologue_cost
 from sketch.cpu.machine import Target
+from sketch.cpu.skinny import shares_matrix
 from sketch.ir.graph import Contraction, Sliding, Window
 from sketch.ir.stages import Access, Buffer, Formula, Lookup, PlannedKernel, Stage
 from sketch.ir.view import View
@@ -31,6 +32,10 @@ def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[Pl
         later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
         reader = stages[index + 1] if later[:1] == [index + 1] else None
         if reader and shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
+            chain.append(reader)
+            continue
+        lanes = target.vector_bytes * 8 // stage.lane_bits
+        if reader and fuse and not chain[1:] and shares_matrix(stage, reader, lanes):
             chain.append(reader)
             continue
         if not fuse:
@@ -85,7 +90,7 @@ def _same_op(stage: Stage, reader: Stage) -> bool:
 def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
     """Whether `reader` needs only its own item of a reduction's result, as softmax does."""
     first = chain[0]
-    if first.algorithm != "reduction" or not chain[-1].anchors or len(chain) == machine.MOST_STAGES:
+    if any(each.algorithm != "reduction" for each in chain) or len(chain) == machine.MOST_STAGES:
         return False
     shape, items = first.prologue.shape, first.extent(first.outer)
     if reader.anchors:

@@ -51,7 +51,7 @@ CORE_CACHE_BYTES, SHARED_CACHE_BYTES = 1024 * 1024, 8 * 1024 * 1024
 # Up to this much traffic the hardware's own prefetching keeps up. Past it, each array that is not
 # small is fetched some way ahead.
 PREFETCHED_TRAFFIC = 20 * 1024 * 1024
-PREFETCHED_ARRAY = 64 * 1024
+PREFETCHED_ARRAY = 256 * 1024
 PREFETCH_DISTANCE = 6 * 1024
 
 # ---- Which values are stored, and which stages are chained: `python -m benchmarks.fusion`.
@@ -125,6 +125,8 @@ MOST_PHASES = 1024
 SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS, STREAMED_VECTORS = 16, 4096, 4, 128
 # Up to so many are still few, beside a matrix that no core's cache holds.
 SKINNY_BESIDE_LARGE = 48
+# The fewest rows in a thread's part, where two products share a pass over their matrix.
+SHARED_ROWS = 64
 # A scan of one row at a time is cut into parts of at least so many elements.
 SCAN_PART = 65536
 

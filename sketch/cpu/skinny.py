@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.ir.graph import Contraction, Sliding
-from sketch.ir.stages import Formula, Stage
+from sketch.ir.stages import Access, Formula, Stage
 
 
 class Side(NamedTuple):
@@ -14,7 +14,7 @@ class Side(NamedTuple):
     formula: Formula
     batch: tuple[int, ...]
     axes: tuple[int, ...]
-    depth: tuple[int]
+    depth: tuple[int, ...]
     result_axes: tuple[int, ...]
 
     @property
@@ -44,7 +44,7 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     rows = Side(stage.prologue, batch, row_axes, (last,), row_axes)
     columns = Side(stage.weights, batch, (lead + 1,), (lead + 2,), (last,))
     few, many = sorted([rows, columns], key=lambda side: side.length)
-    main = max(many.formula.loads, key=lambda load: load.nbytes, default=None)
+    main = _largest_load(many.formula)
     # A constant matrix is packed ahead of time.
     if main is None or (many is columns and many.formula.constant is not None):
         return None
@@ -56,3 +56,52 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     is_wide = many.length >= lanes or product.depth >= machine.STREAMED_ELEMENTS
     is_long = product.depth >= 4 * lanes if product.along_depth else is_wide
     return product if is_long and many.length * product.depth >= machine.STREAMED_ELEMENTS else None
+
+
+def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
+    """Whether one pass over a large matrix serves both, as in `f(A @ x) @ A`.
+
+    The first sums along each row, and the second weighs that row by the result.
+    """
+    by_row, product = _by_row(first, lanes), None
+    if second.algorithm == "streamed" and first.lane_bits == second.lane_bits:
+        product = skinny_product(second, lanes)
+    if not by_row or not product or product.along_depth or second.extent(product.few.batch) > 1:
+        return False
+    matrix, again = _largest_load(by_row.formula), _largest_load(product.many.formula)
+    if not matrix or not again or matrix.buffer != again.buffer:
+        return False
+    if matrix.view.runs(by_row.axes) != again.view.runs(product.many.depth):
+        return False
+    # Two rows at least, the vector that they meet, and the sums.
+    held = (3 + product.few.length) * again.nbytes // product.depth
+    is_tall = product.depth >= machine.STRIPS * machine.SHARED_ROWS
+    if not (is_tall and held <= machine.CORE_CACHE_BYTES < again.nbytes // 2):
+        return False
+    written = {store.buffer: store.view for store in first.stores}
+
+    def is_of_its_row(load: Access) -> bool:
+        view = written[load.buffer]
+        others = [axis for axis in range(len(view.axes)) if axis not in by_row.result_axes]
+        across = [run for run in load.view.runs(product.few.axes) if run.stride]
+        along = load.view.runs(product.few.depth) == view.runs(by_row.result_axes)
+        is_in_place = type(load) is Access and load.view.offset == view.offset
+        return is_in_place and along and across in ([], view.runs(others))
+
+    weights = [load for load in product.few.formula.loads if load.buffer in written]
+    elsewhere = any(load.buffer in written for load in product.many.formula.loads)
+    return not elsewhere and all(map(is_of_its_row, weights))
+
+
+def _by_row(stage: Stage, lanes: int) -> Side | None:
+    """The matrix of a stage that makes each row's results from that row alone."""
+    if stage.algorithm == "reduction" and not stage.inner:
+        return Side(stage.prologue, (), stage.outer, stage.spatial, stage.outer)
+    product = skinny_product(stage, lanes) if stage.algorithm == "streamed" else None
+    if product and product.along_depth and stage.extent(product.few.batch) == 1:
+        return product.many
+    return None
+
+
+def _largest_load(formula: Formula) -> Access | None:
+    return max(formula.loads, key=lambda load: load.nbytes, default=None)

@@ -88,7 +88,7 @@ def _limit_program(workload: Executable, kernels: Sequence[Kernel]) -> Program:
         amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), kernel.multiply_adds
         slots = (Slot("constant", len(constants)), Slot("input", 0), Slot("output", 0))
         constants.append(amounts)
-        tasks = _TASKS if step.code.phases[-1].tasks > 1 else 1
+        tasks = _TASKS if any(phase.tasks > 1 for phase in step.code.phases) else 1
         steps += [Step(_limit_code(target, loop, tasks), slots) for loop in ("stream", "multiply")]
     most = max(max(kernel.bytes_moved, kernel._bytes_written) for kernel in kernels)
     info = TensorInfo((most // 4 + 1,), "float32")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from sketch.errors import ValidationError, refusals_led_by
-from sketch.ir.graph import Contraction, Node, Shape, Sliding
+from sketch.ir.graph import Contraction, Node, Shape, Sliding, Transpose
 from sketch.ops.base import function
 from sketch.ops.builder import BOOL, Builder, Value, broadcast_shapes
 from sketch.ops.elementwise import promoted
@@ -35,6 +35,10 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
     left, right = b.reshape(left, left_shape), b.reshape(right, right_shape)
     if left.dtype.kind != "f":
         product = _multiply_and_add(b, left, right)
+    elif columns == 1 and not batch and _is_turned(x1) and rows >= _FEW_RESULTS and depth >= 256:
+        # `A.T @ v` is `v @ A`, which can share its pass over A with what makes v.
+        vector, matrix = b.reshape(right, (1, depth)), b.transpose(left, (1, 0))
+        product = b.cast(_contract(b, b.widen(vector), b.widen(matrix), batch), left.dtype)
     elif columns == 1 or rows * columns <= _FEW_RESULTS <= depth // 64:
         # Packing the operands would cost more time and memory than it saves.
         product = b.cast(_multiply_and_add(b, b.widen(left), b.widen(right)), left.dtype)
@@ -42,6 +46,10 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
         product = b.cast(_contract(b, b.widen(left), b.widen(right), batch), left.dtype)
     shape = (*batch, *[rows][: x1.ndim - 1], *[columns][: x2.ndim - 1])
     return Value(b.reshape(product, shape))
+
+
+def _is_turned(matrix: Value) -> bool:
+    return matrix.node.primitive == Transpose((1, 0))
 
 
 def _contract(b: Builder, left: Node, right: Node, batch: Shape) -> Node:

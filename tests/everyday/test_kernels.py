@@ -105,6 +105,30 @@ def test_a_skinny_product_packs_nothing(left, right, function, dtype, target):
     assert workload.program.arena_bytes < max(a.nbytes, b.nbytes) / 2
 
 
+@every_target
+@pytest.mark.parametrize(
+    ("shape", "columns", "function", "kernels"),
+    [
+        ((301, 12_501), (), lambda a, x: (a @ x) @ a, 1),
+        ((20_003, 37), (), lambda a, x: a.T @ (np.tanh(a @ x) - a[:, 0]) + x, 1),
+        ((1003, 701), (), lambda a, x: (a * x).max(1) @ (a + 1)[:, ::-1], 1),
+        ((1003, 701), (3,), lambda a, x: a.T @ np.tanh(a @ x), 1),
+        ((1003, 701), (14,), lambda a, x: np.tanh(a @ x).T @ a, 1),
+        ((1003, 701), (), lambda a, x: (r := a @ x) @ a + r[:701], 1),
+        ((1003, 701), (), lambda a, x: np.concatenate([r := a @ x, r @ a]), 1),
+        # A row's weight is another row's result, so the first product must finish first.
+        ((1003, 701), (), lambda a, x: (a @ x)[::-1] @ a, 2),
+        ((1003, 701), (), lambda a, x: np.roll(a @ x, -9) @ a, 3),
+        ((1003, 701), (), lambda a, x: (a[:-9] @ x)[9:] @ a[:-18], 2),
+        ((1003, 701), (), lambda a, x: ((r := a @ x) * r[-1]) @ a, 2),
+        ((801, 801), (), lambda a, x: (r := a @ x) @ (a * r), 2),
+    ],
+)
+def test_two_products_share_a_pass_over_their_matrix(shape, columns, function, kernels, target):
+    a, x = normal(shape, "float64"), normal((shape[1], *columns), "float64", seed=1) / 50
+    assert len(checked(function, a, x, rtol=1e-13, target=target).kernels) == kernels
+
+
 @pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1)])
 def test_a_transposed_argument_is_read_in_place(order):
     x, v = normal((40, 300, 200)).transpose(order), normal(300 if order[2] == 1 else 40)

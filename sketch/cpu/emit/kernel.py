@@ -64,7 +64,7 @@ def generate_kernel(
     ops = list(dict.fromkeys(op.lower() for op in kernel.ops))[:_MOST_OPS_IN_NAME] or ["copy"]
     name = "_".join([*ops, digest[:10]])
     source = format_c(render("kernel.c.j2", name=name, **values))
-    symbols = [*[f"{name}_prepare"] * (len(contents.tasks) - 1), name]
+    symbols = [*(f"{name}_{function}" for function, *_ in contents.phases[:-1]), name]
     arrays = contents.arrays
     code = KernelCode(
         name, source, tuple(map(Phase, symbols, contents.tasks)), arrays.scratch_bytes
@@ -82,7 +82,8 @@ def _of_stages(kernel: PlannedKernel, target: Target, threads: int, tuning: Sche
     scopes = [f"stage{i + 1}_" for i in range(len(stages))] if stages[1:] else [""]
     sources = [_stage_source(*pair, arrays) for pair in zip(stages, scopes, strict=True)]
     sources.append(render(driver.template, s=driver, scopes=scopes, arrays=arrays))
-    passes = {f"{scopes[0]}prepare": stages[0].preparation, "run": driver.run}
+    passes = {f"{scope}prepare": s.preparation for scope, s in zip(scopes, stages, strict=True)}
+    passes["run"] = driver.run
     phases = [(f, each.items, tuning.items_per_task(*each)) for f, each in passes.items() if each]
     tasks = [ceil_div(items, per_task) for _, items, per_task in phases]
     headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]

@@ -4,13 +4,14 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.chaining import ring_axis, shared_axes
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import spatial_axes
+from sketch.cpu.schedule.streamed import RowsSchedule
 from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
 from sketch.ir.graph import Sliding
 from sketch.ir.index import Index, bounds, lesser, unravel, variable
@@ -36,6 +37,8 @@ class Tiles:
     run: Pass
     starts: tuple[tuple[str, Index], ...]
     walks: tuple[Walk, ...] = field(repr=False)
+    # Of a first stage that the second asks for a few `rows` at a time.
+    feed: Walk | None = field(default=None, repr=False)
 
 
 class Link(NamedTuple):
@@ -105,6 +108,13 @@ def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
             starts[str(first)] = place * each.step
     run = Pass(items, sum(stage.work for stage in stages))
     return Tiles(run, tuple(starts.items()), tuple(walk(stage, region) for stage in stages))
+
+
+def on_demand(first: StageSchedule, second: RowsSchedule) -> Tiles:
+    """The second stage leads, since its parts set the order of its sums."""
+    count = variable("rows.count", 1, second.turn)
+    rows = Span(variable("rows.first", 0, second.sizes.depth - 1), count)
+    return replace(in_tiles([second]), feed=walk(first, {first.dimensions[-1].name: rows}))
 
 
 def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:

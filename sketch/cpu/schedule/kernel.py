@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sketch.cpu.machine import Target
 from sketch.cpu.schedule.base import Setting, StageSchedule
 from sketch.cpu.schedule.contraction import schedule_contraction
-from sketch.cpu.schedule.drivers import Rings, Tiles, in_tiles, through_rings
+from sketch.cpu.schedule.drivers import Rings, Tiles, in_tiles, on_demand, through_rings
 from sketch.cpu.schedule.elementwise import schedule_elementwise
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.reduction import schedule_reduction
@@ -15,7 +15,7 @@ from sketch.cpu.schedule.resampling import schedule_resampling
 from sketch.cpu.schedule.scan import schedule_scan
 from sketch.cpu.schedule.sliding import schedule_sliding
 from sketch.cpu.schedule.sort import schedule_sort
-from sketch.cpu.schedule.streamed import schedule_streamed
+from sketch.cpu.schedule.streamed import RowsSchedule, schedule_streamed
 from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
 from sketch.cpu.schedule.tiled import schedule_tiled
 from sketch.cpu.schedule.tuning import Schedule
@@ -59,9 +59,12 @@ def schedule_kernel(
     # The first anchor decides what the kernel's regions are cut along.
     lead = next((stage for stage in kernel.stages if stage.anchors), None)
     leading = {"outer": lead.outer} if lead else {}
-    ringed = lead if setting.chained and lead and lead.algorithm != "reduction" else None
+    in_turns = not lead or lead.algorithm in ("reduction", "streamed")
+    ringed = lead if setting.chained and not in_turns else None
     if ringed:
         leading[spatial_axes(ringed)[0].name] = ringed.spatial[:1]
     elementwise = partial(schedule_elementwise, leading=leading)
     stages = tuple(_FAMILIES.get(s.algorithm, elementwise)(s, setting) for s in kernel.stages)
+    if setting.chained and isinstance(stages[-1], RowsSchedule):
+        return KernelSchedule(stages, on_demand(stages[0], stages[-1]))
     return KernelSchedule(stages, through_rings(stages, ringed) if ringed else in_tiles(stages))

@@ -62,6 +62,8 @@ class RowsSchedule(StageSchedule):
     run: int
     part: int
     shared: Pass | None
+    # Rows that the stage before takes at a time, just ahead of this one.
+    turn: int
 
     @property
     def preparation(self) -> Pass | None:
@@ -88,7 +90,11 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     group = even_part(few.length, room // 2)
     step = min(4, room // group, lanes if is_dots else vectors)
     sizes = Sizes(batch, few.length, many.length, product.depth, group, 1 << step.bit_length() - 1)
-    run = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2
+    run, turn = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2, 0
+    if setting.chained and not is_dots:
+        fitting = machine.CORE_CACHE_BYTES // 4 // (vectors * setting.target.vector_bytes)
+        turn = min(lanes, 1 << max(fitting, 2).bit_length() - 1)
+        run = min(run, turn)
 
     small = Position.of(
         {}, "k" if is_dots else None, True, batch=few.batch, i=few.axes, k=few.depth
@@ -96,7 +102,8 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     large = Position.of(
         {}, "k" if is_dots else "j", True, batch=many.batch, j=many.axes, k=many.depth
     )
-    finish = Position.of({}, "j", True, batch=few.batch, i=few.result_axes, j=many.result_axes)
+    results = {"batch": few.batch, "i": few.result_axes, "j": many.result_axes}
+    finish = Position.of({}, "j", not (is_dots and setting.chained), **results)
     holes: list[Hole | Fetch] = [
         Hole("small", small, few.formula),
         Hole("large", large, many.formula),
@@ -121,11 +128,14 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
         return DotsSchedule(*common, sizes, part, shared)
     most = machine.FAR_BYTES // 4 // (sizes.groups * group) // setting.target.vector_bytes
     # Short rows are shared out by their number, in parts that follow from the shapes alone.
-    parts = 1
-    if vectors <= min(most, machine.STREAMED_VECTORS):
+    parts, unit = 1, machine.SEGMENT
+    if setting.chained:
+        unit = machine.SHARED_ROWS
+        parts = min(machine.ITEMS_IN_PARTS, product.depth // unit)
+    elif vectors <= min(most, machine.STREAMED_VECTORS):
         worth = product.depth // max(machine.SEGMENT, machine.ITEM_ELEMENTS * 16 // many.length)
         parts = max(1, min(machine.ITEMS_IN_PARTS // batch, worth))
-    part = round_up(ceil_div(product.depth, parts), machine.SEGMENT)
+    part = round_up(ceil_div(product.depth, parts), unit)
     tiles = 1 if parts > 1 else round_up(ceil_div(vectors, most), ceil_div(setting.threads, batch))
     tile = round_up(ceil_div(vectors, tiles), sizes.step)
     shared = Pass(batch * ceil_div(product.depth, part), work) if parts > 1 else None
@@ -139,4 +149,4 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
         tuple(holes),
         others,
     )
-    return RowsSchedule(*common, sizes, tile, run, part, shared)
+    return RowsSchedule(*common, sizes, tile, run, part, shared, turn)
