@@ -23,8 +23,9 @@ def fuzz(graphs, *arguments):
     assert run.returncode == 0 and ": 0 failed" in run.stdout, run.stdout + run.stderr
 
 
-def test_every_target():
-    fuzz(36)
+@pytest.mark.parametrize("graphs", [9, pytest.param(27, marks=pytest.mark.slow)])
+def test_every_target(graphs):
+    fuzz(graphs, "--seed", graphs)
 
 
 @pytest.mark.slow

@@ -135,7 +135,8 @@ def test_a_folder_that_cannot_be_made_is_done_without(folder):
         ("noexec", "rw", ""),
         ("rw", "noexec", ""),
         ("noexec", "noexec", "set TMPDIR or SKETCH_CACHE_DIR"),
-        ("rw", "size=8k", "set TMPDIR"),
+        # Every compiler is tried, and zig first builds its own runtime.
+        pytest.param("rw", "size=8k", "set TMPDIR", marks=pytest.mark.slow),
     ],
 )
 def test_restricted_file_systems(tmp_path, cache_options, temporary_options, expected):

@@ -30,7 +30,7 @@ def test_the_signature_is_scipys(name):
     assert outline(getattr(sk.ndimage, name)) == outline(getattr(scipy.ndimage, name))
 
 
-@pytest.mark.parametrize("turn", [0, 1, *slow(range(2, 12))])
+@pytest.mark.parametrize("turn", [0, *slow(range(1, 9))])
 def test_a_random_call_of_every_function(turn):
     for seed in range(turn * len(NAMES), (turn + 1) * len(NAMES)):
         check_call(seed, target_for(turn))

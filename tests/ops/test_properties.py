@@ -26,7 +26,12 @@ FAMILIES = {
     "index maps": ("iiei", 12),
 }
 CASES = [
-    pytest.param(script, 1000 * index + seed, id=f"{family}-{seed}")
+    pytest.param(
+        script,
+        1000 * index + seed,
+        id=f"{family}-{seed}",
+        marks=[pytest.mark.slow] * (seed % 3 > 0),
+    )
     for index, (family, (script, count)) in enumerate(FAMILIES.items())
     for seed in range(count)
 ]
