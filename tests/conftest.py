@@ -1,4 +1,4 @@
-"""Gives each run of the tests an empty cache of its own."""
+"""Gives each run of the tests an empty cache of its own, unless SKETCH_TESTS_CACHE names one."""
 
 import os
 import shutil
@@ -12,5 +12,5 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):
         return
     folder = tempfile.mkdtemp(prefix="sketch-tests-")
-    os.environ["SKETCH_CACHE_DIR"] = folder
+    os.environ["SKETCH_CACHE_DIR"] = os.environ.get("SKETCH_TESTS_CACHE", folder)
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
