@@ -9,7 +9,17 @@
 
 enum { DONE, BAD_ADDRESS, NO_MEMORY, OUT_OF_RANGE };
 enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
-#define SPARES(program) (int)(sizeof (program)->spare_workspaces / sizeof(void *))
+enum { SPARES = 16, HEAD_BYTES = 64 };
+
+/* What lies ahead of a call's intermediates and scratch memory. */
+typedef struct {
+    size_t bytes;
+    const sk_program *made_for;
+} workspace;
+
+/* Left by earlier calls of any program, with their pages still mapped. They change hands without
+   a lock, so a fork cannot leave one held. */
+static workspace *spares[SPARES];
 
 static void *allocate(size_t bytes) {
     const bool huge = bytes >= HUGE_PAGE_BYTES / 2;
@@ -22,23 +32,30 @@ static void *allocate(size_t bytes) {
     return memory;
 }
 
-/* Spares change hands without a lock, so a fork cannot leave one held. */
-static void *take_spare(sk_program *program) {
-    for (int i = 0; i < SPARES(program); i++) {
-        void *spare = __atomic_exchange_n(&program->spare_workspaces[i], NULL, __ATOMIC_ACQUIRE);
-        if (spare) return spare;
-    }
-    return NULL;
+static workspace *take_spare(int place) { return __atomic_exchange_n(&spares[place], NULL, __ATOMIC_ACQUIRE); }
+
+static void leave_spare(workspace *spare) {
+    for (int i = 0; i < SPARES && spare; i++) spare = __atomic_exchange_n(&spares[i], spare, __ATOMIC_ACQ_REL);
+    free(spare);
 }
 
-static void leave_spare(sk_program *program, void *workspace) {
-    for (int i = 0; i < SPARES(program) && workspace; i++)
-        workspace = __atomic_exchange_n(&program->spare_workspaces[i], workspace, __ATOMIC_ACQ_REL);
-    free(workspace);
+/* One that is too small is replaced, so there are no more of them than calls have run at once. */
+static workspace *take_workspace(const sk_program *program) {
+    const size_t bytes = program->arena_bytes + program->threads * program->scratch_bytes;
+    workspace *found = NULL;
+    for (int i = 0; i < SPARES && !found; i++) found = take_spare(i);
+    if (found && found->bytes >= bytes) return found;
+    free(found);
+    if ((found = allocate(HEAD_BYTES + bytes))) *found = (workspace){bytes, program};
+    return found;
 }
 
 void sk_free_workspaces(sk_program *program) {
-    for (void *spare; (spare = take_spare(program));) free(spare);
+    workspace *taken[SPARES];
+    for (int i = 0; i < SPARES; i++) taken[i] = take_spare(i);
+    for (int i = 0; i < SPARES; i++)
+        if (taken[i] && taken[i]->made_for == program) free(taken[i]);
+        else leave_spare(taken[i]);
 }
 
 static _Thread_local sk_fault last_fault;
@@ -56,9 +73,9 @@ static void *locate(const sk_program *program, sk_slot slot, void *const *argume
     }
 }
 
-static void run_steps(const sk_program *program, void *const *arguments, char *workspace,
+static void run_steps(const sk_program *program, void *const *arguments, char *memory,
                       sk_fault *fault, double *best_seconds) {
-    const sk_team team = {sk_start_threads(program->threads), workspace + program->arena_bytes,
+    const sk_team team = {sk_start_threads(program->threads), memory + program->arena_bytes,
                           program->scratch_bytes};
     const sk_phase *phase = program->phases;
     const sk_slot *slot = program->slots;
@@ -66,7 +83,7 @@ static void run_steps(const sk_program *program, void *const *arguments, char *w
         const sk_step step = program->steps[index];
         void *buffers[step.slots + 1];
         for (int i = 0; i < step.slots; i++)
-            buffers[i] = locate(program, *slot++, arguments, workspace, fault);
+            buffers[i] = locate(program, *slot++, arguments, memory, fault);
 
         const int64_t start = best_seconds ? sk_nanoseconds() : 0;
         for (int i = 0; i < step.phases; i++, phase++)
@@ -83,13 +100,11 @@ static int run(sk_program *program, void *const *arguments, int repeats, double 
         const sk_argument argument = program->arguments[i];
         if (argument.bytes && (uintptr_t)arguments[i] & (argument.alignment - 1)) return BAD_ADDRESS;
     }
-    const size_t bytes = program->arena_bytes + program->threads * program->scratch_bytes;
-    char *workspace = take_spare(program);
-    if (!workspace) workspace = allocate(bytes ? bytes : 1);
-    if (!workspace) return NO_MEMORY;
+    workspace *const held = take_workspace(program);
+    if (!held) return NO_MEMORY;
     sk_fault fault = {0};
-    while (repeats-- > 0) run_steps(program, arguments, workspace, &fault, best_seconds);
-    leave_spare(program, workspace);
+    while (repeats-- > 0) run_steps(program, arguments, (char *)held + HEAD_BYTES, &fault, best_seconds);
+    leave_spare(held);
     if (!fault.op) return DONE;
     last_fault = fault;
     return OUT_OF_RANGE;

@@ -36,7 +36,6 @@ typedef struct {
     const sk_slot *slots;
     void *const *constants;
     size_t arena_bytes, scratch_bytes; /* multiples of 64 */
-    void *spare_workspaces[16];        /* left by earlier calls, with their pages still mapped */
 } sk_program;
 
 /* Returns 0, or with nothing run: 1 for a misaligned argument, 2 when out of memory.
@@ -52,6 +51,7 @@ int sk_time_steps(sk_program *program, void *const *arguments, int repeats, doub
 /* What made this thread's last call return 3. */
 const sk_fault *sk_last_fault(void);
 
+/* Programs share the memory that calls work in. This frees what was sized for this one. */
 void sk_free_workspaces(sk_program *program);
 
 #endif

@@ -155,8 +155,7 @@ class WorkloadSketch:
         with refusals_led_by("compile:"):
             options = read_options(threads, fuse, tune, target)
             graph = self._graph()
-        recipe = restore_workload, (description_of(self), options)
-        return Workload(graph, self.inputs, self.outputs, recipe, **options)
+        return Workload(graph, self.inputs, self.outputs, recipe_of(self, options), **options)
 
     def __repr__(self) -> str:
         ops = sum(isinstance(step, Application) for step in self._steps)
@@ -258,6 +257,11 @@ def description_of(sketch: WorkloadSketch) -> dict[str, Any]:
     return describe(sketch.profile, sketch._steps, sketch._inputs, sketch._outputs)
 
 
+def recipe_of(sketch: WorkloadSketch, options: Mapping[str, Any]) -> tuple[Any, ...]:
+    """What its workload is pickled as."""
+    return restore_workload, (description_of(sketch), options)
+
+
 def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
     sketch = WorkloadSketch()
     replay(description, sketch)
@@ -303,3 +307,7 @@ def read_options(threads: object, fuse: object, tune: object, target: object) ->
         "tune": read.flag("tune", tune),
         "target": None if target is None else read.choice("target", target, TARGETS),
     }
+
+
+def read_dynamic(dynamic: object) -> bool | None:
+    return None if dynamic is None else read.flag("dynamic", read.plain(dynamic))

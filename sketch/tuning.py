@@ -25,14 +25,18 @@ _TURNS = 5
 _SECONDS_A_TIMING = 0.01
 
 
-def scheduled_kernels(plan: Plan, target: Target, threads: int) -> list[GeneratedKernel]:
+def scheduled_kernels(
+    plan: Plan, target: Target, threads: int, dynamic: bool = False
+) -> list[GeneratedKernel]:
     """Each kernel with its recorded schedule, or else the default."""
-    generated = []
+    generated, is_tuned = [], bool(cache.records())
     for kernel in plan.kernels:
-        default = generate_kernel(kernel, target, threads, Schedule())
-        recorded = parse_record(cache.read_record(record_key(kernel, target, threads)))
-        chosen = recorded if recorded in default.schedules[1:] else None
-        generated.append(generate_kernel(kernel, target, threads, chosen) if chosen else default)
+        made = generate_kernel(kernel, target, threads, Schedule(), dynamic)
+        key = is_tuned and record_key(kernel, target, threads, dynamic)
+        if key and (recorded := parse_record(cache.read_record(key))) in made.schedules[1:]:
+            assert recorded
+            made = generate_kernel(kernel, target, threads, recorded, dynamic)
+        generated.append(made)
     return generated
 
 
@@ -42,9 +46,10 @@ def tuned_kernels(
     program_of: Callable[[Sequence[GeneratedKernel]], Program],
     target: Target,
     threads: int,
+    dynamic: bool,
 ) -> list[GeneratedKernel]:
     """Times the kernels that have no record yet, inside the whole program that they belong to."""
-    keys = [record_key(kernel, target, threads) for kernel in plan.kernels]
+    keys = [record_key(kernel, target, threads, dynamic) for kernel in plan.kernels]
     records = [parse_record(cache.read_record(key)) for key in keys]
     untried = {i: k.schedules[1:] for i, k in enumerate(current) if records[i] not in k.schedules}
     if not untried:
@@ -57,7 +62,9 @@ def tuned_kernels(
     def with_schedules(schedules: Mapping[int, Schedule]) -> list[GeneratedKernel]:
         kernels = list(current)
         for index, schedule in schedules.items():
-            kernels[index] = generate_kernel(plan.kernels[index], target, threads, schedule)
+            kernels[index] = generate_kernel(
+                plan.kernels[index], target, threads, schedule, dynamic
+            )
         return kernels
 
     def ratios_with(schedules: Mapping[int, Schedule]) -> list[float]:
@@ -84,13 +91,14 @@ def tuned_kernels(
     return with_schedules({index: winners[keys[index]] for index in untried})
 
 
-def record_key(kernel: AnyKernel, target: Target, threads: int) -> str:
+def record_key(kernel: AnyKernel, target: Target, threads: int, dynamic: bool = False) -> str:
     """Made of what a kernel does, not of its C, so that a record outlives changes to templates."""
     if isinstance(kernel, Pipeline):
         stages = [_outlined("pipeline", kernel.origins, kernel.loads + kernel.stores)]
     else:
         stages = list(map(_outline, kernel.stages))
-    return cache.content_key(json.dumps([stages, target.name, host.cpu_name(), threads]))
+    setting = target.name, host.cpu_name(), threads, *["dynamic"] * dynamic
+    return cache.content_key(json.dumps([stages, *setting]))
 
 
 def _outline(stage: Stage) -> list[object]:

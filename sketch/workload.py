@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -47,22 +47,27 @@ class Workload(Executable):
         fuse: bool = True,
         tune: bool = False,
         target: str | None = None,
+        dynamic: bool = False,
     ) -> None:
+        """If `dynamic`, its kernels take their lengths and numbers at run time."""
         chosen = host.resolve_target(target)
         threads = host.default_threads() if threads is None else threads
-        plan = make_plan(graph, chosen, fuse)
-        generated = scheduled_kernels(plan, chosen, threads)
+        plan = make_plan(graph, chosen, fuse, dynamic)
+        generated = scheduled_kernels(plan, chosen, threads, dynamic)
 
         def program_of(kernels: Sequence[GeneratedKernel]) -> Program:
             return assemble(kernels, chosen, inputs, outputs)
 
         if tune:
-            generated = tuned_kernels(plan, generated, program_of, chosen, threads)
+            generated = tuned_kernels(plan, generated, program_of, chosen, threads, dynamic)
         super().__init__(program_of(generated), threads)
-        self._recipe = recipe
-        self._kernels = list_kernels(plan, generated)
+        self._recipe, self._is_dynamic = recipe, dynamic
+        # Without the buffers, which hold packed weights that the program has copied.
+        self._planned = plan, [each._replace(buffers=()) for each in generated]
+        self._listed: tuple[Kernel, ...] = ()
         self._profile: Profile | None = None
-        options = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+        options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+        options["dynamic"] = dynamic
         self._reordered: Reorderer | None = functools.lru_cache(_KEPT_ORDERS)(
             functools.partial(_reordered, graph, options)
         )
@@ -111,6 +116,11 @@ class Workload(Executable):
         return inputs, ((),) * len(self._output_forms)
 
     @property
+    def _kernels(self) -> tuple[Kernel, ...]:
+        self._listed = self._listed or list_kernels(*self._planned)
+        return self._listed
+
+    @property
     def kernels(self) -> list[Kernel]:
         """In the order that they run."""
         return list(self._kernels)
@@ -149,13 +159,20 @@ class Workload(Executable):
         """Writes NAME.h, C sources, weights, a Makefile and a main, which need no Python."""
         from sketch.shipping.export import export_c
 
-        return export_c(self.program, folder, name)
+        return export_c(self._shipped(), folder, name)
 
     def build_extension(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
         """Builds a module NAME whose `run` needs only numpy and cffi."""
         from sketch.shipping.extension import build_extension
 
-        return build_extension(self.program, folder, name)
+        return build_extension(self._shipped(), folder, name)
+
+    def _shipped(self) -> Program:
+        """What leaves the process has its lengths in its C."""
+        if not (self._is_dynamic and self._recipe):
+            return self.program
+        restore, arguments = self.__reduce__()
+        return cast(Workload, restore(*arguments)).program
 
     def _repr_html_(self) -> str:
         from sketch.inspection.report import WorkloadView, fragment

@@ -3,6 +3,9 @@
 import os
 import shutil
 import tempfile
+import weakref
+
+import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -14,3 +17,21 @@ def pytest_configure(config):
     folder = tempfile.mkdtemp(prefix="sketch-tests-")
     os.environ["SKETCH_CACHE_DIR"] = os.environ.get("SKETCH_TESTS_CACHE", folder)
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture
+def builds(monkeypatch, tmp_path):
+    """A list that grows each time that kernels are compiled, starting from an empty cache."""
+    from sketch.native import building, loading
+
+    loading.runtime()
+    made, original = [], building._compile_all
+
+    def counted(compiler, names):
+        made.append(list(names))
+        return original(compiler, names)
+
+    monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path / "empty-cache"))
+    monkeypatch.setattr(loading, "_loaded", weakref.WeakValueDictionary())
+    monkeypatch.setattr(building, "_compile_all", counted)
+    return made

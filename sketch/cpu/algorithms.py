@@ -15,12 +15,12 @@ from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 
-def choose_algorithm(stage: Stage, target: Target) -> Stage:
+def choose_algorithm(stage: Stage, target: Target, dynamic: bool = False) -> Stage:
     if not stage.anchors:
         return stage
     anchor = stage.anchors[0]
     if isinstance(anchor, Contraction):
-        return _choose_contraction(stage, anchor, target)
+        return _choose_contraction(stage, anchor, target, dynamic)
     if isinstance(anchor, Scan) or multiplies_floats(anchor, stage.prologue.dtypes[0]):
         return replace(stage, algorithm="scan")
     if isinstance(anchor, Reduce):
@@ -75,7 +75,7 @@ def real_depth(stage: Stage) -> float:
     return depth
 
 
-def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> Stage:
+def _choose_contraction(stage: Stage, anchor: Contraction, target: Target, dynamic: bool) -> Stage:
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
@@ -102,13 +102,14 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
     last = anchor.axes[-1]
     width = stage.shape[last.axis]
     between_rows = min(last.span - 1, (last.size - 1) * width) * (pixels > width)
-    planar = (1.1 * depth + 8 * stored_last) * (width + between_rows) / width / filled(pixels)
+    along_rows = 1.1 * depth + 8 * stored_last
     if not anchor.transposed and max(axis.stride for axis in anchor.axes) > machine.SLIDING_SPAN:
-        planar = math.inf
+        along_rows = math.inf
+    planar = along_rows * (width + between_rows) / width / filled(pixels)
     direct = (depth + 8 * (not stored_last)) / filled(outputs)
 
     square = [(a.size, a.stride, a.dilation) for a in anchor.axes] == [(3, 1, 1)] * 2
-    if square and groups == 1 and not anchor.transposed and stage.weights.constant is not None:
+    if square and groups == 1 and not anchor.transposed and stage.weights.is_constant:
 
         def winograd(tile: int) -> float:
             tiles = math.prod(-(-stage.shape[axis] // tile) for axis in stage.spatial)
@@ -120,6 +121,10 @@ def _choose_contraction(stage: Stage, anchor: Contraction, target: Target) -> St
         tile = min((2, 4), key=winograd)
         if winograd(tile) < 0.85 * min(planar, direct) and stage.lane_bits == 32:
             return replace(stage, algorithm="winograd", winograd_tile=tile)
+    if dynamic:
+        # The two add in one order. Long rows, and wide weights that are passed, count as filling.
+        planar = along_rows if width > lanes else planar
+        direct *= filled(outputs) if outputs > lanes and not stage.weights.is_constant else 1
     return replace(stage, algorithm="planar" if planar < direct else "direct")
 
 

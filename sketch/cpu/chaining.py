@@ -1,5 +1,6 @@
 """Joins neighbouring stages into kernels, and says why each kernel ends where it does."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,8 +16,12 @@ from sketch.ir.stages import Access, Buffer, Formula, Lookup, PlannedKernel, Sta
 from sketch.ir.view import View
 from sketch.plan.fusion import OUTPUTS, UNFUSED
 
+_BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 
-def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[PlannedKernel]:
+
+def chain_stages(
+    stages: Sequence[Stage], target: Target, fuse: bool, dynamic: bool
+) -> list[PlannedKernel]:
     readers: dict[Buffer, list[int]] = defaultdict(list)
     writers: dict[Buffer, int] = defaultdict(int)
     for index, stage in enumerate(stages):
@@ -27,6 +32,8 @@ def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[Pl
 
     kernels: list[PlannedKernel] = []
     chain: list[Stage] = []
+    # Where a chain is run in parts all the same. It still decides what follows, and so the bits.
+    starts = [0]
     for index, stage in enumerate(stages):
         chain = chain or [stage]
         later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
@@ -53,12 +60,18 @@ def chain_stages(stages: Sequence[Stage], target: Target, fuse: bool) -> list[Pl
         elif reader is None:
             reason = "the kernel that reads its result has to wait for another one"
         elif not (reason := _reason_against_ring(chain, reader, target)):
-            chain[-1:] = _through_ring(chain[-1], reader)
+            if dynamic and isinstance(reader.anchors[0], Contraction):
+                starts.append(len(chain))
+                chain.append(reader)
+            else:
+                chain[-1:] = _through_ring(chain[-1], reader)
             continue
-        if wants_line_buffer(chain[0], target):
-            chain[:1] = _with_line_buffer(chain[0])
-        kernels.append(PlannedKernel(tuple(chain), reason))
-        chain = []
+        for start, end in itertools.pairwise([*starts, len(chain)]):
+            part = chain[start:end]
+            if wants_line_buffer(part[0], target):
+                part[:1] = _with_line_buffer(part[0])
+            kernels.append(PlannedKernel(tuple(part), reason if end == len(chain) else _BY_SIZE))
+        chain, starts = [], [0]
     return kernels
 
 

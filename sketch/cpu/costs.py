@@ -212,7 +212,7 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         finish = (channel,) if stage.stores[0].view.axes[channel].stride == 1 else row
         weights = site(stage.weights, (len(stage.weights.shape) - len(sliding) - 2,))
         # Constant weights are packed ahead of time.
-        weights = weights._replace(elements=0) if stage.weights.constant is not None else weights
+        weights = weights._replace(elements=0) if stage.weights.is_constant else weights
     loads = site(stage.prologue, load, 1 if once else repeats)
     return [loads, weights, site(stage.epilogue, finish)]
 

@@ -2,12 +2,15 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
+from functools import cache, partial
 
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.ir.graph import DType, Origin, Shape
 from sketch.ir.stages import Access, Algorithm, Lookup, Pipeline, Stage
+
+# A word, and what follows it.
+Fact = tuple[str, str]
 
 _METHODS: dict[Algorithm, str] = {
     "elementwise": "one pass",
@@ -40,13 +43,20 @@ def describe_tensor(shape: Shape, dtype: DType) -> str:
     return f"{dtype.name}[{', '.join(map(str, shape))}]"
 
 
-def describe_ops(origins: Sequence[Origin]) -> str:
-    return ", ".join(f"{op.name}({op.detail})" if op.detail else op.name for op in origins)
+def describe_ops(origins: Sequence[Origin], sized: bool = True) -> str:
+    """An op's details may give sizes away."""
+    return ", ".join(f"{x.name}({x.detail})" if x.detail and sized else x.name for x in origins)
 
 
-def _describe_access(access: Access, shape: Shape) -> str:
-    in_ring = access.buffer.space == "local"
-    return describe_tensor(shape, access.buffer.dtype) + " row by row" * in_ring
+def _describe_access(access: Access, shape: Shape | None) -> str:
+    dtype, in_ring = access.buffer.dtype, access.buffer.space == "local"
+    text = f"{_name(dtype)} of any size" if shape is None else describe_tensor(shape, dtype)
+    return text + " row by row" * in_ring
+
+
+@cache
+def _name(dtype: DType) -> str:
+    return dtype.name
 
 
 def _shape_read(load: Access) -> Shape:
@@ -56,46 +66,39 @@ def _shape_read(load: Access) -> Shape:
     return shape
 
 
-def describe_stage(stage: Stage) -> list[str]:
-    facts = {
-        "reads:": ", ".join(_describe_access(x, _shape_read(x)) for x in stage.loads),
-        "before:": describe_ops(stage.before),
-        "anchor:": describe_ops(stage.anchor_ops),
-        "after:" if stage.anchors else "ops:": describe_ops(stage.after),
-        "writes:": ", ".join(_describe_access(store, stage.shape) for store in stage.stores),
-        "method:": _METHODS[stage.algorithm].format(stage.winograd_tile),
-    }
-    return _lines(facts)
+def describe_stage(stage: Stage, sized: bool = True) -> list[Fact]:
+    reads = (_describe_access(x, _shape_read(x) if sized else None) for x in stage.loads)
+    writes = (_describe_access(x, stage.shape if sized else None) for x in stage.stores)
+    return [
+        ("reads:", ", ".join(reads)),
+        ("before:", describe_ops(stage.before, sized)),
+        ("anchor:", describe_ops(stage.anchor_ops, sized)),
+        ("after:" if stage.anchors else "ops:", describe_ops(stage.after, sized)),
+        ("writes:", ", ".join(writes)),
+        ("method:", _METHODS[stage.algorithm].format(stage.winograd_tile)),
+    ]
 
 
-def describe_pipeline(
-    pipeline: Pipeline, schedule: PipelineSchedule
-) -> tuple[list[str], list[str]]:
-    """For its C, which serves any size and any weights, and for `explain`."""
+def describe_passes(schedule: PipelineSchedule) -> str:
     methods = Counter(_PASSES[each.made.method] for each in schedule.passes)
     passes = ", ".join(f"{count} {words}" for words, count in methods.items())
     passes = f": {passes}" if len(methods) > 1 else f" {next(iter(methods))}"
     rings = sum(len(each.rings) for each in schedule.passes)
     unit = "planes" if any(any(each.whole) for each in schedule.passes) else "rows"
     kept = f"; {rings} value{'s' * (rings > 1)} kept as a few {unit} at a time" * bool(rings)
-    method = f"row by row, in {methods.total()} pass{'es' * (methods.total() > 1)}{passes}{kept}"
-    sides = [
-        list({x.buffer: x for x in side}.values()) for side in (pipeline.loads, pipeline.stores)
-    ]
-    reads, writes = (", ".join(f"{x.dtype.name} of any size" for x in side) for side in sides)
-    heading = {
-        "reads:": reads,
-        "ops:": ", ".join(pipeline.ops),
-        "writes:": writes,
-        "method:": method,
-    }
+    return f"row by row, in {methods.total()} pass{'es' * (methods.total() > 1)}{passes}{kept}"
+
+
+def describe_pipeline(pipeline: Pipeline, method: str, sized: bool = True) -> list[Fact]:
+    sides = ({x.buffer: x for x in side}.values() for side in (pipeline.loads, pipeline.stores))
     reads, writes = (
-        ", ".join(_describe_access(x, x.view.distinct_shape) for x in side) for side in sides
+        ", ".join(_describe_access(x, x.view.distinct_shape if sized else None) for x in side)
+        for side in sides
     )
-    facts = {"reads:": reads, "ops:": describe_ops(pipeline.origins), "writes:": writes}
-    return _lines(heading), _lines(heading | facts)
+    ops = describe_ops(pipeline.origins, sized)
+    return [("reads:", reads), ("ops:", ops), ("writes:", writes), ("method:", method)]
 
 
-def _lines(facts: Mapping[str, str]) -> list[str]:
+def as_lines(facts: Sequence[Fact]) -> list[str]:
     wrap = partial(textwrap.wrap, width=92, subsequent_indent=" " * 8)
-    return [line for word, text in facts.items() for line in wrap(text, initial_indent=f"{word:8}")]
+    return [line for word, text in facts for line in wrap(text, initial_indent=f"{word:8}")]

@@ -104,6 +104,11 @@ def elementwise_run(
             across.insert(0, axis)
         return across, lying("contiguous", across, scattered)
 
+    def joins_long_rows(along: Sequence[int]) -> bool:
+        """That pays only where rows are whole vectors by chance, and then very little."""
+        each = (x.view.runs(along) for x in accesses)
+        return any(runs[1:] and runs[-1].length >= machine.LONG_ROW for runs in each)
+
     def cost(along: Sequence[int]) -> float:
         (across, turned), length = crosswise(along), stage.extent(along)
         turn = machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
@@ -112,5 +117,6 @@ def elementwise_run(
         each = stage.epilogue.cost + moves
         return (math.ceil(length / lanes) * each + machine.ROW_CYCLES) / length
 
-    along = min((order[start:] for start in range(len(order) or 1)), key=cost)
+    ways = (order[start:] for start in range(len(order) or 1))
+    along = min((way for way in ways if not joins_long_rows(way)), key=cost)
     return along, *crosswise(along)

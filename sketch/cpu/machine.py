@@ -63,6 +63,8 @@ ACCESS_CYCLES = {
 # Vectors that one load may be pieced together from.
 MOST_PIECES = 4
 TRANSPOSE_CYCLES = 7
+# Elements of a row whose ends cost next to nothing.
+LONG_ROW = 256
 # Of a row's own address arithmetic, an element moved on its own, and a kernel's start.
 ROW_CYCLES, ELEMENT_CYCLES, KERNEL_CYCLES = 4, 2.5, 8000
 # Through a large window, and from a contraction's sums to its epilogue.

@@ -12,7 +12,8 @@ from sketch.plan.partition import partition
 from sketch.plan.planner import plan_stages, unfused_bytes
 
 
-def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
+def make_plan(graph: Graph, target: Target, fuse: bool = True, dynamic: bool = False) -> Plan:
+    """If `dynamic`, choices that change no bit are made as for any size."""
     outputs = list(graph.outputs.values())
     kernels: list[AnyKernel] = []
     for part in partition(outputs, fuse):
@@ -20,6 +21,8 @@ def make_plan(graph: Graph, target: Target, fuse: bool = True) -> Plan:
             kernels.append(part)
             continue
         stages = plan_stages(part.outputs, fuse, partial(find_cuts, target))
-        stages = [order_float16_as_integers(choose_algorithm(stage, target)) for stage in stages]
-        kernels += map(part.placed, chain_stages(stages, target, fuse))
+        stages = [
+            order_float16_as_integers(choose_algorithm(stage, target, dynamic)) for stage in stages
+        ]
+        kernels += map(part.placed, chain_stages(stages, target, fuse, dynamic))
     return Plan(tuple(kernels), unfused_bytes(outputs))

@@ -46,7 +46,7 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     few, many = sorted([rows, columns], key=lambda side: side.length)
     main = _largest_load(many.formula)
     # A constant matrix is packed ahead of time.
-    if main is None or (many is columns and many.formula.constant is not None):
+    if main is None or (many is columns and many.formula.is_constant):
         return None
     is_large = many is columns and main.nbytes > machine.SHARED_CACHE_BYTES
     if few.length > (machine.SKINNY_BESIDE_LARGE if is_large else machine.SKINNY):

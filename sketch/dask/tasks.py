@@ -98,6 +98,7 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     }
     carried = cuts.carry(given, whole.outputs.values())
     options = jitted.compile_options | {"threads": jitted.compile_options["threads"] or 1}
+    options["dynamic"] = not options["tune"] if jitted.dynamic is None else jitted.dynamic
     token = hashlib.sha256(pickle.dumps((trace.sketch, options))).hexdigest()[:32]
     job = _Job(trace.sketch, options, token)
     return trace.assemble(

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sketch.cpu.describe import describe_tensor
+from sketch.cpu.describe import as_lines, describe_pipeline, describe_stage, describe_tensor
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.program import Program
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.graph import Origin
-from sketch.ir.stages import Access, Buffer, Plan
+from sketch.ir.stages import Access, AnyKernel, Buffer, Pipeline, Plan
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,12 @@ class Kernel:
     _bytes_written: int = field(repr=False)
 
 
+def _described(kernel: AnyKernel, made: GeneratedKernel) -> tuple[str, ...]:
+    if isinstance(kernel, Pipeline):
+        return tuple(as_lines(describe_pipeline(kernel, made.method)))
+    return tuple(as_lines([fact for stage in kernel.stages for fact in describe_stage(stage)]))
+
+
 def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kernel, ...]:
     numbers: dict[Buffer, int] = {}
 
@@ -75,7 +81,7 @@ def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kern
             schedule=made.schedule,
             schedules=made.schedules,
             _origins=planned.origins,
-            _description=made.description,
+            _description=_described(planned, made),
             _reads=flows(loads),
             _writes=flows(stores),
             _bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),

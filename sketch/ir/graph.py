@@ -31,6 +31,11 @@ class Input:
     index: int
 
 
+@dataclass(frozen=True)
+class PassedNumber(Input):
+    """An input of one element, never a NaN, which is planned as a constant of one would be."""
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     """`value` is in native byte order, may have any strides, and is never written to."""
@@ -325,6 +330,10 @@ def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]
             operands = tuple(new[operand] for operand in node.operands)
             new[node] = replace(node, operands=operands) if operands else node
     return [new[root] for root in roots]
+
+
+def is_number(node: Node) -> bool:
+    return isinstance(node.primitive, Constant | PassedNumber) and node.size == 1
 
 
 def is_view_of_windows(node: Node) -> bool:

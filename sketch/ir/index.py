@@ -148,7 +148,12 @@ def greater(a: Index, b: Index) -> Index:
 
 def entry(table: str, index: Index) -> Index:
     """Of a table that holds no negative number."""
-    return _factor(table + "[{}]", (index,), 0, _HUGE)
+    return called(table + "[{}]", index)
+
+
+def called(form: str, *operands: Index, high: int = _HUGE) -> Index:
+    """C that the operands fill, whose value is not negative."""
+    return _factor(form, operands, 0, min(high, _HUGE))
 
 
 def unsigned(index: Index) -> Index:

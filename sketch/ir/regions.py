@@ -47,7 +47,7 @@ class Span:
         assert isinstance(self.first, int) and isinstance(self.count, int)
         return range(self.first, self.first + self.count)
 
-    def within(self, length: int) -> Span:
+    def within(self, length: Index) -> Span:
         """Its real elements. The count is not positive where it has none."""
         return Span.between(greater(0, self.first), lesser(self.end, length))
 

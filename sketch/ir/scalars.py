@@ -145,3 +145,9 @@ _ROWS = (
     Scalar("float16_from_key", 1, INT16, "float16_from_key({0})", public=False),
 )
 SCALARS = {row.name: row for row in _ROWS}
+
+
+def has_quick_constant(function: str, dtype: DType) -> bool:
+    """Whether it is several times quicker where the C compiler sees its last operand."""
+    dividing = ("floor_divide", "truncate_divide", "remainder", "fmod")
+    return dtype.kind in "iu" and function in (*dividing, "power", "left_shift", "right_shift")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,10 +13,12 @@ from sketch.ir.graph import (
     AlongAxes,
     Anchor,
     Array,
+    Constant,
     Contraction,
     DType,
     Node,
     Origin,
+    PassedNumber,
     Shape,
     Stencil,
 )
@@ -40,6 +42,8 @@ class Buffer:
     index: int = 0
     # Of a constant: its elements, in row-major order.
     value: Array | None = field(default=None, repr=False)
+    # Of a constant that is made from another: equal for those that are made alike.
+    key: Hashable = field(default=None, repr=False)
 
     @staticmethod
     def holding(value: Array) -> Buffer:
@@ -87,6 +91,15 @@ class Offsets:
 @dataclass(frozen=True)
 class Number:
     value: np.generic
+    # The input that a call passes it in. Then `value` only stands for it.
+    passed: Buffer | None = None
+
+    @staticmethod
+    def of(node: Node) -> Number:
+        if isinstance(node.primitive, Constant):
+            return Number(node.primitive.value.flat[0])
+        assert isinstance(node.primitive, PassedNumber)
+        return Number(node.dtype.type(1), Buffer("input", node.dtype, 1, node.primitive.index))
 
     @property
     def dtype(self) -> DType:
@@ -148,11 +161,17 @@ class Formula:
         return self.loads[0] if len(self.terms) == len(self.loads) == 1 else None
 
     @property
-    def constant(self) -> Array | None:
-        """The values, if they are a constant's."""
+    def is_constant(self) -> bool:
         load = self.plain_load
-        if load is None or load.buffer.value is None or any(a.table for a in load.view.axes):
-            return None
+        return bool(load and load.buffer.space == "constant") and not any(
+            axis.table for axis in self.loads[0].view.axes
+        )
+
+    @property
+    def constant(self) -> Array:
+        """The values, if it `is_constant`."""
+        load = self.loads[0]
+        assert load.buffer.value is not None
         strides = [axis.stride * load.dtype.itemsize for axis in load.view.axes]
         flat = load.buffer.value.ravel()[load.view.offset :]
         return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
@@ -186,6 +205,11 @@ class Stage:
     @property
     def shape(self) -> Shape:
         return self.epilogue.shape
+
+    @property
+    def positions(self) -> int:
+        """Of its largest formula."""
+        return max(math.prod(x.shape) for x in (self.prologue, self.weights, self.epilogue))
 
     @property
     def loads(self) -> list[Access]:

@@ -18,6 +18,7 @@ from sketch.native.threads import usable_cpus
 from sketch.resources import content_key, resource_folder
 
 _POLL_SECONDS = 0.001
+_KEPT_NAMES = 256
 _NEARLY_FULL_BYTES = 1 << 20
 
 
@@ -53,12 +54,22 @@ def build(units: Sequence[Unit]) -> list[bytes]:
 
 
 def _build_with(compiler: Compiler, units: Sequence[Unit]) -> list[bytes]:
-    setting = (compiler.identity, _runtime_key(), architecture(), sorted(cpu_features()))
-    names = {unit: content_key(unit, setting) + unit.suffix for unit in units}
+    setting = setting_of(compiler)
+    names = {unit: name_in_cache(unit, setting) for unit in units}
     products = {unit: found for unit, name in names.items() if (found := cache.read_build(name))}
     if missing := {unit: name for unit, name in names.items() if unit not in products}:
         products |= _compile_all(compiler, missing)
     return [products[unit] for unit in units]
+
+
+def setting_of(compiler: Compiler) -> str:
+    """All that a product depends on besides its unit."""
+    return content_key(compiler.identity, _runtime_key(), architecture(), sorted(cpu_features()))
+
+
+@functools.lru_cache(_KEPT_NAMES)
+def name_in_cache(unit: Unit, setting: str) -> str:
+    return content_key(unit, setting) + unit.suffix
 
 
 @functools.cache

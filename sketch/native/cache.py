@@ -71,6 +71,14 @@ def clear_cache() -> CacheUsage:
     return CacheUsage(len(sizes), sum(sizes))
 
 
+def records() -> list[str]:
+    """The names of their files."""
+    try:
+        return sorted(os.listdir(cache_folder() / _RECORDS))
+    except OSError:
+        return []
+
+
 def read_record(key: str) -> bytes | None:
     return _read(_RECORDS, content_key(key))
 

@@ -103,6 +103,8 @@ def find_compiler(on_trust: bool = False) -> Compiler:
         raise CompileError(
             f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}"
         )
+    if on_trust and not _chosen:
+        return found[0]
     key = content_key([each.identity for each in found])
     should_try = not on_trust and key not in _chosen and len(found) > 1
     if should_try and (best := next(filter(Compiler.works, found), None)):

@@ -1,7 +1,7 @@
 """A program, compiled and loaded."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from types import MappingProxyType, SimpleNamespace
@@ -13,8 +13,8 @@ from sketch.errors import IndexOutOfRange, SketchError, ValidationError
 from sketch.native import host
 from sketch.native.building import Unit
 from sketch.native.calling import Caller
-from sketch.native.loading import ffi, load
-from sketch.native.tables import tabulate
+from sketch.native.loading import Library, ffi, load, runtime
+from sketch.native.tables import Tables, tabulate
 from sketch.native.threads import MAX_THREADS
 from sketch.tensor_info import TensorInfo
 
@@ -22,7 +22,10 @@ from sketch.tensor_info import TensorInfo
 class Executable(Caller):
     """Callable where the CPU has the program's target; elsewhere nothing is compiled."""
 
-    def __init__(self, program: Program, threads: int) -> None:
+    def __init__(
+        self, program: Program, threads: int, libraries: Sequence[Library] | None = None
+    ) -> None:
+        """`libraries` are those of its distinct kernels, if they are loaded already."""
         whole = isinstance(threads, Integral) and not isinstance(threads, bool)
         if not whole or not 1 <= threads <= MAX_THREADS:
             raise ValidationError(
@@ -32,7 +35,11 @@ class Executable(Caller):
         self.program = program
         self.threads = int(threads)
         if host.can_run(program.target):
-            self._runner, tables, self._owners = _load(program, self.threads)
+            numbers = tabulate(program)
+            if libraries is None:
+                libraries = load([kernel_unit(code, program.target) for code in numbers.kernels])
+            self._libraries, self._runner = libraries, runtime().functions
+            tables, self._owners = _linked(program, numbers, libraries, self.threads)
             weakref.finalize(self, self._runner.sk_free_workspaces, tables).atexit = False
         else:
             self._runner = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse)
@@ -72,11 +79,11 @@ def _refuse(target: Target, *_: object) -> NoReturn:
     )
 
 
-def _load(program: Program, threads: int) -> tuple[Any, Any, object]:
-    """The runner's functions, an `sk_program *`, and what owns all that it points to."""
-    tables = tabulate(program)
-    runtime, libraries = load([kernel_unit(code, program.target) for code in tables.kernels])
-    runner = runtime.functions
+def _linked(
+    program: Program, tables: Tables, libraries: Sequence[Library], threads: int
+) -> tuple[Any, object]:
+    """An `sk_program *`, and what owns the tables that it points to."""
+    runner = runtime().functions
     loaded = zip(tables.kernels, libraries, strict=True)
     tasks = {p.symbol: library.task(p.symbol) for code, library in loaded for p in code.phases}
     slots = [(getattr(runner, f"SK_{slot.space.upper()}"), slot.position) for slot in tables.slots]
@@ -94,4 +101,4 @@ def _load(program: Program, threads: int) -> tuple[Any, Any, object]:
         "arena_bytes": tables.arena_bytes,
         "scratch_bytes": tables.scratch_bytes,
     }
-    return runner, ffi.new("sk_program *", fields), (libraries, constants, fields)
+    return ffi.new("sk_program *", fields), (constants, fields)

@@ -9,6 +9,7 @@ import os
 import re
 import tempfile
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import _cffi_backend
 from sketch.errors import CompileError
 from sketch.locks import no_fork
 from sketch.native import cache
-from sketch.native.building import Unit, build
+from sketch.native.building import Unit, build, name_in_cache, setting_of
 from sketch.native.compiler import find_compiler
 from sketch.resources import content_key, precompiled, replace_file, resource_folder
 
@@ -26,6 +27,8 @@ _RUNTIME_UNIT = Unit(
 )
 
 _runtime: Library | None = None
+# By their names in the cache, for as long as some program uses them.
+_loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
 
 def runner_declarations() -> str:
@@ -61,7 +64,8 @@ ffi = _runner_ffi()
 class Library:
     """A loaded library, which is unloaded when this object goes."""
 
-    def __init__(self, contents: bytes, flags: int = 0) -> None:
+    def __init__(self, contents: bytes, name: str = "", flags: int = 0) -> None:
+        self.name = name
         # ctypes can look up a name that was never declared, and cffi makes the quicker call.
         self._symbols = _open_copy(contents, flags)
         self.functions = ffi.dlopen(ffi.cast("void *", self._symbols._handle))
@@ -72,13 +76,54 @@ class Library:
         return ffi.cast("sk_task", ctypes.cast(self._symbols[symbol], ctypes.c_void_p).value)
 
 
-def load(units: list[Unit]) -> tuple[Library, list[Library]]:
-    """The runtime and each unit's library. The runtime stays for good: workers run inside it."""
+def load(units: Sequence[Unit]) -> list[Library]:
+    """Each unit's library. Afterwards the `runtime` is at hand too."""
+    try:
+        setting = setting_of(find_compiler(on_trust=True))
+    except CompileError:
+        setting = ""  # The build says what is wrong.
+    found = [_loaded.get(name_in_cache(unit, setting)) for unit in units]
+    missing = [unit for unit, library in zip(units, found, strict=True) if library is None]
+    products = build(missing if _runtime else [*missing, _RUNTIME_UNIT])
+    if products:
+        # The first compiler on offer may have turned out not to work.
+        setting = setting_of(find_compiler(on_trust=True))
+    if products[len(missing) :]:
+        _start_runtime(products[-1])
+    made = map(_library, (name_in_cache(unit, setting) for unit in missing), products)
+    return [library or next(made) for library in found]
+
+
+def load_by_name(names: Sequence[str]) -> list[Library] | None:
+    """None unless each is loaded or in the cache."""
+    libraries = []
+    for name in names:
+        if not (library := _loaded.get(name)):
+            if not (contents := cache.read_build(name)):
+                return None
+            library = _library(name, contents)
+        libraries.append(library)
+    return libraries
+
+
+def runtime() -> Library:
+    """It stays for good: workers run inside it."""
+    if not _runtime:
+        load([])
+    assert _runtime
+    return _runtime
+
+
+def _start_runtime(contents: bytes) -> None:
     global _runtime
-    products = build(units if _runtime else [*units, _RUNTIME_UNIT])
     with no_fork:
-        _runtime = _runtime or Library(products[-1], os.RTLD_NODELETE)
-        return _runtime, [Library(product) for product in products[: len(units)]]
+        _runtime = _runtime or Library(contents, flags=os.RTLD_NODELETE)
+
+
+def _library(name: str, contents: bytes) -> Library:
+    with no_fork:
+        library = _loaded[name] = Library(contents, name)
+    return library
 
 
 def _open_copy(contents: bytes, flags: int) -> ctypes.CDLL:

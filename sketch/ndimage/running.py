@@ -11,10 +11,11 @@ from sketch import ops
 from sketch.errors import FilterError, ValidationError
 from sketch.ir.graph import Array, DType, Shape
 from sketch.ir.view import Order, dense_order, inverse
+from sketch.locks import no_fork
 from sketch.native.arguments import shared_view
 from sketch.ops.application import copy_of
 from sketch.ops.base import Op
-from sketch.recording import WorkloadSketch
+from sketch.recording import WorkloadSketch, graph_of
 from sketch.tensor_info import check_type, plainest
 
 if TYPE_CHECKING:
@@ -59,13 +60,16 @@ def run(op: Op, given: dict[str, Any], output: Any) -> Any:
 
 @functools.lru_cache(_KEPT_WORKLOADS)
 def _compiled(call: _Call) -> "Workload":
+    with no_fork:
+        from sketch.workload import Workload
+
     sketch, tensors = WorkloadSketch(), {}
     for name, dtype, shape, order in call.arrays:
         tensor = sketch.input([shape[axis] for axis in order], dtype, name=name)
         tensors[name] = _transposed(tensor, inverse(order))
     result = sketch.create_op(call.op, **tensors, **call.settings)
     sketch.output(_transposed(result, call.result_order))
-    return sketch.compile()
+    return Workload(graph_of(sketch), sketch.inputs, sketch.outputs, None, dynamic=True)
 
 
 def _transposed(tensor: Any, order: Order) -> Any:

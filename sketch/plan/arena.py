@@ -25,7 +25,7 @@ def place_in_arena(
             for other in sorted(live, key=offsets.__getitem__):
                 if offset + buffer.nbytes <= offsets[other]:
                     break
-                offset = -(-(offsets[other] + other.nbytes) // alignment) * alignment
+                offset = max(offset, -(-(offsets[other] + other.nbytes) // alignment) * alignment)
             offsets[buffer] = offset
             live.append(buffer)
             size = max(size, offset + buffer.nbytes)

@@ -117,7 +117,7 @@ class _Grouper:
     def _cone_of(self, node: Node) -> dict[Node, _Work]:
         cone = {node: _Work(1)}
         for operand in node.operands:
-            if not (isinstance(operand.primitive, graph.Constant) and operand.size == 1):
+            if not graph.is_number(operand):
                 is_large = (
                     operand.nbytes >= _STREAM_BYTES and type(operand.primitive) is not graph.Count
                 )

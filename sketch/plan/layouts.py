@@ -2,7 +2,17 @@
 
 from collections.abc import Sequence
 
-from sketch.ir.graph import Constant, Contraction, Gather, Input, Node, Reduce, Reshape, Transpose
+from sketch.ir.graph import (
+    Constant,
+    Contraction,
+    Gather,
+    Input,
+    Node,
+    Reduce,
+    Reshape,
+    Transpose,
+    is_number,
+)
 from sketch.ir.view import Order
 from sketch.plan.fusion import consumers_of
 
@@ -30,7 +40,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
         known = [o for o in node.operands if o in orders and len(o.shape) == len(node.shape)]
         # On a tie, a computed value wins: an input's order was nobody's choice.
         main = max(known, key=lambda o: (o.size, bool(o.operands)), default=None)
-        if isinstance(primitive, Input | Reshape | Gather):
+        if isinstance(primitive, Input | Reshape | Gather) and not is_number(node):
             orders[node] = written
         elif isinstance(primitive, Contraction):
             channel = primitive.channel_axis

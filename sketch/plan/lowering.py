@@ -185,8 +185,8 @@ class _FormulaBuilder:
             return self._positions[node, path]
         primitive, home = node.primitive, self._lowering.home.get(node)
         is_here = home in (None, self._group)
-        if isinstance(primitive, Constant) and node.size == 1:
-            position = self._add(Number(primitive.value.flat[0]), node)
+        if graph.is_number(node):
+            position = self._add(Number.of(node), node)
         elif isinstance(primitive, Input | Constant | Concatenate) or not is_here:
             position = self._load(node, path)
         elif isinstance(primitive, Anchor):

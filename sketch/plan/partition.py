@@ -104,7 +104,7 @@ class _Partition:
         self._members = {node for group in groups for node in group}
         self._consumers = consumers_of(nodes)
         self._inputs = 1 + max(
-            (n.primitive.index for n in nodes if type(n.primitive) is Input), default=0
+            (n.primitive.index for n in nodes if isinstance(n.primitive, Input)), default=0
         )
         # Where each value lies that one part hands to another, and the outputs that those are.
         self._places: dict[Node, Access] = {}
@@ -174,8 +174,8 @@ class _Partition:
     ) -> Access | Number:
         """Through index maps where strides can, unless those leave out most of a result."""
         base, path = self._behind(node, IndexMap, done)
-        if isinstance(base.primitive, Constant) and base.size == 1 and not is_dense:
-            return Number(base.primitive.value.flat[0])
+        if graph.is_number(base) and not is_dense:
+            return Number.of(base)
         is_computed = base.operands and base not in self._members
         lying = self._places[base].view if base in self._places else View.dense(base.shape)
         view, blocked = follow(lying, path)

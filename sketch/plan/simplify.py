@@ -113,6 +113,9 @@ class _Rewriter:
             return self.add(replace(node, primitive=graph.Broadcast(), operands=(start,)))
         if (value := fold(node)) is not None:
             return self._constant(value)
+        is_passed = isinstance(node.operands[0].primitive, graph.PassedNumber) and node.size == 1
+        if is_passed and isinstance(primitive, graph.IndexMap):
+            return replace(node.operands[0], shape=node.shape)
         if isinstance(primitive, Window):
             return self._window(node, primitive)
         if isinstance(primitive, graph.Contraction):

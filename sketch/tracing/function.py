@@ -18,7 +18,7 @@ from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile
-from sketch.recording import read_options
+from sketch.recording import read_dynamic, read_options
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing import results, signatures
@@ -68,6 +68,7 @@ class JitFunction(Wrapper):
         profile: str | None = None,
         *,
         inplace: bool = False,
+        dynamic: bool | None = None,
         **options: Any,
     ) -> None:
         if not callable(function):
@@ -77,17 +78,20 @@ class JitFunction(Wrapper):
         with refusals_led_by("jit:"):
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._inplace = attributes.flag("inplace", attributes.plain(inplace))
+            self.dynamic = read_dynamic(dynamic)
             profile = read_profile(profile)
             self.compile_options = read_options(**options)
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._settings: dict[str, Any] = {"layout": layout, "cache_size": self._cache_size}
         self._settings |= {"profile": profile, "inplace": self._inplace, **self.compile_options}
+        if dynamic is not None:
+            self._settings["dynamic"] = self.dynamic
         self._parameters = Parameters(function, layout)
         self._takes_out = "out" in self._parameters.names
         self._tracer = Tracer(function, self._parameters, self._inplace, profile)
         self._entries: dict[Hashable, _Entry] = {}
-        self._compiled = CompiledGraphs(self._cache_size, self.compile_options)
+        self._compiled = CompiledGraphs(self._cache_size, self.compile_options, self.dynamic)
         # Held while tracing and compiling, so that threads which arrive together do it once.
         self._lock = ForkSafeLock()
 
@@ -276,6 +280,7 @@ def jit(  # type: ignore[misc]
     cache_size: int = 64,
     profile: str | None = None,
     inplace: bool = False,
+    dynamic: bool | None = None,
     threads: int | None = None,
     fuse: bool = True,
     tune: bool = False,
@@ -289,6 +294,8 @@ def jit(  # type: ignore[misc]
     layout: one for every array of its rank; or a tuple by position; or a dict by parameter.
     cache_size: how many signatures to keep. The least recently used goes first.
     inplace: True writes the function's changes to its arguments into the caller's arrays.
+    dynamic: whether kernels take lengths and numbers at run time, so that new ones compile nothing.
+        None does so once one has been seen to vary. No result depends on it.
     The other settings are those of `WorkloadSketch` and its `compile`.
 
     >>> import numpy as np, sketch as sk
@@ -299,8 +306,9 @@ def jit(  # type: ignore[misc]
     array([[4]], dtype=int32)
     """
     options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+    options |= {"inplace": inplace, "dynamic": dynamic}
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
-        return JitFunction(function, layout, cache_size, profile, inplace=inplace, **options)
+        return JitFunction(function, layout, cache_size, profile, **options)
 
     return decorate if function is None else decorate(function)

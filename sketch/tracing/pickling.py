@@ -4,7 +4,7 @@ Version 2 is a dict of:
 
     "format"    2
     "name"      the function's, for messages
-    "settings"  the keywords of `jit`
+    "settings"  the keywords of `jit`, with "dynamic" only if it was given
     "function"  ("import", module, qualified name), ("pickle", bytes), ("object", itself) or None
     "lengths"   the version whose rule gives a resize its length from `scales`
     "traces"    for each signature traced so far, a pickle of the fields of `Trace`

@@ -1,20 +1,20 @@
 """Finds the compiled code for a new trace by its graph.
 
-A constant that has been seen to change becomes an input, so it costs one compile and no more.
+Once a length or a number has been seen to vary, kernels take all of them at run time, so that a
+new one costs a plan and no compile. A constant that varies becomes an input, and costs neither.
 """
 
 from __future__ import annotations
 
-import os
+import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
-from sketch.ir.graph import Array, Contraction, Graph, Input, Node, with_nodes_replaced
-from sketch.pickling import restore_workload
-from sketch.recording import WorkloadSketch, description_of, graph_of
+from sketch.cpu.program import Program
+from sketch.ir.graph import Array, Graph, with_nodes_replaced
+from sketch.recording import WorkloadSketch, graph_of, recipe_of
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.outlines import Outline, same_elements
 from sketch.workload import Workload
@@ -24,20 +24,34 @@ from sketch.workload import Workload
 class Compiled:
     # The signature whose traces it serves, or None for any.
     owner: Hashable
+    # The hashes of the outline's parts, and all that has to be equal for it to serve a trace.
+    digests: _Digests
     form: Hashable
     # By their places among the outline's constants.
     compiled_in: dict[int, Array]
+    varied: set[int]
     passed: list[int]
     workload: Workload
     # The last one that was asked for.
     bound: BoundWorkload | None = None
 
 
+class _Digests(NamedTuple):
+    input_types: int
+    input_shapes: int
+    skeleton: int
+    sizes: int
+    form: int
+
+
 class CompiledGraphs:
-    def __init__(self, size: int, options: Mapping[str, Any]) -> None:
+    def __init__(self, size: int, options: Mapping[str, Any], dynamic: bool | None) -> None:
         self._size, self._options = size, options
+        # What is tuned is tuned for its lengths.
+        self._dynamic = False if dynamic is None and options["tune"] else dynamic
+        self._has_varied = False
         # The most recently used first.
-        self._kept: list[tuple[int, Compiled]] = []
+        self._kept: list[Compiled] = []
 
     def find(self, sketch: WorkloadSketch, owner: Hashable) -> tuple[Compiled, list[Array]]:
         """Compiles if it must. The workload takes the arrays returned after the sketch's inputs.
@@ -45,46 +59,81 @@ class CompiledGraphs:
         With no owner, the sketch's arrays other than weights are passed from the start.
         """
         outline = Outline.of([value.node for value in sketch._outputs.values()])
-        sides = (sketch._inputs.items(), sketch._outputs.items())
+        sides, inputs = (sketch._inputs.items(), sketch._outputs.items()), sketch._inputs.values()
         described = [(name, v.shape, v.dtype, v.layout) for side in sides for name, v in side]
-        form, constants = (outline.form, len(sketch._inputs), *described), outline.constants
-        digest, found, outdated = hash(form), None, None
-        passed = set[int]()
-        for its_digest, each in self._kept:
-            if its_digest != digest or (each.passed and each.owner != owner) or each.form != form:
-                continue
-            pairs = each.compiled_in.items()
-            changed = [n for n, value in pairs if not same_elements(value, constants[n])]
-            if not changed:
-                found = each
-                break
-            if each.owner == owner:
-                outdated = each
-                passed.update(each.passed, changed)
+        form = outline.form, len(inputs), *described
+        types, shapes = [(len(x.shape), x.dtype) for x in inputs], [x.shape for x in inputs]
+        parts = tuple(types), tuple(shapes), outline.skeleton, outline.sizes, form
+        digests = _Digests(*map(hash, parts))
+        constants, found, outdated = outline.constants, None, None
+        for each in self._kept:
+            if each.digests == digests and self._may_serve(each, owner) and each.form == form:
+                if all(same_elements(x, constants[n]) for n, x in each.compiled_in.items()):
+                    found = each
+                    break
+                outdated = each if each.owner == owner else outdated
         if found is None:
-            passed.update(_plain_arrays(outline) if owner is None else ())
-            workload = self._compile(sketch, outline, sorted(passed))
-            compiled_in = {n: value for n, value in enumerate(constants) if n not in passed}
-            found = Compiled(owner, form, compiled_in, sorted(passed), workload)
-        others = [pair for pair in self._kept if pair[1] not in (found, outdated)]
-        self._kept = [(digest, found), *others][: self._size]
+            varied = self._varied(outline, digests, owner)
+            found = self._compile(sketch, outline, varied, owner, digests, form)
+        others = [each for each in self._kept if each is not found and each is not outdated]
+        self._kept = [found, *others][: self._size]
         return found, [constants[n] for n in found.passed]
 
-    def _compile(self, sketch: WorkloadSketch, outline: Outline, passed: Sequence[int]) -> Workload:
-        if not passed:
-            return sketch.compile(**self._options)
-        graph, infos = graph_of(sketch), sketch.inputs
-        inputs, rebuilt = dict(graph.inputs), dict[Node, Node]()
-        constants = outline.constant_nodes
-        for node in (constants[n] for n in passed):
+    def _may_serve(self, compiled: Compiled, owner: Hashable) -> bool:
+        """Only a number is passed for the sake of another signature."""
+        if compiled.owner == owner or not compiled.passed:
+            return True
+        infos = list(compiled.workload.inputs.values())[-len(compiled.passed) :]
+        return self._dynamic is not False and all(math.prod(x.shape) == 1 for x in infos)
+
+    def _varied(self, outline: Outline, digests: _Digests, owner: Hashable) -> set[int]:
+        """The constants that differ from those of earlier traces. It notes what else does."""
+        varied, constants = set[int](), outline.constants
+        for each in self._kept:
+            theirs = each.digests
+            if theirs.input_types == digests.input_types:
+                self._has_varied |= theirs.input_shapes != digests.input_shapes
+            if theirs.skeleton != digests.skeleton:
+                continue
+            self._has_varied |= theirs.sizes != digests.sizes
+            is_own = each.owner == owner and theirs.sizes == digests.sizes
+            for n, value in enumerate(constants):
+                if is_own or (value.size == 1 and self._dynamic is not False):
+                    then = each.compiled_in.get(n, value)
+                    if n in each.varied or not same_elements(then, value):
+                        varied.add(n)
+        self._has_varied |= any(constants[n].size == 1 for n in varied)
+        return varied
+
+    def _compile(
+        self,
+        sketch: WorkloadSketch,
+        outline: Outline,
+        varied: set[int],
+        owner: Hashable,
+        digests: _Digests,
+        form: Hashable,
+    ) -> Compiled:
+        wanted = varied | outline.quick_constants() if self._dynamic else varied
+        wanted = wanted and wanted & outline.passable()
+        wanted = wanted | outline.plain_arrays() if owner is None else wanted
+        graph, infos, nodes = graph_of(sketch), sketch.inputs, outline.constant_nodes
+        passed, replacements = outline.inputs_for(sorted(wanted), len(infos))
+        inputs = dict(graph.inputs)
+        for node in (nodes[n] for n in passed):
             name = f"captured{len(inputs) - len(graph.inputs)}"
             while name in inputs:
                 name += "_"
-            inputs[name] = rebuilt[node] = replace(node, primitive=Input(len(inputs)))
-            infos[name] = TensorInfo(node.shape, node.dtype)
-        results = with_nodes_replaced(graph.outputs.values(), rebuilt)
-        outputs = dict(zip(graph.outputs, results, strict=True))
-        return Workload(Graph(inputs, outputs), infos, sketch.outputs, None, **self._options)
+            inputs[name], infos[name] = replacements[node], TensorInfo(node.shape, node.dtype)
+        recipe = None if passed else recipe_of(sketch, self._options)
+        if passed:
+            results = with_nodes_replaced(graph.outputs.values(), replacements)
+            graph = Graph(inputs, dict(zip(graph.outputs, results, strict=True)))
+        dynamic = self._has_varied if self._dynamic is None else self._dynamic
+        workload = Workload(graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic)
+        pairs = enumerate(zip(nodes, outline.constants, strict=True))
+        compiled_in = {n: value for n, (node, value) in pairs if node not in replacements}
+        return Compiled(owner, digests, form, compiled_in, varied, passed, workload)
 
     def shown(
         self, compiled: Compiled, values: list[Array], sketch: WorkloadSketch, doubt: str | None
@@ -97,19 +146,6 @@ class CompiledGraphs:
             bound = BoundWorkload(compiled.workload, values, sketch, self._options, doubt)
             compiled.bound = bound
         return bound
-
-
-def _plain_arrays(outline: Outline) -> list[int]:
-    """The constants that are neither numbers nor weights, which are quicker packed beforehand."""
-    weights = set()
-    for node in outline.nodes:
-        if isinstance(node.primitive, Contraction):
-            source = node.operands[1]
-            while len(source.operands) == 1:
-                (source,) = source.operands
-            weights.add(source)
-    constants = outline.constant_nodes
-    return [n for n, node in enumerate(constants) if node.shape and node not in weights]
 
 
 class BoundWorkload(Workload):
@@ -149,11 +185,8 @@ class BoundWorkload(Workload):
             notes.append(f"{count} captured value{'s' * (count != 1)} passed at run time")
         return "\n".join([*notes, super().explain()])
 
-    def export_c(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
-        return self._sketch.compile(**self._options).export_c(folder, name)
-
-    def build_extension(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
-        return self._sketch.compile(**self._options).build_extension(folder, name)
+    def _shipped(self) -> Program:
+        return self._sketch.compile(**self._options).program
 
     def __reduce__(self) -> Any:
-        return restore_workload, (description_of(self._sketch), self._options)
+        return recipe_of(self._sketch, self._options)

@@ -46,7 +46,7 @@ def arena_buffer(nbytes):
 
 def test_live_buffers_never_overlap():
     random = np.random.default_rng(1)
-    buffers = [arena_buffer(size) for size in random.integers(1, 5000, 60)]
+    buffers = [arena_buffer(max(0, size)) for size in random.integers(-1500, 5000, 60)]
     steps = [
         [buffers[max(0, i - int(back))] for back in (0, *random.integers(9, size=2))]
         for i in range(60)
@@ -54,7 +54,7 @@ def test_live_buffers_never_overlap():
     places, size = place_in_arena(steps, 64)
     uses = {b: [i for i, step in enumerate(steps) if b in step] for b in buffers}
     for a, b in itertools.combinations(buffers, 2):
-        if uses[a][0] <= uses[b][-1] and uses[b][0] <= uses[a][-1]:
+        if a.size and b.size and uses[a][0] <= uses[b][-1] and uses[b][0] <= uses[a][-1]:
             assert places[a] + a.nbytes <= places[b] or places[b] + b.nbytes <= places[a]
     assert all(places[b] % 64 == 0 and places[b] + b.nbytes <= size for b in buffers)
 

@@ -2,16 +2,19 @@
 
 The unfused workload outputs every tensor, so each op is held to its own promise against NumPy,
 on the very operands that it had. The fused workload must then give the same bits, except for
-the slack that reordered sums allow, which is carried through the ops that follow them.
+the slack that reordered sums allow, which is carried through the ops that follow them. Kernels
+that take their sizes and numbers at run time must give the fused bits exactly.
 """
 
 import numpy as np
 
+from sketch.recording import graph_of
+from sketch.workload import Workload
 from tests.fuzz.guards import guarded
 from tests.reference import cast
 
 
-def check_graph(graph, target=None, tune=False):
+def check_graph(graph, target=None, tune=False, dynamic=True):
     steps = [each for each in graph.entries if each.step]
     every_tensor = list(dict.fromkeys([*steps, *graph.outputs]))
     unfused = _run(graph, every_tensor, fuse=False, target=target)
@@ -30,6 +33,12 @@ def check_graph(graph, target=None, tune=False):
             right = _equal(actual, expected) | np.isinf(slack)
             right |= (np.abs(actual.astype(np.float64) - expected) <= slack) & (slack > 0)
             _require(right, graph, f"fused {entry.name} is not as unfused", actual, expected)
+    if dynamic:
+        for name, actual in _run(graph, graph.outputs, target=target, dynamic=True).items():
+            same = _equal(actual, fused[name])
+            if actual.dtype.kind == "f":
+                same &= (np.signbit(actual) == np.signbit(fused[name])) | np.isnan(actual)
+            _require(same, graph, f"run-time sizes change {name}", actual, fused[name])
     if tune:
         tuned = _run(graph, graph.outputs, tune=True, threads=3, target=target)
         for name, actual in tuned.items():
@@ -39,7 +48,8 @@ def check_graph(graph, target=None, tune=False):
 
 def _run(graph, outputs, **options):
     """Runs twice, since an array can be flush against only one guard at a time."""
-    workload = graph.replay(outputs).compile(**options)
+    sketch = graph.replay(outputs)
+    workload = Workload(graph_of(sketch), sketch.inputs, sketch.outputs, None, **options)
     inputs = [each.array for each in graph.entries if each.is_input]
     runs = []
     for at_end in (True, False):

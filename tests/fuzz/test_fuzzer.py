@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import sketch as sk
+from sketch.workload import Workload
 from tests.fuzz.check import check_graph
 from tests.fuzz.generate import random_graph
 from tests.fuzz.machine import sanitizer_environment
@@ -35,25 +35,23 @@ def test_under_sanitizers():
     fuzz(18, "--seed", 100, "--sanitize")
 
 
-def spoil(monkeypatch, fused, change):
-    real_compile = sk.WorkloadSketch.compile
-
-    def faulty_compile(sketch, *, fuse, target):
-        workload = real_compile(sketch, fuse=fuse, target=target)
+def spoil(monkeypatch, mode, change):
+    def faulty(*arguments, fuse=True, dynamic=False, **options):
+        workload = Workload(*arguments, fuse=fuse, dynamic=dynamic, **options)
 
         def call(*arrays, out):
             workload(*arrays, out=out)
-            if fuse == fused:
+            if mode == ("dynamic" if dynamic else "fused" if fuse else "unfused"):
                 change(out[-1] if isinstance(out, tuple) else out)
 
         return call
 
-    monkeypatch.setattr(sk.WorkloadSketch, "compile", faulty_compile)
+    monkeypatch.setattr("tests.fuzz.check.Workload", faulty)
 
 
-@pytest.mark.parametrize("fused", [False, True], ids=["unfused", "fused"])
-def test_one_wrong_element_is_noticed(monkeypatch, fused):
-    spoil(monkeypatch, fused, lambda out: out.put(-1, out.flat[-1] + 1))
+@pytest.mark.parametrize("mode", ["unfused", "fused", "dynamic"])
+def test_one_wrong_element_is_noticed(monkeypatch, mode):
+    spoil(monkeypatch, mode, lambda out: out.put(-1, out.flat[-1] + 1))
     with pytest.raises(AssertionError, match="at 1 of"):
         check_graph(random_graph(0, "epe"))
 
@@ -68,9 +66,9 @@ def is_partly_finite(graph):
 def test_a_nan_out_of_place_in_a_contraction_is_noticed(monkeypatch, script, fault):
     graph = next(filter(is_partly_finite, (random_graph(seed, script) for seed in range(999))))
     if fault == "spreads":
-        spoil(monkeypatch, False, lambda out: out.fill(np.nan))
+        spoil(monkeypatch, "unfused", lambda out: out.fill(np.nan))
     else:
-        spoil(monkeypatch, False, lambda out: np.nan_to_num(out, copy=False))
+        spoil(monkeypatch, "unfused", lambda out: np.nan_to_num(out, copy=False))
     with pytest.raises(AssertionError, match="is not as in NumPy"):
         check_graph(graph)
 

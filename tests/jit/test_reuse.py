@@ -233,14 +233,14 @@ def test_a_tensor_left_in_outside_state_is_an_array_again_or_refused():
         running(X)
 
 
-def test_weights_stay_packed_in_a_function_that_is_traced_again(compiles):
+def test_weights_stay_packed_in_a_function_that_is_traced_again(builds):
     weights, gains = np.eye(64, dtype="float32"), collections.deque([2])
     f, x = sk.jit(lambda x: x @ weights * gains[0]), np.ones((8, 64), "float32")
     assert "passed at run time" not in f.explain(x)
     for step in (1, 2, 3):
         weights[0, 0] = step
         assert f(x)[0, 0] == 2 * step
-    assert len(compiles) == 2
+    assert len(builds) == 1
 
 
 def test_a_bound_method_is_not_bound_again():

@@ -1,5 +1,6 @@
 """The disk cache: reuse, damage, sharing, awkward folders and size."""
 
+import gc
 import os
 import shlex
 import shutil
@@ -75,10 +76,12 @@ def test_damaged_entries_are_rebuilt(folder, compilations, damage):
     loaded = compile_and_check(3)
     (entry,) = libraries(folder) - before
     damage(entry, min(before))
+    np.testing.assert_array_equal(loaded(floats()), reversed_plus(floats(), 3))
+    del loaded
+    gc.collect()
     compile_and_check(3)
     compile_and_check(3)
     assert compilations() == 3
-    np.testing.assert_array_equal(loaded(floats()), reversed_plus(floats(), 3))
 
 
 def test_another_users_cache_is_neither_read_nor_written(folder, compilations, monkeypatch):

@@ -39,7 +39,7 @@ CASES = [
 
 @pytest.mark.parametrize(("script", "seed"), CASES)
 def test_random_graph(script, seed):
-    check_graph(random_graph(seed, script))
+    check_graph(random_graph(seed, script), dynamic=seed % 3 == 1)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from sketch.cpu.emit.expressions import type_name
 from sketch.cpu.lanes import channel_offsets, lane_pattern, pixel_reach
 from sketch.cpu.schedule.drivers import Ring
 from sketch.cpu.schedule.holes import Position
-from sketch.ir.index import Index, entry, unravel, unsigned, variable
+from sketch.cpu.schedule.sizes import FEW
+from sketch.ir.index import Index, called, entry, unsigned, variable
 from sketch.ir.stages import Access, Lookup, Offsets
 from sketch.ir.view import View
 
@@ -53,12 +54,14 @@ class Address:
         # The lanes lie within a few vectors' reach: load those, and move them into place.
         lanes, last = self._arrays.lanes, self._runs[-1]
         if self._pattern == "nearby" and last.table:
-            lowest = self._arrays.table(f"{self.name}_lowest", last.table.bounds(lanes)[0].tolist())
-            low = entry(lowest, x)
-            left = max(last.table) + 1 - low
+            lowest = last.table.bounds(lanes)[0]
+            low = entry(self._arrays.table(f"{self.name}_lowest", lowest, varies=True), x)
+            left = self._arrays.varying(f"{self.name}_end", max(last.table) + 1) - low
             loaded = f"load_{kind}({self._at(None, low)}, lesser(LANES, {left}))"
             # Narrow lanes wrap, and the difference is right all the same.
-            wanted = self._indices(last.table + last.table[-1:] * lanes, x)
+            wanted = _from_table(
+                self._arrays, self.name, last.table + last.table[-1:] * lanes, x, True
+            )
             return f"permute_{kind}({loaded}, {wanted} - splat_i{self._arrays.lane_bits}({low}))"
         period = last.length
         pixel, channel, steps = unsigned(x) // period, unsigned(x) % period, range(period + lanes)
@@ -84,7 +87,10 @@ class Address:
 
     def look_up(self, lookup: Lookup, indices: Sequence[str], is_shared: bool) -> str:
         """`indices` are vectors. If they are `shared`, all the lanes of each are equal."""
-        kind, arrays, strides = self._type, self._arrays, [axis.stride for axis in lookup.axes]
+        kind, arrays, name = self._type, self._arrays, self.name
+        strides = [
+            arrays.varying(f"{name}_{i}_stride", a.stride) for i, a in enumerate(lookup.axes)
+        ]
 
         def move_by(lane: str) -> None:
             moves = _multiples([f"(int64_t){index}[{lane}]" for index in indices], strides)
@@ -95,12 +101,14 @@ class Address:
             return self.load()
         step = _lane_step(self._view, self._position, arrays.lanes)
         if (step, strides) == (0, [1]) and lookup.axes[0].length <= arrays.lanes:
-            table = f"load_{kind}({self._at(self._x)}, n ? {lookup.axes[0].length} : 0)"
+            length = arrays.varying(f"{name}_length", lookup.axes[0].length)
+            table = f"load_{kind}({self._at(self._x)}, n ? {length} : 0)"
             return f"permute_{kind}({table}, {indices[0]})"
         places = _lane_offsets(self._view, self.name, self._position, arrays)
         if places is not None and 4 <= lookup.buffer.nbytes < 2 ** (arrays.lane_bits - 1):
-            offsets = " + ".join(_multiples(indices, strides) + places)
-            return f"gather_{kind}({self._base}, {lookup.buffer.size}, {offsets}, n)"
+            offsets = " + ".join(_multiples(indices, list(map(_in_lanes, strides))) + places)
+            size = arrays.varying(f"{name}_size", lookup.buffer.size)
+            return f"gather_{kind}({self._base}, {size}, {offsets}, n)"
         move_by("lane")
         return f"GATHER({kind}, {self._element()}, n)"
 
@@ -121,7 +129,10 @@ class Address:
     def fetch(self, nbytes: int) -> str:
         """Starts to fetch what lies `nbytes` on. Empty where that would not help."""
         helps = self._pattern == "contiguous" and not self._ring
-        return f"FETCH_AHEAD({self._at(self._x)}, {nbytes})" if helps else ""
+        if not helps:
+            return ""
+        ahead = self._arrays.varying(f"{self.name}_ahead", nbytes)
+        return f"FETCH_AHEAD({self._at(self._x)}, {ahead})"
 
     def _planes(self) -> str:
         planes = self._runs[-1]
@@ -153,27 +164,43 @@ def _lane_offsets(view: View, stem: str, position: Position, arrays: Arrays) -> 
     """Vectors that add up to the offset of each lane's element, if a few do."""
     x, runs = variable(position.along) if position.along else 0, view.runs(position.lane_axes)
     if (step := _lane_step(view, position, arrays.lanes)) is not None:
-        first, more = (
-            _offset(view, stem, position, arrays, x),
-            _multiples(["lane_numbers()"], [step]),
+        first = _offset(view, stem, position, arrays, x)
+        more = _multiples(
+            ["lane_numbers()"], [_in_lanes(arrays.varying(f"{stem}_lane_step", step))]
         )
     elif len(runs) == 2 and runs[1].length <= arrays.lanes and not runs[0].table:
         period, pitch, channels = runs[1].length, runs[0].stride, channel_offsets(runs[1])
         places = [
             at // period * pitch + channels[at % period] for at in range(period + arrays.lanes)
         ]
-        first = _offset(view, stem, position, arrays, None) + unsigned(x) // period * pitch
-        more = [_from_table(arrays, stem, places, unsigned(x) % period)]
+        first = _offset(view, stem, position, arrays, None) + unsigned(
+            x
+        ) // period * arrays.varying(f"{stem}_pitch", pitch)
+        more = [
+            _from_table(
+                arrays,
+                stem,
+                places,
+                unsigned(x) % period,
+                max(map(abs, places)) > FEW * len(places),
+            )
+        ]
     else:
         return None
     return [*[f"splat_i{arrays.lane_bits}({first})"] * (first != 0), *more]
 
 
-def _from_table(arrays: Arrays, stem: str, values: Sequence[int], start: Index) -> str:
+def _from_table(
+    arrays: Arrays, stem: str, values: Sequence[int], start: Index, varies: bool = False
+) -> str:
     dtype = np.dtype(f"int{arrays.lane_bits}")
-    return (
-        f"load_{type_name(dtype)}({arrays.table(f'{stem}_lanes', values, dtype)} + {start}, LANES)"
-    )
+    table = arrays.table(f"{stem}_lanes", values, dtype, varies)
+    return f"load_{type_name(dtype)}({table} + {start}, LANES)"
+
+
+def _in_lanes(factor: Index) -> Index:
+    """A vector is multiplied only by what is sure to fit its lanes."""
+    return factor if isinstance(factor, int) else called("LANE_OF({})", factor)
 
 
 def _multiples(values: Sequence[str], factors: Sequence[Index]) -> list[str]:
@@ -199,7 +226,7 @@ def _offset(
     ring: Ring | None = None,
 ) -> Index:
     """In elements, with `x` for the lanes' own coordinate. None leaves that out."""
-    offset: Index = view.offset
+    offset = arrays.varying(f"{stem}_offset", view.offset)
     for name, axes in position.coordinates:
         index = variable(f"line.{name}" if name in position.line else name)
         if name == position.along:
@@ -207,12 +234,19 @@ def _offset(
                 continue
             index = x
         if ring and axes == (ring.axis,):
-            index = unsigned(index) % ring.rows
+            rows = arrays.name_of_size(f"{stem}_slots", ring.rows) * ring.varies
+            index = arrays.size.unravel(index, [("", 1), (rows, ring.rows)], is_unsigned=True)[1]
         runs = view.runs(axes)
-        places = unravel(unsigned(index) if runs[1:] else index, [run.length for run in runs])
+        lengths = [("", run.length) for run in runs]
+        for at, run in enumerate(runs):
+            if at and run.length > FEW:
+                lengths[at] = arrays.name_of_size(f"{stem}_{name}_length", run.length), run.length
+        places = arrays.size.unravel(index, lengths, is_unsigned=True)
         for run, place in zip(runs, places, strict=True):
             if run.table:
-                place = entry(arrays.table(f"{stem}_indices", run.table), place)
+                place = entry(
+                    arrays.table(f"{stem}_indices", run.table, varies=run.length > FEW), place
+                )
             if run.stride:
                 offset += place * arrays.stride(stem, name, run.stride)
     return offset

@@ -1,18 +1,21 @@
-"""Names the pointers, strides and tables of one kernel, as its holes come to need them."""
+"""Names the pointers, numbers, strides and tables of one kernel, as its holes come to need them."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu.emit.expressions import type_name
+from sketch.cpu.emit.expressions import literal, scalar_literal, type_name
 from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT
-from sketch.cpu.schedule.drivers import Ring
+from sketch.cpu.schedule.drivers import Ring, shift_of
+from sketch.cpu.schedule.sizes import FEW, Form, Sizes
 from sketch.cpu.schedule.tuning import round_up
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size
-from sketch.ir.stages import Access, Buffer
+from sketch.ir.scalars import has_quick_constant
+from sketch.ir.stages import Access, Apply, Buffer, Number
 
 _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
@@ -28,28 +31,38 @@ class Pointer(NamedTuple):
 
 
 class Arrays:
+    """With `passes_numbers`, a formula's numbers are in `struct arrays` too, and not in the C."""
+
     def __init__(
-        self, target: Target, lanes: int, stores: Sequence[Access], rings: Sequence[Ring] = ()
+        self,
+        target: Target,
+        lanes: int,
+        stores: Sequence[Access],
+        size: Sizes,
+        passes_numbers: bool,
+        rings: Sequence[Ring] = (),
     ) -> None:
+        self.size, self._passes_numbers = size, passes_numbers
+        self._numbers: list[tuple[str, str, int]] = []
         self.lanes, self.lane_bits = lanes, target.vector_bytes * 8 // lanes
         self.written = {store.buffer for store in stores}
         self.only_output: Buffer | None = None
         self.rings = {ring.buffer: ring for ring in rings}
         self.pointers: dict[str, Pointer] = {}
-        # A place among the kernel's buffers, or a byte of its scratch memory.
-        self.arguments: dict[Buffer, int] = {}
+        # The kernel's buffers in order, and the bytes of its scratch memory at which others start.
+        self.arguments: dict[Hashable, Buffer] = {}
         self.offsets: dict[Buffer, int] = {}
         self.scratch_bytes = 0
         self.strides: dict[str, dict[str, int]] = {}
         self.tables: dict[str, tuple[str, Sequence[int]]] = {}
         self._names = Names()
-        self._long_tables: dict[bytes, Buffer] = {}
+        self._long_tables: dict[Hashable, Buffer] = {}
 
     def pointer(self, stem: str, buffer: Buffer, dtype: DType, own: bool = False) -> str:
         """The first use of a buffer as a type gives its name, unless a stage names it its `own`."""
         name = self._names.of(stem, stem if own else (buffer, dtype))
         if buffer.space != "local":
-            self.arguments.setdefault(buffer, len(self.arguments))
+            self.arguments[buffer] = buffer
         elif buffer not in self.offsets:
             count = self.rings[buffer].size if buffer in self.rings else buffer.size
             self.offsets[buffer] = self.scratch_bytes
@@ -60,24 +73,91 @@ class Arrays:
 
     def fault(self) -> str:
         """Where an index out of range is reported."""
-        self.arguments.setdefault(_FAULT, len(self.arguments))
+        self.arguments[_FAULT] = _FAULT
         self.pointers["fault"] = Pointer("fault", "sk_fault", _FAULT)
         return "fault"
 
+    def operand(self, step: Apply, place: int, number: Number, stem: str) -> str:
+        is_last = place == len(step.operands) - 1
+        if is_last and not number.passed and has_quick_constant(step.function, step.dtype):
+            return literal(number.value)
+        return self.number(stem, number)
+
+    def number(self, stem: str, number: Number) -> str:
+        """A vector of it. Each use has a member, so that the C does not show which are equal."""
+        value = number.value
+        # A NaN changes the C around it.
+        if number.passed or (self._passes_numbers and value == value):
+            member = self._member(stem, value, number.passed)
+            return f"broadcast_{type_name(value.dtype)}(&a->{member})"
+        return literal(value)
+
+    def scalar(self, stem: str, value: np.generic, arrays: str) -> str:
+        """`arrays` is the C for a pointer to `struct arrays`."""
+        if self._passes_numbers:
+            return f"{arrays}->{self._member(stem, value, None)}"
+        return scalar_literal(value)
+
+    def _member(self, stem: str, value: np.generic, passed: Buffer | None) -> str:
+        name = self._names.of(stem, object())
+        self._numbers.append((name, type_name(value.dtype), len(self.arguments)))
+        self.arguments[name] = passed or _holding(value.dtype, value.tobytes())
+        return name
+
     def stride(self, pointer: str, coordinate: str, value: int) -> Index:
-        if abs(value) == 1:
+        if abs(value) <= (FEW if self.size.dynamic else 1):
             return value
-        stem = f"{pointer}_{coordinate}_stride".upper()
-        name = self._names.of(stem, (stem, value))
+        stem = f"{pointer}_{coordinate}_stride"
+        if self.size.dynamic:
+            return self.varying(stem, value)
+        name = self._names.of(stem.upper(), (stem, value))
         self.strides.setdefault(pointer, {})[name] = value
         return size(name, value)
 
-    def table(self, stem: str, values: Sequence[int] | Array, dtype: DType = _INT64) -> str:
-        """One too long to print is passed like any constant."""
-        array = np.array(values).astype(dtype)
-        if len(values) > _LONGEST_PRINTED_TABLE:
-            buffer = self._long_tables.setdefault(array.tobytes(), Buffer.holding(array))
+    def varying(self, stem: str, value: int) -> Index:
+        """A number that follows from the sizes, unless it is small."""
+        if not self.size.dynamic or abs(value) <= FEW:
+            return value
+        return self.size.signed(self.name_of_size(stem, value), value)
+
+    def name_of_size(self, stem: str, value: int) -> str:
+        return self._names.of(stem, (stem, value))
+
+    def table(
+        self, stem: str, values: Sequence[int] | Array, dtype: DType = _INT64, varies: bool = False
+    ) -> str:
+        """One too long to print, or one that follows from the sizes, is passed as a constant."""
+        array, is_passed = np.array(values).astype(dtype), varies and self.size.dynamic
+        if is_passed or len(values) > _LONGEST_PRINTED_TABLE:
+            key = stem * is_passed, array.tobytes()
+            buffer = self._long_tables.setdefault(key, Buffer.holding(array))
             return f"a->{self.pointer(stem, buffer, dtype)}"
         name = self._names.of(stem, (dtype, array.tobytes()))
-        self.tables[name] = type_name(dtype), array.tolist()
+        self.tables[name] = type_name(dtype), tuple(array.tolist())
         return name
+
+    def shifts(self) -> tuple[tuple[str, Index], ...]:
+        """How far the driver moves each pointer to a piece of a signal."""
+        rings = ((name, self.rings.get(each.buffer)) for name, each in self.pointers.items())
+        return tuple((n, shift_of(x, self.size.within(f"{n}_"))) for n, x in rings if x and x.piece)
+
+    def form(self) -> Form:
+        """Once all is named."""
+        pointers, places = [], {key: place for place, key in enumerate(self.arguments)}
+        for name, kind, buffer in self.pointers.values():
+            if is_own := buffer in self.offsets:
+                at = self.size(f"{name}_at", self.offsets[buffer], self.offsets[buffer] > 0)
+            pointers.append((name, kind, is_own, at if is_own else places[buffer]))
+        form = Form(lanes=self.lanes, lane_bits=self.lane_bits, pointers=tuple(pointers))
+        form |= {"numbers": tuple(self._numbers), "tables": tuple(self.tables.items())}
+        form["strides"] = tuple(tuple(each.items()) for each in self.strides.values())
+        return Form(form, sizes=tuple(self.size.block), sizes_at=len(self.arguments))
+
+    def buffers(self) -> tuple[Buffer, ...]:
+        block = [Buffer.holding(np.array(list(self.size.block.values()), _INT64))]
+        return *self.arguments.values(), *block * self.size.dynamic
+
+
+@functools.lru_cache(1024)
+def _holding(dtype: DType, contents: bytes) -> Buffer:
+    return Buffer.holding(np.frombuffer(contents, dtype))

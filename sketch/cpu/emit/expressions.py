@@ -37,7 +37,8 @@ def expression(
     """`function` of `operands`, which are identifiers or literals, as a vector of `result_dtype`.
 
     `operand_dtype` is the last operand's. `constants` has the value of each operand that is a
-    literal, and None for the others. `report` is where and as whom a check would fail the call.
+    number, and None for the others. Only whether it is a NaN shows in the C.
+    `report` is where and as whom a check would fail the call.
     """
     row, kind, held = SCALARS[function], operand_dtype.kind, _held_as(operand_dtype)
     if function == "reinterpret" and "f" in (kind, result_dtype.kind):

@@ -19,6 +19,7 @@ from sketch.cpu.schedule.holes import (
     result_name,
     sibling_names,
 )
+from sketch.cpu.schedule.sizes import Form
 from sketch.ir.graph import COMBINING, WITHIN, Find
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage, Term
@@ -58,18 +59,19 @@ class Sibling(NamedTuple):
 
 
 class Holes(NamedTuple):
-    functions: dict[str, Function]
+    # Each `Function` by name.
+    functions: Form
     siblings: tuple[Sibling, ...]
     # The type of the divisor that `$finish` takes, if it takes one.
     divisor: str
     # The stage's own members of `struct arrays`.
     memory: tuple[str, ...]
     # The C name of each of its tables.
-    tables: dict[str, str]
+    tables: Form
 
 
 def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
-    stage, memory, functions = schedule.stage, schedule.memory(), {}
+    stage, memory, functions = schedule.stage, schedule.memory(), Form()
     arrays.written |= {buffer for buffer in memory.values() if buffer.space != "constant"}
     for name, buffer in memory.items():
         arrays.pointer(scope + name, buffer, buffer.dtype, own=True)
@@ -79,7 +81,7 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
             functions[hole.name] = _fill(hole, stage, siblings, arrays)
         elif statements := _fetches(hole, arrays):
             functions[hole.name] = Function(hole.position, statements)
-    tables = {name: arrays.table(name, v, v.dtype) for name, v in schedule.tables().items()}
+    tables = Form({n: arrays.table(n, v, v.dtype, True) for n, v in schedule.tables().items()})
     divisor = "" if (dtype := divisor_dtype(stage)) is None else type_name(dtype)
     return Holes(functions, siblings, divisor, tuple(memory), tables)
 
@@ -113,10 +115,17 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
     values: list[str] = []
     given: dict[Access, tuple[str, str]] = {}
     rounded_late = _rounded_by_stores(formula) if hole.stores else set()
+
+    def value(index: int, reader: str) -> str:
+        term = formula.terms[index]
+        return (
+            arrays.number(f"{reader}_number", term) if isinstance(term, Number) else values[index]
+        )
+
     for index, term in enumerate(formula.terms):
         stem, kind = f"after_{labels[index]}", type_name(term.dtype)
         if isinstance(term, Number):
-            values.append(literal(term.value))
+            values.append("")
             continue
         if isinstance(term, Result):
             text = siblings[term.index].result
@@ -126,7 +135,12 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             held, dtype = term.dtype, operands[-1].dtype
             if index in rounded_late:
                 held, dtype = _FLOAT32, _FLOAT32 if dtype == np.float16 else dtype
-            arguments = [values[operand] for operand in term.operands]
+            arguments = [
+                arrays.operand(term, place, each, f"{labels[index]}_number")
+                if isinstance(each, Number)
+                else values[term.operands[place]]
+                for place, each in enumerate(operands)
+            ]
             report = ""
             if term.function == WITHIN.function:
                 report = f'a->{arrays.fault()}, "{term.origin.name}"'
@@ -138,7 +152,7 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             cones = [each for at in term.operands for each in formula.cone(at)]
             is_shared = all(_is_same_in_all_lanes(each, hole.position) for each in cones)
             stem = "picked"
-            text = address.look_up(term, [values[at] for at in term.operands], is_shared)
+            text = address.look_up(term, [value(at, "index") for at in term.operands], is_shared)
         else:
             address = Address(term, labels[index], hole.position, arrays)
             stem = address.name
@@ -148,6 +162,8 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             statements.append(Statement(text, kind, text := names.of(stem, index)))
         values.append(text)
 
+    for index in formula.results:
+        values[index] = values[index] or value(index, "result")
     results = [(type_name(formula.terms[i].dtype), values[i]) for i in formula.results]
     waiting = dict(zip(hole.stores, formula.results, strict=False))
     for group in [*woven_stores(hole.stores), *((store,) for store in hole.stores)]:

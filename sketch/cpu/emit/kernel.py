@@ -1,28 +1,31 @@
-"""Writes the C file of one planned kernel."""
+"""Writes the C file of one planned kernel, unless that of the same form is at hand."""
 
+import functools
 import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sketch.cpu.describe import describe_pipeline, describe_stage
+from sketch.cpu.describe import as_lines, describe_passes, describe_pipeline, describe_stage
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.expressions import needs_math
 from sketch.cpu.emit.formatting import format_c
 from sketch.cpu.emit.holes import fill_holes
-from sketch.cpu.emit.pipeline import pipeline_source
+from sketch.cpu.emit.pipeline import pipeline_form
 from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import C_FLAGS, Target
 from sketch.cpu.program import KernelCode, Phase
-from sketch.cpu.schedule.base import StageSchedule
+from sketch.cpu.schedule.base import Pass
 from sketch.cpu.schedule.drivers import Rings
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
+from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, Sizes
 from sketch.cpu.schedule.tuning import Schedule, ceil_div
 from sketch.ir.graph import Map
 from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, PlannedKernel, Stage
 from sketch.locks import no_fork
 
 _MOST_OPS_IN_NAME = 4
+_KEPT_FORMS = 256
 
 
 class GeneratedKernel(NamedTuple):
@@ -32,83 +35,104 @@ class GeneratedKernel(NamedTuple):
     schedule: Schedule
     # The default and every other schedule that is legal for this kernel.
     schedules: tuple[Schedule, ...]
-    description: tuple[str, ...]
+    # Of a pipeline, which only its schedule knows.
+    method: str = ""
 
 
 class _Contents(NamedTuple):
     """What goes into `kernel.c.j2`."""
 
     arrays: Arrays
-    # The head of the C, and what `explain` says.
-    heading: Sequence[str]
-    description: Sequence[str]
+    heading: Sequence[tuple[str, str]]
     headers: Sequence[str]
-    sources: Sequence[str]
-    # Each function that the threads call: its items and those of a task, as C and as numbers.
-    phases: Sequence[tuple[str, object, object]]
-    tasks: Sequence[int]
+    # Each template in turn, with its values.
+    parts: Sequence[tuple[str, Form]]
+    # Each function that the threads call, with its items.
+    passes: dict[str, Pass]
     tunings: tuple[Schedule, ...]
+    method: str = ""
 
 
 def generate_kernel(
-    kernel: AnyKernel, target: Target, threads: int, tuning: Schedule
+    kernel: AnyKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> GeneratedKernel:
+    """If `dynamic`, the C has none of its lengths and numbers. A pipeline never has the lengths."""
     # Before Python 3.12, each cached_property has a lock.
     with no_fork:
         if isinstance(kernel, Pipeline):
-            contents = _of_pipeline(kernel, target, threads, tuning)
+            contents = _of_pipeline(kernel, target, threads, tuning, dynamic)
         else:
-            contents = _of_stages(kernel, target, threads, tuning)
-    values = {"target": target, "flags": C_FLAGS + target.flags, **contents._asdict()}
-    digest = hashlib.sha256(render("kernel.c.j2", name="", **values).encode()).hexdigest()
-    ops = list(dict.fromkeys(op.lower() for op in kernel.ops))[:_MOST_OPS_IN_NAME] or ["copy"]
-    name = "_".join([*ops, digest[:10]])
-    source = format_c(render("kernel.c.j2", name=name, **values))
-    symbols = [*(f"{name}_{function}" for function, *_ in contents.phases[:-1]), name]
-    arrays = contents.arrays
-    code = KernelCode(
-        name, source, tuple(map(Phase, symbols, contents.tasks)), arrays.scratch_bytes
+            dynamic = dynamic and all(x.positions < MOST_POSITIONS for x in kernel.stages)
+            contents = _of_stages(kernel, target, threads, tuning, dynamic)
+    arrays, phases, tasks = contents.arrays, [], []
+    for function, (items, work) in contents.passes.items():
+        size, per_task = arrays.size.within(f"{function}_"), tuning.items_per_task(items, work)
+        phases.append((function, size("items", items), size("per_task", per_task)))
+        tasks.append(ceil_div(items, per_task))
+    form = Form(target=target, heading=tuple(contents.heading), headers=tuple(contents.headers))
+    form |= {"arrays": arrays.form(), "phases": tuple(phases)}
+    name, source = _written(kernel.ops, form, tuple(contents.parts))
+    symbols = [*(f"{name}_{function}" for function, *_ in phases[:-1]), name]
+    code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
+    return GeneratedKernel(code, arrays.buffers(), tuning, contents.tunings, contents.method)
+
+
+@functools.lru_cache(_KEPT_FORMS)
+def _written(ops: Sequence[str], form: Form, parts: Sequence[tuple[str, Form]]) -> tuple[str, str]:
+    """A kernel's name and its C."""
+    sources = [render(template, **values) for template, values in parts]
+    values = Form(
+        form,
+        heading=as_lines(form["heading"]),
+        sources=sources,
+        flags=C_FLAGS + form["target"].flags,
     )
-    description = tuple(contents.description)
-    return GeneratedKernel(code, tuple(arrays.arguments), tuning, contents.tunings, description)
+    digest = hashlib.sha256(render("kernel.c.j2", name="", **values).encode()).hexdigest()
+    words = list(dict.fromkeys(op.lower() for op in ops))[:_MOST_OPS_IN_NAME] or ["copy"]
+    name = "_".join([*words, digest[:10]])
+    return name, format_c(render("kernel.c.j2", name=name, **values))
 
 
-def _of_stages(kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule) -> _Contents:
-    schedule = schedule_kernel(kernel, target, threads, tuning)
+def _of_stages(
+    kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool
+) -> _Contents:
+    schedule = schedule_kernel(kernel, target, threads, tuning, dynamic)
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
-    rings = driver.rings if isinstance(driver, Rings) else ()
-    arrays = Arrays(target, stages[0].setting.lanes, kernel.stores, rings)
+    rings, lanes = driver.rings if isinstance(driver, Rings) else (), stages[0].setting.lanes
+    arrays = Arrays(target, lanes, kernel.stores, Sizes(dynamic), dynamic, rings)
     arrays.only_output = None if last.stores[1:] else last.stores[0].buffer
-    scopes = [f"stage{i + 1}_" for i in range(len(stages))] if stages[1:] else [""]
-    sources = [_stage_source(*pair, arrays) for pair in zip(stages, scopes, strict=True)]
-    sources.append(render(driver.template, s=driver, scopes=scopes, arrays=arrays))
-    passes = {f"{scope}prepare": s.preparation for scope, s in zip(scopes, stages, strict=True)}
-    passes["run"] = driver.run
-    phases = [(f, each.items, tuning.items_per_task(*each)) for f, each in passes.items() if each]
-    tasks = [ceil_div(items, per_task) for _, items, per_task in phases]
+    scopes = tuple(f"stage{i + 1}_" for i in range(len(stages))) if stages[1:] else ("",)
+    sizes, parts, passes = [arrays.size.within(scope) for scope in scopes], [], {}
+    for stage, scope, size in zip(stages, scopes, sizes, strict=True):
+        values = Form(s=stage.form(size), holes=fill_holes(stage, scope, arrays), lanes=lanes)
+        values |= {"template": stage.template, "line": stage.line}
+        parts.append(("stage.c.j2", Form(values, scope=scope, SCOPE=scope.upper())))
+        if first := stage.preparation:
+            passes[f"{scope}prepare"] = first
+    values = Form(s=driver.form(stages, sizes), scopes=scopes, shifts=arrays.shifts())
+    parts.append((driver.template, values))
     headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]
     gathers = "fault" in arrays.pointers or any(isinstance(x, Lookup) for x in kernel.loads)
     headers += ["gather.h"] * gathers
-    lines = [line for stage in kernel.stages for line in describe_stage(stage)]
-    return _Contents(arrays, lines, lines, headers, sources, phases, tasks, schedule.tunings)
+    heading = [fact for stage in kernel.stages for fact in describe_stage(stage, not dynamic)]
+    return _Contents(
+        arrays, heading, headers, parts, passes | {"run": driver.run}, schedule.tunings
+    )
 
 
-def _of_pipeline(kernel: Pipeline, target: Target, threads: int, tuning: Schedule) -> _Contents:
+def _of_pipeline(
+    kernel: Pipeline, target: Target, threads: int, tuning: Schedule, dynamic: bool
+) -> _Contents:
     schedule = schedule_pipeline(kernel, target, threads, tuning)
-    arrays = Arrays(target, target.vector_bytes * 8 // schedule.lane_bits, kernel.stores)
-    source = pipeline_source(schedule, arrays, tuning)
+    lanes = target.vector_bytes * 8 // schedule.lane_bits
+    arrays = Arrays(target, lanes, kernel.stores, Sizes(True), dynamic)
+    parts = [("filters/pipeline.c.j2", pipeline_form(schedule, arrays))]
     steps = ((x.primitive, x.operands[-1].dtype) for x in kernel.nodes)
     has_math = any(isinstance(x, Map) and needs_math(x.function, dtype) for x, dtype in steps)
     headers = [*["vector_math.h"] * has_math, "kernel.h", "filters.h"]
-    phases = [("run", "sizes_of(&a)->items", "sizes_of(&a)->per_task")]
-    tasks = [ceil_div(source.items, source.per_task)]
-    lines = describe_pipeline(kernel, schedule)
-    return _Contents(arrays, *lines, headers, [source.text], phases, tasks, schedule.tunings)
-
-
-def _stage_source(schedule: StageSchedule, scope: str, arrays: Arrays) -> str:
-    holes = fill_holes(schedule, scope, arrays)
-    return render("stage.c.j2", s=schedule, holes=holes, scope=scope, SCOPE=scope.upper())
+    method, passes = describe_passes(schedule), {"run": schedule.run}
+    heading = describe_pipeline(kernel, method, sized=False)
+    return _Contents(arrays, heading, headers, parts, passes, schedule.tunings, method)
 
 
 def _needs_math(stage: Stage) -> bool:

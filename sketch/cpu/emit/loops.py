@@ -11,6 +11,7 @@ from sketch.cpu.filters.methods import column_axis, runs_of
 from sketch.cpu.filters.parts import Part
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.reaches import stencil_of
+from sketch.cpu.schedule.sizes import Form
 from sketch.ir.graph import Array, Node, Stencil
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.simplify import identity
@@ -23,7 +24,8 @@ class LoopedPart(NamedTuple):
     """A stencil that is a loop over `total` taps, or over as many runs of them along the row."""
 
     source: Rows
-    stencil: Stencil
+    taps: int
+    rank: int
     total: int
     # Tables: each row's offset on each row axis, and where its taps end among all.
     offsets: tuple[str, ...]
@@ -33,8 +35,8 @@ class LoopedPart(NamedTuple):
     columns: str
     lengths: str
     # The C of each piece of scratch memory, and the method's own values.
-    memory: dict[str, str]
-    values: dict[str, object]
+    memory: Form
+    values: Form
 
 
 def looped_part(part: Part, rows: int, name: str, layout: Layout) -> LoopedPart:
@@ -83,8 +85,9 @@ def looped_part(part: Part, rows: int, name: str, layout: Layout) -> LoopedPart:
         )
     tables = table("ends", ends), len(ends), table("dx", starts[:, frame.x])
     runs = table("lengths", lengths) if lengths.size else ""
+    counts = stencil.taps, stencil.rank, len(starts)
     return LoopedPart(
-        layout.source(source), stencil, len(starts), offsets, *tables, runs, memory, values
+        layout.source(source), *counts, offsets, *tables, runs, Form(memory), Form(values)
     )
 
 

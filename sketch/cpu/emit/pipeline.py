@@ -8,13 +8,12 @@ import numpy as np
 
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.loops import looped_part
-from sketch.cpu.emit.rendering import render
 from sketch.cpu.emit.rows import Layout, Rows, Slots
 from sketch.cpu.emit.steps import formula_part
 from sketch.cpu.filters.parts import Pass, Source
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.cpu.schedule.reaches import PassSchedule
-from sketch.cpu.schedule.tuning import Schedule
+from sketch.cpu.schedule.sizes import Form
 from sketch.ir.graph import Origin
 from sketch.ir.stages import Buffer
 
@@ -27,7 +26,7 @@ class PassValues(NamedTuple):
     # The coordinate along which they follow each other.
     along: str
     # C for its lengths along the row axes and the row, and for the columns that an item needs.
-    extents: dict[str, str]
+    extents: Form
     width: str
     before: str
     after: str
@@ -36,16 +35,8 @@ class PassValues(NamedTuple):
     slots: Slots | None
 
 
-class PipelineSource(NamedTuple):
-    text: str
-    items: int
-    per_task: int
-
-
-def pipeline_source(s: PipelineSchedule, arrays: Arrays, tuning: Schedule) -> PipelineSource:
-    layout, items = Layout(s, arrays), math.prod(s.tiles)
-    per_task = tuning.items_per_task(items, s.work)
-    layout.sizes |= {"items": items, "per_task": per_task}
+def pipeline_form(s: PipelineSchedule, arrays: Arrays) -> Form:
+    layout = Layout(s, arrays)
     for dimension, tiles in zip(s.dimensions, s.tiles, strict=True):
         values = {"extent": dimension.extent, "step": dimension.step, "tiles": tiles}
         layout.sizes |= {f"{dimension.name}_{name}": value for name, value in values.items()}
@@ -53,14 +44,13 @@ def pipeline_source(s: PipelineSchedule, arrays: Arrays, tuning: Schedule) -> Pi
         lanes = arrays.lanes * arrays.lane_bits // (8 * min(dtype.itemsize for dtype in copied))
         for name, span in zip(("direct", "uncopied"), s.middles(lanes), strict=True):
             layout.sizes |= {f"{name}_first": span.start, f"{name}_end": span.stop}
-    passes = [_pass_values(each, layout) for each in s.passes]
-    block = Buffer.holding(np.array(list(layout.sizes.values()), np.int64))
-    arrays.pointer("sizes", block, block.dtype)
+    passes = tuple(_pass_values(each, layout) for each in s.passes)
     scratch = Buffer("local", np.dtype("uint8"), layout.scratch_bytes)
     arrays.written.add(scratch)
     arrays.pointer("scratch", scratch, scratch.dtype)
-    text = render("filters/pipeline.c.j2", s=s, passes=passes, layout=layout, rows=s.frame.names)
-    return PipelineSource(text, items, per_task)
+    shared = Form(channels=layout.channels, cleared=tuple(layout.cleared))
+    shared["rows"], dimensions = tuple(layout.rows.values()), tuple(x.name for x in s.dimensions)
+    return Form(passes=passes, layout=shared, rows=tuple(s.frame.names), dimensions=dimensions)
 
 
 def _pass_values(each: PassSchedule, layout: Layout) -> PassValues:
@@ -85,7 +75,7 @@ def _pass_values(each: PassSchedule, layout: Layout) -> PassValues:
     ops = ", ".join(dict.fromkeys(x.name for x in origins)) or "a copy, with room for its border"
     along = frame.names[frame.rows.index(each.axis)] if each.axis in frame.rows else ""
     heading = name, ops, made.method, each.rows, along
-    return PassValues(*heading, extents, width, reach[0], reach[1], targets, parts, slots)
+    return PassValues(*heading, Form(extents), width, reach[0], reach[1], targets, parts, slots)
 
 
 def _stem(made: Pass, origins: Sequence[Origin]) -> str:

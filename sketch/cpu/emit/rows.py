@@ -7,10 +7,11 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.arrays import Arrays
-from sketch.cpu.emit.expressions import scalar_literal, type_name
+from sketch.cpu.emit.expressions import type_name
 from sketch.cpu.filters.parts import Borders, Edge, Source
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.pipeline import PipelineSchedule
+from sketch.cpu.schedule.sizes import FEW
 from sketch.cpu.schedule.tuning import ceil_div, round_up
 from sketch.ir.graph import DType
 from sketch.ir.index import Index, Names, variable
@@ -54,7 +55,7 @@ class Rows(NamedTuple):
 class Layout:
     def __init__(self, schedule: PipelineSchedule, arrays: Arrays) -> None:
         self.schedule, self.frame, self.arrays = schedule, schedule.frame, arrays
-        self.sizes: dict[str, int] = {}
+        self.sizes = arrays.size.block
         self.scratch_bytes = 0
         # Scratch memory that an item starts by setting: its address, its byte and its length.
         self.cleared: list[tuple[str, int, str]] = []
@@ -133,7 +134,7 @@ class Layout:
         fill = filled = ""
         if borders.fill:
             stored = np.dtype("uint16") if dtype == np.float16 else dtype
-            fill = scalar_literal(np.frombuffer(borders.fill, stored)[0])
+            fill = self.arrays.scalar("fill", np.frombuffer(borders.fill, stored)[0], "t->a")
         if any(edge.mode == "constant" for edge in edges):
             if "fill_pitch" not in self.sizes:
                 margin, pitch = self.schedule.row_layout(self.schedule.passes)
@@ -156,7 +157,8 @@ class Layout:
             n, (_, stride, table) = dimension.name, view.axes[axis]
             index = n if n in axes else f"t->{n}.first"
             if table:
-                index = f"{self.arrays.table(f'{name}_indices', table)}[{index}]"
+                indices = self.arrays.table(f"{name}_indices", table, varies=len(table) > FEW)
+                index = f"{indices}[{index}]"
             terms.append(f"{index} * {self.size(f'{name}_{n}_stride', stride)}")
         rows_of = self._bordered(name, access.dtype, borders, extents)
         return rows_of._replace(address=" + ".join(terms))

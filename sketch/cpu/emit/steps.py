@@ -10,7 +10,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.addressing import Address
-from sketch.cpu.emit.expressions import expression, literal, type_name
+from sketch.cpu.emit.expressions import expression, type_name
 from sketch.cpu.emit.holes import Statement
 from sketch.cpu.emit.rows import Layout, Rows
 from sketch.cpu.filters.bands import Band, Tap, Weight
@@ -181,10 +181,15 @@ class _Body:
         steps = [term for term in band.terms if isinstance(term, Apply)]
         uses = Counter(operand for step in steps for operand in step.operands)
         counts = Counter(step.origin for step in steps)
-        values: list[str] = []
+        readers = {x: (step, place) for step in steps for place, x in enumerate(step.operands)}
+        values, arrays = list[str](), self._layout.arrays
         for index, term in enumerate(band.terms):
-            if isinstance(term, Number | Weight):
-                values.append(self._weights.get(index) or literal(term.value))
+            if isinstance(term, Weight):
+                values.append(self._weights[index])
+            elif isinstance(term, Number) and index in readers:
+                values.append(arrays.operand(*readers[index], term, "number"))
+            elif isinstance(term, Number):
+                values.append(arrays.number("number", term))
             elif isinstance(term, Tap):
                 offset = shuffled.get(term)
                 text = self._load(term) if offset is None else self._out_of_whole(term, offset)

@@ -1,21 +1,22 @@
 """The formula for a few rows of a pass at once, in which they share their loads and their work."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.filters.frame import Frame, shifted
 from sketch.cpu.filters.networks import Network
-from sketch.cpu.filters.parts import Offset, Part, Read, Source
-from sketch.ir.graph import DType, Map, Node, Stencil
+from sketch.cpu.filters.parts import Offset, Part, Source
+from sketch.ir.graph import NO_ORIGIN, DType, Map, Origin, Primitive, Stencil
 from sketch.ir.stages import Apply, Number, Pipeline
 
 # A longer sum is two, which do not wait for each other.
 _LONGEST_CHAIN = 8
+_KEPT_BANDS = 256
 
 
 class Tap(NamedTuple):
@@ -52,20 +53,80 @@ class Band(NamedTuple):
     @property
     def cost(self) -> float:
         """For each row."""
-        return sum(isinstance(term, Tap | Apply) for term in self.terms) / len(self.results)
+        return sum(map(_is_work, self.terms)) / len(self.results)
+
+
+class _Value(NamedTuple):
+    """A node without its shape."""
+
+    place: int
+    primitive: Primitive | None
+    dtype: DType
+    origin: Origin
+
+
+class _Step(NamedTuple):
+    """A read, with its operands' places among the steps, or the place of its source or number."""
+
+    node: _Value
+    offset: Offset
+    operands: tuple[int, ...]
+    source: int | None
+
+
+class _Load(NamedTuple):
+    """Stands for a tap, or with no offset for a number."""
+
+    source: int
+    offset: Offset | None
+
+
+def _is_work(term: Term | _Load) -> bool:
+    return isinstance(term, Tap | Apply) or (isinstance(term, _Load) and term.offset is not None)
 
 
 def best_band(part: Part, pipeline: Pipeline, frame: Frame) -> Band:
-    """With as many rows as pay."""
+    """With as many rows as pay. It is worked out once for all sizes."""
     places = {node: place for place, node in enumerate([*pipeline.leaves, *pipeline.nodes])}
+    reads = {x: at for at, x in enumerate(sorted(part.steps, key=lambda x: places[x.node]))}
+    sources: dict[object, int] = {}
+    loaded: list[Any] = []
+    steps = []
+    for read in reads:
+        node, source = read.node, part.steps[read] or pipeline.leaves.get(read.node)
+        if source is None:
+            value = _Value(places[node], node.primitive, node.dtype, node.origin)
+            steps.append(_Step(value, read.offset, tuple(reads[x] for x in read.operands()), None))
+            continue
+        at = sources.setdefault(node if isinstance(source, Number) else source, len(loaded))
+        loaded[at:at] = [source] * (at == len(loaded))
+        steps.append(_Step(_Value(places[node], None, node.dtype, NO_ORIGIN), read.offset, (), at))
     most = 1 if part.owner.is_pieced else machine.BAND_ROWS
-    reads = sorted(part.steps, key=lambda read: places[read.node])
-    build = partial(_Builder, part, reads, pipeline.leaves, frame)
-    axis = max(
-        frame.rows[::-1], key=lambda a: len({read.offset[a] for read in reads}), default=None
-    )
+    results = tuple(reads[x] for x in part.results)
+    numbers = frozenset(at for at, x in enumerate(loaded) if isinstance(x, Number))
+    band = _best(tuple(steps), results, numbers, frame.rows, frame.x, most)
+
+    def bound(load: _Load) -> Term:
+        source: Term = loaded[load.source]
+        return source if load.offset is None else Tap(loaded[load.source], load.offset)
+
+    terms: Sequence[Any] = band.terms
+    return band._replace(terms=tuple(bound(x) if type(x) is _Load else x for x in terms))
+
+
+@functools.lru_cache(_KEPT_BANDS)
+def _best(
+    steps: Sequence[_Step],
+    results: Sequence[int],
+    numbers: Collection[int],
+    axes: Sequence[int],
+    x: int,
+    most: int,
+) -> Band:
+    build = functools.partial(_Builder, steps, results, numbers, x)
+    axis = max(axes[::-1], key=lambda a: len({step.offset[a] for step in steps}), default=None)
     best = build(axis, 1).band()
-    shares = axis is not None and len({read.offset[axis] for read in reads}) > 1
+    shares = axis is not None and len({step.offset[axis] for step in steps}) > 1
     while shares and len(best.results) < most and len(best.terms) <= 1.5 * machine.BAND_TERMS:
         taller = build(axis, 2 * len(best.results)).band()
         too_long = len(taller.terms) > machine.BAND_TERMS and len(best.results) > 1
@@ -78,29 +139,30 @@ def best_band(part: Part, pipeline: Pipeline, frame: Frame) -> Band:
 class _Builder:
     def __init__(
         self,
-        part: Part,
-        reads: Sequence[Read],
-        leaves: Mapping[Node, object],
-        frame: Frame,
+        steps: Sequence[_Step],
+        results: Sequence[int],
+        numbers: Collection[int],
+        x: int,
         axis: int | None,
         rows: int,
     ) -> None:
-        self._part, self._frame, self._axis, self._rows = part, frame, axis, range(rows)
-        self._terms: list[Term] = []
+        self._steps, self._results, self._x = steps, results, x
+        self._axis, self._rows = axis, range(rows)
+        self._terms: list[Any] = []
         self._positions: dict[object, int] = {}
-        self._values: dict[Read, Sequence[int]] = {}
-        for read in reads:
-            if source := part.steps[read]:
-                offsets = (shifted(read.offset, axis, row) for row in self._rows)
-                self._values[read] = [self._add(Tap(source, offset)) for offset in offsets]
-            elif isinstance(number := leaves.get(read.node), Number):
-                self._values[read] = [self._number(number.value)] * rows
+        self._values: list[Sequence[int]] = []
+        for step in steps:
+            if step.source is None:
+                self._values.append(self._computed(step))
+            elif step.source in numbers:
+                self._values.append([self._add(_Load(step.source, None))] * rows)
             else:
-                self._values[read] = self._computed(read)
+                offsets = (shifted(step.offset, axis, row) for row in self._rows)
+                self._values.append([self._add(_Load(step.source, at)) for at in offsets])
 
     def band(self) -> Band:
         """Without dead terms, and with each as soon as its rows are loaded, to spare registers."""
-        results = [[self._values[read][row] for read in self._part.results] for row in self._rows]
+        results = [[self._values[read][row] for read in self._results] for row in self._rows]
         live = {result for row in results for result in row}
         for index in reversed(range(len(self._terms))):
             if index in live and isinstance(term := self._terms[index], Apply):
@@ -108,7 +170,8 @@ class _Builder:
         rows: dict[int, float] = {}
         for index in sorted(live):
             term, y = self._terms[index], self._axis
-            rows[index] = term.offset[y] if isinstance(term, Tap) and y is not None else -np.inf
+            offset = term.offset if isinstance(term, _Load) else None
+            rows[index] = offset[y] if offset and y is not None else -np.inf
             if isinstance(term, Apply):
                 rows[index] = max(rows[operand] for operand in term.operands)
         new = {old: place for place, old in enumerate(sorted(rows, key=rows.__getitem__))}
@@ -118,20 +181,24 @@ class _Builder:
                 terms[place] = replace(term, operands=tuple(new[x] for x in term.operands))
         return Band(tuple(terms), tuple(tuple(new[x] for x in row) for row in results), self._axis)
 
-    def _add(self, term: Term, key: object = None) -> int:
+    def _add(self, term: Term | _Load, key: object = None) -> int:
         position = self._positions.setdefault(key or term, len(self._terms))
         if position == len(self._terms):
             self._terms.append(term)
         return position
 
-    def _number(self, value: np.generic, may_vary: bool = False) -> int:
-        is_literal = not may_vary or value.dtype.kind != "f" or value.item() * 256 % 1 == 0
+    def _weight(self, value: np.generic) -> int:
+        is_literal = value.dtype.kind != "f" or value.item() * 256 % 1 == 0
         term = Number(value) if is_literal else Weight(value, value.dtype)
         return self._add(term, (is_literal, value.dtype, value.tobytes()))
 
-    def _computed(self, read: Read) -> Sequence[int]:
-        node, primitive, reads = read.node, read.node.primitive, list(read.operands())
+    def _computed(self, step: _Step) -> Sequence[int]:
+        node, primitive, reads = step.node, step.node.primitive, step.operands
         operands = [self._values[each] for each in reads]
+        for at, values in enumerate(operands if isinstance(primitive, Map) else ()):
+            # Each use of a number is a term, so that the C does not show which are equal.
+            if isinstance(number := self._terms[values[0]], _Load) and number.offset is None:
+                operands[at] = [self._add(number, (node, at))] * len(values)
         rows = list(zip(*operands, strict=True))
         if isinstance(primitive, Map):
             return [self._apply(node, primitive.function, *row) for row in rows]
@@ -142,37 +209,41 @@ class _Builder:
             weights = weights if weights.size else np.ones(len(reads), node.dtype)
             return [self._sum(node, list(zip(row, weights, strict=True))) for row in rows]
         if weights.size:
-            rows = [tuple(map(partial(self._raised, node), row, weights)) for row in rows]
+            rows = [tuple(map(functools.partial(self._raised, node), row, weights)) for row in rows]
         is_quick = primitive.combine == "rank" and node.dtype.kind == "f"
         picks = ("lower", "higher") if is_quick else ("minimum", "maximum")
         rank = {"min": 0, "max": len(reads) - 1}.get(primitive.combine, primitive.rank)
-        network = Network(len(reads), rank, *(partial(self._pick, node, name) for name in picks))
-        x, windows = self._frame.x, []
+        network = Network(
+            len(reads), rank, *(functools.partial(self._pick, node, name) for name in picks)
+        )
+        x, windows = self._x, []
         for row, values in enumerate(rows):
-            offsets = [shifted(each.offset, self._axis, row) for each in reads]
+            offsets = [shifted(self._steps[each].offset, self._axis, row) for each in reads]
             # With a structure, a tap has another value in each window.
             places = [((*at[:x], *at[x + 1 :], row * weights.size), at[x]) for at in offsets]
             windows.append(dict(zip(places, values, strict=True)))
         return network.select(windows)
 
-    def _apply(self, node: Node, function: str, *operands: int) -> int:
+    def _apply(self, node: _Value, function: str, *operands: int) -> int:
         term = Apply(function, operands, node.dtype, node.origin)
         return self._add(term, (function, operands, node.dtype))
 
-    def _pick(self, node: Node, function: str, a: int, b: int) -> int:
+    def _pick(self, node: _Value, function: str, a: int, b: int) -> int:
         return self._apply(node, function, min(a, b), max(a, b))
 
-    def _raised(self, node: Node, value: int, weight: np.generic) -> int:
-        return self._apply(node, "add", value, self._number(weight, True)) if weight else value
+    def _raised(self, node: _Value, value: int, weight: np.generic) -> int:
+        return self._apply(node, "add", value, self._weight(weight)) if weight else value
 
-    def _sum(self, node: Node, taps: Sequence[tuple[int, np.generic]]) -> int:
+    def _sum(self, node: _Value, taps: Sequence[tuple[int, np.generic]]) -> int:
         is_float, minus_one = node.dtype.kind == "f", np.array(-1).astype(node.dtype)
         if len(taps) > _LONGEST_CHAIN and is_float:
             chains = [self._chain(node, taps[start::2], minus_one) for start in (0, 1)]
             return self._apply(node, "add", *chains)
         return self._chain(node, taps, minus_one)
 
-    def _chain(self, node: Node, taps: Sequence[tuple[int, np.generic]], minus_one: object) -> int:
+    def _chain(
+        self, node: _Value, taps: Sequence[tuple[int, np.generic]], minus_one: object
+    ) -> int:
         # Starting at a weight of 1 saves a product.
         start = next((index for index, (_, weight) in enumerate(taps) if weight == 1), 0)
         total = None
@@ -180,10 +251,10 @@ class _Builder:
             if total is not None and weight == minus_one:
                 total = self._apply(node, "subtract", total, value)
             elif total is not None and weight != 1 and node.dtype.kind == "f":
-                total = self._apply(node, "multiply_add", value, self._number(weight, True), total)
+                total = self._apply(node, "multiply_add", value, self._weight(weight), total)
             else:
                 if weight != 1:
-                    value = self._apply(node, "multiply", value, self._number(weight, True))
+                    value = self._apply(node, "multiply", value, self._weight(weight))
                 total = value if total is None else self._apply(node, "add", total, value)
         assert total is not None
         return total

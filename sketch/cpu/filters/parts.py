@@ -34,6 +34,8 @@ class Borders(NamedTuple):
 
     def joined(self, other: Borders) -> Borders | None:
         """Those that serve the readers of both, if any do."""
+        if self == other or not (self.edges or self.fill):
+            return other
         edges = {edge.axis: edge for edge in self.edges}
         for edge in other.edges:
             known = edges.setdefault(edge.axis, edge)

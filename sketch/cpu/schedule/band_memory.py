@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sketch.cpu.schedule import bands
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.geometry import Stretch
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, odd_multiple, round_up
 
 
@@ -27,6 +28,15 @@ class Packing(NamedTuple):
     size: int
     row_phases: int = 1
     column_phases: int = 1
+
+    def form(self, size: Sizes) -> Form:
+        form = Form(row_phases=self.row_phases, column_phases=self.column_phases)
+        lies_in_planes = self.row_phase > 0
+        form["channel"] = size("packed_channel", self.channel, lies_in_planes)
+        form["column"] = size.channels("packed_column", self.column)
+        for name in ("slice", "row_phase", "row", "size"):
+            form[name] = size(f"packed_{name}", getattr(self, name))
+        return form
 
     def tap(self, places: tuple[int, ...]) -> int:
         *z, y, x = places

@@ -4,14 +4,16 @@ A band is a rectangle of the grid whose input is packed once. A chunk is the out
 one item computes from it. No choice here changes the order of a sum.
 """
 
-import itertools
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sketch.cpu import machine
-from sketch.cpu.machine import Target
 from sketch.cpu.schedule.base import Setting
 from sketch.cpu.schedule.contraction_shape import ContractionShape
+from sketch.cpu.schedule.geometry import SpatialAxis
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
 
 
@@ -35,22 +37,30 @@ def block_channels(shape: ContractionShape, tile: Tile, lanes: int) -> int:
     return tile.rows if shape.planar else tile.vectors * lanes
 
 
-def register_tiles(shape: ContractionShape, target: Target, lanes: int) -> list[Tile]:
+def register_tiles(shape: ContractionShape, setting: Setting) -> list[Tile]:
     """The tiles that fit the target's registers, the likely best first."""
-    spare, most = target.registers - 1, machine.MOST_TILE_ROWS
-    if shape.planar:
-        sizes = range(1, min(most, shape.outputs) + 1)
+    outputs, lanes = shape.outputs, setting.lanes
+    if setting.dynamic and not shape.has_constant_weights and outputs > lanes:
+        outputs = 4 * lanes
+    return _tiles(shape.planar, outputs, setting.target.registers - 1, lanes)
+
+
+@functools.lru_cache(256)
+def _tiles(planar: bool, outputs: int, spare: int, lanes: int) -> list[Tile]:
+    most = machine.MOST_TILE_ROWS
+    if planar:
+        sizes = range(1, min(most, outputs) + 1)
         tiles = [Tile(rows, min(most, (spare - 1) // (rows + 1))) for rows in sizes]
     else:
-        sizes = range(1, min(5, ceil_div(shape.outputs, lanes)) + 1)
+        sizes = range(1, min(5, ceil_div(outputs, lanes)) + 1)
         tiles = [Tile(min(most, spare // vectors - 1), vectors) for vectors in sizes]
 
     def cycles(tile: Tile) -> float:
-        block = block_channels(shape, tile, lanes)
+        block = tile.rows if planar else tile.vectors * lanes
         sums = tile.rows * tile.vectors
-        loads = tile.rows + tile.vectors * (2 if shape.planar else 1)
+        loads = tile.rows + tile.vectors * (2 if planar else 1)
         step = max(sums, loads, machine.FMA_CHAINS) + loads / 4
-        return round_up(shape.outputs, block) * step / sums
+        return round_up(outputs, block) * step / sums
 
     return sorted(tiles, key=cycles)[:3]
 
@@ -64,12 +74,13 @@ def pieces(count: int, most: int) -> list[int]:
     return sizes + [most] * (count // most)
 
 
-def band_units(shape: ContractionShape, rows: int, columns: int, lanes: int) -> int:
+def band_units(shape: ContractionShape, rows: Any, columns: Any, lanes: int) -> Any:
     """What register tiles step through: Winograd tiles, vectors of the packed rows, or pixels."""
     if tile := shape.stage.winograd_tile:
         return ceil_div(rows, tile) * ceil_div(columns, tile)
     if shape.planar:
-        return ceil_div((rows - 1) * planar_pitch(shape, columns) + columns, lanes)
+        pitch = ceil_div(_reach(shape.x, columns), shape.x.input_step)
+        return ceil_div((rows - 1) * pitch + columns, lanes)
     return rows * columns
 
 
@@ -77,8 +88,15 @@ def planar_pitch(shape: ContractionShape, columns: int) -> int:
     return ceil_div(shape.x.reach(columns), shape.x.input_step)
 
 
-def cuts(shape: ContractionShape, tile: Tile, setting: Setting) -> list[Cut]:
-    """Ways to cut the work, the quickest by the cost model first."""
+def _reach(axis: SpatialAxis, positions: Any) -> Any:
+    """Of a number or an array."""
+    if axis.has_gaps and isinstance(positions, np.ndarray):
+        return np.reshape([axis.reach(int(each)) for each in positions.flat], positions.shape)
+    return axis.reach(positions)
+
+
+def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[Cut, float, int]:
+    """The way of the tuning's rank by the cost model, its cycles, and how many ways there are."""
     lanes, threads, unit = setting.lanes, setting.threads, shape.stage.winograd_tile or 1
     blocks = ceil_div(shape.outputs, block_channels(shape, tile, lanes))
     column_unit = unit
@@ -90,11 +108,17 @@ def cuts(shape: ContractionShape, tile: Tile, setting: Setting) -> list[Cut]:
     chunks = [(groups, blocks) for groups in _sizes(shape.groups, 1, 64)]
     if not setting.chained:
         chunks += [(1, size) for size in _sizes(blocks, 1, blocks) if size < blocks]
-    choices = itertools.product(heights, _sizes(shape.x.grid, column_unit, 4096), chunks)
-    found = [Cut(rows, columns, *chunk) for rows, columns, chunk in choices]
-    return sorted(found, key=lambda cut: cycles_of(cut, shape, tile, setting))
+    widths = _sizes(shape.x.grid, column_unit, 4096)
+    # Every way at once: heights by widths by chunks.
+    rows, columns = np.array(heights, float)[:, None, None], np.array(widths, float)[:, None]
+    group_counts, block_counts = np.array(chunks, float).T
+    cycles = _cycles(rows, columns, group_counts, block_counts, shape, tile, setting).ravel()
+    way = int(cycles.argsort(kind="stable")[min(setting.tuning.band_rank, cycles.size - 1)])
+    (row, column), chunk = divmod(way // len(chunks), len(widths)), chunks[way % len(chunks)]
+    return Cut(heights[row], widths[column], *chunk), float(cycles[way]), cycles.size
 
 
+@functools.lru_cache(256)
 def _sizes(total: int, unit: int, most: int) -> list[int]:
     """A spread of part sizes, in whole units, that cut `total` about evenly."""
     units = ceil_div(total, unit)
@@ -104,16 +128,18 @@ def _sizes(total: int, unit: int, most: int) -> list[int]:
     return sorted((min(size * unit, max(total, unit)) for size in sizes), reverse=True)
 
 
-def cycles_of(cut: Cut, shape: ContractionShape, tile: Tile, setting: Setting) -> float:
+def _cycles(
+    rows: Any, columns: Any, groups: Any, blocks: Any, shape: ContractionShape, tile: Tile,
+    setting: Setting,
+) -> Any:  # fmt: skip
     """Until all threads are done, or one thread in a chain."""
-    rows, columns, groups, blocks = cut.rows, cut.columns, cut.groups, cut.blocks
     lanes, threads = setting.lanes, setting.threads
     block, size = block_channels(shape, tile, lanes), shape.prologue.dtypes[0].itemsize
     units = band_units(shape, rows, columns, lanes)
     depth = shape.taps * shape.inputs
     phases = len(shape.phases)
 
-    def moved(channels: int, height: int, width: int, last: bool, held_last: bool) -> float:
+    def moved(channels: Any, height: Any, width: Any, last: bool, held_last: bool) -> Any:
         """Moving a box between an array and scratch memory."""
         if last != held_last:
             vectors = height * round_up(width, lanes) * ceil_div(channels, lanes)
@@ -121,41 +147,44 @@ def cycles_of(cut: Cut, shape: ContractionShape, tile: Tile, setting: Setting) -
         else:
             lines, length = (width, channels) if last else (channels, width)
             cost = height * lines * ceil_div(length, lanes) * machine.MOVE_CYCLES
-        return cost + machine.RUN_CYCLES * (height if last else channels * math.sqrt(height))
+        return cost + machine.RUN_CYCLES * (height if last else channels * height**0.5)
 
     channels = groups * shape.inputs
-    height = shape.y.reach(rows) * math.prod(z.reach(1) for z in shape.axes[:-2])
-    width = shape.x.reach(columns)
+    height = _reach(shape.y, rows) * math.prod(z.reach(1) for z in shape.axes[:-2])
+    width = _reach(shape.x, columns)
     held = channels * height * width * size
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
     if shape.stage.winograd_tile:
         held = held // 4 + shape.taps * units * (channels + block) * size
         points = shape.taps * units * (channels + blocks * block) / lanes
-        cycles += points * machine.WINOGRAD_POINT_CYCLES
+        cycles = cycles + points * machine.WINOGRAD_POINT_CYCLES
 
     most, other = (tile.vectors, tile.rows) if shape.planar else (tile.rows, tile.vectors)
     tiles = ceil_div(units, most)
-    steps = max(units * other, tiles * machine.FMA_CHAINS, units + tiles * other * 2)
+    steps = np.maximum(units * other, tiles * machine.FMA_CHAINS)
+    steps = np.maximum(steps, units + tiles * other * 2)
     calls = tiles * (shape.taps if shape.stage.winograd_tile else phases)
-    cycles += groups * blocks * (steps * depth + calls * machine.TILE_CYCLES)
+    cycles = cycles + groups * blocks * (steps * depth + calls * machine.TILE_CYCLES)
 
     at_once = groups * blocks if shape.planar and shape.stores_last else 1
     if shape.planar or shape.stage.winograd_tile or not shape.stores_last:
-        held += at_once * block * rows * columns * phases * size
+        held = held + at_once * block * rows * columns * phases * size
     drain = moved(at_once * block, rows * phases, columns, shape.stores_last, not shape.planar)
-    cycles += groups * blocks / at_once * drain
+    cycles = cycles + groups * blocks / at_once * drain
 
     bands = shape.batch * math.prod(z.grid for z in shape.axes[:-2])
-    bands *= ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
+    bands = bands * ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
     weights = groups * blocks * block * depth
-    if weights * size + held > machine.NEAR_BYTES:
-        stays = weights * size < machine.FAR_BYTES and weights * size + held < 2 * machine.FAR_BYTES
-        cycles += weights / lanes * (0.5 + machine.COLD_WEIGHT_CYCLES / (bands if stays else 1))
+    touched = weights * size + held
+    stays = (weights * size < machine.FAR_BYTES) & (touched < 2 * machine.FAR_BYTES)
+    fetching = weights / lanes * (0.5 + machine.COLD_WEIGHT_CYCLES / np.where(stays, bands, 1))
+    cycles = cycles + fetching * (touched > machine.NEAR_BYTES)
     if setting.chained:
         ring_rows = 2 * rows if shape.y.grid > 1 else 0
-        held += ring_rows * shape.x.grid * phases * shape.groups * shape.outputs * size
+        held = held + ring_rows * shape.x.grid * phases * shape.groups * shape.outputs * size
         threads = 1
-    cycles *= 1 + 0.02 * (held > machine.NEAR_BYTES) + 0.15 * max(0, held / machine.FAR_BYTES - 1)
+    spilt = np.maximum(0, held / machine.FAR_BYTES - 1)
+    cycles = cycles * (1 + 0.02 * (held > machine.NEAR_BYTES) + 0.15 * spilt)
 
     chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
     # A thread that is held up is best made up for in small steps.

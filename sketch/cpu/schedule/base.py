@@ -1,7 +1,7 @@
 """What the schedules of all kernel families have in common."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
-from sketch.cpu.schedule.holes import Fetch, Hole
-from sketch.cpu.schedule.tuning import Schedule, ceil_div
+from sketch.cpu.schedule.holes import Fetch, Hole, Position
+from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.tuning import Schedule, ceil_div, round_up
 from sketch.ir.graph import Array, DType
-from sketch.ir.stages import Buffer, Stage
+from sketch.ir.index import Index
+from sketch.ir.stages import Access, Buffer, Stage
 
 BYTE = np.dtype("uint8")
 # A kernel runs on its caller's stack, which may be only 128 KiB.
@@ -27,6 +29,8 @@ class Setting(NamedTuple):
     threads: int
     tuning: Schedule
     stages: int
+    # Whether its C is to serve other sizes too, and so must not turn on any of these.
+    dynamic: bool = False
 
     @property
     def chained(self) -> bool:
@@ -45,7 +49,28 @@ class Setting(NamedTuple):
         return moved
 
     def prefetches(self, large: bool) -> bool:
-        return self.tuning.prefetch > 0 if self.tuning.prefetch else large
+        return self.tuning.prefetch > 0 if self.tuning.prefetch else large or self.dynamic
+
+    def worth_fetching(self, accesses: Sequence[Access]) -> list[Access]:
+        sizes = [access.nbytes * (type(access) is Access) for access in accesses]
+        least = max(sizes, default=0) // 8 if self.dynamic else machine.PREFETCHED_ARRAY
+        return [access for access, nbytes in zip(accesses, sizes, strict=True) if nbytes > least]
+
+    def fetch_hole(
+        self,
+        name: str,
+        position: Position,
+        accesses: Sequence[Access],
+        axis: int | None,
+        rows: int = 1,
+    ) -> Fetch:
+        """A kernel that takes `rows` of `axis` at once fetches that place in later such rows."""
+
+        def distance(x: Access) -> int:
+            pitch = 0 if axis is None else x.view.axes[axis].stride * x.dtype.itemsize * rows
+            return round_up(machine.PREFETCH_DISTANCE, max(1, pitch))
+
+        return Fetch(name, position, tuple((x, distance(x)) for x in self.worth_fetching(accesses)))
 
 
 class Dimension(NamedTuple):
@@ -60,10 +85,18 @@ class Dimension(NamedTuple):
     units: int = 1
     positions: int = 1
     align: int = 1
+    # Whether an extent or a step of 1 is only by chance.
+    varies: bool = False
 
     @property
     def tiles(self) -> int:
         return ceil_div(self.extent, self.step)
+
+    def sized(self, size: Sizes) -> tuple[Index, Index]:
+        """Its extent and its step."""
+        moves = self.varies or self.extent > 1
+        step = size(f"{self.name}_step", self.step, self.varies or (moves and self.spans))
+        return size(f"{self.name}_extent", self.extent, moves), step if moves else 1
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.extent}" + f" by {self.step}" * (self.step > 1)
@@ -101,6 +134,10 @@ class StageSchedule:
     def preparation(self) -> Pass | None:
         """What `$prepare` has to do first, in a phase of its own."""
         return None
+
+    def form(self, size: Sizes) -> Form:
+        """What its template knows as `s`."""
+        raise NotImplementedError
 
     def memory(self) -> dict[str, Buffer]:
         """Its own arrays. A "local" one is in each thread's scratch memory."""

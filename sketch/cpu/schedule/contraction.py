@@ -18,8 +18,10 @@ from sketch.cpu.schedule.band_memory import BandMemory, band_memory
 from sketch.cpu.schedule.bands import Cut, Tile
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
+from sketch.cpu.schedule.geometry import axis_forms
 from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part, round_up
 from sketch.ir.graph import Array
 from sketch.ir.index import variable
@@ -27,6 +29,7 @@ from sketch.ir.regions import Span, under
 from sketch.ir.stages import Buffer, Stage
 
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)
+_FACTS = "taps", "planar", "packs_planes", "loads_last", "stores_last"
 
 
 class Registers(NamedTuple):
@@ -55,7 +58,7 @@ class ContractionSchedule(StageSchedule):
 
     @property
     def preparation(self) -> Pass | None:
-        if self.shape.weights.constant is not None:
+        if self.shape.has_constant_weights:
             return None
         panels = weights.panels(self.shape, self.registers.block)
         return Pass(panels, 2 * panels * self.shape.inputs * self.registers.block)
@@ -66,14 +69,48 @@ class ContractionSchedule(StageSchedule):
         return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
 
     def tables(self) -> dict[str, Array]:
-        places = {} if self.stage.winograd_tile else {"tap_places": self.band.tap_places}
+        is_one_run = self.stage.winograd_tile or self.shape.taps == 1
+        places = {} if is_one_run else {"tap_places": self.band.tap_places}
         order = {"tap_order": self.shape.tap_order} if self.preparation else {}
-        return {name: np.array(values, np.int64) for name, values in {**places, **order}.items()}
+        pairs = zip(self.shape.axes, self.band.stretches, strict=True)
+        tables = {f"{axis.name}_stretches": each for axis, each in pairs if axis.has_gaps}
+        return {
+            name: np.array(x, np.int64).ravel() for name, x in (places | order | tables).items()
+        }
 
-    @property
-    def pitch(self) -> int:
-        """Of the rows, where vectors run along them."""
-        return bands.planar_pitch(self.shape, self.cut.columns)
+    def form(self, size: Sizes) -> Form:
+        shape, band, lanes = self.shape, self.band, self.setting.lanes
+        axes, winograd = axis_forms(shape.axes, size), self.stage.winograd_tile
+        for axis, form, (first, *more) in zip(shape.axes, axes, band.stretches, strict=True):
+            if axis.has_gaps:
+                form["stretches"] = size(f"{axis.name}_stretches", 1 + len(more))
+            else:
+                offset = first.offset if axis.transposed else 0 - form["pad_begin"]
+                form["stretch"] = offset, first.halo, first.place
+        form = Form(axes=axes, registers=self.registers, whole_pixels=self.whole_pixels)
+        form |= {name: getattr(shape, name) for name in _FACTS}
+        form |= {"phase_starts": tuple(shape.phase_starts), "winograd": winograd}
+        form |= {"under_band": tuple(self.under_band), "tile_drains": band.tile_drains}
+        form["one_row"] = shape.y.grid == 1 or (self.cut.rows == 1 and not size.dynamic)
+        form["prepares"] = self.preparation is not None
+        for name in ("groups", "inputs", "outputs"):
+            form[name] = size.channels(name, getattr(shape, name))
+        form["weight_sets"] = size("weight_sets", shape.weight_sets, shape.weight_sets > 1)
+        form["blocks"] = size("blocks", self.dimensions[0].extent)
+        # The width of weights that are passed is as likely to change as any other length.
+        is_known = not (size.dynamic and self.preparation)
+        form["fills_vectors"] = is_known and shape.outputs % lanes == 0
+        form["fills_blocks"] = is_known and shape.outputs % self.registers.block == 0
+        form["packing"] = band.packing.form(size)
+        form["phase_size"] = size("phase_size", band.phase_size, not band.tile_drains)
+        if winograd:
+            strides = zip(("input_points", "product_points"), band.point_strides, strict=True)
+            form["point_strides"] = tuple(size(*pair) for pair in strides)
+            form["columns"] = size("band_columns", self.cut.columns)
+        if shape.planar:
+            form["pitch"] = size("pitch", bands.planar_pitch(shape, self.cut.columns))
+            form |= {"drained": size("drained", band.drained), "resorting": tuple(self.resorting)}
+        return form
 
     @property
     def under_band(self) -> list[Span]:
@@ -104,12 +141,10 @@ class ContractionSchedule(StageSchedule):
 
 def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     shape, lanes, tuning = contraction_shape(stage, setting.chained), setting.lanes, setting.tuning
-    tiles = bands.register_tiles(shape, setting.target, lanes)
+    tiles = bands.register_tiles(shape, setting)
     tile = Tile(tuning.tile_rows, tuning.tile_vectors)
     tile = tile if tile in tiles else tiles[0]
-    cuts = bands.cuts(shape, tile, setting)
-    cut, unit = cuts[min(tuning.band_rank, len(cuts) - 1)], stage.winograd_tile or 1
-    cycles = bands.cycles_of(cut, shape, tile, setting)
+    (cut, cycles, cuts), unit = bands.choose_cut(shape, tile, setting), stage.winograd_tile or 1
     cut = cut._replace(rows=round_up(cut.rows, unit), columns=round_up(cut.columns, unit))
     registers, large = _registers(shape, tile, cut, setting)
     band = band_memory(shape, cut, registers.block, registers.sizes[-1], lanes)
@@ -117,7 +152,7 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
 
     *slices, y, x = shape.axes
     dimensions = (
-        Dimension("block", ceil_div(shape.outputs, registers.block), cut.blocks, True),
+        Dimension("block", ceil_div(shape.outputs, registers.block), cut.blocks, True, varies=True),
         Dimension("outer", shape.batch),
         *(Dimension("z", z.grid, 1, False, 1, z.output_step, z.output_step) for z in slices),
         Dimension("y", y.grid, cut.rows, True, 1, y.output_step, unit * y.output_step),
@@ -126,7 +161,7 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     )
     items = math.prod(each.tiles for each in dimensions)
     alternatives = [Schedule(tile_rows=t.rows, tile_vectors=t.vectors) for t in tiles[1:]]
-    alternatives += [Schedule(band_rank=rank) for rank in _OTHER_CUTS if rank < len(cuts)]
+    alternatives += [Schedule(band_rank=rank) for rank in _OTHER_CUTS if rank < cuts]
     alternatives += [base.other_prefetch(large)] * (not shape.planar)
     work = cycles * items / ceil_div(items, 1 if setting.chained else setting.threads)
     template, holes = f"contraction/{stage.algorithm}.c.j2", _holes(shape, whole_pixels)
@@ -141,24 +176,30 @@ def _registers(
     stage, lanes = shape.stage, setting.lanes
     block = bands.block_channels(shape, tile, lanes)
     units = bands.band_units(shape, cut.rows, cut.columns, lanes)
-    most = even_part(units, tile.vectors if shape.planar else tile.rows)
+    most = tile.vectors if shape.planar else tile.rows
     # A tile of a size that has no function uses the next larger.
-    sizes = [most]
-    heights = [cut.rows, shape.y.grid % cut.rows or cut.rows]
-    widths = [cut.columns, shape.x.grid % cut.columns or cut.columns]
-    for height, width in itertools.product(heights, widths):
-        count = bands.band_units(shape, height, cut.columns if shape.planar else width, lanes)
-        sizes += bands.pieces(count, most)[:most]
+    if setting.dynamic and shape.y.grid * shape.x.grid > 1:
+        sizes, turns = [most, max(1, most - 1)], tile.vectors
+    else:
+        most = even_part(units, most)
+        sizes, turns = [most], ceil_div(units, most)
+        heights = [cut.rows, shape.y.grid % cut.rows or cut.rows]
+        widths = [cut.columns, shape.x.grid % cut.columns or cut.columns]
+        for height, width in itertools.product(heights, widths):
+            count = bands.band_units(shape, height, cut.columns if shape.planar else width, lanes)
+            sizes += bands.pieces(count, most)[:most]
 
     nbytes = weights.panels(shape, block) * shape.inputs * block * shape.weights.dtypes[0].itemsize
-    large = nbytes > machine.FAR_BYTES and units > most
-    fetches = setting.prefetches(large) and not shape.planar
+    # Weights that are passed may have any size next time.
+    is_known = not setting.dynamic or shape.has_constant_weights
+    large = is_known and nbytes > machine.FAR_BYTES and turns > 1
+    fetches = (setting.tuning.prefetch or large) > 0 and not shape.planar
     longest = shape.inputs * (1 if stage.winograd_tile else max(map(len, shape.phases)))
     costs = {"load": stage.prologue.cost, "finish": stage.epilogue.cost}
-    costs |= {"drain": stage.epilogue.cost} if longest <= machine.SHORT_SUM else {}
+    costs |= {"drain": stage.epilogue.cost} if longest <= machine.SHORT_SUM or not is_known else {}
     unrolled = tuple(name for name, cost in costs.items() if cost <= machine.UNROLLED_HOLE_COST)
     segment = machine.SEGMENT * (longest > machine.LONGEST_SUM)
-    fetched_lines = ceil_div(tile.vectors, ceil_div(units, most)) * fetches
+    fetched_lines = ceil_div(tile.vectors, turns) * fetches
     kept = tuple(sorted(list(dict.fromkeys(sizes))[:3]))
     return Registers(tile, block, kept, segment, fetched_lines, unrolled), large
 
@@ -173,7 +214,7 @@ def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
         load = Position.of(line, "x", False, c=(), x=x + c)
     finish = last if shape.stores_last else first
     return (
-        *([weights.weight_hole(shape)] if shape.weights.constant is None else []),
+        *([] if shape.has_constant_weights else [weights.weight_hole(shape)]),
         Hole("load", load, shape.prologue),
         Hole("finish", finish, shape.stage.epilogue, shape.stage.stores),
     )

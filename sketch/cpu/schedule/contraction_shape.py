@@ -50,6 +50,10 @@ class ContractionShape:
         few = self.inputs * self.groups < FEWEST_CHANNELS_LAST and not self.loads_last
         return self.planar or (few and not self.stage.winograd_tile)
 
+    @cached_property
+    def has_constant_weights(self) -> bool:
+        return self.weights.is_constant
+
     @property
     def batch(self) -> int:
         return self.stage.extent(self.coordinates["outer"])

@@ -11,10 +11,11 @@ from sketch.cpu import machine
 from sketch.cpu.chaining import ring_axis, shared_axes
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import spatial_axes
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.streamed import RowsSchedule
 from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
 from sketch.ir.graph import Sliding
-from sketch.ir.index import Index, bounds, lesser, unravel, variable
+from sketch.ir.index import Index, bounds, lesser, variable
 from sketch.ir.regions import Span, reach, under
 from sketch.ir.stages import Access, Buffer, Stage
 from sketch.ir.view import Axis, View
@@ -24,7 +25,7 @@ class Walk(NamedTuple):
     """Calls a stage's `$compute` on each tile of a region."""
 
     # The variable, span and step of each loop that it takes.
-    loops: tuple[tuple[str, Span, int], ...]
+    loops: tuple[tuple[str, Span, Index], ...]
     line: tuple[tuple[str, Index], ...]
     arguments: tuple[Index | Span, ...]
 
@@ -35,10 +36,32 @@ class Tiles:
 
     template: ClassVar = "drivers/tiles.c.j2"
     run: Pass
-    starts: tuple[tuple[str, Index], ...]
-    walks: tuple[Walk, ...] = field(repr=False)
-    # Of a first stage that the second asks for a few `rows` at a time.
-    feed: Walk | None = field(default=None, repr=False)
+    grid: tuple[Dimension, ...]
+    # Whether the second stage leads, and asks the first for a few `rows` at a time.
+    on_demand: bool = False
+
+    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[Sizes]) -> Form:
+        feed = None
+        if self.on_demand:
+            rows = Span(variable("rows.first"), variable("rows.count", 1, stages[0].setting.lanes))
+            feed = walk(stages[0], sizes[0], {stages[0].dimensions[-1].name: rows})
+            stages, sizes = stages[1:], sizes[1:]
+        size = sizes[0]
+        tiles = [(f"{d.name}_tiles" * (d.varies or d.extent > 1), d.tiles) for d in self.grid]
+        item = variable("item") if size.dynamic else variable("item", 0, self.run.items - 1)
+        starts, region = {}, {}
+        for each, place in zip(self.grid, size.unravel(item, tiles), strict=True):
+            extent, step = each.sized(size)
+            start = 0 if extent == 1 else place * step
+            first = variable(
+                f"first_{each.name}", *(bounds(start) if not size.dynamic or start == 0 else ())
+            )
+            region[each.name] = Span(first, lesser(step, extent - first))
+            if first != 0:
+                starts[str(first)] = start
+        walks = [walk(stages[0], size, region, is_tile=True)]
+        walks += [walk(*pair, region) for pair in zip(stages[1:], sizes[1:], strict=True)]
+        return Form(starts=tuple(starts.items()), walks=tuple(walks), feed=feed)
 
 
 class Link(NamedTuple):
@@ -49,6 +72,8 @@ class Link(NamedTuple):
     rows: int
     band: int
     align: int
+    # Whether the band follows from the sizes.
+    varies: bool = False
 
 
 class Ring(NamedTuple):
@@ -59,8 +84,11 @@ class Ring(NamedTuple):
     size: int
     axis: int | None
     rows: int
-    # How far its pointer is moved, where it holds a piece of a signal.
-    shift: Index
+    # Whether their number follows from the sizes.
+    varies: bool = False
+    # Where it holds a piece of a signal: the stage that makes it, the room ahead of the piece,
+    # and the stride along it.
+    piece: tuple[int, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -70,28 +98,81 @@ class Rings:
     template: ClassVar = "drivers/rings.c.j2"
     run: Pass
     links: tuple[Link, ...]
-    strips: int
+    # The rows of a strip, and the items that are cut into strips.
+    strip: int
+    items: int
+    # The name of the rows' dimension, and whether the last stage takes them in strips too.
+    along: str
+    in_strips: bool
     rings: tuple[Ring, ...] = field(repr=False)
-    # For each stage: the rows of it that a strip needs, how it makes its next band of them,
-    # and the row of the stage before that this band reads up to.
-    needed: tuple[Span, ...] = field(repr=False)
-    walks: tuple[Walk, ...] = field(repr=False)
-    until: tuple[Index, ...] = field(repr=False)
+
+    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[Sizes]) -> Form:
+        """For each stage: the rows of it that a strip needs, how it makes its next band of them,
+        and the row of the stage before that this band reads up to."""
+        links, size, count = self.links, sizes[-1], len(self.links)
+        rows = [its("rows", link.rows) for its, link in zip(sizes, links, strict=True)]
+        most = [its("band", link.band, link.varies) for its, link in zip(sizes, links, strict=True)]
+        # These are variables of the template: the rows that each stage has still to make.
+        left = [
+            Span(variable(f"rows[{i}].first"), variable(f"rows[{i}].count", 1))
+            for i in range(count)
+        ]
+        bands = [Span(s.first, lesser(band, s.count)) for s, band in zip(left, most, strict=True)]
+
+        def read_by(index: int, span: Span) -> Span:
+            is_whole = index == count - 1 and not self.in_strips
+            return Span(0, rows[index - 1]) if is_whole else under(links[index].window, span)
+
+        needed = []
+        for index, link in enumerate(links[:-1]):
+            span = read_by(index + 1, left[index + 1]).within(rows[index])
+            needed.append(Span.between(span.first // link.align * link.align, span.end))
+        lengths = [("", self.items), ("strips" * self.in_strips, self.run.items // self.items)]
+        item, place = size.unravel(variable("item"), lengths)
+        strip = size("strip", self.strip)
+        needed.append(Span.between(place * strip, lesser(place * strip + strip, rows[-1])))
+
+        walks, of_all = (
+            [],
+            variable("item") if size.dynamic else variable("item", 0, self.items - 1),
+        )
+        for schedule, its, made in zip(stages, sizes, bands, strict=True):
+            dimensions = {each.name: each for each in schedule.dimensions}
+            outers = dimensions["outer"].extent // self.items
+            share = its("outers", outers, outers > 1)
+            region = {"outer": Span(of_all * share, share)}
+            if self.along in dimensions and (self.in_strips or schedule is not stages[-1]):
+                region[self.along] = _in_units(made, dimensions[self.along])
+            walks.append(walk(schedule, its, region))
+        until = tuple(read_by(index, band).end for index, band in enumerate(bands))
+        form = Form(bands=tuple(most), needed=tuple(needed), walks=tuple(walks), until=until)
+        return Form(form, item=item)
 
 
-def walk(schedule: StageSchedule, region: Mapping[str, Span]) -> Walk:
-    """A dimension that `region` does not name is taken whole."""
-    loops, tile = [], dict[str, Index | Span]()
+def shift_of(ring: Ring, size: Sizes) -> Index:
+    """How far the pointer of a ring that holds a piece of a signal is moved."""
+    assert ring.piece
+    index, margin, stride = ring.piece
+    return (margin - variable(f"rows[{index}].first")) * size.channels("stride", stride)
+
+
+def walk(
+    schedule: StageSchedule, size: Sizes, region: Mapping[str, Span], is_tile: bool = False
+) -> Walk:
+    """A dimension that `region` does not name is taken whole. One that it names may be one tile."""
+    loops, tile, names = [], dict[str, Index | Span](), schedule.line
     for each in schedule.dimensions:
-        span, step = region.get(each.name, Span(0, each.extent)), each.step if each.spans else 1
-        most = min(bounds(span.count)[1], each.extent)
-        if most > step:
+        extent, step = each.sized(size)
+        span, step = region.get(each.name, Span(0, extent)), step if each.spans else 1
+        most = min(bounds(span.count)[1], bounds(extent)[1])
+        if most > max(1, bounds(step)[0]) and not (is_tile and each.spans and each.name in region):
             loops.append((each.name, span, step))
             low, high = bounds(span.first)
-            first = variable(each.name, low, high + (most - 1) // step * step)
+            ends = (low, high + (most - 1) // step * step) if isinstance(step, int) else ()
+            first = variable(each.name, *ends)
             span = Span(first, lesser(step, span.end - first))
         tile[each.name] = span if each.spans else span.first
-    line = {n: at for n, at in tile.items() if n in schedule.line and not isinstance(at, Span)}
+    line = {n: at for n, at in tile.items() if n in names and not isinstance(at, Span)}
     arguments = tuple(at for name, at in tile.items() if name not in line)
     return Walk(tuple(loops), tuple(line.items()), arguments)
 
@@ -99,22 +180,12 @@ def walk(schedule: StageSchedule, region: Mapping[str, Span]) -> Walk:
 def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
     grid = stages[0].dimensions[:1] if stages[1:] else stages[0].dimensions
     items = math.prod(each.tiles for each in grid)
-    places = unravel(variable("item", 0, items - 1), [each.tiles for each in grid])
-    starts, region = {}, {}
-    for each, place in zip(grid, places, strict=True):
-        first = variable(f"first_{each.name}", *bounds(place * each.step))
-        region[each.name] = Span(first, lesser(each.step, each.extent - first))
-        if each.tiles > 1:
-            starts[str(first)] = place * each.step
-    run = Pass(items, sum(stage.work for stage in stages))
-    return Tiles(run, tuple(starts.items()), tuple(walk(stage, region) for stage in stages))
+    return Tiles(Pass(items, sum(stage.work for stage in stages)), grid)
 
 
-def on_demand(first: StageSchedule, second: RowsSchedule) -> Tiles:
+def on_demand(second: RowsSchedule) -> Tiles:
     """The second stage leads, since its parts set the order of its sums."""
-    count = variable("rows.count", 1, second.turn)
-    rows = Span(variable("rows.first", 0, second.sizes.depth - 1), count)
-    return replace(in_tiles([second]), feed=walk(first, {first.dimensions[-1].name: rows}))
+    return replace(in_tiles([second]), on_demand=True)
 
 
 def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
@@ -134,41 +205,24 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
         else:
             assert dimension
             band = rows if is_signal else dimension.step * dimension.positions
-            links.append(Link(window or Sliding(axis.axis, 1), rows, band, dimension.align))
+            window, varies = window or Sliding(axis.axis, 1), is_signal or dimension.spans
+            links.append(Link(window, rows, band, dimension.align, varies))
     if in_pieces:
         held = sum(store.nbytes for each in stages[:-1] for store in each.stage.stores)
         links = _in_pieces(links, held // items)
     strip = _strip(links, items, work, stages[0].setting)
     strip = min(strip, links[-1].band) if in_pieces else strip
-    strips = ceil_div(links[-1].rows, strip)
-
-    # These are variables of the template: the rows that each stage has still to make.
-    names = [f"rows[{index}]" for index in range(len(links))]
-    left = [Span(variable(f"{name}.first"), variable(f"{name}.count", 1)) for name in names]
-    needed, rings = [], []
+    rings = []
     for index, (link, reader) in enumerate(itertools.pairwise(links)):
-        span = under(reader.window, left[index + 1]).within(link.rows)
-        needed.append(Span.between(span.first // link.align * link.align, span.end))
         for store in stages[index].stage.stores:
             if in_pieces:
-                rings.append(_piece(store, shared, link, reader, left[index].first))
+                rings.append(_piece(store, shared, link, reader, index))
             else:
                 held = min(link.rows, reach(reader.window, 1) + link.band - 1)
-                rings.append(_ring(store, shared, axis.axis if in_strips else None, held))
-    first = variable("item") % strips * strip
-    needed.append(Span.between(first, lesser(first + strip, links[-1].rows)))
-
-    bands = [Span(s.first, lesser(link.band, s.count)) for s, link in zip(left, links, strict=True)]
-    walks = []
-    for schedule, dimension, made in zip(stages, along, bands, strict=True):
-        outers = next(each.extent for each in schedule.dimensions if each.name == "outer") // items
-        region = {"outer": Span(variable("item", 0, items - 1) * outers, outers)}
-        if dimension and (in_strips or schedule is not stages[-1]):
-            region[dimension.name] = _in_units(made, dimension)
-        walks.append(walk(schedule, region))
-    until = tuple(under(link.window, band).end for link, band in zip(links, bands, strict=True))
-    run = Pass(items * strips, work)
-    return Rings(run, tuple(links), strips, tuple(rings), tuple(needed), tuple(walks), until)
+                ring = _ring(store, shared, axis.axis if in_strips else None, held)
+                rings.append(ring._replace(varies=link.varies))
+    run = Pass(items * ceil_div(links[-1].rows, strip), work)
+    return Rings(run, tuple(links), strip, items, axis.name, in_strips, tuple(rings))
 
 
 def _in_units(results: Span, dimension: Dimension) -> Span:
@@ -191,17 +245,17 @@ def _ring(store: Access, shared: Sequence[int], axis: int | None, rows: int) -> 
     strides, size = _packed(store, store.view.shape, [*shared, axis])
     strides = [size if each == axis else stride for each, stride in enumerate(strides)]
     view = View(tuple(map(Axis, store.view.shape, strides)))
-    return Ring(store.buffer, view, size if axis is None else size * rows, axis, rows, 0)
+    return Ring(store.buffer, view, size if axis is None else size * rows, axis, rows)
 
 
-def _piece(store: Access, shared: Sequence[int], link: Link, reader: Link, first: Index) -> Ring:
+def _piece(store: Access, shared: Sequence[int], link: Link, reader: Link, index: int) -> Ring:
     # Whole vectors are loaded and stored past both ends of a piece.
     margin = reader.window.span + (3 * reader.window.stride + 1) * reader.align + link.align
     shape, axis = list(store.view.shape), reader.window.axis
     shape[axis] = link.band + 2 * margin
     strides, size = _packed(store, shape, shared)
     view = View(tuple(map(Axis, store.view.shape, strides)))
-    return Ring(store.buffer, view, size, None, 1, (margin - first) * strides[axis])
+    return Ring(store.buffer, view, size, None, 1, False, (index, margin, strides[axis]))
 
 
 def _packed(

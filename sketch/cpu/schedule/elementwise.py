@@ -6,7 +6,8 @@ from sketch.cpu import machine
 from sketch.cpu.lanes import elementwise_run
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
-from sketch.cpu.schedule.holes import Coordinates, Fetch, Hole, Position, fetch_hole
+from sketch.cpu.schedule.holes import Coordinates, Fetch, Hole, Position
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, even_part
 from sketch.ir.stages import Buffer, Formula, Stage
 
@@ -17,6 +18,9 @@ class ElementwiseSchedule(StageSchedule):
     tail: int
     # The holes of the loads that lie crosswise. Each fills a square of that name.
     squares: tuple[str, ...]
+
+    def form(self, size: Sizes) -> Form:
+        return Form(tail=size("tail", self.tail), squares=self.squares)
 
     def memory(self) -> dict[str, Buffer]:
         return self.setting.off_stack(dict.fromkeys(self.squares, self.setting.lanes))
@@ -43,7 +47,7 @@ def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -
     ]
     holes.append(Hole("finish", position, stage.epilogue, stage.stores, tuple(turned)))
     if setting.prefetches(large := base.is_large(stage)) and not turned:
-        holes.append(fetch_hole("fetch", position, stage.accesses, None))
+        holes.append(setting.fetch_hole("fetch", position, stage.accesses, None))
     template = "elementwise/turned.c.j2" if turned else "elementwise/straight.c.j2"
     work, others = base.stage_work(stage, lanes), (base.other_prefetch(large),)
     common = stage, setting, template, tuple(dimensions), work, tuple(holes), others

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.ir import regions
 from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
-from sketch.ir.index import Index, variable
+from sketch.ir.index import variable
 from sketch.ir.stages import Stage
 
 
@@ -94,11 +95,6 @@ class SpatialAxis:
         return sorted({p.offset + i * self.gap for p in self.phases for i in range(len(p.taps))})
 
     @property
-    def start(self) -> Index:
-        """The input that the first tap of the template's `output` meets."""
-        return regions.under(self.window, regions.Span(variable("output"), 1)).first
-
-    @property
     def one_tap(self) -> Sliding:
         """From positions of the grid to the inputs that one tap meets."""
         return Sliding(self.axis, 1, self.input_step)
@@ -116,8 +112,14 @@ class SpatialAxis:
 
     def reach(self, positions: int) -> int:
         """The inputs that such a band packs."""
+        if not self.has_gaps:
+            return self.offsets[-1] - self.offsets[0] + (positions - 1) * self.input_step + 1
         last = self.stretches(positions)[-1]
         return last.place + last.halo + regions.reach(self.one_tap, positions)
+
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self._after_gaps)
 
     @cached_property
     def _after_gaps(self) -> list[int]:
@@ -169,6 +171,37 @@ def spatial_axes(stage: Stage) -> tuple[SpatialAxis, ...]:
             window = Sliding(window.axis, inputs // outputs + 2, -(-inputs // outputs))
         axes.append(SpatialAxis(name, inputs, outputs, window, transposed, adaptive, padded))
     return tuple(axes)
+
+
+def overhang(axes: Sequence[SpatialAxis], dynamic: bool) -> list[bool]:
+    """Whether each axis needs its bounds checked. At other sizes, any may if one does."""
+    exact = [axis.overhangs for axis in axes]
+    is_padded = any(axis.window.pad_begin or axis.window.pad_end for axis in axes)
+    return [is_padded or any(exact)] * len(axes) if dynamic else exact
+
+
+def axis_forms(axes: Sequence[SpatialAxis], size: Sizes) -> tuple[Form, ...]:
+    pairs = zip(axes, overhang(axes, size.dynamic), strict=True)
+    return tuple(_form(axis, checks, size.within(f"{axis.name}_")) for axis, checks in pairs)
+
+
+def _form(axis: SpatialAxis, overhangs: bool, size: Sizes) -> Form:
+    form = Form(name=axis.name, adaptive=axis.adaptive, transposed=axis.transposed)
+    form["inputs"] = size("inputs", axis.inputs, axis.inputs > 1)
+    form["outputs"] = size("outputs", axis.outputs, axis.outputs > 1)
+    form |= {"gap": axis.gap, "output_step": axis.output_step, "tap_step": axis.tap_step}
+    form["counts_padding"], w = axis.counts_padding, axis.window
+    if axis.adaptive:
+        return Form(form, size=0, input_step=0, overhangs=False)
+    form |= {"size": w.size, "input_step": axis.input_step, "overhangs": overhangs}
+    form["phases"] = tuple(axis.phases) if axis.transposed else ()
+    # With a stride, "same" pads by what a length leaves over.
+    is_shared_out = overhangs and axis.input_step > 1
+    form["pad_begin"] = size.signed("pad_begin", w.pad_begin, is_shared_out)
+    form["start"] = variable("output") * w.stride - form["pad_begin"]
+    if axis.counts_padding:
+        form["pads"] = size.signed("pads", w.pad_begin + w.pad_end, is_shared_out)
+    return form
 
 
 def line_of(outer: Sequence[int], axes: Sequence[SpatialAxis]) -> dict[str, Sequence[int]]:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sketch.cpu import machine
-from sketch.cpu.schedule.tuning import round_up
 from sketch.ir.graph import Anchor, DType, Find, Sort
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Formula, Stage
@@ -56,19 +54,6 @@ class Fetch(NamedTuple):
 
 def anchor_holes(stage: Stage, load: Position, finish: Position) -> tuple[Hole, Hole]:
     return Hole("load", load, stage.prologue), Hole("finish", finish, stage.epilogue, stage.stores)
-
-
-def fetch_hole(
-    name: str, position: Position, accesses: Sequence[Access], axis: int | None, rows: int = 1
-) -> Fetch:
-    """A kernel that takes `rows` of `axis` at once fetches the same place in later such rows."""
-
-    def distance(access: Access) -> int:
-        pitch = 0 if axis is None else access.view.axes[axis].stride * access.dtype.itemsize * rows
-        return round_up(machine.PREFETCH_DISTANCE, max(1, pitch))
-
-    large = [x for x in accesses if x.nbytes > machine.PREFETCHED_ARRAY and type(x) is Access]
-    return Fetch(name, position, tuple((access, distance(access)) for access in large))
 
 
 def divisor_dtype(stage: Stage) -> DType | None:

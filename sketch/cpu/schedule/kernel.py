@@ -52,10 +52,10 @@ class KernelSchedule(NamedTuple):
 
 
 def schedule_kernel(
-    kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule
+    kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> KernelSchedule:
     lanes = target.vector_bytes * 8 // max(stage.lane_bits for stage in kernel.stages)
-    setting = Setting(target, lanes, threads, tuning, len(kernel.stages))
+    setting = Setting(target, lanes, threads, tuning, len(kernel.stages), dynamic)
     # The first anchor decides what the kernel's regions are cut along.
     lead = next((stage for stage in kernel.stages if stage.anchors), None)
     leading = {"outer": lead.outer} if lead else {}
@@ -66,5 +66,5 @@ def schedule_kernel(
     elementwise = partial(schedule_elementwise, leading=leading)
     stages = tuple(_FAMILIES.get(s.algorithm, elementwise)(s, setting) for s in kernel.stages)
     if setting.chained and isinstance(stages[-1], RowsSchedule):
-        return KernelSchedule(stages, on_demand(stages[0], stages[-1]))
+        return KernelSchedule(stages, on_demand(stages[-1]))
     return KernelSchedule(stages, through_rings(stages, ringed) if ringed else in_tiles(stages))

@@ -12,7 +12,7 @@ from sketch.cpu.filters.frame import Frame, frame_of
 from sketch.cpu.filters.methods import method_of
 from sketch.cpu.filters.passes import find_passes
 from sketch.cpu.machine import Target
-from sketch.cpu.schedule.base import Dimension
+from sketch.cpu.schedule.base import Dimension, Pass
 from sketch.cpu.schedule.reaches import Fetch, PassSchedule, fetches_of, stencil_of, with_reaches
 from sketch.cpu.schedule.tuning import Schedule, ceil_div, odd_multiple, round_up
 from sketch.ir.stages import Pipeline
@@ -38,6 +38,10 @@ class PipelineSchedule:
     def tiles(self) -> list[int]:
         *rows, x = self.dimensions
         return [*(each.tiles for each in rows), max(1, x.extent // x.step)]
+
+    @property
+    def run(self) -> Pass:
+        return Pass(math.prod(self.tiles), self.work)
 
     @property
     def tunings(self) -> tuple[Schedule, ...]:

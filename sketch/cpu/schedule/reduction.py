@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
-from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, fetch_hole
+from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, even_part
+from sketch.ir.index import variable
 from sketch.ir.stages import Buffer, Stage
 
 
@@ -47,16 +49,40 @@ class ReductionSchedule(StageSchedule):
     def preparation(self) -> Pass | None:
         return self.shared
 
+    def form(self, size: Sizes) -> Form:
+        terms, is_wide = self.terms, self.channels >= self.setting.lanes
+        form = Form(channels=size("channels", self.channels, is_wide), is_wide=is_wide)
+        form["tile"], form["tiles"] = (
+            size("tile", self.tile, is_wide),
+            size("tiles", self.tiles, is_wide),
+        )
+        form["room"] = (
+            _most_vectors(self.stage, self.setting) if size.dynamic and is_wide else self.tile
+        )
+        form |= {"terms": size("terms", terms.count), "longest": terms.longest}
+        if self.shared:
+            form |= {"parts": size("parts", terms.parts), "part": size("part", terms.part)}
+        if not is_wide:
+            form |= {"run": size("run", terms.run_length), "step": terms.step}
+        if not is_wide and terms.runs > 1:
+            form["place"] = size.divmod(variable("i"), "in_run", terms.count // terms.runs)
+        tail = size("tail", terms.tail, not is_wide and terms.runs == 1)
+        return Form(form, tail=tail, is_shared=self.shared is not None)
+
     def memory(self) -> dict[str, Buffer]:
         setting, siblings = self.setting, len(self.stage.anchors)
         memory = setting.off_stack({"totals": setting.lanes * siblings * (self.channels == 1)})
         nbytes = self.tile * siblings * setting.target.vector_bytes
         if self.shared:
             memory["partials"] = Buffer("arena", BYTE, self.shared.items * nbytes)
-        if self.terms.part > self.terms.longest:
+        if self.terms.part > self.terms.longest or setting.dynamic:
             levels = (self.terms.part // self.terms.longest).bit_length() + 1
             memory["halves"] = base.scratch(BYTE, levels * nbytes)
         return memory
+
+
+def _most_vectors(stage: Stage, setting: Setting) -> int:
+    return machine.PARTIAL_BYTES // (setting.target.vector_bytes * len(stage.anchors))
 
 
 def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
@@ -87,14 +113,14 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     holes: list[Hole | Fetch] = [*anchor_holes(stage, load, finish)]
     if setting.prefetches(large := base.is_large(stage)):
         axis = reduced[-1] if wide else None
-        holes.append(fetch_hole("fetch", load, stage.prologue.loads, axis, 4))
+        holes.append(setting.fetch_hole("fetch", load, stage.prologue.loads, axis, 4))
 
-    vectors, vector_bytes = ceil_div(channels, lanes), setting.target.vector_bytes
-    tile = even_part(vectors, machine.PARTIAL_BYTES // (vector_bytes * len(stage.anchors)))
+    vectors = ceil_div(channels, lanes)
+    tile = even_part(vectors, _most_vectors(stage, setting))
     # Short rows are folded a vector's worth at a time.
     group = 1 if stage.inner else max(1, min(lanes, machine.ITEM_ELEMENTS // (runs * length)))
     dimensions = [Dimension("outer", outers, group, spans=not stage.inner)]
-    dimensions += [Dimension("tile", ceil_div(vectors, tile))] * wide
+    dimensions += [Dimension("tile", ceil_div(vectors, tile), varies=True)] * wide
     items, parts = math.prod(each.tiles for each in dimensions), 1
     if not setting.chained and items < machine.ENOUGH_ITEMS and group == 1:
         wanted = ceil_div(machine.ITEMS_IN_PARTS, items)
@@ -105,6 +131,8 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     work = base.stage_work(stage, lanes)
     shared = Pass(items * terms.parts, work) if terms.parts > 1 else None
     work = items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work
+    # At another size there may be parts.
+    shared = shared or (Pass(0, 0) if setting.dynamic and not setting.chained else None)
     template = f"reduction/{'channels' if wide else 'pixels' if stage.inner else 'rows'}.c.j2"
     others = (base.other_prefetch(large),)
     common = stage, setting, template, tuple(dimensions), work, tuple(holes), others

@@ -3,6 +3,7 @@
 Every method adds the same taps in the same order, so no choice here changes a bit.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +16,15 @@ from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Setting, StageSchedule, scratch
 from sketch.cpu.schedule.holes import Fetch, Position, anchor_holes
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
 from sketch.ir.graph import Resample
-from sketch.ir.sampling import MOST_TAPS, Sampling, in_turn
+from sketch.ir.sampling import LARGEST, MOST_TAPS, Sampling, in_turn
 from sketch.ir.stages import Access, Buffer, Stage
 
 _INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
 _LINE_BYTES = 64
+_SHUFFLED_STEPS = Fraction(1), Fraction(33, 16)
 
 
 class ResampledAxis(NamedTuple):
@@ -40,6 +43,29 @@ class ResampledAxis(NamedTuple):
     def reach(self, outputs: int) -> int:
         """The most inputs under that many neighbouring outputs."""
         return min(self.inputs, math.ceil((outputs - 1) * self.step) + self.taps)
+
+    @property
+    def is_stretched(self) -> bool:
+        """Whether its taps follow from the ratio of its lengths."""
+        return self.sampling.width > self.sampling.unit
+
+    def form(self, size: Sizes) -> Form:
+        each, whole_and_rest = self.sampling, divmod(self.sampling.step, self.sampling.unit)
+        form = Form(
+            filter=each.filter, coefficient=each.coefficient, repeats_ends=each.repeats_ends
+        )
+        form |= {"inputs": size("inputs", self.inputs), "outputs": size("outputs", self.outputs)}
+        form |= {name: size(name, getattr(each, name)) for name in ("unit", "width", "radius")}
+        for name, (tap, past) in (("first", each.place(0)), ("step", whole_and_rest)):
+            form[name] = size.signed(f"{name}_tap", tap), size(f"{name}_past", past)
+        form["all_taps"] = size("all_taps", each.taps, self.is_stretched)
+        form["taps"] = size("taps", self.taps, self.is_stretched)
+        form["room"] = self.room(size.dynamic)
+        return Form(form, is_wide=self.largest >= 2**31)
+
+    def room(self, dynamic: bool) -> int:
+        """The most taps that its C can take."""
+        return MOST_TAPS if dynamic and self.is_stretched else self.taps
 
     @property
     def largest(self) -> int:
@@ -83,6 +109,10 @@ class LongSchedule(StageSchedule):
     # Vectors of channels.
     tile: int
 
+    def form(self, size: Sizes) -> Form:
+        y = self.y.form(size.within("y_"))
+        return Form(y=y, x=None, tile=self.tile, has_channels=bool(self.stage.inner))
+
     def memory(self) -> dict[str, Buffer]:
         nbytes = self.setting.lanes * self.tile * self.setting.target.vector_bytes
         return {"sums": scratch(BYTE, nbytes)} if self.stage.inner else {}
@@ -111,7 +141,7 @@ class ResamplingSchedule(StageSchedule):
     @property
     def unrolls(self) -> bool:
         """Whether the taps down the rows are written out."""
-        taps = self.y.taps if self.y and self.bundle > 1 else 1
+        taps = self.y.room(self.setting.dynamic) if self.y and self.bundle > 1 else 1
         return 1 < taps <= machine.RESAMPLED_UNROLLED_TAPS
 
     @property
@@ -127,10 +157,25 @@ class ResamplingSchedule(StageSchedule):
         nbytes = max(16, 1 << (self.tiling.pitch * itemsize - 1).bit_length())
         return nbytes if nbytes < self.setting.lanes * itemsize else 0
 
-    def vectors_in_line(self, fetch: str) -> int:
-        (hole,) = (each for each in self.holes if isinstance(each, Fetch) and each.name == fetch)
-        widest = max(access.dtype.itemsize for access, _ in hole.distances)
-        return max(1, _LINE_BYTES // (self.setting.lanes * widest))
+    def form(self, size: Sizes) -> Form:
+        y, x = (a and a.form(size.within(f"{n}_")) for n, a in (("y", self.y), ("x", self.x)))
+        form = Form(y=y, x=x, across_first=self.across_first, is_wide=self.is_wide)
+        form |= {"bundle": self.bundle, "unrolls": self.unrolls, "band": self.tiling.band}
+        form["finishes_at_once"] = self.finishes_at_once
+        form["skips_rows"] = bool(self.y and self.y.step > 1)
+        for hole in (each for each in self.holes if isinstance(each, Fetch) and each.distances):
+            # The vectors in a cache line.
+            widest = max(access.dtype.itemsize for access, _ in hole.distances)
+            form[hole.name] = max(1, _LINE_BYTES // (self.setting.lanes * widest))
+        if self.across:
+            method, _, sparse, pieces, shares_loads = self.across
+            form |= {"method": method, "pieces": pieces, "shares_loads": shares_loads}
+            form["sparse"] = size("sparse", int(sparse), method != "shuffles")
+            form["pitch"] = size("pitch", self.tiling.pitch, self.is_wide)
+            form |= {"chunk": size("chunk", self.tiling.chunk), "pixel_bytes": self.pixel_bytes}
+            form |= {"held": size("held", self.held), "made": size("made", self.made)}
+            form["ring"] = size("ring", self.tiling.ring, self.across_first)
+        return form
 
     @property
     def held(self) -> int:
@@ -148,7 +193,7 @@ class ResamplingSchedule(StageSchedule):
         real, lanes, memory = self.stage.prologue.dtypes[0], self.setting.lanes, {}
         rows, columns = self.dimensions[1].step, round_up(self.tiling.columns, lanes)
         if self.y:
-            memory["y_taps"] = scratch(_INT64, rows * (1 + 2 * self.y.taps))
+            memory["y_taps"] = scratch(_INT64, rows * (1 + 2 * self.y.room(self.setting.dynamic)))
             memory["y_weights"] = scratch(real, lanes * self.y.taps)
         if self.across_first:
             memory["y_starts"] = scratch(_INT64, rows)
@@ -156,7 +201,7 @@ class ResamplingSchedule(StageSchedule):
             method = self.across.method
             weighed = columns if method == "pixels" else columns * self.tiling.pitch
             memory["x_weights"] = scratch(real, weighed * self.x.taps)
-            if self.across.sparse or method == "pixels":
+            if self.across.sparse or method == "pixels" or self.setting.dynamic:
                 memory["x_starts"] = scratch(_INT64, columns)
             if method != "pixels":
                 memory["places"] = scratch(np.dtype(f"int{self.stage.lane_bits}"), weighed)
@@ -205,15 +250,17 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
     )
     work = _work(stage, lanes, y, x, across, across_first)
     shares = ceil_div(_tiles_wanted(work, setting), math.prod(side.tiles for side in sides))
-    strips = _strips(stage.extent(outer), rows, shares, y.taps if y else 0, tiling.band)
+    taps = max(y.taps, y.room(setting.dynamic) // 4) if y else 0
+    strips = _strips(stage.extent(outer), rows, shares, taps, tiling.band)
 
     holes = anchor_holes(stage, load, finish)
     is_large = sum(each.nbytes for each in stage.accesses) > machine.CORE_CACHE_BYTES
     fetches = []
     if across_first and setting.prefetches(is_large):
         # A ring's tiles are too narrow for the hardware to follow.
-        ahead = [*stage.epilogue.loads, *stage.stores]
-        fetches.append(_fetch("fetch_input", load, stage.prologue.loads, down[0], tiling.band))
+        read = setting.worth_fetching(stage.prologue.loads)
+        ahead = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])
+        fetches.append(_fetch("fetch_input", load, read, down[0], tiling.band))
         fetches.append(_fetch("fetch_results", finish, ahead, down[0], 1))
     template = "across_first" if across_first else "down_first" if x else "down"
     common = stage, setting, f"resampling/{template}.c.j2", (*strips, *sides), work
@@ -226,21 +273,25 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
 def _fetch(
     name: str, position: Position, accesses: Sequence[Access], axis: int, rows: int
 ) -> Fetch:
-    large = [x for x in accesses if x.nbytes > machine.PREFETCHED_ARRAY and type(x) is Access]
-    distances = [rows * x.view.axes[axis].stride * x.dtype.itemsize for x in large]
-    return Fetch(name, position, tuple(zip(large, distances, strict=True)))
+    distances = [rows * x.view.axes[axis].stride * x.dtype.itemsize for x in accesses]
+    return Fetch(name, position, tuple(zip(accesses, distances, strict=True)))
 
 
 def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
-    lanes, taps = setting.lanes, x.taps
-    sparse = x.step * pitch > round_up(taps * pitch, lanes)
+    lanes, taps, step = setting.lanes, x.taps, x.step
+    sparse = step * pitch > round_up(taps * pitch, lanes)
     if pitch >= lanes:
         return Across("pixels", taps, sparse)
+    if setting.dynamic:
+        # The way is chosen for a range of ratios: to grow, to about halve, and to shrink further.
+        taps = 2 * machine.RESAMPLED_UNROLLED_TAPS if x.is_stretched else taps
+        step = next((most for most in _SHUFFLED_STEPS if step <= most), Fraction(LARGEST))
     ways = [
         Across("pixels", lanes / pitch * (taps + 2), sparse),
         Across("gathers", 0.7 * lanes * taps, sparse),
     ]
-    reach = _reach_of_tap(Fraction(taps) if sparse else x.step, pitch, lanes)
+    sparse &= not setting.dynamic
+    reach = _reach_of_tap(Fraction(taps) if sparse else step, pitch, lanes)
     for shares_loads in (False, True)[: 1 + (taps <= machine.RESAMPLED_UNROLLED_TAPS)]:
         pieces = ceil_div(reach + (taps - 1) * pitch * shares_loads, lanes)
         loads = pieces * (1 if shares_loads else taps)
@@ -253,6 +304,7 @@ def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
     return min(ways, key=lambda way: way.cycles)
 
 
+@functools.lru_cache(64)
 def _reach_of_tap(step: Fraction, pitch: int, lanes: int) -> int:
     """The most elements from the lowest that a vector reads for one tap to the highest."""
     reach = 0
@@ -332,6 +384,7 @@ def _schedule_long(stage: Stage, setting: Setting, y: ResampledAxis) -> LongSche
     lanes, channels = setting.lanes, stage.extent(stage.inner)
     most = machine.NEAR_BYTES // (lanes * setting.target.vector_bytes)
     tile = even_part(ceil_div(channels, lanes), most)
+    tile = most if setting.dynamic and tile > 1 else tile
     dimensions = (
         Dimension("outer", stage.extent(stage.outer)),
         Dimension("y", y.outputs),

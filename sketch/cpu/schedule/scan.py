@@ -7,12 +7,15 @@ from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Position, anchor_holes
+from sketch.cpu.schedule.sizes import FEW, Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
 from sketch.ir.graph import Scan
 from sketch.ir.stages import Buffer, Stage
 
 # Narrower tiles than this would share cache lines and pages to little purpose.
 _FEWEST_VECTORS = 16
+# Of a row that is scanned in order.
+_BLOCK_VECTORS = 32
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,28 @@ class ScanSchedule(StageSchedule):
     def preparation(self) -> Pass | None:
         """Each part but the last is totalled first."""
         items = self.dimensions[0].extent * (self.parts - 1)
-        return Pass(items, self.work / 2) if items else None
+        may_share = self.setting.dynamic and self.template == "scan/along.c.j2"
+        return Pass(items, self.work / 2) if items or may_share else None
+
+    def form(self, size: Sizes) -> Form:
+        form = Form(length=size("length", self.length), stores_all=self.stores_all)
+        form["is_sum"], lanes = self.stage.anchors[0].combine == "sum", self.setting.lanes
+        if self.preparation:
+            return Form(form, parts=size("parts", self.parts), part=size("part", self.tile))
+        if not self.stage.inner:
+            return Form(form, tile=_BLOCK_VECTORS if size.dynamic else self.tile, parts=0)
+        channels, most = self.dimensions[1].extent, _most_vectors(self.setting)
+        tile = most if size.dynamic and channels > lanes else self.tile
+        return Form(form, tile=tile, tail=size("tail", channels % lanes, channels > FEW))
 
     def memory(self) -> dict[str, Buffer]:
         if not (first := self.preparation):
             return {}
         return {"partials": Buffer("arena", BYTE, first.items * self.setting.target.vector_bytes)}
+
+
+def _most_vectors(setting: Setting) -> int:
+    return machine.PARTIAL_BYTES // setting.target.vector_bytes
 
 
 def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
@@ -47,7 +66,7 @@ def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
     if stage.inner:
         vectors = ceil_div(channels, lanes)
         share = max(_FEWEST_VECTORS, ceil_div(vectors, ceil_div(setting.threads, rows)))
-        tile = even_part(vectors, min(share, machine.PARTIAL_BYTES // setting.target.vector_bytes))
+        tile = even_part(vectors, min(share, _most_vectors(setting)))
         dimensions.append(Dimension("c", channels, tile * lanes, spans=True))
         template = "across"
     elif isinstance(anchor, Scan) and not anchor.in_order:
@@ -60,7 +79,7 @@ def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
     else:
         template, tile, work = (
             "in_order",
-            min(ceil_div(length, lanes), 32),
+            min(ceil_div(length, lanes), _BLOCK_VECTORS),
             work + 3 * rows * length,
         )
     holes = anchor_holes(stage, position, position)

@@ -8,12 +8,13 @@ import numpy as np
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
-from sketch.cpu.schedule.geometry import SpatialAxis, line_of, spatial_axes
-from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, divisor_dtype, fetch_hole
+from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, overhang, spatial_axes
+from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, divisor_dtype
+from sketch.cpu.schedule.sizes import FEW, Form, Sizes
 from sketch.cpu.schedule.steps import Steps, plan_steps
 from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part
 from sketch.ir.graph import Array, Contraction
-from sketch.ir.index import Index, unravel, variable
+from sketch.ir.index import Index, variable
 from sketch.ir.stages import Access, Buffer, Formula, Stage
 from sketch.ir.view import View
 
@@ -32,20 +33,37 @@ class SlidingSchedule(StageSchedule):
     def row_taps(self) -> int:
         return math.prod(row.most_taps for row in self.axes[:-1])
 
-    @property
-    def row_number(self) -> Index:
-        """Among the rows of a window, of the one that the template's loops are at."""
+    def form(self, size: Sizes) -> Form:
+        axes, lanes = axis_forms(self.axes, size), self.setting.lanes
+        # Among the rows of a window, that which the template's loops are at.
         number: Index = 0
-        for row in self.axes[:-1]:
+        for row, form in zip(self.axes[:-1], axes, strict=False):
             number = number * row.most_taps + variable(f"d{row.name}")
-        return number
+            may_miss = size.dynamic and form["overhangs"]
+            least = min(row.least_taps, row.most_taps - may_miss)
+            form |= {"most_taps": row.most_taps, "least_taps": least}
+        is_wide, vectors = self.block > 0 and self.channels >= lanes, ceil_div(self.channels, lanes)
+        return Form(
+            axes=axes,
+            steps=self.steps.form(size),
+            unrolled=self.unrolled,
+            row_taps=self.row_taps,
+            row_number=number,
+            plane_channel=0 if self.block else self._plane_channel(size),
+            channels=size("channels", self.channels, is_wide),
+            vectors=size("vectors", vectors, is_wide),
+            filled=min(self.channels, lanes),
+            block=self.block,
+            has_short_block=self.block > 0 and (self.block > 4 or vectors % self.block > 0),
+        )
 
-    @property
-    def plane_channel(self) -> Index:
+    def _plane_channel(self, size: Sizes) -> Index:
         """Which channel a depthwise convolution's row is of."""
-        anchor, outer = self.stage.anchors[0], self.stage.outer
-        assert isinstance(anchor, Contraction)
-        places = unravel(variable("line.outer"), [self.stage.shape[axis] for axis in outer])
+        anchor, outer, shape = self.stage.anchors[0], self.stage.outer, self.stage.shape
+        if not isinstance(anchor, Contraction):
+            return 0
+        lengths = [(f"outer_{axis}" * (shape[axis] > FEW), shape[axis]) for axis in outer]
+        places = size.unravel(variable("line.outer"), lengths)
         return dict(zip(outer, places, strict=True)).get(anchor.channel_axis, 0)
 
     def memory(self) -> dict[str, Buffer]:
@@ -57,7 +75,7 @@ class SlidingSchedule(StageSchedule):
     def tables(self) -> dict[str, Array]:
         """The row's share of an average's divisor, for the results of the edge steps."""
         x, dtype = self.axes[-1], divisor_dtype(self.stage)
-        if dtype is None or not x.overhangs:
+        if dtype is None or not overhang(self.axes, self.setting.dynamic)[-1]:
             return {}
         width, repeat = (1, 1) if self.block else (self.setting.lanes, self.channels)
         width *= self.steps.results
@@ -96,15 +114,15 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
         # Short rows are taken several at a time, and a few long ones in pieces.
         if rows:
             band = even_part(rows[-1].outputs, int(machine.ITEM_CYCLES * lines / work))
-            dimensions[-1] = Dimension("y", rows[-1].outputs, band)
+            dimensions[-1] = Dimension("y", rows[-1].outputs, band, varies=rows[-1].outputs > 1)
         if lines < 64:
             most = machine.SLIDING_PIECE_VECTORS // (vectors * steps.advance)
             piece = even_part(piece, max(16, most))
     positions, align = steps.results * width, x.output_step * width
-    dimensions.append(Dimension("x", steps.count, piece, True, elements, positions, align))
+    dimensions.append(Dimension("x", steps.count, piece, True, elements, positions, align, True))
 
     whole_rows = piece == steps.count and bool(rows or not setting.chained)
-    few_steps = steps.count - steps.first <= machine.UNROLLED_STEPS
+    few_steps = steps.count - steps.first <= machine.UNROLLED_STEPS and not setting.dynamic
     loops = {
         "rows": (row_taps <= machine.UNROLLED_ROWS, row_taps * per_tap),
         "steps": (flat and whole_rows and few_steps, steps.count * step_size),
@@ -112,7 +130,7 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     }
     unrolled = tuple(n for n, (may, cost) in loops.items() if may and cost <= machine.UNROLLED_COST)
     template = f"sliding/{'depthwise' if weighted else 'pool'}_{'row' if flat else 'channels'}.c.j2"
-    holes = _holes(stage, axes, flat, lanes, setting.prefetches(large := base.is_large(stage)))
+    holes = _holes(stage, axes, flat, setting, setting.prefetches(large := base.is_large(stage)))
     others = *(Schedule(channel_vectors=n) for n in blocks[1:]), base.other_prefetch(large)
     common = stage, setting, template, tuple(dimensions), work, holes, others
     return SlidingSchedule(*common, axes, channels, 0 if flat else block, steps, unrolled)
@@ -127,6 +145,7 @@ def _channel_blocks(
     if isinstance(stage.anchors[0], Contraction):
         return list(dict.fromkeys([*(n for n in divisors if n * taps <= spare), 1, *divisors]))
     whole = even_part(vectors, machine.MOST_CHANNEL_VECTORS)
+    whole = machine.MOST_CHANNEL_VECTORS if setting.dynamic and whole > 4 else whole
     held = len(steps.carried) * len(stage.anchors)
     fitting = [n for n in divisors if n * held <= spare and n * step_size <= machine.UNROLLED_COST]
     in_registers = fitting[:1] if held and fitting and fitting[0] >= min(2, vectors) else []
@@ -134,10 +153,10 @@ def _channel_blocks(
 
 
 def _holes(
-    stage: Stage, axes: tuple[SpatialAxis, ...], flat: bool, lanes: int, fetches: bool
+    stage: Stage, axes: tuple[SpatialAxis, ...], flat: bool, setting: Setting, fetches: bool
 ) -> tuple[Hole | Fetch, ...]:
     *rows, x = axes
-    line, aligned = line_of(stage.outer, axes), stage.extent(stage.inner) % lanes == 0
+    line, aligned = line_of(stage.outer, axes), stage.extent(stage.inner) % setting.lanes == 0
     if flat:
         position = Position.of(line, "x", True, x=(x.axis, *stage.inner))
     else:
@@ -145,9 +164,11 @@ def _holes(
     holes: list[Hole | Fetch] = [*anchor_holes(stage, position, position)]
     if fetches:
         axis, stride = (rows[-1].axis, rows[-1].input_step) if rows else (None, 1)
-        holes.append(fetch_hole("fetch_input", position, stage.prologue.loads, axis, stride))
+        holes.append(
+            setting.fetch_hole("fetch_input", position, stage.prologue.loads, axis, stride)
+        )
         written = [*stage.epilogue.loads, *stage.stores]
-        holes.append(fetch_hole("fetch_output", position, written, axis))
+        holes.append(setting.fetch_hole("fetch_output", position, written, axis))
     if isinstance(stage.anchors[0], Contraction):
         taps = {f"tap_{axis.name}": [index] for index, axis in enumerate(axes, 3)}
         position = Position.of({}, None if flat else "c", False, c=[0], **taps)
@@ -157,8 +178,9 @@ def _holes(
 
 
 def _channels_last(weights: Formula) -> Formula:
-    if (value := weights.constant) is None:
+    if not weights.is_constant:
         return weights
+    value = weights.constant
     order = (*range(1, value.ndim), 0)
     buffer = Buffer.holding(value.transpose(order))
     load = Access(buffer, View.dense(value.shape, order), value.dtype)

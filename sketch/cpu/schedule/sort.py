@@ -8,10 +8,12 @@ from sketch.cpu.lanes import sorted_across
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Position, anchor_holes
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.ir.graph import Sort
 from sketch.ir.stages import Stage
 
 Pair = tuple[int, int]
+_UNROLLED_COST = 256
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class SortSchedule(StageSchedule):
     # Whether the lists lie along the vectors, and are transposed.
     is_turned: bool
     network: tuple[Pair, ...] = field(repr=False)
+
+    def form(self, size: Sizes) -> Form:
+        form = Form(length=self.length, ranks=self.ranks, is_turned=self.is_turned)
+        unrolls = self.stage.prologue.cost * self.length <= _UNROLLED_COST
+        return Form(form, network=self.network, unrolls=unrolls)
 
 
 def schedule_sort(stage: Stage, setting: Setting) -> StageSchedule:

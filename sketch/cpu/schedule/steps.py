@@ -4,15 +4,16 @@ A column is a vector of the row, reduced over the other spatial axes. Each step 
 columns that are new to it and carries the rest over from the step before.
 """
 
+import functools
 import itertools
 import math
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
 
 from sketch.cpu.schedule.geometry import SpatialAxis
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div
-from sketch.ir.index import Index, variable
+from sketch.ir.index import variable
 from sketch.ir.regions import Span
 
 
@@ -33,12 +34,15 @@ class Steps:
     count: int
     result_count: int
     inside: range
-    # The template's variable.
-    step: ClassVar[Index] = variable("step")
 
-    @property
-    def inside_results(self) -> Span:
-        return Span(self.inside.start * self.results, len(self.inside) * self.results)
+    def form(self, size: Sizes) -> Form:
+        begin, end = size("inside_first", self.inside.start), size("inside_end", self.inside.stop)
+        form = Form(advance=self.advance, results=self.results, terms=self.terms, pads=self.pads)
+        form |= {"carried": self.carried, "loaded": self.loaded, "name": Steps.name}
+        form |= {"first": self.first, "warm_up": self.warm_up, "step": variable("step")}
+        form |= {"count": size("steps", self.count), "inside": Span.between(begin, end)}
+        form["inside_results"] = Span.between(begin * self.results, end * self.results)
+        return Form(form, result_count=size("results", self.result_count))
 
     @property
     def edges(self) -> list[int]:
@@ -65,6 +69,20 @@ class Steps:
 
 def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps:
     """`lanes` of the row, which has `channels` elements a position, make a column."""
+    steps = _pattern(replace(x, inputs=0, outputs=0), channels, lanes, weighted)
+    advance, results, needed = steps.advance, steps.results, steps.carried + steps.loaded
+    whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes
+    begin = max(0, ceil_div(-min(needed), advance))
+    end = min(whole_outputs // results, (whole_inputs - 1 - max(needed)) // advance + 1)
+    vectors = ceil_div(x.outputs * channels, lanes)
+    count = ceil_div(vectors, results)
+    inside = range(min(begin, count), max(min(begin, count), end))
+    return replace(steps, count=count, result_count=vectors, inside=inside)
+
+
+@functools.lru_cache(256)
+def _pattern(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps:
+    """What each step does, which no length changes."""
     period = 1 if x.window.stride == 1 else channels // math.gcd(channels, lanes)
     advance, results = period * x.input_step, period * x.output_step
     needed: set[int] = set()
@@ -88,10 +106,4 @@ def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Ste
         needed.update(range(low, high, advance))
     carried = tuple(sorted(column for column in needed if column + advance in needed))
     loaded = tuple(sorted(needed - set(carried)))
-    whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes
-    begin = max(0, ceil_div(-min(needed), advance))
-    end = min(whole_outputs // results, (whole_inputs - 1 - max(needed)) // advance + 1)
-    vectors = ceil_div(x.outputs * channels, lanes)
-    count = ceil_div(vectors, results)
-    inside = range(min(begin, count), max(min(begin, count), end))
-    return Steps(advance, results, tuple(terms), pads, carried, loaded, count, vectors, inside)
+    return Steps(advance, results, tuple(terms), pads, carried, loaded, 0, 0, range(0))

@@ -6,13 +6,14 @@ from typing import NamedTuple
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
-from sketch.cpu.schedule.holes import Fetch, Hole, Position, fetch_hole
+from sketch.cpu.schedule.holes import Fetch, Hole, Position
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.stages import Buffer, Stage
 
 
-class Sizes(NamedTuple):
+class Lengths(NamedTuple):
     batch: int
     few: int
     many: int
@@ -27,12 +28,21 @@ class Sizes(NamedTuple):
     def groups(self) -> int:
         return ceil_div(self.few, self.group)
 
+    def form(self, size: Sizes, part: int, shared: Pass | None) -> Form:
+        form = Form(few=size("few", self.few, self.few > 1), depth=size("depth", self.depth))
+        form["many"] = size("many", self.many, self.many > 1)
+        form["groups"] = size("groups", self.groups, self.few > 1)
+        form |= {"group": self.group, "step": self.step, "segment": self.segment}
+        if shared:
+            form |= {"part": size("part", part), "parts": size("parts", shared.items // self.batch)}
+        return Form(form, is_shared=shared is not None)
+
 
 @dataclass(frozen=True)
 class DotsSchedule(StageSchedule):
     """Its first phase copies the small matrix, or else sums parts, if both matrices are small."""
 
-    sizes: Sizes
+    sizes: Lengths
     part: int
     shared: Pass | None
 
@@ -46,6 +56,9 @@ class DotsSchedule(StageSchedule):
         items = self.sizes.batch * self.sizes.few
         return self.shared or Pass(items, items * self.sizes.depth)
 
+    def form(self, size: Sizes) -> Form:
+        return Form(self.sizes.form(size, self.part, self.shared), pitch=size("pitch", self.pitch))
+
     def memory(self) -> dict[str, Buffer]:
         dtype, lanes, sizes = self.stage.prologue.dtypes[0], self.setting.lanes, self.sizes
         each = sizes.few * round_up(sizes.many, lanes) if self.shared else self.pitch
@@ -56,7 +69,7 @@ class DotsSchedule(StageSchedule):
 
 @dataclass(frozen=True)
 class RowsSchedule(StageSchedule):
-    sizes: Sizes
+    sizes: Lengths
     # Vectors of a row that an item takes, rows at a time, and the rows that one thread takes.
     tile: int
     run: int
@@ -68,6 +81,10 @@ class RowsSchedule(StageSchedule):
     @property
     def preparation(self) -> Pass | None:
         return self.shared
+
+    def form(self, size: Sizes) -> Form:
+        form = self.sizes.form(size, self.part, self.shared)
+        return Form(form, tile=size("tile", self.tile), run=self.run, turn=self.turn)
 
     def memory(self) -> dict[str, Buffer]:
         dtype, held = self.stage.prologue.dtypes[0], self.sizes.groups * self.sizes.group
@@ -88,8 +105,12 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
         setting.target.registers * 3 // 4,
     )
     group = even_part(few.length, room // 2)
+    held = round_up(few.length, group)
+    group = min(1 << (group - 1).bit_length(), room // 2) if setting.dynamic else group
     step = min(4, room // group, lanes if is_dots else vectors)
-    sizes = Sizes(batch, few.length, many.length, product.depth, group, 1 << step.bit_length() - 1)
+    sizes = Lengths(
+        batch, few.length, many.length, product.depth, group, 1 << step.bit_length() - 1
+    )
     run, turn = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2, 0
     if setting.chained and not is_dots:
         fitting = machine.CORE_CACHE_BYTES // 4 // (vectors * setting.target.vector_bytes)
@@ -111,7 +132,7 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     holes.append(Hole("finish", finish, stage.epilogue, stage.stores))
     if setting.prefetches(is_large := base.is_large(stage)):
         ahead = (many.axes[-1], sizes.step) if is_dots else (many.depth[0], run)
-        holes.append(fetch_hole("fetch", large, many.formula.loads, *ahead))
+        holes.append(setting.fetch_hole("fetch", large, many.formula.loads, *ahead))
     work = sum(x.nbytes for x in stage.accesses) / 16 + stage.multiply_adds / lanes / 2
     others = (base.other_prefetch(is_large),)
 
@@ -126,7 +147,7 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
         work = shared.items * vectors * few.length if shared else work
         common = stage, setting, "streamed/dots.c.j2", dimensions(lanes), work, tuple(holes), others
         return DotsSchedule(*common, sizes, part, shared)
-    most = machine.FAR_BYTES // 4 // (sizes.groups * group) // setting.target.vector_bytes
+    most = machine.FAR_BYTES // 4 // held // setting.target.vector_bytes
     # Short rows are shared out by their number, in parts that follow from the shapes alone.
     parts, unit = 1, machine.SEGMENT
     if setting.chained:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from sketch.cpu import machine
 from sketch.cpu.algorithms import real_depth
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
-from sketch.cpu.schedule.geometry import SpatialAxis, line_of, spatial_axes
+from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, spatial_axes
 from sketch.cpu.schedule.holes import Hole, Position, anchor_holes
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.graph import Contraction
 from sketch.ir.stages import Stage
@@ -17,6 +18,9 @@ from sketch.ir.stages import Stage
 class TapSchedule(StageSchedule):
     axes: tuple[SpatialAxis, ...]
 
+    def form(self, size: Sizes) -> Form:
+        return Form(axes=axis_forms(self.axes, size))
+
 
 @dataclass(frozen=True)
 class SparseSchedule(TapSchedule):
@@ -24,6 +28,13 @@ class SparseSchedule(TapSchedule):
     inputs: int
     outputs: int
     segment: int
+
+    def form(self, size: Sizes) -> Form:
+        inputs, outputs = (
+            size.channels("inputs", self.inputs),
+            size.channels("outputs", self.outputs),
+        )
+        return Form(super().form(size), inputs=inputs, outputs=outputs, segment=self.segment)
 
 
 def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:

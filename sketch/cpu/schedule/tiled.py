@@ -8,14 +8,15 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import scans
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule, scratch, stage_work
-from sketch.cpu.schedule.geometry import SpatialAxis, line_of, spatial_axes
+from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, spatial_axes
 from sketch.cpu.schedule.holes import Position, anchor_holes, divisor_dtype, sibling_names
+from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
 from sketch.ir.index import variable
 from sketch.ir.regions import Span, reach, under
@@ -29,12 +30,6 @@ class TiledAxis(NamedTuple):
     method: Method
     # Outputs in a tile.
     tile: int
-
-    @property
-    def under_tile(self) -> Span:
-        """The inputs under the template's tile, padding included."""
-        first, count = (variable(f"out_{self.geometry.name}.{end}") for end in ("first", "count"))
-        return under(self.geometry.window, Span(first, count))
 
     @property
     def reach(self) -> int:
@@ -75,15 +70,28 @@ class TiledSchedule(StageSchedule):
     # Vectors that are reduced side by side.
     bundle: int
 
-    @property
-    def axes(self) -> list[SpatialAxis]:
-        return [axis.geometry for axis in self.tiling]
-
-    @property
-    def doublings(self) -> list[tuple[int, int]]:
-        """For each pass along the row: the taps in a window so far, and if it takes one more."""
-        size = self.axes[-1].window.size
-        return [(size >> bit, size >> bit - 1 & 1) for bit in range(size.bit_length() - 1, 0, -1)]
+    def form(self, size: Sizes) -> Form:
+        axes, lanes = axis_forms([each.geometry for each in self.tiling], size), self.setting.lanes
+        for each, pitch, form in zip(self.tiling, self.pitches, axes, strict=True):
+            name = each.geometry.name
+            form |= {"method": each.method, "pitch": size(f"{name}_pitch", pitch, name != "x")}
+            if not each.geometry.adaptive:
+                tile = Span(variable(f"out_{name}.first"), variable(f"out_{name}.count"))
+                inputs = under(replace(each.geometry.window, pad_begin=0), tile)
+                form["under_tile"] = Span(inputs.first - form["pad_begin"], inputs.count)
+                form["period"] = each.period
+        # For each pass along the row: the taps in a window so far, and if it takes one more.
+        taps, pixel = axes[-1]["size"], self.pitches[-1]
+        doublings = [(taps >> i, taps >> i - 1 & 1) for i in range(taps.bit_length() - 1, 0, -1)]
+        return Form(
+            axes=axes,
+            doublings=tuple(doublings),
+            row_size=size("row", self.row_size),
+            half=size("half", self.half),
+            bundle=self.bundle,
+            is_narrow=pixel < lanes,
+            has_short_vector=self.stage.extent(self.stage.inner) % pixel > 0,
+        )
 
     def memory(self) -> dict[str, Buffer]:
         pairs = zip(sibling_names(self.stage), self.stage.prologue.dtypes, strict=True)
@@ -139,7 +147,8 @@ def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
     flat = channels < lanes
     pixel = channels if flat else block * lanes
     line_vectors = ceil_div(x.held * pixel, lanes)
-    bundle = even_part(line_vectors, machine.BUNDLE) if flat else block
+    bundle = machine.BUNDLE if setting.dynamic else even_part(line_vectors, machine.BUNDLE)
+    bundle = bundle if flat else block
     line = round_up(line_vectors, bundle) * lanes
     heights = [row.held for row in reversed(rows)]
     *pitches, held = itertools.accumulate(heights, operator.mul, initial=line)

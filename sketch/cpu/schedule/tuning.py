@@ -1,6 +1,5 @@
 """The choices that change a kernel's speed and never its results."""
 
-import math
 from dataclasses import dataclass, fields
 
 from sketch.cpu import machine
@@ -33,7 +32,7 @@ class Schedule:
     def items_per_task(self, items: int, work: float) -> int:
         """`work` is that of them all."""
         tasks = max(1, min(items, machine.MOST_TASKS, int(work / self.task_work)))
-        return math.ceil(items / tasks)
+        return max(1, ceil_div(items, tasks))
 
 
 def ceil_div(a: int, b: int) -> int:

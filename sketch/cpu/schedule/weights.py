@@ -1,10 +1,8 @@
 """Packs weights in the order that a contraction's register tiles read them."""
 
-from collections.abc import Hashable
-from weakref import WeakValueDictionary
-
 import numpy as np
 
+from sketch.cpu.constants import packing_of
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.tuning import ceil_div
@@ -17,17 +15,15 @@ _WINOGRAD = {
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
 }
 
-# Kernels that read the same weights in the same order share a packing, while any of them lives.
-_packings: WeakValueDictionary[Hashable, Buffer] = WeakValueDictionary()
-
 
 def packed_weights(shape: ContractionShape, block: int) -> Buffer:
     """Weights that are not constants get room in the arena, and each call packs them."""
-    if (value := shape.weights.constant) is None:
+    if not shape.has_constant_weights:
         return Buffer("arena", shape.weights.dtypes[0], panels(shape, block) * shape.inputs * block)
-    key = shape.weights, block, shape.stage.winograd_tile, tuple(shape.tap_order)
-    packed = _packings.get(key) or Buffer.holding(_pack(value, shape, block))
-    return _packings.setdefault(key, packed)
+    value, way = shape.weights.constant, (block, shape.stage.winograd_tile, *shape.tap_order)
+    return packing_of(
+        value, (shape.outputs, shape.inputs, *way), lambda: _pack(value, shape, block)
+    )
 
 
 def panels(shape: ContractionShape, block: int) -> int:

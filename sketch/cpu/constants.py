@@ -1,0 +1,69 @@
+"""Keeps one copy of each large constant and of each packing of it, for all programs that use it."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from sketch.cpu.program import ALIGNMENT
+from sketch.ir.contents import Contents
+from sketch.ir.graph import Array, DType
+from sketch.ir.stages import Buffer
+
+_HUGE_PAGE = 2 * 1024 * 1024
+# Sharing a constant keeps its whole block alive, which a small one is not worth.
+_SHARED_BYTES = 4096
+
+_kept: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+
+
+class _Block(np.ndarray):
+    """The memory of constants that have their final place."""
+
+
+def packing_of(value: Array, way: Hashable, pack: Callable[[], Array]) -> Buffer:
+    """`pack` is called only if no program holds these elements packed that `way`."""
+    key = Contents(value), way
+    if (packed := _kept.get(key)) is None:
+        packed = _kept[key] = pack()
+    return Buffer("constant", packed.dtype, packed.size, value=packed, key=key)
+
+
+def placed(buffers: Sequence[Buffer]) -> tuple[list[Array], list[int]]:
+    """The distinct values, each row-major and aligned, and each buffer's place among them."""
+    places: dict[Hashable, int] = {}
+    values: list[Array] = []
+    keys = list(map(_key, buffers))
+    for key, buffer in zip(keys, buffers, strict=True):
+        if places.setdefault(key, len(values)) == len(values):
+            assert buffer.value is not None
+            values.append(_kept.get(key, buffer.value))
+    new = {key: at for key, at in places.items() if not isinstance(values[at].base, _Block)}
+    copies = side_by_side([(values[at].shape, values[at].dtype) for at in new.values()])
+    for (key, at), copy in zip(new.items(), copies, strict=True):
+        copy[...] = values[at]
+        values[at] = copy
+        if copy.nbytes >= _SHARED_BYTES:
+            _kept[key] = copy
+    return values, [places[key] for key in keys]
+
+
+def _key(buffer: Buffer) -> Hashable:
+    assert buffer.value is not None
+    is_small = buffer.nbytes < _SHARED_BYTES
+    return buffer.key or (
+        (buffer.dtype, buffer.value.tobytes()) if is_small else Contents(buffer.value)
+    )
+
+
+def side_by_side(forms: Sequence[tuple[Sequence[int], DType]]) -> list[Array]:
+    """Empty arrays in one block, in their order of use, which NumPy backs with huge pages."""
+    sizes = [
+        -(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT for shape, dtype in forms
+    ]
+    alignment = _HUGE_PAGE if sum(sizes) >= _HUGE_PAGE else ALIGNMENT
+    block = _Block(sum(sizes) + alignment, np.uint8)
+    starts = itertools.accumulate(sizes, initial=-block.ctypes.data % alignment)
+    return [np.ndarray(*form, block, start) for form, start in zip(forms, starts, strict=False)]

@@ -1,0 +1,82 @@
+"""Parts what a kernel's C says from the numbers that follow from its shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from sketch.ir.index import Index, bounds, called, unravel, unsigned, variable
+
+# A length or a stride up to this is taken for a count of channels, which stays in the C.
+FEW = 4
+# Below this, a product with a divisor's inverse gives the exact quotient.
+MOST_POSITIONS = 2**31
+_ANY = -(2**63)
+
+
+class Form(dict[str, Any]):
+    """All that a template is given. Equal forms make equal C, so each is rendered only once."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self.values()))
+
+
+class Sizes:
+    """Gives a template a number: as it is, or if `dynamic` as a member of `struct sizes`.
+
+    To a template, such a member is true, and cannot be compared.
+    """
+
+    def __init__(self, dynamic: bool, scope: str = "", block: dict[str, int] | None = None) -> None:
+        self.dynamic, self._scope = dynamic, scope
+        self.block = {} if block is None else block
+
+    def within(self, scope: str) -> Sizes:
+        return Sizes(self.dynamic, self._scope + scope, self.block)
+
+    def __call__(self, name: str, value: int, varies: bool = True) -> Index:
+        """Of a number that is never negative."""
+        return self._member(name, value, 0) if self.dynamic and varies else value
+
+    def signed(self, name: str, value: int, varies: bool = True) -> Index:
+        return self._member(name, value, _ANY) if self.dynamic and varies else value
+
+    def channels(self, name: str, count: int) -> Index:
+        return self(name, count, count > FEW)
+
+    def divmod(self, index: Index, name: str, divisor: int) -> tuple[Index, Index]:
+        if not self.dynamic or index == 0:
+            return index // divisor, index % divisor
+        self._member(name, divisor, 0)
+        # As an int64_t, the inverse of 1 wraps.
+        self._member(f"{name}_inverse", -(-(2**63) // divisor) if divisor > 1 else _ANY, _ANY)
+        forms = (f"{macro}({{}}, {self._scope}{name})" for macro in ("QUOTIENT", "REMAINDER"))
+        quotient, remainder = (called(form, index, high=bounds(index)[1]) for form in forms)
+        return quotient, remainder
+
+    def unravel(
+        self, index: Index, lengths: Sequence[tuple[str, int]], is_unsigned: bool = False
+    ) -> list[Index]:
+        """The coordinates of an element of a row-major box. A length with no name is a constant."""
+        if not (self.dynamic and any(name for name, _ in lengths[1:])):
+            index = unsigned(index) if is_unsigned and lengths[1:] else index
+            return unravel(index, [length for _, length in lengths])
+        coordinates: list[Index] = []
+        for name, length in reversed(lengths[1:]):
+            if name:
+                index, place = self.divmod(index, name, length)
+            else:
+                index, place = index // length, index % length
+            coordinates.insert(0, place)
+        return [index, *coordinates]
+
+    def _member(self, name: str, value: int, low: int) -> Index:
+        held = self.block.setdefault(self._scope + name, value)
+        assert held == value and value >= low, f"{name} is both {held} and {value}"
+        return _named(self._scope + name, low)
+
+
+@cache
+def _named(name: str, low: int) -> Index:
+    return variable(f"a->size.{name}", low)
