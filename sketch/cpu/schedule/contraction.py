@@ -102,7 +102,8 @@ class ContractionSchedule(StageSchedule):
         form["fills_vectors"] = is_known and shape.outputs % lanes == 0
         form["fills_blocks"] = is_known and shape.outputs % self.registers.block == 0
         form["packing"] = band.packing.form(size)
-        form["phase_size"] = size("phase_size", band.phase_size, not band.tile_drains)
+        if not band.tile_drains:
+            form["phase_size"] = size("phase_size", band.phase_size)
         if winograd:
             strides = zip(("input_points", "product_points"), band.point_strides, strict=True)
             form["point_strides"] = tuple(size(*pair) for pair in strides)
