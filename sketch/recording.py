@@ -149,13 +149,9 @@ class WorkloadSketch:
         tune: True times each kernel's schedules and keeps the best.
         target: "avx512", "avx2", "neon" or "generic". The default is the best that runs here.
         """
-        with no_fork:
-            from sketch.workload import Workload
-
         with refusals_led_by("compile:"):
             options = read_options(threads, fuse, tune, target)
-            graph = self._graph()
-        return Workload(graph, self.inputs, self.outputs, recipe_of(self, options), **options)
+        return compiled(self, options)
 
     def __repr__(self) -> str:
         ops = sum(isinstance(step, Application) for step in self._steps)
@@ -246,6 +242,22 @@ def is_supported_op(
     except ValidationError as error:
         return Status(reason=str(error))
     return Status(applied.result.info)
+
+
+def compiled(sketch: WorkloadSketch, options: Mapping[str, Any], dynamic: bool = False) -> Workload:
+    with no_fork:
+        from sketch.workload import Workload
+
+    with refusals_led_by("compile:"):
+        graph = sketch._graph()
+    recipe = recipe_of(sketch, options)
+    return Workload(graph, sketch.inputs, sketch.outputs, recipe, dynamic=dynamic, **options)
+
+
+def adopted(sketch: WorkloadSketch, constant: Value) -> Tensor:
+    """Adds a constant of another sketch, without a copy."""
+    sketch._check_room()
+    return sketch._append(constant)
 
 
 def graph_of(sketch: WorkloadSketch) -> Graph:

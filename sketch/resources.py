@@ -5,6 +5,7 @@ needs no lock, and sees whatever is truncated, stale or foreign as missing.
 """
 
 import contextlib
+import functools
 import hashlib
 import marshal
 import os
@@ -29,6 +30,18 @@ def content_key(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
 
 
+@functools.cache
+def package_key() -> str:
+    """Changes with any of the package's code, as a version number need not."""
+    digest = hashlib.sha256()
+    for root in (_PACKAGE, *map(resource_folder, ("templates", "runtime"))):
+        for folder, _, names in sorted(os.walk(root)):
+            for name in sorted(x for x in names if x.endswith((".py", ".j2", ".c", ".h"))):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(os.fsencode(name) + file.read())
+    return digest.hexdigest()
+
+
 def precompiled(name: str, key: str, generate: Callable[[], str]) -> CodeType:
     """The Python that `generate` makes of a resource. It is called again only for another `key`."""
     path = PRECOMPILED / f"{name}.code"
@@ -50,7 +63,13 @@ def precompiled(name: str, key: str, generate: Callable[[], str]) -> CodeType:
 
 
 def with_digest(key: str, data: bytes) -> bytes:
-    return data + hashlib.sha256(key.encode() + data).digest()
+    return data + _digest(key, data)
+
+
+def _digest(key: str, data: bytes) -> bytes:
+    digest = hashlib.sha256(key.encode())
+    digest.update(data)
+    return digest.digest()
 
 
 def read_checked(path: Path, key: str, owners: Container[int], mode: int = 0) -> bytes | None:
@@ -62,11 +81,11 @@ def read_checked(path: Path, key: str, owners: Container[int], mode: int = 0) ->
             trusted = status.st_uid in owners and not status.st_mode & ~mode & 0o022
             if not trusted or not stat.S_ISREG(status.st_mode):
                 return None
-            contents = file.read()
+            data = file.read(max(0, status.st_size - hashlib.sha256().digest_size))
+            digest = file.read()
     except OSError:
         return None
-    data = contents[: -hashlib.sha256().digest_size]
-    return data if contents == with_digest(key, data) else None
+    return data if digest == _digest(key, data) else None
 
 
 def replace_file(path: Path, contents: bytes, mode: int = 0o600) -> Path:

@@ -7,7 +7,8 @@ import shlex
 import statistics
 import time
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from sketch.onnx.extra import require_onnx
 from sketch.tensor_info import TensorInfo, printable
 
 if TYPE_CHECKING:
-    from sketch.onnx.importer import Importer, Verdict
+    from sketch.onnx.importer import Verdict
     from sketch.workload import Workload
 
 _REFUSALS_ON_ONE_LINE = 8
@@ -33,41 +34,47 @@ class _Job:
     def __init__(self, arguments: Namespace, destination: Path | None = None) -> None:
         # Imported late, so that --help and info work without the onnx extra.
         require_onnx()
-        from sketch.onnx.files import load
-        from sketch.onnx.outline import Outline
+        from sketch.onnx.loaded import LoadedModel
+        from sketch.onnx.sources import ModelFiles
 
         self._arguments = arguments
-        self._outline = outline = Outline(load(arguments.model))
-        self.input_names = [name for name in outline.inputs if not outline.is_ignored(name)]
-        self.needed_names = [name for name in outline.inputs if name in outline.used]
-        self.output_names = list(outline.outputs)
+        names = [name for name in ("threads", "fuse", "tune", "target") if name in arguments]
+        options = {name: getattr(arguments, name) for name in names}
+        self.model = model = LoadedModel(ModelFiles(arguments.model), **options)
+        self.input_names = model.input_names
         words = [*getattr(arguments, "arrays", ()), *getattr(arguments, "input", ())]
         arrays = files.read_inputs(words, self.input_names)
         self.arrays = {name: self._typed(name, array) for name, array in arrays.items()}
         if destination:
             read = [files.split_input(word, self.input_names)[1] for word in words]
-            weights = outline.model.weight_files()
-            files.check_destination(destination, [arguments.model, *read, *weights])
+            files.check_destination(destination, [arguments.model, *read, *model.weight_files()])
 
-    def imported(self) -> Importer:
-        from sketch.onnx.importer import import_model
-
-        return import_model(self._outline, self._shapes(), self.arrays)
+    def verdicts(self) -> list[Verdict]:
+        return self._with_example(self.model.imported(self.shapes(), self.arrays).verdicts)
 
     def compiled(self) -> Workload:
-        importer = self.imported()
-        refusals = _refusals(importer.verdicts)
-        if (more := len(refusals) - _REFUSALS_ON_ONE_LINE) > 0:
-            refusals[_REFUSALS_ON_ONE_LINE:] = [f"and {more} more, which `sketch validate` lists"]
-        if refusals:
-            raise ValidationError(" | ".join(refusals))
-        options = {n: getattr(self._arguments, n) for n in ("threads", "fuse", "tune", "target")}
-        return importer.finished_sketch().compile(**options)
+        with self.refusals_on_one_line():
+            return self.model.workload_at(self.shapes(), self.arrays)
+
+    @contextmanager
+    def refusals_on_one_line(self) -> Iterator[None]:
+        try:
+            yield
+        except ValidationError as error:
+            if not hasattr(error, "verdicts"):
+                raise
+            refusals = _refusals(self._with_example(error.verdicts))
+            if (more := len(refusals) - _REFUSALS_ON_ONE_LINE) > 0:
+                refusals[-more:] = [f"and {more} more, which `sketch validate` lists"]
+            raise ValidationError(" | ".join(refusals)) from None
+
+    def _with_example(self, verdicts: list[Verdict]) -> list[Verdict]:
+        from sketch.onnx.examples import with_example
+
+        return with_example(self.model.outline, self.shapes(), verdicts)
 
     def _typed(self, name: str, array: Array) -> Array:
-        from sketch.onnx.inputs import declared_type
-
-        dtype = declared_type(self._outline.inputs[name])
+        dtype = self.model.input_types[name]
         if array.dtype.name != dtype.name and not self._arguments.cast:
             raise ValidationError(
                 f"input {name!r} is {dtype}, but its file holds {array.dtype.name}; "
@@ -76,7 +83,7 @@ class _Job:
         with np.errstate(all="ignore"):
             return array.astype(dtype, order="C", copy=False)
 
-    def _shapes(self) -> dict[str, Shape]:
+    def shapes(self) -> dict[str, Shape]:
         shapes = {name: array.shape for name, array in self.arrays.items()}
         for name, shape in self._arguments.shape:
             if name is None and len(self.input_names) != 1:
@@ -99,9 +106,11 @@ def _reason(verdict: Verdict) -> str:
     if verdict.status == "unused":
         return "no output needs it, so it is left out"
     if isinstance(verdict.error, OpenShapeError):
-        lengths = ",".join(map(str, verdict.error.example))
-        option = shlex.quote(f"{verdict.name}={lengths}")
-        return f"{verdict.error.problem}; pass, for example, --shape {option}"
+        problem, example = verdict.error.problem, verdict.error.example
+        if not example:
+            return f"{problem}; pass --shape with lengths that the model was made for"
+        options = (shlex.quote(f"{k}={','.join(map(str, x))}") for k, x in example.items())
+        return f"{problem}; pass, for example, --shape {' --shape '.join(options)}"
     if verdict.status == "unchecked":
         return "it depends on a refused part"
     return "" if verdict.error is None else str(verdict.error)
@@ -117,7 +126,7 @@ def _kernels(workload: Workload) -> list[dict[str, Any]]:
 
 def validate(arguments: Namespace) -> Reply:
     """give a verdict and a reason for each node, compiling nothing"""
-    verdicts = _Job(arguments).imported().verdicts
+    verdicts = _Job(arguments).verdicts()
     refused = _refusals(verdicts)
     data: dict[str, Any] = {"valid": not refused, "inputs": [], "nodes": [], "outputs": []}
     rows = []
@@ -156,22 +165,19 @@ def emit(arguments: Namespace) -> Reply:
 def run(arguments: Namespace) -> Reply:
     """run the model on .npy or .npz files"""
     job = _Job(arguments, path := arguments.output)
-    if missing := [name for name in job.needed_names if name not in job.arrays]:
+    if missing := [name for name in job.model.needed_names if name not in job.arrays]:
         raise ValidationError(f"no array is given for {missing}; pass .npy files or a .npz file")
     if path:
-        files.check_array_destination(path, job.output_names)
-    workload = job.compiled()
-    # An input that no output needs may go without a file.
-    unused = [(name, info) for name, info in workload.inputs.items() if name not in job.arrays]
-    zeros = {name: np.zeros(info.shape, info.dtype) for name, info in unused}
-    results: Mapping[str, Array] = workload(job.arrays | zeros)
-    data = {"outputs": all_described(workload.outputs), "file": path and str(path)}
+        files.check_array_destination(path, job.model.output_names)
+    job.shapes()
+    with job.refusals_on_one_line():
+        results: Mapping[str, Array] = job.model(job.arrays)
+    outputs = {name: TensorInfo(array.shape, array.dtype) for name, array in results.items()}
+    data = {"outputs": all_described(outputs), "file": path and str(path)}
     if path:
         files.write_arrays(path, results)
-        return Reply(f"{table(list(workload.outputs.items()))}\n{_wrote(path)}", data)
-    parts = [
-        f"{printable(name)}  {info}\n{results[name]}" for name, info in workload.outputs.items()
-    ]
+        return Reply(f"{table(list(outputs.items()))}\n{_wrote(path)}", data)
+    parts = [f"{printable(name)}  {info}\n{results[name]}" for name, info in outputs.items()]
     return Reply("\n".join([*parts, "not saved: pass -o FILE.npy or -o FILE.npz"]), data)
 
 

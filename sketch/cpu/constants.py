@@ -14,7 +14,7 @@ from sketch.ir.stages import Buffer
 
 _HUGE_PAGE = 2 * 1024 * 1024
 # Sharing a constant keeps its whole block alive, which a small one is not worth.
-_SHARED_BYTES = 4096
+SHARED_BYTES = 4096
 
 _kept: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
 
@@ -40,19 +40,36 @@ def placed(buffers: Sequence[Buffer]) -> tuple[list[Array], list[int]]:
         if places.setdefault(key, len(values)) == len(values):
             assert buffer.value is not None
             values.append(_kept.get(key, buffer.value))
-    new = {key: at for key, at in places.items() if not isinstance(values[at].base, _Block)}
-    copies = side_by_side([(values[at].shape, values[at].dtype) for at in new.values()])
-    for (key, at), copy in zip(new.items(), copies, strict=True):
-        copy[...] = values[at]
-        values[at] = copy
-        if copy.nbytes >= _SHARED_BYTES:
-            _kept[key] = copy
+    values = in_blocks(values)
+    _kept.update({key: values[at] for key, at in places.items() if _is_shared(values[at])})
     return values, [places[key] for key in keys]
+
+
+def in_blocks(values: Sequence[Array]) -> list[Array]:
+    """Each in its final place, which is that of the same bits if some program has them."""
+    found = [each if isinstance(each.base, _Block) else _twin(each) for each in values]
+    new = [value for value, twin in zip(values, found, strict=True) if twin is None]
+    copies = side_by_side([(each.shape, each.dtype) for each in new])
+    for value, copy in zip(new, copies, strict=True):
+        copy[...] = value
+        if _is_shared(copy):
+            _kept[Contents(copy).outline] = copy
+    rest = iter(copies)
+    return [next(rest) if twin is None else twin for twin in found]
+
+
+def _twin(value: Array) -> Array | None:
+    twin = _kept.get(Contents(value).outline) if _is_shared(value) else None
+    return twin if twin is not None and Contents(twin) == Contents(value) else None
+
+
+def _is_shared(value: Array) -> bool:
+    return value.nbytes >= SHARED_BYTES
 
 
 def _key(buffer: Buffer) -> Hashable:
     assert buffer.value is not None
-    is_small = buffer.nbytes < _SHARED_BYTES
+    is_small = buffer.nbytes < SHARED_BYTES
     return buffer.key or (
         (buffer.dtype, buffer.value.tobytes()) if is_small else Contents(buffer.value)
     )

@@ -16,15 +16,15 @@ class Contents:
         self._array = array
         # An odd step, so as not to keep to one column.
         sample = array.flat[:: array.size // _SAMPLES | 1]
-        self._outline = array.shape, array.dtype, sample.tobytes()
+        self.outline = array.shape, array.dtype, sample.tobytes()
         self._place = array.ctypes.data, array.strides
         self._digest = b""
 
     def __hash__(self) -> int:
-        return hash(self._outline)
+        return hash(self.outline)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Contents) or self._outline != other._outline:
+        if not isinstance(other, Contents) or self.outline != other.outline:
             return False
         return self._place == other._place or self._all_bits() == other._all_bits()
 

@@ -24,20 +24,7 @@ class Description(Protocol):
 def input_array(value: object, name: str, expected: Description) -> NDArray[Any]:
     """`value` as an array with any strides and byte order, sharing its memory where it has some."""
     label = f"input {name!r}"
-    array = shared_view(value, label)
-    if array is None:
-        try:
-            # A Python number takes the type that it meets, as in NumPy.
-            weak = isinstance(value, int | float) and (
-                np.result_type(value, expected.dtype) == expected.dtype
-            )
-            array = np.asarray(value, expected.dtype if weak else None)
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValidationError(f"run: {label} cannot be read as an array: {error}") from None
-        if array.dtype.kind in "OU":
-            raise ValidationError(
-                f"run: {label} is of type {type(value).__name__}; pass {_wanted(expected)}"
-            )
+    array = as_array(value, label, expected.dtype, _wanted(expected))
     if array.shape != expected.shape:
         raise ValidationError(
             f"run: {label} has shape {array.shape}, but the workload was compiled for "
@@ -48,6 +35,20 @@ def input_array(value: object, name: str, expected: Description) -> NDArray[Any]
             f"run: {label} is {array.dtype}, but the workload was compiled for {expected.dtype}; "
             f"convert it with .astype('{expected.dtype}'), or compile a sketch for this type"
         )
+    return array
+
+
+def as_array(value: object, label: str, dtype: np.dtype[Any], wanted: str) -> NDArray[Any]:
+    array = shared_view(value, label)
+    if array is None:
+        try:
+            # A Python number takes the type that it meets, as in NumPy.
+            weak = isinstance(value, int | float) and np.result_type(value, dtype) == dtype
+            array = np.asarray(value, dtype if weak else None)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ValidationError(f"run: {label} cannot be read as an array: {error}") from None
+        if array.dtype.kind in "OU":
+            raise ValidationError(f"run: {label} is of type {type(value).__name__}; pass {wanted}")
     return array
 
 

@@ -67,6 +67,14 @@ def setting_of(compiler: Compiler) -> str:
     return content_key(compiler.identity, _runtime_key(), architecture(), sorted(cpu_features()))
 
 
+def current_setting() -> str:
+    """Empty without a compiler: a build says what is wrong."""
+    try:
+        return setting_of(find_compiler(on_trust=True))
+    except CompileError:
+        return ""
+
+
 @functools.lru_cache(_KEPT_NAMES)
 def name_in_cache(unit: Unit, setting: str) -> str:
     return content_key(unit, setting) + unit.suffix

@@ -1,4 +1,4 @@
-"""Checked files on disk: compiled libraries, which can be evicted, and records, which stay."""
+"""Checked files on disk: libraries and programs, which can be evicted, and records, which stay."""
 
 import contextlib
 import math
@@ -15,7 +15,7 @@ from sketch.locks import no_fork
 from sketch.resources import content_key as content_key
 from sketch.resources import read_checked, replace_file, with_digest
 
-DEFAULT_LIMIT_MEGABYTES = 256
+DEFAULT_LIMIT_MEGABYTES = 1024
 
 _BUILDS, _RECORDS = "builds", "records"
 # The folder may be one that the user keeps other things in: only these are ever deleted.
@@ -45,7 +45,7 @@ def cache_folder() -> Path:
 
 
 def cache_limit() -> int:
-    """The bytes that compiled libraries may take up."""
+    """The bytes that libraries and programs may take up."""
     setting = os.environ.get("SKETCH_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MEGABYTES)
     try:
         limit = int(float(setting) * 2**20)
@@ -79,6 +79,11 @@ def records() -> list[str]:
         return []
 
 
+def state_of_records() -> list[tuple[str, int]]:
+    """Changes when any record does."""
+    return sorted((path.name, status.st_mtime_ns) for path, status in _own_files(_RECORDS).items())
+
+
 def read_record(key: str) -> bytes | None:
     return _read(_RECORDS, content_key(key))
 
@@ -92,9 +97,17 @@ def read_build(name: str) -> bytes | None:
     """`name` is a `content_key` and a suffix."""
     data = _read(_BUILDS, name)
     if data is not None:
-        with contextlib.suppress(OSError):
-            os.utime(cache_folder() / _BUILDS / name)
+        touch_build(name)
     return data
+
+
+def touch_build(name: str) -> bool:
+    """Marks it as used just now. False if it is not there."""
+    try:
+        os.utime(cache_folder() / _BUILDS / name)
+    except OSError:
+        return False
+    return True
 
 
 def write_build(name: str, data: bytes) -> None:

@@ -34,11 +34,12 @@ class Executable(Caller):
             )
         self.program = program
         self.threads = int(threads)
+        self.libraries: Sequence[Library] = ()
         if host.can_run(program.target):
             numbers = tabulate(program)
             if libraries is None:
                 libraries = load([kernel_unit(code, program.target) for code in numbers.kernels])
-            self._libraries, self._runner = libraries, runtime().functions
+            self.libraries, self._runner = libraries, runtime().functions
             tables, self._owners = _linked(program, numbers, libraries, self.threads)
             weakref.finalize(self, self._runner.sk_free_workspaces, tables).atexit = False
         else:

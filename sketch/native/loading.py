@@ -18,7 +18,7 @@ import _cffi_backend
 from sketch.errors import CompileError
 from sketch.locks import no_fork
 from sketch.native import cache
-from sketch.native.building import Unit, build, name_in_cache, setting_of
+from sketch.native.building import Unit, build, current_setting, name_in_cache
 from sketch.native.compiler import find_compiler
 from sketch.resources import content_key, precompiled, replace_file, resource_folder
 
@@ -78,16 +78,13 @@ class Library:
 
 def load(units: Sequence[Unit]) -> list[Library]:
     """Each unit's library. Afterwards the `runtime` is at hand too."""
-    try:
-        setting = setting_of(find_compiler(on_trust=True))
-    except CompileError:
-        setting = ""  # The build says what is wrong.
+    setting = current_setting()
     found = [_loaded.get(name_in_cache(unit, setting)) for unit in units]
     missing = [unit for unit, library in zip(units, found, strict=True) if library is None]
     products = build(missing if _runtime else [*missing, _RUNTIME_UNIT])
     if products:
         # The first compiler on offer may have turned out not to work.
-        setting = setting_of(find_compiler(on_trust=True))
+        setting = current_setting()
     if products[len(missing) :]:
         _start_runtime(products[-1])
     made = map(_library, (name_in_cache(unit, setting) for unit in missing), products)

@@ -3,16 +3,13 @@
 A model is compiled when it is run, for the shapes and the shape-like operands that it is given.
 """
 
-from collections import deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array
-from sketch.locks import ForkSafeLock
 from sketch.onnx.extra import require_onnx
 
 try:
@@ -22,70 +19,26 @@ except ImportError:
     require_onnx()
     raise
 
-from sketch.onnx.files import Model, Source, load
-from sketch.onnx.importer import import_model, raise_refusals
-from sketch.onnx.inputs import OpenShapeError
-from sketch.onnx.known import RunTimeValueError
-from sketch.onnx.outline import Outline
-from sketch.workload import Workload
+from sketch.onnx.loaded import LoadedModel
+from sketch.onnx.sources import ModelFiles, Source
 
-_KEPT_WORKLOADS = 16
-
-
-@dataclass(frozen=True)
-class _Compiled:
-    workload: Workload
-    # The bytes of the inputs whose values are built into it.
-    built_in: Mapping[str, bytes]
-
-    def serves(self, feeds: Mapping[str, Array]) -> bool:
-        return all(
-            feeds[name].shape == info.shape for name, info in self.workload.inputs.items()
-        ) and all(feeds[name].tobytes() == value for name, value in self.built_in.items())
+_OPTIONS = ("dynamic", "threads", "fuse", "tune", "target")
 
 
 class PreparedModel(base.BackendRep):
-    def __init__(self, model: Model, options: Mapping[str, Any]) -> None:
-        self._outline = Outline(model)
-        verdicts = import_model(self._outline, None).verdicts
-        settled_at_run = OpenShapeError | RunTimeValueError
-        raise_refusals([each for each in verdicts if not isinstance(each.error, settled_at_run)])
-        self._options = options
-        self._results = base.namedtupledict("Outputs", list(self._outline.outputs))
-        self._compiled: deque[_Compiled] = deque(maxlen=_KEPT_WORKLOADS)
-        self._lock = ForkSafeLock()
+    def __init__(self, model: LoadedModel) -> None:
+        model.check()
+        self._model = model
+        self._results = base.namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes a list, a dict by name or one array. The results index by position or name."""
         if kwargs:
             raise ValidationError(f"run takes no options, but got {sorted(kwargs)}")
-        feeds = self._by_name(inputs)
-        return self._results(*self._workload_for(feeds)(feeds).values())
-
-    def _by_name(self, inputs: Any) -> dict[str, Array]:
-        """An input that is ignored may be given or not."""
-        names = list(self._outline.inputs)
-        taken = [name for name in names if not self._outline.is_ignored(name)]
-        if not isinstance(inputs, Mapping):
-            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-            if len(listed) not in (len(names), len(taken)):
-                raise ValidationError(f"the model's inputs are {names}, but got {len(listed)}")
-            inputs = dict(zip(names if len(listed) == len(names) else taken, listed, strict=True))
-        if not set(taken) <= set(inputs) <= set(names):
-            raise ValidationError(f"the model's inputs are {names}, but got {list(inputs)}")
-        return {name: _as_array(name, inputs[name]) for name in taken}
-
-    def _workload_for(self, feeds: Mapping[str, Array]) -> Workload:
-        with self._lock:
-            for compiled in self._compiled:
-                if compiled.serves(feeds):
-                    return compiled.workload
-            shapes = {name: array.shape for name, array in feeds.items()}
-            importer = import_model(self._outline, shapes, feeds)
-            workload = importer.finished_sketch().compile(**self._options)
-            built_in = {name: feeds[name].tobytes() for name in importer.known.used_feeds}
-            self._compiled.appendleft(_Compiled(workload, built_in))
-            return workload
+        listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+        given, taken = self._model.by_name(listed), self._model.input_names
+        feeds = {name: _as_array(name, given[name]) for name in taken if name in given}
+        return self._results(*self._model(feeds).values())
 
 
 def _as_array(name: str, value: Any) -> Array:
@@ -112,14 +65,14 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """`threads`, `fuse`, `tune` and `target` go to `compile`."""
+        """`dynamic`, `threads`, `fuse`, `tune` and `target` are those of `sketch.onnx.load`."""
         if not cls.supports_device(device):
             raise ValidationError(f"device {device!r} is not supported, only 'CPU'")
         # ONNX's test runner passes its tolerances to every backend.
         options = {name: value for name, value in kwargs.items() if name not in ("rtol", "atol")}
-        if unknown := sorted(set(options) - {"threads", "fuse", "tune", "target"}):
-            raise ValidationError(f"{unknown} are not among threads, fuse, tune and target")
-        return PreparedModel(load(model), options)
+        if unknown := sorted(set(options) - set(_OPTIONS)):
+            raise ValidationError(f"{unknown} are not among {', '.join(_OPTIONS)}")
+        return PreparedModel(LoadedModel(ModelFiles(model), **options))
 
     @classmethod
     def run_node(

@@ -2,28 +2,21 @@
 
 import codecs
 import math
-import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, DType
+from sketch.onnx.sources import ModelFiles, Piece, UnreadableModelError
 from sketch.tensor_info import TYPES, check_shape
 
-Source = onnx.ModelProto | str | os.PathLike[str] | bytes | BinaryIO
-
 _TYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in TYPES.values()}
-
-
-class UnreadableModelError(ValidationError):
-    """A fault of the files as a whole, which no single node is to blame for."""
 
 
 def text(name: str | bytes) -> str:
@@ -56,8 +49,7 @@ class Model:
     graph: onnx.GraphProto
     functions: Sequence[onnx.FunctionProto]
     opset: int
-    # None for a model that was handed over in memory.
-    path: Path | None
+    files: ModelFiles
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         dtype = element_type(tensor.data_type)
@@ -80,94 +72,46 @@ class Model:
         # Kernels rely on a bool being exactly 0 or 1.
         return np.asarray(array.view(np.uint8) != 0) if dtype == np.bool_ else array
 
+    def has_external_weights(self) -> bool:
+        return any(tensor.external_data for tensor in self.graph.initializer)
+
     def weight_files(self) -> list[Path]:
         files = []
         for tensor in self.graph.initializer:
             # A bad location is reported when the weights are read, which unused ones never are.
             with suppress(UnreadableModelError, ValueError):
                 if tensor.external_data:
-                    files.append(self._weights_file(_entries(tensor).get("location", ""), ""))
+                    files.append(self.files.weights_file(_entries(tensor).get("location", ""), ""))
         return files
 
     def _read_external(self, tensor: onnx.TensorProto, dtype: DType, label: str) -> Array:
         entries = _entries(tensor)
-        file = self._weights_file(entries.get("location", ""), label)
-        count = math.prod(tensor.dims)
-        offset, needed = int(entries.get("offset", 0)), count * dtype.itemsize
+        location = entries.get("location", "")
+        offset, needed = int(entries.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
         if offset < 0 or int(entries.get("length", needed)) != needed:
             raise ValueError(f"offset and length do not describe {needed} bytes")
-        try:
-            if not file.is_file():
-                raise UnreadableModelError(
-                    f"{label} are kept in {str(file)!r}, which is missing; "
-                    "copy that file along with the model"
-                )
-            if offset + needed > (size := file.stat().st_size):
-                raise UnreadableModelError(
-                    f"{label} end at byte {offset + needed} of {str(file)!r}, which is truncated "
-                    f"at {size}; copy or download it again"
-                )
-            return np.fromfile(file, dtype.newbyteorder("<"), count, offset=offset)
-        except OSError as error:
-            raise UnreadableModelError(f"cannot read {str(file)!r}: {error.strerror}") from None
-
-    def _weights_file(self, location: str, label: str) -> Path:
-        if self.path is None:
-            raise UnreadableModelError(
-                f"{label} are kept in the external file {location!r}, and a model in memory has "
-                "no folder to look in; pass the model's path"
-            )
-        # Download caches link a model and its weights into one store, so that folder counts too.
-        folders = (self.path.parent.resolve(), self.path.resolve().parent)
-        # A model saved on Windows may separate folders with backslashes.
-        file = Path(os.path.realpath(self.path.parent / location.replace("\\", "/")))
-        if os.path.isabs(location) or not any(file.is_relative_to(each) for each in folders):
-            raise UnreadableModelError(
-                f"{label} are kept in {location!r}, which is not a relative path that stays "
-                "inside the model's folder; save the model again with its weights beside it"
-            )
-        return file
+        data = self.files.piece(Piece(location, offset, needed), label)
+        return np.frombuffer(data, dtype.newbyteorder("<"))
 
 
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
     return {text(entry.key): text(entry.value) for entry in tensor.external_data}
 
 
-def load(source: Source) -> Model:
-    path = None
-    label = "the model"
-    if isinstance(source, onnx.ModelProto):
-        proto = source
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        label = repr(str(path))
-        proto = _parse(_read(path), path.suffix, label)
-    elif isinstance(source, bytes | bytearray | memoryview):
-        proto = _parse(bytes(source), "", label)
-    elif hasattr(source, "read"):
-        proto = _parse(source.read(), "", label)
-    else:
-        raise ValidationError(
-            f"a model is a path, an onnx.ModelProto or a file's bytes, not {type(source).__name__}"
-        )
+def parse(files: ModelFiles) -> Model:
+    proto = files.contents
+    if isinstance(proto, bytes):
+        proto = _parse(proto, files.suffix, files.label)
     if not proto.HasField("graph") or not proto.opset_import:
-        raise _not_a_model(label, "it has no graph or no opset")
-    return Model(proto.graph, proto.functions, standard_opset(proto, "the model"), path)
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise UnreadableModelError(f"cannot read the model {str(path)!r}: {reason}") from None
+        raise _not_a_model(files.label, "it has no graph or no opset")
+    return Model(proto.graph, proto.functions, standard_opset(proto, "the model"), files)
 
 
 def _parse(data: bytes, suffix: str, label: str) -> onnx.ModelProto:
     if data[:100].startswith(b"version https://git-lfs"):
         raise UnreadableModelError(f"{label} is only a Git LFS pointer; run `git lfs pull`")
     formats = onnx.serialization.registry
-    form = formats.get_format_from_file_extension(suffix.lower()) or "protobuf"
+    form = formats.get_format_from_file_extension(suffix) or "protobuf"
     try:
         with warnings.catch_warnings(action="ignore"):
             return onnx.load_model_from_string(data.removeprefix(codecs.BOM_UTF8), form)

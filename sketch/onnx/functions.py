@@ -9,8 +9,9 @@ from dataclasses import replace
 
 import onnx
 
-from sketch.onnx.files import Model, UnreadableModelError, domain_of, standard_opset, text
+from sketch.onnx.files import Model, domain_of, standard_opset, text
 from sketch.onnx.nodes import Node, name_clash, needed_in_order, read_node
+from sketch.onnx.sources import UnreadableModelError
 from sketch.recording import MAX_STEPS
 
 # Domain, name and overload.

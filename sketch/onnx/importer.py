@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import onnx
+from onnx.defs import OpSchema
 
 from sketch.errors import ValidationError
+from sketch.ir import graph
 from sketch.ir.graph import Array
 from sketch.onnx import lowerings, schemas  # noqa: F401  (lowerings fills the table)
-from sketch.onnx.files import UnreadableModelError, text
-from sketch.onnx.inputs import InputShapes, Shapes, declared_type
-from sketch.onnx.known import KnownValues
+from sketch.onnx.files import text
+from sketch.onnx.inputs import InputShapes, OpenShapeError, Shapes, declared_type
+from sketch.onnx.known import KnownValues, RunTimeValueError
 from sketch.onnx.lengths import ScaledLengths
 from sketch.onnx.nodes import Node
 from sketch.onnx.outline import Outline
+from sketch.onnx.sources import UnreadableModelError
 from sketch.onnx.table import LOWERINGS, Context, Lowering, require
 from sketch.onnx.unrounded import Unrounded
-from sketch.recording import WorkloadSketch
+from sketch.recording import WorkloadSketch, adopted
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 
 Role = Literal["input", "node", "output"]
+_MOST_AXES, _LONGEST = 8, 2**20
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class Verdict:
     outputs: tuple[TensorInfo, ...] = ()
 
     @property
+    def is_settled_by_values(self) -> bool:
+        return isinstance(self.error, RunTimeValueError)
+
+    @property
     def label(self) -> str:
         return f"{self.op if self.op.isidentifier() else repr(self.op)} {self.name!r}"
 
@@ -50,16 +59,18 @@ class _UnknownOperandError(Exception):
     """An operand comes from a part that was refused."""
 
 
-def import_model(
-    outline: Outline, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None
-) -> Importer:
-    """`feeds` are values of inputs, which may be built in where an op needs a known operand."""
-    meant = Importer(outline, shapes, feeds, ScaledLengths(outline, literal=False))
-    if not (meant.lengths.in_doubt and meant.conflicts):
-        return meant
-    # A file may fix a resized length further on, by a declared shape or the shape of its weights.
-    literal = Importer(outline, shapes, feeds, ScaledLengths(outline, literal=True))
-    return literal if literal.conflicts < meant.conflicts else meant
+class RefusedModelError(ValidationError):
+    """An unused input refuses no model, but a refusal lists all that is unsupported."""
+
+    def __init__(self, verdicts: list[Verdict]) -> None:
+        lines = [f"{each.label}: {each.error}" for each in verdicts if each.error is not None]
+        if len(lines) > 1:
+            lines.insert(0, f"{len(lines)} parts of the model cannot be compiled:")
+        super().__init__("\n  ".join(lines))
+        self.verdicts = verdicts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ValidationError, self.args
 
 
 class Importer:
@@ -75,18 +86,44 @@ class Importer:
         self.lengths = lengths
         self._outline = outline
         self._sketch = WorkloadSketch()
-        self._shapes = InputShapes(outline.inputs, shapes)
+        self.shapes = InputShapes(outline.inputs, shapes)
         # None stands for a result of a refused part.
         self._tensors: dict[str, Tensor | None] = dict.fromkeys(outline.inputs)
         self._unrounded = Unrounded()
 
-        for name, value in outline.inputs.items():
-            self._judge("input", "input", name, partial(self._input, name, value))
-        for node in outline.nodes:
-            if not self._judge("node", node.op, node.name, partial(self._node, node)):
+    def judged(self) -> Iterator[Verdict]:
+        """Records one part after another."""
+        for name, value in self._outline.inputs.items():
+            yield self._judge("input", "input", name, partial(self._input, name, value))
+        for node in self._outline.nodes:
+            yield self._judge("node", node.op, node.name, partial(self._node, node))
+            if self.verdicts[-1].status != "ok":
                 self._stand_in_for(node)
-        for name, value in outline.outputs.items():
-            self._judge("output", "output", name, partial(self._output, name, value))
+        for name, value in self._outline.outputs.items():
+            yield self._judge("output", "output", name, partial(self._output, name, value))
+
+    def completed(self) -> Importer:
+        list(self.judged())
+        return self
+
+    def values(self) -> dict[str, graph.Node]:
+        """By their names in the model, operands first."""
+        return {name: x._value.node for name, x in self._tensors.items() if x is not None}
+
+    def constant_lengths(self, names: Iterable[str]) -> list[int]:
+        """The shapes of the constants among these, and the elements of any that may be shapes."""
+        lengths: list[int] = []
+        for tensor in map(self._tensors.get, names):
+            if tensor is not None and self.known.is_constant(tensor):
+                lengths += tensor.shape
+                if tensor.dtype == "int64" and tensor.size <= _MOST_AXES:
+                    with suppress(ValidationError):
+                        lengths += self.known.require(tensor, "").ravel().tolist()
+        return [each for each in lengths if 1 < each < _LONGEST]
+
+    def refuse_input(self, name: str, reason: str) -> None:
+        index = list(self._outline.inputs).index(name)
+        self.verdicts[index] = Verdict("input", "input", name, "refused", ValidationError(reason))
 
     @property
     def conflicts(self) -> tuple[int, int]:
@@ -97,13 +134,22 @@ class Importer:
         )
         return len(refusals(self.verdicts)), contradicted
 
+    def raise_refusals(self, leaving_to_calls: bool = False) -> None:
+        """A call gives shapes and values, so a lack of those may be left to it."""
+        verdicts = self.verdicts
+        if leaving_to_calls:
+            settled = OpenShapeError | RunTimeValueError
+            verdicts = [each for each in verdicts if not isinstance(each.error, settled)]
+        if refusals(verdicts):
+            raise RefusedModelError(verdicts)
+
     def finished_sketch(self) -> WorkloadSketch:
-        raise_refusals(self.verdicts)
+        self.raise_refusals()
         return self._sketch
 
     def _judge(
         self, role: Role, op: str, name: str, record: Callable[[], tuple[Tensor, ...]]
-    ) -> bool:
+    ) -> Verdict:
         try:
             verdict = Verdict(role, op, name, "ok", outputs=tuple(each.info for each in record()))
         except _UnknownOperandError:
@@ -115,11 +161,11 @@ class Importer:
             is_left_out = is_unused and self._tensors[name] is None
             verdict = Verdict(role, op, name, "unused" if is_left_out else "refused", error)
         self.verdicts.append(verdict)
-        return verdict.status == "ok"
+        return verdict
 
     def _input(self, name: str, value: onnx.ValueInfoProto) -> tuple[Tensor]:
         dtype = declared_type(value)
-        tensor = self._tensors[name] = self._sketch.input(self._shapes.of(value), dtype, name=name)
+        tensor = self._tensors[name] = self._sketch.input(self.shapes.of(value), dtype, name=name)
         self.known.add_input(name, tensor)
         return (tensor,)
 
@@ -134,7 +180,8 @@ class Importer:
         self._sketch.output(tensor, name=name)
         return (tensor,)
 
-    def _node(self, node: Node) -> tuple[Tensor, ...]:
+    def _checked(self, node: Node) -> tuple[Lowering, OpSchema, Node, dict[str, Any]]:
+        """All that is the same at every shape."""
         lowering = _lowering_of(node)
         schema = schemas.find_schema(node.op, node.opset)
         node = schemas.fit_operands(node, schema)
@@ -144,7 +191,13 @@ class Importer:
             is_given = lowering.outputs is None or index < lowering.outputs
             if not is_given and name in self._outline.used:
                 raise ValidationError(f"its output {schema.outputs[index].name} is not supported")
+        return lowering, schema, node, attributes
 
+    def _node(self, node: Node) -> tuple[Tensor, ...]:
+        if node.op == "Constant" and node.outputs[0] in self._outline.constants:
+            return (self._constant(node.outputs[0]),)
+        key, checked = id(node), self._outline.checked
+        lowering, schema, node, attributes = checked[key] = checked.get(key) or self._checked(node)
         tensors = [self._tensor(name) if name else None for name in node.inputs]
         schemas.check_input_types(schema, [None if t is None else t.dtype for t in tensors])
         inputs: list[object] = [None] * len(tensors)
@@ -159,12 +212,20 @@ class Importer:
         )
         results = lowering.record(inputs, attributes, context)
         self._tensors.update(zip(node.outputs, results, strict=False))
+        if node.op == "Constant":
+            self._outline.constants[node.outputs[0]] = results[0]._value
+            del checked[key]
         return results[: len(node.outputs)]
 
     def _tensor(self, name: str) -> Tensor | None:
-        if name not in self._tensors:
-            self._tensors[name] = self._sketch.constant(self._outline.weights(name))
-        return self._tensors[name]
+        return self._tensors[name] if name in self._tensors else self._constant(name)
+
+    def _constant(self, name: str) -> Tensor:
+        constants = self._outline.constants
+        if name not in constants:
+            constants[name] = WorkloadSketch().constant(self._outline.weights(name))._value
+        tensor = self._tensors[name] = adopted(self._sketch, constants[name])
+        return tensor
 
     def _stand_in_for(self, node: Node) -> None:
         """Where the file describes a refused node's results, what follows can still be checked."""
@@ -174,7 +235,7 @@ class Importer:
             self._tensors[name] = None
             if varies and (value := self._outline.declaration(name)) is not None:
                 try:
-                    stand_in = self._sketch.input(self._shapes.of(value), declared_type(value))
+                    stand_in = self._sketch.input(self.shapes.of(value), declared_type(value))
                 except ValidationError:
                     continue
                 self._tensors[name] = stand_in
@@ -182,15 +243,6 @@ class Importer:
 
 def refusals(verdicts: list[Verdict]) -> list[Verdict]:
     return [each for each in verdicts if each.status == "refused"]
-
-
-def raise_refusals(verdicts: list[Verdict]) -> None:
-    """An unused input refuses no model, but a refusal lists all that is unsupported."""
-    if refusals(verdicts):
-        lines = [f"{each.label}: {each.error}" for each in verdicts if each.error is not None]
-        if len(lines) > 1:
-            lines.insert(0, f"{len(lines)} parts of the model cannot be compiled:")
-        raise ValidationError("\n  ".join(lines))
 
 
 def _lowering_of(node: Node) -> Lowering:

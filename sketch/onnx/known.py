@@ -39,10 +39,6 @@ class KnownValues:
         self._constant: dict[Node, bool] = {}
 
     def add_input(self, name: str, tensor: Tensor) -> None:
-        if name in self._feeds and self._feeds[name].dtype.name != tensor.dtype.name:
-            raise ValidationError(
-                f"it is {tensor.dtype}, but got {self._feeds[name].dtype}; convert with astype"
-            )
         self._names[tensor._value.node] = name
 
     def is_constant(self, tensor: Tensor) -> bool:
@@ -85,7 +81,7 @@ class KnownValues:
             source = "a refused node" if name is None else f"input {name!r}"
             raise RunTimeValueError(
                 f"its input {label} must be known at compile time, but depends on {source}; "
-                "make it a constant, or use sketch.onnx.backend, which compiles for each value"
+                "make it a constant, or use sketch.onnx.load, which compiles for each value"
             )
         self.used_feeds.add(name)
         return np.asarray(self._feeds[name], node.dtype)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from sketch.onnx.files import UnreadableModelError, domain_of, text
+from sketch.onnx.files import domain_of, text
+from sketch.onnx.sources import UnreadableModelError
 
 
 @dataclass(frozen=True)

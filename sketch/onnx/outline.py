@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import onnx
 
 from sketch.errors import ValidationError
 from sketch.ir.contents import Contents
-from sketch.ir.graph import Array, Shape
-from sketch.onnx.files import Model, UnreadableModelError, text
+from sketch.ir.graph import Array, DType, Shape
+from sketch.onnx.files import Model, text
 from sketch.onnx.functions import Inliner
 from sketch.onnx.inputs import Dimension, declared_shape, declared_type
 from sketch.onnx.nodes import name_clash
+from sketch.onnx.sources import UnreadableModelError
+from sketch.ops.builder import Value
 
 Named = TypeVar("Named", onnx.ValueInfoProto, onnx.TensorProto)
 
@@ -30,6 +32,9 @@ class Outline:
         self.outputs = _outputs(graph)
         self.used = {name for node in self.nodes for name in node.reads()}
         self.used |= {text(each.name) for each in graph.output}
+        # What every import shares: constants by name, and each node's checked form by its id.
+        self.constants: dict[str, Value] = {}
+        self.checked: dict[int, Any] = {}
         self._weights = _by_name(graph.initializer)
         self._declared = _by_name([*graph.output, *graph.value_info])
         for name, value in inliner.declared:
@@ -46,13 +51,12 @@ class Outline:
             if name in self.inputs or name in self._weights:
                 raise name_clash(name)
 
-    def is_ignored(self, name: str) -> bool:
-        """Whether an input has a type that no array has, and is not needed either."""
+    def input_type(self, name: str) -> DType | None:
+        """None for a type that no array has, which is ignored if nothing needs the input."""
         try:
-            declared_type(self.inputs[name])
+            return declared_type(self.inputs[name])
         except ValidationError:
-            return name not in self.used
-        return False
+            return None
 
     def has_open_inputs(self) -> bool:
         shapes = [declared_shape(value) for name, value in self.inputs.items() if name in self.used]

@@ -58,11 +58,14 @@ class Lowering:
     outputs: int | None = None
 
     @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
     def parameters(self) -> dict[str, Any]:
         """Each one's annotation, less any `| None`."""
         hints = typing.get_type_hints(self.function)
-        names = inspect.signature(self.function).parameters
-        return {name: _without_none(hints.get(name)) for name in names}
+        return {name: _without_none(hints.get(name)) for name in self.signature.parameters}
 
     def bind_attributes(self, attributes: Mapping[str, Any], model: Model) -> dict[str, Any]:
         bound: dict[str, Any] = {}
@@ -101,7 +104,7 @@ class Lowering:
     ) -> tuple[Tensor, ...]:
         extra = {"node": context} if "node" in self.parameters else {}
         try:
-            arguments = inspect.signature(self.function).bind(*inputs, **attributes, **extra)
+            arguments = self.signature.bind(*inputs, **attributes, **extra)
         except TypeError as error:
             raise ValidationError(f"this version of the op is not supported: {error}") from None
         results = self.function(*arguments.args, **arguments.kwargs)

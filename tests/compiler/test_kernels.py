@@ -66,6 +66,7 @@ def test_schedules_and_threads_change_no_bit(name, monkeypatch):
     assert sketch.compile(threads=5)(x).tobytes() == expected
     schedules = default.kernels[0].schedules[1:]
     assert schedules
+    monkeypatch.setattr(tuning.cache, "records", lambda: ["some record"])
     for schedule in schedules:
         monkeypatch.setattr(tuning, "parse_record", lambda data, schedule=schedule: schedule)
         other = sketch.compile(threads=1)

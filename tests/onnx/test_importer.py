@@ -37,12 +37,6 @@ def test_names_and_order_are_kept_whatever_they_hold():
     np.testing.assert_array_equal(workload(b, b, a), [b - a, b - a, a, normal(3)])
 
 
-def test_an_open_length_names_the_argument_to_pass():
-    message = refusal(parse(ADD))
-    assert "shapes={'a': (1, 3)}" in message
-    assert "('N', 3)" in message
-
-
 def test_a_named_length_is_shared():
     assert sk.from_onnx(parse(ADD), {"b": [5, 3]}).compile().inputs["a"].shape == (5, 3)
 

@@ -1,0 +1,97 @@
+"""Whether a graph that was exported for one batch length does the same for each sample of another.
+
+Exporters write the batch length into reshapes and slices, where another length may still fit, and
+mix the samples up. So the samples are followed from the inputs to the outputs.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from sketch.ir import graph
+from sketch.ir.graph import Node, Shape
+
+
+class Place(NamedTuple):
+    """Index i of `axis` belongs to sample i // run % batch."""
+
+    axis: int
+    run: int = 1
+
+
+class MixedSamplesError(Exception):
+    """Its argument is the name of the first value in which the samples do not stay apart."""
+
+
+def check_samples(
+    values: Mapping[str, Node],
+    other_shapes: Mapping[str, Shape],
+    inputs: Iterable[str],
+    outputs: Iterable[str],
+    batches: tuple[int, int],
+) -> None:
+    """`values` are a graph's, in order, at the first of `batches`; `other_shapes` at the second."""
+    batch, other = batches
+    places: dict[Node, Place | None] = {values[name]: Place(0) for name in inputs}
+    for name, value in values.items():
+        for node in graph.topological_order([value], lambda x: () if x in places else x.operands):
+            if node not in places:
+                found = {i: at for i, x in enumerate(node.operands) if (at := places[x])}
+                moved = {_moved(node, index, place, batch) for index, place in found.items()}
+                if None in moved or len(moved) > 1:
+                    raise MixedSamplesError(name)
+                places[node] = moved.pop() if moved else None
+        if place := places[value]:
+            shape = list(value.shape)
+            shape[place.axis] = shape[place.axis] // batch * other
+            is_joined = name in outputs and place.axis and value.shape[place.axis] != batch
+            if is_joined or tuple(shape) != other_shapes[name]:
+                raise MixedSamplesError(name)
+
+
+def _moved(node: Node, operand: int, place: Place, batch: int) -> Place | None:
+    """Where the samples of an operand are in the result. None if they meet, or change places."""
+    (axis, run), shape = place, node.operands[operand].shape
+    touched: Iterable[int] = ()
+    match node.primitive:
+        case graph.Map() | graph.Broadcast():
+            return Place(axis + len(node.shape) - len(shape), run)
+        case graph.Transpose(permutation):
+            return Place(permutation.index(axis), run)
+        case graph.Reshape():
+            return _reshaped(run * math.prod(shape[axis + 1 :]), node.shape, batch)
+        case graph.Contraction() as product if operand:
+            return _from_weights(product, len(shape), len(node.shape), place)
+        case graph.Contraction(channel_axis, slidings):
+            # The rows of a matrix product are a sliding of one tap.
+            touched = [channel_axis, *(x.axis for x in slidings if x != graph.Sliding(x.axis, 1))]
+        case graph.Gather(axes):
+            touched = () if operand else axes
+        case graph.Window(axes=parts) | graph.Resample(parts):
+            touched = [each.axis for each in parts]
+        case graph.Slice(_, steps):
+            touched = [index for index, step in enumerate(steps) if step != 1]
+        case graph.Take(one) | graph.Pad(one) | graph.Unfold(one) | graph.Concatenate(one):
+            touched = [one]
+        case primitive if isinstance(primitive, graph.AlongAxes):
+            touched = primitive.axes
+        case _:
+            return None
+    return None if axis in touched or node.shape[axis] != shape[axis] else place
+
+
+def _reshaped(stride: int, shape: Shape, batch: int) -> Place | None:
+    for axis, length in enumerate(shape):
+        run, rest = divmod(stride, math.prod(shape[axis + 1 :]) or 1)
+        if run and not rest and length % (run * batch) == 0:
+            return Place(axis, run)
+    return None
+
+
+def _from_weights(product: graph.Contraction, own: int, rank: int, place: Place) -> Place | None:
+    """`own` is the rank of the weights, and `rank` that of the result."""
+    inner = {product.channel_axis, *(each.axis for each in product.axes)}
+    leading = [axis for axis in range(rank) if axis not in inner][: own - len(product.axes) - 3]
+    # After those come the groups, and the outputs of each.
+    axes = [*leading, None, product.channel_axis, *[None] * own]
+    return None if (axis := axes[place.axis]) is None else Place(axis, place.run)

@@ -1,0 +1,61 @@
+"""Imports a model at given shapes, more than once where that settles a doubt."""
+
+from collections.abc import Mapping
+
+from sketch.ir.graph import Array
+from sketch.onnx.batches import MixedSamplesError, check_samples
+from sketch.onnx.files import text
+from sketch.onnx.importer import Importer, refusals
+from sketch.onnx.inputs import Shapes
+from sketch.onnx.lengths import ScaledLengths
+from sketch.onnx.outline import Outline
+
+
+def import_model(
+    outline: Outline, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None
+) -> Importer:
+    """`feeds` are values of inputs, which may be built in where an op needs a known operand."""
+    importer = _imported(outline, shapes, feeds)
+    if batch := importer.shapes.other_batch():
+        original = _imported(outline, importer.shapes.at_fixed_batch(batch), feeds)
+        if where := _held_to_batch(outline, importer, original, batch.inputs, batch[:2]):
+            importer.refuse_input(
+                batch.inputs[0],
+                f"it is given a batch of {batch.given}, but the model was exported for "
+                f"{batch.fixed}, and {where}; pass batches of {batch.fixed}, or export the "
+                "model with a dynamic batch axis",
+            )
+    return importer
+
+
+def _imported(
+    outline: Outline, shapes: Shapes | None, feeds: Mapping[str, Array] | None
+) -> Importer:
+    meant = Importer(outline, shapes, feeds, ScaledLengths(outline, literal=False)).completed()
+    if not (meant.lengths.in_doubt and meant.conflicts):
+        return meant
+    # A file may fix a resized length further on, by a declared shape or the shape of its weights.
+    literal = Importer(
+        outline, meant.shapes.given, feeds, ScaledLengths(outline, literal=True)
+    ).completed()
+    return literal if literal.conflicts < meant.conflicts else meant
+
+
+def _held_to_batch(
+    outline: Outline, new: Importer, original: Importer, inputs: list[str], batches: tuple[int, int]
+) -> str | None:
+    """Why the new batch cannot be trusted, unless the model is refused at any."""
+    if refusals(original.verdicts):
+        return None if refusals(new.verdicts) else f"{refusals(original.verdicts)[0].label} differs"
+    if refused := refusals(new.verdicts):
+        return f"{refused[0].label} holds to that"
+    outputs = {text(each.name) for each in outline.outputs.values()}
+    for one, other, lengths in ((new, original, batches), (original, new, batches[::-1])):
+        shapes = {name: node.shape for name, node in other.values().items()}
+        try:
+            # An axis of length 1 cannot be followed, and has nothing to mix.
+            if lengths[0] > 1:
+                check_samples(one.values(), shapes, inputs, outputs, lengths)
+        except MixedSamplesError as error:
+            return f"its value {error.args[0]!r} would not keep the samples apart"
+    return None

@@ -1,0 +1,329 @@
+"""One callable for every shape of a model. With a warm cache, it parses and plans nothing."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from sketch.errors import SketchError, ValidationError, refusals_led_by
+from sketch.ir.graph import Array, Shape
+from sketch.locks import ForkSafeLock
+from sketch.native import host, programs
+from sketch.native.arguments import as_array
+from sketch.native.executable import Executable
+from sketch.onnx.sources import ModelFiles, Piece
+from sketch.ops import attributes
+from sketch.recording import compiled, read_dynamic, read_options
+from sketch.tensor_info import TensorInfo
+
+if TYPE_CHECKING:
+    from sketch.onnx.importer import Importer
+    from sketch.onnx.inputs import Shapes
+    from sketch.onnx.outline import Outline
+    from sketch.workload import Workload
+
+PICKLE_FORMAT = 1
+_clock = itertools.count()
+
+
+class _Interface(NamedTuple):
+    """What a call needs to know of a model. It is kept in the cache as JSON."""
+
+    # Each input's type, or None for one that is ignored.
+    types: dict[str, str | None]
+    needed: list[str]
+    outputs: list[str]
+    # The inputs whose values have been seen to decide a shape.
+    deciding: list[str]
+    has_external_weights: bool
+
+
+@dataclass(slots=True)
+class _Entry:
+    run: Executable
+    is_dynamic: bool
+    last_used: int = 0
+
+
+class LoadedModel:
+    """What `sketch.onnx.load` returns. Call it like a Workload, at any shape that it allows."""
+
+    def __init__(
+        self,
+        files: ModelFiles,
+        *,
+        dynamic: bool | None = None,
+        cache_size: int = 64,
+        threads: int | None = None,
+        fuse: bool = True,
+        tune: bool = False,
+        target: str | None = None,
+    ) -> None:
+        with refusals_led_by("load:"):
+            self._dynamic = read_dynamic(dynamic)
+            self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
+            self._options = read_options(threads, fuse, tune, target)
+        self._files = files
+        self._entries: dict[Hashable, _Entry] = {}
+        self._shown: tuple[Hashable, Workload] | None = None
+        self._lock = ForkSafeLock()
+        # None for a model that cannot be cached.
+        self._key = _key_of(files)
+        stored = self._stored_interface() if self._key else None
+        self._is_checked = bool(stored)
+        self._interface = stored or _interface_of(self.outline)
+        self.input_types = {
+            k: np.dtype(x) for k, x in self._interface.types.items() if x is not None
+        }
+
+    @property
+    def input_names(self) -> list[str]:
+        return list(self.input_types)
+
+    @property
+    def needed_names(self) -> list[str]:
+        """Those of the inputs that some output depends on."""
+        return list(self._interface.needed)
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(self._interface.outputs)
+
+    def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
+        """Runs on arrays in the order of `input_names`, or on one dict of them by name.
+
+        One output comes back as an array and several as a tuple; a dict gives a dict.
+        `out` has the form of the result, and is where the result is written.
+        """
+        feeds = self._feeds(self.by_name(arrays))
+        shapes = {name: array.shape for name, array in feeds.items()}
+        entry = self._entries.get(self._signature(shapes, feeds)) or self._prepared(shapes, feeds)
+        entry.last_used = next(_clock)
+        inputs = entry.run.program.inputs
+        if len(inputs) != len(feeds):
+            # Those that are unused need not be given.
+            feeds = {
+                k: feeds[k] if k in feeds else np.zeros(x.shape, x.dtype) for k, x in inputs.items()
+            }
+        if len(arrays) == 1 and isinstance(arrays[0], Mapping):
+            return entry.run(feeds, out=out, **unknown)
+        return entry.run(*feeds.values(), out=out, **unknown)
+
+    def workload(self, /, *arrays: Any) -> Workload:
+        """The workload that a call with these runs, to inspect or export.
+
+        A TensorInfo can stand for an array whose values decide no shape.
+        """
+        given = self.by_name(arrays)
+        feeds = self._feeds({k: x for k, x in given.items() if not isinstance(x, TensorInfo)})
+        shapes = {k: feeds.get(k, given[k]).shape for k in self.input_types if k in given}
+        return self.workload_at(shapes, feeds)
+
+    def explain(self, /, *arrays: Any) -> str:
+        return self.workload(*arrays).explain()
+
+    def workload_at(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Workload:
+        """`shapes` may leave out what `from_onnx` lets it, and `feeds` what decides no shape."""
+        with self._lock:
+            signature = self._signature(shapes, feeds)
+            if self._shown is None or self._shown[0] != signature:
+                entry = self._entries.get(signature)
+                is_dynamic = entry.is_dynamic if entry else self._modes()[0]
+                workload = self._compiled(shapes, feeds, is_dynamic)
+                self._shown = self._signature(shapes, feeds), workload
+            return self._shown[1]
+
+    def check(self, shapes: Shapes | None = None) -> None:
+        """Raises the refusals that no call could settle."""
+        if shapes is not None or not self._is_checked:
+            self.imported(shapes).raise_refusals(leaving_to_calls=True)
+            self._save_interface()
+
+    def weight_files(self) -> list[Path]:
+        """Those beside the model's own."""
+        return self.outline.model.weight_files() if self._interface.has_external_weights else []
+
+    @cached_property
+    def outline(self) -> Outline:
+        from sketch.onnx.files import parse
+        from sketch.onnx.outline import Outline
+
+        return Outline(parse(self._files))
+
+    def imported(self, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None) -> Importer:
+        from sketch.onnx.importing import import_model
+
+        return import_model(self.outline, shapes, feeds)
+
+    def by_name(self, arrays: Sequence[Any]) -> Mapping[str, Any]:
+        """An input that is ignored may be given or not, and so by name may one that is unused."""
+        names = self._interface.types
+        if len(arrays) == 1 and isinstance(given := arrays[0], Mapping):
+            if not {*self._interface.needed} <= given.keys() <= names.keys():
+                raise ValidationError(
+                    f"run: the model's inputs are {self.input_names}, but got {list(given)}"
+                )
+            return given
+        if len(arrays) not in (len(names), len(self.input_types)):
+            raise ValidationError(
+                f"run: the model's inputs are {self.input_names}, but got {len(arrays)}; "
+                "pass them in that order, or as one dict by name"
+            )
+        return dict(
+            zip(names if len(arrays) == len(names) else self.input_types, arrays, strict=True)
+        )
+
+    def _feeds(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        feeds = {}
+        for name, dtype in self.input_types.items():
+            if name in given:
+                array = given[name]
+                if type(array) is not np.ndarray:
+                    array = as_array(array, f"input {name!r}", dtype, f"an array of {dtype}")
+                if array.dtype != dtype and array.dtype != dtype.newbyteorder():
+                    raise ValidationError(
+                        f"run: input {name!r} is {dtype}, but got {array.dtype}; "
+                        f"convert it with .astype('{dtype}')"
+                    )
+                feeds[name] = array
+        return feeds
+
+    def _signature(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Hashable:
+        deciding = (name for name in self._interface.deciding if name in feeds)
+        values = ((name, feeds[name].astype(self.input_types[name]).tobytes()) for name in deciding)
+        return tuple(shapes.items()), tuple(values)
+
+    def _modes(self) -> tuple[bool, ...]:
+        """Whether a new shape's kernels take their lengths at run time, and what else would do."""
+        if self._dynamic is not None:
+            return (self._dynamic,)
+        return (True, False) if self._entries else (False, True)
+
+    def _prepared(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> _Entry:
+        with self._lock:
+            signature, modes = self._signature(shapes, feeds), self._modes()
+            if entry := self._entries.get(signature) or self._stored_entry(signature, modes):
+                return self._remember(signature, entry)
+            workload = self._compiled(shapes, feeds, modes[0])
+            # Without its plan, and called in the one way that a stored program can be.
+            run = Executable(workload.program, workload.threads, workload.libraries)
+            signature = self._signature(shapes, feeds)
+            if self._key:
+                programs.store_program(self._program_key(signature, modes[0]), run)
+            return self._remember(signature, _Entry(run, modes[0]))
+
+    def _compiled(
+        self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
+    ) -> Workload:
+        importer = self.imported(shapes, feeds)
+        workload = compiled(importer.finished_sketch(), self._options, dynamic)
+        deciding = sorted({*self._interface.deciding, *importer.known.used_feeds})
+        if deciding != self._interface.deciding or not self._is_checked:
+            self._interface = self._interface._replace(deciding=deciding)
+            self._save_interface()
+        return workload
+
+    def _remember(self, signature: Hashable, entry: _Entry) -> _Entry:
+        entry.last_used = next(_clock)
+        self._entries[signature] = entry
+        if len(self._entries) > self._cache_size:
+            del self._entries[min(self._entries, key=lambda key: self._entries[key].last_used)]
+        return entry
+
+    def _stored_entry(self, signature: Hashable, modes: Sequence[bool]) -> _Entry | None:
+        if self._key and self._is_checked:
+            target = host.resolve_target(self._options["target"])
+            threads = self._options["threads"] or host.default_threads()
+            for mode in modes:
+                if run := programs.find_program(
+                    self._program_key(signature, mode), target, threads
+                ):
+                    return _Entry(run, mode)
+        return None
+
+    def _program_key(self, signature: Hashable, dynamic: bool) -> object:
+        options = self._options["fuse"], self._options["tune"], dynamic
+        return self._key, self._weights_digest, signature, options
+
+    @cached_property
+    def _weights_digest(self) -> str:
+        """Once the model is checked, all its external weights have been read."""
+        return self._files.weights_digest()
+
+    def _stored_interface(self) -> _Interface | None:
+        try:
+            pieces, fields = programs.read_entry(self._key)
+            for piece in pieces:
+                self._files.piece(Piece(*piece), "")
+            return _Interface(*fields)
+        except (TypeError, ValueError):
+            # If external weights cannot be read, the importer says which.
+            return None
+
+    def _save_interface(self) -> None:
+        self._is_checked = True
+        if self._key:
+            programs.write_entry(self._key, [list(self._files.pieces), self._interface])
+
+    def __repr__(self) -> str:
+        return (
+            f"<LoadedModel: inputs {self.input_names}, outputs {self.output_names}, "
+            f"{len(self._entries)} shape(s)>"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A dict of built-in types, with all the weights: it needs no file."""
+        files = self._files
+        if not isinstance(files.contents, bytes):
+            raise SketchError(
+                "pickle: protobuf cannot write a model of over 2 GB; save it with "
+                "save_as_external_data=True, and load it from its path"
+            )
+        stored = {
+            "format": PICKLE_FORMAT,
+            "model": files.contents,
+            "suffix": files.suffix,
+            "pieces": [(*piece, data) for piece, data in files.pieces.items()],
+            "options": {"dynamic": self._dynamic, "cache_size": self._cache_size, **self._options},
+        }
+        return restore_model, (stored,)
+
+
+def restore_model(stored: Mapping[str, Any]) -> LoadedModel:
+    if stored["format"] > PICKLE_FORMAT:
+        raise SketchError(
+            f"this pickled model has format {stored['format']}, and this release reads up to "
+            f"{PICKLE_FORMAT}; upgrade workload-sketch"
+        )
+    files = ModelFiles(stored["model"])
+    files.suffix = stored["suffix"]
+    files.pieces = {Piece(*piece): data for *piece, data in stored["pieces"]}
+    return LoadedModel(files, **stored["options"])
+
+
+def _key_of(files: ModelFiles) -> object:
+    """The model, and the onnx package whose schemas it is read by."""
+    if (contents := files.freeze()) is None:
+        return None
+    package = find_spec("onnx")
+    status = package and package.origin and os.stat(package.origin)
+    release = status and (status.st_ino, status.st_size, status.st_mtime_ns)
+    return hashlib.sha256(contents).hexdigest(), files.suffix, release
+
+
+def _interface_of(outline: Outline) -> _Interface:
+    types = {name: outline.input_type(name) for name in outline.inputs}
+    names = {name: None if dtype is None else dtype.name for name, dtype in types.items()}
+    needed = [name for name in outline.inputs if name in outline.used]
+    return _Interface(
+        names, needed, list(outline.outputs), [], outline.model.has_external_weights()
+    )
