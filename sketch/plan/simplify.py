@@ -70,8 +70,9 @@ class _Rewriter:
     def __init__(self, fuse: bool) -> None:
         self._fuse = fuse
         self._known: dict[Hashable, Node] = {}
-        # Nodes that an anchor's kernel could compute, and reshapes and transposes of those.
-        self._anchored: set[Node] = set()
+        # Nodes that an anchor's kernel could compute, and reshapes and transposes of those, each
+        # with a number that is higher for a later anchor.
+        self._anchored: dict[Node, int] = {}
         self._sink_depth = 0
         # Unfolds, and index maps of those.
         self._windows: set[Node] = set()
@@ -84,16 +85,20 @@ class _Rewriter:
             shared = rewritten and self._known.setdefault(self._key(rewritten), rewritten)
             self._known[key] = shared or node
         node = self._known[key]
-        follows = isinstance(node.primitive, Map | Reshape | Transpose) and any(
-            operand in self._anchored and operand.size == node.size for operand in node.operands
-        )
         is_of_windows = isinstance(node.primitive, graph.Stencil) and bool(self._windows)
-        if follows or is_of_windows or isinstance(node.primitive, Anchor):
-            self._anchored.add(node)
+        if is_of_windows or isinstance(node.primitive, Anchor):
+            self._anchored.setdefault(node, len(self._anchored) + 1)
+        elif isinstance(node.primitive, Map | Reshape | Transpose) and (last := self._last(node)):
+            self._anchored[node] = last
         is_view = isinstance(node.primitive, graph.IndexMap) and node.operands[0] in self._windows
         if is_view or isinstance(node.primitive, graph.Unfold):
             self._windows.add(node)
         return node
+
+    def _last(self, node: Node) -> int:
+        """The number of the last anchor whose kernel makes a full-size operand, or else 0."""
+        anchored, size = self._anchored, node.size
+        return max([anchored.get(x, 0) for x in node.operands if x.size == size], default=0)
 
     def _key(self, node: Node) -> Hashable:
         if isinstance(node.primitive, Constant):
@@ -160,7 +165,7 @@ class _Rewriter:
     def _by_channel(self, node: Node) -> Node | None:
         primitive, b, first = node.primitive, _Adding(self, node.origin), node.operands[0]
         if channels.joins_channels(node):
-            is_stored = channels.joins_planes(node) or not self._anchored.isdisjoint(node.operands)
+            is_stored = channels.joins_planes(node) or not self._anchored.keys().isdisjoint(node.operands)
             return None if is_stored else channels.chosen_by_lane(b, node)
         if isinstance(primitive, Reduce | graph.Find):
             if primitive.axes != (len(node.shape) - 1,) or not channels.has_channels(first):
@@ -168,7 +173,7 @@ class _Rewriter:
             if isinstance(primitive, Reduce):
                 return channels.reduced_by_maps(b, first, primitive.combine)
             return channels.found_by_maps(b, first, node.operands[1], primitive.combine)
-        if isinstance(primitive, Map) and self._anchored.isdisjoint(node.operands):
+        if isinstance(primitive, Map) and self._anchored.keys().isdisjoint(node.operands):
             joins = (x for x in node.operands if x.shape == node.shape)
             return (
                 channels.plane_by_plane(b, node) if any(map(channels.joins_planes, joins)) else None
@@ -286,13 +291,16 @@ class _Rewriter:
         """f(reshape(y)) becomes reshape(f(y)), so that f can be the epilogue of y's kernel."""
         if not self._fuse or self._sink_depth == _DEEPEST_SINK:
             return None
+        # An earlier anchor's kernel has run by then, as that of a residual has.
+        last = self._last(node)
         for moved in node.operands:
+            if self._anchored.get(moved) != last or moved.size != node.size:
+                continue
             # Broadcasting that only adds leading axes is a reshape too.
-            if moved in self._anchored and moved.size == node.size and moved.shape != node.shape:
+            if moved.shape != node.shape:
                 moved = Node(Reshape(), (moved,), node.shape, moved.dtype, node.origin)
-                self._anchored.add(moved)
-            is_view = isinstance(moved.primitive, Reshape | Transpose)
-            if not (is_view and moved in self._anchored and moved.shape == node.shape):
+                self._anchored[moved] = last
+            if not isinstance(moved.primitive, Reshape | Transpose):
                 continue
             undone = [self._undo(moved, operand) for operand in node.operands]
             operands = tuple(operand for operand in undone if operand is not None)
