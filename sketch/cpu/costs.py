@@ -1,5 +1,6 @@
 """Estimates the cycles that a stage takes, step by step, for each width of lane."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from sketch.ir.view import View
 
 # Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
 _LANE_BYTES = np.array([1, 2, 4, 8])
+_KEPT_ESTIMATES = 256
 
 
 def cut_cost(nbytes: int, target: Target) -> float:
@@ -47,14 +49,16 @@ class Site(NamedTuple):
 
     @property
     def vectors(self) -> Array:
-        lanes = self.target.vector_bytes // _LANE_BYTES
-        counts: Array = self.elements / self.length * -(-self.length // lanes)
-        return counts
+        return self.cycles(1)
+
+    def cycles(self, each: float) -> Array:
+        """At so many for a vector."""
+        return _cycles(self.target.vector_bytes, self.elements, self.length, each)
 
     def access(self, view: View, stores: bool = False) -> Array:
         pattern = access_pattern(view.runs(self.along), self.lanes, stores)
         if pattern != "scattered":
-            return self.vectors * machine.ACCESS_CYCLES[pattern]
+            return self.cycles(machine.ACCESS_CYCLES[pattern])
         one_by_one = np.full(len(_LANE_BYTES), machine.ELEMENT_CYCLES * self.elements)
         across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
         if stores or not (self.turns and across) or across[0].table:
@@ -64,14 +68,20 @@ class Site(NamedTuple):
         return self.vectors * (machine.TRANSPOSE_CYCLES * spare)
 
     def term(self, term: Term) -> Array:
+        if isinstance(term, Apply):
+            return self.cycles(SCALARS[term.function].cost)
         if isinstance(term, Lookup):
             runs = term.view.runs(self.along)
             if lane_pattern(runs, self.lanes, aligned=True) != "contiguous":
                 return np.full(len(_LANE_BYTES), machine.GATHER_CYCLES * self.elements)
-        if isinstance(term, Access | Offsets):
-            return self.access(term.view)
-        cost = SCALARS[term.function].cost if isinstance(term, Apply) else 0
-        return self.vectors * cost
+        return self.access(term.view) if isinstance(term, Access | Offsets) else self.cycles(0)
+
+
+@functools.lru_cache(_KEPT_ESTIMATES)
+def _cycles(vector_bytes: int, elements: float, length: int, each: float) -> Array:
+    counts: Array = elements / length * -(-length // (vector_bytes // _LANE_BYTES)) * each
+    counts.flags.writeable = False
+    return counts
 
 
 class Estimate:
@@ -108,16 +118,23 @@ class Estimate:
             )
         self.cycles = np.array([cycles for cycles, _, _ in steps])
         self.widths = np.array([width for _, width, _ in steps])
-        # Row i marks step i and all that it needs.
-        self.needs = np.eye(len(steps), dtype=bool)
-        for row, (_, _, needed) in zip(self.needs, steps, strict=True):
-            for operand in needed:
-                row |= self.needs[operand]
         self.total = float(self.cycles[:, self.widths.max()].sum())
+        self._operands = [operands for _, _, operands in steps]
+        self._needs: Array | None = None
+
+    @property
+    def needs(self) -> Array:
+        """Row i marks step i and all that it needs."""
+        if self._needs is None:
+            self._needs = np.eye(len(self._operands), dtype=bool)
+            for row, needed in zip(self._needs, self._operands, strict=True):
+                for operand in needed:
+                    row |= self._needs[operand]
+        return self._needs
 
     def width_of(self, dtype: DType, computed: bool = False) -> int:
         """The entry for the narrowest lanes that hold `dtype`. float16 is mostly held widened."""
-        widened = dtype == np.float16 and (computed or not self._keyed)
+        widened = dtype.char == "e" and (computed or not self._keyed)
         return dtype.itemsize.bit_length() - 1 + int(widened)
 
     def ahead_of(self, steps: list[int]) -> Array:

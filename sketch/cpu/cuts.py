@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -24,23 +24,52 @@ from sketch.plan.lowering import Lowering, Path, Use, follow
 
 REPEATED = "its result is read several times, and costs more to compute again than to store"
 OTHER_LANES = "the ops that follow are quicker in a pass of their own, whose vectors suit them"
+_STORABLE = Elementwise | Anchor | IndexMap
 
 
-def find_cuts(target: Target, lowering: Lowering, stored: Collection[Node]) -> dict[Node, str]:
-    """Nodes to store besides `stored`, with reasons. No two bear on each other's gain."""
-    stages = [choose_algorithm(stage, target) for stage in lowering.stages]
-    reviews: dict[Node, list[_Review]] = defaultdict(list)
-    in_turn: set[int] = set()
-    for index, (stage, uses) in enumerate(zip(stages, lowering.uses, strict=True)):
-        if stages[index + 1 : index + 2] and shares_items([stage], stages[index + 1]):
-            in_turn |= {index, index + 1}
-        review = _Review(lowering, stage, uses, target, index in in_turn)
-        for node in review.uses:
-            if node in lowering.storable and node not in stored:
-                reviews[node].append(review)
+class CutFinder:
+    """For one graph, which is lowered again after each round of cuts. Most stages stay the same."""
 
-    # What a value costs on its own takes a while to find, so it is left until it could matter.
-    hopes = {node: _gain(node, each, target) for node, each in reviews.items()}
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._reviews: dict[Hashable, _Review] = {}
+        self._hopes: dict[Hashable, float] = {}
+
+    def __call__(self, lowering: Lowering, stored: Collection[Node]) -> dict[Node, str]:
+        """Nodes to store besides `stored`, with reasons. No two bear on each other's gain."""
+        reviews: dict[Node, list[_Review]] = defaultdict(list)
+        for review in self._reviewed(lowering):
+            for node in review.hopeful:
+                if node in lowering.storable and node not in stored:
+                    reviews[node].append(review)
+        # What a value costs on its own takes a while to find, so it is left until it could matter.
+        hopes = {node: self._hope(node, each) for node, each in reviews.items()}
+        return _best_cuts(lowering, reviews, hopes, self._target)
+
+    def _reviewed(self, lowering: Lowering) -> Iterator[_Review]:
+        stages = [choose_algorithm(stage, self._target) for stage in lowering.stages]
+        in_turn: set[int] = set()
+        for index, (stage, uses) in enumerate(zip(stages, lowering.uses, strict=True)):
+            if stages[index + 1 : index + 2] and shares_items([stage], stages[index + 1]):
+                in_turn |= {index, index + 1}
+            views = tuple([access.view for access in stage.accesses])
+            key = tuple(uses), views, stage.epilogue.results, index in in_turn
+            if (review := self._reviews.get(key)) is None:
+                review = _Review(lowering, stage, uses, self._target, index in in_turn)
+            yield self._reviews.setdefault(key, review)
+
+    def _hope(self, node: Node, reviews: Sequence[_Review]) -> float:
+        if (key := (node, *reviews)) not in self._hopes:
+            self._hopes[key] = _gain(node, reviews, self._target)
+        return self._hopes[key]
+
+
+def _best_cuts(
+    lowering: Lowering,
+    reviews: Mapping[Node, Sequence[_Review]],
+    hopes: Mapping[Node, float],
+    target: Target,
+) -> dict[Node, str]:
     gains: dict[Node, float] = {}
     for node in sorted((n for n in hopes if hopes[n] > 0), key=lambda node: -hopes[node]):
         rivals = [other for review in reviews[node] for other in review.rivals(node, gains)]
@@ -90,10 +119,7 @@ class _Review:
         # The formula and path of each step that is the node.
         self.uses: dict[Node, dict[int, tuple[int, Path]]] = defaultdict(dict)
         for node, path, formula, term in uses:
-            if (
-                isinstance(node.primitive, Elementwise | Anchor | IndexMap)
-                and node.primitive != COPY
-            ):
+            if isinstance(node.primitive, _STORABLE) and node.primitive != COPY:
                 self.uses[node][self.estimate.starts[formula] + term] = formula, path
         # The cycles that go on computing a Map more than once.
         again = [
@@ -101,7 +127,22 @@ class _Review:
         ]
         self.repeated = float(self.estimate.cycles[again, self.estimate.widths.max()].sum())
         self._accesses: dict[object, Array] = {}
-        self._least, self._alone = self._least_steps(), self._steps_alone()
+        self._least_cycles: Array | None = None
+        self._cycles_alone: Array | None = None
+        # The nodes that are worth weighing.
+        may_hand_on = bool(stage.anchors) and self._may_hand_on()
+        self.hopeful = [node for node in self.uses if may_hand_on or not self.is_anchored(node)]
+
+    def _may_hand_on(self) -> bool:
+        """Whether the epilogue and stores, in perfect vectors, would pay for another pass."""
+        estimate, stage = self.estimate, self._stage
+        width = estimate.widths.max()
+        if width != min(estimate.width_of(term.dtype) for term in stage.epilogue.terms):
+            return True
+        vectors = (math.prod(stage.shape) << int(width)) / self._target.vector_bytes
+        least = vectors * (stage.epilogue.cost + len(stage.epilogue.loads) + len(stage.stores))
+        spare = estimate.cycles[estimate.starts[2] :, width].sum() - least
+        return bool(spare > cut_cost(int(vectors * self._target.vector_bytes), self._target))
 
     def is_anchored(self, node: Node) -> bool:
         home = self._lowering.home.get(node)
@@ -124,7 +165,7 @@ class _Review:
             return 0
         if not path and not self._stage.anchors:
             return self._cycles(node, estimate.cycles, estimate.needs[step])
-        return self._cycles(node, self._least, estimate.needs[step]) * node.size
+        return self._cycles(node, self._least(), estimate.needs[step]) * node.size
 
     def saving(self, node: Node) -> float:
         """An anchor's stage hands on the steps after `node`; any other, the steps ahead of it."""
@@ -133,14 +174,14 @@ class _Review:
         if self.is_anchored(node):
             unrelated = stores[~needs[stores][:, steps].any(1)]
             kept = estimate.ahead_of([*steps, *unrelated])
-            handed_on = self._cycles(node, self._alone, ~kept)
+            handed_on = self._cycles(node, self._alone(), ~kept)
             storing = estimate.sites[2].vectors
             return estimate.total - self._cycles(node, estimate.cycles, kept, storing) - handed_on
         more = sum(self._load(node, *use) for use in self.uses[node].values())
         # A store of the node itself need not be scattered any more.
         for store, step in zip(stores, estimate.stored, strict=True):
             if step in steps and not self._stage.anchors:
-                more = more + self._alone[store] - estimate.cycles[store]
+                more = more + self._alone()[store] - estimate.cycles[store]
         return estimate.total - self._cycles(node, estimate.cycles, ~estimate.ahead_of(steps), more)
 
     def _cycles(self, node: Node, cycles: Array, steps: Array, more: Array | int = 0) -> float:
@@ -158,21 +199,24 @@ class _Review:
             self._accesses[key] = site.vectors if blocked else site.access(view)
         return self._accesses[key]
 
-    def _least_steps(self) -> Array:
+    def _least(self) -> Array:
         """The steps' cycles for an element, in whole vectors with plain loads."""
-        site = Site(self._target, 1, 1, (), self._target.vector_bytes)
-        least = np.zeros_like(self.estimate.cycles)
-        for start, formula in zip(self.estimate.starts, formulas(self._stage), strict=True):
-            for step, term in enumerate(formula.terms, start):
-                least[step] = site.vectors if isinstance(term, Access) else site.term(term)
-        return least
+        if self._least_cycles is None:
+            site = Site(self._target, 1, 1, (), self._target.vector_bytes)
+            least = self._least_cycles = np.zeros_like(self.estimate.cycles)
+            for start, formula in zip(self.estimate.starts, formulas(self._stage), strict=True):
+                for step, term in enumerate(formula.terms, start):
+                    least[step] = site.vectors if isinstance(term, Access) else site.term(term)
+        return self._least_cycles
 
-    def _steps_alone(self) -> Array:
+    def _alone(self) -> Array:
         """The steps' cycles, with the epilogue and the stores as a pass of their own."""
-        stage, site, cycles = self._stage, self.estimate.sites[2], self.estimate.cycles.copy()
-        if stage.anchors:
-            site = elementwise_site(stage, self._target)
-            for step, term in enumerate(stage.epilogue.terms, self.estimate.starts[2]):
-                cycles[step] = site.term(term)
-        cycles[-len(stage.stores) :] = [site.access(store.view) for store in stage.stores]
-        return cycles
+        if self._cycles_alone is None:
+            stage, site = self._stage, self.estimate.sites[2]
+            cycles = self._cycles_alone = self.estimate.cycles.copy()
+            if stage.anchors:
+                site = elementwise_site(stage, self._target)
+                for step, term in enumerate(stage.epilogue.terms, self.estimate.starts[2]):
+                    cycles[step] = site.term(term)
+            cycles[-len(stage.stores) :] = [site.access(store.view) for store in stage.stores]
+        return self._cycles_alone

@@ -1,10 +1,8 @@
 """Plans a graph for a CPU: stages by its costs, then their algorithms, then kernels."""
 
-from functools import partial
-
 from sketch.cpu.algorithms import choose_algorithm, order_float16_as_integers
 from sketch.cpu.chaining import chain_stages
-from sketch.cpu.cuts import find_cuts
+from sketch.cpu.cuts import CutFinder
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Graph
 from sketch.ir.stages import AnyKernel, Pipeline, Plan
@@ -20,7 +18,7 @@ def make_plan(graph: Graph, target: Target, fuse: bool = True, dynamic: bool = F
         if isinstance(part, Pipeline):
             kernels.append(part)
             continue
-        stages = plan_stages(part.outputs, fuse, partial(find_cuts, target))
+        stages = plan_stages(part.outputs, fuse, CutFinder(target))
         stages = [
             order_float16_as_integers(choose_algorithm(stage, target, dynamic)) for stage in stages
         ]

@@ -15,9 +15,8 @@ class Contents:
     def __init__(self, array: Array) -> None:
         self._array = array
         # An odd step, so as not to keep to one column.
-        sample = array.flat[:: array.size // _SAMPLES | 1]
+        sample = array if array.size < _SAMPLES else array.flat[:: array.size // _SAMPLES | 1]
         self.outline = array.shape, array.dtype, sample.tobytes()
-        self._place = array.ctypes.data, array.strides
         self._digest = b""
 
     def __hash__(self) -> int:
@@ -26,7 +25,12 @@ class Contents:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Contents) or self.outline != other.outline:
             return False
-        return self._place == other._place or self._all_bits() == other._all_bits()
+        if self._array.size < _SAMPLES or self._place() == other._place():
+            return True
+        return self._all_bits() == other._all_bits()
+
+    def _place(self) -> tuple[int, tuple[int, ...]]:
+        return self._array.ctypes.data, self._array.strides
 
     def _all_bits(self) -> bytes:
         if not self._digest:

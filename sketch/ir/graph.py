@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -278,17 +279,24 @@ class Origin:
 NO_ORIGIN = Origin(-1, "")
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen, which would make each three times as slow to build. None is ever changed.
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Node:
     primitive: Primitive
     operands: tuple[Node, ...] = field(repr=False)
     shape: Shape
     dtype: DType
     origin: Origin = NO_ORIGIN
+    size: int = field(init=False, repr=False)
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __post_init__(self) -> None:
+        self.size = math.prod(self.shape)
+
+    def with_operands(self, operands: tuple[Node, ...]) -> Node:
+        """Itself, if they are its own."""
+        if operands == self.operands:
+            return self
+        return Node(self.primitive, operands, self.shape, self.dtype, self.origin)
 
     @property
     def nbytes(self) -> int:
@@ -304,7 +312,7 @@ class Graph:
 
 
 def topological_order(
-    roots: Iterable[Node], operands_of: Callable[[Node], Iterable[Node]] = lambda n: n.operands
+    roots: Iterable[Node], operands_of: Callable[[Node], Iterable[Node]] = attrgetter("operands")
 ) -> list[Node]:
     """Every node that `roots` need, operands first. Iterative, since chains can be long."""
     order: list[Node] = []
@@ -312,14 +320,15 @@ def topological_order(
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         node, waiting = stack[-1]
-        operand = next((each for each in waiting if each not in seen), None)
-        if operand is not None:
-            seen.add(operand)
-            stack.append((operand, iter(operands_of(operand))))
-            continue
-        stack.pop()
-        if node is not None:
-            order.append(node)
+        for operand in waiting:
+            if operand not in seen:
+                seen.add(operand)
+                stack.append((operand, iter(operands_of(operand))))
+                break
+        else:
+            stack.pop()
+            if node is not None:
+                order.append(node)
     return order
 
 
@@ -327,13 +336,12 @@ def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]
     new, roots = dict(replacements), list(roots)
     for node in topological_order(roots):
         if node not in new:
-            operands = tuple(new[operand] for operand in node.operands)
-            new[node] = replace(node, operands=operands) if operands else node
+            new[node] = node.with_operands(tuple([new[operand] for operand in node.operands]))
     return [new[root] for root in roots]
 
 
 def is_number(node: Node) -> bool:
-    return isinstance(node.primitive, Constant | PassedNumber) and node.size == 1
+    return node.size == 1 and isinstance(node.primitive, Constant | PassedNumber)
 
 
 def is_view_of_windows(node: Node) -> bool:

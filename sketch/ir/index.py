@@ -8,9 +8,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 _HUGE = 2**63
+_KEPT_NAMES = 4096
 _OPERATORS = ("*", "/", "%")
 
 
@@ -30,7 +32,7 @@ class Factor(NamedTuple):
         return f"{left if is_product else operand(left)} {self.form} {operand(right)}"
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Expression:
     """`constant` plus a multiple of each factor. It prints as C."""
 
@@ -39,7 +41,7 @@ class Expression:
 
     def __add__(self, other: Index) -> Index:
         if not isinstance(other, Expression):
-            return Expression(self.terms, self.constant + other)
+            return Expression(self.terms, self.constant + other) if other else self
         multiples = dict(self.terms)
         for factor, multiple in other.terms:
             multiples[factor] = multiples.get(factor, 0) + multiple
@@ -51,6 +53,8 @@ class Expression:
         if isinstance(other, Expression):
             corners = [a * b for a in bounds(self) for b in bounds(other)]
             return _factor("*", (self, other), min(corners), max(corners))
+        if other == 1:
+            return self
         terms = tuple((factor, multiple * other) for factor, multiple in self.terms)
         return Expression(terms, self.constant * other) if other else 0
 
@@ -118,11 +122,14 @@ def bounds(index: Index) -> tuple[int, int]:
     """No value of `index` is below the first or above the second."""
     if not isinstance(index, Expression):
         return index, index
-    ends = [sorted((f.low * multiple, f.high * multiple)) for f, multiple in index.terms]
-    low, high = map(sum, zip(*ends, strict=True))
-    return index.constant + low, index.constant + high
+    low = high = index.constant
+    for factor, multiple in index.terms:
+        low += multiple * (factor.low if multiple > 0 else factor.high)
+        high += multiple * (factor.high if multiple > 0 else factor.low)
+    return low, high
 
 
+@lru_cache(_KEPT_NAMES)
 def variable(name: str, low: int = 0, high: int = _HUGE) -> Index:
     return low if low == high else _factor(name, (), low, high)
 

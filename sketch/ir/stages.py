@@ -1,4 +1,7 @@
-"""What planning produces: kernels made of stages, formulas and buffers."""
+"""What planning produces: kernels made of stages, formulas and buffers.
+
+None is ever changed. Those that are built by the thousand are not frozen, which would be slow.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ Algorithm = Literal[
 ]  # fmt: skip
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Buffer:
     """A "local" buffer exists only as a few rows in each thread's scratch memory."""
 
@@ -54,7 +57,7 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Access:
     """Elements of a buffer, one for each position of the formula that loads or stores them."""
 
@@ -67,7 +70,7 @@ class Access:
         return self.view.distinct * self.dtype.itemsize
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Lookup(Access):
     """A load whose place also moves along each of `axes`, by the value of an earlier term."""
 
@@ -80,7 +83,7 @@ class Lookup(Access):
         return min(reached, math.prod(self.view.shape)) * self.dtype.itemsize
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Offsets:
     """The numbers of the elements that `view` reaches."""
 
@@ -88,7 +91,7 @@ class Offsets:
     dtype: DType
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Number:
     value: np.generic
     # The input that a call passes it in. Then `value` only stands for it.
@@ -106,7 +109,7 @@ class Number:
         return self.value.dtype
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Result:
     """The value of the stage's anchor number `index`."""
 
@@ -114,7 +117,7 @@ class Result:
     dtype: DType
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Apply:
     """A Map function of earlier terms, given by position."""
 
@@ -127,17 +130,21 @@ class Apply:
 Term = Access | Offsets | Number | Result | Apply
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Formula:
     """An elementwise graph over `shape`, operands first. `results` are positions in `terms`."""
 
     shape: Shape = ()
     terms: tuple[Term, ...] = ()
     results: tuple[int, ...] = ()
+    loads: list[Access] = field(init=False, compare=False, repr=False)
+    # The width of its widest type. float16 is computed on as float32.
+    lane_bits: int = field(init=False, compare=False, repr=False)
 
-    @property
-    def loads(self) -> list[Access]:
-        return [term for term in self.terms if isinstance(term, Access)]
+    def __post_init__(self) -> None:
+        self.loads = [term for term in self.terms if isinstance(term, Access)]
+        dtypes = {term.dtype for term in self.terms}
+        self.lane_bits = max([32 if x.char == "e" else 8 * x.itemsize for x in dtypes], default=0)
 
     @property
     def dtypes(self) -> list[DType]:
@@ -177,7 +184,10 @@ class Formula:
         return np.lib.stride_tricks.as_strided(flat, self.shape, strides, writeable=False)
 
 
-@dataclass(frozen=True)
+NO_FORMULA = Formula()
+
+
+@dataclass(unsafe_hash=True)
 class Stage:
     """Anchors between a prologue, with a result for each, and an epilogue, with one a store.
 
@@ -193,8 +203,8 @@ class Stage:
     anchor_ops: tuple[Origin, ...] = ()
     after: tuple[Origin, ...] = ()
     anchors: tuple[Anchor, ...] = ()
-    prologue: Formula = Formula()
-    weights: Formula = Formula()
+    prologue: Formula = NO_FORMULA
+    weights: Formula = NO_FORMULA
     # Why fusion ended it early, if it did.
     cut: str = ""
     # Set by the target.
@@ -221,9 +231,7 @@ class Stage:
 
     @property
     def lane_bits(self) -> int:
-        """The width of its widest type. float16 is computed on as float32."""
-        terms = self.prologue.terms + self.weights.terms + self.epilogue.terms
-        return max(32 if term.dtype == np.float16 else 8 * term.dtype.itemsize for term in terms)
+        return max(self.prologue.lane_bits, self.weights.lane_bits, self.epilogue.lane_bits)
 
     @property
     def spatial(self) -> tuple[int, ...]:

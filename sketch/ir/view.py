@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sketch.ir.graph import Array, Broadcast, Node, Reshape, Shape, Slice, Take, Transpose, Unfold
@@ -12,6 +13,7 @@ from sketch.ir.table import Table
 
 # Axes from the slowest to the fastest in memory.
 Order = tuple[int, ...]
+_KEPT_VIEWS = 512
 
 
 class Axis(NamedTuple):
@@ -22,12 +24,14 @@ class Axis(NamedTuple):
     table: Table | None = None
 
 
-@dataclass(frozen=True)
+# Like a Node, it is never changed, and is built too often to be frozen.
+@dataclass(unsafe_hash=True, slots=True)
 class View:
     axes: tuple[Axis, ...]
     offset: int = 0
 
     @staticmethod
+    @functools.lru_cache(_KEPT_VIEWS)
     def dense(shape: Shape, order: Order | None = None) -> View:
         axes, stride = {}, 1
         for axis in reversed(order or range(len(shape))):
@@ -47,12 +51,14 @@ class View:
     @property
     def distinct(self) -> int:
         """How many elements it reaches, not counting broadcast repeats."""
-        moving = [axis for axis in self.axes if axis.stride]
-        count = math.prod(len(set(a.table)) if a.table else a.length for a in moving)
-        if any(axis.table for axis in moving):
-            return count
+        count, span, has_table = 1, 1, False
+        for length, stride, table in self.axes:
+            if stride:
+                count *= len(set(table)) if table else length
+                span += abs(stride) * (length - 1)
+                has_table = has_table or bool(table)
         # Windows overlap.
-        return min(count, 1 + sum(abs(axis.stride) * (axis.length - 1) for axis in moving))
+        return count if has_table else min(count, span)
 
     @property
     def order(self) -> Order:
@@ -72,7 +78,8 @@ class View:
     def runs(self, axes: Sequence[int]) -> list[Axis]:
         """`axes`, counted through in row-major order, as few axes as give the same offsets."""
         runs: list[Axis] = []
-        for axis in (self.axes[each] for each in axes):
+        for each in axes:
+            axis = self.axes[each]
             if axis.length == 1:
                 continue
             plain = runs and not runs[-1].table and not axis.table
@@ -85,10 +92,10 @@ class View:
     def broadcast(self, shape: Shape) -> View:
         axes = (Axis(1, 0),) * (len(shape) - len(self.axes)) + self.axes
         pairs = zip(axes, shape, strict=True)
-        return replace(self, axes=tuple(a if a.length == n else Axis(n, 0) for a, n in pairs))
+        return View(tuple([a if a.length == n else Axis(n, 0) for a, n in pairs]), self.offset)
 
     def transpose(self, permutation: Sequence[int]) -> View:
-        return replace(self, axes=tuple(self.axes[axis] for axis in permutation))
+        return View(tuple([self.axes[axis] for axis in permutation]), self.offset)
 
     def select(self, index: int, positions: Sequence[int]) -> View:
         """Keeps some `positions` of one axis, as a stride if they are evenly spaced."""
@@ -115,10 +122,10 @@ class View:
             run = runs.pop()
             if run.length % length or (run.table and run.length != length):
                 return None
-            axes.append(run._replace(length=length))
+            axes.append(Axis(length, run.stride, run.table))
             if run.length > length:
                 runs.append(Axis(run.length // length, run.stride * length))
-        return replace(self, axes=tuple(reversed(axes)))
+        return View(tuple(reversed(axes)), self.offset)
 
     def through(self, node: Node) -> View | None:
         """The view of an index map's result, given this view of its operand."""

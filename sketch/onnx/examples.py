@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from sketch.ir.graph import Shape
 from sketch.onnx.importer import Importer, Verdict
@@ -33,7 +32,7 @@ def with_example(
     refused = {(each.op, each.name) for each in verdicts if each.status == "refused"}
     found = _Search(outline, given, errors, refused).example()
     return [
-        replace(each, error=each.error.with_example(found and given | found))
+        each._replace(error=each.error.with_example(found and given | found))
         if each.name in errors and isinstance(each.error, OpenShapeError)
         else each
         for each in verdicts

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import onnx
 from onnx.defs import OpSchema
@@ -32,8 +31,7 @@ Role = Literal["input", "node", "output"]
 _MOST_AXES, _LONGEST = 8, 2**20
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     """On one input, node or output."""
 
     role: Role
@@ -44,7 +42,11 @@ class Verdict:
     # "unused": an input that would be refused, but that no output needs. The sketch lacks it.
     status: Literal["ok", "refused", "unchecked", "unused"]
     error: ValidationError | None = None
-    outputs: tuple[TensorInfo, ...] = ()
+    results: tuple[Tensor, ...] = ()
+
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(each.info for each in self.results)
 
     @property
     def is_settled_by_values(self) -> bool:
@@ -53,6 +55,18 @@ class Verdict:
     @property
     def label(self) -> str:
         return f"{self.op if self.op.isidentifier() else repr(self.op)} {self.name!r}"
+
+
+class _Checked(NamedTuple):
+    """All of a node that is the same at every shape."""
+
+    lowering: Lowering
+    schema: OpSchema
+    node: Node
+    attributes: dict[str, Any]
+    # The schema's name for each input, and the types of inputs that it was found to take.
+    labels: list[str]
+    accepted: set[tuple[graph.DType | None, ...]]
 
 
 class _UnknownOperandError(Exception):
@@ -151,7 +165,7 @@ class Importer:
         self, role: Role, op: str, name: str, record: Callable[[], tuple[Tensor, ...]]
     ) -> Verdict:
         try:
-            verdict = Verdict(role, op, name, "ok", outputs=tuple(each.info for each in record()))
+            verdict = Verdict(role, op, name, "ok", None, record())
         except _UnknownOperandError:
             verdict = Verdict(role, op, name, "unchecked")
         except UnreadableModelError:
@@ -180,8 +194,7 @@ class Importer:
         self._sketch.output(tensor, name=name)
         return (tensor,)
 
-    def _checked(self, node: Node) -> tuple[Lowering, OpSchema, Node, dict[str, Any]]:
-        """All that is the same at every shape."""
+    def _checked(self, node: Node) -> _Checked:
         lowering = _lowering_of(node)
         schema = schemas.find_schema(node.op, node.opset)
         node = schemas.fit_operands(node, schema)
@@ -191,26 +204,31 @@ class Importer:
             is_given = lowering.outputs is None or index < lowering.outputs
             if not is_given and name in self._outline.used:
                 raise ValidationError(f"its output {schema.outputs[index].name} is not supported")
-        return lowering, schema, node, attributes
+        labels = [schemas.formal_input(schema, index).name for index in range(len(node.inputs))]
+        return _Checked(lowering, schema, node, attributes, labels, set())
 
     def _node(self, node: Node) -> tuple[Tensor, ...]:
         if node.op == "Constant" and node.outputs[0] in self._outline.constants:
             return (self._constant(node.outputs[0]),)
         key, checked = id(node), self._outline.checked
-        lowering, schema, node, attributes = checked[key] = checked.get(key) or self._checked(node)
+        checked[key] = checked.get(key) or self._checked(node)
+        lowering, schema, node, attributes, labels, accepted = checked[key]
         tensors = [self._tensor(name) if name else None for name in node.inputs]
-        schemas.check_input_types(schema, [None if t is None else t.dtype for t in tensors])
-        inputs: list[object] = [None] * len(tensors)
-        for i, tensor in enumerate(tensors):
-            if tensor is not None:
-                label = schemas.formal_input(schema, i).name
-                inputs[i] = lowering.bind_input(i, label, tensor, self.known)
+        if (types := tuple([None if x is None else x.dtype for x in tensors])) not in accepted:
+            schemas.check_input_types(schema, types)
+            accepted.add(types)
+        inputs = [
+            None
+            if tensor is None
+            else lowering.bind_input(index, labels[index], tensor, self.known)
+            for index, tensor in enumerate(tensors)
+        ]
         if any(name and tensor is None for name, tensor in zip(node.inputs, tensors, strict=True)):
             raise _UnknownOperandError
         context = Context(
             self._sketch, self.known, self.lengths, self._unrounded, node.opset, node.outputs
         )
-        results = lowering.record(inputs, attributes, context)
+        results: tuple[Tensor, ...] = lowering.record(inputs, attributes, context)
         self._tensors.update(zip(node.outputs, results, strict=False))
         if node.op == "Constant":
             self._outline.constants[node.outputs[0]] = results[0]._value

@@ -42,9 +42,11 @@ class _Interface(NamedTuple):
     types: dict[str, str | None]
     needed: list[str]
     outputs: list[str]
+    has_external_weights: bool
     # The inputs whose values have been seen to decide a shape.
     deciding: list[str]
-    has_external_weights: bool
+    # Whether some process has called it at several shapes.
+    has_varied: bool = False
 
 
 @dataclass(slots=True)
@@ -137,7 +139,7 @@ class LoadedModel:
             signature = self._signature(shapes, feeds)
             if self._shown is None or self._shown[0] != signature:
                 entry = self._entries.get(signature)
-                is_dynamic = entry.is_dynamic if entry else self._modes()[0]
+                is_dynamic = entry.is_dynamic if entry else self._is_next_dynamic()
                 workload = self._compiled(shapes, feeds, is_dynamic)
                 self._shown = self._signature(shapes, feeds), workload
             return self._shown[1]
@@ -202,24 +204,24 @@ class LoadedModel:
         values = ((name, feeds[name].astype(self.input_types[name]).tobytes()) for name in deciding)
         return tuple(shapes.items()), tuple(values)
 
-    def _modes(self) -> tuple[bool, ...]:
-        """Whether a new shape's kernels take their lengths at run time, and what else would do."""
+    def _is_next_dynamic(self) -> bool:
+        """Whether the kernels of a new shape take their lengths at run time."""
         if self._dynamic is not None:
-            return (self._dynamic,)
-        return (True, False) if self._entries else (False, True)
+            return self._dynamic
+        return bool(self._entries) or self._interface.has_varied
 
     def _prepared(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> _Entry:
         with self._lock:
-            signature, modes = self._signature(shapes, feeds), self._modes()
-            if entry := self._entries.get(signature) or self._stored_entry(signature, modes):
+            signature, dynamic = self._signature(shapes, feeds), self._is_next_dynamic()
+            if entry := self._entries.get(signature) or self._stored_entry(signature):
                 return self._remember(signature, entry)
-            workload = self._compiled(shapes, feeds, modes[0])
+            workload = self._compiled(shapes, feeds, dynamic)
             # Without its plan, and called in the one way that a stored program can be.
             run = Executable(workload.program, workload.threads, workload.libraries)
             signature = self._signature(shapes, feeds)
             if self._key:
-                programs.store_program(self._program_key(signature, modes[0]), run)
-            return self._remember(signature, _Entry(run, modes[0]))
+                programs.store_program(self._program_key(signature, dynamic), run)
+            return self._remember(signature, _Entry(run, dynamic))
 
     def _compiled(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
@@ -227,8 +229,10 @@ class LoadedModel:
         importer = self.imported(shapes, feeds)
         workload = compiled(importer.finished_sketch(), self._options, dynamic)
         deciding = sorted({*self._interface.deciding, *importer.known.used_feeds})
-        if deciding != self._interface.deciding or not self._is_checked:
-            self._interface = self._interface._replace(deciding=deciding)
+        has_varied = self._interface.has_varied or (dynamic and self._dynamic is None)
+        learnt = self._interface._replace(deciding=deciding, has_varied=has_varied)
+        if learnt != self._interface or not self._is_checked:
+            self._interface = learnt
             self._save_interface()
         return workload
 
@@ -239,11 +243,11 @@ class LoadedModel:
             del self._entries[min(self._entries, key=lambda key: self._entries[key].last_used)]
         return entry
 
-    def _stored_entry(self, signature: Hashable, modes: Sequence[bool]) -> _Entry | None:
+    def _stored_entry(self, signature: Hashable) -> _Entry | None:
         if self._key and self._is_checked:
             target = host.resolve_target(self._options["target"])
             threads = self._options["threads"] or host.default_threads()
-            for mode in modes:
+            for mode in (False, True) if self._dynamic is None else (self._dynamic,):
                 if run := programs.find_program(
                     self._program_key(signature, mode), target, threads
                 ):
@@ -325,5 +329,5 @@ def _interface_of(outline: Outline) -> _Interface:
     names = {name: None if dtype is None else dtype.name for name, dtype in types.items()}
     needed = [name for name in outline.inputs if name in outline.used]
     return _Interface(
-        names, needed, list(outline.outputs), [], outline.model.has_external_weights()
+        names, needed, list(outline.outputs), outline.model.has_external_weights(), []
     )

@@ -15,7 +15,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal, TypeVar
 
 from onnx import TensorProto
@@ -58,14 +58,11 @@ class Lowering:
     outputs: int | None = None
 
     @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
-
-    @cached_property
     def parameters(self) -> dict[str, Any]:
         """Each one's annotation, less any `| None`."""
         hints = typing.get_type_hints(self.function)
-        return {name: _without_none(hints.get(name)) for name in self.signature.parameters}
+        names = inspect.signature(self.function).parameters
+        return {name: _without_none(hints.get(name)) for name in names}
 
     def bind_attributes(self, attributes: Mapping[str, Any], model: Model) -> dict[str, Any]:
         bound: dict[str, Any] = {}
@@ -103,12 +100,17 @@ class Lowering:
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], context: Context
     ) -> tuple[Tensor, ...]:
         extra = {"node": context} if "node" in self.parameters else {}
-        try:
-            arguments = self.signature.bind(*inputs, **attributes, **extra)
-        except TypeError as error:
-            raise ValidationError(f"this version of the op is not supported: {error}") from None
-        results = self.function(*arguments.args, **arguments.kwargs)
+        _check_call(self.function, len(inputs), (*attributes, *extra))
+        results = self.function(*inputs, **attributes, **extra)
         return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
+@cache
+def _check_call(function: Callable[..., Any], inputs: int, keywords: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(function).bind(*range(inputs), **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise ValidationError(f"this version of the op is not supported: {error}") from None
 
 
 LOWERINGS: dict[str, Lowering] = {}

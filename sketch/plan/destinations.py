@@ -58,7 +58,7 @@ def add_copies(
         return node
 
     for node in graph.topological_order(outputs):
-        operands = tuple(rebuilt[operand] for operand in node.operands)
+        operands = tuple([rebuilt[operand] for operand in node.operands])
         if node in blocked:
             first = operands[0]
             operands = (_copy(first, (first if first.operands else node).origin), *operands[1:])
@@ -70,7 +70,7 @@ def add_copies(
                 else _copy(piece, node.origin)
                 for piece in operands
             )
-        rebuilt[node] = replace(node, operands=operands)
+        rebuilt[node] = node.with_operands(operands)
         originals[rebuilt[node]] = node
     roots = tuple(
         written(rebuilt[node], node.origin, [Reshape, Transpose]) if node.size else None

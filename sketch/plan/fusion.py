@@ -84,13 +84,12 @@ class _Grouper:
         self._open: dict[Hashable, Group] = {}
 
     def visit(self, node: Node) -> None:
-        level = max((self._level[operand] for operand in node.operands), default=-1)
-        self._level[node] = level
+        level = self._level[node] = max([-1, *map(self._level.__getitem__, node.operands)])
         if not node.operands or isinstance(node.primitive, graph.Concatenate):
             return
         cone = self._cone_of(node)
-        streams = frozenset().union(*(w.streams for w in cone.values()))
-        work = _Work(sum(w.terms for w in cone.values()), streams)
+        streams = frozenset().union(*[w.streams for w in cone.values()])
+        work = _Work(sum([w.terms for w in cone.values()]), streams)
         if isinstance(node.primitive, Anchor):
             group = self._shared_group(node, self._sibling_key(node), work)
             group.anchors.append(node)

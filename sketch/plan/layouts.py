@@ -14,7 +14,6 @@ from sketch.ir.graph import (
     is_number,
 )
 from sketch.ir.view import Order
-from sketch.plan.fusion import consumers_of
 
 # With fewer channels than this, vectors are better filled along the row.
 FEWEST_CHANNELS_LAST = 8
@@ -25,21 +24,19 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
 
     Constants, and values made only of them, have no entry.
     """
-    consumers = consumers_of(nodes)
     wanted_last: set[Node] = set()
     for node in reversed(nodes):
-        if not isinstance(node.primitive, Reshape) and any(
-            c in wanted_last or isinstance(c.primitive, Contraction | Reduce)
-            for c in consumers[node]
-        ):
-            wanted_last.add(node)
+        if node in wanted_last or isinstance(node.primitive, Contraction | Reduce):
+            wanted_last.update([x for x in node.operands if type(x.primitive) is not Reshape])
 
     orders: dict[Node, Order] = {}
     for node in nodes:
         primitive, written = node.primitive, tuple(range(len(node.shape)))
+        if isinstance(primitive, Constant):
+            continue
         known = [o for o in node.operands if o in orders and len(o.shape) == len(node.shape)]
         # On a tie, a computed value wins: an input's order was nobody's choice.
-        main = max(known, key=lambda o: (o.size, bool(o.operands)), default=None)
+        main = max(known, key=lambda o: (o.size, bool(o.operands))) if known else None
         if isinstance(primitive, Input | Reshape | Gather) and not is_number(node):
             orders[node] = written
         elif isinstance(primitive, Contraction):
@@ -52,7 +49,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
                 orders[node] = written
         elif main is not None and isinstance(primitive, Transpose):
             orders[node] = tuple(primitive.permutation.index(axis) for axis in orders[main])
-        elif main is not None and not isinstance(primitive, Constant):
+        elif main is not None:
             orders[node] = orders[main]
     return orders
 

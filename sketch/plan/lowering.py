@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from sketch.ir import graph
 from sketch.ir.graph import Anchor, Concatenate, Constant, Input, Map, Node, Origin, Shape
@@ -53,7 +54,10 @@ class Lowering:
         self.home = {member: group for group in groups for member in group.members}
         # What may be stored: the results of ops, and an index while it is still narrow.
         self.storable = {
-            x for n in nodes for x in n.operands if x.origin != n.origin or n.primitive == COPY
+            x
+            for n in nodes
+            for x in n.operands
+            if x.origin.serial != n.origin.serial or n.primitive == COPY
         }
         self.storable |= {node for node in nodes if isinstance(node.primitive, graph.Find)}
         self._orders = choose_orders(nodes)
@@ -181,8 +185,8 @@ class _FormulaBuilder:
         return Formula(results[0].shape if results else (), tuple(self._terms), positions)
 
     def term(self, node: Node, path: Path) -> int:
-        if (node, path) in self._positions:
-            return self._positions[node, path]
+        if (position := self._positions.get((node, path))) is not None:
+            return position
         primitive, home = node.primitive, self._lowering.home.get(node)
         is_here = home in (None, self._group)
         if graph.is_number(node):
@@ -202,9 +206,11 @@ class _FormulaBuilder:
         elif isinstance(primitive, Map):
             operands = self._broadcast_terms(node.operands, node.shape, path)
             position = operands[0]
-            if primitive != COPY:
+            if primitive.function != COPY.function:
                 apply = Apply(primitive.function, operands, node.dtype, node.origin)
-                position = self._add(apply, apply)
+                position = self._add(
+                    apply, (apply.function, operands, node.dtype, node.origin.serial)
+                )
             self.origins.add(node.origin)
         else:
             position = self.term(node.operands[0], (node, *path))
@@ -216,7 +222,7 @@ class _FormulaBuilder:
         return position
 
     def _broadcast_terms(self, nodes: Sequence[Node], shape: Shape, path: Path) -> tuple[int, ...]:
-        return tuple(self.term(x, path if x.shape == shape else (shape, *path)) for x in nodes)
+        return tuple([self.term(x, path if x.shape == shape else (shape, *path)) for x in nodes])
 
     def _follow(self, view: View, path: Path) -> View:
         view, blocked = follow(view, path)
@@ -226,7 +232,7 @@ class _FormulaBuilder:
 
     def _load(self, node: Node, path: Path) -> int:
         place = self._lowering.place_of(node)
-        access = replace(place, view=self._follow(place.view, path))
+        access = Access(place.buffer, self._follow(place.view, path), place.dtype)
         return self._add(access, access)
 
     def _look_up(self, node: Node, gather: graph.Gather, path: Path) -> int:
@@ -250,10 +256,10 @@ class _FormulaBuilder:
         return self._add(Number(node.dtype.type(0)), node)
 
     def _add(self, term: Term, key: Hashable) -> int:
-        if key not in self._positions:
-            self._positions[key] = len(self._terms)
+        position = self._positions.setdefault(key, len(self._terms))
+        if position == len(self._terms):
             self._terms.append(term)
-        return self._positions[key]
+        return position
 
 
 def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
@@ -286,4 +292,4 @@ def _main_order(formula: Formula) -> Order:
 
 
 def _sorted(origins: Iterable[Origin]) -> tuple[Origin, ...]:
-    return tuple(sorted(origin for origin in origins if origin.name))
+    return tuple(sorted([x for x in origins if x.name], key=attrgetter("serial", "name")))

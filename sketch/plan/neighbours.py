@@ -32,6 +32,8 @@ def arrange(nodes: Sequence[Node], fuse: bool) -> Arrangement:
     """`nodes` are in topological order."""
     seeds = {node for node in nodes if isinstance(node.primitive, Stencil)}
     seeds.update(_where_shifts_meet(nodes) if fuse else ())
+    if not seeds:
+        return Arrangement({}, [])
     members = _grown(nodes, seeds, fuse)
     while True:
         levels = _levels(nodes, members, seeds, fuse)

@@ -19,7 +19,7 @@ from sketch.plan.wholes import reading_wholes
 
 
 class Segment(NamedTuple):
-    """An ordinary graph. `buffers` say what its inputs and outputs are in the whole."""
+    """An ordinary graph, simplified. `buffers` say what its inputs and outputs are in the whole."""
 
     outputs: list[Node]
     buffers: Mapping[tuple[str, int], Buffer] = {}
@@ -55,7 +55,7 @@ def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
     """In the order that they run."""
     kinds = {type(node.primitive) for node in graph.topological_order(recorded)}
     if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad, graph.Unfold}):
-        outputs = simplify(recorded, fuse)
+        outputs = simplified = simplify(recorded, fuse)
         nodes = graph.topological_order(outputs)
         levels, groups = arrange(nodes, fuse)
         members = {node for group in groups for node in group}
@@ -68,8 +68,12 @@ def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
             return _Partition(nodes, outputs, levels, groups, fuse).parts()
         if Stencil in kinds:
             # Each was of no elements, or of no use.
-            return [Segment(_rebuilt(outputs, lambda node: None))]
-    return [Segment(_rebuilt(recorded, lambda node: None) if Pad in kinds else list(recorded))]
+            return [Segment(simplify(_rebuilt(outputs, lambda node: None), fuse))]
+        if Pad not in kinds:
+            return [Segment(simplified)]
+    return [
+        Segment(simplify(_rebuilt(recorded, lambda node: None) if Pad in kinds else recorded, fuse))
+    ]
 
 
 def _rebuilt(roots: Sequence[Node], stand_in: Callable[[Node], Node | None]) -> list[Node]:
@@ -252,4 +256,4 @@ class _Partition:
         if roots:
             outputs = _rebuilt([node for node, _ in roots], stand_in)
             buffers |= {("output", index): buffer for index, (_, buffer) in enumerate(roots)}
-            yield Segment(outputs, buffers)
+            yield Segment(simplify(outputs, self._fuse), buffers)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from operator import attrgetter
 
 from sketch.ir.graph import WITHIN, AlongAxes, Node, Origin, Slice, Take, topological_order
 from sketch.ir.stages import Stage
@@ -9,7 +10,6 @@ from sketch.ir.verify import verify
 from sketch.plan.destinations import add_copies
 from sketch.plan.fusion import group_nodes
 from sketch.plan.lowering import Lowering
-from sketch.plan.simplify import simplify
 
 # A target's say: the nodes that it would store besides those given, each with its reason.
 FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
@@ -17,9 +17,8 @@ FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
 _CHECKED = "every index has to be checked, and what follows reads only some"
 
 
-def plan_stages(recorded: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
-    """The stages that compute the outputs `recorded`, in the order that they run."""
-    outputs = simplify(recorded, fuse)
+def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
+    """The stages that compute the `outputs` of a simplified graph, in the order that they run."""
     verify(outputs)
     blocked: set[Node] = set()
     cuts: dict[Node, str] = {}
@@ -29,7 +28,7 @@ def plan_stages(recorded: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> li
         # Small operands first: then a Map finds its large operand's group still the latest.
         nodes = topological_order(
             [node for node in destinations.outputs if node is not None],
-            lambda node: sorted(node.operands, key=lambda operand: operand.size),
+            lambda node: sorted(node.operands, key=attrgetter("size")),
         )
         stored = {node: cuts[original] for node, original in originals.items() if original in cuts}
         lowering = Lowering(nodes, group_nodes(nodes, stored, fuse), destinations)
@@ -51,7 +50,7 @@ def _partly_checked(lowering: Lowering) -> set[Node]:
     for stage, uses in zip(lowering.stages, lowering.uses, strict=True):
         skips = not all(isinstance(anchor, AlongAxes) for anchor in stage.anchors)
         for node, path, formula, _ in uses:
-            if node.primitive == WITHIN:
+            if node.dtype.kind == "i" and node.primitive == WITHIN:
                 maps = (step.primitive for step in path if isinstance(step, Node))
                 picks = any(isinstance(each, Slice | Take) for each in maps)
                 whole[node] |= not (picks or (skips and formula < 2))

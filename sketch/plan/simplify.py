@@ -33,11 +33,13 @@ def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
     rewritten: dict[Node, Node] = {}
     tables: dict[Table, Table] = {}
     for node in graph.topological_order(outputs):
-        operands, primitive = tuple(rewritten[operand] for operand in node.operands), node.primitive
+        operands, primitive = tuple([rewritten[x] for x in node.operands]), node.primitive
         if isinstance(primitive, graph.Take) and primitive.indices:
             table = Table(primitive.indices)
             primitive = graph.Take(primitive.axis, tables.setdefault(table, table))
-        rewritten[node] = rewriter.add(replace(node, primitive=primitive, operands=operands))
+        rewritten[node] = rewriter.add(
+            Node(primitive, operands, node.shape, node.dtype, node.origin)
+        )
     return [rewritten[output] for output in outputs]
 
 
@@ -80,11 +82,13 @@ class _Rewriter:
     def add(self, node: Node) -> Node:
         # Looked up first, so that each use of shared weights does not fold a copy of its own.
         key = self._key(node)
-        if key not in self._known:
+        if (known := self._known.get(key)) is None:
             rewritten = self._rewrite(node)
             shared = rewritten and self._known.setdefault(self._key(rewritten), rewritten)
-            self._known[key] = shared or node
-        node = self._known[key]
+            known = self._known[key] = shared or node
+        node = known
+        if not node.operands:
+            return node
         is_of_windows = isinstance(node.primitive, graph.Stencil) and bool(self._windows)
         if is_of_windows or isinstance(node.primitive, Anchor):
             self._anchored.setdefault(node, len(self._anchored) + 1)
@@ -165,7 +169,9 @@ class _Rewriter:
     def _by_channel(self, node: Node) -> Node | None:
         primitive, b, first = node.primitive, _Adding(self, node.origin), node.operands[0]
         if channels.joins_channels(node):
-            is_stored = channels.joins_planes(node) or not self._anchored.keys().isdisjoint(node.operands)
+            is_stored = channels.joins_planes(node) or not self._anchored.keys().isdisjoint(
+                node.operands
+            )
             return None if is_stored else channels.chosen_by_lane(b, node)
         if isinstance(primitive, Reduce | graph.Find):
             if primitive.axes != (len(node.shape) - 1,) or not channels.has_channels(first):

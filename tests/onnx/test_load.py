@@ -62,6 +62,9 @@ def test_many_widths_compile_twice_and_share_their_weights(builds):
     assert len(builds) == 2
     weights = {id(max(x.run.program.constants, key=np.size)) for x in run._entries.values()}
     assert len(weights) == 1
+    # A later load knows that the shapes vary.
+    sk.onnx.load(model)(normal(1, 16, 20, 100))
+    assert len(builds) == 2
     assert results[-1].tobytes() == fixed(images[-1]).tobytes()
     (expected,) = ReferenceEvaluator(model).run(None, {"x": images[1]})
     np.testing.assert_allclose(results[1], expected, atol=1e-5 * expected.max())

@@ -3,6 +3,7 @@
 An expression never depends on the target or on the kernel's lane width.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +12,7 @@ from sketch.ir.graph import DType
 from sketch.ir.scalars import SCALARS
 
 
+@functools.cache
 def type_name(dtype: DType) -> str:
     """The C storage type, such as f32 or b8. With a `v` after it, it names the vector."""
     return f"{dtype.kind}{8 * dtype.itemsize}"

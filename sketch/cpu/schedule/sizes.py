@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from sketch.ir.index import Index, bounds, called, unravel, unsigned, variable
@@ -74,9 +73,4 @@ class Sizes:
     def _member(self, name: str, value: int, low: int) -> Index:
         held = self.block.setdefault(self._scope + name, value)
         assert held == value and value >= low, f"{name} is both {held} and {value}"
-        return _named(self._scope + name, low)
-
-
-@cache
-def _named(name: str, low: int) -> Index:
-    return variable(f"a->size.{name}", low)
+        return variable(f"a->size.{self._scope}{name}", low)
