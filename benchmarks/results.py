@@ -48,6 +48,7 @@ def summary(records: Sequence[Record], target: str | None) -> str:
     if target == "avx2":
         rivals["the fastest held to AVX2"] = [p for p in PEERS if p not in NOT_HELD_TO_AVX2]
     rivals |= {"fuse=False": ["unfused"], "tune=True": ["tuned"], "the other commit": ["before"]}
+    rivals["dynamic=True"] = ["dynamic"]
     means = {name: _mean_and_lowest(records, against) for name, against in rivals.items()}
     return "; ".join(f"{mean} against {name}" for name, mean in means.items() if mean)
 

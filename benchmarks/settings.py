@@ -16,6 +16,7 @@ OPTIONS: dict[str, dict[str, bool]] = {
     "sketch": {},
     "unfused": {"fuse": False},
     "tuned": {"tune": True},
+    "dynamic": {"dynamic": True},
     "before": {},
 }
 OURS = tuple(OPTIONS)

@@ -11,14 +11,12 @@ from benchmarks.filters.rows import FilterRow
 from benchmarks.models import Model
 from benchmarks.programs.rows import ProgramRow
 from benchmarks.row import Array, Row
+from benchmarks.settings import OURS
 
 Case = Row | Model | FilterRow | ProgramRow
 
 _MODULES = {
-    "sketch": "ours",
-    "unfused": "ours",
-    "tuned": "ours",
-    "before": "ours",
+    **dict.fromkeys(OURS, "ours"),
     "torch": "pytorch",
     "compile": "pytorch",
     "onnxruntime": "ort",
@@ -28,7 +26,7 @@ _MODULES = {
 }
 
 _FILTER_MODULES = {
-    **dict.fromkeys(("sketch", "unfused", "tuned", "before", "scipy"), "with_ndimage"),
+    **dict.fromkeys((*OURS, "scipy"), "with_ndimage"),
     "opencv": "with_opencv",
     "halide": "with_halide",
     "numba": "with_numba",

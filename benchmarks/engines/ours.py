@@ -12,6 +12,7 @@ from benchmarks.models import Model
 from benchmarks.row import Array, Row
 from benchmarks.rows import find
 from benchmarks.settings import OPTIONS
+from sketch import recording
 
 
 def _step(node: Expr, x: Any, *others: Any) -> Any:
@@ -48,7 +49,11 @@ def sketch_and_arrays(label: str, seed: int | None = None) -> tuple[sk.WorkloadS
 
 def forms(engine: str, case: Case, target: str | None) -> list[Form]:
     s = sk.from_onnx(case.path) if isinstance(case, Model) else record(case)
-    run = s.compile(target=target, **OPTIONS[engine])
+    if engine == "dynamic":
+        # A sketch has no such option. This is what `jit` and `onnx.load` call.
+        run = recording.compiled(s, {"target": target}, dynamic=True)
+    else:
+        run = s.compile(target=target, **OPTIONS[engine])
     out = case.empty_result()
     return [
         Form(partial(run, *case.arrays(), out=out), lambda _: out, {"kernels": len(run.kernels)})

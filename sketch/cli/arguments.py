@@ -88,7 +88,10 @@ def _add_json(parser: argparse.ArgumentParser) -> None:
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file")
-    form, use = "NAME=1,3,224,224", "fix an input's open lengths; repeat it for each input"
+    form, use = (
+        "NAME=1,3,224,224",
+        "fix an input's open lengths or its batch; repeat it for each input",
+    )
     parser.add_argument(
         "--shape", type=_named_shape, action="append", default=[], metavar=form, help=use
     )

@@ -180,6 +180,14 @@ def test_external_weights_are_part_of_the_key_and_of_a_pickle(tmp_path, plans):
         assert run(x).tobytes() == sk.onnx.load(network(seed), dynamic=True)(x).tobytes()
 
 
+def test_a_stored_pickle_opens_and_a_later_format_asks_for_an_upgrade():
+    run = pickle.loads((REPOSITORY / "tests" / "data" / "model_v1.pickle").read_bytes())
+    assert run(np.ones((2, 3), "float32")).tolist() == [[1, 2, 3]] * 2
+    restore, (stored,) = run.__reduce__()
+    with pytest.raises(sk.SketchError, match="upgrade"):
+        restore(stored | {"format": 2})
+
+
 def test_a_later_change_to_the_proto_does_not_reach_it():
     model = network()
     run, expected = sk.onnx.load(model), sk.onnx.load(network())(X)
