@@ -52,6 +52,21 @@ def test_validate_gives_a_verdict_for_each_node(sketch):
     assert "not supported" in reply["nodes"][0]["reason"]
 
 
+def test_the_suggested_shapes_work_as_typed(sketch):
+    graph = "(float[N,C,H,W] x, float[K] gain) => (y) { c = Conv(x, w) y = Mul(c, gain) }"
+    onnx.save(parse(graph, w=normal(2, 5, 3, 3)), "open.onnx")
+    for command in ("validate", "explain"):
+        hint = sketch(f"{command} open.onnx", status=1).rpartition("for example, ")[2]
+        assert sketch(f"validate open.onnx --json {hint.partition('(')[0]}")["valid"]
+
+
+def test_a_fixed_batch_can_be_changed(sketch):
+    assert "(5, 3) float32" in sketch("validate two.onnx --shape a=5,3 --shape b=5,3")
+    np.save("row.npy", A[:1])
+    sketch("run two.onnx row.npy row.npy -o out.npz")
+    np.testing.assert_array_equal(np.load("out.npz")["y"], A[:1] ** 2)
+
+
 @pytest.mark.parametrize("shape", ["x=5,3", "x=5x3", "x:5,3", "5,3", "x=(5, 3)", "x=[5,3]"])
 def test_ways_to_write_a_shape(sketch, shape):
     reply = sketch("--json validate one.onnx --shape", shape)
