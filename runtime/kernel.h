@@ -28,6 +28,7 @@ struct span {
     int64_t first, count;
 };
 
+INLINE int is_within(int64_t at, struct span span) { return (uint64_t)(at - span.first) < (uint64_t)span.count; }
 INLINE struct span between(int64_t first, int64_t end) { return (struct span){first, end - first}; }
 INLINE struct span after(struct span all, int64_t n) { return (struct span){all.first + n, all.count - n}; }
 INLINE int64_t end_of(struct span all) { return all.first + all.count; }

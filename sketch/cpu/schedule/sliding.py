@@ -26,7 +26,7 @@ class SlidingSchedule(StageSchedule):
     # Vectors of channels that slide together, or 0 where vectors run along the row.
     block: int
     steps: Steps
-    # Which of the loops over the "rows", the "steps" and the "block" are unrolled.
+    # Which loops are unrolled: over the "rows", the "steps" or just their "edges", the "block".
     unrolled: tuple[str, ...]
 
     @property
@@ -126,6 +126,7 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     loops = {
         "rows": (row_taps <= machine.UNROLLED_ROWS, row_taps * per_tap),
         "steps": (flat and whole_rows and few_steps, steps.count * step_size),
+        "edges": (flat and setting.dynamic, (steps.warm_up + sum(steps.most_edges)) * step_size),
         "block": (not flat and block <= 4, block * step_size),
     }
     unrolled = tuple(n for n, (may, cost) in loops.items() if may and cost <= machine.UNROLLED_COST)

@@ -42,11 +42,20 @@ class Steps:
         form |= {"first": self.first, "warm_up": self.warm_up, "step": variable("step")}
         form |= {"count": size("steps", self.count), "inside": Span.between(begin, end)}
         form["inside_results"] = Span.between(begin * self.results, end * self.results)
+        form["most_edges"] = self.most_edges if size.dynamic else None
         return Form(form, result_count=size("results", self.result_count))
 
     @property
     def edges(self) -> list[int]:
         return [*range(self.inside.start), *range(self.inside.stop, self.count)]
+
+    @property
+    def most_edges(self) -> tuple[int, int]:
+        """At the start and at the end, of this row and of nearly any longer or shorter."""
+        needed = self.carried + self.loaded
+        at_end = max(0, max(needed)) // self.advance + 1
+        at_start = max(0, ceil_div(-min(needed), self.advance))
+        return at_start, max(at_end, self.count - self.inside.stop)
 
     @property
     def warm_up(self) -> int:
