@@ -20,6 +20,7 @@ from benchmarks.filters.rows import filter_rows
 from benchmarks.harness import Harness, Record
 from benchmarks.models import MODELS
 from benchmarks.programs.rows import program_rows
+from benchmarks.published import PUBLISHED
 from benchmarks.rows import GROUPS, all_rows
 from benchmarks.settings import LIMITS, OTHER_COMMIT, OURS, PEERS
 
@@ -39,7 +40,16 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("benchmark", nargs="?", default="rows", choices=["rows", "latency", "scaling", "report"])
     add("files", nargs="*", type=Path, help="for report: JSON results to print as Markdown")
-    groups = (*GROUPS, "filters", "programs", "models", "tiny-call", "first-result", "cold-compile")
+    groups = (
+        *GROUPS,
+        "filters",
+        "programs",
+        "models",
+        "published",
+        "tiny-call",
+        "first-result",
+        "cold-compile",
+    )
     add("--group", type=_list_of(groups), help=f"some of {','.join(groups)}")
     add("--rows", type=lambda text: text.split(","), help="substrings of labels, with commas")
     engines = [engine for engine in (*OURS, *PEERS) if engine != "before"]
@@ -73,7 +83,7 @@ def _measure(options: argparse.Namespace) -> Iterator[Record]:
     else:
         seed = options.seed if options.set == "second" else None
         cases: list[Case] = [*all_rows(seed), *filter_rows(seed), *program_rows(seed)]
-        cases += MODELS if options.group or options.rows else []
+        cases += [*MODELS, *PUBLISHED.values()] if options.group or options.rows else []
         engines = [*options.engines, *LIMITS]
         with Harness(engines, options.target, options.rounds, not options.no_check) as harness:
             yield from (harness.measure(case) for case in cases if wanted(case.group, case))

@@ -47,8 +47,8 @@ class Model:
         result: Array = np.load(saved)
         return result
 
-    def empty_result(self) -> Array:
-        return aligned_empty(self.expected().shape, np.float32)
+    def empty_results(self) -> list[Array]:
+        return [aligned_empty(self.expected().shape, np.float32)]
 
 
 MODELS = [

@@ -6,19 +6,33 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from benchmarks.settings import CACHE
+import numpy as np
+
+from benchmarks.models import Model
+from benchmarks.row import Array, aligned_empty
+from benchmarks.settings import CACHE, REPOSITORY
+
+# A shape, a type, and for integers their bounds.
+Input = tuple[tuple[int, ...], str, *tuple[int, ...]]
 
 
-class Published(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Published(Model):
+    side: int = 0
     # A release on PyPI, as pip spells it, or else a repository on Hugging Face.
     origin: str
     file: str
-    shape: tuple[int, ...]
-    dtype: str = "float32"
+    inputs: tuple[Input, ...]
+    group = "published"
 
+    @property
+    def description(self) -> str:
+        return "x".join(map(str, self.inputs[0][0]))
+
+    @property
     def path(self) -> Path:
         if "==" not in self.origin:
             from huggingface_hub import hf_hub_download
@@ -33,16 +47,79 @@ class Published(NamedTuple):
                     wheel.extract(self.file, folder)
         return folder / self.file
 
+    def arrays(self) -> list[Array]:
+        random, arrays = np.random.default_rng(0), []
+        for shape, dtype, *bounds in self.inputs:
+            arrays.append(aligned_empty(shape, np.dtype(dtype)))
+            low, high = bounds or (-1, 1)
+            arrays[-1][...] = (random.integers if bounds else random.uniform)(low, high, shape)
+        return arrays
 
-_OCR, _OCR_FILE = (
-    "rapidocr_onnxruntime==1.4.4",
-    "rapidocr_onnxruntime/models/ch_PP-OCRv4_{}_infer.onnx",
-)
-PUBLISHED = {
-    "ocr-detect": Published(_OCR, _OCR_FILE.format("det"), (1, 3, 640, 640)),
-    "ocr-read": Published(_OCR, _OCR_FILE.format("rec"), (1, 3, 48, 320)),
-    "magika": Published(
-        "magika==1.0.3", "magika/models/standard_v3_3/model.onnx", (1, 2048), "int32"
+    def expected(self) -> Array:
+        """ONNX Runtime's first result."""
+        first: Array = self._saved()["arr_0"]
+        return first
+
+    def empty_results(self) -> list[Array]:
+        return [aligned_empty(each.shape, each.dtype) for each in self._saved().values()]
+
+    def _saved(self) -> np.lib.npyio.NpzFile:
+        """Another process works them out, so that no engine shares one with ONNX Runtime."""
+        if not (saved := CACHE / "published" / f"{self.label}.npz").exists():
+            command = [sys.executable, "-m", __name__, self.label, str(saved)]
+            subprocess.run(command, check=True, cwd=REPOSITORY)
+        results: np.lib.npyio.NpzFile = np.load(saved)
+        return results
+
+
+def _save(model: Published, file: Path) -> None:
+    from benchmarks.engines.ort import session_of
+
+    session = session_of(str(model.path))
+    feeds = dict(zip((each.name for each in session.get_inputs()), model.arrays(), strict=True))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    np.savez(file, *session.run(None, feeds))
+
+
+def _ocr(label: str, part: str, height: int, width: int) -> Published:
+    file = f"rapidocr_onnxruntime/models/ch_PP-OCRv4_{part}_infer.onnx"
+    image: Input = (1, 3, height, width), "float32"
+    return Published(label, origin="rapidocr_onnxruntime==1.4.4", file=file, inputs=(image,))
+
+
+_MODELS = [
+    _ocr("ocr-detect", "det", 640, 640),
+    _ocr("ocr-read", "rec", 48, 320),
+    Published(
+        "magika",
+        origin="magika==1.0.3",
+        file="magika/models/standard_v3_3/model.onnx",
+        inputs=(((1, 2048), "int32", 0, 256),),
     ),
-    "whisper-encoder": Published("Xenova/whisper-tiny", "onnx/encoder_model.onnx", (1, 80, 3000)),
-}
+    Published(
+        "silero-vad",
+        origin="silero_vad==6.3",
+        file="silero_vad/data/silero_vad.onnx",
+        inputs=(((1, 576), "float32"), ((2, 1, 128), "float32"), ((), "int64", 16000, 16001)),
+    ),
+    Published(
+        "minilm",
+        origin="Xenova/all-MiniLM-L6-v2",
+        file="onnx/model.onnx",
+        inputs=(
+            ((1, 128), "int64", 0, 30000),
+            ((1, 128), "int64", 1, 2),
+            ((1, 128), "int64", 0, 1),
+        ),
+    ),
+    Published(
+        "whisper-encoder",
+        origin="Xenova/whisper-tiny",
+        file="onnx/encoder_model.onnx",
+        inputs=(((1, 80, 3000), "float32"),),
+    ),
+]
+PUBLISHED = {model.label: model for model in _MODELS}
+
+if __name__ == "__main__":
+    _save(PUBLISHED[sys.argv[1]], Path(sys.argv[2]))

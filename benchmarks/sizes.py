@@ -1,4 +1,4 @@
-"""What a new size or number costs over a repeat, and how soon a second process has a result.
+"""What a new size or number costs, and how soon and in what memory a model has a result.
 
 Each measure runs in a process of its own, whose cache starts empty.
 """
@@ -23,6 +23,7 @@ import numpy as np
 
 from benchmarks.published import PUBLISHED
 from benchmarks.settings import CACHE, THREADS, environment
+from benchmarks.worker import resident_bytes
 
 Call = Callable[[], object]
 _START_UPS = 7
@@ -52,7 +53,7 @@ def _calls(name: str, seed: int) -> Iterable[Call]:
         curve = sk.jit(lambda x, gain: np.clip(x * gain + 0.1, 0, 1) ** 2)
         return (partial(curve, x, float(gain)) for gain in random.uniform(0.5, 2, 40))
     if name == "ocr-read":
-        model, widths = sk.onnx.load(PUBLISHED[name].path()), range(160, 1100)
+        model, widths = sk.onnx.load(PUBLISHED[name].path), range(160, 1100)
         lines = (random.random((1, 3, 48, n), "float32") for n in random.choice(widths, 20, False))
         return (partial(model, line) for line in lines)
     functions: dict[str, Callable[[Any], object]] = {
@@ -81,21 +82,27 @@ def _varying(name: str, seed: int) -> str:
     return line + f"; peak memory {peaks[-1] / peaks[0]:.2f}x the first's" * (name in PUBLISHED)
 
 
-def _first_result(name: str, engine: str, path: str) -> float:
-    x = np.ones(PUBLISHED[name].shape, PUBLISHED[name].dtype)
+def _first_result(name: str, engine: str, path: str) -> tuple[float, int]:
+    """The seconds until it, and the peak resident bytes after two more calls."""
+    arrays = PUBLISHED[name].arrays()
     start = time.perf_counter()
     if engine == "sketch":
         import sketch as sk
 
-        sk.onnx.load(path)(x)
+        call: Call = partial(sk.onnx.load(path), *arrays)
     else:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = THREADS
         session = onnxruntime.InferenceSession(path, options)
-        session.run(None, {session.get_inputs()[0].name: x})
-    return time.perf_counter() - start
+        names = (each.name for each in session.get_inputs())
+        call = partial(session.run, None, dict(zip(names, arrays, strict=True)))
+    call()
+    seconds = time.perf_counter() - start
+    call()
+    call()
+    return seconds, resident_bytes("VmHWM")
 
 
 def _in_process(cache: str, *task: object) -> Any:
@@ -114,11 +121,14 @@ def _start_ups() -> None:
     for name, model in PUBLISHED.items():
         with tempfile.TemporaryDirectory() as cache:
             timed = partial(_in_process, cache, "first_result", name)
-            engines, path = ("sketch", "onnxruntime"), str(model.path())
-            _, *rounds = ([timed(x, path) for x in engines] for _ in range(1 + _START_UPS))
-        ours, theirs = np.median(rounds, axis=0)
+            engines, path = ("sketch", "onnxruntime"), str(model.path)
+            first, *rounds = ([timed(x, path) for x in engines] for _ in range(1 + _START_UPS))
+        (ours, warm), (theirs, peak) = np.median(rounds, axis=0)
         ratios.append(ours / theirs)
-        print(f"{name:26}{ours:.2f} s, ONNX Runtime {theirs:.2f} s: {ratios[-1]:.2f}x")
+        print(
+            f"{name:26}{ours:.2f} s, ONNX Runtime {theirs:.2f} s: {ratios[-1]:.2f}x; of its peak "
+            f"{peak / 1e6:.0f} MB, {first[0][1] / peak:.2f}x compiling and {warm / peak:.2f}x warm"
+        )
     print(f"median {statistics.median(ratios):.2f}x ONNX Runtime's time")
 
 

@@ -39,7 +39,7 @@ def median_time(call: Callable[[], Any], seconds: float) -> float:
     return statistics.median(times) * 1e6
 
 
-def _resident_bytes(field: str) -> int:
+def resident_bytes(field: str) -> int:
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
 
@@ -89,10 +89,10 @@ class _Engine:
         form.result(None).fill(0)
         with open("/proc/self/clear_refs", "w") as control:
             control.write("5")  # Resets the peak.
-        before = _resident_bytes("VmRSS")
+        before = resident_bytes("VmRSS")
         for _ in range(3):
             form.call()
-        return _resident_bytes("VmHWM") - before
+        return resident_bytes("VmHWM") - before
 
 
 class Worker:

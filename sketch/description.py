@@ -9,7 +9,8 @@ Version 2 is a dict of "format", "profile", "steps" and "outputs". Step i makes 
     ("op", name, operands, attributes)
 
 An operand is None, ("tensor", i), ("array", array) or ("python", number or list). An array is
-(type, shape, little-endian bytes). An output is (name, i).
+(type, shape, little-endian bytes). An output is (name, i). There may also be "labels", which maps
+steps to the names of a model's nodes.
 
 Version 1 has the same form. Its `resize` took a length from `scales` by a product of floats.
 """
@@ -78,7 +79,9 @@ def describe(
             steps.append(("input", name, step.shape, type_name(step.dtype), step.layout))
         indices[step if isinstance(step, Value) else step.result] = index
     named = [(name, indices[value]) for name, value in outputs.items()]
-    return {"format": FORMAT, "profile": profile, "steps": steps, "outputs": named}
+    labels = {i: x.label for i, x in enumerate(recorded) if isinstance(x, Application) and x.label}
+    described = {"format": FORMAT, "profile": profile, "steps": steps, "outputs": named}
+    return {**described, "labels": labels} if labels else described
 
 
 def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
@@ -111,7 +114,9 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
             call = (
                 op.arguments(operands, attributes) if isinstance(op, Op) else (operands, attributes)
             )
+            sketch._label = description.get("labels", {}).get(len(tensors), "")
             tensors.append(sketch._record(op, *call))
+    sketch._label = ""
     for name, index in description["outputs"]:
         sketch.output(tensors[index], name)
 

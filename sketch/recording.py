@@ -59,6 +59,8 @@ class WorkloadSketch:
         self._outputs: dict[str, Value] = {}
         # A tensor keeps the values of such an array and not its bytes, which `view` would show.
         self._has_swapped_bytes = False
+        # Which of a model's nodes is being recorded.
+        self._label = ""
         self._set_profile(read_profile(profile))
 
     def _set_profile(self, profile: str | None) -> None:
@@ -191,7 +193,14 @@ class WorkloadSketch:
             return self._value_of(operand)
 
         self._check_room()
-        applied = apply(as_op(op), inputs, attributes, value_of=value_of, serial=len(self._steps))
+        applied = apply(
+            as_op(op),
+            inputs,
+            attributes,
+            value_of=value_of,
+            serial=len(self._steps),
+            label=self._label,
+        )
         if applied.name == "view" and (
             self._has_swapped_bytes or _names_swapped_bytes(op, inputs, attributes)
         ):

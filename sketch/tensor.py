@@ -27,6 +27,7 @@ class Recorder(Protocol):
 
     # One step for each tensor: an op, or the value of an input or a constant.
     _steps: list[Application | Value]
+    _label: str
 
     def input(self, shape: Shape, dtype: DTypeLike, layout: str | None, name: str) -> Tensor: ...
     def constant(self, array: ArrayLike) -> Tensor: ...

@@ -19,7 +19,8 @@ MODELS = {
     "one.onnx": "(float[N,3] x) => (float[N,3] y) { [rectify] y = Relu(x) }",
     "two.onnx": "(float[2,3] a, float[2,3] b) => (float[2,3] file, float[2,3] y) "
     "{ file = Sub(a, b) y = Mul(a, b) }",
-    "bad.onnx": "(float[3] x) => (float[3] y) { [wave] s = Sin(x) r = Relu(s) [bend] y = Tan(r) }",
+    "bad.onnx": "(float[3] x) => (float[3] y) "
+    "{ [wave] s = Bernoulli(x) r = Relu(s) [bend] y = Unique(r) }",
 }
 
 
@@ -155,7 +156,7 @@ def test_info_and_cache_clear(sketch, monkeypatch, tmp_path):
         ("emit two.onnx --shape 2,3", 1, "must name"),
         ("emit two.onnx --threads -1", 1, "threads"),
         ("emit two.onnx -o two.onnx", 1, "also read"),
-        ("explain bad.onnx", 1, "Tan 'bend'"),
+        ("explain bad.onnx", 1, "Unique 'bend'"),
         ("run two.onnx a.npy", 1, "no array is given for ['b']"),
         ("run one.onnx a.npy b.npy", 1, "got 2 arrays"),
         ("run one.onnx z=a.npy", 1, "inputs ['x']"),

@@ -20,7 +20,7 @@ EXAMPLES = REPOSITORY / "examples"
 
 
 def test_every_example_is_run():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*PRINTS, "resnet"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*PRINTS, "resnet", "sentences"}
 
 
 @pytest.mark.parametrize("name", PRINTS)
@@ -43,3 +43,13 @@ def test_ssim_is_right_on_bright_images():
 def test_resnet_sees_a_cat(tmp_path):
     _, likeliest, *_ = run_python(EXAMPLES / "resnet.py", folder=tmp_path).splitlines()
     assert " cat" in likeliest
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(
+    not all(map(importlib.util.find_spec, ["tokenizers", "huggingface_hub"])),
+    reason="needs the bench extra",
+)
+def test_sentences_find_their_like(tmp_path):
+    _, likeliest, *_ = run_python(EXAMPLES / "sentences.py", folder=tmp_path).splitlines()
+    assert "kitten" in likeliest

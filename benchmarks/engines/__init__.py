@@ -44,6 +44,10 @@ class Form:
     facts: dict[str, Any] = field(default_factory=dict)
 
 
+def empty_results(case: Case) -> list[Array]:
+    return case.empty_results() if isinstance(case, Model) else [case.empty_result()]
+
+
 def load(engine: str) -> Callable[[Case, str | None], list[Form]]:
     """Imports an engine, and returns its function from a case and a target to its forms."""
     module = (

@@ -121,7 +121,10 @@ def _signature(workload: Workload) -> dict[str, Any]:
 
 
 def _kernels(workload: Workload) -> list[dict[str, Any]]:
-    return [{"name": kernel.name, "ops": list(kernel.ops)} for kernel in workload.kernels]
+    return [
+        {"name": kernel.name, "ops": list(kernel.ops), "nodes": list(kernel.nodes)}
+        for kernel in workload.kernels
+    ]
 
 
 def validate(arguments: Namespace) -> Reply:

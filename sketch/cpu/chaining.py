@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import row_overlap
+from sketch.cpu.blocks import is_in_blocks, with_blocks
 from sketch.cpu.costs import Estimate, cut_cost, prologue_cost
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import shares_matrix
@@ -22,6 +23,9 @@ _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 def chain_stages(
     stages: Sequence[Stage], target: Target, fuse: bool, dynamic: bool
 ) -> list[PlannedKernel]:
+    blocks = with_blocks(stages) if fuse else [(stage,) for stage in stages]
+    stages = [stage for block in blocks for stage in block]
+    ends = {end - 1 for end in itertools.accumulate(map(len, blocks))}
     readers: dict[Buffer, list[int]] = defaultdict(list)
     writers: dict[Buffer, int] = defaultdict(int)
     for index, stage in enumerate(stages):
@@ -36,6 +40,9 @@ def chain_stages(
     starts = [0]
     for index, stage in enumerate(stages):
         chain = chain or [stage]
+        if index not in ends:
+            chain.append(stages[index + 1])
+            continue
         later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
         reader = stages[index + 1] if later[:1] == [index + 1] else None
         if reader and shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
@@ -131,6 +138,8 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     name = next((op.name for op in reader.anchor_ops + reader.after), "the next kernel")
     if not reader.anchors:
         return f"{name} reads its result at other positions, or with another shape"
+    if is_in_blocks(chain):
+        return "it ends a chain over blocks of rows"
     weighted = isinstance(reader.anchors[0], Contraction)
     convolved = writer.algorithm not in ("sparse", "streamed") and writer.multiply_adds > 0
     # With no channels to run along, an ordered sum runs its lanes across the items.

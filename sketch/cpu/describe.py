@@ -66,14 +66,15 @@ def _shape_read(load: Access) -> Shape:
     return shape
 
 
-def describe_stage(stage: Stage, sized: bool = True) -> list[Fact]:
+def describe_stage(stage: Stage, sized: bool = True, detailed: bool = True) -> list[Fact]:
+    detailed &= sized
     reads = (_describe_access(x, _shape_read(x) if sized else None) for x in stage.loads)
     writes = (_describe_access(x, stage.shape if sized else None) for x in stage.stores)
     return [
         ("reads:", ", ".join(reads)),
-        ("before:", describe_ops(stage.before, sized)),
-        ("anchor:", describe_ops(stage.anchor_ops, sized)),
-        ("after:" if stage.anchors else "ops:", describe_ops(stage.after, sized)),
+        ("before:", describe_ops(stage.before, detailed)),
+        ("anchor:", describe_ops(stage.anchor_ops, detailed)),
+        ("after:" if stage.anchors else "ops:", describe_ops(stage.after, detailed)),
         ("writes:", ", ".join(writes)),
         ("method:", _METHODS[stage.algorithm].format(stage.winograd_tile)),
     ]

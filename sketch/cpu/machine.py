@@ -85,7 +85,9 @@ TRIPS_IN_TURN = 3
 LEAST_GAIN, CLEAR_GAIN = 0.05, 0.25
 # Of a small window, a line buffer and a trip through memory.
 WINDOW_COST, LINE_BUFFER_COST, MEMORY_COST = 20, 10, 24
-MOST_STAGES = 4
+MOST_STAGES, MOST_BLOCK_STAGES = 4, 8
+# A value that costs more is kept for a block of rows, and not computed again.
+KEPT_COST = 4
 # Past this many items, those of fewer elements than this are not taken one at a time.
 MANY_ITEMS, SHORTEST_ITEM = 1024, 8
 # Rows are shared out in about this many strips; each computes its first rows again.
@@ -180,6 +182,8 @@ UNROLLED_COST = 420
 UNROLLED_STEPS = 9
 UNROLLED_ROWS = 9
 UNROLLED_HOLE_COST = 12
+# So many kernels that differ only in their offsets take those at run time.
+REPEATS = 4
 MOST_COLUMNS = 20
 MOST_CHANNEL_VECTORS = 32
 SHUFFLED_STRIDE = 4
@@ -193,6 +197,8 @@ FMA_CHAINS = 8
 MOVE_CYCLES, TRANSPOSED_MOVE_CYCLES, RUN_CYCLES = 3, 9, 60
 WINOGRAD_POINT_CYCLES = 8
 COLD_WEIGHT_CYCLES = 2.5
+# A block is a multiple of these rows, which suits every register tile, and about so large.
+BLOCK_ROWS, BLOCK_BYTES = 24, 256 * 1024
 # Of starting a register tile, a band and a strip.
 TILE_CYCLES, BAND_CYCLES, STRIP_CYCLES = 40, 400, 500
 

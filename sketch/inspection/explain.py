@@ -44,6 +44,11 @@ class Kernel:
     _writes: tuple[Flow, ...] = field(repr=False)
     _bytes_written: int = field(repr=False)
 
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the ONNX nodes that it does all or part of."""
+        return tuple(dict.fromkeys(origin.label for origin in self._origins if origin.label))
+
 
 def _described(kernel: AnyKernel, made: GeneratedKernel) -> tuple[str, ...]:
     if isinstance(kernel, Pipeline):
@@ -98,6 +103,11 @@ def format_bytes(count: float) -> str:
     return f"{count:,.1f} GB"
 
 
+def listed(names: Sequence[str]) -> str:
+    """On one line, whatever they hold."""
+    return ", ".join(name if name.isprintable() else ascii(name) for name in names)
+
+
 def explain(program: Program, threads: int, kernels: Sequence[Kernel]) -> str:
     lines = [
         f"{len(kernels)} kernel{'s' * (len(kernels) != 1)} for {program.target.name} on "
@@ -106,7 +116,7 @@ def explain(program: Program, threads: int, kernels: Sequence[Kernel]) -> str:
     ]
     for number, kernel in enumerate(kernels, 1):
         moved, unfused = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_unfused)
-        facts = [*kernel._description]
+        facts = [f"nodes:  {listed(kernel.nodes)}"] * bool(kernel.nodes) + [*kernel._description]
         facts += [f"tuned:  {kernel.schedule}"] * (kernel.schedule != Schedule())
         facts += [f"moves:  {moved}, against {unfused} unfused", f"ends:   {kernel.reason}"]
         lines += ["", f"kernel {number}: {kernel.name}", *(f"  {fact}" for fact in facts)]

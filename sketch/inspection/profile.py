@@ -9,13 +9,13 @@ import numpy as np
 from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
-from sketch.inspection.explain import Kernel
+from sketch.inspection.explain import Kernel, listed
 from sketch.ir.graph import Array
 from sketch.native.calling import aligned_empty
 from sketch.native.executable import Executable
 from sketch.tensor_info import TensorInfo
 
-_TASKS = 16
+_TASKS, _SHOWN_NODES = 16, 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class KernelProfile:
     # The time of a loop that only moves the kernel's bytes, or only does its multiply-adds.
     limit_seconds: float
     limited_by: Literal["memory", "multiply-add"]
+    # The names of its ONNX nodes.
+    nodes: tuple[str, ...] = ()
 
     @property
     def share_of_limit(self) -> float:
@@ -46,12 +48,18 @@ class Profile:
         lines = [f"{'kernel':{width}}  {'time':>12}  {'GB/s':>7}  share of the limit"]
         lines += [
             f"{k.name:{width}}  {k.seconds * 1e6:9.1f} us  {k.gigabytes_per_second:7.1f}  "
-            f"{k.share_of_limit:4.0%} ({k.limited_by})"
+            f"{k.share_of_limit:4.0%} ({k.limited_by}){_first_nodes(k)}"
             for k in self.kernels
         ]
         return "\n".join([*lines, f"{'total':{width}}  {self.seconds * 1e6:9.1f} us"])
 
     __repr__ = __str__
+
+
+def _first_nodes(kernel: KernelProfile) -> str:
+    more = len(kernel.nodes) - _SHOWN_NODES
+    text = listed(kernel.nodes[:_SHOWN_NODES]) + f" and {more} more" * (more > 0)
+    return text and f"{'':{len('multiply-add') - len(kernel.limited_by)}}  {text}"
 
 
 def measure_profile(
@@ -72,7 +80,7 @@ def measure_profile(
         rate = kernel.bytes_moved / seconds / 1e9
         limit = peak if computes else memory
         bound: Literal["memory", "multiply-add"] = "multiply-add" if computes else "memory"
-        rows.append(KernelProfile(kernel.name, seconds, rate, limit, bound))
+        rows.append(KernelProfile(kernel.name, seconds, rate, limit, bound, kernel.nodes))
     return Profile(tuple(rows))
 
 

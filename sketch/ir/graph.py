@@ -274,6 +274,8 @@ class Origin:
     name: str
     # Its attributes as text, such as "avg 3x3, stride 2, pad 1". Never holds a tensor's name.
     detail: str = field(default="", compare=False)
+    # The name of the model's node that it is of. It is a user's text, and never goes into C.
+    label: str = field(default="", compare=False)
 
 
 NO_ORIGIN = Origin(-1, "")

@@ -308,6 +308,8 @@ class PlannedKernel(_Kernel):
     stages: tuple[Stage, ...]
     # Why it ends where it does.
     reason: str
+    # Whether others do the same at other offsets, as a loop's steps do. They share their C.
+    is_repeated: bool = False
 
     @property
     def origins(self) -> tuple[Origin, ...]:

@@ -64,7 +64,7 @@ def from_onnx(model_or_path: Source, shapes: Shapes | None = None) -> WorkloadSk
     from sketch.onnx.sources import ModelFiles
 
     outline = Outline(parse(ModelFiles(model_or_path)))
-    importer = import_model(outline, shapes)
+    importer = import_model(outline, shapes, evaluates=True)
     importer.verdicts = with_example(outline, importer.shapes.given, importer.verdicts)
     return importer.finished_sketch()
 

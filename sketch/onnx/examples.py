@@ -98,6 +98,6 @@ class _Search:
         for count, verdict in enumerate(importer.judged()):
             is_new = verdict.role == "input" or (verdict.op, verdict.name) not in self._refused
             if verdict.status == "refused" and is_new and not verdict.is_settled_by_values:
-                node = next((each for each in outline.nodes if each.name == verdict.name), None)
+                node = importer.latest
                 return count, importer.constant_lengths(node.inputs if node else ())
         return None, []

@@ -3,7 +3,7 @@
 import codecs
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ import onnx
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, DType
 from sketch.onnx.sources import ModelFiles, Piece, UnreadableModelError
+from sketch.onnx.wire import RawData
 from sketch.tensor_info import TYPES, check_shape
 
 _TYPES = {int(onnx.helper.np_dtype_to_tensor_dtype(dtype)): dtype for dtype in TYPES.values()}
@@ -50,6 +51,7 @@ class Model:
     functions: Sequence[onnx.FunctionProto]
     opset: int
     files: ModelFiles
+    raw_data: RawData
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         dtype = element_type(tensor.data_type)
@@ -60,9 +62,13 @@ class Model:
             if min(shape, default=0) < 0:
                 raise ValueError(f"shape {shape} has a negative length")
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                array = self._read_external(tensor, dtype, label).reshape(shape)
+                data: memoryview | None = self.files.piece(_piece_of(tensor), label)
             else:
+                data = self.raw_data.behind(tensor.raw_data)
+            if data is None or tensor.HasField("segment"):
                 array = onnx.numpy_helper.to_array(tensor)
+            else:
+                array = np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape)
         except UnreadableModelError:
             raise
         except (ValueError, TypeError, OverflowError) as error:
@@ -72,26 +78,60 @@ class Model:
         # Kernels rely on a bool being exactly 0 or 1.
         return np.asarray(array.view(np.uint8) != 0) if dtype == np.bool_ else array
 
+    def lies_apart(self, tensor: onnx.TensorProto) -> bool:
+        """Whether its elements are elsewhere than in it."""
+        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
+        return is_external or self.raw_data.behind(tensor.raw_data) is not None
+
+    def read_external(self, tensors: Iterable[onnx.TensorProto]) -> None:
+        pieces = []
+        for tensor in tensors:
+            # A damaged one is reported if it is used.
+            with suppress(ValueError):
+                if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                    pieces.append(_piece_of(tensor))
+        self.files.read_pieces(pieces)
+
     def has_external_weights(self) -> bool:
-        return any(tensor.external_data for tensor in self.graph.initializer)
+        is_listed = any(tensor.external_data for tensor in self.graph.initializer)
+        return is_listed or bool(self.files.pieces)
 
     def weight_files(self) -> list[Path]:
+        locations = [
+            _entries(x).get("location", "") for x in self.graph.initializer if x.external_data
+        ]
         files = []
-        for tensor in self.graph.initializer:
-            # A bad location is reported when the weights are read, which unused ones never are.
-            with suppress(UnreadableModelError, ValueError):
-                if tensor.external_data:
-                    files.append(self.files.weights_file(_entries(tensor).get("location", ""), ""))
+        for location in dict.fromkeys([*locations, *(x.location for x in self.files.pieces)]):
+            # A bad location is reported when the weights are used.
+            with suppress(UnreadableModelError):
+                files.append(self.files.weights_file(location))
         return files
 
-    def _read_external(self, tensor: onnx.TensorProto, dtype: DType, label: str) -> Array:
-        entries = _entries(tensor)
-        location = entries.get("location", "")
-        offset, needed = int(entries.get("offset", 0)), math.prod(tensor.dims) * dtype.itemsize
-        if offset < 0 or int(entries.get("length", needed)) != needed:
-            raise ValueError(f"offset and length do not describe {needed} bytes")
-        data = self.files.piece(Piece(location, offset, needed), label)
-        return np.frombuffer(data, dtype.newbyteorder("<"))
+
+def subgraphs_of(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.GraphProto]:
+    for each in attributes:
+        yield from (each.g, *each.graphs) if each.HasField("g") else each.graphs
+
+
+def tensors_in(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    """At any depth."""
+    for each in attributes:
+        yield from (each.t, *each.tensors) if each.HasField("t") else each.tensors
+        for graph in subgraphs_of([each]):
+            yield from graph.initializer
+            for node in graph.node:
+                yield from tensors_in(node.attribute)
+
+
+def _piece_of(tensor: onnx.TensorProto) -> Piece:
+    entries = _entries(tensor)
+    offset = int(entries.get("offset", 0))
+    needed = math.prod(tensor.dims) * element_type(tensor.data_type).itemsize
+    if min(offset, needed) < 0 or int(entries.get("length", needed)) != needed:
+        raise ValueError(f"offset and length do not describe {needed} bytes")
+    if "\0" in (location := entries.get("location", "")):
+        raise ValueError(f"{location!r} is no name of a file")
+    return Piece(location, offset, needed)
 
 
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
@@ -99,22 +139,24 @@ def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
 
 
 def parse(files: ModelFiles) -> Model:
-    proto = files.contents
-    if isinstance(proto, bytes):
-        proto = _parse(proto, files.suffix, files.label)
+    proto, raw_data = files.contents, RawData()
+    if isinstance(proto, memoryview):
+        proto = _parse(proto, files.suffix, files.label, raw_data)
     if not proto.HasField("graph") or not proto.opset_import:
         raise _not_a_model(files.label, "it has no graph or no opset")
-    return Model(proto.graph, proto.functions, standard_opset(proto, "the model"), files)
+    return Model(proto.graph, proto.functions, standard_opset(proto, "the model"), files, raw_data)
 
 
-def _parse(data: bytes, suffix: str, label: str) -> onnx.ModelProto:
-    if data[:100].startswith(b"version https://git-lfs"):
+def _parse(data: memoryview, suffix: str, label: str, raw_data: RawData) -> onnx.ModelProto:
+    if bytes(data[:100]).startswith(b"version https://git-lfs"):
         raise UnreadableModelError(f"{label} is only a Git LFS pointer; run `git lfs pull`")
     formats = onnx.serialization.registry
     form = formats.get_format_from_file_extension(suffix) or "protobuf"
+    data = data[len(codecs.BOM_UTF8) * (bytes(data[:3]) == codecs.BOM_UTF8) :]
+    contents = raw_data.taken_out(data) if form == "protobuf" else bytes(data)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return onnx.load_model_from_string(data.removeprefix(codecs.BOM_UTF8), form)
+            return onnx.load_model_from_string(contents, form)
     except Exception as error:  # Each of onnx's parsers has errors of its own.
         raise _not_a_model(label, f"it does not parse as {form}") from error
 

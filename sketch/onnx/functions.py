@@ -1,14 +1,15 @@
-"""Puts the bodies of a model's own functions in place of their calls.
+"""Puts the bodies of a model's own functions in place of their calls, and branches in place of Ifs.
 
 `onnx.inliner` is no use here: it drops default attributes, and skips a function of another opset.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
 
+from sketch.errors import ValidationError
 from sketch.onnx.files import Model, domain_of, standard_opset, text
 from sketch.onnx.nodes import Node, name_clash, needed_in_order, read_node
 from sketch.onnx.sources import UnreadableModelError
@@ -28,7 +29,7 @@ class Inliner:
         self._functions: dict[_Key, list[onnx.FunctionProto]] = defaultdict(list)
         for each in model.functions:
             self._functions[domain_of(each), text(each.name), text(each.overload)].append(each)
-        self._opset = model.opset
+        self._opset, self._count = model.opset, 0
         self._nodes = [read_node(each, model.opset) for each in graph.node]
         self._results = [text(each.name) for each in graph.output]
         values = (*graph.input, *graph.initializer, *graph.value_info, *graph.output)
@@ -37,27 +38,47 @@ class Inliner:
 
     def nodes(self) -> list[Node]:
         """Those that the model's outputs need, operands first."""
-        done: list[Node] = []
-        # Each with the functions that it lies within.
-        waiting: list[tuple[Node, tuple[_Key, ...]]]
-        waiting = [(node, ()) for node in reversed(needed_in_order(self._nodes, self._results))]
-        count = 0
+        return self._inlined(self._nodes, self._results)
+
+    def branch(self, choice: Node, graph: onnx.GraphProto) -> list[Node]:
+        """Nodes that give the results of an If as its branch `graph` does."""
+        if graph.input or graph.sparse_initializer or len(graph.output) != len(choice.outputs):
+            raise ValidationError(
+                f"a branch must have its {len(choice.outputs)} outputs, dense weights and no inputs"
+            )
+        nodes = [read_node(each, choice.opset) for each in graph.node]
+        for weights in graph.initializer:
+            name, value = text(weights.name), onnx.helper.make_attribute("value", weights)
+            # Before opset 9, a Constant is a float.
+            opset = max(choice.opset, 9)
+            nodes.append(Node(name, "", "Constant", "", opset, (), (name,), (("value", value),)))
+        own = {name for node in nodes for name in node.outputs}
+        names = {"": ""} | {inner: outer for inner, outer in choice.captures if inner not in own}
+        body = [*self._renamed(nodes, names, choice.callers, choice.bound, graph.value_info)]
+        for result, outer in zip(graph.output, choice.outputs, strict=True):
+            inner = names[text(result.name)]
+            body.append(Node(choice.name, "", "Identity", "", choice.opset, (inner,), (outer,)))
+        return self._inlined(body, choice.outputs)
+
+    def _inlined(self, nodes: Sequence[Node], results: Sequence[str]) -> list[Node]:
+        done, waiting = [], needed_in_order(nodes, results)[::-1]
         while waiting:
-            node, callers = waiting.pop()
+            node = waiting.pop()
             key = node.domain, node.op, node.overload
             if key not in self._functions:
                 done.append(node)
                 continue
-            if key in callers:
+            if key in node.callers:
                 raise _refusal(node, "calls itself, which ONNX forbids")
-            body = needed_in_order(list(self._body(node, self._functions[key])), node.outputs)
-            if (count := count + len(body)) > _MAX_NODES:
+            body = needed_in_order(list(self._body(node, key)), node.outputs)
+            self._count += len(body)
+            if self._count > _MAX_NODES:
                 raise _refusal(node, f"takes the model past the limit of {_MAX_NODES} nodes")
-            waiting += [(each, (*callers, key)) for each in reversed(body)]
-        return needed_in_order(done, self._results)
+            waiting += reversed(body)
+        return needed_in_order(done, results)
 
-    def _body(self, call: Node, definitions: list[onnx.FunctionProto]) -> Iterator[Node]:
-        function, *others = definitions
+    def _body(self, call: Node, key: _Key) -> Iterator[Node]:
+        function, *others = self._functions[key]
         if any(other != function for other in others):
             raise _refusal(call, "is defined twice, in different ways")
         inputs, outputs = (list(map(text, each)) for each in (function.input, function.output))
@@ -79,25 +100,41 @@ class Inliner:
             elif outer:
                 names[inner] = outer
 
+        nodes = [read_node(each, opset) for each in function.node]
+        if clashes := set(inputs).intersection(x for node in nodes for x in node.outputs if x):
+            raise name_clash(min(clashes))
+        callers = (*call.callers, key)
+        for node in self._renamed(nodes, names, callers, attributes, function.value_info):
+            yield replace(node, name=f"{call.name}/{node.name}")
+        for inner, outer in copies:
+            yield Node(call.name, "", "Identity", "", opset, (names[inner],), (outer,))
+
+    def _renamed(
+        self,
+        nodes: Iterable[Node],
+        names: dict[str, str],
+        callers: tuple[Hashable, ...],
+        bound: Mapping[str, onnx.AttributeProto] | None,
+        declared: Iterable[onnx.ValueInfoProto],
+    ) -> Iterator[Node]:
+        """Each name that `names` lacks is added to it, as one that nothing else has."""
+
         def renamed(name: str) -> str:
             if name not in names:
                 names[name] = self._new_name(name)
             return names[name]
 
-        for proto in function.node:
-            node = read_node(proto, opset)
-            if clashes := set(inputs).intersection(filter(None, node.outputs)):
-                raise name_clash(min(clashes))
+        for node in nodes:
             yield replace(
                 node,
-                name=f"{call.name}/{node.name}",
                 inputs=tuple(map(renamed, node.inputs)),
                 outputs=tuple(map(renamed, node.outputs)),
-                attributes=tuple(_resolved(node, attributes)),
+                attributes=node.attributes if bound is None else tuple(_resolved(node, bound)),
+                captures=tuple((inner, renamed(outer)) for inner, outer in node.captures),
+                callers=callers,
+                bound=bound,
             )
-        for inner, outer in copies:
-            yield Node(call.name, "", "Identity", "", opset, (names[inner],), (outer,))
-        self.declared += [(renamed(text(each.name)), each) for each in function.value_info]
+        self.declared += [(renamed(text(each.name)), each) for each in declared]
 
     def _new_name(self, name: str) -> str:
         number = len(self._taken)

@@ -7,13 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import onnx
 from onnx.defs import OpSchema
 
 from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array
-from sketch.onnx import lowerings, schemas  # noqa: F401  (lowerings fills the table)
+from sketch.onnx import lowerings, reference, schemas  # noqa: F401  (lowerings fills the table)
 from sketch.onnx.files import text
 from sketch.onnx.inputs import InputShapes, OpenShapeError, Shapes, declared_type
 from sketch.onnx.known import KnownValues, RunTimeValueError
@@ -23,12 +24,16 @@ from sketch.onnx.outline import Outline
 from sketch.onnx.sources import UnreadableModelError
 from sketch.onnx.table import LOWERINGS, Context, Lowering, require
 from sketch.onnx.unrounded import Unrounded
+from sketch.ops.builder import Value, constant
 from sketch.recording import WorkloadSketch, adopted
 from sketch.tensor import Tensor
-from sketch.tensor_info import TensorInfo
+from sketch.tensor_info import TYPES, TensorInfo
 
 Role = Literal["input", "node", "output"]
 _MOST_AXES, _LONGEST = 8, 2**20
+# Their operands are evaluated, so that their larger results need not be.
+_GROWING = ("Expand", "Tile")
+_SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 
 
 class Verdict(NamedTuple):
@@ -94,25 +99,38 @@ class Importer:
         shapes: Shapes | None,
         feeds: Mapping[str, Array] | None,
         lengths: ScaledLengths,
+        evaluates: bool = False,
     ) -> None:
         self.verdicts: list[Verdict] = []
         self.known = KnownValues(feeds)
         self.lengths = lengths
+        self.latest: Node | None = None
         self._outline = outline
         self._sketch = WorkloadSketch()
         self.shapes = InputShapes(outline.inputs, shapes)
         # None stands for a result of a refused part.
         self._tensors: dict[str, Tensor | None] = dict.fromkeys(outline.inputs)
         self._unrounded = Unrounded()
+        self._evaluates = evaluates
+        self._adopted: dict[Value, Tensor] = {}
+        # The values that surely depend on an input's elements, even where their shapes are open.
+        self._varying = set(outline.inputs)
+        # Constants that are no tensors, such as sequences.
+        self._foreign: dict[str, Any] = {}
+        # The nodes still to come, last first.
+        self._waiting = outline.nodes[::-1]
 
     def judged(self) -> Iterator[Verdict]:
         """Records one part after another."""
         for name, value in self._outline.inputs.items():
             yield self._judge("input", "input", name, partial(self._input, name, value))
-        for node in self._outline.nodes:
+        while self._waiting:
+            node = self.latest = self._waiting.pop()
             yield self._judge("node", node.op, node.name, partial(self._node, node))
             if self.verdicts[-1].status != "ok":
                 self._stand_in_for(node)
+            if self._varies(node):
+                self._varying.update(node.outputs)
         for name, value in self._outline.outputs.items():
             yield self._judge("output", "output", name, partial(self._output, name, value))
 
@@ -159,6 +177,7 @@ class Importer:
 
     def finished_sketch(self) -> WorkloadSketch:
         self.raise_refusals()
+        self._sketch._label = ""
         return self._sketch
 
     def _judge(
@@ -191,29 +210,37 @@ class Importer:
         if kind is not None and (kind != "tensor_type" or value.type.tensor_type.elem_type):
             dtype = declared_type(value)
             require(dtype == tensor.dtype, f"it is declared {dtype}, but comes to {tensor.dtype}")
-        self._sketch.output(tensor, name=name)
+        self._sketch.output(self._settled(tensor) if self._evaluates else tensor, name=name)
         return (tensor,)
 
     def _checked(self, node: Node) -> _Checked:
-        lowering = _lowering_of(node)
+        lowering = LOWERINGS[node.op]
         schema = schemas.find_schema(node.op, node.opset)
         node = schemas.fit_operands(node, schema)
         given = schemas.attribute_values(node, schema)
         attributes = lowering.bind_attributes(given, self._outline.model)
-        for index, name in enumerate(node.outputs):
-            is_given = lowering.outputs is None or index < lowering.outputs
-            if not is_given and name in self._outline.used:
-                raise ValidationError(f"its output {schema.outputs[index].name} is not supported")
         labels = [schemas.formal_input(schema, index).name for index in range(len(node.inputs))]
         return _Checked(lowering, schema, node, attributes, labels, set())
 
     def _node(self, node: Node) -> tuple[Tensor, ...]:
         if node.op == "Constant" and node.outputs[0] in self._outline.constants:
             return (self._constant(node.outputs[0]),)
+        if node.domain:
+            raise ValidationError(
+                f"ops of domain {node.domain!r} are not supported; export with standard ops only"
+            )
+        if node.op == "If":
+            return self._branch(node)
+        if node.op not in LOWERINGS or not self._foreign.keys().isdisjoint(node.inputs):
+            return self._evaluated(node)
+        if not self._varies(node) and LOWERINGS[node.op].lacks(dict(node.attributes)):
+            return self._evaluated(node)
         key, checked = id(node), self._outline.checked
         checked[key] = checked.get(key) or self._checked(node)
         lowering, schema, node, attributes, labels, accepted = checked[key]
         tensors = [self._tensor(name) if name else None for name in node.inputs]
+        if self._evaluates and (node.op in _GROWING or self._varies(node)):
+            tensors = [None if each is None else self._settled(each) for each in tensors]
         if (types := tuple([None if x is None else x.dtype for x in tensors])) not in accepted:
             schemas.check_input_types(schema, types)
             accepted.add(types)
@@ -228,6 +255,7 @@ class Importer:
         context = Context(
             self._sketch, self.known, self.lengths, self._unrounded, node.opset, node.outputs
         )
+        self._sketch._label = node.name
         results: tuple[Tensor, ...] = lowering.record(inputs, attributes, context)
         self._tensors.update(zip(node.outputs, results, strict=False))
         if node.op == "Constant":
@@ -235,13 +263,70 @@ class Importer:
             del checked[key]
         return results[: len(node.outputs)]
 
+    def _varies(self, node: Node) -> bool:
+        if node.op in ("If", "Shape", "Size", "EyeLike"):
+            return False
+        return not self._varying.isdisjoint(
+            node.inputs[:1] if node.op == "CastLike" else node.reads()
+        )
+
+    def _settled(self, tensor: Tensor) -> Tensor:
+        value = self.known.settled(tensor)
+        if value is not None and value not in self._adopted:
+            self._adopted[value] = adopted(self._sketch, value)
+        return tensor if value is None else self._adopted[value]
+
+    def _known(self, name: str, label: str) -> Any:
+        if name in self._foreign:
+            return self._foreign[name]
+        if (tensor := self._tensor(name)) is None:
+            raise _UnknownOperandError
+        return self.known.require(tensor, label)
+
+    def _branch(self, node: Node) -> tuple[()]:
+        """The nodes of the branch that an If takes come next."""
+        schema = schemas.find_schema(node.op, node.opset)
+        name = schemas.fit_operands(node, schema).inputs[0]
+        branches = schemas.attribute_values(node, schema)
+        condition = np.asarray(self._known(name, "cond"))
+        require(
+            condition.dtype == bool and condition.size == 1,
+            f"cond must be one bool, not {condition.dtype} of shape {condition.shape}",
+        )
+        taken = branches["then_branch" if condition.item() else "else_branch"]
+        self._waiting += reversed(self._outline.branch(node, condition.item(), taken))
+        return ()
+
+    def _evaluated(self, node: Node) -> tuple[Tensor, ...]:
+        """Any standard op will do where its operands are constants."""
+        if self._varies(node) or not (onnx.defs.has(node.op) and reference.is_repeatable(node)):
+            raise _unsupported(node)
+        tensors = [self._tensor(name) for name in node.reads() if name not in self._foreign]
+        if not all(each is None or self.known.is_constant(each) for each in tensors):
+            raise _unsupported(node)
+        schema = schemas.find_schema(node.op, node.opset)
+        node = schemas.fit_operands(node, schema)
+        schemas.attribute_values(node, schema)
+        values = {name: self._known(name, repr(name)) for name in node.reads()}
+        results = []
+        for name, value in zip(
+            node.outputs, reference.evaluated(node, values, self._outline.model), strict=True
+        ):
+            if isinstance(value, np.ndarray | np.generic) and value.dtype in TYPES.values():
+                results.append(self._sketch.constant(value))
+                self._tensors[name] = results[-1]
+            elif name:
+                self._foreign[name] = value
+        return tuple(results)
+
     def _tensor(self, name: str) -> Tensor | None:
+        require(name not in self._foreign, f"{name!r} is not a tensor of a supported type")
         return self._tensors[name] if name in self._tensors else self._constant(name)
 
     def _constant(self, name: str) -> Tensor:
         constants = self._outline.constants
         if name not in constants:
-            constants[name] = WorkloadSketch().constant(self._outline.weights(name))._value
+            constants[name] = Value(constant(self._outline.weights(name)))
         tensor = self._tensors[name] = adopted(self._sketch, constants[name])
         return tensor
 
@@ -263,14 +348,17 @@ def refusals(verdicts: list[Verdict]) -> list[Verdict]:
     return [each for each in verdicts if each.status == "refused"]
 
 
-def _lowering_of(node: Node) -> Lowering:
-    if node.domain:
-        raise ValidationError(
-            f"ops of domain {node.domain!r} are not supported; export with standard ops only"
-        )
-    if node.op not in LOWERINGS:
-        raise ValidationError(
-            "this op is not supported; cut it out with onnx.utils.extract_model, or export "
-            "the model without it"
-        )
-    return LOWERINGS[node.op]
+def _unsupported(node: Node) -> ValidationError:
+    reason = ""
+    if node.op in _SHAPED_BY_DATA:
+        reason = ", since the data decides the shape of its result"
+    elif (
+        node.op in ("Loop", "Scan")
+        or ("Sequence" in node.op and node.op != "ReverseSequence")
+        or (node.op in LOWERINGS and not LOWERINGS[node.op].only)
+    ):
+        reason = ", since loops and sequences must be of constants alone"
+    return ValidationError(
+        f"this op is not supported{reason}; cut it out with onnx.utils.extract_model, or export "
+        "the model without it"
+    )

@@ -12,10 +12,16 @@ from sketch.onnx.outline import Outline
 
 
 def import_model(
-    outline: Outline, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None
+    outline: Outline,
+    shapes: Shapes | None,
+    feeds: Mapping[str, Array] | None = None,
+    evaluates: bool = False,
 ) -> Importer:
-    """`feeds` are values of inputs, which may be built in where an op needs a known operand."""
-    importer = _imported(outline, shapes, feeds)
+    """`feeds` are values of inputs, which may be built in where an op needs a known operand.
+
+    If it `evaluates`, so is every other constant operand, which is of use only to what will run.
+    """
+    importer = _imported(outline, shapes, feeds, evaluates)
     if batch := importer.shapes.other_batch():
         original = _imported(outline, importer.shapes.at_fixed_batch(batch), feeds)
         if where := _held_to_batch(outline, importer, original, batch.inputs, batch[:2]):
@@ -29,14 +35,19 @@ def import_model(
 
 
 def _imported(
-    outline: Outline, shapes: Shapes | None, feeds: Mapping[str, Array] | None
+    outline: Outline,
+    shapes: Shapes | None,
+    feeds: Mapping[str, Array] | None,
+    evaluates: bool = False,
 ) -> Importer:
-    meant = Importer(outline, shapes, feeds, ScaledLengths(outline, literal=False)).completed()
+    meant = Importer(
+        outline, shapes, feeds, ScaledLengths(outline, literal=False), evaluates
+    ).completed()
     if not (meant.lengths.in_doubt and meant.conflicts):
         return meant
     # A file may fix a resized length further on, by a declared shape or the shape of its weights.
     literal = Importer(
-        outline, meant.shapes.given, feeds, ScaledLengths(outline, literal=True)
+        outline, meant.shapes.given, feeds, ScaledLengths(outline, literal=True), evaluates
     ).completed()
     return literal if literal.conflicts < meant.conflicts else meant
 

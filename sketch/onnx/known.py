@@ -1,7 +1,7 @@
-"""Works out, at compile time, the operands that decide a shape.
+"""Works out, at compile time, the values that depend on constants and shapes alone.
 
 Exporters spell a shape as arithmetic on Shape, Gather and Concat. That is recorded like any other
-op, and evaluated here only when an op asks for the number.
+op, and evaluated here only when it is asked for: by NumPy where that is quick, or else by kernels.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,11 +13,17 @@ import numpy as np
 from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array, Node
+from sketch.locks import no_fork
+from sketch.ops.builder import Value, constant
+from sketch.ops.indexing import read_indices
 from sketch.plan.folding import fold
 from sketch.tensor import Tensor
+from sketch.tensor_info import TensorInfo
 
 # Far more than any shape or list of indices, and little enough to evaluate at once.
 _MAX_ELEMENTS = 2**24
+# A constant that outgrows this and all that it is made of, as a mask does, is left to be fused.
+_MOST_GROWN = 2**22
 
 # Shape arithmetic needs these beyond what the planner folds.
 _NUMPYS = ("floor_divide", "fmod", "left_shift", "power", "remainder", "right_shift", "sign")
@@ -37,6 +43,7 @@ class KnownValues:
         self._names: dict[Node, str] = {}
         self._values: dict[Node, Array] = {}
         self._constant: dict[Node, bool] = {}
+        self._settled: dict[Node, Value | None] = {}
 
     def add_input(self, name: str, tensor: Tensor) -> None:
         self._names[tensor._value.node] = name
@@ -59,21 +66,57 @@ class KnownValues:
             return None
 
     def require(self, tensor: Tensor, label: str) -> Array:
-        for node in _not_yet_in(self._values, tensor._value.node):
+        root = tensor._value.node
+        for node in _not_yet_in(self._values, root):
             if isinstance(node.primitive, graph.Input):
                 self._values[node] = self._feed(node, label)
-                continue
-            value = None
-            if node.size <= _MAX_ELEMENTS:
-                value = _evaluate(node, [self._values[operand] for operand in node.operands])
-            if value is None:
+            elif (value := self._quickly(node)) is not None:
+                self._values[node] = value
+            elif not self.is_constant(tensor) and not self._constant[node]:
                 raise ValidationError(
-                    f"its input {label} must be known at compile time, which is too early for "
-                    f"{node.origin.name or 'a constant'} of shape {node.shape}; store its value "
-                    "as an initializer"
+                    f"its input {label} must be known at compile time, but comes from the data, "
+                    f"through {node.origin.name} of shape {node.shape}; cut the model there with "
+                    "onnx.utils.extract_model, and pass the value as an input"
                 )
-            self._values[node] = value
-        return self._values[tensor._value.node]
+            elif self._constant[root]:
+                self._values[root] = self._computed(root, label)
+                break
+            else:
+                self._values[node] = self._computed(node, label)
+        return self._values[root]
+
+    def settled(self, tensor: Tensor) -> Value | None:
+        """The constant that can take the place of a computed one, unless that is better fused."""
+        node = tensor._value.node
+        if not graph.behind_views(node).operands or not self.is_constant(tensor):
+            return None
+        if node not in self._settled:
+            steps = graph.topological_order([node])
+            largest = max((each.size for each in steps if not each.operands), default=0)
+            is_stored = node.size <= max(largest, _MOST_GROWN)
+            self._settled[node] = Value(constant(self.require(tensor, ""))) if is_stored else None
+        return self._settled[node]
+
+    def _quickly(self, node: Node) -> Array | None:
+        values = [self._values[operand] for operand in node.operands]
+        is_small = node.size <= max([_MAX_ELEMENTS, *(each.size for each in values)])
+        return _evaluate(node, values) if is_small or not values else None
+
+    def _computed(self, node: Node, label: str) -> Array:
+        with no_fork:
+            from sketch.workload import Workload
+
+        steps = graph.topological_order([node])
+        if node.size > max(_MAX_ELEMENTS, *(each.size for each in steps if not each.operands)):
+            raise ValidationError(
+                f"its input {label} must be known at compile time, and shape {node.shape} is too "
+                "large for that; store its value as an initializer"
+            )
+        known = {x: constant(self._values[x]) for x in steps if x in self._values and x.operands}
+        outputs = {"value": graph.with_nodes_replaced([node], known)[0]}
+        infos = {"value": TensorInfo(node.shape, node.dtype)}
+        # With run-time sizes, the next shape finds these kernels compiled.
+        return np.array(Workload(graph.Graph({}, outputs), {}, infos, None, dynamic=True)())
 
     def _feed(self, node: Node, label: str) -> Array:
         name = self._names.get(node)
@@ -99,14 +142,29 @@ def _evaluate(node: Node, values: list[Array]) -> Array | None:
                     getattr(np, graph.COMBINING[combine]).reduce(values[0], axes, keepdims=True),
                     node.dtype,
                 )
-            case graph.Map("cast"):
+            case graph.WITHIN:
+                return read_indices(values[0], int(values[1])).astype(node.dtype)
+            case graph.Gather(axes):
+                places: list[Array] = [*np.indices(values[0].shape, sparse=True)]
+                for axis, index in zip(axes, values[1:], strict=True):
+                    places[axis] = index
+                return np.broadcast_to(values[0][tuple(places)], node.shape)
+            case graph.Map("cast") if _fits(values[0], node.dtype):
                 return values[0].astype(node.dtype)
             case graph.Map("power") if node.dtype.kind == "i" and (values[1] < 0).any():
                 return None
             case graph.Map(function) if function in _FUNCTIONS:
                 return np.asarray(_FUNCTIONS[function](*values))
     operands = tuple(Node(graph.Constant(each), (), each.shape, each.dtype) for each in values)
-    return fold(replace(node, operands=operands))
+    return fold(replace(node, operands=operands), _MAX_ELEMENTS)
+
+
+def _fits(value: Array, dtype: graph.DType) -> bool:
+    """What becomes of a float that an integer type cannot hold is for the kernels to say."""
+    if value.dtype.kind != "f" or dtype.kind not in "iu":
+        return True
+    wide, limits = value.astype(np.float64), np.iinfo(dtype)
+    return bool(((wide >= limits.min) & (wide < limits.max + 1.0)).all())
 
 
 def _not_yet_in(done: Mapping[Node, object], root: Node) -> list[Node]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 from collections.abc import Hashable, Mapping, Sequence
@@ -17,6 +16,7 @@ import numpy as np
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir.graph import Array, Shape
 from sketch.locks import ForkSafeLock
+from sketch.mapped import digest_of
 from sketch.native import host, programs
 from sketch.native.arguments import as_array
 from sketch.native.executable import Executable
@@ -161,10 +161,15 @@ class LoadedModel:
 
         return Outline(parse(self._files))
 
-    def imported(self, shapes: Shapes | None, feeds: Mapping[str, Array] | None = None) -> Importer:
+    def imported(
+        self,
+        shapes: Shapes | None,
+        feeds: Mapping[str, Array] | None = None,
+        evaluates: bool = False,
+    ) -> Importer:
         from sketch.onnx.importing import import_model
 
-        return import_model(self.outline, shapes, feeds)
+        return import_model(self.outline, shapes, feeds, evaluates)
 
     def by_name(self, arrays: Sequence[Any]) -> Mapping[str, Any]:
         """An input that is ignored may be given or not, and so by name may one that is unused."""
@@ -226,8 +231,9 @@ class LoadedModel:
     def _compiled(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
     ) -> Workload:
-        importer = self.imported(shapes, feeds)
+        importer = self.imported(shapes, feeds, evaluates=True)
         workload = compiled(importer.finished_sketch(), self._options, dynamic)
+        self._files.release()
         deciding = sorted({*self._interface.deciding, *importer.known.used_feeds})
         has_varied = self._interface.has_varied or (dynamic and self._dynamic is None)
         learnt = self._interface._replace(deciding=deciding, has_varied=has_varied)
@@ -259,24 +265,25 @@ class LoadedModel:
         return self._key, self._weights_digest, signature, options
 
     @cached_property
-    def _weights_digest(self) -> str:
-        """Once the model is checked, all its external weights have been read."""
+    def _weights_digest(self) -> object:
+        """All external weights are read along with the interface."""
         return self._files.weights_digest()
 
     def _stored_interface(self) -> _Interface | None:
         try:
             pieces, fields = programs.read_entry(self._key)
-            for piece in pieces:
-                self._files.piece(Piece(*piece), "")
-            return _Interface(*fields)
-        except (TypeError, ValueError):
+            self._files.read_pieces(Piece(*piece) for piece in pieces)
             # If external weights cannot be read, the importer says which.
+            return None if self._files.faults else _Interface(*fields)
+        except (TypeError, ValueError):
             return None
 
     def _save_interface(self) -> None:
         self._is_checked = True
         if self._key:
-            programs.write_entry(self._key, [list(self._files.pieces), self._interface])
+            programs.write_entry(
+                self._key, [[*self._files.pieces, *self._files.faults], self._interface]
+            )
 
     def __repr__(self) -> str:
         return (
@@ -287,18 +294,19 @@ class LoadedModel:
     def __reduce__(self) -> tuple[Any, ...]:
         """A dict of built-in types, with all the weights: it needs no file."""
         files = self._files
-        if not isinstance(files.contents, bytes):
+        if not isinstance(files.contents, memoryview):
             raise SketchError(
                 "pickle: protobuf cannot write a model of over 2 GB; save it with "
                 "save_as_external_data=True, and load it from its path"
             )
         stored = {
             "format": PICKLE_FORMAT,
-            "model": files.contents,
+            "model": bytes(files.contents),
             "suffix": files.suffix,
-            "pieces": [(*piece, data) for piece, data in files.pieces.items()],
+            "pieces": [(*piece, bytes(data)) for piece, data in files.pieces.items()],
             "options": {"dynamic": self._dynamic, "cache_size": self._cache_size, **self._options},
         }
+        files.release()
         return restore_model, (stored,)
 
 
@@ -310,7 +318,7 @@ def restore_model(stored: Mapping[str, Any]) -> LoadedModel:
         )
     files = ModelFiles(stored["model"])
     files.suffix = stored["suffix"]
-    files.pieces = {Piece(*piece): data for *piece, data in stored["pieces"]}
+    files.pieces = {Piece(*piece): memoryview(data) for *piece, data in stored["pieces"]}
     return LoadedModel(files, **stored["options"])
 
 
@@ -321,7 +329,7 @@ def _key_of(files: ModelFiles) -> object:
     package = find_spec("onnx")
     status = package and package.origin and os.stat(package.origin)
     release = status and (status.st_ino, status.st_size, status.st_mtime_ns)
-    return hashlib.sha256(contents).hexdigest(), files.suffix, release
+    return digest_of([contents]), files.suffix, release
 
 
 def _interface_of(outline: Outline) -> _Interface:

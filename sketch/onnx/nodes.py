@@ -2,12 +2,12 @@
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx
 
-from sketch.onnx.files import domain_of, text
+from sketch.onnx.files import domain_of, subgraphs_of, text
 from sketch.onnx.sources import UnreadableModelError
 
 
@@ -27,15 +27,15 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: tuple[tuple[str, onnx.AttributeProto], ...] = ()
+    # What its branches or its body take from around it: their name for each, and the graph's.
+    captures: tuple[tuple[str, str], ...] = ()
+    # The functions that it lies within, and the attributes of the innermost.
+    callers: tuple[Hashable, ...] = field(default=(), compare=False)
+    bound: Mapping[str, onnx.AttributeProto] | None = field(default=None, compare=False)
 
     def reads(self) -> Iterator[str]:
-        """Its inputs, and the names that its branches or its body may take from around it."""
         yield from filter(None, self.inputs)
-        for _, attribute in self.attributes:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from (text(each.name) for each in graph.output)
-                for inner in graph.node:
-                    yield from read_node(inner, self.opset).reads()
+        yield from (name for _, name in self.captures)
 
 
 def read_node(proto: onnx.NodeProto, opset: int) -> Node:
@@ -49,7 +49,20 @@ def read_node(proto: onnx.NodeProto, opset: int) -> Node:
         tuple(map(text, proto.input)),
         outputs,
         tuple((text(each.name), each) for each in proto.attribute),
+        tuple({(x, x): None for graph in subgraphs_of(proto.attribute) for x in _taken_by(graph)}),
     )
+
+
+def _taken_by(graph: onnx.GraphProto) -> Iterator[str]:
+    """The names that a subgraph uses and does not give."""
+    nodes = [read_node(each, 0) for each in graph.node]
+    own = {text(each.name) for each in (*graph.input, *graph.initializer)}
+    own.update(name for node in nodes for name in node.outputs)
+    used = [
+        *(name for node in nodes for name in node.reads()),
+        *(text(x.name) for x in graph.output),
+    ]
+    return (name for name in used if name and name not in own)
 
 
 def needed_in_order(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:

@@ -9,10 +9,10 @@ import onnx
 from sketch.errors import ValidationError
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array, DType, Shape
-from sketch.onnx.files import Model, text
+from sketch.onnx.files import Model, tensors_in, text
 from sketch.onnx.functions import Inliner
 from sketch.onnx.inputs import Dimension, declared_shape, declared_type
-from sketch.onnx.nodes import name_clash
+from sketch.onnx.nodes import Node, name_clash
 from sketch.onnx.sources import UnreadableModelError
 from sketch.ops.builder import Value
 
@@ -27,8 +27,9 @@ class Outline:
         if not graph.output:
             raise UnreadableModelError("the model has no outputs")
         self.model = model
-        inliner = Inliner(model)
-        self.nodes = inliner.nodes()
+        self._inliner = Inliner(model)
+        self.nodes = self._inliner.nodes()
+        self._branches: dict[tuple[int, bool], list[Node]] = {}
         self.outputs = _outputs(graph)
         self.used = {name for node in self.nodes for name in node.reads()}
         self.used |= {text(each.name) for each in graph.output}
@@ -37,8 +38,11 @@ class Outline:
         self.checked: dict[int, Any] = {}
         self._weights = _by_name(graph.initializer)
         self._declared = _by_name([*graph.output, *graph.value_info])
-        for name, value in inliner.declared:
-            self._declared.setdefault(name, []).append(value)
+        self._take_declarations()
+        attributes = [each for node in self.nodes for _, each in node.attributes]
+        attributes += [x for each in model.functions for node in each.node for x in node.attribute]
+        weights = (each for each in graph.initializer if text(each.name) in self.used)
+        model.read_external([*weights, *tensors_in(attributes)])
 
         self.inputs: dict[str, onnx.ValueInfoProto] = {}
         for name, (value, *repeats) in _by_name(graph.input).items():
@@ -50,6 +54,17 @@ class Outline:
         for name in (name for node in self.nodes for name in node.outputs if name in self.used):
             if name in self.inputs or name in self._weights:
                 raise name_clash(name)
+
+    def branch(self, choice: Node, condition: bool, graph: onnx.GraphProto) -> list[Node]:
+        if (key := (id(choice), condition)) not in self._branches:
+            self._branches[key] = self._inliner.branch(choice, graph)
+            self._take_declarations()
+        return self._branches[key]
+
+    def _take_declarations(self) -> None:
+        while self._inliner.declared:
+            name, value = self._inliner.declared.pop(0)
+            self._declared.setdefault(name, []).append(value)
 
     def input_type(self, name: str) -> DType | None:
         """None for a type that no array has, which is ignored if nothing needs the input."""

@@ -102,7 +102,7 @@ def _check_attribute(attribute: onnx.AttributeProto, formal: OpSchema.Attribute)
     fields = {field.name for field, _ in attribute.ListFields()} - {"name", "type", "doc_string"}
     code: Any = formal.type
     kind = code.name.lower()
-    field = {"float": "f", "int": "i", "string": "s", "tensor": "t"}.get(kind, kind)
+    field = {"float": "f", "int": "i", "string": "s", "tensor": "t", "graph": "g"}.get(kind, kind)
     if attribute.type != int(code) or not fields <= {field}:
         raise ValidationError(f"attribute {formal.name!r} must hold {kind}, and does not")
 

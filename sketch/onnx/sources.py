@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
-import hashlib
+import itertools
 import os
+import re
 import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeAlias, cast
 
 from sketch.errors import ValidationError
+from sketch.mapped import CHUNK_BYTES, digest_of, mapped, release
+from sketch.native import cache
 
 if TYPE_CHECKING:
     import onnx
 
 Source: TypeAlias = "onnx.ModelProto | str | os.PathLike[str] | bytes | BinaryIO"
+_IN_HUB_CACHE = re.compile(r"/models--([^/]+)/snapshots/([^/]+)/(.+)")
 
 
 class UnreadableModelError(ValidationError):
@@ -29,95 +37,160 @@ class Piece(NamedTuple):
 
 
 class ModelFiles:
-    """Whatever it has read, it keeps: a later change to a file does not reach it."""
+    """It keeps a copy of whatever it reads, so that a later change to a file does not reach it."""
 
     def __init__(self, source: Source) -> None:
-        self.contents: bytes | onnx.ModelProto
+        self.contents: memoryview | onnx.ModelProto
         # None for a model that was handed over in memory.
         self.path: Path | None = None
         self.suffix = ""
-        self.pieces: dict[Piece, bytes] = {}
+        self.pieces: dict[Piece, memoryview] = {}
+        # What is wrong with each of the other pieces that were asked for.
+        self.faults: dict[Piece, str] = {}
         if isinstance(source, str | os.PathLike):
             self.path = Path(source)
             self.contents, self.suffix = _read(self.path), self.path.suffix.lower()
         elif isinstance(source, bytes | bytearray | memoryview):
-            self.contents = bytes(source)
+            self.contents = _copy_of([bytes(source)])
         elif isinstance(source, getattr(sys.modules.get("onnx"), "ModelProto", ())):
             self.contents = cast("onnx.ModelProto", source)
         elif hasattr(source, "read"):
-            self.contents = source.read()
+            if isinstance(data := source.read(), str):
+                raise ValidationError('the model\'s file is open as text; open it with mode "rb"')
+            self.contents = _copy_of([data])
         else:
             raise ValidationError(
                 "a model is a path, an onnx.ModelProto or a file's bytes, "
                 f"not {type(source).__name__}"
             )
-        if isinstance(self.contents, str):
-            raise ValidationError('the model\'s file is open as text; open it with mode "rb"')
 
     @property
     def label(self) -> str:
         return "the model" if self.path is None else repr(str(self.path))
 
-    def freeze(self) -> bytes | None:
+    def freeze(self) -> memoryview | None:
         """The model as bytes from now on, unless it is beyond the 2 GB that protobuf writes."""
-        if not isinstance(self.contents, bytes):
+        if not isinstance(self.contents, memoryview):
             try:
-                self.contents = self.contents.SerializeToString()
+                data = self.contents.SerializeToString()
             except Exception:  # Each of protobuf's implementations has an error of its own.
                 return None
+            self.contents = _copy_of([data])
         return self.contents
 
-    def weights_digest(self) -> str:
-        digest = hashlib.sha256()
-        for piece in sorted(self.pieces):
-            digest.update(self.pieces[piece])
-        return digest.hexdigest()
+    def release(self) -> None:
+        """Gives back the memory of all that has been read since the last time."""
+        for view in (self.contents, *self.pieces.values()):
+            release(view)
 
-    def piece(self, piece: Piece, label: str) -> bytes:
-        if piece not in self.pieces:
-            self.pieces[piece] = _read_piece(self.weights_file(piece.location, label), piece, label)
+    def weights_digest(self) -> object:
+        return digest_of(self.pieces[piece] for piece in sorted(self.pieces)), sorted(self.faults)
+
+    def read_pieces(self, wanted: Iterable[Piece]) -> None:
+        """A piece that cannot be read is an error only once it is used."""
+        files = {}
+        for piece in set(wanted).difference(self.pieces, self.faults):
+            try:
+                files[piece] = self._file_with(piece)
+            except UnreadableModelError as error:
+                self.faults[piece] = str(error)
+        pieces = sorted(files)
+        copy = _copy_of(chunk for piece in pieces for chunk in _chunks(files[piece], piece))
+        ends = itertools.accumulate(piece.size for piece in pieces)
+        self.pieces |= {x: copy[end - x.size : end] for x, end in zip(pieces, ends, strict=True)}
+
+    def piece(self, piece: Piece, label: str) -> memoryview:
+        self.read_pieces([piece])
+        if piece in self.faults:
+            raise UnreadableModelError(f"{label} {self.faults[piece]}")
         return self.pieces[piece]
 
-    def weights_file(self, location: str, label: str) -> Path:
+    def weights_file(self, location: str) -> Path:
+        """Its errors, like those of `_file_with`, lack only the name of the weights in front."""
         if self.path is None:
             raise UnreadableModelError(
-                f"{label} are kept in the external file {location!r}, and a model in memory has "
+                f"are kept in the external file {location!r}, and a model in memory has "
                 "no folder to look in; pass the model's path"
             )
         # Download caches link a model and its weights into one store, so that folder counts too.
         folders = (self.path.parent.resolve(), self.path.resolve().parent)
         # A model saved on Windows may separate folders with backslashes.
-        file = Path(os.path.realpath(self.path.parent / location.replace("\\", "/")))
-        if os.path.isabs(location) or not any(file.is_relative_to(each) for each in folders):
+        named = self.path.parent / location.replace("\\", "/")
+        file = (
+            None if "\0" in location or os.path.isabs(location) else Path(os.path.realpath(named))
+        )
+        if file is None or not any(file.is_relative_to(each) for each in folders):
             raise UnreadableModelError(
-                f"{label} are kept in {location!r}, which is not a relative path that stays "
+                f"are kept in {location!r}, which is not a relative path that stays "
                 "inside the model's folder; save the model again with its weights beside it"
             )
         return file
 
+    def _file_with(self, piece: Piece) -> Path:
+        file = self.weights_file(piece.location)
+        try:
+            if not file.is_file():
+                raise UnreadableModelError(
+                    f"are kept in {str(file)!r}, which is missing; {_way_to_get(file)}"
+                )
+            with file.open("rb") as stream:
+                size = os.fstat(stream.fileno()).st_size
+        except OSError as error:
+            raise UnreadableModelError(
+                f"are kept in {str(file)!r}, which cannot be read: {error.strerror}"
+            ) from None
+        if (end := piece.offset + piece.size) > size:
+            raise UnreadableModelError(
+                f"end at byte {end} of {str(file)!r}, which is truncated "
+                f"at {size}; copy or download it again"
+            )
+        return file
 
-def _read(path: Path) -> bytes:
+
+def _way_to_get(file: Path) -> str:
+    """huggingface_hub fetches one file at a time, so the weights of a model are easily left out."""
+    if found := _IN_HUB_CACHE.search(file.as_posix()):
+        repository, revision, name = found.groups()
+        call = f"{repository.replace('--', '/')!r}, {name!r}, revision={revision!r}"
+        return f"download it with huggingface_hub.hf_hub_download({call})"
+    return "copy that file along with the model"
+
+
+def _read(path: Path) -> memoryview:
     try:
-        return path.read_bytes()
+        with path.open("rb") as stream:
+            return _copy_of(iter(partial(stream.read, CHUNK_BYTES), b""))
+    except UnreadableModelError:
+        raise
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise UnreadableModelError(f"cannot read the model {str(path)!r}: {reason}") from None
 
 
-def _read_piece(file: Path, piece: Piece, label: str) -> bytes:
+def _chunks(file: Path, piece: Piece) -> Iterator[bytes]:
+    with file.open("rb") as stream:
+        stream.seek(piece.offset)
+        for left in range(piece.size, 0, -CHUNK_BYTES):
+            if len(chunk := stream.read(min(left, CHUNK_BYTES))) < min(left, CHUNK_BYTES):
+                raise UnreadableModelError(f"{str(file)!r} changed while it was read; load again")
+            yield chunk
+
+
+def _copy_of(chunks: Iterable[bytes]) -> memoryview:
+    """In a nameless file in the cache's folder. In memory if it is small, or there is no folder."""
+    rest, first, size = iter(chunks), [], 0
+    while size < CHUNK_BYTES and (chunk := next(rest, None)) is not None:
+        first.append(chunk)
+        size += len(chunk)
+    file = None
+    with suppress(OSError):
+        if size >= CHUNK_BYTES:
+            file = tempfile.TemporaryFile(dir=cache.builds_folder())  # noqa: SIM115
     try:
-        if not file.is_file():
-            raise UnreadableModelError(
-                f"{label} are kept in {str(file)!r}, which is missing; "
-                "copy that file along with the model"
-            )
-        if (end := piece.offset + piece.size) > (size := file.stat().st_size):
-            raise UnreadableModelError(
-                f"{label} end at byte {end} of {str(file)!r}, which is truncated "
-                f"at {size}; copy or download it again"
-            )
-        with file.open("rb") as stream:
-            stream.seek(piece.offset)
-            return stream.read(piece.size)
+        whole = itertools.chain(first, rest)
+        return mapped(file, whole) if file else memoryview(b"".join(whole))
     except OSError as error:
-        raise UnreadableModelError(f"cannot read {str(file)!r}: {error.strerror}") from None
+        raise UnreadableModelError(
+            f"cannot copy the model's weights into the cache {cache.cache_folder()}: "
+            f"{error.strerror}; make room there, or set SKETCH_CACHE_DIR"
+        ) from None

@@ -14,11 +14,12 @@ import inspect
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, Literal, TypeVar
 
-from onnx import TensorProto
+import numpy as np
+from onnx import AttributeProto, TensorProto
 
 from sketch import ops
 from sketch.errors import ValidationError
@@ -27,7 +28,9 @@ from sketch.onnx.files import Model, element_type
 from sketch.onnx.known import KnownValues
 from sketch.onnx.lengths import ScaledLengths
 from sketch.onnx.unrounded import Unrounded
-from sketch.recording import WorkloadSketch
+from sketch.ops.attributes import MAX_INDICES
+from sketch.ops.builder import Value, constant
+from sketch.recording import WorkloadSketch, adopted
 from sketch.tensor import Tensor
 
 Ints = tuple[int, ...]
@@ -45,8 +48,18 @@ class Context:
     # The node's output names; empty where it leaves one out.
     outputs: tuple[str, ...]
 
+    def held(self, array: Array) -> Tensor:
+        """A constant that is no copy."""
+        return adopted(self.sketch, Value(constant(array)))
+
     def filled(self, shape: Ints, value: Array) -> Tensor:
         return ops.broadcast_to(self.sketch.constant(value), shape)
+
+    def counting(self, length: int, axis: int, rank: int) -> Tensor:
+        """0, 1, 2 and on along `axis`, in int32, whose lanes are as many as float32's."""
+        require(length <= MAX_INDICES, f"it takes axes of up to 2**24 elements, not {length}")
+        shape = (length,) + (1,) * (rank - axis - 1)
+        return self.sketch.constant(np.arange(length, dtype=np.int32).reshape(shape))
 
 
 @dataclass(frozen=True)
@@ -54,8 +67,8 @@ class Lowering:
     function: Callable[..., Tensor | Sequence[Tensor]]
     # Attributes that cannot change a result which this entry gives.
     inert: tuple[str, ...] = ()
-    # How many of the op's outputs it gives; None for all.
-    outputs: int | None = None
+    # Attributes of which it takes just one value.
+    only: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -64,14 +77,20 @@ class Lowering:
         names = inspect.signature(self.function).parameters
         return {name: _without_none(hints.get(name)) for name in names}
 
+    def lacks(self, attributes: Mapping[str, AttributeProto]) -> bool:
+        """Whether they ask for a form of the op that it does not have."""
+        return any(attributes[k].s != x.encode() for k, x in self.only.items() if k in attributes)
+
     def bind_attributes(self, attributes: Mapping[str, Any], model: Model) -> dict[str, Any]:
         bound: dict[str, Any] = {}
         refusals = []
         for name, value in attributes.items():
             hint = self.parameters.get(name)
-            if name in self.inert:
+            if name in self.inert or self.only.get(name, self) == value:
                 continue
-            if name not in self.parameters:
+            if name in self.only:
+                refusals.append(f"{name}={value!r} is not supported, only {self.only[name]!r}")
+            elif name not in self.parameters:
                 refusals.append(f"attribute {name!r} is not supported")
             elif typing.get_origin(hint) is Literal and value not in typing.get_args(hint):
                 choices = " or ".join(map(repr, typing.get_args(hint)))
@@ -117,10 +136,10 @@ LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    op: str, *, inert: tuple[str, ...] = (), outputs: int | None = None
+    op: str, *, inert: tuple[str, ...] = (), only: Mapping[str, str] | None = None
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        LOWERINGS[op] = Lowering(function, inert, outputs)
+        LOWERINGS[op] = Lowering(function, inert, only or {})
         return function
 
     return register

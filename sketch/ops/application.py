@@ -33,6 +33,7 @@ class Application:
     result: Value
     # What the op told `Builder.describe`, for profiles to judge.
     facts: Mapping[str, object]
+    label: str = ""
 
 
 def apply(
@@ -42,6 +43,7 @@ def apply(
     *,
     value_of: Callable[[Recordable | TensorInfo], Value],
     serial: int,
+    label: str = "",
 ) -> Application:
     """Raises a ValidationError that starts with the op's name, or returns. Changes nothing."""
     if not isinstance(op, Op) and not (isinstance(op, type) and hasattr(op, "name")):
@@ -56,12 +58,14 @@ def apply(
             op = op.with_tensor_attribute if isinstance(given, Recordable | TensorInfo) else op
         operands = _take_operands(op, arguments, value_of)
         settings = {name: plain(value) for name, value in arguments.items()}
-        builder = Builder(Origin(serial, op.name.rpartition(".")[2]))
+        builder = Builder(Origin(serial, op.name.rpartition(".")[2], label=label))
         result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
         check_rank(result.ndim)
     except ValidationError as error:
         raise type(error)(f"{op.name.removeprefix(COMPUTED)}: {error}") from None
-    return Application(op.name, tuple(operands), {**fields, **settings}, result, builder.facts)
+    return Application(
+        op.name, tuple(operands), {**fields, **settings}, result, builder.facts, label
+    )
 
 
 def copy_of(data: object) -> Array:

@@ -95,3 +95,9 @@ def _unsigned(size: int) -> DType:
 
 def _as_type(b: Builder, x: Node, dtype: DType) -> Node:
     return b.cast(x, dtype) if BOOL in (x.dtype, dtype) else b.reinterpret(x, dtype)
+
+
+@function()
+def stored(b: Builder, x: Value) -> Value:
+    """The same values, which are written to memory and not computed again by each reader."""
+    return Value(b.map("copy", x.node), x.layout)

@@ -9,12 +9,12 @@ from sketch.ir.scalars import SCALARS
 _GROWTH = 4096
 
 
-def fold(node: Node) -> Array | None:
+def fold(node: Node, growth: int = _GROWTH) -> Array | None:
     """The value of `node`, or None where it has to be computed at run time."""
     values = [o.primitive.value for o in node.operands if isinstance(o.primitive, Constant)]
     if not values or len(values) < len(node.operands):
         return None
-    if node.size > sum(value.size for value in values) + _GROWTH:
+    if node.size > sum(value.size for value in values) + growth:
         return None
     value = values[0]
     match node.primitive:

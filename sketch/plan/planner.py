@@ -4,10 +4,21 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import attrgetter
 
-from sketch.ir.graph import WITHIN, AlongAxes, Node, Origin, Slice, Take, topological_order
+from sketch.ir.graph import (
+    WITHIN,
+    AlongAxes,
+    Contraction,
+    Elementwise,
+    Node,
+    Origin,
+    Slice,
+    Take,
+    behind_views,
+    topological_order,
+)
 from sketch.ir.stages import Stage
 from sketch.ir.verify import verify
-from sketch.plan.destinations import add_copies
+from sketch.plan.destinations import COPY, add_copies
 from sketch.plan.fusion import group_nodes
 from sketch.plan.lowering import Lowering
 
@@ -30,6 +41,7 @@ def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> lis
             [node for node in destinations.outputs if node is not None],
             lambda node: sorted(node.operands, key=attrgetter("size")),
         )
+        nodes = _copied_early(nodes) if fuse and outputs[1:] else nodes
         stored = {node: cuts[original] for node, original in originals.items() if original in cuts}
         lowering = Lowering(nodes, group_nodes(nodes, stored, fuse), destinations)
         # Whether strides can express a reshape is known only once buffers have their layouts,
@@ -42,6 +54,17 @@ def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> lis
             cuts |= {originals[node]: reason for node, reason in found.items()}
         else:
             return lowering.stages
+
+
+def _copied_early(nodes: list[Node]) -> list[Node]:
+    """An output that a contraction also reads is written ahead of that, so that they can chain."""
+    read = {behind_views(x.operands[0]) for x in nodes if isinstance(x.primitive, Contraction)}
+    places = {node: at for at, node in enumerate(nodes)}
+    for node in nodes:
+        if node.primitive == COPY and (source := behind_views(node.operands[0])) in read:
+            is_computed = isinstance(source.primitive, Elementwise)
+            places[node] = places[node.operands[0] if is_computed else node]
+    return sorted(nodes, key=places.__getitem__)
 
 
 def _partly_checked(lowering: Lowering) -> set[Node]:

@@ -221,13 +221,17 @@ def _unknown_if_any_slack(function):
     )
 
 
-def matmul(graph, x):
+def matmul(graph, x, of_rows=False):
     shape, dtype = x.array.shape or (1,), x.array.dtype
     on_left, other = graph.chance(0.75), graph.pick(1, 3, 8, 17, 40, 64)
+    if of_rows:
+        on_left, other = True, graph.pick(5, 15, 32, 64, 70, 131)
     matrix = (shape[-1], other) if on_left else (other, shape[-min(2, len(shape))])
     batch = [graph.pick(1, n, n) if n != 1 else graph.pick(1, 2) for n in shape[:-2]]
     vector = [matrix[0 if on_left else 1]]
     partner_shape = graph.pick(matrix, matrix, matrix, (*batch, *matrix), vector)
+    if of_rows:
+        partner_shape = graph.pick(matrix, (*batch, *matrix), (*batch, *matrix))
     if math.prod(partner_shape) > 200_000:
         partner_shape = vector
     operands = [x, graph.leaf(partner_shape, dtype, constant=graph.chance(0.5), tame=True)]
@@ -280,9 +284,10 @@ def reduction(graph, x):
     return Step(text, [x], reduce, expect, tolerance, lambda _, s: expect(s[0]), True, dtype=dtype)
 
 
-def softmax(graph, x):
+def softmax(graph, x, of_rows=False):
     name, dtype = graph.pick("softmax", "log_softmax"), x.array.dtype
     axis = graph.random.randrange(-x.array.ndim, x.array.ndim) if x.array.ndim else None
+    axis = -1 if of_rows and x.array.ndim else axis
 
     def expect(a):
         return getattr(reference, name)(a, axis)

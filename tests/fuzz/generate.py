@@ -1,6 +1,7 @@
 """Makes the graph of a seed."""
 
 import math
+from functools import partial
 
 from tests.fuzz import anchors, everyday, filters
 from tests.fuzz.elementwise import combine, elementwise, to_float
@@ -48,6 +49,8 @@ FAMILIES = {
     "c": anchors.conv,
     "t": anchors.conv_transpose,
     "m": anchors.matmul,
+    "h": partial(anchors.matmul, of_rows=True),
+    "l": partial(anchors.softmax, of_rows=True),
     "r": anchors.reduction,
     "s": anchors.softmax,
     "z": anchors.resize,
@@ -65,14 +68,15 @@ FAMILIES = {
     "j": _join,
     "k": _known,
 }
-NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswdy", "ctmwdy"
+NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswdyhl", "ctmwdyh"
 # The chains that the planner fuses hardest.
 FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
               "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me", "ew", "wej", "wep", "wa",
               "de", "cde", "dc", "b", "bj", "pj", "ppp", "rj", "cr",
               "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp",
               "ege", "igi", "gr", "gp", "cg", "gf", "eoe", "io", "eue", "iuj", "eve", "ivj", "fv",
-              "exe", "xp", "eye", "iy"]  # fmt: skip
+              "exe", "xp", "eye", "iy",
+              "hlh", "helh", "ihlehe", "hjlh", "hlih", "hrjh"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
                                   "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
 CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
@@ -103,12 +107,14 @@ def random_graph(seed, script=None):
 def _first_input(graph, script):
     dtype = graph.pick(*["float32"] * 12, *["float16"] * 4, "uint8", "uint8", "int8", *TYPES)
     budget = graph.pick(2_000, 20_000, 20_000, 20_000, 250_000)
-    is_large = graph.chance(0.02) and not set(script) & set("ctwm")
+    is_large = graph.chance(0.02) and not set(script) & set("ctwmh")
     is_spatial = any(letter in NEED_LAYOUT for letter in script)
     layout = graph.pick(*LAYOUTS) if is_spatial or graph.chance(0.3) else None
     if "w" in script:
         layout, budget = graph.pick("NCHW", "NHWC"), 80_000
         choices = [{"N": [1, 1, 2], "C": CHANNELS[-4:]}.get(name, LENGTHS[3:]) for name in layout]
+    elif "h" in script:
+        layout, choices = None, [[1, 2, 3]] * graph.pick(0, 1, 2) + [LENGTHS[8:], LENGTHS]
     elif layout is None:
         choices = [LENGTHS] * graph.pick(0, 1, 1, 2, 2, 2, 3, 3, 4, 5)
     elif layout == "NC1HWC0":

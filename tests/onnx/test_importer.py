@@ -94,11 +94,11 @@ def test_unsorted_nodes_and_local_functions():
 def test_one_error_lists_every_unsupported_part():
     model = parse(
         """(float[1,1,4,4] x, string[2] words, int64[2] shape) => (float[?] y, int64[?] at) {
-            [first] a = Sin(x)
+            [first] a = Bernoulli(x)
             [second] b = Resize<mode = "lanczos", antialias = 1>(a, , scales)
             [fine] c = Relu(b)
             [third] d = custom.Relu(c)
-            [fourth] e, at = MaxPool<kernel_shape = [2, 2]>(d)
+            e = Relu(d) at = NonZero(d)
             [fifth] f = Cast<to = 16>(e)
             [sixth] y = Reshape(f, shape)
         }""",
@@ -108,10 +108,10 @@ def test_one_error_lists_every_unsupported_part():
     expected = [
         ("7 parts", "cannot be compiled"),
         ("input 'words'", "string"),
-        ("Sin 'first'", "not supported"),
+        ("Bernoulli 'first'", "not supported"),
         ("Resize 'second'", "lanczos"),
         ("Relu 'third'", "custom"),
-        ("MaxPool 'fourth'", "Indices"),
+        ("NonZero 'at'", "the data decides the shape"),
         ("Cast 'fifth'", "bfloat16"),
         ("Reshape 'sixth'", "known at compile time"),
     ]
@@ -121,7 +121,8 @@ def test_one_error_lists_every_unsupported_part():
 
 
 def test_declared_shapes_let_the_check_continue_past_a_refusal():
-    graph = "(float[4] x) => (float[4] y) <float[4] a> { a = Sin(x) y = Transpose<perm = [1]>(a) }"
+    body = "a = Bernoulli(x) y = Transpose<perm = [1]>(a)"
+    graph = f"(float[4] x) => (float[4] y) <float[4] a> {{ {body} }}"
     assert "Transpose 'y'" in refusal(parse(graph))
 
 
@@ -177,7 +178,9 @@ def test_every_version_of_every_op_finds_its_parameters():
         lowering = LOWERINGS.get(schema.name) if schema.domain == "" else None
         if lowering is None or schema.since_version < 7 or schema.name == "Constant":
             continue
-        assert set(schema.attributes) <= {*lowering.parameters, *lowering.inert}, schema.name
+        assert set(schema.attributes) <= {*lowering.parameters, *lowering.inert, *lowering.only}, (
+            schema.name
+        )
 
 
 def test_the_manual_lists_every_op():

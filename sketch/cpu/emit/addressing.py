@@ -29,7 +29,7 @@ class Address:
         self.name = arrays.pointer(stem, access.buffer, access.dtype)
         self._arrays, self._position = arrays, position
         self._ring = arrays.rings.get(access.buffer)
-        self._view = self._ring.view if self._ring else access.view
+        self._view = (self._ring and self._ring.view) or access.view
         self._type = type_name(access.dtype)
         self._base, self._x = row or (
             f"a->{self.name}",
@@ -226,7 +226,7 @@ def _offset(
     ring: Ring | None = None,
 ) -> Index:
     """In elements, with `x` for the lanes' own coordinate. None leaves that out."""
-    offset = arrays.varying(f"{stem}_offset", view.offset)
+    offset = arrays.offset(f"{stem}_offset", view.offset)
     for name, axes in position.coordinates:
         index = variable(f"line.{name}" if name in position.line else name)
         if name == position.along:

@@ -13,7 +13,7 @@ from sketch.cpu.schedule.drivers import Ring, shift_of
 from sketch.cpu.schedule.sizes import FEW, Form, Sizes
 from sketch.cpu.schedule.tuning import round_up
 from sketch.ir.graph import Array, DType
-from sketch.ir.index import Index, Names, size
+from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.scalars import has_quick_constant
 from sketch.ir.stages import Access, Apply, Buffer, Number
 
@@ -47,6 +47,7 @@ class Arrays:
         self.lanes, self.lane_bits = lanes, target.vector_bytes * 8 // lanes
         self.written = {store.buffer for store in stores}
         self.only_output: Buffer | None = None
+        self.passes_offsets = False
         self.rings = {ring.buffer: ring for ring in rings}
         self.pointers: dict[str, Pointer] = {}
         # The kernel's buffers in order, and the bytes of its scratch memory at which others start.
@@ -56,6 +57,7 @@ class Arrays:
         self.strides: dict[str, dict[str, int]] = {}
         self.tables: dict[str, tuple[str, Sequence[int]]] = {}
         self._names = Names()
+        self._passed_offsets: dict[tuple[str, int], str] = {}
         self._long_tables: dict[Hashable, Buffer] = {}
 
     def pointer(self, stem: str, buffer: Buffer, dtype: DType, own: bool = False) -> str:
@@ -114,6 +116,14 @@ class Arrays:
         self.strides.setdefault(pointer, {})[name] = value
         return size(name, value)
 
+    def offset(self, stem: str, value: int) -> Index:
+        """Of a view in its buffer."""
+        if not self.passes_offsets:
+            return self.varying(stem, value)
+        if (stem, value) not in self._passed_offsets:
+            self._passed_offsets[stem, value] = self._member(stem, np.int64(value), None)
+        return variable(f"a->{self._passed_offsets[stem, value]}")
+
     def varying(self, stem: str, value: int) -> Index:
         """A number that follows from the sizes, unless it is small."""
         if not self.size.dynamic or abs(value) <= FEW:
@@ -137,7 +147,7 @@ class Arrays:
         return name
 
     def shifts(self) -> tuple[tuple[str, Index], ...]:
-        """How far the driver moves each pointer to a piece of a signal."""
+        """How far the driver moves each pointer to a piece of a signal, or to a block."""
         rings = ((name, self.rings.get(each.buffer)) for name, each in self.pointers.items())
         return tuple((n, shift_of(x, self.size.within(f"{n}_"))) for n, x in rings if x and x.piece)
 

@@ -15,7 +15,7 @@ from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import C_FLAGS, Target
 from sketch.cpu.program import KernelCode, Phase
 from sketch.cpu.schedule.base import Pass
-from sketch.cpu.schedule.drivers import Rings
+from sketch.cpu.schedule.drivers import Tiles
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
 from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, Sizes
@@ -98,8 +98,9 @@ def _of_stages(
 ) -> _Contents:
     schedule = schedule_kernel(kernel, target, threads, tuning, dynamic)
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
-    rings, lanes = driver.rings if isinstance(driver, Rings) else (), stages[0].setting.lanes
+    rings, lanes = () if isinstance(driver, Tiles) else driver.rings, stages[0].setting.lanes
     arrays = Arrays(target, lanes, kernel.stores, Sizes(dynamic), dynamic, rings)
+    arrays.passes_offsets = kernel.is_repeated
     arrays.only_output = None if last.stores[1:] else last.stores[0].buffer
     scopes = tuple(f"stage{i + 1}_" for i in range(len(stages))) if stages[1:] else ("",)
     sizes, parts, passes = [arrays.size.within(scope) for scope in scopes], [], {}
@@ -114,7 +115,9 @@ def _of_stages(
     headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]
     gathers = "fault" in arrays.pointers or any(isinstance(x, Lookup) for x in kernel.loads)
     headers += ["gather.h"] * gathers
-    heading = [fact for stage in kernel.stages for fact in describe_stage(stage, not dynamic)]
+    # A slice's details would tell the steps of a loop apart.
+    shown = not dynamic, not kernel.is_repeated
+    heading = [fact for stage in kernel.stages for fact in describe_stage(stage, *shown)]
     return _Contents(
         arrays, heading, headers, parts, passes | {"run": driver.run}, schedule.tunings
     )

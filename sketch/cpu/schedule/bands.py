@@ -108,7 +108,7 @@ def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[C
     chunks = [(groups, blocks) for groups in _sizes(shape.groups, 1, 64)]
     if not setting.chained:
         chunks += [(1, size) for size in _sizes(blocks, 1, blocks) if size < blocks]
-    widths = _sizes(shape.x.grid, column_unit, 4096)
+    widths = [setting.block] if setting.block else _sizes(shape.x.grid, column_unit, 4096)
     # Every way at once: heights by widths by chunks.
     rows, columns = np.array(heights, float)[:, None, None], np.array(widths, float)[:, None]
     group_counts, block_counts = np.array(chunks, float).T

@@ -31,6 +31,8 @@ class Setting(NamedTuple):
     stages: int
     # Whether its C is to serve other sizes too, and so must not turn on any of these.
     dynamic: bool = False
+    # The rows that its stages take at a time, in a chain of products.
+    block: int = 0
 
     @property
     def chained(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
 from sketch.cpu import machine
+from sketch.cpu.blocks import is_product, row_count
 from sketch.cpu.chaining import ring_axis, shared_axes
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import spatial_axes
@@ -80,15 +81,16 @@ class Ring(NamedTuple):
     """Holds the last `rows` rows along `axis` of a local buffer, in `size` elements."""
 
     buffer: Buffer
-    view: View
+    # None where it is addressed as the whole buffer would be, through a pointer that is moved.
+    view: View | None
     size: int
     axis: int | None
     rows: int
     # Whether their number follows from the sizes.
     varies: bool = False
-    # Where it holds a piece of a signal: the stage that makes it, the room ahead of the piece,
-    # and the stride along it.
-    piece: tuple[int, int, int] | None = None
+    # Where it holds a piece of a signal or a block of rows: the C variable for its first place,
+    # the room ahead of that, and the stride along it.
+    piece: tuple[str, int, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -149,11 +151,39 @@ class Rings:
         return Form(form, item=item)
 
 
+@dataclass(frozen=True)
+class Blocks:
+    """An item is a block of a matrix's rows, which goes through every stage in turn."""
+
+    template: ClassVar = "drivers/blocks.c.j2"
+    run: Pass
+    # Of each matrix, and of a block.
+    rows: int
+    block: int
+    rings: tuple[Ring, ...] = field(repr=False)
+
+    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[Sizes]) -> Form:
+        size, blocks = sizes[-1], ceil_div(self.rows, self.block)
+        matrices = self.run.items // blocks
+        item = variable("item") if size.dynamic else variable("item", 0, self.run.items - 1)
+        matrix, place = size.unravel(item, [("", matrices), ("row_blocks", blocks)])
+        rows, block = size("matrix_rows", self.rows), size("block_rows", self.block)
+        first, count = variable("first"), variable("count", 1, *[self.block] * (not size.dynamic))
+        of_matrix = {"outer": Span(variable("matrix"), 1), "x": Span(first, count)}
+        of_all = {"outer": Span(variable("first_row"), count)}
+        walks = tuple(
+            walk(each, its, of_matrix, True) if is_product(each.stage) else walk(each, its, of_all)
+            for each, its in zip(stages, sizes, strict=True)
+        )
+        form = Form(matrix=matrix, first=place * block, count=lesser(block, rows - first))
+        return Form(form, first_row=variable("matrix") * rows + first, walks=walks)
+
+
 def shift_of(ring: Ring, size: Sizes) -> Index:
-    """How far the pointer of a ring that holds a piece of a signal is moved."""
+    """How far the pointer of a ring that holds a piece of a signal, or a block, is moved."""
     assert ring.piece
-    index, margin, stride = ring.piece
-    return (margin - variable(f"rows[{index}].first")) * size.channels("stride", stride)
+    first, margin, stride = ring.piece
+    return (margin - variable(first)) * size.channels("stride", stride)
 
 
 def walk(
@@ -186,6 +216,29 @@ def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
 def on_demand(second: RowsSchedule) -> Tiles:
     """The second stage leads, since its parts set the order of its sums."""
     return replace(in_tiles([second]), on_demand=True)
+
+
+def block_rows(stages: Sequence[Stage], lanes: int, threads: int) -> int:
+    """Few enough to stay in the cache and to share out, and as even as they can be."""
+    rows, total = stages[0].shape[-2], row_count(stages[0])
+    held = {x.buffer for stage in stages for x in stage.stores if x.buffer.space == "local"}
+    nbytes = sum(buffer.nbytes for buffer in held) + stages[-1].prologue.loads[0].nbytes
+    planar = any(stage.algorithm == "planar" for stage in stages)
+    unit = math.lcm(machine.BLOCK_ROWS, lanes if planar else 1)
+    most = min(machine.BLOCK_BYTES * total // nbytes, total // (machine.STRIPS * threads))
+    return min(rows, unit * even_part(ceil_div(rows, unit), max(1, most // unit)))
+
+
+def in_blocks(stages: Sequence[StageSchedule]) -> Blocks:
+    first, block = stages[0].stage, stages[0].setting.block
+    rows, total = first.shape[-2], row_count(first)
+    held = (x.buffer for each in stages for x in each.stage.stores if x.buffer.space == "local")
+    rings = tuple(
+        Ring(x, None, x.size // total * block, None, 1, False, ("first_row", 0, x.size // total))
+        for x in dict.fromkeys(held)
+    )
+    items = total // rows * ceil_div(rows, block)
+    return Blocks(Pass(items, sum(stage.work for stage in stages)), rows, block, rings)
 
 
 def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
@@ -255,7 +308,9 @@ def _piece(store: Access, shared: Sequence[int], link: Link, reader: Link, index
     shape[axis] = link.band + 2 * margin
     strides, size = _packed(store, shape, shared)
     view = View(tuple(map(Axis, store.view.shape, strides)))
-    return Ring(store.buffer, view, size, None, 1, False, (index, margin, strides[axis]))
+    return Ring(
+        store.buffer, view, size, None, 1, False, (f"rows[{index}].first", margin, strides[axis])
+    )
 
 
 def _packed(

@@ -1,15 +1,25 @@
 """Schedules a kernel: each stage by its family, and the driver that asks them for regions."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
+from sketch.cpu.blocks import is_in_blocks
 from sketch.cpu.machine import Target
 from sketch.cpu.schedule.base import Setting, StageSchedule
 from sketch.cpu.schedule.contraction import schedule_contraction
-from sketch.cpu.schedule.drivers import Rings, Tiles, in_tiles, on_demand, through_rings
+from sketch.cpu.schedule.drivers import (
+    Blocks,
+    Rings,
+    Tiles,
+    block_rows,
+    in_blocks,
+    in_tiles,
+    on_demand,
+    through_rings,
+)
 from sketch.cpu.schedule.elementwise import schedule_elementwise
 from sketch.cpu.schedule.geometry import spatial_axes
+from sketch.cpu.schedule.holes import Coordinates
 from sketch.cpu.schedule.reduction import schedule_reduction
 from sketch.cpu.schedule.resampling import schedule_resampling
 from sketch.cpu.schedule.scan import schedule_scan
@@ -37,7 +47,7 @@ _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
 
 class KernelSchedule(NamedTuple):
     stages: tuple[StageSchedule, ...]
-    driver: Tiles | Rings
+    driver: Tiles | Rings | Blocks
 
     @property
     def tunings(self) -> tuple[Schedule, ...]:
@@ -56,6 +66,13 @@ def schedule_kernel(
 ) -> KernelSchedule:
     lanes = target.vector_bytes * 8 // max(stage.lane_bits for stage in kernel.stages)
     setting = Setting(target, lanes, threads, tuning, len(kernel.stages), dynamic)
+    if is_in_blocks(kernel.stages):
+        setting = setting._replace(block=block_rows(kernel.stages, lanes, threads))
+        stages = tuple(
+            _scheduled(stage, setting, {"outer": range(len(stage.shape) - 1)})
+            for stage in kernel.stages
+        )
+        return KernelSchedule(stages, in_blocks(stages))
     # The first anchor decides what the kernel's regions are cut along.
     lead = next((stage for stage in kernel.stages if stage.anchors), None)
     leading = {"outer": lead.outer} if lead else {}
@@ -63,8 +80,13 @@ def schedule_kernel(
     ringed = lead if setting.chained and not in_turns else None
     if ringed:
         leading[spatial_axes(ringed)[0].name] = ringed.spatial[:1]
-    elementwise = partial(schedule_elementwise, leading=leading)
-    stages = tuple(_FAMILIES.get(s.algorithm, elementwise)(s, setting) for s in kernel.stages)
+    stages = tuple(_scheduled(stage, setting, leading) for stage in kernel.stages)
     if setting.chained and isinstance(stages[-1], RowsSchedule):
         return KernelSchedule(stages, on_demand(stages[-1]))
     return KernelSchedule(stages, through_rings(stages, ringed) if ringed else in_tiles(stages))
+
+
+def _scheduled(stage: Stage, setting: Setting, leading: Coordinates) -> StageSchedule:
+    if stage.anchors:
+        return _FAMILIES[stage.algorithm](stage, setting)
+    return schedule_elementwise(stage, setting, leading)

@@ -1,11 +1,15 @@
 """Each ONNX op as a few lines of sketch ops. Importing this fills the table."""
 
 from sketch.onnx.lowerings import (  # noqa: F401
+    attention,
     constants,
     elementwise,
+    gathering,
     indexing,
     normalization,
+    recurrent,
     reductions,
     resize,
+    sampling,
     spatial,
 )

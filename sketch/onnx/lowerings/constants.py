@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from sketch import ops
 from sketch.ir.graph import Array, DType
 from sketch.onnx.table import Context, Ints, lowers, require
 from sketch.ops.attributes import MAX_INDICES
@@ -28,7 +29,7 @@ def constant(
     given += [np.array(each, "float32") for each in (value_float, value_floats) if each is not None]
     given += [np.array(each, "int64") for each in (value_int, value_ints) if each is not None]
     require(len(given) == 1, f"it must have one value, and has {len(given)}")
-    return node.sketch.constant(given[0])
+    return node.held(given[0])
 
 
 @lowers("ConstantOfShape")
@@ -75,3 +76,10 @@ def shape_of(x: Tensor, *, start: int = 0, end: int | None = None, node: Context
 @lowers("Size")
 def size_of(x: Tensor, *, node: Context) -> Tensor:
     return node.sketch.constant(np.array(x.size, np.int64))
+
+
+@lowers("EyeLike")
+def eye_like(x: Tensor, *, k: int, dtype: DType | None = None, node: Context) -> Tensor:
+    require(x.ndim == 2, f"shape {x.shape} must have two axes")
+    rows, columns = (node.counting(length, axis, 2) for axis, length in enumerate(x.shape))
+    return ops.equal(columns - rows, k).astype(x.dtype if dtype is None else dtype)

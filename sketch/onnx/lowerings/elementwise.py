@@ -23,6 +23,9 @@ _RENAMED = {
     "Or": ops.logical_or, "Reciprocal": ops.reciprocal, "Relu": ops.relu, "Round": ops.rint,
     "Sigmoid": ops.sigmoid, "Sign": ops.sign, "Softplus": ops.softplus, "Sqrt": ops.sqrt,
     "Sub": ops.subtract, "Tanh": ops.tanh, "Xor": ops.logical_xor,
+    "Acos": ops.arccos, "Acosh": ops.arccosh, "Asin": ops.arcsin, "Asinh": ops.arcsinh,
+    "Atan": ops.arctan, "Atanh": ops.arctanh, "Cos": ops.cos, "Cosh": ops.cosh, "Sin": ops.sin,
+    "Sinh": ops.sinh, "Tan": ops.tan,
 }  # fmt: skip
 
 

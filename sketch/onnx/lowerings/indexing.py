@@ -7,12 +7,20 @@ from typing import Literal
 import numpy as np
 
 from sketch import ops
-from sketch.ir.graph import Array
 from sketch.onnx import table
 from sketch.onnx.table import Context, Flag, Ints, axes_of, axis_of, lowers, require
 from sketch.tensor import Tensor
 
 table.lower_each({"Concat": lambda *xs, axis: ops.concatenate(xs, axis=axis)})
+
+
+def along(axis: int, part: slice | int) -> tuple[slice | int, ...]:
+    return (*[slice(None)] * axis, part)
+
+
+def moved(x: Tensor, axis: int, place: int) -> Tensor:
+    others = [each for each in range(x.ndim) if each != axis]
+    return ops.transpose(x, (*others[:place], axis, *others[place:]))
 
 
 @lowers("Reshape")
@@ -64,11 +72,6 @@ def tile(x: Tensor, repeats: Ints) -> Tensor:
     return x
 
 
-@lowers("Gather")
-def gather(x: Tensor, indices: Array, *, axis: int) -> Tensor:
-    return ops.take(x, indices, axis=axis)
-
-
 @lowers("Slice")
 def slice_axes(
     x: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
@@ -108,7 +111,7 @@ def split_axis(
         f"an axis of {length} does not split into {count} outputs of lengths {split}",
     )
     edges = itertools.pairwise(itertools.accumulate(split, initial=0))
-    return [x[(*[slice(None)] * axis, slice(start, end))] for start, end in edges]
+    return [x[along(axis, slice(start, end))] for start, end in edges]
 
 
 @lowers("Pad")

@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
 import numpy as np
 
 from sketch import ops
-from sketch.ir.graph import Combine
+from sketch.ir.graph import Array, Combine
+from sketch.numpy_api.einsum import einsum as product_by_labels
 from sketch.onnx import table
 from sketch.onnx.lowerings import integers, means
-from sketch.onnx.lowerings.indexing import flatten
+from sketch.onnx.lowerings.indexing import along, flatten
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.table import Context, Flag, Ints, axis_of, lowers, require
 from sketch.plan.simplify import identity
 from sketch.tensor import Tensor
-
-# A product is a chain of multiplications, which is meant for the lengths of a shape.
-_MAX_FACTORS = 64
 
 # Reduces its axes to length 1.
 Reducer = Callable[[Tensor, Ints], Tensor]
@@ -50,14 +47,7 @@ def _never_empty(x: Tensor, axes: Ints, combine: Combine) -> Tensor:
 
 
 def _product(x: Tensor, axes: Ints) -> Tensor:
-    for axis in axes:
-        length = x.shape[axis]
-        require(length <= _MAX_FACTORS, f"it takes up to {_MAX_FACTORS} factors, not {length}")
-        if not length:
-            x = total(x, (axis,)) + 1
-            continue
-        x = reduce(ops.multiply, (ops.take(x, [index], axis=axis) for index in range(length)))
-    return x
+    return ops.prod(x, axis=axes, dtype=x.dtype, keepdims=True) if axes else x
 
 
 def _norm(x: Tensor, axes: Ints) -> Tensor:
@@ -106,6 +96,27 @@ def _normalised_exponential(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lowering
 
 
+def _running(scan: Callable[..., Tensor], start: int) -> Callable[..., Tensor]:
+    def lowering(x: Tensor, axis: Array, *, exclusive: Flag, reverse: Flag) -> Tensor:
+        require(axis.size == 1, f"axis must be a scalar, not of shape {axis.shape}")
+        at = axis_of(axis.item(), x.ndim)
+        in_order = along(at, slice(None, None, -1 if reverse else 1))
+        x = x[in_order]
+        if exclusive and x.size:
+            widths = [(int(each == at), 0) for each in range(x.ndim)]
+            x = ops.pad(x[along(at, slice(-1))], widths, constant_values=start)
+        return scan(x, at, dtype=x.dtype)[in_order]
+
+    return lowering
+
+
+@lowers("Einsum")
+@rounded_once
+def einsum(*operands: Tensor, equation: str) -> Tensor:
+    result: Tensor = product_by_labels(equation, *operands)
+    return result
+
+
 @lowers("MatMul")
 def matmul(a: Tensor, b: Tensor, *, node: Context) -> Tensor:
     return cast(ops.matmul(node.unrounded.of(a), node.unrounded.of(b)), a.dtype)
@@ -113,6 +124,8 @@ def matmul(a: Tensor, b: Tensor, *, node: Context) -> Tensor:
 
 table.lower_each(
     {
+        "CumProd": _running(ops.cumprod, 1),
+        "CumSum": _running(ops.cumsum, 0),
         "LogSoftmax": _normalised_exponential(ops.log_softmax),
         "ReduceL1": _reduction(lambda x, axes: total(ops.abs(x), axes)),
         "ReduceL2": _reduction(_norm),

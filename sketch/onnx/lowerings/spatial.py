@@ -1,13 +1,18 @@
 """Pooling and convolution. ONNX's tensors are always channels-first."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from sketch import ops
+from sketch.ir.graph import Sliding, Window
 from sketch.onnx.lowerings.precision import rounded_once
 from sketch.onnx.lowerings.reductions import largest, mean, total
-from sketch.onnx.table import Flag, Ints, lower_each, lowers, require
+from sketch.onnx.table import Context, Flag, Ints, lower_each, lowers, require
+from sketch.ops.attributes import MAX_INDICES
 from sketch.tensor import Tensor
 
 AutoPad = Literal["NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID", ""]
@@ -130,5 +135,53 @@ lower_each(
         "LpPool": _pooling("sum"),
     }
 )
-# The storage order is that of the Indices output.
-lowers("MaxPool", inert=("storage_order",), outputs=1)(_pooling("max"))
+
+
+@lowers("MaxPool")
+def max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad,
+    pads: Ints = (),
+    strides: Ints = (),
+    dilations: Ints = (),
+    ceil_mode: Flag = 0,
+    storage_order: Flag = 0,
+    node: Context,
+) -> tuple[Tensor, ...]:
+    geometry = {"auto_pad": auto_pad, "pads": pads, "strides": strides, "dilations": dilations}
+    y = _pooling("max")(x, kernel_shape=kernel_shape, ceil_mode=ceil_mode, **geometry)
+    if not any(node.outputs[1:]):
+        return (y,)
+    if not y.size:
+        return y, node.filled(y.shape, np.zeros((), np.int64))
+    return y, _places_of_maxima(x, y, storage_order, node)
+
+
+def _places_of_maxima(x: Tensor, y: Tensor, column_major: int, node: Context) -> Tensor:
+    """Of the first in each window of the pool that made y, counted through all of x."""
+    pool = y._value.node.primitive
+    assert isinstance(pool, Window)
+    windows, tables = x, []
+    for axis in pool.axes:
+        assert isinstance(axis, Sliding)
+        length, count = x.shape[axis.axis], y.shape[axis.axis]
+        require(count * axis.size <= MAX_INDICES, "its Indices need more than 2**24 taps an axis")
+        first = np.arange(count)[:, None] * axis.stride - axis.pad_begin
+        # A tap in the padding reads the window's nearest real element instead.
+        real = -(first // axis.dilation), (length - 1 - first) // axis.dilation
+        tables.append(
+            (first + np.arange(axis.size).clip(*real) * axis.dilation).clip(0, length - 1)
+        )
+        windows = ops.take(windows, tables[-1], axis=2 * axis.axis - 2)
+    order = (0, 1, *range(2, windows.ndim, 2), *range(3, windows.ndim, 2))
+    tap = ops.argmax(ops.reshape(ops.transpose(windows, order), (*y.shape, -1)), axis=-1)
+    planes = np.arange(math.prod(x.shape[:2])) * math.prod(x.shape[2:])
+    place = node.sketch.constant(planes.reshape(x.shape[:2] + (1,) * len(tables)))
+    for axis, table in reversed(list(enumerate(tables, 2))):
+        step = math.prod(x.shape[2:axis] if column_major else x.shape[axis + 1 :])
+        outputs, taps = table.shape
+        at = node.sketch.constant(table * step)[node.counting(outputs, axis, y.ndim), tap % taps]
+        place, tap = place + at, tap // taps
+    return place

@@ -1,0 +1,230 @@
+"""Chains two matrix products, and the stages between them, over a block of rows at a time.
+
+Where each stage makes a row from that row alone, what they hand on need never be stored whole.
+Attention is such a chain: a product, a softmax and a product.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sketch.cpu import machine
+from sketch.ir.graph import Contraction, Sliding
+from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Number, Stage, Term
+from sketch.ir.view import Axis, View
+
+
+def is_product(stage: Stage) -> bool:
+    """Whether it multiplies rows by a matrix, in register tiles."""
+    last = len(stage.shape) - 1
+    return (
+        stage.algorithm in ("direct", "planar")
+        and stage.anchors[0] == Contraction(last, (Sliding(last - 1, 1),))
+        and stage.weights.shape[-4] == 1
+        and stage.shape[:-1] == stage.prologue.shape[:-1]
+    )
+
+
+def is_in_blocks(chain: Sequence[Stage]) -> bool:
+    return len(chain) > 1 and is_product(chain[0]) and is_product(chain[-1])
+
+
+def row_count(stage: Stage) -> int:
+    return math.prod(stage.shape[:-1])
+
+
+def with_blocks(stages: Sequence[Stage]) -> list[tuple[Stage, ...]]:
+    """Each stage alone or in its chain. What lay between the stages of a chain goes ahead of it."""
+    finder, done, at = _Finder(stages), list[tuple[Stage, ...]](), 0
+    while at < len(stages):
+        chain = finder.chain_from(at)
+        if chain[-1] >= at + len(chain):
+            finder.bring_together(chain)
+            continue
+        done.append(finder.through_scratch(chain) if chain[1:] else (finder.stage_at(at),))
+        at += len(chain)
+    return done
+
+
+class _Finder:
+    """Stages go by their places in an order that it may change."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self._stages = stages
+        self._order = list(range(len(stages)))
+        self._places = list(self._order)
+        self._writers = Counter(store.buffer for stage in stages for store in stage.stores)
+        self._readers: dict[Buffer, set[int]] = defaultdict(set)
+        for index, stage in enumerate(stages):
+            for load in stage.loads:
+                self._readers[load.buffer].add(index)
+
+    def stage_at(self, place: int) -> Stage:
+        return self._stages[self._order[place]]
+
+    def chain_from(self, start: int) -> list[int]:
+        """Just `start`, unless a chain that pays starts there."""
+        first, chain, written = self.stage_at(start), [start], dict[Buffer, Access]()
+        while is_product(first) and len(chain) < machine.MOST_BLOCK_STAGES:
+            written |= {store.buffer: store for store in self.stage_at(chain[-1]).stores}
+            later = [at for buffer in written for at in self._read_at(buffer) if at > chain[-1]]
+            if not later or not _takes_rows(stage := self.stage_at(min(later)), written, first):
+                break
+            chain.append(min(later))
+            if is_product(stage):
+                is_private = first.stores[0].buffer in self._private(chain)
+                return chain if is_private and _pays([*map(self.stage_at, chain)]) else [start]
+        return [start]
+
+    def bring_together(self, chain: Sequence[int]) -> None:
+        span = range(chain[0], chain[-1] + 1)
+        moved = [self._order[at] for at in sorted(span, key=chain.__contains__)]
+        for at, index in zip(span, moved, strict=True):
+            self._order[at], self._places[index] = index, at
+
+    def through_scratch(self, chain: Sequence[int]) -> tuple[Stage, ...]:
+        local = {buffer: replace(buffer, space="local") for buffer in self._private(chain)}
+        return tuple(_computed_once([_moved(self.stage_at(at), local) for at in chain]))
+
+    def _read_at(self, buffer: Buffer) -> set[int]:
+        return {self._places[index] for index in self._readers[buffer]}
+
+    def _private(self, chain: Sequence[int]) -> list[Buffer]:
+        """The buffers that nothing outside the chain touches."""
+        written = (store.buffer for at in chain[:-1] for store in self.stage_at(at).stores)
+        own = (x for x in written if x.space == "arena" and self._writers[x] == 1)
+        return [buffer for buffer in own if self._read_at(buffer) <= {*chain}]
+
+
+def _takes_rows(stage: Stage, written: Mapping[Buffer, Access], first: Stage) -> bool:
+    """Whether each of its rows needs just the same row of what the chain has written."""
+    rows, last = row_count(first), len(stage.shape) - 1
+    if is_product(stage):
+        fits = stage.shape[-2] == first.shape[-2]
+        fits &= not any(load.buffer in written for load in stage.weights.loads)
+    elif stage.anchors:
+        moving = [axis for axis in stage.outer if stage.shape[axis] > 1]
+        fits = stage.algorithm == "reduction" and stage.spatial == (last,)
+        fits = fits and not stage.inner and moving == sorted(moving)
+    else:
+        fits = last > 0
+    # Other lanes would give a sum another order.
+    fits &= (
+        stage.lane_bits == first.lane_bits if stage.anchors else stage.lane_bits <= first.lane_bits
+    )
+    loads = [load for load in stage.loads if load.buffer in written]
+    sides = (side for load in loads for side in (load, written[load.buffer]))
+    return fits and row_count(stage) == rows and all(_lies_by_rows(x, rows) for x in sides)
+
+
+def _lies_by_rows(access: Access, rows: int) -> bool:
+    """Whether its row r keeps to part r of its buffer, of `rows` equal parts."""
+    view, (pitch, rest) = access.view, divmod(access.buffer.size, rows)
+    if type(access) is not Access or rest or view.axes[-1].table:
+        return False
+    ends = view.offset, view.offset + view.axes[-1].stride * (view.axes[-1].length - 1)
+    is_within = 0 <= min(ends) <= max(ends) < pitch
+    return is_within and view.runs(range(len(view.axes) - 1)) == [Axis(rows, pitch)]
+
+
+def _pays(chain: Sequence[Stage]) -> bool:
+    """Each block reads both matrices whole, where a product alone would share them out."""
+    matrices = [stage.weights for stage in (chain[0], chain[-1])]
+    nbytes = sum(math.prod(x.shape[-4:]) * x.dtypes[0].itemsize for x in matrices)
+    rows = row_count(chain[0])
+    # With fewer rows, threads would share a reduction's sums, in another order.
+    if rows < machine.ENOUGH_ITEMS or not any(x.algorithm == "reduction" for x in chain):
+        return False
+    if any(matrix.is_constant for matrix in matrices):
+        return nbytes <= machine.FAR_BYTES
+    return nbytes <= machine.CORE_CACHE_BYTES or rows >= machine.STRIPS * machine.BLOCK_ROWS
+
+
+def _moved(stage: Stage, buffers: Mapping[Buffer, Buffer]) -> Stage:
+    def moved(access: Access) -> Access:
+        return replace(access, buffer=buffers.get(access.buffer, access.buffer))
+
+    prologue, epilogue = (
+        replace(x, terms=tuple(moved(t) if isinstance(t, Access) else t for t in x.terms))
+        for x in (stage.prologue, stage.epilogue)
+    )
+    stores = tuple(map(moved, stage.stores))
+    return replace(stage, prologue=prologue, epilogue=epilogue, stores=stores)
+
+
+def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
+    """Later stages load what one has stored, and what a reduction combines if that is costly."""
+    for at in range(len(chain)):
+        stage, terms = chain[at], chain[at].prologue
+        if (
+            stage.algorithm == "reduction"
+            and not terms.results[1:]
+            and terms.cost > machine.KEPT_COST
+        ):
+            key, (dtype,) = _keys(terms)[terms.results[0]], terms.dtypes
+            kept = Buffer("local", dtype, math.prod(terms.shape))
+            rest = [_loading(each, key, kept) for each in chain[at:]]
+            if rest[1:] != chain[at + 1 :]:
+                # It takes the place of its operand, if nothing reads that afterwards.
+                store = Access(kept, View.dense(terms.shape), dtype)
+                read = {load.buffer for each in rest for load in each.loads}
+                read |= {x.buffer for x in terms.loads if (x.view, x.dtype) != (store.view, dtype)}
+                spare = (
+                    x for x in terms.loads if x.buffer.space == "local" and x.buffer not in read
+                )
+                store = next((x for x in spare if x.buffer.size == kept.size), store)
+                chain[at:] = (_moved(each, {kept: store.buffer}) for each in rest)
+                yield Stage(
+                    terms, (store,), store.view.order, after=stage.before or stage.anchor_ops
+                )
+        yield chain[at]
+        if not (stage := chain[at]).anchors:
+            keys = _keys(stage.epilogue)
+            for result, store in zip(stage.epilogue.results, stage.stores, strict=True):
+                is_whole = (
+                    store.view == View.dense(stage.shape)
+                    and store.buffer.size == store.view.distinct
+                )
+                if is_whole and isinstance(stage.epilogue.terms[result], Apply):
+                    chain[at + 1 :] = (
+                        _loading(x, keys[result], store.buffer) for x in chain[at + 1 :]
+                    )
+
+
+def _keys(formula: Formula) -> list[Hashable]:
+    """Equal for terms with equal rows, however their leading axes are cut."""
+    keys: list[Hashable] = []
+    for term in formula.terms:
+        if isinstance(term, Apply):
+            keys.append((term.function, term.dtype, *(keys[at] for at in term.operands)))
+        elif isinstance(term, Number):
+            keys.append((term.dtype, term.passed and term.passed.index, term.value.tobytes()))
+        elif type(term) is Access and term.view.shape == formula.shape:
+            view, leading = term.view, range(len(formula.shape) - 1)
+            keys.append((term.buffer, term.dtype, view.offset, view.axes[-1], *view.runs(leading)))
+        else:
+            keys.append(object())
+    return keys
+
+
+def _loading(stage: Stage, key: Hashable, kept: Buffer) -> Stage:
+    """The stage, with a load from `kept` for the term of that `key` in its main formula."""
+    formula = stage.prologue if stage.anchors else stage.epilogue
+    if key not in (keys := _keys(formula)):
+        return stage
+    terms: list[Term] = list(formula.terms)
+    terms[keys.index(key)] = Access(kept, View.dense(formula.shape), kept.dtype)
+    needed = set(formula.results)
+    for at, term in reversed(list(enumerate(terms))):
+        if at in needed and isinstance(term, Apply | Lookup):
+            needed.update(term.operands)
+    places = {at: place for place, at in enumerate(sorted(needed))}
+    left = tuple(
+        replace(term, operands=tuple(places[at] for at in term.operands))
+        if isinstance(term, Apply | Lookup)
+        else term
+        for term in map(terms.__getitem__, places)
+    )
+    formula = Formula(formula.shape, left, tuple(places[at] for at in formula.results))
+    return replace(stage, prologue=formula) if stage.anchors else replace(stage, epilogue=formula)
