@@ -53,7 +53,7 @@ def precompiled(name: str, key: str, generate: Callable[[], str]) -> CodeType:
         entry = source + b"\0" + MAGIC_NUMBER + marshal.dumps(compile(source, name, "exec"))
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(path, with_digest(key, entry), 0o644)
+            replace_file(path, *with_digest(key, entry), mode=0o644)
     # A wheel's bytecode is for the Python that built it. Any other compiles the source.
     source, _, bytecode = entry.partition(b"\0")
     if not bytecode.startswith(MAGIC_NUMBER):
@@ -62,11 +62,12 @@ def precompiled(name: str, key: str, generate: Callable[[], str]) -> CodeType:
     return code
 
 
-def with_digest(key: str, data: bytes) -> bytes:
-    return data + _digest(key, data)
+def with_digest(key: str, data: bytes | memoryview) -> tuple[bytes | memoryview, ...]:
+    """The parts of a checked file."""
+    return data, _digest(key, data)
 
 
-def _digest(key: str, data: bytes) -> bytes:
+def _digest(key: str, data: bytes | memoryview) -> bytes:
     digest = hashlib.sha256(key.encode())
     digest.update(data)
     return digest.digest()
@@ -88,12 +89,12 @@ def read_checked(path: Path, key: str, owners: Container[int], mode: int = 0) ->
     return data if digest == _digest(key, data) else None
 
 
-def replace_file(path: Path, contents: bytes, mode: int = 0o600) -> Path:
+def replace_file(path: Path, *parts: bytes | memoryview, mode: int = 0o600) -> Path:
     """Writes the whole file or nothing, and leaves any earlier one as it is for those using it."""
     unfinished = path.with_name(f"{path.name}.{os.urandom(8).hex()}")
     try:
         with open(unfinished, "xb", opener=lambda at, flags: os.open(at, flags, mode)) as file:
-            file.write(contents)
+            file.writelines(parts)
         return unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)

@@ -136,7 +136,7 @@ def test_a_bad_entry_is_made_again(entry, damage):
 def test_another_pythons_bytecode_is_not_run(entry):
     other = bytes([MAGIC_NUMBER[0] ^ 1]) + MAGIC_NUMBER[1:]
     entry.parent.mkdir()
-    resources.replace_file(entry, resources.with_digest("key", "x = 'é1'\0".encode() + other))
+    resources.replace_file(entry, *resources.with_digest("key", "x = 'é1'\0".encode() + other))
     assert not generates()
 
 

@@ -175,7 +175,8 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     if weighted and nbytes <= machine.CORE_CACHE_BYTES:
         return f"its result stays in the cache for {name}, so strips would save nothing"
     slow = writer.multiply_adds > machine.SERIAL_MULTIPLY_ADDS
-    if axis is None and items < machine.STRIPS and (slow or nbytes > machine.CORE_CACHE_BYTES // 4):
+    strips = items * (reader.shape[axis.axis] if axis else 1)
+    if strips < machine.STRIPS and (slow or (not axis and nbytes > machine.CORE_CACHE_BYTES // 4)):
         return f"one pass with {name} could not be shared between threads"
     repeated = max(0, span - axis.stride) * (machine.STRIPS // items - 1) / rows if axis else 0
     cost = repeated * (writer.prologue.cost + writer.epilogue.cost + machine.WINDOW_COST)

@@ -11,6 +11,7 @@ from sketch.cpu.program import ALIGNMENT
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array, DType
 from sketch.ir.stages import Buffer
+from sketch.mapped import CHUNK_BYTES, release
 
 _HUGE_PAGE = 2 * 1024 * 1024
 # Sharing a constant keeps its whole block alive, which a small one is not worth.
@@ -28,6 +29,7 @@ def packing_of(value: Array, way: Hashable, pack: Callable[[], Array]) -> Buffer
     key = Contents(value), way
     if (packed := _kept.get(key)) is None:
         packed = _kept[key] = pack()
+        release(value)
     return Buffer("constant", packed.dtype, packed.size, value=packed, key=key)
 
 
@@ -40,22 +42,38 @@ def placed(buffers: Sequence[Buffer]) -> tuple[list[Array], list[int]]:
         if places.setdefault(key, len(values)) == len(values):
             assert buffer.value is not None
             values.append(_kept.get(key, buffer.value))
-    values = in_blocks(values)
+    move_to_blocks(values)
     _kept.update({key: values[at] for key, at in places.items() if _is_shared(values[at])})
     return values, [places[key] for key in keys]
 
 
-def in_blocks(values: Sequence[Array]) -> list[Array]:
-    """Each in its final place, which is that of the same bits if some program has them."""
+def move_to_blocks(values: list[Array]) -> None:
+    """Gives each its final place, which is that of the same bits if some program has them.
+
+    Each is let go as soon as it is copied, so that they are never all in memory twice.
+    """
     found = [each if isinstance(each.base, _Block) else _twin(each) for each in values]
-    new = [value for value, twin in zip(values, found, strict=True) if twin is None]
-    copies = side_by_side([(each.shape, each.dtype) for each in new])
-    for value, copy in zip(new, copies, strict=True):
-        copy[...] = value
-        if _is_shared(copy):
-            _kept[Contents(copy).outline] = copy
-    rest = iter(copies)
-    return [next(rest) if twin is None else twin for twin in found]
+    new = (value for value, twin in zip(values, found, strict=True) if twin is None)
+    copies = iter(side_by_side([(each.shape, each.dtype) for each in new]))
+    for at, place in enumerate(found):
+        if place is None:
+            place = next(copies)
+            _copy(values[at], place)
+            if _is_shared(place):
+                _kept[Contents(place).outline] = place
+        values[at] = place
+
+
+def _copy(value: Array, place: Array) -> None:
+    """In parts, since mapped weights take memory until they are released."""
+    if value.nbytes < CHUNK_BYTES:
+        place[...] = value
+        return
+    value, place = value.squeeze(), place.squeeze()
+    step = max(1, 4 * CHUNK_BYTES * len(value) // value.nbytes)
+    for start in range(0, len(value), step):
+        place[start : start + step] = value[start : start + step]
+        release(value)
 
 
 def _twin(value: Array) -> Array | None:

@@ -90,7 +90,7 @@ def read_record(key: str) -> bytes | None:
 
 def write_record(key: str, data: bytes) -> None:
     name = content_key(key)
-    _write(_RECORDS, name, with_digest(name, data))
+    _write(_RECORDS, name, *with_digest(name, data))
 
 
 def read_build(name: str) -> bytes | None:
@@ -110,8 +110,8 @@ def touch_build(name: str) -> bool:
     return True
 
 
-def write_build(name: str, data: bytes) -> None:
-    if _write(_BUILDS, name, with_digest(name, data)):
+def write_build(name: str, data: bytes | memoryview) -> None:
+    if _write(_BUILDS, name, *with_digest(name, data)):
         _trim(len(data))
 
 
@@ -142,9 +142,9 @@ def _read(section: str, name: str) -> bytes | None:
     return read_checked(cache_folder() / section / name, name, [os.geteuid()])
 
 
-def _write(section: str, name: str, contents: bytes) -> Path | None:
+def _write(section: str, name: str, *parts: bytes | memoryview) -> Path | None:
     try:
-        return replace_file(_private_folder(section) / name, contents)
+        return replace_file(_private_folder(section) / name, *parts)
     except OSError as error:
         warnings.warn(
             f"sketch cannot save to its cache {cache_folder()} ({error.strerror or error}), so "

@@ -104,6 +104,12 @@ class Caller:
                     pointers.append(_pointer_to(_BYTES, out, True))  # True: writable
                     if not self._run_into(self._tables, pointers):
                         return out
+                elif type(out) is tuple and not self._allocate_sole_output:
+                    given = [type(each) is ndarray and (each.shape, each.dtype) for each in out]
+                    if given == self._output_forms:
+                        pointers += [_pointer_to(_BYTES, each, True) for each in out]
+                        if not self._run_into(self._tables, pointers):
+                            return out
         except (ValueError, BufferError):
             pass  # Strided or read-only.
         return self._call_in_general(arrays, out)

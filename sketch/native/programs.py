@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from sketch.cpu.constants import SHARED_BYTES, in_blocks
+from sketch.cpu.constants import SHARED_BYTES, move_to_blocks
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
 from sketch.ir.graph import Array
@@ -105,7 +105,7 @@ def _stored(array: Array, name: str | None) -> tuple[object, ...]:
         return *form, base64.b64encode(array.tobytes()).decode()
     if name is None or not cache.touch_build(name):
         name = f"{content_key(form, hashlib.sha256(array.data).digest())}.bin"
-        cache.write_build(name, array.tobytes())
+        cache.write_build(name, array.data.cast("B"))
         _constants[name] = array
     return *form, name
 
@@ -119,7 +119,7 @@ def _restored(entries: Sequence[Any]) -> tuple[Array, ...]:
             data = cache.read_build(_checked(text)) if index in files else base64.b64decode(text)
             value = np.frombuffer(data or b"", dtype).reshape(shape)
         values.append(value)
-    values = in_blocks(values)
+    move_to_blocks(values)
     _constants.update({name: values[index] for index, name in files.items()})
     return tuple(values)
 

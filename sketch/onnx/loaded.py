@@ -77,6 +77,8 @@ class LoadedModel:
         self._files = files
         self._entries: dict[Hashable, _Entry] = {}
         self._shown: tuple[Hashable, Workload] | None = None
+        # The entry of the last call, with its arrays' shapes and types, and the deciding bytes.
+        self._latest: tuple[_Entry | None, list[Any], list[tuple[int, bytes]]] = None, [], []
         self._lock = ForkSafeLock()
         # None for a model that cannot be cached.
         self._key = _key_of(files)
@@ -106,12 +108,28 @@ class LoadedModel:
         One output comes back as an array and several as a tuple; a dict gives a dict.
         `out` has the form of the result, and is where the result is written.
         """
+        # A stream calls a small model again and again, and this way takes a microsecond.
+        entry, forms, deciding = self._latest
+        plain = arrays
+        if len(arrays) == 1 and type(arrays[0]) is dict and len(arrays[0]) == len(forms):
+            plain = tuple(map(arrays[0].get, self.input_types))
+        if entry and forms == [type(x) is np.ndarray and (x.shape, x.dtype) for x in plain]:
+            for at, value in deciding:
+                if plain[at].tobytes() != value:
+                    break
+            else:
+                return entry.run(*arrays, out=out, **unknown)
         feeds = self._feeds(self.by_name(arrays))
         shapes = {name: array.shape for name, array in feeds.items()}
         entry = self._entries.get(self._signature(shapes, feeds)) or self._prepared(shapes, feeds)
         entry.last_used = next(_clock)
         inputs = entry.run.program.inputs
-        if len(inputs) != len(feeds):
+        if len(inputs) == len(feeds):
+            forms = [(x.shape, x.dtype) for x in feeds.values()]
+            places = [at for at, name in enumerate(feeds) if name in self._interface.deciding]
+            values = list(feeds.values())
+            self._latest = entry, forms, [(at, values[at].tobytes()) for at in places]
+        else:
             # Those that are unused need not be given.
             feeds = {
                 k: feeds[k] if k in feeds else np.zeros(x.shape, x.dtype) for k, x in inputs.items()

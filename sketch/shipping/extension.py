@@ -39,7 +39,7 @@ def build_extension(program: Program, folder: str | os.PathLike[str], name: str)
             built = _run_cffi(work)
             contents = built.read_bytes()
         # An earlier build may be loaded, so it must not be written over.
-        return replace_file(root / built.name, contents, 0o666)
+        return replace_file(root / built.name, contents, mode=0o666)
 
 
 def _check_build_requirements(program: Program) -> None:

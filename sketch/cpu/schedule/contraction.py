@@ -19,7 +19,7 @@ from sketch.cpu.schedule.bands import Cut, Tile
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
 from sketch.cpu.schedule.geometry import axis_forms
-from sketch.cpu.schedule.holes import Hole, Position
+from sketch.cpu.schedule.holes import Fetch, Hole, Position
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
 from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part, round_up
@@ -166,6 +166,7 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     alternatives += [base.other_prefetch(large)] * (not shape.planar)
     work = cycles * items / ceil_div(items, 1 if setting.chained else setting.threads)
     template, holes = f"contraction/{stage.algorithm}.c.j2", _holes(shape, whole_pixels)
+    holes += _fetch_holes(shape, holes[-1].position, setting) if band.tile_drains else ()
     common = stage, setting, template, dimensions, work, holes, tuple(alternatives)
     return ContractionSchedule(*common, shape, cut, registers, band, whole_pixels)
 
@@ -205,7 +206,18 @@ def _registers(
     return Registers(tile, block, kept, segment, fetched_lines, unrolled), large
 
 
-def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
+def _fetch_holes(shape: ContractionShape, finish: Position, setting: Setting) -> tuple[Fetch, ...]:
+    """Short sums would otherwise wait for a residual and a result that the core's cache lacks."""
+    stage = shape.stage
+    met = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])
+    is_far = sum(each.nbytes for each in met) > machine.CORE_CACHE_BYTES
+    is_short = shape.inputs * shape.taps <= min(machine.SHORT_SUM, shape.outputs // 2)
+    if setting.chained or setting.dynamic or not (is_far and is_short):
+        return ()
+    return (Fetch("fetch", finish, tuple((each, 0) for each in met)),)
+
+
+def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole | Fetch, ...]:
     """The coordinate that lies fastest in an array comes last."""
     line = dict(shape.coordinates)
     x, c = line.pop("x"), line.pop("c")

@@ -5,6 +5,7 @@ import numpy as np
 from sketch.cpu.constants import packing_of
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.holes import Hole, Position
+from sketch.cpu.schedule.sizes import FEW
 from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.graph import Array
 from sketch.ir.stages import Buffer
@@ -31,11 +32,26 @@ def panels(shape: ContractionShape, block: int) -> int:
     return shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
 
 
+def lies_along_inputs(shape: ContractionShape) -> bool:
+    """Whether weights that are passed are better loaded along their sums, and transposed."""
+    inputs = len(shape.weights.shape) - len(shape.stage.spatial) - 1
+    main = max(shape.weights.loads, key=lambda load: load.nbytes, default=None)
+    return main is not None and main.view.axes[inputs][1:] == (1, None) and shape.inputs > FEW
+
+
 def weight_hole(shape: ContractionShape) -> Hole:
     rank = len(shape.weights.shape)
     *leading, outputs, inputs = range(rank - len(shape.stage.spatial))
     taps = range(inputs + 1, rank)
-    position = Position.of({}, "c", False, group=leading, c=[outputs], k=[inputs], tap=taps)
+    position = Position.of(
+        {},
+        "k" if lies_along_inputs(shape) else "c",
+        False,
+        group=leading,
+        c=[outputs],
+        k=[inputs],
+        tap=taps,
+    )
     return Hole("weight", position, shape.weights)
 
 
