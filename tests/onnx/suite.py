@@ -30,7 +30,7 @@ LIGHT_MODELS = ("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "
                 "shufflenet", "squeezenet", "vgg19", "zfnet512")  # fmt: skip
 WINDOW_OPS = {"AveragePool", "MaxPool", "LpPool", "GlobalAveragePool", "GlobalMaxPool",
               "GlobalLpPool", "Conv", "ConvTranspose"}  # fmt: skip
-LEAST_PASSES = 800
+LEAST_PASSES = 1350
 
 # No right answer gives the values that these expect.
 LEFT_OUT = re.compile(

@@ -32,10 +32,33 @@ MODEL = parse(
     shape=np.array([0, -1]),
 )
 
+SEQUENCES = parse(
+    """(float[3,1,4] x, int64[3] i) => (float[1,3] y) {
+        l = LSTM<hidden_size = 2>(x, w, r)
+        q = Transpose<perm = [1, 2, 0, 3]>(l)
+        a = Attention<is_causal = 1, scale = 0.5>(q, q, q)
+        g = Gather<axis = 2>(a, i)
+        c = CumSum<reverse = 1>(g, two)
+        s = Shape(c) n = NonZero(s) m = ReduceMax<keepdims = 0>(n) wide = Greater(m, two)
+        b = If(wide) <then_branch = t () => (float[1,1,3,2] u) { u = Sin(c) },
+                      else_branch = e () => (float[1,1,3,2] u) { u = Neg(c) }>
+        at = ArgMax<axis = 3>(b)
+        p = GatherElements<axis = 3>(b, at)
+        h = OneHot(i, two, levels)
+        y = Einsum<equation = "abcd,ce->ac">(p, h)
+    }""",
+    23,
+    w=normal(1, 8, 4),
+    r=normal(1, 8, 2),
+    two=np.array(2),
+    levels=np.float32([0.5, 2]),
+)
+MODELS = pytest.mark.parametrize("model", [MODEL, SEQUENCES], ids=["images", "sequences"])
 
-def mutants(seed, count):
+
+def mutants(model, seed, count):
     generator = random.Random(seed)
-    original = MODEL.SerializeToString()
+    original = model.SerializeToString()
     for _ in range(count):
         data = bytearray(original)
         at = generator.randrange(len(data))
@@ -46,23 +69,25 @@ def mutants(seed, count):
         yield bytes(data)
 
 
-def imported(seed, count):
-    for data in mutants(seed, count):
+def imported(model, seed, count):
+    for data in mutants(model, seed, count):
         try:
             yield data, sk.from_onnx(data)
         except sk.SketchError:
             continue
 
 
-def test_import_raises_nothing_but_a_sketch_error():
-    accepted = sum(1 for _ in imported(seed=0, count=1500))
-    assert 100 < accepted < 1000
+@MODELS
+def test_import_raises_nothing_but_a_sketch_error(model):
+    accepted = sum(1 for _ in imported(model, seed=0, count=750))
+    assert 40 < accepted < 500
 
 
 @pytest.mark.slow
-def test_what_is_accepted_is_right():
+@MODELS
+def test_what_is_accepted_is_right(model):
     judged = 0
-    for data, sketch in imported(seed=1, count=250):
+    for data, sketch in imported(model, seed=1, count=250):
         workload = sketch.compile()
         feeds = {name: normal(*x.shape, dtype=x.dtype) for name, x in workload.inputs.items()}
         results = workload(feeds)
