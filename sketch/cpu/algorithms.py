@@ -15,12 +15,14 @@ from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 
-def choose_algorithm(stage: Stage, target: Target, dynamic: bool = False) -> Stage:
+def choose_algorithm(
+    stage: Stage, target: Target, dynamic: bool = False, may_stream: bool = True
+) -> Stage:
     if not stage.anchors:
         return stage
     anchor = stage.anchors[0]
     if isinstance(anchor, Contraction):
-        return _choose_contraction(stage, anchor, target, dynamic)
+        return _choose_contraction(stage, anchor, target, dynamic, may_stream)
     if isinstance(anchor, Scan) or multiplies_floats(anchor, stage.prologue.dtypes[0]):
         return replace(stage, algorithm="scan")
     if isinstance(anchor, Reduce):
@@ -75,11 +77,13 @@ def real_depth(stage: Stage) -> float:
     return depth
 
 
-def _choose_contraction(stage: Stage, anchor: Contraction, target: Target, dynamic: bool) -> Stage:
+def _choose_contraction(
+    stage: Stage, anchor: Contraction, target: Target, dynamic: bool, may_stream: bool
+) -> Stage:
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
-    if skinny_product(stage, lanes):
+    if may_stream and skinny_product(stage, lanes):
         return replace(stage, algorithm="streamed")
     if not batch and outputs == inputs == 1 and taps <= machine.SLIDING_ROWS:
         narrow = 1 < stage.extent(stage.inner) < min(lanes, FEWEST_CHANNELS_LAST)

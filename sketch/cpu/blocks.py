@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sketch.cpu import machine
+from sketch.cpu.algorithms import choose_algorithm
+from sketch.cpu.machine import Target
 from sketch.ir.graph import Contraction, Sliding
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Number, Stage, Term
 from sketch.ir.view import Axis, View
@@ -34,15 +36,22 @@ def row_count(stage: Stage) -> int:
     return math.prod(stage.shape[:-1])
 
 
-def with_blocks(stages: Sequence[Stage]) -> list[tuple[Stage, ...]]:
+def with_blocks(stages: Sequence[Stage], target: Target, dynamic: bool) -> list[tuple[Stage, ...]]:
     """Each stage alone or in its chain. What lay between the stages of a chain goes ahead of it."""
-    finder, done, at = _Finder(stages), list[tuple[Stage, ...]](), 0
+    # A product of many rows by a few columns would read its rows from memory, which a chain spares.
+    tiled = [
+        choose_algorithm(stage, target, dynamic, may_stream=False)
+        if stage.algorithm == "streamed" and stage.shape[-2] > machine.SKINNY
+        else stage
+        for stage in stages
+    ]
+    finder, done, at = _Finder(tiled), list[tuple[Stage, ...]](), 0
     while at < len(stages):
         chain = finder.chain_from(at)
         if chain[-1] >= at + len(chain):
             finder.bring_together(chain)
             continue
-        done.append(finder.through_scratch(chain) if chain[1:] else (finder.stage_at(at),))
+        done.append(finder.through_scratch(chain) if chain[1:] else (stages[finder.order[at]],))
         at += len(chain)
     return done
 
@@ -52,8 +61,8 @@ class _Finder:
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = stages
-        self._order = list(range(len(stages)))
-        self._places = list(self._order)
+        self.order = list(range(len(stages)))
+        self._places = list(self.order)
         self._writers = Counter(store.buffer for stage in stages for store in stage.stores)
         self._readers: dict[Buffer, set[int]] = defaultdict(set)
         for index, stage in enumerate(stages):
@@ -61,7 +70,7 @@ class _Finder:
                 self._readers[load.buffer].add(index)
 
     def stage_at(self, place: int) -> Stage:
-        return self._stages[self._order[place]]
+        return self._stages[self.order[place]]
 
     def chain_from(self, start: int) -> list[int]:
         """Just `start`, unless a chain that pays starts there."""
@@ -79,9 +88,9 @@ class _Finder:
 
     def bring_together(self, chain: Sequence[int]) -> None:
         span = range(chain[0], chain[-1] + 1)
-        moved = [self._order[at] for at in sorted(span, key=chain.__contains__)]
+        moved = [self.order[at] for at in sorted(span, key=chain.__contains__)]
         for at, index in zip(span, moved, strict=True):
-            self._order[at], self._places[index] = index, at
+            self.order[at], self._places[index] = index, at
 
     def through_scratch(self, chain: Sequence[int]) -> tuple[Stage, ...]:
         local = {buffer: replace(buffer, space="local") for buffer in self._private(chain)}

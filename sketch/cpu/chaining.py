@@ -23,7 +23,7 @@ _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 def chain_stages(
     stages: Sequence[Stage], target: Target, fuse: bool, dynamic: bool
 ) -> list[PlannedKernel]:
-    blocks = with_blocks(stages) if fuse else [(stage,) for stage in stages]
+    blocks = with_blocks(stages, target, dynamic) if fuse else [(stage,) for stage in stages]
     stages = [stage for block in blocks for stage in block]
     ends = {end - 1 for end in itertools.accumulate(map(len, blocks))}
     readers: dict[Buffer, list[int]] = defaultdict(list)

@@ -5,11 +5,13 @@ mix the samples up. So the samples are followed from the inputs to the outputs.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+import numpy as np
+
 from sketch.ir import graph
-from sketch.ir.graph import Node, Shape
+from sketch.ir.graph import Array, Node, Shape
 
 
 class Place(NamedTuple):
@@ -29,6 +31,7 @@ def check_samples(
     inputs: Iterable[str],
     outputs: Iterable[str],
     batches: tuple[int, int],
+    value_of: Callable[[Node], Array | None],
 ) -> None:
     """`values` are a graph's, in order, at the first of `batches`; `other_shapes` at the second."""
     batch, other = batches
@@ -40,13 +43,37 @@ def check_samples(
                 moved = {_moved(node, index, place, batch) for index, place in found.items()}
                 if None in moved or len(moved) > 1:
                     raise MixedSamplesError(name)
-                places[node] = moved.pop() if moved else None
+                places[node] = place = moved.pop() if moved else None
+                others = (index for index in range(len(node.operands)) if index not in found)
+                if place and not all(_is_alike(node, i, place, batch, value_of) for i in others):
+                    raise MixedSamplesError(name)
         if place := places[value]:
             shape = list(value.shape)
             shape[place.axis] = shape[place.axis] // batch * other
             is_joined = name in outputs and place.axis and value.shape[place.axis] != batch
-            if is_joined or tuple(shape) != other_shapes[name]:
+            if is_joined or tuple(shape) != other_shapes.get(name):
                 raise MixedSamplesError(name)
+
+
+def _is_alike(
+    node: Node, operand: int, place: Place, batch: int, value_of: Callable[[Node], Array | None]
+) -> bool:
+    """Whether an operand that holds no samples is the same for each of those in the result."""
+    x, axis = node.operands[operand], place.axis
+    if isinstance(node.primitive, graph.Contraction):
+        leading = len(x.shape) - len(node.primitive.axes) - 3
+        if (axis >= leading) if operand else (axis == node.primitive.channel_axis):
+            return True
+    elif isinstance(node.primitive, graph.Gather) and not operand and axis in node.primitive.axes:
+        return True
+    else:
+        axis -= len(node.shape) - len(x.shape)
+    if axis < 0 or x.shape[axis] == 1:
+        return True
+    if (value := value_of(x)) is None:
+        return False
+    samples = np.moveaxis(value, axis, -1).reshape(-1, batch, place.run)
+    return np.array_equal(samples[:, 1:], samples[:, :-1], equal_nan=True)
 
 
 def _moved(node: Node, operand: int, place: Place, batch: int) -> Place | None:

@@ -78,11 +78,6 @@ class Model:
         # Kernels rely on a bool being exactly 0 or 1.
         return np.asarray(array.view(np.uint8) != 0) if dtype == np.bool_ else array
 
-    def lies_apart(self, tensor: onnx.TensorProto) -> bool:
-        """Whether its elements are elsewhere than in it."""
-        is_external = tensor.data_location == onnx.TensorProto.EXTERNAL
-        return is_external or self.raw_data.behind(tensor.raw_data) is not None
-
     def read_external(self, tensors: Iterable[onnx.TensorProto]) -> None:
         pieces = []
         for tensor in tensors:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -27,7 +27,7 @@ from sketch.onnx.unrounded import Unrounded
 from sketch.ops.builder import Value, constant
 from sketch.recording import WorkloadSketch, adopted
 from sketch.tensor import Tensor
-from sketch.tensor_info import TYPES, TensorInfo
+from sketch.tensor_info import TensorInfo
 
 Role = Literal["input", "node", "output"]
 _MOST_AXES, _LONGEST = 8, 2**20
@@ -104,6 +104,8 @@ class Importer:
         self.verdicts: list[Verdict] = []
         self.known = KnownValues(feeds)
         self.lengths = lengths
+        # What nodes compute on, beside an input. Those that only decide a shape are not here.
+        self.operands: dict[str, Tensor] = {}
         self.latest: Node | None = None
         self._outline = outline
         self._sketch = WorkloadSketch()
@@ -252,6 +254,9 @@ class Importer:
         ]
         if any(name and tensor is None for name, tensor in zip(node.inputs, tensors, strict=True)):
             raise _UnknownOperandError
+        if self._varies(node):
+            named = zip(node.inputs, inputs, strict=True)
+            self.operands |= {name: x for name, x in named if isinstance(x, Tensor)}
         context = Context(
             self._sketch, self.known, self.lengths, self._unrounded, node.opset, node.outputs
         )
@@ -299,25 +304,32 @@ class Importer:
 
     def _evaluated(self, node: Node) -> tuple[Tensor, ...]:
         """Any standard op will do where its operands are constants."""
-        if self._varies(node) or not (onnx.defs.has(node.op) and reference.is_repeatable(node)):
+        if self._varies(node) or not reference.can_evaluate(node):
             raise _unsupported(node)
         tensors = [self._tensor(name) for name in node.reads() if name not in self._foreign]
         if not all(each is None or self.known.is_constant(each) for each in tensors):
             raise _unsupported(node)
-        schema = schemas.find_schema(node.op, node.opset)
-        node = schemas.fit_operands(node, schema)
-        schemas.attribute_values(node, schema)
         values = {name: self._known(name, repr(name)) for name in node.reads()}
-        results = []
-        for name, value in zip(
-            node.outputs, reference.evaluated(node, values, self._outline.model), strict=True
-        ):
-            if isinstance(value, np.ndarray | np.generic) and value.dtype in TYPES.values():
+        evaluator, results = reference.Evaluator(self._outline.model, self._of_arrays), []
+        for name, value in zip(node.outputs, evaluator.results(node, values), strict=False):
+            if reference.is_tensor(value):
                 results.append(self._sketch.constant(value))
                 self._tensors[name] = results[-1]
             elif name:
                 self._foreign[name] = value
         return tuple(results)
+
+    def _of_arrays(self, node: Node, arrays: Sequence[Array | None]) -> list[Array]:
+        sketch, known = WorkloadSketch(), KnownValues(None)
+        lowering, schema, node, attributes, labels, _ = self._checked(node)
+        schemas.check_input_types(schema, [None if x is None else x.dtype for x in arrays])
+        inputs = [
+            None if x is None else lowering.bind_input(at, labels[at], sketch.constant(x), known)
+            for at, x in enumerate(arrays)
+        ]
+        context = Context(sketch, known, self.lengths, Unrounded(), node.opset, node.outputs)
+        results = lowering.record(inputs, attributes, context)[: len(node.outputs)]
+        return [known.require(each, "") for each in results]
 
     def _tensor(self, name: str) -> Tensor | None:
         require(name not in self._foreign, f"{name!r} is not a tensor of a supported type")

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from sketch.ir.graph import Array
 from sketch.onnx.batches import MixedSamplesError, check_samples
 from sketch.onnx.files import text
@@ -60,13 +62,29 @@ def _held_to_batch(
         return None if refusals(new.verdicts) else f"{refusals(original.verdicts)[0].label} differs"
     if refused := refusals(new.verdicts):
         return f"{refused[0].label} holds to that"
+    if new.operands.keys() != original.operands.keys():
+        return "an If takes another branch"
+    for name in new.operands:
+        nodes = [each.operands[name]._value.node for each in (new, original)]
+        values = [x.known.value_of(n) for x, n in zip((new, original), nodes, strict=True)]
+        if nodes[0] is not nodes[1] and not _hold_the_same(*values):
+            return f"its value {name!r} changes with the batch"
     outputs = {text(each.name) for each in outline.outputs.values()}
     for one, other, lengths in ((new, original, batches), (original, new, batches[::-1])):
         shapes = {name: node.shape for name, node in other.values().items()}
         try:
             # An axis of length 1 cannot be followed, and has nothing to mix.
             if lengths[0] > 1:
-                check_samples(one.values(), shapes, inputs, outputs, lengths)
+                check_samples(one.values(), shapes, inputs, outputs, lengths, one.known.value_of)
         except MixedSamplesError as error:
             return f"its value {error.args[0]!r} would not keep the samples apart"
     return None
+
+
+def _hold_the_same(one: Array | None, other: Array | None) -> bool:
+    """Of constants, which may be repeated for each sample."""
+    if one is None or other is None:
+        return True
+    if one.shape != other.shape:
+        one, other = np.unique(one), np.unique(other)
+    return np.array_equal(one, other, equal_nan=True)

@@ -50,11 +50,18 @@ class KnownValues:
 
     def is_constant(self, tensor: Tensor) -> bool:
         """Whether it depends on no input."""
-        for node in _not_yet_in(self._constant, tensor._value.node):
+        return self._is_constant(tensor._value.node)
+
+    def value_of(self, node: Node) -> Array | None:
+        """None if it depends on an input."""
+        return self._required(node, "") if self._is_constant(node) else None
+
+    def _is_constant(self, root: Node) -> bool:
+        for node in _not_yet_in(self._constant, root):
             self._constant[node] = not isinstance(node.primitive, graph.Input) and all(
                 self._constant[operand] for operand in node.operands
             )
-        return self._constant[tensor._value.node]
+        return self._constant[root]
 
     def scalar(self, tensor: Tensor) -> float | None:
         """Its one value, if that is constant and can be worked out now."""
@@ -66,13 +73,15 @@ class KnownValues:
             return None
 
     def require(self, tensor: Tensor, label: str) -> Array:
-        root = tensor._value.node
+        return self._required(tensor._value.node, label)
+
+    def _required(self, root: Node, label: str) -> Array:
         for node in _not_yet_in(self._values, root):
             if isinstance(node.primitive, graph.Input):
                 self._values[node] = self._feed(node, label)
             elif (value := self._quickly(node)) is not None:
                 self._values[node] = value
-            elif not self.is_constant(tensor) and not self._constant[node]:
+            elif not self._is_constant(root) and not self._constant[node]:
                 raise ValidationError(
                     f"its input {label} must be known at compile time, but comes from the data, "
                     f"through {node.origin.name} of shape {node.shape}; cut the model there with "
@@ -138,10 +147,10 @@ def _evaluate(node: Node, values: list[Array]) -> Array | None:
             case graph.Broadcast():
                 return np.broadcast_to(values[0], node.shape)
             case graph.Reduce(combine, axes) if values[0].size:
-                return np.asarray(
-                    getattr(np, graph.COMBINING[combine]).reduce(values[0], axes, keepdims=True),
-                    node.dtype,
-                )
+                # NumPy adds along an outer axis one by one, which drifts in float32.
+                wide = np.float64 if node.dtype.kind == "f" and combine == "sum" else node.dtype
+                reduce = getattr(np, graph.COMBINING[combine]).reduce
+                return np.asarray(reduce(values[0], axes, wide, keepdims=True), node.dtype)
             case graph.WITHIN:
                 return read_indices(values[0], int(values[1])).astype(node.dtype)
             case graph.Gather(axes):

@@ -86,9 +86,9 @@ def test_against_numpy(function):
 
 
 @pytest.mark.parametrize("function", CHAINED)
-@pytest.mark.parametrize("length", [24, 4000])
-def test_the_scores_are_never_stored(function, length):
-    shapes = [(2, 3, length, 40)] * 3
+@pytest.mark.parametrize(("length", "depth"), [(24, 40), (4000, 40), (500, 8)])
+def test_the_scores_are_never_stored(function, length, depth):
+    shapes = [(2, 3, length, depth)] * 3
     last = make_plan(graph_of(recorded(function, shapes)), TARGETS["avx2"]).kernels[-1]
     assert last.ops.count("matmul") == 2
     assert {x.buffer.space for stage in last.stages[:-1] for x in stage.stores} <= {
@@ -103,7 +103,7 @@ def test_each_exponential_is_computed_once():
 
 @pytest.mark.parametrize("depth", [pytest.param(5, marks=pytest.mark.slow), 32])
 def test_threads_and_run_time_sizes_change_no_bit(depth):
-    shapes = (3, 100, depth), (3, 37, depth), (3, 37, depth)
+    shapes = (3, 100, depth), (3, 77, depth), (3, 77, depth)
     s, arrays = recorded(plain, shapes), arrays_of(shapes)
     first = s.compile(threads=1)(*arrays)
     np.testing.assert_array_equal(compiled(s, {"threads": 5}, dynamic=True)(*arrays), first)

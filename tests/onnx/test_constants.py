@@ -25,6 +25,16 @@ CASES = {
         f"s = Shape(x) count = Gather(s, one) {COUNTED} y = Add(x, sums)",
         X + np.float32([0, 2, 6]),
     ),
+    "a loop of no steps": (
+        f"count = Sub(one, one) {COUNTED} t = ReduceSum<keepdims = 0>(sums) y = Add(x, t)",
+        X,
+    ),
+    "a scan from the end": (
+        "s = Shape(x) f = Cast<to = 1>(s) last, all = Scan<num_scan_inputs = 1, "
+        "scan_input_directions = [1], body = b (float t, float e) => (float u, float v) "
+        "{ d = Mul(t, two) u = Add(d, e) v = Identity(u) }>(zero, f) y = Mul(x, last)",
+        X * 8,
+    ),
     "a sequence": (
         "s = Shape(x) q = SplitToSequence(s) i = Identity(q) n = SequenceAt(i, one) "
         "f = Cast<to = 1>(n) y = Mul(x, f)",
@@ -69,7 +79,7 @@ def test_a_call_does_none_of_the_work_on_constants():
         ("q = SequenceConstruct(two) y = Add(x, q)", "sequences"),
         pytest.param(
             f"count = Constant<value_int = 4000000000>() {COUNTED} y = Add(x, total)",
-            "more than 100000 steps",
+            "more than 10000 steps",
             marks=pytest.mark.slow,
         ),
     ],
@@ -127,3 +137,29 @@ def test_an_if_in_a_function_with_weights_of_its_own():
         }""")
     expected = np.where(X < 0, X / 8, X) * 3 * 3
     np.testing.assert_array_equal(sk.from_onnx(model).compile()(X), expected)
+
+
+def test_a_body_has_the_meaning_of_its_opset_and_a_long_sum_stays_accurate():
+    body = """last = Loop(one, , w) <body = b (int64 i, bool go, float[2,2,3] t)
+        => (bool on, float[2,2,3] u) { on = Identity(go) u = Softmax<axis = 1>(t) }>
+        total = ReduceSum<axes = [0], keepdims = 0>(tall) y = Add(x, last)"""
+    w, tall = normal(2, 2, 3), np.full((50_000, 2), 1.1, np.float32)
+    model = parse(f"(float[2,3] x) => (y, total) {{ {body} }}", 11, w=w, tall=tall, **NUMBERS)
+    y, total = sk.onnx.load(model)(X)
+    np.testing.assert_allclose(y, X + np.exp(w) / np.exp(w).sum((1, 2), keepdims=True), atol=1e-6)
+    np.testing.assert_allclose(total, 55_000, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "n = Size(x) f = Cast<to = 1>(n) y = Div(x, f)",
+        "e = EyeLike(x) y = Add(x, e)",
+        "y = Trilu(x)",
+        "s = Shape<end = 1>(x) c = Equal(s, one) y = If(c) <then_branch = a () => (float[?,4] t) "
+        "{ t = Neg(x) }, else_branch = b () => (float[?,4] t) { t = Abs(x) }>",
+    ],
+)
+def test_another_batch_is_refused_where_a_constant_follows_from_it(body):
+    model = parse(f"(float[1,4] x) => (y) {{ {body} }}", **NUMBERS)
+    assert "was exported for 1" in refusal(model, {"x": (3, 4)})

@@ -68,6 +68,7 @@ def scatter_nd(x: Tensor, indices: Array, updates: Tensor, *, node: Context) -> 
     return _scattered(x, list(np.moveaxis(indices, -1, 0)), updates, node)
 
 
+@lowers("Scatter")
 @lowers("ScatterElements", only={"reduction": "none"})
 def scatter_elements(
     x: Tensor,

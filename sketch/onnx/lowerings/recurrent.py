@@ -85,8 +85,8 @@ class _Layer(NamedTuple):
                 inputs, bias = (inputs + own, bias) if bias_apart else (inputs + (own + bias), None)
             functions = activations[side * each : (side + 1) * each]
             cell = _Cell(side, widen(self.r[side]).T, bias, functions, self.clip)
-            zeros = node.filled((x.shape[1], size), np.zeros((), x.dtype))
-            start = tuple(zeros if given is None else given[side] for given in initial)
+            zeros = node.filled((1, 1, x.shape[1], size), np.zeros((), x.dtype))
+            start = tuple(zeros if given is None else given[None, side, None] for given in initial)
             results.append(self._run(cell, inputs, start, step))
         y, *last = (ops.concatenate(parts, axis=-3) for parts in zip(*results, strict=True))
         if self.layout:
@@ -118,12 +118,12 @@ class _Layer(NamedTuple):
         state: State,
         step: Callable[[_Cell, Tensor, State], State],
     ) -> State:
-        """All its outputs and its last state, each with an axis for the direction."""
+        """All its outputs and its last state, with an axis for the direction. A state has Y's axes."""
         times = range(inputs.shape[0])
         outputs = {}
         lengths = None if self.lengths is None else self.lengths[:, None]
         for time in reversed(times) if cell.side or self.direction == "reverse" else times:
-            new = step(cell, inputs[time], state)
+            new = step(cell, inputs[time, None, None], state)
             if lengths is not None:
                 # Past its end, a sequence keeps its state and gives zeros.
                 goes_on = lengths > time
@@ -133,8 +133,8 @@ class _Layer(NamedTuple):
             outputs[time] = state[0] if lengths is None else ops.where(goes_on, state[0], 0)
         if lengths is not None:
             state = tuple(ops.where(lengths > 0, each, 0) for each in state)
-        y = ops.reshape(ops.concatenate([outputs[t] for t in times]), (-1, 1, *state[0].shape))
-        return y, *(each[None] for each in state)
+        y = ops.concatenate([outputs[time] for time in times])
+        return y, *(each[0] for each in state)
 
 
 def _require_shape(name: str, given: Tensor | None, shape: tuple[int, ...]) -> None:
@@ -212,17 +212,17 @@ def gru(
     node: Context,
 ) -> State:
     def step(cell: _Cell, inputs: Tensor, state: State) -> State:
-        (h,), size = state, state[0].shape[1]
+        (h,), size = state, state[0].shape[-1]
         own = h @ (cell.weights if linear_before_reset else cell.weights[:, : 2 * size])
         own = own if cell.bias is None else own + cell.bias
         update, reset = (
-            cell.gate(0, x) for x in _parts((inputs[:, : 2 * size] + own[:, : 2 * size]), 2)
+            cell.gate(0, x) for x in _parts((inputs[..., : 2 * size] + own[..., : 2 * size]), 2)
         )
         if linear_before_reset:
-            kept = reset * own[:, 2 * size :]
+            kept = reset * own[..., 2 * size :]
         else:
             kept = (reset * h) @ cell.weights[:, 2 * size :]
-        return ((1 - update) * cell.gate(1, inputs[:, 2 * size :] + kept) + update * h,)
+        return ((1 - update) * cell.gate(1, inputs[..., 2 * size :] + kept) + update * h,)
 
     layer = _Layer(x, w, r, b, lengths, [h], direction, layout, hidden_size, clip)
     names = activations or ("Sigmoid", "Tanh") * layer.sides
