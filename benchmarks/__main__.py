@@ -46,6 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         "programs",
         "models",
         "published",
+        "quantized",
         "tiny-call",
         "first-result",
         "cold-compile",

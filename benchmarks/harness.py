@@ -81,7 +81,8 @@ class Harness(ExitStack):
             if isinstance(case, _Written):
                 case.check(worker.ask("result"), wanted, is_peer=engine not in OURS)
             else:
-                reference.check(worker.ask("result"), wanted, case.result_dtype)
+                is_quantized = case.group == "quantized"
+                reference.check(worker.ask("result"), wanted, case.result_dtype, is_quantized)
 
         def timed(engine: str, worker: Worker) -> None:
             seconds = _MODEL_SECONDS if isinstance(case, Model) else _ROW_SECONDS

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +26,7 @@ class Published(Model):
     origin: str
     file: str
     inputs: tuple[Input, ...]
-    group = "published"
+    group: str = "published"
 
     @property
     def description(self) -> str:
@@ -70,6 +70,17 @@ class Published(Model):
             subprocess.run(command, check=True, cwd=REPOSITORY)
         results: np.lib.npyio.NpzFile = np.load(saved)
         return results
+
+
+class Calibrated(Published):
+    """The network named `file`, through ONNX Runtime's static quantization, per channel."""
+
+    @property
+    def path(self) -> Path:
+        if not (path := CACHE / "models" / f"{self.label}.onnx").exists():
+            command = [sys.executable, "-m", "benchmarks.quantized", "--make", self.file, str(path)]
+            subprocess.run(command, check=True, cwd=REPOSITORY)
+        return path
 
 
 def _save(model: Published, file: Path) -> None:
@@ -119,7 +130,17 @@ _MODELS = [
         inputs=(((1, 80, 3000), "float32"),),
     ),
 ]
-PUBLISHED = {model.label: model for model in _MODELS}
+_INT8 = [
+    replace(_MODELS[4], label="minilm-int8", file="onnx/model_quantized.onnx", group="quantized"),
+    Calibrated(
+        "resnet50-int8",
+        origin="",
+        file="resnet50",
+        inputs=(((1, 3, 224, 224), "float32"),),
+        group="quantized",
+    ),
+]
+PUBLISHED = {model.label: model for model in _MODELS + _INT8}
 
 if __name__ == "__main__":
     _save(PUBLISHED[sys.argv[1]], Path(sys.argv[2]))

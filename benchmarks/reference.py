@@ -12,6 +12,8 @@ from benchmarks.formula import Expr, Geometry, Shape
 from benchmarks.row import Array, Row
 
 # The largest error allowed, as a share of the largest result.
+# A sum's last bit can move a value to the next level, and that spreads through the layers.
+_QUANTIZED_TOLERANCE = 0.1
 TOLERANCE = {"float32": 1e-4, "float16": 4e-3}
 
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
@@ -86,9 +88,9 @@ def expected(row: Row) -> Array:
     return np.moveaxis(result, 1, -1) if row.channels_last else result
 
 
-def check(result: Array, wanted: Array, dtype: str) -> None:
+def check(result: Array, wanted: Array, dtype: str, is_quantized: bool = False) -> None:
     if (result.shape, result.dtype) != (wanted.shape, dtype):
         raise ValueError(f"wrong result: {result.dtype} {result.shape}, not {dtype} {wanted.shape}")
     error = np.abs(result - wanted).max() / np.abs(wanted).max()
-    if not error <= TOLERANCE[dtype]:
+    if not error <= (_QUANTIZED_TOLERANCE if is_quantized else TOLERANCE[dtype]):
         raise ValueError(f"wrong result: off by {error:.2g} of the largest value")

@@ -14,6 +14,7 @@
 #define SK_CPU_AVX512BW 1, 30
 #define SK_CPU_AVX512VL 1, 31
 #define SK_CPU_AVX512VBMI 2, 1
+#define SK_CPU_AVX512VNNI 2, 11
 
 static inline int sk_cpu_has(int word, int bit) {
     unsigned words[3], a, b, d;
@@ -29,6 +30,16 @@ static inline int sk_cpu_has(int word, int bit) {
 #endif
     return words[word] >> bit & 1;
 }
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+/* Bits of AT_HWCAP. */
+#define SK_CPU_ASIMDDP 20
+
+static inline int sk_cpu_has(int bit) { return getauxval(AT_HWCAP) >> bit & 1; }
+#elif defined(__aarch64__)
+/* Every Mac with such a CPU has the dot product. */
+#define sk_cpu_has(feature) 1
 #endif
 
 #endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #define VECTOR_BYTES 16
+#define SIGNED_INPUTS // of the dot products in quads.h
 #include "simd_types.h"
 #include "simd_128.h"
 

@@ -83,6 +83,8 @@ def _choose_contraction(
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
+    if stage.multiplies_bytes:
+        return replace(stage, algorithm="direct")
     if may_stream and skinny_product(stage, lanes):
         return replace(stage, algorithm="streamed")
     if not batch and outputs == inputs == 1 and taps <= machine.SLIDING_ROWS:

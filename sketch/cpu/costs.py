@@ -238,6 +238,7 @@ def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
     anchor, count = stage.anchors[0], len(stage.anchors)
     if isinstance(anchor, Contraction):
         cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes
+        cycles = cycles / 4 if stage.multiplies_bytes else cycles
         return np.asarray(cycles + results.vectors * machine.DRAIN_CYCLES)
     slow = {"tiled": machine.TILED_CYCLES, "ordered": machine.ORDERED_TAP_CYCLES}
     each, last = slow.get(stage.algorithm, 1), anchor.axes[-1]

@@ -68,6 +68,7 @@ def _shape_read(load: Access) -> Shape:
 
 def describe_stage(stage: Stage, sized: bool = True, detailed: bool = True) -> list[Fact]:
     detailed &= sized
+    method = _METHODS[stage.algorithm].format(stage.winograd_tile)
     reads = (_describe_access(x, _shape_read(x) if sized else None) for x in stage.loads)
     writes = (_describe_access(x, stage.shape if sized else None) for x in stage.stores)
     return [
@@ -76,7 +77,7 @@ def describe_stage(stage: Stage, sized: bool = True, detailed: bool = True) -> l
         ("anchor:", describe_ops(stage.anchor_ops, detailed)),
         ("after:" if stage.anchors else "ops:", describe_ops(stage.after, detailed)),
         ("writes:", ", ".join(writes)),
-        ("method:", _METHODS[stage.algorithm].format(stage.winograd_tile)),
+        ("method:", method + ", of exact 8-bit dot products" * stage.multiplies_bytes),
     ]
 
 

@@ -6,6 +6,11 @@ cycles for a vector, and a COST in vector instructions, unless it says otherwise
 """
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+_FLAGS = {"asimddp": "-march=armv8.2-a+dotprod"}
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,7 @@ class Target:
     name: str
     vector_bytes: int
     registers: int
-    # What the CPU must have, spelled as in the compiler's -m flags.
+    # What the CPU must have, spelled as in the compiler's -m flags, or on AArch64 as in Linux.
     features: tuple[str, ...] = ()
     # "x86_64", "aarch64", or None where any will do.
     architecture: str | None = None
@@ -24,7 +29,16 @@ class Target:
 
     @property
     def flags(self) -> tuple[str, ...]:
-        return tuple(f"-m{feature}" for feature in self.features)
+        return tuple(_FLAGS.get(feature, f"-m{feature}") for feature in self.features)
+
+    @property
+    def byte(self) -> np.dtype[Any]:
+        """The inputs that its dot products multiply by int8 weights."""
+        return np.dtype("int8" if self.name == "neon" else "uint8")
+
+    @property
+    def has_dot_product(self) -> bool:
+        return "avx512vnni" in self.features or "asimddp" in self.features
 
 
 _AVX2 = ("avx2", "fma", "f16c")
@@ -37,6 +51,9 @@ TARGETS = {
     "neon": Target("neon", 16, 32, (), "aarch64"),
     "generic": Target("generic", 16, 16),
 }
+
+# What a target also uses if the CPU that compiles has it.
+OPTIONAL_FEATURES = {"avx512": ("avx512vbmi", "avx512vnni"), "neon": ("asimddp",)}
 
 # No flag here may let the compiler change a result.
 C_FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-math-errno",

@@ -12,13 +12,14 @@ from sketch.ir.graph import Graph
 from sketch.ir.stages import AnyKernel, Pipeline, Plan, PlannedKernel
 from sketch.plan.partition import partition
 from sketch.plan.planner import plan_stages, unfused_bytes
+from sketch.plan.quantized import with_integer_products
 
 
 def make_plan(graph: Graph, target: Target, fuse: bool = True, dynamic: bool = False) -> Plan:
     """If `dynamic`, choices that change no bit are made as for any size."""
     outputs = list(graph.outputs.values())
     kernels: list[AnyKernel] = []
-    for part in partition(outputs, fuse):
+    for part in partition(with_integer_products(outputs, target.byte), fuse):
         if isinstance(part, Pipeline):
             kernels.append(part)
             continue

@@ -164,11 +164,13 @@ class Contraction:
     `channel_axis` nor in `axes` are the batch; the weights may be led by the batch's shape, and
     then differ for each item. When `transposed`, inputs and outputs swap roles in `Sliding`.
     Pads may be negative, and `pad_end` is ignored: the node's shape gives the outputs.
+    8-bit integers with int8 weights give int32, which wraps. Their padding holds `fill`.
     """
 
     channel_axis: int
     axes: tuple[Sliding, ...]
     transposed: bool = False
+    fill: int = 0
     combine: ClassVar[Combine] = "sum"
     divisor: ClassVar[None] = None
 

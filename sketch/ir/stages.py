@@ -262,6 +262,16 @@ class Stage:
         return math.prod(self.shape[axis] for axis in axes)
 
     @property
+    def multiplies_bytes(self) -> bool:
+        is_product = bool(self.anchors) and isinstance(self.anchors[0], Contraction)
+        return is_product and self.prologue.dtypes[0].itemsize == 1
+
+    @property
+    def sum_dtypes(self) -> list[DType]:
+        """The type that each anchor works in."""
+        return [np.dtype("int32")] if self.multiplies_bytes else self.prologue.dtypes
+
+    @property
     def multiply_adds(self) -> int:
         """Of a contraction, done directly."""
         anchor = self.anchors[0] if self.anchors else None

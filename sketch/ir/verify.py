@@ -61,7 +61,9 @@ def _rules(node: Node) -> Rules:
             is_list = isinstance(primitive, graph.Concatenate) and count > 0
             wanted += isinstance(primitive, graph.Stencil) and count == 2
             yield count == wanted or is_list, "the number of operands is wrong"
-            yield all(x.dtype == node.dtype for x in node.operands), "the type must stay"
+            is_of_bytes = isinstance(primitive, graph.Contraction) and node.dtype.kind == "i"
+            stays = is_of_bytes or all(x.dtype == node.dtype for x in node.operands)
+            yield stays, "the type must stay"
             yield from _geometry(node, node.operands[0].shape, shape)
 
 
@@ -143,17 +145,21 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
                     room = source[each.axis] + each.pad_begin + each.pad_end - each.span
                     most = -(-room // each.stride) + 1
                     yield shape[each.axis] <= most, "only the last window may pass the padding"
-        case graph.Contraction(channels, windows):
+        case graph.Contraction(channels, windows, transposed, fill):
             worked = sorted([channels, *(each.axis for each in windows)])
             yield from _along(worked, source, shape)
             yield from _windows(windows)
-            yield node.dtype in WIDE_FLOATS, "the type must be float32 or float64"
+            types = tuple(each.dtype.char for each in (*node.operands, node))
+            is_of_bytes = types in (("B", "b", "i"), ("b", "b", "i")) and not transposed
+            is_of_floats = node.dtype in WIDE_FLOATS and not fill
+            yield is_of_bytes or is_of_floats, "it must be of float32, float64 or 8-bit integers"
             weights, own = node.operands[1].shape, 3 + len(windows)
             batch = tuple(length for axis, length in enumerate(shape) if axis not in worked)
             leads = len(weights) >= own and weights[:-own] in ((), batch)
             yield leads, "weights must be ([*batch,] groups, outputs, inputs, *taps)"
             groups, outputs, inputs, *taps = weights[-own:]
             yield taps == [each.size for each in windows], "weights must have the windows' taps"
+            yield not is_of_bytes or groups == 1 or inputs % 4 == 0, "groups must be whole quads"
             fit = (source[channels], shape[channels]) == (groups * inputs, groups * outputs)
             yield fit, "weights must have the channels of the operand and the result"
 

@@ -8,7 +8,7 @@ import platform
 import subprocess
 import sys
 
-from sketch.cpu.machine import TARGETS, Target
+from sketch.cpu.machine import OPTIONAL_FEATURES, TARGETS, Target
 from sketch.errors import CompileError, ValidationError
 from sketch.locks import no_fork
 from sketch.native.compiler import find_compiler
@@ -66,9 +66,8 @@ def cpu_name() -> str:
 
 
 def _with_optional_features(target: Target) -> Target:
-    if target.name == "avx512" and "avx512vbmi" in cpu_features():
-        return dataclasses.replace(target, features=(*target.features, "avx512vbmi"))
-    return target
+    found = (each for each in OPTIONAL_FEATURES.get(target.name, ()) if each in cpu_features())
+    return dataclasses.replace(target, features=(*target.features, *found))
 
 
 def _best_target() -> Target:

@@ -32,7 +32,7 @@ from sketch.tensor_info import TensorInfo
 Role = Literal["input", "node", "output"]
 _MOST_AXES, _LONGEST = 8, 2**20
 # Their operands are evaluated, so that their larger results need not be.
-_GROWING = ("Expand", "Tile")
+_GROWING = ("Expand", "Tile", "DequantizeLinear")
 _SHAPED_BY_DATA = ("Compress", "NonMaxSuppression", "NonZero", "Unique")
 
 

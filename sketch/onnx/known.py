@@ -43,6 +43,7 @@ class KnownValues:
         self._names: dict[Node, str] = {}
         self._values: dict[Node, Array] = {}
         self._constant: dict[Node, bool] = {}
+        self._left: set[Node] = set()
         self._settled: dict[Node, Value | None] = {}
 
     def add_input(self, name: str, tensor: Tensor) -> None:
@@ -94,10 +95,15 @@ class KnownValues:
                 self._values[node] = self._computed(node, label)
         return self._values[root]
 
+    def leave(self, tensor: Tensor) -> None:
+        """It and its views are never `settled`, so that the planner sees how they are made."""
+        self._left.add(tensor._value.node)
+
     def settled(self, tensor: Tensor) -> Value | None:
         """The constant that can take the place of a computed one, unless that is better fused."""
         node = tensor._value.node
-        if not graph.behind_views(node).operands or not self.is_constant(tensor):
+        source = graph.behind_views(node)
+        if not source.operands or source in self._left or not self.is_constant(tensor):
             return None
         if node not in self._settled:
             steps = graph.topological_order([node])

@@ -5,12 +5,23 @@ import math
 import numpy as np
 
 from sketch.errors import ValidationError, refusals_led_by
-from sketch.ir.graph import Contraction, Node, Shape, Sliding, Transpose
+from sketch.ir.graph import (
+    Constant,
+    Contraction,
+    Map,
+    Node,
+    Shape,
+    Sliding,
+    Transpose,
+    behind_views,
+    is_number,
+)
 from sketch.ops.base import function
-from sketch.ops.builder import BOOL, Builder, Value, broadcast_shapes
+from sketch.ops.builder import BOOL, FLOAT64, Builder, Value, broadcast_shapes
 from sketch.ops.elementwise import promoted
 
 _FEW_RESULTS = 16
+_MOST_EXACT_TERMS = 2**34
 
 
 @function(2)
@@ -32,8 +43,15 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
     b.describe(f"{rows}x{depth} by {depth}x{columns}")
 
     left, right = promoted(b, np.matmul, x1, x2)
+    are_small = left.dtype.kind in "iu" and all(_is_small(x.node) for x in (x1, x2))
+    dtype = left.dtype
+    if are_small and columns > 1 and depth <= _MOST_EXACT_TERMS:
+        # float64 holds every sum exactly, and the planner finds the bytes under the casts.
+        left, right = b.cast(x1.node, FLOAT64), b.cast(x2.node, FLOAT64)
     left, right = b.reshape(left, left_shape), b.reshape(right, right_shape)
-    if left.dtype.kind != "f":
+    if left.dtype != dtype:
+        product = b.cast(b.cast(_contract(b, left, right, batch), np.dtype("int64")), dtype)
+    elif left.dtype.kind != "f":
         product = _multiply_and_add(b, left, right)
     elif columns == 1 and not batch and _is_turned(x1) and rows >= _FEW_RESULTS and depth >= 256:
         # `A.T @ v` is `v @ A`, which can share its pass over A with what makes v.
@@ -46,6 +64,23 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
         product = b.cast(_contract(b, b.widen(left), b.widen(right), batch), left.dtype)
     shape = (*batch, *[rows][: x1.ndim - 1], *[columns][: x2.ndim - 1])
     return Value(b.reshape(product, shape))
+
+
+def _is_small(node: Node) -> bool:
+    """Whether it holds 8-bit integers, or those less others."""
+    if _is_byte(node := behind_views(node)):
+        return True
+    is_difference = node.primitive == Map("subtract") and node.dtype.kind == "i"
+    return is_difference and all(map(_is_byte, map(behind_views, node.operands)))
+
+
+def _is_byte(node: Node) -> bool:
+    if node.dtype.kind in "iu" and node.dtype.itemsize == 1:
+        return True
+    if is_number(node) and isinstance(node.primitive, Constant):
+        return bool(-128 <= node.primitive.value.item() <= 255)
+    is_cast = node.primitive == Map("cast") and np.can_cast(node.operands[0].dtype, node.dtype)
+    return is_cast and _is_byte(behind_views(node.operands[0]))
 
 
 def _is_turned(matrix: Value) -> bool:

@@ -21,6 +21,8 @@ _MOST_SIBLINGS = 8
 # Past this many large arrays at once, they push each other out of the cache.
 _MOST_STREAMS = 12
 _STREAM_BYTES = 64 * 1024
+_FREED = {Map(name) for name in ("cast", "reinterpret", "bitwise_xor", "subtract", "multiply")}
+_MOST_FREED = 12
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
 TOO_WIDE = f"the formula would read more than {_MOST_STREAMS} large arrays at once"
@@ -66,6 +68,8 @@ def group_nodes(nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> 
     grouper = _Grouper(nodes, cuts, fuse)
     for node in nodes:
         grouper.visit(node)
+    for group in grouper.groups if fuse else ():
+        grouper.leave_widening_to_readers(group)
     return grouper.groups
 
 
@@ -112,6 +116,23 @@ class _Grouper:
         group.terms += sum(w.terms for each, w in cone.items() if self._home.get(each) is not group)
         self._home[node] = group
         self._level[node] = group.index
+
+    def leave_widening_to_readers(self, group: Group) -> None:
+        """Frees the few cheap steps that end a group by dequantizing, so that it stores bytes."""
+        for at in reversed(range(len(group.members) - 1)):
+            levels = group.members[at]
+            if levels.dtype.itemsize > 1 or levels.dtype.kind == "b":
+                continue
+            tail: set[Node] = set()
+            for member in group.members[at + 1 :]:
+                if levels in member.operands or not tail.isdisjoint(member.operands):
+                    tail.add(member)
+            others = {x for member in tail for x in member.operands} - tail - {levels}
+            is_cheap = len(tail) <= _MOST_FREED and all(x.primitive in _FREED for x in tail)
+            converts = any(x.dtype != levels.dtype for x in tail)
+            is_own = all(x.size < levels.size for x in others) and tail.isdisjoint(self._cuts)
+            if is_cheap and converts and is_own:
+                group.members = [member for member in group.members if member not in tail]
 
     def _cone_of(self, node: Node) -> dict[Node, _Work]:
         cone = {node: _Work(1)}

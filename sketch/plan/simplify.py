@@ -128,7 +128,7 @@ class _Rewriter:
         if isinstance(primitive, Window):
             return self._window(node, primitive)
         if isinstance(primitive, graph.Contraction):
-            return self._without_idle_taps(node, primitive)
+            return None if primitive.fill else self._without_idle_taps(node, primitive)
         if primitive == graph.WITHIN:
             return self._unchecked(node)
         if isinstance(primitive, graph.Gather):

@@ -87,7 +87,7 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
 
 
 def _siblings(stage: Stage) -> Iterator[Sibling]:
-    names, dtypes = sibling_names(stage), stage.prologue.dtypes
+    names, dtypes = sibling_names(stage), stage.sum_dtypes
     for at, (anchor, name, dtype) in enumerate(zip(stage.anchors, names, dtypes, strict=True)):
         member = f".{name}" * bool(stage.anchors[1:])
         pair = [f"x{member}", f"y{member}"]

@@ -115,6 +115,7 @@ def _of_stages(
     headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]
     gathers = "fault" in arrays.pointers or any(isinstance(x, Lookup) for x in kernel.loads)
     headers += ["gather.h"] * gathers
+    headers += ["quads.h"] * any(stage.multiplies_bytes for stage in kernel.stages)
     # A slice's details would tell the steps of a loop apart.
     shown = not dynamic, not kernel.is_repeated
     heading = [fact for stage in kernel.stages for fact in describe_stage(stage, *shown)]

@@ -42,7 +42,11 @@ def register_tiles(shape: ContractionShape, setting: Setting) -> list[Tile]:
     outputs, lanes = shape.outputs, setting.lanes
     if setting.dynamic and not shape.has_constant_weights and outputs > lanes:
         outputs = 4 * lanes
-    return _tiles(shape.planar, outputs, setting.target.registers - 1, lanes)
+    spare = setting.target.registers - 1
+    if shape.stage.multiplies_bytes and not setting.target.has_dot_product:
+        # Each operand takes two registers.
+        spare = spare * 2 // 3
+    return _tiles(shape.planar, outputs, spare, lanes)
 
 
 @functools.lru_cache(256)
@@ -134,7 +138,7 @@ def _cycles(
 ) -> Any:  # fmt: skip
     """Until all threads are done, or one thread in a chain."""
     lanes, threads = setting.lanes, setting.threads
-    block, size = block_channels(shape, tile, lanes), shape.prologue.dtypes[0].itemsize
+    block, size = block_channels(shape, tile, lanes), shape.dtype.itemsize
     units = band_units(shape, rows, columns, lanes)
     depth = shape.taps * shape.inputs
     phases = len(shape.phases)

@@ -23,7 +23,7 @@ from sketch.cpu.schedule.holes import Fetch, Hole, Position
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
 from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part, round_up
-from sketch.ir.graph import Array
+from sketch.ir.graph import Array, Contraction
 from sketch.ir.index import variable
 from sketch.ir.regions import Span, under
 from sketch.ir.stages import Buffer, Stage
@@ -64,7 +64,7 @@ class ContractionSchedule(StageSchedule):
         return Pass(panels, 2 * panels * self.shape.inputs * self.registers.block)
 
     def memory(self) -> dict[str, Buffer]:
-        dtype = self.stage.prologue.dtypes[0]
+        dtype = self.shape.dtype
         memory = {name: base.scratch(dtype, size) for name, size in self.band.sizes.items()}
         return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
 
@@ -95,6 +95,10 @@ class ContractionSchedule(StageSchedule):
         form["prepares"] = self.preparation is not None
         for name in ("groups", "inputs", "outputs"):
             form[name] = size.channels(name, getattr(shape, name))
+        form["bytes"] = self.stage.multiplies_bytes and size.channels("bytes", shape.real_inputs)
+        form["fill"] = size.signed(
+            "fill", self.fill, any(x["overhangs"] for x in axes) and self.stage.multiplies_bytes
+        )
         form["weight_sets"] = size("weight_sets", shape.weight_sets, shape.weight_sets > 1)
         form["blocks"] = size("blocks", self.dimensions[0].extent)
         # The width of weights that are passed is as likely to change as any other length.
@@ -112,6 +116,13 @@ class ContractionSchedule(StageSchedule):
             form["pitch"] = size("pitch", bands.planar_pitch(shape, self.cut.columns))
             form |= {"drained": size("drained", band.drained), "resorting": tuple(self.resorting)}
         return form
+
+    @property
+    def fill(self) -> int:
+        """The quad that stands for padding."""
+        anchor = self.stage.anchors[0]
+        assert isinstance(anchor, Contraction)
+        return int.from_bytes([anchor.fill % 256] * 4, signed=True)
 
     @property
     def under_band(self) -> list[Span]:
@@ -150,6 +161,7 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     registers, large = _registers(shape, tile, cut, setting)
     band = band_memory(shape, cut, registers.block, registers.sizes[-1], lanes)
     whole_pixels = shape.loads_last and band.packing.column == shape.groups * shape.inputs < lanes
+    whole_pixels &= not stage.multiplies_bytes
 
     *slices, y, x = shape.axes
     dimensions = (
@@ -191,7 +203,7 @@ def _registers(
             count = bands.band_units(shape, height, cut.columns if shape.planar else width, lanes)
             sizes += bands.pieces(count, most)[:most]
 
-    nbytes = weights.panels(shape, block) * shape.inputs * block * shape.weights.dtypes[0].itemsize
+    nbytes = weights.panels(shape, block) * shape.inputs * block * shape.dtype.itemsize
     # Weights that are passed may have any size next time.
     is_known = not setting.dynamic or shape.has_constant_weights
     large = is_known and nbytes > machine.FAR_BYTES and turns > 1
@@ -200,7 +212,7 @@ def _registers(
     costs = {"load": stage.prologue.cost, "finish": stage.epilogue.cost}
     costs |= {"drain": stage.epilogue.cost} if longest <= machine.SHORT_SUM or not is_known else {}
     unrolled = tuple(name for name, cost in costs.items() if cost <= machine.UNROLLED_HOLE_COST)
-    segment = machine.SEGMENT * (longest > machine.LONGEST_SUM)
+    segment = machine.SEGMENT * (longest > machine.LONGEST_SUM and not stage.multiplies_bytes)
     fetched_lines = ceil_div(tile.vectors, turns) * fetches
     kept = tuple(sorted(list(dict.fromkeys(sizes))[:3]))
     return Registers(tile, block, kept, segment, fetched_lines, unrolled), large

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sketch.cpu.schedule.geometry import SpatialAxis, spatial_axes
-from sketch.ir.graph import Contraction, Sliding
+from sketch.cpu.schedule.tuning import ceil_div
+from sketch.ir.graph import Contraction, DType, Sliding
 from sketch.ir.stages import Access, Formula, Stage
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
@@ -22,7 +23,7 @@ class ContractionShape:
     # The stage's axes that each C coordinate counts through.
     coordinates: Mapping[str, tuple[int, ...]] = field(repr=False, hash=False)
     groups: int
-    # Channels of one group.
+    # Channels of one group. Four 8-bit inputs, a quad, count as one.
     inputs: int
     outputs: int
     # Batch item i uses set i % weight_sets.
@@ -49,6 +50,15 @@ class ContractionShape:
         """Broadcasts read any layout, so a few planes are not worth transposing."""
         few = self.inputs * self.groups < FEWEST_CHANNELS_LAST and not self.loads_last
         return self.planar or (few and not self.stage.winograd_tile)
+
+    @property
+    def dtype(self) -> DType:
+        """Of the packed band, the packed weights and the sums."""
+        return self.stage.sum_dtypes[0]
+
+    @property
+    def real_inputs(self) -> int:
+        return self.weights.shape[-len(self.stage.spatial) - 1]
 
     @cached_property
     def has_constant_weights(self) -> bool:
@@ -124,6 +134,7 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
         axes.insert(0, SpatialAxis("y", 1, 1, Sliding(0, 1)))
         coordinates = {"outer": coordinates["outer"], "y": (), "x": coordinates["x"]}
     coordinates["c"] = (channel,)
+    inputs = ceil_div(inputs, 4) if stage.multiplies_bytes else inputs
     counts, lying = (groups, inputs, outputs, math.prod(sets)), (loads_last, stores_last)
     return ContractionShape(stage, prologue, weights, tuple(axes), coordinates, *counts, *lying)
 

@@ -20,7 +20,7 @@ _WINOGRAD = {
 def packed_weights(shape: ContractionShape, block: int) -> Buffer:
     """Weights that are not constants get room in the arena, and each call packs them."""
     if not shape.has_constant_weights:
-        return Buffer("arena", shape.weights.dtypes[0], panels(shape, block) * shape.inputs * block)
+        return Buffer("arena", shape.dtype, panels(shape, block) * shape.inputs * block)
     value, way = shape.weights.constant, (block, shape.stage.winograd_tile, *shape.tap_order)
     return packing_of(
         value, (shape.outputs, shape.inputs, *way), lambda: _pack(value, shape, block)
@@ -36,7 +36,7 @@ def lies_along_inputs(shape: ContractionShape) -> bool:
     """Whether weights that are passed are better loaded along their sums, and transposed."""
     inputs = len(shape.weights.shape) - len(shape.stage.spatial) - 1
     main = max(shape.weights.loads, key=lambda load: load.nbytes, default=None)
-    return main is not None and main.view.axes[inputs][1:] == (1, None) and shape.inputs > FEW
+    return main is not None and main.view.axes[inputs][1:] == (1, None) and shape.real_inputs > FEW
 
 
 def weight_hole(shape: ContractionShape) -> Hole:
@@ -57,9 +57,13 @@ def weight_hole(shape: ContractionShape) -> Hole:
 
 def _pack(value: Array, shape: ContractionShape, block: int) -> Array:
     """As (group, block, tap, input, output in the block), with zeros past the last output."""
-    weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.inputs, -1)
+    weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.real_inputs, -1)
+    if shape.stage.multiplies_bytes:
+        quads = np.zeros((*weights.shape[:2], weights.shape[3], 4 * shape.inputs), np.int8)
+        quads[..., : shape.real_inputs] = weights.swapaxes(2, 3)
+        weights = quads.view(np.int32).swapaxes(2, 3)
     blocks = ceil_div(shape.outputs, block)
-    packed = np.zeros((len(weights), blocks, shape.taps, shape.inputs, block), value.dtype)
+    packed = np.zeros((len(weights), blocks, shape.taps, shape.inputs, block), weights.dtype)
     order = shape.tap_order
     for index in range(blocks):
         part = weights[:, index * block : (index + 1) * block].transpose(0, 3, 2, 1)

@@ -7,6 +7,7 @@ from sketch.onnx.lowerings import (  # noqa: F401
     gathering,
     indexing,
     normalization,
+    quantized,
     recurrent,
     reductions,
     resize,

@@ -118,7 +118,7 @@ class _Layer(NamedTuple):
         state: State,
         step: Callable[[_Cell, Tensor, State], State],
     ) -> State:
-        """All its outputs and its last state, with an axis for the direction. A state has Y's axes."""
+        """All its outputs and its last state. From step to step, a state has the axes of Y."""
         times = range(inputs.shape[0])
         outputs = {}
         lengths = None if self.lengths is None else self.lengths[:, None]

@@ -124,10 +124,11 @@ def _check_weights(x: Tensor, weights: Tensor, kernel_shape: Ints) -> None:
     )
 
 
+convolution = _convolution(_CONVS)
 lower_each(
     {
         "AveragePool": _pooling("avg"),
-        "Conv": _convolution(_CONVS),
+        "Conv": convolution,
         "ConvTranspose": _convolution(_CONV_TRANSPOSES),
         "GlobalAveragePool": lambda x: _global_pool(x, "avg"),
         "GlobalLpPool": lambda x, *, p: _norm(x, p, partial(_global_pool, kind="sum")),

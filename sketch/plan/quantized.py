@@ -1,0 +1,269 @@
+"""Moves scales and zero points across a contraction, which then multiplies 8-bit integers.
+
+With x = (p - m) * s and w = (q - n) * t, the sum of x * w is
+s * t * (sum(p * q) - m * sum(q - n) - n * sum(p)), if the padding holds m.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sketch.ir import graph
+from sketch.ir.graph import Array, Constant, Contraction, DType, Map, Node
+from sketch.ir.view import View
+from sketch.ops.builder import Builder, constant, replaced
+from sketch.plan.folding import fold
+
+INT8, INT32 = np.dtype("int8"), np.dtype("int32")
+# Up to so many terms, no sum outgrows 32 bits.
+DEEPEST = (2**31 - 1) // 255**2
+_LONGEST_SEARCH = 12
+_FEW_ROWS = 16
+
+
+class _Affine(NamedTuple):
+    """(levels - zero) * scale. All have one rank, and `zero` has the type of `levels`."""
+
+    levels: Node
+    zero: Node | None = None
+    scale: Node | None = None
+
+
+def with_integer_products(outputs: Sequence[Node], byte: DType) -> list[Node]:
+    """`byte` is the type of the inputs that the target multiplies by int8 weights."""
+    nodes = graph.topological_order(outputs)
+    if not any(node.dtype.itemsize == 1 and node.dtype.kind in "iu" for node in nodes):
+        return list(outputs)
+    new: dict[Node, Node] = {}
+    # The int32 sums that some wider values are casts of.
+    sums: dict[Node, Node] = {}
+    for old in nodes:
+        node = old.with_operands(tuple([new[operand] for operand in old.operands]))
+        if isinstance(node.primitive, Contraction):
+            node = _in_integers(node, node.primitive, byte)
+            if node.primitive == Map("cast") and node.dtype == np.float64:
+                sums[node] = node.operands[0]
+        elif node.primitive == Map("cast") and (source := node.operands[0]) in sums:
+            # From a float, a cast to fewer bits would saturate.
+            wraps = source.dtype == np.int64 and node.dtype.kind in "iu"
+            if wraps or node.dtype == np.int64:
+                node = Builder(node.origin).cast(sums[source], node.dtype)
+                sums |= {node: sums[source]} if node.dtype == np.int64 else {}
+        new[old] = node
+    return [new[output] for output in outputs]
+
+
+def _in_integers(node: Node, product: Contraction, byte: DType) -> Node:
+    b = Builder(node.origin)
+    x, w = (_affine(b, operand, _LONGEST_SEARCH) for operand in node.operands)
+    if w is None or not (node.size and w.levels.size and node.operands[0].size):
+        return node
+    if reason := "its input is not of 8 bits" if x is None else _reason_against(product, x, w):
+        detail = f"{node.origin.detail}; in floats, since {reason}"
+        return replace(node, origin=replace(node.origin, detail=detail))
+    assert x is not None
+    x, w = _of_type(b, x, byte), _of_type(b, w, INT8)
+    levels, product = _padded(b, x, product, node.shape)
+    total = b.node(product, [levels, w.levels], node.shape, INT32)
+    summed = range(len(w.levels.shape) - len(product.axes) - 1, len(w.levels.shape))
+    groups = w.levels.shape[summed[0] - 2]
+
+    def by_output(value: Node) -> Node:
+        """Of a value for each of the weights' output channels."""
+        *batch, own_groups, outputs = value.shape[: summed[0]]
+        if own_groups * outputs > 1:
+            value = b.broadcast(
+                value, (*batch, *w.levels.shape[len(batch) : summed[0]], *[1] * len(summed))
+            )
+        worked = {product.channel_axis, *(each.axis for each in product.axes)}
+        lengths = iter(batch)
+        shape = [1 if axis in worked else next(lengths, 1) for axis in range(len(node.shape))]
+        return b.reshape(
+            value, replaced(shape, product.channel_axis, value.size // math.prod(batch))
+        )
+
+    if x.zero is not None:
+        weights = _sum(b, w.levels, summed)
+        if w.zero is not None:
+            depth = math.prod(w.levels.shape[summed[0] :])
+            weights = b.map("subtract", weights, b.map("multiply", b.cast(w.zero, INT32), depth))
+        total = b.map(
+            "subtract", total, b.map("multiply", b.cast(x.zero, INT32), by_output(weights))
+        )
+    if w.zero is not None:
+        inputs = _window_sums(b, levels, product, groups, node.shape)
+        total = b.map(
+            "subtract", total, b.map("multiply", by_output(b.cast(w.zero, INT32)), inputs)
+        )
+    scales = [each for each in (x.scale, w.scale and by_output(w.scale)) if each is not None]
+    result = b.cast(total, node.dtype)
+    scale = b.map("multiply", *scales) if scales[1:] else scales[0] if scales else None
+    return result if scale is None else b.map("multiply", result, scale)
+
+
+def _reason_against(product: Contraction, x: _Affine, w: _Affine) -> str:
+    *_, groups, _, inputs = w.levels.shape[: -len(product.axes)]
+    summed = slice(-len(product.axes) - 1, None)
+    # Each row of a matrix may have a scale of its own.
+    mixed = [product.channel_axis, *(x.axis for x in product.axes if not _is_pointwise(x))]
+    if product.transposed:
+        return "it is transposed"
+    if groups > 1 and inputs % 4:
+        return "a group's input channels are no multiple of 4"
+    if math.prod(w.levels.shape[summed]) > DEEPEST:
+        return f"a sum of over {DEEPEST} terms could outgrow 32 bits"
+    if any(each and math.prod(each.shape[summed]) > 1 for each in w[1:]):
+        return "the weights' scale or zero point varies within a sum"
+    if any(each and each.shape[axis] > 1 for each in x[1:] for axis in mixed):
+        return "the input's scale or zero point varies within a sum"
+    known = (_known(each.scale) for each in (x, w) if each.scale)
+    if any(scale is not None and not np.isfinite(scale).all() for scale in known):
+        return "a scale is not finite"
+    rows = math.prod(x.levels.shape[each.axis] for each in product.axes)
+    if rows <= _FEW_ROWS and all(map(_is_pointwise, product.axes)) and _known(w.levels) is None:
+        return "so few rows do not pay for packing weights that are not constants"
+    return ""
+
+
+def _is_pointwise(window: graph.Sliding) -> bool:
+    return window == graph.Sliding(window.axis, 1, 1, window.dilation)
+
+
+def _affine(b: Builder, node: Node, depth: int) -> _Affine | None:
+    """How `node` is made from 8-bit integers, if every step but the scaling is exact."""
+    if node.dtype.kind in "iu" and node.dtype.itemsize == 1:
+        return _Affine(node)
+    if (
+        node.dtype.kind not in "if"
+        or not depth
+        or not isinstance(node.primitive, Map | graph.IndexMap)
+    ):
+        return None
+    function = node.primitive.function if isinstance(node.primitive, Map) else ""
+    orders = [node.operands, node.operands[::-1]][: 1 + (function == "multiply")]
+    for first, *others in orders if function in ("", "cast", "subtract", "multiply") else ():
+        is_whole = not function or first.shape == node.shape
+        if not is_whole or (inner := _affine(b, first, depth - 1)) is None:
+            continue
+        if not function:
+            return _through(b, node, inner)
+        if function == "cast":
+            return None if inner.scale else inner
+        other = b.reshape(
+            others[0], (1,) * (len(node.shape) - len(others[0].shape)) + others[0].shape
+        )
+        if function == "subtract":
+            zero = _as_level(b, other, inner.levels.dtype) if inner[1:] == (None, None) else None
+            return inner._replace(zero=zero) if zero else None
+        # float16 would round each product.
+        if node.dtype.kind == "f" and node.dtype.itemsize > 2:
+            return inner._replace(
+                scale=b.map("multiply", inner.scale, other) if inner.scale else other
+            )
+    return None
+
+
+def _as_level(b: Builder, zero: Node, dtype: DType) -> Node | None:
+    if (value := _known(zero)) is not None:
+        with np.errstate(all="ignore"):
+            return constant(value.astype(dtype)) if (value.astype(dtype) == value).all() else None
+    found = _affine(b, zero, _LONGEST_SEARCH // 2)
+    return (
+        found.levels
+        if found and found[1:] == (None, None) and found.levels.dtype == dtype
+        else None
+    )
+
+
+def _through(b: Builder, view: Node, inner: _Affine) -> _Affine | None:
+    """The index map `view`, of each part."""
+    source, parts = view.operands[0].shape, list[Node | None]()
+    for part in inner[1:]:
+        if part is None or part.size == 1:
+            parts.append(part and b.reshape(part, (1,) * len(view.shape)))
+        elif isinstance(view.primitive, graph.Transpose):
+            parts.append(b.transpose(part, view.primitive.permutation))
+        elif isinstance(view.primitive, graph.Reshape | graph.Broadcast) and (
+            moved := View.dense(part.shape).broadcast(source).through(view)
+        ):
+            parts.append(b.reshape(part, moved.distinct_shape))
+        else:
+            return None
+    return _Affine(b.node(view.primitive, [inner.levels], view.shape), *parts)
+
+
+def _of_type(b: Builder, value: _Affine, dtype: DType) -> _Affine:
+    """Flipping the top bit of the levels and of the zero point keeps their difference."""
+    levels, zero, scale = value
+    if levels.dtype != dtype:
+        zero = zero or constant(np.zeros((1,) * len(levels.shape), levels.dtype))
+        levels, zero = _flipped(b, levels, dtype), _flipped(b, zero, dtype)
+    known = _known(zero) if zero else None
+    return _Affine(levels, None if known is not None and not known.any() else zero, scale)
+
+
+def _flipped(b: Builder, levels: Node, dtype: DType) -> Node:
+    top = np.uint8(128).view(dtype)
+    if (value := _known(levels)) is not None:
+        return constant(value.view(dtype) ^ top)
+    return b.map("bitwise_xor", b.reinterpret(levels, dtype), int(top))
+
+
+def _padded(
+    b: Builder, x: _Affine, product: Contraction, shape: graph.Shape
+) -> tuple[Node, Contraction]:
+    """The levels, and a contraction of them whose padding stands for zero."""
+    ends = [
+        (shape[a.axis] - 1) * a.stride + a.span - a.pad_begin - x.levels.shape[a.axis]
+        for a in product.axes
+    ]
+    if x.zero is None or max(*ends, *(each.pad_begin for each in product.axes)) <= 0:
+        return x.levels, product
+    if x.zero.size == 1 and (known := _known(x.zero)) is not None:
+        return x.levels, replace(product, fill=known.item())
+    # Both steps wrap, so the second undoes the first.
+    levels, axes = b.map("subtract", x.levels, x.zero), []
+    for each, end in zip(product.axes, ends, strict=True):
+        levels = b.pad(levels, each.axis, max(each.pad_begin, 0), max(end, 0), "constant")
+        axes.append(replace(each, pad_begin=min(each.pad_begin, 0), pad_end=0))
+    return b.map("add", levels, x.zero), replace(product, axes=tuple(axes))
+
+
+def _window_sums(
+    b: Builder, levels: Node, product: Contraction, groups: int, shape: graph.Shape
+) -> Node:
+    """Of the levels that each result meets."""
+    channel = product.channel_axis
+    if groups == 1 and all(map(_is_pointwise, product.axes)):
+        return _sum(b, levels, [channel])
+    taps = (each.size for each in product.axes)
+    ones = constant(np.ones((groups, 1, levels.shape[channel] // groups, *taps), INT8))
+    sums = b.node(product, [levels, ones], replaced(shape, channel, groups), INT32)
+    return (
+        sums
+        if groups == 1
+        else b.take(sums, channel, np.arange(groups).repeat(shape[channel] // groups))
+    )
+
+
+def _sum(b: Builder, levels: Node, axes: Sequence[int]) -> Node:
+    if (value := _known(levels)) is not None:
+        return constant(value.sum(tuple(axes), INT32, keepdims=True))
+    return b.reduce("sum", b.cast(levels, INT32), axes)
+
+
+def _known(node: Node, depth: int = _LONGEST_SEARCH) -> Array | None:
+    """Its value, if it is a few steps from constants."""
+    if isinstance(node.primitive, Constant):
+        return node.primitive.value
+    operands = []
+    for operand in (
+        node.operands if isinstance(node.primitive, Map | graph.IndexMap) and depth else ()
+    ):
+        if (value := _known(operand, depth - 1)) is None:
+            return None
+        operands.append(constant(value))
+    return fold(replace(node, operands=tuple(operands))) if operands else None
