@@ -7,6 +7,7 @@ from tests.fuzz import anchors, everyday, filters
 from tests.fuzz.elementwise import combine, elementwise, to_float
 from tests.fuzz.graphs import TYPES, RandomGraph
 from tests.fuzz.index_maps import index_map
+from tests.fuzz.quantized import quantized
 from tests.reference import spatial_axes
 
 
@@ -51,6 +52,7 @@ FAMILIES = {
     "m": anchors.matmul,
     "h": partial(anchors.matmul, of_rows=True),
     "l": partial(anchors.softmax, of_rows=True),
+    "q": quantized,
     "r": anchors.reduction,
     "s": anchors.softmax,
     "z": anchors.resize,
@@ -68,7 +70,7 @@ FAMILIES = {
     "j": _join,
     "k": _known,
 }
-NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswdyhl", "ctmwdyh"
+NEED_LAYOUT, NEED_FLOAT, CONTRACTIONS = "pactzwdb", "ctswdyhlq", "ctmwdyhq"
 # The chains that the planner fuses hardest.
 FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "cep", "cp", "cec",
               "t", "te", "ete", "ic", "ci", "ip", "eie", "ere", "me", "ew", "wej", "wep", "wa",
@@ -76,7 +78,7 @@ FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "ce
               "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp",
               "ege", "igi", "gr", "gp", "cg", "gf", "eoe", "io", "eue", "iuj", "eve", "ivj", "fv",
               "exe", "xp", "eye", "iy",
-              "hlh", "helh", "ihlehe", "hjlh", "hlih", "hrjh"]  # fmt: skip
+              "hlh", "helh", "ihlehe", "hjlh", "hlih", "hrjh", "q", "eqe", "qp", "iqq"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
                                   "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
 CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
@@ -107,8 +109,8 @@ def random_graph(seed, script=None):
 def _first_input(graph, script):
     dtype = graph.pick(*["float32"] * 12, *["float16"] * 4, "uint8", "uint8", "int8", *TYPES)
     budget = graph.pick(2_000, 20_000, 20_000, 20_000, 250_000)
-    is_large = graph.chance(0.02) and not set(script) & set("ctwmh")
-    is_spatial = any(letter in NEED_LAYOUT for letter in script)
+    is_large = graph.chance(0.02) and not set(script) & set("ctwmhq")
+    is_spatial = any(letter in NEED_LAYOUT + "q" * (budget > 2_000) for letter in script)
     layout = graph.pick(*LAYOUTS) if is_spatial or graph.chance(0.3) else None
     if "w" in script:
         layout, budget = graph.pick("NCHW", "NHWC"), 80_000

@@ -32,6 +32,16 @@ def small_network():
     return s
 
 
+def byte_products(s=None):
+    """Both ends of each type's range meet, in constant and in passed weights."""
+    s, ends = s or sk.WorkloadSketch(), np.random.default_rng(0).choice([-128, 127, -1], (70, 21))
+    x = s.input((19, 70), "bool", name="bits")
+    unsigned, signed = x.astype("uint8") * 255, x.astype("int8") * -1 ^ 127
+    s.output(unsigned.astype("int32") @ s.constant(np.int8(ends)).astype("int32"), "exact_packed")
+    s.output(signed.astype("int64") @ unsigned.T.astype("int64"), "exact_passed")
+    return s
+
+
 def spread_of_kernels():
     """Pooling, elementwise ops, reductions, filters and convolution in many types and layouts."""
     random = np.random.default_rng(2)

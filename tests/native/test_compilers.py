@@ -221,8 +221,8 @@ def test_targets_by_name():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_features_agree_with_the_kernels():
     listed = set(Path("/proc/cpuinfo").read_text().split())
-    for feature in *TARGETS["avx512"].features, "avx512vbmi":
-        assert (feature in host.cpu_features()) == (feature in listed)
+    for feature in *TARGETS["avx512"].features, "avx512vbmi", "avx512vnni":
+        assert (feature in host.cpu_features()) == (feature.replace("vnni", "_vnni") in listed)
 
 
 @on_x86

@@ -16,6 +16,7 @@ from tests.handmade import floats, pipeline, pipeline_results, reversed_plus, re
 from tests.native.shipped import (
     AWKWARD_NAMES,
     assert_same,
+    byte_products,
     make,
     run_main,
     sample_inputs,
@@ -170,11 +171,23 @@ def test_the_main_refuses_a_cpu_without_its_target(tmp_path):
 
 @pytest.mark.slow
 @needs("aarch64-linux-gnu-gcc", "qemu-aarch64")
-@pytest.mark.parametrize("sketch", [spread_of_kernels, small_network])
-def test_neon_under_emulation(tmp_path, sketch):
-    here, neon = sketch().compile(), sketch().compile(target="neon")
+@pytest.mark.parametrize(
+    ("sketch", "features"),
+    [
+        (spread_of_kernels, []),
+        (small_network, []),
+        (byte_products, []),
+        (byte_products, ["asimddp"]),
+    ],
+)
+def test_neon_under_emulation(tmp_path, monkeypatch, sketch, features):
+    here = sketch().compile()
+    monkeypatch.setattr("sketch.native.host.cpu_features", lambda: frozenset(features))
+    neon = sketch().compile(target="neon")
     neon.export_c(tmp_path, name="model")
     make(tmp_path, "CC=aarch64-linux-gnu-gcc", "LDFLAGS=-static")
+    code = subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", tmp_path / "model"])
+    assert (b"\tsdot\t" in code) == bool(features)
     inputs = sample_inputs(here)
     results = run_main(["qemu-aarch64", tmp_path / "model", "-t", "3"], tmp_path, neon, inputs)
     for name, expected in here(inputs).items():
@@ -189,7 +202,7 @@ def test_neon_under_emulation(tmp_path, sketch):
 def test_every_kind_of_kernel_is_free_of_warnings(tmp_path, monkeypatch, target):
     # Nothing here is run, so the Workload need not compile anything itself.
     monkeypatch.setattr("sketch.native.host.can_run", lambda target: False)
-    spread_of_kernels().compile(target=target).export_c(tmp_path, name="model")
+    byte_products(spread_of_kernels()).compile(target=target).export_c(tmp_path, name="model")
     for compiler in "gcc", "clang":
         make(tmp_path, "clean")
         make(tmp_path, f"CC={compiler}")

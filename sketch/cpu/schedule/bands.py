@@ -158,6 +158,9 @@ def _cycles(
     width = _reach(shape.x, columns)
     held = channels * height * width * size
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
+    # Each chunk of a band goes through the prologue again, and bytes are narrowed as well.
+    loaded = height * width * groups * shape.real_inputs / lanes
+    cycles = cycles + loaded * (shape.prologue.cost + shape.stage.multiplies_bytes)
     if shape.stage.winograd_tile:
         held = held // 4 + shape.taps * units * (channels + block) * size
         points = shape.taps * units * (channels + blocks * block) / lanes
