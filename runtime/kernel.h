@@ -14,6 +14,9 @@
 /* Starts to fetch a line into the second-level cache. Any address will do: it never faults. */
 #define FETCH_AHEAD(base, bytes) __builtin_prefetch((const void *)((size_t)(base) + (bytes)), 0, 2)
 
+/* Leads a statement that is for each vector v, which lies at `place`, of VECTORS from `first` on. */
+#define EACH_VECTOR(place) UNROLLED for (int64_t v = 0, place = first; v < VECTORS; v++, place += LANES)
+
 INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 

@@ -116,12 +116,22 @@ INLINE f32v f32_from_u32(u32v v) { return __builtin_convertvector(v, f32v); }
 
 // Casts from the lane's own float type F to integers saturate, and give 0 for NaN. The largest
 // value of a lane-wide integer is not a float, so it is put in after the conversion.
+#ifdef NATIVE_SECOND_ON_NAN
+// The test for NaN runs beside the clamping, which shortens a quantizing epilogue's chain.
+#define DEFINE_NARROW_CAST(T, F, lowest, highest)                                            \
+    INLINE T##v T##_from_##F(F##v v) {                                                       \
+        const F##v above = max_or_second_##F(v, splat_##F(lowest));                          \
+        const intv whole = __builtin_convertvector(at_most_##F(above, splat_##F(highest)), intv); \
+        return lowest ? whole & (intv)(v == v) : whole;                                      \
+    }
+#else
 #define DEFINE_NARROW_CAST(T, F, lowest, highest)                                        \
     INLINE T##v T##_from_##F(F##v v) {                                                   \
         v = lowest ? at_least_##F(blend_##F(v == v, v, splat_##F(0)), splat_##F(lowest)) \
                    : blend_##F(v > 0, v, splat_##F(0));                                  \
         return __builtin_convertvector(at_most_##F(v, splat_##F(highest)), intv);        \
     }
+#endif
 #define DEFINE_WIDE_CAST(T, F, lowest, highest)                                                    \
     INLINE T##v T##_from_##F(F##v v) {                                                             \
         F##v inside = blend_##F(v < (F)highest, at_least_##F(v, splat_##F(lowest)), splat_##F(0)); \

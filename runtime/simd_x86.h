@@ -31,6 +31,9 @@
         return r;                                                                                  \
     }
 
+// max_or_second_T gives its second operand for a NaN in either.
+#define NATIVE_SECOND_ON_NAN
+
 #define SUFFIX_8 "b"
 #define SUFFIX_16 "w"
 #define SUFFIX_32 "d"

@@ -31,7 +31,7 @@ class KernelProfile:
 
     @property
     def share_of_limit(self) -> float:
-        """Above 1 where Winograd saves multiplications."""
+        """Above 1 where Winograd saves multiplications, or they are of 8 bits."""
         return self.limit_seconds / self.seconds
 
 

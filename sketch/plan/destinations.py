@@ -61,7 +61,10 @@ def add_copies(
         operands = tuple([rebuilt[operand] for operand in node.operands])
         if node in blocked:
             first = operands[0]
-            operands = (_copy(first, (first if first.operands else node).origin), *operands[1:])
+            origin = (first if first.operands else node).origin
+            is_direct = fuse and _keeps_rows_of_product(first)
+            copy = written(first, origin, [Transpose]) if is_direct else _copy(first, origin)
+            operands = (copy, *operands[1:])
             row_major.add(operands[0])
         if isinstance(node.primitive, Concatenate):
             operands = tuple(
@@ -77,6 +80,15 @@ def add_copies(
         for node in outputs
     )
     return Destinations(roots, frozenset(row_major), originals)
+
+
+def _keeps_rows_of_product(node: Node) -> bool:
+    """Whether it transposes a contraction's result, as to join heads, and leaves its last axis."""
+    if not isinstance(node.primitive, Transpose):
+        return False
+    product, last = node.operands[0].primitive, len(node.shape) - 1
+    is_product = isinstance(product, graph.Contraction) and product.channel_axis == last
+    return is_product and node.primitive.permutation[-1] == last
 
 
 def _ways_into(join: Node, piece: Node) -> list[type]:

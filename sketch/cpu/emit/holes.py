@@ -43,6 +43,7 @@ class Function(NamedTuple):
     statements: tuple[Statement, ...]
     results: tuple[tuple[str, str], ...] = ()
     given: tuple[tuple[str, str], ...] = ()
+    vectors: int = 1
 
 
 class Sibling(NamedTuple):
@@ -113,6 +114,7 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
     formula, names, labels = hole.formula, Names(), _labels(hole, stage)
     statements: list[Statement] = []
     values: list[str] = []
+    each_one = "[v]" * (hole.vectors > 1)
     given: dict[Access, tuple[str, str]] = {}
     rounded_late = _rounded_by_stores(formula) if hole.stores else set()
 
@@ -128,7 +130,7 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             values.append("")
             continue
         if isinstance(term, Result):
-            text = siblings[term.index].result
+            text = siblings[term.index].result + each_one
         elif isinstance(term, Apply):
             operands = [formula.terms[operand] for operand in term.operands]
             constants = [each.value if isinstance(each, Number) else None for each in operands]
@@ -158,8 +160,9 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
             stem = address.name
             text = names.of(stem, index) if term in hole.given else address.load()
             given[term] = kind, text
-        if not text.isidentifier():
-            statements.append(Statement(text, kind, text := names.of(stem, index)))
+        if not text.removesuffix(each_one).isidentifier():
+            statements.append(Statement(text, kind, name := names.of(stem, index)))
+            text = name + each_one
         values.append(text)
 
     for index in formula.results:
@@ -175,7 +178,7 @@ def _fill(hole: Hole, stage: Stage, siblings: tuple[Sibling, ...], arrays: Array
         if address.takes(len(group)):
             statements.append(Statement(address.store(*(values[waiting.pop(x)] for x in group))))
     returned, taken = () if hole.stores else tuple(results), tuple(given[x] for x in hole.given)
-    return Function(hole.position, tuple(statements), returned, taken)
+    return Function(hole.position, tuple(statements), returned, taken, hole.vectors)
 
 
 def _is_same_in_all_lanes(term: Term, position: Position) -> bool:

@@ -178,8 +178,10 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     alternatives += [base.other_prefetch(large)] * (not shape.planar)
     work = cycles * items / ceil_div(items, 1 if setting.chained else setting.threads)
     template, holes = f"contraction/{stage.algorithm}.c.j2", _holes(shape, whole_pixels)
-    holes += _fetch_holes(shape, holes[-1].position, setting) if band.tile_drains else ()
-    common = stage, setting, template, dimensions, work, holes, tuple(alternatives)
+    if band.tile_drains and _finishes_together(shape, registers):
+        holes = (*holes[:-1], holes[-1]._replace(vectors=tile.vectors))
+    fetches = _fetch_holes(shape, holes[-1].position, setting) if band.tile_drains else ()
+    common = stage, setting, template, dimensions, work, holes + fetches, tuple(alternatives)
     return ContractionSchedule(*common, shape, cut, registers, band, whole_pixels)
 
 
@@ -206,7 +208,12 @@ def _registers(
     nbytes = weights.panels(shape, block) * shape.inputs * block * shape.dtype.itemsize
     # Weights that are passed may have any size next time.
     is_known = not setting.dynamic or shape.has_constant_weights
-    large = is_known and nbytes > machine.FAR_BYTES and turns > 1
+    # Bytes leave a quarter of the time to wait for each line of weights.
+    large = (
+        is_known
+        and nbytes > machine.FAR_BYTES // (4 if stage.multiplies_bytes else 1)
+        and turns > 1
+    )
     fetches = (setting.tuning.prefetch or large) > 0 and not shape.planar
     longest = shape.inputs * (1 if stage.winograd_tile else max(map(len, shape.phases)))
     costs = {"load": stage.prologue.cost, "finish": stage.epilogue.cost}
@@ -216,6 +223,19 @@ def _registers(
     fetched_lines = ceil_div(tile.vectors, turns) * fetches
     kept = tuple(sorted(list(dict.fromkeys(sizes))[:3]))
     return Registers(tile, block, kept, segment, fetched_lines, unrolled), large
+
+
+def _finishes_together(shape: ContractionShape, registers: Registers) -> bool:
+    """Whether a tile's row of vectors goes through the epilogue at once.
+
+    Sums of bytes are so quick that the wait for each step of a long epilogue shows.
+    """
+    stage, is_whole = (
+        shape.stage,
+        shape.has_constant_weights and not shape.outputs % registers.block,
+    )
+    is_plain = stage.lane_bits == 32 and stage.epilogue.cost <= machine.INTERLEAVED_COST
+    return stage.multiplies_bytes and is_whole and is_plain
 
 
 def _fetch_holes(shape: ContractionShape, finish: Position, setting: Setting) -> tuple[Fetch, ...]:
@@ -229,7 +249,7 @@ def _fetch_holes(shape: ContractionShape, finish: Position, setting: Setting) ->
     return (Fetch("fetch", finish, tuple((each, 0) for each in met)),)
 
 
-def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole | Fetch, ...]:
+def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
     """The coordinate that lies fastest in an array comes last."""
     line = dict(shape.coordinates)
     x, c = line.pop("x"), line.pop("c")

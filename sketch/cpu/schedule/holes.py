@@ -42,6 +42,8 @@ class Hole(NamedTuple):
     stores: tuple[Access, ...] = ()
     # Loads that the caller makes for it.
     given: tuple[Access, ...] = ()
+    # Whole vectors that it takes at once, step by step, so that no step waits for the one before.
+    vectors: int = 1
 
 
 class Fetch(NamedTuple):
