@@ -152,7 +152,7 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
             types = tuple(each.dtype.char for each in (*node.operands, node))
             is_of_bytes = types in (("B", "b", "i"), ("b", "b", "i")) and not transposed
             is_of_floats = node.dtype in WIDE_FLOATS and not fill
-            yield is_of_bytes or is_of_floats, "it must be of float32, float64 or 8-bit integers"
+            yield is_of_bytes or is_of_floats, "it must be float32 or float64, or int32 of bytes"
             weights, own = node.operands[1].shape, 3 + len(windows)
             batch = tuple(length for axis, length in enumerate(shape) if axis not in worked)
             leads = len(weights) >= own and weights[:-own] in ((), batch)
