@@ -1,5 +1,6 @@
 """Gives each run of the tests an empty cache of its own, unless SKETCH_TESTS_CACHE names one."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -17,6 +18,13 @@ def pytest_configure(config):
     folder = tempfile.mkdtemp(prefix="sketch-tests-")
     os.environ["SKETCH_CACHE_DIR"] = os.environ.get("SKETCH_TESTS_CACHE", folder)
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """What earlier modules left alive, such as ONNX's test data, would slow every collection."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

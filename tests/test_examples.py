@@ -23,7 +23,9 @@ def test_every_example_is_run():
     assert {path.stem for path in EXAMPLES.glob("*.py")} == {*PRINTS, "resnet", "sentences"}
 
 
-@pytest.mark.parametrize("name", PRINTS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "pyramid")) for name in PRINTS]
+)
 def test_example(name, tmp_path):
     assert PRINTS[name] in run_python(EXAMPLES / f"{name}.py", folder=tmp_path)
 

@@ -77,14 +77,11 @@ def test_a_call_does_none_of_the_work_on_constants():
         ("r = RandomNormal<shape = [3]>() y = Add(x, r)", "not supported"),
         ("d = Det(two) y = Add(x, d)", "cannot evaluate"),
         ("q = SequenceConstruct(two) y = Add(x, q)", "sequences"),
-        pytest.param(
-            f"count = Constant<value_int = 4000000000>() {COUNTED} y = Add(x, total)",
-            "more than 10000 steps",
-            marks=pytest.mark.slow,
-        ),
+        (f"count = Constant<value_int = 4000000000>() {COUNTED} y = Add(x, total)", "50 steps"),
     ],
 )
-def test_what_cannot_be_evaluated(body, reason):
+def test_what_cannot_be_evaluated(monkeypatch, body, reason):
+    monkeypatch.setattr("sketch.onnx.reference.MOST_STEPS", 50)
     assert reason in refusal(parse(f"(float[2,3] x) => (y) {{ {body} }}", **NUMBERS))
 
 
