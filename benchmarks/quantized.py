@@ -57,11 +57,12 @@ def _sentences() -> Iterator[Feeds]:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(hf_hub_download(PUBLISHED["minilm"].origin, "tokenizer.json"))
+    tokenizer.padding = None
+    encoder = tokenizer.compile()
     pages = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
     text = " ".join(page.read_text() for page in pages).replace("\n", " ")
     for sentence in re.findall(r"(?<=\. )[A-Z][a-z ,']{60,}\.", text)[:_SENTENCES]:
-        tokens = tokenizer.encode(sentence)
-        ids = np.array([tokens.ids[: sum(tokens.attention_mask)]], np.int64)
+        ids = np.array([encoder.encode(sentence).ids], np.int64)
         yield {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 

@@ -18,14 +18,14 @@ SENTENCES = [
 ]
 
 tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+tokenizer.padding = None
+encoder = tokenizer.compile()
 # With dynamic=True, the kernels of the first length serve most others.
 model = sk.onnx.load(hf_hub_download(REPOSITORY, "onnx/model.onnx"), dynamic=True)
 
 
 def embed(sentence):
-    tokens = tokenizer.encode(sentence)
-    # The tokenizer pads to a fixed length, which is not needed here.
-    ids = np.array([tokens.ids[: sum(tokens.attention_mask)]], np.int64)
+    ids = np.array([encoder.encode(sentence).ids], np.int64)
     mask, types = np.ones_like(ids), np.zeros_like(ids)
     results = model({"input_ids": ids, "attention_mask": mask, "token_type_ids": types})
     mean = results["last_hidden_state"][0].mean(axis=0)

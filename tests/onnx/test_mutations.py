@@ -53,7 +53,10 @@ SEQUENCES = parse(
     two=np.array(2),
     levels=np.float32([0.5, 2]),
 )
-MODELS = pytest.mark.parametrize("model", [MODEL, SEQUENCES], ids=["images", "sequences"])
+HAS_ATTENTION = pytest.mark.skipif(not onnx.defs.has("Attention"), reason="needs onnx 1.18")
+MODELS = pytest.mark.parametrize(
+    "model", [MODEL, pytest.param(SEQUENCES, marks=HAS_ATTENTION)], ids=["images", "sequences"]
+)
 
 
 def mutants(model, seed, count):
