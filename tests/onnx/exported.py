@@ -1,6 +1,7 @@
 """Exports pretrained models from PyTorch, by both of its exporters, and compares the results.
 
-`python -m tests.onnx.exported` needs torch, torchvision, transformers, timm and onnxscript.
+`python -m tests.onnx.exported` needs torch, torchvision, transformers, timm and onnxscript. Give it
+an environment of its own, since transformers holds tokenizers below the bench extra's version.
 """
 
 import sys
