@@ -66,8 +66,9 @@ def _held_to_batch(
         return "an If takes another branch"
     for name in new.operands:
         nodes = [each.operands[name]._value.node for each in (new, original)]
-        values = [x.known.value_of(n) for x, n in zip((new, original), nodes, strict=True)]
-        if nodes[0] is not nodes[1] and not _hold_the_same(*values):
+        if nodes[0] is nodes[1]:
+            continue
+        if not _hold_the_same(new.known.value_of(nodes[0]), original.known.value_of(nodes[1])):
             return f"its value {name!r} changes with the batch"
     outputs = {text(each.name) for each in outline.outputs.values()}
     for one, other, lengths in ((new, original, batches), (original, new, batches[::-1])):
