@@ -7,7 +7,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PRECOMPILE = """
 import shutil
-from sketch.cpu.emit.rendering import ENVIRONMENT
+from sketch.emit.rendering import ENVIRONMENT
 from sketch.resources import PRECOMPILED
 
 shutil.rmtree(PRECOMPILED, ignore_errors=True)

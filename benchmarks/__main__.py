@@ -15,14 +15,14 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 from benchmarks import latency, results, scaling, tables
 from benchmarks.commits import checkout
-from benchmarks.engines import Case
+from benchmarks.engines import Case, on_device
 from benchmarks.filters.rows import filter_rows
 from benchmarks.harness import Harness, Record
 from benchmarks.models import MODELS
 from benchmarks.programs.rows import program_rows
 from benchmarks.published import PUBLISHED
 from benchmarks.rows import GROUPS, all_rows
-from benchmarks.settings import LIMITS, OTHER_COMMIT, OURS, PEERS
+from benchmarks.settings import DEVICE, LIMITS, OTHER_COMMIT, OURS, PEERS
 
 
 def _list_of(choices: Sequence[str]) -> Callable[[str], list[str]]:
@@ -54,12 +54,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--group", type=_list_of(groups), help=f"some of {','.join(groups)}")
     add("--rows", type=lambda text: text.split(","), help="substrings of labels, with commas")
     engines = [engine for engine in (*OURS, *PEERS) if engine != "before"]
-    default = "sketch,peers"
-    add("--engines", type=_list_of(engines), default=default, help=f"{','.join(engines)} or peers")
+    add("--engines", type=_list_of(engines), help=f"{','.join(engines)} or peers")
     add("--against", metavar="COMMIT", help="also times sketch as it was at that commit")
     add("--set", choices=["main", "second"], default="main")
     add("--seed", type=int, default=0, help="draws the second set")
-    add("--target", choices=["avx2"], help="holds sketch, and the peers that allow it, to AVX2")
+    use = "avx2 holds sketch, and the peers that allow it, to AVX2; opencl runs on a device"
+    add("--target", choices=["avx2", "opencl"], help=use)
+    add("--device", help="for opencl, part of its name")
     add("--rounds", type=int, default=5, help="0 only compiles and checks")
     add("--no-check", action="store_true", help="skips the float64 reference")
     add("--baseline", type=Path, help="takes the times of peers that are not run from this JSON")
@@ -90,7 +91,25 @@ def _measure(options: argparse.Namespace) -> Iterator[Record]:
             yield from (harness.measure(case) for case in cases if wanted(case.group, case))
 
 
+def _settle_engines(options: argparse.Namespace) -> str | None:
+    """Leaves out the peers that cannot run where sketch does. Gives the device's name, if any."""
+    is_opencl = options.target == "opencl"
+    wanted = options.engines or ["sketch", *["unfused"] * is_opencl, *PEERS]
+    if not is_opencl:
+        options.engines = [engine for engine in wanted if engine != "cupy"]
+        return None
+    if options.benchmark != "rows":
+        sys.exit(f"{options.benchmark} is measured on the CPU; leave --target opencl out")
+    os.environ.update({DEVICE: options.device} if options.device else {})
+    peers = on_device.peers()
+    options.engines = [engine for engine in wanted if engine in (*OURS, *peers)]
+    name: str = on_device.device().name
+    print(f"On {name}. Peers that can use it: {', '.join(peers) or 'none'}.")
+    return name
+
+
 def _run(options: argparse.Namespace) -> int:
+    device = _settle_engines(options)
     if options.against:
         os.environ[OTHER_COMMIT] = str(checkout(options.against))
         options.engines.append("before")
@@ -120,6 +139,7 @@ def _run(options: argparse.Namespace) -> int:
             "benchmark": options.benchmark,
             "command": f"python -m benchmarks {shlex.join(sys.argv[1:])}",
             "target": options.target,
+            "device": device,
             "machine": results.machine(),
             "records": records,
         }

@@ -44,6 +44,9 @@ class Harness(ExitStack):
             able = ["onnxruntime", "openvino"]
         elif isinstance(case, _Written):
             able = [*case.peers, "floor"]
+            if self.target == "opencl":
+                # Under torch.compile, a NumPy program runs on the CPU.
+                able = [*able, "cupy"] if isinstance(case, FilterRow) else ["floor"]
         else:
             able = [*NETWORK_PEERS, "floor", *["peak"] * bool(case.multiply_adds)]
         return [engine for engine in self.engines if engine in (*OURS, *able)]

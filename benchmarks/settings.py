@@ -10,7 +10,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("SKETCH_BENCH_CACHE") or Path.home() / ".cache" / "sketch-bench")
 
 NETWORK_PEERS = ("torch", "compile", "onnxruntime", "openvino")
-PEERS = (*NETWORK_PEERS, "numpy", "scipy", "opencv", "halide", "numba")
+PEERS = (*NETWORK_PEERS, "numpy", "scipy", "opencv", "halide", "numba", "cupy")
 # What each of our engines compiles with.
 OPTIONS: dict[str, dict[str, bool]] = {
     "sketch": {},
@@ -22,6 +22,8 @@ OPTIONS: dict[str, dict[str, bool]] = {
 OURS = tuple(OPTIONS)
 # The variable that names the folder in which the engine "before" finds its `sketch`.
 OTHER_COMMIT = "SKETCH_BENCH_OTHER_COMMIT"
+# The variable that holds part of the name of the OpenCL device.
+DEVICE = "SKETCH_BENCH_DEVICE"
 LIMITS = ("floor", "peak")
 # ONNX Runtime picks its kernels from CPUID and has no setting to cap them.
 NOT_HELD_TO_AVX2 = ("onnxruntime",)

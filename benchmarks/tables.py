@@ -18,6 +18,7 @@ TITLES = {
     "opencv": "OpenCV",
     "halide": "Halide",
     "numba": "Numba",
+    "cupy": "CuPy",
 }
 _IN_SECONDS = ("first-result", "cold-compile")
 _SIZES = {"base": "As listed", "batch": "10x batch", "taller": "10x height"}
@@ -77,9 +78,8 @@ def not_held_note() -> str:
 def markdown(results: Results) -> str:
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    parts = [
-        f"`{results['command']}` on {machine['cpu']}, {machine['threads']} threads; {versions}."
-    ]
+    where = results.get("device") or f"{machine['cpu']}, {machine['threads']} threads"
+    parts = [f"`{results['command']}` on {where}; {versions}."]
     if results["target"] == "avx2":
         parts.append(not_held_note())
     if results["benchmark"] == "scaling":

@@ -100,6 +100,14 @@ INLINE packed16 pack_f16(f32v v) {
 
 INLINE f16v round_f16(f32v v) { return unpack_f16(pack_f16(v)); }
 
+// Between a float and an integer of its width.
+#define BITS_AS_f16(v) unpack_f16(pack_16(v))
+#define BITS_AS_f32(v) ((f32v)F32_FROM_LANES(v))
+#define BITS_AS_f64(v) ((f64v)(v))
+#define BITS_OF_f16(v) unpack_i16(pack_f16(v))
+#define BITS_OF_f32(v) F32_TO_LANES(v)
+#define BITS_OF_f64(v) (v)
+
 // splat_f16 takes a float that float16 can hold.
 #define splat_f16 splat_f32
 #define select_f16 select_f32

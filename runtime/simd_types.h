@@ -118,15 +118,19 @@ typedef f64 f64v VECTOR(VECTOR_BYTES);
 typedef intv f64_bits;
 #define CONVERT_BITS(v, type) __builtin_convertvector(v, type)
 #define EACH_FLOAT(X) X(f32) X(f64)
-#elif LANE_BITS == 32
+#else
 #define CONVERT_BITS(v, type) ((type)(v))
+#if LANE_BITS == 32
 #define EACH_FLOAT(X) X(f32)
 #else
 #define EACH_FLOAT(X)
 #endif
+#endif
 
-// A comparison of floats, as a bool vector.
+// A comparison, as a bool vector.
 #define to_bool(comparison) CONVERT_BITS(comparison, b8v)
+// All integers fill the lane, so one becomes another as it is. It has yet to be wrapped.
+#define AS_INTEGER(T, x) ((T##v)(x))
 
 // packedN holds LANES elements of N bits as they lie in memory, at the start of a register.
 #define PACKED_BYTES(bits) (LANES * bits / 8 < 16 ? 16 : LANES * bits / 8)

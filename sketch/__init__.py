@@ -1,4 +1,4 @@
-"""A CPU fusion compiler for NumPy: record ops in a WorkloadSketch, compile it, and call it."""
+"""A fusion compiler for NumPy: record ops in a WorkloadSketch, compile it, and call it."""
 
 import importlib
 import sys
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from sketch import ndimage as ndimage
 from sketch import ops, pickling  # noqa: F401  (so that pickling imports nothing during a fork)
 from sketch.errors import CompileError as CompileError
+from sketch.errors import DeviceError as DeviceError
 from sketch.errors import SketchError as SketchError
 from sketch.errors import SketchWarning as SketchWarning
 from sketch.errors import ValidationError as ValidationError
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
 else:
     # mypy would take this list for one without the ops, so it goes by the imports instead.
     __all__ = [
-        "CompileError", "SketchError", "SketchWarning", "Status", "Tensor", "TensorInfo",
-        "ValidationError", "Workload", "WorkloadSketch", "from_onnx", "is_supported_op", "jit",
-        *ops.__all__,
+        "CompileError", "DeviceError", "SketchError", "SketchWarning", "Status", "Tensor",
+        "TensorInfo", "ValidationError", "Workload", "WorkloadSketch", "from_onnx",
+        "is_supported_op", "jit", *ops.__all__,
     ]  # fmt: skip
 
 # Imported on first use, which keeps `import sketch` quick and the extras optional.

@@ -47,8 +47,20 @@ class CompileError(SketchError):
         self.source_path = source_path
 
 
+class DeviceError(SketchError):
+    """There is no such OpenCL device, or it cannot run a workload."""
+
+
 class SketchWarning(UserWarning):
     """The call goes ahead, but may not mean what its author thinks."""
+
+
+def index_out_of_range(op: str, index: int, length: int) -> IndexOutOfRange:
+    """As a kernel reports it."""
+    return IndexOutOfRange(
+        f"{op}: index {index} is out of range for an axis of length {length}; indices run from "
+        f'{-length} to {length - 1}, so clip them first, or use take with mode="clip" or "wrap"'
+    )
 
 
 @contextmanager

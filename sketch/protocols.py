@@ -33,7 +33,8 @@ def opts_out(value: object) -> bool:
         return False
     if hasattr(type(value), "__array_ufunc__"):
         return getattr(type(value), "__array_ufunc__", None) is None
-    return bool(getattr(value, "__array_priority__", 0) > 0)
+    # PyOpenCL's arrays claim priority, and know nothing of tensors.
+    return bool(getattr(value, "__array_priority__", 0) > 0) and package_of(value) != "pyopencl"
 
 
 def _overrides(protocol: str) -> Callable[[object], bool]:

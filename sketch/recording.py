@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # Inputs, constants and ops together.
 MAX_STEPS = 100_000
 MAX_THREADS = 1024
+TARGET_NAMES = (*TARGETS, "opencl")
 
 
 @dataclass(frozen=True)
@@ -143,16 +145,19 @@ class WorkloadSketch:
         fuse: bool = True,
         tune: bool = False,
         target: str | None = None,
+        device: Any = None,
     ) -> Workload:
         """Plans kernels, compiles them and returns a callable. The sketch stays open for more.
 
         threads: how many to run on. The default is SKETCH_NUM_THREADS, or the CPUs available.
         fuse: False gives a kernel for each op.
         tune: True times each kernel's schedules and keeps the best.
-        target: "avx512", "avx2", "neon" or "generic". The default is the best that runs here.
+        target: "avx512", "avx2", "neon", "generic" or "opencl". The default is this CPU's best.
+        device: for "opencl", a PyOpenCL device or queue, or part of a device's name. The default
+            is the first GPU, or else the first device.
         """
         with refusals_led_by("compile:"):
-            options = read_options(threads, fuse, tune, target)
+            options = read_options(threads, fuse, tune, target, device)
         return compiled(self, options)
 
     def __repr__(self) -> str:
@@ -255,12 +260,12 @@ def is_supported_op(
 
 def compiled(sketch: WorkloadSketch, options: Mapping[str, Any], dynamic: bool = False) -> Workload:
     with no_fork:
-        from sketch.workload import Workload
+        from sketch.targets import workload_of
 
     with refusals_led_by("compile:"):
         graph = sketch._graph()
     recipe = recipe_of(sketch, options)
-    return Workload(graph, sketch.inputs, sketch.outputs, recipe, dynamic=dynamic, **options)
+    return workload_of(graph, sketch.inputs, sketch.outputs, recipe, dynamic=dynamic, **options)
 
 
 def adopted(sketch: WorkloadSketch, constant: Value) -> Tensor:
@@ -280,7 +285,7 @@ def description_of(sketch: WorkloadSketch) -> dict[str, Any]:
 
 def recipe_of(sketch: WorkloadSketch, options: Mapping[str, Any]) -> tuple[Any, ...]:
     """What its workload is pickled as."""
-    return restore_workload, (description_of(sketch), options)
+    return restore_workload, (description_of(sketch), storable(options))
 
 
 def restore_sketch(description: Mapping[str, Any]) -> WorkloadSketch:
@@ -320,14 +325,39 @@ def _new_name(role: str, name: object, taken: Mapping[str, Value]) -> str:
     return str.__str__(name)
 
 
-def read_options(threads: object, fuse: object, tune: object, target: object) -> dict[str, Any]:
+def read_options(
+    threads: object, fuse: object, tune: object, target: object, device: object = None
+) -> dict[str, Any]:
+    """There is a "device" only if one is given, so other pickles stay as they were."""
     threads, fuse, tune, target = read.plain((threads, fuse, tune, target))
-    return {
+    options = {
         "threads": None if threads is None else read.integer("threads", threads, 1, MAX_THREADS),
         "fuse": read.flag("fuse", fuse),
         "tune": read.flag("tune", tune),
-        "target": None if target is None else read.choice("target", target, TARGETS),
+        "target": None if target is None else read.choice("target", target, TARGET_NAMES),
     }
+    if device is None:
+        return options
+    if options["target"] != "opencl":
+        raise ValidationError(
+            f'device={brief(device)} is for target="opencl"; pass that too, or leave device= out'
+        )
+    if not isinstance(device, str):
+        kinds = [getattr(sys.modules.get("pyopencl"), x, ()) for x in ("Device", "CommandQueue")]
+        if not isinstance(device, tuple(kinds)):
+            raise read.refusal("device", device, "a PyOpenCL device or queue, or part of a name")
+        from sketch.opencl.devices import claim
+
+        # Its driver is running already, whether or not a call follows before a fork.
+        claim()
+    return options | {"device": device}
+
+
+def storable(options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A PyOpenCL device or queue belongs to its process, and is stored as the device's name."""
+    if isinstance(device := options.get("device", ""), str):
+        return options
+    return {**options, "device": getattr(device, "device", device).name.strip()}
 
 
 def read_dynamic(dynamic: object) -> bool | None:

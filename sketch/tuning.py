@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -24,9 +25,18 @@ _MARGIN = 0.97
 _TURNS = 5
 _SECONDS_A_TIMING = 0.01
 
+# A frozen dataclass, whose fields a record holds.
+Choice = TypeVar("Choice", bound=Any)
+
+
+class Timed(Protocol):
+    program: Any
+
+    def time_steps(self, *arrays: Any, repeats: int) -> list[float]: ...
+
 
 def scheduled_kernels(
-    plan: Plan, target: Target, threads: int, dynamic: bool = False
+    plan: Plan[AnyKernel], target: Target, threads: int, dynamic: bool = False
 ) -> list[GeneratedKernel]:
     """Each kernel with its recorded schedule, or else the default."""
     generated, is_tuned = [], bool(cache.records())
@@ -34,14 +44,13 @@ def scheduled_kernels(
         made = generate_kernel(kernel, target, threads, Schedule(), dynamic)
         key = is_tuned and record_key(kernel, target, threads, dynamic)
         if key and (recorded := parse_record(cache.read_record(key))) in made.schedules[1:]:
-            assert recorded
             made = generate_kernel(kernel, target, threads, recorded, dynamic)
         generated.append(made)
     return generated
 
 
 def tuned_kernels(
-    plan: Plan,
+    plan: Plan[AnyKernel],
     current: Sequence[GeneratedKernel],
     program_of: Callable[[Sequence[GeneratedKernel]], Program],
     target: Target,
@@ -54,10 +63,6 @@ def tuned_kernels(
     untried = {i: k.schedules[1:] for i, k in enumerate(current) if records[i] not in k.schedules}
     if not untried:
         return list(current)
-    default = Executable(program_of(current), threads)
-    arrays = [_sample(info) for info in default.inputs.values()]
-    seconds = sum(default.time_steps(*arrays, repeats=2))
-    repeats = max(2, min(200, int(_SECONDS_A_TIMING / max(seconds, 1e-7))))
 
     def with_schedules(schedules: Mapping[int, Schedule]) -> list[GeneratedKernel]:
         kernels = list(current)
@@ -67,34 +72,47 @@ def tuned_kernels(
             )
         return kernels
 
-    def ratios_with(schedules: Mapping[int, Schedule]) -> list[float]:
-        trial = Executable(program_of(with_schedules(schedules)), threads)
-        return _ratios(trial, default, arrays, repeats)
+    def trial(schedules: Mapping[int, Schedule]) -> Executable:
+        return Executable(program_of(with_schedules(schedules)), threads)
 
-    best = {keys[index]: (_MARGIN, Schedule()) for index in untried}
+    return with_schedules(winners(keys, untried, Schedule(), trial))
+
+
+def winners(
+    keys: Sequence[str],
+    untried: Mapping[int, Sequence[Choice]],
+    usual: Choice,
+    trial: Callable[[Mapping[int, Choice]], Timed],
+) -> dict[int, Choice]:
+    """Records the best choice for some kernels. `trial` is the program with some choices made."""
+    default = trial({})
+    arrays = [_sample(info) for info in default.program.inputs.values()]
+    seconds = sum(default.time_steps(*arrays, repeats=2))
+    repeats = max(2, min(200, int(_SECONDS_A_TIMING / max(seconds, 1e-7))))
+    best = {keys[index]: (_MARGIN, usual) for index in untried}
     rounds = max(map(len, untried.values()))
     with Progress("tuning", rounds + 1) as progress:
         for turn in range(rounds):
             tried = {index: each[turn] for index, each in untried.items() if turn < len(each)}
-            ratios = ratios_with(tried)
-            for index, schedule in tried.items():
+            ratios = _ratios(trial(tried), default, arrays, repeats)
+            for index, choice in tried.items():
                 if ratios[index] < best[keys[index]][0]:
-                    best[keys[index]] = ratios[index], schedule
+                    best[keys[index]] = ratios[index], choice
             progress.advance()
         # The best of many timings is often a lucky one, so a winner has to win again.
-        ratios = ratios_with({index: best[keys[index]][1] for index in untried})
-    winners = {keys[i]: best[keys[i]][1] if ratios[i] < _MARGIN else Schedule() for i in untried}
-
-    for key, schedule in winners.items():
-        record = {"version": RECORD_VERSION, "schedule": asdict(schedule)}
+        again = trial({index: best[keys[index]][1] for index in untried})
+        ratios = _ratios(again, default, arrays, repeats)
+    found = {keys[i]: best[keys[i]][1] if ratios[i] < _MARGIN else usual for i in untried}
+    for key, choice in found.items():
+        record = {"version": RECORD_VERSION, "schedule": asdict(choice)}
         cache.write_record(key, json.dumps(record).encode())
-    return with_schedules({index: winners[keys[index]] for index in untried})
+    return {index: found[keys[index]] for index in untried}
 
 
 def record_key(kernel: AnyKernel, target: Target, threads: int, dynamic: bool = False) -> str:
     """Made of what a kernel does, not of its C, so that a record outlives changes to templates."""
     if isinstance(kernel, Pipeline):
-        stages = [_outlined("pipeline", kernel.origins, kernel.loads + kernel.stores)]
+        stages = [outlined("pipeline", kernel.origins, kernel.loads + kernel.stores)]
     else:
         stages = list(map(_outline, kernel.stages))
     setting = target.name, host.cpu_name(), threads, *["dynamic"] * dynamic
@@ -105,25 +123,23 @@ def _outline(stage: Stage) -> list[object]:
     # Version 1 calls a line buffer a sliding stage.
     is_line_buffer = not stage.anchors and stage.stores[0].buffer.space == "local"
     ops = stage.before + stage.anchor_ops + stage.after
-    return _outlined("sliding" if is_line_buffer else stage.algorithm, ops, stage.accesses)
+    return outlined("sliding" if is_line_buffer else stage.algorithm, ops, stage.accesses)
 
 
-def _outlined(method: str, ops: Sequence[Origin], accesses: Sequence[Access]) -> list[object]:
+def outlined(method: str, ops: Sequence[Origin], accesses: Sequence[Access]) -> list[object]:
     views = [[x.dtype.name, [[a.length, a.stride] for a in x.view.axes]] for x in accesses]
     return [method, [[op.name, op.detail] for op in ops], views]
 
 
-def parse_record(data: bytes | None) -> Schedule | None:
+def parse_record(data: bytes | None, kind: Callable[..., Any] = Schedule) -> Any:
     try:
         record = json.loads(data or b"")
-        return Schedule(**record["schedule"]) if record["version"] == RECORD_VERSION else None
+        return kind(**record["schedule"]) if record["version"] == RECORD_VERSION else None
     except (ValueError, TypeError, KeyError):
         return None
 
 
-def _ratios(
-    trial: Executable, default: Executable, arrays: Sequence[Array], repeats: int
-) -> list[float]:
+def _ratios(trial: Timed, default: Timed, arrays: Sequence[Any], repeats: int) -> list[float]:
     """Each step's time over the default's. Taking turns cancels the machine's drift."""
     times = np.array([x.time_steps(*arrays, repeats=repeats) for x in [trial, default] * _TURNS])
     ratios = times[::2] / np.maximum(times[1::2], 1e-9)

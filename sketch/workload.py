@@ -1,159 +1,72 @@
-"""The compiled object."""
+"""The compiled object, whichever target it is for."""
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from sketch.cpu.emit.assembly import assemble
-from sketch.cpu.emit.kernel import GeneratedKernel
-from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
-from sketch.inspection.explain import Kernel, explain, list_kernels
-from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order, with_nodes_replaced
-from sketch.ir.view import Order, dense_order, inverse
-from sketch.native import host
-from sketch.native.executable import Executable
-from sketch.ops.builder import Builder
+from sketch.inspection.explain import Kernel, explain
+from sketch.native.calling import Callee, aligned_empty
 from sketch.tensor_info import TensorInfo
-from sketch.tuning import scheduled_kernels, tuned_kernels
 
 if TYPE_CHECKING:
     from sketch.inspection.profile import Profile
-
-# For each array, the order of its axes in memory, or () to take it as it is written.
-Orders = tuple[Order, ...]
-Reorderer = Callable[[Orders, Orders], "Workload"]
-_IN_PLACE_BYTES, _KEPT_ORDERS = 256 * 1024, 8
+    from sketch.inspection.report import WorkloadView
+    from sketch.tuning import Timed
 
 
-class Workload(Executable):
+class Workload(Callee[TensorInfo]):
     """A compiled sketch. Get one from `WorkloadSketch.compile`, and call it on arrays."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        inputs: Mapping[str, TensorInfo],
-        outputs: Mapping[str, TensorInfo],
-        recipe: Any,
-        *,
-        threads: int | None = None,
-        fuse: bool = True,
-        tune: bool = False,
-        target: str | None = None,
-        dynamic: bool = False,
-    ) -> None:
-        """If `dynamic`, its kernels take their lengths and numbers at run time."""
-        chosen = host.resolve_target(target)
-        threads = host.default_threads() if threads is None else threads
-        plan = make_plan(graph, chosen, fuse, dynamic)
-        generated = scheduled_kernels(plan, chosen, threads, dynamic)
-
-        def program_of(kernels: Sequence[GeneratedKernel]) -> Program:
-            return assemble(kernels, chosen, inputs, outputs)
-
-        if tune:
-            generated = tuned_kernels(plan, generated, program_of, chosen, threads, dynamic)
-        super().__init__(program_of(generated), threads)
-        self._recipe, self._is_dynamic = recipe, dynamic
-        # Without the buffers, which hold packed weights that the program has copied.
-        self._planned = plan, [each._replace(buffers=()) for each in generated]
-        self._listed: tuple[Kernel, ...] = ()
-        self._profile: Profile | None = None
-        options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
-        options["dynamic"] = dynamic
-        self._reordered: Reorderer | None = functools.lru_cache(_KEPT_ORDERS)(
-            functools.partial(_reordered, graph, options)
-        )
-        # Filters give a Fortran-order result for a Fortran-order array, at any size.
-        self._is_filter = any(
-            type(x.primitive) is Stencil for x in topological_order(graph.outputs.values())
-        )
-        # Another plan takes a compile, and packs the constants again.
-        self._least_in_place = max(_IN_PLACE_BYTES, sum(x.nbytes for x in self.program.constants))
-
-    def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
-        if self._reordered is None or len(values) != len(self._input_forms):
-            return super()._call_in_general(values, out)
-        places = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
-        inputs, outputs = self._orders_of(values, places)
-        if not any(inputs + outputs):
-            return super()._call_in_general(values, out)
-        given = list(map(_transposed, places, outputs)) if places and any(outputs) else out
-        results = self._reordered(inputs, outputs)(*map(_transposed, values, inputs), out=given)
-        if not any(outputs):
-            return results
-        if out is None:
-            places = [x.T for x in (results if isinstance(results, tuple) else [results])]
-        return places[0] if len(places) == 1 else tuple(places)
-
-    def _orders_of(self, values: Sequence[Any], places: Sequence[Any]) -> tuple[Orders, Orders]:
-        """Of the inputs and the outputs that are to be taken as they lie."""
-        forms = self._input_forms + self._output_forms * bool(places)
-        given = [isinstance(x, np.ndarray) and (x.shape, x.dtype) for x in (*values, *places)]
-        is_plain = given == forms and all(type(x) is np.ndarray for x in (*values, *places))
-        if self._is_filter and is_plain:
-            largest = max(values, key=np.size, default=np.empty(0))
-            if largest.flags.fnc and all(place.flags.f_contiguous for place in places):
-                sides = self._input_forms, self._output_forms
-                inputs, outputs = (
-                    tuple(tuple(range(len(shape)))[::-1] for shape, _ in x) for x in sides
-                )
-                return inputs, outputs
-        is_large = (
-            it == form and x.nbytes >= self._least_in_place
-            for x, it, form in zip(values, given, forms, strict=False)
-        )
-        inputs = tuple(
-            dense_order(x) if large else () for x, large in zip(values, is_large, strict=True)
-        )
-        return inputs, ((),) * len(self._output_forms)
-
-    @property
-    def _kernels(self) -> tuple[Kernel, ...]:
-        self._listed = self._listed or list_kernels(*self._planned)
-        return self._listed
+    # With `inputs`, `outputs` and `arena_bytes`.
+    program: Any
+    target: str
+    threads: int
+    # Where it runs, in words.
+    _setting: str
+    # What it is pickled as.
+    _recipe: Any
+    _profile: Profile | None = None
 
     @property
     def kernels(self) -> list[Kernel]:
         """In the order that they run."""
-        return list(self._kernels)
-
-    @property
-    def target(self) -> str:
-        return self.program.target.name
+        raise NotImplementedError
 
     @property
     def source(self) -> str:
-        """All its C: each distinct kernel, then the table of steps that runs them."""
-        from sketch.shipping.export import driver_source
+        """All its C, or all its OpenCL C."""
+        raise NotImplementedError
 
-        distinct = dict.fromkeys(kernel.source for kernel in self._kernels)
-        return "\n".join([*distinct, driver_source(self.program, "workload")])
+    def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
+        """The best seconds of each kernel over `repeats` runs of the whole workload."""
+        raise NotImplementedError
 
     def explain(self) -> str:
         """Each kernel's ops, shapes and memory traffic, and why it ends where it does."""
-        return explain(self.program, self.threads, self._kernels)
+        return explain(self._setting, self.program.arena_bytes, self.kernels)
 
     def profile(self, *arrays: Any, repeats: int = 20) -> Profile:
         """Times each kernel on `arrays`, beside what this machine can do. Print the result."""
-        from sketch.inspection.profile import measure_profile
+        from sketch.inspection.profile import profile_of
 
-        self._profile = measure_profile(self, self._kernels, arrays, repeats)
+        times, floors = self.time_steps(*arrays, repeats=repeats), []
+        if times:
+            limits = self._limits()
+            (source,) = limits.program.inputs.values()
+            data = aligned_empty(source.shape, source.dtype)
+            data.fill(1)
+            floors = limits.time_steps(data, repeats=repeats)
+        self._profile = profile_of(self.kernels, times, floors)
         return self._profile
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes the plan, the last profile and the C as one self-contained HTML page."""
-        from sketch.inspection.report import WorkloadView, write_page
+        from sketch.inspection.report import write_page
 
-        view = WorkloadView(self.program, self.threads, self._kernels, self._profile)
-        return write_page(view, path)
+        return write_page(self._view(), path)
 
     def export_c(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
         """Writes NAME.h, C sources, weights, a Makefile and a main, which need no Python."""
@@ -167,43 +80,29 @@ class Workload(Executable):
 
         return build_extension(self._shipped(), folder, name)
 
+    def _limits(self) -> Timed:
+        """For each kernel, one that only moves its bytes, and one that only multiplies."""
+        raise NotImplementedError
+
     def _shipped(self) -> Program:
-        """What leaves the process has its lengths in its C."""
-        if not (self._is_dynamic and self._recipe):
-            return self.program
-        restore, arguments = self.__reduce__()
-        return cast(Workload, restore(*arguments)).program
+        """What leaves the process as C."""
+        raise NotImplementedError
+
+    def _view(self) -> WorkloadView:
+        from sketch.inspection.report import WorkloadView
+
+        return WorkloadView(self.program, self._setting, tuple(self.kernels), self._profile)
 
     def _repr_html_(self) -> str:
-        from sketch.inspection.report import WorkloadView, fragment
+        from sketch.inspection.report import fragment
 
-        return fragment(WorkloadView(self.program, self.threads, self._kernels, self._profile))
+        return fragment(self._view())
 
     def __repr__(self) -> str:
         return (
             f"<Workload: inputs {list(self.inputs)}, outputs {list(self.outputs)}, "
-            f"kernels {len(self._kernels)}, target {self.target}>"
+            f"kernels {len(self.kernels)}, target {self.target}>"
         )
 
     def __reduce__(self) -> Any:
         return self._recipe
-
-
-def _transposed(array: Any, order: Order) -> Any:
-    return array.transpose(order) if order else array
-
-
-def _reordered(graph: Graph, options: Mapping[str, Any], given: Orders, wanted: Orders) -> Workload:
-    """It takes these transposes of the graph's inputs, and gives those of its outputs."""
-    b, inputs, originals = Builder(NO_ORIGIN), {}, {}
-    for (name, node), order in zip(graph.inputs.items(), given, strict=True):
-        inputs[name] = replace(node, shape=b.transpose(node, order).shape)
-        originals[node] = b.transpose(inputs[name], inverse(order))
-    results = with_nodes_replaced(graph.outputs.values(), originals)
-    outputs = dict(zip(graph.outputs, map(b.transpose, results, wanted), strict=True))
-    infos = [
-        {k: TensorInfo(x.shape, x.dtype) for k, x in side.items()} for side in (inputs, outputs)
-    ]
-    workload = Workload(Graph(inputs, outputs), infos[0], infos[1], None, **options)
-    workload._reordered = None
-    return workload

@@ -8,7 +8,15 @@ import weakref
 
 import pytest
 
+from tests.scripts import keep_drivers_caches_in
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--opencl", action="store_true", help="whatever names no target runs through OpenCL"
+    )
 
 
 def pytest_configure(config):
@@ -17,7 +25,20 @@ def pytest_configure(config):
         return
     folder = tempfile.mkdtemp(prefix="sketch-tests-")
     os.environ["SKETCH_CACHE_DIR"] = os.environ.get("SKETCH_TESTS_CACHE", folder)
+    keep_drivers_caches_in(os.environ["SKETCH_CACHE_DIR"])
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def default_target(request):
+    if not request.config.getoption("opencl"):
+        yield
+        return
+    from tests.opencl.support import opencl_by_default, require_driver
+
+    require_driver()
+    with opencl_by_default():
+        yield
 
 
 @pytest.fixture(scope="module", autouse=True)

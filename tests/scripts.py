@@ -19,3 +19,9 @@ def run_python(*arguments, folder, stdin=b""):
     )
     assert finished.returncode == 0, finished.stderr.decode()
     return finished.stdout.decode()
+
+
+def keep_drivers_caches_in(folder):
+    """And out of the home folder. PoCL has one of its own, and Oclgrind needs none."""
+    os.environ["POCL_CACHE_DIR"] = os.path.join(folder, "pocl")
+    os.environ["PYOPENCL_NO_CACHE"] = "1"

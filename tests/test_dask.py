@@ -243,6 +243,7 @@ def test_unknown_chunk_sizes_are_refused():
         sk.dask.apply(np.tanh, x[x > 3])
 
 
+@pytest.mark.slow
 def test_a_cluster_of_two_processes_gives_the_whole_result():
     from distributed import Client, LocalCluster
 

@@ -51,7 +51,7 @@ def test_only_the_first_processes_parse(checkout):
 
 def test_whatever_changes_a_templates_code_is_noticed(checkout):
     def rendered(prelude=""):
-        script = "from sketch.cpu.emit.rendering import render; print(repr(render('t.j2', x=1)))"
+        script = "from sketch.emit.rendering import render; print(repr(render('t.j2', x=1)))"
         return run(checkout, prelude + script)
 
     def edit(path, old, new):
@@ -60,7 +60,7 @@ def test_whatever_changes_a_templates_code_is_noticed(checkout):
         path.write_text(path.read_text().replace(old, new))
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    template, emit = checkout / "templates/t.j2", checkout / "sketch/cpu/emit"
+    template, emit = checkout / "templates/t.j2", checkout / "sketch/emit"
     template.write_text("a{{ x }}\n")
     assert rendered() == r"'a1\n'"
     edit(template, "a", "b")
@@ -74,7 +74,7 @@ def test_whatever_changes_a_templates_code_is_noticed(checkout):
         "    def preprocess(self, source, *_): return 'old' + source\n"
     )
     with (emit / "rendering.py").open("a") as module:
-        module.write("ENVIRONMENT.add_extension('sketch.cpu.emit.extra.Extra')\n")
+        module.write("ENVIRONMENT.add_extension('sketch.emit.extra.Extra')\n")
     assert rendered() == "'oldb1'"
     edit(emit / "extra.py", "old", "new")
     assert rendered() == "'newb1'"
@@ -88,7 +88,7 @@ def test_whatever_changes_a_templates_code_is_noticed(checkout):
 
 def test_a_traceback_shows_the_templates_line_after_a_move(checkout, tmp_path_factory):
     (checkout / "templates/t.j2").write_text("fine\n{{ missing }}\n")
-    script = "from sketch.cpu.emit.rendering import render; render('t.j2')"
+    script = "from sketch.emit.rendering import render; render('t.j2')"
     run(checkout, script)
     moved = shutil.copytree(checkout, tmp_path_factory.mktemp("moved") / "copy")
     assert f'{moved / "templates/t.j2"}", line 2' in run(moved, script)

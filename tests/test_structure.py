@@ -14,11 +14,13 @@ ORDER = [
     {"ir"},
     {"ops"},
     {"plan"},
+    {"emit"},
     {"cpu"},
     {"native"},
     {"tuning"},
-    {"inspection", "shipping"},
+    {"opencl", "inspection", "shipping"},
     {"workload", "protocols"},
+    {"targets"},
     {"tensor"},
     {"numpy_api", "description"},
     {"recording"},
@@ -28,7 +30,7 @@ ORDER = [
     {"__init__", "__main__"},
 ]
 ROWS = {part: row for row, parts in enumerate(ORDER) for part in parts}
-TARGET_PARTS = {"cpu", "native"}
+TARGET_PARTS = {"cpu", "native", "opencl"}
 MOST_KEYWORDS = 12
 MOST_TEMPLATE_LINES = 200
 
@@ -97,7 +99,7 @@ def test_no_module_imports_a_package_that_it_lies_in():
     assert not [(module, package) for module, package in EDGES if module.startswith(f"{package}.")]
 
 
-@pytest.mark.parametrize("part", ["ir", "ops", "plan"])
+@pytest.mark.parametrize("part", ["ir", "ops", "plan", "emit"])
 def test_what_comes_before_a_target_imports_none(part):
     imported = {part_of(other) for module, other in EDGES if part_of(module) == part}
     assert not imported & TARGET_PARTS

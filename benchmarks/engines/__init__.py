@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import importlib
+import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from benchmarks.filters.rows import FilterRow
 from benchmarks.models import Model
 from benchmarks.programs.rows import ProgramRow
 from benchmarks.row import Array, Row
-from benchmarks.settings import OURS
+from benchmarks.settings import DEVICE, OPTIONS, OURS
 
 Case = Row | Model | FilterRow | ProgramRow
 
@@ -48,6 +50,21 @@ def empty_results(case: Case) -> list[Array]:
     return case.empty_results() if isinstance(case, Model) else [case.empty_result()]
 
 
+def our_options(engine: str, target: str | None) -> dict[str, Any]:
+    device = {"device": os.environ[DEVICE]} if DEVICE in os.environ else {}
+    return {"target": target, **device, **OPTIONS[engine]}
+
+
+def our_form(run: Callable[..., Any], workload: Any, case: Case) -> Form:
+    """`run` calls `workload`, with results that are allocated already."""
+    arrays, outs, facts = case.arrays(), empty_results(case), {"kernels": len(workload.kernels)}
+    if workload.target == "opencl":
+        on_device = importlib.import_module(f"{__name__}.on_device")
+        return replace(on_device.our_form(run, arrays, outs), facts=facts)
+    call = partial(run, *arrays, out=tuple(outs) if outs[1:] else outs[0])
+    return Form(call, lambda _: outs[0], facts)
+
+
 def load(engine: str) -> Callable[[Case, str | None], list[Form]]:
     """Imports an engine, and returns its function from a case and a target to its forms."""
     module = (
@@ -61,6 +78,8 @@ def load(engine: str) -> Callable[[Case, str | None], list[Form]]:
         if isinstance(case, ProgramRow) and engine != "floor":
             name = "with_numba" if engine == "numba" else "with_numpy"
             chosen = importlib.import_module(f"benchmarks.programs.{name}")
+        if target == "opencl" and engine in ("cupy", "floor", "peak"):
+            chosen = importlib.import_module(f"{__name__}.on_device")
         return list(chosen.forms(engine, case, target))
 
     return forms

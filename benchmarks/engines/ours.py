@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import sketch as sk
-from benchmarks.engines import Case, Form, empty_results
+from benchmarks.engines import Case, Form, our_form, our_options
 from benchmarks.formula import Expr
 from benchmarks.models import Model
 from benchmarks.published import Published
 from benchmarks.row import Array, Row
 from benchmarks.rows import find
-from benchmarks.settings import OPTIONS
 from sketch import recording
 
 
@@ -50,19 +48,13 @@ def sketch_and_arrays(label: str, seed: int | None = None) -> tuple[sk.WorkloadS
 
 def forms(engine: str, case: Case, target: str | None) -> list[Form]:
     if isinstance(case, Published):
-        options: dict[str, Any] = {"dynamic": engine == "dynamic", **OPTIONS[engine]}
-        model = sk.onnx.load(case.path, target=target, **options)
-        arrays, outs = case.arrays(), case.empty_results()
-        facts = {"kernels": len(model.workload(*arrays).kernels)}
-        call = partial(model, *arrays, out=tuple(outs) if outs[1:] else outs[0])
-        return [Form(call, lambda _: outs[0], facts)]
+        options = {"dynamic": engine == "dynamic", **our_options(engine, target)}
+        model = sk.onnx.load(case.path, **options)
+        return [our_form(model, model.workload(*case.arrays()), case)]
     s = sk.from_onnx(case.path) if isinstance(case, Model) else record(case)
     if engine == "dynamic":
         # A sketch has no such option. This is what `jit` and `onnx.load` call.
         run = recording.compiled(s, {"target": target}, dynamic=True)
     else:
-        run = s.compile(target=target, **OPTIONS[engine])
-    (out,) = empty_results(case)
-    return [
-        Form(partial(run, *case.arrays(), out=out), lambda _: out, {"kernels": len(run.kernels)})
-    ]
+        run = s.compile(**our_options(engine, target))
+    return [our_form(run, run, case)]

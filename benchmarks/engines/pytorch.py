@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from benchmarks.engines import Case, Form
+from benchmarks.engines import Case, Form, on_device
 from benchmarks.formula import SPATIAL, Expr
 from benchmarks.models import Model
 from benchmarks.row import Array, Row
@@ -17,6 +17,9 @@ from benchmarks.settings import THREADS
 
 torch.set_num_threads(THREADS)
 torch.set_grad_enabled(False)
+# On a GPU, convolutions would otherwise round their operands to 10 bits.
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _RENAMED = {"power": "pow", "equal": "eq", "minimum": "clamp_max", "maximum": "clamp_min"}
@@ -98,22 +101,38 @@ def _compiled(module: torch.nn.Module) -> Callable[..., torch.Tensor]:
     return torch.compile(module, dynamic=False, fullgraph=True)
 
 
+def place_for(target: str | None) -> torch.device:
+    return torch.device(f"cuda:{on_device.same_gpu('torch')}" if target == "opencl" else "cpu")
+
+
+def finished(call: Callable[[], torch.Tensor], place: torch.device) -> Callable[[], torch.Tensor]:
+    """On a GPU, a call has to wait for its work."""
+
+    def waiting() -> torch.Tensor:
+        result = call()
+        torch.cuda.synchronize(place)
+        return result
+
+    return waiting if place.type == "cuda" else call
+
+
 def forms(engine: str, case: Case, target: str | None) -> list[Form]:
-    channels_last = isinstance(case, Row) and case.channels_last
+    channels_last, place = isinstance(case, Row) and case.channels_last, place_for(target)
 
     def tensor(array: Array) -> torch.Tensor:
-        return torch.from_numpy(array).movedim(-1, 1) if channels_last else torch.from_numpy(array)
+        moved = torch.from_numpy(array).to(place)
+        return moved.movedim(-1, 1) if channels_last else moved
 
     def result(returned: torch.Tensor) -> Array:
-        return (returned.movedim(1, -1) if channels_last else returned).numpy()
+        return (returned.movedim(1, -1) if channels_last else returned).cpu().numpy()
 
     functions: list[Callable[..., torch.Tensor]]
     if isinstance(case, Model):
         functions = [_compiled(case.network()) if engine == "compile" else case.network()]
     elif engine == "compile":
-        functions = [_compiled(_Builder(case, in_place=False).module())]
+        functions = [_compiled(_Builder(case, in_place=False).module().to(place))]
     else:
         outs = [None] if case.result.op in SPATIAL else [None, tensor(case.empty_result())]
-        functions = [_Builder(case, True, out).module().forward for out in outs]
+        functions = [_Builder(case, True, out).module().to(place).forward for out in outs]
     inputs = [tensor(array) for array in case.arrays()]
-    return [Form(partial(function, *inputs), result) for function in functions]
+    return [Form(finished(partial(function, *inputs), place), result) for function in functions]

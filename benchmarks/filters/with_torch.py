@@ -10,6 +10,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from benchmarks.engines import Form
+from benchmarks.engines.pytorch import finished, place_for
 from benchmarks.filters.rows import FilterRow
 from benchmarks.filters.separable import Separable, weighted_sum
 
@@ -31,7 +32,8 @@ def forms(engine: str, row: FilterRow, target: str | None) -> list[Form]:
     program = row.program(
         _Torch(), SimpleNamespace(clip=torch.clamp, rint=torch.round, sqrt=torch.sqrt)
     )
-    inputs = [torch.from_numpy(array) for array in row.arrays()]
+    place = place_for(target)
+    inputs = [torch.from_numpy(array).to(place) for array in row.arrays()]
     traced = make_fx(lambda *arrays: program(*arrays))(*inputs)
     compiled = torch.compile(traced, dynamic=False, fullgraph=True)
-    return [Form(partial(compiled, *inputs), lambda result: result.numpy())]
+    return [Form(finished(partial(compiled, *inputs), place), lambda result: result.cpu().numpy())]

@@ -2,9 +2,8 @@
 
 from functools import partial
 
-from benchmarks.engines import Form
+from benchmarks.engines import Form, our_form, our_options
 from benchmarks.programs.rows import ProgramRow
-from benchmarks.settings import OPTIONS
 
 
 def forms(engine: str, row: ProgramRow, target: str | None) -> list[Form]:
@@ -19,6 +18,5 @@ def forms(engine: str, row: ProgramRow, target: str | None) -> list[Form]:
         return [Form(partial(compiled, *arrays), lambda result: result)]
     import sketch as sk
 
-    function, out = sk.jit(row.program, target=target, **OPTIONS[engine]), row.empty_result()
-    facts = {"kernels": len(function.workload(*arrays).kernels)}
-    return [Form(partial(function, *arrays, out=out), lambda _: out, facts)]
+    function = sk.jit(row.program, **our_options(engine, target))
+    return [our_form(function, function.workload(*arrays), row)]

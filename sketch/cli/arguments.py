@@ -9,9 +9,9 @@ from typing import NoReturn
 
 from sketch.cli import machine, models
 from sketch.cli.reply import Reply
-from sketch.cpu.machine import TARGETS
 from sketch.errors import SketchError
 from sketch.ir.graph import Shape
+from sketch.recording import TARGET_NAMES
 from sketch.version import __version__
 
 
@@ -99,7 +99,8 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 def _add_compile(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
     _add_model(parser)
-    parser.add_argument("--target", choices=list(TARGETS), help="default: the best for this CPU")
+    parser.add_argument("--target", choices=TARGET_NAMES, help="default: the best for this CPU")
+    parser.add_argument("--device", help="for opencl, part of its name (default: the first GPU)")
     parser.add_argument("--threads", type=int, help="default: the cores this process may use")
     parser.add_argument("--no-fuse", dest="fuse", action="store_false", help="a kernel for each op")
     parser.add_argument("--tune", action="store_true", help="time the schedules and keep the best")

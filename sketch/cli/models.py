@@ -38,7 +38,9 @@ class _Job:
         from sketch.onnx.sources import ModelFiles
 
         self._arguments = arguments
-        names = [name for name in ("threads", "fuse", "tune", "target") if name in arguments]
+        names = [
+            name for name in ("threads", "fuse", "tune", "target", "device") if name in arguments
+        ]
         options = {name: getattr(arguments, name) for name in names}
         self.model = model = LoadedModel(ModelFiles(arguments.model), **options)
         self.input_names = model.input_names

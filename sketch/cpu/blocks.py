@@ -13,7 +13,7 @@ from sketch.cpu import machine
 from sketch.cpu.algorithms import choose_algorithm
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Contraction, Sliding
-from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Number, Stage, Term
+from sketch.ir.stages import Access, Apply, Buffer, Formula, Number, Stage, Term
 from sketch.ir.view import Axis, View
 
 
@@ -224,16 +224,5 @@ def _loading(stage: Stage, key: Hashable, kept: Buffer) -> Stage:
         return stage
     terms: list[Term] = list(formula.terms)
     terms[keys.index(key)] = Access(kept, View.dense(formula.shape), kept.dtype)
-    needed = set(formula.results)
-    for at, term in reversed(list(enumerate(terms))):
-        if at in needed and isinstance(term, Apply | Lookup):
-            needed.update(term.operands)
-    places = {at: place for place, at in enumerate(sorted(needed))}
-    left = tuple(
-        replace(term, operands=tuple(places[at] for at in term.operands))
-        if isinstance(term, Apply | Lookup)
-        else term
-        for term in map(terms.__getitem__, places)
-    )
-    formula = Formula(formula.shape, left, tuple(places[at] for at in formula.results))
+    formula = replace(formula, terms=tuple(terms)).pruned()
     return replace(stage, prologue=formula) if stage.anchors else replace(stage, epilogue=formula)

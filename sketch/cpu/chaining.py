@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from sketch.cpu.skinny import shares_matrix
 from sketch.ir.graph import Contraction, Sliding, Window
 from sketch.ir.stages import Access, Buffer, Formula, Lookup, PlannedKernel, Stage
 from sketch.ir.view import View
-from sketch.plan.fusion import OUTPUTS, UNFUSED
+from sketch.plan.endings import endings_of
 
 _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 
@@ -26,14 +25,7 @@ def chain_stages(
     blocks = with_blocks(stages, target, dynamic) if fuse else [(stage,) for stage in stages]
     stages = [stage for block in blocks for stage in block]
     ends = {end - 1 for end in itertools.accumulate(map(len, blocks))}
-    readers: dict[Buffer, list[int]] = defaultdict(list)
-    writers: dict[Buffer, int] = defaultdict(int)
-    for index, stage in enumerate(stages):
-        for buffer in dict.fromkeys(load.buffer for load in stage.loads):
-            readers[buffer].append(index)
-        for store in stage.stores:
-            writers[store.buffer] += 1
-
+    endings = endings_of(stages, fuse)
     kernels: list[PlannedKernel] = []
     chain: list[Stage] = []
     # Where a chain is run in parts all the same. It still decides what follows, and so the bits.
@@ -43,8 +35,7 @@ def chain_stages(
         if index not in ends:
             chain.append(stages[index + 1])
             continue
-        later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
-        reader = stages[index + 1] if later[:1] == [index + 1] else None
+        reader = stages[index + 1] if endings[index].feeds_next else None
         if reader and shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
             chain.append(reader)
             continue
@@ -52,21 +43,8 @@ def chain_stages(
         if reader and fuse and not chain[1:] and shares_matrix(stage, reader, lanes):
             chain.append(reader)
             continue
-        if not fuse:
-            reason = UNFUSED
-        elif stage.cut and later:
-            reason = stage.cut
-        elif not later:
-            reason = OUTPUTS
-        elif any(store.buffer.space == "output" for store in stage.stores):
-            reason = "a result is an output, so it has to be written whole"
-        elif any(writers[store.buffer] > 1 for store in stage.stores):
-            reason = "its result is written in place, as a piece of a concatenation"
-        elif len(later) > 1:
-            reason = f"{len(later)} kernels read its results"
-        elif reader is None:
-            reason = "the kernel that reads its result has to wait for another one"
-        elif not (reason := _reason_against_ring(chain, reader, target)):
+        reason = endings[index].reason
+        if reader and not (reason := reason or _reason_against_ring(chain, reader, target)):
             if dynamic and isinstance(reader.anchors[0], Contraction):
                 starts.append(len(chain))
                 chain.append(reader)

@@ -20,9 +20,9 @@ from sketch.cpu.machine import Target
 from sketch.ir.graph import Anchor, Array, Elementwise, IndexMap, Map, Node
 from sketch.ir.stages import Access, Stage
 from sketch.plan.destinations import COPY
+from sketch.plan.fusion import REPEATED
 from sketch.plan.lowering import Lowering, Path, Use, follow
 
-REPEATED = "its result is read several times, and costs more to compute again than to store"
 OTHER_LANES = "the ops that follow are quicker in a pass of their own, whose vectors suit them"
 _STORABLE = Elementwise | Anchor | IndexMap
 

@@ -21,7 +21,8 @@ from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.locks import ForkSafeLock
 from sketch.ndimage.filter import Filter
-from sketch.recording import WorkloadSketch, graph_of
+from sketch.recording import WorkloadSketch, graph_of, storable
+from sketch.targets import workload_of
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
 from sketch.tracing.signatures import Path, as_array, map_leaves
@@ -97,7 +98,10 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
         for node, array in zip(whole.inputs.values(), arrays, strict=True)
     }
     carried = cuts.carry(given, whole.outputs.values())
-    options = jitted.compile_options | {"threads": jitted.compile_options["threads"] or 1}
+    options = {
+        **storable(jitted.compile_options),
+        "threads": jitted.compile_options["threads"] or 1,
+    }
     options["dynamic"] = not options["tune"] if jitted.dynamic is None else jitted.dynamic
     token = hashlib.sha256(pickle.dumps((trace.sketch, options))).hexdigest()[:32]
     job = _Job(trace.sketch, options, token)
@@ -168,7 +172,7 @@ def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> A
         if key not in _workloads:
             sides = (block.inputs, block.outputs)
             infos = [{name: TensorInfo(n.shape, n.dtype) for name, n in s.items()} for s in sides]
-            _workloads[key] = Workload(block, infos[0], infos[1], None, **job.options)
+            _workloads[key] = workload_of(block, infos[0], infos[1], None, **job.options)
             if len(_workloads) > _KEPT_WORKLOADS:
                 _workloads.popitem(last=False)
         _workloads.move_to_end(key)

@@ -2,13 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from sketch.cpu.describe import as_lines, describe_pipeline, describe_stage, describe_tensor
-from sketch.cpu.emit.kernel import GeneratedKernel
-from sketch.cpu.program import Program
-from sketch.cpu.schedule.tuning import Schedule
+from sketch.emit.describe import Fact, as_lines, describe_tensor
+from sketch.ir import stages
 from sketch.ir.graph import Origin
-from sketch.ir.stages import Access, AnyKernel, Buffer, Pipeline, Plan
+from sketch.ir.stages import Access, Buffer, Plan
+
+
+class Written(NamedTuple):
+    """What a target has made of a planned kernel."""
+
+    name: str
+    source: str
+    facts: Sequence[Fact]
+    schedule: Any
+    schedules: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -35,9 +44,10 @@ class Kernel:
     bytes_unfused: int
     multiply_adds: int
     source: str = field(repr=False)
-    schedule: Schedule = field(repr=False)
+    # A `Schedule`, or with OpenCL a `WorkGroups`.
+    schedule: Any = field(repr=False)
     # Every schedule that is legal for it, the default first.
-    schedules: tuple[Schedule, ...] = field(repr=False)
+    schedules: tuple[Any, ...] = field(repr=False)
     _origins: tuple[Origin, ...] = field(repr=False)
     _description: tuple[str, ...] = field(repr=False)
     _reads: tuple[Flow, ...] = field(repr=False)
@@ -50,13 +60,7 @@ class Kernel:
         return tuple(dict.fromkeys(origin.label for origin in self._origins if origin.label))
 
 
-def _described(kernel: AnyKernel, made: GeneratedKernel) -> tuple[str, ...]:
-    if isinstance(kernel, Pipeline):
-        return tuple(as_lines(describe_pipeline(kernel, made.method)))
-    return tuple(as_lines([fact for stage in kernel.stages for fact in describe_stage(stage)]))
-
-
-def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kernel, ...]:
+def list_kernels(plan: Plan[stages.Kernel], generated: Sequence[Written]) -> tuple[Kernel, ...]:
     numbers: dict[Buffer, int] = {}
 
     def flows(accesses: Sequence[Access]) -> tuple[Flow, ...]:
@@ -76,17 +80,17 @@ def list_kernels(plan: Plan, generated: Sequence[GeneratedKernel]) -> tuple[Kern
         own = {store.buffer for store in stores}
         loads = [load for load in planned.loads if load.buffer not in own]
         kernel = Kernel(
-            made.code.name,
+            made.name,
             planned.ops,
             planned.reason,
             bytes_moved=planned.bytes_moved,
             bytes_unfused=plan.bytes_unfused(planned),
             multiply_adds=planned.multiply_adds,
-            source=made.code.source,
+            source=made.source,
             schedule=made.schedule,
             schedules=made.schedules,
             _origins=planned.origins,
-            _description=_described(planned, made),
+            _description=tuple(as_lines(made.facts)),
             _reads=flows(loads),
             _writes=flows(stores),
             _bytes_written=sum(store.nbytes for store in stores if store.buffer.space != "local"),
@@ -108,16 +112,15 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(name if name.isprintable() else ascii(name) for name in names)
 
 
-def explain(program: Program, threads: int, kernels: Sequence[Kernel]) -> str:
+def explain(setting: str, arena_bytes: int, kernels: Sequence[Kernel]) -> str:
     lines = [
-        f"{len(kernels)} kernel{'s' * (len(kernels) != 1)} for {program.target.name} on "
-        f"{threads} thread{'s' * (threads != 1)}, "
-        f"with {format_bytes(program.arena_bytes)} of intermediates"
+        f"{len(kernels)} kernel{'s' * (len(kernels) != 1)} for {setting}, "
+        f"with {format_bytes(arena_bytes)} of intermediates"
     ]
     for number, kernel in enumerate(kernels, 1):
         moved, unfused = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_unfused)
         facts = [f"nodes:  {listed(kernel.nodes)}"] * bool(kernel.nodes) + [*kernel._description]
-        facts += [f"tuned:  {kernel.schedule}"] * (kernel.schedule != Schedule())
+        facts += [f"tuned:  {kernel.schedule}"] * (kernel.schedule != kernel.schedules[0])
         facts += [f"moves:  {moved}, against {unfused} unfused", f"ends:   {kernel.reason}"]
         lines += ["", f"kernel {number}: {kernel.name}", *(f"  {fact}" for fact in facts)]
     return "\n".join(lines)

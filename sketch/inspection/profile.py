@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
+from sketch.emit.rendering import render
 from sketch.inspection.explain import Kernel, listed
 from sketch.ir.graph import Array
 from sketch.native.calling import aligned_empty
@@ -62,17 +62,10 @@ def _first_nodes(kernel: KernelProfile) -> str:
     return text and f"{'':{len('multiply-add') - len(kernel.limited_by)}}  {text}"
 
 
-def measure_profile(
-    workload: Executable, kernels: Sequence[Kernel], arrays: Sequence[Any], repeats: int
+def profile_of(
+    kernels: Sequence[Kernel], times: Sequence[float], floors: Sequence[float]
 ) -> Profile:
-    times = workload.time_steps(*arrays, repeats=repeats)
-    if not kernels:
-        return Profile(())
-    limits = Executable(_limit_program(workload, kernels), workload.threads)
-    (source,) = limits.inputs.values()
-    data = aligned_empty(source.shape, source.dtype)
-    data.fill(1)
-    floors = limits.time_steps(data, repeats=repeats)
+    """`floors` has two times for each kernel: of its memory traffic, then of its multiply-adds."""
     rows = []
     for kernel, time, memory, peak in zip(kernels, times, floors[::2], floors[1::2], strict=True):
         seconds = max(time, 1e-9)
@@ -84,16 +77,21 @@ def measure_profile(
     return Profile(tuple(rows))
 
 
-def _limit_program(workload: Executable, kernels: Sequence[Kernel]) -> Program:
-    """Two steps for each kernel: its memory traffic, then its multiply-adds."""
+def amounts_of(kernel: Kernel) -> tuple[int, int, int]:
+    """The bytes that it reads and writes, and its multiply-adds."""
+    written = kernel._bytes_written
+    return max(0, kernel.bytes_moved - written), written, kernel.multiply_adds
+
+
+def native_limits(workload: Executable, kernels: Sequence[Kernel]) -> Program:
+    """Two steps for each kernel, as `profile_of` takes their times."""
     target = workload.program.target
     constants: list[Array] = []
     steps = []
     for kernel, step in zip(kernels, workload.program.steps, strict=True):
         amounts = aligned_empty((3,), np.dtype("int64"))
-        written = kernel._bytes_written
-        moved = max(0, kernel.bytes_moved - written), written
-        amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), kernel.multiply_adds
+        *moved, multiply_adds = amounts_of(kernel)
+        amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), multiply_adds
         slots = (Slot("constant", len(constants)), Slot("input", 0), Slot("output", 0))
         constants.append(amounts)
         tasks = _TASKS if any(phase.tasks > 1 for phase in step.code.phases) else 1

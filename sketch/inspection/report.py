@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from sketch.cpu.program import Program
 from sketch.errors import SketchError, ValidationError
 from sketch.inspection.explain import Kernel, format_bytes
 from sketch.inspection.profile import Profile
@@ -27,8 +26,10 @@ _MOST_NOTEBOOK_SOURCE = 100_000
 
 
 class WorkloadView(NamedTuple):
-    program: Program
-    threads: int
+    # Of either target: it has `inputs`, `outputs` and `arena_bytes`.
+    program: Any
+    # Where it runs, in words.
+    setting: str
     kernels: tuple[Kernel, ...]
     profile: Profile | None
 

@@ -53,7 +53,7 @@ class Scalar(NamedTuple):
 
 def _comparison(name: str, c: str, on_bools: str) -> Scalar:
     # True is all ones, which a signed comparison would put below false.
-    by_kind = {"iu": c, "f": f"to_bool({c})", "b": on_bools}
+    by_kind = {"iuf": f"to_bool({c})", "b": on_bools}
     return Scalar(name, 2, ANY, by_kind, fold=getattr(np, name), rule="test")
 
 

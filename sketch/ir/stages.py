@@ -6,9 +6,9 @@ None is ever changed. Those that are built by the thousand are not frozen, which
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Generic, Literal, TypeVar
 
 import numpy as np
 
@@ -130,6 +130,13 @@ class Apply:
 Term = Access | Offsets | Number | Result | Apply
 
 
+def renumbered(term: Term, new: Callable[[int], int]) -> Term:
+    """With the `new` position of each operand."""
+    if isinstance(term, Apply | Lookup):
+        return replace(term, operands=tuple(map(new, term.operands)))
+    return term
+
+
 @dataclass(unsafe_hash=True)
 class Formula:
     """An elementwise graph over `shape`, operands first. `results` are positions in `terms`."""
@@ -156,11 +163,20 @@ class Formula:
 
     def cone(self, position: int) -> list[Term]:
         """A term, and all that it is made of."""
-        needed = {position}
-        for at in reversed(range(position + 1)):
+        return [self.terms[at] for at in self._needed([position])]
+
+    def pruned(self) -> Formula:
+        """Without the terms that no result needs."""
+        new = {old: at for at, old in enumerate(self._needed(self.results))}
+        terms = tuple(renumbered(self.terms[old], new.__getitem__) for old in new)
+        return Formula(self.shape, terms, tuple(new[result] for result in self.results))
+
+    def _needed(self, positions: Sequence[int]) -> list[int]:
+        needed = set(positions)
+        for at in reversed(range(max(positions, default=-1) + 1)):
             if at in needed and isinstance(term := self.terms[at], Apply | Lookup):
                 needed.update(term.operands)
-        return [self.terms[at] for at in sorted(needed)]
+        return sorted(needed)
 
     @property
     def plain_load(self) -> Access | None:
@@ -282,8 +298,15 @@ class Stage:
         return math.prod(self.shape) * depth // phases
 
 
-class _Kernel:
+class Kernel:
     """One pass over memory, by what it does and what it reads and writes."""
+
+    # Why it ends where it does.
+    reason: str
+
+    @property
+    def multiply_adds(self) -> int:
+        raise NotImplementedError
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -312,11 +335,10 @@ class _Kernel:
 
 
 @dataclass(frozen=True)
-class PlannedKernel(_Kernel):
+class PlannedKernel(Kernel):
     """Stages that run as one pass: over strips of rows, or over the same `outer` items."""
 
     stages: tuple[Stage, ...]
-    # Why it ends where it does.
     reason: str
     # Whether others do the same at other offsets, as a loop's steps do. They share their C.
     is_repeated: bool = False
@@ -340,7 +362,7 @@ class PlannedKernel(_Kernel):
 
 
 @dataclass(frozen=True, eq=False)
-class Pipeline(_Kernel):
+class Pipeline(Kernel):
     """Stencils, with the Maps, Pads, Slices and Concatenates around them, as one pass.
 
     Its nodes have one rank, its slices have step 1, and its Maps broadcast nothing.
@@ -374,15 +396,16 @@ class Pipeline(_Kernel):
 
 
 AnyKernel = PlannedKernel | Pipeline
+Planned = TypeVar("Planned", bound=Kernel, covariant=True)
 
 
 @dataclass(frozen=True)
-class Plan:
+class Plan(Generic[Planned]):
     """Kernels in the order that they run."""
 
-    kernels: tuple[AnyKernel, ...]
+    kernels: tuple[Planned, ...]
     # What each public op would read and write as a kernel of its own.
     unfused_bytes: dict[Origin, int]
 
-    def bytes_unfused(self, kernel: AnyKernel) -> int:
+    def bytes_unfused(self, kernel: Kernel) -> int:
         return max(kernel.bytes_moved, sum(self.unfused_bytes.get(o, 0) for o in kernel.origins))

@@ -61,6 +61,13 @@ class View:
         return count if has_table else min(count, span)
 
     @property
+    def reached(self) -> range:
+        """From its lowest offset to its highest, if no axis has a table."""
+        moves = [axis.stride * (axis.length - 1) for axis in self.axes]
+        low, high = (self.offset + sum(end(0, move) for move in moves) for end in (min, max))
+        return range(low, high + 1)
+
+    @property
     def order(self) -> Order:
         """Axes that never move through memory go first. Of two that move alike, the shorter."""
         keys = [(-abs(a.stride), a.length) if a.stride else (-math.inf, 0) for a in self.axes]
@@ -74,6 +81,10 @@ class View:
         for slot, axis in zip(sorted(moving), moving, strict=True):
             order[slot] = axis
         return tuple(order)
+
+    def lies_within(self, size: int) -> bool:
+        reached = self.reached
+        return reached.start >= 0 and reached.stop <= size
 
     def runs(self, axes: Sequence[int]) -> list[Axis]:
         """`axes`, counted through in row-major order, as few axes as give the same offsets."""

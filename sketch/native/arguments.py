@@ -4,13 +4,18 @@ Extensions carry a copy, so of this package it imports only errors.
 """
 
 import itertools
+import sys
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sketch.errors import ValidationError
+
+# An address that is not null.
+_NOWHERE = 4096
 
 
 class Description(Protocol):
@@ -25,6 +30,11 @@ def input_array(value: object, name: str, expected: Description) -> NDArray[Any]
     """`value` as an array with any strides and byte order, sharing its memory where it has some."""
     label = f"input {name!r}"
     array = as_array(value, label, expected.dtype, _wanted(expected))
+    check_form(array, label, expected)
+    return array
+
+
+def check_form(array: Description, label: str, expected: Description) -> None:
     if array.shape != expected.shape:
         raise ValidationError(
             f"run: {label} has shape {array.shape}, but the workload was compiled for "
@@ -35,7 +45,11 @@ def input_array(value: object, name: str, expected: Description) -> NDArray[Any]
             f"run: {label} is {array.dtype}, but the workload was compiled for {expected.dtype}; "
             f"convert it with .astype('{expected.dtype}'), or compile a sketch for this type"
         )
-    return array
+
+
+def is_on_device(value: object) -> bool:
+    """Whether it is an array of PyOpenCL's."""
+    return isinstance(value, getattr(sys.modules.get("pyopencl.array"), "Array", ()))
 
 
 def as_array(value: object, label: str, dtype: np.dtype[Any], wanted: str) -> NDArray[Any]:
@@ -80,16 +94,35 @@ def in_order(given: Mapping[Any, object], names: Mapping[str, object], what: str
     return [given[name] for name in names]
 
 
+def shares_memory(one: Any, other: Any) -> bool:
+    if not (is_on_device(one) and is_on_device(other)):
+        return not (is_on_device(one) or is_on_device(other)) and np.shares_memory(one, other)
+    if not (one.size and other.size):
+        return False
+    (memory, one), (other_memory, other) = _stand_in(one), _stand_in(other)
+    return memory == other_memory and np.shares_memory(one, other)
+
+
+def _stand_in(array: Any) -> tuple[int, NDArray[Any]]:
+    """The buffer of an array on a device, and an array that lies alike and must never be read."""
+    buffer, start = array.base_data, _NOWHERE + array.offset
+    if (whole := buffer.associated_memobject) is not None:
+        buffer, start = whole, start + buffer.offset
+    form = {"shape": array.shape, "strides": array.strides, "typestr": array.dtype.str}
+    interface = form | {"data": (start, True), "version": 3}
+    return buffer.int_ptr, np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
 def refuse_shared_memory(outputs: Mapping[str, NDArray[Any]]) -> None:
     for first, second in itertools.combinations(outputs, 2):
-        if np.shares_memory(outputs[first], outputs[second]):
+        if shares_memory(outputs[first], outputs[second]):
             raise ValidationError(
                 f"run: out= for outputs {first!r} and {second!r} overlap; "
                 "give each output memory of its own"
             )
 
 
-def _same_type(array: NDArray[Any], expected: Description) -> bool:
+def _same_type(array: Description, expected: Description) -> bool:
     return array.dtype == expected.dtype or array.dtype == expected.dtype.newbyteorder()
 
 
@@ -106,6 +139,11 @@ def shared_view(value: Any, label: str) -> NDArray[Any] | None:
                 "pass .filled(value) or .data"
             )
         return np.asarray(value)
+    if is_on_device(value):
+        raise ValidationError(
+            f"run: {label} lies on an OpenCL device; pass its .get(), or pass it as an argument "
+            'of a workload or a jit function with target="opencl"'
+        )
     if hasattr(value, "__dlpack__"):
         # PyTorch exports the memory of such a view without the sign that it has yet to apply.
         if hasattr(value, "is_neg") and value.is_neg():

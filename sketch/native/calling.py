@@ -6,14 +6,16 @@ Extensions carry a copy, so of this package it imports only errors and arguments
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any, Generic, TypeVar
 
 import _cffi_backend
 import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from sketch.errors import IndexOutOfRange, ValidationError
+from sketch.errors import ValidationError, index_out_of_range
 from sketch.native.arguments import (
     Description,
     in_order,
@@ -48,23 +50,29 @@ def _fits_kernels(array: NDArray[Any]) -> bool:
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
 
 
-class Caller:
-    """`runner` has the functions of runner.h, and `tables` is the `sk_program *` to give them."""
+def check_repeats(repeats: object) -> None:
+    if not isinstance(repeats, Integral) or not 1 <= int(repeats) < 2**31:
+        raise ValidationError(f"repeats={repeats!r} is not a positive whole number")
 
-    def __init__(
-        self,
-        inputs: Mapping[str, Description],
-        outputs: Mapping[str, Description],
-        runner: Any,
-        tables: object,
-    ) -> None:
+
+Info = TypeVar("Info", bound=Description)
+
+
+class Callee(Generic[Info]):
+    """Reads the arguments of a call, wherever it is to run."""
+
+    def __init__(self, inputs: Mapping[str, Info], outputs: Mapping[str, Info]) -> None:
         self._inputs, self._outputs = inputs, outputs
-        self._input_forms = [(each.shape, each.dtype) for each in inputs.values()]
-        self._output_forms = [(each.shape, each.dtype) for each in outputs.values()]
         self._allocators = [_allocator(each) for each in outputs.values()]
         self._allocate_sole_output = self._allocators[0] if len(outputs) == 1 else None
-        self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
-        self._runner = runner
+
+    @property
+    def inputs(self) -> Mapping[str, Info]:
+        return MappingProxyType(self._inputs)
+
+    @property
+    def outputs(self) -> Mapping[str, Info]:
+        return MappingProxyType(self._outputs)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
         """Runs on arrays in the order of `inputs`, or on one dict of them by name.
@@ -72,46 +80,12 @@ class Caller:
         One output comes back as an array and several as a tuple; a dict gives a dict.
         `out` has the form of the result, and is where the result is written.
         """
-        # This is the short way for plain arrays, and every statement in it shows in the time of a
-        # small call. It judges nothing: whatever it does not recognise goes the general way.
-        forms = self._input_forms
         if unknown:
             name = next(iter(unknown))
             raise ValidationError(
                 f"run: {name!r} is not an option, and keywords are kept for options such as out=; "
                 f"pass inputs in order, or by name as run({{{name!r}: array}})"
             )
-        if len(arrays) != len(forms):
-            return self._call_in_general(arrays, out)
-        pointers: list[object] = []
-        try:
-            for array in arrays:
-                shape, dtype = forms[len(pointers)]
-                if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
-                    break
-                pointers.append(_pointer_to(array))
-            else:
-                if out is None and self._allocate_sole_output:
-                    result = self._allocate_sole_output()
-                    pointers.append(_pointer_to(result))
-                    if not self._run(self._tables, pointers):
-                        return result
-                elif out is None:
-                    results = tuple([allocate() for allocate in self._allocators])
-                    if not self._run(self._tables, [*pointers, *map(_pointer_to, results)]):
-                        return results
-                elif type(out) is ndarray and [(out.shape, out.dtype)] == self._output_forms:
-                    pointers.append(_pointer_to(_BYTES, out, True))  # True: writable
-                    if not self._run_into(self._tables, pointers):
-                        return out
-                elif type(out) is tuple and not self._allocate_sole_output:
-                    given = [type(each) is ndarray and (each.shape, each.dtype) for each in out]
-                    if given == self._output_forms:
-                        pointers += [_pointer_to(_BYTES, each, True) for each in out]
-                        if not self._run_into(self._tables, pointers):
-                            return out
-        except (ValueError, BufferError):
-            pass  # Strided or read-only.
         return self._call_in_general(arrays, out)
 
     def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
@@ -151,11 +125,75 @@ class Caller:
                 f"run: the workload takes {len(self._inputs)} input(s) but got {len(values)}; "
                 f"pass {list(self._inputs)} in that order, or as one dict by name"
             )
-        arrays = []
-        for value, (name, expected) in zip(values, self._inputs.items(), strict=True):
-            array = input_array(value, name, expected)
-            arrays.append(array if _fits_kernels(array) else array.astype(expected.dtype, "C"))
-        return arrays
+        pairs = zip(values, self._inputs.items(), strict=True)
+        return [self._input_array(value, name, expected) for value, (name, expected) in pairs]
+
+    def _input_array(self, value: Any, name: str, expected: Description) -> NDArray[Any]:
+        array = input_array(value, name, expected)
+        return array if _fits_kernels(array) else array.astype(expected.dtype, "C")
+
+    def _compute(self, inputs: list[NDArray[Any]], given: Sequence[Any] | None) -> Sequence[Any]:
+        """The results, which are those `given`, if any are."""
+        raise NotImplementedError
+
+
+class Caller(Callee[Info]):
+    """`runner` has the functions of runner.h, and `tables` is the `sk_program *` to give them."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Info],
+        outputs: Mapping[str, Info],
+        runner: Any,
+        tables: object,
+    ) -> None:
+        super().__init__(inputs, outputs)
+        self._input_forms = [(each.shape, each.dtype) for each in inputs.values()]
+        self._output_forms = [(each.shape, each.dtype) for each in outputs.values()]
+        self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
+        self._runner = runner
+
+    def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
+        """Runs on arrays in the order of `inputs`, or on one dict of them by name.
+
+        One output comes back as an array and several as a tuple; a dict gives a dict.
+        `out` has the form of the result, and is where the result is written.
+        """
+        # This is the short way for plain arrays, and every statement in it shows in the time of a
+        # small call. It judges nothing: whatever it does not recognise goes the general way.
+        forms = self._input_forms
+        if unknown or len(arrays) != len(forms):
+            return super().__call__(*arrays, out=out, **unknown)
+        pointers: list[object] = []
+        try:
+            for array in arrays:
+                shape, dtype = forms[len(pointers)]
+                if type(array) is not ndarray or array.shape != shape or array.dtype != dtype:
+                    break
+                pointers.append(_pointer_to(array))
+            else:
+                if out is None and self._allocate_sole_output:
+                    result = self._allocate_sole_output()
+                    pointers.append(_pointer_to(result))
+                    if not self._run(self._tables, pointers):
+                        return result
+                elif out is None:
+                    results = tuple([allocate() for allocate in self._allocators])
+                    if not self._run(self._tables, [*pointers, *map(_pointer_to, results)]):
+                        return results
+                elif type(out) is ndarray and [(out.shape, out.dtype)] == self._output_forms:
+                    pointers.append(_pointer_to(_BYTES, out, True))  # True: writable
+                    if not self._run_into(self._tables, pointers):
+                        return out
+                elif type(out) is tuple and not self._allocate_sole_output:
+                    given = [type(each) is ndarray and (each.shape, each.dtype) for each in out]
+                    if given == self._output_forms:
+                        pointers += [_pointer_to(_BYTES, each, True) for each in out]
+                        if not self._run_into(self._tables, pointers):
+                            return out
+        except (ValueError, BufferError):
+            pass  # Strided or read-only.
+        return self._call_in_general(arrays, out)
 
     def _compute(self, inputs: list[NDArray[Any]], given: Sequence[Any] | None) -> Sequence[Any]:
         if given is None:
@@ -183,11 +221,7 @@ class Caller:
         status = function(self._tables, [_pointer_to(array) for array in arrays], *options)
         if status == _OUT_OF_RANGE:
             fault = self._runner.sk_last_fault()
-            raise IndexOutOfRange(
-                f"{_ffi.string(fault.op).decode()}: index {fault.index} is out of range for an "
-                f"axis of length {fault.length}; indices run from {-fault.length} to "
-                f'{fault.length - 1}, so clip them first, or use take with mode="clip" or "wrap"'
-            )
+            raise index_out_of_range(_ffi.string(fault.op).decode(), fault.index, fault.length)
         # The arrays are aligned by now, which leaves one more way to fail.
         if status:
             raise MemoryError("run: there is no memory for the workload's intermediate results")

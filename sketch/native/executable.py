@@ -1,10 +1,10 @@
 """A program, compiled and loaded."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from numbers import Integral
-from types import MappingProxyType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from sketch.cpu.machine import C_FLAGS, Target
@@ -12,14 +12,14 @@ from sketch.cpu.program import KernelCode, Program
 from sketch.errors import IndexOutOfRange, SketchError, ValidationError
 from sketch.native import host
 from sketch.native.building import Unit
-from sketch.native.calling import Caller
+from sketch.native.calling import Caller, check_repeats
 from sketch.native.loading import Library, ffi, load, runtime
 from sketch.native.tables import Tables, tabulate
 from sketch.native.threads import MAX_THREADS
 from sketch.tensor_info import TensorInfo
 
 
-class Executable(Caller):
+class Executable(Caller[TensorInfo]):
     """Callable where the CPU has the program's target; elsewhere nothing is compiled."""
 
     def __init__(
@@ -47,20 +47,11 @@ class Executable(Caller):
             tables = program.target
         super().__init__(program.inputs, program.outputs, self._runner, tables)
 
-    @property
-    def inputs(self) -> Mapping[str, TensorInfo]:
-        return MappingProxyType(self.program.inputs)
-
-    @property
-    def outputs(self) -> Mapping[str, TensorInfo]:
-        return MappingProxyType(self.program.outputs)
-
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         """The best seconds of each step over `repeats` runs of the whole program."""
         if not host.can_run(self.program.target):
             _refuse(self.program.target)
-        if not isinstance(repeats, Integral) or not 1 <= repeats < 2**31:
-            raise ValidationError(f"repeats={repeats!r} is not a positive whole number")
+        check_repeats(repeats)
         arguments = self._input_arrays(arrays) + [allocate() for allocate in self._allocators]
         seconds = ffi.new("double[]", len(self.program.steps))
         # Tuning makes its arrays up, and the times hold whatever the indices are.

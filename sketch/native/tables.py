@@ -4,10 +4,11 @@ import math
 from typing import NamedTuple
 
 from sketch.cpu.program import ALIGNMENT, KernelCode, Phase, Program, Slot
+from sketch.ir.rounding import round_up
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)
 
 
 class Tables(NamedTuple):

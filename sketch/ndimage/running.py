@@ -61,7 +61,7 @@ def run(op: Op, given: dict[str, Any], output: Any) -> Any:
 @functools.lru_cache(_KEPT_WORKLOADS)
 def _compiled(call: _Call) -> "Workload":
     with no_fork:
-        from sketch.workload import Workload
+        from sketch.targets import workload_of
 
     sketch, tensors = WorkloadSketch(), {}
     for name, dtype, shape, order in call.arrays:
@@ -69,7 +69,7 @@ def _compiled(call: _Call) -> "Workload":
         tensors[name] = _transposed(tensor, inverse(order))
     result = sketch.create_op(call.op, **tensors, **call.settings)
     sketch.output(_transposed(result, call.result_order))
-    return Workload(graph_of(sketch), sketch.inputs, sketch.outputs, None, dynamic=True)
+    return workload_of(graph_of(sketch), sketch.inputs, sketch.outputs, None, dynamic=True)
 
 
 def _transposed(tensor: Any, order: Order) -> Any:

@@ -28,6 +28,7 @@ def load(
     fuse: bool = True,
     tune: bool = False,
     target: str | None = None,
+    device: Any = None,
 ) -> LoadedModel:
     """A callable that takes arrays as a Workload does, at any shape that the model allows.
 
@@ -42,6 +43,7 @@ def load(
         from sketch.onnx.sources import ModelFiles
 
     options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+    options["device"] = device
     model = LoadedModel(
         ModelFiles(model_or_path), dynamic=dynamic, cache_size=cache_size, **options
     )

@@ -119,7 +119,7 @@ class KnownValues:
 
     def _computed(self, node: Node, label: str) -> Array:
         with no_fork:
-            from sketch.workload import Workload
+            from sketch.targets import workload_of
 
         steps = graph.topological_order([node])
         if node.size > max(_MAX_ELEMENTS, *(each.size for each in steps if not each.operands)):
@@ -131,7 +131,7 @@ class KnownValues:
         outputs = {"value": graph.with_nodes_replaced([node], known)[0]}
         infos = {"value": TensorInfo(node.shape, node.dtype)}
         # With run-time sizes, the next shape finds these kernels compiled.
-        return np.array(Workload(graph.Graph({}, outputs), {}, infos, None, dynamic=True)())
+        return np.array(workload_of(graph.Graph({}, outputs), {}, infos, None, dynamic=True)())
 
     def _feed(self, node: Node, label: str) -> Array:
         name = self._names.get(node)

@@ -18,11 +18,11 @@ from sketch.ir.graph import Array, Shape
 from sketch.locks import ForkSafeLock
 from sketch.mapped import digest_of
 from sketch.native import host, programs
-from sketch.native.arguments import as_array
+from sketch.native.arguments import as_array, is_on_device
 from sketch.native.executable import Executable
 from sketch.onnx.sources import ModelFiles, Piece
 from sketch.ops import attributes
-from sketch.recording import compiled, read_dynamic, read_options
+from sketch.recording import compiled, read_dynamic, read_options, storable
 from sketch.tensor_info import TensorInfo
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class _Interface(NamedTuple):
 
 @dataclass(slots=True)
 class _Entry:
-    run: Executable
+    run: Executable | Workload
     is_dynamic: bool
     last_used: int = 0
 
@@ -69,11 +69,12 @@ class LoadedModel:
         fuse: bool = True,
         tune: bool = False,
         target: str | None = None,
+        device: Any = None,
     ) -> None:
         with refusals_led_by("load:"):
             self._dynamic = read_dynamic(dynamic)
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
-            self._options = read_options(threads, fuse, tune, target)
+            self._options = read_options(threads, fuse, tune, target, device)
         self._files = files
         self._entries: dict[Hashable, _Entry] = {}
         self._shown: tuple[Hashable, Workload] | None = None
@@ -124,16 +125,16 @@ class LoadedModel:
         entry = self._entries.get(self._signature(shapes, feeds)) or self._prepared(shapes, feeds)
         entry.last_used = next(_clock)
         inputs = entry.run.program.inputs
-        if len(inputs) == len(feeds):
-            forms = [(x.shape, x.dtype) for x in feeds.values()]
-            places = [at for at, name in enumerate(feeds) if name in self._interface.deciding]
-            values = list(feeds.values())
-            self._latest = entry, forms, [(at, values[at].tobytes()) for at in places]
-        else:
+        if len(inputs) != len(feeds):
             # Those that are unused need not be given.
             feeds = {
                 k: feeds[k] if k in feeds else np.zeros(x.shape, x.dtype) for k, x in inputs.items()
             }
+        elif not any(map(is_on_device, feeds.values())):
+            forms = [(x.shape, x.dtype) for x in feeds.values()]
+            places = [at for at, name in enumerate(feeds) if name in self._interface.deciding]
+            values = list(feeds.values())
+            self._latest = entry, forms, [(at, values[at].tobytes()) for at in places]
         if len(arrays) == 1 and isinstance(arrays[0], Mapping):
             return entry.run(feeds, out=out, **unknown)
         return entry.run(*feeds.values(), out=out, **unknown)
@@ -212,7 +213,7 @@ class LoadedModel:
         for name, dtype in self.input_types.items():
             if name in given:
                 array = given[name]
-                if type(array) is not np.ndarray:
+                if type(array) is not np.ndarray and not is_on_device(array):
                     array = as_array(array, f"input {name!r}", dtype, f"an array of {dtype}")
                 if array.dtype != dtype and array.dtype != dtype.newbyteorder():
                     raise ValidationError(
@@ -224,7 +225,7 @@ class LoadedModel:
 
     def _signature(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Hashable:
         deciding = (name for name in self._interface.deciding if name in feeds)
-        values = ((name, feeds[name].astype(self.input_types[name]).tobytes()) for name in deciding)
+        values = ((k, _on_host(feeds[k]).astype(self.input_types[k]).tobytes()) for k in deciding)
         return tuple(shapes.items()), tuple(values)
 
     def _is_next_dynamic(self) -> bool:
@@ -239,9 +240,11 @@ class LoadedModel:
             if entry := self._entries.get(signature) or self._stored_entry(signature):
                 return self._remember(signature, entry)
             workload = self._compiled(shapes, feeds, dynamic)
+            signature = self._signature(shapes, feeds)
+            if not isinstance(workload, Executable):
+                return self._remember(signature, _Entry(workload, dynamic))
             # Without its plan, and called in the one way that a stored program can be.
             run = Executable(workload.program, workload.threads, workload.libraries)
-            signature = self._signature(shapes, feeds)
             if self._key:
                 programs.store_program(self._program_key(signature, dynamic), run)
             return self._remember(signature, _Entry(run, dynamic))
@@ -249,6 +252,7 @@ class LoadedModel:
     def _compiled(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
     ) -> Workload:
+        feeds = {name: _on_host(array) for name, array in feeds.items()}
         importer = self.imported(shapes, feeds, evaluates=True)
         workload = compiled(importer.finished_sketch(), self._options, dynamic)
         self._files.release()
@@ -268,7 +272,7 @@ class LoadedModel:
         return entry
 
     def _stored_entry(self, signature: Hashable) -> _Entry | None:
-        if self._key and self._is_checked:
+        if self._key and self._is_checked and self._options["target"] != "opencl":
             target = host.resolve_target(self._options["target"])
             threads = self._options["threads"] or host.default_threads()
             for mode in (False, True) if self._dynamic is None else (self._dynamic,):
@@ -322,7 +326,9 @@ class LoadedModel:
             "model": bytes(files.contents),
             "suffix": files.suffix,
             "pieces": [(*piece, bytes(data)) for piece, data in files.pieces.items()],
-            "options": {"dynamic": self._dynamic, "cache_size": self._cache_size, **self._options},
+            "options": storable(
+                {"dynamic": self._dynamic, "cache_size": self._cache_size, **self._options}
+            ),
         }
         files.release()
         return restore_model, (stored,)
@@ -338,6 +344,10 @@ def restore_model(stored: Mapping[str, Any]) -> LoadedModel:
     files.suffix = stored["suffix"]
     files.pieces = {Piece(*piece): memoryview(data) for *piece, data in stored["pieces"]}
     return LoadedModel(files, **stored["options"])
+
+
+def _on_host(array: Any) -> Any:
+    return array.get() if is_on_device(array) else array
 
 
 def _key_of(files: ModelFiles) -> object:

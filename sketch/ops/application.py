@@ -72,6 +72,10 @@ def copy_of(data: object) -> Array:
     """A private copy of an array, a list or a number, in a supported type."""
     if hasattr(data, "mask") and isinstance(data, np.ndarray):
         raise ValidationError("a masked array would lose its mask; pass array.filled(value)")
+    if type(data).__module__ == "pyopencl.array":
+        raise ValidationError(
+            "an array on an OpenCL device is no constant; pass it as an argument, or use its .get()"
+        )
     try:
         array = np.asarray(data)
     except ValidationError:

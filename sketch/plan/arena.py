@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from sketch.ir.rounding import round_up
 from sketch.ir.stages import Buffer
 
 
@@ -25,7 +26,7 @@ def place_in_arena(
             for other in sorted(live, key=offsets.__getitem__):
                 if offset + buffer.nbytes <= offsets[other]:
                     break
-                offset = max(offset, -(-(offsets[other] + other.nbytes) // alignment) * alignment)
+                offset = max(offset, round_up(offsets[other] + other.nbytes, alignment))
             offsets[buffer] = offset
             live.append(buffer)
             size = max(size, offset + buffer.nbytes)

@@ -26,6 +26,7 @@ _MOST_FREED = 12
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
 TOO_WIDE = f"the formula would read more than {_MOST_STREAMS} large arrays at once"
+REPEATED = "its result is read several times, and costs more to compute again than to store"
 UNFUSED = "fuse=False"
 OUTPUTS = "its results are outputs"
 

@@ -1,8 +1,10 @@
 """Runs the planning passes in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from operator import attrgetter
+from typing import cast
 
 from sketch.ir.graph import (
     WITHIN,
@@ -16,7 +18,7 @@ from sketch.ir.graph import (
     behind_views,
     topological_order,
 )
-from sketch.ir.stages import Stage
+from sketch.ir.stages import Planned, PlannedKernel, Stage
 from sketch.ir.verify import verify
 from sketch.plan.destinations import COPY, add_copies
 from sketch.plan.fusion import group_nodes
@@ -25,7 +27,7 @@ from sketch.plan.lowering import Lowering
 # A target's say: the nodes that it would store besides those given, each with its reason.
 FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
 
-_CHECKED = "every index has to be checked, and what follows reads only some"
+CHECKED = "every index has to be checked, and what follows reads only some"
 
 
 def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
@@ -49,7 +51,7 @@ def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> lis
         if lowering.blocked:
             blocked.update(originals[node] for node in lowering.blocked)
         elif unchecked := _partly_checked(lowering).difference(stored):
-            cuts |= dict.fromkeys(map(originals.__getitem__, unchecked), _CHECKED)
+            cuts |= dict.fromkeys(map(originals.__getitem__, unchecked), CHECKED)
         elif fuse and (found := find_cuts(lowering, stored)):
             cuts |= {originals[node]: reason for node, reason in found.items()}
         else:
@@ -91,3 +93,18 @@ def unfused_bytes(outputs: Sequence[Node]) -> dict[Origin, int]:
                 touched[node.origin].add(operand)
                 touched[operand.origin].add(operand)
     return {origin: sum(node.nbytes for node in nodes) for origin, nodes in touched.items()}
+
+
+def with_repeats(kernels: list[Planned], least: int) -> tuple[Planned, ...]:
+    """Marks the kernels of which at `least` so many differ only in their offsets."""
+    alike: dict[Hashable, dict[int, PlannedKernel]] = defaultdict(dict)
+    for index, kernel in enumerate(kernels):
+        if isinstance(kernel, PlannedKernel):
+            views = (access.view.axes for access in kernel.loads + kernel.stores)
+            alike[kernel.ops, *views][index] = kernel
+    for group in alike.values():
+        offsets = {(*(x.view.offset for x in k.loads + k.stores),) for k in group.values()}
+        if len(offsets) >= least:
+            for index, each in group.items():
+                kernels[index] = cast(Planned, replace(each, is_repeated=True))
+    return tuple(kernels)

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import C_FLAGS
 from sketch.cpu.program import Program
+from sketch.emit.rendering import render
 from sketch.errors import SketchError
 from sketch.native.tables import tabulate
 from sketch.resources import resource_folder

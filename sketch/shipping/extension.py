@@ -12,8 +12,8 @@ import sysconfig
 from pathlib import Path
 
 from sketch import errors
-from sketch.cpu.emit.rendering import render
 from sketch.cpu.program import Program
+from sketch.emit.rendering import render
 from sketch.errors import CompileError, ValidationError
 from sketch.native import arguments, cache, calling, host, threads
 from sketch.native.building import build

@@ -285,6 +285,7 @@ def jit(  # type: ignore[misc]
     fuse: bool = True,
     tune: bool = False,
     target: str | None = None,
+    device: Any = None,
 ) -> Any:
     """Traces a function on its first call with each signature, and runs it as a workload.
 
@@ -306,7 +307,7 @@ def jit(  # type: ignore[misc]
     array([[4]], dtype=int32)
     """
     options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
-    options |= {"inplace": inplace, "dynamic": dynamic}
+    options |= {"device": device, "inplace": inplace, "dynamic": dynamic}
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
         return JitFunction(function, layout, cache_size, profile, **options)

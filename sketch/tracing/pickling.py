@@ -29,7 +29,7 @@ from typing import Any, NoReturn
 from sketch.description import resize_of_version_1
 from sketch.errors import SketchError, ValidationError, warn
 from sketch.ops import resize
-from sketch.recording import WorkloadSketch
+from sketch.recording import WorkloadSketch, storable
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing.arguments import Call
@@ -101,7 +101,7 @@ def _stored(function: Callable[..., Any]) -> tuple[Any, ...] | None:
 def describe(jitted: JitFunction) -> dict[str, Any]:
     name = getattr(jitted._function, "__qualname__", "the function")
     description: dict[str, Any] = {"format": FORMAT, "name": name, "traces": []}
-    description["settings"] = jitted._settings
+    description["settings"] = storable(jitted._settings)
     description["lengths"] = 1 if jitted._tracer.sketch_type is _SketchOfVersion1 else FORMAT
     under_way = _under_way.get({})
     if id(jitted) in under_way:

@@ -1,12 +1,13 @@
 """Where a call's results go: `out=`, and the arguments that it changes in place."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.native.arguments import output_array
+from sketch.native.arguments import is_on_device, output_array, shares_memory
 from sketch.tensor_info import brief
 from sketch.tracing.signatures import arrays_in, is_nest
 from sketch.tracing.trace import Trace
@@ -60,17 +61,21 @@ def with_arguments(
             "jit: out= cannot take an argument that is changed in place and returned; "
             "leave out= out"
         )
-    places = [np.empty(info.shape, info.dtype) for info in infos] if out is None else out
+    resident: Any = next(filter(is_on_device, arrays), None)
+    empty: Any = np.empty if resident is None else partial(resident.__class__, resident.queue)
+    places = [empty(info.shape, info.dtype) for info in infos] if out is None else out
     for output, index in trace.written.items():
         try:
-            target = output_array(given[index], names[index], infos[output])
+            target = given[index]
+            if not is_on_device(target):
+                target = output_array(target, names[index], infos[output])
         except ValidationError:
             raise ValidationError(
                 f"jit: argument {names[index]!r} is changed in place, but is read-only, broadcast "
                 "or not in memory; pass an array that can be written, or leave inplace=True out"
             ) from None
         for other, array in enumerate([*arrays, *captured]):
-            if other != index and np.shares_memory(target, array):
+            if other != index and shares_memory(target, array):
                 twin = repr(names[other]) if other < len(arrays) else "an array that it captures"
                 raise ValidationError(
                     f"jit: argument {names[index]!r} is changed in place, and shares memory with "

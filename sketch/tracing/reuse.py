@@ -13,10 +13,13 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from sketch.cpu.program import Program
+from sketch.inspection.explain import Kernel
 from sketch.ir.graph import Array, Graph, with_nodes_replaced
 from sketch.recording import WorkloadSketch, graph_of, recipe_of
+from sketch.targets import workload_of
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.outlines import Outline, same_elements
+from sketch.tuning import Timed
 from sketch.workload import Workload
 
 
@@ -130,7 +133,9 @@ class CompiledGraphs:
             results = with_nodes_replaced(graph.outputs.values(), replacements)
             graph = Graph(inputs, dict(zip(graph.outputs, results, strict=True)))
         dynamic = self._has_varied if self._dynamic is None else self._dynamic
-        workload = Workload(graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic)
+        workload = workload_of(
+            graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic
+        )
         pairs = enumerate(zip(nodes, outline.constants, strict=True))
         compiled_in = {n: value for n, (node, value) in pairs if node not in replacements}
         return Compiled(owner, digests, form, compiled_in, varied, passed, workload)
@@ -159,7 +164,6 @@ class BoundWorkload(Workload):
         options: Mapping[str, Any],
         doubt: str | None,
     ) -> None:
-        vars(self).update(vars(workload))
         self.values, self.doubt = values, doubt
         self._unbound, self._sketch, self._options = workload, sketch, options
 
@@ -176,6 +180,21 @@ class BoundWorkload(Workload):
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
         return self._unbound(*self._completed(arrays), out=out, **unknown)
 
+    @property
+    def kernels(self) -> list[Kernel]:
+        return self._unbound.kernels
+
+    @property
+    def source(self) -> str:
+        return self._unbound.source
+
+    def __getattr__(self, name: str) -> Any:
+        """Its program, its target and all else are the other's."""
+        return getattr(self._unbound, name)
+
+    def _limits(self) -> Timed:
+        return self._unbound._limits()
+
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         return self._unbound.time_steps(*self._completed(arrays), repeats=repeats)
 
@@ -186,7 +205,7 @@ class BoundWorkload(Workload):
         return "\n".join([*notes, super().explain()])
 
     def _shipped(self) -> Program:
-        return self._sketch.compile(**self._options).program
+        return self._sketch.compile(**self._options)._shipped()
 
     def __reduce__(self) -> Any:
         return recipe_of(self._sketch, self._options)

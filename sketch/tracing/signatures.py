@@ -9,7 +9,7 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.errors import UnsupportedCall
-from sketch.native.arguments import shared_view
+from sketch.native.arguments import is_on_device, shared_view
 from sketch.protocols import package_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
@@ -33,7 +33,7 @@ def is_array(value: Any) -> bool:
         return True
     if isinstance(value, _NEVER_ARRAYS):
         return False
-    if hasattr(value, "__dlpack__") or _converts(value):
+    if hasattr(value, "__dlpack__") or _converts(value) or is_on_device(value):
         return True
     return shared_view(value, "an argument") is not None
 
@@ -44,7 +44,7 @@ def _converts(value: object) -> bool:
 
 def as_array(value: Any) -> Any:
     """`value` with a NumPy shape and type if it is or describes an array, and otherwise None."""
-    if isinstance(value, _DESCRIBED):
+    if isinstance(value, _DESCRIBED) or is_on_device(value):
         return value
     if isinstance(value, _NEVER_ARRAYS):
         return None

@@ -22,6 +22,7 @@ from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
 from sketch.ops.builder import Value
 from sketch.ops.indexing import items_of
+from sketch.targets import workload_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import disguise, strides
@@ -29,7 +30,6 @@ from sketch.tracing.meanings import MATRIX, TORCH, Meaning, is_labelled, meaning
 from sketch.tracing.memory import Memory
 from sketch.tracing.selections import Selection, is_masked
 from sketch.tracing.strides import Strides
-from sketch.workload import Workload
 
 _VIEW_OPS = frozenset(
     ["slice", "transpose", "reshape", "squeeze", "expand_dims", "broadcast_to", "with_layout",
@@ -300,7 +300,7 @@ def as_constant(tensor: object) -> Array | None:
     node = tensor._value.node
     if any(isinstance(each.primitive, Input) for each in topological_order([node])):
         return None
-    array: Array = Workload(Graph({}, {"value": node}), {}, {"value": tensor.info}, None)()
+    array: Array = workload_of(Graph({}, {"value": node}), {}, {"value": tensor.info}, None)()
     return array[()] if tensor._is_scalar else array
 
 

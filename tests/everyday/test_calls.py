@@ -27,7 +27,7 @@ def test_types_and_shapes(part):
 @pytest.mark.parametrize(
     ("part", "turn"),
     [
-        pytest.param(part, turn, marks=[pytest.mark.slow] * (turn > 0 or part % 3 > 0))
+        pytest.param(part, turn, marks=[pytest.mark.slow] * (turn > 0 or part % 6 > 0))
         for turn in range(len(TARGETS))
         for part in range(PARTS)
     ],

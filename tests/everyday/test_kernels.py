@@ -183,6 +183,7 @@ def test_a_zero_weight_meets_a_nan_as_in_numpy():
         lambda x: windows(x, 5, 0).max(-1) + np.median(windows(x, 5, 0), -1),
     ],
 )
+@pytest.mark.slow
 def test_dask_and_pickles(function):
     x = normal((90, 12), "float64")
     whole = sk.jit(function)(x)

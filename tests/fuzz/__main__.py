@@ -15,9 +15,11 @@ from pathlib import Path
 from tests.fuzz.check import check_graph
 from tests.fuzz.generate import FAMILIES, random_graph
 from tests.fuzz.machine import runnable_targets, sanitizer_environment
+from tests.scripts import keep_drivers_caches_in
 
 GRAPHS_PER_WORKER = 100
 SECONDS_PER_GRAPH = 600
+OCLGRIND = {"usual": [], "tight": ["--max-wgsize", "64", "--local-mem-size", "16384"]}
 
 
 def parse_arguments():
@@ -31,6 +33,11 @@ def parse_arguments():
     )
     parser.add_argument("--sanitize", action="store_true", help="use AddressSanitizer and UBSan")
     parser.add_argument("--tune", action="store_true", help="check that tuning changes no bit")
+    parser.add_argument(
+        "--oclgrind",
+        choices=list(OCLGRIND),
+        help="small graphs under its checks of races and bounds, on its own or a tight device",
+    )
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -40,10 +47,15 @@ def target_of(seed, options):
     return targets[seed % len(targets)]
 
 
+def graph_of(seed, options):
+    return random_graph(seed, options.script, small=bool(options.oclgrind))
+
+
 def command_for(seed, graphs, target, options):
     arguments = ["-m", "tests.fuzz", "--graphs", str(graphs), "--seed", str(seed)]
     script = ["--script", options.script] if options.script else []
-    return [*arguments, "--target", target, *script, *["--tune"] * options.tune]
+    simulated = ["--oclgrind", options.oclgrind] if options.oclgrind else []
+    return [*arguments, "--target", target, *script, *simulated, *["--tune"] * options.tune]
 
 
 def work(options):
@@ -52,7 +64,10 @@ def work(options):
     for seed in range(options.seed, options.seed + options.graphs):
         faulthandler.dump_traceback_later(SECONDS_PER_GRAPH, exit=True)
         try:
-            check_graph(random_graph(seed, options.script), target_of(seed, options), options.tune)
+            check_graph(graph_of(seed, options), target_of(seed, options), options.tune)
+            if options.oclgrind:
+                complaints = Path(os.environ["OCLGRIND_LOG"]).read_text()
+                assert not complaints, complaints[:4000]
         except AssertionError as error:
             sys.exit(str(error) or traceback.format_exc())
         print(seed, flush=True)
@@ -62,13 +77,16 @@ def supervise(seeds, options, environment):
     failures = 0
     while seeds:
         command = command_for(seeds[0], len(seeds), options.target, options)
-        worker = subprocess.run(
-            [sys.executable, *command, "--worker"],
-            env=environment,
-            cwd=Path(__file__).parents[2],
-            capture_output=True,
-            text=True,
-        )
+        with tempfile.NamedTemporaryFile() as log:
+            checks = ["oclgrind", "--data-races", "--log", log.name]
+            simulator = [*checks, *OCLGRIND[options.oclgrind]] if options.oclgrind else []
+            worker = subprocess.run(
+                [*simulator, sys.executable, *command, "--worker"],
+                env=environment,
+                cwd=Path(__file__).parents[2],
+                capture_output=True,
+                text=True,
+            )
         if worker.returncode == 0:
             break
         passed = min(len(worker.stdout.splitlines()), len(seeds) - 1)
@@ -82,7 +100,7 @@ def report(seed, worker, options):
     details = worker.stderr
     if "\noutputs: " not in details:
         try:
-            details = f"{random_graph(seed, options.script)}\nexit {worker.returncode}\n{details}"
+            details = f"{graph_of(seed, options)}\nexit {worker.returncode}\n{details}"
         except Exception:
             details += "(while recording the graph)"
     print(f"FAILED {shlex.join(repro + ['--sanitize'] * options.sanitize)}\n{details}", flush=True)
@@ -95,6 +113,8 @@ def main():
     started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="sketch-fuzz-") as cache:
         os.environ.setdefault("SKETCH_CACHE_DIR", cache)
+        keep_drivers_caches_in(os.environ["SKETCH_CACHE_DIR"])
+        options.target = "opencl" if options.oclgrind else options.target
         options.target = options.target or ",".join(runnable_targets())
         extra = sanitizer_environment() if options.sanitize else {}
         if extra is None:

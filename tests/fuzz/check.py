@@ -3,14 +3,16 @@
 The unfused workload outputs every tensor, so each op is held to its own promise against NumPy,
 on the very operands that it had. The fused workload must then give the same bits, except for
 the slack that reordered sums allow, which is carried through the ops that follow them. Kernels
-that take their sizes and numbers at run time must give the fused bits exactly.
+that take their sizes and numbers at run time must give the fused bits exactly, and so must
+OpenCL kernels in other work-groups.
 """
 
 import numpy as np
 
 from sketch.recording import graph_of
-from sketch.workload import Workload
+from sketch.targets import workload_of
 from tests.fuzz.guards import guarded
+from tests.opencl.support import SMALL_GROUPS, with_work_groups
 from tests.reference import cast
 
 
@@ -34,11 +36,12 @@ def check_graph(graph, target=None, tune=False, dynamic=True):
             right |= (np.abs(actual.astype(np.float64) - expected) <= slack) & (slack > 0)
             _require(right, graph, f"fused {entry.name} is not as unfused", actual, expected)
     if dynamic:
-        for name, actual in _run(graph, graph.outputs, target=target, dynamic=True).items():
+        other = {"work_groups": SMALL_GROUPS} if target == "opencl" else {"dynamic": True}
+        for name, actual in _run(graph, graph.outputs, target=target, **other).items():
             same = _equal(actual, fused[name])
             if actual.dtype.kind == "f":
                 same &= (np.signbit(actual) == np.signbit(fused[name])) | np.isnan(actual)
-            _require(same, graph, f"run-time sizes change {name}", actual, fused[name])
+            _require(same, graph, f"{other} changes {name}", actual, fused[name])
     if tune:
         tuned = _run(graph, graph.outputs, tune=True, threads=3, target=target)
         for name, actual in tuned.items():
@@ -46,10 +49,12 @@ def check_graph(graph, target=None, tune=False, dynamic=True):
             _require(_equal(actual, fused[name]), graph, complaint, actual, fused[name])
 
 
-def _run(graph, outputs, **options):
+def _run(graph, outputs, work_groups=None, **options):
     """Runs twice, since an array can be flush against only one guard at a time."""
     sketch = graph.replay(outputs)
-    workload = Workload(graph_of(sketch), sketch.inputs, sketch.outputs, None, **options)
+    workload = workload_of(graph_of(sketch), sketch.inputs, sketch.outputs, None, **options)
+    if work_groups:
+        workload = with_work_groups(workload, work_groups)
     inputs = [each.array for each in graph.entries if each.is_input]
     runs = []
     for at_end in (True, False):

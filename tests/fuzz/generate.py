@@ -83,9 +83,11 @@ LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CH
                                   "WC", "CDHW", "DHWC", "W", "HW", "DHW"]  # fmt: skip
 CHANNELS = [1, 2, 3, 3, 4, 8, 16, 17, 32, 33, 48, 64]
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 24, 31, 33, 40, 65, 70, 131, 260]
+# The most elements of a small graph's first input.
+SMALL = 3_000
 
 
-def random_graph(seed, script=None):
+def random_graph(seed, script=None, small=False):
     """`script` names the ops by the letters of FAMILIES, and is drawn too when left out."""
     graph = RandomGraph(seed)
     if script is None:
@@ -95,7 +97,7 @@ def random_graph(seed, script=None):
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
     if set(script) & set(CONTRACTIONS) and not graph.has_extremes:
         graph.non_finite_chance = graph.pick(0, 1)
-    latest = _first_input(graph, script)
+    latest = _first_input(graph, script, small)
     for letter in script:
         earlier = [each for each in graph.entries if each.step or each is graph.entries[0]]
         x = graph.pick(*earlier) if graph.chance(0.15) else latest
@@ -106,7 +108,7 @@ def random_graph(seed, script=None):
     return graph
 
 
-def _first_input(graph, script):
+def _first_input(graph, script, small):
     dtype = graph.pick(*["float32"] * 12, *["float16"] * 4, "uint8", "uint8", "int8", *TYPES)
     budget = graph.pick(2_000, 20_000, 20_000, 20_000, 250_000)
     is_large = graph.chance(0.02) and not set(script) & set("ctwmhq")
@@ -130,7 +132,7 @@ def _first_input(graph, script):
         budget = 1_500_000
         while math.prod(shape) < budget:
             shape[graph.pick(*spatial or range(len(shape)))] *= 3
-    while math.prod(shape) > budget:
+    while math.prod(shape) > (min(budget, SMALL) if small else budget):
         longest = max(spatial or range(len(shape)), key=shape.__getitem__)
         shape[longest] = shape[longest] * 2 // 3
     others = [axis for axis in range(len(shape)) if axis not in spatial]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from sketch.workload import Workload
+from sketch.targets import workload_of
 from tests.fuzz.check import check_graph
 from tests.fuzz.generate import random_graph
 from tests.fuzz.machine import sanitizer_environment
@@ -23,7 +23,7 @@ def fuzz(graphs, *arguments):
     assert run.returncode == 0 and ": 0 failed" in run.stdout, run.stdout + run.stderr
 
 
-@pytest.mark.parametrize("graphs", [9, pytest.param(27, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("graphs", [4, pytest.param(32, marks=pytest.mark.slow)])
 def test_every_target(graphs):
     fuzz(graphs, "--seed", graphs)
 
@@ -37,7 +37,7 @@ def test_under_sanitizers():
 
 def spoil(monkeypatch, mode, change):
     def faulty(*arguments, fuse=True, dynamic=False, **options):
-        workload = Workload(*arguments, fuse=fuse, dynamic=dynamic, **options)
+        workload = workload_of(*arguments, fuse=fuse, dynamic=dynamic, **options)
 
         def call(*arrays, out):
             workload(*arrays, out=out)
@@ -46,7 +46,7 @@ def spoil(monkeypatch, mode, change):
 
         return call
 
-    monkeypatch.setattr("tests.fuzz.check.Workload", faulty)
+    monkeypatch.setattr("tests.fuzz.check.workload_of", faulty)
 
 
 @pytest.mark.parametrize("mode", ["unfused", "fused", "dynamic"])

@@ -80,7 +80,7 @@ def test_a_child_that_exits_leaves_its_parents_compile_alone(folder, tmp_path, w
     [
         "sketch.cpu.schedule.geometry.OutputPhase",
         pytest.param("tempfile._get_default_tempdir", marks=pytest.mark.slow),
-        pytest.param("sketch.dask.tasks.Workload", marks=pytest.mark.slow),
+        pytest.param("sketch.dask.tasks.workload_of", marks=pytest.mark.slow),
         pytest.param("subprocess._fork_exec", marks=pytest.mark.slow),
         pytest.param("sketch.native.cache.replace_file", marks=pytest.mark.slow),
         pytest.param("ctypes._dlopen", marks=pytest.mark.slow),

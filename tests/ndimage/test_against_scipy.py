@@ -36,7 +36,7 @@ def test_a_random_call_of_every_function(turn):
         check_call(seed, target_for(turn))
 
 
-@pytest.mark.parametrize("seed", [*range(6), *slow(range(6, 60))])
+@pytest.mark.parametrize("seed", [*range(3), *slow(range(3, 60))])
 def test_a_random_program(seed):
     check_program(seed, target_for(seed))
 

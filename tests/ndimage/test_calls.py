@@ -133,6 +133,7 @@ def test_a_setting_that_changes_in_place_is_seen():
 
 @pytest.mark.parametrize("iterations", [np.array(0), 19])
 @pytest.mark.parametrize("name", ["binary_dilation", "binary_closing"])
+@pytest.mark.slow
 def test_many_iterations(name, iterations):
     seeds, mask = X > 250, X > 70
     output, settings = np.empty(X.shape), {"iterations": iterations, "mask": mask}

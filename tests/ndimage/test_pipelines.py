@@ -185,7 +185,7 @@ def chunked(x, chunks, function):
 
 @pytest.mark.parametrize(
     "mode",
-    [pytest.param(m, marks=[pytest.mark.slow] * (m not in ("wrap", "reflect"))) for m in PAD_MODES],
+    [pytest.param(m, marks=[pytest.mark.slow] * (m != "reflect")) for m in PAD_MODES],
 )
 def test_chunks_give_the_whole_arrays_bits(mode):
     @sk.jit

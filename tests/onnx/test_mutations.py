@@ -80,6 +80,7 @@ def imported(model, seed, count):
             continue
 
 
+@pytest.mark.slow
 @MODELS
 def test_import_raises_nothing_but_a_sketch_error(model):
     accepted = sum(1 for _ in imported(model, seed=0, count=750))

@@ -55,6 +55,7 @@ def test_highest_rank():
     assert_like_numpy(lambda x: [x.T + x, x.max((0, 6, 14)), (x > 0) @ (x > 0).mT], x)
 
 
+@pytest.mark.slow
 def test_chain_of_5000_ops():
     def chain(x):
         for step in range(2500):

@@ -30,7 +30,7 @@ CASES = [
         script,
         1000 * index + seed,
         id=f"{family}-{seed}",
-        marks=[pytest.mark.slow] * (seed % 3 > 0),
+        marks=[pytest.mark.slow] * (seed % 6 > 0),
     )
     for index, (family, (script, count)) in enumerate(FAMILIES.items())
     for seed in range(count)

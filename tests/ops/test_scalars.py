@@ -59,10 +59,12 @@ def run_script(text, folder):
 @pytest.mark.skipif(not shutil.which("git"), reason="git applies the diffs")
 def test_the_manuals_diffs_add_a_function(product):
     page = (REPOSITORY / "docs" / "adding-an-op.md").read_text("utf-8")
-    row, code = re.findall(r"```diff\n(.*?)```", page, re.DOTALL)
+    row, *codes = re.findall(r"```diff\n(.*?)```", page, re.DOTALL)
+    code = "".join(codes)
     assert re.findall(r"^\+\+\+ b/(.*)", row + code, re.MULTILINE) == [
         "sketch/ir/scalars.py",
         "runtime/math_exponentials.h",
+        "runtime/opencl/scalars.h",
     ]
     assert len(re.findall(r"^[+-] ", row, re.MULTILINE)) == 1
     # Inside another repository, git would look for the paths from that one's root.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sketch.cpu.emit.expressions import expression, literal, type_name
+from sketch.emit.expressions import expression, literal, type_name
 from tests.simd import samples, values
 
 BOOL = np.dtype(bool)

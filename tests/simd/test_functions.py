@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sketch as sk
+from tests.opencl.support import require_driver
 from tests.simd import values
 from tests.simd.toolchains import NATIVE_TARGETS
 
@@ -17,7 +18,14 @@ OPERATORS = """add sub mul truediv floordiv mod and_ or_ xor lshift rshift eq ne
 ge""".split()  # noqa: SIM905
 TUNED = ["float32", "float16", "int32", "int8", "uint8"]
 
-every_target = pytest.mark.parametrize("target", NATIVE_TARGETS)
+
+def is_quick(dtype, target):
+    return target == NATIVE_TARGETS[0] or (dtype.name in TUNED and target != "opencl")
+
+
+OPENCL = pytest.param("opencl", marks=pytest.mark.slow)
+
+every_target = pytest.mark.parametrize("target", [*NATIVE_TARGETS, OPENCL])
 every_type_and_target = pytest.mark.parametrize(
     ("dtype", "target"),
     [
@@ -25,12 +33,18 @@ every_type_and_target = pytest.mark.parametrize(
             dtype,
             target,
             id=f"{dtype}-{target}",
-            marks=() if dtype.name in TUNED or target == NATIVE_TARGETS[0] else pytest.mark.slow,
+            marks=() if is_quick(dtype, target) else pytest.mark.slow,
         )
         for dtype in values.TYPES
-        for target in NATIVE_TARGETS
+        for target in (*NATIVE_TARGETS, "opencl")
     ],
 )
+
+
+@pytest.fixture(autouse=True)
+def driver(request):
+    if "opencl" in request.node.name:
+        require_driver()
 
 
 def operands(dtype):
@@ -88,6 +102,19 @@ def test_casts_match_numpy_and_saturate(dtype, target):
         check(formulas, operands(dtype)[:1], target, references)
 
 
+@every_target
+@pytest.mark.parametrize("size", [2, 4, 8])
+def test_a_view_of_another_type_keeps_the_bits(size, target):
+    def as_float(m, x):
+        return x.view(f"f{size}")
+
+    formulas = {"float": as_float, "doubled": lambda m, x: as_float(m, x) * 2}
+    formulas["unsigned"] = lambda m, x: x.view(f"u{size}")
+    formulas["from unsigned"] = lambda m, x: as_float(m, x.view(f"u{size}") >> 1)
+    formulas["back"] = lambda m, x: m.fmax(as_float(m, x), 1).view(f"i{size}")
+    check(formulas, operands(f"int{8 * size}")[:1], target)
+
+
 @pytest.mark.parametrize(
     ("dtype", "other"),
     [("float32", 0.1), ("float16", 3), ("uint8", 7), ("int32", -1), ("int8", 0), ("int16", 2.5)],
@@ -137,6 +164,7 @@ def test_integers_wrap_inside_a_wider_kernel(dtype, target):
         "product": lambda m, x, y: (x * y + x).astype("float32"),
         "quotient": lambda m, x, y: (abs(-x) // y).astype("float32"),
         "shifted": lambda m, x, y: (~x << y >> 1).astype("float32"),
+        "size": lambda m, x, y: abs(x).astype("float32") + (abs(x) < 0),
         "power": lambda m, x, y: (x ** (y & 63)).astype("float32"),
         "masked bits": lambda m, x, y: m.where(x > y, (x & 0x55) | (y & ~x.dtype.type(0x55)), x),
     }

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu.emit.expressions import literal, scalar_literal, type_name
 from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.drivers import Ring, shift_of
 from sketch.cpu.schedule.sizes import FEW, Form, Sizes
-from sketch.cpu.schedule.tuning import round_up
+from sketch.emit.expressions import literal, scalar_literal, type_name
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
+from sketch.ir.rounding import round_up
 from sketch.ir.scalars import has_quick_constant
 from sketch.ir.stages import Access, Apply, Buffer, Number
 

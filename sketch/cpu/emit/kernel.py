@@ -1,17 +1,13 @@
 """Writes the C file of one planned kernel, unless that of the same form is at hand."""
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sketch.cpu.describe import as_lines, describe_passes, describe_pipeline, describe_stage
+from sketch.cpu.describe import describe_method, describe_passes
 from sketch.cpu.emit.arrays import Arrays
-from sketch.cpu.emit.expressions import needs_math
-from sketch.cpu.emit.formatting import format_c
 from sketch.cpu.emit.holes import fill_holes
 from sketch.cpu.emit.pipeline import pipeline_form
-from sketch.cpu.emit.rendering import render
 from sketch.cpu.machine import C_FLAGS, Target
 from sketch.cpu.program import KernelCode, Phase
 from sketch.cpu.schedule.base import Pass
@@ -19,12 +15,16 @@ from sketch.cpu.schedule.drivers import Tiles
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
 from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, Sizes
-from sketch.cpu.schedule.tuning import Schedule, ceil_div
+from sketch.cpu.schedule.tuning import Schedule
+from sketch.emit.describe import Fact, as_lines, describe_pipeline, describe_stage, kernel_name
+from sketch.emit.expressions import needs_math
+from sketch.emit.formatting import format_c
+from sketch.emit.rendering import render
 from sketch.ir.graph import Map
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, PlannedKernel, Stage
 from sketch.locks import no_fork
 
-_MOST_OPS_IN_NAME = 4
 _KEPT_FORMS = 256
 
 
@@ -87,9 +87,7 @@ def _written(ops: Sequence[str], form: Form, parts: Sequence[tuple[str, Form]]) 
         sources=sources,
         flags=C_FLAGS + form["target"].flags,
     )
-    digest = hashlib.sha256(render("kernel.c.j2", name="", **values).encode()).hexdigest()
-    words = list(dict.fromkeys(op.lower() for op in ops))[:_MOST_OPS_IN_NAME] or ["copy"]
-    name = "_".join([*words, digest[:10]])
+    name = kernel_name(ops, render("kernel.c.j2", name="", **values))
     return name, format_c(render("kernel.c.j2", name=name, **values))
 
 
@@ -118,7 +116,9 @@ def _of_stages(
     headers += ["quads.h"] * any(stage.multiplies_bytes for stage in kernel.stages)
     # A slice's details would tell the steps of a loop apart.
     shown = not dynamic, not kernel.is_repeated
-    heading = [fact for stage in kernel.stages for fact in describe_stage(stage, *shown)]
+    heading = [
+        fact for x in kernel.stages for fact in describe_stage(x, describe_method(x), *shown)
+    ]
     return _Contents(
         arrays, heading, headers, parts, passes | {"run": driver.run}, schedule.tunings
     )
@@ -143,3 +143,9 @@ def _needs_math(stage: Stage) -> bool:
     formulas = stage.prologue, stage.weights, stage.epilogue
     steps = ((x, f.terms[x.operands[-1]]) for f in formulas for x in f.terms if type(x) is Apply)
     return any(needs_math(step.function, operand.dtype) for step, operand in steps)
+
+
+def facts_of(kernel: AnyKernel, made: GeneratedKernel) -> list[Fact]:
+    if isinstance(kernel, Pipeline):
+        return describe_pipeline(kernel, made.method)
+    return [fact for x in kernel.stages for fact in describe_stage(x, describe_method(x))]

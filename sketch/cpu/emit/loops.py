@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu.emit.expressions import expression, literal
 from sketch.cpu.emit.rows import Layout, Rows
 from sketch.cpu.filters.frame import shifted
-from sketch.cpu.filters.methods import column_axis, runs_of
+from sketch.cpu.filters.methods import column_axis
 from sketch.cpu.filters.parts import Part
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.reaches import stencil_of
 from sketch.cpu.schedule.sizes import Form
+from sketch.emit.expressions import expression, literal
 from sketch.ir.graph import Array, Node, Stencil
 from sketch.ir.stages import Access, Buffer
+from sketch.plan.expansion import runs_of
 from sketch.plan.simplify import identity
 
 # Terms of a sum that are added up on their own, where those are not a column's.

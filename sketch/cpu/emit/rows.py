@@ -7,14 +7,14 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.arrays import Arrays
-from sketch.cpu.emit.expressions import type_name
 from sketch.cpu.filters.parts import Borders, Edge, Source
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.cpu.schedule.sizes import FEW
-from sketch.cpu.schedule.tuning import ceil_div, round_up
+from sketch.emit.expressions import type_name
 from sketch.ir.graph import DType
 from sketch.ir.index import Index, Names, variable
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access
 from sketch.plan.channels import MOST_CHANNELS
 

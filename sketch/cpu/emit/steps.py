@@ -10,13 +10,13 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.addressing import Address
-from sketch.cpu.emit.expressions import expression, type_name
-from sketch.cpu.emit.holes import Statement
 from sketch.cpu.emit.rows import Layout, Rows
 from sketch.cpu.filters.bands import Band, Tap, Weight
 from sketch.cpu.filters.frame import shifted
 from sketch.cpu.filters.parts import Offset, Part, Source
 from sketch.cpu.schedule.holes import Position
+from sketch.emit.expressions import expression, type_name
+from sketch.emit.holes import Statement
 from sketch.ir.graph import DType
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.scalars import SCALARS

@@ -9,10 +9,10 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.filters.frame import Frame, shifted
-from sketch.cpu.filters.networks import Network
 from sketch.cpu.filters.parts import Offset, Part, Source
 from sketch.ir.graph import NO_ORIGIN, DType, Map, Origin, Primitive, Stencil
 from sketch.ir.stages import Apply, Number, Pipeline
+from sketch.plan.networks import Network
 
 # A longer sum is two, which do not wait for each other.
 _LONGEST_CHAIN = 8

@@ -3,13 +3,12 @@
 import math
 from typing import Literal
 
-import numpy as np
-
 from sketch.cpu import machine
 from sketch.cpu.filters.frame import Frame
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Array, Node, Stencil
+from sketch.ir.graph import Node, Stencil
 from sketch.plan.channels import MOST_CHANNELS
+from sketch.plan.expansion import Habits, runs_of
 
 # A "formula" is written out tap by tap. Each of the others is a loop, and a pass of its own.
 Method = Literal["formula", "taps", "bands", "counting", "histogram", "columns", "heap"]
@@ -64,11 +63,9 @@ def band_of(method: Method, node: Node, frame: Frame) -> tuple[int, int | None]:
     return machine.COLUMN_ROWS if method == "columns" else 1, frame.y
 
 
-def runs_of(footprint: Array, axis: int) -> tuple[Array, Array]:
-    """Where each run of taps along `axis` starts, and how long it is."""
-    padded = np.moveaxis(footprint, axis, -1).astype(np.int8)
-    changes = np.diff(padded, prepend=0, append=0)
-    starts, ends = np.argwhere(changes > 0), np.argwhere(changes < 0)
-    order = list(range(footprint.ndim - 1))
-    order.insert(axis, -1)
-    return starts[:, order], ends[:, -1] - starts[:, -1]
+def habits_of(frame: Frame, target: Target) -> Habits:
+    def sorts(node: Node) -> bool:
+        return method_of(node, frame, target) == "formula"
+
+    extremes = machine.EXTREME_TAPS, machine.EXTREME_ROWS, machine.RUN_LENGTHS
+    return Habits(frame.x, frame.y, sorts, machine.LONGEST_BOX, machine.LONGEST_RUN, *extremes)

@@ -10,7 +10,8 @@ from sketch.cpu.schedule import bands
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.geometry import Stretch
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, odd_multiple, round_up
+from sketch.cpu.schedule.tuning import odd_multiple
+from sketch.ir.rounding import ceil_div, round_up
 
 
 class Packing(NamedTuple):

@@ -14,7 +14,8 @@ from sketch.cpu import machine
 from sketch.cpu.schedule.base import Setting
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.geometry import SpatialAxis
-from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
+from sketch.cpu.schedule.tuning import even_part
+from sketch.ir.rounding import ceil_div, round_up
 
 
 class Tile(NamedTuple):

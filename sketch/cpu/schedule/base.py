@@ -11,9 +11,10 @@ from sketch.cpu import machine
 from sketch.cpu.machine import Target
 from sketch.cpu.schedule.holes import Fetch, Hole, Position
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import Schedule, ceil_div, round_up
+from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Stage
 
 BYTE = np.dtype("uint8")

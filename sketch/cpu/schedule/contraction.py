@@ -22,10 +22,11 @@ from sketch.cpu.schedule.geometry import axis_forms
 from sketch.cpu.schedule.holes import Fetch, Hole, Position
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part, round_up
+from sketch.cpu.schedule.tuning import Schedule, even_part
 from sketch.ir.graph import Array, Contraction
 from sketch.ir.index import variable
 from sketch.ir.regions import Span, under
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sketch.cpu.schedule.geometry import SpatialAxis, spatial_axes
-from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.graph import Contraction, DType, Sliding
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Formula, Stage
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 

@@ -14,10 +14,11 @@ from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.streamed import RowsSchedule
-from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
+from sketch.cpu.schedule.tuning import even_part, odd_multiple
 from sketch.ir.graph import Sliding
 from sketch.ir.index import Index, bounds, lesser, variable
 from sketch.ir.regions import Span, reach, under
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Stage
 from sketch.ir.view import Axis, View
 

@@ -8,7 +8,8 @@ from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Coordinates, Fetch, Hole, Position
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, even_part
+from sketch.cpu.schedule.tuning import even_part
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer, Formula, Stage
 
 

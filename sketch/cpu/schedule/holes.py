@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sketch.ir.graph import Anchor, DType, Find, Sort
-from sketch.ir.index import Names
+from sketch.ir.graph import DType
 from sketch.ir.stages import Access, Formula, Stage
 
 # Each coordinate counts through some axes, in row-major order.
@@ -61,13 +60,3 @@ def anchor_holes(stage: Stage, load: Position, finish: Position) -> tuple[Hole, 
 def divisor_dtype(stage: Stage) -> DType | None:
     pairs = zip(stage.anchors, stage.prologue.dtypes, strict=False)
     return next((dtype for anchor, dtype in pairs if anchor.divisor), None)
-
-
-def sibling_names(stage: Stage) -> list[str]:
-    """What each anchor's share of a partial result is called."""
-    names = Names()
-    return [names.of(result_name(anchor), index) for index, anchor in enumerate(stage.anchors)]
-
-
-def result_name(anchor: Anchor) -> str:
-    return {Find: "place", Sort: "sorted"}.get(type(anchor), anchor.combine)

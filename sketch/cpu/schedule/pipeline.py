@@ -7,15 +7,16 @@ from dataclasses import dataclass, field, fields, replace
 import numpy as np
 
 from sketch.cpu import machine
-from sketch.cpu.filters.expansion import expanded
 from sketch.cpu.filters.frame import Frame, frame_of
-from sketch.cpu.filters.methods import method_of
+from sketch.cpu.filters.methods import habits_of, method_of
 from sketch.cpu.filters.passes import find_passes
 from sketch.cpu.machine import Target
 from sketch.cpu.schedule.base import Dimension, Pass
 from sketch.cpu.schedule.reaches import Fetch, PassSchedule, fetches_of, stencil_of, with_reaches
-from sketch.cpu.schedule.tuning import Schedule, ceil_div, odd_multiple, round_up
+from sketch.cpu.schedule.tuning import Schedule, odd_multiple
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Pipeline
+from sketch.plan.expansion import expanded
 
 # Pieces of a row start at a multiple of this many elements, which suits every width of lane.
 _ALIGN = 64
@@ -110,7 +111,7 @@ def schedule_pipeline(
     planned: Pipeline, target: Target, threads: int, tuning: Schedule
 ) -> PipelineSchedule:
     frame = frame_of(planned)
-    pipeline = expanded(planned, frame, target)
+    pipeline = expanded(planned, habits_of(frame, target))
     types = [node.dtype for node in (*pipeline.leaves, *pipeline.nodes)]
     lane_bits = max(32 if dtype == np.float16 else 8 * dtype.itemsize for dtype in types)
     made = find_passes(pipeline, frame, lane_bits, lambda node: method_of(node, frame, target))

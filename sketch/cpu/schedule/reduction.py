@@ -8,8 +8,9 @@ from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, even_part
+from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.index import variable
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer, Stage
 
 

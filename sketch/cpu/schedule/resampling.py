@@ -17,8 +17,9 @@ from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Setting, StageSchedule, scratch
 from sketch.cpu.schedule.holes import Fetch, Position, anchor_holes
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, even_part, odd_multiple, round_up
+from sketch.cpu.schedule.tuning import even_part, odd_multiple
 from sketch.ir.graph import Resample
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.sampling import LARGEST, MOST_TAPS, Sampling, in_turn
 from sketch.ir.stages import Access, Buffer, Stage
 

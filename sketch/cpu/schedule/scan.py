@@ -8,8 +8,9 @@ from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Position, anchor_holes
 from sketch.cpu.schedule.sizes import FEW, Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
+from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.graph import Scan
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
 # Narrower tiles than this would share cache lines and pages to little purpose.

@@ -12,9 +12,10 @@ from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, overh
 from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, divisor_dtype
 from sketch.cpu.schedule.sizes import FEW, Form, Sizes
 from sketch.cpu.schedule.steps import Steps, plan_steps
-from sketch.cpu.schedule.tuning import Schedule, ceil_div, even_part
+from sketch.cpu.schedule.tuning import Schedule, even_part
 from sketch.ir.graph import Array, Contraction
 from sketch.ir.index import Index, variable
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Buffer, Formula, Stage
 from sketch.ir.view import View
 

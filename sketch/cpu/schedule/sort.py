@@ -1,7 +1,6 @@
 """Schedules the sorting of short lists, each in a lane of its own."""
 
 import math
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from sketch.cpu.lanes import sorted_across
@@ -11,8 +10,8 @@ from sketch.cpu.schedule.holes import Position, anchor_holes
 from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.ir.graph import Sort
 from sketch.ir.stages import Stage
+from sketch.plan.networks import Pair, exchanges
 
-Pair = tuple[int, int]
 _UNROLLED_COST = 256
 
 
@@ -41,7 +40,7 @@ def schedule_sort(stage: Stage, setting: Setting) -> StageSchedule:
         Position.of({}, along, True, outer=outer, x=axes, list=across) for along in ("list", "x")
     )
     load = by_element if is_turned else by_list
-    network = _needed(list(_merge_exchanges(length)), ranks or range(length))
+    network = exchanges(length, ranks)
     dimensions = (
         Dimension("outer", stage.extent(outer)),
         Dimension("list", stage.extent(across), lanes, spans=True),
@@ -50,33 +49,3 @@ def schedule_sort(stage: Stage, setting: Setting) -> StageSchedule:
     holes = anchor_holes(stage, load, by_list if ranks else load)
     common = stage, setting, "sort.c.j2", dimensions, work, holes, ()
     return SortSchedule(*common, length, ranks, is_turned, network)
-
-
-def _merge_exchanges(length: int) -> Iterator[Pair]:
-    """Batcher's odd-even merge sort, depth first so that a few registers serve at a time."""
-
-    def merged(places: range) -> Iterator[Pair]:
-        if len(places) > 2:
-            yield from merged(places[::2])
-            yield from merged(places[1::2])
-        yield from zip(
-            places[len(places) > 2 :: 2], places[1 + (len(places) > 2) :: 2], strict=False
-        )
-
-    def in_order(places: range) -> Iterator[Pair]:
-        if len(places) > 1:
-            yield from in_order(places[: len(places) // 2])
-            yield from in_order(places[len(places) // 2 :])
-            yield from merged(places)
-
-    # Places past the end count as infinite, and so never move.
-    return (pair for pair in in_order(range(1 << (length - 1).bit_length())) if pair[1] < length)
-
-
-def _needed(network: list[Pair], wanted: Collection[int]) -> tuple[Pair, ...]:
-    live, kept = set(wanted), []
-    for pair in reversed(network):
-        if live.intersection(pair):
-            live.update(pair)
-            kept.append(pair)
-    return tuple(reversed(kept))

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from sketch.cpu.schedule.geometry import SpatialAxis
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.index import variable
 from sketch.ir.regions import Span
+from sketch.ir.rounding import ceil_div
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Fetch, Hole, Position
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
+from sketch.cpu.schedule.tuning import even_part
 from sketch.cpu.skinny import skinny_product
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
 

@@ -9,8 +9,8 @@ from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, spatial_axes
 from sketch.cpu.schedule.holes import Hole, Position, anchor_holes
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.graph import Contraction
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Stage
 
 

@@ -15,11 +15,13 @@ from sketch.cpu import machine
 from sketch.cpu.algorithms import scans
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule, scratch, stage_work
 from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, spatial_axes
-from sketch.cpu.schedule.holes import Position, anchor_holes, divisor_dtype, sibling_names
+from sketch.cpu.schedule.holes import Position, anchor_holes, divisor_dtype
 from sketch.cpu.schedule.sizes import Form, Sizes
-from sketch.cpu.schedule.tuning import ceil_div, even_part, round_up
+from sketch.cpu.schedule.tuning import even_part
+from sketch.emit.holes import sibling_names
 from sketch.ir.index import variable
 from sketch.ir.regions import Span, reach, under
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
 Method = Literal["direct", "scan", "doubling"]

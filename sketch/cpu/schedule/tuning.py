@@ -1,8 +1,10 @@
 """The choices that change a kernel's speed and never its results."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from sketch.cpu import machine
+from sketch.emit.describe import describe_choices
+from sketch.ir.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,7 @@ class Schedule:
     prefetch: int = 0
 
     def __str__(self) -> str:
-        chosen = [(f.name, getattr(self, f.name)) for f in fields(self)]
-        return ", ".join(f"{name}={value}" for name, value in chosen if value) or "default"
+        return describe_choices(vars(self))
 
     @property
     def task_work(self) -> float:
@@ -33,14 +34,6 @@ class Schedule:
         """`work` is that of them all."""
         tasks = max(1, min(items, machine.MOST_TASKS, int(work / self.task_work)))
         return max(1, ceil_div(items, tasks))
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, multiple: int) -> int:
-    return ceil_div(a, multiple) * multiple
 
 
 def odd_multiple(size: int, unit: int) -> int:

@@ -6,8 +6,8 @@ from sketch.cpu.constants import packing_of
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.sizes import FEW
-from sketch.cpu.schedule.tuning import ceil_div
 from sketch.ir.graph import Array
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer
 
 # Each row evaluates three taps at one point; runtime/winograd.h has the other two transforms.

@@ -1,4 +1,4 @@
-"""The C expression for each scalar function, in terms of the SIMD layer and vector_math.h.
+"""The C expression for each scalar function, in terms of a layer of vectors in `runtime/`.
 
 An expression never depends on the target or on the kernel's lane width.
 """
@@ -111,22 +111,22 @@ def _cast(operand: str, source: DType, result: DType) -> str:
     if source.kind == "b":
         return _call(f"select_{name}", operand, literal(result.type(1)), literal(result.type(0)))
     if result.kind == "b":
-        return f"to_bool({operand} != 0)" if source.kind == "f" else f"{operand} != 0"
+        return f"to_bool({operand} != {literal(source.type(0))})"
     if result.kind == "f":
         return _cast_to_float(operand, source, result)
     if source.kind == "f":
         return f"{name}_from_{_held_as(source)}({operand})"
-    converted = f"({name}v){operand}"
+    converted = f"AS_INTEGER({name}, {operand})"
     return converted if np.can_cast(source, result) else _wrapped(converted, result)
 
 
 def _reinterpreted(operand: str, source: DType, result: DType) -> str:
     """Between a float and an integer of its width."""
     if source.kind != "f":
-        forms = {2: "unpack_f16(pack_16({}))", 4: "(f32v)F32_FROM_LANES({})", 8: "(f64v){}"}
-        return forms[source.itemsize].format(operand)
-    forms = {2: "unpack_i16(pack_f16({}))", 4: "F32_TO_LANES({})", 8: "{}"}
-    return _wrapped(f"({type_name(result)}v){forms[source.itemsize].format(operand)}", result)
+        # A float16 that a store is to round is asked for as a float32.
+        return f"BITS_AS_f{8 * source.itemsize}({operand})"
+    bits = f"BITS_OF_{type_name(source)}({operand})"
+    return _wrapped(f"AS_INTEGER({type_name(result)}, {bits})", result)
 
 
 def _cast_to_float(operand: str, source: DType, result: DType) -> str:

@@ -5,35 +5,54 @@ What becomes of a sum follows from the stencil alone, so that no bit depends on 
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu import machine
-from sketch.cpu.filters.frame import Frame
-from sketch.cpu.filters.methods import method_of, runs_of
-from sketch.cpu.machine import Target
 from sketch.ir import graph
 from sketch.ir.graph import Array, Node, Stencil
 from sketch.ir.stages import Pipeline
+from sketch.ir.view import Order
 from sketch.ops.builder import Builder, replaced
 
 
-def expanded(pipeline: Pipeline, frame: Frame, target: Target) -> Pipeline:
+class Habits(NamedTuple):
+    """How a target likes its stencils."""
+
+    # The axis along its vectors, and the one along which it makes several rows at once.
+    x: int
+    y: int | None
+    # Whether it finds a rank by a sorting network, and not among integer keys.
+    sorts: Callable[[Node], bool]
+    # The most taps of a box that is summed whole, and of one that is summed from fours.
+    longest_box: int
+    longest_run: int
+    # The taps that a max or a min takes at once, and along `y`.
+    extreme_taps: int
+    extreme_rows: int
+    # A footprint with more lengths of run than this builds them all from powers of two.
+    run_lengths: int
+
+
+def expanded(pipeline: Pipeline, habits: Habits) -> Pipeline:
     new: dict[Node, Node] = {leaf: leaf for leaf in pipeline.leaves}
     for node in pipeline.nodes:
         new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
         if isinstance(node.primitive, Stencil):
-            new[node] = _Expansion(node.origin, frame, target).of(new[node], node.primitive)
+            new[node] = _Expansion(node.origin, pipeline.order, habits).of(
+                new[node], node.primitive
+            )
     results = {new[node]: place for node, place in pipeline.results.items()}
     nodes = tuple(node for node in graph.topological_order(results) if node.operands)
     return replace(pipeline, nodes=nodes, results=results)
 
 
 class _Expansion(Builder):
-    def __init__(self, origin: graph.Origin, frame: Frame, target: Target) -> None:
+    def __init__(self, origin: graph.Origin, order: Order, habits: Habits) -> None:
         super().__init__(origin)
-        self._frame, self._target = frame, target
+        self._order, self._habits = order, habits
 
     def of(self, node: Node, stencil: Stencil) -> Node:
         x, footprint = node.operands[0], stencil.footprint
@@ -67,9 +86,9 @@ class _Expansion(Builder):
     def _box(self, x: Node, axis: int, taps: int, gap: int, weight: object) -> Node:
         """A sum of sums, which unlike a running one forgets what has left the window."""
         offsets = np.arange(taps) * gap
-        if taps <= machine.LONGEST_BOX:
+        if taps <= self._habits.longest_box:
             return self._line("sum", x, axis, offsets, weight)
-        step = 4 if taps <= machine.LONGEST_RUN else 8
+        step = 4 if taps <= self._habits.longest_run else 8
         count, rest = divmod(taps, step)
         short = self._line("sum", x, axis, offsets[:step], weight)
         total = self._box(short, axis, count, gap * step, None)
@@ -80,9 +99,9 @@ class _Expansion(Builder):
 
     def _longer(self, combine: str, x: Node, axis: int, reach: int, taps: int) -> Node:
         """The extreme of `taps` elements, given that of `reach` in `x`. Its parts may overlap."""
-        most = machine.EXTREME_ROWS if axis == self._frame.y and reach == 1 else 0
+        most = self._habits.extreme_rows if axis == self._habits.y and reach == 1 else 0
         while reach < taps:
-            steps = math.ceil(math.log(taps / reach, machine.EXTREME_TAPS) - 1e-9)
+            steps = math.ceil(math.log(taps / reach, self._habits.extreme_taps) - 1e-9)
             count = taps if taps <= most else math.ceil((taps / reach) ** (1 / steps) - 1e-9)
             longer = min(taps, reach * count)
             offsets = np.unique(np.minimum(np.arange(count) * reach, longer - reach))
@@ -93,15 +112,15 @@ class _Expansion(Builder):
         """A footprint is a union of runs along the row, whose extremes serve all of one length."""
         if footprint.all():
             # Along the row first, a band of rows shares that work.
-            for axis in self._frame.order[::-1]:
+            for axis in self._order[::-1]:
                 x = self._longer(combine, x, axis, 1, footprint.shape[axis])
             return x
-        axis = self._frame.x
+        axis = self._habits.x
         starts, lengths = runs_of(footprint, axis)
-        if lengths.sum() <= 2 * len(lengths) + machine.EXTREME_TAPS:
+        if lengths.sum() <= 2 * len(lengths) + self._habits.extreme_taps:
             return self.stencil(combine, x, footprint)
         reaches = lengths
-        if len(set(lengths)) > machine.RUN_LENGTHS:
+        if len(set(lengths)) > self._habits.run_lengths:
             reaches = 2 ** np.log2(lengths).astype(int)
         parts, shorter = [], 1
         for reach in sorted(set(reaches.tolist())):
@@ -119,7 +138,7 @@ class _Expansion(Builder):
     def _rank(self, node: Node, stencil: Stencil) -> Node:
         """Sorting goes astray at a NaN, so a maximum says which windows hold one."""
         (x,), ranked = node.operands, node
-        if method_of(node, self._frame, self._target) != "formula" and x.dtype.kind in "bf":
+        if not self._habits.sorts(node) and x.dtype.kind in "bf":
             keys = self.map("order_key", x) if x.dtype.kind == "f" else self.cast(x, np.dtype("u1"))
             ranked = self.stencil("rank", keys, stencil.footprint, rank=stencil.rank)
             ranked = (
@@ -153,3 +172,13 @@ def _factors(weights: Array) -> list[Array]:
         factors = [factor.astype(weights.dtype) for factor in factors]
         error = np.abs(functools.reduce(np.multiply, factors) - wide)
         return factors if (error <= 8 * np.finfo(weights.dtype).eps * np.abs(wide)).all() else []
+
+
+def runs_of(footprint: Array, axis: int) -> tuple[Array, Array]:
+    """Where each run of taps along `axis` starts, and how long it is."""
+    padded = np.moveaxis(footprint, axis, -1).astype(np.int8)
+    changes = np.diff(padded, prepend=0, append=0)
+    starts, ends = np.argwhere(changes > 0), np.argwhere(changes < 0)
+    order = list(range(footprint.ndim - 1))
+    order.insert(axis, -1)
+    return starts[:, order], ends[:, -1] - starts[:, -1]

@@ -1,15 +1,16 @@
-"""Sorting networks that find a rank in each of a few overlapping windows, sharing what they can.
+"""Sorting networks: for a list, and for a rank in each of a few overlapping windows.
 
-Each row of taps is sorted once. The rows that all the windows hold are merged first, and then the
-windows are halved. A merge forgets what can no longer be the answer. The caller drops the
-comparisons that no result needs.
+Windows share what they can. Each row of taps is sorted once. The rows that all the windows hold are
+merged first, and then the windows are halved. A merge forgets what can no longer be the answer. The
+caller drops the comparisons that no result needs.
 """
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+Pair = tuple[int, int]
 Pick = Callable[[int, int], int]
 # A tap's row, and its place along that.
 Place = tuple[tuple[int, ...], int]
@@ -85,3 +86,38 @@ class Network:
             merged += self._lower(x, y), self._higher(x, y)
         pairs = min(len(odd), len(even) - 1)
         return [*merged, *odd[pairs:], *even[1 + pairs :]]
+
+
+def exchanges(length: int, ranks: Collection[int]) -> tuple[Pair, ...]:
+    """The pairs to put in order so as to find some `ranks` of a list, or with none to sort it."""
+    return _needed(list(_merge_exchanges(length)), ranks or range(length))
+
+
+def _merge_exchanges(length: int) -> Iterator[Pair]:
+    """Batcher's odd-even merge sort, depth first so that a few registers serve at a time."""
+
+    def merged(places: range) -> Iterator[Pair]:
+        if len(places) > 2:
+            yield from merged(places[::2])
+            yield from merged(places[1::2])
+        yield from zip(
+            places[len(places) > 2 :: 2], places[1 + (len(places) > 2) :: 2], strict=False
+        )
+
+    def in_order(places: range) -> Iterator[Pair]:
+        if len(places) > 1:
+            yield from in_order(places[: len(places) // 2])
+            yield from in_order(places[len(places) // 2 :])
+            yield from merged(places)
+
+    # Places past the end count as infinite, and so never move.
+    return (pair for pair in in_order(range(1 << (length - 1).bit_length())) if pair[1] < length)
+
+
+def _needed(network: list[Pair], wanted: Collection[int]) -> tuple[Pair, ...]:
+    live, kept = set(wanted), []
+    for pair in reversed(network):
+        if live.intersection(pair):
+            live.update(pair)
+            kept.append(pair)
+    return tuple(reversed(kept))

@@ -1,0 +1,13 @@
+"""Whole numbers, rounded up."""
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, multiple: int) -> int:
+    return ceil_div(a, multiple) * multiple
+
+
+def power_of_two(least: int) -> int:
+    return 1 << max(0, least - 1).bit_length()

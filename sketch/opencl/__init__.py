@@ -1,0 +1,1 @@
+"""The OpenCL target: the planner's stages as OpenCL C, and running that on a device."""

@@ -1,0 +1,74 @@
+"""PyOpenCL's arrays as arguments."""
+
+import functools
+from typing import Any
+
+from sketch.errors import DeviceError, ValidationError
+from sketch.ir.graph import DType
+from sketch.ir.stages import Access, Buffer, PlannedKernel, Stage
+from sketch.ir.view import Axis, View
+from sketch.opencl.devices import Device
+from sketch.opencl.formulas import loading
+from sketch.opencl.generating import generate_kernel
+from sketch.opencl.program import Program, assemble
+from sketch.tensor_info import TensorInfo
+
+_KEPT_COPIES = 64
+
+
+def check_place(array: Any, label: str, device: Device, is_written: bool = False) -> None:
+    if not array.size:
+        return
+    if array.context != device.context:
+        raise DeviceError(
+            f"run: {label} belongs to another OpenCL context than the workload's; compile with "
+            "device=array.queue, or make the array on workload.queue"
+        )
+    if not isinstance(array.base_data, device.cl.MemoryObjectHolder):
+        problem = "does not lie in an OpenCL buffer"
+    elif any(x % array.dtype.itemsize for x in (array.offset, *array.strides)):
+        problem = "does not lie at whole elements"
+    elif not array.dtype.isnative:
+        problem = "has its bytes swapped"
+    elif not _in_buffer(array).lies_within(array.base_data.size // array.dtype.itemsize):
+        problem = "reaches outside its buffer"
+    elif is_written and 0 in (
+        by for by, n in zip(array.strides, array.shape, strict=True) if n > 1
+    ):
+        problem = "is broadcast, so that its elements share memory"
+    else:
+        return
+    raise ValidationError(
+        f"run: {label} {problem}; pass one that pyopencl.array.to_device makes of a plain array"
+    )
+
+
+def lowest_byte(array: Any) -> int:
+    """The byte of its buffer at which its lowest element lies."""
+    return int(_in_buffer(array).reached.start * array.dtype.itemsize)
+
+
+def view_of(array: Any) -> View:
+    """From its lowest element."""
+    view = _in_buffer(array)
+    return View(view.axes, view.offset - view.reached.start)
+
+
+def _in_buffer(array: Any) -> View:
+    size = array.dtype.itemsize
+    pairs = zip(array.shape, array.strides, strict=True)
+    axes = tuple(Axis(n, stride // size * (n > 1)) for n, stride in pairs)
+    return View(axes, array.offset // size)
+
+
+@functools.lru_cache(_KEPT_COPIES)
+def copying(source: View, destination: View, dtype: DType) -> Program:
+    """From its one input to its one output, whatever their strides."""
+
+    def access(space: Any, view: View) -> Access:
+        return Access(Buffer(space, dtype, len(view.reached)), view, dtype)
+
+    formula = loading([access("input", source)], source.shape)
+    stage = Stage(formula, (access("output", destination),), destination.order)
+    info = {"array": TensorInfo(source.shape, dtype)}
+    return assemble([generate_kernel(PlannedKernel((stage,), "")).launches], info, info)

@@ -1,0 +1,292 @@
+"""Finds a device, and keeps what workloads share on it: a queue, built kernels and weights."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from sketch.errors import CompileError, DeviceError, warn
+from sketch.ir.contents import Contents
+from sketch.ir.graph import Array
+from sketch.locks import ForkSafeLock, no_fork
+from sketch.mapped import release
+from sketch.native import cache
+from sketch.opencl.budget import (
+    DRIVERS_LOCAL_BYTES,
+    FEWEST_LANES,
+    LEAST_LOCAL_BYTES,
+    MOST_LANES,
+    TYPICAL_CPU,
+    TYPICAL_GPU,
+    Budget,
+    WorkGroups,
+)
+from sketch.opencl.code import Launch
+from sketch.resources import resource_folder
+
+_HEADERS = ("opencl/vectors.h", "opencl/scalars.h", "opencl/groups.h", "taps.h")
+_KEPT_PROGRAMS = 1024
+_WITHOUT = "or leave target= out to run on the CPU"
+
+_lock = ForkSafeLock()
+# The process that has started a driver.
+_owner: int | None = None
+
+
+@functools.cache
+def headers() -> str:
+    """What every kernel is built after."""
+    folder = resource_folder("runtime")
+    return "\n".join((folder / name).read_text("utf-8") for name in _HEADERS)
+
+
+def claim() -> None:
+    """A driver's threads do not survive a fork, and a call would wait for them for ever."""
+    global _owner
+    _owner = _owner or os.getpid()
+    if _owner != os.getpid():
+        raise DeviceError(
+            "opencl: this process was forked from one that had used OpenCL, and a driver does not "
+            'survive that; start processes with multiprocessing.get_context("spawn"), or fork first'
+        )
+
+
+def pyopencl() -> ModuleType:
+    try:
+        with no_fork:
+            import pyopencl
+            import pyopencl.array
+    except ImportError as error:
+        raise DeviceError(
+            f"opencl: PyOpenCL cannot be imported ({error}); "
+            f"run pip install 'workload-sketch[opencl]', {_WITHOUT}"
+        ) from None
+    return pyopencl
+
+
+def all_devices() -> list[Any]:
+    """The default first: GPUs, and then the rest."""
+    cl, found = pyopencl(), []
+    claim()
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    for platform in platforms:
+        found += platform.get_devices()
+    if not found:
+        raise DeviceError(
+            "opencl: no driver offers a device; install your GPU's OpenCL driver, or for the CPU "
+            f"PoCL (apt install pocl-opencl-icd), {_WITHOUT}"
+        )
+    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def lacks(device: Any) -> list[str]:
+    """Of what the numerical promises count on."""
+    config, single = pyopencl().device_fp_config, device.single_fp_config
+    has = {
+        "float64": "cl_khr_fp64" in device.extensions.split(),
+        "denormals": single & config.DENORM,
+        "exact division": single & config.CORRECTLY_ROUNDED_DIVIDE_SQRT,
+    }
+    return [name for name, is_there in has.items() if not is_there]
+
+
+def described(device: Any) -> dict[str, Any]:
+    types = pyopencl().device_type
+    kinds = (kind for kind in ("GPU", "CPU") if device.type & getattr(types, kind))
+    return {
+        "name": device.name.strip(),
+        "kind": next(kinds, "accelerator"),
+        "platform": device.platform.name.strip(),
+        "driver": device.driver_version,
+        "memory_bytes": device.global_mem_size,
+        "lacks": lacks(device),
+    }
+
+
+@dataclass(eq=False)
+class Weights:
+    """Can be held weakly, as a buffer cannot."""
+
+    buffer: Any
+
+
+class Device:
+    """A queue, with the limits of its device."""
+
+    def __init__(self, queue: Any) -> None:
+        self.cl, self.queue, self.context, device = pyopencl(), queue, queue.context, queue.device
+        self.name, self.driver = device.name.strip(), device.driver_version
+        self.lacks = lacks(device)
+        self.largest_buffer, self.memory_bytes = device.max_mem_alloc_size, device.global_mem_size
+        if device.local_mem_size < LEAST_LOCAL_BYTES:
+            raise DeviceError(
+                f"opencl: {self.name} has {device.local_mem_size} bytes of local memory, and "
+                f"kernels need {LEAST_LOCAL_BYTES}; choose another with device=, {_WITHOUT}"
+            )
+        if self.name.startswith("llvmpipe"):
+            raise DeviceError(
+                f"opencl: {self.name} silently ends loops after 65,535 turns, which gives wrong "
+                f"results; install PoCL and choose it with device=, {_WITHOUT}"
+            )
+        is_cpu = device.local_mem_type == self.cl.device_local_mem_type.GLOBAL
+        is_cpu &= not device.type & self.cl.device_type.GPU
+        # A CPU's driver may prefer scalars, to make vectors of work-items. A group here has one.
+        width = device.native_vector_width_float if is_cpu else device.preferred_vector_width_float
+        lanes = min(MOST_LANES, max(FEWEST_LANES, width))
+        self._usual = replace(TYPICAL_CPU if is_cpu else TYPICAL_GPU, lanes=lanes)
+        group = min(device.max_work_group_size, device.max_work_item_sizes[0])
+        local_bytes = device.local_mem_size - DRIVERS_LOCAL_BYTES
+        self._limits = Budget(group, 1, MOST_LANES, local_bytes, device.max_compute_units)
+        self._program = functools.lru_cache(_KEPT_PROGRAMS)(
+            functools.partial(_built, self.context, device)
+        )
+        self._weights: WeakValueDictionary[Contents, Weights] = WeakValueDictionary()
+
+    def budget(self, choice: WorkGroups) -> Budget:
+        return choice.within(self._usual, self._limits)
+
+    def kernel(self, launch: Launch, choice: WorkGroups) -> tuple[Any, int, int]:
+        """A kernel of the caller's own, with its work-items in all and in a group."""
+        self._refuse_what_it_lacks(launch)
+        budget, info = self.budget(choice), self.cl.kernel_work_group_info
+        exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * ("exact division" not in self.lacks)
+        while True:
+            sizing = launch.size(budget)
+            options = ("-cl-std=CL1.2", "-w", *exact, *launch.options(sizing))
+            with _lock:
+                kernel = self.cl.Kernel(self._program(launch.source, options), launch.name)
+            group = sizing.defines["GROUP"]
+            # A kernel that takes many registers may be held to fewer work-items than the device.
+            if group <= max(1, kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.queue.device)):
+                return kernel, sizing.groups * group, group
+            budget = replace(budget, group=group // 2)
+
+    def _refuse_what_it_lacks(self, launch: Launch) -> None:
+        if launch.has_float64 and "float64" in self.lacks:
+            raise DeviceError(
+                f"opencl: {self.name} has no float64, which kernel {launch.name} computes in; see "
+                f"explain() for its ops, and keep to float32, choose another device=, {_WITHOUT}"
+            )
+        if launch.divides and "exact division" in self.lacks:
+            warn(
+                f"opencl: {self.name} does not round float32 quotients and square roots correctly, "
+                "so those may differ from NumPy's by up to 3 ulp"
+            )
+
+    def empty(self, nbytes: int, what: str) -> Any:
+        self._require_in_one_buffer(nbytes, what)
+        return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(1, nbytes))
+
+    def holding(self, value: Array) -> Any:
+        """A buffer that kernels only read."""
+        self._require_in_one_buffer(value.nbytes, "an array")
+        flags = self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR
+        return self.cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(value))
+
+    def _require_in_one_buffer(self, nbytes: int, what: str) -> None:
+        if nbytes > self.largest_buffer:
+            raise self._too_little(f"{what} takes {nbytes:,} bytes")
+
+    def weights(self, value: Array) -> Weights:
+        """Uploaded once for all the workloads that have these elements."""
+        with _lock:
+            if (found := self._weights.get(key := Contents(value))) is None:
+                found = self._weights[key] = Weights(self.holding(value))
+                release(value)
+        return found
+
+    def require(self, nbytes: int) -> None:
+        if nbytes > self.memory_bytes:
+            raise self._too_little(f"the workload's arrays take {nbytes:,} bytes")
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        """A driver may find out only while it runs that memory is short."""
+        try:
+            yield
+        except self.cl.MemoryError as error:
+            raise self._too_little(f"the driver is out of memory ({error})") from None
+        except self.cl.Error as error:
+            if getattr(error, "code", None) in (
+                self.cl.status_code.OUT_OF_RESOURCES,
+                self.cl.status_code.OUT_OF_HOST_MEMORY,
+            ):
+                raise self._too_little(f"the driver is out of resources ({error})") from None
+            raise DeviceError(
+                f"opencl: {self.name} failed ({error}); update its driver, choose another "
+                f"device=, {_WITHOUT}"
+            ) from error
+
+    def _too_little(self, problem: str) -> DeviceError:
+        return DeviceError(
+            f"opencl: {problem}, and {self.name} has {self.memory_bytes:,} bytes of memory, with "
+            f"at most {self.largest_buffer:,} in one buffer; free other arrays, work on smaller "
+            f"batches or on chunks with sketch.dask, {_WITHOUT}"
+        )
+
+
+_of_queues: WeakValueDictionary[Any, Device] = WeakValueDictionary()
+
+
+def open_device(choice: Any) -> Device:
+    """`choice` is None, part of a name, or a PyOpenCL device or queue."""
+    cl = pyopencl()
+    claim()
+    with _lock:
+        if isinstance(choice, cl.CommandQueue):
+            return _of_queues.get(choice) or _of_queues.setdefault(choice, Device(choice))
+        if isinstance(choice, cl.Device):
+            return _with_own_queue(choice)
+        devices = all_devices()
+        for device in devices:
+            if (choice or "").casefold() in device.name.casefold():
+                return _with_own_queue(device)
+    raise DeviceError(
+        f"opencl: no device has {choice!r} in its name; pass part of one of "
+        f"{[device.name.strip() for device in devices]}, or None for the first"
+    )
+
+
+@functools.cache
+def _with_own_queue(device: Any) -> Device:
+    cl = pyopencl()
+    try:
+        # To Intel's driver, a context that only a queue holds is invalid.
+        context = cl.Context([device])
+        queue = cl.CommandQueue(context)
+    except cl.Error as error:
+        raise DeviceError(
+            f"opencl: {device.name.strip()} cannot be opened ({error}); see whether another "
+            f"process holds it, choose another device=, {_WITHOUT}"
+        ) from None
+    return _of_queues.setdefault(queue, Device(queue))
+
+
+def _built(context: Any, device: Any, source: str, options: tuple[str, ...]) -> Any:
+    """PyOpenCL keeps binaries on disk, where the driver does not do so itself."""
+    cl, whole = pyopencl(), f"{headers()}\n{source}"
+    try:
+        # Some drivers write a log even when all is well.
+        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            return cl.Program(context, whole).build(list(options), [device])
+    except cl.RuntimeError as error:
+        path = cache.keep_source(whole)
+        raise CompileError(
+            f"opencl: {device.name.strip()} could not build a kernel. Update its driver, choose "
+            f"another device=, {_WITHOUT}.\noptions: {' '.join(options)}\nsource: {path}\n{error}",
+            options,
+            str(error),
+            path,
+        ) from None

@@ -1,0 +1,182 @@
+"""A program that opens its device at the first call, and takes NumPy's or PyOpenCL's arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch.ir.view import View
+from sketch.locks import ForkSafeLock
+from sketch.native.arguments import (
+    Description,
+    check_form,
+    is_on_device,
+    output_array,
+    refuse_shared_memory,
+    shares_memory,
+)
+from sketch.native.calling import Callee, check_repeats
+from sketch.opencl import arrays
+from sketch.opencl.devices import Device, claim, open_device
+from sketch.opencl.program import Program
+from sketch.opencl.running import Loaded, Place
+from sketch.tensor_info import TensorInfo
+
+_KEPT_COPIERS = 16
+
+
+class DeviceExecutable(Callee[TensorInfo]):
+    def __init__(self, program: Program, device: Any) -> None:
+        super().__init__(program.inputs, program.outputs)
+        self.program, self._choice = program, device
+        self._lock = ForkSafeLock()
+        self._device: Device | None = None
+        self._loaded: Loaded | None = None
+        # Where NumPy's arrays are copied to and from, by their places among inputs and outputs.
+        self._staging: dict[int, Any] = {}
+        self._copiers: dict[Program, Loaded] = {}
+
+    @property
+    def device(self) -> Device:
+        claim()
+        self._device = self._device or open_device(self._choice)
+        return self._device
+
+    def time_steps(self, *values: Any, repeats: int) -> list[float]:
+        """The best seconds of each kernel over `repeats` runs of the whole program."""
+        check_repeats(repeats)
+        inputs, device = self._input_arrays(values), self.device
+        kernels = [step.kernel for step in self.program.steps]
+        best = np.full(max(kernels, default=-1) + 1, np.inf)
+        with self._lock, device.failures():
+            cl, loaded = device.cl, self._ready()
+            timed = cl.command_queue_properties.PROFILING_ENABLE
+            queue = cl.CommandQueue(device.context, device.queue.device, timed)
+            sources, after = self._sources(inputs)
+            outputs = [Place(self._staged(len(inputs) + at)) for at in range(len(self._outputs))]
+            device.queue.flush()
+            for _ in range(repeats):
+                events = loaded.enqueue(sources, outputs, after, queue)
+                queue.finish()
+                seconds = [(event.profile.end - event.profile.start) / 1e9 for event in events]
+                best = np.minimum(best, np.bincount(kernels, seconds)) if kernels else best
+        return list(map(float, best))
+
+    def _input_array(self, value: Any, name: str, expected: Description) -> Any:
+        if not is_on_device(value):
+            return super()._input_array(value, name, expected)
+        check_form(value, f"input {name!r}", expected)
+        arrays.check_place(value, f"input {name!r}", self.device)
+        return value
+
+    def _compute(self, inputs: list[Any], given: Sequence[Any] | None) -> Sequence[Any]:
+        device = self.device
+        outputs = self._checked(given) if given is not None else None
+        with self._lock, device.failures():
+            loaded = self._ready()
+            outputs = self._new_outputs(inputs) if outputs is None else outputs
+            self._run(loaded, inputs, outputs)
+            device.queue.flush()
+        return outputs if given is None else given
+
+    def _run(self, loaded: Loaded, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        sources, after = self._sources(inputs)
+        resident, places, aside = list(filter(is_on_device, inputs)), [], []
+        for at, output in enumerate(outputs, len(inputs)):
+            is_dense = is_on_device(output) and output.flags.c_contiguous
+            if is_dense and not any(shares_memory(output, each) for each in resident):
+                places.append(Place(output.base_data, output.offset))
+            else:
+                places.append(Place(self._staged(at)))
+                aside += [(places[-1], output)] * bool(output.size)
+        resident += filter(is_on_device, outputs)
+        after += (event for array in resident for event in self._events_of(array))
+        if not loaded.enqueue(sources, places, after):
+            return
+        loaded.raise_faults()
+        for place, output in aside:
+            loaded.done = self._delivered(place, output, loaded.done)
+        # This comes after all that they were waiting for, and adding to those could block.
+        for array in resident:
+            array.events[:] = loaded.done
+
+    def _events_of(self, array: Any) -> list[Any]:
+        """Another queue has to be flushed before its events can be waited for."""
+        if array.events and array.queue not in (None, self.device.queue):
+            array.queue.flush()
+        return list(array.events)
+
+    def _ready(self) -> Loaded:
+        self._loaded = self._loaded or Loaded(self.program, self.device)
+        return self._loaded
+
+    def _checked(self, given: Sequence[Any]) -> list[Any]:
+        outputs = {}
+        for value, (name, expected) in zip(given, self._outputs.items(), strict=True):
+            if is_on_device(value):
+                check_form(value, label := f"out= for output {name!r}", expected)
+                arrays.check_place(value, label, self.device, is_written=True)
+            outputs[name] = value if is_on_device(value) else output_array(value, name, expected)
+        refuse_shared_memory(outputs)
+        return list(outputs.values())
+
+    def _new_outputs(self, inputs: Sequence[Any]) -> list[Any]:
+        """On the device, if any input is."""
+        if not any(map(is_on_device, inputs)):
+            return [allocate() for allocate in self._allocators]
+        device, outputs = self.device, []
+        for name, info in self.program.outputs.items():
+            data = device.empty(info.nbytes, f"output {name!r}")
+            outputs.append(device.cl.array.Array(device.queue, info.shape, info.dtype, data=data))
+        return outputs
+
+    def _staged(self, at: int) -> Any:
+        if at not in self._staging:
+            name, info = [*self.program.inputs.items(), *self.program.outputs.items()][at]
+            self._staging[at] = self.device.empty(info.nbytes, repr(name))
+        return self._staging[at]
+
+    def _sources(self, inputs: Sequence[Any]) -> tuple[list[Place], list[Any]]:
+        """Where kernels can read each, and the events to wait for."""
+        device, places, after, earlier = self.device, [], [], self._ready().done
+        is_mixed = any(map(is_on_device, inputs))
+        for at, array in enumerate(inputs):
+            if is_on_device(array) and array.flags.c_contiguous:
+                places.append(Place(array.base_data, array.offset))
+                after += self._events_of(array)
+                continue
+            if is_mixed and array.size and not is_on_device(array):
+                # A copy through the queue would wait for all that is ahead of it.
+                places.append(Place(device.holding(array)))
+                continue
+            places.append(Place(self._staged(at)))
+            if is_on_device(array) and array.size:
+                source = Place(array.base_data, arrays.lowest_byte(array))
+                views = arrays.view_of(array), View.dense(array.shape)
+                after += self._copied(
+                    source, places[-1], views, array.dtype, earlier + self._events_of(array)
+                )
+            elif array.size:
+                device.cl.enqueue_copy(device.queue, places[-1].buffer, array, wait_for=earlier)
+        return places, after
+
+    def _delivered(self, place: Place, output: Any, after: list[Any]) -> list[Any]:
+        device = self.device
+        if is_on_device(output):
+            destination = Place(output.base_data, arrays.lowest_byte(output))
+            views = View.dense(output.shape), arrays.view_of(output)
+            return self._copied(place, destination, views, output.dtype, after)
+        is_plain = output.flags.c_contiguous and output.dtype.isnative
+        array = output if is_plain else np.empty(output.shape, output.dtype.newbyteorder("="))
+        device.cl.enqueue_copy(device.queue, array, place.buffer, wait_for=after)
+        if array is not output:
+            output[...] = array
+        return after
+
+    def _copied(
+        self, source: Place, to: Place, views: tuple[View, View], dtype: Any, after: list[Any]
+    ) -> list[Any]:
+        program = arrays.copying(*views, dtype)
+        copier = self._copiers.pop(program, None) or Loaded(program, self.device)
+        self._copiers = dict([*self._copiers.items(), (program, copier)][-_KEPT_COPIERS:])
+        return copier.enqueue([source], [to], after)

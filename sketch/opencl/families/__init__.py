@@ -1,0 +1,1 @@
+"""A module for each kind of stage. Each gives the launches that compute one."""

@@ -1,0 +1,68 @@
+"""Plans a graph for an OpenCL device, without knowing which: stages, then kernels."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sketch.ir.graph import WITHIN, Graph
+from sketch.ir.stages import Apply, Pipeline, Plan, PlannedKernel
+from sketch.opencl.cuts import find_cuts
+from sketch.opencl.tiles.kernels import TileKernel, tile_kernels
+from sketch.opencl.tiles.of_pipelines import passes_of_pipeline
+from sketch.opencl.tiles.of_stages import passes_of_stage
+from sketch.opencl.tiles.passes import Pass
+from sketch.plan.endings import endings_of
+from sketch.plan.partition import Segment, partition
+from sketch.plan.planner import CHECKED, plan_stages, unfused_bytes, with_repeats
+from sketch.plan.quantized import with_integer_products
+
+DeviceKernel = PlannedKernel | TileKernel
+# So many kernels that differ only in their offsets take those at run time, and are built once.
+_REPEATS = 3
+
+
+def make_plan(graph: Graph, fuse: bool = True) -> Plan[DeviceKernel]:
+    outputs = list(graph.outputs.values())
+    kernels: list[DeviceKernel] = []
+    for part in partition(with_integer_products(outputs, np.dtype("uint8")), fuse):
+        if isinstance(part, Pipeline):
+            kept = {store.buffer for store in part.stores}
+            kernels += tile_kernels(passes_of_pipeline(part), kept, part.reason)
+        else:
+            kernels += _of_segment(part, fuse)
+    return Plan(with_repeats(kernels, _REPEATS), unfused_bytes(outputs))
+
+
+def _of_segment(segment: Segment, fuse: bool) -> Iterator[DeviceKernel]:
+    """Windows that read only each other are chained."""
+    stages = plan_stages(segment.outputs, fuse, find_cuts)
+    pairs = zip(stages, endings_of(stages, fuse), strict=True)
+    alone = [segment.placed(PlannedKernel((stage,), ending.reason)) for stage, ending in pairs]
+    passes = [passes_of_stage(kernel.stages[0]) for kernel in alone]
+    chain: list[Pass] = []
+    for at, kernel in enumerate(alone):
+        chain += passes[at]
+        reason = kernel.reason or _reason_against_tiles(kernel, alone[at + 1], passes[at : at + 2])
+        if not reason:
+            continue
+        if chain:
+            yield from tile_kernels(chain, {store.buffer for store in kernel.stores}, reason)
+        else:
+            yield PlannedKernel(kernel.stages, reason)
+        chain = []
+
+
+def _reason_against_tiles(
+    writer: PlannedKernel, reader: PlannedKernel, passes: Sequence[Sequence[Pass]]
+) -> str:
+    """Empty if `reader` may take the tiles of `writer` as they are made."""
+    stage = reader.stages[0]
+    name = next((op.name for op in stage.anchor_ops + stage.after), "the next kernel")
+    if not (passes[1] or stage.anchors):
+        return f"{name} reads its result at other positions, or with another shape"
+    if not passes[1]:
+        return f"{name} does not take its result a tile at a time"
+    if not passes[0]:
+        return f"it does not make its result in tiles with halos, as {name} would read it"
+    steps = (term for term in writer.stages[0].epilogue.terms if isinstance(term, Apply))
+    return CHECKED if any(step.function == WITHIN.function for step in steps) else ""

@@ -1,0 +1,1 @@
+"""Windows and stencils, as passes that hand tiles to each other through local memory."""

@@ -1,0 +1,223 @@
+"""A pass computes one formula over a region, from arrays and from the results of earlier passes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from sketch.ir.graph import Array, Border, Combine, Origin, Shape
+from sketch.ir.index import Expression, Index, unravel, variable
+from sketch.ir.stages import Access, Apply, Formula, Stage, Term
+from sketch.ir.view import Axis, Order, View
+from sketch.opencl.formulas import Shifted, Terms, intermediate, loading
+from sketch.plan.channels import MOST_CHANNELS
+
+# More taps than this are looped over.
+UNROLLED_TAPS = 49
+# Loads count as shifts of each other up to this far apart, and so many broadcast ones get a tile.
+_FARTHEST_SHIFT, _MOST_BROADCASTS = 32, 4
+
+
+class Margin(NamedTuple):
+    """A border on one axis. A constant one has a fill for each of the pass's stores."""
+
+    axis: int
+    begin: int
+    end: int
+    mode: Border
+    fills: tuple[np.generic, ...] = ()
+
+
+class Loop(NamedTuple):
+    """Combines a formula of `tap`, which counts through a box of taps or through those listed."""
+
+    combine: Combine | Literal["rank"]
+    formula: Formula
+    taps: int
+    listed: Array | None = None
+    rank: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """Position p of `formula` is stored at p + `place`. `Result` i is that of loop i."""
+
+    formula: Formula
+    stores: tuple[Access, ...]
+    place: tuple[int, ...]
+    # Of the axes in memory.
+    order: Order
+    origins: tuple[Origin, ...]
+    # The outermost first, and at most one an axis.
+    margins: tuple[Margin, ...] = ()
+    loops: tuple[Loop, ...] = ()
+    # The stage that it is part of, if any.
+    stage: Stage | None = field(default=None, repr=False)
+
+    @property
+    def loads(self) -> list[Access]:
+        return [*self.formula.loads, *(x for loop in self.loops for x in loop.formula.loads)]
+
+    @property
+    def multiply_adds(self) -> int:
+        steps = (term.function for term in self.formula.terms if isinstance(term, Apply))
+        each = sum(function == "multiply_add" for function in steps)
+        each += sum(x.taps for x in self.loops if x.combine == "sum" and x.formula.loads[1:])
+        return each * math.prod(self.formula.shape)
+
+    def with_terms(self, other: Callable[[Term], Term]) -> "Pass":
+        def changed(formula: Formula) -> Formula:
+            terms = Terms()
+            return terms.formula(formula.shape, terms.include(formula, other))
+
+        loops = tuple(loop._replace(formula=changed(loop.formula)) for loop in self.loops)
+        return replace(self, formula=changed(self.formula), loops=loops)
+
+
+def tap_of(size: Shape) -> list[Index]:
+    """A loop's tap, on each axis of a box."""
+    return unravel(variable("tap", 0, math.prod(size) - 1), size)
+
+
+def phases_of(passes: Sequence[Pass]) -> tuple[tuple[Pass, ...], ...]:
+    """Runs of passes that do not read each other."""
+    phases: list[list[Pass]] = [[]]
+    for each in passes:
+        written = {store.buffer for earlier in phases[-1] for store in earlier.stores}
+        phases += [[]] * any(load.buffer in written for load in each.loads)
+        phases[-1].append(each)
+    return tuple(map(tuple, phases))
+
+
+def with_borders_apart(
+    passes: Sequence[Pass],
+) -> tuple[list[Pass], Callable[[Sequence[Pass]], list[Pass]]]:
+    """So that a kernel can end ahead of a border. The function joins halves again."""
+    apart: list[Pass] = []
+    halves: dict[Pass, tuple[Pass, Pass]] = {}
+    for phase in phases_of(passes):
+        borders = []
+        for each in phase:
+            shape, zero = each.formula.shape, (0,) * len(each.place)
+            if each.margins and any(isinstance(load, Shifted) for load in each.loads):
+                values = tuple(intermediate(shape, x.dtype, each.order) for x in each.stores)
+                borders.append(replace(each, formula=loading(values, shape), loops=(), origins=()))
+                halves[first := replace(each, stores=values, place=zero, margins=())] = (
+                    borders[-1],
+                    each,
+                )
+                each = first
+            apart.append(each)
+        apart += borders
+
+    def joined(some: Sequence[Pass]) -> list[Pass]:
+        whole = {x: halves[x] for x in some if x in halves and halves[x][0] in some}
+        seconds = {second for second, _ in whole.values()}
+        return [whole[x][1] if x in whole else x for x in some if x not in seconds]
+
+    return apart, joined
+
+
+def with_shifts_in_tiles(reader: Pass) -> list[Pass]:
+    """Loads that are shifts of each other read one tile, which a pass ahead of theirs fills."""
+    alike: dict[object, list[Access]] = defaultdict(list)
+    for load in _plain_loads(reader):
+        alike[load.buffer, load.view.axes].append(load)
+    tiled: dict[Access, Shifted] = {}
+    passes = []
+    for first, *others in alike.values():
+        found = ((x, _shift(first.view, x.view.offset - first.view.offset)) for x in others)
+        shifts = {first: (0,) * len(first.view.axes)} | {x: at for x, at in found if at}
+        low, high = (list(map(end, zip(*shifts.values(), strict=True))) for end in (min, max))
+        axes = [
+            a._replace(length=a.length + h - b)
+            for a, b, h in zip(first.view.axes, low, high, strict=True)
+        ]
+        start = first.view.offset + sum(a.stride * at for a, at in zip(axes, low, strict=True))
+        whole = View(tuple(axes), start)
+        if len(shifts) > 1 and whole.lies_within(first.buffer.size):
+            passes.append(_filling(replace(first, view=whole), reader))
+            for load, at in shifts.items():
+                tiled[load] = Shifted.of(passes[-1].stores[0], list(map(int.__sub__, at, low)))
+    return [*passes, _reading(reader, tiled)]
+
+
+def with_broadcasts_in_tiles(reader: Pass) -> list[Pass]:
+    """An operand that many positions share, as a scale for each channel, is loaded once a tile."""
+    shape, tiled, passes = reader.formula.shape, dict[Access, Shifted](), []
+    shared = [x for x in _plain_loads(reader) if 8 * x.view.distinct <= math.prod(shape)]
+    row = _short_pixels(shape, reader.order)
+    for load in shared if len(shared) <= _MOST_BROADCASTS else ():
+        steps = [int(bool(axis.stride) or at in row) for at, axis in enumerate(load.view.axes)]
+        if not all(step or length == 1 for step, length in zip(steps, shape, strict=True)):
+            axes = (
+                a if step else Axis(1, 0) for a, step in zip(load.view.axes, steps, strict=True)
+            )
+            passes.append(_filling(replace(load, view=View(tuple(axes), load.view.offset)), reader))
+            tiled[load] = Shifted.of(passes[-1].stores[0], [0] * len(shape), steps)
+    return [*passes, _reading(reader, tiled)]
+
+
+def with_earlier_results_in_tiles(passes: Sequence[Pass]) -> list[Pass]:
+    """What an earlier kernel has stored is loaded once, if these read it at several places."""
+    own = {store.buffer for each in passes for store in each.stores}
+    shifts: dict[Access, set[tuple[Index, ...]]] = defaultdict(set)
+    for load in (x for each in passes for x in each.loads if isinstance(x, Shifted)):
+        if load.buffer not in own and all(load.steps):
+            shifts[Access(load.buffer, load.view, load.dtype)].add(load.shift)
+    fillings = {
+        array.buffer: _filling(array, passes[0])
+        for array, (first, *others) in shifts.items()
+        if others or any(isinstance(at, Expression) for at in first)
+    }
+
+    def tiled(term: Term) -> Term:
+        if isinstance(term, Shifted) and term.buffer in fillings:
+            return Shifted.of(fillings[term.buffer].stores[0], term.shift, term.steps)
+        return term
+
+    return [*fillings.values(), *(each.with_terms(tiled) if fillings else each for each in passes)]
+
+
+def _plain_loads(reader: Pass) -> Iterator[Access]:
+    # A tile cannot hold what a wrapped border reads.
+    if all(margin.mode != "wrap" for margin in reader.margins):
+        for load in reader.formula.loads:
+            if type(load) is Access and not any(axis.table for axis in load.view.axes):
+                yield load
+
+
+def _short_pixels(shape: Shape, order: Order) -> Sequence[int]:
+    """The axes of a row of pixels with a few channels, if the last axes are that."""
+    moving = [axis for axis in order if shape[axis] > 1]
+    count = sum(math.prod(shape[x] for x in moving[-n:]) <= MOST_CHANNELS for n in (1, 2))
+    return moving[-count - 1 :] if count else ()
+
+
+def _shift(view: View, distance: int) -> tuple[int, ...] | None:
+    shift = [0] * len(view.axes)
+    for at in view.order:
+        if stride := view.axes[at].stride:
+            shift[at] = round(distance / stride)
+            distance -= shift[at] * stride
+    pairs = zip(shift, view.axes, strict=True)
+    is_near = all(abs(by) <= min(_FARTHEST_SHIFT, axis.length // 4) for by, axis in pairs)
+    return tuple(shift) if is_near and not distance else None
+
+
+def _filling(load: Access, reader: Pass) -> Pass:
+    shape = load.view.shape
+    tile = intermediate(shape, load.dtype, reader.order)
+    place = (0,) * len(shape)
+    return Pass(loading([load], shape), (tile,), place, reader.order, (), stage=reader.stage)
+
+
+def _reading(reader: Pass, tiled: dict[Access, Shifted]) -> Pass:
+    return (
+        reader.with_terms(lambda x: tiled.get(x, x) if isinstance(x, Access) else x)
+        if tiled
+        else reader
+    )

@@ -1,0 +1,44 @@
+"""Why no target could join a stage with the next."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sketch.ir.stages import Buffer, Stage
+from sketch.plan.fusion import OUTPUTS, UNFUSED
+
+
+class Ending(NamedTuple):
+    # Whether the next stage reads its results.
+    feeds_next: bool
+    # Empty where it is for the target to say.
+    reason: str
+
+
+def endings_of(stages: Sequence[Stage], fuse: bool) -> list[Ending]:
+    readers: dict[Buffer, list[int]] = defaultdict(list)
+    for index, stage in enumerate(stages):
+        for buffer in dict.fromkeys(load.buffer for load in stage.loads):
+            readers[buffer].append(index)
+    writers = Counter(store.buffer for stage in stages for store in stage.stores)
+
+    def ending(index: int, stage: Stage) -> Ending:
+        later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
+        feeds_next, reason = later[:1] == [index + 1], ""
+        if not fuse:
+            reason = UNFUSED
+        elif stage.cut and later:
+            reason = stage.cut
+        elif not later:
+            reason = OUTPUTS
+        elif any(store.buffer.space == "output" for store in stage.stores):
+            reason = "a result is an output, so it has to be written whole"
+        elif any(writers[store.buffer] > 1 for store in stage.stores):
+            reason = "its result is written in place, as a piece of a concatenation"
+        elif len(later) > 1:
+            reason = f"{len(later)} kernels read its results"
+        elif not feeds_next:
+            reason = "the kernel that reads its result has to wait for another one"
+        return Ending(feeds_next, reason)
+
+    return [ending(index, stage) for index, stage in enumerate(stages)]

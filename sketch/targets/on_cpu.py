@@ -1,0 +1,164 @@
+"""A workload whose kernels are C, compiled for this CPU or another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from sketch.cpu.emit.assembly import assemble
+from sketch.cpu.emit.kernel import GeneratedKernel, facts_of
+from sketch.cpu.planning import make_plan
+from sketch.cpu.program import Program
+from sketch.inspection.explain import Kernel, Written, list_kernels
+from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order, with_nodes_replaced
+from sketch.ir.view import Order, dense_order, inverse
+from sketch.native import host
+from sketch.native.executable import Executable
+from sketch.ops.builder import Builder
+from sketch.tensor_info import TensorInfo
+from sketch.tuning import scheduled_kernels, tuned_kernels
+from sketch.workload import Workload
+
+# For each array, the order of its axes in memory, or () to take it as it is written.
+Orders = tuple[Order, ...]
+Reorderer = Callable[[Orders, Orders], "NativeWorkload"]
+_IN_PLACE_BYTES, _KEPT_ORDERS = 256 * 1024, 8
+
+
+class NativeWorkload(Executable, Workload):
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, TensorInfo],
+        outputs: Mapping[str, TensorInfo],
+        recipe: Any,
+        *,
+        threads: int | None = None,
+        fuse: bool = True,
+        tune: bool = False,
+        target: str | None = None,
+        dynamic: bool = False,
+    ) -> None:
+        """If `dynamic`, its kernels take their lengths and numbers at run time."""
+        chosen = host.resolve_target(target)
+        threads = host.default_threads() if threads is None else threads
+        plan = make_plan(graph, chosen, fuse, dynamic)
+        generated = scheduled_kernels(plan, chosen, threads, dynamic)
+
+        def program_of(kernels: Sequence[GeneratedKernel]) -> Program:
+            return assemble(kernels, chosen, inputs, outputs)
+
+        if tune:
+            generated = tuned_kernels(plan, generated, program_of, chosen, threads, dynamic)
+        super().__init__(program_of(generated), threads)
+        self._recipe, self._is_dynamic = recipe, dynamic
+        # Without the buffers, which hold packed weights that the program has copied.
+        self._planned = plan, [each._replace(buffers=()) for each in generated]
+        self._listed: tuple[Kernel, ...] = ()
+        self.target = chosen.name
+        self._setting = f"{chosen.name} on {self.threads} thread{'s' * (self.threads != 1)}"
+        options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
+        options["dynamic"] = dynamic
+        self._reordered: Reorderer | None = functools.lru_cache(_KEPT_ORDERS)(
+            functools.partial(_reordered, graph, options)
+        )
+        # Filters give a Fortran-order result for a Fortran-order array, at any size.
+        self._is_filter = any(
+            type(x.primitive) is Stencil for x in topological_order(graph.outputs.values())
+        )
+        # Another plan takes a compile, and packs the constants again.
+        self._least_in_place = max(_IN_PLACE_BYTES, sum(x.nbytes for x in self.program.constants))
+
+    def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
+        if self._reordered is None or len(values) != len(self._input_forms):
+            return super()._call_in_general(values, out)
+        places = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+        inputs, outputs = self._orders_of(values, places)
+        if not any(inputs + outputs):
+            return super()._call_in_general(values, out)
+        given = list(map(_transposed, places, outputs)) if places and any(outputs) else out
+        results = self._reordered(inputs, outputs)(*map(_transposed, values, inputs), out=given)
+        if not any(outputs):
+            return results
+        if out is None:
+            places = [x.T for x in (results if isinstance(results, tuple) else [results])]
+        return places[0] if len(places) == 1 else tuple(places)
+
+    def _orders_of(self, values: Sequence[Any], places: Sequence[Any]) -> tuple[Orders, Orders]:
+        """Of the inputs and the outputs that are to be taken as they lie."""
+        forms = self._input_forms + self._output_forms * bool(places)
+        given = [isinstance(x, np.ndarray) and (x.shape, x.dtype) for x in (*values, *places)]
+        is_plain = given == forms and all(type(x) is np.ndarray for x in (*values, *places))
+        if self._is_filter and is_plain:
+            largest = max(values, key=np.size, default=np.empty(0))
+            if largest.flags.fnc and all(place.flags.f_contiguous for place in places):
+                sides = self._input_forms, self._output_forms
+                inputs, outputs = (
+                    tuple(tuple(range(len(shape)))[::-1] for shape, _ in x) for x in sides
+                )
+                return inputs, outputs
+        is_large = (
+            it == form and x.nbytes >= self._least_in_place
+            for x, it, form in zip(values, given, forms, strict=False)
+        )
+        inputs = tuple(
+            dense_order(x) if large else () for x, large in zip(values, is_large, strict=True)
+        )
+        return inputs, ((),) * len(self._output_forms)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        if not self._listed:
+            plan, generated = self._planned
+            written = [
+                Written(x.code.name, x.code.source, facts_of(planned, x), x.schedule, x.schedules)
+                for planned, x in zip(plan.kernels, generated, strict=True)
+            ]
+            self._listed = list_kernels(plan, written)
+        return list(self._listed)
+
+    @property
+    def source(self) -> str:
+        """All its C: each distinct kernel, then the table of steps that runs them."""
+        from sketch.shipping.export import driver_source
+
+        distinct = dict.fromkeys(kernel.source for kernel in self.kernels)
+        return "\n".join([*distinct, driver_source(self.program, "workload")])
+
+    def _limits(self) -> Executable:
+        from sketch.inspection.profile import native_limits
+
+        return Executable(native_limits(self, self.kernels), self.threads)
+
+    def _shipped(self) -> Program:
+        """What leaves the process has its lengths in its C."""
+        if not (self._is_dynamic and self._recipe):
+            return self.program
+        restore, arguments = self.__reduce__()
+        return cast(NativeWorkload, restore(*arguments)).program
+
+
+def _transposed(array: Any, order: Order) -> Any:
+    return array.transpose(order) if order else array
+
+
+def _reordered(
+    graph: Graph, options: Mapping[str, Any], given: Orders, wanted: Orders
+) -> NativeWorkload:
+    """It takes these transposes of the graph's inputs, and gives those of its outputs."""
+    b, inputs, originals = Builder(NO_ORIGIN), {}, {}
+    for (name, node), order in zip(graph.inputs.items(), given, strict=True):
+        inputs[name] = replace(node, shape=b.transpose(node, order).shape)
+        originals[node] = b.transpose(inputs[name], inverse(order))
+    results = with_nodes_replaced(graph.outputs.values(), originals)
+    outputs = dict(zip(graph.outputs, map(b.transpose, results, wanted), strict=True))
+    infos = [
+        {k: TensorInfo(x.shape, x.dtype) for k, x in side.items()} for side in (inputs, outputs)
+    ]
+    workload = NativeWorkload(Graph(inputs, outputs), infos[0], infos[1], None, **options)
+    workload._reordered = None
+    return workload

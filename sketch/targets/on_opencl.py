@@ -1,0 +1,85 @@
+"""A workload whose kernels are OpenCL C. Only calling it, or tuning it, needs a driver."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn, Self
+
+from sketch.errors import ValidationError
+from sketch.inspection.explain import Kernel, Written, list_kernels
+from sketch.inspection.profile import amounts_of
+from sketch.ir.graph import Graph
+from sketch.opencl.budget import CHOICES
+from sketch.opencl.devices import headers
+from sketch.opencl.executable import DeviceExecutable
+from sketch.opencl.generating import generate_kernel
+from sketch.opencl.limits import limit_program
+from sketch.opencl.planning import make_plan
+from sketch.opencl.program import assemble
+from sketch.opencl.running import Loaded
+from sketch.opencl.tuning import chosen_work_groups
+from sketch.tensor_info import TensorInfo
+from sketch.workload import Workload
+
+
+class DeviceWorkload(DeviceExecutable, Workload):
+    target = _setting = "opencl"
+    threads = 1
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, TensorInfo],
+        outputs: Mapping[str, TensorInfo],
+        recipe: Any,
+        *,
+        fuse: bool = True,
+        tune: bool = False,
+        device: Any = None,
+    ) -> None:
+        self._plan, self._recipe, self._tunes = make_plan(graph, fuse), recipe, tune
+        self._generated = list(map(generate_kernel, self._plan.kernels))
+        super().__init__(assemble([x.launches for x in self._generated], inputs, outputs), device)
+        if tune:
+            with self.device.failures():
+                self._ready()
+
+    @property
+    def queue(self) -> Any:
+        """The PyOpenCL queue that it runs on, for making arrays that it can take."""
+        return self.device.queue
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        choices = {step.kernel: step.choice for step in self.program.steps}
+        written = [
+            Written(each.name, each.source, each.facts, choices[number], CHOICES)
+            for number, each in enumerate(self._generated)
+        ]
+        return list(list_kernels(self._plan, written))
+
+    @property
+    def source(self) -> str:
+        """The headers, and then each distinct kernel."""
+        distinct = dict.fromkeys(step.launch.source for step in self.program.steps)
+        return "\n".join([headers(), *distinct])
+
+    def __copy__(self) -> Self:
+        """A pickle would keep only the name of its device."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _ready(self) -> Loaded:
+        if self._loaded is None:
+            choices = chosen_work_groups(self._plan.kernels, self.program, self.device, self._tunes)
+            self.program = self.program.choosing(choices)
+        return super()._ready()
+
+    def _limits(self) -> DeviceExecutable:
+        return DeviceExecutable(limit_program(list(map(amounts_of, self.kernels))), self.queue)
+
+    def _shipped(self) -> NoReturn:
+        raise ValidationError(
+            "export: exported C and extensions run on a CPU, and this workload is for OpenCL; "
+            "compile for a CPU's target, or take its OpenCL C from .source"
+        )
