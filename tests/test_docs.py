@@ -25,6 +25,7 @@ def script_of(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if script_of(page).strip()], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_code_runs(page, tmp_path):
     script = tmp_path / f"page_{page.stem}.py"
     script.write_text(script_of(page), "utf-8")

@@ -55,6 +55,7 @@ def test_weights_shared_over_a_batch_are_packed_once(constant):
     assert held + workload.program.arena_bytes == w.nbytes
 
 
+@pytest.mark.slow
 def test_a_long_index_table_is_not_printed():
     x = normal((1, 20_000))
     workload = record(lambda x: [sk.resize(x, (30_001,))], x, layout="CW").compile()

@@ -124,6 +124,7 @@ def test_a_skinny_product_packs_nothing(left, right, function, dtype, target):
         ((801, 801), (), lambda a, x: (r := a @ x) @ (a * r), 2),
     ],
 )
+@pytest.mark.slow
 def test_two_products_share_a_pass_over_their_matrix(shape, columns, function, kernels, target):
     a, x = normal(shape, "float64"), normal((shape[1], *columns), "float64", seed=1) / 50
     assert len(checked(function, a, x, rtol=1e-13, target=target).kernels) == kernels

@@ -146,7 +146,10 @@ def test_a_program_with_no_steps_and_a_name_that_c_uses(tmp_path, name):
 
 @pytest.mark.parametrize(
     "compiler",
-    [pytest.param("gcc", marks=needs("gcc")), pytest.param("clang", marks=needs("clang"))],
+    [
+        pytest.param("gcc", marks=needs("gcc")),
+        pytest.param("clang", marks=[needs("clang"), pytest.mark.slow]),
+    ],
 )
 def test_a_network_gives_the_workloads_bits(tmp_path, monkeypatch, compiler):
     monkeypatch.setenv("CC", compiler)

@@ -97,6 +97,7 @@ def test_it_and_an_installed_sketch_leave_each_other_alone(built, order):
     assert run_alone(script, built, str(REPOSITORY))
 
 
+@pytest.mark.slow
 def test_a_network_carries_its_weights(tmp_path):
     run = small_network().compile()
     run.build_extension(tmp_path, name="network")

@@ -246,6 +246,7 @@ def test_a_worker_that_never_runs_holds_nobody_up():
 
 
 @pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
+@pytest.mark.slow
 def test_the_pool_under_sanitizers(tmp_path, sanitizers):
     if not shutil.which("gcc"):
         pytest.skip("needs gcc")

@@ -43,10 +43,12 @@ def _others(seed, count):
     return random.Random(seed).sample(others, count)
 
 
+@pytest.mark.slow
 def test_every_pooling_and_convolution_node_test():
     _check([case for case in suite.node_cases() if suite.must_pass(case)], least_passes=60)
 
 
+@pytest.mark.slow
 def test_a_few_other_node_tests():
     _check(_others(0, 40), least_passes=10)
 

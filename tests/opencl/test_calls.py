@@ -203,6 +203,7 @@ def test_threads_share_a_workload():
         assert all(pool.map(is_right, range(200)))
 
 
+@pytest.mark.slow
 def test_after_a_fork_a_call_is_an_error_and_without_a_driver_too(tmp_path, monkeypatch):
     script = """
 import os, signal, numpy as np, sketch as sk

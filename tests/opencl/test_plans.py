@@ -142,6 +142,7 @@ def test_export_is_refused_with_a_way_out(method, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_source_is_the_same_in_every_process(tmp_path, monkeypatch):
     """Drivers keep built kernels by their source."""
     script = """

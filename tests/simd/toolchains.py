@@ -73,9 +73,9 @@ def build(source, folder, target, lane_bits, compiler="gcc"):
 
 
 def configurations():
-    """Compilers, targets and lane widths. A plain run has gcc, with every width on one target."""
+    """Compilers, targets and lane widths. A plain run has gcc, with 32 bits on every target."""
     best = NATIVE_TARGETS[0]
     for compiler, targets in (("gcc", TARGETS), ("clang", TARGETS), ("zig", [best])):
         for target, lane_bits in itertools.product(targets, (8, 16, 32, 64)):
-            quick = compiler == "gcc" and (lane_bits == 32 or target == best)
+            quick = compiler == "gcc" and lane_bits == 32
             yield pytest.param(compiler, target, lane_bits, marks=() if quick else pytest.mark.slow)
