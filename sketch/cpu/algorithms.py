@@ -10,6 +10,7 @@ from sketch.cpu import machine
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sliding, Sort, Window
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Apply, Formula, Number, Result, Stage
 from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
@@ -99,7 +100,7 @@ def _choose_contraction(
         return replace(stage, algorithm="sparse")
 
     def filled(count: int) -> float:
-        return count / (-(-count // lanes) * lanes)
+        return count / round_up(count, lanes)
 
     # Vectors along the row need no transposes for a channels-first result, and channels-last
     # is the other way round. Each transpose costs about as much as this many multiply-adds.
@@ -118,7 +119,7 @@ def _choose_contraction(
     if square and groups == 1 and not anchor.transposed and stage.weights.is_constant:
 
         def winograd(tile: int) -> float:
-            tiles = math.prod(-(-stage.shape[axis] // tile) for axis in stage.spatial)
+            tiles = math.prod(ceil_div(stage.shape[axis], tile) for axis in stage.spatial)
             transforms = machine.WINOGRAD_POINT_COST * (1 + inputs / outputs / filled(inputs))
             weights = machine.WINOGRAD_WEIGHT_COST * inputs * (tile + 2) ** 2 / pixels
             products = (inputs + transforms) * tiles * (tile + 2) ** 2 / pixels

@@ -10,6 +10,7 @@ import numpy as np
 from sketch.cpu.program import ALIGNMENT
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array, DType
+from sketch.ir.rounding import round_up
 from sketch.ir.stages import Buffer
 from sketch.mapped import CHUNK_BYTES, release
 
@@ -95,9 +96,7 @@ def _key(buffer: Buffer) -> Hashable:
 
 def side_by_side(forms: Sequence[tuple[Sequence[int], DType]]) -> list[Array]:
     """Empty arrays in one block, in their order of use, which NumPy backs with huge pages."""
-    sizes = [
-        -(-math.prod(shape) * dtype.itemsize // ALIGNMENT) * ALIGNMENT for shape, dtype in forms
-    ]
+    sizes = [round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in forms]
     alignment = _HUGE_PAGE if sum(sizes) >= _HUGE_PAGE else ALIGNMENT
     block = _Block(sum(sizes) + alignment, np.uint8)
     starts = itertools.accumulate(sizes, initial=-block.ctypes.data % alignment)

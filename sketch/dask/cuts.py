@@ -6,6 +6,7 @@ from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Node
 from sketch.ir.reshaping import runs
+from sketch.ir.rounding import ceil_div
 
 # For each axis, the positions inside it at which a new chunk starts.
 Cuts = tuple[tuple[int, ...], ...]
@@ -67,7 +68,7 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
                 if outputs == 1 and (isinstance(window, graph.Adaptive) or window.span >= length):
                     require_whole([axis], "needs all of")
                 stride = window.stride if isinstance(window, graph.Sliding) else length // outputs
-                result[axis] = [-(-cut // stride) for cut in first[axis]]
+                result[axis] = [ceil_div(cut, stride) for cut in first[axis]]
                 if isinstance(window, graph.Sliding):
                     result[axis] = _thinned(result[axis], window.span // stride)
         case graph.Stencil(size=sides):
@@ -81,7 +82,7 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
             require_whole(range(batch_rank, len(weights)), "uses, for every output, all of", 1)
             for each in slidings:
                 cuts, stride = first[each.axis], each.stride
-                moved = [c * stride if transposed else -(-c // stride) for c in cuts]
+                moved = [c * stride if transposed else ceil_div(c, stride) for c in cuts]
                 result[each.axis] = _thinned(moved, each.span // (1 if transposed else stride))
         case graph.Reshape():
             result = [()] * len(node.shape)

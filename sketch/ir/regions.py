@@ -15,6 +15,7 @@ from sketch.ir.borders import sources
 from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ir.index import Index, greater, lesser
 from sketch.ir.reshaping import runs
+from sketch.ir.rounding import ceil_div
 
 # The indices taken on each axis, with step 1.
 Region = tuple[range, ...]
@@ -160,7 +161,10 @@ def part_of(node: Node, wanted: Region) -> Part:
             region, read = list(whole(node.shape)), list(whole(source.shape))
             for run in runs(source.shape, node.shape):
                 indices = wanted[run.after[0]]
-                start, stop = indices.start // run.step_after, -(-indices.stop // run.step_after)
+                start, stop = (
+                    indices.start // run.step_after,
+                    ceil_div(indices.stop, run.step_after),
+                )
                 region[run.after[0]] = range(start * run.step_after, stop * run.step_after)
                 read[run.before[0]] = range(start * run.step_before, stop * run.step_before)
         case graph.Transpose(permutation):

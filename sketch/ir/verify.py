@@ -8,6 +8,7 @@ import numpy as np
 from sketch.errors import SketchError
 from sketch.ir import graph, sampling
 from sketch.ir.graph import Adaptive, Node, Shape, Sliding
+from sketch.ir.rounding import ceil_div
 from sketch.ir.scalars import INDICES, SCALARS, WIDE_FLOATS
 
 # Whether each rule holds, and the rule. It may count on those before it.
@@ -143,7 +144,7 @@ def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
                 if isinstance(each, Sliding):
                     yield min(each.pad_begin, each.pad_end) >= 0, "pads must not be negative"
                     room = source[each.axis] + each.pad_begin + each.pad_end - each.span
-                    most = -(-room // each.stride) + 1
+                    most = ceil_div(room, each.stride) + 1
                     yield shape[each.axis] <= most, "only the last window may pass the padding"
         case graph.Contraction(channels, windows, transposed, fill):
             worked = sorted([channels, *(each.axis for each in windows)])

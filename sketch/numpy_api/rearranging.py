@@ -7,6 +7,7 @@ import numpy as np
 
 from sketch import ops
 from sketch.errors import ValidationError
+from sketch.ir.rounding import ceil_div
 from sketch.numpy_api.table import Translation, axes_of, axis_of, new_array, tensors, translates
 from sketch.ops.attributes import integer, integers, plain, refusal, several_axes
 from sketch.ops.builder import broadcast_shapes
@@ -115,4 +116,4 @@ def _resize(a: Any, new_shape: Any) -> Any:
     if not a.size:
         return np.zeros_like(a, shape=shape, order="C")
     count = math.prod(shape)
-    return _tile(a.ravel(), max(0, -(-count // a.size)))[:count].reshape(shape)
+    return _tile(a.ravel(), max(0, ceil_div(count, a.size)))[:count].reshape(shape)

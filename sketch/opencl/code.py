@@ -25,7 +25,7 @@ _MOST_PASSED = 60
 # A smaller constant lies in the arena. A larger one is shared by the workloads that have it.
 SHARED_BYTES = 4096
 # Below this, sums of a few indices fit 32 bits.
-_LONG_INDEX = 2**29
+LONG_INDEX = 2**29
 # The types that others are made of, and the order in which all are defined.
 _MADE_OF = {"b8": ("i8", "u8"), "f16": ("f32", "u16")}
 _TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64", "b8", "f16")
@@ -118,7 +118,7 @@ class Code:
 
     def table(self, table: Table) -> tuple[str, str]:
         if table not in self._tables:
-            dtype = np.int32 if max(table) < _LONG_INDEX else np.int64
+            dtype = np.int32 if max(table) < LONG_INDEX else np.int64
             self._tables[table] = Buffer.holding(np.array(table, dtype))
         return self.pointer("indices", self._tables[table]), type_name(self._tables[table].dtype)
 
@@ -171,7 +171,7 @@ class Code:
         passed = tuple(x for x in can_pass if x in largest)
         placed = tuple(x for x in self._pointers if x not in largest)
         types = self._types.union(*(_MADE_OF.get(name, ()) for name in self._types))
-        is_long = self._largest >= _LONG_INDEX
+        is_long = self._largest >= LONG_INDEX
         values |= {
             "heading": as_lines(self._heading.facts),
             "options": _options(sizer(TYPICAL_GPU), is_long),

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import Shape, Sliding
+from sketch.ir.rounding import ceil_div
 from sketch.ops.attributes import MAX_WINDOW, choice, integer, per_axis, refusal, spread
 
 PerAxis = int | Sequence[int]
@@ -58,14 +59,14 @@ def slide(
     for index, window in enumerate(windows):
         length, stride = shape[window.axis], window.stride
         if isinstance(padding, str):
-            outputs = -(-length // stride)
+            outputs = ceil_div(length, stride)
             total = max(0, (outputs - 1) * stride + window.span - length)
             begin = share_at_begin(total, padding)
             end = total - begin
         else:
             begin, end = padding[index]
             room = length + begin + end - window.span
-            outputs = (room // stride if rounding == "floor" else -(-room // stride)) + 1
+            outputs = (room // stride if rounding == "floor" else ceil_div(room, stride)) + 1
             if rounding == "ceil" and (outputs - 1) * stride >= length + begin:
                 outputs -= 1
         padded.append(replace(window, pad_begin=begin, pad_end=end))

@@ -10,6 +10,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from sketch.ir.rounding import power_of_two
+
 Pair = tuple[int, int]
 Pick = Callable[[int, int], int]
 # A tap's row, and its place along that.
@@ -111,7 +113,7 @@ def _merge_exchanges(length: int) -> Iterator[Pair]:
             yield from merged(places)
 
     # Places past the end count as infinite, and so never move.
-    return (pair for pair in in_order(range(1 << (length - 1).bit_length())) if pair[1] < length)
+    return (pair for pair in in_order(range(power_of_two(length))) if pair[1] < length)
 
 
 def _needed(network: list[Pair], wanted: Collection[int]) -> tuple[Pair, ...]:

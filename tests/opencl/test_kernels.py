@@ -38,7 +38,7 @@ def test_matches_the_reference(name):
 def test_neither_work_groups_nor_long_indices_change_a_bit(name, monkeypatch):
     case = CASES[name]
     expected = case.compiled()(*case.arrays)
-    monkeypatch.setattr("sketch.opencl.code._LONG_INDEX", 0)
+    monkeypatch.setattr("sketch.opencl.code.LONG_INDEX", 0)
     workload = case.compiled()
     assert "-DPLACE=long" in workload.source
     assert with_work_groups(workload, SMALL_GROUPS)(*case.arrays).tobytes() == expected.tobytes()

@@ -11,6 +11,7 @@ from sketch.cpu.schedule.holes import Position
 from sketch.cpu.schedule.sizes import FEW
 from sketch.emit.expressions import type_name
 from sketch.ir.index import Index, called, entry, unsigned, variable
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Lookup, Offsets
 from sketch.ir.view import View
 
@@ -79,7 +80,7 @@ class Address:
             pixel, pitch = (pixel + further) * -1, -pitch
             indices += f" + splat_i{self._arrays.lane_bits}({further * pitch})"
         start, count = self._at(None, pixel * pitch + min(offsets)), further * pitch + span
-        if (pieces := -(-pixel_reach(self._runs, lanes) // lanes)) == 1:
+        if (pieces := ceil_div(pixel_reach(self._runs, lanes), lanes)) == 1:
             return f"permute_{kind}(load_{kind}({start}, {count}), {indices})"
         # Saying so lets the compiler see that a full vector's loads are whole.
         is_whole = "n == LANES" if (lanes - 1) // period * pitch + span >= lanes else "0"

@@ -11,6 +11,7 @@ from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.ir import regions
 from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
 from sketch.ir.index import variable
+from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Stage
 
 
@@ -87,7 +88,7 @@ class SpatialAxis:
     @property
     def grid(self) -> int:
         """The outputs in a phase."""
-        return -(-self.outputs // self.output_step)
+        return ceil_div(self.outputs, self.output_step)
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -168,7 +169,7 @@ def spatial_axes(stage: Stage) -> tuple[SpatialAxis, ...]:
         inputs, outputs = stage.prologue.shape[window.axis], stage.shape[window.axis]
         adaptive = isinstance(window, Adaptive)
         if isinstance(window, Adaptive):
-            window = Sliding(window.axis, inputs // outputs + 2, -(-inputs // outputs))
+            window = Sliding(window.axis, inputs // outputs + 2, ceil_div(inputs, outputs))
         axes.append(SpatialAxis(name, inputs, outputs, window, transposed, adaptive, padded))
     return tuple(axes)
 

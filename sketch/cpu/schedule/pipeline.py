@@ -14,7 +14,7 @@ from sketch.cpu.machine import Target
 from sketch.cpu.schedule.base import Dimension, Pass
 from sketch.cpu.schedule.reaches import Fetch, PassSchedule, fetches_of, stencil_of, with_reaches
 from sketch.cpu.schedule.tuning import Schedule, odd_multiple
-from sketch.ir.rounding import ceil_div, round_up
+from sketch.ir.rounding import ceil_div, power_of_two, round_up
 from sketch.ir.stages import Pipeline
 from sketch.plan.expansion import expanded
 
@@ -61,7 +61,7 @@ class PipelineSchedule:
         ):
             rows, wraps = each.rows if axis == each.axis else 1, axis in self.wrapped
             period = ceil_div(held + (tile.step - 1) * whole - 1, rows) + 1 + (wraps and rows > 1)
-            period = 1 << (period - 1).bit_length() if masked and whole else period
+            period = power_of_two(period) if masked and whole else period
             # The first rows have slots of their own, so that they never push out the last.
             found.append((period, min(period * (1 + wraps), ceil_div(each.made.shape[axis], rows))))
         return found

@@ -19,7 +19,7 @@ from sketch.cpu.schedule.holes import Fetch, Position, anchor_holes
 from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import even_part, odd_multiple
 from sketch.ir.graph import Resample
-from sketch.ir.rounding import ceil_div, round_up
+from sketch.ir.rounding import ceil_div, power_of_two, round_up
 from sketch.ir.sampling import LARGEST, MOST_TAPS, Sampling, in_turn
 from sketch.ir.stages import Access, Buffer, Stage
 
@@ -155,7 +155,7 @@ class ResamplingSchedule(StageSchedule):
     def pixel_bytes(self) -> int:
         """Of the narrowest vector that holds a pixel, or 0 if that is a whole one."""
         itemsize = self.stage.prologue.dtypes[0].itemsize
-        nbytes = max(16, 1 << (self.tiling.pitch * itemsize - 1).bit_length())
+        nbytes = max(16, power_of_two(self.tiling.pitch * itemsize))
         return nbytes if nbytes < self.setting.lanes * itemsize else 0
 
     def form(self, size: Sizes) -> Form:

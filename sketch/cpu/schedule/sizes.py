@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sketch.ir.index import Index, bounds, called, unravel, unsigned, variable
+from sketch.ir.rounding import ceil_div
 
 # A length or a stride up to this is taken for a count of channels, which stays in the C.
 FEW = 4
@@ -49,7 +50,7 @@ class Sizes:
             return index // divisor, index % divisor
         self._member(name, divisor, 0)
         # As an int64_t, the inverse of 1 wraps.
-        self._member(f"{name}_inverse", -(-(2**63) // divisor) if divisor > 1 else _ANY, _ANY)
+        self._member(f"{name}_inverse", ceil_div(2**63, divisor) if divisor > 1 else _ANY, _ANY)
         forms = (f"{macro}({{}}, {self._scope}{name})" for macro in ("QUOTIENT", "REMAINDER"))
         quotient, remainder = (called(form, index, high=bounds(index)[1]) for form in forms)
         return quotient, remainder

@@ -10,7 +10,7 @@ from sketch.cpu.schedule.holes import Fetch, Hole, Position
 from sketch.cpu.schedule.sizes import Form, Sizes
 from sketch.cpu.schedule.tuning import even_part
 from sketch.cpu.skinny import skinny_product
-from sketch.ir.rounding import ceil_div, round_up
+from sketch.ir.rounding import ceil_div, power_of_two, round_up
 from sketch.ir.stages import Buffer, Stage
 
 
@@ -107,7 +107,7 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     )
     group = even_part(few.length, room // 2)
     held = round_up(few.length, group)
-    group = min(1 << (group - 1).bit_length(), room // 2) if setting.dynamic else group
+    group = min(power_of_two(group), room // 2) if setting.dynamic else group
     step = min(4, room // group, lanes if is_dots else vectors)
     sizes = Lengths(
         batch, few.length, many.length, product.depth, group, 1 << step.bit_length() - 1

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from sketch import ops
+from sketch.ir.rounding import ceil_div
 from sketch.onnx import table
 from sketch.onnx.table import Context, Flag, Ints, axes_of, axis_of, lowers, require
 from sketch.tensor import Tensor
@@ -104,7 +105,7 @@ def split_axis(
     require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but it has {count}")
     require(not split or num_outputs is None, "give split or num_outputs, not both")
     if not split:
-        size = -(-length // count)
+        size = ceil_div(length, count)
         split = (size,) * (count - 1) + (size if node.opset < 18 else length - size * (count - 1),)
     require(
         len(split) == count and sum(split) == length and min(split) >= 0,

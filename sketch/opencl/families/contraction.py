@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sketch.emit.expressions import literal, type_name
 from sketch.emit.holes import siblings_of
 from sketch.ir.graph import Contraction, Reduce
-from sketch.ir.rounding import ceil_div
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Formula, Stage
 from sketch.ir.view import Axis, View, inverse
 from sketch.opencl.addressing import Position
@@ -101,7 +101,7 @@ def contraction(stage: Stage, heading: Heading) -> list[Launch]:
     fills_vectors = is_pointwise or inputs % MOST_LANES == 0 or inputs >= _FEWEST_PADDED
     input_by_term = channel in stage.inner and inputs > 1 and fills_vectors
     is_padded = input_by_term and taps > 1
-    padded = ceil_div(inputs, MOST_LANES) * MOST_LANES if is_padded else inputs
+    padded = round_up(inputs, MOST_LANES) if is_padded else inputs
     is_last = stage.stores[0].view.axes[channel].stride == 1 and outputs >= _FEWEST_OUTPUTS
     wide_is_outputs = is_last or pixels < min(outputs, _FEWEST_OUTPUTS)
 

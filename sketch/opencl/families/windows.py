@@ -12,7 +12,7 @@ from sketch.ir.regions import Span, reach, under
 from sketch.ir.stages import Offsets, Result, Stage, Term
 from sketch.ir.view import Axis, View
 from sketch.opencl.addressing import Position
-from sketch.opencl.code import Code, Heading, Launch
+from sketch.opencl.code import LONG_INDEX, Code, Heading, Launch
 from sketch.opencl.families.items import Items, anchor_holes, around
 from sketch.opencl.formulas import Terms
 
@@ -98,7 +98,7 @@ class _Counter:
     def __init__(self, terms: Terms, stage: Stage, window: Window) -> None:
         self._terms, self._stage, self._window = terms, stage, window
         largest = math.prod(map(self._largest, window.axes))
-        self._dtype = np.dtype("int32" if largest < 2**29 else "int64")
+        self._dtype = np.dtype("int32" if largest < LONG_INDEX else "int64")
 
     def count(self, dtype: DType) -> int:
         whole, varying = 1, []
