@@ -29,8 +29,7 @@ def test_types_and_shapes(part):
     [
         pytest.param(part, turn, marks=[pytest.mark.slow] * (turn > 0 or part % 6 > 0))
         for turn in range(len(TARGETS))
-        # Every call on the best target, and alternate halves of them on the others.
-        for part in (range(turn % 2, PARTS, 2) if turn else range(PARTS))
+        for part in range(PARTS)
     ],
 )
 def test_values(part, turn):

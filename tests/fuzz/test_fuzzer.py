@@ -32,7 +32,7 @@ def test_every_target(graphs):
 def test_under_sanitizers():
     if sanitizer_environment() is None:
         pytest.skip("needs gcc's libasan")
-    fuzz(12, "--seed", 100, "--sanitize")
+    fuzz(18, "--seed", 100, "--sanitize")
 
 
 def spoil(monkeypatch, mode, change):

@@ -30,19 +30,19 @@ def test_the_signature_is_scipys(name):
     assert outline(getattr(sk.ndimage, name)) == outline(getattr(scipy.ndimage, name))
 
 
-@pytest.mark.parametrize("turn", [0, *slow(range(1, 4))])
+@pytest.mark.parametrize("turn", [0, *slow(range(1, 9))])
 def test_a_random_call_of_every_function(turn):
     for seed in range(turn * len(NAMES), (turn + 1) * len(NAMES)):
         check_call(seed, target_for(turn))
 
 
-@pytest.mark.parametrize("seed", [*range(3), *slow(range(3, 32))])
+@pytest.mark.parametrize("seed", [*range(3), *slow(range(3, 60))])
 def test_a_random_program(seed):
     check_program(seed, target_for(seed))
 
 
 @pytest.mark.slow
 def test_the_calls_of_scipys_own_tests():
-    verdicts = list(map(recorded.verdict, recorded.sample(recorded.record(), 120)))
+    verdicts = list(map(recorded.verdict, recorded.sample(recorded.record(), 300)))
     assert not [text for kind, text in verdicts if kind == "wrong"]
     assert sum(kind == "right" for kind, _ in verdicts) >= 0.9 * len(verdicts)

@@ -55,7 +55,7 @@ def test_a_few_other_node_tests():
 
 @pytest.mark.slow
 def test_a_sample_of_the_other_node_tests():
-    _check(_others(1, 200), least_passes=100)
+    _check(_others(1, 300), least_passes=100)
 
 
 @pytest.mark.parametrize("name", ["densenet121", "inception_v2", "shufflenet"])
