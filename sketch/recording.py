@@ -46,7 +46,7 @@ class Status:
 class WorkloadSketch:
     """A graph of ops that is being recorded.
 
-    `profile="acl"` finds valid only what Arm Compute Library's dynamic fusion does.
+    `profile="acl"` accepts only what Arm Compute Library's dynamic fusion does.
 
     >>> import sketch as sk
     >>> s = sk.WorkloadSketch()
@@ -110,11 +110,9 @@ class WorkloadSketch:
         return self._append(value)
 
     def validate_op(self, op: object, *inputs: Any, **attributes: Any) -> Status:
-        """Whether `create_op` would neither raise nor warn. Operands may be TensorInfos."""
+        """Whether `create_op` would accept the op. Operands may be TensorInfos."""
         try:
             applied = self._apply(op, inputs, attributes)
-            if self._judge:
-                self._judge.validate(applied)
         except ValidationError as error:
             return Status(reason=str(error))
         return Status(applied.result.info)
@@ -135,7 +133,7 @@ class WorkloadSketch:
             check_type(value.dtype)
             name = _new_name("output", name, self._outputs)
         if self._judge:
-            self._judge.admit_output(value)
+            self._judge.check_output(value)
         self._outputs[name] = value
 
     def compile(
@@ -180,8 +178,6 @@ class WorkloadSketch:
 
     def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
         applied = self._apply(op, inputs, attributes, recording=True)
-        if self._judge:
-            self._judge.admit(applied)
         self._has_swapped_bytes |= _names_swapped_bytes(op, inputs, attributes)
         return self._append(applied)
 
@@ -214,6 +210,8 @@ class WorkloadSketch:
                 "the other; convert arrays first with a.astype(a.dtype.newbyteorder('=')), and "
                 "join big-endian bytes with shifts, as in high.astype('uint16') << 8 | low"
             )
+        if self._judge:
+            self._judge.check_op(applied)
         return applied
 
     def _value_of(self, operand: Recordable | TensorInfo) -> Value:
@@ -252,7 +250,7 @@ def is_supported_op(
         profile = read_profile(profile)
         applied = apply(as_op(op), infos, attributes, value_of=value_of, serial=0)
         if profile:
-            Judge(profile).validate(applied)
+            Judge(profile).check_op(applied)
     except ValidationError as error:
         return Status(reason=str(error))
     return Status(applied.result.info)

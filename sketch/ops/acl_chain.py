@@ -20,8 +20,8 @@ _SPLIT = "start another sketch here"
 class Chain:
     """Follows a sketch's steps when asked, each once, so that it need not see them recorded.
 
-    An op that does not fit starts the chain afresh, as the sketch that it needs would. That keeps
-    one misfit from being held against every op after it.
+    A stored sketch may hold an op that does not fit. The chain starts afresh there, so that the
+    misfit is not held against the ops that are added later.
     """
 
     def __init__(self, steps: Sequence[Application | Value]) -> None:

@@ -1,13 +1,12 @@
 """Profiles: what another library accepts. They change no result.
 
-An op outside the table here is refused. One that breaks a finer rule, of `acl_rules` or
-`acl_chain`, is not valid either, but is recorded with a warning, since stored programs have such.
+An op is refused if it is outside the table here, or breaks a rule of `acl_rules` or `acl_chain`.
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
-from sketch.errors import ValidationError, warn
+from sketch.errors import ValidationError
 from sketch.ops import acl_rules
 from sketch.ops.acl_chain import Chain
 from sketch.ops.application import Application
@@ -55,31 +54,18 @@ class Judge:
         self, profile: str, steps: Sequence[Application | Value] = (), outputs: Sized = ()
     ) -> None:
         self._profile, self._chain, self._outputs = profile, Chain(steps), outputs
-        self._warned: set[str] = set()
 
-    def validate(self, applied: Application) -> None:
-        if reason := self._reason_against(applied):
-            raise ValidationError(reason)
-
-    def admit(self, applied: Application) -> None:
-        self._warn(self._reason_against(applied))
-
-    def admit_output(self, value: Value) -> None:
-        objections = self._chain.objections_to_output(value, len(self._outputs))
-        self._warn(self._first_reason("output", objections))
-
-    def _reason_against(self, applied: Application) -> str | None:
+    def check_op(self, applied: Application) -> None:
         _check_table(self._profile, applied)
         in_chain = self._chain.objections_to_op(applied, len(self._outputs))
-        return self._first_reason(applied.name, [*acl_rules.objections(applied), *in_chain])
+        self._refuse_any(applied.name, [*acl_rules.objections(applied), *in_chain])
 
-    def _first_reason(self, op: str, objections: Iterable[str]) -> str | None:
-        return next((_reason(self._profile, op, each) for each in objections), None)
+    def check_output(self, value: Value) -> None:
+        self._refuse_any("output", self._chain.objections_to_output(value, len(self._outputs)))
 
-    def _warn(self, reason: str | None) -> None:
-        if reason and reason not in self._warned:
-            warn(reason)
-            self._warned.add(reason)
+    def _refuse_any(self, op: str, objections: Iterable[str]) -> None:
+        for objection in objections:
+            raise ValidationError(_reason(self._profile, op, objection))
 
 
 def _reason(profile: str, op: str, objection: str) -> str:

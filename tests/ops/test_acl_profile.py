@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import warnings
 
 import numpy as np
 import pytest
@@ -97,18 +96,25 @@ def inputs_like(s, operands):
 
 
 def assert_verdict(s, reason, op, *operands, **attributes):
-    """validate_op gives the verdict, and create_op records the op whatever that is."""
-    status = s.validate_op(op, *operands, **attributes)
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        result = s.create_op(op, *operands, **attributes)
+    """create_op does as validate_op says, and a refusal records nothing."""
+    status, before = s.validate_op(op, *operands, **attributes), repr(s)
     if reason is None:
-        assert status.output == result.info and not caught
-    else:
-        assert not status and reason in status.reason
-        assert status.reason.startswith(f'{op.name}: profile "acl" does not accept ')
-        said = [(each.category, str(each.message), each.filename) for each in caught]
-        assert said == [(sk.SketchWarning, status.reason, __file__)]
-    return result
+        result = s.create_op(op, *operands, **attributes)
+        assert status.output == result.info
+        return result
+    assert not status and reason in status.reason
+    assert status.reason.startswith(f'{op.name}: profile "acl" does not accept ')
+    with pytest.raises(sk.ValidationError) as caught:
+        s.create_op(op, *operands, **attributes)
+    assert (str(caught.value), repr(s)) == (status.reason, before)
+    return None
+
+
+def stored_with_profile(s):
+    """A pickle of `s` under the profile, with the misfits that release 0.2.0 let one record."""
+    restore, (description,) = s.__reduce__()
+    twin = restore({**description, "profile": "acl"})
+    return twin, [sk.Tensor(twin, index) for index in range(len(description["steps"]))]
 
 
 @pytest.mark.parametrize(("op", "operands", "attributes", "reason"), ALONE)
@@ -116,8 +122,9 @@ def test_an_op_alone(op, operands, attributes, reason):
     s = sk.WorkloadSketch("acl")
     status = sk.is_supported_op(op, *operands, profile="acl", **attributes)
     assert status == s.validate_op(op, *operands, **attributes)
-    result = assert_verdict(s, reason, op, *inputs_like(s, operands), **attributes)
-    assert result.info == sk.is_supported_op(op, *operands, **attributes).output
+    assert_verdict(s, reason, op, *inputs_like(s, operands), **attributes)
+    unjudged = sk.is_supported_op(op, *operands, **attributes)
+    assert unjudged and (reason or status == unjudged)
 
 
 @pytest.mark.parametrize("name", PROFILES["acl"])
@@ -150,7 +157,7 @@ LEADERS = {
 def test_only_elementwise_ops_follow_another(first, second):
     s, x = started()
     op, others = LEADERS[second]
-    y = assert_verdict(s, f"after {first.name}", op, first(x), *others)
+    assert_verdict(s, f"after {first.name}", op, y := first(x), *others)
     assert_verdict(s, None, sk.sigmoid, y)
 
 
@@ -183,9 +190,11 @@ def test_what_breaks_a_chain(reason, op, operands):
     assert_verdict(s, reason, op, *operands(s, x, sk.Pool2d("avg", "global")(x)))
 
 
-def test_nothing_follows_softmax():
-    s, x = started()
-    assert_verdict(s, "after softmax", sk.tanh, assert_verdict(s, "no kernel", sk.softmax, x))
+def test_nothing_follows_a_stored_softmax():
+    s = sk.WorkloadSketch()
+    sk.softmax(*inputs_like(s, [NHWC]))
+    twin, (_, y) = stored_with_profile(s)
+    assert_verdict(twin, "after softmax", sk.tanh, y)
 
 
 def test_an_info_may_stand_for_the_last_result():
@@ -201,7 +210,7 @@ def test_32_ops_and_outputs_fill_a_sketch():
     s.output(x := sk.tanh(x))
     for _ in range(30):
         x = assert_verdict(s, None, sk.tanh, x).with_layout("NHWC")
-    with pytest.warns(sk.SketchWarning, match="output: .* more than 32"):
+    with pytest.raises(sk.ValidationError, match=r"output: .* more than 32"):
         s.output(x)
     assert_verdict(s, "more than 32", sk.tanh, x)
 
@@ -209,38 +218,35 @@ def test_32_ops_and_outputs_fill_a_sketch():
 def test_an_output_must_be_computed():
     s, x = started()
     s.output(POOL(x).with_layout(None))
-    with pytest.warns(sk.SketchWarning, match="no op computes"):
+    with pytest.raises(sk.ValidationError, match="no op computes"):
         s.output(x)
-    assert len(s.outputs) == 2
+    assert len(s.outputs) == 1
 
 
-def test_the_table_still_raises_and_a_warning_made_an_error_records_nothing():
+def test_calling_an_op_raises_for_the_table_and_the_chain_alike():
     s, x = started()
     y, before = POOL(x), repr(s)
     with pytest.raises(sk.ValidationError, match="kind min; use max or avg"):
         sk.Pool2d("min", 2)(y)
-    for _ in range(2):
-        with pytest.raises(sk.SketchWarning):
-            POOL(y)
+    with pytest.raises(sk.ValidationError, match="after Pool2d"):
+        POOL(y)
     assert repr(s) == before
     assert_verdict(s, None, sk.tanh, y)
 
 
-def test_jit_warns_once_and_gives_the_result():
-    thrice = sk.jit(lambda x: POOL(POOL(POOL(x))) + 1, layout="NHWC", profile="acl")
+def test_jit_refuses_what_does_not_fit():
     x = np.random.default_rng(0).random(NHWC.shape, "float32")
-    with pytest.warns(sk.SketchWarning, match="after Pool2d") as caught:
-        results = [thrice(x), thrice(x)]
-    assert [each.filename for each in caught] == [__file__]
-    np.testing.assert_array_equal(results, [x.max((1, 2), keepdims=True) + 1] * 2)
+    with pytest.raises(sk.ValidationError, match="after Pool2d"):
+        sk.jit(lambda x: POOL(POOL(x)) + 1, layout="NHWC", profile="acl")(x)
+    once = sk.jit(lambda x: POOL(x) + 1, layout="NHWC", profile="acl")
+    np.testing.assert_array_equal(once(x), x.reshape(1, 4, 2, 4, 2, 4).max((2, 4)) + 1)
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
 def test_a_restored_sketch_is_not_judged_again_but_judges_what_follows(clone):
-    s, x = started()
-    with pytest.warns(sk.SketchWarning):
-        y = POOL(POOL(x))
-    s.output(z := sk.tanh(y))
+    s = sk.WorkloadSketch()
+    s.output(sk.tanh(POOL(POOL(*inputs_like(s, [NHWC])))))
+    s, (x, _, y, z) = stored_with_profile(s)
     assert clone(s.compile())(np.zeros(x.shape, x.dtype)).shape == z.shape
 
     twin, y, z = clone((s, y, z))
@@ -250,12 +256,11 @@ def test_a_restored_sketch_is_not_judged_again_but_judges_what_follows(clone):
     assert_verdict(twin, "after sigmoid", POOL, assert_verdict(twin, None, sk.sigmoid, z))
 
 
-@pytest.mark.parametrize(("profile", "most"), [(None, 0), ("acl", 2 * 300)])
+@pytest.mark.parametrize(("profile", "most"), [(None, 0), ("acl", 2 * 30)])
 def test_an_op_is_looked_at_twice_and_only_under_a_profile(profile, most, monkeypatch):
     looks, misfits = [], acl_chain.Chain._misfits
     monkeypatch.setattr(acl_chain.Chain, "_misfits", lambda *it: looks.append(0) or misfits(*it))
     x = sk.WorkloadSketch(profile).input(4, "float32")
-    with warnings.catch_warnings(action="ignore"):
-        for _ in range(300):
-            x = sk.tanh(x)
+    for _ in range(30):
+        x = sk.tanh(x)
     assert most // 2 <= len(looks) <= most
