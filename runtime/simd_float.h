@@ -192,3 +192,52 @@ INLINE f32v f32_from_u64(u64v v) {
     return f32_from_f64(f64_from_u64(select_u64(too_long, (u64v)round_to_odd((intv)v, 11), v)));
 }
 #endif
+
+// T_wrapped_from_F is NumPy's cast on x86-64. It truncates to int32, or to int64 if int32 cannot
+// hold T, with the lowest value for NaN and for what does not fit. Then it wraps.
+#define DEFINE_TRUNCATE(F, bits)                                                              \
+    INLINE intv truncate_##bits(F##v v) {                                                     \
+        const F##v lowest = splat_##F(INT##bits##_MIN);                                       \
+        return __builtin_convertvector(blend_##F(abs_##F(v) < -lowest, v, lowest), intv);     \
+    }
+#define DEFINE_WRAPPING_CAST(T, F, bits) \
+    INLINE T##v T##_wrapped_from_##F(F##v v) { return wrap_##T(truncate_##bits(v)); }
+#define DEFINE_NARROW_WRAPPING_CASTS(F)                              \
+    DEFINE_WRAPPING_CAST(i8, F, 32) DEFINE_WRAPPING_CAST(u8, F, 32)  \
+    DEFINE_WRAPPING_CAST(i16, F, 32) DEFINE_WRAPPING_CAST(u16, F, 32)
+
+#if LANE_BITS == 32
+#ifndef NATIVE_TRUNCATE_32
+DEFINE_TRUNCATE(f32, 32)
+#endif
+DEFINE_NARROW_WRAPPING_CASTS(f32)
+#define i32_wrapped_from_f32 truncate_32
+
+// These lanes cannot hold int64, so the nearest multiple of 2^32 is taken off first, which is exact.
+INLINE u32v u32_wrapped_from_f32(f32v v) {
+    const f32v rest = v - rint_f32(v * 0x1p-32f) * 0x1p32f;
+    return (u32v)(truncate_32(rest) & (rest == rest));
+}
+#elif LANE_BITS == 64
+#ifndef NATIVE_TRUNCATE_32
+DEFINE_TRUNCATE(f64, 32)
+#endif
+#ifndef NATIVE_TRUNCATE_64
+DEFINE_TRUNCATE(f64, 64)
+#endif
+DEFINE_NARROW_WRAPPING_CASTS(f64)
+DEFINE_WRAPPING_CAST(u32, f64, 64)
+#define i32_wrapped_from_f64 truncate_32
+#define i64_wrapped_from_f64 truncate_64
+
+// Values from 2^63 up to 2^64 are kept. Taking 2^64 off one is exact, and leaves its low 64 bits.
+INLINE u64v u64_wrapped_from_f64(f64v v) {
+    return (u64v)truncate_64(blend_f64((v >= 0x1p63) & (v < 0x1p64), v - 0x1p64, v));
+}
+
+#define DEFINE_WRAPPING_CAST_FROM_F32(T) \
+    INLINE T##v T##_wrapped_from_f32(f32v v) { return T##_wrapped_from_f64(f64_from_f32(v)); }
+#define DEFINE_WRAPPING_CASTS_FROM_F32(bits) \
+    DEFINE_WRAPPING_CAST_FROM_F32(i##bits) DEFINE_WRAPPING_CAST_FROM_F32(u##bits)
+EACH_WIDTH(DEFINE_WRAPPING_CASTS_FROM_F32)
+#endif

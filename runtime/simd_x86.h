@@ -65,6 +65,20 @@ DEFINE_UNARY(f32v, unpack_f16, packed16, "vcvtph2ps")
 DEFINE_NARROWING(packed16, pack_f16, f32v, "vcvtps2ph $0,")
 #endif
 
+// These conversions give the lowest integer for NaN and for a value that does not fit.
+#if LANE_BITS == 32
+#define NATIVE_TRUNCATE_32
+DEFINE_UNARY(intv, truncate_32, f32v, "vcvttps2dq")
+#elif LANE_BITS == 64
+#define NATIVE_TRUNCATE_32
+DEFINE_NARROWING(packed32, truncate_and_pack_32, f64v, "vcvttpd2dq")
+INLINE intv truncate_32(f64v v) { return unpack_i32(truncate_and_pack_32(v)); }
+#if VECTOR_BYTES == 64
+#define NATIVE_TRUNCATE_64
+DEFINE_UNARY(intv, truncate_64, f64v, "vcvttpd2qq")
+#endif
+#endif
+
 // vmax and vmin give their second operand when either is a NaN.
 #define NATIVE_FLOAT_EXTREMES
 #define NATIVE_ROUNDING

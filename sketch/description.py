@@ -2,7 +2,7 @@
 
 `replay` must go on reading every format version that was ever written.
 
-Version 2 is a dict of "format", "profile", "steps" and "outputs". Step i makes tensor i:
+Version 3 is a dict of "format", "profile", "steps" and "outputs". Step i makes tensor i:
 
     ("input", name, shape, type, layout)
     ("constant", array)
@@ -12,7 +12,8 @@ An operand is None, ("tensor", i), ("array", array) or ("python", number or list
 (type, shape, little-endian bytes). An output is (name, i). There may also be "labels", which maps
 steps to the names of a model's nodes.
 
-Version 1 has the same form. Its `resize` took a length from `scales` by a product of floats.
+Earlier versions have the same form. Up to version 2, a float saturated where an op cast it to an
+integer. In version 1, `resize` took a length from `scales` by a product of floats.
 """
 
 import math
@@ -24,14 +25,15 @@ import numpy as np
 from sketch.errors import SketchError
 from sketch.ir.graph import Array, Node
 from sketch.ops.application import Application
-from sketch.ops.attributes import several_axes, spread
+from sketch.ops.attributes import data_type, several_axes, spread
 from sketch.ops.base import Op, op_named
 from sketch.ops.builder import Value
+from sketch.ops.elementwise import Cast
 from sketch.ops.layouts import spatial_axes
 from sketch.tensor import Recorder, Tensor
 from sketch.tensor_info import brief, type_name
 
-FORMAT = 2
+FORMAT = 3
 
 
 class _StoredArray:
@@ -111,6 +113,8 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
             operands = [each and operand(*each) for each in stored]
             if version == 1 and name == "resize":
                 attributes = resize_of_version_1(operands[0], attributes)
+            if version in (1, 2):
+                operands = _with_saturating_cast(sketch, name, operands, attributes)
             call = (
                 op.arguments(operands, attributes) if isinstance(op, Op) else (operands, attributes)
             )
@@ -119,6 +123,23 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
     sketch._label = ""
     for name, index in description["outputs"]:
         sketch.output(tensors[index], name)
+
+
+def _with_saturating_cast(
+    sketch: Recorder, name: str, operands: list[Any], attributes: Mapping[str, Any]
+) -> list[Any]:
+    """These ops cast their last operand themselves, and did so by saturating up to version 2."""
+    if name == "assign":
+        dtype = operands[0].dtype
+    elif name in ("sum", "prod", "cumsum", "cumprod") and attributes.get("dtype") is not None:
+        dtype = data_type(attributes["dtype"])
+    else:
+        return operands
+    *others, last = operands
+    if dtype.kind not in "iu" or isinstance(last, int | float):
+        return operands
+    x = last if isinstance(last, Tensor) else sketch.constant(last)
+    return [*others, Cast(dtype)(x) if x.dtype.kind == "f" else last]
 
 
 def resize_of_version_1(x: Tensor, attributes: Mapping[str, Any]) -> Mapping[str, Any]:

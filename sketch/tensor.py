@@ -156,8 +156,10 @@ class Tensor(Recordable):
 
     @_method
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
-        """`Cast(dtype)`. Without `copy`, a tensor that has the type already is itself."""
-        return self if not copy and self.dtype == parse_dtype(dtype) else ops.Cast(dtype)(self)
+        """`numpy.astype`. A float that an integer type cannot hold wraps, as on x86-64."""
+        if not copy and self.dtype == parse_dtype(dtype):
+            return self
+        return ops.Cast(dtype, saturate=False)(self)
 
     @_method
     def with_layout(self, name: str | None) -> Tensor:

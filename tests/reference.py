@@ -292,7 +292,7 @@ def resize(
 
 @np.errstate(all="ignore")
 def cast(x, dtype):
-    """`astype`, saturating where NumPy leaves a float-to-integer cast undefined."""
+    """`sk.Cast`, which saturates."""
     x, dtype = np.asarray(x), np.dtype(dtype)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
@@ -301,6 +301,17 @@ def cast(x, dtype):
     result = np.where(too_low | too_high, 0, x).astype(dtype)
     result[too_low], result[too_high] = limits.min, limits.max
     return result
+
+
+def astype(x, dtype):
+    """`astype` by the rule of x86-64, in Python's integers."""
+    x, dtype = np.asarray(x), np.dtype(dtype)
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return cast(x, dtype)
+    lowest = -(2**63) if dtype.itemsize == 8 or dtype == np.uint32 else -(2**31)
+    stop = 2**64 if dtype == np.uint64 else -lowest
+    whole = [int(each) if lowest <= each < stop else lowest for each in x.ravel().tolist()]
+    return np.array([each % 2**64 for each in whole], np.uint64).astype(dtype).reshape(x.shape)
 
 
 def _gated(x, gate):

@@ -312,8 +312,8 @@ except ValueError as error:
 
 def test_a_newer_format_is_refused():
     restore, (description,) = brightest.__reduce__()
-    with pytest.raises(sk.SketchError, match="format version 3"):
-        restore({**description, "format": 3})
+    with pytest.raises(sk.SketchError, match="format version 99"):
+        restore({**description, "format": 99})
 
 
 def test_a_stored_pickle_of_version_1_opens():

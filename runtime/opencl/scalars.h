@@ -30,12 +30,22 @@
 #define BITS_OF_f32(v) BITS_AS(int, v)
 #define BITS_OF_f64(v) BITS_AS(long, v)
 
-/* A cast saturates, and gives 0 for NaN. The largest integer need not be a float. */
+/* T_from_F saturates, and gives 0 for NaN. The largest integer need not be a float.
+   T_wrapped_from_F truncates to int, or to long if int cannot hold T, with the lowest value for NaN
+   and for what does not fit, and then wraps. Only ulong keeps the values from 2^63 up to 2^64. */
+#define OR_LOWEST(C, v, limit) (fabs(v) < (C)limit ? v : (VECTOR(C))((C)-limit))
 #define DEFINE_CAST(T, mask, F, C, lowest, highest)                                              \
     INLINE T##v T##_from_##F(VECTOR(C) v) {                                                      \
         const VECTOR(C) above = v < (C)lowest ? (VECTOR(C))((C)lowest) : v;                      \
         const T##v whole = to_##T(v < (C)highest ? above : (VECTOR(C))(0));                      \
         return CONVERT(mask, v >= (C)highest) ? (T##v)((T)highest) : whole;                      \
+    }                                                                                            \
+    INLINE T##v T##_wrapped_from_##F(VECTOR(C) v) {                                              \
+        if (highest <= INT_MAX)                                                                  \
+            return to_##T(to_i32(OR_LOWEST(C, v, 0x1p31f)));                                     \
+        if (highest == ULONG_MAX)                                                                \
+            v = (v >= (C)0x1p63f) & (v < (C)0x1p64f) ? v - (C)0x1p64f : v;                       \
+        return to_##T(to_i64(OR_LOWEST(C, v, 0x1p63f)));                                         \
     }
 #ifdef cl_khr_fp64
 #define DEFINE_WIDE_CAST DEFINE_CAST

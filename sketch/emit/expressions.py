@@ -45,6 +45,8 @@ def expression(
     row, kind, held = SCALARS[function], operand_dtype.kind, _held_as(operand_dtype)
     if function == "reinterpret" and "f" in (kind, result_dtype.kind):
         return _reinterpreted(operands[0], operand_dtype, result_dtype)
+    if function == "wrapping_cast":
+        return _call(f"{type_name(result_dtype)}_wrapped_from_{held}", *operands)
     if row.rule == "cast":
         return _cast(operands[0], operand_dtype, result_dtype)
     if row.rule == "test" and row.fold and kind in "iu" and len(set(operands)) < len(operands):

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from sketch.ir.graph import DType
+from sketch.ir.graph import Array, DType
 from sketch.tensor_info import TYPES
 
 ANY = frozenset(TYPES.values())
@@ -126,6 +126,8 @@ _ROWS = (
     Scalar("right_shift", 2, INTEGERS),
     # Between two types, a cast's C and its folding depend on the pair.
     Scalar("cast", 1, ANY, "{0}", rule="cast", public=False),
+    # From a float to an integer, "cast" saturates and this does as `astype` below.
+    Scalar("wrapping_cast", 1, FLOATS, "{0}", rule="cast", public=False),
     Scalar("reinterpret", 1, NUMBERS, "{0}", rule="cast", public=False),
     # An index counted from the front, given its axis's length. One out of range fails the call.
     Scalar("within", 2, INDICES, "within_{type}({0}, {1}, n, {report})", cost=5, public=False),
@@ -145,6 +147,22 @@ _ROWS = (
     Scalar("float16_from_key", 1, INT16, "float16_from_key({0})", public=False),
 )
 SCALARS = {row.name: row for row in _ROWS}
+
+
+def astype(values: Array, dtype: DType) -> Array:
+    """NumPy's `astype` as it behaves on x86-64, whatever this machine is.
+
+    A float is truncated to int32, or to int64 if int32 cannot hold `dtype`, with the lowest value
+    for NaN and for what does not fit. Then it wraps. uint64 keeps the values up to 2**64.
+    """
+    with np.errstate(all="ignore"):
+        if values.dtype.kind != "f" or dtype.kind not in "iu":
+            return values.astype(dtype)
+        through = TYPES["int32" if np.can_cast(dtype, np.int32) else "int64"]
+        wide, lowest = values.astype(np.float64), float(np.iinfo(through).min)
+        if dtype == np.uint64:
+            wide = np.where((wide >= 2.0**63) & (wide < 2.0**64), wide - 2.0**64, wide)
+        return np.where(np.abs(wide) < -lowest, wide, lowest).astype(through).astype(dtype)
 
 
 def has_quick_constant(function: str, dtype: DType) -> bool:

@@ -32,7 +32,7 @@ def _full_like(
     a: Tensor, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Tensor:
     fill = fill_value if isinstance(fill_value, Tensor) else a._sketch.constant(fill_value)
-    fill = ops.Cast(a.dtype if dtype is None else dtype)(fill)
+    fill = fill.astype(a.dtype if dtype is None else dtype)
     full = ops.broadcast_to(fill, a.shape if shape is None else shape)
     return a._like(
         full.with_layout(a.layout if full.ndim == a.ndim else None), order, is_array=True

@@ -52,10 +52,7 @@ def _round(a: Any, decimals: int = 0) -> Any:
     if decimals == 0:
         return ops.rint(a)
     rounded = ops.rint(a * scale) / scale if decimals > 0 else ops.rint(a / scale) * scale
-    if a.dtype.kind in "iu":
-        # Through 64 bits, so that a narrower type wraps as it does in NumPy.
-        rounded = rounded.astype("uint64" if a.dtype == "uint64" else "int64").astype(a.dtype)
-    return a._like(rounded, "A")
+    return a._like(rounded.astype(a.dtype) if a.dtype.kind in "iu" else rounded, "A")
 
 
 @translates(np.modf)

@@ -154,7 +154,14 @@ class Builder:
         return self.node(graph.Map(function), nodes, shape, SCALARS[function].result_type(dtype))
 
     def cast(self, x: Node, dtype: DType) -> Node:
+        """A float that an integer type cannot hold saturates, and NaN gives 0."""
         return x if x.dtype == dtype else self.node(graph.Map("cast"), [x], x.shape, dtype)
+
+    def astype(self, x: Node, dtype: DType) -> Node:
+        """NumPy's cast: a float that an integer type cannot hold wraps, as in `scalars.astype`."""
+        if x.dtype.kind == "f" and dtype.kind in "iu":
+            return self.node(graph.Map("wrapping_cast"), [x], x.shape, dtype)
+        return self.cast(x, dtype)
 
     def reinterpret(self, x: Node, dtype: DType) -> Node:
         return x if x.dtype == dtype else self.node(graph.Map("reinterpret"), [x], x.shape, dtype)
@@ -166,7 +173,7 @@ class Builder:
         return self.broadcast(self.reshape(counted, lengths), shape)
 
     def convert(self, x: Value, dtype: DType) -> Node:
-        return self.cast(x.node, dtype) if x.number is None else scalar(x.number, dtype)
+        return self.astype(x.node, dtype) if x.number is None else scalar(x.number, dtype)
 
     def widen(self, x: Node) -> Node:
         """float16 is too coarse to carry the steps of a longer computation."""

@@ -12,7 +12,7 @@ import numpy as np
 from sketch.errors import ValidationError
 from sketch.ir.graph import DType, Node
 from sketch.ir.scalars import SCALARS, Scalar
-from sketch.ops.attributes import data_type
+from sketch.ops.attributes import data_type, flag
 from sketch.ops.base import OPS, Function, Op, function
 from sketch.ops.builder import BOOL, Builder, Value
 from sketch.ops.layouts import common_layout
@@ -226,14 +226,19 @@ def clip(b: Builder, x: Value, min: Value | None = None, max: Value | None = Non
 
 @dataclass(frozen=True)
 class Cast(Op, public=True):
-    """Converts as `ndarray.astype` does. Floats out of an integer's range saturate; NaN gives 0."""
+    """Converts to another type. A float outside an integer's range saturates, and NaN gives 0.
+
+    With `saturate=False` such a float wraps, as it does in `x.astype(dtype)`.
+    """
 
     dtype: DTypeLike
+    saturate: bool = True
 
     def lower(self, b: Builder, x: Value) -> Value:
         dtype = data_type(self.dtype)
+        convert = b.cast if flag("saturate", self.saturate) else b.astype
         b.describe(f"{x.dtype} to {dtype}")
-        return Value(b.cast(x.node, dtype), x.layout)
+        return Value(convert(x.node, dtype), x.layout)
 
 
 def _from_row(row: Scalar) -> Function:

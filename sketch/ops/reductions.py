@@ -41,7 +41,7 @@ def prod(
 ) -> Value:
     """`numpy.prod`. Floats are multiplied one after another, so it overflows where NumPy's does."""
     axes, result_type = _read_axes(b, a.node, axis, out), total_type(a, dtype)
-    factors = b.widen(b.cast(a.node, result_type))
+    factors = b.widen(b.astype(a.node, result_type))
     product = b.reduce("min" if result_type == BOOL else "product", factors, axes)
     return _without_axes(b, b.cast(product, result_type), a, axes, keepdims)
 
@@ -131,7 +131,7 @@ def total_type(a: Value, dtype: object) -> DType:
 
 
 def _total(b: Builder, a: Value, axes: tuple[int, ...], dtype: DType) -> Node:
-    return b.reduce("max" if dtype == BOOL else "sum", b.widen(b.cast(a.node, dtype)), axes)
+    return b.reduce("max" if dtype == BOOL else "sum", b.widen(b.astype(a.node, dtype)), axes)
 
 
 def _extreme(

@@ -35,7 +35,7 @@ def accumulate(b: Builder, a: Value, extreme: str, axis: int = 0) -> Value:
 
 def _scanned(b: Builder, combine: Combine, a: Value, axis: object, dtype: DType) -> Value:
     is_flat = axis is None or not a.ndim
-    x = b.cast(b.reshape(a.node, [a.node.size]) if is_flat else a.node, dtype)
+    x = b.astype(b.reshape(a.node, [a.node.size]) if is_flat else a.node, dtype)
     along = one_axis(0 if axis is None else axis, len(x.shape))
     b.describe(f"axis {along}")
     in_order = dtype.kind == "f" and combine in ("sum", "product")

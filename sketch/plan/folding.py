@@ -3,7 +3,7 @@
 import numpy as np
 
 from sketch.ir.graph import Array, Concatenate, Constant, Map, Node, Reshape, Slice, Take, Transpose
-from sketch.ir.scalars import SCALARS
+from sketch.ir.scalars import SCALARS, astype
 
 # A result may outgrow its operands by this many elements; past that, storing it costs more.
 _GROWTH = 4096
@@ -30,8 +30,9 @@ def fold(node: Node, growth: int = _GROWTH) -> Array | None:
             value = value[tuple(map(slice, starts, [None] * len(starts), steps))]
             return np.asarray(value[tuple(map(slice, node.shape))])
         case Map("cast") if not (value.dtype.kind == "f" and node.dtype.kind in "iu"):
-            with np.errstate(all="ignore"):
-                return value.astype(node.dtype)
+            return astype(value, node.dtype)
+        case Map("wrapping_cast"):
+            return astype(value, node.dtype)
         case Map(function) if exactly := SCALARS[function].fold:
             with np.errstate(all="ignore"):
                 return np.asarray(exactly(*values))

@@ -23,6 +23,8 @@ DEEPEST = (2**31 - 1) // 255**2
 _LONGEST_SEARCH = 12
 _FEW_ROWS = 16
 
+_CASTS = (Map("cast"), Map("wrapping_cast"))
+
 
 class _Affine(NamedTuple):
     """(levels - zero) * scale. All have one rank, and `zero` has the type of `levels`."""
@@ -46,9 +48,10 @@ def with_integer_products(outputs: Sequence[Node], byte: DType) -> list[Node]:
             node = _in_integers(node, node.primitive, byte)
             if node.primitive == Map("cast") and node.dtype == np.float64:
                 sums[node] = node.operands[0]
-        elif node.primitive == Map("cast") and (source := node.operands[0]) in sums:
-            # From a float, a cast to fewer bits would saturate.
+        elif node.primitive in _CASTS and (source := node.operands[0]) in sums:
+            # From a float, a plain cast to fewer bits would saturate.
             wraps = source.dtype == np.int64 and node.dtype.kind in "iu"
+            wraps |= node.primitive == Map("wrapping_cast")
             if wraps or node.dtype == np.int64:
                 node = Builder(node.origin).cast(sums[source], node.dtype)
                 sums |= {node: sums[source]} if node.dtype == np.int64 else {}
@@ -143,6 +146,7 @@ def _affine(b: Builder, node: Node, depth: int) -> _Affine | None:
     ):
         return None
     function = node.primitive.function if isinstance(node.primitive, Map) else ""
+    function = "cast" if node.primitive in _CASTS else function
     orders = [node.operands, node.operands[::-1]][: 1 + (function == "multiply")]
     for first, *others in orders if function in ("", "cast", "subtract", "multiply") else ():
         is_whole = not function or first.shape == node.shape

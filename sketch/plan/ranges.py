@@ -6,6 +6,7 @@ import numpy as np
 
 from sketch.ir import graph
 from sketch.ir.graph import DType, Node
+from sketch.ir.scalars import astype
 
 Range = tuple[float, float]
 _DEEPEST = 8
@@ -55,6 +56,10 @@ def _of_map(node: Node, function: str, ranges: list[Range]) -> Range | None:
         case "cast" if is_whole and is_finite:
             # NaN gives 0.
             ends = int(low), int(high), *[0] * (node.operands[0].dtype.kind == "f")
+            return min(ends), max(ends)
+        case "wrapping_cast" if is_finite:
+            # What NaN gives is in the range too, and is 0 only for the narrower types.
+            ends = int(low), int(high), astype(np.array(math.nan), node.dtype).item()
             return min(ends), max(ends)
         case "add" if is_whole:
             return low + least, high + most

@@ -200,7 +200,7 @@ class Variable(Tensor):
         """Replaces every element. `value` has this shape."""
         value, own = value_of(value), self._current()
         if value.dtype != own.dtype:
-            value = ops.Cast(own.dtype)(value)
+            value = value.astype(own.dtype)
         updates = [(self, _with_layout(value, own.layout or value.layout))]
         while (view := updates[-1][0])._parent is not None:
             assert view._made_by is not None
@@ -233,7 +233,7 @@ class Variable(Tensor):
                 "use the result itself, or assign it with target[...] = result"
             )
         if where is not True:
-            value = value_of(ops.where(where, ops.Cast(self.dtype)(value), self))
+            value = value_of(ops.where(where, value.astype(self.dtype), self))
         self._write(value if value.shape == self.shape else ops.broadcast_to(value, self.shape))
 
     def __getitem__(self, key: Any) -> Any:

@@ -160,6 +160,13 @@ def _where(graph, x):
 
 def _cast(graph, x, dtype=None):
     dtype = dtype or graph.pick(*TYPES, "float32", "float16", "uint8", "int32")
+    if graph.pick(True, False):
+        return _step(
+            f"astype({dtype!r})",
+            [x],
+            lambda t: t.astype(dtype),
+            lambda a: reference.astype(a, dtype),
+        )
     return _step(f"Cast({dtype!r})", [x], sk.Cast(dtype), lambda a: reference.cast(a, dtype))
 
 

@@ -76,8 +76,8 @@ def test_pickle_names_nothing_but_the_loader():
 
 def test_newer_format_is_refused():
     restore, (description,) = example_sketch().__reduce__()
-    with pytest.raises(sk.SketchError, match=r"format version 3.*upgrade"):
-        restore({**description, "format": 3})
+    with pytest.raises(sk.SketchError, match=r"format version 99.*upgrade"):
+        restore({**description, "format": 99})
 
 
 def test_later_edits_do_not_reach_a_pickle():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sketch.emit.expressions import expression, literal, type_name
+from tests import reference
 from tests.simd import samples, values
 
 BOOL = np.dtype(bool)
@@ -144,6 +145,8 @@ def cases_of(dtype):
     mask = np.random.default_rng(0).random(len(a)) < 0.5
     yield exact_case("where", (mask, a, b), np.where(mask, a, b))
     yield from (exact_case("cast", (a,), values.cast(a, to)) for to in values.TYPES)
+    for to in (to for to in values.TYPES if dtype.kind == "f" and to.kind in "iu"):
+        yield exact_case("wrapping_cast", (a,), reference.astype(a, to))
     yield from (numpy_case(function, a, b) for function in EXACT[dtype.kind])
     if dtype.kind != "b":
         yield from float_cases(a, b) if dtype.kind == "f" else integer_cases(a, b)

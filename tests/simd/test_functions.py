@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sketch as sk
+from tests import reference
 from tests.opencl.support import require_driver
 from tests.simd import values
 from tests.simd.toolchains import NATIVE_TARGETS
@@ -94,11 +95,14 @@ def test_functions_match_numpy(dtype, target):
 
 
 @every_type_and_target
-def test_casts_match_numpy_and_saturate(dtype, target):
+def test_casts_saturate_and_astype_wraps(dtype, target):
     for wide in (False, True):
         types = [to for to in values.TYPES if (to.itemsize == 8) == wide]
-        formulas = {to.name: lambda m, x, to=to: x.astype(to) for to in types}
+        formulas = {to.name: lambda m, x, to=to: sk.Cast(to)(x) for to in types}
         references = {to.name: lambda m, x, to=to: values.cast(x, to) for to in types}
+        for to in (to for to in types if dtype.kind == "f" and to.kind in "iu"):
+            formulas[f"astype {to}"] = lambda m, x, to=to: x.astype(to)
+            references[f"astype {to}"] = lambda m, x, to=to: reference.astype(x, to)
         check(formulas, operands(dtype)[:1], target, references)
 
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from sketch import ops
 from sketch.tensor import Tensor
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
-    return x if x.dtype == dtype else x.astype(dtype)
+    return x if x.dtype == dtype else ops.Cast(dtype)(x)
 
 
 def widen(x: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, Border, DType, Node, Shape
+from sketch.ir.scalars import astype
 from sketch.ops.attributes import (
     MAX_WINDOW,
     data_type,
@@ -22,7 +23,7 @@ from sketch.ops.base import Recordable
 from sketch.ops.builder import BOOL, FLOAT16, FLOAT32, Builder, Value, replaced
 from sketch.tensor_info import TYPES
 
-INT32, INT64, UINT8, UINT64 = (TYPES[name] for name in ("int32", "int64", "uint8", "uint64"))
+INT64, UINT8, UINT64 = (TYPES[name] for name in ("int64", "uint8", "uint64"))
 
 _MODES: dict[str, Border] = {
     "reflect": "symmetric", "constant": "constant", "nearest": "edge", "mirror": "reflect",
@@ -190,37 +191,15 @@ def carrier(dtype: DType) -> DType:
 
 
 def converted(value: Any, dtype: DType) -> Array:
-    """Numbers in `dtype`, as SciPy stores them on x86-64.
-
-    A float goes toward zero into int32 or int64, whose lowest value stands for any that does not
-    fit, and then wraps.
-    """
-    if isinstance(value, int) and dtype.kind != "f":
-        value = UINT64.type(value % 2**64)
-    with np.errstate(all="ignore"):
-        array = np.asarray(value, float if isinstance(value, int) else None)
-        if array.dtype.kind == "f" and dtype.kind != "f":
-            through = _through(dtype)
-            lowest = float(np.iinfo(through).min)
-            whole = np.where(np.abs(array) < -lowest, array, lowest).astype(through)
-            is_huge = (array >= -lowest) & (array < 2.0**64) & (dtype == UINT64)
-            array = np.where(is_huge, array.astype(UINT64).view(INT64), whole)
-        return array.astype(carrier(dtype)).astype(dtype)
+    """Numbers in `dtype`, as SciPy stores them on x86-64: with NumPy's cast, and bool as a byte."""
+    if isinstance(value, int):
+        value = float(value) if dtype.kind == "f" else UINT64.type(value % 2**64)
+    return astype(astype(np.asarray(value), carrier(dtype)), dtype)
 
 
 def stored(b: Builder, x: Node, dtype: DType) -> Node:
     """The same for a tensor."""
-    if x.dtype.kind == "f" and dtype.kind != "f":
-        x, lowest = b.widen(x), int(np.iinfo(_through(dtype)).min)
-        if dtype == UINT64:
-            wrapped = b.cast(b.cast(x, INT64), dtype)
-            return b.map("where", b.map("less", x, 0), wrapped, b.cast(x, dtype))
-        x = b.map("where", b.map("less", x, -lowest), b.cast(x, _through(dtype)), lowest)
-    return b.cast(x if dtype != BOOL or x.dtype == BOOL else b.cast(x, UINT8), dtype)
-
-
-def _through(dtype: DType) -> DType:
-    return INT32 if np.can_cast(dtype, INT32) else INT64
+    return b.astype(b.astype(x, UINT8) if dtype == BOOL and x.dtype != BOOL else x, dtype)
 
 
 def describe(b: Builder, what: str, mode: Any) -> None:

@@ -1,0 +1,87 @@
+"""NumPy's casts from floats to integers wrap, wherever they are made."""
+
+import pickle
+import platform
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import sketch as sk
+from tests import reference
+
+INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
+POWERS = [2.0**n + step for n in (7, 8, 15, 16, 31, 32, 40, 63, 64) for step in (-1, -0.5, 0, 300)]
+EDGES = np.array([0.9, 1.5e19, 1e300, np.inf, np.nan, *POWERS])
+EDGES = np.concatenate([EDGES, -EDGES])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="NumPy's casts differ between CPUs")
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_the_reference_is_numpys_rule(dtype):
+    # Past int64, what NumPy gives for the wide unsigned types depends on its compiler.
+    x = EDGES[abs(EDGES) < 2**63] if dtype in (np.uint32, np.uint64) else EDGES
+    # Its vector loops differ from its scalar ones for uint32.
+    one_by_one = [np.array(each).astype(dtype) for each in x]
+    np.testing.assert_array_equal(reference.astype(x, dtype), one_by_one)
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("source", ["float32", "float64"])
+def test_kernels_and_folded_constants_follow_the_rule(source):
+    x = EDGES.astype(source)
+    sketch = sk.WorkloadSketch()
+    for tensor in (sketch.input(x.shape, x.dtype), sketch.constant(x)):
+        for dtype in INTEGERS:
+            sketch.output(tensor.astype(dtype))
+    for result, dtype in zip(sketch.compile()(x), INTEGERS * 2, strict=True):
+        np.testing.assert_array_equal(result, reference.astype(x, dtype), strict=True)
+
+
+def test_every_implicit_cast_wraps():
+    def casts(x):
+        assigned, masked, filled, out, copied, put = (np.zeros_like(x, "uint8") for _ in range(6))
+        assigned[:] = x
+        masked[x != 0] = x[x != 0]
+        filled[:] = np.float32([-1.5, 3.9, 300, 1e10])
+        np.add(x, 0, out=out, casting="unsafe", where=x != 0)
+        np.copyto(copied, x, "unsafe")
+        np.add(x, 0, out=put, casting="unsafe")
+        rows = x[None]
+        return [
+            *(assigned, masked, filled, out, copied, put),
+            np.astype(x, "uint8"),
+            np.full_like(out, x),
+            np.add(x, x * 0, dtype="uint8", casting="unsafe"),
+            np.concatenate([x], dtype="uint8", casting="unsafe"),
+            *(f(rows, 0, "uint8") for f in (np.sum, np.prod, np.maximum.reduce)),
+            *(f(rows, 0, "uint8")[0] for f in (np.cumsum, np.cumprod)),
+        ]
+
+    results = sk.jit(casts)(np.float32([-1.5, 3.9, 300, 1e10]))
+    assert [each.tolist() for each in results] == [[255, 3, 44, 0]] * 15
+
+
+def test_a_clipped_float_indexes_without_a_check_only_where_nan_gives_zero():
+    table, x = np.arange(256.0), np.float32([-3, 7.5, 900, np.nan])
+
+    def looked_up(x, dtype):
+        return sk.take(table, np.clip(x, 0, 200).astype(dtype))
+
+    function = sk.jit(looked_up)
+    assert function(x, "int16").tolist() == [0, 7, 200, 0]
+    assert "within" not in function.workload(x, "int16").source
+    for dtype in ("int32", "int64"):
+        with pytest.raises(IndexError):
+            function(x, dtype)
+
+
+@pytest.mark.parametrize(("version", "wanted"), [(2, [0, 3, 255, 0]), (3, [255, 3, 44, 0])])
+def test_stored_pickles_cast_as_they_were_recorded(version, wanted):
+    stored = pickle.loads(
+        (Path(__file__).parents[1] / f"data/casts_v{version}.pickle").read_bytes()
+    )
+    for function in (*stored.values(), *pickle.loads(pickle.dumps(stored)).values()):
+        results = function(np.float32([-1.5, 3.9, 300, np.nan]))
+        assert [each.tolist() for each in results] == [wanted] * 9
