@@ -11,8 +11,10 @@ import onnx
 import pytest
 
 import sketch as sk
+from sketch import saving
 from sketch.cli import main
 from tests.onnx.models import normal, parse
+from tests.scripts import files_limited_to
 
 A, B = normal(2, 3), normal(2, 3, seed=1)
 MODELS = {
@@ -218,3 +220,116 @@ def test_version_is_the_packages(capsys):
     with pytest.raises(SystemExit):
         main(["--version"])
     assert capsys.readouterr().out == f"sketch {sk.__version__}\n"
+
+
+@pytest.mark.parametrize("inputs", ["x=sample.npz", "sample.npz"])
+def test_an_archive_may_also_hold_text_and_objects(sketch, inputs):
+    class Trap:
+        def __reduce__(self):
+            return pytest.fail, ("a pickle was loaded",)
+
+    np.savez("sample.npz", label="cat", notes=np.array([Trap()]), x=A, day=np.datetime64("2020"))
+    sketch(f"run one.onnx {inputs} -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), np.maximum(A, 0))
+
+
+@pytest.mark.parametrize(
+    ("members", "inputs", "reason"),
+    [
+        ({"x": "cat", "other": A}, "x=sample.npz", "'x' in 'sample.npz'"),
+        ({"x": np.array([{}])}, "sample.npz", "'x' in 'sample.npz'"),
+        ({"label": "cat", "other": A}, "x=sample.npz", "and no 'x'"),
+        ({"x": A, "other": A}, "sample.npz", "holds 'other'"),
+    ],
+)
+def test_an_archive_without_numbers_for_the_input_is_refused(sketch, members, inputs, reason):
+    np.savez("sample.npz", **members)
+    assert reason in sketch(f"run one.onnx {inputs}", status=1)
+
+
+def files_under(folder):
+    return sorted(path for path in Path(folder).rglob("*") if path.is_file())
+
+
+WRITERS = [
+    "run one.onnx a.npy -o out/y.npy",
+    "run one.onnx a.npy -o out/y.npz",
+    "emit one.onnx --shape x=2,3 -o out/one.c",
+    "explain one.onnx --shape x=2,3 --report out/one.html",
+    "export one.onnx --shape x=2,3 out",
+    pytest.param("export one.onnx --shape x=2,3 out --extension", marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize("line", WRITERS)
+def test_a_file_that_is_written_again_keeps_its_mode_and_owner(sketch, line):
+    def permissions():
+        statuses = {path: path.stat() for path in files_under("out")}
+        return {path: (x.st_mode, x.st_uid, x.st_gid) for path, x in statuses.items()}
+
+    os.mkdir("out")
+    sketch(line)
+    assert {mode for mode, _, _ in permissions().values()} == {os.stat("a.npy").st_mode}
+    for index, path in enumerate(files_under("out")):
+        path.chmod((0o600, 0o640, 0o775)[index % 3])
+        os.utime(path, (0, 0))
+        if os.geteuid() == 0:
+            os.chown(path, 1234, 5678)
+    before = permissions()
+    sketch(line)
+    assert permissions() == before
+    assert all(path.stat().st_mtime > 0 for path in before)
+
+
+@pytest.mark.parametrize("line", WRITERS[:-1])
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_a_failed_write_leaves_the_older_files(sketch, monkeypatch, line, is_linked):
+    os.mkdir("out")
+    sketch(line)
+    if is_linked:
+        os.link(files_under("out")[0], "link")
+    before = {path: path.read_bytes() for path in files_under("out")}
+    prepare = saving._prepare
+
+    def prepare_on_a_full_disk(*arguments):
+        # The last bytes are the ones that a buffer hides.
+        with files_limited_to(max(map(len, before.values())) - 10):
+            return prepare(*arguments)
+
+    monkeypatch.setattr(saving, "_prepare", prepare_on_a_full_disk)
+    assert "cannot write" in sketch(line, status=1)
+    assert {path: path.read_bytes() for path in files_under("out")} == before
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("length", [1, 1000])
+def test_every_name_of_a_linked_file_gets_the_new_contents(sketch, link, length):
+    Path("kept.npy").write_bytes(bytes(length))
+    link("kept.npy", "y.npy")
+    sketch("run one.onnx a.npy -o y.npy")
+    assert os.path.samefile("kept.npy", "y.npy")
+    np.save("expected.npy", np.maximum(A, 0))
+    assert Path("kept.npy").read_bytes() == Path("expected.npy").read_bytes()
+
+
+def test_a_file_whose_owner_cannot_be_given_away_is_written_in_place(sketch, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    np.save("y.npy", B)
+    before = os.stat("y.npy").st_ino
+    monkeypatch.setattr(os, "chown", refuse)
+    sketch("run one.onnx a.npy -o y.npy")
+    assert os.stat("y.npy").st_ino == before
+    np.testing.assert_array_equal(np.load("y.npy"), np.maximum(A, 0))
+
+
+def test_a_read_only_file_is_not_replaced(sketch, monkeypatch):
+    np.save("y.npy", B)
+    os.chmod("y.npy", 0o444)
+    if os.geteuid() == 0:
+        # Root may write anything, so the system is made to answer as it does to others.
+        access = os.access
+        monkeypatch.setattr(os, "access", lambda x, how: str(x) != "y.npy" and access(x, how))
+    assert "Permission denied" in sketch("run one.onnx a.npy -o y.npy", status=1)
+    np.testing.assert_array_equal(np.load("y.npy"), B)

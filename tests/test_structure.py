@@ -9,7 +9,7 @@ from tests.scripts import REPOSITORY
 
 # A part of `sketch` may import itself and the parts on earlier rows.
 ORDER = [
-    {"errors", "locks", "mapped", "resources", "spellings", "version"},
+    {"errors", "locks", "mapped", "resources", "saving", "spellings", "version"},
     {"tensor_info"},
     {"ir"},
     {"ops"},

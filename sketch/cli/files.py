@@ -1,16 +1,18 @@
-"""Arrays from and to .npy and .npz files, and writing that never loses a file."""
+"""Arrays from and to .npy and .npz files, and the checks on where a command writes."""
 
 import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from types import SimpleNamespace
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array
+from sketch.saving import Contents, save_files
 
 
 def split_input(word: str, names: Sequence[str]) -> tuple[str | None, Path]:
@@ -30,11 +32,7 @@ def read_inputs(words: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
     unnamed: list[Array] = []
     for word in words:
         chosen, path = split_input(word, names)
-        arrays = _read(path)
-        if chosen is not None:
-            if len(arrays) != 1 and chosen not in arrays:
-                raise ValidationError(f"{str(path)!r} holds {list(arrays)}, and no {chosen!r}")
-            arrays = {chosen: arrays.get(chosen, next(iter(arrays.values())))}
+        arrays = _read(path, chosen, names)
         for position, (name, array) in enumerate(arrays.items()):
             if name in named:
                 raise ValidationError(f"input {name!r} is given twice")
@@ -53,22 +51,47 @@ def read_inputs(words: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
     return named | dict(zip(remaining, unnamed, strict=False))
 
 
-def _read(path: Path) -> dict[str, Array]:
-    """The one array of a .npy file has an empty name."""
+def _read(path: Path, chosen: str | None, names: Sequence[str]) -> dict[str, Array]:
+    """The arrays of a file that are meant as inputs. That of a .npy file has an empty name."""
     with path.open("rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)
-            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
         except Exception:  # A damaged header or archive fails in a dozen ways.
-            arrays = {}
-    if not arrays or not all(
-        isinstance(each, np.ndarray) and each.dtype.kind in "biuf" for each in arrays.values()
-    ):
-        raise ValidationError(
-            f"{str(path)!r} is truncated or is not a .npy or .npz file of numbers; "
-            "write it with numpy.save or numpy.savez"
-        )
-    return arrays
+            loaded = {}
+        members = {"": loaded} if isinstance(loaded, np.ndarray) else loaded
+        if not (wanted := list(members)):
+            raise _not_numbers(repr(str(path)))
+        if chosen is not None:
+            if len(wanted) > 1 and chosen not in wanted:
+                raise ValidationError(f"{str(path)!r} holds {wanted}, and no {chosen!r}")
+            return {chosen: _numbers(members, chosen if chosen in wanted else wanted[0], path)}
+        # Beside arrays that are named as inputs, labels and the like are left out. Other numbers
+        # are not, since they may be an input whose name is misspelt.
+        if not set(names).isdisjoint(wanted):
+            wanted = [x for x in wanted if x in names or _member(members, x) is not None]
+        return {name: _numbers(members, name, path) for name in wanted}
+
+
+def _member(members: Mapping[str, Any], name: str) -> Array | None:
+    """None if it is damaged, pickled or not of numbers."""
+    try:
+        array = members[name]
+    except Exception:  # As for the whole file.
+        return None
+    return array if isinstance(array, np.ndarray) and array.dtype.kind in "biuf" else None
+
+
+def _numbers(members: Mapping[str, Any], name: str, path: Path) -> Array:
+    if (array := _member(members, name)) is None:
+        raise _not_numbers(f"{name!r} in {str(path)!r}" if name else repr(str(path)))
+    return array
+
+
+def _not_numbers(label: str) -> ValidationError:
+    return ValidationError(
+        f"{label} is truncated or is not a .npy or .npz file of numbers; "
+        "write it with numpy.save or numpy.savez"
+    )
 
 
 def check_destination(path: Path, sources: Iterable[Path]) -> None:
@@ -92,31 +115,25 @@ def check_array_destination(path: Path, names: Sequence[str]) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    with replacing(path) as file:
-        if path.suffix.lower() == ".npy":
-            np.save(file, next(iter(arrays.values())))
-            return
-        # numpy.savez takes names as keywords, and so cannot write an array called "file".
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+    write_file(path, partial(_write_npy if path.suffix.lower() == ".npy" else _write_npz, arrays))
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """An older file stays whole until the new one is."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as stream:
-            yield stream
-        return
-    real = Path(os.path.realpath(path))
-    draft = real.with_name(f".sketch-{os.getpid()}.tmp")
+def write_file(path: Path, contents: Contents) -> None:
     try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(real)
+        save_files({path: contents})
     except OSError as error:
-        raise ValidationError(f"cannot write {str(path)!r}: {error.strerror}") from None
-    finally:
-        draft.unlink(missing_ok=True)
+        raise ValidationError(f"cannot write {str(path)!r}: {error.strerror or error}") from None
+
+
+def _write_npy(arrays: Mapping[str, Array], file: BinaryIO) -> None:
+    (array,) = arrays.values()
+    # Given a real file, NumPy writes through C's buffers, and misses a failure to flush those.
+    np.save(SimpleNamespace(write=file.write), array)
+
+
+def _write_npz(arrays: Mapping[str, Array], file: BinaryIO) -> None:
+    # numpy.savez takes names as keywords, and so cannot write an array called "file".
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

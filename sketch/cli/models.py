@@ -162,8 +162,7 @@ def emit(arguments: Namespace) -> Reply:
     data = {"kernels": _kernels(workload), "source": workload.source, "file": None}
     if not arguments.output:
         return Reply(workload.source, data)
-    with files.replacing(arguments.output) as file:
-        file.write(workload.source.encode())
+    files.write_file(arguments.output, workload.source.encode())
     return Reply(_wrote(arguments.output), {**data, "file": str(arguments.output)})
 
 

@@ -16,6 +16,7 @@ from sketch.errors import SketchError, ValidationError
 from sketch.inspection.explain import Kernel, format_bytes
 from sketch.inspection.profile import Profile
 from sketch.resources import resource_folder
+from sketch.saving import save_files
 from sketch.tensor_info import printable
 
 _INSTALL = "pip install 'workload-sketch[report]'"
@@ -40,7 +41,7 @@ def write_page(view: WorkloadView, path: str | os.PathLike[str]) -> Path:
     text, file = page(view), Path(path)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, "utf-8")
+        save_files({file: text.encode()})
     except (OSError, ValueError) as error:
         raise SketchError(
             f"report: cannot write {file} ({error}); name a file in a folder that can be written"

@@ -9,6 +9,7 @@ from sketch.emit.rendering import render
 from sketch.errors import SketchError
 from sketch.native.tables import tabulate
 from sketch.resources import resource_folder
+from sketch.saving import save_files
 from sketch.shipping.packaging import MARK, check_name, destination, template_values, weights
 
 # The main is called by the name, and so would clash with these in make or in the linker.
@@ -26,14 +27,16 @@ def export_c(program: Program, folder: str | os.PathLike[str], name: str) -> Pat
     sources = _sources(program, name)
     with destination("export_c", folder) as root:
         _refuse_to_replace_users_files(root, [*sources], name)
-        for earlier in (root / f"{name}_kernels").glob("*.c"):
-            if _is_generated(earlier):
-                earlier.unlink()
-                earlier.with_suffix(".o").unlink(missing_ok=True)
-        for relative, text in (sources | _runtime_sources()).items():
-            (root / relative).parent.mkdir(exist_ok=True)
-            (root / relative).write_text(text, "utf-8")
-        (root / f"{name}.weights").write_bytes(weights(program))
+        earlier = list(filter(_is_generated, (root / f"{name}_kernels").glob("*.c")))
+        files = {root / k: text.encode() for k, text in (sources | _runtime_sources()).items()}
+        files[root / f"{name}.weights"] = weights(program)
+        for subfolder in {path.parent for path in files}:
+            subfolder.mkdir(exist_ok=True)
+        save_files(files)
+        for kernel in earlier:
+            kernel.with_suffix(".o").unlink(missing_ok=True)
+            if kernel not in files:
+                kernel.unlink()
     return root
 
 

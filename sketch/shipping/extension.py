@@ -22,7 +22,8 @@ from sketch.native.executable import kernel_unit
 from sketch.native.loading import runner_declarations
 from sketch.native.processes import run, work_folder
 from sketch.native.tables import tabulate
-from sketch.resources import replace_file, resource_folder
+from sketch.resources import resource_folder
+from sketch.saving import save_files
 from sketch.shipping.packaging import check_name, destination, template_values, weights
 
 # Python could not import these, or would import them in place of what the module itself needs.
@@ -38,8 +39,8 @@ def build_extension(program: Program, folder: str | os.PathLike[str], name: str)
             _write_sources(program, name, work)
             built = _run_cffi(work)
             contents = built.read_bytes()
-        # An earlier build may be loaded, so it must not be written over.
-        return replace_file(root / built.name, contents, mode=0o666)
+        save_files({root / built.name: contents}, may_be_loaded=True)
+    return root / built.name
 
 
 def _check_build_requirements(program: Program) -> None:
