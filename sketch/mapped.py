@@ -1,9 +1,11 @@
 """Bytes that lie in a nameless file, and take memory only while they are being read."""
 
 import hashlib
+import itertools
 import mmap
-from collections.abc import Iterable
-from typing import IO
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 CHUNK_BYTES = 1 << 20
 
@@ -12,12 +14,46 @@ class _Mapping(mmap.mmap):
     """Of a file that nothing else can reach, so its pages can always be read again."""
 
 
-def mapped(file: IO[bytes], chunks: Iterable[bytes]) -> memoryview:
-    """Writes the chunks, which must not all be empty, to a new temporary file."""
+def mapped(
+    chunks: Iterable[bytes], folder: Callable[[], Path], warn: Callable[[OSError], None]
+) -> memoryview:
+    """Writes the chunks, which must not all be empty, to a new temporary file in `folder()`.
+
+    If that file cannot be made or has no room, `warn` is told why and they are joined in memory.
+    """
+    rest = iter(chunks)
+    try:
+        file = tempfile.TemporaryFile(buffering=0, dir=folder())  # noqa: SIM115
+    except OSError as error:
+        warn(error)
+        return _joined(rest)
+
+    def from_memory(error: OSError, unwritten: memoryview) -> memoryview:
+        warn(error)
+        file.seek(0)
+        written = iter(lambda: file.read(CHUNK_BYTES), b"")
+        return _joined(itertools.chain(written, [unwritten], rest))
+
     with file:
-        file.writelines(chunks)
-        file.flush()
-        return memoryview(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ))
+        for chunk in rest:
+            unwritten = memoryview(chunk)
+            try:
+                while unwritten:
+                    unwritten = unwritten[file.write(unwritten) :]
+            except OSError as error:
+                return from_memory(error, unwritten)
+        try:
+            return memoryview(_Mapping(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            return from_memory(error, memoryview(b""))
+
+
+def _joined(chunks: Iterator[bytes | memoryview]) -> memoryview:
+    """Unlike `bytes.join`, this never holds the chunks and the result at once."""
+    whole = bytearray()
+    for chunk in chunks:
+        whole += chunk
+    return memoryview(whole).toreadonly()
 
 
 def release(view: object) -> None:

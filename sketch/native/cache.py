@@ -126,6 +126,16 @@ def builds_folder() -> Path:
     return _private_folder(_BUILDS)
 
 
+def warn_unsaved(error: OSError, outcome: str) -> None:
+    """Says that a write to the cache failed, and what follows from that."""
+    warnings.warn(
+        f"sketch cannot save to its cache {cache_folder()} ({error.strerror or error}), so "
+        f"{outcome}; make room there, or set SKETCH_CACHE_DIR to a writable folder of yours",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+
+
 def _private_folder(section: str) -> Path:
     folder = cache_folder() / section
     folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -146,12 +156,7 @@ def _write(section: str, name: str, *parts: bytes | memoryview) -> Path | None:
     try:
         return replace_file(_private_folder(section) / name, *parts)
     except OSError as error:
-        warnings.warn(
-            f"sketch cannot save to its cache {cache_folder()} ({error.strerror or error}), so "
-            "it will compile again next time; set SKETCH_CACHE_DIR to a writable folder of yours",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+        warn_unsaved(error, "it will compile again next time")
         return None
 
 

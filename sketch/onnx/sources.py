@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeAlias, cast
@@ -16,12 +13,12 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeAlias, cast
 from sketch.errors import ValidationError
 from sketch.mapped import CHUNK_BYTES, digest_of, mapped, release
 from sketch.native import cache
+from sketch.onnx.locations import allowed_file, way_to_get
 
 if TYPE_CHECKING:
     import onnx
 
 Source: TypeAlias = "onnx.ModelProto | str | os.PathLike[str] | bytes | BinaryIO"
-_IN_HUB_CACHE = re.compile(r"/models--([^/]+)/snapshots/([^/]+)/(.+)")
 
 
 class UnreadableModelError(ValidationError):
@@ -112,14 +109,7 @@ class ModelFiles:
                 f"are kept in the external file {location!r}, and a model in memory has "
                 "no folder to look in; pass the model's path"
             )
-        # Download caches link a model and its weights into one store, so that folder counts too.
-        folders = (self.path.parent.resolve(), self.path.resolve().parent)
-        # A model saved on Windows may separate folders with backslashes.
-        named = self.path.parent / location.replace("\\", "/")
-        file = (
-            None if "\0" in location or os.path.isabs(location) else Path(os.path.realpath(named))
-        )
-        if file is None or not any(file.is_relative_to(each) for each in folders):
+        if (file := allowed_file(self.path, location)) is None:
             raise UnreadableModelError(
                 f"are kept in {location!r}, which is not a relative path that stays "
                 "inside the model's folder; save the model again with its weights beside it"
@@ -131,7 +121,7 @@ class ModelFiles:
         try:
             if not file.is_file():
                 raise UnreadableModelError(
-                    f"are kept in {str(file)!r}, which is missing; {_way_to_get(file)}"
+                    f"are kept in {str(file)!r}, which is missing; {way_to_get(file)}"
                 )
             with file.open("rb") as stream:
                 size = os.fstat(stream.fileno()).st_size
@@ -147,15 +137,6 @@ class ModelFiles:
         return file
 
 
-def _way_to_get(file: Path) -> str:
-    """huggingface_hub fetches one file at a time, so the weights of a model are easily left out."""
-    if found := _IN_HUB_CACHE.search(file.as_posix()):
-        repository, revision, name = found.groups()
-        call = f"{repository.replace('--', '/')!r}, {name!r}, revision={revision!r}"
-        return f"download it with huggingface_hub.hf_hub_download({call})"
-    return "copy that file along with the model"
-
-
 def _read(path: Path) -> memoryview:
     try:
         with path.open("rb") as stream:
@@ -168,29 +149,26 @@ def _read(path: Path) -> memoryview:
 
 
 def _chunks(file: Path, piece: Piece) -> Iterator[bytes]:
-    with file.open("rb") as stream:
-        stream.seek(piece.offset)
-        for left in range(piece.size, 0, -CHUNK_BYTES):
-            if len(chunk := stream.read(min(left, CHUNK_BYTES))) < min(left, CHUNK_BYTES):
-                raise UnreadableModelError(f"{str(file)!r} changed while it was read; load again")
-            yield chunk
+    try:
+        with file.open("rb") as stream:
+            stream.seek(piece.offset)
+            for left in range(piece.size, 0, -CHUNK_BYTES):
+                if len(chunk := stream.read(min(left, CHUNK_BYTES))) < min(left, CHUNK_BYTES):
+                    raise UnreadableModelError(
+                        f"{str(file)!r} changed while it was read; load again"
+                    )
+                yield chunk
+    except OSError as error:
+        raise UnreadableModelError(f"cannot read {str(file)!r}: {error.strerror}") from None
 
 
 def _copy_of(chunks: Iterable[bytes]) -> memoryview:
-    """In a nameless file in the cache's folder. In memory if it is small, or there is no folder."""
+    """In a nameless file in the cache's folder, or in memory if it is small or does not fit."""
     rest, first, size = iter(chunks), [], 0
     while size < CHUNK_BYTES and (chunk := next(rest, None)) is not None:
         first.append(chunk)
         size += len(chunk)
-    file = None
-    with suppress(OSError):
-        if size >= CHUNK_BYTES:
-            file = tempfile.TemporaryFile(dir=cache.builds_folder())  # noqa: SIM115
-    try:
-        whole = itertools.chain(first, rest)
-        return mapped(file, whole) if file else memoryview(b"".join(whole))
-    except OSError as error:
-        raise UnreadableModelError(
-            f"cannot copy the model's weights into the cache {cache.cache_folder()}: "
-            f"{error.strerror}; make room there, or set SKETCH_CACHE_DIR"
-        ) from None
+    if size < CHUNK_BYTES:
+        return memoryview(b"".join(first))
+    warn = partial(cache.warn_unsaved, outcome="the model's weights stay in memory")
+    return mapped(itertools.chain(first, rest), cache.builds_folder, warn)

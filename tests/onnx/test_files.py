@@ -77,6 +77,79 @@ def test_model_and_weights_linked_into_a_download_cache(tmp_path):
     assert_scales(tmp_path / "snapshot" / "model.onnx")
 
 
+def in_hub_cache(hub, model_place, weights_place, location="w.bin"):
+    """Lays a model out as huggingface_hub does, and returns its path in the snapshot.
+
+    Each file stays in the snapshot, or goes to its "repository"'s blobs or on to the "shared" ones.
+    """
+    repository = hub / "models--some--net"
+    folder = repository / "snapshots" / "abc1" / "onnx"
+    folder.mkdir(parents=True)
+    save_with_weights_in(folder, location)
+    (folder / "w.bin").write_bytes(W.tobytes())
+    (hub / "blobs").mkdir()
+    (hub / "blobs" / ".huggingface-shared-blobs").write_text("1\n")
+    for name, place, digest in (("model.onnx", model_place, "a"), ("w.bin", weights_place, "b")):
+        file, digest = folder / name, digest * 64
+        stops = [repository / "blobs" / digest, hub / "blobs" / digest[:2] / digest]
+        for blob in stops[: PLACES.index(place)]:
+            blob.parent.mkdir(exist_ok=True)
+            file.rename(blob)
+            file.symlink_to(os.path.relpath(blob, file.parent))
+            file = blob
+    return folder / "model.onnx"
+
+
+PLACES = ["snapshot", "repository", "shared"]
+
+
+@pytest.mark.parametrize("model_place", PLACES)
+@pytest.mark.parametrize("weights_place", PLACES)
+def test_every_layout_of_the_hubs_cache(tmp_path, model_place, weights_place):
+    path = in_hub_cache(tmp_path / "hub", model_place, weights_place)
+    assert_scales(path)
+    (tmp_path / "moved").symlink_to("hub")
+    assert_scales(tmp_path / "moved" / path.relative_to(tmp_path / "hub"))
+
+
+@pytest.mark.parametrize("model_place", PLACES)
+def test_a_folder_of_links_into_the_hubs_cache(tmp_path, model_place):
+    path = in_hub_cache(tmp_path / "hub", model_place, "shared")
+    (tmp_path / "local").mkdir()
+    for name in ("model.onnx", "w.bin"):
+        (tmp_path / "local" / name).symlink_to(path.with_name(name))
+    assert_scales(tmp_path / "local" / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    "case", ["named blob", "link out", "blob links out", "other repository", "unmarked", "store"]
+)
+def test_the_hubs_cache_opens_up_no_other_file(tmp_path, case):
+    hub, other = tmp_path / "hub", tmp_path / "hub" / "models--other--net" / "blobs" / "c"
+    location = f"../../../../blobs/aa/{'a' * 63}c" if case == "named blob" else "w.bin"
+    path = in_hub_cache(hub, "snapshot" if case == "store" else "shared", "shared", location)
+    secret, blob = hub / "token", hub / "models--some--net" / "blobs" / ("b" * 64)
+    other.parent.mkdir(parents=True)
+    for file in (secret, other, hub / "blobs" / "aa" / f"{'a' * 63}c"):
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(W.tobytes())
+    links = {
+        "link out": (path.with_name("w.bin"), secret),
+        "blob links out": (blob, secret),
+        "other repository": (path.with_name("w.bin"), other),
+    }
+    if case in links:
+        links[case][0].unlink()
+        links[case][0].symlink_to(links[case][1])
+    elif case == "unmarked":
+        (hub / "blobs" / ".huggingface-shared-blobs").unlink()
+    elif case == "store":
+        (hub / "blobs").rename(tmp_path / "elsewhere")
+        (hub / "blobs").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(sk.ValidationError, match="inside the model's folder"):
+        sk.from_onnx(path)
+
+
 @pytest.mark.parametrize("location", ["../w.bin", "..\\w.bin", "link.bin", "absolute"])
 def test_weights_outside_the_folder_are_refused(tmp_path, location):
     outside = tmp_path / "w.bin"

@@ -9,6 +9,7 @@ import pytest
 
 import sketch as sk
 from tests.onnx.models import normal, parse
+from tests.scripts import files_limited_to
 
 GRAPH = "(float[n,1024] x) => (y) { [first] h = MatMul(x, w) [second] y = Relu(h) }"
 X = normal(3, 1024)
@@ -75,3 +76,28 @@ def test_node_names_are_shown_as_text_and_stay_out_of_the_c(tmp_path):
     workload.report(tmp_path / "report.html")
     assert "first, &lt;b&gt;*/" in (tmp_path / "report.html").read_text()
     assert "<b>" not in workload.source
+
+
+@pytest.mark.parametrize("form", ["path", "external", "bytes", "proto", "pickle"])
+def test_a_cache_without_room_for_them_only_warns(tmp_path, form):
+    w = normal(1024, 1000, seed=len(form))
+    source, path = parse(GRAPH, w=w), tmp_path / "m.onnx"
+    if form in ("path", "external"):
+        onnx.save(source, path, save_as_external_data=form == "external")
+    source = {"proto": source, "bytes": source.SerializeToString()}.get(form, path)
+    if form == "pickle":
+        source = pickle.dumps(sk.onnx.load(parse(GRAPH, w=w)))
+    # The limit falls within a chunk of the copy, and within the packed weights too.
+    with files_limited_to(1_500_001), pytest.warns(RuntimeWarning, match="cannot save") as caught:
+        model = pickle.loads(source) if form == "pickle" else sk.onnx.load(source)
+        assert_multiplies(model, w)
+        assert_multiplies(pickle.loads(pickle.dumps(model)), w)
+    assert any("weights stay in memory" in str(each.message) for each in caught)
+
+
+def test_a_cache_that_cannot_be_made_only_warns(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    w = normal(1024, 1000)
+    with pytest.warns(RuntimeWarning, match="cannot save"):
+        assert_multiplies(sk.onnx.load(parse(GRAPH, w=w)), w)
