@@ -41,24 +41,6 @@ def default_target(request):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def builds_shared_between_numpys():
-    """NumPy's releases list a CPU's features differently, and the run's cache is for one CPU.
-
-    A test that has a cache of its own keeps the real key.
-    """
-    from sketch.native import building, cache, host
-
-    shared = cache.cache_folder()
-
-    def features():
-        return frozenset() if cache.cache_folder() == shared else host.cpu_features()
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(building, "cpu_features", features)
-        yield
-
-
 @pytest.fixture(scope="module", autouse=True)
 def small_heap():
     """What earlier modules left alive, such as ONNX's test data, would slow every collection."""

@@ -1,9 +1,9 @@
 """Compiles C files side by side, through the cache."""
 
 import functools
+import re
 import shutil
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -11,15 +11,17 @@ from typing import NamedTuple
 from sketch.errors import CompileError
 from sketch.native import cache
 from sketch.native.compiler import Compiler, compiler_environment, find_compiler
-from sketch.native.host import architecture, cpu_features
-from sketch.native.processes import ProcessGroup, work_folder
+from sketch.native.host import architecture, cpu_description
+from sketch.native.processes import ProcessGroup, wait_for_any, work_folder
 from sketch.native.progress import Progress
 from sketch.native.threads import usable_cpus
 from sketch.resources import content_key, resource_folder
 
-_POLL_SECONDS = 0.001
+# The progress bar's clock is kept going this often.
+_TICK_SECONDS = 0.25
 _KEPT_NAMES = 256
 _NEARLY_FULL_BYTES = 1 << 20
+_INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
 
 
 class Unit(NamedTuple):
@@ -28,12 +30,21 @@ class Unit(NamedTuple):
     source: str
     flags: tuple[str, ...]
     suffix: str = ".so"
+    # A kernel has no state to set up, and calls no more of the C library than the likes of memset.
+    is_kernel: bool = False
 
     def command(self, compiler: Compiler, source: Path, product: Path) -> list[str]:
         include = f"-I{resource_folder('runtime')}"
-        ending = ("-c",) if self.suffix == ".o" else ("-shared", "-lm")
+        ending = ("-c",) if self.suffix == ".o" else ("-shared", *self._linked(compiler))
         files = (str(source), "-o", str(product))
         return [*compiler.command, *self.flags, "-fPIC", "-pipe", include, *files, *ending]
+
+    def _linked(self, compiler: Compiler) -> tuple[str, ...]:
+        if not (self.is_kernel and compiler.can_leave_out_libc):
+            return ("-lm",)
+        # Reading the C library is most of a link's time, and the process has loaded it anyway.
+        needs_libm = "vector_math.h" in included_headers(self.source)
+        return "-nostartfiles", "-nolibc", *["-lm"] * needs_libm
 
 
 def build(units: Sequence[Unit]) -> list[bytes]:
@@ -63,8 +74,9 @@ def _build_with(compiler: Compiler, units: Sequence[Unit]) -> list[bytes]:
 
 
 def setting_of(compiler: Compiler) -> str:
-    """All that a product depends on besides its unit."""
-    return content_key(compiler.identity, _runtime_key(), architecture(), sorted(cpu_features()))
+    """A key for what every product depends on: the compiler and the machine."""
+    # The CPU counts because a compiler can be set up to build for it, as by `-march=native`.
+    return content_key(compiler.identity, architecture(), cpu_description())
 
 
 def current_setting() -> str:
@@ -77,13 +89,32 @@ def current_setting() -> str:
 
 @functools.lru_cache(_KEPT_NAMES)
 def name_in_cache(unit: Unit, setting: str) -> str:
-    return content_key(unit, setting) + unit.suffix
+    headers = [(name, _header(name).key) for name in included_headers(unit.source)]
+    return content_key(unit, headers, setting) + unit.suffix
+
+
+def included_headers(source: str) -> list[str]:
+    """The names that C includes, directly or through the runtime's files, whatever `#if` says."""
+    found: set[str] = set()
+    waiting = _INCLUDE.findall(source)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found.add(name)
+            waiting += _header(name).includes
+    return sorted(found)
+
+
+class _Header(NamedTuple):
+    key: str
+    includes: tuple[str, ...]
 
 
 @functools.cache
-def _runtime_key() -> str:
-    files = sorted(resource_folder("runtime").glob("*.[ch]"))
-    return content_key([(path.name, path.read_text("utf-8")) for path in files])
+def _header(name: str) -> _Header:
+    """Reads a file of the runtime. A system header is left to the compiler's identity."""
+    path = resource_folder("runtime") / name
+    text = path.read_text("utf-8") if path.is_file() else ""
+    return _Header(content_key(text), tuple(_INCLUDE.findall(text)))
 
 
 def _compile_all(compiler: Compiler, names: dict[Unit, str]) -> dict[Unit, bytes]:
@@ -104,7 +135,7 @@ def _compile_all(compiler: Compiler, names: dict[Unit, str]) -> dict[Unit, bytes
                 cache.write_build(names[job.unit], products[job.unit])
             bar.advance(len(ended))
             if not ended:
-                time.sleep(_POLL_SECONDS)
+                wait_for_any([job.process for job in running], _TICK_SECONDS)
     return products
 
 
@@ -128,19 +159,19 @@ class _Job:
         environment = compiler_environment() | {"TMPDIR": str(self._log.parent)}
         with self._log.open("wb") as log:
             try:
-                self._process = self._group.start(command, stdout=log, stderr=log, env=environment)
+                self.process = self._group.start(command, stdout=log, stderr=log, env=environment)
             except OSError as error:
                 raise self._failure("could not be started", str(error)) from None
 
     def has_ended(self) -> bool:
-        failed = self._process.poll()
+        failed = self.process.poll()
         # gcc 12's optimiser crashes on rare valid loops. Fewer passes give the same results.
         if failed and not self._extra and b"internal compiler error" in self._log.read_bytes():
             self._start("-O1")
-        return self._process.returncode is not None
+        return self.process.returncode is not None
 
     def product(self) -> bytes:
-        status = self._process.returncode
+        status = self.process.returncode
         if status == 0 and self._product.exists() and (product := self._product.read_bytes()):
             return product
         what = f"failed with status {status}" if status else "wrote nothing"

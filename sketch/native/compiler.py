@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import shlex
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +20,8 @@ WHAT_TO_INSTALL = (
     "install gcc or clang (`apt install gcc`, `dnf install gcc`, `xcode-select --install`), "
     "or run `pip install 'workload-sketch[toolchain]'`"
 )
+
+_GCC_OR_CLANG = re.compile(r"(.*-)?(gcc|clang)(-[\d.]+)?")
 
 # By the compilers on offer, so that a process runs a stub only once.
 _chosen: dict[str, Compiler] = {}
@@ -40,6 +44,12 @@ class Compiler:
         programs = filter(None, map(shutil.which, self.command))
         files = [(os.path.realpath(path), os.stat(path)) for path in programs]
         return self.command, [(path, status.st_size, status.st_mtime_ns) for path, status in files]
+
+    @property
+    def can_leave_out_libc(self) -> bool:
+        """Whether `-nolibc` does just that. With zig, it drops the compiler's own helpers too."""
+        program = os.path.realpath(shutil.which(self.command[0]) or self.command[0])
+        return sys.platform == "linux" and bool(_GCC_OR_CLANG.fullmatch(os.path.basename(program)))
 
     def accepts(self, flags: Sequence[str]) -> bool:
         trial = [*flags, "-E", "-x", "c", "-"]
@@ -97,8 +107,9 @@ def find_compiler(on_trust: bool = False) -> Compiler:
     found = [Compiler((path,)) for path in map(shutil.which, ("cc", "gcc", "clang")) if path]
     package = importlib.util.find_spec("ziglang")
     if package and package.origin and (zig := shutil.which(Path(package.origin).with_name("zig"))):
-        # Left alone, zig builds for this very CPU, whatever the target.
-        found.append(Compiler((str(zig), "cc", "-mcpu=baseline")))
+        # Left alone, zig builds for this very CPU, whatever the target, and takes the time to
+        # write debugging information.
+        found.append(Compiler((str(zig), "cc", "-mcpu=baseline", "-g0")))
     if not found:
         raise CompileError(
             f"no C compiler was found (cc, gcc, clang or ziglang); {WHAT_TO_INSTALL}"

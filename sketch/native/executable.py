@@ -61,7 +61,7 @@ class Executable(Caller[TensorInfo]):
 
 
 def kernel_unit(code: KernelCode, target: Target, suffix: str = ".so") -> Unit:
-    return Unit(code.source, (*C_FLAGS, *target.flags), suffix)
+    return Unit(code.source, (*C_FLAGS, *target.flags), suffix, is_kernel=True)
 
 
 def _refuse(target: Target, *_: object) -> NoReturn:

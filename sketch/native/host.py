@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import itertools
 import platform
 import subprocess
 import sys
@@ -14,9 +15,13 @@ from sketch.locks import no_fork
 from sketch.native.compiler import find_compiler
 from sketch.native.threads import default_threads
 
-__all__ = ["can_run", "cpu_features", "cpu_name", "default_threads", "resolve_target"]
+__all__ = [
+    "can_run", "cpu_description", "cpu_features", "cpu_name", "default_threads", "resolve_target",
+]  # fmt: skip
 
 _ARCHITECTURE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+# The model and the instruction sets, as Linux names them on x86-64 and on AArch64.
+_TELLING_FACTS = "model name", "flags", "CPU implementer", "CPU part", "Features"
 
 
 def resolve_target(name: str | None) -> Target:
@@ -49,20 +54,30 @@ def cpu_features() -> frozenset[str]:
     return frozenset("fma" if name == "FMA3" else name.lower() for name in found if found[name])
 
 
-@functools.cache
 def cpu_name() -> str:
+    return _cpu_facts().get("model name", architecture())
+
+
+def cpu_description() -> tuple[str, ...]:
+    """Tells apart CPUs that run different instructions, in the same words under any NumPy."""
+    facts = _cpu_facts()
+    # Where the system says nothing of its CPU, no other machine is taken to be alike.
+    return tuple(facts[name] for name in _TELLING_FACTS if name in facts) or (platform.node(),)
+
+
+@functools.cache
+def _cpu_facts() -> dict[str, str]:
+    """What the system says of the first CPU, under the names of /proc/cpuinfo."""
     try:
         if sys.platform == "darwin":
             command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
             with no_fork:
-                return subprocess.check_output(command, text=True).strip()
+                return {"model name": subprocess.check_output(command, text=True).strip()}
         with open("/proc/cpuinfo", errors="replace") as lines:
-            for line in lines:
-                if line.startswith("model name"):
-                    return line.partition(":")[2].strip()
+            fields = [line.partition(":") for line in itertools.takewhile(str.strip, lines)]
     except (OSError, subprocess.CalledProcessError):
-        pass
-    return architecture()
+        return {}
+    return {name.strip(): value.strip() for name, _, value in fields}
 
 
 def _with_optional_features(target: Target) -> Target:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ from sketch.locks import no_fork
 
 # Its input ends when this process does, however that comes about.
 _KEEPER = ("/bin/sh", "-c", "read line; kill -s KILL 0")
+_POLL_SECONDS = 0.001
 
 
 class ProcessGroup:
@@ -54,6 +57,21 @@ class ProcessGroup:
             process = subprocess.Popen(command, process_group=self._group, **quiet | options)
             self._members.append(process)
         return process
+
+
+def wait_for_any(processes: Sequence[subprocess.Popen[bytes]], seconds: float) -> None:
+    """Returns once one of them has ended or the time is up. It may also return sooner."""
+    with contextlib.ExitStack() as opened:
+        try:
+            endings = select.poll()
+            for process in processes:
+                descriptor = os.pidfd_open(process.pid)
+                opened.callback(os.close, descriptor)
+                endings.register(descriptor, select.POLLIN)
+            endings.poll(seconds * 1000)
+        except (AttributeError, OSError):
+            # Only Linux can wait for a few processes without reaping the program's other children.
+            time.sleep(_POLL_SECONDS)
 
 
 def run(

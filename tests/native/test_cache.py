@@ -13,8 +13,10 @@ import pytest
 
 from sketch.cpu.machine import TARGETS
 from sketch.errors import ValidationError
-from sketch.native import building, cache
+from sketch.native import building, cache, host
+from sketch.native.compiler import find_compiler
 from sketch.native.executable import Executable, kernel_unit
+from sketch.resources import resource_folder
 from tests.handmade import floats, output_of, reversed_plus, reverser, run_python, start_python
 
 
@@ -47,14 +49,63 @@ def test_the_key_covers_all_that_changes_a_library(folder, compilations, monkeyp
         upgrade_compiler,
         lambda: monkeypatch.setenv("CC", shlex.join([os.environ["CC"], "-DOTHER"])),
         lambda: monkeypatch.setattr("sketch.native.executable.C_FLAGS", ("-O1",)),
-        lambda: monkeypatch.setattr(building, "_runtime_key", lambda: "edited"),
-        lambda: monkeypatch.setattr(building, "cpu_features", lambda: frozenset({"another"})),
+        lambda: monkeypatch.setattr(host, "_cpu_facts", lambda: {"flags": "sse2"}),
+        lambda: monkeypatch.setattr(host, "_cpu_facts", lambda: {"flags": "sse2 avx"}),
         lambda: monkeypatch.setattr(building, "architecture", lambda: "another"),
     ]
     for count, change in enumerate(changes, 1):
         change()
         compile_and_check()
         assert compilations() == count
+
+
+def test_numpys_list_of_features_is_no_part_of_the_key(folder, compilations, monkeypatch):
+    compile_and_check()
+    listed = np._core._multiarray_umath.__cpu_features__
+    monkeypatch.setitem(listed, "NAMED_BY_A_LATER_RELEASE", True)
+    host.cpu_features.cache_clear()
+    try:
+        assert "named_by_a_later_release" in host.cpu_features()
+        compile_and_check()
+    finally:
+        host.cpu_features.cache_clear()
+    assert compilations() == 1
+
+
+@pytest.fixture
+def edit_header(tmp_path, monkeypatch):
+    """A function that adds a line to a file in a copy of the runtime, which builds then use."""
+    copy = shutil.copytree(resource_folder("runtime"), tmp_path / "runtime")
+    monkeypatch.setattr(building, "resource_folder", lambda _: copy)
+
+    def forget():
+        building._header.cache_clear()
+        building.name_in_cache.cache_clear()
+
+    def edit(name):
+        with open(copy / name, "a") as header:
+            header.write("/* edited */\n")
+        forget()
+
+    yield edit
+    forget()
+
+
+def test_the_key_covers_just_the_headers_that_the_compiler_reads(edit_header):
+    runtime = resource_folder("runtime")
+    source = '#define LANE_BITS 64\n#include "simd_generic.h"\n  # include <vector_math.h>\n'
+    listing = [*find_compiler().command, f"-I{runtime}", "-E", "-x", "c", "-"]
+    output = subprocess.run(listing, input=source, capture_output=True, text=True).stdout
+    names = [path.name for path in runtime.glob("*.[ch]")]
+    read = {name for name in names if f'/{name}"' in output}
+    assert {"simd_types.h", "math_powers.h"} < read < set(names)
+
+    def changes_the_key(name):
+        before = building.name_in_cache(building.Unit(source, ()), "")
+        edit_header(name)
+        return building.name_in_cache(building.Unit(source, ()), "") != before
+
+    assert set(filter(changes_the_key, names)) == read
 
 
 @pytest.mark.parametrize(

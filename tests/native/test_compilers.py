@@ -1,5 +1,6 @@
 """Finding a compiler and a target, and what happens when there is none or it fails."""
 
+import ctypes
 import importlib.util
 import io
 import os
@@ -16,9 +17,9 @@ import pytest
 import sketch as sk
 from sketch.cpu.machine import TARGETS
 from sketch.errors import CompileError, ValidationError
-from sketch.native import host, progress
+from sketch.native import building, host, loading, progress
 from sketch.native.compiler import find_compiler
-from sketch.native.executable import Executable
+from sketch.native.executable import Executable, kernel_unit
 from tests.handmade import floats, kernel, one_step, reversed_plus, reverser, run_python
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="is about x86")
@@ -55,6 +56,45 @@ def test_ziglang_is_used_when_there_is_no_other(tmp_path, stubs):
     for name in stubs:
         script(tmp_path / name, "exit 1")
     assert "zig cc" in run_python(EVERY_TARGET, CC=None, PATH=tmp_path)
+
+
+@pytest.mark.parametrize("name", ["gcc", "clang", pytest.param("zig", marks=pytest.mark.slow)])
+def test_a_kernel_can_call_the_libraries_that_it_needs(monkeypatch, name):
+    if name == "zig":
+        zig = Path(pytest.importorskip("ziglang").__file__).with_name("zig")
+        monkeypatch.setenv("CC", shlex.join([str(zig), "cc"]))
+    elif shutil.which(name):
+        monkeypatch.setenv("CC", name)
+    else:
+        pytest.skip(f"needs {name}")
+    # Wide division is in the compiler's library, memset in libc, and fmod in libm.
+    source = """
+        #define LANE_BITS 64
+        #include "simd_generic.h"
+        #include "vector_math.h"
+        void calls(i64 *x) {
+            x[0] = (__int128)x[0] * x[0] / x[1];
+            x[1] = __builtin_fmod(x[1], 7);
+            __builtin_memset(x + 3, 0, x[2]);
+        }
+    """
+    (library,) = loading.load([building.Unit(source, ("-O2",), is_kernel=True)])
+    x = np.array([2**40, 2**30, 8, -1, -1])
+    library._symbols.calls(ctypes.c_void_p(x.ctypes.data))
+    assert x.tolist() == [2**50, 2**30 % 7, 8, 0, -1]
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="is about GNU ld")
+def test_a_plain_kernel_is_linked_to_nothing(monkeypatch):
+    monkeypatch.setenv("CC", "gcc")
+    (contents,) = building.build([kernel_unit(reverser().steps[0].code, TARGETS["generic"])])
+    assert not [name for name in (b"libc.so", b"libm.so", b"__cxa_finalize") if name in contents]
+
+
+def test_compiling_where_the_system_cannot_wait_for_any_process(folder, monkeypatch):
+    monkeypatch.delattr(os, "pidfd_open", raising=False)
+    run = Executable(reverser(addend=43), 1)
+    np.testing.assert_array_equal(run(floats()), reversed_plus(floats(), 43))
 
 
 def script(path, lines):
