@@ -1,14 +1,25 @@
 """The errors that users can catch, and the warning that they can filter."""
 
+import functools
 import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from types import FrameType
+
+# While `jit` traces a function, each SketchError is added to this list as it is made.
+error_log: ContextVar[list[Exception] | None] = ContextVar("error_log", default=None)
 
 
 class SketchError(Exception):
     """The base of every error that this package raises on purpose."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        if (log := error_log.get()) is not None:
+            log.append(self)
 
 
 class ValidationError(SketchError, ValueError):
@@ -63,6 +74,22 @@ def index_out_of_range(op: str, index: int, length: int) -> IndexOutOfRange:
     )
 
 
+def joined(ours: type, other: type, message: str) -> SketchError:
+    """An error that a handler for either class catches."""
+    return _joined_class(ours, other)(message)
+
+
+@functools.cache
+def _joined_class(ours: type, other: type) -> type[SketchError]:
+    if other in ours.__mro__:
+        return ours
+    # NumPy's classes make their messages from arguments of their own.
+    methods = {"__init__": Exception.__init__, "__str__": Exception.__str__}
+    pickling = {"__reduce__": lambda error: (joined, (ours, other, str(error)))}
+    bases = (other,) if issubclass(other, ours) else (ours, other)
+    return type(other.__name__, bases, {"__module__": __name__, **methods, **pickling})
+
+
 @contextmanager
 def refusals_led_by(words: str) -> Iterator[None]:
     """Starts the message of a ValidationError with `words`, which say where it arose."""
@@ -72,9 +99,14 @@ def refusals_led_by(words: str) -> Iterator[None]:
         raise ValidationError(f"{words} {error}") from None
 
 
+def is_own_frame(frame: FrameType) -> bool:
+    """Whether it runs code of this package."""
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == "sketch"
+
+
 def warn(message: str) -> None:
     """Warns in the name of the first caller outside this package."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "sketch":
+    while frame and is_own_frame(frame):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, SketchWarning, stacklevel=level)

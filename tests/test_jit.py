@@ -1,5 +1,6 @@
 import array
 import collections
+import copy
 import dataclasses
 import pickle
 import types
@@ -322,10 +323,29 @@ def test_a_stored_pickle_of_version_1_opens():
     assert_array_equal(stored(IMAGE, 3), reference.pool(IMAGE, "NHWC", "max", 3))
 
 
-def test_a_function_of_version_1_keeps_its_resized_lengths():
-    stored = pickle.loads((REPOSITORY / "tests" / "data" / "jit_resize_v1.pickle").read_bytes())
-    again, anew = pickle.loads(pickle.dumps(stored)), sk.jit(stored.__wrapped__, layout="W")
-    assert [len(f(np.ones(100))) for f in (stored, again, anew)] == [28, 28, 29]
+def stored_resize():
+    return pickle.loads((REPOSITORY / "tests" / "data" / "jit_resize_v1.pickle").read_bytes())
+
+
+def test_version_1_keeps_the_lengths_of_its_stored_traces_alone():
+    stored, traced = stored_resize(), np.ones(100, "float32")
+    unused = pickle.loads(pickle.dumps(stored))
+    assert [len(stored(x)) for x in (traced, np.ones(100), np.ones(200), traced)] == [
+        28,
+        29,
+        58,
+        28,
+    ]
+    for twin in (unused, pickle.loads(pickle.dumps(stored)), copy.deepcopy(stored)):
+        assert [len(twin(x)) for x in (traced, np.ones(200))] == [28, 58]
+    assert len(sk.jit(stored.__wrapped__, layout="W")(traced)) == 29
+
+
+def test_a_stored_trace_gives_way_when_what_the_function_reads_changes():
+    stored, x = stored_resize(), np.ones(100, "float32")
+    assert len(stored(x)) == 28
+    stored.__wrapped__.keywords["scales"] = 0.5
+    assert len(stored(x)) == 50
 
 
 def test_a_stored_pickle_of_version_2_opens():

@@ -6,7 +6,8 @@ import copy
 import functools
 import itertools
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import Any, cast, overload
@@ -91,6 +92,8 @@ class JitFunction(Wrapper):
         self._takes_out = "out" in self._parameters.names
         self._tracer = Tracer(function, self._parameters, self._inplace, profile)
         self._entries: dict[Hashable, _Entry] = {}
+        # Traces from a pickle, which serve their signatures until what the function reads changes.
+        self._stored: dict[Hashable, _Entry] = {}
         self._compiled = CompiledGraphs(self._cache_size, self.compile_options, self.dynamic)
         # Held while tracing and compiling, so that threads which arrive together do it once.
         self._lock = ForkSafeLock()
@@ -155,7 +158,8 @@ class JitFunction(Wrapper):
         with self._lock:
             entry = self._entries.get(signature)
             if entry is None or not entry.is_proven():
-                entry = self._traced(call, arrays, signature, entry)
+                stored = self._stored_entry(call, signature)
+                entry = stored or self._traced(call, arrays, signature, entry)
             self._remember(signature, entry)
             if compiled and entry.compiled is None:
                 trace = entry.trace
@@ -167,6 +171,22 @@ class JitFunction(Wrapper):
                 # Last, since other threads take it to mean that the entry is ready.
                 entry.compiled = found
             return entry
+
+    def _store(self, traces: Iterable[Trace]) -> None:
+        """Keeps traces from a pickle. Each gets its guard at the first call that it serves."""
+        for trace in traces:
+            self._stored[self._signature(trace.call, [])] = _Entry(trace, lambda: False, None)
+
+    def _stored_entry(self, call: Call, signature: Hashable) -> _Entry | None:
+        stored = self._stored.pop(signature, None)
+        if stored is not None and stored.owner is None:
+            with suppress(Doubt):
+                guard = self._guard(call)
+                stored = _Entry(stored.trace, guard.compiled(), signature, captured=guard.arrays)
+        if stored is None or not stored.is_proven():
+            return None
+        self._stored[signature] = stored
+        return replace(stored)
 
     def _traced(
         self, call: Call, arrays: Sequence[Any], signature: Hashable, earlier: _Entry | None
@@ -235,7 +255,7 @@ class JitFunction(Wrapper):
             return self
         # Copying the object may have copied this function already.
         twin: JitFunction = memo.get(id(self)) or JitFunction(function, **self._settings)
-        twin._tracer.sketch_type = self._tracer.sketch_type
+        twin._store(entry.trace for entry in self._stored.values())
         return twin
 
 

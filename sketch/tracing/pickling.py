@@ -6,12 +6,13 @@ Version 2 is a dict of:
     "name"      the function's, for messages
     "settings"  the keywords of `jit`, with "dynamic" only if it was given
     "function"  ("import", module, qualified name), ("pickle", bytes), ("object", itself) or None
-    "lengths"   the version whose rule gives a resize its length from `scales`
+    "lengths"   1 if some traces have the resized lengths of version 1, and otherwise 2
     "traces"    for each signature traced so far, a pickle of the fields of `Trace`
 
 Version 1 lacks "lengths", "object" and the setting "inplace". Its traces end after `returned`.
 
-The function serves new signatures. Where it cannot be had, the traces' public ops still run.
+The function is traced anew, and where it cannot be had, the traces' public ops still run. A trace
+with the lengths of version 1 is used in either case, since the function would now give others.
 """
 
 from __future__ import annotations
@@ -26,11 +27,9 @@ from contextvars import ContextVar
 from types import FunctionType
 from typing import Any, NoReturn
 
-from sketch.description import resize_of_version_1
 from sketch.errors import SketchError, ValidationError, warn
-from sketch.ops import resize
-from sketch.recording import WorkloadSketch, storable
-from sketch.tensor import Tensor
+from sketch.ops.application import Application
+from sketch.recording import storable
 from sketch.tensor_info import brief
 from sketch.tracing.arguments import Call
 from sketch.tracing.function import JitFunction, _Entry
@@ -70,15 +69,6 @@ class _TracesOnly(JitFunction):
         return _Entry(entry.trace, entry.is_proven, signature)
 
 
-class _SketchOfVersion1(WorkloadSketch):
-    def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
-        if op is resize:
-            applied = self._apply(op, inputs, attributes, recording=True)
-            inputs = inputs[:1] or [attributes["x"]]
-            attributes = resize_of_version_1(inputs[0], applied.attributes)
-        return super()._record(op, inputs, attributes)
-
-
 def _imported(module: str, name: str) -> Callable[..., Any]:
     """The plain function, though its name most often belongs to the decorated one."""
     found: Callable[..., Any] = pkgutil.resolve_name(f"{module}:{name}")
@@ -102,7 +92,7 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
     name = getattr(jitted._function, "__qualname__", "the function")
     description: dict[str, Any] = {"format": FORMAT, "name": name, "traces": []}
     description["settings"] = storable(jitted._settings)
-    description["lengths"] = 1 if jitted._tracer.sketch_type is _SketchOfVersion1 else FORMAT
+    description["lengths"] = 1 if jitted._stored else FORMAT
     under_way = _under_way.get({})
     if id(jitted) in under_way:
         under_way[id(jitted)] = True
@@ -125,13 +115,29 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
 
 
 def _stored_traces(jitted: JitFunction) -> list[bytes]:
+    entries = dict(jitted._entries)
+    current = {key: x for key, x in entries.items() if x.trace.doubt or x.is_proven()}
     traces = []
-    for entry in list(jitted._entries.values()):
+    for entry in (jitted._stored | current).values():
         # Its fixed arguments may be lambdas, or anything else.
         with suppress(pickle.PicklingError, AttributeError, TypeError):
-            if entry.trace.doubt or entry.is_proven():
-                traces.append(pickle.dumps(tuple(vars(entry.trace).values())))
+            traces.append(pickle.dumps(tuple(vars(entry.trace).values())))
     return traces
+
+
+def _loaded_traces(description: Mapping[str, Any]) -> list[Trace]:
+    traces = []
+    for data in description["traces"]:
+        with suppress(ImportError, AttributeError):
+            traces.append(Trace(*pickle.loads(data)))
+    return traces
+
+
+def _has_fixed_length(trace: Trace) -> bool:
+    """Whether a resize has both `scales` and `size`, as one of version 1 has once it is loaded."""
+    ops = (step for step in trace.sketch._steps if isinstance(step, Application))
+    resizes = (op.attributes for op in ops if op.name == "resize")
+    return any(None not in (each.get("scales"), each.get("size")) for each in resizes)
 
 
 def restore_jit(description: Mapping[str, Any]) -> JitFunction:
@@ -142,7 +148,7 @@ def restore_jit(description: Mapping[str, Any]) -> JitFunction:
         )
     jitted = _restored(description)
     if description.get("lengths", 1) == 1:
-        jitted._tracer.sketch_type = _SketchOfVersion1
+        jitted._store(filter(_has_fixed_length, _loaded_traces(description)))
     return jitted
 
 
@@ -165,17 +171,15 @@ def _restored(description: Mapping[str, Any]) -> JitFunction:
     # The traces have their layouts already, and the stand-in has no parameters to match.
     settings = {**settings, "layout": None}
     jitted = _TracesOnly(_Absent(description["name"]), **settings)
-    for data in traces:
-        with suppress(ImportError, AttributeError):
-            trace = Trace(*pickle.loads(data))
-            signature = jitted._signature(trace.call, [])
-            jitted._remember(signature, _Entry(trace, lambda: True, signature))
-            if trace.doubt:
-                warn(
-                    f"jit: {description['name']} was unpickled without its Python code, so it "
-                    f"repeats its last trace, although {trace.doubt}; define it in a module that "
-                    "both sides import, or install cloudpickle on both"
-                )
+    for trace in _loaded_traces(description):
+        signature = jitted._signature(trace.call, [])
+        jitted._remember(signature, _Entry(trace, lambda: True, signature))
+        if trace.doubt:
+            warn(
+                f"jit: {description['name']} was unpickled without its Python code, so it "
+                f"repeats its last trace, although {trace.doubt}; define it in a module that "
+                "both sides import, or install cloudpickle on both"
+            )
     return jitted
 
 

@@ -19,6 +19,8 @@ from sketch.ops.indexing import items_of, picks_lie_apart
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing.outlines import Outline, same_elements
+from sketch.tracing.refusals import watched
+from sketch.tracing.rehearsal import Traced
 
 _UNKNOWN_LENGTH = (
     "x[mask] has a length that depends on the data, so it can only go through elementwise ops "
@@ -37,10 +39,12 @@ def is_masked(key: object) -> bool:
     return any(_is_mask(item) and (isinstance(item, Tensor) or item.ndim != 1) for item in items)
 
 
-class Selection(NDArrayOperatorsMixin):
+@watched
+class Selection(NDArrayOperatorsMixin, Traced):
     def __init__(self, elements: Tensor, mask: Tensor, trailing: int) -> None:
         # `trailing` axes follow the mask's.
         self._elements, self._mask, self._trailing = elements, mask, trailing
+        self._sketch = elements._sketch
 
     @staticmethod
     def of(array: Tensor, key: Any) -> Selection:

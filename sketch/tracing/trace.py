@@ -10,6 +10,7 @@ from sketch.errors import ValidationError, warn
 from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo, brief
+from sketch.tracing import refusals
 from sketch.tracing.arguments import Arguments, Call
 from sketch.tracing.disguise import disguised
 from sketch.tracing.meanings import check_columns, meaning_of
@@ -53,14 +54,10 @@ class Tracer:
         self._function, self._parameters = function, parameters
         self._inplace, self._profile = inplace, profile
         self._has_warned = False
-        self.sketch_type = WorkloadSketch
 
     def record(self, call: Call, arrays: Sequence[Any]) -> Trace:
         """`arrays` are those of the call, converted."""
-        return disguised(lambda: self._record(call, arrays))
-
-    def _record(self, call: Call, arrays: Sequence[Any]) -> Trace:
-        sketch = self.sketch_type(self._profile)
+        sketch = WorkloadSketch(self._profile)
 
         def new_input(given: Any, array: Any, name: str, layout: str | None) -> Variable:
             tensor = sketch.input(array.shape, array.dtype, layout, _new(name, sketch._inputs))
@@ -70,7 +67,8 @@ class Tracer:
 
         described = with_infos(call, arrays)
         arguments = Arguments(call, arrays, self._parameters, new_input)
-        result, doubt = self._run(arguments)
+        with disguised():
+            result, doubt = self._run(sketch, arguments)
         places = enumerate(arguments.arrays if self._inplace else ())
         changed = {id(each.variable): place for place, each in places if each.is_changed}
         written: dict[int, int] = {}
@@ -117,7 +115,7 @@ class Tracer:
             return variable._named(layout)
 
         arguments = Arguments(call, arrays, self._parameters, variable_for)
-        result, _ = self._run(arguments)
+        result, _ = self._run(sketch, arguments)
         kept = {}
         for each in arguments.arrays:
             if each.is_changed and self._inplace:
@@ -136,9 +134,9 @@ class Tracer:
 
         return map_leaves(handed_over, result)
 
-    def _run(self, arguments: Arguments) -> tuple[Any, str | None]:
+    def _run(self, sketch: object, arguments: Arguments) -> tuple[Any, str | None]:
         """The result, and the doubt that comes of changing a list or dict among the arguments."""
-        result = self._function(*arguments.positional, **arguments.keywords)
+        result = refusals.run(sketch, self._function, arguments.positional, arguments.keywords)
         nests, stranded = arguments.hand_back()
         returned = parts_of(result)
         memories = {id(each._memory) for each in returned if isinstance(each, Variable)}

@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 
 from sketch import ops, protocols
-from sketch.errors import ValidationError, warn
+from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import Array, Graph, Input, Transpose, topological_order
 from sketch.ir.view import View, inverse
 from sketch.ops.application import Application
@@ -25,9 +25,10 @@ from sketch.ops.indexing import items_of
 from sketch.targets import workload_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
-from sketch.tracing import disguise, strides
+from sketch.tracing import disguise, rehearsal, strides
 from sketch.tracing.meanings import MATRIX, TORCH, Meaning, is_labelled, meaning_of
 from sketch.tracing.memory import Memory
+from sketch.tracing.refusals import watched
 from sketch.tracing.selections import Selection, is_masked
 from sketch.tracing.strides import Strides
 
@@ -35,7 +36,10 @@ _VIEW_OPS = frozenset(
     ["slice", "transpose", "reshape", "squeeze", "expand_dims", "broadcast_to", "with_layout",
      "to_layout", "sliding_window_view", "diagonal", "view"]
 )  # fmt: skip
-_READ_ONLY_OPS = ("broadcast_to", "sliding_window_view", "diagonal", "gather")
+_READ_ONLY_IN_NUMPY = ("broadcast_to", "sliding_window_view", "diagonal")
+_READ_ONLY_OPS = (*_READ_ONLY_IN_NUMPY, "gather")
+# They are made of those ops here, but NumPy's results can be written.
+_WRITABLE_IN_NUMPY = (np.broadcast_arrays, np.einsum, np.meshgrid)
 
 
 def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
@@ -46,11 +50,11 @@ def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
         problem = self._objection(result.info, "same_kind")
         if problem or result.shape != self.shape:
             problem = problem or f"shape {result.shape} is not the target's {self.shape}"
-            warn(
-                f"jit: NumPy would refuse this {symbol}=, because {problem}. The name gets a new "
-                f"tensor, which other names and views do not see; write x = x {symbol} y"
+            fits = np.can_cast(result.dtype, self.dtype, "same_kind")
+            raise (ValidationError if fits else UnsupportedCall)(
+                f"{symbol}=: the result cannot be stored, because {problem}; "
+                f"write x = x {symbol} y to give the name a new tensor"
             )
-            return result
         self._write(result)
         return self
 
@@ -86,9 +90,11 @@ def _with_meaning(name: str) -> Callable[..., Tensor]:
     return method
 
 
-class Variable(Tensor):
-    __slots__ = ("_held", "_indices", "_is_order_unsure", "_is_read_only", "_is_scalar", "_made_by",
-                 "_meaning", "_memory", "_parent", "_strides", "_writes_seen")  # fmt: skip
+@watched
+class Variable(Tensor, rehearsal.Traced):
+    __slots__ = ("_held", "_indices", "_is_order_unsure", "_is_read_only", "_is_read_only_in_numpy",
+                 "_is_scalar", "_made_by", "_meaning", "_memory", "_parent", "_strides",
+                 "_writes_seen")  # fmt: skip
 
     def __init__(self, held: Tensor, laid_out: Strides = None, meaning: Meaning | None = None):
         """A new array with the elements that `held` has now."""
@@ -101,7 +107,7 @@ class Variable(Tensor):
         # Of a view that computed indices pick, as they were then.
         self._indices: list[Any] = []
         # NumPy's scalars are immutable, unlike its 0-d arrays.
-        self._is_scalar = self._is_read_only = False
+        self._is_scalar = self._is_read_only = self._is_read_only_in_numpy = False
         # Whether NumPy's strides may be others than `_strides`.
         self._is_order_unsure = False
 
@@ -119,6 +125,22 @@ class Variable(Tensor):
         if not disguise.is_shown_to(sys._getframe(1)):
             return Variable
         return self.dtype.type if self._is_scalar else np.ndarray
+
+    # NumPy looks for these before `__array__`, and goes on in silence if they are missing.
+    __array_struct__ = __array_interface__ = property(lambda self: self.__array__())
+
+    def _stand_in(self, fill: int) -> Any:
+        if self._meaning is not None:
+            raise rehearsal.Unknown
+        array = rehearsal.filled(self._held.shape, self._held.dtype, fill)
+        array.flags.writeable = not self._is_read_only_in_numpy
+        return array[()] if self._is_scalar else array
+
+    def _lacks_in_python(self, attribute: str) -> bool:
+        # A DataFrame, for one, has an attribute for each of its columns.
+        if self._meaning is not None and not attribute.startswith("_"):
+            return False
+        return not hasattr(self._held.dtype.type if self._is_scalar else np.ndarray, attribute)
 
     def _current(self) -> Tensor:
         self._memory.check_known()
@@ -163,10 +185,11 @@ class Variable(Tensor):
     ) -> Any:
         result = Tensor.__array_function__(self, function, types, arguments, options)
         given = list(protocols.operands_in(arguments, options))
-        if strides.is_unsure(function.__name__, any(map(_has_other_order, given))):
-            for each in protocols.operands_in([result], {}):
-                if isinstance(each, Variable) and not any(each is x for x in given):
-                    each._is_order_unsure |= strides.has_several_orders(each.shape)
+        is_unsure = strides.is_unsure(function.__name__, any(map(_has_other_order, given)))
+        for each in protocols.operands_in([result], {}):
+            if isinstance(each, Variable) and not any(each is x for x in given):
+                each._is_order_unsure |= is_unsure and strides.has_several_orders(each.shape)
+                each._is_read_only_in_numpy &= function not in _WRITABLE_IN_NUMPY
         return result
 
     def _share_with(self, view: Variable, applied: Application, inputs: Sequence[Any]) -> bool:
@@ -194,6 +217,9 @@ class Variable(Tensor):
         view._parent, view._made_by = self, applied
         view._memory, view._writes_seen = self._memory, self._memory.writes
         view._is_read_only |= self._is_read_only
+        view._is_read_only_in_numpy = (
+            self._is_read_only_in_numpy or applied.name in _READ_ONLY_IN_NUMPY
+        )
         return True
 
     def _write(self, value: Tensor) -> None:

@@ -136,12 +136,12 @@ def test_a_tensor_passes_for_an_array_or_a_scalar():
     assert_like_python(f, X)
 
 
-def test_a_branch_for_arrays_that_cannot_be_traced_gives_way_with_a_warning():
+def test_a_branch_for_arrays_that_cannot_be_traced_is_refused():
     def f(x):
         return np.array([max(each, 3) for each in x]) if isinstance(x, np.ndarray) else x.clip(3)
 
-    with pytest.warns(sk.SketchWarning, match="tests the type"):
-        assert_same(sk.jit(f)(X), X.clip(3))
+    with pytest.raises(sk.ValidationError, match="no truth value"):
+        sk.jit(f)(X)
     assert_same(sk.jit(lambda x: x + isinstance(x, sk.Tensor))(X), X + 1)
 
 

@@ -195,16 +195,17 @@ def test_out_and_its_kin():
     ("other", "words"),
     [(0.5, "float64 cannot be stored in uint8"), (np.ones((2, 6), "u1"), "shape")],
 )
-def test_what_numpy_refuses_rebinds_the_name_with_a_warning(other, words):
+def test_what_numpy_refuses_raises_as_it_does(other, words):
     def f(x):
-        y = alias = x * 2
+        y = x * 2
         y += other
-        return y, alias
+        return y
 
     x = X.astype("uint8")
-    with pytest.warns(sk.SketchWarning, match=words) as heard:
-        assert_same(sk.jit(f)(x), (x * 2 + other, x * 2))
-    assert heard[0].filename == __file__
+    with pytest.raises((TypeError, ValueError)) as numpys:
+        f(x)
+    with pytest.raises(numpys.type, match=rf"{words}.*write x = x \+ y"):
+        sk.jit(f)(x)
 
 
 @pytest.mark.parametrize(
