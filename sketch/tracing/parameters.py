@@ -1,6 +1,7 @@
 """A function's parameters: their names, and the layouts that they were given."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,18 @@ from sketch.tracing.signatures import Path
 # One for every array of its rank, or one for each argument, by position or by name.
 Layout = str | Sequence[str | None] | Mapping[str, str | None] | None
 
+# From Python 3.14, annotations are evaluated on demand, and may name what was never imported.
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.STRING
+
 
 class Parameters:
     def __init__(self, function: Callable[..., Any], layout: Layout) -> None:
         try:
-            found = list(inspect.signature(function).parameters.values())
+            found = list(inspect.signature(function, **_UNEVALUATED).parameters.values())
         except (TypeError, ValueError):
             found = [inspect.Parameter("inputs", inspect.Parameter.VAR_POSITIONAL)]
         self.names = [each.name for each in found]

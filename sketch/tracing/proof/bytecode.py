@@ -18,6 +18,7 @@ Path = tuple[str | Item, ...]
 Paths = defaultdict[str, set[Path]]
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 
 
 @dataclass
@@ -84,7 +85,7 @@ def _path_from(instructions: Sequence[dis.Instruction], position: int) -> Path:
         if first.opname in _ATTRIBUTE_LOADS:
             steps.append(first.argval)
             position += 1
-        elif is_subscript and first.opname.startswith(("LOAD_CONST", "LOAD_SMALL_INT")):
+        elif is_subscript and first.opname in _CONSTANT_LOADS:
             steps.append(Item(first.argval))
             position += 2
         else:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from sketch.tracing.proof.guards import Guard
+from sketch.tracing.proof.libraries import FROZEN_DICTS
 
 _FEW_ITEMS = 8
 # Comparing this much is quick, so even a read-only array is not taken on trust.
@@ -41,6 +42,8 @@ def keep_contents(guard: Guard, value: Any, label: str) -> Collection[Any]:
     for base in kind.__mro__:
         if base in _FIXED_FIELDS:
             return [getattr(value, field) for field in _FIXED_FIELDS[base]]
+        if base in FROZEN_DICTS:
+            return [part for pair in vars(base)["items"](value) for part in pair]
         if base in (tuple, frozenset, list, set):
             items = tuple(base.__iter__(value))
             name = guard.name(value)

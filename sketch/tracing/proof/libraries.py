@@ -5,6 +5,7 @@ Nothing in those counts as pure unless it is listed here. Any other package is r
 
 import abc
 import array
+import builtins
 import collections
 import functools
 import pathlib
@@ -48,12 +49,28 @@ REFLECTIVE_ATTRIBUTES = frozenset(
 FIELD_WITH_ATTRIBUTE = re.compile(r"\{\w*(\[\w*\])*\.\w")
 # Python and NumPy read these unasked, as they do special methods.
 IMPLICIT_ATTRIBUTES = ("__array_interface__", "__array_priority__", "__getattr__", "dtype", "keys")
+# Where annotations are kept, and from Python 3.14 the functions that compute them on demand. They
+# are not followed, since they can matter only to code that names one of these.
+ANNOTATIONS = frozenset(
+    ["__annotate__", "__annotate_func__", "__annotations__", "__annotations_cache__"]
+)
+
+# Built-in types that only newer Pythons have.
+FROZEN_DICTS: list[type] = [vars(builtins)["frozendict"]] if sys.version_info >= (3, 15) else []
+_MARKERS: list[type] = [vars(builtins)["sentinel"]] if sys.version_info >= (3, 15) else []
+if sys.version_info >= (3, 14):
+    _MARKERS.append(type(functools.Placeholder))
+# Type aliases and parameters cannot be changed, and lead to other values only through these.
+_TYPING_FIELDS = frozenset(
+    ["__bound__", "__constraints__", "__default__", "__origin__", "__type_params__", "__value__",
+     "evaluate_bound", "evaluate_constraints", "evaluate_default", "evaluate_value"]
+)  # fmt: skip
 
 # Values of these types never change, and lead nowhere.
 IMMUTABLE = frozenset(
     [bool, bytes, complex, float, int, object, range, str, types.CodeType, types.EllipsisType,
      types.NoneType, types.NotImplementedType, types.UnionType, types.GenericAlias,
-     type(sys.float_info), re.Pattern, np.finfo, np.iinfo, Function, TensorInfo,
+     type(sys.float_info), re.Pattern, np.finfo, np.iinfo, Function, TensorInfo, *_MARKERS,
      type(collections.namedtuple("Fields", "first").first),  # type: ignore[attr-defined]
      *(kind for kind in np.sctypeDict.values() if kind not in (np.void, np.object_))]
 )  # fmt: skip
@@ -63,7 +80,7 @@ BARE_CLASSES = (object, abc.ABC, typing.Generic, types.FunctionType, types.Modul
 _COMPARABLE = frozenset(
     [*BARE_CLASSES, *IMMUTABLE, array.array, bytearray, classmethod, collections.OrderedDict,
      collections.defaultdict, dict, frozenset, functools.partial, list, np.ndarray, property, set,
-     slice, staticmethod, tuple, types.SimpleNamespace]
+     slice, staticmethod, tuple, types.SimpleNamespace, *FROZEN_DICTS]
 )  # fmt: skip
 
 
@@ -132,6 +149,8 @@ def is_namespace(kind: type) -> bool:
 def telling_attributes(value: object) -> set[str] | None:
     """For an object that is harmless while none of them is used, such as a spare field's."""
     package = type(value).__module__.split(".")[:2]
+    if package[0] == "typing":
+        return set(_TYPING_FIELDS.intersection(dir(value)))
     if package[0] not in ("logging", "pathlib", "random") and package != ["numpy", "random"]:
         return None
     names = {name for name in dir(value) if not name.startswith("__")}

@@ -13,10 +13,10 @@ import importlib.util
 import inspect
 import sys
 import types
+import typing
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -127,7 +127,7 @@ class _Namespace:
 class _Search:
     def __init__(self, revive: Callable[[object], Any]) -> None:
         self._guard, self._revive = Guard(), revive
-        self._waiting: deque[Callable[[], None]] = deque()
+        self._waiting: deque[tuple[Any, Path, str]] = deque()
         self._seen: dict[object, object] = {}
         self._namespaces: list[_Namespace] = []
         self._attributes: Paths = defaultdict(set)
@@ -142,12 +142,14 @@ class _Search:
     def finish(self) -> Guard:
         while True:
             while self._waiting:
-                self._waiting.popleft()()
+                self._step(*self._waiting.popleft())
             # Any code found may name an attribute of any object that has escaped.
             for namespace in list(self._namespaces):
                 self._look_into(namespace)
             if not self._waiting:
                 break
+        if not libraries.ANNOTATIONS.isdisjoint(self._attributes):
+            raise Doubt("it reads annotations, which are not checked for changes")
         for names, doubt in self._dormant:
             if self._reflection or not names.isdisjoint(self._attributes):
                 raise doubt
@@ -235,7 +237,7 @@ class _Search:
         if type(value) is str and libraries.FIELD_WITH_ATTRIBUTE.search(value):
             self._reflection = "str.format"
         if type(value) not in libraries.IMMUTABLE:
-            self._waiting.extend(partial(self._step, value, path, label) for path in paths)
+            self._waiting.extend((value, path, label) for path in paths)
 
     def _step(self, value: Any, path: Path, label: str) -> None:
         if not path:
@@ -331,11 +333,15 @@ class _Search:
             raise Doubt(f"`{label}` is not known to give the same result each time")
         if value.__name__ in libraries.REFLECTIVE_FUNCTIONS:
             self._reflection = value.__name__
+        if value is typing.get_type_hints:
+            self._attributes["__annotations__"].add(())
         if type(value) is type(np.sum):
             # np.sum(x) calls x.sum(), where there is one.
             self._attributes[value.__name__].add(())
 
     def _escape_function(self, function: Any, label: str) -> None:
+        if function.__code__.co_name in libraries.ANNOTATIONS:
+            return None
         if is_readable(function):
             self.read(function, {}, label)
             return self._escape_all([vars(function)], label)
@@ -430,7 +436,8 @@ class _Search:
         self._guard.require(f"{name(values.keys())}.isdisjoint({name(absent)})", namespace.label)
 
     def _paths_from_class(self, name: str, value: object, named: set[Path]) -> set[Path]:
-        if type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType):
+        is_slot = type(value) in (types.MemberDescriptorType, types.GetSetDescriptorType)
+        if is_slot or name in libraries.ANNOTATIONS:
             return set()
         is_special = name.startswith("__") and name.endswith("__") and name not in _MAKING_HOOKS
         if not hasattr(type(value), "__get__"):
