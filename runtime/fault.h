@@ -4,10 +4,11 @@
 
 #include <stdint.h>
 
-/* The first index that was found out of range. `op` is NULL until there is one. */
+/* The first check that failed. `failure` is NULL until one has. Then it is the name of a Python
+   error class, a space, and a message that may have places for the two numbers. */
 typedef struct {
-    const char *op;
-    int64_t index, length;
+    const char *failure;
+    int64_t value, length;
 } sk_fault;
 
 #endif

@@ -1,29 +1,5 @@
-// Loads at computed indices, and the check that keeps those inside their array.
-// Include it after kernel.h.
+// Loads at computed indices, which `within` keeps inside their array. Include it after kernel.h.
 #pragma once
-
-#include "fault.h"
-
-OUT_OF_LINE __attribute__((cold)) void report_index(sk_fault *fault, const char *op, intv indices,
-                                                    b8v outside, int64_t length) {
-    int lane = 0;
-    while (!outside[lane]) lane++;
-    const char *none = NULL;
-    if (__atomic_compare_exchange_n(&fault->op, &none, op, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
-        fault->index = indices[lane], fault->length = length;
-}
-
-// A negative index counts from the end. One that is out of range is reported, and reads element 0.
-INLINE intv within(intv indices, intv length, int n, sk_fault *fault, const char *op) {
-    const intv from_front = indices + (length & (indices >> (LANE_BITS - 1)));
-    const b8v outside = (uintv)from_front >= (uintv)length;
-    if (__builtin_expect(!any_lane(outside), 1)) return from_front;
-    const b8v real = first_lanes_b8(outside, n, splat_b8(0));
-    if (any_lane(real)) report_index(fault, op, indices, real, length[0]);
-    return from_front & ~outside;
-}
-#define within_i32 within
-#define within_i64 within
 
 // gather_T(p, size, offsets, n) has p[offsets[i]] in each of its first n lanes. It reads nothing
 // outside the `size` elements from p on, which fill at least four bytes.

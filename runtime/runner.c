@@ -5,10 +5,11 @@
 
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
-enum { DONE, BAD_ADDRESS, NO_MEMORY, OUT_OF_RANGE };
-enum { PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
+enum { DONE, BAD_ADDRESS, NO_MEMORY, CHECK_FAILED };
+enum { LINE_BYTES = 64, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 enum { SPARES = 16, HEAD_BYTES = 64 };
 
 /* What lies ahead of a call's intermediates and scratch memory. */
@@ -40,8 +41,7 @@ static void leave_spare(workspace *spare) {
 }
 
 /* One that is too small is replaced, so there are no more of them than calls have run at once. */
-static workspace *take_workspace(const sk_program *program) {
-    const size_t bytes = program->arena_bytes + program->threads * program->scratch_bytes;
+static workspace *take_workspace(const sk_program *program, size_t bytes) {
     workspace *found = NULL;
     for (int i = 0; i < SPARES && !found; i++) found = take_spare(i);
     if (found && found->bytes >= bytes) return found;
@@ -91,26 +91,60 @@ static void run_steps(const sk_program *program, void *const *arguments, char *m
         if (best_seconds) {
             const double seconds = (double)(sk_nanoseconds() - start) * 1e-9;
             if (seconds < best_seconds[index]) best_seconds[index] = seconds;
+        } else if (fault->failure) {
+            return;
         }
     }
 }
 
-static int run(sk_program *program, void *const *arguments, int repeats, double *best_seconds) {
-    for (int i = 0; i < program->inputs + program->outputs; i++) {
-        const sk_argument argument = program->arguments[i];
-        if (argument.bytes && (uintptr_t)arguments[i] & (argument.alignment - 1)) return BAD_ADDRESS;
+/* Marks the output arguments that some step writes before the last check has passed. */
+static void mark_early_outputs(const sk_program *program, bool *is_early) {
+    const sk_slot *end = program->slots, *after_checks = end;
+    for (int index = 0; index < program->step_count; index++) {
+        const sk_slot *slot = end;
+        for (end += program->steps[index].slots; slot < end; slot++)
+            if (slot->space == SK_FAULT) after_checks = end;
     }
-    workspace *const held = take_workspace(program);
-    if (!held) return NO_MEMORY;
-    sk_fault fault = {0};
-    while (repeats-- > 0) run_steps(program, arguments, (char *)held + HEAD_BYTES, &fault, best_seconds);
-    leave_spare(held);
-    if (!fault.op) return DONE;
-    last_fault = fault;
-    return OUT_OF_RANGE;
+    for (const sk_slot *slot = program->slots; slot < after_checks; slot++)
+        if (slot->space == SK_OUTPUT) is_early[program->inputs + slot->position] = true;
 }
 
-int sk_run(sk_program *program, void *const *arguments) { return run(program, arguments, 1, NULL); }
+static size_t in_whole_lines(size_t bytes) { return (bytes + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES; }
+
+/* If it `spares_outputs`, the early ones are computed in the workspace, and copied once all is well. */
+static int run(sk_program *program, void *const *arguments, bool spares_outputs, int repeats,
+               double *best_seconds) {
+    const int count = program->inputs + program->outputs;
+    const size_t own_bytes = program->arena_bytes + program->threads * program->scratch_bytes;
+    bool is_early[count + 1];
+    memset(is_early, 0, sizeof is_early);
+    if (spares_outputs) mark_early_outputs(program, is_early);
+    size_t bytes = own_bytes;
+    for (int i = 0; i < count; i++) {
+        const sk_argument argument = program->arguments[i];
+        if (argument.bytes && (uintptr_t)arguments[i] & (argument.alignment - 1)) return BAD_ADDRESS;
+        if (is_early[i]) bytes += in_whole_lines(argument.bytes);
+    }
+    workspace *const held = take_workspace(program, bytes);
+    if (!held) return NO_MEMORY;
+
+    char *const memory = (char *)held + HEAD_BYTES, *aside = memory + own_bytes;
+    void *places[count + 1];
+    for (int i = 0; i < count; i++) {
+        places[i] = is_early[i] ? aside : arguments[i];
+        if (is_early[i]) aside += in_whole_lines(program->arguments[i].bytes);
+    }
+    sk_fault fault = {0};
+    while (repeats-- > 0) run_steps(program, places, memory, &fault, best_seconds);
+    for (int i = 0; i < count && !fault.failure; i++)
+        if (is_early[i]) memcpy(arguments[i], places[i], program->arguments[i].bytes);
+    leave_spare(held);
+    if (!fault.failure) return DONE;
+    last_fault = fault;
+    return CHECK_FAILED;
+}
+
+int sk_run(sk_program *program, void *const *arguments) { return run(program, arguments, false, 1, NULL); }
 
 int sk_run_into(sk_program *program, void *const *arguments) {
     for (int output = program->inputs; output < program->inputs + program->outputs; output++) {
@@ -123,10 +157,10 @@ int sk_run_into(sk_program *program, void *const *arguments) {
                 return BAD_ADDRESS;
         }
     }
-    return run(program, arguments, 1, NULL);
+    return run(program, arguments, true, 1, NULL);
 }
 
 int sk_time_steps(sk_program *program, void *const *arguments, int repeats, double *seconds) {
     for (int index = 0; index < program->step_count; index++) seconds[index] = __builtin_inf();
-    return run(program, arguments, repeats, seconds);
+    return run(program, arguments, false, repeats, seconds);
 }

@@ -8,7 +8,7 @@
 typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT } sk_space;
 
 /* Where a buffer is: the index of an input, output or constant, or a byte of the arena.
-   A call has one SK_FAULT, in which kernels report an index out of range. */
+   A call has one SK_FAULT, in which kernels report a check that fails. */
 typedef struct {
     sk_space space;
     size_t position;
@@ -39,10 +39,11 @@ typedef struct {
 } sk_program;
 
 /* Returns 0, or with nothing run: 1 for a misaligned argument, 2 when out of memory.
-   Returns 3 if an index was out of range; the outputs are then unspecified. */
+   Returns 3 if a check failed; the outputs are then unspecified. */
 int sk_run(sk_program *program, void *const *arguments);
 
-/* The same for outputs that the user gave: also returns 1 if one overlaps another argument. */
+/* The same for outputs that the user gave: also returns 1 if one overlaps another argument.
+   If a check fails, they are left as they were. */
 int sk_run_into(sk_program *program, void *const *arguments);
 
 /* Like sk_run, `repeats` times over, noting the best time of each step. */

@@ -13,7 +13,8 @@ An operand is None, ("tensor", i), ("array", array) or ("python", number or list
 steps to the names of a model's nodes.
 
 Earlier versions have the same form. Up to version 2, a float saturated where an op cast it to an
-integer. In version 1, `resize` took a length from `scales` by a product of floats.
+integer, and an integer to a negative power was truncated. In version 1, `resize` took a length
+from `scales` by a product of floats.
 """
 
 import math
@@ -109,7 +110,7 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
             tensors.append(sketch.constant(_array(fields[0])))
         else:
             name, stored, attributes = fields
-            op = op_named(name)
+            op = op_named("truncated.power" if name == "power" and version in (1, 2) else name)
             operands = [each and operand(*each) for each in stored]
             if version == 1 and name == "resize":
                 attributes = resize_of_version_1(operands[0], attributes)

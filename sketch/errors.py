@@ -35,7 +35,15 @@ class FilterError(ValidationError, RuntimeError):
 
 
 class IndexOutOfRange(ValidationError, IndexError):
-    """An index lies outside its axis. If a kernel found that, the outputs are unspecified."""
+    """An index lies outside its axis."""
+
+
+class NumberOutOfRange(ValidationError, OverflowError):
+    """A number does not fit the type in which it is to be stored."""
+
+
+class DivisionByZero(ValidationError, ZeroDivisionError):
+    """A divisor is zero where NumPy raises for that, as for weights that add up to nothing."""
 
 
 class UnsupportedAttribute(ValidationError, AttributeError):
@@ -66,12 +74,21 @@ class SketchWarning(UserWarning):
     """The call goes ahead, but may not mean what its author thinks."""
 
 
-def index_out_of_range(op: str, index: int, length: int) -> IndexOutOfRange:
-    """As a kernel reports it."""
-    return IndexOutOfRange(
-        f"{op}: index {index} is out of range for an axis of length {length}; indices run from "
-        f'{-length} to {length - 1}, so clip them first, or use take with mode="clip" or "wrap"'
-    )
+# What a check of the data raises, by the name of the built-in class that NumPy raises.
+DATA_ERRORS: dict[str, type[ValidationError]] = {
+    "ValueError": ValidationError,
+    "IndexError": IndexOutOfRange,
+    "OverflowError": NumberOutOfRange,
+    "ZeroDivisionError": DivisionByZero,
+}
+
+
+def error_of_check(failure: str, value: int, length: int) -> ValidationError:
+    """The error that a kernel reported: a key of DATA_ERRORS, a space, and the message."""
+    name, _, message = failure.partition(" ")
+    for field, number in {"{value}": value, "{length}": length, "{last}": length - 1}.items():
+        message = message.replace(field, str(number))
+    return DATA_ERRORS[name](message)
 
 
 def joined(ours: type, other: type, message: str) -> SketchError:

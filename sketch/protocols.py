@@ -93,6 +93,11 @@ def call_ufunc(
         )
     if dtype is not None or is_scipys:
         inputs = _in_loop_types(ufunc, inputs, dtype, casting)
+    if ufunc is np.power and where is not True and type(inputs[1]) not in (int, float):
+        # An exponent that is left out must not fail the call for being negative.
+        exponent: Any = inputs[1] if isinstance(inputs[1], Recordable) else np.asarray(inputs[1])
+        if exponent.dtype.kind == "i":
+            inputs = inputs[0], np.where(where, exponent, 0)
     has_tensor = any(isinstance(each, Recordable) for each in inputs)
     results = (TRANSLATIONS[key] if has_tensor else ufunc)(*inputs)
 

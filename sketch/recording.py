@@ -59,6 +59,7 @@ class WorkloadSketch:
         self._steps: list[Application | Value] = []
         self._inputs: dict[str, Value] = {}
         self._outputs: dict[str, Value] = {}
+        self._checks: list[Node] = []
         # A tensor keeps the values of such an array and not its bytes, which `view` would show.
         self._has_swapped_bytes = False
         # Which of a model's nodes is being recorded.
@@ -174,11 +175,13 @@ class WorkloadSketch:
         for value in self._inputs.values():
             check_type(value.dtype)
         sides = self._inputs, self._outputs
-        return Graph(*({name: value.node for name, value in side.items()} for side in sides))
+        inputs, outputs = ({name: value.node for name, value in side.items()} for side in sides)
+        return Graph(inputs, outputs, tuple(self._checks))
 
     def _record(self, op: object, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
         applied = self._apply(op, inputs, attributes, recording=True)
         self._has_swapped_bytes |= _names_swapped_bytes(op, inputs, attributes)
+        self._checks += applied.checks
         return self._append(applied)
 
     def _apply(

@@ -90,21 +90,29 @@
         return is_zero ? (T##v)((T)0) : result;                                                  \
     }
 
-/* The first index that was found out of range, and the number of its op, or else 0. */
+/* The number of the first check that failed, or else 0, and the numbers for its message. */
 struct fault {
-    int op;
-    long index, length;
+    int check;
+    long value, length;
 };
 
-/* A negative index counts from the end. One that is out of range is reported, and reads element 0. */
-#define REPORT_LANE(s) (outside.s && !atomic_cmpxchg(&fault->op, 0, op) ? fault->length = length.s0, fault->index = indices.s : 0)
-#define DEFINE_WITHIN(T)                                                                         \
-    static T##v within_##T(T##v indices, T##v length, int n, __global struct fault *fault, int op) { \
+/* check_T reports the value of a lane in which `holds` is false, and returns `holds`. within_T counts
+   a negative index from the end. One that is out of range is reported, and reads element 0. */
+#define REPORT_LANE(s) (wrong.s && !atomic_cmpxchg(&fault->check, 0, check) ? fault->length = length, fault->value = values.s : 0)
+#define DEFINE_CHECKS(T)                                                                         \
+    static void report_##T(T##v wrong, T##v values, long length, int n, __global struct fault *fault, int check) { \
+        wrong = first_lanes_##T(wrong, n, splat_##T(0));                                         \
+        if (any(wrong)) EACH_LANE(REPORT_LANE);                                                  \
+    }                                                                                            \
+    static b8v check_##T(b8v holds, T##v values, int n, __global struct fault *fault, int check) { \
+        report_##T(to_##T(~holds), values, 0, n, fault, check);                                  \
+        return holds;                                                                            \
+    }                                                                                            \
+    static T##v within_##T(T##v indices, T##v length, int n, __global struct fault *fault, int check) { \
         const T##v from_front = indices < (T)0 ? indices + length : indices;                     \
-        const T##v is_wrong = (from_front < (T)0) | (from_front >= length);                      \
-        const T##v outside = first_lanes_##T(is_wrong, n, splat_##T(0));                         \
-        if (any(outside)) EACH_LANE(REPORT_LANE);                                                \
-        return from_front & ~is_wrong;                                                           \
+        const T##v outside = (from_front < (T)0) | (from_front >= length);                       \
+        report_##T(outside, indices, length.s0, n, fault, check);                                \
+        return from_front & ~outside;                                                            \
     }
 
 #define BUILT_IN(T, name, function) INLINE T##v name##_##T(T##v v) { return function(v); }
@@ -205,9 +213,9 @@ struct fault {
 #define USE_u8 DEFINE_INTEGER(u8, uchar, char, 0, UCHAR_MAX)
 #define USE_i16 DEFINE_INTEGER(i16, short, short, SHRT_MIN, SHRT_MAX)
 #define USE_u16 DEFINE_INTEGER(u16, ushort, short, 0, USHRT_MAX)
-#define USE_i32 DEFINE_INTEGER(i32, int, int, INT_MIN, INT_MAX) DEFINE_WITHIN(i32)
+#define USE_i32 DEFINE_INTEGER(i32, int, int, INT_MIN, INT_MAX) DEFINE_CHECKS(i32)
 #define USE_u32 DEFINE_INTEGER(u32, uint, int, 0, UINT_MAX)
-#define USE_i64 DEFINE_INTEGER(i64, long, long, LONG_MIN, LONG_MAX) DEFINE_WITHIN(i64)
+#define USE_i64 DEFINE_INTEGER(i64, long, long, LONG_MIN, LONG_MAX) DEFINE_CHECKS(i64)
 #define USE_u64 DEFINE_INTEGER(u64, ulong, long, 0, ULONG_MAX)
 #define USE_f32 DEFINE_FLOAT(f32, float, i32, int, INT_MAX)
 #define USE_f64 DEFINE_FLOAT(f64, double, i64, long, LONG_MAX) DEFINE_WIDE_POWER

@@ -6,9 +6,8 @@ from sketch.cpu.cuts import CutFinder
 from sketch.cpu.machine import REPEATS, Target
 from sketch.ir.graph import Graph
 from sketch.ir.stages import AnyKernel, Pipeline, Plan
-from sketch.plan.partition import partition
+from sketch.plan.checks import checked_parts
 from sketch.plan.planner import plan_stages, unfused_bytes, with_repeats
-from sketch.plan.quantized import with_integer_products
 
 
 def make_plan(
@@ -17,7 +16,7 @@ def make_plan(
     """If `dynamic`, choices that change no bit are made as for any size."""
     outputs = list(graph.outputs.values())
     kernels: list[AnyKernel] = []
-    for part in partition(with_integer_products(outputs, target.byte), fuse):
+    for part in checked_parts(graph, target.byte, fuse):
         if isinstance(part, Pipeline):
             kernels.append(part)
             continue

@@ -36,7 +36,7 @@ class KernelCode(NamedTuple):
 class Slot(NamedTuple):
     """Where a buffer is: the index of an input, output or constant, or a byte of the arena.
 
-    A call has one "fault": the `sk_fault` in which kernels report an index out of range.
+    A call has one "fault": the `sk_fault` in which kernels report a check that fails.
     """
 
     space: Literal["input", "output", "constant", "arena", "fault"]

@@ -17,10 +17,12 @@ from sketch.dask import cuts
 from sketch.dask.blocks import Block, Whole
 from sketch.errors import SketchError, ValidationError
 from sketch.ir import graph
+from sketch.ir.checks import unread_checks
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.locks import ForkSafeLock
 from sketch.ndimage.filter import Filter
+from sketch.plan.checks import those_that_may_fail
 from sketch.recording import WorkloadSketch, graph_of, storable
 from sketch.targets import workload_of
 from sketch.tensor_info import TensorInfo
@@ -56,7 +58,7 @@ class _Job:
 
 
 # Each output of the jobs in this process. Kept out of the job, which may be pickled again.
-_wholes: WeakKeyDictionary[_Job, dict[str, Whole]] = WeakKeyDictionary()
+_wholes: WeakKeyDictionary[_Job, dict[str | int, Whole]] = WeakKeyDictionary()
 
 
 def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -97,7 +99,7 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
         node: tuple(tuple(itertools.accumulate(sizes)) for sizes in array.chunks)
         for node, array in zip(whole.inputs.values(), arrays, strict=True)
     }
-    carried = cuts.carry(given, whole.outputs.values())
+    carried = cuts.carry(given, _roots(whole).values())
     options = {
         **storable(jitted.compile_options),
         "threads": jitted.compile_options["threads"] or 1,
@@ -105,12 +107,31 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     options["dynamic"] = not options["tune"] if jitted.dynamic is None else jitted.dynamic
     token = hashlib.sha256(pickle.dumps((trace.sketch, options))).hexdigest()[:32]
     job = _Job(trace.sketch, options, token)
-    return trace.assemble(
-        _output(job, name, node, carried[node], arrays) for name, node in whole.outputs.items()
-    )
+    results = [_output(job, key, x, carried[x], arrays) for key, x in _roots(whole).items()]
+    results, checks = results[: len(whole.outputs)], results[len(whole.outputs) :]
+    return trace.assemble(_after(results, checks) if checks else results)
 
 
-def _output(job: _Job, output: str, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]) -> Any:
+def _roots(whole: graph.Graph) -> dict[str | int, graph.Node]:
+    """The outputs by name, and then by number the checks that their blocks may not run in full."""
+    skipping = graph.Slice | graph.Take | graph.Window | graph.Resample | graph.Contraction
+    checks = unread_checks(whole, lambda node: not isinstance(node.primitive, skipping))
+    return dict([*whole.outputs.items(), *enumerate(those_that_may_fail(checks))])
+
+
+def _after(results: Sequence[Any], checks: Sequence[Any]) -> list[Any]:
+    """The results, each chunk of which is given only once all the checks have passed."""
+    passed = _da.stack([check.any() for check in checks]).any()
+    return [_da.map_blocks(_first, x, passed, dtype=x.dtype, meta=x._meta) for x in results]
+
+
+def _first(chunk: Array, passed: object) -> Array:
+    return chunk
+
+
+def _output(
+    job: _Job, output: str | int, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]
+) -> Any:
     whole = Whole(node)
     primitives = (each.primitive for each in whole.order)
     used = {x.index: arrays[x.index] for x in primitives if isinstance(x, graph.Input)}
@@ -162,10 +183,10 @@ def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: l
     return block
 
 
-def _run_block(output: str, region: Region, job: _Job, inputs: list[Array]) -> Any:
+def _run_block(output: str | int, region: Region, job: _Job, inputs: list[Array]) -> Any:
     wholes = _wholes.setdefault(job, {})
     if not wholes:
-        wholes.update({name: Whole(node) for name, node in graph_of(job.sketch).outputs.items()})
+        wholes.update({key: Whole(node) for key, node in _roots(graph_of(job.sketch)).items()})
     block = Block(wholes[output], region).graph()
     key = job.token, output, _structure(block, wholes[output].constants)
     with _workloads_lock:

@@ -40,7 +40,7 @@ def expression(
 
     `operand_dtype` is the last operand's. `constants` has the value of each operand that is a
     number, and None for the others. Only whether it is a NaN shows in the C.
-    `report` is where and as whom a check would fail the call.
+    `report` has the arguments with which a check would fail the call.
     """
     row, kind, held = SCALARS[function], operand_dtype.kind, _held_as(operand_dtype)
     if function == "reinterpret" and "f" in (kind, result_dtype.kind):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.emit.expressions import expression, literal, type_name
-from sketch.ir.graph import COMBINING, WITHIN, Anchor, Find, Origin, Sort
+from sketch.ir.graph import COMBINING, Anchor, Find, Sort
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage
 from sketch.plan.simplify import identity
@@ -60,8 +60,8 @@ class Filler(ABC):
         """`reader` is the step that takes it, and as which operand."""
 
     @abstractmethod
-    def report(self, origin: Origin) -> str:
-        """Where and as whom a check of indices would fail the call."""
+    def report(self, failure: str) -> str:
+        """The arguments with which a check would fail the call."""
 
     @abstractmethod
     def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
@@ -103,7 +103,7 @@ class Filler(ABC):
             else self._values[step.operands[place]]
             for place, each in enumerate(operands)
         ]
-        report = self.report(step.origin) if step.function == WITHIN.function else ""
+        report = self.report(step.failure) if step.failure else ""
         return expression(step.function, arguments, dtype, held, constants, report)
 
 

@@ -56,6 +56,8 @@ class Map:
     """A function of `scalars.SCALARS`, over operands that broadcast by NumPy's rule."""
 
     function: str
+    # What a function that can fail the call reports, as `errors.error_of_check` reads it.
+    failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -262,8 +264,6 @@ Anchor = Window | Contraction | Resample | AlongAxes
 Elementwise = Map | Gather
 IndexMap = Reshape | Broadcast | Transpose | Slice | Take | Unfold
 Primitive = Input | Constant | Count | Elementwise | Anchor | Stencil | Pad | IndexMap | Concatenate
-# The Map that can fail a call.
-WITHIN = Map("within")
 
 
 @dataclass(frozen=True, order=True)
@@ -313,6 +313,17 @@ class Graph:
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
+    # The Maps that can fail a call. Each has to run, even if no output needs it.
+    checks: tuple[Node, ...] = ()
+
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.outputs.values(), *self.checks]
+
+    def with_inputs(self, inputs: Mapping[str, Node], replacements: Mapping[Node, Node]) -> Graph:
+        """The graph with other inputs, from which the `replacements` of some nodes are made."""
+        roots, count = with_nodes_replaced(self.roots, replacements), len(self.outputs)
+        return Graph(inputs, dict(zip(self.outputs, roots, strict=False)), tuple(roots[count:]))
 
 
 def topological_order(
@@ -342,6 +353,10 @@ def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]
         if node not in new:
             new[node] = node.with_operands(tuple([new[operand] for operand in node.operands]))
     return [new[root] for root in roots]
+
+
+def can_fail(node: Node) -> bool:
+    return isinstance(node.primitive, Map) and bool(node.primitive.failure)
 
 
 def is_number(node: Node) -> bool:

@@ -34,8 +34,9 @@ class Scalar(NamedTuple):
     # The kinds whose result can outgrow the type, and is wrapped or rounded.
     outgrows: str = ""
     # A "test" gives bool, a bool leads the operands of a "choice", a "cast" gives any type,
-    # and "bits" gives a float for an integer of its width, or the reverse.
-    rule: Literal["same", "test", "choice", "cast", "bits"] = "same"
+    # and "bits" gives a float for an integer of its width, or the reverse. A "check" is led by a
+    # bool and gives it back.
+    rule: Literal["same", "test", "choice", "cast", "bits", "check"] = "same"
     # Whether it is an op too, and that op's docstring where NumPy has no such function.
     public: bool = True
     doc: str = ""
@@ -43,7 +44,7 @@ class Scalar(NamedTuple):
     def result_type(self, operand: DType) -> DType:
         if self.rule == "bits":
             return np.dtype(f"{'i' if operand.kind == 'f' else 'f'}{operand.itemsize}")
-        return TYPES["bool"] if self.rule == "test" else operand
+        return TYPES["bool"] if self.rule in ("test", "check") else operand
 
     def c_for(self, dtype: DType) -> str | None:
         if self.c is None or isinstance(self.c, str):
@@ -131,6 +132,10 @@ _ROWS = (
     Scalar("reinterpret", 1, NUMBERS, "{0}", rule="cast", public=False),
     # An index counted from the front, given its axis's length. One out of range fails the call.
     Scalar("within", 2, INDICES, "within_{type}({0}, {1}, n, {report})", cost=5, public=False),
+    # A condition that fails the call where it is false, with a number for the message.
+    Scalar(
+        "check", 2, INDICES, "check_{type}({0}, {1}, n, {report})", 2, rule="check", public=False
+    ),
     Scalar("copy", 1, ANY, "{0}", cost=0, public=False),
     # For stencils, which may round a product and its sum as one, and sort without looking for NaN.
     Scalar("multiply_add", 3, WIDE_FLOATS, "fma_{held}({0}, {1}, {2})", public=False),

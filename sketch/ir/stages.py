@@ -125,6 +125,7 @@ class Apply:
     operands: tuple[int, ...]
     dtype: DType
     origin: Origin
+    failure: str = ""
 
 
 Term = Access | Offsets | Number | Result | Apply

@@ -71,8 +71,9 @@ def _rules(node: Node) -> Rules:
 def _map(node: Node, function: str) -> Rules:
     yield function in SCALARS, f"{function} must be in the table"
     row, types = SCALARS[function], [x.dtype for x in node.operands]
+    yield graph.can_fail(node) == (function in ("within", "check")), "just checks have failures"
     yield len(types) == row.operands, "the number of operands is wrong"
-    if row.rule == "choice":
+    if row.rule in ("choice", "check"):
         yield types.pop(0).kind == "b", "the condition must be bool"
     yield len(set(types)) == 1 and types[0] in row.types, "operands must share a type of the row"
     yield row.rule == "cast" or node.dtype == row.result_type(types[0]), "the type is wrong"

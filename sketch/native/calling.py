@@ -15,7 +15,7 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from sketch.errors import ValidationError, index_out_of_range
+from sketch.errors import ValidationError, error_of_check
 from sketch.native.arguments import (
     Description,
     in_order,
@@ -27,7 +27,7 @@ from sketch.native.arguments import (
 # Below this, finding an aligned address takes longer than split cache lines do.
 _ALIGN_FROM_BYTES = 1 << 16
 _CACHE_LINE = 64
-_OUT_OF_RANGE = 3
+_CHECK_FAILED = 3
 
 # The kind of FFI object that compiled cffi modules have. Its methods are C, and so quicker.
 _ffi: Any = _cffi_backend.FFI()
@@ -211,7 +211,7 @@ class Caller(Callee[Info]):
 
         pairs = zip(outputs.values(), self._allocators, strict=True)
         results = [output if is_direct(output) else allocate() for output, allocate in pairs]
-        self._launch(self._run, inputs + results)
+        self._launch(self._run_into, inputs + results)
         for output, result in zip(outputs.values(), results, strict=True):
             if result is not output:
                 output[...] = result
@@ -219,9 +219,9 @@ class Caller(Callee[Info]):
 
     def _launch(self, function: Any, arrays: Sequence[NDArray[Any]], *options: object) -> None:
         status = function(self._tables, [_pointer_to(array) for array in arrays], *options)
-        if status == _OUT_OF_RANGE:
+        if status == _CHECK_FAILED:
             fault = self._runner.sk_last_fault()
-            raise index_out_of_range(_ffi.string(fault.op).decode(), fault.index, fault.length)
+            raise error_of_check(_ffi.string(fault.failure).decode(), fault.value, fault.length)
         # The arrays are aligned by now, which leaves one more way to fail.
         if status:
             raise MemoryError("run: there is no memory for the workload's intermediate results")

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from sketch.cpu.machine import C_FLAGS, Target
 from sketch.cpu.program import KernelCode, Program
-from sketch.errors import IndexOutOfRange, SketchError, ValidationError
+from sketch.errors import SketchError, ValidationError
 from sketch.native import host
 from sketch.native.building import Unit
 from sketch.native.calling import Caller, check_repeats
@@ -54,8 +54,8 @@ class Executable(Caller[TensorInfo]):
         check_repeats(repeats)
         arguments = self._input_arrays(arrays) + [allocate() for allocate in self._allocators]
         seconds = ffi.new("double[]", len(self.program.steps))
-        # Tuning makes its arrays up, and the times hold whatever the indices are.
-        with suppress(IndexOutOfRange):
+        # Tuning makes its arrays up, and the times hold whether or not those pass the checks.
+        with suppress(ValidationError):
             self._launch(self._runner.sk_time_steps, arguments, repeats, seconds)
         return list(seconds)
 

@@ -157,7 +157,7 @@ def _evaluate(node: Node, values: list[Array]) -> Array | None:
                 wide = np.float64 if node.dtype.kind == "f" and combine == "sum" else node.dtype
                 reduce = getattr(np, graph.COMBINING[combine]).reduce
                 return np.asarray(reduce(values[0], axes, wide, keepdims=True), node.dtype)
-            case graph.WITHIN:
+            case graph.Map("within"):
                 return read_indices(values[0], int(values[1])).astype(node.dtype)
             case graph.Gather(axes):
                 places: list[Array] = [*np.indices(values[0].shape, sparse=True)]

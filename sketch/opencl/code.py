@@ -12,7 +12,7 @@ from sketch.emit.expressions import literal, type_name
 from sketch.emit.formatting import format_c
 from sketch.emit.holes import Anchored, Filler, Statement
 from sketch.emit.rendering import render
-from sketch.ir.graph import Array, DType, Origin
+from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Number, Offsets
 from sketch.ir.table import Table
@@ -49,7 +49,7 @@ class Launch:
     has_float64: bool
     # Whether it divides, or takes roots of, float32.
     divides: bool
-    # The ops that can report an index, by their numbers from 1.
+    # The failures that it can report, by their numbers from 1.
     checks: tuple[str, ...]
 
     def options(self, sizing: Sizing) -> list[str]:
@@ -112,8 +112,8 @@ class Code:
         """Notes numbers that an index has to hold."""
         self._largest = max([self._largest, *map(abs, numbers)])
 
-    def report(self, origin: Origin) -> str:
-        number = self._checks.setdefault(origin.name, len(self._checks) + 1)
+    def report(self, failure: str) -> str:
+        number = self._checks.setdefault(failure, len(self._checks) + 1)
         return f"{self.pointer('fault', self._fault, True)}, {number}"
 
     def table(self, table: Table) -> tuple[str, str]:
@@ -229,8 +229,8 @@ class _Filler(Filler):
             return literal(number.value)
         return f"broadcast_{type_name(number.dtype)}({self._code.pointer(stem, number.passed)})"
 
-    def report(self, origin: Origin) -> str:
-        return self._code.report(origin)
+    def report(self, failure: str) -> str:
+        return self._code.report(failure)
 
     def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
         code, position = self._code, self._position

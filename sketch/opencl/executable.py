@@ -75,16 +75,19 @@ class DeviceExecutable(Callee[TensorInfo]):
         with self._lock, device.failures():
             loaded = self._ready()
             outputs = self._new_outputs(inputs) if outputs is None else outputs
-            self._run(loaded, inputs, outputs)
+            # A call that fails a check must leave the arrays that it was given as they were.
+            self._run(loaded, inputs, outputs, given is not None and bool(self.program.checks))
             device.queue.flush()
         return outputs if given is None else given
 
-    def _run(self, loaded: Loaded, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def _run(
+        self, loaded: Loaded, inputs: Sequence[Any], outputs: Sequence[Any], spares_outputs: bool
+    ) -> None:
         sources, after = self._sources(inputs)
         resident, places, aside = list(filter(is_on_device, inputs)), [], []
         for at, output in enumerate(outputs, len(inputs)):
-            is_dense = is_on_device(output) and output.flags.c_contiguous
-            if is_dense and not any(shares_memory(output, each) for each in resident):
+            is_direct = is_on_device(output) and output.flags.c_contiguous and not spares_outputs
+            if is_direct and not any(shares_memory(output, each) for each in resident):
                 places.append(Place(output.base_data, output.offset))
             else:
                 places.append(Place(self._staged(at)))

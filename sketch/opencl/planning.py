@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sketch.ir.graph import WITHIN, Graph
+from sketch.ir.graph import Graph
 from sketch.ir.stages import Apply, Pipeline, Plan, PlannedKernel
 from sketch.opencl.cuts import find_cuts
 from sketch.opencl.tiles.kernels import TileKernel, tile_kernels
 from sketch.opencl.tiles.of_pipelines import passes_of_pipeline
 from sketch.opencl.tiles.of_stages import passes_of_stage
 from sketch.opencl.tiles.passes import Pass
+from sketch.plan.checks import checked_parts
 from sketch.plan.endings import endings_of
-from sketch.plan.partition import Segment, partition
+from sketch.plan.partition import Segment
 from sketch.plan.planner import CHECKED, plan_stages, unfused_bytes, with_repeats
-from sketch.plan.quantized import with_integer_products
 
 DeviceKernel = PlannedKernel | TileKernel
 # So many kernels that differ only in their offsets take those at run time, and are built once.
@@ -24,7 +24,7 @@ _REPEATS = 3
 def make_plan(graph: Graph, fuse: bool = True) -> Plan[DeviceKernel]:
     outputs = list(graph.outputs.values())
     kernels: list[DeviceKernel] = []
-    for part in partition(with_integer_products(outputs, np.dtype("uint8")), fuse):
+    for part in checked_parts(graph, np.dtype("uint8"), fuse):
         if isinstance(part, Pipeline):
             kept = {store.buffer for store in part.stores}
             kernels += tile_kernels(passes_of_pipeline(part), kept, part.reason)
@@ -65,4 +65,4 @@ def _reason_against_tiles(
     if not passes[0]:
         return f"it does not make its result in tiles with halos, as {name} would read it"
     steps = (term for term in writer.stages[0].epilogue.terms if isinstance(term, Apply))
-    return CHECKED if any(step.function == WITHIN.function for step in steps) else ""
+    return CHECKED if any(step.failure for step in steps) else ""

@@ -37,7 +37,7 @@ class Program:
     # Each with its place.
     constants: tuple[tuple[int, Array], ...]
     faults_at: int
-    # The ops that can report into each fault.
+    # The failures that can be reported into each fault.
     checks: tuple[tuple[str, ...], ...]
     arena_at: int
     arena_bytes: int

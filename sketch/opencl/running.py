@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch.errors import index_out_of_range
+from sketch.errors import error_of_check
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
 from sketch.opencl.program import FAULT_BYTES, Program, Step
 
-_FAULT = np.dtype({"names": ["op", "index", "length"], "formats": ["i4", "i8", "i8"]}, align=True)
+_FAULT = np.dtype(
+    {"names": ["check", "value", "length"], "formats": ["i4", "i8", "i8"]}, align=True
+)
 
 
 class Place(NamedTuple):
@@ -122,7 +124,7 @@ class Loaded:
         return [copy(queue, to.buffer, source.buffer, **amounts, wait_for=after)]
 
     def raise_faults(self) -> None:
-        """Waits for the last run, if it checks indices."""
+        """Waits for the last run, if it has checks."""
         if not self.program.checks:
             return
         faults, device = np.empty(len(self.program.checks), _FAULT), self._device
@@ -130,6 +132,6 @@ class Loaded:
         device.cl.enqueue_copy(
             device.queue, faults, self._arena, src_offset=start, wait_for=self.done
         )
-        for ops, (op, index, length) in zip(self.program.checks, faults.tolist(), strict=True):
-            if op:
-                raise index_out_of_range(ops[op - 1], index, length)
+        for failures, (check, *numbers) in zip(self.program.checks, faults.tolist(), strict=True):
+            if check:
+                raise error_of_check(failures[check - 1], *numbers)

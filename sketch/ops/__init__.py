@@ -3,6 +3,7 @@
 # ruff: noqa: F403, F405
 from sketch.ops.activations import *
 from sketch.ops.assignment import *
+from sketch.ops.checking import *
 from sketch.ops.composed import *
 from sketch.ops.convolution import *
 from sketch.ops.elementwise import *

@@ -34,6 +34,8 @@ class Application:
     # What the op told `Builder.describe`, for profiles to judge.
     facts: Mapping[str, object]
     label: str = ""
+    # Its nodes that can fail a call.
+    checks: tuple[Node, ...] = ()
 
 
 def apply(
@@ -64,7 +66,13 @@ def apply(
     except ValidationError as error:
         raise type(error)(f"{op.name.removeprefix(COMPUTED)}: {error}") from None
     return Application(
-        op.name, tuple(operands), {**fields, **settings}, result, builder.facts, label
+        op.name,
+        tuple(operands),
+        {**fields, **settings},
+        result,
+        builder.facts,
+        label,
+        tuple(builder.checks),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.errors import ValidationError
+from sketch.errors import NumberOutOfRange, ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array, DType, Node, Origin, Shape
 from sketch.ir.scalars import SCALARS
@@ -64,8 +64,8 @@ def scalar(number: float, dtype: DType) -> Node:
     try:
         with np.errstate(all="ignore"):
             return constant(np.array(number, dtype))
-    except (OverflowError, ValueError):
-        raise ValidationError(
+    except (OverflowError, ValueError) as error:
+        raise (NumberOutOfRange if isinstance(error, OverflowError) else ValidationError)(
             f"the number {brief(number)} does not fit {dtype}; "
             "cast the tensor to a wider type first"
         ) from None
@@ -129,6 +129,8 @@ class Builder:
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         self.facts: dict[str, object] = {}
+        # The nodes that can fail a call.
+        self.checks: list[Node] = []
 
     def describe(self, detail: str, **facts: object) -> None:
         """`detail` is shown in plans, and `facts` are the attributes that profiles judge."""
@@ -165,6 +167,31 @@ class Builder:
 
     def reinterpret(self, x: Node, dtype: DType) -> Node:
         return x if x.dtype == dtype else self.node(graph.Map("reinterpret"), [x], x.shape, dtype)
+
+    def check(self, x: Node, holds: Node, message: str, error: str = "ValueError") -> Node:
+        """`x`, where `holds` is true. Anywhere else the call fails, and this is 0 meanwhile.
+
+        `error` is a key of `errors.DATA_ERRORS`. If `x` holds integers, "{value}" in the message
+        stands for an element at which the check fails.
+        """
+        shown = scalar(0, TYPES["int32"])
+        if x.dtype.kind in "iu" and "{value}" in message:
+            shown = self.cast(x, shown.dtype if np.can_cast(x.dtype, "int32") else TYPES["int64"])
+        return self.map("where", self._failing("check", f"{error} {message}", holds, shown), x, 0)
+
+    def within(self, index: Node, length: int) -> Node:
+        """The index counted from the front of an axis. One that is out of range fails the call."""
+        failure = (
+            f"IndexError {self.origin.name}: index {{value}} is out of range for an axis of length "
+            "{length}; indices run from -{length} to {last}, so clip them first, or use take with "
+            'mode="clip" or "wrap"'
+        )
+        return self._failing("within", failure, index, scalar(length, index.dtype))
+
+    def _failing(self, function: str, failure: str, first: Node, second: Node) -> Node:
+        shape = broadcast_shapes(first.shape, second.shape)
+        self.checks.append(self.node(graph.Map(function, failure), [first, second], shape))
+        return self.checks[-1]
 
     def places(self, shape: Shape, axes: Sequence[int], dtype: DType) -> Node:
         """The number of each element of `shape`, counting through `axes` alone."""

@@ -126,13 +126,28 @@ _SIMPLE_POWERS: dict[float, Rule] = {
 def power(b: Builder, x1: Value, x2: Value) -> Value:
     """`numpy.power`. Constant exponents of -1, 0.5, 1, 2 and 3 take no logarithm."""
     x, y = promoted(b, np.power, x1, x2)
-    known = x2.known
-    if known is not None and x.dtype.kind == "i" and (known < 0).any():
-        raise ValidationError(
-            f"{x.dtype} cannot be raised to the negative power {known.min()}, as in NumPy; "
+    if x.dtype.kind == x2.dtype.kind == "i" and x.size and y.size:
+        message = (
+            f"{x.dtype} cannot be raised to the negative power {{value}}, as in NumPy; "
             "cast the base to a float type"
         )
-    exponent = known.item() if known is not None and known.ndim == 0 else None
+        if x2.known is None:
+            y = b.check(y, b.map("greater_equal", y, 0), f"power: {message}")
+        elif (x2.known < 0).any():
+            raise ValidationError(message.format(value=x2.known.min()))
+    return _power(b, x, y, x1, x2)
+
+
+@function(2, name="truncated.power")
+def truncated_power(b: Builder, x1: Value, x2: Value) -> Value:
+    """As `power`, but an integer to a negative power is the reciprocal, rounded towards zero."""
+    x, y = promoted(b, np.power, x1, x2)
+    return _power(b, x, y, x1, x2)
+
+
+def _power(b: Builder, x: Node, y: Node, x1: Value, x2: Value) -> Value:
+    """`x` and `y` are `x1` and `x2` in their common type."""
+    exponent = x2.known.item() if x2.known is not None and x2.ndim == 0 else None
     if exponent in _SIMPLE_POWERS:
         return result_of(_SIMPLE_POWERS[exponent](b, x), x1, x2)
     wide = b.widen(x)

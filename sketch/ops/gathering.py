@@ -10,7 +10,7 @@ from sketch.ir.graph import Node, Shape
 from sketch.ops.application import copy_of
 from sketch.ops.attributes import choice, integer, no_out, one_axis
 from sketch.ops.base import COMPUTED, Recordable, function
-from sketch.ops.builder import Builder, Value, broadcast_shapes, index_type, scalar
+from sketch.ops.builder import Builder, Value, broadcast_shapes, constant, index_type, scalar
 from sketch.ops.elementwise import common_type
 from sketch.ops.indexing import MODES, items_of, picks_lie_apart, read_indices, read_key, take
 from sketch.tensor_info import TYPES, check_rank
@@ -144,12 +144,14 @@ def _in_range(b: Builder, indices: Value, length: int, mode: str = "raise") -> N
     if indices.node.size and not length:
         raise IndexOutOfRange("the axis is empty, so every index is out of range")
     if indices.known is not None and mode == "raise" and dtype.kind != "b":
-        read_indices(indices.known, length)
+        # Checked here, so that no kernel has to.
+        from_front = read_indices(indices.known, length).reshape(indices.shape)
+        return constant(from_front, index_type(length))
     narrowest = index_type(length)
     index = b.cast(indices.node, narrowest if np.can_cast(dtype, narrowest) else TYPES["int64"])
     if mode == "clip":
         return b.map("minimum", b.map("maximum", index, 0), length - 1)
-    return b.map("remainder" if mode == "wrap" else "within", index, length)
+    return b.map("remainder", index, length) if mode == "wrap" else b.within(index, length)
 
 
 def _picked(b: Builder, x: Node, first: int, indices: Sequence[Node]) -> Node:

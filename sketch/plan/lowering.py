@@ -207,10 +207,10 @@ class _FormulaBuilder:
             operands = self._broadcast_terms(node.operands, node.shape, path)
             position = operands[0]
             if primitive.function != COPY.function:
-                apply = Apply(primitive.function, operands, node.dtype, node.origin)
-                position = self._add(
-                    apply, (apply.function, operands, node.dtype, node.origin.serial)
+                apply = Apply(
+                    primitive.function, operands, node.dtype, node.origin, primitive.failure
                 )
+                position = self._add(apply, (primitive, operands, node.dtype, node.origin.serial))
             self.origins.add(node.origin)
         else:
             position = self.term(node.operands[0], (node, *path))

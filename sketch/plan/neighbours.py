@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from sketch.ir.graph import WITHIN, Concatenate, Input, Map, Node, Pad, Slice, Stencil
+from sketch.ir.graph import Concatenate, Input, Map, Node, Pad, Slice, Stencil, can_fail
 from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.fusion import consumers_of
 from sketch.plan.simplify import has_long_rows
@@ -80,7 +80,7 @@ def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
                 yield node
             elif _is_nearly(node, source):
                 slices[node] = {source: node}
-        elif isinstance(node.primitive, Map) and node.primitive != WITHIN:
+        elif isinstance(node.primitive, Map) and not can_fail(node):
             pairs = [pair for x in in_rows(node) for pair in slices.get(x, {}).items()]
             found = dict(pairs)
             if any(found[source] is not each for source, each in pairs):
@@ -104,7 +104,7 @@ def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:
             is_able, follows = True, node.operands[0].shape[primitive.axis] > MOST_CHANNELS
         else:
             is_able = (
-                isinstance(primitive, Map | Stencil) and primitive != WITHIN and bool(node.shape)
+                isinstance(primitive, Map | Stencil) and not can_fail(node) and bool(node.shape)
             )
         if is_able:
             able.add(node)

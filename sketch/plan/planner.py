@@ -7,7 +7,6 @@ from operator import attrgetter
 from typing import cast
 
 from sketch.ir.graph import (
-    WITHIN,
     AlongAxes,
     Contraction,
     Elementwise,
@@ -16,6 +15,7 @@ from sketch.ir.graph import (
     Slice,
     Take,
     behind_views,
+    can_fail,
     topological_order,
 )
 from sketch.ir.stages import Planned, PlannedKernel, Stage
@@ -27,7 +27,7 @@ from sketch.plan.lowering import Lowering
 # A target's say: the nodes that it would store besides those given, each with its reason.
 FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
 
-CHECKED = "every index has to be checked, and what follows reads only some"
+CHECKED = "every element has to be checked, and what follows reads only some"
 
 
 def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
@@ -70,12 +70,12 @@ def _copied_early(nodes: list[Node]) -> list[Node]:
 
 
 def _partly_checked(lowering: Lowering) -> set[Node]:
-    """The indices that no stage is sure to compute all of."""
+    """The checks that no stage is sure to compute all of."""
     whole: dict[Node, bool] = defaultdict(bool)
     for stage, uses in zip(lowering.stages, lowering.uses, strict=True):
         skips = not all(isinstance(anchor, AlongAxes) for anchor in stage.anchors)
         for node, path, formula, _ in uses:
-            if node.dtype.kind == "i" and node.primitive == WITHIN:
+            if can_fail(node):
                 maps = (step.primitive for step in path if isinstance(step, Node))
                 picks = any(isinstance(each, Slice | Take) for each in maps)
                 whole[node] |= not (picks or (skips and formula < 2))

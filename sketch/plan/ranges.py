@@ -1,4 +1,4 @@
-"""Bounds on the values of a node, which prove an index to be in range."""
+"""Bounds on the values of a node, which prove that a check cannot fail."""
 
 import math
 
@@ -61,6 +61,10 @@ def _of_map(node: Node, function: str, ranges: list[Range]) -> Range | None:
             # What NaN gives is in the range too, and is 0 only for the narrower types.
             ends = int(low), int(high), astype(np.array(math.nan), node.dtype).item()
             return min(ends), max(ends)
+        case "within" if least > 0:
+            return 0, most - 1
+        case "greater_equal" if node.operands[0].dtype.kind != "f" and low >= most:
+            return 1, 1
         case "add" if is_whole:
             return low + least, high + most
         case "subtract" if is_whole:

@@ -57,6 +57,15 @@ def has_long_rows(node: Node) -> bool:
     return math.prod(row) >= _SHORTEST_ROW
 
 
+def _keeps_all(choice: Node) -> bool:
+    """Whether a "where" is what remains of a check that cannot fail."""
+    holds, x, otherwise = graph.behind_views(choice.operands[0]), *choice.operands[1:]
+    is_true = (
+        isinstance(holds.primitive, Constant) and holds.size == 1 and holds.primitive.value.all()
+    )
+    return bool(is_true) and x.shape == choice.shape and not otherwise.operands
+
+
 class _Adding(Builder):
     """Simplifies each node that it makes."""
 
@@ -129,8 +138,10 @@ class _Rewriter:
             return self._window(node, primitive)
         if isinstance(primitive, graph.Contraction):
             return None if primitive.fill else self._without_idle_taps(node, primitive)
-        if primitive == graph.WITHIN:
+        if graph.can_fail(node):
             return self._unchecked(node)
+        if primitive == Map("where") and _keeps_all(node):
+            return node.operands[1]
         if isinstance(primitive, graph.Gather):
             operands = node.operands[0], *map(self._narrowed, node.operands[1:])
             return replace(node, operands=operands)
@@ -149,10 +160,22 @@ class _Rewriter:
         return self.add(Node(Constant(value), (), value.shape, value.dtype))
 
     def _unchecked(self, node: Node) -> Node | None:
-        """An index that cannot be out of range needs no check."""
-        index, length = node.operands
-        low, high = value_range(index)
-        return index if low >= 0 and high < value_range(length)[0] else None
+        """Drops a check that cannot fail, and makes one of an index from a float in 32 bits."""
+        x, length = node.operands
+        low, high = value_range(x)
+        b = _Adding(self, node.origin)
+        if node.dtype == bool:
+            return b.broadcast(self._constant(np.array(True)), node.shape) if low else None
+        if low >= 0 and high < value_range(length)[0]:
+            return x
+        if x.primitive != Map("wrapping_cast") or x.dtype != np.int64:
+            return None
+        (real,), narrow = x.operands, np.dtype("int32")
+        # Only a NaN, which is out of range in either type, can then differ.
+        if all(abs(end) < 2**31 for end in (*value_range(real), *value_range(length))):
+            operands = [b.astype(real, narrow), b.cast(length, narrow)]
+            return b.cast(b.node(node.primitive, operands, node.shape), node.dtype)
+        return None
 
     def _narrowed(self, index: Node) -> Node:
         """An index in 32 bits, if it is only cast to 64. Wide lanes are fewer."""

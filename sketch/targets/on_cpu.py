@@ -14,7 +14,7 @@ from sketch.cpu.emit.kernel import GeneratedKernel, facts_of
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel, Written, list_kernels
-from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order, with_nodes_replaced
+from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order
 from sketch.ir.view import Order, dense_order, inverse
 from sketch.native import host
 from sketch.native.executable import Executable
@@ -154,11 +154,12 @@ def _reordered(
     for (name, node), order in zip(graph.inputs.items(), given, strict=True):
         inputs[name] = replace(node, shape=b.transpose(node, order).shape)
         originals[node] = b.transpose(inputs[name], inverse(order))
-    results = with_nodes_replaced(graph.outputs.values(), originals)
-    outputs = dict(zip(graph.outputs, map(b.transpose, results, wanted), strict=True))
+    graph = graph.with_inputs(inputs, originals)
+    results = map(b.transpose, graph.outputs.values(), wanted)
+    outputs = dict(zip(graph.outputs, results, strict=True))
     infos = [
         {k: TensorInfo(x.shape, x.dtype) for k, x in side.items()} for side in (inputs, outputs)
     ]
-    workload = NativeWorkload(Graph(inputs, outputs), infos[0], infos[1], None, **options)
+    workload = NativeWorkload(replace(graph, outputs=outputs), infos[0], infos[1], None, **options)
     workload._reordered = None
     return workload

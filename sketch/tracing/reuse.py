@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel
-from sketch.ir.graph import Array, Graph, with_nodes_replaced
+from sketch.ir.graph import Array
 from sketch.recording import WorkloadSketch, graph_of, recipe_of
 from sketch.targets import workload_of
 from sketch.tensor_info import TensorInfo
@@ -61,7 +61,7 @@ class CompiledGraphs:
 
         With no owner, the sketch's arrays other than weights are passed from the start.
         """
-        outline = Outline.of([value.node for value in sketch._outputs.values()])
+        outline = Outline.of(graph_of(sketch).roots)
         sides, inputs = (sketch._inputs.items(), sketch._outputs.items()), sketch._inputs.values()
         described = [(name, v.shape, v.dtype, v.layout) for side in sides for name, v in side]
         form = outline.form, len(inputs), *described
@@ -130,8 +130,7 @@ class CompiledGraphs:
             inputs[name], infos[name] = replacements[node], TensorInfo(node.shape, node.dtype)
         recipe = None if passed else recipe_of(sketch, self._options)
         if passed:
-            results = with_nodes_replaced(graph.outputs.values(), replacements)
-            graph = Graph(inputs, dict(zip(graph.outputs, results, strict=True)))
+            graph = graph.with_inputs(inputs, replacements)
         dynamic = self._has_varied if self._dynamic is None else self._dynamic
         workload = workload_of(
             graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic

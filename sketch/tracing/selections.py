@@ -104,6 +104,10 @@ class Selection(NDArrayOperatorsMixin, Traced):
             raise ValidationError(_UNKNOWN_LENGTH)
         options = {name: self._aligned(value) for name, value in options.items()}
         options |= {} if out is None else {"out": self._aligned(out)}
+        if function is np.power:
+            # An exponent that is not selected must not fail the call for being negative.
+            mask = ops.reshape(self._mask, self._mask.shape + (1,) * self._trailing)
+            options["where"] = mask & options["where"] if "where" in options else mask
         result = function(*map(self._aligned, inputs), **options)
         return Selection(result, self._mask, self._trailing) if out is None else out
 

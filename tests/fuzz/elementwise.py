@@ -34,7 +34,9 @@ DIVIDING = {"divide", "floor_divide", "truncate_divide", "reciprocal", "power"}
 
 def elementwise(graph, x):
     draws = [_binary] * 7 + [_unary, _unary, _transcendental, _transcendental, _relu, _relu]
-    return graph.pick(*draws, _cast, _cast, _where, _clip, _power, _truncate_divide)(graph, x)
+    return graph.pick(*draws, _cast, _cast, _check, _where, _clip, _power, _truncate_divide)(
+        graph, x
+    )
 
 
 def to_float(graph, x):
@@ -156,6 +158,15 @@ def _where(graph, x):
     if not isinstance(other, Entry):
         other = abs(other) % 100  # Versions of NumPy differ on numbers that do not fit.
     return _step("where", [mask or x, x, other], np.where, np.where)
+
+
+def _check(graph, x):
+    """A check that every element passes, though the planner cannot tell."""
+
+    def checked(t):
+        return sk.ops.check(t, (t == t) | (t != t), "fuzz: {value} failed")
+
+    return _step("check", [x], checked, lambda a: a)
 
 
 def _cast(graph, x, dtype=None):

@@ -73,11 +73,13 @@ class Arrays:
         self.pointers[name] = Pointer(name, constant + type_name(dtype), buffer)
         return name
 
-    def fault(self) -> str:
-        """Where an index out of range is reported."""
+    def report(self, failure: str) -> str:
+        """The arguments with which a check fails the call. Its text is passed as a constant."""
         self.arguments[_FAULT] = _FAULT
         self.pointers["fault"] = Pointer("fault", "sk_fault", _FAULT)
-        return "fault"
+        text = np.frombuffer(failure.encode(errors="backslashreplace") + b"\0", np.uint8)
+        buffer = self._long_tables.setdefault(failure, Buffer.holding(text))
+        return f"a->fault, a->{self.pointer('failure', buffer, text.dtype)}"
 
     def operand(self, step: Apply, place: int, number: Number, stem: str) -> str:
         is_last = place == len(step.operands) - 1

@@ -16,7 +16,6 @@ from sketch.cpu.schedule.holes import (
 from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import type_name
 from sketch.emit.holes import Anchored, Filler, Sibling, Statement, results_of, siblings_of
-from sketch.ir.graph import Origin
 from sketch.ir.stages import Access, Apply, Lookup, Number, Offsets, Result, Term
 
 
@@ -74,8 +73,8 @@ class _Filler(Filler):
         arrays = self._arrays
         return arrays.operand(*reader, number, stem) if reader else arrays.number(stem, number)
 
-    def report(self, origin: Origin) -> str:
-        return f'a->{self._arrays.fault()}, "{origin.name}"'
+    def report(self, failure: str) -> str:
+        return self._arrays.report(failure)
 
     def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
         position = self._hole.position

@@ -111,8 +111,8 @@ def _of_stages(
     values = Form(s=driver.form(stages, sizes), scopes=scopes, shifts=arrays.shifts())
     parts.append((driver.template, values))
     headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]
-    gathers = "fault" in arrays.pointers or any(isinstance(x, Lookup) for x in kernel.loads)
-    headers += ["gather.h"] * gathers
+    headers += ["checks.h"] * ("fault" in arrays.pointers)
+    headers += ["gather.h"] * any(isinstance(x, Lookup) for x in kernel.loads)
     headers += ["quads.h"] * any(stage.multiplies_bytes for stage in kernel.stages)
     # A slice's details would tell the steps of a loop apart.
     shown = not dynamic, not kernel.is_repeated

@@ -87,7 +87,7 @@ def power(x: Tensor, y: Tensor, *, node: Context) -> Tensor:
         return ops.power(x, exponent)
     if x.dtype.kind == "i" and y.dtype == np.uint64:
         y = y.astype(np.int64)  # NumPy would take this pair to float64.
-    return cast(ops.power(x, y), x.dtype)
+    return cast(ops.truncated_power(x, y), x.dtype)
 
 
 @lowers("IsInf")
