@@ -42,4 +42,20 @@ INLINE void winograd4_output(const f32v m[6], f32v y[4])
     y[3] = plus_scaled(odd1, 8, odd2) + m[5];
 }
 
+#define EVEN_LANES(i) (2 * (i))
+#define ODD_LANES(i) (2 * (i) + 1)
+
+/* Lane i of the result is the largest lane of v[i]. It overwrites v. */
+INLINE i32v largest_of_each(i32v v[LANES])
+{
+    UNROLL(4)
+    for (int count = LANES / 2; count > 0; count /= 2)
+        UNROLL(8)
+        for (int i = 0; i < count; i++) {
+            const i32v a = v[2 * i], b = v[2 * i + 1];
+            v[i] = maximum_i32(SHUFFLE(a, b, EACH_LANE(EVEN_LANES)), SHUFFLE(a, b, EACH_LANE(ODD_LANES)));
+        }
+    return v[0];
+}
+
 #endif

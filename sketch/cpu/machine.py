@@ -135,6 +135,8 @@ ITEM_ELEMENTS, ENOUGH_ITEMS, ITEMS_IN_PARTS = 16384, 16, 32
 LONGEST_RUN, LONGEST_SUM, SEGMENT = 256, 2304, 1024
 # Of transforming a point of a Winograd tile, and of fetching weights that no cache holds.
 WINOGRAD_POINT_COST, WINOGRAD_WEIGHT_COST = 9, 14
+# A Winograd tile is redone directly if a pixel is this many times the sum of one of its windows.
+WINOGRAD_CONTRAST = 6
 # Of a tap that is taken on its own, and the taps that the start of such a sum is worth.
 SPARSE_TAP_COST, SPARSE_START_TAPS = 64, 4
 # A band holds the sums of every phase, which outweighs this many times a result's terms.

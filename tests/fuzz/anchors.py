@@ -110,8 +110,7 @@ def _contraction_step(text, operands, record, function, unspecified=lambda *_: F
 
     def tolerance(*arrays):
         sums = function(*map(magnitude, arrays))
-        # 1e-4 of the largest sum, with room for Winograd's transforms to grow before they overflow.
-        bound = sum_tolerance(np.full(sums.shape, sums.max(initial=0) * 100), dtype, 1e-6)
+        bound = sum_tolerance(np.full(sums.shape, sums.max(initial=0)), dtype, 1e-4)
         return np.where(unspecified(*arrays), np.inf, bound)
 
     def carry(arrays, slacks):
@@ -182,20 +181,7 @@ def _convolution(graph, x, transposed=False, style=None):
         return expect(np.ones(a.shape), -bad, in_channel) > 0
 
     text = call_text(op, *["{}"] * len(operands))
-    step = _contraction_step(text, operands, op, expect, non_finite_weight_meets_padding)
-    steps = {*np.ravel(attributes.get("stride", 1)), *np.ravel(attributes.get("dilation", 1))}
-    if taps == (3, 3) and steps == {groups} == {1} and constant and not transposed:
-        axes = reference.spatial_axes(x.tensor.layout)
-        step.may_spoil = lambda *arrays: _winograd_tiles(~np.isfinite(expect(*arrays)), axes)
-    return step
-
-
-def _winograd_tiles(marked, axes):
-    """The whole of each 4x4 tile that has a mark."""
-    for axis in axes:
-        positions = np.arange(marked.shape[axis])
-        marked = np.logical_or.reduceat(marked, positions[::4], axis).take(positions // 4, axis)
-    return marked
+    return _contraction_step(text, operands, op, expect, non_finite_weight_meets_padding)
 
 
 def conv(graph, x):

@@ -85,10 +85,6 @@ def _check_step(graph, entry, actual, arrays, slacks):
         tolerance = np.nan_to_num(step.tolerance(*arrays), nan=np.inf, posinf=np.inf)
         low, high = _rounded_interval(expected, tolerance, actual.dtype)
         right = (low <= actual) & (actual <= high) | _equal(actual, expected) | np.isinf(tolerance)
-    if step.may_spoil:
-        spoiled = step.may_spoil(*arrays)
-        right |= spoiled & ~np.isfinite(actual)
-        tolerance = np.where(spoiled, np.inf, tolerance)
     _require(right, graph, f"unfused {entry.name} is not as in NumPy", actual, expected)
 
     carried = np.nan_to_num(step.carry(arrays, slacks), nan=np.inf, posinf=np.inf)

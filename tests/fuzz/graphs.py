@@ -31,8 +31,6 @@ class Step:
     signs_zero: bool = True
     # The output type, where `expect` does not give it.
     dtype: object = None
-    # Where the op may give any NaN or infinity in place of the right answer.
-    may_spoil: Callable | None = None
 
 
 @dataclass(eq=False)

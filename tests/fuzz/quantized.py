@@ -48,6 +48,5 @@ def quantized(graph, x):
 
     text = f"dequantized by {bytes_of[0]}, {zeros[0]}, {scales[0]}: {step.text}"
     record, expect, tolerance = map(on_real, (step.record, step.expect, step.tolerance))
-    may_spoil = step.may_spoil and on_real(step.may_spoil)
-    functions = {"record": record, "expect": expect, "tolerance": tolerance, "may_spoil": may_spoil}
+    functions = {"record": record, "expect": expect, "tolerance": tolerance}
     return replace(step, text=text, carry=carry, **functions)

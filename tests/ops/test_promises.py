@@ -6,7 +6,7 @@ import pytest
 import sketch as sk
 from tests import reference
 from tests.fuzz.machine import runnable_targets
-from tests.ops.support import normal, record, run, run_all
+from tests.ops.support import normal, run, run_all
 
 both_layouts = pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 
@@ -42,25 +42,6 @@ def test_threads_change_no_bit(layout):
     alone, *shared = (run_all(sums, x, layout=layout, threads=n) for n in (1, 2, 5))
     for results in shared:
         assert [each.tobytes() for each in results] == [each.tobytes() for each in alone]
-
-
-@pytest.mark.parametrize(
-    ("tile", "side", "safe", "unsafe"), [("4x4", 56, 3e36, 1e37), ("2x2", 6, 8e37, 9e37)]
-)
-def test_where_winograd_overflows(tile, side, safe, unsafe):
-    weights = normal((64, 64, 3, 3))
-    weights /= abs(weights).sum((1, 2, 3), keepdims=True)
-    signs, conv = np.sign(image("NHWC", 64, side, side)), sk.Conv2d(pad=1)
-    exact = reference.conv(signs, "NHWC", weights, pad=1)
-
-    winograd = record(lambda x: [conv(x, weights)], signs, layout="NHWC").compile(target="generic")
-    assert f"Winograd F({tile}" in winograd.explain()
-    np.testing.assert_allclose(winograd(signs * safe) / safe, exact, atol=1e-4)
-    assert not np.isfinite(winograd(signs * unsafe)).all()
-    heavy = run(lambda x: conv(x, weights * 1e5), signs * 3e30, layout="NHWC", target="generic")
-    np.testing.assert_allclose(heavy / 3e35, exact, atol=1e-4)
-    as_an_input = run(conv, signs * 3e38, weights, layout="NHWC")
-    np.testing.assert_allclose(as_an_input / 3e38, exact, atol=1e-4)
 
 
 @both_layouts

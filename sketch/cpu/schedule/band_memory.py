@@ -95,6 +95,9 @@ def band_memory(
         held = units * packing.column, (units + most) * block
         points = tuple(odd_multiple(size, lanes) for size in held)
         sizes |= {"points": shape.taps * points[0] + slack, "products": shape.taps * points[1]}
+        # Pixels are measured a vector's worth at a time.
+        sizes["packed"] += lanes * packing.column
+        sizes |= {"levels": packing.size // packing.column + lanes, "verdicts": units}
     return BandMemory(packing, stretches, places, tile_drains, drained, phase_size, points, sizes)
 
 

@@ -67,6 +67,10 @@ class ContractionSchedule(StageSchedule):
     def memory(self) -> dict[str, Buffer]:
         dtype = self.shape.dtype
         memory = {name: base.scratch(dtype, size) for name, size in self.band.sizes.items()}
+        if self.stage.winograd_tile:
+            memory["verdicts"] = base.scratch(np.dtype("int32"), self.band.sizes["verdicts"])
+            memory["gains"] = weights.channel_gains(self.shape)
+            memory["plain_weights"] = weights.plain_weights(self.shape, self.registers.block)
         return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
 
     def tables(self) -> dict[str, Array]:
@@ -113,6 +117,8 @@ class ContractionSchedule(StageSchedule):
             strides = zip(("input_points", "product_points"), band.point_strides, strict=True)
             form["point_strides"] = tuple(size(*pair) for pair in strides)
             form["columns"] = size("band_columns", self.cut.columns)
+            form["inputs_fill_vectors"] = shape.inputs % lanes == 0
+            form["most_contrast"] = machine.WINOGRAD_CONTRAST
         if shape.planar:
             form["pitch"] = size("pitch", bands.planar_pitch(shape, self.cut.columns))
             form |= {"drained": size("drained", band.drained), "resorting": tuple(self.resorting)}

@@ -15,16 +15,45 @@ _WINOGRAD = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
     4: np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24,
 }
+# The transforms magnify a value up to 2,304 times, so one below this size cannot overflow.
+_SAFE_MAGNITUDE = 1e35
+# A channel whose weights are all zero can still overflow in its transform, so it counts a little.
+_LEAST_GAIN = 2.0**-64
 
 
 def packed_weights(shape: ContractionShape, block: int) -> Buffer:
     """Weights that are not constants get room in the arena, and each call packs them."""
     if not shape.has_constant_weights:
         return Buffer("arena", shape.dtype, panels(shape, block) * shape.inputs * block)
-    value, way = shape.weights.constant, (block, shape.stage.winograd_tile, *shape.tap_order)
-    return packing_of(
-        value, (shape.outputs, shape.inputs, *way), lambda: _pack(value, shape, block)
-    )
+    return _packing(shape, block, shape.stage.winograd_tile)
+
+
+def plain_weights(shape: ContractionShape, block: int) -> Buffer:
+    """The weights of a Winograd convolution as they are, for the tiles that it redoes directly."""
+    return _packing(shape, block, 0)
+
+
+def channel_gains(shape: ContractionShape) -> Buffer:
+    """Each input channel's largest weight, and then the level from which Winograd may overflow.
+
+    templates/contraction/outliers.c.j2 says what a level is.
+    """
+    value = shape.weights.constant
+
+    def gains() -> Array:
+        taps = value.reshape(shape.outputs, -1)
+        largest = np.maximum(taps.max(0), -taps.min(0)).reshape(shape.inputs, -1).max(1)
+        largest = np.maximum(largest.astype(np.float64), _LEAST_GAIN)
+        limit = _SAFE_MAGNITUDE * min(1 / shape.inputs, largest.min())
+        return np.append(largest, limit).astype(np.float32)
+
+    return packing_of(value, ("gains", shape.outputs, shape.inputs), gains)
+
+
+def _packing(shape: ContractionShape, block: int, tile: int) -> Buffer:
+    value = shape.weights.constant
+    way = shape.outputs, shape.inputs, block, tile, *shape.tap_order
+    return packing_of(value, way, lambda: _pack(value, shape, block, tile))
 
 
 def panels(shape: ContractionShape, block: int) -> int:
@@ -55,7 +84,7 @@ def weight_hole(shape: ContractionShape) -> Hole:
     return Hole("weight", position, shape.weights)
 
 
-def _pack(value: Array, shape: ContractionShape, block: int) -> Array:
+def _pack(value: Array, shape: ContractionShape, block: int, tile: int) -> Array:
     """As (group, block, tap, input, output in the block), with zeros past the last output."""
     weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.real_inputs, -1)
     if shape.stage.multiplies_bytes:
@@ -63,11 +92,12 @@ def _pack(value: Array, shape: ContractionShape, block: int) -> Array:
         quads[..., : shape.real_inputs] = weights.swapaxes(2, 3)
         weights = quads.view(np.int32).swapaxes(2, 3)
     blocks = ceil_div(shape.outputs, block)
-    packed = np.zeros((len(weights), blocks, shape.taps, shape.inputs, block), weights.dtype)
     order = shape.tap_order
+    taps = shape.taps if tile else len(order)
+    packed = np.zeros((len(weights), blocks, taps, shape.inputs, block), weights.dtype)
     for index in range(blocks):
         part = weights[:, index * block : (index + 1) * block].transpose(0, 3, 2, 1)
-        if tile := shape.stage.winograd_tile:
+        if tile:
             both_axes = np.kron(_WINOGRAD[tile], _WINOGRAD[tile])
             with np.errstate(all="ignore"):
                 points = np.tensordot(both_axes, part[0].astype(np.float64), 1)
