@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import operator
 import pickle
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,11 +19,11 @@ from sketch.ir import graph
 from sketch.ir.checks import unread_checks
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
-from sketch.locks import ForkSafeLock
 from sketch.ndimage.filter import Filter
 from sketch.plan.checks import those_that_may_fail
 from sketch.recording import WorkloadSketch, graph_of, storable
 from sketch.targets import workload_of
+from sketch.targets.budget import WorkloadCache
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
 from sketch.tracing.signatures import Path, as_array, map_leaves
@@ -43,9 +42,7 @@ except ImportError as error:
 _da: Any = dask.array
 
 # The workloads of this process, by the shape of their graphs, which most blocks share.
-_workloads: OrderedDict[Hashable, Workload] = OrderedDict()
-_workloads_lock = ForkSafeLock()
-_KEPT_WORKLOADS = 128
+_workloads = WorkloadCache(128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,16 +186,13 @@ def _run_block(output: str | int, region: Region, job: _Job, inputs: list[Array]
         wholes.update({key: Whole(node) for key, node in _roots(graph_of(job.sketch)).items()})
     block = Block(wholes[output], region).graph()
     key = job.token, output, _structure(block, wholes[output].constants)
-    with _workloads_lock:
-        if key not in _workloads:
-            sides = (block.inputs, block.outputs)
-            infos = [{name: TensorInfo(n.shape, n.dtype) for name, n in s.items()} for s in sides]
-            _workloads[key] = workload_of(block, infos[0], infos[1], None, **job.options)
-            if len(_workloads) > _KEPT_WORKLOADS:
-                _workloads.popitem(last=False)
-        _workloads.move_to_end(key)
-        workload = _workloads[key]
-    return workload(*inputs)
+
+    def build() -> tuple[Workload, graph.Graph]:
+        sides = (block.inputs, block.outputs)
+        infos = [{name: TensorInfo(n.shape, n.dtype) for name, n in s.items()} for s in sides]
+        return workload_of(block, infos[0], infos[1], None, **job.options), block
+
+    return _workloads.get(key, build)(*inputs)
 
 
 def _structure(block: graph.Graph, uncut: Mapping[graph.Constant, int]) -> Hashable:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import itertools
+import sys
 import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -20,10 +21,12 @@ from sketch.locks import ForkSafeLock
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile
 from sketch.recording import read_dynamic, read_options
+from sketch.targets.budget import Budget, Footprint, Tally
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing import results, signatures
 from sketch.tracing.arguments import Call
+from sketch.tracing.footprints import footprint_of_trace, objects_in
 from sketch.tracing.meanings import check_alignment, is_labelled, meaning_of
 from sketch.tracing.parameters import Layout, Parameters
 from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, Wrapper, guard_for
@@ -56,6 +59,19 @@ class _Entry:
     # Set where a call is nothing but a call of this workload.
     direct: Callable[..., Any] | None = None
     has_labels: bool = False
+    guard_footprint: Footprint = field(default_factory=dict)
+    # Measured when it is first needed, since a function may be traced again at every call.
+    _footprint: Footprint | None = None
+
+    @staticmethod
+    def guarded(trace: Trace, guard: Guard, signature: Hashable) -> _Entry:
+        test, footprint = guard.compiled(), guard.footprint()
+        return _Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
+
+    def footprint(self) -> Footprint:
+        if self._footprint is None:
+            self._footprint = footprint_of_trace(self.trace) | self.guard_footprint
+        return self._footprint | (self.compiled.footprint if self.compiled else {})
 
 
 class JitFunction(Wrapper):
@@ -70,6 +86,7 @@ class JitFunction(Wrapper):
         *,
         inplace: bool = False,
         dynamic: bool | None = None,
+        cache_bytes: int | None = None,
         **options: Any,
     ) -> None:
         if not callable(function):
@@ -79,6 +96,10 @@ class JitFunction(Wrapper):
         with refusals_led_by("jit:"):
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._inplace = attributes.flag("inplace", attributes.plain(inplace))
+            if cache_bytes is not None:
+                cache_bytes = attributes.integer(
+                    "cache_bytes", attributes.plain(cache_bytes), 0, sys.maxsize
+                )
             self.dynamic = read_dynamic(dynamic)
             profile = read_profile(profile)
             self.compile_options = read_options(**options)
@@ -88,6 +109,11 @@ class JitFunction(Wrapper):
         self._settings |= {"profile": profile, "inplace": self._inplace, **self.compile_options}
         if dynamic is not None:
             self._settings["dynamic"] = self.dynamic
+        if cache_bytes is not None:
+            self._settings["cache_bytes"] = cache_bytes
+        self._budget = Budget(cache_bytes)
+        # The bytes of the entries that have not been held against the budget yet.
+        self._untallied = 0
         self._parameters = Parameters(function, layout)
         self._takes_out = "out" in self._parameters.names
         self._tracer = Tracer(function, self._parameters, self._inplace, profile)
@@ -156,8 +182,10 @@ class JitFunction(Wrapper):
         self, call: Call, arrays: Sequence[Any], signature: Hashable, compiled: bool
     ) -> _Entry:
         with self._lock:
-            entry = self._entries.get(signature)
+            entry = earlier = self._entries.get(signature)
+            earlier_code = earlier and earlier.compiled
             if entry is None or not entry.is_proven():
+                self._budget.note_miss(signature)
                 stored = self._stored_entry(call, signature)
                 entry = stored or self._traced(call, arrays, signature, entry)
             self._remember(signature, entry)
@@ -170,7 +198,22 @@ class JitFunction(Wrapper):
                     entry.direct = found.workload.__call__
                 # Last, since other threads take it to mean that the entry is ready.
                 entry.compiled = found
+            if earlier is None or entry.compiled is not earlier_code:
+                self._trim(entry)
             return entry
+
+    def _trim(self, newest: _Entry) -> None:
+        """Drops the traces and the code that do not fit the budget, least recently used first."""
+        # A tally visits every entry, so small ones are left to add up first.
+        self._untallied += (size := sum(newest.footprint().values()))
+        if self._untallied <= self._budget.limit // 16:
+            return
+        tally, self._untallied = Tally(self._budget.limit, newest.footprint()), size
+        for signature, entry in sorted(self._entries.items(), key=lambda pair: -pair[1].last_used):
+            if not tally.admits(footprint := entry.footprint()):
+                self._budget.note_drop(signature, tally.extra(footprint), objects_in(entry.trace))
+                del self._entries[signature]
+        self._compiled.trim(tally)
 
     def _store(self, traces: Iterable[Trace]) -> None:
         """Keeps traces from a pickle. Each gets its guard at the first call that it serves."""
@@ -181,8 +224,7 @@ class JitFunction(Wrapper):
         stored = self._stored.pop(signature, None)
         if stored is not None and stored.owner is None:
             with suppress(Doubt):
-                guard = self._guard(call)
-                stored = _Entry(stored.trace, guard.compiled(), signature, captured=guard.arrays)
+                stored = _Entry.guarded(stored.trace, self._guard(call), signature)
         if stored is None or not stored.is_proven():
             return None
         self._stored[signature] = stored
@@ -209,8 +251,8 @@ class JitFunction(Wrapper):
         elif guard is not None:
             if guard.outweighs(len(trace.sketch._steps), seconds):
                 doubt = TooCostly(f"checking `{guard.costliest}` for changes would take longer")
-            elif (is_proven := guard.compiled())():
-                return _Entry(trace, is_proven, owner, captured=guard.arrays)
+            elif (entry := _Entry.guarded(trace, guard, owner)).is_proven():
+                return entry
             else:
                 doubt = Doubt(f"the function both reads and changes `{guard.first_failure()}`")
         return _Entry(replace(trace, doubt=str(doubt)), lambda: False, owner, doubt, doubted + 1)
@@ -298,6 +340,7 @@ def jit(  # type: ignore[misc]
     *,
     layout: Layout = None,
     cache_size: int = 64,
+    cache_bytes: int | None = None,
     profile: str | None = None,
     inplace: bool = False,
     dynamic: bool | None = None,
@@ -314,6 +357,8 @@ def jit(  # type: ignore[misc]
 
     layout: one for every array of its rank; or a tuple by position; or a dict by parameter.
     cache_size: how many signatures to keep. The least recently used goes first.
+    cache_bytes: how much memory they may hold, beyond what the latest one needs. None starts at
+        64 MiB, and grows up to 1 GiB if signatures that were dropped come back.
     inplace: True writes the function's changes to its arguments into the caller's arrays.
     dynamic: whether kernels take lengths and numbers at run time, so that new ones compile nothing.
         None does so once one has been seen to vary. No result depends on it.
@@ -327,7 +372,12 @@ def jit(  # type: ignore[misc]
     array([[4]], dtype=int32)
     """
     options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
-    options |= {"device": device, "inplace": inplace, "dynamic": dynamic}
+    options |= {
+        "device": device,
+        "inplace": inplace,
+        "dynamic": dynamic,
+        "cache_bytes": cache_bytes,
+    }
 
     def decorate(function: Callable[..., Any]) -> JitFunction:
         return JitFunction(function, layout, cache_size, profile, **options)

@@ -4,7 +4,7 @@ Version 2 is a dict of:
 
     "format"    2
     "name"      the function's, for messages
-    "settings"  the keywords of `jit`, with "dynamic" only if it was given
+    "settings"  the keywords of `jit`, with "dynamic" and "cache_bytes" only if they were given
     "function"  ("import", module, qualified name), ("pickle", bytes), ("object", itself) or None
     "lengths"   1 if some traces have the resized lengths of version 1, and otherwise 2
     "traces"    for each signature traced so far, a pickle of the fields of `Trace`
@@ -67,6 +67,9 @@ class _TracesOnly(JitFunction):
         if entry is None:
             return super()._traced(call, arrays, signature, earlier)
         return _Entry(entry.trace, entry.is_proven, signature)
+
+    def _trim(self, newest: _Entry) -> None:
+        """A stored trace could not be made again, so none is dropped."""
 
 
 def _imported(module: str, name: str) -> Callable[..., Any]:

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel
+from sketch.ir.contents import Contents
 from sketch.ir.graph import Array
 from sketch.recording import WorkloadSketch, graph_of, recipe_of
 from sketch.targets import workload_of
+from sketch.targets.budget import Footprint, Tally, footprint_of_workload
 from sketch.tensor_info import TensorInfo
+from sketch.tracing.footprints import footprint_of_sketch
 from sketch.tracing.outlines import Outline, same_elements
 from sketch.tuning import Timed
 from sketch.workload import Workload
@@ -31,12 +34,18 @@ class Compiled:
     digests: _Digests
     form: Hashable
     # By their places among the outline's constants.
-    compiled_in: dict[int, Array]
+    compiled_in: dict[int, Contents]
     varied: set[int]
     passed: list[int]
     workload: Workload
+    own_footprint: Footprint
     # The last one that was asked for.
     bound: BoundWorkload | None = None
+    bound_footprint: Footprint = field(default_factory=dict)
+
+    @property
+    def footprint(self) -> Footprint:
+        return self.own_footprint | self.bound_footprint
 
 
 class _Digests(NamedTuple):
@@ -68,19 +77,21 @@ class CompiledGraphs:
         types, shapes = [(len(x.shape), x.dtype) for x in inputs], [x.shape for x in inputs]
         parts = tuple(types), tuple(shapes), outline.skeleton, outline.sizes, form
         digests = _Digests(*map(hash, parts))
-        constants, found, outdated = outline.constants, None, None
+        # These compare by samples and digests, so no array is read again for each earlier one.
+        contents = list(map(Contents, outline.constants))
+        found = outdated = None
         for each in self._kept:
             if each.digests == digests and self._may_serve(each, owner) and each.form == form:
-                if all(same_elements(x, constants[n]) for n, x in each.compiled_in.items()):
+                if all(x == contents[n] for n, x in each.compiled_in.items()):
                     found = each
                     break
                 outdated = each if each.owner == owner else outdated
         if found is None:
-            varied = self._varied(outline, digests, owner)
-            found = self._compile(sketch, outline, varied, owner, digests, form)
+            varied = self._varied(outline, contents, digests, owner)
+            found = self._compile(sketch, outline, contents, varied, owner, digests, form)
         others = [each for each in self._kept if each is not found and each is not outdated]
         self._kept = [found, *others][: self._size]
-        return found, [constants[n] for n in found.passed]
+        return found, [outline.constants[n] for n in found.passed]
 
     def _may_serve(self, compiled: Compiled, owner: Hashable) -> bool:
         """Only a number is passed for the sake of another signature."""
@@ -89,7 +100,9 @@ class CompiledGraphs:
         infos = list(compiled.workload.inputs.values())[-len(compiled.passed) :]
         return self._dynamic is not False and all(math.prod(x.shape) == 1 for x in infos)
 
-    def _varied(self, outline: Outline, digests: _Digests, owner: Hashable) -> set[int]:
+    def _varied(
+        self, outline: Outline, contents: list[Contents], digests: _Digests, owner: Hashable
+    ) -> set[int]:
         """The constants that differ from those of earlier traces. It notes what else does."""
         varied, constants = set[int](), outline.constants
         for each in self._kept:
@@ -102,8 +115,8 @@ class CompiledGraphs:
             is_own = each.owner == owner and theirs.sizes == digests.sizes
             for n, value in enumerate(constants):
                 if is_own or (value.size == 1 and self._dynamic is not False):
-                    then = each.compiled_in.get(n, value)
-                    if n in each.varied or not same_elements(then, value):
+                    then = each.compiled_in.get(n, contents[n])
+                    if n in each.varied or then != contents[n]:
                         varied.add(n)
         self._has_varied |= any(constants[n].size == 1 for n in varied)
         return varied
@@ -112,6 +125,7 @@ class CompiledGraphs:
         self,
         sketch: WorkloadSketch,
         outline: Outline,
+        contents: list[Contents],
         varied: set[int],
         owner: Hashable,
         digests: _Digests,
@@ -135,9 +149,15 @@ class CompiledGraphs:
         workload = workload_of(
             graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic
         )
-        pairs = enumerate(zip(nodes, outline.constants, strict=True))
+        pairs = enumerate(zip(nodes, contents, strict=True))
         compiled_in = {n: value for n, (node, value) in pairs if node not in replacements}
-        return Compiled(owner, digests, form, compiled_in, varied, passed, workload)
+        footprint = footprint_of_workload(workload, graph)
+        footprint |= footprint_of_sketch(sketch) if recipe else {}
+        return Compiled(owner, digests, form, compiled_in, varied, passed, workload, footprint)
+
+    def trim(self, tally: Tally) -> None:
+        """Drops the code that does not fit. That of a trace which is counted takes no more."""
+        self._kept = [each for each in self._kept if tally.admits(each.footprint)]
 
     def shown(
         self, compiled: Compiled, values: list[Array], sketch: WorkloadSketch, doubt: str | None
@@ -149,6 +169,7 @@ class CompiledGraphs:
         if not (bound and bound.doubt == doubt and all(map(same_elements, bound.values, values))):
             bound = BoundWorkload(compiled.workload, values, sketch, self._options, doubt)
             compiled.bound = bound
+            compiled.bound_footprint = footprint_of_sketch(sketch)
         return bound
 
 

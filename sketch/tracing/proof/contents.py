@@ -38,7 +38,7 @@ def keep_contents(guard: Guard, value: Any, label: str) -> Collection[Any]:
     if issubclass(kind, np.ndarray):
         _keep_array(guard, value, label)
     elif issubclass(kind, bytearray | array.array):
-        guard.keep_bytes(guard.name(value), value, label)
+        guard.keep_bytes(guard.name(value), value, value, label)
     for base in kind.__mro__:
         if base in _FIXED_FIELDS:
             return [getattr(value, field) for field in _FIXED_FIELDS[base]]
@@ -89,7 +89,7 @@ def _keep_array(guard: Guard, value: Any, label: str) -> None:
     elements = elements.T if elements.flags.f_contiguous else elements
     is_buffer = elements.flags.c_contiguous and elements.dtype.kind in "biufc"
     expression = guard.name(elements) + ("" if is_buffer else ".tobytes()")
-    guard.keep_bytes(expression, elements.tobytes(), label)
+    guard.keep_bytes(expression, value, elements if is_buffer else elements.tobytes(), label)
 
 
 def _frozen_owner(view: Any) -> Any:

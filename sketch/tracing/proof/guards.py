@@ -9,8 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
+
+from sketch.targets.budget import Footprint, footprint_of_arrays
 
 _COMPARED_BY_VALUE = frozenset(
     [int, float, complex, str, bytes, *(np.dtype(code).type for code in "?bhilqBHILQefd")]
@@ -18,6 +21,15 @@ _COMPARED_BY_VALUE = frozenset(
 # Costs are counted in items of a container, each of which takes some 20 ns to compare.
 _COST_OF_A_TEST, _COST_OF_A_TRACE, _COST_OF_AN_OP = 2, 2000, 1000
 _BYTES_A_SECOND = 10e9
+_BYTES_OF_AN_ITEM = 40
+
+
+class _Copy(bytearray):
+    """A buffer's bytes as they were. Unlike a bytearray, it can be referred to weakly."""
+
+
+# By the id of what was copied. The guards of all signatures share one copy of unchanged weights.
+_copies: WeakValueDictionary[int, _Copy] = WeakValueDictionary()
 
 
 def _equal(now: object, then: object) -> bool:
@@ -40,7 +52,8 @@ class Guard:
     """Tests are Python expressions, in which `name(value)` stands for a value."""
 
     def __init__(self) -> None:
-        self.cost = self._bytes = 0
+        self.cost = 0
+        self._copies: list[_Copy] = []
         self.arrays: list[Any] = []
         self._costs: Counter[str] = Counter()
         self._labels: dict[str, str] = {}
@@ -64,7 +77,7 @@ class Guard:
     def outweighs(self, ops: int, seconds: float) -> bool:
         """Whether testing takes longer than a trace of so many ops, which took `seconds`."""
         # What the function does with an array before it records anything can only be timed.
-        is_slow = self._bytes / _BYTES_A_SECOND > 2 * seconds + 2e-4
+        is_slow = sum(map(len, self._copies)) / _BYTES_A_SECOND > 2 * seconds + 2e-4
         return is_slow or self.cost > _COST_OF_A_TRACE + _COST_OF_AN_OP * ops
 
     def require(self, test: str, label: str, cost: int = _COST_OF_A_TEST) -> None:
@@ -83,13 +96,22 @@ class Guard:
         test = f"equal_items({expression}, {self.name(items)})"
         self.require(test, label, _COST_OF_A_TEST + len(items))
 
-    def keep_bytes(self, expression: str, contents: Any, label: str) -> None:
+    def keep_bytes(self, expression: str, owner: object, contents: Any, label: str) -> None:
         """Holds no view of the memory, which would stop a bytearray from growing."""
         # A bytearray compares itself with any contiguous buffer by memcmp, without a copy.
-        compare = self.name(bytearray(contents).__eq__)
-        self.require(f"{compare}({expression}) is True", label)
-        self._bytes += (size := memoryview(contents).nbytes)
-        self._costs[label] += size // 256
+        copy = _copies.get(id(owner))
+        if copy is None or copy.__eq__(contents) is not True:
+            copy = _copies[id(owner)] = _Copy(memoryview(contents))
+        self.require(f"{self.name(copy.__eq__)}({expression}) is True", label)
+        self._copies.append(copy)
+        self._costs[label] += len(copy) // 256
+
+    def footprint(self) -> Footprint:
+        """The memory that the compiled test keeps alive."""
+        copies = {id(copy): len(copy) for copy in self._copies}
+        own = {id(self._values): _BYTES_OF_AN_ITEM * self.cost}
+        arrays = (each for each in self._values.values() if issubclass(type(each), np.ndarray))
+        return footprint_of_arrays(arrays) | copies | own
 
     def replace(self, expression: str, value: object) -> None:
         exec(f"{expression} = {self._variable(value)}", self._values)

@@ -1,0 +1,135 @@
+"""Bounds in bytes what a cache of traces or workloads keeps alive.
+
+Workloads for different shapes share their weights, so sizes cannot simply be added. Each item has
+a footprint that names its blocks of memory, and a block is counted once however many hold it.
+"""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from sketch.ir.graph import Constant, Graph, Node, Stencil, Take, topological_order
+from sketch.locks import ForkSafeLock
+from sketch.targets.on_cpu import NativeWorkload
+from sketch.workload import Workload
+
+# The bytes of each block of memory, by the id of the object that owns it.
+Footprint = dict[int, int]
+
+FIRST_LIMIT, HIGHEST_LIMIT = 64 << 20, 1 << 30
+# Estimates of the Python objects behind a node, and behind one of a Take's indices.
+_NODE_BYTES, _INDEX_BYTES = 2048, 48
+_REMEMBERED_KEYS = 1024
+
+
+def footprint_of_arrays(arrays: Iterable[Any]) -> Footprint:
+    """A view keeps the whole of its base alive."""
+    footprint = {}
+    for array in arrays:
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        footprint[id(array)] = array.nbytes
+    return footprint
+
+
+def footprint_of_nodes(owner: object, nodes: Iterable[Node]) -> Footprint:
+    """Of these nodes and all that they read. What no other graph can share is `owner`'s."""
+    arrays, own = [], 0
+    for node in topological_order(nodes):
+        own += _NODE_BYTES
+        match node.primitive:
+            case Constant(value) if value.nbytes > _NODE_BYTES:
+                arrays.append(value)
+            case Take(_, indices):
+                own += _INDEX_BYTES * len(indices)
+            case Stencil(mask=mask, weights=weights):
+                own += len(mask) + len(weights)
+    return footprint_of_arrays(arrays) | {id(owner): own}
+
+
+def footprint_of_workload(workload: Workload, graph: Graph) -> Footprint:
+    footprint = footprint_of_nodes(workload, graph.roots)
+    if isinstance(workload, NativeWorkload):
+        return footprint | footprint_of_arrays(workload.program.constants)
+    # On a CPU all workloads share their memory for intermediates. On a device each has its own.
+    footprint[id(workload)] += workload.program.arena_at + workload.program.arena_bytes
+    return footprint
+
+
+class Tally:
+    """Adds up footprints, from the most recently used. The first is kept whatever its size."""
+
+    def __init__(self, limit: int, newest: Footprint) -> None:
+        self._left, self._counted = limit, set(newest)
+
+    def extra(self, footprint: Footprint) -> int:
+        """The bytes that it holds beyond those that are counted."""
+        return sum(footprint[block] for block in footprint.keys() - self._counted)
+
+    def admits(self, footprint: Footprint) -> bool:
+        """Counts it, if it fits."""
+        if (extra := self.extra(footprint)) > self._left:
+            return False
+        self._left -= extra
+        self._counted.update(footprint)
+        return True
+
+
+class Budget:
+    """A limit in bytes. Unless one is given, it grows when a key that was dropped comes back.
+
+    So keys that never repeat keep little memory, while a loop over a few large ones stays quick.
+    """
+
+    def __init__(self, limit: int | None = None) -> None:
+        self.limit = FIRST_LIMIT if limit is None else limit
+        self._highest = HIGHEST_LIMIT if limit is None else limit
+        # By the hash of its key, which might itself be large: its bytes, and the objects in it.
+        self._dropped: OrderedDict[int, tuple[int, list[weakref.ref[Any]]]] = OrderedDict()
+
+    def note_drop(self, key: Hashable, nbytes: int, objects: Iterable[object] = ()) -> None:
+        """`objects` are those that the key may hold by their ids, which later ones can reuse."""
+        references = []
+        for each in objects:
+            if type(each).__weakrefoffset__:
+                references.append(weakref.ref(each))
+            elif type(each).__hash__ in (None, object.__hash__):
+                return
+        self._dropped[hash(key)] = nbytes, references
+        if len(self._dropped) > _REMEMBERED_KEYS:
+            self._dropped.popitem(last=False)
+
+    def note_miss(self, key: Hashable) -> None:
+        nbytes, references = self._dropped.pop(hash(key), (0, []))
+        if all(reference() is not None for reference in references):
+            self.limit = min(self.limit + nbytes, self._highest)
+
+
+class WorkloadCache:
+    """The most recently used workloads, up to a count and within a budget. Threads may share it."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._budget, self._lock = count, Budget(), ForkSafeLock()
+        self._kept: OrderedDict[Hashable, tuple[Workload, Footprint]] = OrderedDict()
+
+    def get(self, key: Hashable, build: Callable[[], tuple[Workload, Graph]]) -> Workload:
+        """`build` gives the workload for a key that is not kept, and the graph that it runs."""
+        with self._lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key][0]
+            self._budget.note_miss(key)
+            workload, graph = build()
+            footprint = footprint_of_workload(workload, graph)
+            tally = Tally(self._budget.limit, footprint)
+            for other, (_, its) in reversed(list(self._kept.items())):
+                if not tally.admits(its):
+                    self._budget.note_drop(other, tally.extra(its))
+                    del self._kept[other]
+            self._kept[key] = workload, footprint
+            if len(self._kept) > self._count:
+                self._kept.popitem(last=False)
+            return workload
