@@ -13,6 +13,7 @@ import onnx
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, DType
+from sketch.onnx.narrow import NARROW_TYPES
 from sketch.onnx.sources import ModelFiles, Piece, UnreadableModelError
 from sketch.onnx.wire import RawData
 from sketch.tensor_info import TYPES, check_shape
@@ -53,8 +54,10 @@ class Model:
     files: ModelFiles
     raw_data: RawData
 
-    def array(self, tensor: onnx.TensorProto) -> Array:
-        dtype = element_type(tensor.data_type)
+    def array(self, tensor: onnx.TensorProto, takes_narrow: bool = False) -> Array:
+        """If it `takes_narrow` types, their values come in the type that holds them."""
+        narrow = NARROW_TYPES.get(tensor.data_type) if takes_narrow else None
+        dtype = narrow.holder if narrow else element_type(tensor.data_type)
         shape = tuple(tensor.dims)
         label = f"weights {text(tensor.name)!r}"
         try:
@@ -65,7 +68,11 @@ class Model:
                 data: memoryview | None = self.files.piece(_piece_of(tensor), label)
             else:
                 data = self.raw_data.behind(tensor.raw_data)
-            if data is None or tensor.HasField("segment"):
+            if narrow:
+                # Without raw data, each int32 holds one byte.
+                stored = data or tensor.raw_data or bytes(list(tensor.int32_data))
+                array = narrow.decoded(np.frombuffer(stored, np.uint8), shape)
+            elif data is None or tensor.HasField("segment"):
                 array = onnx.numpy_helper.to_array(tensor)
             else:
                 array = np.frombuffer(data, dtype.newbyteorder("<")).reshape(shape)
@@ -121,7 +128,10 @@ def tensors_in(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.Tenso
 def _piece_of(tensor: onnx.TensorProto) -> Piece:
     entries = _entries(tensor)
     offset = int(entries.get("offset", 0))
-    needed = math.prod(tensor.dims) * element_type(tensor.data_type).itemsize
+    if narrow := NARROW_TYPES.get(tensor.data_type):
+        needed = narrow.bytes_for(tuple(tensor.dims))
+    else:
+        needed = math.prod(tensor.dims) * element_type(tensor.data_type).itemsize
     if min(offset, needed) < 0 or int(entries.get("length", needed)) != needed:
         raise ValueError(f"offset and length do not describe {needed} bytes")
     if "\0" in (location := entries.get("location", "")):

@@ -10,7 +10,6 @@ from dataclasses import replace
 import onnx
 
 from sketch.errors import ValidationError
-from sketch.onnx.contributed import spelled_out
 from sketch.onnx.files import Model, domain_of, standard_opset, text
 from sketch.onnx.nodes import Node, name_clash, needed_in_order, read_node
 from sketch.onnx.sources import UnreadableModelError
@@ -67,7 +66,7 @@ class Inliner:
             node = waiting.pop()
             key = node.domain, node.op, node.overload
             if key not in self._functions:
-                done += spelled_out(node, self._new_name) or [node]
+                done.append(node)
                 continue
             if key in node.callers:
                 raise _refusal(node, "calls itself, which ONNX forbids")

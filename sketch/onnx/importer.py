@@ -14,11 +14,12 @@ from onnx.defs import OpSchema
 from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array
-from sketch.onnx import lowerings, reference, schemas  # noqa: F401  (lowerings fills the table)
+from sketch.onnx import contributed, lowerings, reference, schemas  # noqa: F401  (fills the table)
 from sketch.onnx.files import text
 from sketch.onnx.inputs import InputShapes, OpenShapeError, Shapes, declared_type
 from sketch.onnx.known import KnownValues, RunTimeValueError
 from sketch.onnx.lengths import ScaledLengths
+from sketch.onnx.narrow import NarrowType
 from sketch.onnx.nodes import Node
 from sketch.onnx.outline import Outline
 from sketch.onnx.sources import UnreadableModelError
@@ -71,7 +72,7 @@ class _Checked(NamedTuple):
     attributes: dict[str, Any]
     # The schema's name for each input, and the types of inputs that it was found to take.
     labels: list[str]
-    accepted: set[tuple[graph.DType | None, ...]]
+    accepted: set[tuple[graph.DType | NarrowType | None, ...]]
 
 
 class _UnknownOperandError(Exception):
@@ -113,6 +114,7 @@ class Importer:
         # None stands for a result of a refused part.
         self._tensors: dict[str, Tensor | None] = dict.fromkeys(outline.inputs)
         self._unrounded = Unrounded()
+        self._narrow = dict(outline.narrow_weights)
         self._evaluates = evaluates
         self._adopted: dict[Value, Tensor] = {}
         # The values that surely depend on an input's elements, even where their shapes are open.
@@ -216,8 +218,8 @@ class Importer:
         return (tensor,)
 
     def _checked(self, node: Node) -> _Checked:
-        lowering = LOWERINGS[node.op]
-        schema = schemas.find_schema(node.op, node.opset)
+        lowering = LOWERINGS[node.qualified_op]
+        schema = schemas.find_schema(node)
         node = schemas.fit_operands(node, schema)
         given = schemas.attribute_values(node, schema)
         attributes = lowering.bind_attributes(given, self._outline.model)
@@ -227,23 +229,24 @@ class Importer:
     def _node(self, node: Node) -> tuple[Tensor, ...]:
         if node.op == "Constant" and node.outputs[0] in self._outline.constants:
             return (self._constant(node.outputs[0]),)
-        if node.domain:
-            raise ValidationError(
-                f"ops of domain {node.domain!r} are not supported; export with standard ops only"
-            )
+        if node.domain and node.qualified_op not in LOWERINGS:
+            raise _unsupported(node)
         if node.op == "If":
             return self._branch(node)
-        if node.op not in LOWERINGS or not self._foreign.keys().isdisjoint(node.inputs):
+        entry = LOWERINGS.get(node.qualified_op)
+        if entry is None or not self._foreign.keys().isdisjoint(node.inputs):
             return self._evaluated(node)
-        if not self._varies(node) and LOWERINGS[node.op].lacks(dict(node.attributes)):
+        if not self._varies(node) and entry.lacks(dict(node.attributes)):
             return self._evaluated(node)
         key, checked = id(node), self._outline.checked
         checked[key] = checked.get(key) or self._checked(node)
         lowering, schema, node, attributes, labels, accepted = checked[key]
-        tensors = [self._tensor(name) if name else None for name in node.inputs]
+        tensors = [self._tensor(x, lowering.takes_narrow) if x else None for x in node.inputs]
         if self._evaluates and (node.op in _GROWING or self._varies(node)):
             tensors = [None if each is None else self._settled(each) for each in tensors]
-        if (types := tuple([None if x is None else x.dtype for x in tensors])) not in accepted:
+        pairs = zip(node.inputs, tensors, strict=True)
+        types = tuple([None if x is None else self._narrow.get(k, x.dtype) for k, x in pairs])
+        if types not in accepted:
             schemas.check_input_types(schema, types)
             accepted.add(types)
         inputs = [
@@ -258,10 +261,14 @@ class Importer:
             named = zip(node.inputs, inputs, strict=True)
             self.operands |= {name: x for name, x in named if isinstance(x, Tensor)}
         context = Context(
-            self._sketch, self.known, self.lengths, self._unrounded, node.opset, node.outputs
+            self._sketch, self.known, self.lengths, self._unrounded, self._narrow, node
         )
         self._sketch._label = node.name
+        checks, earlier = self._sketch._checks, len(self._sketch._checks)
         results: tuple[Tensor, ...] = lowering.record(inputs, attributes, context)
+        if self._evaluates:
+            # A check of constants is made now, so that no call has to compute them for its sake.
+            checks[earlier:] = [each for each in checks[earlier:] if not self.known.passes(each)]
         self._tensors.update(zip(node.outputs, results, strict=False))
         if node.op == "Constant":
             self._outline.constants[node.outputs[0]] = results[0]._value
@@ -290,7 +297,7 @@ class Importer:
 
     def _branch(self, node: Node) -> tuple[()]:
         """The nodes of the branch that an If takes come next."""
-        schema = schemas.find_schema(node.op, node.opset)
+        schema = schemas.find_schema(node)
         name = schemas.fit_operands(node, schema).inputs[0]
         branches = schemas.attribute_values(node, schema)
         condition = np.asarray(self._known(name, "cond"))
@@ -327,11 +334,17 @@ class Importer:
             None if x is None else lowering.bind_input(at, labels[at], sketch.constant(x), known)
             for at, x in enumerate(arrays)
         ]
-        context = Context(sketch, known, self.lengths, Unrounded(), node.opset, node.outputs)
+        context = Context(sketch, known, self.lengths, Unrounded(), {}, node)
         results = lowering.record(inputs, attributes, context)[: len(node.outputs)]
+        require(not context.narrow, "in a loop, it must give 8 or 16-bit integers")
         return [known.require(each, "") for each in results]
 
-    def _tensor(self, name: str) -> Tensor | None:
+    def _tensor(self, name: str, takes_narrow: bool = False) -> Tensor | None:
+        if name in self._narrow and not takes_narrow:
+            raise ValidationError(
+                f"{name!r} has type {self._narrow[name]}, which is supported only on its way to "
+                "DequantizeLinear; dequantize it first, or quantize to 8 or 16-bit integers"
+            )
         require(name not in self._foreign, f"{name!r} is not a tensor of a supported type")
         return self._tensors[name] if name in self._tensors else self._constant(name)
 
@@ -361,6 +374,15 @@ def refusals(verdicts: list[Verdict]) -> list[Verdict]:
 
 
 def _unsupported(node: Node) -> ValidationError:
+    if node.domain and node.domain != contributed.DOMAIN:
+        return ValidationError(
+            f"ops of domain {node.domain!r} are not supported; export with standard ops only"
+        )
+    if node.domain:
+        return ValidationError(
+            f"this op of domain {node.domain!r} is not supported; export the model with standard "
+            "ops in its place, and without ONNX Runtime's fusions"
+        )
     reason = ""
     if node.op in _SHAPED_BY_DATA:
         reason = ", since the data decides the shape of its result"

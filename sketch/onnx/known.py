@@ -57,6 +57,10 @@ class KnownValues:
         """None if it depends on an input."""
         return self._required(node, "") if self._is_constant(node) else None
 
+    def passes(self, check: Node) -> bool:
+        """Whether a check is of constants and holds. One of constants that fails raises now."""
+        return check.size <= _MAX_ELEMENTS and self.value_of(check) is not None
+
     def _is_constant(self, root: Node) -> bool:
         for node in _not_yet_in(self._constant, root):
             self._constant[node] = not isinstance(node.primitive, graph.Input) and all(

@@ -33,6 +33,11 @@ class Node:
     callers: tuple[Hashable, ...] = field(default=(), compare=False)
     bound: Mapping[str, onnx.AttributeProto] | None = field(default=None, compare=False)
 
+    @property
+    def qualified_op(self) -> str:
+        """Its key in the table of lowerings."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
     def reads(self) -> Iterator[str]:
         yield from filter(None, self.inputs)
         yield from (name for _, name in self.captures)

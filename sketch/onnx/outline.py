@@ -12,6 +12,7 @@ from sketch.ir.graph import Array, DType, Shape
 from sketch.onnx.files import Model, tensors_in, text
 from sketch.onnx.functions import Inliner
 from sketch.onnx.inputs import Dimension, declared_shape, declared_type
+from sketch.onnx.narrow import NARROW_TYPES
 from sketch.onnx.nodes import Node, name_clash
 from sketch.onnx.sources import UnreadableModelError
 from sketch.ops.builder import Value
@@ -37,6 +38,8 @@ class Outline:
         self.constants: dict[str, Value] = {}
         self.checked: dict[int, Any] = {}
         self._weights = _by_name(graph.initializer)
+        types = {name: each[0].data_type for name, each in self._weights.items()}
+        self.narrow_weights = {k: NARROW_TYPES[x] for k, x in types.items() if x in NARROW_TYPES}
         self._declared = _by_name([*graph.output, *graph.value_info])
         self._take_declarations()
         attributes = [each for node in self.nodes for _, each in node.attributes]
@@ -85,7 +88,9 @@ class Outline:
                 if sparse
                 else f"it needs {name!r}, which nothing in the model gives"
             )
-        array, *repeats = map(self.model.array, self._weights[name])
+        array, *repeats = (
+            self.model.array(each, takes_narrow=True) for each in self._weights[name]
+        )
         if any(Contents(each) != Contents(array) for each in repeats):
             raise name_clash(name)
         return array

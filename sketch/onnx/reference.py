@@ -1,12 +1,14 @@
 """Evaluates a node of constants whose op has no lowering.
 
 ONNX's reference implementation takes the single ops. It is wrong about loops, and about older
-versions of many common ops, so bodies are stepped through here, with the lowerings.
+versions of many common ops, so bodies are stepped through here, with the lowerings. It also takes
+values that the ops rule out, which `validity.py` refuses first.
 """
 
 import itertools
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from sketch.onnx.files import Model, text
 from sketch.onnx.inputs import declared_shape, declared_type
 from sketch.onnx.nodes import Node, needed_in_order, read_node
 from sketch.onnx.table import LOWERINGS, require
+from sketch.onnx.validity import check_operands
 from sketch.tensor_info import TYPES
 
 Values = Mapping[str, Any]
@@ -48,14 +51,15 @@ class Evaluator:
         """`values` has all that it reads. A result may be a sequence, or have any ONNX type."""
         require(can_evaluate(node), "this op is not supported")
         require(values.keys() >= {*node.reads()}, "nothing in the model gives one of its operands")
-        schema = schemas.find_schema(node.op, node.opset)
+        schema = schemas.find_schema(node)
         node = schemas.fit_operands(node, schema)
         given = schemas.attribute_values(node, schema)
-        inputs = [values[name] if name else None for name in node.inputs]
+        inputs: list[Any] = [values[name] if name else None for name in node.inputs]
         around = {inner: values[outer] for inner, outer in node.captures}
         has_lowering = node.op in LOWERINGS and not LOWERINGS[node.op].lacks(dict(node.attributes))
         if has_lowering and all(each is None or is_tensor(each) for each in inputs):
             return self._lowered(node, inputs)
+        schemas.check_input_types(schema, [x.dtype if is_tensor(x) else None for x in inputs])
         try:
             with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
                 results = self._unlowered(node, inputs, given, around)
@@ -75,7 +79,12 @@ class Evaluator:
             own = zip((text(each.name) for each in graph.input), arguments, strict=True)
             return self._graph(graph, {**around, **dict(own)}, node.opset)
 
+        check_operands(node.op, inputs, given)
         match node.op:
+            case "AffineGrid":
+                return [_affine_grid(inputs[0], inputs[1].tolist(), given["align_corners"])]
+            case "TfIdfVectorizer" if "weights" in given:
+                node = _with_weights_by_output(node, given)
             case "If":
                 return run(given["then_branch" if inputs[0].item() else "else_branch"])
             case "Loop":
@@ -122,6 +131,30 @@ class Evaluator:
         )
         graph = onnx.helper.make_graph([proto], "constants", next(sides), next(sides))
         return list(ReferenceEvaluator(graph, opsets={"": node.opset}).run(None, feeds))
+
+
+def _affine_grid(theta: Any, size: list[int], align_corners: int) -> Any:
+    rank = len(size) - 2
+    require(
+        rank in (2, 3) and theta.shape == (size[0], rank, rank + 1) and min(size) >= 0,
+        f"theta of shape {theta.shape} does not transform images of size {size}",
+    )
+    # Counted back from the end, so that with aligned corners a single point lies at 1, where ONNX
+    # Runtime has it. ONNX's formula divides by zero there.
+    axes = [
+        np.linspace(1, -1, n)[::-1] if align_corners else (2 * np.arange(n) + 1) / n - 1
+        for n in size[2:]
+    ]
+    points = np.stack([*np.meshgrid(*axes, indexing="ij")[::-1], np.ones(size[2:])], axis=-1)
+    return np.einsum("nij,...j->n...i", theta, points).astype(theta.dtype)
+
+
+def _with_weights_by_output(node: Node, given: Values) -> Node:
+    """The op has its weights in the order of its pool, and the reference in that of its result."""
+    weights = np.ones(max(given["ngram_indexes"]) + 1)
+    weights[list(given["ngram_indexes"])] = given["weights"]
+    reordered = {"weights": onnx.helper.make_attribute("weights", weights.tolist())}
+    return replace(node, attributes=tuple((dict(node.attributes) | reordered).items()))
 
 
 def _loop(

@@ -1,4 +1,4 @@
-"""Holds a node to ONNX's own definition of its op, at the model's opset."""
+"""Holds a node to the definition of its op: ONNX's at the model's opset, or ONNX Runtime's."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,14 +9,19 @@ from onnx.defs import OpSchema
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import DType
+from sketch.onnx import contributed
 from sketch.onnx.files import onnx_type_name, text
+from sketch.onnx.narrow import NarrowType
 from sketch.onnx.nodes import Node
 
 _OLDEST_OPSET = 7
 _OPTIONAL = OpSchema.FormalParameterOption.Optional
 
 
-def find_schema(op: str, opset: int) -> OpSchema:
+def find_schema(node: Node) -> OpSchema:
+    op, opset = node.op, node.opset
+    if node.domain == contributed.DOMAIN:
+        return contributed.contributed_schema(op)
     try:
         schema = onnx.defs.get_schema(op, opset)
     except onnx.defs.SchemaError:
@@ -57,20 +62,23 @@ def formal_input(schema: OpSchema, index: int) -> OpSchema.FormalParameter:
     return schema.inputs[min(index, len(schema.inputs) - 1)]
 
 
-def check_input_types(schema: OpSchema, types: Sequence[DType | None]) -> None:
+def check_input_types(schema: OpSchema, types: Sequence[DType | NarrowType | None]) -> None:
     """ONNX never promotes, so a mix of types has no right answer."""
-    bound: dict[str, DType] = {}
+    bound: dict[str, str] = {}
     for index, dtype in enumerate(types):
         if dtype is None:
             continue
         formal = formal_input(schema, index)
-        name = onnx_type_name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+        name = dtype.name
+        if not isinstance(dtype, NarrowType):
+            name = onnx_type_name(onnx.helper.np_dtype_to_tensor_dtype(dtype))
         if f"tensor({name})" not in formal.types:
             raise ValidationError(
                 f"its input {formal.name} is {dtype}, which version {schema.since_version} of the "
                 "op does not take; add a Cast"
             )
-        if (first := bound.setdefault(formal.type_str, dtype)) != dtype:
+        first = bound.setdefault(formal.type_str, dtype.name)
+        if formal.is_homogeneous and first != dtype.name:
             raise ValidationError(f"its inputs mix {first} and {dtype}; add a Cast")
 
 

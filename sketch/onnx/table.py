@@ -8,6 +8,8 @@ An entry is a function over sketch ops, and its signature is all that it accepts
   without a parameter refuses the node, unless the entry declares it inert. So does a value
   outside a `Literal` annotation. One annotated `DType` arrives as one, and a tensor as an array.
 - A parameter named `node` gets the `Context`.
+
+An op outside the standard domain goes by `domain.op`.
 """
 
 import inspect
@@ -24,9 +26,11 @@ from onnx import AttributeProto, TensorProto
 from sketch import ops
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, DType
-from sketch.onnx.files import Model, element_type
+from sketch.onnx.files import Model, element_type, text
 from sketch.onnx.known import KnownValues
 from sketch.onnx.lengths import ScaledLengths
+from sketch.onnx.narrow import NarrowType
+from sketch.onnx.nodes import Node
 from sketch.onnx.unrounded import Unrounded
 from sketch.ops.attributes import MAX_INDICES
 from sketch.ops.builder import Value, constant
@@ -44,9 +48,28 @@ class Context:
     known: KnownValues
     lengths: ScaledLengths
     unrounded: Unrounded
-    opset: int
-    # The node's output names; empty where it leaves one out.
-    outputs: tuple[str, ...]
+    # The true types of the values that are held in wider ones, by name. A lowering adds its own.
+    narrow: dict[str, NarrowType]
+    # The node that is being lowered.
+    source: Node
+
+    @property
+    def opset(self) -> int:
+        return self.source.opset
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The node's output names; empty where it leaves one out."""
+        return self.source.outputs
+
+    @property
+    def label(self) -> str:
+        return f"{self.source.op} {self.source.name!r}"
+
+    def narrow_type(self, index: int) -> NarrowType | None:
+        """That of an input, if it has one."""
+        names = self.source.inputs
+        return self.narrow.get(names[index]) if index < len(names) else None
 
     def held(self, array: Array) -> Tensor:
         """A constant that is no copy."""
@@ -68,7 +91,9 @@ class Lowering:
     # Attributes that cannot change a result which this entry gives.
     inert: tuple[str, ...] = ()
     # Attributes of which it takes just one value.
-    only: Mapping[str, str] = field(default_factory=dict)
+    only: Mapping[str, str | int] = field(default_factory=dict)
+    # Whether its inputs may have the types of `narrow.py`.
+    takes_narrow: bool = False
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -77,9 +102,15 @@ class Lowering:
         names = inspect.signature(self.function).parameters
         return {name: _without_none(hints.get(name)) for name in names}
 
+    @cached_property
+    def _input_hints(self) -> list[Any]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return [self.parameters[x.name] for x in parameters if x.kind != x.KEYWORD_ONLY]
+
     def lacks(self, attributes: Mapping[str, AttributeProto]) -> bool:
         """Whether they ask for a form of the op that it does not have."""
-        return any(attributes[k].s != x.encode() for k, x in self.only.items() if k in attributes)
+        given = {k: attributes[k] for k in self.only if k in attributes}
+        return any(self.only[k] not in (text(x.s), x.i) for k, x in given.items())
 
     def bind_attributes(self, attributes: Mapping[str, Any], model: Model) -> dict[str, Any]:
         bound: dict[str, Any] = {}
@@ -104,7 +135,7 @@ class Lowering:
         return bound
 
     def bind_input(self, index: int, label: str, tensor: Tensor, known: KnownValues) -> Any:
-        hints = list(self.parameters.values())
+        hints = self._input_hints
         hint = hints[index] if index < len(hints) else None
         if hint not in (Ints, Array):
             return tensor
@@ -136,10 +167,14 @@ LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    op: str, *, inert: tuple[str, ...] = (), only: Mapping[str, str] | None = None
+    op: str,
+    *,
+    inert: tuple[str, ...] = (),
+    only: Mapping[str, str | int] | None = None,
+    takes_narrow: bool = False,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        LOWERINGS[op] = Lowering(function, inert, only or {})
+        LOWERINGS[op] = Lowering(function, inert, only or {}, takes_narrow)
         return function
 
     return register

@@ -40,3 +40,38 @@ def refusal(model, shapes=None):
     with pytest.raises(sk.ValidationError) as caught:
         sk.from_onnx(model, shapes)
     return str(caught.value)
+
+
+def node_model(op, operands, passed=(0,), outputs=1, version=21, **attributes):
+    """A model of one node, and its inputs: the `passed` operands. None is an operand left out.
+
+    The op of another domain goes by `domain.op`.
+    """
+    if version > onnx.defs.onnx_opset_version():
+        pytest.skip(f"this release of onnx lacks opset {version}")
+    helper, (domain, _, op) = onnx.helper, op.rpartition(".")
+    names = ["" if x is None else f"v{at}" for at, x in enumerate(operands)]
+    weights = {name: np.asarray(x) for name, x in zip(names, operands, strict=True) if name}
+    inputs = {names[at]: weights.pop(names[at]) for at in passed if names[at]}
+    results = [f"y{at}" for at in range(outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(op, names, results, domain=domain, **attributes)],
+        "node",
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in inputs.items()
+        ],
+        [onnx.ValueInfoProto(name=name) for name in results],
+        [onnx.numpy_helper.from_array(x, name) for name, x in weights.items()],
+    )
+    opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, ir_version=10, opset_imports=opsets), inputs
+
+
+def runtime_session(model):
+    """ONNX Runtime on the very nodes of the model, and on one thread, which fixes its results."""
+    runtime = pytest.importorskip("onnxruntime")
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    return runtime.InferenceSession(model.SerializeToString(), options)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import sketch as sk
-from tests.onnx.models import normal, parse
+from tests.onnx.models import node_model, normal, parse, runtime_session
 
 slow = pytest.mark.slow
 
@@ -108,3 +108,71 @@ def test_an_index_out_of_range_is_an_error(op):
     assert workload(inputs)["y"].flat[0] == inputs["x"][1, 0]
     with pytest.raises(IndexError, match="out of range"):
         workload(inputs["x"], np.array([[1], [4]]))
+
+
+def assert_node_agrees(op, operands, **attributes):
+    model, inputs = node_model(op, operands, **attributes)
+    expected = runtime_session(model).run(None, inputs)
+    for result, wanted in zip(sk.onnx.load(model)(inputs).values(), expected, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("version", "mask"),
+    [
+        (23, np.array([[True], [False], [True]])),
+        pytest.param(23, normal(2, 1, 1, 1), marks=slow),
+        pytest.param(23, np.arange(5) != 1, marks=slow),
+        pytest.param(24, np.ones((3, 1), bool), marks=slow),
+    ],
+)
+def test_a_mask_of_one_column_broadcasts_in_opset_23_and_is_padded_from_24(version, mask):
+    q, k, v = normal(2, 2, 3, 4), normal(2, 2, 5, 4), normal(2, 2, 5, 4, seed=1)
+    whole = np.broadcast_to(mask, (2, 2, 3, 5)) if version == 23 else mask & (np.arange(5) < 1)
+    weights = np.exp(q @ k.swapaxes(2, 3) / 2) * (whole if mask.dtype == bool else np.exp(whole))
+    expected = weights / np.maximum(weights.sum(-1, keepdims=True), 1e-30) @ v
+    model, _ = node_model("Attention", [q, k, v, mask], version=version)
+    np.testing.assert_allclose(sk.onnx.load(model)(q), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("bounds", [[], [np.float32(0)], [None, np.float32(0)]])
+def test_a_missing_bound_of_clip_is_the_last_finite_number(bounds):
+    assert_node_agrees("Clip", [np.float32([np.inf, -np.inf, 1, -1]), *bounds])
+
+
+def test_a_cast_saturates_floats_and_wraps_integers():
+    body = "a = Cast<to = 2>(x) b = CastLike(x, like) n = Cast<to = 7>(x) c = Cast<to = 3>(n)"
+    x, like = np.float32([-1.5, 2.9, 300, np.nan, 3e10]), np.int32(0)
+    passed = model_of(body, "a, b, c", {"x": x}, like=like)
+    constant = model_of(body, "a, b, c", {}, x=x, like=like)
+    for a, b, c in (sk.onnx.load(passed)(x), sk.onnx.load(constant)()):
+        assert a.tolist() == [0, 2, 255, 0, 255]
+        assert b.tolist() == [-1, 2, 300, 0, 2**31 - 1]
+        assert c.tolist() == [-1, 2, 44, 0, 0]
+
+
+X, IMAGE, ROIS = normal(2, 3, 4), normal(2, 2, 5, 6), np.float32([[0.3, 0.5, 4, 3], [-2, -1, 9, 9]])
+NGRAMS = {"ngram_counts": [0, 4], "ngram_indexes": [6, 1, 2, 3, 4, 5, 0], "max_skip_count": 1}
+NGRAMS |= {"pool_int64s": [2, 3, 5, 4, 5, 6, 7, 8, 6, 7], "weights": np.arange(0.5, 7)}
+n = np.int64
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "attributes"),
+    [
+        ("AffineGrid", [X[:, :2, :3], n([2, 1, 1, 4])], {"align_corners": 1}),
+        ("AffineGrid", [X, n([2, 1, 2, 3, 1])], {"align_corners": 1}),
+        ("AffineGrid", [X, n([2, 1, 1, 3, 49])], {}),
+        ("TfIdfVectorizer", [n([1, 3, 3, 7, 8, 6, 7, 5, 6, 8])],
+         NGRAMS | {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 2}),
+        ("RoiAlign", [IMAGE, ROIS, n([1, 0])], {"version": 10, "output_width": 3}),
+        ("RoiAlign", [IMAGE, ROIS, n([1, 0])], {"mode": "max", "sampling_ratio": 2}),
+        ("ReverseSequence", [X, n([2, 0, 1])], {}),
+        ("DFT", [normal(2, 5, 4, 1), n(8)], {"version": 17, "onesided": 1}),
+        ("NegativeLogLikelihoodLoss", [X[0], n([0, -1, 3])], {"ignore_index": -1}),
+        ("CenterCropPad", [X, n([1, 5, 2])], {}),
+        ("Unique", [X.round()], {"outputs": 4, "sorted": 0}),
+    ],
+)  # fmt: skip
+def test_constants_of_an_op_without_a_lowering(op, operands, attributes):
+    assert_node_agrees(op, operands, passed=[], **attributes)

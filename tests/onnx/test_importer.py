@@ -185,7 +185,7 @@ def test_every_version_of_every_op_finds_its_parameters():
 
 def test_the_manual_lists_every_op():
     page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
-    assert set(LOWERINGS) <= set(re.findall(r"\w+", page))
+    assert {name.rpartition(".")[2] for name in LOWERINGS} <= set(re.findall(r"\w+", page))
 
 
 def test_backend_compiles_for_each_shape_and_shape_operand():

@@ -9,7 +9,7 @@ import pytest
 
 import sketch as sk
 from tests import reference
-from tests.onnx.models import normal, parse, refusal
+from tests.onnx.models import normal, parse, refusal, runtime_session
 from tests.onnx.test_against_runtime import model_of
 
 slow = pytest.mark.slow
@@ -92,11 +92,74 @@ def test_quantizing_saturates_and_rounds_to_even():
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ("output_dtype = 22", "int4"),
-        ("output_dtype = 17", "float8e4m3fn"),
-        ("axis = 0, block_size = 2", "blocked scales"),
+        ("axis = 0, block_size = 2, output_dtype = 22", "int4"),
+        ("axis = 0, block_size = 2, output_dtype = 17", "float8e4m3fn"),
+        ("output_dtype = 19", "float8e5m2"),
+        ("axis = 0, block_size = 2, output_dtype = 6", "cannot quantize to int32"),
+        ("axis = 0, block_size = 4", "need (1,)"),
     ],
 )
 def test_other_types_are_refused_by_name(options, reason):
     graph = f"(float[4] x) => (y) {{ y = QuantizeLinear<{options}>(x, s) }}"
     assert reason in refusal(parse(graph, 21, s=np.float32([1, 2])))
+
+
+def with_narrow(model, name, kind, shape, data, raw=True):
+    tensor = model.graph.initializer.add(name=name, data_type=kind, dims=shape)
+    if raw:
+        tensor.raw_data = data.tobytes()
+    else:
+        tensor.int32_data.extend(data.tolist())
+    return model
+
+
+@pytest.mark.parametrize("kind", [17, 21, 22], ids=["float8", "uint4", "int4"])
+@pytest.mark.parametrize("raw", [True, False])
+def test_every_code_of_a_narrow_type(kind, raw):
+    count = 256 if kind == 17 else 511
+    graph = "(float x) => (float[?] y) { y = DequantizeLinear(w, x) }"
+    model = with_narrow(parse(graph, 21), "w", kind, [count], np.arange(256, dtype="u1"), raw)
+    scale = np.array(0.5, np.float32)
+    (expected,) = runtime_session(model).run(None, {"x": scale})
+    np.testing.assert_array_equal(sk.onnx.load(model)(scale), expected, strict=True)
+    model.graph.initializer[0].dims[0] += 2
+    assert "damaged" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("kind", "zero", "saturate"), [(17, 0, 1), (17, 0, 0), (21, 5, 1), (22, 13, 1)]
+)
+def test_quantizing_to_a_narrow_type(kind, zero, saturate):
+    # Every float16 has all the ties of these types, and all their ends.
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    x = x[np.abs(x) < (460 if not saturate else np.inf)]
+    graph = f"""(float[?] x) => (float[?] y) {{
+        q = QuantizeLinear<saturate = {saturate}>(x, s, z) y = DequantizeLinear(q, s, z) }}"""
+    model = with_narrow(parse(graph, 21, s=np.float32(1)), "z", kind, [], np.uint8([zero]))
+    (expected,) = runtime_session(model).run(None, {"x": x})
+    loaded = sk.onnx.load(model)
+    np.testing.assert_array_equal(loaded(x), expected, strict=True)
+    if kind == 17:
+        x[:4] = 500, -np.inf, np.inf, np.nan
+        expected = [448, -448, 448, np.nan] if saturate else [np.nan] * 4
+        np.testing.assert_array_equal(loaded(x)[:4], expected)
+
+
+@pytest.mark.parametrize(("axis", "size"), [(0, 2), (-1, 3), (1, 9)])
+def test_blocked_scales(axis, size):
+    x, shape = normal(5, 4, 7), [5, 4, 7]
+    shape[axis] = -(-shape[axis] // size)
+    options = f"<axis = {axis}, block_size = {size}>"
+    graph = f"""(float[5,4,7] x) => (int8[5,4,7] q, float[5,4,7] y) {{
+        q = QuantizeLinear{options}(x, s, z) y = DequantizeLinear{options}(q, s, z) }}"""
+    model = parse(graph, 21, s=np.abs(normal(*shape)) / 30, z=levels(shape, "int8"))
+    for result, expected in zip(
+        sk.onnx.load(model)(x), runtime_session(model).run(None, {"x": x}), strict=True
+    ):
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("use", ["Cast<to = 1>(w)", "Identity(w)", "NonZero(w)"])
+def test_a_narrow_value_can_only_be_dequantized(use):
+    model = with_narrow(parse(f"(float x) => (y) {{ y = {use} }}", 21), "w", 22, [2], np.uint8([7]))
+    assert "'w' has type int4" in refusal(model)

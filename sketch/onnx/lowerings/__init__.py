@@ -7,10 +7,13 @@ from sketch.onnx.lowerings import (  # noqa: F401
     gathering,
     indexing,
     normalization,
+    packed,
+    qlinear,
     quantized,
     recurrent,
     reductions,
     resize,
     sampling,
     spatial,
+    transformers,
 )

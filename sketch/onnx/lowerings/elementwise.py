@@ -45,9 +45,6 @@ lower_each(
         "HardSigmoid": lambda x, *, alpha, beta: ops.hardsigmoid(x, alpha=alpha, beta=beta),
         "Identity": lambda x: x,
         "LeakyRelu": lambda x, *, alpha: ops.leaky_relu(x, alpha=alpha),
-        "Max": lambda *xs: reduce(ops.maximum, xs),
-        "Mean": rounded_once(lambda *xs: reduce(ops.add, xs) / len(xs)),
-        "Min": lambda *xs: reduce(ops.minimum, xs),
         "Mish": rounded_once(lambda x: x * ops.tanh(ops.softplus(x))),
         "Selu": rounded_once(lambda x, *, alpha, gamma: gamma * ops.elu(x, alpha=alpha)),
         "Shrink": rounded_once(
@@ -56,8 +53,28 @@ lower_each(
             )
         ),
         "Softsign": rounded_once(lambda x: x / (1 + ops.abs(x))),
-        "Sum": rounded_once(lambda *xs: reduce(ops.add, xs)),
         "ThresholdedRelu": lambda x, *, alpha: ops.where(widen(x) > alpha, x, 0),
+    }
+)
+
+
+def _of_any_number(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def lowering(*xs: Tensor, node: Context) -> Tensor:
+        require(
+            node.opset >= 8 or len({x.shape for x in xs}) == 1,
+            f"before opset 8 it does not broadcast, and has shapes {[x.shape for x in xs]}",
+        )
+        return function(*xs)
+
+    return lowering
+
+
+lower_each(
+    {
+        "Max": _of_any_number(lambda *xs: reduce(ops.maximum, xs)),
+        "Mean": _of_any_number(rounded_once(lambda *xs: reduce(ops.add, xs) / len(xs))),
+        "Min": _of_any_number(lambda *xs: reduce(ops.minimum, xs)),
+        "Sum": _of_any_number(rounded_once(lambda *xs: reduce(ops.add, xs))),
     }
 )
 
@@ -69,7 +86,11 @@ def where(condition: Tensor, x: Tensor, y: Tensor, *, node: Context) -> Tensor:
 
 
 @lowers("Mod")
-def mod(a: Tensor, b: Tensor, *, fmod: Flag) -> Tensor:
+def mod(a: Tensor, b: Tensor, *, fmod: Flag, node: Context) -> Tensor:
+    require(
+        fmod or a.dtype.kind != "f" or node.opset >= 28,
+        "before opset 28, floats need fmod=1",
+    )
     return ops.fmod(a, b) if fmod else ops.remainder(a, b)
 
 
@@ -124,6 +145,10 @@ def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Ten
         ops.reshape(bound, ()) if isinstance(bound, Tensor) and bound.shape else bound
         for bound in (min, max)
     )
+    if x.dtype.kind == "f":
+        # A bound that is left out is the type's last finite number, so an infinity is clipped.
+        largest = np.finfo(x.dtype).max
+        return ops.clip(x, -largest if low is None else low, largest if high is None else high)
     if low is None:
         return x if high is None else ops.minimum(x, high)
     return ops.maximum(x, low) if high is None else ops.clip(x, low, high)
@@ -144,10 +169,17 @@ def cast_like(x: Tensor, like: Tensor) -> Tensor:
 
 
 # Outside training nothing is dropped, whatever the ratio and the seed.
-@lowers("Dropout", inert=("ratio", "seed"))
+@lowers("Dropout", inert=("seed",))
 def dropout(
-    x: Tensor, _ratio: Tensor | None = None, training_mode: Array | None = None, *, node: Context
+    x: Tensor,
+    ratio: Tensor | float | None = None,
+    training_mode: Array | None = None,
+    *,
+    node: Context,
 ) -> tuple[Tensor, ...]:
+    """A ratio that is known only in the call is not even read."""
+    share = node.known.scalar(ratio) if isinstance(ratio, Tensor) else None
+    require(share is None or 0 <= share < 1, f"ratio is {share}, but must be from 0 to below 1")
     require(
         training_mode is None or not training_mode.any(),
         "training mode is not supported; export the model for inference",

@@ -89,12 +89,17 @@ def _scattered(x: Tensor, places: list[Array], updates: Tensor, node: Context) -
     """Known `places` on the first axes of x turn a scatter into a gather from x and the updates."""
     lengths, rest = x.shape[: len(places)], x.shape[len(places) :]
     require(math.prod(lengths) <= MAX_INDICES, f"it takes up to 2**24 places, not {lengths}")
+    at = np.broadcast_arrays(*map(read_indices, places, lengths))
     if not updates.size:
         return x
     count, new = math.prod(lengths), updates.size // math.prod(rest)
     sources = np.arange(count, dtype=np.int32).reshape(lengths)
-    at = np.broadcast_arrays(*map(read_indices, places, lengths))
     sources[tuple(each.ravel() for each in at)] = count + np.arange(new)
+    # Earlier opsets only advise against it, and there the last update counts.
+    require(
+        node.opset < 29 or np.count_nonzero(sources >= count) == new,
+        "its indices name a place twice; remove the repeats, or give it a reduction",
+    )
     both = ops.concatenate([ops.reshape(x, (count, *rest)), ops.reshape(updates, (new, *rest))])
     return ops.take(both, node.sketch.constant(sources), axis=0)
 

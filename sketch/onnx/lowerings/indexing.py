@@ -52,6 +52,7 @@ def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
 
 @lowers("Transpose")
 def transpose(x: Tensor, *, perm: Ints | None = None) -> Tensor:
+    require(min(perm or [0]) >= 0, f"perm {perm} must count the axes from 0")
     return ops.transpose(x, perm)
 
 
@@ -104,6 +105,7 @@ def split_axis(
     length, count = x.shape[axis], len(node.outputs)
     require(num_outputs in (None, count), f"num_outputs is {num_outputs}, but it has {count}")
     require(not split or num_outputs is None, "give split or num_outputs, not both")
+    require(split or num_outputs or node.opset < 18, "from opset 18 it needs split or num_outputs")
     if not split:
         size = ceil_div(length, count)
         split = (size,) * (count - 1) + (size if node.opset < 18 else length - size * (count - 1),)

@@ -1,11 +1,13 @@
 """RNN, GRU and LSTM, unrolled. One product takes all the inputs, and each step adds its state's."""
 
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from sketch import ops
+from sketch.onnx.lowerings import quantized
+from sketch.onnx.lowerings.checks import within
 from sketch.onnx.lowerings.precision import cast, widen
 from sketch.onnx.table import Context, Flag, lowers, require
 from sketch.tensor import Tensor
@@ -77,6 +79,9 @@ class _Layer(NamedTuple):
         x, initial = self._by_time(self.x), [*map(self._by_time, self.initial)]
         assert x is not None
         size = self._checked_size(x, initial, gates)
+        lengths = self.lengths
+        if lengths is not None:
+            lengths = within("sequence_lens", lengths, 0, len(x), node)[:, None]
         each, results = len(activations) // self.sides, []
         for side in range(self.sides):
             inputs, bias = ops.matmul(x, widen(self.w[side]).T), None
@@ -87,7 +92,7 @@ class _Layer(NamedTuple):
             cell = _Cell(side, widen(self.r[side]).T, bias, functions, self.clip)
             zeros = node.filled((1, 1, x.shape[1], size), np.zeros((), x.dtype))
             start = tuple(zeros if given is None else given[None, side, None] for given in initial)
-            results.append(self._run(cell, inputs, start, step))
+            results.append(self._run(cell, inputs, lengths, start, step))
         y, *last = (ops.concatenate(parts, axis=-3) for parts in zip(*results, strict=True))
         if self.layout:
             y, last = ops.transpose(y, (2, 0, 1, 3)), [ops.transpose(s, (1, 0, 2)) for s in last]
@@ -115,13 +120,13 @@ class _Layer(NamedTuple):
         self,
         cell: _Cell,
         inputs: Tensor,
+        lengths: Tensor | None,
         state: State,
         step: Callable[[_Cell, Tensor, State], State],
     ) -> State:
         """All its outputs and its last state. From step to step, a state has the axes of Y."""
         times = range(inputs.shape[0])
         outputs = {}
-        lengths = None if self.lengths is None else self.lengths[:, None]
         for time in reversed(times) if cell.side or self.direction == "reverse" else times:
             new = step(cell, inputs[time, None, None], state)
             if lengths is not None:
@@ -249,11 +254,14 @@ def lstm(
     clip: float | None = None,
     hidden_size: int | None = None,
     layout: Flag = 0,
+    as_operand: Activation = lambda h: h,
     node: Context,
 ) -> State:
+    """`as_operand` is no attribute: it is how the quantized op rounds the state for its product."""
+
     def step(cell: _Cell, inputs: Tensor, state: State) -> State:
         h, c = state
-        sums = _parts(inputs + h @ cell.weights, 4)
+        sums = _parts(inputs + as_operand(h) @ cell.weights, 4)
 
         def gate(index: int, c: Tensor) -> Tensor:
             if peepholes is None:
@@ -269,3 +277,56 @@ def lstm(
     names = activations or ("Sigmoid", "Tanh", "Tanh") * layer.sides
     functions = _activations(names, 3 * layer.sides, activation_alpha, activation_beta)
     return layer.unrolled(4, functions, step, node)
+
+
+@lowers("com.microsoft.DynamicQuantizeLSTM")
+def quantized_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None,
+    lengths: Tensor | None,
+    h: Tensor | None,
+    c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    direction: Direction,
+    input_forget: Flag,
+    activations: Names = (),
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    clip: float | None = None,
+    hidden_size: int | None = None,
+    node: Context,
+) -> State:
+    """The input is quantized once, and the state at each step, as DynamicQuantizeLinear does it."""
+
+    def in_8_bits(real: Tensor) -> Tensor:
+        if not real.size:
+            return real
+        return quantized.dequantize(*quantized.dynamic_quantize(real), node=node)
+
+    w, r = _dequantized("W", w, w_scale, w_zero), _dequantized("R", r, r_scale, r_zero)
+    options: dict[str, Any] = {"direction": direction, "input_forget": input_forget, "clip": clip}
+    options |= {"activations": activations, "hidden_size": hidden_size}
+    options |= {"activation_alpha": activation_alpha, "activation_beta": activation_beta}
+    operands = in_8_bits(x), w, r, b, lengths, h, c, peepholes
+    return lstm(*operands, **options, as_operand=in_8_bits, node=node)
+
+
+def _dequantized(name: str, levels: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+    """They are stored transposed, with a scale for each direction or each of its outputs."""
+    require(levels.ndim == 3, f"{name} has shape {levels.shape}, but must have three axes")
+    shapes = levels.shape[:1], levels.shape[::2]
+    require(
+        scale.shape in shapes and zero.shape in shapes,
+        f"the scale and the zero point of {name} have shapes {scale.shape} and {zero.shape}, but "
+        f"must have {shapes[0]} or {shapes[1]}",
+    )
+    scale, zero = (x[:, None, None] if x.ndim == 1 else x[..., None] for x in (scale, zero))
+    steps = cast(ops.transpose(levels, (0, 2, 1)), np.int32) - cast(zero, np.int32)
+    return cast(steps, np.float32) * scale

@@ -113,6 +113,9 @@ def _running(scan: Callable[..., Tensor], start: int) -> Callable[..., Tensor]:
 @lowers("Einsum")
 @rounded_once
 def einsum(*operands: Tensor, equation: str) -> Tensor:
+    terms = zip(equation.replace(" ", "").partition("->")[0].split(","), operands, strict=False)
+    spans = {x.ndim - len(term.replace("...", "")) for term, x in terms if "..." in term}
+    require(len(spans) < 2, f"each ellipsis of {equation!r} must stand for equally many axes")
     result: Tensor = product_by_labels(equation, *operands)
     return result
 
@@ -122,6 +125,7 @@ def matmul(a: Tensor, b: Tensor, *, node: Context) -> Tensor:
     return cast(ops.matmul(node.unrounded.of(a), node.unrounded.of(b)), a.dtype)
 
 
+reduce_mean, softmax = _reduction(mean), _normalised_exponential(ops.softmax)
 table.lower_each(
     {
         "CumProd": _running(ops.cumprod, 1),
@@ -132,12 +136,12 @@ table.lower_each(
         "ReduceLogSum": _reduction(_log_sum),
         "ReduceLogSumExp": _reduction(_log_sum_exp),
         "ReduceMax": _reduction(largest, exact=True),
-        "ReduceMean": _reduction(mean),
+        "ReduceMean": reduce_mean,
         "ReduceMin": _reduction(smallest, exact=True),
         "ReduceProd": _reduction(_product),
         "ReduceSum": _reduction(total),
         "ReduceSumSquare": _reduction(lambda x, axes: total(x * x, axes)),
-        "Softmax": _normalised_exponential(ops.softmax),
+        "Softmax": softmax,
     }
 )
 
@@ -174,7 +178,8 @@ def gemm(
         a, b = cast(a, np.float64), cast(b, np.float64)
     y = ops.matmul(a, b)
     y = y if alpha == 1 else y * factors[0]
+    if c is not None:
+        table.require_broadcast("C", c, y.shape)
     if c is None or beta == 0:
         return y
-    table.require_broadcast("C", c, y.shape)
     return y + (c if beta == 1 else c * factors[1])

@@ -25,6 +25,10 @@ def upsample(
     x: Tensor, scales: Array, *, mode: Literal["nearest", "linear"], node: Context
 ) -> Tensor:
     sizes, factors = _read_scales(scales, x, range(x.ndim), node)
+    require(
+        node.opset >= 10 or min(factors, default=1) >= 1,
+        f"scales {scales} must be 1 or more; shrink with Resize",
+    )
     for axis, (size, factor) in enumerate(zip(sizes, factors, strict=True)):
         if factor != 1:
             # Opset 10 let this op shrink, and then it picks the later neighbour.

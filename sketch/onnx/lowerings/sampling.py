@@ -27,6 +27,8 @@ def grid_sample(
     node: Context,
 ) -> Tensor:
     rank, kind = x.ndim - 2, mode.removeprefix("bi")
+    name = kind if node.opset >= 20 or kind == "nearest" else f"bi{kind}"
+    require(mode == name, f"opset {node.opset} calls mode {mode!r} {name!r}")
     require(
         rank > 0 and grid.ndim == x.ndim and (grid.shape[0], grid.shape[-1]) == (x.shape[0], rank),
         f"a grid of shape {grid.shape} does not give points in {x.shape}",

@@ -77,7 +77,7 @@ def _norm(x: Tensor, p: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
     return add_up(ops.abs(x)) if p == 1 else add_up(ops.abs(x) ** p) ** (1 / p)
 
 
-def _global_pool(x: Tensor, kind: str) -> Tensor:
+def global_pool(x: Tensor, kind: str) -> Tensor:
     rank = x.ndim - 2
     require(rank >= 0, f"shape {x.shape} has no batch and channel axes")
     if 1 <= rank <= 3:
@@ -103,6 +103,12 @@ def _convolution(by_rank: Sequence[Callable[..., Any]]) -> Callable[..., Tensor]
         _check_weights(x, weights, kernel_shape)
         settings = _geometry(x, auto_pad, pads, strides, dilations)
         if output_padding:
+            ones = (1,) * len(output_padding)
+            triples = zip(output_padding, strides or ones, dilations or ones, strict=False)
+            require(
+                all(extra < max(steps) for extra, *steps in triples),
+                f"output_padding {output_padding} must be less than the stride or the dilation",
+            )
             settings["output_padding"] = output_padding
         if output_shape:
             # Some exporters lead it with the batch and the channels.
@@ -124,16 +130,16 @@ def _check_weights(x: Tensor, weights: Tensor, kernel_shape: Ints) -> None:
     )
 
 
-convolution = _convolution(_CONVS)
+average_pool, sum_pool, convolution = _pooling("avg"), _pooling("sum"), _convolution(_CONVS)
 lower_each(
     {
-        "AveragePool": _pooling("avg"),
+        "AveragePool": average_pool,
         "Conv": convolution,
         "ConvTranspose": _convolution(_CONV_TRANSPOSES),
-        "GlobalAveragePool": lambda x: _global_pool(x, "avg"),
-        "GlobalLpPool": lambda x, *, p: _norm(x, p, partial(_global_pool, kind="sum")),
-        "GlobalMaxPool": lambda x: _global_pool(x, "max"),
-        "LpPool": _pooling("sum"),
+        "GlobalAveragePool": lambda x: global_pool(x, "avg"),
+        "GlobalLpPool": lambda x, *, p: _norm(x, p, partial(global_pool, kind="sum")),
+        "GlobalMaxPool": lambda x: global_pool(x, "max"),
+        "LpPool": sum_pool,
     }
 )
 
