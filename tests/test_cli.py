@@ -122,6 +122,14 @@ def test_bench(sketch):
     assert reply["kernels"][0]["name"] in reply["profile"]
 
 
+def test_bench_makes_up_lengths_that_are_in_range(sketch):
+    graph = "(float[2,3,4] x, int32[3] n) => (y) { y = RNN<hidden_size = 2>(x, w, r, , n) }"
+    onnx.save(parse(graph, w=normal(1, 2, 4), r=normal(1, 2, 2)), "rnn.onnx")
+    assert sketch("bench rnn.onnx --seconds 0 --json")["runs"] == 3
+    np.save("n.npy", np.int32([1, 9, 1]))
+    assert "sequence_lens holds 9" in sketch("bench rnn.onnx n=n.npy", status=1)
+
+
 def test_export(sketch):
     Path("one.onnx").rename("2nd try.onnx")
     reply = sketch("export --shape x=2,3 --json", "2nd try.onnx", "c/out")

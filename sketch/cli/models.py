@@ -16,7 +16,7 @@ import numpy as np
 
 from sketch.cli import files
 from sketch.cli.reply import Reply, all_described, described, table
-from sketch.errors import ValidationError
+from sketch.errors import IndexOutOfRange, ValidationError
 from sketch.ir.graph import Array, Shape
 from sketch.onnx.extra import require_onnx
 from sketch.tensor_info import TensorInfo, printable
@@ -191,12 +191,7 @@ def bench(arguments: Namespace) -> Reply:
     start = time.perf_counter()
     workload = job.compiled()
     compile_seconds = time.perf_counter() - start
-    generator = np.random.default_rng(0)
-    arrays = [
-        job.arrays[name] if name in job.arrays else _random(info, generator)
-        for name, info in workload.inputs.items()
-    ]
-    out = workload(*arrays)
+    arrays, out = _first_run(workload, job.arrays)
     times: list[float] = []
     deadline = time.perf_counter() + arguments.seconds
     while len(times) < 3 or time.perf_counter() < deadline:
@@ -222,11 +217,30 @@ def bench(arguments: Namespace) -> Reply:
     return Reply("\n".join(lines), data)
 
 
-def _random(info: TensorInfo, generator: np.random.Generator) -> Array:
+def _first_run(workload: Workload, given: Mapping[str, Array]) -> tuple[list[Array], Any]:
+    """Inputs that the model takes, and its results for them. Those not `given` are random."""
+    generator = np.random.default_rng(0)
+
+    def run(limit: int) -> tuple[list[Array], Any]:
+        arrays = [
+            given[name] if name in given else _random(info, generator, limit)
+            for name, info in workload.inputs.items()
+        ]
+        return arrays, workload(*arrays)
+
+    try:
+        return run(100)
+    except IndexOutOfRange:
+        # Some integers are indices or lengths, of which 0 is always in range.
+        return run(1)
+
+
+def _random(info: TensorInfo, generator: np.random.Generator, limit: int) -> Array:
     if info.dtype.kind == "f":
         return generator.standard_normal(info.shape, np.float32).astype(info.dtype)
-    limit = 2 if info.dtype.kind == "b" else 100
-    return generator.integers(0, limit, info.shape).astype(info.dtype)
+    return generator.integers(0, 2 if info.dtype.kind == "b" else limit, info.shape).astype(
+        info.dtype
+    )
 
 
 def export(arguments: Namespace) -> Reply:

@@ -101,6 +101,13 @@ CASES = [
                i8(-3)], {"transB": 1, "alpha": 2.0}),
     ("MatMulIntegerToFloat", [M, W, f(0.1), COLUMNS, u8(7), levels(36, i8), BIAS], {}),
     ("MatMulIntegerToFloat", [M[0], W, f(0.1), COLUMNS], {}),
+    ("MatMulIntegerToFloat", [M, W[:, :5], COLUMNS[:5], f(0.1)], {}),
+    ("QLinearAveragePool", [U, f(0.5), u8(9), f(0.5), u8(3)],
+     {"kernel_shape": [2, 2], "strides": [2, 2], "auto_pad": "VALID", "ceil_mode": 1}),
+    ("Attention", [TOKENS, PROJECTION, BIAS, np.int32([3, 5, 0, 5, 10, 0, 5, 10])],
+     {"num_heads": 3}),
+    ("QGemm", [M, f(0.1), u8(99), W, f(0.01), i8(0), None, f(0.5)], {}),
+    ("QGemm", [M, f(0.1), u8(99), W, f(0.01), i8(0), None, None, u8(30)], {}),
     ("DynamicQuantizeMatMul", [TOKENS, W, f(0.01), None, BIAS], {}),
     ("QuantizeLinear", [TOKENS, f([1, 2, 3, 4, 5]) / 30000, levels(5, "i2")], {}),
     ("QuantizeLinear", [TOKENS, f(0.01)], {}),
@@ -154,7 +161,7 @@ CASES = [
     ("GatherBlockQuantized", [levels((9, 24), u8), -IDS, normal(9, 2)],
      {"block_size": 16, "bits": 8, "passed": [1]}),
 ]  # fmt: skip
-QUICK = 7
+QUICK, ROUNDS = 7, 10
 
 
 @pytest.mark.parametrize(
@@ -218,7 +225,6 @@ def test_every_op_has_a_case():
         ("QLinearSoftmax", [S, f(1), None, f(1), i8(0)], {}, "'opset' is required"),
         ("QLinearConcat", [f(1), i8(0), S, f(1), i8(0), S], {"axis": 0}, "followed by its scale"),
         ("QLinearConcat", [f(1), i8(0), U, f(1), u8(0)], {"axis": 0}, "must be int8"),
-        ("QGemm", [M, f(1), u8(0), W, f(1), i8(0), None, f(1)], {}, "or neither"),
         ("QGemm", [M, f(1), u8(0), W, f(1), i8(0)], {"beta": 2.0}, "'beta' is not one"),
         ("QAttention", [*QUANTIZED, f(1)], {"num_heads": 5}, "num_heads must divide"),
         ("QAttention", [*QUANTIZED, f(1)], {"num_heads": 3, "do_rotary": 1}, "do_rotary=1"),
@@ -230,3 +236,37 @@ def test_every_op_has_a_case():
 )  # fmt: skip
 def test_a_node_against_its_schema_is_refused(op, operands, attributes, reason):
     assert reason in refusal(node_model(f"{DOMAIN}.{op}", operands, **attributes)[0])
+
+
+def mutated(operands, attributes, generator):
+    """One operand has another shape or is left out, or one attribute has another value."""
+    operands, attributes = list(operands), dict(attributes)
+    names = [name for name in attributes if name not in ("passed", "outputs")]
+    if names and generator.random() < 0.3:
+        name = names[generator.integers(len(names))]
+        if isinstance(old := attributes[name], list):
+            attributes[name] = [old[:1], old * 2, [0] * len(old), [-1] * len(old)][
+                generator.integers(4)
+            ]
+        elif not isinstance(old, str):
+            attributes[name] = type(old)(generator.choice([-7, -1, 0, 1, 5, 2**40]))
+        return operands, attributes
+    at = generator.integers(len(operands))
+    x = np.asarray(f(1) if operands[at] is None else operands[at])
+    shapes = [(), (0,), (1,), (1, 1), (3,), x.shape[1:], x.shape[::-1], (*x.shape, 2)]
+    shapes += [(2, *x.shape), (0, *x.shape[1:]), (*x.shape[:-1], 0), (*x.shape[:-1], 1)]
+    choice = generator.integers(len(shapes) + 1)
+    operands[at] = np.resize(x, shapes[choice]) if choice < len(shapes) else None
+    return operands, attributes
+
+
+def test_a_mutated_node_is_imported_or_refused():
+    generator, refused, count = np.random.default_rng(0), 0, ROUNDS * len(CASES)
+    for op, operands, attributes in CASES * ROUNDS:
+        operands, attributes = mutated(operands, attributes, generator)
+        model, _ = node_model(f"{DOMAIN}.{op}", operands, **attributes)
+        try:
+            sk.from_onnx(model)
+        except sk.ValidationError:
+            refused += 1
+    assert count / 4 < refused < count

@@ -146,12 +146,14 @@ def pool(
     dilations: Ints = (),
     node: Context,
 ) -> Tensor:
+    # Unlike AveragePool, this op lets `ceil_mode` lengthen a VALID result.
+    auto_pad = "NOTSET" if auto_pad == "VALID" and not any(pads) else auto_pad
     window: dict[str, Any] = {"kernel_shape": kernel_shape, "ceil_mode": ceil_mode}
     window |= {"auto_pad": auto_pad, "pads": pads, "strides": strides, "dilations": dilations}
 
     def pooled(real: Tensor) -> Tensor:
         if ceil_mode and count_include_pad:
-            # Unlike AveragePool, this op also counts the taps that hang over the padding's end.
+            # It also counts the taps that hang over the padding's end.
             return sum_pool(real, **window) / math.prod(kernel_shape)
         return average_pool(real, count_include_pad=count_include_pad, **window)
 
@@ -241,9 +243,8 @@ def gemm(
     transA: int,
     transB: int,
 ) -> Tensor:
-    """C is added to the integer sums, so alpha scales it too. Without a y_scale it gives floats."""
+    """C is added to the sums, so alpha scales it too. Without a zero point it gives floats."""
     require(a.ndim == b.ndim == 2, f"A and B must be matrices, not of {a.shape} and {b.shape}")
-    require((scale is None) == (zero is None), "give y_scale and y_zero_point, or neither")
     quantized.require_per_tensor(a_scale, a_zero)
     a, b = a.T if transA else a, b.T if transB else b
     sums = quantized.matmul_integer(a, b, a_zero, b_zero)
@@ -251,9 +252,14 @@ def gemm(
         require_broadcast("C", c, sums.shape)
         sums = sums + c
     unit = alpha * quantized.unit_of_product(a, a_scale, b, b_scale)
-    if scale is None or zero is None:
-        return cast(sums, np.float32) * unit
-    return quantized.requantized(sums, unit, scale, zero)
+    if scale is not None:
+        quantized.require_per_tensor(scale, None)
+        unit = unit / ops.reshape(scale, ())
+    y = cast(sums, np.float32) * unit
+    if zero is None:
+        return y
+    require(zero.size == 1, f"y_zero_point must be one number, not of shape {zero.shape}")
+    return quantized.to_levels(y, ops.reshape(zero, ()), zero.dtype)
 
 
 @lowers("com.microsoft.MatMulIntegerToFloat")
@@ -266,6 +272,9 @@ def matmul_to_float(
     b_zero: Tensor | None = None,
     bias: Tensor | None = None,
 ) -> Tensor:
+    if a_scale.size > 1 and b_scale.size == 1:
+        # The runtime's optimizer writes the two scales in either order.
+        a_scale, b_scale = b_scale, a_scale
     sums = quantized.matmul_integer(a, b, a_zero, b_zero)
     y = cast(sums, np.float32) * quantized.unit_of_product(a, a_scale, b, b_scale)
     if bias is not None:

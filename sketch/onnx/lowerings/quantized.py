@@ -183,7 +183,7 @@ def quantized_matmul(
     zero: Tensor,
 ) -> Tensor:
     sums = matmul_integer(a, b, a_zero, b_zero)
-    return requantized(sums, unit_of_product(a, a_scale, b, b_scale), scale, zero)
+    return _requantized(sums, unit_of_product(a, a_scale, b, b_scale), scale, zero)
 
 
 def unit_of_product(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> Tensor:
@@ -198,7 +198,7 @@ def unit_of_product(a: Tensor, a_scale: Tensor, b: Tensor, b_scale: Tensor) -> T
     return widen(rows) * widen(columns)
 
 
-def requantized(sums: Tensor, unit: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+def _requantized(sums: Tensor, unit: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     require_per_tensor(scale, zero)
     steps = cast(sums, np.float32) * (unit / widen(ops.reshape(scale, ())))
     return to_levels(steps, ops.reshape(zero, ()), zero.dtype)
@@ -259,4 +259,4 @@ def quantized_conv(
         require(bias.shape == sums.shape[1:2], f"B must have shape {sums.shape[1:2]}")
         sums = sums + _along("B", bias, sums, 1)
     unit = ops.reshape(x_scale, ()) * _along("w_scale", w_scale, sums, 1)
-    return requantized(sums, unit, scale, zero)
+    return _requantized(sums, unit, scale, zero)

@@ -113,6 +113,9 @@ def _mask_as_bias(
     keys = queries + (0 if past is None else past.shape[3])
     if mask is None:
         return None
+    if mask.shape == (3 * batch + 2,):
+        # The offsets that follow the lengths only tell a GPU's kernel how to pack the sequences.
+        mask = mask[:batch]
     if mask.shape in ((batch,), (2 * batch,)):
         key = node.counting(keys, 3, 4)
         edges = ops.reshape(within("mask_index", mask, 0, keys, node), (-1, batch, 1, 1, 1))
