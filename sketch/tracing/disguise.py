@@ -8,8 +8,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-# NumPy's subclasses would reach for an array's memory, where they leave others to answer.
-_NOT_FOOLED = ("sketch.", "numpy.matrixlib.", "numpy.ma.")
+# NumPy's subclasses would reach for an array's memory, and Dask would put it in a lazy graph. Where
+# they do not know the type, they leave it to answer.
+_NOT_FOOLED = ("sketch.", "numpy.matrixlib.", "numpy.ma.", "dask.")
 
 _is_on: ContextVar[bool] = ContextVar("disguise", default=False)
 

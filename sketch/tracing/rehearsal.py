@@ -43,7 +43,7 @@ class Traced:
 
     def _lacks_in_python(self, attribute: str) -> bool:
         """Whether what plain Python would hold is known to have no such attribute."""
-        return not hasattr(np.ndarray, attribute)
+        return not hasattr(np.empty((0, 0)), attribute)
 
 
 class Unknown(Exception):

@@ -129,6 +129,9 @@ class Variable(Tensor, rehearsal.Traced):
     # NumPy looks for these before `__array__`, and goes on in silence if they are missing.
     __array_struct__ = __array_interface__ = property(lambda self: self.__array__())
 
+    # From Python 3.12, `memoryview` and C libraries ask here, in place of raising a TypeError.
+    __buffer__ = Tensor.__array__
+
     def _stand_in(self, fill: int) -> Any:
         if self._meaning is not None:
             raise rehearsal.Unknown
@@ -140,7 +143,9 @@ class Variable(Tensor, rehearsal.Traced):
         # A DataFrame, for one, has an attribute for each of its columns.
         if self._meaning is not None and not attribute.startswith("_"):
             return False
-        return not hasattr(self._held.dtype.type if self._is_scalar else np.ndarray, attribute)
+        if self._is_scalar:
+            return not hasattr(self._held.dtype.type(0), attribute)
+        return rehearsal.Traced._lacks_in_python(self, attribute)
 
     def _current(self) -> Tensor:
         self._memory.check_known()

@@ -152,6 +152,11 @@ def test_a_list_that_holds_itself_is_refused():
         sk.jit(lambda parts: parts[0] + 1)(parts)
 
 
+def test_a_captured_dask_array_may_stand_on_either_side():
+    lazy = da.from_array(X, chunks=4)
+    assert_like_python(lambda x: lazy * x - x / lazy, X)
+
+
 def test_a_dask_argument_is_computed_once_a_call():
     reads = []
     lazy = da.from_array(X, chunks=6).map_blocks(lambda b: (reads.append(1), b)[1], meta=X[:0])

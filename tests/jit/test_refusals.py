@@ -4,6 +4,7 @@ import contextlib
 import gc
 import operator
 import pickle
+import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -148,6 +149,11 @@ def test_one_that_python_or_a_library_swallows_is_raised_again(question):
         sk.jit(lambda x: x + question(x))(X)
 
 
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="only C types can have a buffer")
+def test_a_request_for_its_memory_is_a_refusal():
+    assert_raised_again(lambda x: by_class(memoryview, x), X)
+
+
 def test_it_keeps_its_message_and_says_that_it_was_caught():
     with pytest.raises(sk.ValidationError, match="no elements while") as caught:
         sk.jit(lambda x: bare(lambda x: float(x.max()), x))(X)
@@ -249,6 +255,7 @@ def test_questions_are_not_refusals():
         pool, s = sk.Pool2d("max", 99), sk.WorkloadSketch()
         assert not sk.is_supported_op(pool, x) and not s.validate_op(pool, x.info)
         assert not s.validate_op(sk.tanh, x)
+        assert not hasattr(x, "__name__") and "shape" in dir(x)
         assert not hasattr(x, "toarray") and not np.iterable(x.sum())
         return -x
 
