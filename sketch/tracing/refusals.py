@@ -15,7 +15,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any, TypeVar
 
 from sketch.errors import SketchError, error_log, is_own_frame, joined
@@ -35,14 +35,14 @@ class _Log(list[Exception]):
     """The errors that this package has raised during one trace, in order."""
 
     def __init__(self) -> None:
-        # The ids of those that a tensor's method raised into others' code.
-        self.handed_over: set[int] = set()
+        # Those that a tensor's method raised into others' code, by the frame and the instruction
+        # that called it. NumPy's C code tries one protocol after another, and only the last counts.
+        self.handed_over: dict[tuple[FrameType, int], Exception] = {}
         # By id, NumPy's errors that were raised in place of ours. Each comes with ours.
         self.replaced: dict[int, tuple[Exception, Exception]] = {}
 
     def raise_swallowed(self) -> None:
-        # The last says most: NumPy tries `__index__` before `__array__`, for example.
-        for error in filter(self._is_swallowed, reversed(self)):
+        for error in filter(self._is_swallowed, self):
             error.add_note(_NOTE)
             raise error
 
@@ -50,7 +50,7 @@ class _Log(list[Exception]):
         # A traceback starts at the frame that caught the error. If C code such as `hasattr` caught
         # it, the traceback starts at the method that it left.
         frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        if id(error) in self.handed_over:
+        if any(error is each for each in self.handed_over.values()):
             return not frames or not is_own_frame(frames[0]) or frames[0].f_globals is globals()
         entry = next(filter(is_own_frame, frames), None)
         if entry is None or entry is frames[0]:
@@ -95,6 +95,7 @@ def run(
         del _logs[id(sketch)]
         # Tracebacks lead back to this frame, and that cycle would keep the trace's arrays alive.
         log.clear()
+        log.handed_over.clear()
         log.replaced.clear()
 
 
@@ -125,7 +126,7 @@ def _watched_method(name: str, method: Callable[..., Any]) -> Callable[..., Any]
             numpys = rehearsal.error_on_arrays(self, name, arguments, options)
             if numpys is None:
                 log.append(error)
-                log.handed_over.add(id(error))
+                log.handed_over[caller, caller.f_lasti] = error
                 raise
             log.replaced[id(numpys)] = numpys, error
         raise numpys.with_traceback(None)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from operator import methodcaller
 from typing import Any, cast
 
 import numpy as np
@@ -127,7 +128,7 @@ class Variable(Tensor, rehearsal.Traced):
         return self.dtype.type if self._is_scalar else np.ndarray
 
     # NumPy looks for these before `__array__`, and goes on in silence if they are missing.
-    __array_struct__ = __array_interface__ = property(lambda self: self.__array__())
+    __array_struct__ = __array_interface__ = property(methodcaller("__array__"))
 
     # From Python 3.12, `memoryview` and C libraries ask here, in place of raising a TypeError.
     __buffer__ = Tensor.__array__
