@@ -192,6 +192,13 @@ class Formula:
         )
 
     @property
+    def is_known_finite(self) -> bool:
+        """Whether it is sure, before any call, to give no NaN and no infinity."""
+        if self.dtypes[0].kind != "f":
+            return True
+        return self.is_constant and bool(np.isfinite(self.constant).all())
+
+    @property
     def constant(self) -> Array:
         """The values, if it `is_constant`."""
         load = self.loads[0]

@@ -174,10 +174,9 @@ def _convolution(graph, x, transposed=False, style=None):
 
     def non_finite_weight_meets_padding(a, weights, *_):
         bad = (~np.isfinite(weights)).astype(np.float64)
-        if not bad.any():
+        if transposed or not bad.any():
             return False
-        split = (inputs // groups, outputs // groups) if transposed else (1, outputs // groups)
-        in_channel = bad.reshape(groups, *split, -1).sum(axis=(1, 3)).ravel()
+        in_channel = bad.reshape(outputs, -1).sum(axis=1)
         return expect(np.ones(a.shape), -bad, in_channel) > 0
 
     text = call_text(op, *["{}"] * len(operands))

@@ -128,3 +128,39 @@ def test_log_softmax_keeps_small_terms_and_ties():
     x = np.array([[0, -30, -40], [5, 5, -np.inf], [1e30, 1e30, 1e30]], "float32")
     expected = [[-9.358048e-14, -30, -40], [-np.log(2), -np.log(2), -np.inf], [-np.log(3)] * 3]
     np.testing.assert_allclose(run(sk.log_softmax, x), expected, rtol=1e-6)
+
+
+def _transposed(layout, channels, lengths, taps, groups=1, dtype="float32", **options):
+    spatial = iter(lengths)
+    shape = [2 if name == "N" else channels[0] if name == "C" else next(spatial) for name in layout]
+    weights = normal((channels[0], channels[1] // groups, *taps), dtype, seed=1)
+    return normal(shape, dtype), layout, weights, {"groups": groups, **options}
+
+
+_TRANSPOSED = {
+    "channels last": _transposed("NHWC", (20, 18), (5, 6), (3, 4), stride=2, pad=(1, 0)),
+    "planes": _transposed("NCHW", (6, 4), (5, 21), (3, 3), 2, dilation=2, output_padding=1),
+    "few channels": _transposed("NHWC", (3, 3), (5, 21), (4, 4), stride=(2, 3)),
+    "many planes": _transposed("NCHW", (5, 32), (3, 4), (3, 3), stride=2),
+    "depthwise": _transposed("NHWC", (16, 16), (5, 6), (3, 3), 16, stride=2),
+    "depthwise planes": _transposed("NCHW", (3, 3), (5, 21), (3, 3), 3),
+    "a long sum": _transposed("NWC", (700, 16), (6,), (5,)),
+    "a volume": _transposed("NDHWC", (4, 9), (3, 3, 4), (3, 2, 3), dtype="float64", stride=2),
+}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.slow] * (i > 1)) for i, name in enumerate(_TRANSPOSED)],
+)
+@pytest.mark.parametrize("constant", [False, True])
+def test_a_transposes_weight_reaches_only_the_results_that_it_adds_to(name, constant):
+    x, layout, weights, options = _TRANSPOSED[name]
+    x, weights = x.copy(), weights.copy()
+    weights.flat[[0, weights.size // 2 + 1, -1]] = np.nan, np.inf, -np.inf
+    x.flat[x.size // 3] = np.nan
+    conv = getattr(sk, f"ConvTranspose{x.ndim - 2}d")(**options)
+    actual = run(lambda x, w: conv(x + 1, weights if constant else w), x, weights, layout=layout)
+    with np.errstate(invalid="ignore"):
+        expected = reference.conv_transpose(x + 1, layout, weights, **options)
+    np.testing.assert_allclose(actual, expected, atol=1e-3)

@@ -74,8 +74,7 @@ def band_memory(
     packing = _packing(shape, rows, columns, cut.groups * shape.inputs, lanes)
     extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
     stretches = tuple(tuple(a.stretches(n)) for a, n in zip(shape.axes, extents, strict=True))
-    offsets = [offsets for phase in shape.phases for offsets, _ in phase]
-    places = tuple(packing.tap(tuple(map(_place, each, stretches))) for each in offsets)
+    places = tuple(packing.tap(tuple(map(_place, each, stretches))) for each in shape.tap_offsets)
 
     units = bands.band_units(shape, rows, columns, lanes)
     tile_drains = shape.stores_last and not shape.planar and not winograd

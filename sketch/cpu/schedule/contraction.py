@@ -7,6 +7,7 @@ through the ops that follow.
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)
-_FACTS = "taps", "planar", "packs_planes", "loads_last", "stores_last"
+_FACTS = "taps", "planar", "packs_planes", "loads_last", "stores_last", "checks_borders"
 
 
 class Registers(NamedTuple):
@@ -78,7 +79,10 @@ class ContractionSchedule(StageSchedule):
         places = {} if is_one_run else {"tap_places": self.band.tap_places}
         order = {"tap_order": self.shape.tap_order} if self.preparation else {}
         pairs = zip(self.shape.axes, self.band.stretches, strict=True)
+        tables: dict[str, Sequence[object]]
         tables = {f"{axis.name}_stretches": each for axis, each in pairs if axis.has_gaps}
+        if self.shape.checks_borders:
+            tables["tap_offsets"] = self.shape.tap_offsets
         return {
             name: np.array(x, np.int64).ravel() for name, x in (places | order | tables).items()
         }

@@ -64,6 +64,11 @@ class ContractionShape:
     def has_constant_weights(self) -> bool:
         return self.weights.is_constant
 
+    @cached_property
+    def checks_borders(self) -> bool:
+        """Whether a transpose's weight that is not finite could meet the zeros around its input."""
+        return self.x.transposed and not self.weights.is_known_finite
+
     @property
     def batch(self) -> int:
         return self.stage.extent(self.coordinates["outer"])
@@ -89,6 +94,10 @@ class ContractionShape:
     @property
     def tap_order(self) -> list[int]:
         return [number for phase in self.phases for _, number in phase]
+
+    @property
+    def tap_offsets(self) -> list[tuple[int, ...]]:
+        return [offsets for phase in self.phases for offsets, _ in phase]
 
     @property
     def phase_starts(self) -> list[int]:

@@ -153,6 +153,7 @@ def contraction(stage: Stage, heading: Heading) -> list[Launch]:
         "has_segments": is_long and parts == 1 and dtype.kind == "f",
         "is_pointwise": is_pointwise,
         "is_phased": is_phased,
+        "checks_borders": is_phased and not stage.weights.is_known_finite,
         "wide": "output" if wide_is_outputs else "pixel",
         "by_term": {"pixel": input_by_term, "output": weights_by_term},
     }
