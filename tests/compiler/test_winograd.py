@@ -114,7 +114,7 @@ def test_ordinary_tiles_are_not_redone(name, target):
         assert ((actual == direct) & (direct != 0)).all(-1).sum() < 4
 
 
-@pytest.mark.parametrize("name", ["F(4x4", pytest.param("F(2x2", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("name", ["F(2x2", pytest.param("F(4x4", marks=pytest.mark.slow)])
 def test_the_transforms_do_not_overflow(name):
     def check(total, size):
         layer = Layer(name, lambda w: w / abs(w).sum((1, 2, 3), keepdims=True) * total)
