@@ -19,6 +19,12 @@ from sketch.spellings import way_out
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
 # Stricter rules would bind the operands too.
 _LAX_CASTS = ("same_kind", "unsafe")
+# What `outer` takes as it is. In later versions of NumPy a Python number stays weak there too.
+_OUTER_OPERANDS = (
+    (Recordable, int, float)
+    if np.add.outer(np.zeros(1, "int8"), 0).dtype == np.int8
+    else Recordable
+)
 # They would wrap a tensor in one of their own. Their elements are used instead.
 _CONTAINER_PACKAGES = ("dask", "pandas", "xarray")
 
@@ -75,8 +81,9 @@ def call_ufunc(
     options, name = dict(options), f"numpy.{ufunc.__name__}"
     outs = options.pop("out", (None,) * ufunc.nout)
     if method == "outer" and ufunc.signature is None:
-        pair: list[Any] = [x if isinstance(x, Recordable) else np.asarray(x) for x in inputs]
-        inputs = pair[0][(..., *[None] * pair[1].ndim)], pair[1]
+        pair: list[Any] = [x if isinstance(x, _OUTER_OPERANDS) else np.asarray(x) for x in inputs]
+        is_expanded = np.ndim(pair[0]) and np.ndim(pair[1])
+        inputs = (pair[0][(..., *[None] * pair[1].ndim)], pair[1]) if is_expanded else pair
     elif method != "__call__":
         if (ufunc, method) not in TRANSLATIONS:
             raise _unsupported(f"{ufunc.__name__}.{method}")
@@ -85,8 +92,9 @@ def call_ufunc(
     key = f"scipy.special.{ufunc.__name__}" if is_scipys else ufunc
     if key not in TRANSLATIONS:
         raise _unsupported(ufunc.__name__, "scipy.special" if is_scipys else "numpy")
-    where, dtype = options.pop("where", True), options.pop("dtype", None)
+    where, dtype = as_mask(options.pop("where", True)), options.pop("dtype", None)
     casting = options.pop("casting") if options.get("casting") in _LAX_CASTS else "same_kind"
+    core = {x: options.pop(x) for x in ("axis", "keepdims") if ufunc is np.vecdot and x in options}
     if given := [option for option, value in options.items() if value is not None]:
         raise UnsupportedCall(
             f"{name}: {given[0]}= is not supported on a Tensor; use dtype=, where= or out="
@@ -99,7 +107,7 @@ def call_ufunc(
         if exponent.dtype.kind == "i":
             inputs = inputs[0], np.where(where, exponent, 0)
     has_tensor = any(isinstance(each, Recordable) for each in inputs)
-    results = (TRANSLATIONS[key] if has_tensor else ufunc)(*inputs)
+    results = (TRANSLATIONS[key] if has_tensor else ufunc)(*inputs, **core)
 
     def finished(result: Any, out: Any) -> Any:
         if out is None and where is not True:
@@ -156,7 +164,16 @@ def call(name: str, function: Any, arguments: Sequence[Any], options: Mapping[st
     if out is None:
         return result
     # Except in clip, NumPy lets the type of `out` decide how the result is computed.
-    return stored(name, result, out, "same_kind" if function is np.clip else "no")
+    return stored(name, result, out, "same_kind" if name.endswith(".clip") else "no")
+
+
+def as_mask(where: Any) -> Any:
+    """The value of `where=`. NumPy converts a list or a number to bool, but never an array."""
+    if where is True or not hasattr(where, "dtype"):
+        return where is True or np.asarray(where, bool)
+    if where.dtype != bool:
+        raise UnsupportedCall(f"where= is {where.dtype}, but must be bool; write where=x != 0")
+    return where
 
 
 def stored(name: str, result: Any, out: Any, casting: str, where: Any = True) -> Any:

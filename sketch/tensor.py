@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
 
 import numpy as np
 
@@ -50,13 +51,13 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
 
 
 def _operator(op: Callable[..., Any], ufunc: np.ufunc, reflected: bool = False) -> Operator:
-    def operator(self: Tensor, other: Any) -> Any:
+    def method(self: Tensor, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
         if protocols.opts_out(other):
             return NotImplemented
         return (ufunc if protocols.overrides_ufuncs(other) else op)(*operands)
 
-    return operator
+    return method
 
 
 def _operators(op: Callable[..., Any], ufunc: np.ufunc) -> tuple[Operator, Operator]:
@@ -155,11 +156,25 @@ class Tensor(Recordable):
         return self.swapaxes(-1, -2)
 
     @_method
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Tensor:
+    def astype(
+        self,
+        dtype: DTypeLike,
+        order: str = "K",
+        casting: Any = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Tensor:
         """`numpy.astype`. A float that an integer type cannot hold wraps, as on x86-64."""
+        if casting == "same_value":
+            raise UnsupportedCall("astype: casting='same_value' is not supported; leave it out")
+        if casting != "unsafe" and not np.can_cast(self.dtype, parse_dtype(dtype), casting):
+            raise UnsupportedCall(
+                f"astype: casting={casting!r} rules out {self.dtype} to {dtype}; leave it out"
+            )
         if not copy and self.dtype == parse_dtype(dtype):
-            return self
-        return ops.Cast(dtype, saturate=False)(self)
+            return self if order in ("K", "A") else self._contiguous(order)
+        converted = ops.Cast(dtype, saturate=False)(self)
+        return converted if order == "K" else self._like(converted, order)
 
     @_method
     def with_layout(self, name: str | None) -> Tensor:
@@ -172,8 +187,10 @@ class Tensor(Recordable):
         return ops.to_layout(self, name)
 
     @_method
-    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
-        return ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+        lengths = shape[0] if len(shape) == 1 else shape
+        reshaped: Tensor = protocols.TRANSLATIONS[np.reshape](self, lengths, order, copy=copy)
+        return reshaped
 
     @_method
     def transpose(self, *axes: Any) -> Tensor:
@@ -189,6 +206,8 @@ class Tensor(Recordable):
 
     @_method
     def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise ValidationError("fill: the value must be one number; write x[...] = values")
         self[...] = value
 
     @_method
@@ -196,8 +215,12 @@ class Tensor(Recordable):
         return self[...] if dtype is None else ops.view(self, dtype)
 
     @_method
-    def sort(self, axis: int = -1, kind: Any = None, *, stable: bool | None = None) -> None:
-        self[...] = np.sort(self, axis, kind, stable=stable)
+    def sort(self, axis: int = -1, kind: Any = None, order: None = None, **options: Any) -> None:
+        self[...] = np.sort(self, operator.index(axis), kind, order, **options)
+
+    @_method
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Tensor:
+        return cast(Tensor, np.clip(self, min, max, out))
 
     sum = _method(np.sum)
     prod = _method(np.prod)
@@ -217,7 +240,6 @@ class Tensor(Recordable):
     trace = _method(np.trace)
     conj = conjugate = _method(np.real)
     squeeze = _method(ops.squeeze)
-    clip = _method(np.clip)
     all = _method(np.all)
     any = _method(np.any)
     var = _method(np.var)

@@ -12,6 +12,7 @@ from sketch.numpy_api import (  # noqa: F401  (each fills the table)
     products,
     rearranging,
     reductions,
+    searching,
     signals,
 )
 from sketch.ops.base import OPS

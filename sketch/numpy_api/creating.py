@@ -5,16 +5,28 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
-from sketch.numpy_api.table import Translation, new_array, tensors, translates
-from sketch.ops.attributes import choice, refusal
-from sketch.protocols import stored
+from sketch.numpy_api.filling import copied, packed
+from sketch.numpy_api.table import Translation, count_along, new_array, one_of, tensors, translates
+from sketch.ops.assignment import fitted
+from sketch.ops.attributes import integers, plain, refusal
+from sketch.protocols import as_mask, stored
 from sketch.tensor import Tensor
 
-translates(np.astype)(lambda x, dtype, copy=True: x.astype(dtype, copy=copy))
-translates(np.copy)(lambda a, order="K": a._like(a, order, is_array=True))
+translates(np.copy)(lambda a, order="K", subok=False: a._like(a, order, is_array=True))
 translates(np.shape)(lambda a: a.shape)
 translates(np.ndim)(lambda a: a.ndim)
-translates(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+translates(np.size)(lambda a, axis=None: count_along(a, axis))
+
+
+@translates(np.astype)
+def _astype(x: Tensor, dtype: Any, *, copy: bool = True, device: str | None = None) -> Tensor:
+    _check_device(device)
+    return x.astype(dtype, copy=copy)
+
+
+def _check_device(device: object) -> None:
+    if device is not None:
+        one_of("device", device, ["cpu"])
 
 
 @translates(np.result_type)
@@ -24,24 +36,38 @@ def _result_type(*operands: Any) -> Any:
 
 @translates(np.copyto)
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
-    stored("numpy.copyto", src, dst, casting, where)
+    if np.ndim(src) > np.ndim(dst):
+        src = np.reshape(src, fitted(np.shape(src), np.shape(dst)))
+    if type(src) is int and isinstance(dst, Tensor) and dst.dtype.kind != "b":
+        src = copied(src, dst.dtype, dst)
+    stored("numpy.copyto", src, dst, casting, as_mask(where))
 
 
 @translates(np.full_like)
 def _full_like(
-    a: Tensor, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+    a: Tensor,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: str | None = None,
 ) -> Tensor:
-    fill = fill_value if isinstance(fill_value, Tensor) else a._sketch.constant(fill_value)
-    fill = fill.astype(a.dtype if dtype is None else dtype)
-    full = ops.broadcast_to(fill, a.shape if shape is None else shape)
+    _check_device(device)
+    fill = copied(fill_value, a.dtype if dtype is None else dtype, a)
+    lengths = a.shape if shape is None else integers("shape", plain(shape))
+    if fill.ndim > len(lengths):
+        fill = fill.reshape(fitted(fill.shape, lengths))
+    full = ops.broadcast_to(fill, lengths)
     return a._like(
         full.with_layout(a.layout if full.ndim == a.ndim else None), order, is_array=True
     )
 
 
 def _filled_with(number: int) -> Translation:
-    return lambda a, dtype=None, order="K", *, shape=None: _full_like(
-        a, number, dtype, order, shape=shape
+    return lambda a, dtype=None, order="K", subok=True, shape=None, *, device=None: _full_like(
+        a, np.int8(number), dtype, order, subok, shape, device=device
     )
 
 
@@ -52,7 +78,7 @@ translates(np.ones_like)(_filled_with(1))
 @translates(np.meshgrid)
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
     axes = list(range(len(xi)))
-    if choice("indexing", indexing, ("xy", "ij")) == "xy" and len(axes) > 1:
+    if one_of("indexing", indexing, ("xy", "ij")) == "xy" and len(axes) > 1:
         axes[:2] = 1, 0
     lines = zip(tensors(*xi), axes, strict=True)
     grids = [x.reshape([-1 if each == axis else 1 for each in range(len(xi))]) for x, axis in lines]
@@ -89,9 +115,12 @@ def _diag(v: Any, k: int = 0) -> Any:
 
 
 @translates(np.fill_diagonal)
-def _fill_diagonal(a: Any, val: Any) -> None:
+def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if a.ndim != 2:
         raise refusal("a.shape", a.shape, "that of a matrix; assign through a mask")
-    fill = tensors(a, val)[1].ravel()
-    fill = fill if fill.size == 1 else fill.take(np.arange(a.shape[1]), mode="wrap")
-    a[...] = ops.where(_above_diagonal(a, *a.shape) == 0, fill.astype(a.dtype), a)
+    if wrap and a.shape[0] > a.shape[1] + 1:
+        raise refusal("wrap", wrap, "False for a tall matrix; assign through a mask")
+    fill = packed(val, a.dtype, a).ravel()
+    if fill.size:
+        fill = fill if fill.size == 1 else fill.take(np.arange(a.shape[1]), mode="wrap")
+        a[...] = ops.where(_above_diagonal(a, *a.shape) == 0, fill, a)

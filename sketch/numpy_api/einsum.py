@@ -51,16 +51,20 @@ def contracted(first: Labelled, second: Labelled, kept: Sequence[Any]) -> Labell
 
 
 @translates(np.einsum)
-def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
+def einsum(*operands: Any, optimize: Any = False, dtype: Any = None, casting: Any = "safe") -> Any:
     if not isinstance(operands[0], str):
         operands = _as_text(operands)
     arrays = tensors(*operands[1:])
     inputs, output = _read_subscripts(operands[0], arrays)
-    if dtype is not None and not all(np.can_cast(x.dtype, dtype) for x in arrays):
-        raise UnsupportedCall(f"dtype={dtype} cannot hold the operands; use .astype on the result")
     dtype = np.result_type(*(x.dtype for x in arrays)) if dtype is None else dtype
+    if not all(np.can_cast(x.dtype, dtype, casting) for x in arrays):
+        raise UnsupportedCall(f"dtype={dtype} cannot hold the operands; use .astype on the result")
     lengths: dict[Any, int] = {}
     for x, labels in zip(arrays, inputs, strict=True):
+        if len(set(zip(labels, x.shape, strict=True))) > len(set(labels)):
+            raise ValidationError(
+                f"the axes of shape {x.shape} that share a subscript must be equally long"
+            )
         for label, length in zip(labels, x.shape, strict=True):
             if length != 1 and lengths.setdefault(label, length) != length:
                 raise ValidationError(

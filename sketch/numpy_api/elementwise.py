@@ -6,9 +6,13 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
-from sketch.numpy_api.table import as_float, tensors, translates
-from sketch.ops.attributes import integer, plain
+from sketch.errors import UnsupportedCall
+from sketch.numpy_api.filling import copied
+from sketch.numpy_api.table import as_array, as_float, ask_numpy, tensors, translates
+from sketch.ops.attributes import integer, no_out, plain
 from sketch.protocols import stored
+
+_NOT_GIVEN: Any = object()
 
 translates("scipy.special.erf")(ops.erf)
 translates("scipy.special.expit")(ops.sigmoid)
@@ -32,20 +36,31 @@ translates(np.iscomplexobj)(lambda x: False)
 @translates(np.clip)
 def _clip(
     a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
+    a_min: Any = _NOT_GIVEN,
+    a_max: Any = _NOT_GIVEN,
     out: Any = None,
     *,
-    min: Any = None,
-    max: Any = None,
+    min: Any = _NOT_GIVEN,
+    max: Any = _NOT_GIVEN,
 ) -> Any:
-    clipped = ops.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    named = {"a_min": a_min, "a_max": a_max, "min": min, "max": max}
+    given = {name: bound for name, bound in named.items() if bound is not _NOT_GIVEN}
+    a = as_array(a)
+    if given.keys() != {"a_min", "a_max"} or (a_min is None and a_max is None):
+        # Which bounds may be left out, and under which names, depends on NumPy's version.
+        stand_ins = {name: None if bound is None else 0 for name, bound in given.items()}
+        ask_numpy(np.clip, np.zeros(1, a.dtype), **stand_ins)
+    low, high = (given.get(name, given.get(f"a_{name}")) for name in ("min", "max"))
+    clipped = ops.clip(a, low, high)
     return stored("numpy.clip", clipped, out, "same_kind")
 
 
 @translates(np.round, np.around)
-def _round(a: Any, decimals: int = 0) -> Any:
+def _round(a: Any, decimals: int = 0, out: None = None) -> Any:
+    no_out(out)
     decimals = integer("decimals", plain(decimals), -308, 308)
+    if a.dtype == bool and decimals:
+        raise UnsupportedCall("a bool cannot be rounded to decimals; cast it with .astype first")
     scale = 10.0 ** abs(decimals)
     if a.dtype.kind in "iu" and decimals >= 0:
         return a._like(a, "K")
@@ -72,12 +87,13 @@ def _sinc(x: Any) -> Any:
 def _nan_to_num(
     x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Any:
-    result, x = x, tensors(x, nan, posinf or 0, neginf or 0)[0]
+    result = x
     if x.dtype.kind == "f":
         most = np.finfo(x.dtype).max
         fills = [(x != x, nan), (x == math.inf, posinf), (x == -math.inf, neginf)]
         for (mask, given), default in zip(fills, (0, most, -most), strict=True):
-            fill = tensors(x, default if given is None else given)[1].astype(x.dtype)
+            fill = copied(default if given is None else given, x.dtype, x)
+            fill = ops.broadcast_to(fill, x.shape) if fill.ndim else fill
             result = ops.where(mask, fill, result)
     if copy is False or copy is None:
         return stored("numpy.nan_to_num", result, x, "no")
@@ -86,7 +102,8 @@ def _nan_to_num(
 
 @translates(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = (x if type(x) in (int, float) or hasattr(x, "dtype") else np.asarray(x) for x in (a, b))
+    given = a, b, rtol, atol
+    a, b, rtol, atol = (x if isinstance(x, int | float) else as_array(x) for x in given)
     b = as_float(b) if hasattr(b, "dtype") else float(b)
     with np.errstate(invalid="ignore"):
         close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)

@@ -24,8 +24,9 @@ def _concatenate(
 ) -> Any:
     no_out(out)
     arrays = list(arrays)
-    if dtype is not None:
+    if dtype is not None or casting != "same_kind":
         arrays = tensors(*arrays)
+        dtype = np.result_type(*(x.dtype for x in arrays)) if dtype is None else dtype
         if not all(np.can_cast(x.dtype, dtype, casting) for x in arrays):
             raise UnsupportedCall(f"casting={casting!r} rules out dtype={dtype}; use .astype")
         arrays = [x.astype(dtype) for x in arrays]
@@ -78,9 +79,15 @@ def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> Any:
     return _array_split(ary, sections, axis)
 
 
-translates(np.vsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 0))
 translates(np.dsplit)(lambda ary, indices_or_sections: _split(ary, indices_or_sections, 2))
 translates("unstack")(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
+
+
+@translates(np.vsplit)
+def _vsplit(ary: Tensor, indices_or_sections: Any) -> Any:
+    if ary.ndim < 2:
+        raise ValidationError(f"shape {ary.shape} must have two axes or more; use np.split")
+    return _split(ary, indices_or_sections, 0)
 
 
 @translates(np.hsplit)

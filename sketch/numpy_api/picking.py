@@ -1,19 +1,17 @@
-"""Choosing elements by conditions, by computed indices and by bisection."""
+"""Choosing elements by conditions and by computed indices, and interpolating between them."""
 
-import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from sketch import ops
-from sketch.errors import ValidationError
-from sketch.numpy_api.table import as_array, new_array, tensors, translates
+from sketch.errors import UnsupportedCall, ValidationError
+from sketch.numpy_api.filling import packed
+from sketch.numpy_api.table import as_array, ask_numpy, one_of, required, tensors, translates
 from sketch.ops.attributes import integers, no_out, plain, refusal
+from sketch.ops.indexing import MODES
 from sketch.tensor import Tensor
-
-# Up to this many values are compared one by one.
-_FEW_VALUES = 32
 
 
 @translates(np.where)
@@ -34,85 +32,79 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
             "pass as many of each, and at least one"
         )
     given = [*choicelist, default]
-    *choices, result = arrays = tensors(*condlist, *given)[len(condlist) :]
-    pairs = zip(given, arrays, strict=True)
-    dtype = np.result_type(*(x if type(x) in (int, float) else array.dtype for x, array in pairs))
-    for condition, chosen in reversed(list(zip(condlist, choices, strict=True))):
-        result = ops.where(condition, chosen.astype(dtype), result.astype(dtype))
+    arrays = tensors(*condlist, *given)
+    conditions, arrays = arrays[: len(condlist)], arrays[len(condlist) :]
+    if any(each.dtype != bool for each in conditions):
+        raise UnsupportedCall("every condition must be of type bool; compare it, as in x != 0")
+    dtype = _common_type(given, arrays)
+    # Versions of NumPy differ on the Python integers that they let the type hold.
+    numbers = [x if type(x) is int else dtype.type(0) for x in given]
+    ask_numpy(np.select, [True] * len(given), [dtype.type(0), *numbers[:-1]], numbers[-1])
+    *choices, result = (x.astype(dtype) for x in arrays)
+    for condition, chosen in reversed(list(zip(conditions, choices, strict=True))):
+        result = ops.where(condition, chosen, result)
     return result
+
+
+def _common_type(given: Any, arrays: list[Any]) -> np.dtype[Any]:
+    """Of `arrays`, but a Python number among those `given` takes the type of the others."""
+    pairs = zip(given, arrays, strict=True)
+    return np.result_type(*(x if type(x) in (int, float) else array.dtype for x, array in pairs))
 
 
 @translates(np.choose)
 def _choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
     no_out(out)
     index, *arrays = tensors(a, *choices)
-    dtype = np.result_type(
-        *(x if type(x) in (int, float) else y.dtype for x, y in zip(choices, arrays, strict=True))
-    )
-    if mode == "raise":
-        # Here a negative index is out of range too.
-        index = index.astype("int64")
-        index = ops.where(index < 0, index - len(arrays), index)
-    which = ops.take(np.arange(len(arrays), dtype="int32"), index, mode=mode)
+    if not arrays:
+        raise refusal("choices", choices, "at least one array")
+    if index.dtype.kind == "f":
+        raise UnsupportedCall(f"the indices are {index.dtype}; cast them with .astype(int) first")
+    dtype, count = _common_type(choices, arrays), len(arrays)
+    # Versions of NumPy differ on the types of indices, and on the Python integers that fit.
+    numbers = [x for x in choices if type(x) is int]
+    extremes = [min(numbers), max(numbers)] if numbers else []
+    ask_numpy(np.choose, np.zeros(1, index.dtype), [dtype.type(0), *extremes])
+    if one_of("mode", mode, MODES) == "raise" and all(x.size for x in arrays):
+        rule = f'index {{value}} names none of the {count} choices; use mode="clip" or "wrap"'
+        index = required(index, (index >= 0) & (index < count), "choose", rule)
+    which = ops.take(np.arange(count, dtype="int32"), index, mode=mode.replace("raise", "clip"))
     chosen = [x.astype(dtype) for x in arrays]
-    return _select([which == at for at in range(len(arrays))], chosen, dtype.type(0))
+    return _select([which == at for at in range(count)], chosen, dtype.type(0))
 
 
 @translates(np.putmask)
 def _putmask(a: Any, mask: Any, values: Any) -> None:
-    _, mask, values = tensors(a, mask, values)
-    if values.size not in (1, a.size):
-        raise refusal("values.shape", values.shape, f"{a.shape}, or that of one value")
-    values = values.reshape(a.shape if values.size > 1 else ()).astype(a.dtype)
-    np.copyto(a, values, where=mask.reshape(a.shape).astype(bool))
+    a, mask = as_array(a), tensors(a, mask, values if isinstance(values, Tensor) else 0)[1]
+    if mask.size != a.size:
+        raise refusal("mask.shape", mask.shape, f"of the size of shape {a.shape}")
+    is_array = isinstance(values, np.ndarray | Tensor) and not getattr(values, "_is_scalar", False)
+    if is_array and not np.can_cast(values.dtype, a.dtype):
+        raise UnsupportedCall(f"{a.dtype} cannot hold {values.dtype} values; use .astype on them")
+    values = packed(values, a.dtype, mask)
+    if values.size:
+        repeated = np.resize(values, a.shape if values.size not in (1, a.size) else values.size)
+        repeated = repeated.reshape(a.shape if values.size > 1 else ())
+        np.copyto(a, repeated, where=mask.reshape(a.shape).astype(bool))
 
 
 @translates(np.unravel_index)
-def _unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+def _unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     lengths = integers("shape", plain(shape))
-    flat = indices.astype("int64")
-    flat = ops.checked(ops.where(flat < 0, flat - math.prod(lengths), flat), math.prod(lengths))
-    return tuple(flat // math.prod(lengths[axis + 1 :]) % n for axis, n in enumerate(lengths))
-
-
-@translates(np.searchsorted)
-def _searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
-    a, v = tensors(a, v) if sorter is None else tensors(a, v, sorter)[:2]
-    return ops.searchsorted(a if sorter is None else a[sorter], v, side)
-
-
-@translates(np.digitize)
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    bins = as_array(bins)
-    if not isinstance(bins, Tensor):
-        steps = np.sign(np.diff(np.asarray(bins, float)))
-        if np.ndim(bins) != 1 or ((steps > 0).any() and (steps < 0).any()):
-            raise refusal("bins", bins, "one list, in ascending or descending order")
-    side, count = "left" if right else "right", len(bins)
-    falls = bins[0] > bins[-1] if count else False
-    if not isinstance(falls, Tensor):
-        place = _searchsorted(bins[::-1] if falls else bins, x, side)
-        return count - place if falls else place
-    place = _searchsorted(ops.where(falls, bins[::-1], bins), x, side)
-    return place._like(ops.where(falls, count - place, place), "K")
-
-
-@translates(np.isin)
-def _isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
-) -> Any:
-    test_elements = as_array(test_elements)
-    is_known = not isinstance(test_elements, Tensor)
-    x, tests = tensors(element, np.unique(test_elements) if is_known else test_elements.ravel())
-    if len(tests) <= _FEW_VALUES:
-        found = functools.reduce(
-            ops.bitwise_or, (x == each for each in tests), np.zeros_like(x, bool)
-        )
-    elif is_known:
-        found = ops.take(tests, ops.searchsorted(tests, x), mode="clip") == x
-    else:
-        found = (x == ops.expand_dims(tests, tuple(range(1, x.ndim + 1)))).any(0)
-    return new_array(~found if invert else found)
+    ask_numpy(
+        np.unravel_index,
+        np.zeros((min(indices.size, 1),) * indices.ndim, indices.dtype),
+        lengths,
+        order,
+    )
+    flat, count = indices.astype("int64"), math.prod(lengths)
+    rule = f"index {{value}} is out of range for shape {lengths}; clip it first"
+    flat = required(flat, (flat >= 0) & (flat < count), "unravel_index", rule)
+    is_row_major = order.upper() == "C"
+    faster = (
+        lengths[axis + 1 :] if is_row_major else lengths[:axis] for axis in range(len(lengths))
+    )
+    return tuple(flat // math.prod(x) % n for x, n in zip(faster, lengths, strict=True))
 
 
 @translates(np.interp)
@@ -125,16 +117,19 @@ def _interp(
             f"xp and fp have shapes {np.shape(xp)} and {np.shape(fp)}; "
             "they must be one list each, equally long and not empty"
         )
+    if np.ndim(left) or np.ndim(right):
+        raise UnsupportedCall("left and right must be one number each; use np.where on the result")
     x, xp, fp = (each.astype("float64") for each in (x, xp, fp))
     if period is not None:
-        if not period:
-            raise refusal("period", period, "other than 0")
+        period = required(period, period != 0, "interp", "period must not be 0; leave it out")
+        xp = tensors(xp, period)[0] if isinstance(period, Tensor) else xp
         period, left, right = abs(period), None, None
         order = np.argsort(xp % period)
         x, xp = x % period, (xp % period)[order]
         fp = ops.take(fp, order) if isinstance(order, Tensor) else fp[order]
         xp, fp = np.hstack([xp[-1] - period, xp, xp[0] + period]), np.hstack([fp[-1], fp, fp[0]])
-    x, xp, fp = tensors(x, xp, fp)
+    ends = [float(end) if type(end) is int else end for end in (left, right) if end is not None]
+    x, xp, fp, *_ = tensors(x, xp, fp, *ends)
     result = np.full_like(x, fp[0])
     if len(xp) > 1:
         below = ops.searchsorted(xp[1:-1], x, "right")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
-from sketch.errors import ValidationError
+from sketch.errors import UnsupportedCall, ValidationError
 from sketch.numpy_api.einsum import contracted, einsum
-from sketch.numpy_api.table import as_array, as_float, axes_of, tensors, translates
+from sketch.numpy_api.table import as_array, as_float, ask_numpy, axes_of, tensors, translates
 from sketch.ops.attributes import no_out, plain, refusal, several_axes
 
 
@@ -45,15 +45,33 @@ def _inner(a: Any, b: Any) -> Any:
 
 
 @translates(np.outer)
-def _outer(a: Any, b: Any) -> Any:
+def _outer(a: Any, b: Any, out: None = None) -> Any:
+    no_out(out)
     a, b = tensors(a, b)
     return a.reshape(a.size, 1) * b.reshape(1, b.size)
 
 
 translates(np.vdot)(lambda a, b: ops.matmul(*(x.ravel() for x in tensors(a, b))))
-translates(np.vecdot, np.linalg.vecdot)(lambda x1, x2: einsum("...i,...i", x1, x2))
-translates("matvec")(lambda x1, x2: einsum("...ij,...j", x1, x2))
-translates("vecmat")(lambda x1, x2: einsum("...i,...ij", x1, x2))
+translates("matvec")(lambda x1, x2: _summed_over("...ij,...j", x1, x2, -1))
+translates("vecmat")(lambda x1, x2: _summed_over("...i,...ij", x1, x2, -2))
+
+
+@translates(np.vecdot, np.linalg.vecdot)
+def _vecdot(x1: Any, x2: Any, *, axis: int = -1, keepdims: bool = False) -> Any:
+    x1, x2 = (np.moveaxis(x, axis, -1) for x in tensors(x1, x2))
+    product = _summed_over("...i,...i", x1, x2, -1)
+    return ops.expand_dims(product, axis) if keepdims else product
+
+
+def _summed_over(subscripts: str, x1: Any, x2: Any, axis: int) -> Any:
+    """The last axis of `x1` against `axis` of `x2`. Unlike in einsum, those do not broadcast."""
+    x1, x2 = tensors(x1, x2)
+    if not x1.ndim or x2.ndim < -axis or x1.shape[-1] != x2.shape[axis]:
+        raise ValidationError(
+            f"shapes {x1.shape} and {x2.shape} must be equally long on the axes that are summed; "
+            "use np.broadcast_to on the shorter"
+        )
+    return einsum(subscripts, x1, x2)
 
 
 @translates(np.kron)
@@ -86,7 +104,7 @@ def _trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any =
 def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     if isinstance(ord, str):
         raise refusal("ord", ord, "a number, for vectors")
-    dtype = as_float(x).dtype
+    dtype, axis = as_float(x).dtype, axes_of(x, axis)
     size = abs(x.astype(np.promote_types(dtype, "float32")))
     if ord in (math.inf, -math.inf):
         norm = size.max(axis, None, keepdims, 0) if ord > 0 else size.min(axis, None, keepdims)
@@ -109,7 +127,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
             "±1 and ±inf here, and np.linalg.vector_norm takes any axes as one vector"
         )
     sums = ops.sum(abs(as_float(x)), axes[abs(ord) != 1], keepdims=True)
-    return (ops.max if ord > 0 else ops.min)(sums, axes, keepdims=keepdims)
+    return sums.max(axes, None, keepdims, 0) if ord > 0 else sums.min(axes, None, keepdims)
 
 
 def _centred(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
@@ -117,7 +135,15 @@ def _centred(m: Any, y: Any, rowvar: bool, dtype: Any) -> Any:
     parts = tensors(m) if y is None else tensors(m, y)
     if any(part.ndim > 2 for part in parts):
         raise refusal("m.shape", parts[0].shape, "that of a vector or a matrix")
-    rows = np.vstack([part if rowvar or part.ndim < 2 else part.T for part in parts])
+    if dtype is not None and np.dtype(dtype).kind != "f":
+        raise UnsupportedCall(f"dtype={dtype} must be a float type; cast the result afterwards")
+    first, *second = (np.atleast_2d(part) for part in parts)
+    # Versions of NumPy differ on whether a matrix of one row is turned as well.
+    turns_a_row = ask_numpy(np.cov, np.zeros((1, 2)), rowvar=False, ddof=0).ndim
+    is_turned = not rowvar and parts[0].ndim == 2 and (len(first) != 1 or turns_a_row)
+    first = first.T if is_turned else first
+    second = [part if rowvar or len(part) == 1 else part.T for part in second if len(first)]
+    rows = np.vstack([first, *second])
     rows = rows.astype("float64" if dtype is None else dtype)
     return rows - rows.mean(1, keepdims=True)
 
@@ -132,9 +158,12 @@ def _cov(
     *,
     dtype: Any = None,
 ) -> Any:
+    if ddof is not None and ddof != int(ddof):
+        raise refusal("ddof", ddof, "an integer")
     rows = _centred(m, y, rowvar, dtype)
     freedom = rows.shape[1] - (int(not bias) if ddof is None else ddof)
-    return (rows @ rows.T / max(freedom, 0)).squeeze()
+    covariances = (rows @ rows.T / max(freedom, 0)).squeeze()
+    return covariances if len(rows) else covariances.astype("float64")
 
 
 @translates(np.corrcoef)

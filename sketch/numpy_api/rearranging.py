@@ -18,9 +18,28 @@ _LONGEST_TABLE = 2**16
 
 translates(np.lib.stride_tricks.sliding_window_view)(ops.sliding_window_view)
 translates(np.ravel)(lambda a, order="C": ops.reshape(a._contiguous(order), a.size, order))
+translates(np.broadcast_to)(lambda array, shape, subok=False: ops.broadcast_to(array, shape))
 translates(np.matrix_transpose)(lambda x: x.mT)
 translates(np.fliplr)(lambda m: _flip(m, 1))
 translates(np.flipud)(lambda m: _flip(m, 0))
+
+
+@translates(np.reshape)
+def _reshape(
+    a: Tensor,
+    shape: Any = None,
+    order: str = "C",
+    *,
+    newshape: Any = None,
+    copy: bool | None = None,
+) -> Any:
+    """`newshape` is what NumPy 2.0 calls `shape`."""
+    shape = newshape if shape is None else shape
+    if copy is None:
+        return ops.reshape(a, shape, order)
+    if not copy:
+        raise refusal("copy", copy, "True or None; with None it is a view wherever NumPy's is")
+    return ops.reshape(a._like(a, order), shape, order)
 
 
 @translates(np.swapaxes)
@@ -78,7 +97,7 @@ translates(np.atleast_3d)(_at_least({0: (None,) * 3, 1: (None, ..., None), 2: (.
 
 
 @translates(np.broadcast_arrays)
-def _broadcast_arrays(*args: Any) -> tuple[Any, ...]:
+def _broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = tensors(*args)
     shape = broadcast_shapes(*(x.shape for x in arrays))
     return tuple(x if x.shape == shape else ops.broadcast_to(x, shape) for x in arrays)
@@ -88,7 +107,8 @@ def _broadcast_arrays(*args: Any) -> tuple[Any, ...]:
 def _repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if isinstance(repeats, Tensor):
         raise refusal("repeats", repeats, "known while recording, since it decides the shape")
-    a, axis = (a.ravel(), 0) if axis is None or not a.ndim else (a, axis_of(a, axis))
+    a = a.ravel() if axis is None or not a.ndim else a
+    axis = axis_of(a, axis or 0)
     counts, length = integers("repeats", plain(repeats)), a.shape[axis]
     if min(counts, default=0) < 0 or len(counts) not in (1, length):
         raise refusal("repeats", repeats, f"0 or more, once or for each of {length} elements")
@@ -113,6 +133,8 @@ def _tile(A: Any, reps: Any) -> Any:
 def _resize(a: Any, new_shape: Any) -> Any:
     """NumPy's repeats the elements, and has nothing to do with the op of this name."""
     shape = integers("new_shape", plain(new_shape))
+    if min(shape, default=0) < 0:
+        raise refusal("new_shape", new_shape, "lengths of 0 or more")
     if not a.size:
         return np.zeros_like(a, shape=shape, order="C")
     count = math.prod(shape)

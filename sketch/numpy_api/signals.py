@@ -6,9 +6,19 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
-from sketch.errors import ValidationError
-from sketch.numpy_api.table import along, as_float, axes_of, axis_of, tensors, translates
-from sketch.ops.attributes import choice, integer, plain, refusal
+from sketch.errors import UnsupportedCall, ValidationError
+from sketch.numpy_api.table import (
+    along,
+    as_array,
+    as_float,
+    ask_numpy,
+    axes_of,
+    axis_of,
+    one_of,
+    tensors,
+    translates,
+)
+from sketch.ops.attributes import integer, plain, refusal
 from sketch.ops.builder import replaced
 from sketch.tensor import Tensor
 
@@ -40,7 +50,10 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 
 @translates(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    f = as_float(tensors(f, *varargs)[0] if varargs else f)
+    f = tensors(f, *varargs)[0] if varargs else f
+    if f.dtype == bool:
+        raise UnsupportedCall("bools cannot be subtracted, as in NumPy; cast with .astype first")
+    f = as_float(f)
     axes, order = axes_of(f, axis), integer("edge_order", plain(edge_order), 1, 2)
     is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
     spacings = (varargs or (1.0,)) * len(axes) if is_shared or not varargs else varargs
@@ -58,21 +71,44 @@ def _derivative(f: Any, axis: int, spacing: Any, order: int) -> Any:
             f"that is a number or has a coordinate for each, not shape {np.shape(spacing)}"
         )
 
+    if not np.ndim(spacing):
+        return _slopes(f, axis, spacing, order)
+    steps = _steps_between(as_array(spacing))
+    # Even steps have a formula of their own, which does not read the element in the middle.
+    is_even = (steps == steps[0]).all()
+    uneven = steps.reshape(replaced((1,) * f.ndim, axis, length - 1))
+    if not isinstance(is_even, Tensor):
+        return _slopes(f, axis, steps[0] if is_even else uneven, order)
+    return ops.where(is_even, _slopes(f, axis, steps[0], order), _slopes(f, axis, uneven, order))
+
+
+def _steps_between(coordinates: Any) -> Any:
+    if coordinates.dtype.kind not in "iu":
+        return np.diff(coordinates)
+    # Later versions of NumPy subtract before they round, which keeps close timestamps apart.
+    is_exact = np.isfinite(ask_numpy(np.gradient, [0, 1], [2**62, 2**62 + 1])).all()
+    if coordinates.dtype.itemsize < 8 or not is_exact:
+        return np.diff(as_float(coordinates))
+    rises = np.diff(coordinates.astype("uint64"))
+    return np.where(coordinates[1:] < coordinates[:-1], -as_float(-rises), as_float(rises))
+
+
+def _slopes(f: Any, axis: int, steps: Any, order: int) -> Any:
+    """`steps` is one number, or has the rank of `f` and a step between each two elements."""
+    length = f.shape[axis]
+
     def cut(x: Any, start: int, count: int) -> Any:
         return along(x, axis, slice(start, start + count)) if np.ndim(x) else x
-
-    steps = spacing
-    if np.ndim(spacing):
-        steps = np.diff(as_float(spacing if isinstance(spacing, Tensor) else np.asarray(spacing)))
-        is_even = not isinstance(steps, Tensor) and (steps == steps[0]).all()
-        steps = steps[0] if is_even else steps.reshape(replaced((1,) * f.ndim, axis, length - 1))
 
     def parabola(start: int, count: int, at: int) -> Any:
         """The slope at one of three neighbours, of the parabola through them."""
         h, k = cut(steps, start, count), cut(steps, start + 1, count)
         a, b, c = (cut(f, start + each, count) for each in range(3))
-        if at == 1 and not np.ndim(steps):
-            return (c - a) / (2.0 * steps)
+        if not np.ndim(steps):
+            if at == 1:
+                return (c - a) / (2.0 * steps)
+            u, v, w = (-1.5, 2.0, -0.5) if at == 0 else (0.5, -2.0, 1.5)
+            return u / steps * a + v / steps * b + w / steps * c
         weights = [
             (-(2 * h + k) / (h * (h + k)), (h + k) / (h * k), -h / (k * (h + k))),
             (-k / (h * (h + k)), (k - h) / (h * k), h / (k * (h + k))),
@@ -93,18 +129,21 @@ def _derivative(f: Any, axis: int, spacing: Any, order: int) -> Any:
 @translates(np.trapezoid)
 def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     y, x = (y, x) if x is None else tensors(y, x)
-    axis = axis_of(y, axis)
+    own = axis_of(y, axis)
     if x is not None and x.ndim == 1:
-        x = x.reshape(replaced((1,) * y.ndim, axis, len(x)))
-    steps = dx if x is None else _diff(x, 1, axis - y.ndim)
-    return ops.sum(
-        steps * (along(y, axis, _AFTER_FIRST) + along(y, axis, _BEFORE_LAST)) / 2.0, axis
-    )
+        dx = _diff(x).reshape(replaced((1,) * y.ndim, own, max(len(x) - 1, 0)))
+    elif x is not None:
+        dx = _diff(x, 1, axis)
+    return ops.sum(dx * (along(y, own, _AFTER_FIRST) + along(y, own, _BEFORE_LAST)) / 2.0, axis)
 
 
 @translates(np.unwrap)
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: float = 2 * math.pi) -> Any:
     axis, dtype = axis_of(p, axis), np.result_type(p.dtype, period)
+    ask_numpy(np.unwrap, np.zeros(2, p.dtype), period=period)
+    # Later versions of NumPy widen integers before they subtract, so that no step wraps.
+    if p.dtype.kind != "f" and np.unwrap(np.array([1, 0], "uint8"))[1] == 0:
+        p = p.astype(dtype if dtype.kind == "f" or dtype.itemsize == 8 else "int64")
     half = period / 2 if dtype.kind == "f" else period // 2
     steps = _diff(p, 1, axis)
     wrapped = (steps + half) % period - half
@@ -117,6 +156,8 @@ def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: float = 2 * 
 
 @translates(np.correlate)
 def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    if not (np.ndim(a) and np.ndim(v)):
+        raise ValidationError("each signal must have one axis; write [number] for a number")
     a, v = _signals(a, v)
     return _correlated(a, v, mode) if len(a) >= len(v) else _correlated(v, a, mode)[::-1].copy()
 
@@ -140,8 +181,8 @@ def _signals(a: Any, v: Any) -> list[Any]:
 def _correlated(a: Any, v: Any, mode: str, step: int = 1) -> Any:
     """`v` is the shorter, and is read by `step`."""
     taps, dtype, known = len(v), np.result_type(a.dtype, v.dtype), v._value.known
-    begin = {"valid": 0, "same": taps // 2, "full": taps - 1}[choice("mode", mode, _MODES)]
-    end = taps - 1 - begin if mode.lower() == "same" else begin
+    begin = {"valid": 0, "same": taps // 2, "full": taps - 1}[one_of("mode", mode, _MODES)]
+    end = taps - 1 - begin if mode == "same" else begin
     wide = "float32" if dtype == "float16" else dtype
     a, v = a.astype(wide), v[::step].astype(wide)
 

@@ -1,12 +1,14 @@
 """What the translations share: the way into the table, and the readers of their arguments."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from sketch.ops.attributes import one_axis, plain, several_axes
+from sketch import ops
+from sketch.errors import DATA_ERRORS, ValidationError, joined
+from sketch.ops.attributes import one_axis, plain, refusal, several_axes
 from sketch.protocols import TRANSLATIONS
 from sketch.tensor import Tensor
 
@@ -47,7 +49,11 @@ def tensors(*operands: Any) -> list[Any]:
 
 def as_array(operand: Any) -> Any:
     """A tensor if it is or holds one, and otherwise an array."""
-    return np.asarray(operand) if _first_tensor(operand) is None else tensors(operand)[0]
+    return tensors(operand)[0] if holds_tensor(operand) else np.asarray(operand)
+
+
+def holds_tensor(operand: Any) -> bool:
+    return _first_tensor(operand) is not None
 
 
 def _first_tensor(operand: Any) -> Tensor | None:
@@ -55,6 +61,34 @@ def _first_tensor(operand: Any) -> Tensor | None:
         found = (_first_tensor(each) for each in operand if not isinstance(each, int | float))
         return next((each for each in found if each is not None), None)
     return operand if isinstance(operand, Tensor) else None
+
+
+def ask_numpy(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """Calls NumPy on small arrays, so that the installed version's own rules apply.
+
+    An error comes back as a refusal of ours that is of NumPy's class too.
+    """
+    try:
+        with np.errstate(all="ignore"):
+            return function(*arguments, **options)
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        raise joined(ValidationError, type(error), str(error)) from None
+
+
+def required(x: Any, holds: Any, name: str, rule: str, error: str = "ValueError") -> Any:
+    """`x`, if all of `holds` is true. That is checked now for an array, and later for a tensor."""
+    if isinstance(holds, Tensor):
+        return ops.check(x, holds, f"{name}: {rule}", error)
+    if not np.all(holds):
+        raise DATA_ERRORS[error](rule)
+    return x
+
+
+def one_of(name: str, value: object, options: Collection[str]) -> str:
+    """Unlike the names that ops take, NumPy's are case-sensitive."""
+    if not isinstance(value, str) or value not in options:
+        raise refusal(name, value, f"one of {', '.join(map(repr, options))}")
+    return value
 
 
 def new_array(x: Any) -> Any:

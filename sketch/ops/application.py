@@ -1,6 +1,8 @@
 """Applies an op to arguments: the one path behind both validating and recording."""
 
 import dataclasses
+import math
+import sys
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -174,7 +176,9 @@ def _take_operands(
 
 def _literal(data: Any) -> Value:
     if type(data) is int and not -(2**63) <= data < 2**64:
-        return Value(scalar(data, FLOAT64), number=data, untyped=True)
+        # Past float64's range it can still be compared with integers.
+        stand_in = data if abs(data) <= sys.float_info.max else math.inf * (data // abs(data))
+        return Value(scalar(stand_in, FLOAT64), number=data, untyped=True)
     if type(data) is np.ndarray and data.nbytes >= _SHARED_BYTES and data.dtype.kind in "biuf":
         return Value(_shared_constant(data))
     number = data if type(data) in (int, float) else None

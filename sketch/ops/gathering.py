@@ -102,6 +102,7 @@ def gather(b: Builder, arrays: Sequence[Value], key: Any) -> Value:
     return Value(_picked(b, b.transpose(sliced, order), 0, indices))
 
 
+# Stored pickles of `np.unravel_index` name this op.
 @function()
 def checked(b: Builder, indices: Value, length: int) -> Value:
     """The indices, counted from the front of an axis. One out of range fails the call."""
@@ -115,6 +116,8 @@ def searchsorted(b: Builder, a: Value, v: Value, side: str = "left") -> Value:
         raise ValidationError(f"a has shape {a.shape}, but must have one axis; use a.ravel()")
     is_left = choice("side", side, ("left", "right")) == "left"
     dtype = common_type([Value(a.node), Value(v.node)])
+    if {a.dtype.kind, v.dtype.kind} == {"i", "u"} and dtype.kind == "f":
+        return Value(_search_across_signs(b, a.node, v.node, side), v.layout)
     table, x, left = b.cast(a.node, dtype), b.cast(v.node, dtype), a.shape[0]
     place = b.broadcast(scalar(0, index_type(left)), x.shape)
 
@@ -133,6 +136,16 @@ def searchsorted(b: Builder, a: Value, v: Value, side: str = "left") -> Value:
     while left > 1:
         place, left = advanced(left // 2), left - left // 2
     return Value(b.cast(advanced(1) if left else place, TYPES["int64"]), v.layout)
+
+
+def _search_across_signs(b: Builder, table: Node, x: Node, side: str) -> Node:
+    """For uint64 beside a signed type, whose common type, float64, would round them."""
+    is_signed = table.dtype.kind == "i"
+    same_kind = b.cast(x, TYPES["int64" if is_signed else "uint64"])
+    place = searchsorted.lower(b, Value(table), Value(same_kind), side).node
+    # A value that the cast has wrapped lies beyond every element.
+    has_wrapped = b.map("less", same_kind if is_signed else x, 0)
+    return b.map("where", has_wrapped, table.shape[0] if is_signed else 0, place)
 
 
 def _in_range(b: Builder, indices: Value, length: int, mode: str = "raise") -> Node:

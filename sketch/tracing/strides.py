@@ -16,11 +16,13 @@ Strides = View | None
 
 _REDUCTIONS = ("sum", "prod", "mean", "max", "min")
 # The order of these results is an accident of how NumPy computes them,
-_UNSURE = frozenset(["gather", "diagonal", "sliding_window_view", "cross", "delete", "einsum"])
+_UNSURE = frozenset(
+    ["gather", "diagonal", "sliding_window_view", "cross", "delete", "einsum", "unwrap"]
+)
 # and of these, once an operand is not row-major.
 _UNSURE_AFTER_OTHER_ORDERS = frozenset(
     ["view", "roll", "take_along_axis", "erf", "sigmoid", "softplus", "select", "choose", "median",
-     "nanmedian", "cumulative_sum", "cumulative_prod", "interp", "gradient", "unwrap", "tensordot",
+     "nanmedian", "cumulative_sum", "cumulative_prod", "interp", "gradient", "tensordot",
      "tile"]
 )  # fmt: skip
 

@@ -18,6 +18,7 @@ from sketch import ops, protocols
 from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import Array, Graph, Input, Transpose, topological_order
 from sketch.ir.view import View, inverse
+from sketch.numpy_api.filling import assigned
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
@@ -280,7 +281,7 @@ class Variable(Tensor, rehearsal.Traced):
         made_by = value._made_by if type(value) is Variable and value._parent is self else None
         if made_by and made_by.name == "slice" and made_by.attributes["key"] == plain(key):
             return None
-        return self._write(ops.assign(self, value, key))
+        return self._write(ops.assign(self, assigned(self, key, value), key))
 
     __mul__, __rmul__ = _unless_matrix("*", "__mul__"), _unless_matrix("*", "__rmul__")
     __pow__ = _unless_matrix("**", "__pow__")

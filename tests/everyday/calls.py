@@ -9,6 +9,7 @@ img     two or three longer axes   short   no axis above 8
 import argparse
 import ast
 import functools
+import operator
 import sys
 import warnings
 from pathlib import Path
@@ -19,7 +20,19 @@ from scipy import special
 import sketch as sk
 from tests.fuzz.graphs import TYPES
 
+
+def changed(x, change, *arguments, **options):
+    copy = np.copy(x)
+    change(copy, *arguments, **options)
+    return copy
+
+
+def assigned(x, key, value):
+    return changed(x, operator.setitem, key, value)
+
+
 MODULES = {"np": np, "special": special, "windows": np.lib.stride_tricks.sliding_window_view}
+MODULES |= {"changed": changed, "assigned": assigned}
 # Of the largest finite result. NumPy's own float16 sums drift.
 TOLERANCES = {2: 2e-2, 4: 3e-5, 8: 1e-11}
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 70]

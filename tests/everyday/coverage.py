@@ -16,7 +16,7 @@ TOPICS = {
     "Reductions and scans": "reductions scans",
     "Leaving NaN out": "nans",
     "Order": "ordering sorting",
-    "Picking": "picking gathering indexing",
+    "Picking": "picking searching gathering indexing",
     "Products and norms": "products einsum linear_algebra",
     "Signals": "signals",
     "Rearranging and views": "rearranging shaping padding views",
@@ -46,9 +46,8 @@ def listed():
 
 
 def is_newer_than_numpy(name):
-    return name in ("cumulative_sum", "cumulative_prod", "unstack", "matvec", "vecmat", "fix") and (
-        not hasattr(np, name)
-    )
+    optional = "cumulative_sum cumulative_prod unstack matvec vecmat minmax fix"
+    return name in optional.split() and not hasattr(np, name)
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ def test_tensors_stay_in_their_sketch(sketch, x):
         (lambda x: np.add.reduceat(x, [0]), "numpy.add.reduceat is not supported"),
         (lambda x: np.add(x, 1, order="F"), "order= is not supported"),
         (lambda x: np.add(x, 1, out=np.empty(x.shape)), "out= is not supported"),
-        (lambda x: np.sort(x, order="a"), "numpy.sort: .*'order'"),
+        (lambda x: np.sort(x, order="a"), "numpy.sort: .*order"),
         (lambda x: x + "1", "not a Tensor, an array"),
         (lambda x: x + np.ma.ones(4), "masked array"),
         (lambda x: x + 1j, "complex128 is not supported"),
