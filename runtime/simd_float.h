@@ -214,9 +214,10 @@ DEFINE_NARROW_WRAPPING_CASTS(f32)
 #define i32_wrapped_from_f32 truncate_32
 
 // These lanes cannot hold int64, so the nearest multiple of 2^32 is taken off first, which is exact.
+// Floats from 2^55 up are such multiples themselves, so adding 2^55 rounds a smaller one to them.
 INLINE u32v u32_wrapped_from_f32(f32v v) {
-    const f32v rest = v - rint_f32(v * 0x1p-32f) * 0x1p32f;
-    return (u32v)(truncate_32(rest) & (rest == rest));
+    const f32v large = copysign_f32(splat_f32(0x1p55f), v), rest = v - ((v + large) - large);
+    return (u32v)(truncate_32(rest) & (abs_f32(v) < 0x1p55f));
 }
 #elif LANE_BITS == 64
 #ifndef NATIVE_TRUNCATE_32

@@ -12,6 +12,7 @@ from tests import reference
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 POWERS = [2.0**n + step for n in (7, 8, 15, 16, 31, 32, 40, 63, 64) for step in (-1, -0.5, 0, 300)]
+POWERS += [2.0**54 + 2**31, 2.0**55 - 2**31, 2.0**55 + 2**32, 3e9, 7e9]
 EDGES = np.array([0.9, 1.5e19, 1e300, np.inf, np.nan, *POWERS])
 EDGES = np.concatenate([EDGES, -EDGES])
 
