@@ -12,6 +12,7 @@ from sketch import ops, protocols
 from sketch.errors import UnsupportedAttribute, UnsupportedCall, ValidationError
 from sketch.ir.graph import DType, Shape
 from sketch.ops.application import Application
+from sketch.ops.attributes import loses_axes
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
 from sketch.spellings import way_out
@@ -277,7 +278,8 @@ class Tensor(Recordable):
         items = ops.items_of(key)
         arrays = [x for x in items if isinstance(x, Tensor | np.ndarray | list | tuple | range)]
         tensors = [x for x in arrays if isinstance(x, Tensor)]
-        if any(x.dtype == bool for x in tensors) or not (tensors or sum(map(_is_list, arrays)) > 1):
+        needs_gather = tensors or sum(map(_is_list, arrays)) > 1 or any(map(loses_axes, arrays))
+        if any(x.dtype == bool for x in tensors) or not needs_gather:
             return ops.getitem(self, key)
         marked, indices = ops.split_key(items, self.shape)
         picked: Tensor = ops.gather([self, *indices], marked)

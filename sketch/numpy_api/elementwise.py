@@ -61,7 +61,8 @@ def _round(a: Any, decimals: int = 0, out: None = None) -> Any:
     decimals = integer("decimals", plain(decimals), -308, 308)
     if a.dtype == bool and decimals:
         raise UnsupportedCall("a bool cannot be rounded to decimals; cast it with .astype first")
-    scale = 10.0 ** abs(decimals)
+    # NumPy multiplies ten by ten, which past 1e22 is not the float nearest to the power.
+    scale = math.prod([10.0] * abs(decimals))
     if a.dtype.kind in "iu" and decimals >= 0:
         return a._like(a, "K")
     if decimals == 0:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
-from sketch.errors import UnsupportedCall, ValidationError
+from sketch.errors import ValidationError
 from sketch.numpy_api.table import (
     along,
     as_array,
@@ -51,9 +51,8 @@ def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 @translates(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = tensors(f, *varargs)[0] if varargs else f
-    if f.dtype == bool:
-        raise UnsupportedCall("bools cannot be subtracted, as in NumPy; cast with .astype first")
-    f = as_float(f)
+    # NumPy leaves bools as they are, and so refuses the formulas that subtract them.
+    f = f if f.dtype == bool else as_float(f)
     axes, order = axes_of(f, axis), integer("edge_order", plain(edge_order), 1, 2)
     is_shared = len(varargs) == 1 and not np.ndim(varargs[0])
     spacings = (varargs or (1.0,)) * len(axes) if is_shared or not varargs else varargs
@@ -123,7 +122,8 @@ def _slopes(f: Any, axis: int, steps: Any, order: int) -> Any:
     else:
         first, last = parabola(0, 1, 0), parabola(length - 3, 1, 2)
     pieces = first, parabola(0, length - 2, 1), last
-    return ops.concatenate([piece.astype(f.dtype, copy=False) for piece in pieces], axis)
+    dtype = "float64" if f.dtype == bool else f.dtype
+    return ops.concatenate([piece.astype(dtype, copy=False) for piece in pieces], axis)
 
 
 @translates(np.trapezoid)

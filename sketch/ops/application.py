@@ -12,7 +12,7 @@ import numpy as np
 
 from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import Array, Node, Origin
-from sketch.ops.attributes import plain
+from sketch.ops.attributes import loses_axes, plain
 from sketch.ops.base import COMPUTED, Op, Recordable
 from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
 from sketch.tensor_info import TensorInfo, brief, check_rank, check_shape, check_type, plainest
@@ -59,7 +59,8 @@ def apply(
         arguments = _bind(op, inputs, attributes)
         if op.with_tensor_attribute:
             given = arguments[list(op.signature.parameters)[op.operand_count]]
-            op = op.with_tensor_attribute if isinstance(given, Recordable | TensorInfo) else op
+            is_operand = isinstance(given, Recordable | TensorInfo) or loses_axes(given)
+            op = op.with_tensor_attribute if is_operand else op
         operands = _take_operands(op, arguments, value_of)
         settings = {name: plain(value) for name, value in arguments.items()}
         builder = Builder(Origin(serial, op.name.rpartition(".")[2], label=label))

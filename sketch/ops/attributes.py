@@ -53,6 +53,11 @@ def plain(value: Any, depth: int = 0) -> Any:
     return value
 
 
+def loses_axes(value: object) -> bool:
+    """Whether `plain` would change an array's shape, since a nested list ends at an empty axis."""
+    return isinstance(value, np.ndarray) and 0 in value.shape[:-1]
+
+
 def _check_length(length: int) -> None:
     if length > MAX_INDICES:
         raise ValidationError("an attribute is past the limit of 2**24 values; split it up")

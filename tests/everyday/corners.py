@@ -36,7 +36,8 @@ LIMITS = re.compile(
     r"|is not a Tensor, an array|does not fit|must be a value that"
     # The documented limits, and calls that NumPy lets pass only for want of elements.
     r"|at most 64|ord=-?2|pad each to 3|must be a float type|wrap=True|of a 0-d tensor|bins must be"
-    r"|bools cannot|not empty|must be one number|be one number each|broadcasts to|repeats=-"
+    r"|not defined for bool and bool|not empty|must be one number"
+    r"|be one number each|broadcasts to|repeats=-"
 )
 NUMBERS = [
     0,
