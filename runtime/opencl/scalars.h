@@ -44,7 +44,7 @@
         if (highest <= INT_MAX)                                                                  \
             return to_##T(to_i32(OR_LOWEST(C, v, 0x1p31f)));                                     \
         if (highest == ULONG_MAX)                                                                \
-            v = (v >= (C)0x1p63f) & (v < (C)0x1p64f) ? v - (C)0x1p64f : v;                       \
+            v = ((v >= (C)0x1p63f) & (v < (C)0x1p64f)) ? v - (C)0x1p64f : v;                     \
         return to_##T(to_i64(OR_LOWEST(C, v, 0x1p63f)));                                         \
     }
 #ifdef cl_khr_fp64

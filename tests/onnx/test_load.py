@@ -203,7 +203,8 @@ class Payload:
 def test_a_damaged_entry_is_a_miss_and_is_mended(plans):
     expected = sk.onnx.load(network())(X).tobytes()
     files = [x for x in cache.builds_folder().iterdir() if x.suffix in (".json", ".bin")]
-    assert sorted(x.suffix for x in files) == [".bin", ".json", ".json"]
+    # Winograd keeps the plain weights too, for the tiles that it redoes.
+    assert sorted(x.suffix for x in files) == [".bin", ".bin", ".json", ".json"]
 
     def flipped(path):
         contents = bytearray(path.read_bytes())
