@@ -9,7 +9,7 @@ import numpy as np
 
 from sketch import ops
 from sketch.errors import FilterError, ValidationError
-from sketch.ir.graph import Array, DType, Shape
+from sketch.ir.graph import Array, DType, Graph, Shape
 from sketch.ir.view import Order, dense_order, inverse
 from sketch.locks import no_fork
 from sketch.native.arguments import shared_view
@@ -19,6 +19,7 @@ from sketch.recording import WorkloadSketch, graph_of
 from sketch.tensor_info import check_type, plainest
 
 if TYPE_CHECKING:
+    from sketch.targets.budget import WorkloadCache
     from sketch.workload import Workload
 
 _KEPT_WORKLOADS = 64
@@ -42,14 +43,15 @@ def run(op: Op, given: dict[str, Any], output: Any) -> Any:
         arrays = {name: _as_array(name, settings.pop(name)) for name in names}
         place = None if output is None else _as_place(output, arrays["input"].shape)
     except ValidationError as error:
-        raise type(error)(f"{op.name}: {error}") from None
+        raise FilterError(f"{op.name}: {error}") from None
     if place is not None:
         settings["output"] = plainest(place.dtype)
     orders = [_order_of(array) for array in arrays.values()]
     order = orders[0] if place is None else _order_of(place)
     described = zip(arrays.items(), orders, strict=True)
     forms = tuple((name, plainest(x.dtype), x.shape, its) for (name, x), its in described)
-    workload = _compiled(_Call(op, forms, order, _frozen(list(settings.items())), settings))
+    call = _Call(op, forms, order, _frozen(list(settings.items())), settings)
+    workload = _workloads().get(call, functools.partial(_compiled, call))
     inputs = [x.transpose(its) for x, its in zip(arrays.values(), orders, strict=True)]
     if place is None:
         result = workload(*inputs)
@@ -58,8 +60,14 @@ def run(op: Op, given: dict[str, Any], output: Any) -> Any:
     return output
 
 
-@functools.lru_cache(_KEPT_WORKLOADS)
-def _compiled(call: _Call) -> "Workload":
+@functools.cache
+def _workloads() -> "WorkloadCache":
+    with no_fork:
+        from sketch.targets.budget import WorkloadCache
+    return WorkloadCache(_KEPT_WORKLOADS)
+
+
+def _compiled(call: _Call) -> tuple["Workload", Graph]:
     with no_fork:
         from sketch.targets import workload_of
 
@@ -67,9 +75,13 @@ def _compiled(call: _Call) -> "Workload":
     for name, dtype, shape, order in call.arrays:
         tensor = sketch.input([shape[axis] for axis in order], dtype, name=name)
         tensors[name] = _transposed(tensor, inverse(order))
-    result = sketch.create_op(call.op, **tensors, **call.settings)
+    try:
+        result = sketch.create_op(call.op, **tensors, **call.settings)
+    except ValidationError as error:
+        raise FilterError(str(error)) from None
     sketch.output(_transposed(result, call.result_order))
-    return workload_of(graph_of(sketch), sketch.inputs, sketch.outputs, None, dynamic=True)
+    graph = graph_of(sketch)
+    return workload_of(graph, sketch.inputs, sketch.outputs, None, dynamic=True), graph
 
 
 def _transposed(tensor: Any, order: Order) -> Any:

@@ -15,7 +15,7 @@ import numpy as np
 
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir.graph import Array, Shape
-from sketch.locks import ForkSafeLock
+from sketch.locks import ForkSafeLock, no_fork
 from sketch.mapped import digest_of
 from sketch.native import host, programs
 from sketch.native.arguments import as_array, is_on_device
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from sketch.onnx.importer import Importer
     from sketch.onnx.inputs import Shapes
     from sketch.onnx.outline import Outline
+    from sketch.targets.budget import Budget
     from sketch.workload import Workload
 
 PICKLE_FORMAT = 1
@@ -77,6 +78,7 @@ class LoadedModel:
             self._options = read_options(threads, fuse, tune, target, device)
         self._files = files
         self._entries: dict[Hashable, _Entry] = {}
+        self._budget: Budget | None = None
         self._shown: tuple[Hashable, Workload] | None = None
         # The entry of the last call, with its arrays' shapes and types, and the deciding bytes.
         self._latest: tuple[_Entry | None, list[Any], list[tuple[int, bytes]]] = None, [], []
@@ -269,7 +271,23 @@ class LoadedModel:
         self._entries[signature] = entry
         if len(self._entries) > self._cache_size:
             del self._entries[min(self._entries, key=lambda key: self._entries[key].last_used)]
+        if len(self._entries) > 1:
+            self._trim(signature, entry)
         return entry
+
+    def _trim(self, newest: Hashable, entry: _Entry) -> None:
+        """Drops the least recently used shapes whose own constants do not fit the budget."""
+        # A warm start at one shape imports nothing of the compiler.
+        with no_fork:
+            from sketch.targets.budget import Budget, Tally, footprint_of_program
+
+        self._budget = self._budget or Budget()
+        self._budget.note_miss(newest)
+        tally = Tally(self._budget.limit, footprint_of_program(entry.run.program))
+        for signature, each in sorted(self._entries.items(), key=lambda pair: -pair[1].last_used):
+            if not tally.admits(footprint := footprint_of_program(each.run.program)):
+                self._budget.note_drop(signature, tally.extra(footprint))
+                del self._entries[signature]
 
     def _stored_entry(self, signature: Hashable) -> _Entry | None:
         if self._key and self._is_checked and self._options["target"] != "opencl":

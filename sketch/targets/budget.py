@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from sketch.cpu.program import Program
 from sketch.ir.graph import Constant, Graph, Node, Stencil, Take, topological_order
 from sketch.locks import ForkSafeLock
-from sketch.targets.on_cpu import NativeWorkload
 from sketch.workload import Workload
 
 # The bytes of each block of memory, by the id of the object that owns it.
@@ -51,12 +51,14 @@ def footprint_of_nodes(owner: object, nodes: Iterable[Node]) -> Footprint:
 
 
 def footprint_of_workload(workload: Workload, graph: Graph) -> Footprint:
-    footprint = footprint_of_nodes(workload, graph.roots)
-    if isinstance(workload, NativeWorkload):
-        return footprint | footprint_of_arrays(workload.program.constants)
-    # On a CPU all workloads share their memory for intermediates. On a device each has its own.
-    footprint[id(workload)] += workload.program.arena_at + workload.program.arena_bytes
-    return footprint
+    return footprint_of_nodes(workload, graph.roots) | footprint_of_program(workload.program)
+
+
+def footprint_of_program(program: Any) -> Footprint:
+    """On a CPU all programs share their memory for intermediates. On a device each has its own."""
+    if isinstance(program, Program):
+        return footprint_of_arrays(program.constants)
+    return {id(program): program.arena_at + program.arena_bytes}
 
 
 class Tally:
@@ -112,18 +114,31 @@ class WorkloadCache:
     """The most recently used workloads, up to a count and within a budget. Threads may share it."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._budget, self._lock = count, Budget(), ForkSafeLock()
+        self._count, self._budget = count, Budget()
+        # With two locks, a workload that is kept does not wait for another thread's compiler.
+        self._lock, self._building = ForkSafeLock(), ForkSafeLock()
         self._kept: OrderedDict[Hashable, tuple[Workload, Footprint]] = OrderedDict()
 
     def get(self, key: Hashable, build: Callable[[], tuple[Workload, Graph]]) -> Workload:
         """`build` gives the workload for a key that is not kept, and the graph that it runs."""
+        if (workload := self._found(key)) is not None:
+            return workload
+        with self._building:
+            if (workload := self._found(key)) is None:
+                self._budget.note_miss(key)
+                workload, graph = build()
+                self._keep(key, workload, footprint_of_workload(workload, graph))
+            return workload
+
+    def _found(self, key: Hashable) -> Workload | None:
         with self._lock:
-            if key in self._kept:
-                self._kept.move_to_end(key)
-                return self._kept[key][0]
-            self._budget.note_miss(key)
-            workload, graph = build()
-            footprint = footprint_of_workload(workload, graph)
+            if (kept := self._kept.get(key)) is None:
+                return None
+            self._kept.move_to_end(key)
+            return kept[0]
+
+    def _keep(self, key: Hashable, workload: Workload, footprint: Footprint) -> None:
+        with self._lock:
             tally = Tally(self._budget.limit, footprint)
             for other, (_, its) in reversed(list(self._kept.items())):
                 if not tally.admits(its):
@@ -132,4 +147,3 @@ class WorkloadCache:
             self._kept[key] = workload, footprint
             if len(self._kept) > self._count:
                 self._kept.popitem(last=False)
-            return workload

@@ -6,11 +6,13 @@ import tracemalloc
 
 import dask.array as da
 import numpy as np
+import onnx.parser
 import pytest
 
 import sketch as sk
 from sketch.dask import tasks
 from sketch.ir.contents import Contents
+from sketch.ndimage import running
 from sketch.targets import budget
 from tests.jit.support import X, assert_same, counting
 from tests.scripts import run_python
@@ -90,6 +92,39 @@ def test_nor_do_the_workloads_of_dasks_blocks(monkeypatch):
         product = sk.dask.apply(lambda x: x @ (IMAGE + step), x)
         assert (product.compute(scheduler="synchronous") == 256 * (1 + step)).all()
         # Dask's graphs are cycles.
+        gc.collect(1)
+
+    assert growth_over(call, 24) < 6 * MIB
+
+
+def test_nor_do_the_plans_of_filters(monkeypatch):
+    cache = budget.WorkloadCache(64)
+    monkeypatch.setattr(running, "_workloads", lambda: cache)
+    weights = np.random.default_rng(0).random((120, 120))
+
+    def call(step):
+        assert sk.ndimage.correlate(IMAGE[:9], weights + step)[0, 0] > 120 * 120 * step
+        # A pipeline's passes refer to each other.
+        gc.collect(1)
+
+    assert growth_over(call, 30) < 7 * MIB
+
+
+def test_nor_do_the_shapes_of_a_loaded_model():
+    text = """<ir_version: 9, opset_import: ["" : 19]> g (double[n] x) => (double[n] y) {
+        zero = Constant<value = double {0}>()
+        one = Constant<value = double {1}>()
+        shape = Shape(x)
+        length = Cast<to = 11>(shape)
+        stop = Squeeze(length)
+        places = Range(zero, stop, one)
+        roots = Sqrt(places)
+        y = Mul(x, roots)
+    }"""
+    model, x = sk.onnx.load(onnx.parser.parse_model(text)), np.ones(70_000)
+
+    def call(step):
+        assert model(x[step:])[9] == 3
         gc.collect(1)
 
     assert growth_over(call, 24) < 6 * MIB
