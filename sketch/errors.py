@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
+from numpy.exceptions import AxisError
+
 # While `jit` traces a function, each SketchError is added to this list as it is made.
 error_log: ContextVar[list[Exception] | None] = ContextVar("error_log", default=None)
 
@@ -30,8 +32,11 @@ class UnsupportedCall(ValidationError, TypeError):
     """Arguments, or a use of a tensor, for which Python itself would raise a TypeError."""
 
 
-class FilterError(ValidationError, RuntimeError):
-    """Arguments of a filter for which SciPy raises a RuntimeError."""
+class FilterError(ValidationError, RuntimeError, TypeError, AxisError):
+    """Bad arguments of a filter. It is of each class that SciPy raises for any of those."""
+
+    # An AxisError makes its message from an axis and a rank, which this one does not have.
+    __str__ = Exception.__str__
 
 
 class IndexOutOfRange(ValidationError, IndexError):

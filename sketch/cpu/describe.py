@@ -25,6 +25,7 @@ _PASSES = {
     "formula": "with every tap written out",
     "taps": "looping over the taps",
     "bands": "looping over columns of taps",
+    "pairs": "looping over pairs of mirrored taps",
     "counting": "finding a rank bit by bit",
     "histogram": "sliding a histogram",
     "columns": "adding up histograms of columns",
@@ -44,4 +45,6 @@ def describe_passes(schedule: PipelineSchedule) -> str:
     rings = sum(len(each.rings) for each in schedule.passes)
     unit = "planes" if any(any(each.whole) for each in schedule.passes) else "rows"
     kept = f"; {rings} value{'s' * (rings > 1)} kept as a few {unit} at a time" * bool(rings)
+    if schedule.has_quick_sums:
+        kept += "; a sum that overflows, or whose whole part is in doubt, is redone in float64"
     return f"row by row, in {methods.total()} pass{'es' * (methods.total() > 1)}{passes}{kept}"

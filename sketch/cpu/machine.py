@@ -172,6 +172,8 @@ HISTOGRAM_RUN_CYCLES, HEAP_CYCLES, SEARCH_CYCLES, COLUMN_CYCLES = 13, 18, 80, 14
 BAND_ROWS, BAND_TERMS, COLUMN_ROWS = 4, 700, 32
 # A longer formula is compiled once, not again for the end of a row.
 DOUBLED_TERMS = 160
+# An integer result is summed in float32 first, unless more than this share would have to be redone.
+DOUBTED_SHARE = 1 / 400
 # Of starting a row of a pass.
 PASS_ROW_CYCLES = 50
 # Work that a cut may repeat while threads are idle, have unequal shares, and have equal ones.

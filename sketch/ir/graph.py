@@ -7,10 +7,10 @@ This module says what each means, and `verify` says which are legal.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,17 @@ Combine = Literal["sum", "max", "min", "product"]
 COMBINING = {"sum": "add", "max": "maximum", "min": "minimum", "product": "multiply"}
 # By the names of `numpy.pad`.
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
+
+# What a Stencil's sum of floats promises:
+# - "any": nothing beyond the usual bound on rounding.
+# - "level": also that it does not overflow unless its result does, and that a window of equal taps
+#   gives their value if the weights add up to 1, and 0 if they cancel.
+# - "ordered": the bits of float64 products and sums, taken one by one in its order.
+# - "truncated": the whole part of the "ordered" sum, as int32. Its taps are whole float32 numbers.
+Summation = Literal["any", "level", "ordered", "truncated"]
+# The orders of SciPy's sums. The last two start at the centre, and go on from the ends inwards with
+# the sum or the difference of each two mirrored taps, times the weight of the first.
+SumOrder = Literal["forward", "last_first", "symmetric", "antisymmetric"]
 
 
 @dataclass(frozen=True)
@@ -177,6 +188,25 @@ class Contraction:
     divisor: ClassVar[None] = None
 
 
+class SumSteps(NamedTuple):
+    """A `SumOrder` in numbers: tap `lead` comes first, if any does, and then the first `terms`."""
+
+    lead: int | None
+    terms: int
+    # Each of those is first joined by this multiple of the tap that mirrors it.
+    sign: int
+
+    def values(self, taps: Sequence[int], apply: Callable[..., int]) -> list[tuple[int, int]]:
+        """Returns each value to weigh, in order, and the tap whose weight it takes.
+
+        `taps` are terms of a formula, to which `apply` adds a scalar function of two.
+        """
+        join = {1: "add", -1: "subtract"}.get(self.sign)
+        rest = [apply(join, taps[i], taps[-1 - i]) if join else taps[i] for i in range(self.terms)]
+        first = [] if self.lead is None else [(taps[self.lead], self.lead)]
+        return [*first, *((value, tap) for tap, value in enumerate(rest))]
+
+
 @dataclass(frozen=True)
 class Stencil:
     """Combines the taps of a footprint, at each place where it fits whole inside the operand.
@@ -189,11 +219,28 @@ class Stencil:
 
     combine: Combine | Literal["rank"]
     size: Shape
-    # A bool for each element of `size`, and a weight of the node's type for each that is true.
+    # A bool for each element of `size`, and a weight for each that is true.
     mask: bytes = field(repr=False)
     weights: bytes = field(default=b"", repr=False)
     rank: int = 0
     keeps_zeros: bool = False
+    summation: Summation = "any"
+    order: SumOrder = "forward"
+    # No tap of a "truncated" sum is farther from zero.
+    largest: int = 0
+
+    def weights_for(self, dtype: DType) -> Array:
+        """Returns the taps' weights. They are of the node's type, or float64 under a promise."""
+        return np.frombuffer(self.weights, dtype if self.summation == "any" else np.float64)
+
+    @property
+    def steps(self) -> SumSteps:
+        if self.order in ("forward", "last_first"):
+            leads = self.order == "last_first"
+            return SumSteps(self.taps - 1 if leads else None, self.taps - leads, 0)
+        centre = self.taps // 2
+        sign = 1 if self.order == "symmetric" else -1
+        return SumSteps(centre if self.taps % 2 else None, centre, sign)
 
     @property
     def footprint(self) -> Array:

@@ -63,7 +63,9 @@ def _rules(node: Node) -> Rules:
             wanted += isinstance(primitive, graph.Stencil) and count == 2
             yield count == wanted or is_list, "the number of operands is wrong"
             is_of_bytes = isinstance(primitive, graph.Contraction) and node.dtype.kind == "i"
-            stays = is_of_bytes or all(x.dtype == node.dtype for x in node.operands)
+            is_whole = isinstance(primitive, graph.Stencil) and primitive.summation == "truncated"
+            operand_dtype = np.dtype("float32") if is_whole else node.dtype
+            stays = is_of_bytes or all(x.dtype == operand_dtype for x in node.operands)
             yield stays, "the type must stay"
             yield from _geometry(node, node.operands[0].shape, shape)
 
@@ -173,13 +175,18 @@ def _stencil(node: Node, stencil: graph.Stencil, source: Shape) -> Rules:
     yield node.shape == fits, "each place where the footprint fits must give one element"
     yield len(stencil.mask) == math.prod(size) and stencil.taps > 0, "there must be a tap"
     yield 0 <= stencil.rank < stencil.taps, "the rank must be that of a tap"
-    weights = len(stencil.weights) // node.dtype.itemsize
+    weights = len(stencil.weights_for(node.dtype))
     yield weights in (0, stencil.taps * (combine != "rank")), "each tap must have one weight"
     computes = combine == "sum" or weights
     yield (
         node.dtype != np.float16 and not (computes and node.dtype == bool),
         "the type is too coarse",
     )
+    if stencil.summation != "any":
+        types = {"level": ("f4", "f8"), "ordered": ("f8",), "truncated": ("i4",)}[stencil.summation]
+        yield combine == "sum" and node.dtype in types, "only a sum of that type may promise that"
+        is_passed = stencil.summation == "ordered" and len(node.operands) > 1
+        yield weights > 0 or is_passed, "a sum that promises must have weights"
     for given in node.operands[1:]:
         is_dense = combine == "sum" and not weights and stencil.taps == math.prod(size)
         yield is_dense and given.shape == size, "only a dense sum may take weights, of its shape"

@@ -14,6 +14,7 @@ from sketch.ndimage.running import run
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Recordable
 from sketch.ops.builder import Builder, Value
+from sketch.ops.filters.arguments import plain_setting
 from sketch.tensor import Tensor
 
 _OPERANDS = ("input", "weights", "mask")
@@ -38,6 +39,9 @@ class Filter(Function):
         names = [each.name for each in self.operand_parameters]
         return (), {**dict(zip(names, operands, strict=True)), **attributes}
 
+    def plain_setting(self, name: str, value: Any) -> Any:
+        return plain_setting(name, value)
+
     def lower(self, /, b: Builder, *operands: Any, **attributes: Any) -> Value:
         try:
             node = self._rule(b, **self.arguments(operands, attributes)[1])
@@ -61,7 +65,9 @@ class Filter(Function):
     ) -> dict[str, Any]:
         """A call in which only operands are arrays, for a caller that makes tensors of those."""
         given = self.by_name(arguments, keywords)
-        return {name: x if name in _OPERANDS else plain(x) for name, x in given.items()}
+        return {
+            name: x if name in _OPERANDS else plain_setting(name, x) for name, x in given.items()
+        }
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         given = self.by_name(arguments, keywords)

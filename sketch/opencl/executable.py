@@ -46,10 +46,10 @@ class DeviceExecutable(Callee[TensorInfo]):
         """The best seconds of each kernel over `repeats` runs of the whole program."""
         check_repeats(repeats)
         inputs, device = self._input_arrays(values), self.device
-        kernels = [step.kernel for step in self.program.steps]
-        best = np.full(max(kernels, default=-1) + 1, np.inf)
         with self._lock, device.failures():
             cl, loaded = device.cl, self._ready()
+            kernels = [step.kernel for step in self.program.steps]
+            best = np.full(max(kernels, default=-1) + 1, np.inf)
             timed = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(device.context, device.queue.device, timed)
             sources, after = self._sources(inputs)

@@ -21,13 +21,14 @@ DeviceKernel = PlannedKernel | TileKernel
 _REPEATS = 3
 
 
-def make_plan(graph: Graph, fuse: bool = True) -> Plan[DeviceKernel]:
+def make_plan(graph: Graph, fuse: bool = True, has_float64: bool = True) -> Plan[DeviceKernel]:
+    """Without float64, means of narrow integers are summed in float32, and may be a level out."""
     outputs = list(graph.outputs.values())
     kernels: list[DeviceKernel] = []
     for part in checked_parts(graph, np.dtype("uint8"), fuse):
         if isinstance(part, Pipeline):
             kept = {store.buffer for store in part.stores}
-            kernels += tile_kernels(passes_of_pipeline(part), kept, part.reason)
+            kernels += tile_kernels(passes_of_pipeline(part, has_float64), kept, part.reason)
         else:
             kernels += _of_segment(part, fuse)
     return Plan(with_repeats(kernels, _REPEATS), unfused_bytes(outputs))

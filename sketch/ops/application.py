@@ -62,7 +62,7 @@ def apply(
             is_operand = isinstance(given, Recordable | TensorInfo) or loses_axes(given)
             op = op.with_tensor_attribute if is_operand else op
         operands = _take_operands(op, arguments, value_of)
-        settings = {name: plain(value) for name, value in arguments.items()}
+        settings = {name: op.plain_setting(name, value) for name, value in arguments.items()}
         builder = Builder(Origin(serial, op.name.rpartition(".")[2], label=label))
         result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
         check_rank(result.ndim)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar, overload
 
 from sketch.errors import ValidationError
+from sketch.ops.attributes import plain
 from sketch.ops.builder import Value
 
 Lowering = Callable[..., Value]
@@ -72,6 +73,10 @@ class Op:
     ) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """The positional and keyword arguments of a call that has these."""
         return [operands] if self.takes_list else operands, attributes
+
+    def plain_setting(self, name: str, value: Any) -> Any:
+        """Returns an attribute in the built-in types that `lower` takes and that pickles hold."""
+        return plain(value)
 
     # The result is of the class of the first operand that is a tensor.
     @overload

@@ -254,17 +254,22 @@ class Builder:
         return self.node(border, [x], shape) if begin or end else x
 
     def stencil(
-        self, combine: Any, x: Node, footprint: Array, weights: Any = None, rank: int = 0
+        self, combine: Any, x: Node, footprint: Array, weights: Any = None, **fields: Any
     ) -> Node:
-        """`weights` are those of the footprint's taps, or else a node of its shape."""
+        """`weights` are those of the footprint's taps, or else a node of its shape.
+
+        `fields` are the other fields of the `Stencil`.
+        """
         operands = [x, weights] if isinstance(weights, Node) else [x]
-        known = np.asarray(() if weights is None or operands[1:] else weights, x.dtype)
+        dtype = x.dtype if fields.get("summation", "any") == "any" else FLOAT64
+        known = np.asarray(() if weights is None or operands[1:] else weights, dtype)
         if footprint.size == 1 and weights is None:
             return x
         mask = footprint.astype(bool).tobytes()
         shape = [n - size + 1 for n, size in zip(x.shape, footprint.shape, strict=True)]
-        stencil = graph.Stencil(combine, footprint.shape, mask, known.tobytes(), rank)
-        return self.node(stencil, operands, shape)
+        stencil = graph.Stencil(combine, footprint.shape, mask, known.tobytes(), **fields)
+        is_truncated = stencil.summation == "truncated"
+        return self.node(stencil, operands, shape, TYPES["int32"] if is_truncated else None)
 
     def concatenate(self, parts: Sequence[Node], axis: int) -> Node:
         parts = [part for part in parts if part.shape[axis]] or parts[:1]

@@ -13,9 +13,14 @@ import numpy as np
 
 from sketch.ir import graph
 from sketch.ir.graph import Array, Node, Stencil
-from sketch.ir.stages import Pipeline
+from sketch.ir.stages import Access, Number, Pipeline
 from sketch.ir.view import Order
-from sketch.ops.builder import Builder, replaced
+from sketch.ops.builder import FLOAT64, Builder, replaced
+from sketch.ops.filters import levels
+from sketch.plan.factors import factors_of
+
+# More than a float32 sum falls short by, so that a flat 8-bit image does not lose a level.
+_NUDGE = 1 + 2**-20
 
 
 class Habits(NamedTuple):
@@ -34,34 +39,58 @@ class Habits(NamedTuple):
     extreme_rows: int
     # A footprint with more lengths of run than this builds them all from powers of two.
     run_lengths: int
+    # Whether it keeps the promise of a "level" or a "truncated" sum that is left whole.
+    keeps_promise: Callable[[Node], bool]
+    has_float64: bool = True
 
 
 def expanded(pipeline: Pipeline, habits: Habits) -> Pipeline:
     new: dict[Node, Node] = {leaf: leaf for leaf in pipeline.leaves}
+    leaves = dict(pipeline.leaves)
     for node in pipeline.nodes:
         new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
         if isinstance(node.primitive, Stencil):
-            new[node] = _Expansion(node.origin, pipeline.order, habits).of(
-                new[node], node.primitive
-            )
+            expansion = _Expansion(node.origin, pipeline.order, habits, leaves)
+            new[node] = expansion.of(new[node], node.primitive)
     results = {new[node]: place for node, place in pipeline.results.items()}
     nodes = tuple(node for node in graph.topological_order(results) if node.operands)
-    return replace(pipeline, nodes=nodes, results=results)
+    return replace(pipeline, nodes=nodes, leaves=leaves, results=results)
 
 
 class _Expansion(Builder):
-    def __init__(self, origin: graph.Origin, order: Order, habits: Habits) -> None:
+    def __init__(
+        self,
+        origin: graph.Origin,
+        order: Order,
+        habits: Habits,
+        leaves: dict[Node, Access | Number],
+    ) -> None:
         super().__init__(origin)
-        self._order, self._habits = order, habits
+        self._order, self._habits, self._leaves = order, habits, leaves
+
+    def map(self, function: str, *operands: Node | float) -> Node:
+        """In a pipeline, a number is a leaf with its reader's shape."""
+        like = [each for each in operands if isinstance(each, Node)][-1]
+
+        def leaf(number: float) -> Node:
+            node = Node(graph.Input(len(self._leaves)), (), like.shape, like.dtype, self.origin)
+            self._leaves[node] = Number(like.dtype.type(number))
+            return node
+
+        return super().map(function, *(x if isinstance(x, Node) else leaf(x) for x in operands))
 
     def of(self, node: Node, stencil: Stencil) -> Node:
         x, footprint = node.operands[0], stencil.footprint
-        weights = np.frombuffer(stencil.weights, node.dtype)
+        weights = stencil.weights_for(node.dtype)
         if stencil.combine == "rank":
             return self._rank(node, stencil)
         if stencil.combine != "sum":
             return node if weights.size else self._extreme(stencil.combine, x, footprint)
-        if node.operands[1:] or not footprint.all():
+        if stencil.summation == "level":
+            return self._level(node, stencil)
+        if stencil.summation == "truncated":
+            return self._truncated(node, stencil)
+        if node.operands[1:] or not footprint.all() or stencil.summation == "ordered":
             return node
         sides = [(axis, taps) for axis, taps in enumerate(stencil.size) if taps > 1]
         if (weights == weights[:1]).all():
@@ -69,10 +98,59 @@ class _Expansion(Builder):
             for axis, taps in sides:
                 x, weight = self._box(x, axis, taps, 1, weight), None
             return x if sides else node
-        factors = _factors(weights.reshape(stencil.size)) if sides[1:] else []
+        factors = factors_of(weights.reshape(stencil.size), node.dtype)
         for factor in factors:
             x = self.stencil("sum", x, np.ones(factor.shape, bool), factor.ravel())
         return x if factors else node
+
+    def _sum(self, x: Node, footprint: Array, weights: Array, **fields: object) -> Node:
+        """Returns a new sum, expanded in its turn."""
+        node = self.stencil("sum", x, footprint, weights, **fields)
+        assert isinstance(node.primitive, Stencil)
+        return self.of(node, node.primitive)
+
+    def _truncated(self, node: Node, stencil: Stencil) -> Node:
+        if self._habits.keeps_promise(node):
+            return node
+        (x,), footprint, weights = node.operands, stencil.footprint, stencil.weights_for(node.dtype)
+        if not self._habits.has_float64 and weights.min() > 0 and weights.sum() < 1 + 1e-9:
+            # A mean that is a level out cannot wrap.
+            total = self._sum(x, footprint, weights * (_NUDGE if stencil.largest < 256 else 1))
+            return self.astype(total, node.dtype)
+        wide = self._widened(x)
+        total = self._sum(wide, footprint, weights, summation="ordered", order=stencil.order)
+        return self.astype(total, node.dtype)
+
+    def _widened(self, x: Node) -> Node:
+        """Returns `x` in float64, converted inside its border so that a pass converts it once."""
+        if not isinstance(pad := x.primitive, graph.Pad):
+            is_widened = x.primitive == graph.Map("cast") and x.operands[0].dtype.kind != "f"
+            return self.cast(x.operands[0] if is_widened else x, FLOAT64)
+        fill = np.frombuffer(pad.fill, x.dtype)
+        return self.pad(self._widened(x.operands[0]), pad.axis, pad.begin, pad.end, pad.mode, fill)
+
+    def _level(self, node: Node, stencil: Stencil) -> Node:
+        """The target takes the sum, or its factors, if it can keep their promise itself."""
+        (x,), footprint, weights = node.operands, stencil.footprint, stencil.weights_for(node.dtype)
+        if len(weights) <= 2 and (np.abs(weights) == 1).all():
+            # It is rounded only once.
+            return self._sum(x, footprint, weights)
+        gain, is_dense = levels.gain_of(weights, node.dtype), footprint.all()
+        shaped = weights.reshape(stencil.size) if is_dense else weights
+        factors = factors_of(shaped, node.dtype, is_mean=gain == 1 and weights.min() > 0)
+        if factors and (gain != 1 or weights.min() > 0):
+            for factor in factors:
+                x = self._sum(x, np.ones(factor.shape, bool), factor.ravel(), summation="level")
+            return x
+        is_even = (weights == weights[0]).all()
+        is_chain = stencil.taps > self._habits.longest_box and (factors or (is_dense and is_even))
+        if not is_chain and self._habits.keeps_promise(node):
+            return node
+        scaled, inverse, flat = *levels.scaled(weights), None
+        if gain in (0, 1):
+            least = functools.partial(self._extreme, "min")
+            flat = levels.flat_windows(self, x, stencil.size, gain, least)
+        return levels.unscaled(self.map, self._sum(x, footprint, scaled), inverse, flat)
 
     def _line(
         self, combine: str, x: Node, axis: int, offsets: Array, weight: object = None
@@ -150,28 +228,6 @@ class _Expansion(Builder):
             return ranked
         top = self._extreme("max", x, stencil.footprint)
         return self.map("where", self.map("isnan", top), top, ranked)
-
-
-def _factors(weights: Array) -> list[Array]:
-    """One for each axis, if fractional weights are their product to within rounding."""
-    if weights.dtype.kind != "f" or not np.isfinite(weights).all() or (weights % 1 == 0).all():
-        return []
-    # Dividing by the least weight leaves whole numbers whole, so that halves stay exact.
-    pivot, wide = np.unravel_index(np.abs(weights).argmin(), weights.shape), weights.astype(float)
-    factors, scale = [], wide[pivot]
-    with np.errstate(all="ignore"):
-        for axis in (axis for axis, taps in enumerate(weights.shape) if taps > 1):
-            line = wide[
-                tuple(slice(None) if a == axis else slice(i, i + 1) for a, i in enumerate(pivot))
-            ]
-            line = line / wide[pivot]
-            power = 2.0 ** np.ceil(np.log2(np.abs(line).sum()))
-            factors.append(line / power)
-            scale *= power
-        factors[-1] = factors[-1] * scale
-        factors = [factor.astype(weights.dtype) for factor in factors]
-        error = np.abs(functools.reduce(np.multiply, factors) - wide)
-        return factors if (error <= 8 * np.finfo(weights.dtype).eps * np.abs(wide)).all() else []
 
 
 def runs_of(footprint: Array, axis: int) -> tuple[Array, Array]:

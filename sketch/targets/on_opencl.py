@@ -13,7 +13,7 @@ from sketch.opencl.executable import DeviceExecutable
 from sketch.opencl.generating import generate_kernel
 from sketch.opencl.limits import limit_program
 from sketch.opencl.planning import make_plan
-from sketch.opencl.program import assemble
+from sketch.opencl.program import Program, assemble
 from sketch.opencl.running import Loaded
 from sketch.opencl.tuning import chosen_work_groups
 from sketch.tensor_info import TensorInfo
@@ -35,9 +35,8 @@ class DeviceWorkload(DeviceExecutable, Workload):
         tune: bool = False,
         device: Any = None,
     ) -> None:
-        self._plan, self._recipe, self._tunes = make_plan(graph, fuse), recipe, tune
-        self._generated = list(map(generate_kernel, self._plan.kernels))
-        super().__init__(assemble([x.launches for x in self._generated], inputs, outputs), device)
+        self._graph, self._recipe, self._fuses, self._tunes = graph, recipe, fuse, tune
+        super().__init__(self._planned(inputs, outputs, has_float64=True), device)
         if tune:
             with self.device.failures():
                 self._ready()
@@ -69,8 +68,18 @@ class DeviceWorkload(DeviceExecutable, Workload):
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
+    def _planned(
+        self, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo], has_float64: bool
+    ) -> Program:
+        self._plan = make_plan(self._graph, self._fuses, has_float64)
+        self._generated = list(map(generate_kernel, self._plan.kernels))
+        return assemble([x.launches for x in self._generated], inputs, outputs)
+
     def _ready(self) -> Loaded:
         if self._loaded is None:
+            program = self.program
+            if "float64" in self.device.lacks and any(x.launch.has_float64 for x in program.steps):
+                self.program = self._planned(program.inputs, program.outputs, has_float64=False)
             choices = chosen_work_groups(self._plan.kernels, self.program, self.device, self._tunes)
             self.program = self.program.choosing(choices)
         return super()._ready()

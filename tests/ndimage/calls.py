@@ -29,9 +29,10 @@ def random_image(rng, numbers, shape, dtype, is_tame):
         np.iinfo(dtype).max,
         rng.choice([9, 5000 if is_tame else 2**50, 2**50 * (not is_tame)]) or 200,
     )
-    return np.asarray(
-        numbers.integers(-top * (dtype.kind == "i"), top, shape, dtype, endpoint=True)
-    )
+    x = np.asarray(numbers.integers(-top * (dtype.kind == "i"), top, shape, dtype, endpoint=True))
+    # In a flat part, a mean lies right beside a whole number.
+    x[: len(x) // 2 * rng.randint(0, 1)] = x.flat[0]
+    return x
 
 
 def random_call(seed):
@@ -42,14 +43,8 @@ def random_call(seed):
     while math.prod(shape) > 30_000:
         shape[shape.index(max(shape))] //= 2
     dtype = rng.choice([*TYPES, "uint8", "uint8", "float32", "float32"])
-    # A fraction stored as a bool, or squared in an integer, turns one level into any number.
-    has_fractions = name.startswith(("gaussian", "uniform"))
-    if (dtype == "bool" and (has_fractions or name.startswith("morph"))) or (
-        dtype == "float16" and name.startswith("morph")
-    ):
+    if dtype in ("bool", "float16") and name.startswith("morph"):
         dtype = "int16"
-    if name == "gaussian_gradient_magnitude" and not dtype.startswith("float"):
-        dtype = "float64"
     given = {"input": random_image(rng, numbers, shape, dtype, name in WEIGHTED)}
 
     axes = list(range(len(shape)))
@@ -72,17 +67,16 @@ def random_call(seed):
         given["sigma"] = rng.choice([0.5, 1, 2.3, most / 8])
         if "order" in parameters:
             given["sigma"] = each_axis(lambda: rng.choice([0.5, 1, 2.3, most / 8]))
-            given["order"] = each_axis(
-                lambda: rng.choice([0, 0, 0, 1, 2, 3]) * dtype.startswith("float")
-            )
-        elif not dtype.startswith("float"):
-            given["output"] = "float32"
+            given["order"] = each_axis(lambda: rng.choice([0, 0, 0, 1, 2, 3]))
+        # SciPy rounds a negative number that has wrapped in uint64, and cannot multiply bools.
+        if dtype in ("uint64", "bool") and ("order" not in given or np.any(given["order"])):
+            given["output"] = "int64"
         given |= rng.choice([{}, {"truncate": 2.5}, {"radius": rng.randint(0, 6)}])
     elif "weights" in parameters:
         whole = numbers.integers(-3, 4, size)
         bell = math.prod(np.ix_(*(numbers.random(n) + 0.1 for n in size)))
         fractions = [numbers.standard_normal(size), bell / bell.sum(), np.full(size, 1 / bell.size)]
-        given["weights"] = rng.choice([whole, whole, *fractions * (dtype != "bool")])
+        given["weights"] = rng.choice([whole, whole, *fractions])
     elif "size" in parameters and ("footprint" not in parameters or rng.random() < 0.4):
         given["size"] = size[0] if name.endswith("1d") else tuple(size)
         is_separable = (
@@ -120,10 +114,9 @@ def random_call(seed):
         # SciPy's quicker way to iterate reads outside a structure that is larger than the image.
         given |= {"brute_force": True, "mask": rng.choice([None, numbers.random(shape) < 0.8])}
     elif rng.random() < 0.25 and "output" not in given and dtype != "bool":
-        wider = ["float32", "float64"] + ["int32"] * (
-            name in WEIGHTED and dtype[0] != "f" and not has_fractions
+        given["output"] = rng.choice(
+            ["float32", "float64", *["int32", "uint8"] * (name in WEIGHTED)]
         )
-        given["output"] = rng.choice(wider)
     return name, given
 
 

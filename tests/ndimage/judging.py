@@ -60,22 +60,12 @@ def _is_whole(name, given):
 
 def wrong_elements(name, given, result, wanted):
     """A mask of those that break the promise."""
-    if name not in WEIGHTED:
+    if name not in WEIGHTED or wanted.dtype.kind != "f":
         return result != wanted
-    x = np.asarray(given["input"])
-    if wanted.dtype.kind == "f":
-        allowed = (1e-11 if wanted.dtype == np.float64 else 1e-5) * magnitudes(name, given)
-        with np.errstate(all="ignore"):
-            allowed = allowed + np.spacing(np.abs(wanted)) * (wanted.dtype == np.float16) + 1e-37
-            return ~((np.abs(result - wanted.astype(np.float64)) <= allowed) | (result == wanted))
-    if _is_whole(name, given) or wanted.dtype == bool:
-        return result != wanted
-    # One level for each pass, modulo the type's range.
-    passes = 1 if "weights" in given or name.endswith("1d") else x.ndim
-    passes *= x.ndim if name in ("gaussian_laplace", "gaussian_gradient_magnitude") else 1
-    unsigned = f"u{wanted.dtype.itemsize}"
-    ours, theirs = (each.astype(unsigned, order="C").reshape(-1) for each in (result, wanted))
-    return (np.minimum(ours - theirs, theirs - ours) > passes).reshape(result.shape)
+    allowed = (1e-11 if wanted.dtype == np.float64 else 1e-5) * magnitudes(name, given)
+    with np.errstate(all="ignore"):
+        allowed = allowed + (np.spacing(np.abs(wanted)) if wanted.dtype == np.float16 else 1e-37)
+        return ~((np.abs(result - wanted.astype(np.float64)) <= allowed) | (result == wanted))
 
 
 def check(name, given, result, wanted=None):

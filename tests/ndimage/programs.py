@@ -93,8 +93,8 @@ def random_program(seed):
     return "\n".join(lines), [numbers.integers(0, 100, shape).astype(dtype) for _ in range(2)]
 
 
-def check_program(seed, target=None):
-    text, arrays = random_program(seed)
+def check_program(seed, target=None, draw=random_program):
+    text, arrays = draw(seed)
     scope = {"np": np}
     exec(text, scope)
     wanted = scope["program"](scipy.ndimage, *arrays)

@@ -1,11 +1,18 @@
-"""A reference for windows that is plain NumPy."""
+"""A reference for windows that is plain NumPy, and the targets to try."""
 
 import numpy as np
+import pytest
+
+from tests.fuzz.machine import runnable_targets
 
 PAD_MODES = {
     "reflect": "symmetric", "mirror": "reflect", "nearest": "edge", "wrap": "wrap",
     "constant": "constant",
 }  # fmt: skip
+TARGETS = [
+    pytest.param(name, marks=[pytest.mark.slow] * (index > 0))
+    for index, name in enumerate(runnable_targets())
+]
 
 
 def taps(x, footprint, mode="reflect"):

@@ -1,4 +1,4 @@
-"""Seeded samples of the three comparisons with SciPy. Each module's command line runs more."""
+"""Seeded samples of the comparisons with SciPy. Each module's command line runs more."""
 
 import inspect
 
@@ -7,7 +7,7 @@ import scipy.ndimage
 
 import sketch as sk
 from tests.fuzz.machine import runnable_targets
-from tests.ndimage import recorded
+from tests.ndimage import mixed, recorded
 from tests.ndimage.calls import NAMES, check_call
 from tests.ndimage.programs import check_program
 
@@ -39,6 +39,17 @@ def test_a_random_call_of_every_function(turn):
 @pytest.mark.parametrize("seed", [*range(3), *slow(range(3, 60))])
 def test_a_random_program(seed):
     check_program(seed, target_for(seed))
+
+
+@pytest.mark.parametrize("first", [0, *slow(range(100, 2000, 100))])
+def test_pipelines_of_mixed_types_are_planned(first):
+    for seed in range(first, first + 100):
+        mixed.check_plan(seed)
+
+
+@pytest.mark.parametrize("seed", [0, *slow(range(1, 24))])
+def test_a_random_program_of_mixed_types(seed):
+    mixed.check_results(seed, target_for(seed))
 
 
 @pytest.mark.slow

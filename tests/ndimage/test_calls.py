@@ -1,6 +1,7 @@
 """The filters as functions: their arguments, their errors, and the arrays that they take."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -66,6 +67,49 @@ def test_bad_arguments_are_refused_before_anything_is_written(name, settings, wo
 def test_what_cannot_be_done_is_refused_by_name(call, words):
     with pytest.raises(sk.ValidationError, match=words):
         call()
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("median_filter", {"size": 3.0}),
+        ("uniform_filter1d", {"size": None}),
+        ("gaussian_filter", {"sigma": "wide"}),
+        ("gaussian_filter", {"sigma": 1, "order": 1.0}),
+        ("gaussian_filter", {"sigma": 1, "mode": 0}),
+        ("gaussian_filter", {"sigma": 1, "axes": 7}),
+        ("gaussian_laplace", {"sigma": 1, "axes": 7}),
+        ("rank_filter", {"rank": 1.5, "size": 3}),
+        ("sobel", {"axis": 2}),
+        ("sobel", {"cval": None}),
+        ("correlate", {"weights": None}),
+        ("binary_erosion", {"mask": "all"}),
+        ("binary_erosion", {"iterations": 2.0}),
+        ("grey_dilation", {"footprint": [1, 1, 1]}),
+    ],
+)
+def test_a_bad_argument_raises_scipys_class(name, settings):
+    with pytest.raises((RuntimeError, TypeError, ValueError, IndexError)) as theirs:
+        getattr(scipy.ndimage, name)(X, **settings)
+    with pytest.raises(theirs.type, match=f"^ndimage.{name}: ") as ours:
+        getattr(ndi, name)(X, **settings)
+    assert isinstance(ours.value, sk.ValidationError)
+    assert str(pickle.loads(pickle.dumps(ours.value))) == str(ours.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("gaussian_filter", {"sigma": Fraction(1, 2), "axes": {1}, "radius": True}),
+        ("gaussian_filter", {"sigma": np.float16(0.7), "output": "float64"}),
+        ("percentile_filter", {"percentile": np.float32(100 / 3), "size": 3}),
+    ],
+)
+def test_settings_in_scipys_rarer_forms(name, settings):
+    wanted, s = getattr(scipy.ndimage, name)(X, **settings), sk.WorkloadSketch()
+    s.output(s.create_op(getattr(ndi, name), s.input(X.shape, X.dtype), **settings))
+    assert_array_equal(getattr(ndi, name)(X, **settings), wanted)
+    assert_array_equal(pickle.loads(pickle.dumps(s)).compile()(X), wanted)
 
 
 def test_validate_op_takes_a_filter():

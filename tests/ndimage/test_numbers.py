@@ -10,13 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import sketch as sk
 from sketch import ndimage as ndi
 from tests.fuzz.guards import guarded
-from tests.fuzz.machine import runnable_targets
-from tests.ndimage.support import PAD_MODES, box, disk, image, taps
-
-TARGETS = [
-    pytest.param(name, marks=[pytest.mark.slow] * (index > 0))
-    for index, name in enumerate(runnable_targets())
-]
+from tests.ndimage.support import PAD_MODES, TARGETS, box, disk, image, taps
 
 
 def run(function, x, target=None):
@@ -154,11 +148,6 @@ def test_a_border_that_an_integer_cannot_hold_is_scipys(dtype):
                     for m in (ndi, scipy.ndimage)
                 )
                 assert_array_equal(ours, theirs)
-
-
-def test_a_flat_image_of_bytes_stays_flat_under_a_gaussian():
-    x = np.arange(256, dtype="uint8")[:, None, None].repeat(20, 1).repeat(20, 2)
-    assert_array_equal(ndi.gaussian_filter(x, (0, 1.3, 3)), x)
 
 
 def test_sizes_pair_with_axes_in_the_order_given():

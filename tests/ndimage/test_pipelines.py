@@ -208,3 +208,15 @@ def test_chunks_of_many_weights_and_of_shifts():
     weights, x = image((10, 9), "float64", 1), image((30, 44))
     for function in (lambda x: ndi.correlate(ndi.uniform_filter(x, 21), weights), insulated):
         assert_array_equal(chunked(x, ((13, 17), (3, 41)), function), sk.jit(function)(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int16"])
+def test_an_image_can_be_masked_by_its_own_cleaned_threshold(dtype):
+    """One pass fills both rings, and only the mask's has a constant border."""
+
+    def foreground(filters, x):
+        smooth = filters.median_filter(x, 3)
+        return np.where(filters.binary_opening(smooth > 20), smooth, 0)
+
+    x = np.random.default_rng(0).integers(0, 50, (100, 120)).astype(dtype)
+    assert_array_equal(sk.jit(lambda x: foreground(ndi, x))(x), foreground(scipy.ndimage, x))

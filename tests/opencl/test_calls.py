@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import onnx.parser
 import pytest
+import scipy.ndimage
 from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch as sk
@@ -164,6 +165,15 @@ def test_what_a_device_lacks_is_named(monkeypatch):
         compiled(lambda x: [x.astype("f8") * 2], X)(X)
     with pytest.warns(sk.SketchWarning, match="quotients and square roots"):
         compiled(lambda x, y: [x / y], X, Y)(X, Y)
+
+
+def test_a_device_without_float64_still_smooths_bytes(monkeypatch):
+    monkeypatch.setattr(devices.open_device(None), "lacks", ["float64"])
+    x = np.random.default_rng(0).integers(0, 256, (40, 70), "uint8")
+    x[:, :30] = 255
+    smooth = compiled(lambda x: [sk.ndimage.gaussian_filter(x, 1.3)], x)(x)
+    assert np.abs(smooth - scipy.ndimage.gaussian_filter(x, 1.3).astype(int)).max() <= 2
+    assert (smooth[:, :20] == 255).all()
 
 
 def test_a_driver_that_cuts_loops_short_is_refused(monkeypatch):

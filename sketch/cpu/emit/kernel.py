@@ -134,6 +134,7 @@ def _of_pipeline(
     steps = ((x.primitive, x.operands[-1].dtype) for x in kernel.nodes)
     has_math = any(isinstance(x, Map) and needs_math(x.function, dtype) for x, dtype in steps)
     headers = [*["vector_math.h"] * has_math, "kernel.h", "filters.h"]
+    headers += ["quick_sums.h"] if schedule.has_quick_sums else []
     method, passes = describe_passes(schedule), {"run": schedule.run}
     heading = describe_pipeline(kernel, method, sized=False)
     return _Contents(arrays, heading, headers, parts, passes, schedule.tunings, method)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sketch.cpu.emit.rows import Layout, Rows
 from sketch.cpu.filters.frame import shifted
-from sketch.cpu.filters.methods import column_axis
+from sketch.cpu.filters.methods import band_of, column_axis
 from sketch.cpu.filters.parts import Part
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.reaches import stencil_of
@@ -46,17 +46,20 @@ def looped_part(part: Part, rows: int, name: str, layout: Layout) -> LoopedPart:
     starts, lengths = np.argwhere(footprint), np.ones(0, int)
     if method in ("histogram", "heap"):
         starts, lengths = runs_of(footprint, frame.x)
-    elif method == "columns":
-        height = stencil.size[frame.rows[-1]] + rows - 1
-        starts = np.array([shifted([0] * len(corner), frame.y, row) for row in range(height)])
-    weights, block = np.frombuffer(stencil.weights, node.dtype), _BLOCK
+    elif method in ("columns", "pairs"):
+        _, down = band_of(method, node, frame)
+        assert down is not None
+        height = stencil.size[down] + rows - 1
+        starts = np.array([shifted([0] * len(corner), down, row) for row in range(height)])
+    weights = stencil.weights_for(node.dtype)
+    block = stencil.taps if stencil.summation == "ordered" else _BLOCK
     if (axis := column_axis(node, frame)) is not None:
         block, order = stencil.size[axis], [*(a for a in frame.order if a != axis), axis]
         by_column = np.arange(stencil.taps).reshape(stencil.size).transpose(order).ravel()
         starts, weights = starts[by_column], weights[by_column]
         if method == "bands":
-            down = np.array([shifted([0] * len(corner), axis, i) for i in range(block + rows - 1)])
-            starts = (down[:, None] + starts[::block]).reshape(-1, len(corner))
+            line = np.array([shifted([0] * len(corner), axis, i) for i in range(block + rows - 1)])
+            starts = (line[:, None] + starts[::block]).reshape(-1, len(corner))
     starts = starts + corner
     # Taps keep their order, and neighbours in one row share its address.
     lines = starts[:, list(frame.rows)]
@@ -71,7 +74,7 @@ def looped_part(part: Part, rows: int, name: str, layout: Layout) -> LoopedPart:
         "bits": 8 * node.dtype.itemsize,
         "is_signed": node.dtype.kind == "i",
     }
-    if method in ("taps", "bands"):
+    if method in ("taps", "bands", "pairs"):
         values |= {"block": block, **_loop_values(node, weights, name, layout)}
     elif method == "counting":
         memory["vectors"] = layout.scratch(f"{name}_vectors", ALIGNMENT * stencil.taps)
@@ -110,12 +113,13 @@ def _loop_values(node: Node, weights: Array, name: str, layout: Layout) -> dict[
     if buffer:
         value = f"({apply('multiply' if is_sum else 'add', 'value', 'weight')})"
     step = apply(combine, "part[k]", value)
-    if buffer and is_sum and dtype.kind == "f":
+    if buffer and is_sum and dtype.kind == "f" and stencil.summation != "ordered":
         step = apply("multiply_add", "value", "weight", "part[k]")
     return {
         "weights": layout.arrays.pointer(f"{name}_weights", buffer, dtype) if buffer else "",
         "skips_zeros": bool(node.operands[1:]) and not stencil.keeps_zeros,
         "start": literal(identity(stencil.combine, dtype)),
         "step": step,
+        "steps": stencil.steps if stencil.summation == "ordered" else None,
         "merge": apply(combine, "total[k]", "part[k]"),
     }

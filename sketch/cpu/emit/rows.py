@@ -60,7 +60,7 @@ class Layout:
         # Scratch memory that an item starts by setting: its address, its byte and its length.
         self.cleared: list[tuple[str, int, str]] = []
         self.rows: dict[Source | Access, Rows] = {}
-        self._names = Names()
+        self._names, self._doubted = Names(), ""
         self.has_wide_vectors = arrays.lanes * arrays.lane_bits >= 512
         self.channels: Index = self.frame.pixel
         # Only a few channels are a constant in the C.
@@ -88,6 +88,13 @@ class Layout:
         if fill is not None:
             self.cleared.append((address, fill, self.size(f"{stem}_bytes", nbytes)))
         return address
+
+    def doubted(self) -> str:
+        """Returns the C of a list with room for the place of each vector in a row."""
+        if not self._doubted:
+            _, pitch = self.schedule.row_layout(self.schedule.passes)
+            self._doubted = self.scratch("doubted", 8 * ceil_div(pitch, self.arrays.lanes))
+        return self._doubted
 
     def target(
         self, target: Source | Access, name: str, extents: Mapping[str, str], slots: Slots | None

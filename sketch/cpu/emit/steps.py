@@ -11,13 +11,14 @@ import numpy as np
 from sketch.cpu import machine
 from sketch.cpu.emit.addressing import Address
 from sketch.cpu.emit.rows import Layout, Rows
-from sketch.cpu.filters.bands import Band, Tap, Weight
+from sketch.cpu.filters.bands import Band, QuickSum, Tap, Weight
 from sketch.cpu.filters.frame import shifted
 from sketch.cpu.filters.parts import Offset, Part, Source
+from sketch.cpu.filters.sums import WHERE_EQUAL
 from sketch.cpu.schedule.holes import Position
 from sketch.emit.expressions import expression, type_name
 from sketch.emit.holes import Statement
-from sketch.ir.graph import DType
+from sketch.ir.graph import DType, Stencil
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Apply, Buffer, Number
@@ -51,6 +52,8 @@ class FormulaPart(NamedTuple):
     # Whether it copies an array, of which only the ends of each row are needed.
     skips_middle: bool
     is_doubled: bool
+    # If it has quick sums, the C of a list for the vectors that must be redone.
+    doubted: str
 
 
 def formula_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart:
@@ -72,15 +75,16 @@ def formula_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPa
         if host is part
     )
     skips_middle = any(isinstance(x, Source) and x.middle for x in owner.targets)
-    inputs = body.gathers, fetches, body.weights
-    return FormulaPart(
-        name, tuple(box), *inputs, body.statements(), lanes, skips_middle, body.is_doubled
-    )
+    inputs, statements = (body.gathers, fetches, body.weights), body.statements()
+    loop = lanes, skips_middle, body.is_doubled
+    doubted = layout.doubted() if any(isinstance(term, QuickSum) for term in band.terms) else ""
+    return FormulaPart(name, tuple(box), *inputs, statements, *loop, doubted)
 
 
 class _Body:
     def __init__(self, part: Part, band: Band, name: str, layout: Layout) -> None:
-        self._part, self._band, self._layout = part, band, layout
+        self._part, self._band, self._layout, self._name = part, band, layout, name
+        self._exact_weights: dict[Stencil, str] = {}
         self._names, self._definitions = Names(), dict[str, Statement]()
         self.is_doubled = len(band.terms) <= machine.DOUBLED_TERMS
         self.full_type = type_name(part.results[0].node.dtype)
@@ -162,7 +166,8 @@ class _Body:
         offsets = {tap: tap.offset[layout.frame.x] * layout.channels for tap in band.taps}
         split = [tap for tap, offset in offsets.items() if offset % lanes]
         loads = len(offsets) + (machine.SPLIT_LOAD_COST - 1) * len(split)
-        arithmetic = sum(SCALARS[x.function].cost for x in band.terms if isinstance(x, Apply))
+        functions = (x.function for x in band.terms if isinstance(x, Apply))
+        arithmetic = sum(SCALARS[name].cost if name in SCALARS else 2 for name in functions)
         groups: dict[Hashable, list[Tap]] = defaultdict(list)
         for tap in split:
             if tap.source.maker and tap.dtype.itemsize == lane_bytes:
@@ -180,7 +185,7 @@ class _Body:
         band, shuffled = self._band, self._shuffled()
         steps = [term for term in band.terms if isinstance(term, Apply)]
         uses = Counter(operand for step in steps for operand in step.operands)
-        counts = Counter(step.origin for step in steps)
+        counts = Counter(step.origin for step in steps if not isinstance(step, QuickSum))
         readers = {x: (step, place) for step in steps for place, x in enumerate(step.operands)}
         values, arrays = list[str](), self._layout.arrays
         for index, term in enumerate(band.terms):
@@ -195,6 +200,9 @@ class _Body:
                 text = self._load(term) if offset is None else self._out_of_whole(term, offset)
                 is_short = uses[index] < 2 and text.startswith("load_")
                 values.append(text if is_short else self._defined("tap", text, term.dtype))
+            elif isinstance(term, QuickSum):
+                text = self._quick_sum(term, [values[operand] for operand in term.operands])
+                values.append(self._defined(f"after_{term.origin.name.lower()}", text, term.dtype))
             else:
                 stem = _STEMS.get(term.function) or f"after_{term.function}"
                 if term.origin.name and counts[term.origin] == len(band.results):
@@ -214,6 +222,17 @@ class _Body:
             self._definitions[text] = Statement(text, self._type(dtype), self._names.of(stem, text))
         return text if text.isidentifier() else self._definitions[text].name
 
+    def _quick_sum(self, term: QuickSum, operands: Sequence[str]) -> str:
+        stencil, wide = term.stencil, np.dtype("float64")
+        if stencil not in self._exact_weights:
+            table = Buffer.holding(stencil.weights_for(term.dtype))
+            name = self._layout.arrays.pointer(f"{self._name}_exact_weights", table, wide)
+            self._exact_weights[stencil] = f"a->{name}"
+        arguments = ", ".join([stencil.order.upper(), self._exact_weights[stencil], *operands])
+        if stencil.summation == "truncated":
+            return f"QUICK_WHOLE_PART({arguments})"
+        return f"QUICK_SUM({type_name(term.dtype)}, {arguments})"
+
     def _out_of_whole(self, tap: Tap, offset: int) -> str:
         row, lanes = self._places[tap][0], self._layout.arrays.lanes
         starts = (variable("x") + (offset // lanes + i) * lanes for i in (0, 1))
@@ -227,7 +246,7 @@ class _Body:
             minimum = self._expression(replace(term, function="minimum"), operands)
             if low := self._definitions.get(minimum):
                 return " ^ ".join([*operands, low.name])
-        if self._part.owner.is_narrow:
+        if self._part.owner.is_narrow or term.function == WHERE_EQUAL:
             return f"{term.function}_{self._type(term.dtype)}({', '.join(operands)})"
         terms = [self._band.terms[operand] for operand in term.operands]
         constants = [each.value if isinstance(each, Number) else None for each in terms]

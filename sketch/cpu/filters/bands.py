@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,11 @@ import numpy as np
 from sketch.cpu import machine
 from sketch.cpu.filters.frame import Frame, shifted
 from sketch.cpu.filters.parts import Offset, Part, Source
+from sketch.cpu.filters.sums import Adder, margin_of
 from sketch.ir.graph import NO_ORIGIN, DType, Map, Origin, Primitive, Stencil
 from sketch.ir.stages import Apply, Number, Pipeline
 from sketch.plan.networks import Network
 
-# A longer sum is two, which do not wait for each other.
-_LONGEST_CHAIN = 8
 _KEPT_BANDS = 256
 
 
@@ -33,6 +32,16 @@ class Weight(NamedTuple):
 
     value: np.generic
     dtype: DType
+
+
+@dataclass(unsafe_hash=True, slots=True)
+class QuickSum(Apply):
+    """A quick sum, which is redone in float64 if it may have broken its stencil's promise.
+
+    Its operands are the sum, how far off that may be if it is to be truncated, and the taps.
+    """
+
+    stencil: Stencil = field(kw_only=True)
 
 
 Term = Tap | Weight | Number | Apply
@@ -204,10 +213,9 @@ class _Builder:
             return [self._apply(node, primitive.function, *row) for row in rows]
         if not isinstance(primitive, Stencil):
             return operands[0]
-        weights = np.frombuffer(primitive.weights, node.dtype)
         if primitive.combine == "sum":
-            weights = weights if weights.size else np.ones(len(reads), node.dtype)
-            return [self._sum(node, list(zip(row, weights, strict=True))) for row in rows]
+            return [self._sum(node, primitive, row) for row in rows]
+        weights = primitive.weights_for(node.dtype)
         if weights.size:
             rows = [tuple(map(functools.partial(self._raised, node), row, weights)) for row in rows]
         is_quick = primitive.combine == "rank" and node.dtype.kind == "f"
@@ -234,27 +242,14 @@ class _Builder:
     def _raised(self, node: _Value, value: int, weight: np.generic) -> int:
         return self._apply(node, "add", value, self._weight(weight)) if weight else value
 
-    def _sum(self, node: _Value, taps: Sequence[tuple[int, np.generic]]) -> int:
-        is_float, minus_one = node.dtype.kind == "f", np.array(-1).astype(node.dtype)
-        if len(taps) > _LONGEST_CHAIN and is_float:
-            chains = [self._chain(node, taps[start::2], minus_one) for start in (0, 1)]
-            return self._apply(node, "add", *chains)
-        return self._chain(node, taps, minus_one)
-
-    def _chain(
-        self, node: _Value, taps: Sequence[tuple[int, np.generic]], minus_one: object
-    ) -> int:
-        # Starting at a weight of 1 saves a product.
-        start = next((index for index, (_, weight) in enumerate(taps) if weight == 1), 0)
-        total = None
-        for value, weight in [taps[start], *taps[:start], *taps[start + 1 :]]:
-            if total is not None and weight == minus_one:
-                total = self._apply(node, "subtract", total, value)
-            elif total is not None and weight != 1 and node.dtype.kind == "f":
-                total = self._apply(node, "multiply_add", value, self._weight(weight), total)
-            else:
-                if weight != 1:
-                    value = self._apply(node, "multiply", value, self._weight(weight))
-                total = value if total is None else self._apply(node, "add", total, value)
-        assert total is not None
-        return total
+    def _sum(self, node: _Value, stencil: Stencil, taps: Sequence[int]) -> int:
+        is_truncated = stencil.summation == "truncated"
+        summed = node._replace(dtype=np.dtype("float32")) if is_truncated else node
+        adder = Adder(summed.dtype, functools.partial(self._apply, summed), self._weight)
+        total = adder.total(stencil, taps)
+        if stencil.summation in ("any", "ordered"):
+            return total
+        margins = [self._weight(margin_of(stencil))] if is_truncated else []
+        operands = total, *margins, *taps
+        term = QuickSum("quick_sum", operands, node.dtype, node.origin, stencil=stencil)
+        return self._add(term, (stencil, operands))

@@ -42,6 +42,7 @@ class _Finder:
             [*pipeline.results, *(x for n in pipeline.nodes for x in n.operands)]
         )
         self._merged: dict[Part, Part] = {}
+        self._short_sums: dict[Hashable, Part] = {}
         self._sinks: dict[Shape, Part] = {}
         self._arrays: dict[tuple[Node, Borders], Source] = {}
         # About what computing each costs, with all that it is made of, and the narrow ones.
@@ -124,7 +125,12 @@ class _Finder:
         )
         if not (is_alike and has_room and all(can_read)):
             return False
-        source = Source(node, ring.borders, maker=owner)
+        # The other ring's constant border is of another value, and perhaps of another type.
+        borders: Borders | None = Borders()
+        for _, each in others:
+            borders = borders and borders.joined(each.borders)
+        assert borders is not None
+        source = Source(node, borders, maker=owner)
         owner.targets.append(source)
         host.results.append(read)
         self._inline(host, read)
@@ -213,23 +219,26 @@ class _Finder:
         """Passes that need one value at one place become one pass, where they can."""
         first: dict[Hashable, Part] = {}
         for part, read in uses:
-            part = self._current(part)
-            owner = part.owner
-            if not _is_open(owner):
-                continue
-            borders = {x.borders for x in owner.targets if isinstance(x, Source)}
-            key = read, owner.depth, owner.shape, owner.is_narrow, *borders
-            host = self._current(first.setdefault(key, part))
-            if host is not part and len(host.owner.targets + owner.targets) <= _MOST_TARGETS:
-                self._merged[part] = host
-                self.passes.remove(owner)
-                host.results += part.results
-                host.steps |= part.steps
-                host.owner.targets += owner.targets
-                for target in owner.targets:
-                    assert isinstance(target, Source)
-                    target.maker = host.owner
+            self._merge(self._current(part), read, first)
         return list(dict.fromkeys((self._current(part), read) for part, read in uses))
+
+    def _merge(self, part: Part, shared: Hashable, first: dict[Hashable, Part]) -> None:
+        """Moves a part's work into the `first` like pass that has `shared` too, if it has room."""
+        owner = part.owner
+        if not _is_open(owner):
+            return
+        borders = {x.borders for x in owner.targets if isinstance(x, Source)}
+        key = shared, owner.depth, owner.shape, owner.is_narrow, *borders
+        host = self._current(first.setdefault(key, part))
+        if host is not part and len(host.owner.targets + owner.targets) <= _MOST_TARGETS:
+            self._merged[part] = host
+            self.passes.remove(owner)
+            host.results += part.results
+            host.steps |= part.steps
+            host.owner.targets += owner.targets
+            for target in owner.targets:
+                assert isinstance(target, Source)
+                target.maker = host.owner
 
     def _current(self, part: Part) -> Part:
         while part in self._merged:
@@ -265,6 +274,11 @@ class _Finder:
         part.results.append(Read(node, part.starts))
         if owner.method == "formula":
             self._inline(part, part.results[0])
+            stencil = node.primitive
+            # One short sum of several values, as in a local variance, is one sweep of the rows.
+            is_short = isinstance(stencil, Stencil) and stencil.taps <= machine.LONGEST_BOX
+            if isinstance(stencil, Stencil) and is_short and stencil.summation == "level":
+                self._merge(part, stencil, self._short_sums)
         else:
             self._uses[node.operands[0]][part, Read(node.operands[0], part.starts)] = None
 

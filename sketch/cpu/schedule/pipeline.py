@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 import numpy as np
 
 from sketch.cpu import machine
+from sketch.cpu.filters.bands import QuickSum
 from sketch.cpu.filters.frame import Frame, frame_of
 from sketch.cpu.filters.methods import habits_of, method_of
 from sketch.cpu.filters.passes import find_passes
@@ -43,6 +44,11 @@ class PipelineSchedule:
     @property
     def run(self) -> Pass:
         return Pass(math.prod(self.tiles), self.work)
+
+    @property
+    def has_quick_sums(self) -> bool:
+        bands = (band for each in self.passes for band in each.bands)
+        return any(isinstance(term, QuickSum) for band in bands for term in band.terms)
 
     @property
     def tunings(self) -> tuple[Schedule, ...]:
@@ -145,7 +151,7 @@ def _cycles(each: PassSchedule, frame: Frame, lanes: int) -> float:
     for index, part in enumerate(each.made.parts):
         cost = each.bands[index].cost if each.bands else stencil_of(part)[0].taps
         # Finding a rank goes over its taps several times.
-        cost *= 1 if each.made.method in ("formula", "taps", "bands") else 8
+        cost *= 1 if each.made.method in ("formula", "taps", "bands", "pairs") else 8
         width = frame.width(part.shape)
         row = ceil_div(width, lanes) * cost + machine.PASS_ROW_CYCLES
         total += math.prod(part.shape) // width * row

@@ -111,4 +111,6 @@ def _loop(code: Code, name: str, loop: Loop, position: Position) -> dict[str, ob
         return values | {"rank": loop.rank, "bits": 8 * dtype.itemsize, "lowest": lowest}
     values["start"] = literal(identity(loop.combine, dtype))
     values["add"] = expression(COMBINING[loop.combine], ["{0}", "{1}"], dtype, dtype, [None, None])
-    return values | {"rounded_terms": loop.taps * drifts(loop.combine, dtype)}
+    return values | {
+        "rounded_terms": 0 if loop.in_order else loop.taps * drifts(loop.combine, dtype)
+    }

@@ -10,8 +10,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch.ir.graph import COMBINING, Concatenate, Map, Node, Origin, Pad, Slice, Stencil
+from sketch.ir.graph import (
+    COMBINING,
+    Array,
+    Concatenate,
+    DType,
+    Map,
+    Node,
+    Origin,
+    Pad,
+    Slice,
+    Stencil,
+    SumSteps,
+)
 from sketch.ir.index import Index
+from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Buffer, Formula, Number, Pipeline, Result
 from sketch.ir.view import View
 from sketch.opencl.formulas import Shifted, Terms, intermediate
@@ -25,6 +38,7 @@ from sketch.opencl.tiles.passes import (
 )
 from sketch.opencl.tiles.wrapping import plain_nodes, with_wraps_at_arrays
 from sketch.ops.builder import pieces_along
+from sketch.ops.filters import levels
 from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.destinations import COPY
 from sketch.plan.expansion import Habits, expanded
@@ -51,17 +65,22 @@ class _Write(NamedTuple):
         return any(margin.mode == "wrap" for margin in self.margins)
 
 
-def passes_of_pipeline(planned: Pipeline) -> list[Pass]:
+def passes_of_pipeline(planned: Pipeline, has_float64: bool) -> list[Pass]:
     shape = max((node.shape for node in planned.results), key=np.prod)
     x = [planned.order[-1], *(axis for axis in planned.order if shape[axis] > MOST_CHANNELS)][-1]
     limits = _LONGEST_BOX, _LONGEST_RUN, _EXTREME_TAPS, 0, _RUN_LENGTHS
-    habits = Habits(x, None, _is_unrolled, *limits)
+    habits = Habits(x, None, _is_unrolled, *limits, _keeps_promise, has_float64)
     return _Passes(with_wraps_at_arrays(expanded(planned, habits))).passes()
 
 
 def _is_unrolled(node: Node) -> bool:
     assert isinstance(node.primitive, Stencil)
     return node.primitive.taps <= UNROLLED_TAPS
+
+
+def _keeps_promise(node: Node) -> bool:
+    assert isinstance(node.primitive, Stencil)
+    return node.primitive.summation == "level" and _is_unrolled(node)
 
 
 class _Passes:
@@ -245,14 +264,33 @@ class _Writer:
             lower, higher = (functools.partial(apply, name) for name in names)
             window = {(tuple(at[:-1]), at[-1]): x for at, x in zip(places, taps, strict=True)}
             return Network(len(taps), stencil.rank, lower, higher).select([window])[0]
-        if node.operands[1:]:
-            taps = [self._weighted(terms, node, x, at) for x, at in zip(taps, places, strict=True)]
-        weights = np.frombuffer(stencil.weights, node.dtype)
-        total: int | None = None
-        for tap, weight in itertools.zip_longest(taps, weights):
-            if weight is not None and weight != (stencil.combine == "sum"):
-                number = terms.number(weight, node.dtype)
-                if stencil.combine == "sum" and node.dtype.kind == "f" and total is not None:
+        weights = stencil.weights_for(node.dtype)
+        if stencil.summation != "level":
+            return self._combined(node, stencil, taps, weights)
+        (scaled, divisor), gain = levels.scaled(weights), levels.gain_of(weights, node.dtype)
+        total = _Term(self._combined(node, stencil, taps, scaled), node.dtype)
+        typed, flat = functools.partial(_applied_to_terms, terms, node.origin), None
+        if gain in (0, 1):
+            values = [_Term(tap, node.dtype) for tap in taps]
+            flat = levels.all_equal(typed, values), levels.flat_sum(typed, values[0], gain)
+        return levels.unscaled(typed, total, divisor, flat).position
+
+    def _combined(self, node: Node, stencil: Stencil, taps: list[int], weights: Array) -> int:
+        """Returns the sum or the extreme of taps that are written out, with these weights."""
+        terms, places, total = self._terms, np.argwhere(stencil.footprint).tolist(), None
+        apply = functools.partial(_applied, terms, node.origin)
+        is_ordered = stencil.summation == "ordered"
+        if is_ordered and stencil.steps.lead is None:
+            total = terms.number(0, node.dtype)
+        fuses = stencil.combine == "sum" and node.dtype.kind == "f" and not is_ordered
+        # Two mirrored taps could overflow before they are scaled down.
+        steps = stencil.steps if is_ordered else SumSteps(None, len(taps), 0)
+        for tap, index in steps.values(taps, apply):
+            if node.operands[1:]:
+                tap = self._weighted(terms, node, tap, places[index])
+            elif weights.size and weights[index] != (stencil.combine == "sum"):
+                number = terms.number(weights[index], node.dtype)
+                if fuses and total is not None:
                     total = apply("multiply_add", number, tap, total)
                     continue
                 tap = apply("multiply" if stencil.combine == "sum" else "add", tap, number)
@@ -263,11 +301,21 @@ class _Writer:
     def _loop(self, node: Node, stencil: Stencil, shift: tuple[Index, ...]) -> int:
         inner, at = _Writer(self._pipeline, self._write, self._stored), tap_of(stencil.size)
         tap = inner._term(node.operands[0], _added(shift, at))
+        (lead, count, sign), places = stencil.steps, np.flatnonzero(stencil.footprint)
+        if sign:
+            mirrored = [length - 1 - index for length, index in zip(stencil.size, at, strict=True)]
+            other = inner._term(node.operands[0], _added(shift, mirrored))
+            apply = functools.partial(_applied, inner._terms, node.origin)
+            is_centre = np.arange(len(stencil.mask)) == len(stencil.mask) // 2
+            alone = _looked_up(inner._terms, _table(is_centre.reshape(stencil.size)), at)
+            tap = apply("where", alone, tap, apply("add" if sign > 0 else "subtract", tap, other))
         if stencil.weights or node.operands[1:]:
             tap = self._weighted(inner._terms, node, tap, at)
-        listed = None if stencil.footprint.all() else np.flatnonzero(stencil.footprint)
+        listed = places[:count] if lead is None else np.r_[places[lead], places[:count]]
+        is_whole_box = lead is None and count == len(stencil.mask)
         formula = inner._terms.formula(self._write.source.shape, [tap])
-        self.loops.append(Loop(stencil.combine, formula, stencil.taps, listed, stencil.rank))
+        how = None if is_whole_box else listed, stencil.rank, stencil.summation == "ordered"
+        self.loops.append(Loop(stencil.combine, formula, len(listed), *how))
         return self._terms.add(Result(len(self.loops) - 1, node.dtype))
 
     def _weighted(self, terms: Terms, node: Node, tap: int, at: Sequence[Index]) -> int:
@@ -276,14 +324,12 @@ class _Writer:
         assert isinstance(stencil, Stencil)
         if stencil.weights:
             dense = np.zeros(stencil.size, node.dtype)
-            dense[stencil.footprint] = np.frombuffer(stencil.weights, node.dtype)
-            weights: Access | Number = Access(
-                Buffer.holding(dense), View.dense(dense.shape), dense.dtype
-            )
+            dense[stencil.footprint] = stencil.weights_for(node.dtype)
+            weights: Access | Number = _table(dense)
         else:
             weights = self._pipeline.leaves[node.operands[1]]
         assert isinstance(weights, Access)
-        weight = terms.add(Shifted.of(weights, at, [0] * len(at)))
+        weight = _looked_up(terms, weights, at)
         product = apply("multiply" if stencil.combine == "sum" else "add", tap, weight)
         if stencil.weights or stencil.keeps_zeros or node.dtype.kind != "f":
             return product
@@ -292,8 +338,32 @@ class _Writer:
         return apply("where", is_zero, zero, product)
 
 
+def _table(values: Array) -> Access:
+    return Access(Buffer.holding(values), View.dense(values.shape), values.dtype)
+
+
+def _looked_up(terms: Terms, table: Access, at: Sequence[Index]) -> int:
+    """Returns the term for one element of `table`, whatever the formula's own position."""
+    return terms.add(Shifted.of(table, at, [0] * len(at)))
+
+
 def _applied(terms: Terms, origin: Origin, function: str, *operands: int) -> int:
     return terms.apply(function, origin, *operands)
+
+
+class _Term(NamedTuple):
+    position: int
+    dtype: DType
+
+
+def _applied_to_terms(
+    terms: Terms, origin: Origin, function: str, *operands: _Term | float
+) -> _Term:
+    """As in `Builder.map`, a number takes the type of the last operand that is not one."""
+    dtype = [each.dtype for each in operands if isinstance(each, _Term)][-1]
+    positions = [x.position if isinstance(x, _Term) else terms.number(x, dtype) for x in operands]
+    dtype = SCALARS[function].result_type(dtype)
+    return _Term(terms.apply(function, origin, *positions, dtype=dtype), dtype)
 
 
 def _unrolled(node: Node) -> list[tuple[Node, Shift]]:

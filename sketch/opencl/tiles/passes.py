@@ -39,6 +39,8 @@ class Loop(NamedTuple):
     taps: int
     listed: Array | None = None
     rank: int = 0
+    # Whether the taps must be added one after another, and not in blocks.
+    in_order: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,9 @@
 """Reads the arguments that filters share, and lays a window over a tensor."""
 
 import math
-from collections.abc import Sequence
+import numbers
+import re
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from sketch.ops.attributes import (
     data_type,
     integer,
     one_axis,
+    plain,
     real,
     refusal,
     several_axes,
@@ -29,6 +32,11 @@ _MODES: dict[str, Border] = {
     "reflect": "symmetric", "constant": "constant", "nearest": "edge", "mirror": "reflect",
     "wrap": "wrap", "grid-mirror": "symmetric", "grid-constant": "constant", "grid-wrap": "wrap",
 }  # fmt: skip
+
+# SciPy computes with these in their own type, and its results show the rounding. A float32 or a
+# float16 is therefore recorded as text that names the type.
+_NARROW_SETTINGS = ("sigma", "percentile")
+_NARROW = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?) in (float32|float16)")
 
 
 class Placement(NamedTuple):
@@ -76,25 +84,51 @@ class Placement(NamedTuple):
         pairs = zip(self.size, self.modes, strict=True)
         return self.cval if any(taps > 1 and mode == "constant" for taps, mode in pairs) else 0
 
+    def bordered(self, b: Builder, x: Node) -> Node:
+        """Returns `x` with the border that gives each of its elements a whole window."""
+        fill = converted(self.fill, x.dtype)
+        for axis, (taps, origin, mode) in enumerate(zip(*self[:3], strict=True)):
+            x = b.pad(x, axis, taps // 2 + origin, (taps - 1) // 2 - origin, mode, fill)
+        return x
+
     def stencil(
-        self,
-        b: Builder,
-        combine: str,
-        x: Node,
-        footprint: Array,
-        weights: Any = None,
-        rank: int = 0,
-    ) -> Node:
-        """One result for each element of `x`."""
+        self, b: Builder, combine: str, x: Node, footprint: Array, weights: Any = None,
+        **fields: Any,
+    ) -> Node:  # fmt: skip
+        """Returns one result for each element of `x`. The arguments are `Builder.stencil`'s."""
         if not x.size:
             return x
         if not x.shape:
             weights = b.reshape(weights, [1]) if isinstance(weights, Node) else weights
-            return b.reshape(b.stencil(combine, b.reshape(x, [1]), footprint[None], weights), ())
-        fill = converted(self.fill, x.dtype)
-        for axis, (taps, origin, mode) in enumerate(zip(*self[:3], strict=True)):
-            x = b.pad(x, axis, taps // 2 + origin, (taps - 1) // 2 - origin, mode, fill)
-        return b.stencil(combine, x, footprint, weights, rank)
+            row = b.stencil(combine, b.reshape(x, [1]), footprint[None], weights, **fields)
+            return b.reshape(row, ())
+        return b.stencil(combine, self.bordered(b, x), footprint, weights, **fields)
+
+
+def plain_setting(name: str, value: Any) -> Any:
+    """Returns a setting in built-in types, from any of the forms that SciPy takes."""
+    if name in ("output", "footprint", "structure"):
+        return plain(value)
+    if isinstance(value, np.ndarray) and name in _NARROW_SETTINGS and value.ndim < 2:
+        value = list(value) if value.ndim else value[()]
+    if isinstance(value, Collection) and not isinstance(value, str | bytes | np.ndarray | range):
+        return plain(tuple(_plain_number(name, each) for each in value))
+    return plain(_plain_number(name, value))
+
+
+def _plain_number(name: str, value: Any) -> Any:
+    if isinstance(value, np.float32 | np.float16) and name in _NARROW_SETTINGS:
+        return f"{value.item()!r} in {value.dtype}"
+    if isinstance(value, numbers.Real) and name != "brute_force":
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value
+
+
+def real_as_given(name: str, value: object) -> Any:
+    """Returns a finite number, in the narrower float type that it was given in, if any."""
+    if isinstance(value, str) and (narrow := _NARROW.fullmatch(value)):
+        return np.dtype(narrow[2]).type(real(name, float(narrow[1])))
+    return real(name, value)
 
 
 def read_mode(mode: object) -> Border:
@@ -203,7 +237,7 @@ def stored(b: Builder, x: Node, dtype: DType) -> Node:
 
 
 def describe(b: Builder, what: str, mode: Any) -> None:
-    b.describe(f"{what}, {mode if isinstance(mode, str) else '/'.join(map(str, mode))}")
+    b.describe(f"{what}, {'/'.join(map(str, mode)) if isinstance(mode, list | tuple) else mode}")
 
 
 def by(size: Sequence[Any]) -> str:

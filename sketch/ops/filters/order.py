@@ -77,9 +77,9 @@ def percentile_filter(
 ) -> Node:  # fmt: skip
     """`rank_filter` with the rank in hundredths of the window."""
     taps, at = _window(input, size, footprint, mode, cval, origin, axes)
-    if not -100 <= real("percentile", percentile) <= 100:
+    if not -100 <= (percentile := read.real_as_given("percentile", percentile)) <= 100:
         raise refusal("percentile", percentile, "from -100 to 100")
-    count, share = int(taps.sum()), percentile + 100.0 * (percentile < 0)
+    count, share = int(taps.sum()), percentile + 100.0 if percentile < 0 else percentile
     return _ranked(b, input, min(int(count * share / 100), count - 1), taps, at, output, mode)
 
 

@@ -1,69 +1,139 @@
 """One pass of a weighted sum or a mean, in the narrowest type that keeps the promises."""
 
+import functools
 import math
 
 import numpy as np
 
-from sketch.ir.graph import Array, DType, Node
+from sketch.ir.graph import Array, DType, Node, Summation, SumOrder
 from sketch.ops.builder import FLOAT32, FLOAT64, Builder, scalar
+from sketch.ops.filters import levels
 from sketch.ops.filters.arguments import INT64, Placement, converted, stored
 
 # A float32 sum of more taps could drift past the promised 1e-5.
 _MOST_FLOAT32_TAPS = 8192
 # Weights and borders that float32 holds to its full precision, with room for a product.
 _FLOAT32_RANGE = 1e-30, 1e30
-# More than a float32 sum falls short by, so that a flat 8-bit image does not lose a level.
-_NUDGE = 1 + 2**-20
+# float32 holds every whole number up to this.
+_WHOLE_FLOAT32 = 2**24
+# SciPy takes weights this close for equal, and in its N-D functions one this small for zero.
+_EPSILON = float(np.finfo(float).eps)
+# A float result is summed in SciPy's order for mirrored lines of so many weights, or equal ones.
+_LONGEST_ORDERED_LINE, _LONGEST_ORDERED_BOX = 81, 25
 
 
 def weighted_sum(
-    b: Builder, x: Node, weights: Array, at: Placement, dtype: DType, may_wrap: bool = False
+    b: Builder, x: Node, weights: Array, at: Placement, dtype: DType, is_line: bool
 ) -> Node:
-    """`may_wrap` says that another pass could turn an error of one level into a large one."""
+    """Returns one pass of a filter. `is_line` says that SciPy's 1-D function would take it."""
+    is_float, has_whole_taps = dtype.kind == "f", _has_whole_taps(x, at)
+    if not is_float and has_whole_taps and _is_whole(weights):
+        return _sum(b, b.cast(x, dtype), converted(weights, dtype), weights != 0, at)
+    weights, order = _as_scipy_takes(weights.astype(float), is_line, is_float)
     footprint = weights != 0
     taps = weights[footprint]
-    if not taps.size:
-        return b.broadcast(scalar(0, dtype), x.shape)
-    is_whole = x.dtype.kind != "f" and _is_whole(taps) and _is_whole(np.array(float(at.fill)))
-    total = float(np.abs(taps.astype(float)).sum())
     is_single = _fits_float32(x, at) and _in_float32_range(taps) and taps.size <= _MOST_FLOAT32_TAPS
-    if dtype.kind == "f":
-        is_exact = not is_whole or total * max(_largest(x.dtype), abs(at.fill)) < 2**24
-        working = FLOAT32 if dtype == FLOAT32 and is_single and is_exact else FLOAT64
-    elif is_whole:
-        working = dtype
-    elif (
-        is_single and not may_wrap and _holds(dtype, x, at) and taps.min() > 0 and total < 1 + 1e-9
-    ):
-        taps = taps * (_NUDGE if x.dtype.itemsize == 1 else 1)
-        return b.cast(at.stencil(b, "sum", b.cast(x, FLOAT32), footprint, taps), dtype)
+    is_single &= bool(np.isfinite(taps).all())
+    largest = max(_largest(x.dtype), abs(at.fill)) if has_whole_taps else math.inf
+    reach = largest * float(np.abs(taps).sum())
+
+    working, promise = FLOAT32, dict[str, object](order=order)
+    if is_single and reach * levels.denominator_of(taps) < _WHOLE_FLOAT32 and dtype != FLOAT64:
+        # Nothing is rounded, so the order makes no difference.
+        promise = {}
+    elif is_single and dtype == FLOAT32 and not (has_whole_taps and _is_whole(taps)):
+        promise["summation"] = "level"
+    elif is_single and not is_float and 2 * reach < _WHOLE_FLOAT32:
+        promise |= {"summation": "truncated", "largest": int(largest)}
     else:
-        working = FLOAT64
-    summed = at.stencil(b, "sum", b.cast(x, working), footprint, converted(taps, working))
-    return stored(b, summed, dtype)
+        working, promise["summation"] = FLOAT64, _float64_summation(taps, order, is_float)
+    return stored(b, _sum(b, b.cast(x, working), weights, footprint, at, **promise), dtype)
 
 
-def sum_by_tensor(b: Builder, x: Node, weights: Node, at: Placement, dtype: DType) -> Node:
-    """With weights that are known only at run time."""
-    kinds = {x.dtype.kind, weights.dtype.kind}
-    working = FLOAT64
-    if "f" not in kinds | {dtype.kind} and _is_whole(np.array(float(at.fill))):
-        working = dtype
-    elif "f" in kinds and dtype == FLOAT32 and _fits_float32(x, at):
-        working = FLOAT32 if weights.size <= _MOST_FLOAT32_TAPS else FLOAT64
-    footprint = np.ones(weights.shape, bool)
-    summed = at.stencil(b, "sum", b.cast(x, working), footprint, b.cast(weights, working))
-    return stored(b, summed, dtype)
+def _has_whole_taps(x: Node, at: Placement) -> bool:
+    return x.dtype.kind != "f" and _is_whole(np.array(float(at.fill)))
+
+
+def _sum(
+    b: Builder, x: Node, weights: Array, footprint: Array, at: Placement, **promise: object
+) -> Node:
+    if not footprint.any():
+        return b.broadcast(scalar(0, x.dtype), x.shape)
+    return at.stencil(b, "sum", x, footprint, weights[footprint], **promise)
+
+
+def _as_scipy_takes(weights: Array, is_line: bool, is_float: bool) -> tuple[Array, SumOrder]:
+    """Returns the weights that SciPy uses, and its order. A float result keeps tiny weights."""
+    if not is_line:
+        return weights if is_float else np.where(np.abs(weights) <= _EPSILON, 0, weights), "forward"
+    line, half = weights.ravel(), weights.size // 2
+    mirrors: dict[SumOrder, int] = {"symmetric": 1, "antisymmetric": -1}
+    for order, sign in mirrors.items() if weights.size % 2 else ():
+        mirrored = np.concatenate([line[: half + 1], sign * line[:half][::-1]])
+        tolerance = _EPSILON * (np.minimum(1, 64 * np.abs(line)) if is_float else 1)
+        with np.errstate(invalid="ignore"):
+            if (np.abs(mirrored - line) <= tolerance).all():
+                return mirrored.reshape(weights.shape), order
+    return weights, "last_first" if line[-1] else "forward"
+
+
+def _float64_summation(taps: Array, order: SumOrder, is_float: bool) -> Summation:
+    """SciPy's order gives its bits. Floats do without those where another order is far quicker."""
+    longest = _LONGEST_ORDERED_BOX if (taps == taps[:1]).all() else _LONGEST_ORDERED_LINE
+    is_quick = order in ("symmetric", "antisymmetric") and taps.size <= longest
+    is_free = is_float and not is_quick and np.abs(taps).sum() < _FLOAT32_RANGE[1]
+    return "level" if is_free else "ordered"
+
+
+def sum_by_tensor(
+    b: Builder, x: Node, weights: Node, at: Placement, dtype: DType, is_line: bool
+) -> Node:
+    """Does as `weighted_sum`, with weights that are known only at run time."""
+    kinds, box = {x.dtype.kind, weights.dtype.kind}, np.ones(weights.shape, bool)
+    if "f" not in kinds | {dtype.kind} and _has_whole_taps(x, at):
+        return at.stencil(b, "sum", b.cast(x, dtype), box, b.cast(weights, dtype))
+    if dtype.kind != "f":
+        x, weights = b.cast(x, FLOAT64), b.cast(weights, FLOAT64)
+        return stored(b, _ordered_by_tensor(b, x, weights, at, is_line), dtype)
+    is_single = "f" in kinds and dtype == FLOAT32 and _fits_float32(x, at)
+    working = FLOAT32 if is_single and weights.size <= _MOST_FLOAT32_TAPS else FLOAT64
+    x, weights = b.cast(x, working), b.cast(weights, working)
+    if weights.size == 1 or not x.size:
+        return b.cast(at.stencil(b, "sum", x, box, weights), dtype)
+    x, (gain, divisor) = at.bordered(b, x), levels.gain_and_divisor(b, weights)
+    total = b.stencil("sum", x, box, b.map("divide", weights, divisor))
+    flat = levels.flat_windows(b, x, at.size, gain, functools.partial(b.stencil, "min"))
+    return b.cast(levels.unscaled(b.map, total, divisor, flat), dtype)
+
+
+def _ordered_by_tensor(b: Builder, x: Node, weights: Node, at: Placement, is_line: bool) -> Node:
+    """SciPy's order depends on the weights. The other orders get zeros, which a sum skips."""
+    box, axes = np.ones(weights.shape, bool), range(len(weights.shape))
+
+    def summed(order: SumOrder, applies: Node | None) -> Node:
+        own = weights if applies is None else b.map("where", applies, weights, 0)
+        return at.stencil(b, "sum", x, box, own, summation="ordered", order=order)
+
+    if not is_line:
+        return summed("forward", b.map("greater", b.map("abs", weights), _EPSILON))
+    if weights.size % 2 == 0 or weights.size == 1:
+        return summed("last_first", None)
+    half, line = weights.size // 2, b.reshape(weights, [weights.size])
+    left, right = b.slice(line, [range(half)]), b.slice(line, [range(2 * half, half, -1)])
+    gaps = (b.map("abs", b.map(function, left, right)) for function in ("subtract", "add"))
+    even, odd = (b.map("less_equal", b.reduce("max", gap, axes[:1]), _EPSILON) for gap in gaps)
+    paired = b.map(
+        "add", summed("symmetric", even), summed("antisymmetric", b.map("greater", odd, even))
+    )
+    return b.map("add", paired, summed("last_first", b.map("invert", b.map("maximum", even, odd))))
 
 
 def mean(b: Builder, x: Node, at: Placement, dtype: DType) -> Node:
     taps, box = math.prod(at.size), np.ones(at.size, bool)
     if dtype.kind == "f":
         working = FLOAT32 if dtype == FLOAT32 and _fits_float32(x, at) else FLOAT64
-        # Scaling by a power of two is exact, and keeps the sum of huge values finite.
-        scale = 2.0 ** -(taps - 1).bit_length()
-        total = at.stencil(b, "sum", b.cast(x, working), box, np.full(taps, scale))
-        return b.cast(b.map("multiply", total, 1 / (taps * scale)), dtype)
+        x, weights = b.cast(x, working), np.full(taps, 1 / taps)
+        return b.cast(at.stencil(b, "sum", x, box, weights, summation="level"), dtype)
     if not _holds(dtype, x, at) or at.fill % 1:
         return stored(
             b, b.map("divide", at.stencil(b, "sum", b.cast(x, FLOAT64), box), taps), dtype

@@ -45,7 +45,7 @@ def correlate1d(
 ) -> Node:  # fmt: skip
     """`correlate` along one axis."""
     axes = [one_axis(axis, input.ndim)]
-    return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=False)
+    return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=False, is_line=True)
 
 
 def convolve1d(
@@ -54,7 +54,7 @@ def convolve1d(
 ) -> Node:  # fmt: skip
     """`convolve` along one axis."""
     axes = [one_axis(axis, input.ndim)]
-    return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=True)
+    return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=True, is_line=True)
 
 
 def uniform_filter(
@@ -95,9 +95,9 @@ def gaussian_filter(
         axes, sigmas, orders, modes, radii, strict=True
     ):
         read.read_mode(border)
-        if real("sigma", width) > _NO_SIGMA:
+        if (width := read.real_as_given("sigma", width)) > _NO_SIGMA:
             weights = _gaussian(width, derivative, real("truncate", truncate), reach)
-            x = _along(b, x, weights, axis, border, cval, dtype, may_wrap=any(orders))
+            x = _along(b, x, weights, axis, border, cval, dtype)
     return stored(b, x, dtype)
 
 
@@ -106,7 +106,7 @@ def gaussian_filter1d(
     mode: Any = "reflect", cval: Any = 0.0, truncate: Any = 4.0, *, radius: Any = None,
 ) -> Node:  # fmt: skip
     """`gaussian_filter` along one axis."""
-    if real("sigma", sigma) < 0:
+    if read.real_as_given("sigma", sigma) < 0:
         raise refusal("sigma", sigma, "at least 0")
     settings = order, output, mode, cval, truncate
     return gaussian_filter(
@@ -169,7 +169,7 @@ def gaussian_gradient_magnitude(
 
 def _dense(
     b: Builder, x: Value, weights: Value, output: Any, mode: Any, cval: Any, origin: Any,
-    axes: Sequence[int], mirrored: bool,
+    axes: Sequence[int], mirrored: bool, is_line: bool = False,
 ) -> Node:  # fmt: skip
     dtype, known = result_type(x, output), weights.known
     size = read.full_shape("weights", weights.shape, axes, x.ndim)
@@ -180,17 +180,16 @@ def _dense(
     if known is not None:
         known = (np.flip(known) if mirrored else known).reshape(size)
         known = known if known.dtype.kind in "iu" else known.astype(float)
-        return b.cast(weighted_sum(b, x.node, known, at, carrier(dtype)), dtype)
+        return b.cast(weighted_sum(b, x.node, known, at, carrier(dtype), is_line), dtype)
     given = b.slice(b.reshape(weights.node, size), [range(n)[:: 1 - 2 * mirrored] for n in size])
-    return b.cast(sum_by_tensor(b, x.node, given, at, carrier(dtype)), dtype)
+    return b.cast(sum_by_tensor(b, x.node, given, at, carrier(dtype), is_line), dtype)
 
 
 def _along(
-    b: Builder, x: Node, weights: Any, axis: int, mode: Any, cval: Any, dtype: DType,
-    may_wrap: bool = False,
-) -> Node:  # fmt: skip
+    b: Builder, x: Node, weights: Any, axis: int, mode: Any, cval: Any, dtype: DType
+) -> Node:
     at = Placement.along(x, axis, len(weights), 0, mode, cval)
-    return weighted_sum(b, x, np.reshape(weights, at.size), at, carrier(dtype), may_wrap)
+    return weighted_sum(b, x, np.reshape(weights, at.size), at, carrier(dtype), is_line=True)
 
 
 def _gradient(
@@ -237,16 +236,30 @@ def _gaussian(sigma: float, order: Any, truncate: float, radius: Any) -> Array:
     """Weights to correlate with. A derivative is a Hermite polynomial times the bell."""
     order = integer("order", order, 0, _HIGHEST_ORDER)
     if radius is None:
-        if not -1 < truncate * sigma + 0.5 < MAX_WINDOW // 2:
+        if not -1 < truncate * float(sigma) + 0.5 < MAX_WINDOW // 2:
             raise ValidationError(
                 f"sigma={sigma} and truncate={truncate} give a radius that is not from 0 to 2**23; "
                 "change them, or pass radius="
             )
-        radius = math.trunc(truncate * sigma + 0.5)
+        radius = math.trunc(truncate * float(sigma) + 0.5)
     radius = integer("radius", radius, 0, MAX_WINDOW // 2 - 1)
     offsets, variance = np.arange(-radius, radius + 1), sigma * sigma
-    bell = np.exp(-0.5 / variance * offsets**2)
-    before, factor = np.zeros(len(bell)), np.ones(len(bell))
-    for n in range(order):
-        before, factor = factor, (offsets * factor - n * before) / variance
-    return np.asarray(factor * (bell / bell.sum()))
+    bell = np.exp(float(-0.5 / variance) * offsets**2)
+    return np.asarray(_hermite(order, offsets, float(variance)) * (bell / bell.sum()))
+
+
+def _hermite(order: int, offsets: Array, variance: float) -> Array:
+    """Returns what the bell is multiplied by at each offset, to correlate with its derivative."""
+    if int(offsets[-1]) ** order >= 2**63:
+        # SciPy's powers overflow here, and a sum of powers would cancel badly.
+        before, factor = np.zeros(len(offsets)), np.ones(len(offsets))
+        for n in range(order):
+            before, factor = factor, (offsets * factor - n * before) / variance
+        return factor
+    # An integer result shows each weight's last bit, so these products are rounded as SciPy's are.
+    powers = np.arange(order + 1)
+    derivative = np.diag(powers[1:], 1) - np.eye(order + 1, k=-1) / variance
+    coefficients = np.eye(order + 1)[0]
+    for _ in range(order):
+        coefficients = derivative.dot(coefficients)
+    return np.asarray((offsets[:, None] ** powers).dot(coefficients)[::-1])

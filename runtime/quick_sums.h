@@ -1,0 +1,105 @@
+/* Sums that are taken quickly, and redone where that may be wrong. Include it after kernel.h.
+
+   A function that has such sums runs first with `redoes` at 0, and only notes its `doubts`. For the
+   few vectors that had any, it runs again with `redoes` at 1, and takes them as SciPy does. */
+#ifndef SKETCH_QUICK_SUMS_H
+#define SKETCH_QUICK_SUMS_H
+
+enum sum_order { FORWARD, LAST_FIRST, SYMMETRIC, ANTISYMMETRIC };
+
+/* One register of float64, and as many elements of other types. A vector is one or two of them. */
+enum { WIDE_LANES = VECTOR_BYTES / 8, WIDE_PARTS = LANES / WIDE_LANES };
+typedef f64 f64_part VECTOR(WIDE_LANES * 8);
+typedef f32 f32_part VECTOR(WIDE_LANES * 4);
+typedef i32 i32_part VECTOR(WIDE_LANES * 4);
+
+/* On x86, gcc 12 would convert in two halves. */
+#ifdef DEFINE_UNARY
+DEFINE_UNARY(f64_part, widened_f32, f32_part, "vcvtps2pd")
+#else
+INLINE f64_part widened_f32(f32_part v) { return __builtin_convertvector(v, f64_part); }
+#endif
+INLINE f64_part widened_f64(f64_part v) { return v; }
+
+/* Sums in float64, with a rounding for each product and each addition. Two taps that `are_whole`
+   can be joined before they are widened. */
+#define DEFINE_ORDERED_SUM(T)                                                                      \
+    INLINE void ordered_sum_##T(f64_part *total, enum sum_order order, const f64 *weights,         \
+                                const T##v *vectors, int count, int are_whole) {                   \
+        typedef T##_part __attribute__((may_alias)) parts[WIDE_PARTS];                             \
+        const parts *taps = (const parts *)vectors;                                                \
+        const int sign = (order == SYMMETRIC) - (order == ANTISYMMETRIC);                          \
+        const int has_lead = sign ? count % 2 : order == LAST_FIRST;                               \
+        const int terms = sign ? count / 2 : count - has_lead;                                     \
+        UNROLLED for (int k = 0; k < WIDE_PARTS; k++)                                              \
+            total[k] = has_lead ? widened_##T(taps[terms][k]) * weights[terms] : (f64_part){0};    \
+        for (int i = 0; i < terms; i++)                                                            \
+            UNROLLED for (int k = 0; k < WIDE_PARTS; k++) {                                        \
+                const T##_part tap = taps[i][k], mirrored = taps[count - 1 - i][k] * (T)sign;      \
+                total[k] += weights[i] * (!sign       ? widened_##T(tap)                           \
+                                          : are_whole ? widened_##T(tap + mirrored)                \
+                                                      : widened_##T(tap) + widened_##T(mirrored)); \
+            }                                                                                      \
+    }                                                                                              \
+    /* Replaces the lanes of `sum` that are not finite. No lane depends on those beside it. */     \
+    OUT_OF_LINE T##v finite_sum_##T(T##v sum, enum sum_order order, const f64 *weights,            \
+                                    const T##v *taps, int count) {                                 \
+        f64_part total[WIDE_PARTS];                                                                \
+        union { T##_part parts[WIDE_PARTS]; T##v whole; } redone;                                  \
+        ordered_sum_##T(total, order, weights, taps, count, 0);                                    \
+        UNROLLED for (int part = 0; part < WIDE_PARTS; part++)                                     \
+            redone.parts[part] = __builtin_convertvector(total[part], T##_part);                   \
+        return blend_##T(sum - sum == 0, sum, redone.whole);                                       \
+    }
+EACH_FLOAT(DEFINE_ORDERED_SUM)
+
+OUT_OF_LINE i32v whole_part_of_sum(enum sum_order order, const f64 *weights, const f32v *taps, int count)
+{
+    f64_part total[WIDE_PARTS];
+    union { i32_part parts[WIDE_PARTS]; f32_bits whole; } redone;
+    ordered_sum_f32(total, order, weights, taps, count, 1);
+    UNROLLED for (int part = 0; part < WIDE_PARTS; part++)
+        redone.parts[part] = __builtin_convertvector(total[part], i32_part);
+    return CONVERT_BITS(redone.whole, i32v);
+}
+
+#ifdef MASK_REGISTERS
+#define WHERE_EQUAL(T, a, b, yes, no) MERGE_##T(no, yes, COMPARE_##T(a, b, 0))
+#else
+#define WHERE_EQUAL(T, a, b, yes, no) blend_##T(a == b, yes, no)
+#endif
+#define DEFINE_WHERE_EQUAL(T) \
+    HELPER T##v where_equal_##T(T##v a, T##v b, T##v yes, T##v no) { return WHERE_EQUAL(T, a, b, yes, no); }
+EACH_FLOAT(DEFINE_WHERE_EQUAL)
+
+/* The sum of all the quick sums, which is finite only if each is, and the bits in which whole
+   parts could differ. Adding to -0.0 is no work. */
+#define DECLARE_TOTAL(T) T##v T##_total;
+#define START_TOTAL(T) splat_##T(-0.0),
+#define OR_NOT_FINITE(T) | to_bool(doubts.T##_total - doubts.T##_total != 0)
+struct doubts { EACH_FLOAT(DECLARE_TOTAL) i32v whole_parts; };
+#define NO_DOUBTS {EACH_FLOAT(START_TOTAL) {0}}
+
+INLINE int any_doubt(struct doubts doubts)
+{
+    return any_lane((doubts.whole_parts != 0) EACH_FLOAT(OR_NOT_FINITE));
+}
+
+#define TAPS_OF(T, ...) (const T##v[]){__VA_ARGS__}, sizeof((const T##v[]){__VA_ARGS__}) / sizeof(T##v)
+
+/* A sum of the taps that follow it, which may have overflowed on its way. */
+#define QUICK_SUM(T, order, weights, sum, ...)                                       \
+    ({                                                                               \
+        doubts.T##_total += sum;                                                     \
+        redoes ? finite_sum_##T(sum, order, weights, TAPS_OF(T, __VA_ARGS__)) : sum; \
+    })
+
+/* The whole part of a sum of the taps that follow it, which may be out by `margin`. */
+#define QUICK_WHOLE_PART(order, weights, sum, margin, ...)                            \
+    ({                                                                                \
+        const i32v most = i32_wrapped_from_f32(sum + margin);                         \
+        doubts.whole_parts |= most ^ i32_wrapped_from_f32(sum - margin);              \
+        redoes ? whole_part_of_sum(order, weights, TAPS_OF(f32, __VA_ARGS__)) : most; \
+    })
+
+#endif
