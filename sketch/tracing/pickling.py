@@ -1,18 +1,19 @@
 """A jit function as plain data. Stored pickles name `restore_jit`, which must read every version.
 
-Version 2 is a dict of:
+Version 3 is a dict of:
 
-    "format"    2
+    "format"    3
     "name"      the function's, for messages
     "settings"  the keywords of `jit`, with "dynamic" and "cache_bytes" only if they were given
     "function"  ("import", module, qualified name), ("pickle", bytes), ("object", itself) or None
-    "lengths"   1 if some traces have the resized lengths of version 1, and otherwise 2
+    "is_dated"  whether some traces were first stored by an earlier version
     "traces"    for each signature traced so far, a pickle of the fields of `Trace`
 
-Version 1 lacks "lengths", "object" and the setting "inplace". Its traces end after `returned`.
+Version 2 has "lengths" in place of "is_dated": 1 if some traces come from version 1, and else 2.
+Version 1 lacks that, "object" and the setting "inplace". Its traces end after `returned`.
 
-The function is traced anew, and where it cannot be had, the traces' public ops still run. A trace
-with the lengths of version 1 is used in either case, since the function would now give others.
+The function is traced anew, and where it cannot be had, the traces' public ops still run. An
+earlier version's trace is used in either case if the function would now record something else.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ from types import FunctionType
 from typing import Any, NoReturn
 
 from sketch.errors import SketchError, ValidationError, warn
+from sketch.ir.graph import Map, topological_order
 from sketch.ops.application import Application
 from sketch.recording import storable
 from sketch.tensor_info import brief
@@ -35,7 +37,7 @@ from sketch.tracing.arguments import Call
 from sketch.tracing.function import JitFunction, _Entry
 from sketch.tracing.trace import Trace, with_infos
 
-FORMAT = 2
+FORMAT = 3
 
 # The ids of the functions that this thread is pickling, and whether each has led back to itself.
 _under_way: ContextVar[dict[int, bool]] = ContextVar("under_way")
@@ -95,7 +97,7 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
     name = getattr(jitted._function, "__qualname__", "the function")
     description: dict[str, Any] = {"format": FORMAT, "name": name, "traces": []}
     description["settings"] = storable(jitted._settings)
-    description["lengths"] = 1 if jitted._stored else FORMAT
+    description["is_dated"] = bool(jitted._stored)
     under_way = _under_way.get({})
     if id(jitted) in under_way:
         under_way[id(jitted)] = True
@@ -143,6 +145,13 @@ def _has_fixed_length(trace: Trace) -> bool:
     return any(None not in (each.get("scales"), each.get("size")) for each in resizes)
 
 
+def _saturates(trace: Trace) -> bool:
+    """Whether it casts a float to an integer as `astype` did up to version 2."""
+    nodes = topological_order(value.node for value in trace.sketch._outputs.values())
+    casts = (node for node in nodes if node.primitive == Map("cast"))
+    return any(cast.operands[0].dtype.kind == "f" and cast.dtype.kind in "iu" for cast in casts)
+
+
 def restore_jit(description: Mapping[str, Any]) -> JitFunction:
     if description.get("format") not in range(1, FORMAT + 1):
         raise SketchError(
@@ -150,8 +159,16 @@ def restore_jit(description: Mapping[str, Any]) -> JitFunction:
             f"newer than {FORMAT}; upgrade workload-sketch"
         )
     jitted = _restored(description)
-    if description.get("lengths", 1) == 1:
-        jitted._store(filter(_has_fixed_length, _loaded_traces(description)))
+    if description.get("is_dated", True):
+        has_old_lengths = description.get("lengths", 1) == 1
+        # A function that is stored by its name may have been edited since.
+        has_its_code = (description["function"] or ["import"])[0] != "import"
+        jitted._store(
+            trace
+            for trace in _loaded_traces(description)
+            if (has_old_lengths and _has_fixed_length(trace))
+            or (has_its_code and _saturates(trace))
+        )
     return jitted
 
 

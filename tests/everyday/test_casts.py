@@ -86,3 +86,11 @@ def test_stored_pickles_cast_as_they_were_recorded(version, wanted):
     for function in (*stored.values(), *pickle.loads(pickle.dumps(stored)).values()):
         results = function(np.float32([-1.5, 3.9, 300, np.nan]))
         assert [each.tolist() for each in results] == [wanted] * 9
+
+
+def test_a_stored_function_saturates_for_the_signatures_that_it_had_traced():
+    stored = pickle.loads((Path(__file__).parents[1] / "data/jit_casts_v2.pickle").read_bytes())
+    x = np.float32([-1.5, 3.9, 300, np.nan])
+    for function in (stored, pickle.loads(pickle.dumps(stored))):
+        assert function(x).tolist() == [0, 3, 255, 0]
+        assert function(x[:3]).tolist() == [255, 3, 44]
