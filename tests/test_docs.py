@@ -8,7 +8,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tests.scripts import REPOSITORY, run_python
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "CHANGELOG.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = [
+    REPOSITORY / "README.md",
+    REPOSITORY / "CHANGELOG.md",
+    *sorted(REPOSITORY.glob("docs/*.md")),
+]
 
 
 def script_of(page):

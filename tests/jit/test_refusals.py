@@ -128,7 +128,9 @@ def test_a_swallowed_refusal_is_raised_again(name):
 
 
 @pytest.mark.parametrize("handler", HANDLERS)
-@pytest.mark.parametrize("attempt", [lambda x: float(x.max()), sk.Pool2d("max", 99)], ids=repr)
+@pytest.mark.parametrize(
+    "attempt", [lambda x: float(x.max()), sk.Pool2d("max", 99)], ids=["float", "op"]
+)
 def test_no_way_of_swallowing_hides_it(handler, attempt):
     assert_raised_again(lambda x: handler(attempt, x), GRID)
 
