@@ -9,11 +9,14 @@ import sketch as sk
 from tests.porting.page import checks
 
 
+def evaluated(module, code):
+    return eval(code, {**vars(module), "np": np, "nan": np.nan, "x": np.float64([1, 9, 2, 7, 3])})
+
+
 def outcome(module, code):
-    """As nested lists, or the error."""
-    scope = {**vars(module), "np": np, "nan": np.nan, "x": np.float64([1, 9, 2, 7, 3])}
+    """The result, or an empty array for an error."""
     with contextlib.suppress(ZeroDivisionError, TypeError), np.errstate(all="ignore"):
-        return np.asarray(eval(code, scope))
+        return np.asarray(evaluated(module, code))
     return np.array([])
 
 
@@ -34,4 +37,4 @@ def test_a_result_that_differs(row):
 @checks("SciPy", "binary")
 def test_a_call_that_is_refused(row):
     with np.testing.assert_raises(getattr(sk, row.ours)):
-        outcome(sk.ndimage, row.theirs)
+        evaluated(sk.ndimage, row.theirs)
