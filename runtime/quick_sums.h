@@ -21,43 +21,58 @@ INLINE f64_part widened_f32(f32_part v) { return __builtin_convertvector(v, f64_
 #endif
 INLINE f64_part widened_f64(f64_part v) { return v; }
 
-/* Sums in float64, with a rounding for each product and each addition. Two taps that `are_whole`
-   can be joined before they are widened. */
-#define DEFINE_ORDERED_SUM(T)                                                                      \
-    INLINE void ordered_sum_##T(f64_part *total, enum sum_order order, const f64 *weights,         \
-                                const T##v *vectors, int count, int are_whole) {                   \
-        typedef T##_part __attribute__((may_alias)) parts[WIDE_PARTS];                             \
-        const parts *taps = (const parts *)vectors;                                                \
-        const int sign = (order == SYMMETRIC) - (order == ANTISYMMETRIC);                          \
-        const int has_lead = sign ? count % 2 : order == LAST_FIRST;                               \
-        const int terms = sign ? count / 2 : count - has_lead;                                     \
-        UNROLLED for (int k = 0; k < WIDE_PARTS; k++)                                              \
-            total[k] = has_lead ? widened_##T(taps[terms][k]) * weights[terms] : (f64_part){0};    \
-        for (int i = 0; i < terms; i++)                                                            \
-            UNROLLED for (int k = 0; k < WIDE_PARTS; k++) {                                        \
-                const T##_part tap = taps[i][k], mirrored = taps[count - 1 - i][k] * (T)sign;      \
-                total[k] += weights[i] * (!sign       ? widened_##T(tap)                           \
-                                          : are_whole ? widened_##T(tap + mirrored)                \
-                                                      : widened_##T(tap) + widened_##T(mirrored)); \
-            }                                                                                      \
-    }                                                                                              \
-    /* Replaces the lanes of `sum` that are not finite. No lane depends on those beside it. */     \
-    OUT_OF_LINE T##v finite_sum_##T(T##v sum, enum sum_order order, const f64 *weights,            \
-                                    const T##v *taps, int count) {                                 \
-        f64_part total[WIDE_PARTS];                                                                \
-        union { T##_part parts[WIDE_PARTS]; T##v whole; } redone;                                  \
-        ordered_sum_##T(total, order, weights, taps, count, 0);                                    \
-        UNROLLED for (int part = 0; part < WIDE_PARTS; part++)                                     \
-            redone.parts[part] = __builtin_convertvector(total[part], T##_part);                   \
-        return blend_##T(sum - sum == 0, sum, redone.whole);                                       \
+/* Sums in float64, with a rounding for each product and each addition. The weights are multiplied
+   by `scale`. Two taps that `are_whole` can be joined before they are widened. */
+#define DEFINE_ORDERED_SUM(T)                                                                           \
+    INLINE void ordered_sum_##T(f64_part *total, enum sum_order order, const f64 *weights,              \
+                                f64 scale, const T##v *vectors, int count, int are_whole) {             \
+        typedef T##_part __attribute__((may_alias)) parts[WIDE_PARTS];                                  \
+        const parts *taps = (const parts *)vectors;                                                     \
+        const int sign = (order == SYMMETRIC) - (order == ANTISYMMETRIC);                               \
+        const int has_lead = sign ? count % 2 : order == LAST_FIRST;                                    \
+        const int terms = sign ? count / 2 : count - has_lead;                                          \
+        UNROLLED for (int k = 0; k < WIDE_PARTS; k++)                                                   \
+            total[k] = has_lead ? weights[terms] * scale * widened_##T(taps[terms][k]) : (f64_part){0}; \
+        for (int i = 0; i < terms; i++)                                                                 \
+            UNROLLED for (int k = 0; k < WIDE_PARTS; k++) {                                             \
+                const T##_part tap = taps[i][k], mirrored = taps[count - 1 - i][k] * (T)sign;           \
+                const f64_part value = !sign       ? widened_##T(tap)                                   \
+                                       : are_whole ? widened_##T(tap + mirrored)                        \
+                                                   : widened_##T(tap) + widened_##T(mirrored);          \
+                total[k] += weights[i] * scale * value;                                                 \
+            }                                                                                           \
     }
 EACH_FLOAT(DEFINE_ORDERED_SUM)
+
+/* These replace the lanes of `sum` that are not finite. No lane depends on those beside it. */
+OUT_OF_LINE f32v finite_sum_f32(f32v sum, enum sum_order order, const f64 *weights, const f32v *taps, int count)
+{
+    f64_part total[WIDE_PARTS];
+    union { f32_part parts[WIDE_PARTS]; f32v whole; } redone;
+    ordered_sum_f32(total, order, weights, 1, taps, count, 0);
+    UNROLLED for (int part = 0; part < WIDE_PARTS; part++)
+        redone.parts[part] = __builtin_convertvector(total[part], f32_part);
+    return blend_f32(sum - sum == 0, sum, redone.whole);
+}
+
+#if LANE_BITS == 64
+/* With no wider type, the sum is scaled down. One that only rounding takes out of range is kept in. */
+OUT_OF_LINE f64v finite_sum_f64(f64v sum, enum sum_order order, const f64 *weights, const f64v *taps, int count)
+{
+    const f64v largest = splat_f64(__DBL_MAX__);
+    f64v total;
+    ordered_sum_f64(&total, order, weights, 0x1p-8, taps, count, 0);
+    const f64v whole = total * 0x1p8, kept = at_least_f64(at_most_f64(whole, largest), -largest);
+    const f64v redone = blend_f64(abs_f64(total) * (1 - 0x1p-40) <= largest * 0x1p-8, kept, whole);
+    return blend_f64(sum - sum == 0, sum, redone);
+}
+#endif
 
 OUT_OF_LINE i32v whole_part_of_sum(enum sum_order order, const f64 *weights, const f32v *taps, int count)
 {
     f64_part total[WIDE_PARTS];
     union { i32_part parts[WIDE_PARTS]; f32_bits whole; } redone;
-    ordered_sum_f32(total, order, weights, taps, count, 1);
+    ordered_sum_f32(total, order, weights, 1, taps, count, 1);
     UNROLLED for (int part = 0; part < WIDE_PARTS; part++)
         redone.parts[part] = __builtin_convertvector(total[part], i32_part);
     return CONVERT_BITS(redone.whole, i32v);

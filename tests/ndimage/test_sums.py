@@ -198,10 +198,10 @@ def test_a_flat_image_with_weights_that_are_an_argument(case):
         assert_array_equal(result, level * gain)
 
 
-def with_no_data():
-    x = 500 + image((150, 260))
-    x[20:130, 20:130], x[:12, 150:200], x[12:24, 150:200] = -LARGEST, LARGEST, -LARGEST
-    x[60:100:7, 170:250:5], x[135:, 140:] = LARGEST, np.linspace(0.999999, 1, 120) * LARGEST
+def with_no_data(dtype="float32"):
+    x, largest = 500 + image((150, 260), dtype), float(np.finfo(dtype).max)
+    x[20:130, 20:130], x[:12, 150:200], x[12:24, 150:200] = -largest, largest, -largest
+    x[60:100:7, 170:250:5], x[135:, 140:] = largest, np.linspace(0.999999, 1, 120) * largest
     return x
 
 
@@ -215,6 +215,16 @@ def test_a_result_is_finite_wherever_scipys_is(case, target):
         is_finite = np.isfinite(wanted)
         given = case[1] | {"input": with_no_data()}
         check(case[0], given, np.where(is_finite, result, 0), np.where(is_finite, wanted, 0))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "case",
+    named(ALL | {"121ths": call("correlate", weights=np.full((11, 11), 1 / 121))}, ["121ths"]),
+)
+def test_a_float64_result_is_finite_wherever_scipys_is(case):
+    result, wanted = results(case, with_no_data("float64"), None)
+    assert np.isfinite(result[np.isfinite(wanted)]).all()
 
 
 @pytest.mark.parametrize("case", named(with_weights(ALL), ["ninths"]))
