@@ -19,7 +19,7 @@ install_main() {
     # PyTorch and the model hub's client are for the tests of tensors and of the examples. The
     # porting page is tested against ONNX Runtime and OpenVINO.
     pip_install "$1" -e '.[test,toolchain]' ruff mypy types-cffi torch==2.13.0 huggingface-hub \
-        safetensors 'tokenizers>=1.0' onnxruntime openvino
+        safetensors 'tokenizers>=1.0' onnxruntime onnx-ir openvino
     # OpenVINO runs without its usage reporting.
     "$1/bin/pip" uninstall --quiet --yes openvino-telemetry
 }

@@ -2,10 +2,11 @@
 
 import array
 import gc
+import io
 import sys
 from collections import deque
-from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from collections.abc import Iterable, Sequence
+from types import EllipsisType, FunctionType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ _MOST_OBJECTS = 1000
 # An estimate for a small object, such as a number's entry in a signature.
 _OBJECT_BYTES = 200
 _LARGE_BYTES = 1 << 14
-_MEASURED = (array.array, bytearray, bytes, dict, list, set, str, tuple)
+_MEASURED = (array.array, bytearray, bytes, dict, io.BytesIO, list, set, str, tuple)
+# Estimates for an item of a long container, and for an object that cannot be measured.
+_ITEM_BYTES, _OPAQUE_BYTES = 32, 4 << 20
+_SMALL = (object, NoneType, EllipsisType)
 
 
 def footprint_of_sketch(sketch: WorkloadSketch) -> Footprint:
@@ -55,11 +59,23 @@ def _reached_from(roots: Iterable[object]) -> Footprint:
         seen.add(id(value))
         if issubclass(kind := type(value), np.ndarray):
             footprint |= footprint_of_arrays([value])
+            waiting += value.flat[:_MOST_OBJECTS].tolist() if value.dtype == object else []
         elif kind is FunctionType:
             # Its globals, like a class or a module, stay alive in any case.
             waiting += value.__closure__, value.__defaults__
         elif not issubclass(kind, type | ModuleType | Wrapper):
-            if kind in _MEASURED and (size := sys.getsizeof(value)) >= _LARGE_BYTES:
+            parts = gc.get_referents(value)
+            if (size := _bytes_of(value, parts)) >= _LARGE_BYTES:
                 footprint[id(value)] = size
-            waiting += gc.get_referents(value)[:_MOST_OBJECTS]
+            waiting += parts[:_MOST_OBJECTS]
     return footprint
+
+
+def _bytes_of(value: object, parts: Sequence[object]) -> int:
+    """Estimates an object's size, with that of the `parts` that are too many to visit."""
+    kind = type(value)
+    if kind in _MEASURED:
+        return sys.getsizeof(value) + _ITEM_BYTES * max(0, len(parts) - _MOST_OBJECTS)
+    # An extension's object, such as an image's pixels, may own any amount of memory out of sight.
+    is_opaque = not parts and kind.__hash__ is object.__hash__ and not gc.is_tracked(value)
+    return _OPAQUE_BYTES if is_opaque and kind not in _SMALL else 0

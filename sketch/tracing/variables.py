@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from sketch import ops, protocols
-from sketch.errors import UnsupportedCall, ValidationError
+from sketch.errors import UnsupportedCall, ValidationError, is_own_frame
 from sketch.ir.graph import Array, Graph, Input, Transpose, topological_order
 from sketch.ir.view import View, inverse
 from sketch.numpy_api.filling import assigned
@@ -127,6 +127,15 @@ class Variable(Tensor, rehearsal.Traced):
         if not disguise.is_shown_to(sys._getframe(1)):
             return Variable
         return self.dtype.type if self._is_scalar else np.ndarray
+
+    def __hash__(self) -> int:
+        """A NumPy scalar is found in a dict or a set by its value, which a tensor does not have."""
+        if self._is_scalar and not is_own_frame(sys._getframe(1)):
+            raise ValidationError(
+                "a scalar Tensor has no value while it is being recorded, so it cannot be looked "
+                "up in a dict or a set; use np.isin, np.select or sketch.take"
+            )
+        return Tensor.__hash__(self)
 
     # NumPy looks for these before `__array__`, and goes on in silence if they are missing.
     __array_struct__ = __array_interface__ = property(methodcaller("__array__"))

@@ -1,13 +1,16 @@
 """What a jit function keeps is bounded in bytes, and is let go without a word at exit."""
 
 import gc
+import io
 import pickle
 import tracemalloc
+import weakref
 
 import dask.array as da
 import numpy as np
 import onnx.parser
 import pytest
+from PIL import Image
 
 import sketch as sk
 from sketch.dask import tasks
@@ -95,6 +98,20 @@ def test_nor_do_the_workloads_of_dasks_blocks(monkeypatch):
         gc.collect(1)
 
     assert growth_over(call, 24) < 6 * MIB
+
+
+@pytest.mark.parametrize(
+    "source",
+    [lambda: Image.new("L", (9, 9)), lambda: io.BytesIO(bytes(MIB)), lambda: [0.5] * 30_000],
+)
+def test_nor_do_arguments_whose_size_does_not_show(source):
+    scaled, kept = sk.jit(lambda x, frame: x * frame.gain), weakref.WeakSet()
+    for step in range(12):
+        kept.add(frame := Frame(step))
+        frame.spare = source()
+        scaled(X, frame)
+    gc.collect()
+    assert len(kept) <= 4
 
 
 def test_nor_do_the_plans_of_filters(monkeypatch):

@@ -87,6 +87,7 @@ OURS_ALONE = {
     "in": lambda x: 3 in x,
     "range": lambda x: range(x.argmax()),
     "format": lambda x: f"{x.mean():.2f}",
+    "hash": lambda x: {1: 10}.get(x.max()),
     "round": lambda x: round(x.mean()),
     "asarray": np.asarray,
     "array of rows": lambda x: np.array([x[0], x[1]]),
