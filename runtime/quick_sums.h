@@ -14,7 +14,7 @@ typedef f32 f32_part VECTOR(WIDE_LANES * 4);
 typedef i32 i32_part VECTOR(WIDE_LANES * 4);
 
 /* On x86, gcc 12 would convert in two halves. */
-#ifdef DEFINE_UNARY
+#ifdef REGISTER_OR_MEMORY
 DEFINE_UNARY(f64_part, widened_f32, f32_part, "vcvtps2pd")
 #else
 INLINE f64_part widened_f32(f32_part v) { return __builtin_convertvector(v, f64_part); }

@@ -34,7 +34,7 @@ def quantized(graph, x):
     def on_real(function):
         def wrapped(a, w, *others):
             a = (
-                reference.cast(a, bytes_of[0])
+                reference.astype(a, bytes_of[0])
                 if isinstance(a, np.ndarray)
                 else a.astype(bytes_of[0])
             )
