@@ -183,6 +183,8 @@ HALO_SHARES = 0.7, 0.15, 0.03
 RING_COST, FAR_RING_COST = 5, 15
 # Of a load that crosses a cache line, if every other one does. A shuffle may take its place.
 SPLIT_LOAD_COST = 2.3
+# Of adding floats, when that is weighed against loads. Recent cores have units that only add.
+FLOAT_ADD_COST = 0.3
 # More elements than this to a pixel make a row of their own, and fewer to a row are too few.
 WIDEST_PIXEL, SHORTEST_ROW = 128, 16
 # What a thread's rings should fit in if the first cache is too small, the least that a piece of a

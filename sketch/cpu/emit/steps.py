@@ -81,6 +81,12 @@ def formula_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPa
     return FormulaPart(name, tuple(box), *inputs, statements, *loop, doubted)
 
 
+def _cost_beside_shuffles(step: Apply) -> float:
+    if step.function in ("add", "subtract") and step.dtype.kind == "f":
+        return machine.FLOAT_ADD_COST
+    return SCALARS[step.function].cost if step.function in SCALARS else 2
+
+
 class _Body:
     def __init__(self, part: Part, band: Band, name: str, layout: Layout) -> None:
         self._part, self._band, self._layout, self._name = part, band, layout, name
@@ -166,8 +172,7 @@ class _Body:
         offsets = {tap: tap.offset[layout.frame.x] * layout.channels for tap in band.taps}
         split = [tap for tap, offset in offsets.items() if offset % lanes]
         loads = len(offsets) + (machine.SPLIT_LOAD_COST - 1) * len(split)
-        functions = (x.function for x in band.terms if isinstance(x, Apply))
-        arithmetic = sum(SCALARS[name].cost if name in SCALARS else 2 for name in functions)
+        arithmetic = sum(_cost_beside_shuffles(x) for x in band.terms if isinstance(x, Apply))
         groups: dict[Hashable, list[Tap]] = defaultdict(list)
         for tap in split:
             if tap.source.maker and tap.dtype.itemsize == lane_bytes:

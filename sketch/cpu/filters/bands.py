@@ -170,12 +170,28 @@ class _Builder:
                 self._values.append([self._add(_Load(step.source, at)) for at in offsets])
 
     def band(self) -> Band:
-        """Without dead terms, and with each as soon as its rows are loaded, to spare registers."""
+        """Returns the live terms, in an order that keeps few of them in registers at once."""
         results = [[self._values[read][row] for read in self._results] for row in self._rows]
         live = {result for row in results for result in row}
         for index in reversed(range(len(self._terms))):
             if index in live and isinstance(term := self._terms[index], Apply):
                 live.update(term.operands)
+        turns = self._late_turns(live) if self._joins_mirrored_rows() else self._early_turns(live)
+        new = {old: place for place, old in enumerate(sorted(sorted(live), key=turns.__getitem__))}
+        terms = [self._terms[old] for old in new]
+        for place, term in enumerate(terms):
+            if isinstance(term, Apply):
+                terms[place] = replace(term, operands=tuple(new[x] for x in term.operands))
+        return Band(tuple(terms), tuple(tuple(new[x] for x in row) for row in results), self._axis)
+
+    def _joins_mirrored_rows(self) -> bool:
+        """Returns whether some sum takes its first and last rows together, and goes on inwards."""
+        stencils = (x for step in self._steps if isinstance(x := step.node.primitive, Stencil))
+        is_band = self._axis is not None and len(self._rows) > 1
+        return is_band and any(x.steps.sign for x in stencils)
+
+    def _early_turns(self, live: Collection[int]) -> dict[int, float]:
+        """Puts each term as soon as its rows are loaded."""
         rows: dict[int, float] = {}
         for index in sorted(live):
             term, y = self._terms[index], self._axis
@@ -183,12 +199,16 @@ class _Builder:
             rows[index] = offset[y] if offset and y is not None else -np.inf
             if isinstance(term, Apply):
                 rows[index] = max(rows[operand] for operand in term.operands)
-        new = {old: place for place, old in enumerate(sorted(rows, key=rows.__getitem__))}
-        terms = [self._terms[old] for old in new]
-        for place, term in enumerate(terms):
-            if isinstance(term, Apply):
-                terms[place] = replace(term, operands=tuple(new[x] for x in term.operands))
-        return Band(tuple(terms), tuple(tuple(new[x] for x in row) for row in results), self._axis)
+        return rows
+
+    def _late_turns(self, live: Collection[int]) -> dict[int, float]:
+        """Puts each term just ahead of its first reader."""
+        turns = dict.fromkeys(live, 0.0)
+        for index in sorted(live, reverse=True):
+            term = self._terms[index]
+            for operand in term.operands if isinstance(term, Apply) else ():
+                turns[operand] = min(turns[operand], turns[index] - 1)
+        return turns
 
     def _add(self, term: Term | _Load, key: object = None) -> int:
         position = self._positions.setdefault(key or term, len(self._terms))
