@@ -36,7 +36,7 @@ def _step(rng, shape, is_exact):
     return rng.choice([
         f"ndi.median_filter(a, {size}, {border})",
         f"ndi.{extreme}_filter(a, {size}, {border})",
-        f"ndi.{extreme}_filter(a, {size}, {border}, output={kind!r}) > b",
+        f"ndi.{extreme}_filter(a, {size}, {border}, output=np.dtype({kind!r})) > b",
         f"ndi.binary_{cleaning}(a > {rng.randint(0, 60)}, border_value={rng.randint(0, 1)})",
         f"np.where(ndi.binary_{cleaning}(a > {rng.randint(0, 60)}), a, 0)",
         f"np.where(ndi.{extreme}_filter(a > b, {size}, {border}), a, b)",
