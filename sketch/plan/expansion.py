@@ -138,7 +138,8 @@ class _Expansion(Builder):
         gain, is_dense = levels.gain_of(weights, node.dtype), footprint.all()
         shaped = weights.reshape(stencil.size) if is_dense else weights
         factors = factors_of(shaped, node.dtype, is_mean=gain == 1 and weights.min() > 0)
-        if factors and (gain != 1 or weights.min() > 0):
+        gains = [levels.gain_of(factor.ravel(), node.dtype) for factor in factors]
+        if factors and (0 in gains if gain == 0 else gain != 1 or weights.min() > 0):
             for factor in factors:
                 x = self._sum(x, np.ones(factor.shape, bool), factor.ravel(), summation="level")
             return x

@@ -109,6 +109,9 @@ SLOPES = {
     "laplace": call("laplace"),
     "scharr": call("convolve", weights=np.outer([1, 0, -1], [3, 10, 3]) / 16),
     "farid": call("convolve", weights=np.outer(antisymmetric(5), RANDOM.random(5))),
+    "nearly separable": call(
+        "correlate", weights=np.outer([2.1, 1, 2.1], [-3, -7, 7, 3]) + antisymmetric((3, 4)) / 1e7
+    ),
     "odd in one axis": call("correlate", weights=antisymmetric((5, 4), 1)),
     "large and odd": call("correlate", weights=antisymmetric((10, 11))),
     "odd line": call("correlate1d", weights=antisymmetric(7)),

@@ -93,7 +93,8 @@ def all_equal(apply: Callable[..., Operand], taps: Sequence[Operand]) -> Operand
 
 def flat_sum(apply: Callable[..., Operand], tap: Operand, gain: Operand | float) -> Operand:
     """Returns the sum of a window whose taps all equal `tap`, if that is finite."""
-    return apply("multiply", _finite(apply, tap), gain)
+    # Adding zero turns -0 into the +0 that SciPy gives, which an angle would show.
+    return apply("add", apply("multiply", _finite(apply, tap), gain), 0.0)
 
 
 def unscaled(
