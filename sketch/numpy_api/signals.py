@@ -141,15 +141,18 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 def _unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: float = 2 * math.pi) -> Any:
     axis, dtype = axis_of(p, axis), np.result_type(p.dtype, period)
     ask_numpy(np.unwrap, np.zeros(2, p.dtype), period=period)
-    # Later versions of NumPy widen integers before they subtract, so that no step wraps.
-    if p.dtype.kind != "f" and np.unwrap(np.array([1, 0], "uint8"))[1] == 0:
-        p = p.astype(dtype if dtype.kind == "f" or dtype.itemsize == 8 else "int64")
+    # Later versions of NumPy cast integers to the result's type before they subtract, and take
+    # the size of a step as a float, so that the lowest integer counts as a large step.
+    casts_first = p.dtype.kind != "f" and np.unwrap(np.array([1, 0], "uint8"))[1] == 0
+    if casts_first:
+        p = p.astype(dtype)
     half = period / 2 if dtype.kind == "f" else period // 2
     steps = _diff(p, 1, axis)
     wrapped = (steps + half) % period - half
     if 2 * half == period:
         wrapped = ops.where((wrapped == -half) & (steps > 0), half, wrapped)
-    is_small = abs(steps) < (period / 2 if discont is None else discont)
+    sizes = abs(steps.astype("float64") if casts_first and dtype.kind != "f" else steps)
+    is_small = sizes < (period / 2 if discont is None else discont)
     rest = along(p, axis, _AFTER_FIRST) + ops.cumsum(ops.where(is_small, 0, wrapped - steps), axis)
     return ops.concatenate([each.astype(dtype) for each in (along(p, axis, slice(1)), rest)], axis)
 

@@ -87,6 +87,13 @@ def _reciprocal(b: Builder, x: Node) -> Node:
     return b.map("divide" if x.dtype.kind == "f" else "truncate_divide", 1, x)
 
 
+def _numpy_reciprocal(b: Builder, x: Node) -> Node:
+    """NumPy divides integers as floats, so 1 / 0 wraps as an infinity does in `astype`."""
+    if x.dtype.kind != "i" or x.dtype.itemsize < 4:
+        return _reciprocal(b, x)
+    return b.map("where", b.map("equal", x, 0), int(np.iinfo(x.dtype).min), _reciprocal(b, x))
+
+
 def _isnan(b: Builder, x: Node) -> Node:
     return b.map("isnan", x) if x.dtype.kind == "f" else b.map("not_equal", x, x)
 
@@ -95,7 +102,7 @@ add = _arithmetic("add", on_masks="bitwise_or")
 multiply = _arithmetic("multiply", on_masks="bitwise_and")
 positive = like_numpy("positive", lambda b, x: x)
 abs = like_numpy("abs", lambda b, x: x if x.dtype == BOOL else b.map("abs", x))
-reciprocal = like_numpy("reciprocal", _reciprocal)
+reciprocal = like_numpy("reciprocal", _numpy_reciprocal)
 square = like_numpy("square", lambda b, x: b.map("multiply", x, x))
 floor = _rounding("floor")
 ceil = _rounding("ceil")

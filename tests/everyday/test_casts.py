@@ -40,6 +40,26 @@ def test_kernels_and_folded_constants_follow_the_rule(source):
         np.testing.assert_array_equal(result, reference.astype(x, dtype), strict=True)
 
 
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_the_reciprocal_of_an_integer_zero_is_numpys_on_x86_64(dtype):
+    x = np.array([0, 1, 2, -1, -2] * 9).astype(dtype)
+    of_zero = {"int32": -(2**31), "int64": -(2**63)}.get(dtype.name, 0)
+    expected = np.array([of_zero, 1, 0, -1 if dtype.kind == "i" else 0, 0] * 9, dtype)
+    np.testing.assert_array_equal(sk.jit(lambda x: np.reciprocal(x))(x), expected, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
+def test_unwrap_wraps_the_steps_that_numpy_wraps(dtype):
+    def unwrapped(x):
+        return [np.unwrap(x, period=period) for period in (100, 7, np.int16(360))]
+
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min, limits.max, 60, dtype)
+    x[:7] = 0, limits.min, 0, limits.max, limits.min, limits.max, 0
+    for result, expected in zip(sk.jit(unwrapped)(x), unwrapped(x), strict=True):
+        np.testing.assert_array_equal(result, expected, strict=True)
+
+
 def test_every_implicit_cast_wraps():
     def casts(x):
         assigned, masked, filled, out, copied, put = (np.zeros_like(x, "uint8") for _ in range(6))
