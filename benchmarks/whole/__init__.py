@@ -1,0 +1,1 @@
+"""Whole programs in ordinary NumPy, written without sight of the compiler."""
