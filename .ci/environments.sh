@@ -17,9 +17,9 @@ install_programs() {
 install_main() {
     python3 -m venv "$1"
     # PyTorch and the model hub's client are for the tests of tensors and of the examples. The
-    # porting page is tested against ONNX Runtime and OpenVINO.
+    # porting page is tested against ONNX Runtime and OpenVINO, and jit with OpenCV and tsfresh.
     pip_install "$1" -e '.[test,toolchain]' ruff mypy types-cffi torch==2.13.0 huggingface-hub \
-        safetensors 'tokenizers>=1.0' onnxruntime onnx-ir openvino
+        safetensors 'tokenizers>=1.0' onnxruntime onnx-ir openvino opencv-python-headless tsfresh
     # OpenVINO runs without its usage reporting.
     "$1/bin/pip" uninstall --quiet --yes openvino-telemetry
 }

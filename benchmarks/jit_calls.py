@@ -1,4 +1,4 @@
-"""What `jit` itself costs: a call on the quick path, and a call that traces again.
+"""What `jit` itself costs: a call on the quick path, one that runs the function, an op and a break.
 
 With --against, another checkout is timed in turn with this one, each in processes of its own.
 """
@@ -10,8 +10,10 @@ import collections
 import itertools
 import json
 import os
+import statistics
 import subprocess
 import sys
+import time
 import timeit
 import types
 from collections.abc import Callable
@@ -73,6 +75,69 @@ def _tracing_calls() -> dict[str, Callable[[], object]]:
     }
 
 
+# Steps on arrays of this size are recorded, and a stretch of a few dozen is compiled.
+PLATE, TURNS = np.ones((96, 96), "float32"), 200
+
+OPS: dict[str, Callable[[Any], Any]] = {
+    "x + x": lambda x: x + x,
+    "x * 0.5": lambda x: x * 0.5,
+    "np.sqrt(x)": lambda x: np.sqrt(x),
+    "x[1:-1, 2:]": lambda x: x[1:-1, 2:],
+    "x.sum(axis=0)": lambda x: x.sum(axis=0),
+    "np.roll(x, 1, 0)": lambda x: np.roll(x, 1, 0),
+}
+
+
+def _recording_times() -> dict[str, float]:
+    """Times a loop of each op from inside a function, less the same loop around no op."""
+
+    def best_of(op: Callable[[Any], Any]) -> float:
+        times = []
+
+        @sk.jit
+        def function(x: Any) -> Any:
+            start = time.perf_counter()
+            for _ in range(TURNS):
+                op(x)
+            times.append(time.perf_counter() - start)
+            return x
+
+        for _ in range(40):
+            function(PLATE)
+        return min(times) / TURNS * 1e6
+
+    idle = best_of(lambda x: x)
+    return {f"recording {name}": best_of(op) - idle for name, op in OPS.items()}
+
+
+def _break_times() -> dict[str, float]:
+    """Times the line of a break, less a call of the same stretch's workload on its own."""
+
+    def step(x: Any) -> tuple[Any, Any]:
+        for _ in range(8):
+            x = x * 0.5 + 0.5
+        return x, x.max() > 0
+
+    times = []
+
+    @sk.jit(threads=1)
+    def function(x: Any) -> Any:
+        for _ in range(TURNS):
+            x, goes_on = step(x)
+            start = time.perf_counter()
+            bool(goes_on)
+            middle = time.perf_counter()
+            # Reading the clock is intercepted too, so an empty interval is taken off.
+            times.append(2 * middle - start - time.perf_counter())
+        return x
+
+    for _ in range(5):
+        function(PLATE)
+    workload = sk.jit(step, threads=1).workload(PLATE)
+    kernels = sum(workload.time_steps(PLATE, repeats=200))
+    return {"a break, beyond its kernels": (statistics.median(times[-TURNS:]) - kernels) * 1e6}
+
+
 def _calling(function: Callable[[Any], Any]) -> Callable[[], object]:
     jitted = sk.jit(function, layout="HW")
     return lambda: jitted(X)
@@ -100,7 +165,10 @@ def main() -> None:
     options = parser.parse_args()
     if options.worker:
         timed = (_quick_calls(), 1000) if options.worker == "quick" else (_tracing_calls(), 10)
-        return print(json.dumps(_microseconds(*timed)))
+        times = _microseconds(*timed)
+        if options.worker == "tracing":
+            times |= _recording_times() | _break_times()
+        return print(json.dumps(times))
     here = Path(__file__).parent.parent
     ours, theirs = [], []
     for _ in range(options.rounds):

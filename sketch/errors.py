@@ -5,23 +5,14 @@ import inspect
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from types import FrameType
 
 from numpy.exceptions import AxisError
 
-# While `jit` traces a function, each SketchError is added to this list as it is made.
-error_log: ContextVar[list[Exception] | None] = ContextVar("error_log", default=None)
-
 
 class SketchError(Exception):
     """The base of every error that this package raises on purpose."""
-
-    def __init__(self, *arguments: object) -> None:
-        super().__init__(*arguments)
-        if (log := error_log.get()) is not None:
-            log.append(self)
 
 
 class ValidationError(SketchError, ValueError):
@@ -49,6 +40,10 @@ class NumberOutOfRange(ValidationError, OverflowError):
 
 class DivisionByZero(ValidationError, ZeroDivisionError):
     """A divisor is zero where NumPy raises for that, as for weights that add up to nothing."""
+
+
+class NotFinite(ValidationError, FloatingPointError):
+    """A filter of SciPy's met a value for which SciPy's result is not the kernel's."""
 
 
 class UnsupportedAttribute(ValidationError, AttributeError):
@@ -85,6 +80,7 @@ DATA_ERRORS: dict[str, type[ValidationError]] = {
     "IndexError": IndexOutOfRange,
     "OverflowError": NumberOutOfRange,
     "ZeroDivisionError": DivisionByZero,
+    "FloatingPointError": NotFinite,
 }
 
 

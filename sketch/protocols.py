@@ -26,7 +26,7 @@ _OUTER_OPERANDS = (
     else Recordable
 )
 # They would wrap a tensor in one of their own. Their elements are used instead.
-_CONTAINER_PACKAGES = ("dask", "pandas", "xarray")
+CONTAINER_PACKAGES = ("dask", "pandas", "xarray")
 
 
 def package_of(value: object) -> str:
@@ -49,7 +49,7 @@ def _overrides(protocol: str) -> Callable[[object], bool]:
     def overrides(value: object) -> bool:
         if isinstance(value, Recordable) or getattr(type(value), protocol, None) in (None, default):
             return False
-        return package_of(value) not in _CONTAINER_PACKAGES
+        return package_of(value) not in CONTAINER_PACKAGES
 
     return overrides
 
@@ -88,8 +88,8 @@ def call_ufunc(
         if (ufunc, method) not in TRANSLATIONS:
             raise _unsupported(f"{ufunc.__name__}.{method}")
         return call(f"{name}.{method}", (ufunc, method), inputs, {**options, "out": outs[0]})
-    is_scipys = ufunc is getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
-    key = f"scipy.special.{ufunc.__name__}" if is_scipys else ufunc
+    key = key_of_ufunc(ufunc)
+    is_scipys = key is not ufunc
     if key not in TRANSLATIONS:
         raise _unsupported(ufunc.__name__, "scipy.special" if is_scipys else "numpy")
     where, dtype = as_mask(options.pop("where", True)), options.pop("dtype", None)
@@ -116,6 +116,12 @@ def call_ufunc(
         return stored(name, result, out, casting, where)
 
     return finished(results, outs[0]) if ufunc.nout == 1 else tuple(map(finished, results, outs))
+
+
+def key_of_ufunc(ufunc: np.ufunc) -> Any:
+    """Returns what it would be listed under in TRANSLATIONS."""
+    is_scipys = ufunc is getattr(sys.modules.get("scipy.special"), ufunc.__name__, None)
+    return f"scipy.special.{ufunc.__name__}" if is_scipys else ufunc
 
 
 def _in_loop_types(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:

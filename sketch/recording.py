@@ -99,7 +99,7 @@ class WorkloadSketch:
             name = _new_name("input", name, self._inputs)
             self._check_room()
         self._has_swapped_bytes |= is_swapped(dtype)
-        self._inputs[name] = _placeholder(info, len(self._inputs))
+        self._inputs[name] = placeholder(info, len(self._inputs))
         return self._append(self._inputs[name])
 
     def constant(self, array: ArrayLike) -> Tensor:
@@ -193,7 +193,7 @@ class WorkloadSketch:
     ) -> Application:
         def value_of(operand: Recordable | TensorInfo) -> Value:
             if isinstance(operand, TensorInfo) and not recording:
-                return _placeholder(operand)
+                return placeholder(operand)
             return self._value_of(operand)
 
         self._check_room()
@@ -247,7 +247,7 @@ def is_supported_op(
     """`WorkloadSketch.validate_op` without a sketch."""
 
     def value_of(operand: Recordable | TensorInfo) -> Value:
-        return _placeholder(operand) if isinstance(operand, TensorInfo) else operand._value
+        return placeholder(operand) if isinstance(operand, TensorInfo) else operand._value
 
     try:
         profile = read_profile(profile)
@@ -309,7 +309,7 @@ def _names_swapped_bytes(op: object, inputs: Sequence[Any], attributes: Mapping[
     return any(map(is_swapped, (getattr(op, "dtype", None), *inputs, *attributes.values())))
 
 
-def _placeholder(info: TensorInfo, index: int = -1) -> Value:
+def placeholder(info: TensorInfo, index: int = -1) -> Value:
     return Value(Node(Input(index), (), info.shape, info.dtype), info.layout)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
@@ -91,8 +92,11 @@ def _refusal(use: str, instead: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-class Tensor(Recordable):
-    """A value in a WorkloadSketch. It has a shape, a type and a layout, but no elements yet."""
+class Tensor(Recordable, metaclass=abc.ABCMeta):
+    """A value in a WorkloadSketch. It has a shape, a type and a layout, but no elements yet.
+
+    The tensors of `jit` are registered as instances too.
+    """
 
     __slots__ = ("__weakref__", "_index", "_sketch", "_value")
 
@@ -361,6 +365,10 @@ class Tensor(Recordable):
         return Tensor, (self._sketch, self._index)
 
     def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Tensor:
+        # A tensor of `jit` has no sketch yet, and knows how to meet one that has.
+        for each in protocols.operands_in(inputs, attributes):
+            if isinstance(each, Recordable) and getattr(each, "_sketch", self) is None:
+                return cast(Tensor, each._record(op, inputs, attributes))
         return self._sketch._record(op, inputs, attributes)
 
     # A tensor of a WorkloadSketch is a value. One of `jit` has memory, and overrides these.

@@ -37,9 +37,10 @@ def test_numpy_functions_record_ops():
     assert_allclose(sk.jit(plain)(X, X[::-1]), plain(X, X[::-1]), rtol=1e-6)
 
 
-def test_an_unsupported_function_is_named():
+def test_a_function_without_a_kernel_is_numpys_or_is_named():
+    assert_array_equal(sk.jit(lambda x: np.unique(x // 2))(X), np.unique(X // 2), strict=True)
     with pytest.raises(sk.ValidationError, match=r"numpy\.unique is not supported"):
-        sk.jit(lambda x: np.unique(x))(X)
+        sk.jit(lambda x: np.unique(x), strict=True)(X)
 
 
 def test_it_looks_like_the_function():
@@ -63,12 +64,12 @@ def test_the_least_recently_used_signature_goes():
     assert len(traces) == 4
 
 
-def test_threads_that_arrive_together_trace_once():
-    f, traces = counting(scaled)
+def test_threads_that_arrive_together_compile_once():
+    f = sk.jit(scaled)
     with ThreadPoolExecutor(4) as threads:
         results = list(threads.map(f, [X + n for n in range(16)]))
     assert_array_equal(results, [(X + n) * 2 for n in range(16)])
-    assert len(traces) == 1
+    assert f._entries.graphs.count == 1
 
 
 def test_a_changed_argument_gives_the_new_result():
@@ -260,13 +261,15 @@ def test_one_jit_function_inside_another_fuses():
         (lambda: sk.jit(scaled, layout={"y": "HW"}), "no parameter"),
         (lambda: sk.jit(scaled, layout=("HW", "HW")), "2 entries"),
         (lambda: sk.jit(scaled, cache_size=0), "cache_size"),
+        (lambda: sk.jit(scaled, strict="yes"), "strict"),
+        (lambda: sk.jit(scaled)(sk.TensorInfo(3, "float32")), "workload"),
         (lambda: sk.jit(scaled, threads="many"), "threads"),
         (lambda: sk.jit(scaled, layout=["HW"])(X), "argument 'x'.*names 2 axes"),
-        (lambda: sk.jit(scaled)(X.astype("complex64")), "argument 'x'.*complex64"),
-        (lambda: sk.jit(scaled)(3), "holds no tensor"),
-        (lambda: sk.jit(lambda x: None)(X), "holds no tensor"),
-        (lambda: sk.jit(lambda x: {x})(X), "return tensors"),
-        (lambda: sk.jit(lambda x: x if x > 0 else -x)(X), "where"),
+        (lambda: sk.jit(scaled, strict=True)(X + 1j), "argument `x` is complex64"),
+        (lambda: sk.jit(scaled).workload(3), "holds no tensor"),
+        (lambda: sk.jit(lambda x: None).workload(X), "holds no tensor"),
+        (lambda: sk.jit(lambda x: iter(x)).workload(X), "return tensors"),
+        (lambda: sk.jit(lambda x: x if x[0] > 0 else -x).workload(X), "where"),
         (lambda: sk.jit(np.tanh, profile="acl")(X.astype("float64")), "acl"),
     ],
 )

@@ -100,7 +100,7 @@ def copy_of(data: object) -> Array:
     return np.array(array, plainest(array.dtype), order="C")
 
 
-def _shared_constant(array: Array) -> Node:
+def shared_constant(array: Array) -> Node:
     """One node for equal arrays, so that weights used many times are copied and packed once."""
     check_type(array.dtype)
     check_shape(array.shape)
@@ -181,7 +181,7 @@ def _literal(data: Any) -> Value:
         stand_in = data if abs(data) <= sys.float_info.max else math.inf * (data // abs(data))
         return Value(scalar(stand_in, FLOAT64), number=data, untyped=True)
     if type(data) is np.ndarray and data.nbytes >= _SHARED_BYTES and data.dtype.kind in "biuf":
-        return Value(_shared_constant(data))
+        return Value(shared_constant(data))
     number = data if type(data) in (int, float) else None
     array = copy_of(data)
     # A list of NumPy scalars or arrays does have a type of its own.

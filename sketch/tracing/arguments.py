@@ -1,13 +1,27 @@
-"""The arguments that a function is run on: a variable for each array, and what it did to them."""
+"""The arguments that a function is run on: a tensor for each array, and what it did to them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from sketch.errors import refusals_led_by
+from sketch.native.arguments import is_on_device
+from sketch.tensor_info import TensorInfo
 from sketch.tracing.parameters import Parameters
-from sketch.tracing.signatures import SCALARS, Path, is_array, is_nest, leaves_of, signature_of
-from sketch.tracing.variables import Variable
+from sketch.tracing.signatures import (
+    SCALARS,
+    Path,
+    as_array,
+    elements_of,
+    has_own_rules,
+    is_array,
+    is_nest,
+    leaves_of,
+    map_leaves,
+    signature_of,
+)
+from sketch.tracing.tape.elements import Elements, copy_of_loan
+from sketch.tracing.tape.lazy import LAZY
 
 # Positional and keyword arguments.
 Call = tuple[tuple[Any, ...], dict[str, Any]]
@@ -17,26 +31,26 @@ Call = tuple[tuple[Any, ...], dict[str, Any]]
 class Argument:
     name: str
     given: Any
-    variable: Variable
-    writes: int
+    # What the function gets, and the root of that if it is a tensor.
+    tensor: Any
+    root: Elements | None
 
     @property
     def is_changed(self) -> bool:
-        return self.variable._memory.writes != self.writes
+        return self.root is not None and self.root.is_changed
 
 
 @dataclass(frozen=True)
 class _Nest:
     """A list or a dict: the caller's, the function's, and a copy of that from before the call."""
 
-    name: str
     given: Any
     bound: Any
     before: Any
 
 
 class Arguments:
-    """A call with `variable_for(given, array, name, layout)` in place of each array.
+    """A call with `tensor_for(given, array, name, layout)` in place of each array.
 
     A list or dict is copied only if it holds arrays. The function's changes to it are handed back.
     """
@@ -46,10 +60,10 @@ class Arguments:
         call: Call,
         arrays: Sequence[Any],
         parameters: Parameters,
-        variable_for: Callable[[Any, Any, str, str | None], Variable],
+        tensor_for: Callable[[Any, Any, str, str | None], Any],
     ) -> None:
         self.arrays: list[Argument] = []
-        self._parameters, self._variable_for = parameters, variable_for
+        self._parameters, self._tensor_for = parameters, tensor_for
         self._remaining = iter(arrays)
         self._nests: list[_Nest] = []
         self._originals: dict[int, tuple[object, Any]] = {}
@@ -73,39 +87,54 @@ class Arguments:
         if len(self.arrays) > count:
             bound = getattr(nest, "_make", type(nest))(items if is_dict else items.values())
         if not isinstance(nest, tuple):
-            self._nests.append(_Nest(self._parameters.name_at(path), nest, bound, bound.copy()))
+            self._nests.append(_Nest(nest, bound, bound.copy()))
         return bound
 
-    def _bound_array(self, given: Any, path: Path) -> Variable:
+    def _bound_array(self, given: Any, path: Path) -> Any:
         array, name = next(self._remaining), self._parameters.name_at(path)
-        layout = getattr(array, "layout", None) or self._parameters.layout_at(path, array.ndim)
+        layout = None
+        if not has_own_rules(array):
+            layout = getattr(array, "layout", None) or self._parameters.layout_at(path, array.ndim)
         with refusals_led_by(f"jit: argument {name!r}:"):
-            variable = self._variable_for(given, array, name, layout)
-        self.arrays.append(Argument(name, given, variable, variable._memory.writes))
-        return variable
+            tensor = self._tensor_for(given, array, name, layout)
+        root = (tensor._elements.base or tensor._elements) if type(tensor) in LAZY else None
+        self.arrays.append(Argument(name, given, tensor, root))
+        return tensor
 
-    def hand_back(self) -> tuple[list[str], list[tuple[str, Any]]]:
-        """Names the lists and dicts whose changes the caller gets, and those that hold tensors."""
-        changed, stranded = [], []
-        for nest in self._nests:
-            if _contents(nest.bound) == _contents(nest.before):
-                continue
-            items = {
-                key: self._originals.get(id(item), (None, item))[1]
-                for key, item in _items(nest.bound).items()
-            }
-            if any(isinstance(leaf, Variable) for leaf in leaves_of(items)):
-                stranded.append((nest.name, nest.bound))
-            else:
-                changed.append(nest.name)
-                _fill(nest.given, items)
-        return changed, stranded
+    def hand_back(self) -> list[Any]:
+        """Makes the function's changes in the caller's lists and dicts, and returns those."""
+        changed = [x for x in self._nests if _contents(x.bound) != _contents(x.before)]
+        for nest in changed:
+            items = _items(nest.bound).items()
+            _fill(nest.given, {k: self._originals.get(id(x), (None, x))[1] for k, x in items})
+        return [nest.given for nest in changed]
 
-    def forget_tensors(self) -> None:
-        """Takes out of the caller's own lists and dicts the tensors that were put there."""
-        for nest in self._nests:
-            if nest.bound is nest.given and any(type(x) is Variable for x in leaves_of(nest.given)):
-                _fill(nest.given, _items(nest.before))
+
+def with_elements(call: Call, parameters: Parameters) -> Call:
+    """Returns the call with plain arrays for tensors and for labelled arrays with a layout."""
+
+    def plain(leaf: Any, path: Path) -> Any:
+        if type(leaf) in LAZY:
+            return leaf._elements.tape.expose(leaf, "a jit function")
+        if has_own_rules(leaf) and parameters.layout_at(path, getattr(leaf, "ndim", 0)):
+            return elements_of(leaf)
+        return leaf
+
+    # Lists and dicts are the caller's own unless something in them is replaced.
+    is_same = all(leaves_of(map_leaves(lambda leaf, path: plain(leaf, path) is leaf, call)))
+    return call if is_same else cast(Call, map_leaves(plain, call))
+
+
+def copied(call: Call) -> Call:
+    """Returns the call with a copy of each array, which a function may change in place."""
+
+    def copy_of(leaf: Any, path: Path) -> Any:
+        if is_on_device(leaf) or has_own_rules(leaf):
+            return leaf.copy() if hasattr(leaf, "copy") else leaf
+        is_real = is_array(leaf) and not isinstance(leaf, TensorInfo)
+        return copy_of_loan(as_array(leaf), "K") if is_real else leaf
+
+    return cast(Call, map_leaves(copy_of, call))
 
 
 def _items(nest: Any) -> dict[Any, Any]:
@@ -123,4 +152,6 @@ def _fill(nest: Any, items: dict[Any, Any]) -> None:
 def _contents(nest: Any) -> object:
     """What it holds directly: numbers and text by value, and the rest by identity."""
     items = [*nest, *nest.values()] if isinstance(nest, dict) else nest
-    return [signature_of(item, []) if isinstance(item, SCALARS) else id(item) for item in items]
+    return [
+        signature_of(item, []) if issubclass(type(item), SCALARS) else id(item) for item in items
+    ]

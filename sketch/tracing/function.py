@@ -1,77 +1,42 @@
-"""A function that keeps one compiled workload for each signature that it is called with."""
+"""A jit function, which runs a kept trace if that is proven, and else the function on a tape."""
 
 from __future__ import annotations
 
 import copy
 import functools
-import itertools
+import os
 import sys
-import time
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from types import MethodType
 from typing import Any, cast, overload
 
 from numpy import ndarray
 
-from sketch.errors import ValidationError, refusals_led_by
-from sketch.ir.graph import Array
-from sketch.locks import ForkSafeLock
+from sketch.errors import NotFinite, SketchError, ValidationError, refusals_led_by
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile
 from sketch.recording import read_dynamic, read_options
-from sketch.targets.budget import Budget, Footprint, Tally
+from sketch.targets.budget import Budget
 from sketch.tensor import Tensor
-from sketch.tensor_info import brief
-from sketch.tracing import results, signatures
-from sketch.tracing.arguments import Call
-from sketch.tracing.footprints import footprint_of_trace, objects_in
-from sketch.tracing.meanings import check_alignment, is_labelled, meaning_of
+from sketch.tensor_info import TensorInfo, brief
+from sketch.tracing import results
+from sketch.tracing.arguments import Call, copied, with_elements
+from sketch.tracing.entries import Entries, Entry, clock
 from sketch.tracing.parameters import Layout, Parameters
-from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, Wrapper, guard_for
-from sketch.tracing.reuse import Compiled, CompiledGraphs
-from sketch.tracing.signatures import arrays_in, is_array, map_leaves, signature_of_call
+from sketch.tracing.proof import Wrapper
+from sketch.tracing.running import Run, Subject, inline
+from sketch.tracing.signatures import arrays_in, has_own_rules, signature_of_call
 from sketch.tracing.strides import strides_of
-from sketch.tracing.trace import Trace, Tracer
-from sketch.tracing.variables import as_constant
+from sketch.tracing.tape.context import current_tape, errstate, errstate_traps
+from sketch.tracing.tape.journal import Journal
+from sketch.tracing.tape.lazy import LAZY
+from sketch.tracing.tape.steps import Tree
+from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.tape import Tape
+from sketch.tracing.trace import Trace
 from sketch.workload import Workload
-
-_clock = itertools.count()
-
-
-@dataclass(slots=True)
-class _Entry:
-    trace: Trace
-    # Whether the function would record the same again.
-    is_proven: Callable[[], bool]
-    # The signature, or None where nothing is known of what the function reads.
-    owner: Hashable
-    # What stands in the way of proof, and how many traces in a row have had none.
-    doubt: Doubt | None = None
-    doubted: int = 0
-    # The arrays that the function is known to read, other than its arguments.
-    captured: Sequence[Array] = ()
-    last_used: int = 0
-    compiled: Compiled | None = None
-    # The constants that `compiled` takes as inputs.
-    values: list[Array] = field(default_factory=list)
-    # Set where a call is nothing but a call of this workload.
-    direct: Callable[..., Any] | None = None
-    has_labels: bool = False
-    guard_footprint: Footprint = field(default_factory=dict)
-    # Measured when it is first needed, since a function may be traced again at every call.
-    _footprint: Footprint | None = None
-
-    @staticmethod
-    def guarded(trace: Trace, guard: Guard, signature: Hashable) -> _Entry:
-        test, footprint = guard.compiled(), guard.footprint()
-        return _Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
-
-    def footprint(self) -> Footprint:
-        if self._footprint is None:
-            self._footprint = footprint_of_trace(self.trace) | self.guard_footprint
-        return self._footprint | (self.compiled.footprint if self.compiled else {})
 
 
 class JitFunction(Wrapper):
@@ -85,6 +50,7 @@ class JitFunction(Wrapper):
         profile: str | None = None,
         *,
         inplace: bool = False,
+        strict: bool = False,
         dynamic: bool | None = None,
         cache_bytes: int | None = None,
         **options: Any,
@@ -96,6 +62,7 @@ class JitFunction(Wrapper):
         with refusals_led_by("jit:"):
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._inplace = attributes.flag("inplace", attributes.plain(inplace))
+            self._strict = attributes.flag("strict", attributes.plain(strict))
             if cache_bytes is not None:
                 cache_bytes = attributes.integer(
                     "cache_bytes", attributes.plain(cache_bytes), 0, sys.maxsize
@@ -109,20 +76,27 @@ class JitFunction(Wrapper):
         self._settings |= {"profile": profile, "inplace": self._inplace, **self.compile_options}
         if dynamic is not None:
             self._settings["dynamic"] = self.dynamic
+        if self._strict:
+            self._settings["strict"] = True
+        # A profile is there to refuse.
+        self._strict |= profile is not None
         if cache_bytes is not None:
             self._settings["cache_bytes"] = cache_bytes
-        self._budget = Budget(cache_bytes)
-        # The bytes of the entries that have not been held against the budget yet.
-        self._untallied = 0
-        self._parameters = Parameters(function, layout)
-        self._takes_out = "out" in self._parameters.names
-        self._tracer = Tracer(function, self._parameters, self._inplace, profile)
-        self._entries: dict[Hashable, _Entry] = {}
-        # Traces from a pickle, which serve their signatures until what the function reads changes.
-        self._stored: dict[Hashable, _Entry] = {}
-        self._compiled = CompiledGraphs(self._cache_size, self.compile_options, self.dynamic)
-        # Held while tracing and compiling, so that threads which arrive together do it once.
-        self._lock = ForkSafeLock()
+        parameters = Parameters(function, layout)
+        self._takes_out = "out" in parameters.names
+        self._subject = subject = Subject(function, parameters, self._inplace)
+        budget, options = Budget(cache_bytes), self.compile_options
+        self._entries = entries = Entries(subject, self._cache_size, budget, options, self.dynamic)
+        self._current = entries.current
+        self._compiler = Compiler(Tree(), profile, entries.graphs, budget, entries.lock)
+        # How many calls in a row were not one graph, and whether any was.
+        self._breaks, self.has_broken = 0, False
+        # Whether any call has been one that a later one could not skip.
+        self._runs_again = False
+        # With `inplace`, the arrays that it was last found to read, which no argument may overlap.
+        self._captured: Sequence[Any] = ()
+        # An `np.errstate` that is known not to trap.
+        self._quiet_state: object = None
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         out = keywords.pop("out", None) if keywords and not self._takes_out else None
@@ -136,148 +110,191 @@ class JitFunction(Wrapper):
             ) from None
         if self._inplace:
             signature = _with_strides(signature, arrays)
-        entry = self._entries.get(signature)
-        if entry is None or entry.compiled is None or not entry.is_proven():
-            if any(isinstance(array, Tensor) for array in arrays):
-                if out is not None:
-                    raise ValidationError("jit: out= cannot be used on tensors; use the result")
-                return self._tracer.inline((arguments, keywords), arrays)
-            entry = self._prepared((arguments, keywords), arrays, signature, compiled=True)
-        entry.last_used = next(_clock)
-        if entry.direct is not None:
-            if out is None:
-                return entry.direct(*arrays)
-            if type(out) is ndarray:
-                return entry.direct(*arrays, out=out)
-        return _run(entry, (arguments, keywords), arrays, out)
+        entry = self._current.get(signature)
+        if (
+            entry is None
+            or entry.compiled is None
+            or errstate() is not self._quiet_state
+            or not entry.is_proven()
+        ):
+            return self._call_in_general((arguments, keywords), arrays, signature, out)
+        entry.last_used = next(clock)
+        try:
+            if entry.direct is not None:
+                if out is None:
+                    return entry.direct(*arrays)
+                if type(out) is ndarray:
+                    return entry.direct(*arrays, out=out)
+            return _run(entry, (arguments, keywords), arrays, out)
+        except NotFinite:
+            pass
+        return self._run_on_tape((arguments, keywords), arrays, signature, out)
 
     def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:
         """The workload that a call with these arguments runs. A TensorInfo can stand for an array.
 
         Its inputs are the call's arrays in order, named after their parameters. Its outputs are
-        the results, and then the other arguments that are changed in place.
+        the results, and then the other arguments that are changed in place. A function that has a
+        break is not one workload, and is refused.
         """
-        entry = self._entry((arguments, keywords), compiled=True)
-        assert entry.compiled is not None
-        trace = entry.trace
-        return self._compiled.shown(entry.compiled, entry.values, trace.sketch, trace.doubt)
+        return self._entries.shown(self._graph_entry((arguments, keywords)))
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
-        """That workload's `explain()`, which says so if the function is traced at every call."""
-        return self.workload(*arguments, **keywords).explain()
+        """Makes one call on copies, and says which lines ran as kernels or in NumPy, and why.
+
+        With a TensorInfo for an array nothing runs, and it goes as far as the first break.
+        """
+        call = with_elements((arguments, keywords), self._subject.parameters)
+        call, arrays, journal = copied(call) if self._inplace else call, list[Any](), Journal()
+        signature = self._signature(call, arrays)
+        if signature in self._entries.stored or not self._entries.may_drop:
+            return self.workload(*arguments, **keywords).explain()
+        if not any(isinstance(each, TensorInfo) for each in arrays):
+            self._run_on_tape(call, arrays, signature, None, journal)
+            return journal.report()
+        journal.is_timed = False
+        try:
+            entry = self._traced(call, arrays, signature, journal)
+            with journal.whole(self._entries.shown(entry)):
+                pass
+        except ValidationError:
+            if not journal.has_stopped or self._strict:
+                raise
+        return journal.report()
 
     def trace_of(self, call: Call) -> Trace:
         """What the function records for a call, for a front door that compiles it its own way."""
-        return self._entry(call, compiled=False).trace
-
-    def _entry(self, call: Call, compiled: bool) -> _Entry:
-        arrays: list[Any] = []
-        return self._prepared(call, arrays, self._signature(call, arrays), compiled)
+        self._entries.trim(entry := self._graph_entry(call))
+        return entry.trace
 
     def _signature(self, call: Call, arrays: list[Any]) -> Hashable:
         signature = signature_of_call(*call, arrays)
         return _with_strides(signature, arrays) if self._inplace else signature
 
-    def _prepared(
-        self, call: Call, arrays: Sequence[Any], signature: Hashable, compiled: bool
-    ) -> _Entry:
-        with self._lock:
-            entry = earlier = self._entries.get(signature)
-            earlier_code = earlier and earlier.compiled
-            if entry is None or not entry.is_proven():
-                self._budget.note_miss(signature)
-                stored = self._stored_entry(call, signature)
-                entry = stored or self._traced(call, arrays, signature, entry)
-            self._remember(signature, entry)
-            if compiled and entry.compiled is None:
-                trace = entry.trace
-                found, entry.values = self._compiled.find(trace.sketch, entry.owner)
-                entry.has_labels = sum(is_labelled(meaning_of(a)) for a in arrays_in(call)) > 1
-                is_special = entry.values or entry.has_labels or trace.written
-                if trace.is_flat and not is_special:
-                    entry.direct = found.workload.__call__
-                # Last, since other threads take it to mean that the entry is ready.
-                entry.compiled = found
-            if earlier is None or entry.compiled is not earlier_code:
-                self._trim(entry)
-            return entry
-
-    def _trim(self, newest: _Entry) -> None:
-        """Drops the traces and the code that do not fit the budget, least recently used first."""
-        # A tally visits every entry, so small ones are left to add up first.
-        self._untallied += (size := sum(newest.footprint().values()))
-        if self._untallied <= self._budget.limit // 16:
-            return
-        tally, self._untallied = Tally(self._budget.limit, newest.footprint()), size
-        for signature, entry in sorted(self._entries.items(), key=lambda pair: -pair[1].last_used):
-            if not tally.admits(footprint := entry.footprint()):
-                self._budget.note_drop(signature, tally.extra(footprint), objects_in(entry.trace))
-                del self._entries[signature]
-        self._compiled.trim(tally)
+    def _proven(self, call: Call, arrays: Sequence[Any], signature: Hashable) -> Entry | None:
+        return self._entries.proven(call, signature)
 
     def _store(self, traces: Iterable[Trace]) -> None:
         """Keeps traces from a pickle. Each gets its guard at the first call that it serves."""
         for trace in traces:
-            self._stored[self._signature(trace.call, [])] = _Entry(trace, lambda: False, None)
+            self._entries.stored[self._signature(trace.call, [])] = Entry(
+                trace, lambda: False, None
+            )
 
-    def _stored_entry(self, call: Call, signature: Hashable) -> _Entry | None:
-        stored = self._stored.pop(signature, None)
-        if stored is not None and stored.owner is None:
-            with suppress(Doubt):
-                stored = _Entry.guarded(stored.trace, self._guard(call), signature)
-        if stored is None or not stored.is_proven():
-            return None
-        self._stored[signature] = stored
-        return replace(stored)
+    def _graph_entry(self, call: Call) -> Entry:
+        call, arrays = with_elements(call, self._subject.parameters), list[Any]()
+        signature = self._signature(call, arrays)
+        return self._proven(call, arrays, signature) or self._traced(call, arrays, signature)
 
     def _traced(
-        self, call: Call, arrays: Sequence[Any], signature: Hashable, earlier: _Entry | None
-    ) -> _Entry:
-        doubted = earlier.doubted if earlier else 0
-        guard: Guard | None = None
-        # A doubt seldom goes away, so the search is made again ever more rarely.
-        if earlier and (doubted.bit_count() > 1 or isinstance(earlier.doubt, TooCostly)):
-            doubt, owner = earlier.doubt, earlier.owner
-        else:
-            try:
-                guard, doubt, owner = self._guard(call), None, signature
-            except Doubt as reason:
-                doubt, owner = reason.with_traceback(None), None
-        start = time.thread_time()
-        trace = self._tracer.record(call, arrays)
-        seconds = time.thread_time() - start
-        if trace.doubt is not None:
-            doubt, owner = Doubt(trace.doubt), None
-        elif guard is not None:
-            if guard.outweighs(len(trace.sketch._steps), seconds):
-                doubt = TooCostly(f"checking `{guard.costliest}` for changes would take longer")
-            elif (entry := _Entry.guarded(trace, guard, owner)).is_proven():
-                return entry
-            else:
-                doubt = Doubt(f"the function both reads and changes `{guard.first_failure()}`")
-        return _Entry(replace(trace, doubt=str(doubt)), lambda: False, owner, doubt, doubted + 1)
+        self, call: Call, arrays: Sequence[Any], signature: Hashable, journal: Journal | None = None
+    ) -> Entry:
+        """Returns the entry of a function that has to be one graph, which is not run."""
+        proof = self._entries.search(call, signature)
+        tape = Tape(self._compiler, is_one_graph=True, journal=journal)
+        with Run(self._subject, tape, call, arrays) as run:
+            run.execute()
+            entry = self._entries.add(run, signature, proof)
+            run.let_go()
+        assert entry is not None
+        self._note_call(entry)
+        return entry
 
-    def _guard(self, call: Call) -> Guard:
-        fixed: list[Argument] = []
+    def _call_in_general(self, call: Call, arrays: list[Any], signature: Hashable, out: Any) -> Any:
+        if not all(type(each) is ndarray for each in arrays):
+            outer, tensors = current_tape.get(), [each for each in arrays if type(each) in LAZY]
+            if outer is not None and any(map(outer.has_varying, tensors)):
+                _refuse_out(out)
+                return inline(self._subject, outer, call, arrays, self._strict)
+            if tensors or any(map(has_own_rules, arrays)):
+                call, arrays = with_elements(call, self._subject.parameters), []
+                signature = self._signature(call, arrays)
+            if hosted := [each for each in arrays if isinstance(each, Tensor)]:
+                _refuse_out(out)
+                return self._record_in(hosted[0]._sketch, call, arrays)
+            if any(isinstance(each, TensorInfo) for each in arrays):
+                raise ValidationError(
+                    "jit: a TensorInfo has no elements to compute on; pass an array, or give it "
+                    "to workload() or explain()"
+                )
+        if errstate() is not self._quiet_state and not errstate_traps():
+            self._quiet_state = errstate()
+        may_skip = errstate() is self._quiet_state and not _is_disabled()
+        if (may_skip or not self._entries.may_drop) and (
+            entry := self._proven(call, arrays, signature)
+        ):
+            with suppress(NotFinite):
+                return _run(self._entries.compile(entry), call, arrays, out)
+        return self._run_on_tape(call, arrays, signature, out)
 
-        def note(leaf: Any, path: signatures.Path) -> None:
-            if type(leaf) not in signatures.SCALARS and not is_array(leaf):
-                key = path[1] if len(path) == 2 else None
-                fixed.append((key, self._parameters.name_at(path), leaf))
+    def _record_in(self, sketch: Any, call: Call, arrays: Sequence[Any]) -> Any:
+        """Called on tensors of a WorkloadSketch, the function becomes part of that sketch."""
+        tape = Tape(replace(self._compiler, tree=Tree(), profile=None), is_one_graph=True)
+        tape.host = sketch
+        with Run(self._subject, tape, call, arrays) as run:
+            run.execute()
+            return run.on_host()
 
-        map_leaves(note, call)
-        for nest in filter(signatures.is_nest, signatures.parts_of(call)):
-            # A named tuple has methods, and a key may be any object.
-            others = nest if isinstance(nest, dict) else [type(nest)]
-            fixed += [(None, brief(x), x) for x in others if type(x) not in signatures.SCALARS]
-        return guard_for(self._function, fixed, as_constant)
+    def _run_on_tape(
+        self,
+        call: Call,
+        arrays: Sequence[Any],
+        signature: Hashable,
+        out: Any,
+        journal: Journal | None = None,
+    ) -> Any:
+        if (outer := current_tape.get()) is not None:
+            # The function that calls this one cannot see what it changes.
+            outer.before_write(self)
+        is_disabled = _is_disabled()
+        is_strict = self._strict and not is_disabled
+        tape = Tape(self._compiler, is_strict=is_strict, is_disabled=is_disabled, journal=journal)
+        with tape.compiling():
+            # A function that has just had a break will most likely have one again.
+            proof = (
+                None if self._breaks and journal is None else self._entries.search(call, signature)
+            )
+        if proof is not None and self._inplace:
+            self._captured = proof.captured
+        with Run(self._subject, tape, call, arrays) as run:
+            run.execute()
+            with tape.compiling():
+                if (entry := self._entries.add(run, signature, proof)) is not None:
+                    self._entries.compile(entry)
+            self._note_call(entry)
+            if outer is not None and (entry is None or entry.doubt):
+                outer.effects.note("it calls a jit function that runs at each call")
+            if entry is not None:
+                with suppress(NotFinite):
+                    return self._run_whole(run, entry, out)
+            return run.finish(out, self._captured)
 
-    def _remember(self, signature: Hashable, entry: _Entry) -> None:
-        entry.last_used = next(_clock)
-        self._entries[signature] = entry
-        if len(self._entries) > self._cache_size:
-            oldest, _ = min(list(self._entries.items()), key=lambda pair: pair[1].last_used)
-            self._entries.pop(oldest, None)
+    def _note_call(self, entry: Entry | None) -> None:
+        """`entry` is that of a function which has just run, or None if it was not one graph."""
+        self._breaks = 0 if entry else self._breaks + 1
+        self.has_broken |= entry is None
+        self._runs_again |= entry is None or entry.doubt is not None
+        if not self._runs_again:
+            # Its steps would serve no later call.
+            self._compiler.tree.clear()
+
+    def _run_whole(self, run: Run, entry: Entry, out: Any) -> Any:
+        tape = run.tape
+        inputs = tape.inputs[: len(entry.trace.sketch._inputs)]
+        # Tensors that outlive the call are computed first, unless SciPy may have to redo it all.
+        if not tape.step.has_redo:
+            run.let_go()
+        if tape.journal is None:
+            return _run(entry, run.call, inputs, out)
+        try:
+            with tape.journal.whole(self._entries.shown(entry)):
+                return _run(entry, run.call, inputs, out)
+        except SketchError as error:
+            # A target that this machine cannot run can still be explained.
+            if isinstance(error, NotFinite):
+                raise
+            tape.journal.is_timed = False
+            return None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         is_bound = type(self._function) is MethodType
@@ -285,7 +302,7 @@ class JitFunction(Wrapper):
 
     def __repr__(self) -> str:
         name = getattr(self._function, "__qualname__", None) or brief(self._function)
-        return f"<jit function {name}: {len(self._entries)} signature(s)>"
+        return f"<jit function {name}: {len(self._current)} signature(s)>"
 
     def __copy__(self) -> JitFunction:
         return self
@@ -297,7 +314,7 @@ class JitFunction(Wrapper):
             return self
         # Copying the object may have copied this function already.
         twin: JitFunction = memo.get(id(self)) or JitFunction(function, **self._settings)
-        twin._store(entry.trace for entry in self._stored.values())
+        twin._store(entry.trace for entry in self._entries.stored.values())
         return twin
 
 
@@ -316,18 +333,26 @@ def _with_strides(signature: Hashable, arrays: Sequence[Any]) -> Hashable:
     return signature, *map(strides_of, arrays)
 
 
-def _run(entry: _Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
+def _run(entry: Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
     assert entry.compiled is not None
     trace, workload = entry.trace, entry.compiled.workload
-    if entry.has_labels:
-        check_alignment([each for each in arrays_in(call) if is_labelled(meaning_of(each))])
     places = None if out is None else results.in_order(trace, out)
     if trace.written:
         places = results.with_arguments(trace, arrays_in(call), arrays, entry.captured, places)
     elif out is not None and not places:
         places = [out]  # For the workload to say what is wrong with it.
     outputs = workload(*arrays, *entry.values, out=places)
-    return trace.assemble(outputs if len(workload.program.outputs) > 1 else [outputs])
+    outputs = outputs if len(workload.program.outputs) > 1 else [outputs]
+    return trace.assemble(trace.with_scalars(outputs) if trace.scalars and out is None else outputs)
+
+
+def _is_disabled() -> bool:
+    return os.environ.get("SKETCH_DISABLE_JIT", "") not in ("", "0")
+
+
+def _refuse_out(out: Any) -> None:
+    if out is not None:
+        raise ValidationError("jit: out= cannot be used on tensors; use the result")
 
 
 @overload
@@ -343,6 +368,7 @@ def jit(  # type: ignore[misc]
     cache_bytes: int | None = None,
     profile: str | None = None,
     inplace: bool = False,
+    strict: bool = False,
     dynamic: bool | None = None,
     threads: int | None = None,
     fuse: bool = True,
@@ -350,16 +376,17 @@ def jit(  # type: ignore[misc]
     target: str | None = None,
     device: Any = None,
 ) -> Any:
-    """Traces a function on its first call with each signature, and runs it as a workload.
+    """Runs a function's array work as fused kernels, and has NumPy do the steps that have none.
 
-    A call returns what the function would return on copies of its arrays, or it raises. A trace
-    is reused only while all else that the function can read is known to be unchanged.
+    A call returns what the function would return on copies of its arrays, and raises what it would
+    raise. The function itself is skipped only where that is known to change nothing.
 
     layout: one for every array of its rank; or a tuple by position; or a dict by parameter.
     cache_size: how many signatures to keep. The least recently used goes first.
     cache_bytes: how much memory they may hold, beyond what the latest one needs. None starts at
         64 MiB, and grows up to 1 GiB if signatures that were dropped come back.
     inplace: True writes the function's changes to its arguments into the caller's arrays.
+    strict: True raises a ValidationError where NumPy would have had to take a step.
     dynamic: whether kernels take lengths and numbers at run time, so that new ones compile nothing.
         None does so once one has been seen to vary. No result depends on it.
     The other settings are those of `WorkloadSketch` and its `compile`.
@@ -375,6 +402,7 @@ def jit(  # type: ignore[misc]
     options |= {
         "device": device,
         "inplace": inplace,
+        "strict": strict,
         "dynamic": dynamic,
         "cache_bytes": cache_bytes,
     }

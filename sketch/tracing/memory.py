@@ -13,6 +13,10 @@ class Memory:
         self._twins: list[Memory] = twin._twins if twin else []
         self._twins.append(self)
 
+    @property
+    def has_twins(self) -> bool:
+        return len(self._twins) > 1
+
     def count_write(self) -> None:
         for each in self._twins:
             each.writes += 1

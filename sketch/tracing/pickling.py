@@ -4,13 +4,14 @@ Version 3 is a dict of:
 
     "format"    3
     "name"      the function's, for messages
-    "settings"  the keywords of `jit`, with "dynamic" and "cache_bytes" only if they were given
+    "settings"  the keywords of `jit`, with "dynamic", "cache_bytes" and "strict" only if given
     "function"  ("import", module, qualified name), ("pickle", bytes), ("object", itself) or None
     "is_dated"  whether some traces were first stored by an earlier version
     "traces"    for each signature traced so far, a pickle of the fields of `Trace`
 
 Version 2 has "lengths" in place of "is_dated": 1 if some traces come from version 1, and else 2.
-Version 1 lacks that, "object" and the setting "inplace". Its traces end after `returned`.
+Its traces end after `doubt`. Version 1 lacks "lengths", "object" and the setting "inplace", and its
+traces end after `returned`.
 
 The function is traced anew, and where it cannot be had, the traces' public ops still run. An
 earlier version's trace is used in either case if the function would now record something else.
@@ -34,7 +35,8 @@ from sketch.ops.application import Application
 from sketch.recording import storable
 from sketch.tensor_info import brief
 from sketch.tracing.arguments import Call
-from sketch.tracing.function import JitFunction, _Entry
+from sketch.tracing.entries import Entry
+from sketch.tracing.function import JitFunction
 from sketch.tracing.trace import Trace, with_infos
 
 FORMAT = 3
@@ -61,17 +63,9 @@ class _Absent:
 
 
 class _TracesOnly(JitFunction):
-    def _traced(
-        self, call: Call, arrays: Sequence[Any], signature: Hashable, earlier: _Entry | None
-    ) -> _Entry:
+    def _proven(self, call: Call, arrays: Sequence[Any], signature: Hashable) -> Entry | None:
         """A stored trace knows the shapes and types of its arrays, and not their classes."""
-        entry = self._entries.get(self._signature(with_infos(call, arrays), []))
-        if entry is None:
-            return super()._traced(call, arrays, signature, earlier)
-        return _Entry(entry.trace, entry.is_proven, signature)
-
-    def _trim(self, newest: _Entry) -> None:
-        """A stored trace could not be made again, so none is dropped."""
+        return self._current.get(self._signature(with_infos(call, arrays), []))
 
 
 def _imported(module: str, name: str) -> Callable[..., Any]:
@@ -97,7 +91,7 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
     name = getattr(jitted._function, "__qualname__", "the function")
     description: dict[str, Any] = {"format": FORMAT, "name": name, "traces": []}
     description["settings"] = storable(jitted._settings)
-    description["is_dated"] = bool(jitted._stored)
+    description["is_dated"] = bool(jitted._entries.stored)
     under_way = _under_way.get({})
     if id(jitted) in under_way:
         under_way[id(jitted)] = True
@@ -111,6 +105,11 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
         traces = _stored_traces(jitted)
     finally:
         _under_way.reset(token)
+    if function is None and jitted.has_broken:
+        raise SketchError(
+            f"jit: {name} cannot be pickled, because it has a break and so needs its code, which "
+            "cannot travel; define it at the top of a module, or install cloudpickle"
+        )
     if function is None and not traces:
         raise SketchError(
             f"jit: {name} cannot be pickled, because it has no trace yet and its code cannot "
@@ -120,10 +119,10 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
 
 
 def _stored_traces(jitted: JitFunction) -> list[bytes]:
-    entries = dict(jitted._entries)
+    entries = dict(jitted._current)
     current = {key: x for key, x in entries.items() if x.trace.doubt or x.is_proven()}
     traces = []
-    for entry in (jitted._stored | current).values():
+    for entry in (jitted._entries.stored | current).values():
         # Its fixed arguments may be lambdas, or anything else.
         with suppress(pickle.PicklingError, AttributeError, TypeError):
             traces.append(pickle.dumps(tuple(vars(entry.trace).values())))
@@ -191,9 +190,10 @@ def _restored(description: Mapping[str, Any]) -> JitFunction:
     # The traces have their layouts already, and the stand-in has no parameters to match.
     settings = {**settings, "layout": None}
     jitted = _TracesOnly(_Absent(description["name"]), **settings)
+    jitted._entries.may_drop = False
     for trace in _loaded_traces(description):
         signature = jitted._signature(trace.call, [])
-        jitted._remember(signature, _Entry(trace, lambda: True, signature))
+        jitted._entries.remember(signature, Entry(trace, lambda: True, signature))
         if trace.doubt:
             warn(
                 f"jit: {description['name']} was unpickled without its Python code, so it "

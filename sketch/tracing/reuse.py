@@ -62,6 +62,8 @@ class CompiledGraphs:
         # What is tuned is tuned for its lengths.
         self._dynamic = False if dynamic is None and options["tune"] else dynamic
         self._has_varied = False
+        # How many workloads it has made.
+        self.count = 0
         # The most recently used first.
         self._kept: list[Compiled] = []
 
@@ -88,6 +90,7 @@ class CompiledGraphs:
                 outdated = each if each.owner == owner else outdated
         if found is None:
             varied = self._varied(outline, contents, digests, owner)
+            self.count += 1
             found = self._compile(sketch, outline, contents, varied, owner, digests, form)
         others = [each for each in self._kept if each is not found and each is not outdated]
         self._kept = [found, *others][: self._size]

@@ -1,4 +1,4 @@
-"""`x[mask]`, whose length is unknown, as far as it can go: back into `y[mask] = ...`.
+"""`x[mask]` in a sketch, where its length is unknown. It can go as far as `y[mask] = ...`.
 
 A selection keeps all the elements, with the mask's axes in place of the unknown one. Elementwise
 ops work on those, and the assignment is a `where`. Nothing traps, so the rest do no harm.
@@ -19,10 +19,8 @@ from sketch.ops.indexing import items_of, picks_lie_apart
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing.outlines import Outline, same_elements
-from sketch.tracing.refusals import watched
-from sketch.tracing.rehearsal import Traced
 
-_UNKNOWN_LENGTH = (
+UNKNOWN_LENGTH = (
     "x[mask] has a length that depends on the data, so it can only go through elementwise ops "
     "and back into y[mask] with the same mask; otherwise use np.where(mask, x, 0), as in "
     "np.where(mask, x, 0).sum() / mask.sum() for a mean"
@@ -39,12 +37,10 @@ def is_masked(key: object) -> bool:
     return any(_is_mask(item) and (isinstance(item, Tensor) or item.ndim != 1) for item in items)
 
 
-@watched
-class Selection(NDArrayOperatorsMixin, Traced):
+class Selection(NDArrayOperatorsMixin):
     def __init__(self, elements: Tensor, mask: Tensor, trailing: int) -> None:
         # `trailing` axes follow the mask's.
-        self._elements, self._mask, self._trailing = elements, mask, trailing
-        self._sketch = elements._sketch
+        self.elements, self.mask, self.trailing = elements, mask, trailing
 
     @staticmethod
     def of(array: Tensor, key: Any) -> Selection:
@@ -54,23 +50,23 @@ class Selection(NDArrayOperatorsMixin, Traced):
     @staticmethod
     def assign(array: Tensor, key: Any, value: Any) -> None:
         if not is_masked(key):
-            raise ValidationError(_UNKNOWN_LENGTH)
+            raise ValidationError(UNKNOWN_LENGTH)
         target = Selection(*_split(array, key))
-        view = target._elements
+        view = target.elements
         spread = ops.assign(view, target._aligned(value), ...)
-        mask = ops.reshape(target._mask, target._mask.shape + (1,) * target._trailing)
+        mask = ops.reshape(target.mask, target.mask.shape + (1,) * target.trailing)
         view[...] = ops.where(mask, spread, view)
 
     @property
     def dtype(self) -> DType:
-        return self._elements.dtype
+        return self.elements.dtype
 
     @property
     def ndim(self) -> int:
-        return self._elements.ndim - self._mask.ndim + 1
+        return self.elements.ndim - self.mask.ndim + 1
 
     def astype(self, dtype: Any) -> Selection:
-        return Selection(self._elements.astype(dtype), self._mask, self._trailing)
+        return Selection(self.elements.astype(dtype), self.mask, self.trailing)
 
     def copy(self) -> Selection:
         return self.astype(self.dtype)
@@ -81,18 +77,18 @@ class Selection(NDArrayOperatorsMixin, Traced):
     def _aligned(self, operand: Any) -> Any:
         """`operand` on the axes of the elements. It must not vary along the unknown axis."""
         if isinstance(operand, Selection):
-            if operand._trailing != self._trailing or not _is_same(operand._mask, self._mask):
-                raise ValidationError(_UNKNOWN_LENGTH)
-            return operand._elements
+            if operand.trailing != self.trailing or not _is_same(operand.mask, self.mask):
+                raise ValidationError(UNKNOWN_LENGTH)
+            return operand.elements
         shape = np.shape(operand)
-        if (at := len(shape) - self._trailing - 1) < 0:
+        if (at := len(shape) - self.trailing - 1) < 0:
             return operand
         if shape[at] != 1:
             raise ValidationError(
                 f"a value of shape {shape} cannot be paired with x[mask], whose length depends on "
                 "the data; use a number, a value that broadcasts, or y[mask] with the same mask"
             )
-        return np.reshape(operand, (*shape[:at], *(1,) * self._mask.ndim, *shape[at + 1 :]))
+        return np.reshape(operand, (*shape[:at], *(1,) * self.mask.ndim, *shape[at + 1 :]))
 
     def _apply(
         self, function: Callable[..., Any], inputs: Sequence[Any], options: Mapping[str, Any]
@@ -101,19 +97,19 @@ class Selection(NDArrayOperatorsMixin, Traced):
         outs = options.pop("out", None)
         out = outs[0] if isinstance(outs, tuple) else outs
         if out is not None and not isinstance(out, Selection):
-            raise ValidationError(_UNKNOWN_LENGTH)
+            raise ValidationError(UNKNOWN_LENGTH)
         options = {name: self._aligned(value) for name, value in options.items()}
         options |= {} if out is None else {"out": self._aligned(out)}
         if function is np.power:
             # An exponent that is not selected must not fail the call for being negative.
-            mask = ops.reshape(self._mask, self._mask.shape + (1,) * self._trailing)
+            mask = ops.reshape(self.mask, self.mask.shape + (1,) * self.trailing)
             options["where"] = mask & options["where"] if "where" in options else mask
         result = function(*map(self._aligned, inputs), **options)
-        return Selection(result, self._mask, self._trailing) if out is None else out
+        return Selection(result, self.mask, self.trailing) if out is None else out
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.signature or ufunc.nout != 1:
-            raise ValidationError(f"numpy.{ufunc.__name__}: {_UNKNOWN_LENGTH}")
+            raise ValidationError(f"numpy.{ufunc.__name__}: {UNKNOWN_LENGTH}")
         return self._apply(ufunc, inputs, options)
 
     def __array_function__(
@@ -121,17 +117,19 @@ class Selection(NDArrayOperatorsMixin, Traced):
     ) -> Any:
         if function is np.ndim:
             return self.ndim
+        if function is np.result_type:
+            return function(*(x.elements if isinstance(x, Selection) else x for x in arguments))
         if function not in (np.where, np.clip, np.round):
-            raise ValidationError(f"numpy.{function.__name__}: {_UNKNOWN_LENGTH}")
+            raise ValidationError(f"numpy.{function.__name__}: {UNKNOWN_LENGTH}")
         return self._apply(function, arguments, options)
 
     def __len__(self, *arguments: Any) -> NoReturn:
-        raise ValidationError(_UNKNOWN_LENGTH)
+        raise ValidationError(UNKNOWN_LENGTH)
 
     __bool__ = __iter__ = __getitem__ = __setitem__ = __float__ = __int__ = __len__
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise UnsupportedAttribute(f"x[mask].{name}: {_UNKNOWN_LENGTH}")
+        raise UnsupportedAttribute(f"x[mask].{name}: {UNKNOWN_LENGTH}")
 
     def __repr__(self) -> str:
         return "x[mask], whose length depends on the data"

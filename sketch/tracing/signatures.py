@@ -1,5 +1,7 @@
 """Splits a call into arrays, which a workload takes, and the rest, which it is compiled for."""
 
+import functools
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from types import FunctionType
@@ -10,8 +12,8 @@ from numpy import ndarray
 
 from sketch.errors import UnsupportedCall
 from sketch.native.arguments import is_on_device, shared_view
+from sketch.ops.base import Recordable
 from sketch.protocols import package_of
-from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.proof.libraries import is_users
 
@@ -19,7 +21,7 @@ from sketch.tracing.proof.libraries import is_users
 Path = tuple[Any, ...]
 
 SCALARS = (int, float, complex, str, type(None), np.generic)
-_DESCRIBED = (ndarray, Tensor, TensorInfo)
+_DESCRIBED = (ndarray, Recordable, TensorInfo)
 _NESTS = frozenset([tuple, list, dict, OrderedDict])
 _NEVER_ARRAYS = (*SCALARS, type, dict)
 _COMPARED_AS_TEXT = (complex, np.inexact, np.void)
@@ -40,6 +42,36 @@ def is_array(value: Any) -> bool:
 
 def _converts(value: object) -> bool:
     return hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+
+
+def has_own_rules(value: object) -> bool:
+    """Whether an array means more than its elements, as those of pandas and masked arrays do."""
+    kind: Any = type(value)
+    if issubclass(kind, ndarray):
+        return kind is not ndarray and kind is not np.memmap
+    if issubclass(kind, _DESCRIBED) or package_of(value) in ("dask", "pyopencl", "torch"):
+        return False
+    if not hasattr(kind, "__array__") and not hasattr(kind, "__array_interface__"):
+        return False
+    return hasattr(kind, "__array_ufunc__") or (
+        not hasattr(kind, "__dlpack__") and _has_own_attributes(kind)
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _has_own_attributes(kind: type) -> bool:
+    """Whether it is more than a wrapper of elements, as an image or a file's data set is."""
+    return any(not name.startswith("_") and not hasattr(ndarray, name) for name in dir(kind))
+
+
+def elements_of(value: Any) -> Any:
+    """Returns the plain array of one that has rules of its own. Masked elements are refused."""
+    view = shared_view(value, f"an array of type {type(value).__name__}")
+    return as_array(value) if view is None else view
+
+
+def is_torch(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def as_array(value: Any) -> Any:
@@ -113,24 +145,24 @@ def signature_of(value: Any, arrays: list[Any]) -> Hashable:
     if type(value) is ndarray:
         arrays.append(value)
         return value.shape, value.dtype
-    if isinstance(value, SCALARS):
+    if issubclass(type(value), SCALARS):
         return _fixed(value)
     if is_nest(value):
         if isinstance(value, dict):
             pairs = [(_fixed(key), signature_of(item, arrays)) for key, item in value.items()]
             return type(value), *pairs
         return type(value), *[signature_of(item, arrays) for item in value]
+    if isinstance(value, Recordable) or has_own_rules(value):
+        # No trace is kept for such a call.
+        arrays.append(value)
+        return (id(type(value)),)
     array = as_array(value)
     if array is None:
         return _fixed(value)
     arrays.append(array)
-    if isinstance(array, Tensor):
-        return Tensor
     if isinstance(array, TensorInfo) and array.layout:
         return array
-    # Such a class may mean more than its elements, and then tracing says so.
-    kind: list[Any] = [type(value)] if hasattr(value, "__array__") else []
-    return array.shape, array.dtype, *kind
+    return (array.shape, array.dtype, "torch") if is_torch(value) else (array.shape, array.dtype)
 
 
 def _fixed(value: Any, depth: int = 0) -> tuple[Any, ...]:

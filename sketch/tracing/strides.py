@@ -27,8 +27,8 @@ _UNSURE_AFTER_OTHER_ORDERS = frozenset(
 )  # fmt: skip
 
 
-def strides_of(array: object) -> Strides:
-    if not isinstance(array, np.ndarray) or array.flags.c_contiguous:
+def strides_of(array: Any) -> Strides:
+    if not issubclass(type(array), np.ndarray) or array.flags.c_contiguous:
         return None
     # In bytes, since the strides of a record's field need not be whole elements.
     pairs = zip(array.shape, array.strides, strict=True)
@@ -41,6 +41,12 @@ def strides_of(array: object) -> Strides:
 def is_unsure(name: str, has_other_order: bool) -> bool:
     """Whether NumPy's result of an op or a function may lie otherwise than is worked out here."""
     return name in _UNSURE or (has_other_order and name in _UNSURE_AFTER_OTHER_ORDERS)
+
+
+def picks_first(applied: Application) -> bool:
+    """Whether a gather's indices stand before all else in its key, which keeps row-major order."""
+    is_index = [isinstance(item, str) for item in items_of(applied.attributes["key"])]
+    return is_index == sorted(is_index, reverse=True)
 
 
 def has_several_orders(shape: Shape) -> bool:

@@ -1,4 +1,4 @@
-"""The tensors of `jit`, which can be changed as NumPy's arrays can.
+"""Tensors of a sketch that can be changed as NumPy's arrays can, for the tape's steps.
 
 A variable holds a tensor of the sketch, and a write makes it hold another, so the graph stays
 pure. A view remembers the op that made it. It is written by undoing that op on its parent, and
@@ -7,16 +7,14 @@ read by applying the op again if the memory that they share has been written sin
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from operator import methodcaller
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from sketch import ops, protocols
-from sketch.errors import UnsupportedCall, ValidationError, is_own_frame
-from sketch.ir.graph import Array, Graph, Input, Transpose, topological_order
+from sketch.errors import UnsupportedCall, ValidationError
+from sketch.ir.graph import Transpose
 from sketch.ir.view import View, inverse
 from sketch.numpy_api.filling import assigned
 from sketch.ops.application import Application
@@ -24,13 +22,10 @@ from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
 from sketch.ops.builder import Value
 from sketch.ops.indexing import items_of
-from sketch.targets import workload_of
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
-from sketch.tracing import disguise, rehearsal, strides
-from sketch.tracing.meanings import MATRIX, TORCH, Meaning, is_labelled, meaning_of
+from sketch.tracing import strides
 from sketch.tracing.memory import Memory
-from sketch.tracing.refusals import watched
 from sketch.tracing.selections import Selection, is_masked
 from sketch.tracing.strides import Strides
 
@@ -38,10 +33,7 @@ _VIEW_OPS = frozenset(
     ["slice", "transpose", "reshape", "squeeze", "expand_dims", "broadcast_to", "with_layout",
      "to_layout", "sliding_window_view", "diagonal", "view"]
 )  # fmt: skip
-_READ_ONLY_IN_NUMPY = ("broadcast_to", "sliding_window_view", "diagonal")
-_READ_ONLY_OPS = (*_READ_ONLY_IN_NUMPY, "gather")
-# They are made of those ops here, but NumPy's results can be written.
-_WRITABLE_IN_NUMPY = (np.broadcast_arrays, np.einsum, np.meshgrid)
+_READ_ONLY_OPS = ("broadcast_to", "sliding_window_view", "diagonal", "gather")
 
 
 def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
@@ -63,53 +55,22 @@ def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
     return operator
 
 
-def _unless_matrix(symbol: str, name: str) -> Callable[[Tensor, Any], Any]:
-    elementwise = getattr(Tensor, name)
+class Variable(Tensor):
+    __slots__ = ("_held", "_indices", "_is_order_unsure", "_is_read_only", "_is_scalar", "_made_by",
+                 "_memory", "_parent", "_strides", "_writes_seen")  # fmt: skip
 
-    def operator(self: Any, other: Any) -> Any:
-        is_matrix = self._meaning is MATRIX and self.ndim == 2
-        has_matrix = is_matrix or _meaning_of(other) is MATRIX
-        if has_matrix and (symbol == "**" or (self.ndim and np.ndim(other))):
-            raise ValidationError(
-                f"jit: {symbol} on an np.matrix means a matrix product, which a Tensor's does "
-                "not; write @, np.multiply or np.power, or pass np.asarray(matrix)"
-            )
-        # A matrix is scaled by np.dot, for which a Python number has a type of its own.
-        is_number = has_matrix and type(other) in (int, float)
-        return elementwise(self, np.asarray(other) if is_number else other)
-
-    return operator
-
-
-def _with_meaning(name: str) -> Callable[..., Tensor]:
-    numpys = getattr(Tensor, name)
-
-    def method(self: Variable, *arguments: Any, **options: Any) -> Any:
-        if self._meaning is TORCH and (arguments or options or name in ("var", "std", "sort")):
-            TORCH.warn(f"Tensor.{name}")
-        return numpys(self, *arguments, **options)
-
-    return method
-
-
-@watched
-class Variable(Tensor, rehearsal.Traced):
-    __slots__ = ("_held", "_indices", "_is_order_unsure", "_is_read_only", "_is_read_only_in_numpy",
-                 "_is_scalar", "_made_by", "_meaning", "_memory", "_parent", "_strides",
-                 "_writes_seen")  # fmt: skip
-
-    def __init__(self, held: Tensor, laid_out: Strides = None, meaning: Meaning | None = None):
+    def __init__(self, held: Tensor, laid_out: Strides = None):
         """A new array with the elements that `held` has now."""
         self._sketch = held._sketch
         self._held = value_of(held)
-        self._strides, self._meaning = laid_out, meaning
+        self._strides = laid_out
         self._memory, self._writes_seen = Memory(), 0
         self._parent: Variable | None = None
         self._made_by: Application | None = None
         # Of a view that computed indices pick, as they were then.
         self._indices: list[Any] = []
         # NumPy's scalars are immutable, unlike its 0-d arrays.
-        self._is_scalar = self._is_read_only = self._is_read_only_in_numpy = False
+        self._is_scalar = self._is_read_only = False
         # Whether NumPy's strides may be others than `_strides`.
         self._is_order_unsure = False
 
@@ -120,43 +81,6 @@ class Variable(Tensor, rehearsal.Traced):
     @property
     def _index(self) -> int:  # type: ignore[override]
         return self._current()._index
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Where `isinstance` looks when the type itself does not match."""
-        if not disguise.is_shown_to(sys._getframe(1)):
-            return Variable
-        return self.dtype.type if self._is_scalar else np.ndarray
-
-    def __hash__(self) -> int:
-        """A NumPy scalar is found in a dict or a set by its value, which a tensor does not have."""
-        if self._is_scalar and not is_own_frame(sys._getframe(1)):
-            raise ValidationError(
-                "a scalar Tensor has no value while it is being recorded, so it cannot be looked "
-                "up in a dict or a set; use np.isin, np.select or sketch.take"
-            )
-        return Tensor.__hash__(self)
-
-    # NumPy looks for these before `__array__`, and goes on in silence if they are missing.
-    __array_struct__ = __array_interface__ = property(methodcaller("__array__"))
-
-    # From Python 3.12, `memoryview` and C libraries ask here, in place of raising a TypeError.
-    __buffer__ = Tensor.__array__
-
-    def _stand_in(self, fill: int) -> Any:
-        if self._meaning is not None:
-            raise rehearsal.Unknown
-        array = rehearsal.filled(self._held.shape, self._held.dtype, fill)
-        array.flags.writeable = not self._is_read_only_in_numpy
-        return array[()] if self._is_scalar else array
-
-    def _lacks_in_python(self, attribute: str) -> bool:
-        # A DataFrame, for one, has an attribute for each of its columns.
-        if self._meaning is not None and not attribute.startswith("_"):
-            return False
-        if self._is_scalar:
-            return not hasattr(self._held.dtype.type(0), attribute)
-        return rehearsal.Traced._lacks_in_python(self, attribute)
 
     def _current(self) -> Tensor:
         self._memory.check_known()
@@ -177,8 +101,7 @@ class Variable(Tensor, rehearsal.Traced):
         assert isinstance(applied, Application)
         given = list(protocols.operands_in(inputs[: op.operand_count], {}))
         given += [each for each in attributes.values() if isinstance(each, Variable | np.ndarray)]
-        result._meaning = _carried_meaning(applied, given)
-        result._is_order_unsure = _is_order_unsure(applied.name, given)
+        result._is_order_unsure = _is_order_unsure(applied, given)
         # Indices that are all scalars pick a view, as Python's integers do.
         is_row = applied.name == "gather" and all(getattr(x, "_is_scalar", 0) for x in given[1:])
         if is_row and applied.result.shape:
@@ -205,7 +128,6 @@ class Variable(Tensor, rehearsal.Traced):
         for each in protocols.operands_in([result], {}):
             if isinstance(each, Variable) and not any(each is x for x in given):
                 each._is_order_unsure |= is_unsure and strides.has_several_orders(each.shape)
-                each._is_read_only_in_numpy &= function not in _WRITABLE_IN_NUMPY
         return result
 
     def _share_with(self, view: Variable, applied: Application, inputs: Sequence[Any]) -> bool:
@@ -233,9 +155,6 @@ class Variable(Tensor, rehearsal.Traced):
         view._parent, view._made_by = self, applied
         view._memory, view._writes_seen = self._memory, self._memory.writes
         view._is_read_only |= self._is_read_only
-        view._is_read_only_in_numpy = (
-            self._is_read_only_in_numpy or applied.name in _READ_ONLY_IN_NUMPY
-        )
         return True
 
     def _write(self, value: Tensor) -> None:
@@ -292,13 +211,6 @@ class Variable(Tensor, rehearsal.Traced):
             return None
         return self._write(ops.assign(self, assigned(self, key, value), key))
 
-    __mul__, __rmul__ = _unless_matrix("*", "__mul__"), _unless_matrix("*", "__rmul__")
-    __pow__ = _unless_matrix("**", "__pow__")
-
-    var, std, transpose = map(_with_meaning, ("var", "std", "transpose"))
-    view, sort, repeat = map(_with_meaning, ("view", "sort", "repeat"))
-    max, min = map(_with_meaning, ("max", "min"))
-
     __iadd__, __isub__ = _in_place("+", "__add__"), _in_place("-", "__sub__")
     __imul__, __itruediv__ = _in_place("*", "__mul__"), _in_place("/", "__truediv__")
     __ifloordiv__, __imod__ = _in_place("//", "__floordiv__"), _in_place("%", "__mod__")
@@ -309,14 +221,10 @@ class Variable(Tensor, rehearsal.Traced):
 
     def _like(self, value: Tensor, order: str, *, is_array: bool = False) -> Variable:
         laid_out = strides.of_copy(self._strides, self.shape, value.shape, order)
-        copy = Variable(value, laid_out, self._meaning)
+        copy = Variable(value, laid_out)
         copy._is_scalar = self._is_scalar and not is_array
         copy._is_order_unsure = self._is_order_unsure and order.lower() in "ak"
         return copy
-
-    def _named(self, layout: str | None) -> Variable:
-        """Itself, or a view of it."""
-        return cast(Variable, _with_layout(self, layout))
 
     def _contiguous(self, order: str) -> Tensor:
         order = choice("order", order, ("c", "f"))
@@ -332,18 +240,6 @@ class Variable(Tensor, rehearsal.Traced):
 
     def __deepcopy__(self, memo: object) -> Variable:
         return self._like(self, "K")
-
-
-def as_constant(tensor: object) -> Array | None:
-    """The elements of a leftover variable that depends on no input, as `zeros_like` does."""
-    # During a trace it may still be in use.
-    if type(tensor) is not Variable or disguise.is_tracing():
-        return None
-    node = tensor._value.node
-    if any(isinstance(each.primitive, Input) for each in topological_order([node])):
-        return None
-    array: Array = workload_of(Graph({}, {"value": node}), {}, {"value": tensor.info}, None)()
-    return array[()] if tensor._is_scalar else array
 
 
 def value_of(tensor: Tensor) -> Tensor:
@@ -387,24 +283,9 @@ def _has_other_order(operand: object) -> bool:
     return is_unsure or bool(_strides_of(operand))
 
 
-def _is_order_unsure(name: str, operands: Sequence[Any]) -> bool:
+def _is_order_unsure(applied: Application, operands: Sequence[Any]) -> bool:
     is_inherited = any(isinstance(each, Variable) and each._is_order_unsure for each in operands)
-    return is_inherited or strides.is_unsure(name, any(map(_strides_of, operands)))
-
-
-def _meaning_of(operand: object) -> Meaning | None:
-    return operand._meaning if isinstance(operand, Variable) else meaning_of(operand)
-
-
-def _carried_meaning(applied: Application, operands: Sequence[Any]) -> Meaning | None:
-    """What the result means. Warns where the operands' own rules could give another."""
-    meanings = [(each, meaning) for each in operands if (meaning := _meaning_of(each))]
-    if not meanings:
-        return None
-    meaning = meanings[0][1]
-    # The labels of arguments are compared at each call; those of captured arrays cannot be.
-    labelled = [each for each, its_meaning in meanings if is_labelled(its_meaning)]
-    may_misalign = len(labelled) > 1 and not all(isinstance(each, Tensor) for each in labelled)
-    if may_misalign or meaning.differs(applied):
-        meaning.warn(applied.name)
-    return meaning if applied.result.shape else None
+    has_other_order = any(map(_strides_of, operands))
+    if applied.name == "gather" and strides.picks_first(applied):
+        return is_inherited or has_other_order
+    return is_inherited or strides.is_unsure(applied.name, has_other_order)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-import sketch as sk
 from tests.fuzz.guards import guarded
 from tests.fuzz.machine import runnable_targets
+from tests.strict import strict_jit
 
 
 def brighter_red(x):
@@ -41,7 +41,7 @@ def test_channels(name, target, dtype):
     for at_end in (True, False):
         x = guarded((41, 53, channels), dtype, at_end)
         x[...] = np.random.default_rng(0).integers(0, 256, x.shape)
-        workload = sk.jit(function, target=target).workload(x)
+        workload = strict_jit(function, target=target).workload(x)
         assert_array_equal(workload(x), function(x))
     if dtype == "uint8":
         assert "GATHER" not in workload.source and "SCATTER" not in workload.source

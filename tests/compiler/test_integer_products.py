@@ -8,6 +8,7 @@ from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
 from sketch.native import host
 from sketch.recording import graph_of
+from tests.strict import strict_jit
 
 slow = pytest.mark.slow
 ENDS = {"int8": [-128, 127, -1, 0], "uint8": [255, 0, 128, 1]}
@@ -54,7 +55,7 @@ def test_matmul_is_exact_at_the_ends_of_the_range(target, left, right, wide):
 
 def test_a_sum_too_long_for_32_bits_is_still_exact():
     a, b = np.full((20, 70_000), 255, np.uint8), np.full((70_000, 3), -128, np.int8)
-    product = sk.jit(lambda a, b: a.astype("int64") @ b.astype("int64"))
+    product = strict_jit(lambda a, b: a.astype("int64") @ b.astype("int64"))
     assert (product(a, b) == 255 * -128 * 70_000).all()
     assert "in floats, since a sum of over" in product.explain(a, b)
 

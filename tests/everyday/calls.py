@@ -17,8 +17,8 @@ from pathlib import Path
 import numpy as np
 from scipy import special
 
-import sketch as sk
 from tests.fuzz.graphs import TYPES
+from tests.strict import strict_jit
 
 
 def changed(x, change, *arguments, **options):
@@ -112,7 +112,7 @@ def expected(call, seed):
 def traced(call, seed):
     """The TensorInfo of each result, with nothing compiled."""
     function, arrays = as_function(call, seed)
-    return sk.jit(function).trace_of((tuple(arrays), {})).returned
+    return strict_jit(function).trace_of((tuple(arrays), {})).returned
 
 
 def fault(call, seed, **options):
@@ -122,7 +122,7 @@ def fault(call, seed, **options):
     function, arrays = as_function(call, seed)
     # The coarsest float that goes in or comes out.
     sizes = [x.itemsize for x in (*arrays, *wanted) if x.dtype.kind == "f"]
-    for actual, right in zip(sk.jit(function, **options)(*arrays), wanted, strict=True):
+    for actual, right in zip(strict_jit(function, **options)(*arrays), wanted, strict=True):
         if (actual.shape, actual.dtype) != (right.shape, right.dtype):
             return f"{actual.dtype}{actual.shape}, not {right.dtype}{right.shape}"
         wrong = actual != right

@@ -22,6 +22,7 @@ from sketch.recording import graph_of
 from tests.everyday import calls
 from tests.everyday.interpreter import evaluate
 from tests.fuzz.graphs import TYPES
+from tests.strict import strict_jit
 
 CORNERS = calls.calls_in("corners.txt")
 # These sum some axes before they multiply. NumPy's order differs, which shows with infinities.
@@ -112,12 +113,12 @@ def outcome(function, *arguments):
 
 
 def interpreted(function, arrays):
-    trace = sk.jit(function).trace_of((tuple(arrays), {}))
+    trace = strict_jit(function).trace_of((tuple(arrays), {}))
     return trace.assemble(evaluate(graph_of(trace.sketch), arrays))
 
 
 def compiled(function, arrays):
-    return sk.jit(function)(*arrays)
+    return strict_jit(function)(*arrays)
 
 
 def fault(call, seed, run=interpreted):

@@ -9,6 +9,7 @@ import pytest
 
 import sketch as sk
 from tests import reference
+from tests.strict import strict_jit
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 POWERS = [2.0**n + step for n in (7, 8, 15, 16, 31, 32, 40, 63, 64) for step in (-1, -0.5, 0, 300)]
@@ -45,7 +46,7 @@ def test_the_reciprocal_of_an_integer_zero_is_numpys_on_x86_64(dtype):
     x = np.array([0, 1, 2, -1, -2] * 9).astype(dtype)
     of_zero = {"int32": -(2**31), "int64": -(2**63)}.get(dtype.name, 0)
     expected = np.array([of_zero, 1, 0, -1 if dtype.kind == "i" else 0, 0] * 9, dtype)
-    np.testing.assert_array_equal(sk.jit(lambda x: np.reciprocal(x))(x), expected, strict=True)
+    np.testing.assert_array_equal(strict_jit(lambda x: np.reciprocal(x))(x), expected, strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "int64"])
@@ -56,7 +57,7 @@ def test_unwrap_wraps_the_steps_that_numpy_wraps(dtype):
     limits = np.iinfo(dtype)
     x = np.random.default_rng(0).integers(limits.min, limits.max, 60, dtype)
     x[:7] = 0, limits.min, 0, limits.max, limits.min, limits.max, 0
-    for result, expected in zip(sk.jit(unwrapped)(x), unwrapped(x), strict=True):
+    for result, expected in zip(strict_jit(unwrapped)(x), unwrapped(x), strict=True):
         np.testing.assert_array_equal(result, expected, strict=True)
 
 
@@ -80,7 +81,7 @@ def test_every_implicit_cast_wraps():
             *(f(rows, 0, "uint8")[0] for f in (np.cumsum, np.cumprod)),
         ]
 
-    results = sk.jit(casts)(np.float32([-1.5, 3.9, 300, 1e10]))
+    results = strict_jit(casts)(np.float32([-1.5, 3.9, 300, 1e10]))
     assert [each.tolist() for each in results] == [[255, 3, 44, 0]] * 15
 
 
@@ -90,7 +91,7 @@ def test_a_clipped_float_indexes_without_a_check_only_where_nan_gives_zero():
     def looked_up(x, dtype):
         return sk.take(table, np.clip(x, 0, 200).astype(dtype))
 
-    function = sk.jit(looked_up)
+    function = strict_jit(looked_up)
     assert function(x, "int16").tolist() == [0, 7, 200, 0]
     assert "within" not in function.workload(x, "int16").source
     for dtype in ("int32", "int64"):

@@ -11,6 +11,7 @@ from sketch import ndimage, ops
 from tests.fuzz.machine import runnable_targets
 from tests.opencl.support import require_driver
 from tests.ops.support import record
+from tests.strict import strict_jit
 
 GOOD = np.arange(1, 41 * 37 + 1, dtype="int32").reshape(41, 37) % 50 + 1
 
@@ -65,7 +66,7 @@ READERS = {
 
 @pytest.mark.parametrize("name", READERS)
 def test_a_check_fails_the_call_whatever_reads_it(name, target):
-    function = sk.jit(READERS[name], target=target)
+    function = strict_jit(READERS[name], target=target)
     function(GOOD)
     with pytest.raises(ValueError, match=r"^positive: -7 is not, with \{braces\} and 100%$"):
         function(spoiled())
@@ -101,7 +102,7 @@ def test_an_unused_gather_fails_the_call(options):
             x[i]
         return x * 2
 
-    function, x = sk.jit(doubled, **options), np.arange(4.0)
+    function, x = strict_jit(doubled, **options), np.arange(4.0)
     assert_array_equal(function(x, np.array([9]), False), x * 2)
     with pytest.raises(IndexError, match="index 9 "):
         function(x, np.array([9]), True)
@@ -113,14 +114,14 @@ def test_a_check_that_cannot_fail_costs_nothing():
         sk.take(np.arange(256), x)
         return x.astype("int32") ** (x.astype("int32") % 3)
 
-    workload = sk.jit(function).workload(GOOD.astype("uint8"))
+    workload = strict_jit(function).workload(GOOD.astype("uint8"))
     assert len(workload.kernels) == 1
     assert "a->fault" not in workload.source
 
 
 @pytest.mark.parametrize("name", ["whole", "unused", "between filters"])
 def test_a_failed_call_leaves_out_as_it_was(name, target):
-    function = sk.jit(READERS[name], target=target)
+    function = strict_jit(READERS[name], target=target)
     for out in (np.full_like(GOOD, 9), np.full_like(GOOD, 9, order="F")):
         with pytest.raises(ValueError, match="positive"):
             function(spoiled(), out=out)
@@ -133,7 +134,7 @@ def test_a_failed_call_leaves_out_on_the_device_as_it_was():
     require_driver()
     from pyopencl.array import to_device
 
-    workload = sk.jit(READERS["whole"], target="opencl").workload(GOOD)
+    workload = strict_jit(READERS["whole"], target="opencl").workload(GOOD)
     out = to_device(workload.queue, np.full_like(GOOD, 9))
     with pytest.raises(ValueError, match="positive"):
         workload(spoiled(), out=out)
@@ -142,7 +143,7 @@ def test_a_failed_call_leaves_out_on_the_device_as_it_was():
 
 
 def test_a_failed_call_changes_no_argument_in_place(target):
-    @sk.jit(inplace=True, target=target)
+    @strict_jit(inplace=True, target=target)
     def update(x, total, copy):
         total += 1
         copy[...] = positive(x)
@@ -162,7 +163,7 @@ def test_dask_runs_every_check(name):
     def computed(x):
         return apply(READERS[name], array.from_array(x, (16, -1))).compute(scheduler="sync")
 
-    assert_array_equal(computed(GOOD), sk.jit(READERS[name])(GOOD))
+    assert_array_equal(computed(GOOD), strict_jit(READERS[name])(GOOD))
     with pytest.raises(ValueError, match="positive: -7"):
         computed(spoiled())
 
@@ -174,7 +175,7 @@ def test_a_negative_integer_power_fails_unless_it_is_masked_out():
         return assigned, np.power(x, n, out=x.copy(), where=n >= 0)
 
     x, n = np.int32([2, 3, 4]), np.int8([3, -2, 0])
-    assert_array_equal(sk.jit(masked)(x, n), masked(x, n))
+    assert_array_equal(strict_jit(masked)(x, n), masked(x, n))
     for function in (lambda x, n: x**n, lambda x, n: 2**n):
         with pytest.raises(ValueError, match="negative power -2"):
-            sk.jit(function)(x, n)
+            strict_jit(function)(x, n)

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import sketch as sk
 from tests.everyday import corners
+from tests.strict import strict_jit
 
 NAN, INF = math.nan, math.inf
 is_recent = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
@@ -48,7 +49,7 @@ RAISING = {
 @pytest.mark.parametrize("name", RAISING)
 def test_the_call_raises_where_numpy_does(name):
     function, good, bad = RAISING[name]
-    jitted = sk.jit(lambda x: function(x))
+    jitted = strict_jit(lambda x: function(x))
     assert_array_equal(jitted(np.array(good)), function(np.array(good)), strict=True)
     with pytest.raises((ArithmeticError, ValueError)) as numpys:
         function(np.array(bad))
@@ -70,7 +71,7 @@ def test_the_call_raises_where_numpy_does(name):
     ],
 )
 def test_a_fill_value_out_of_range_is_an_overflow(function):
-    for run in (function, sk.jit(function)):
+    for run in (function, strict_jit(function)):
         with pytest.raises(OverflowError):
             run(np.ones((2, 2), "int8"))
 
@@ -138,7 +139,7 @@ def test_nan_and_infinity_reach_what_they_do_in_numpy():
         ]
 
     arrays = np.array([0, 1, 4, NAN, 16, 25]), np.arange(6.0)
-    for found, wanted in zip(sk.jit(function)(*arrays), function(*arrays), strict=True):
+    for found, wanted in zip(strict_jit(function)(*arrays), function(*arrays), strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-14)
 
 
@@ -146,4 +147,4 @@ def test_nan_and_infinity_reach_what_they_do_in_numpy():
 def test_the_summed_axes_of_a_product_do_not_broadcast(name):
     function = getattr(np, name, None) or pytest.skip("this NumPy lacks it")
     with pytest.raises(ValueError, match="equally long"):
-        sk.jit(lambda a, b: function(a, b))(np.ones((4, 4)), np.ones((1, 1)))
+        strict_jit(lambda a, b: function(a, b))(np.ones((4, 4)), np.ones((1, 1)))

@@ -15,6 +15,7 @@ from tests.fuzz.guards import guarded
 from tests.fuzz.machine import runnable_targets, sanitizer_environment
 from tests.ops.support import normal, record, run_all
 from tests.scripts import run_python
+from tests.strict import strict_jit
 
 TABLE = normal((10, 40))
 LOOKUPS = {
@@ -33,7 +34,7 @@ LOOKUPS = {
 
 @pytest.mark.parametrize("name", LOOKUPS)
 def test_an_index_out_of_range_fails_the_call(name, target=None):
-    function, good = sk.jit(LOOKUPS[name], target=target), np.arange(35) % 20 - 10
+    function, good = strict_jit(LOOKUPS[name], target=target), np.arange(35) % 20 - 10
     before = function(TABLE, good)
     for bad in (10, -11, 2**40, -(2**63)):
         indices = good.copy()
@@ -64,18 +65,18 @@ for name in gathers.LOOKUPS:
 
 
 def test_tuning_is_not_stopped_by_its_own_indices():
-    function = sk.jit(lambda t, i: t[i - 100], tune=True)
+    function = strict_jit(lambda t, i: t[i - 100], tune=True)
     assert_array_equal(function(TABLE, np.arange(100, 110)), TABLE)
 
 
 def test_a_constant_index_is_refused_while_recording():
     for key in (10, [0, -11], ([0, 1], [0, 40])):
         with pytest.raises(IndexError, match="out of range"):
-            sk.jit(lambda t, key=key: t[key])(TABLE)
+            strict_jit(lambda t, key=key: t[key])(TABLE)
 
 
 def test_threads_each_hear_of_their_own_fault():
-    function, heard = sk.jit(lambda t, i: t[i]), {}
+    function, heard = strict_jit(lambda t, i: t[i]), {}
     function(TABLE[0], np.zeros(200_000, int))
 
     def call(bad):
@@ -93,7 +94,7 @@ def test_threads_each_hear_of_their_own_fault():
 
 
 def test_a_failed_call_leaves_its_arguments_in_place():
-    @sk.jit(inplace=True)
+    @strict_jit(inplace=True)
     def shuffle(x, i):
         x[:] = x[i]
 
@@ -107,7 +108,7 @@ def test_a_failed_call_leaves_its_arguments_in_place():
 @pytest.mark.parametrize("index_type", ["int16", pytest.param("int64", marks=pytest.mark.slow)])
 def test_nothing_outside_the_table_is_read(target, index_type):
     types = TYPES if index_type == "int64" else [t for t in TYPES if np.dtype(t).itemsize < 8]
-    function = sk.jit(lambda tables, i: [t[i] for t in tables], target=target)
+    function = strict_jit(lambda tables, i: [t[i] for t in tables], target=target)
     for at_end in (True, False):
         tables = [guarded((67,), dtype, at_end) for dtype in types]
         for table in tables:
@@ -129,7 +130,7 @@ def test_a_look_up_table_is_one_kernel_with_no_check():
     def toned(x, take):
         return take(curve, (x * 255).astype("uint8")) * 2
 
-    workload = pickle.loads(pickle.dumps(sk.jit(toned).workload(image, sk.take)))
+    workload = pickle.loads(pickle.dumps(strict_jit(toned).workload(image, sk.take)))
     assert_array_equal(workload(image), toned(image, np.take), strict=True)
     assert [kernel.ops for kernel in workload.kernels] == [("multiply", "Cast", "take", "multiply")]
     assert "within" not in workload.source
@@ -168,9 +169,9 @@ def test_a_row_at_a_computed_place_is_a_view():
         x += 1
         return row, x
 
-    assert_array_equal(sk.jit(function)(TABLE)[0], function(TABLE.copy())[0])
+    assert_array_equal(strict_jit(function)(TABLE)[0], function(TABLE.copy())[0])
     with pytest.raises(sk.ValidationError, match="read-only"):
-        sk.jit(lambda x: x[x[:, 0].argmax()].fill(0))(TABLE)
+        strict_jit(lambda x: x[x[:, 0].argmax()].fill(0))(TABLE)
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ import sketch as sk
 from tests.fuzz.guards import guarded
 from tests.fuzz.machine import runnable_targets
 from tests.ops.support import normal
+from tests.strict import strict_jit
 
 FIRST, *OTHERS = runnable_targets()
 every_target = pytest.mark.parametrize(
@@ -27,7 +28,7 @@ def checked(function, *arrays, rtol=0, **options):
         held = [guarded(x.shape, x.dtype, at_end) for x in arrays]
         for place, x in zip(held, arrays, strict=True):
             place[...] = x
-        workload = sk.jit(function, threads=threads, **options).workload(*held)
+        workload = strict_jit(function, threads=threads, **options).workload(*held)
         results.append(workload(*held))
     assert_array_equal(*results)
     if rtol:
@@ -74,7 +75,7 @@ def test_one_kernel_gives_numpys_bits(shape, dtype, function, target):
 def test_a_long_float32_scan_does_not_drift():
     x = np.full(20_000_000, 0.1, "float32")
     exact = np.arange(1, len(x) + 1) * float(x[0])
-    assert abs(sk.jit(np.cumsum)(x) / exact - 1).max() < 1e-7
+    assert abs(strict_jit(np.cumsum)(x) / exact - 1).max() < 1e-7
 
 
 def test_a_product_overflows_only_where_numpys_does():
@@ -133,7 +134,7 @@ def test_two_products_share_a_pass_over_their_matrix(shape, columns, function, k
 @pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1)])
 def test_a_transposed_argument_is_read_in_place(order):
     x, v = normal((40, 300, 200)).transpose(order), normal(300 if order[2] == 1 else 40)
-    function, out = sk.jit(lambda x, v: x @ v), np.empty(x.shape[:2], "float32")
+    function, out = strict_jit(lambda x, v: x @ v), np.empty(x.shape[:2], "float32")
     assert function(x, v).flags.c_contiguous
     tracemalloc.start()
     function(x, v, out=out)
@@ -165,7 +166,7 @@ def test_a_moving_variance_is_as_accurate_as_numpys():
     x = 60_000 + normal(20_000)
     for width in (5, 50, 250, 2000):
         exact = windows(x.astype(float), width).var(1)
-        ours = sk.jit(lambda x, width=width: windows(x, width).var(1))(x)
+        ours = strict_jit(lambda x, width=width: windows(x, width).var(1))(x)
         assert abs(ours - exact).max() <= abs(windows(x, width).var(1) - exact).max()
 
 
@@ -187,12 +188,14 @@ def test_a_zero_weight_meets_a_nan_as_in_numpy():
 @pytest.mark.slow
 def test_dask_and_pickles(function):
     x = normal((90, 12), "float64")
-    whole = sk.jit(function)(x)
-    assert_array_equal(sk.dask.apply(sk.jit(function), da.from_array(x, (25, 12))).compute(), whole)
-    assert_array_equal(pickle.loads(pickle.dumps(sk.jit(function).workload(x)))(x), whole)
+    whole = strict_jit(function)(x)
+    assert_array_equal(
+        sk.dask.apply(strict_jit(function), da.from_array(x, (25, 12))).compute(), whole
+    )
+    assert_array_equal(pickle.loads(pickle.dumps(strict_jit(function).workload(x)))(x), whole)
 
 
 @pytest.mark.parametrize("function", [np.cumsum, np.argmax, np.sort, lambda x, _: x[(x > 0) * 1]])
 def test_dask_names_an_axis_that_must_be_whole(function):
     with pytest.raises(sk.ValidationError, match="rechunk"):
-        sk.dask.apply(sk.jit(lambda x: function(x, 0)), da.ones(40, chunks=10))
+        sk.dask.apply(strict_jit(lambda x: function(x, 0)), da.ones(40, chunks=10))

@@ -11,8 +11,10 @@ from scipy import special
 import sketch as sk
 from sketch.ir.view import View
 from sketch.tracing.strides import strides_of
+from sketch.tracing.variables import Variable
 from tests.everyday import calls
 from tests.ops.support import normal
+from tests.strict import strict_jit
 
 X = normal((4, 4))
 MADE = """x.view("int32"); x.view("uint8"); x.view(); windows(x, 2, 0); np.diagonal(x.T)
@@ -34,7 +36,7 @@ def test_a_later_change_shows_where_it_does_in_numpy():
         return [*made, x]
 
     for call, actual, wanted in zip(
-        [*lines, "x"], sk.jit(function)(X), function(X.copy()), strict=True
+        [*lines, "x"], strict_jit(function)(X), function(X.copy()), strict=True
     ):
         assert_array_equal(actual, wanted, call, strict=True)
 
@@ -48,7 +50,7 @@ def test_functions_that_change_their_argument():
         np.rot90(x)[0].sort()
         return x, np.ndim(x), np.shape(x), np.size(x)
 
-    assert_array_equal(sk.jit(function)(X)[0], function(X.copy())[0])
+    assert_array_equal(strict_jit(function)(X)[0], function(X.copy())[0])
 
 
 def in_fortran_order(x):
@@ -68,7 +70,8 @@ def test_a_result_lies_as_numpys_does_unless_its_order_is_unsure(arranged):
                     )
             return results
 
-        sk.jit(record).trace_of((tuple(arrays), {}))
+        sketch = sk.WorkloadSketch()
+        record(*(Variable(sketch.input(each.shape, each.dtype)) for each in arrays))
 
     # NumPy refuses views in this order, and the order of an empty array says nothing.
     usable = (call for call in calls.CALLS if ".view(" not in call and "[:0]" not in call)
@@ -98,9 +101,10 @@ def test_a_reshape_that_may_be_a_view(make, flat):
         return pair[kept]
 
     with pytest.raises(sk.ValidationError, match=r"reshape: .*\.copy\(\)"):
-        sk.jit(changed)(X, 0)
+        strict_jit(changed)(X, 0)
+    assert_array_equal(sk.jit(changed)(X, 0), changed(X, 0))
     for options in (1,), (0, lambda y: y.copy()):
-        assert_array_equal(sk.jit(changed)(X, *options), changed(X, *options))
+        assert_array_equal(strict_jit(changed)(X, *options), changed(X, *options))
 
 
 @pytest.mark.parametrize(
@@ -110,17 +114,19 @@ def test_a_reshape_that_may_be_a_view(make, flat):
         (lambda x: x.view(dtype=x.dtype.newbyteorder()), "f4"),
         (lambda x: x.astype(">u2")[1:].view("u1"), "u2"),
         (lambda x: np.zeros_like(x, ">u2").view("u1"), "u2"),
-        (lambda x: sk.take(np.arange(9, dtype=">u2"), x).view("u1"), "u1"),
+        (lambda x: np.take(np.arange(9, dtype=">u2"), x).view("u1"), "u1"),
         (lambda x: x.view("u1"), ">u2"),
     ],
 )
 def test_bytes_in_the_other_order_are_not_viewed(function, dtype):
+    x = np.arange(8, dtype=dtype)
     with pytest.raises(sk.ValidationError, match=r"view: .*byte order"):
-        sk.jit(function)(np.arange(8, dtype=dtype))
+        strict_jit(function)(x)
+    assert_array_equal(sk.jit(function)(x), function(x))
 
 
 def test_scipys_ufuncs_need_no_second_trace():
-    assert "traced again" not in sk.jit(
+    assert "traced again" not in strict_jit(
         lambda x: special.erf(x) + windows(x, 1, 0)[..., 0]
     ).explain(X)
 
@@ -140,9 +146,7 @@ def test_scipys_ufuncs_need_no_second_trace():
         (np.subtract.accumulate, "numpy.subtract.accumulate is not supported"),
         (special.erfc, "scipy.special.erfc is not supported.*1 - scipy.special.erf"),
         (lambda x: x.nonzero(), r"Tensor.nonzero is not supported.*np.where\(mask"),
-        (lambda x: x.cumsun(), "nearest that works is Tensor.cumsum"),
         (lambda x: X[x.argmax(0)], r"sketch.take\(table, t\)"),
-        (lambda x: np.take(X, x.argmax(0)), r"sketch.take\(table, t\)"),
         (lambda x: x[x], "gather: indices are float32.*astype"),
         (lambda x: x.__setitem__(x.argmax(0), 1), "assign: .*np.where"),
         (
@@ -159,4 +163,4 @@ def test_scipys_ufuncs_need_no_second_trace():
 )
 def test_a_refusal_names_the_function_and_a_way_out(function, words):
     with pytest.raises(sk.ValidationError, match=words):
-        sk.jit(lambda x: function(x))(X)
+        strict_jit(lambda x: function(x))(X)

@@ -1,6 +1,7 @@
 """out=, arrays that mean more than their elements, and NumPy's protocols."""
 
 import collections
+import copy
 import numbers
 import operator
 import warnings
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from PIL import Image
 
 import sketch as sk
 from tests.jit.support import GRID, X, assert_like_python, assert_same
@@ -57,72 +59,92 @@ def test_out_with_other_keys_is_refused_before_anything_is_written():
     assert not out["low"].any()
 
 
+def assert_as_in_python(function, *arguments):
+    """The result is of plain Python's class, and the caller's arguments stay as they are."""
+    before = copy.deepcopy(arguments)
+    got, wanted = sk.jit(function)(*arguments), function(*copy.deepcopy(arguments))
+    for new, old in [(got, wanted), *zip(arguments, before, strict=True)]:
+        assert type(new) is type(old) and repr(new) == repr(old)
+
+
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
-def test_a_matrix_is_right_refused_or_reported():
+def test_a_matrix_keeps_its_own_rules():
     m = np.matrix(SQUARE)
-    assert_like_python(lambda a: (np.multiply(a + 1, a) * 2 - a @ a.T, a.sum()), m)
-    for product in (lambda a: a * a, lambda a: (a + 1).T ** 2, lambda a: operator.imul(+a, SQUARE)):
-        f = sk.jit(product)
-        f(SQUARE)
-        with pytest.raises(sk.ValidationError, match="matrix product"):
-            f(m)
-    for captured in (lambda a: a * m, lambda a: m * a):
-        with pytest.raises(sk.ValidationError, match="matrix product"):
-            sk.jit(captured)(SQUARE)
-    with pytest.warns(sk.SketchWarning, match="two axes"):
-        sk.jit(lambda a: a - a.max(1))(m)
+    for function in (
+        lambda a: a * a,
+        lambda a: (a + 1).T ** 2,
+        lambda a: operator.imul(a, SQUARE),
+        lambda a: a - a.max(1),
+    ):
+        assert_as_in_python(function, m)
+    for captured in (
+        lambda a: (a + 1) * m,
+        lambda a: m * (a + 1),
+        lambda a: np.asmatrix(a + 1) ** 2,
+    ):
+        assert_as_in_python(captured, SQUARE)
 
 
-def test_labelled_arrays_are_quiet_only_where_labels_cannot_matter():
-    a, s = xr.DataArray(SQUARE, dims=("y", "x")), pd.Series(X)
-    difference = sk.jit(lambda p, q: np.abs(p * 2 - q))
+def test_labelled_arrays_keep_their_own_rules():
+    a, s = xr.DataArray(SQUARE, dims=("y", "x")), pd.Series([*X[:5], np.nan])
     frame, row = pd.DataFrame(SQUARE, columns=[*"abcd"]), pd.Series(X[:4], [*"abcd"])
-    for p, q in [(a, a), (a, a[0]), (a, SQUARE), (s, s), (frame, row)]:
-        assert_same(difference(p, q), np.abs(p * 2 - q))
     shifted = [a.assign_coords(x=np.arange(4) + step) for step in (0, 1)]
-    for p, q in [(a, a.T), (a, a[:, 0]), shifted, (s, s[::-1]), (frame, row[::-1])]:
-        with pytest.warns(sk.SketchWarning, match="different labels.*to_numpy"):
-            difference(p, q)
+    for p, q in [(a, a.T), (a, a[:, 0]), shifted, (s, s[::-1]), (frame, row[::-1]), (SQUARE, a)]:
+        assert_as_in_python(lambda p, q: np.abs(p * 2 - q), p, q)
     for function, argument in [
-        (lambda p: p - p.T, a),
-        (lambda p: (p + 1).mean(), a),
+        (lambda p: (p + 1).mean("x"), a),
         (lambda p: p[1:] - p[:-1], s),
         (lambda p: p.std(), s),
-        (lambda p: p - s, s),
-        (lambda p: 1 // p, s.astype(int)),
+        (lambda p: operator.iadd(p, 1), s),
+        (lambda p: p * 2 - s, X),
+        (lambda p: s[::-1] - p * 2, X),
+        (lambda p: pd.DataFrame({"a": p * 2, "b": p > 2}).groupby("b").a.sum(), X),
+        (lambda p: p + 1, pd.DataFrame({"a": [1], "b": [0.5]})),
+        (lambda p: p + 1, xr.Dataset({"a": ("x", X)})),
     ]:
-        with pytest.warns(sk.SketchWarning, match="label"):
-            sk.jit(function)(argument)
+        assert_as_in_python(function, argument)
 
 
-def test_a_masked_array_reports_what_it_would_mask():
-    whole = np.ma.array(X)
-    assert_same(sk.jit(lambda x: x * x)(whole), X * X)
-    for function in (lambda x: x / x, lambda x: x * 2):
-        with pytest.warns(sk.SketchWarning, match="masks invalid"):
-            sk.jit(function)(whole)
-    with pytest.raises(sk.ValidationError, match="masked elements"):
-        sk.jit(lambda x: x * 2)(da.ma.masked_greater(da.from_array(X), 3))
+def test_a_masked_array_keeps_its_mask():
+    masked = np.ma.masked_greater(X, 3)
+    for function in (lambda x: x / (x - 1), lambda x: x.mean(), lambda x: np.log(x - 2)):
+        with np.errstate(all="ignore"):
+            assert_as_in_python(function, masked)
+    assert_as_in_python(lambda x: np.ma.masked_less(x * 2, 5).mean() + masked * x, X)
+    with pytest.raises(sk.ValidationError, match="is a MaskedArray"):
+        sk.jit(lambda x: x * 2).workload(masked)
 
 
-def test_a_frame_of_several_types_is_reported_and_a_dataset_refused():
-    with pytest.warns(sk.SketchWarning, match="several types"):
-        sk.jit(lambda x: x + 1)(pd.DataFrame({"a": [1], "b": [0.5]}))
-    with pytest.raises(sk.ValidationError, match="not one array"):
-        sk.jit(lambda x: x + 1)(xr.Dataset({"a": ("x", X)}))
+def test_an_image_or_an_array_without_a_kernel_reaches_the_function():
+    image = Image.fromarray(GRID.astype("uint8"))
+    assert_same(
+        sk.jit(lambda i: np.asarray(i.rotate(180)) + i.size[0])(image), (29 - GRID).astype("u1")
+    )
+    days = np.array(["2020-01-01", "2020-03-01"], "datetime64[D]")
+    for array in (X + 1j, X.astype(np.longdouble), days, X.astype(object)):
+        assert_as_in_python(lambda x: np.diff(x) * 2, array)
+    assert_as_in_python(lambda x: np.char.upper(x), np.array(["a", "bc"]))
+
+
+def test_ops_and_layouts_take_the_elements_of_a_labelled_array():
+    a = xr.DataArray(GRID - 9, dims=("y", "x"))
+    assert_same(sk.jit(lambda p: sk.relu(p + 1))(a), np.maximum(GRID - 8, 0))
+    pooled = sk.jit(lambda p: sk.Pool2d("max", 2)(p), layout="HW", strict=True)
+    assert_same([pooled(a), pooled.workload(a)(a.values)], [GRID[1::2, 1::2] - 9] * 2)
 
 
 @pytest.mark.slow
-def test_torchs_own_methods_and_promotion_are_reported():
+def test_torchs_own_methods_raise_and_its_promotion_is_reported():
     t = pytest.importorskip("torch").from_numpy(SQUARE)
     assert_same(sk.jit(lambda x: x.T * 2 - x.max())(t), SQUARE.T * 2 - SQUARE.max())
-    for function, argument in [
-        (lambda x: (x + 1).std(), t),
-        (lambda x: x.transpose(0, 1), t),
-        (lambda x: x / 2, t.int()),
-    ]:
-        with pytest.warns(sk.SketchWarning, match="torch"):
-            sk.jit(function)(argument)
+    for function in (lambda x: (x + 1).std(), lambda x: x.transpose(0, 1), lambda x: x.max(0)):
+        with pytest.raises(sk.ValidationError, match="torch"):
+            sk.jit(function)(t)
+    with pytest.raises(sk.ValidationError, match="torch"):
+        sk.jit(lambda x: (x * 2).var() if x.sum() else x)(t)
+    assert_same(sk.jit(lambda x: np.asarray(x).max(0))(t), SQUARE.max(0))
+    with pytest.warns(sk.SketchWarning, match="torch"):
+        sk.jit(lambda x: x / 2)(t.int())
 
 
 def test_a_tensor_passes_for_an_array_or_a_scalar():
@@ -136,12 +158,11 @@ def test_a_tensor_passes_for_an_array_or_a_scalar():
     assert_like_python(f, X)
 
 
-def test_a_branch_for_arrays_that_cannot_be_traced_is_refused():
+def test_the_branch_for_arrays_is_taken():
     def f(x):
-        return np.array([max(each, 3) for each in x]) if isinstance(x, np.ndarray) else x.clip(3)
+        return np.array([max(each, 3) for each in x]) if isinstance(x, np.ndarray) else x
 
-    with pytest.raises(sk.ValidationError, match="no truth value"):
-        sk.jit(f)(X)
+    assert_like_python(f, X, strict=False)
     assert_same(sk.jit(lambda x: x + isinstance(x, sk.Tensor))(X), X + 1)
 
 
@@ -203,16 +224,16 @@ def test_other_types_have_their_say():
             results += [x - two, two - x, np.maximum(x, two), np.where(x > 3, x, two), x == two]
         return results
 
-    assert_like_python(f, X)
+    assert_like_python(f, X, strict=False)
+    assert_like_python(lambda x: (x * OptsOut(), x - Doubled(), np.maximum(x, Doubled())), X)
 
 
-def test_a_type_that_cannot_take_a_tensor_counts_as_its_elements_with_a_warning():
+def test_a_type_that_converts_its_operands_gets_arrays():
     class Wrapper(DoubledWithElements):
         def __array_ufunc__(self, ufunc, method, *inputs, **options):
-            return ufunc(*map(np.asarray, inputs), **options)
+            return ufunc(*map(np.asarray, inputs), **options) * 3
 
-    with pytest.warns(sk.SketchWarning, match="Wrapper has rules of its own"):
-        assert_same(sk.jit(lambda x: x + Wrapper())(X), X + np.ones(6))
+    assert_like_python(lambda x: x + Wrapper(), X, strict=False)
 
 
 def test_keywords_that_numpy_programs_use():
@@ -236,14 +257,14 @@ def test_keywords_that_numpy_programs_use():
         (lambda x: np.cov(x, fweights=x), TypeError, "numpy.cov: .*'fweights'"),
         (lambda x: np.einsum("i", x, order="C"), TypeError, "'order'"),
         (lambda x: np.concatenate([x], out=x), TypeError, "concatenate: out="),
-        (lambda x: setattr(x, "shape", (2, 3)), AttributeError, "reshape"),
+        (lambda x: setattr(x, "shape", (2, 3)), ValueError, "no elements"),
         (lambda x: round(x[0]), TypeError, "np.round"),
-        (lambda x: [1, 2][x[0]], TypeError, "Python integer"),
+        (lambda x: [1, 2][x.argmin()], TypeError, "Python integer"),
         (lambda x: f"{x[0]:.2f}", ValueError, "no elements"),
         (lambda x: 1 in x, ValueError, r"\.any\(\)"),
     ],
 )
-def test_an_unsupported_method_or_keyword_is_a_validation_error(misuse, also, words):
+def test_under_strict_an_unsupported_method_or_keyword_is_a_validation_error(misuse, also, words):
     with pytest.raises(sk.ValidationError, match=words) as refusal:
-        sk.jit(misuse)(X)
+        sk.jit(misuse, strict=True)(X)
     assert isinstance(refusal.value, also)

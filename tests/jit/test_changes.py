@@ -211,7 +211,7 @@ def test_what_numpy_refuses_raises_as_it_does(other, words):
 @pytest.mark.parametrize(
     ("misuse", "words"),
     [
-        (lambda x: x[x > 0], r"x\[mask\], whose length depends"),
+        (lambda x: x[x > 0], r"x\[mask\] has a length that depends"),
         (lambda x: x[x > 0].sum(), "np.where"),
         (lambda x: np.mean(x[x > 0]), "np.where"),
         (lambda x: x + x[x > 0], "cannot be paired"),
@@ -223,15 +223,13 @@ def test_what_numpy_refuses_raises_as_it_does(other, words):
         (lambda x: np.broadcast_to(x, (2, 6))[0].__setitem__(0, 1), "read-only"),
         (lambda x: np.add(x, 1, out=x.astype("int32")), "cannot be stored in int32"),
         (lambda x: np.sum(x[None], 0, out=x.astype("float64")), "cannot be stored"),
-        (lambda x: operator.iadd(np.zeros(6), x), "np.zeros_like"),
-        (lambda x: np.zeros(6).__setitem__(..., x), "np.zeros_like"),
-        (lambda x: np.array([x, x]), "np.stack"),
-        (lambda x: np.float32(x), "astype"),
+        (lambda x: operator.iadd(GRID[0], x), "np.zeros_like"),
+        (lambda x: GRID.__setitem__(..., x), "np.zeros_like"),
     ],
 )
-def test_what_cannot_be_done_names_the_way_out(misuse, words):
+def test_what_is_not_one_graph_names_the_way_out(misuse, words):
     with pytest.raises(sk.ValidationError, match=words):
-        sk.jit(misuse)(X)
+        sk.jit(misuse, strict=True)(X)
 
 
 def test_tensors_of_a_bare_sketch_stay_values():
@@ -263,8 +261,8 @@ def test_a_lost_change_to_an_argument_warns_once():
         results = [compiled(x), compiled(x[1:]), compiled(x)]
     assert len(heard) == 1
     assert_same([x, results[2]], [X, f(X.copy())])
-    with pytest.warns(sk.SketchWarning), pytest.raises(sk.ValidationError, match="inplace=True"):
-        sk.jit(relax)(x, 1)
+    with pytest.warns(sk.SketchWarning, match="inplace=True"):
+        assert sk.jit(relax)(x, 1) is None
 
 
 @pytest.mark.parametrize("view", [lambda a: a, lambda a: a.T, lambda a: a[::2, ::-1]])
@@ -340,15 +338,14 @@ def test_changes_to_a_list_or_dict_argument_reach_the_caller(compiles):
     assert len(compiles) == 2
 
 
-def test_a_tensor_is_not_left_in_the_callers_dict():
+def test_a_tensor_reaches_the_callers_dict_as_an_array():
     def f(x, memo):
         memo["last"] = x + memo.get("last", 0)
         return memo["last"]
 
-    memo = {}
-    with pytest.warns(sk.SketchWarning, match="'memo'"):
-        sk.jit(f)(X, memo)
-    assert memo == {}
+    memo, compiled = {}, sk.jit(f)
+    assert_same([compiled(X, memo), compiled(X, memo)], [X, X * 2])
+    assert type(memo["last"]) is np.ndarray
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert_same(sk.jit(lambda x, m: m.update(y=x * 2) or m)(X, memo)["y"], X * 2)

@@ -188,7 +188,7 @@ def test_a_limit_that_is_given_stays(limit, later):
     traces.clear()
     f(IMAGE, 5)
     assert not traces
-    assert pickle.loads(pickle.dumps(f))._budget.limit == limit
+    assert pickle.loads(pickle.dumps(f))._entries.budget.limit == limit
 
 
 def test_a_limit_is_a_count_of_bytes():

@@ -88,7 +88,7 @@ PROVEN = [
     ("@contextlib.contextmanager\ndef c(): yield box.gain\ndef g():\n with c() as k: return k",
      "g()", "box.gain = 3"),
     ("xp = [np]", "xp[0].sqrt(box.gain ** 2)", "box.gain = 3"),
-    ("log = logging.getLogger('quiet')", "log.debug('traced') or box.gain", "box.gain = 3"),
+    ("log = logging.getLogger('quiet')", "box.gain or log.debug('traced')", "box.gain = 3"),
     ("w = {'box': box}; exec('class C:\\n def k(self): return box.gain', w); c = [w['C']()]",
      "[*c][0].k()", "box.gain = 3"),
     ("C = dataclasses.make_dataclass('C', [], namespace={'k': 2})", "C().k", "C.k = 3"),
@@ -136,9 +136,10 @@ DOUBTED = [
 
 def defined(setup, number, **values):
     """A function that scales by `number`, its globals, and a list that grows with each trace."""
-    world = {"__name__": __name__, "traces": [], **values}
-    exec(f"{PRELUDE}\n{setup}\ndef f(x):\n traces.append(1)\n return x * int({number})", world)
-    return sk.jit(world["f"]), world, world["traces"]
+    world = {"__name__": __name__, **values}
+    exec(f"{PRELUDE}\n{setup}\ndef f(x):\n return x * int({number})", world)
+    f, traces = counting(world["f"])
+    return f, world, traces
 
 
 @pytest.mark.parametrize(("setup", "number", "change"), PROVEN)
@@ -215,7 +216,7 @@ def test_the_class_of_a_named_tuple_is_followed():
         assert f(Parts(X))[0] == gain
 
 
-def test_a_tensor_left_in_outside_state_is_an_array_again_or_refused():
+def test_a_tensor_left_in_outside_state_is_an_array():
     state = {}
 
     def f(x):
@@ -224,13 +225,12 @@ def test_a_tensor_left_in_outside_state_is_an_array_again_or_refused():
         return x + state["ones"]
 
     compiled, traces = counting(f)
-    assert_same([compiled(X) for _ in range(3)], [X + 1] * 3)
-    assert len(traces) == 2
+    assert_same([compiled(X) for _ in range(6)], [X + 1] * 6)
+    assert type(state["ones"]) is np.ndarray and len(traces) == 3
 
     running = sk.jit(lambda x: state.update(total=x + state.get("total", 0)) or state["total"])
-    running(X)
-    with pytest.raises(sk.ValidationError, match=r"earlier call.*pass it back in"):
-        running(X)
+    assert_same([running(X) for _ in range(3)], [X, X * 2, X * 3])
+    assert running(X) is state["total"]
 
 
 def test_weights_stay_packed_in_a_function_that_is_traced_again(builds):
@@ -323,7 +323,8 @@ def test_a_plain_function_is_traced_once():
     def plain(x, mode, *more, scale=1.0):
         if not isinstance(mode, Mode):
             raise ValueError(f"{mode!r} is no mode")
-        log.info("tracing %s", x.shape)
+        if scale != 1:
+            log.info("scaling %s", x.shape)
         with np.errstate(all="ignore"):
             parts = [pool(inner(x)) * weights * np.pi, np.linspace(0, 1, 3)[np.newaxis][0]]
         return functools.reduce(np.add, parts) * scale + np.finfo(x.dtype).eps

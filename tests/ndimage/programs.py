@@ -11,6 +11,7 @@ import scipy.ndimage
 import sketch as sk
 from tests.fuzz.guards import guarded
 from tests.ndimage.calls import MODES, run_seeds
+from tests.strict import strict_jit
 
 _PAD_MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
 _SHAPES = [
@@ -98,7 +99,7 @@ def check_program(seed, target=None, draw=random_program):
     scope = {"np": np}
     exec(text, scope)
     wanted = scope["program"](scipy.ndimage, *arrays)
-    function = sk.jit(
+    function = strict_jit(
         lambda *x: scope["program"](sk.ndimage, *x), target=target, threads=1 + seed % 5
     )
     try:

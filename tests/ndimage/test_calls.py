@@ -10,7 +10,9 @@ from numpy.testing import assert_array_equal
 
 import sketch as sk
 from sketch import ndimage as ndi
+from tests.jit.support import counting
 from tests.ndimage.support import box, disk, image
+from tests.strict import strict_jit
 
 X = image((20, 30), "uint8")
 
@@ -57,10 +59,12 @@ def test_bad_arguments_are_refused_before_anything_is_written(name, settings, wo
         (lambda: ndi.sobel(X, output=np.broadcast_to(0.0, X.shape)), "read-only"),
         (lambda: ndi.sobel(X, size=3), "it is called as sobel"),
         (lambda: ndi.gaussian_laplace(X, 1, order=1), "order= is unknown"),
-        (lambda: sk.jit(lambda x: ndi.binary_erosion(x, iterations=0))(X), "until nothing changes"),
-        (lambda: sk.jit(lambda x, f: ndi.median_filter(x, footprint=f))(X, disk(1)), "capture"),
-        (lambda: sk.jit(lambda x: ndi.sobel(x, output=X.copy()))(X), "np.empty_like"),
-        (lambda: sk.jit(scipy.ndimage.sobel)(X), "sketch.ndimage"),
+        (
+            lambda: strict_jit(lambda x: ndi.binary_erosion(x, iterations=0))(X),
+            "until nothing changes",
+        ),
+        (lambda: strict_jit(lambda x, f: ndi.median_filter(x, footprint=f))(X, disk(1)), "capture"),
+        (lambda: strict_jit(lambda x: ndi.sobel(x, output=X))(X), "np.zeros_like"),
         (lambda: ndi.binary_dilation([0, 1, 0], [1, 0, 1], 0), "cycle"),
     ],
 )
@@ -135,7 +139,7 @@ def test_a_workload_reads_fortran_order_in_place():
     def function(ndi, x, gains):
         return ndi.median_filter(x, (3, 4)) + gains, ndi.sobel(x).max(0)
 
-    jitted, x = sk.jit(lambda *arrays: function(ndi, *arrays)), np.asfortranarray(X)
+    jitted, x = strict_jit(lambda *arrays: function(ndi, *arrays)), np.asfortranarray(X)
     wanted, out = function(scipy.ndimage, X, X[0]), (np.empty_like(x), np.empty_like(X[0]))
     for results in (jitted(x, X[0]), jitted(x, X[0], out=out), out):
         assert results[0].flags.f_contiguous
@@ -149,7 +153,7 @@ def test_the_output_may_be_the_input():
     x = X.copy()
     assert_array_equal(ndi.black_tophat(x, 3, output=x), scipy.ndimage.black_tophat(X, 3))
 
-    @sk.jit
+    @strict_jit
     def twice(x):
         y = x.copy()
         ndi.median_filter(y, 3, output=y)
@@ -196,12 +200,11 @@ def test_filters_pickle_by_name():
 
 
 def test_a_function_that_filters_is_traced_once():
-    traces, footprint = [], disk(2)
+    footprint = disk(2)
 
-    @sk.jit
     def function(x):
-        traces.append(1)
         return ndi.binary_opening(sk.ndimage.grey_erosion(x, footprint=footprint) > 9)
 
-    function(X), function(X)
+    jitted, traces = counting(function)
+    jitted(X), jitted(X)
     assert len(traces) == 1

@@ -7,15 +7,15 @@ import pytest
 import scipy.ndimage
 from numpy.testing import assert_allclose, assert_array_equal
 
-import sketch as sk
 from sketch import ndimage as ndi
 from tests.fuzz.guards import guarded
 from tests.ndimage.support import PAD_MODES, TARGETS, box, disk, image, taps
+from tests.strict import strict_jit
 
 
 def run(function, x, target=None):
     """Between guard pages. Returns the result and what `explain` says."""
-    workload = sk.jit(function, target=target).workload(x)
+    workload = strict_jit(function, target=target).workload(x)
     (info,) = workload.outputs.values()
     for at_end in (True, False):
         argument, out = guarded(x.shape, x.dtype, at_end), guarded(info.shape, info.dtype, at_end)
@@ -104,14 +104,14 @@ def test_a_nan_is_the_rank_of_just_the_windows_that_hold_it(size):
 @pytest.mark.parametrize("is_argument", [False, True])
 def test_a_zero_weight_is_not_part_of_the_window(is_argument):
     x, weights = np.float32([1, 2, np.nan, 4, 5]), np.float32([2, 0, 1])
-    result = (sk.jit(ndi.convolve) if is_argument else ndi.convolve)(x, weights)
+    result = (strict_jit(ndi.convolve) if is_argument else ndi.convolve)(x, weights)
     assert_array_equal(result, [5, np.nan, 10, np.nan, 14])
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (4, 5)])
 def test_weights_that_are_read_as_an_image_too(shape):
     x = image(shape[::-1], "int16")
-    result = sk.jit(lambda x: ndi.correlate(x.T + 1, x.T + 1) + ndi.correlate(x.T, x.T))(x)
+    result = strict_jit(lambda x: ndi.correlate(x.T + 1, x.T + 1) + ndi.correlate(x.T, x.T))(x)
     wanted = sum(np.tensordot(y.ravel(), taps(y, box(*shape)), 1) for y in (x.T + 1, x.T))
     assert_array_equal(result, wanted)
 
@@ -164,6 +164,6 @@ def test_threads_and_tuning_change_no_bit():
     x = image((300, 2100))
     options = [{"threads": 1}, {"threads": 5}, {"tune": True}, {"fuse": False}]
     first, *others = (
-        sk.jit(lambda x: ndi.sobel(ndi.gaussian_filter(x, 1)), **each)(x) for each in options
+        strict_jit(lambda x: ndi.sobel(ndi.gaussian_filter(x, 1)), **each)(x) for each in options
     )
     assert all(each.tobytes() == first.tobytes() for each in others)

@@ -20,13 +20,14 @@ from sketch.cpu.schedule.tuning import Schedule
 from sketch.recording import graph_of
 from tests.compiler.test_schedules import UNREADABLE
 from tests.ndimage.support import PAD_MODES, box, disk, image, taps
+from tests.strict import strict_jit
 
 AVX512 = TARGETS["avx512"]
 ROWS = {row.label: row for row in filter_rows()}
 
 
 def planned(function, *infos):
-    return make_plan(graph_of(sk.jit(function).trace_of((infos, {})).sketch), AVX512).kernels
+    return make_plan(graph_of(strict_jit(function).trace_of((infos, {})).sketch), AVX512).kernels
 
 
 def generated(function, *infos):
@@ -65,7 +66,7 @@ def test_new_weights_need_no_new_kernel():
 
 def test_two_sizes_of_one_kernel_in_one_workload():
     small, large = image((3, 20)), image((9, 3000))
-    results = sk.jit(lambda *xs: [ndi.maximum_filter(x, 3) for x in xs])(large, small)
+    results = strict_jit(lambda *xs: [ndi.maximum_filter(x, 3) for x in xs])(large, small)
     for result, x in zip(results, (large, small), strict=True):
         assert_array_equal(result, taps(x, box(3, 3)).max(0))
 
@@ -85,7 +86,7 @@ def spots(x):
 
 def test_explain_has_each_op_once_with_real_shapes():
     x = image((100, 200), "uint8")
-    workload = sk.jit(spots).workload(x)
+    workload = strict_jit(spots).workload(x)
     (kernel,) = workload.kernels
     assert kernel.ops == ("median_filter", "white_tophat", "Cast", "sobel", "abs")
     # Each op would read its operand and write its result.
@@ -95,7 +96,7 @@ def test_explain_has_each_op_once_with_real_shapes():
     assert story.count("white_tophat(15x15, reflect)") == 1
     # The bytes fill whole registers, beside the floats.
     assert "minimum_u8_full" in kernel.source
-    assert len(sk.jit(spots, fuse=False).workload(x).kernels) == 5
+    assert len(strict_jit(spots, fuse=False).workload(x).kernels) == 5
 
 
 def life(cells):
@@ -119,8 +120,8 @@ def insulated(start):
 @pytest.mark.parametrize("function", [lambda x: life(life(x % 2)), padded_differences, insulated])
 def test_shifts_and_borders_are_one_kernel(function):
     x = image((45, 70), "uint8")
-    assert_array_equal(sk.jit(function)(x), function(x))
-    assert len(sk.jit(function).workload(x).kernels) == 1
+    assert_array_equal(strict_jit(function)(x), function(x))
+    assert len(strict_jit(function).workload(x).kernels) == 1
 
 
 def test_a_reader_that_is_itself_shifted_finds_its_taps_where_a_copy_ends():
@@ -129,7 +130,7 @@ def test_a_reader_that_is_itself_shifted_finds_its_taps_where_a_copy_ends():
         return np.pad(difference[:-2] + difference[2:], 1, "symmetric")
 
     x = image(3000, "uint8")
-    assert_array_equal(sk.jit(function)(x), function(x))
+    assert_array_equal(strict_jit(function)(x), function(x))
 
 
 def test_a_crop_of_a_chain_in_pieces():
@@ -137,13 +138,13 @@ def test_a_crop_of_a_chain_in_pieces():
         return ndi.maximum_filter(ndi.minimum_filter(x, 3)[:, 700:], 3)[:, 900:]
 
     x = image((5, 60_000))
-    assert_array_equal(sk.jit(lambda x: function(ndi, x))(x), function(scipy.ndimage, x))
+    assert_array_equal(strict_jit(lambda x: function(ndi, x))(x), function(scipy.ndimage, x))
 
 
 @pytest.mark.parametrize("kind", ["max", "avg"])
 def test_a_pad_ahead_of_a_pool_is_its_border(kind):
     x = image((40, 50))
-    function = sk.jit(lambda x: sk.Pool2d(kind, 3, stride=1)(np.pad(x, 1, "wrap")), layout="HW")
+    function = strict_jit(lambda x: sk.Pool2d(kind, 3, stride=1)(np.pad(x, 1, "wrap")), layout="HW")
     windows = taps(x, box(3, 3), "wrap")
     assert_allclose(function(x), windows.max(0) if kind == "max" else windows.mean(0), atol=1e-6)
     assert "row by row" in function.explain(x)
@@ -152,12 +153,12 @@ def test_a_pad_ahead_of_a_pool_is_its_border(kind):
 @pytest.mark.parametrize(("shift", "axis"), [(3, None), ((1, -30, 5), (0, 1, 0)), (2, (0, 1))])
 def test_roll(shift, axis):
     x = image((7, 40), "int16")
-    assert_array_equal(sk.jit(lambda x: np.roll(x, shift, axis))(x), np.roll(x, shift, axis))
+    assert_array_equal(strict_jit(lambda x: np.roll(x, shift, axis))(x), np.roll(x, shift, axis))
 
 
 def test_a_long_roll_needs_no_table():
     x = image(200_000, "uint8")
-    assert_array_equal(sk.jit(lambda x: np.roll(x, 99_000))(x), np.roll(x, 99_000))
+    assert_array_equal(strict_jit(lambda x: np.roll(x, 99_000))(x), np.roll(x, 99_000))
 
 
 def test_other_kernels_run_between_filters():
@@ -167,7 +168,7 @@ def test_other_kernels_run_between_filters():
 
     x = image((30, 40), "int32")
     for result, wanted in zip(
-        sk.jit(lambda x: function(ndi, x))(x), function(scipy.ndimage, x), strict=True
+        strict_jit(lambda x: function(ndi, x))(x), function(scipy.ndimage, x), strict=True
     ):
         assert_array_equal(result, wanted)
 
@@ -188,7 +189,7 @@ def chunked(x, chunks, function):
     [pytest.param(m, marks=[pytest.mark.slow] * (m != "reflect")) for m in PAD_MODES],
 )
 def test_chunks_give_the_whole_arrays_bits(mode):
-    @sk.jit
+    @strict_jit
     def function(x):
         smooth = ndi.gaussian_filter(x, (1.5, 0.6), mode=mode, cval=2)
         return ndi.median_filter(smooth, footprint=disk(1), mode=mode, origin=(1, 0))
@@ -207,7 +208,7 @@ def test_dask_takes_a_filter_with_an_array_for_a_setting():
 def test_chunks_of_many_weights_and_of_shifts():
     weights, x = image((10, 9), "float64", 1), image((30, 44))
     for function in (lambda x: ndi.correlate(ndi.uniform_filter(x, 21), weights), insulated):
-        assert_array_equal(chunked(x, ((13, 17), (3, 41)), function), sk.jit(function)(x))
+        assert_array_equal(chunked(x, ((13, 17), (3, 41)), function), strict_jit(function)(x))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int16"])
@@ -219,4 +220,4 @@ def test_an_image_can_be_masked_by_its_own_cleaned_threshold(dtype):
         return np.where(filters.binary_opening(smooth > 20), smooth, 0)
 
     x = np.random.default_rng(0).integers(0, 50, (100, 120)).astype(dtype)
-    assert_array_equal(sk.jit(lambda x: foreground(ndi, x))(x), foreground(scipy.ndimage, x))
+    assert_array_equal(strict_jit(lambda x: foreground(ndi, x))(x), foreground(scipy.ndimage, x))

@@ -8,12 +8,12 @@ import pytest
 import scipy.ndimage
 from numpy.testing import assert_array_equal
 
-import sketch as sk
 from sketch import ndimage as ndi
 from tests.fuzz.guards import guarded
 from tests.ndimage.judging import check
 from tests.ndimage.support import TARGETS, disk, image
 from tests.opencl.support import require_driver
+from tests.strict import strict_jit
 
 on_x86 = pytest.mark.skipif(
     platform.machine() != "x86_64", reason="elsewhere SciPy's compiler may fuse its products"
@@ -50,7 +50,7 @@ def compiled(case, target, passes_weights=False):
         require_driver()
     name, given = case
     passed = {"weights": given["weights"]} if passes_weights else {}
-    function = sk.jit(lambda x, more: getattr(ndi, name)(x, **given | more), target=target)
+    function = strict_jit(lambda x, more: getattr(ndi, name)(x, **given | more), target=target)
     return lambda x: function(x, passed)
 
 
@@ -269,7 +269,7 @@ def test_equal_sums_of_counts_have_equal_means(size, dtype):
 
 def test_an_overflow_changes_no_other_result():
     x = image((30, 200))
-    smooth = sk.jit(lambda x: ndi.gaussian_filter(x, 2))
+    smooth = strict_jit(lambda x: ndi.gaussian_filter(x, 2))
     before = smooth(x)
     x[15, 100:103] = LARGEST
     assert_array_equal(

@@ -18,6 +18,7 @@ from sketch.opencl.budget import WorkGroups
 from tests.opencl.support import require_driver
 from tests.ops.support import normal, record
 from tests.scripts import run_python
+from tests.strict import strict_jit
 
 cl = pytest.importorskip("pyopencl")
 to_device = pytest.importorskip("pyopencl.array").to_device
@@ -98,7 +99,7 @@ def test_wrong_arrays_are_refused():
     with pytest.raises(sk.ValidationError, match="overlap"):
         run(X, Y, out=(x, x))
     with pytest.raises(sk.ValidationError, match=r"pass its \.get\(\), or pass it as an argument"):
-        sk.jit(np.negative)(x)
+        strict_jit(np.negative)(x)
 
 
 def test_an_array_that_kernels_would_misread_is_refused():
@@ -116,7 +117,7 @@ def test_an_array_that_kernels_would_misread_is_refused():
     with pytest.raises(sk.ValidationError, match="overlap"):
         run(X, Y, out=(x, part))
     with pytest.raises(sk.ValidationError, match="pass it as an argument"):
-        sk.jit(lambda y: y + x, target="opencl")(Y)
+        strict_jit(lambda y: y + x, target="opencl")(Y)
 
 
 def test_a_device_is_chosen_by_itself_or_by_part_of_its_name():
@@ -243,7 +244,7 @@ def test_jit_takes_a_devices_arrays_and_can_change_them():
         x += y
         return x * y
 
-    function = sk.jit(step, target="opencl", inplace=True)
+    function = strict_jit(step, target="opencl", inplace=True)
     x = to_device(function.workload(X, Y).queue, X)
     result = function(x, Y)
     assert_array_equal([x.get(), result.get()], [X + Y, (X + Y) * Y])
@@ -253,7 +254,7 @@ def test_jit_takes_a_devices_arrays_and_can_change_them():
 
 @pytest.mark.slow
 def test_a_number_that_varies_is_passed():
-    function = sk.jit(lambda x, scale: x * scale, target="opencl")
+    function = strict_jit(lambda x, scale: x * scale, target="opencl")
     for scale in (2.0, 3.0):
         function(X, scale)
     built = devices.open_device(None)._program.cache_info().misses
@@ -289,7 +290,7 @@ def test_a_model_is_loaded_for_it_and_run_from_the_command_line(tmp_path):
 def test_dask_runs_its_chunks_there():
     import dask.array
 
-    function = sk.jit(lambda x: sk.ndimage.uniform_filter(x, 3), target="opencl")
+    function = strict_jit(lambda x: sk.ndimage.uniform_filter(x, 3), target="opencl")
     result = sk.dask.apply(function, dask.array.from_array(X, (12, 40))).compute()
     assert_allclose(result, sk.ndimage.uniform_filter(X, 3), atol=1e-6)
 
@@ -317,3 +318,19 @@ def test_tuning_changes_no_bit_and_is_remembered(monkeypatch, tmp_path):
     assert later.kernels[0].schedule == tuned.kernels[0].schedule
     (stored,) = (tmp_path / "records").iterdir()
     assert b'{"version": 1, "schedule": {"group": ' in stored.read_bytes()
+
+
+def test_a_break_copies_to_the_host_and_the_results_go_back():
+    def f(x, other):
+        x += 1
+        y = x * 2 + other
+        return (np.cumsum(np.sort(y.ravel())) * 2 - 1 if y.max() > 0 else y), y.max()
+
+    queue, x = sum_and_product().queue, np.arange(200_000, dtype="float64") % 7
+    jitted = sk.jit(f, target="opencl", inplace=True)
+    wanted = f(x.copy(), x)
+    np.testing.assert_equal(jitted(x.copy(), x), wanted)
+    resident = to_device(queue, x)
+    np.testing.assert_equal([each.get() for each in jitted(resident, x)], list(wanted))
+    np.testing.assert_equal(resident.get(), x + 1)
+    assert "for opencl" in jitted.explain(resident, x)

@@ -16,6 +16,7 @@ from tests.compiler.test_schedules import UNREADABLE
 from tests.opencl.cases import CASES
 from tests.ops.support import normal, record
 from tests.scripts import run_python
+from tests.strict import strict_jit
 
 X = normal((2, 8, 40, 50))
 
@@ -55,7 +56,7 @@ def test_it_is_never_chosen_unless_asked_for():
     with pytest.raises(sk.ValidationError, match="device='gpu' is for target=\"opencl\""):
         sketch.compile(device="gpu")
     with pytest.raises(sk.ValidationError, match="a PyOpenCL device or queue, or part of a name"):
-        sk.jit(pooled, target="opencl", device=0)
+        strict_jit(pooled, target="opencl", device=0)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,7 @@ def test_the_source_is_fit_to_read(name):
 def test_a_pickle_keeps_the_target_and_the_devices_name():
     again = pickle.loads(pickle.dumps(planned(pooled, X, device="some GPU")))
     assert (again.target, again._choice) == ("opencl", "some GPU")
-    function = pickle.loads(pickle.dumps(sk.jit(pooled, target="opencl", device="some GPU")))
+    function = pickle.loads(pickle.dumps(strict_jit(pooled, target="opencl", device="some GPU")))
     assert function.compile_options["device"] == "some GPU"
 
 

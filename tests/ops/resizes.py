@@ -11,6 +11,7 @@ import sketch as sk
 from tests import reference
 from tests.fuzz.guards import guarded
 from tests.fuzz.machine import runnable_targets
+from tests.strict import strict_jit
 
 COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"]  # fmt: skip
@@ -129,7 +130,7 @@ def check_in_chunks(each, seed):
 
     import sketch.dask
 
-    x, function = each.stored(), sk.jit(lambda x: each(x))
+    x, function = each.stored(), strict_jit(lambda x: each(x))
     pick = random.Random(seed).choice
     chunks = [pick([n, n, (n + 1) // 2, max(1, n - 1)]) for n in x.shape]
     lazy = sketch.dask.apply(function, da.from_array(x, chunks))

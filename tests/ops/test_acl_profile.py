@@ -11,6 +11,7 @@ from sketch.ops import acl_chain
 from sketch.ops.base import op_named
 from sketch.ops.profiles import PROFILES
 from tests.ops.test_validation import JUNK, NHWC, WEIGHTS, info, valid_arguments
+from tests.strict import strict_jit
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -237,8 +238,8 @@ def test_calling_an_op_raises_for_the_table_and_the_chain_alike():
 def test_jit_refuses_what_does_not_fit():
     x = np.random.default_rng(0).random(NHWC.shape, "float32")
     with pytest.raises(sk.ValidationError, match="after Pool2d"):
-        sk.jit(lambda x: POOL(POOL(x)) + 1, layout="NHWC", profile="acl")(x)
-    once = sk.jit(lambda x: POOL(x) + 1, layout="NHWC", profile="acl")
+        strict_jit(lambda x: POOL(POOL(x)) + 1, layout="NHWC", profile="acl")(x)
+    once = strict_jit(lambda x: POOL(x) + 1, layout="NHWC", profile="acl")
     np.testing.assert_array_equal(once(x), x.reshape(1, 4, 2, 4, 2, 4).max((2, 4)) + 1)
 
 

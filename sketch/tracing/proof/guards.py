@@ -6,7 +6,7 @@ Every call of a jit function runs them, and this is several times quicker than a
 import functools
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -55,6 +55,8 @@ class Guard:
         self.cost = 0
         self._copies: list[_Copy] = []
         self.arrays: list[Any] = []
+        # By the id of its code, each function that stores, prints or logs.
+        self.with_effects: dict[int, str] = {}
         self._costs: Counter[str] = Counter()
         self._labels: dict[str, str] = {}
         self._values: dict[str, Any] = {"equal": _equal, "equal_items": _equal_items}
@@ -113,8 +115,10 @@ class Guard:
         arrays = (each for each in self._values.values() if issubclass(type(each), np.ndarray))
         return footprint_of_arrays(arrays) | copies | own
 
-    def replace(self, expression: str, value: object) -> None:
-        exec(f"{expression} = {self._variable(value)}", self._values)
+    def unseen_effect(self, rewritten: Collection[int]) -> str | None:
+        """Names code that may have had an effect, and is not among the code that had hooks."""
+        unseen = (label for code, label in self.with_effects.items() if code not in rewritten)
+        return next((f"`{label}` may have an effect" for label in unseen), None)
 
     def compiled(self) -> Callable[[], bool]:
         return self._function(" and ".join(self._labels) or "True")

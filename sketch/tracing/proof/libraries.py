@@ -32,7 +32,8 @@ _PURE_MODULES = re.compile(
 _EXCEPTIONS = {
     "builtins": {"__import__", "breakpoint", "eval", "exec", "globals", "input", "locals"},
     "numpy": {"datetime64", "fromfile", "fromregex", "genfromtxt", "get_printoptions", "getbufsize",
-              "geterr", "geterrcall", "load", "loadtxt", "memmap"},
+              "geterr", "geterrcall", "load", "loadtxt", "memmap", "set_printoptions", "seterr",
+              "seterrcall"},
 }  # fmt: skip
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
@@ -94,9 +95,14 @@ def is_pure(value: Any) -> bool:
     if isinstance(value, np.ufunc):
         # One made by frompyfunc hides a Python function, and has only a loop over objects.
         return any("O" not in loop for loop in value.types)
-    module, name = str(getattr(value, "__module__", None)), getattr(value, "__name__", "")
+    module, name = str(getattr(value, "__module__", None)), str(getattr(value, "__name__", ""))
     if isinstance(value, types.FunctionType) and not is_library(module):
         module = value.__globals__["__name__"]  # A decorator's wrapper, named for the user's own.
+    return _is_listed(module, name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_listed(module: str, name: str) -> bool:
     is_excepted = name in _EXCEPTIONS.get(module.partition(".")[0], ())
     return bool(_PURE_MODULES.fullmatch(module)) and not is_excepted
 

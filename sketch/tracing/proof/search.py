@@ -8,6 +8,7 @@ names. Whatever the search does not understand ends it with a Doubt.
 
 from __future__ import annotations
 
+import abc
 import enum
 import importlib.util
 import inspect
@@ -23,7 +24,7 @@ import numpy as np
 
 from sketch.ops.base import Op
 from sketch.tracing.proof import libraries
-from sketch.tracing.proof.bytecode import Item, Path, Paths, reads_of, spelled
+from sketch.tracing.proof.bytecode import TESTED, Item, Path, Paths, reads_of, spelled
 from sketch.tracing.proof.contents import keep_contents, keep_form, length_of
 from sketch.tracing.proof.guards import Guard
 from sketch.tracing.proof.libraries import is_readable
@@ -59,15 +60,10 @@ class Wrapper:
     _function: Callable[..., Any]
 
 
-def guard_for(
-    function: Callable[..., Any], arguments: Iterable[Argument], revive: Callable[[object], Any]
-) -> Guard:
-    """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt.
-
-    `revive` gives the array for a tensor that an earlier trace left behind, or None.
-    """
+def guard_for(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
+    """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt."""
     try:
-        return _searched(_Search(revive), function, arguments)
+        return _searched(_Search(), function, arguments)
     except Doubt:
         raise
     except Exception as error:
@@ -125,8 +121,8 @@ class _Namespace:
 
 
 class _Search:
-    def __init__(self, revive: Callable[[object], Any]) -> None:
-        self._guard, self._revive = Guard(), revive
+    def __init__(self) -> None:
+        self._guard = Guard()
         self._waiting: deque[tuple[Any, Path, str]] = deque()
         self._seen: dict[object, object] = {}
         self._namespaces: list[_Namespace] = []
@@ -180,10 +176,14 @@ class _Search:
         for attribute, paths in reads.attributes.items():
             self._attributes[attribute] |= paths
         self._stored_attributes |= reads.stored_attributes
+        if reads.may_have_effects and code.co_name not in _MAKING_HOOKS:
+            guard.with_effects[id(code)] = label
         if "__class__" in reads.attributes or "type" in reads.globals:
             self._name_constructors()
         for attribute in libraries.REFLECTIVE_ATTRIBUTES.intersection(reads.attributes):
             self._reflection = attribute
+        if "isinstance" in reads.globals and "isinstance" in function.__globals__:
+            raise Doubt(f"`{label}` has an `isinstance` of its own")
         if reads.matches_classes:
             self._reflection = "a class pattern"
         self._escape_all(reads.texts, label)
@@ -203,8 +203,6 @@ class _Search:
             self._keep_import("." * level + module, function.__globals__.get("__package__"))
 
     def _keep(self, expression: str, value: object, paths: Iterable[Path], label: str) -> None:
-        if (array := self._revive(value)) is not None:
-            self._guard.replace(expression, value := array)
         self._guard.keep(expression, value, label)
         self._follow(value, paths, label)
 
@@ -243,6 +241,10 @@ class _Search:
         if not path:
             return self.escape(value, label)
         step, rest, longer = path[0], [path[1:]], label + spelled(path[:1])
+        if step is TESTED:
+            # `isinstance` asks nothing of a class unless its metaclass says so.
+            is_plain = type(value) in (type, abc.ABCMeta)
+            return None if is_plain else self.escape(value, label)
         if isinstance(step, Item):
             if type(value) is dict:
                 return self._keep_key(value, step.key, rest, longer)
@@ -372,10 +374,6 @@ class _Search:
             return self._dormant.append((names, doubt))
         if self._guard.cost + length_of(value) > _HIGHEST_COST:
             raise TooCostly(f"`{label}` is too large to check at each call")
-        if kind in (dict, list):
-            for key, item in list(value.items() if kind is dict else enumerate(value)):
-                if (array := self._revive(item)) is not None:
-                    value[key] = array
         items = keep_contents(self._guard, value, label)
         if not libraries.IMMUTABLE.issuperset(map(type, items)):
             self._escape_all(items, label)

@@ -1,10 +1,9 @@
-"""A function may catch the errors that NumPy would raise, and no refusal that is only ours."""
+"""A function's handlers get NumPy's errors, and none that is only this package's."""
 
 import contextlib
 import gc
 import operator
 import pickle
-import sys
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -107,25 +106,25 @@ OURS_ALONE = {
     "inner jit function": branching,
 }
 
+# These need no break, since their calls are intercepted.
+FUSED = ("asarray", "array of rows", "index of a plain array", "element of a plain array",
+         "filter into a plain array")  # fmt: skip
+
 
 def assert_raised_again(function, *arrays):
-    jitted = sk.jit(function)
+    jitted = sk.jit(function, strict=True)
     for _ in range(2):
         with pytest.raises(sk.SketchError):
             jitted(*arrays)
 
 
 @pytest.mark.parametrize("name", OURS_ALONE)
-def test_a_swallowed_refusal_is_raised_again(name):
+def test_no_handler_runs_for_what_has_no_kernel(name):
     attempt = OURS_ALONE[name]
-    try:
-        sk.jit(lambda x: (attempt(x), x)[1])(GRID)
-    except sk.SketchError:
+    assert by_class(attempt, GRID) is GRID
+    assert_same(sk.jit(lambda x: by_class(attempt, x))(GRID), GRID)
+    if name not in FUSED:
         assert_raised_again(lambda x: by_class(attempt, x), GRID)
-    else:
-        assert_same(sk.jit(lambda x: by_class(attempt, x))(GRID), GRID)
-    if attempt is not branching:
-        assert by_class(attempt, GRID) is GRID
 
 
 @pytest.mark.parametrize("handler", HANDLERS)
@@ -136,32 +135,16 @@ def test_no_way_of_swallowing_hides_it(handler, attempt):
     assert_raised_again(lambda x: handler(attempt, x), GRID)
 
 
-@pytest.mark.parametrize(
-    "question",
-    [
-        lambda x: hasattr(x, "tolist"),
-        lambda x: hasattr(x, "__dlpack__"),
-        lambda x: hasattr(x, "__array_interface__"),
-        lambda x: getattr(x, "strides", None) is not None,
-        lambda x: hasattr(x[x > 0], "shape"),
-        lambda x: np.testing.assert_raises(Exception, float, x.max()) is None,
-    ],
-)
-def test_one_that_python_or_a_library_swallows_is_raised_again(question):
-    with pytest.raises((sk.SketchError, AttributeError)):
-        sk.jit(lambda x: x + question(x))(X)
+@pytest.mark.parametrize("handler", [x for x in HANDLERS if x is not in_a_thread])
+def test_nor_does_a_handler_get_the_error_of_an_op(handler):
+    with pytest.raises(sk.ValidationError, match="Pool2d"):
+        sk.jit(lambda x: handler(sk.Pool2d("max", 99), x), layout="HW")(GRID)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="only C types can have a buffer")
-def test_a_request_for_its_memory_is_a_refusal():
-    assert_raised_again(lambda x: by_class(memoryview, x), X)
-
-
-def test_it_keeps_its_message_and_says_that_it_was_caught():
+def test_a_refusal_shows_the_functions_own_line():
     with pytest.raises(sk.ValidationError, match="no elements while") as caught:
-        sk.jit(lambda x: bare(lambda x: float(x.max()), x))(X)
-    assert "caught this error" in caught.value.__notes__[0]
-    assert "bare" in [entry.name for entry in caught.traceback]
+        sk.jit(lambda x: by_class(lambda x: float(x.max()), x), strict=True)(X)
+    assert "by_class" in [entry.name for entry in caught.traceback]
 
 
 def test_a_function_inside_a_bare_sketch_is_held_to_the_same():
@@ -175,11 +158,6 @@ def test_asking_numpy_writes_to_none_of_the_users_arrays():
     for attempt in (lambda x: operator.iadd(total, x), lambda x: np.copyto(total, x)):
         assert_raised_again(lambda x, attempt=attempt: bare(attempt, x), X)
     assert not total.any()
-
-
-def test_an_array_with_rules_of_its_own_is_not_judged_by_numpys():
-    masked = np.ma.array(X)
-    assert_raised_again(lambda x: x + hasattr(x, "mask"), masked)
 
 
 NUMPYS_TOO = {
@@ -215,6 +193,10 @@ NUMPYS_TOO = {
 }
 
 
+# Python itself raises these, and no step is validated for them.
+NOT_STEPS = ("attribute", "float of many", "length", "truth of many")
+
+
 def class_raised(attempt, x):
     try:
         attempt(x)
@@ -223,8 +205,9 @@ def class_raised(attempt, x):
     return None
 
 
+@pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize("name", NUMPYS_TOO)
-def test_an_error_of_numpys_is_the_functions_to_catch_with_numpys_class(name):
+def test_an_error_of_numpys_is_the_functions_to_catch_with_numpys_class(name, strict):
     attempt, seen = NUMPYS_TOO[name], []
     wanted = class_raised(attempt, GRID)
     assert wanted is not None
@@ -233,7 +216,7 @@ def test_an_error_of_numpys_is_the_functions_to_catch_with_numpys_class(name):
         seen.append(class_raised(attempt, x))
         return -x
 
-    assert_same(sk.jit(f)(GRID), -GRID)
+    assert_same(sk.jit(f, strict=strict)(GRID), -GRID)
     assert seen == [wanted]
 
 
@@ -243,7 +226,7 @@ def test_uncaught_it_is_of_numpys_class_and_ours(name):
     wanted = class_raised(attempt, GRID)
     with pytest.raises(wanted) as caught:
         sk.jit(attempt)(GRID)
-    assert isinstance(caught.value, sk.SketchError) or name == "length"
+    assert isinstance(caught.value, sk.SketchError) or name in NOT_STEPS
     twin = pickle.loads(pickle.dumps(caught.value))
     assert (type(twin), str(twin)) == (type(caught.value), str(caught.value))
 

@@ -1,0 +1,222 @@
+"""The traces that a jit function keeps by signature, and the proof that lets one serve."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from sketch.ir.graph import Array
+from sketch.locks import ForkSafeLock
+from sketch.targets.budget import Budget, Footprint, Tally
+from sketch.tensor_info import brief
+from sketch.tracing import signatures
+from sketch.tracing.arguments import Call
+from sketch.tracing.footprints import footprint_of_trace, objects_in
+from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, guard_for
+from sketch.tracing.reuse import Compiled, CompiledGraphs
+from sketch.tracing.running import Run, Subject
+from sketch.tracing.trace import Trace
+from sketch.workload import Workload
+
+clock = itertools.count()
+
+
+@dataclass(slots=True)
+class Entry:
+    trace: Trace
+    # Whether the function would record the same again, and do nothing else.
+    is_proven: Callable[[], bool]
+    # The signature, or None where nothing is known of what the function reads.
+    owner: Hashable
+    # What stands in the way of proof, and how many calls in a row have had none.
+    doubt: Doubt | None = None
+    doubted: int = 0
+    # Where the function runs at each call, what its tape has to end with for `trace` to serve.
+    ending: Hashable = None
+    # The arrays that the function is known to read, other than its arguments.
+    captured: Sequence[Array] = ()
+    last_used: int = 0
+    compiled: Compiled | None = None
+    # The constants that `compiled` takes as inputs.
+    values: list[Array] = field(default_factory=list)
+    # Set where a call is nothing but a call of this workload.
+    direct: Callable[..., Any] | None = None
+    guard_footprint: Footprint = field(default_factory=dict)
+    # Measured when it is first needed, since a function may be traced again at every call.
+    _footprint: Footprint | None = None
+
+    @staticmethod
+    def guarded(trace: Trace, guard: Guard, signature: Hashable) -> Entry:
+        test, footprint = guard.compiled(), guard.footprint()
+        return Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
+
+    def footprint(self) -> Footprint:
+        if self._footprint is None:
+            self._footprint = footprint_of_trace(self.trace) | self.guard_footprint
+        return self._footprint | (self.compiled.footprint if self.compiled else {})
+
+
+class Proof(NamedTuple):
+    """What a search found before the function ran: a guard, or else a doubt."""
+
+    guard: Guard | None
+    doubt: Doubt | None
+    owner: Hashable
+    captured: Sequence[Array] = ()
+
+
+class Entries:
+    def __init__(
+        self,
+        subject: Subject,
+        size: int,
+        budget: Budget,
+        options: Mapping[str, Any],
+        dynamic: bool | None,
+    ) -> None:
+        self._subject, self._size, self.budget = subject, size, budget
+        self.current: dict[Hashable, Entry] = {}
+        # Traces from a pickle, which serve their signatures until what the function reads changes.
+        self.stored: dict[Hashable, Entry] = {}
+        # False where a trace could not be made again, so that none may be dropped.
+        self.may_drop = True
+        self.graphs = CompiledGraphs(size, options, dynamic)
+        # Held while compiling, so that threads which arrive together do it once.
+        self.lock = ForkSafeLock()
+        # The bytes of the entries that have not been held against the budget yet.
+        self._untallied = 0
+
+    def proven(self, call: Call, signature: Hashable) -> Entry | None:
+        """Returns an entry that serves the call without the function, if there is one."""
+        entry = self.current.get(signature)
+        if entry is not None and entry.is_proven():
+            return entry
+        with self.lock:
+            stored = self.stored.pop(signature, None)
+            if stored is not None and stored.owner is None:
+                with suppress(Doubt):
+                    stored = Entry.guarded(stored.trace, self._guard(call), signature)
+            if stored is None or not stored.is_proven():
+                return None
+            self.stored[signature] = stored
+            return self.remember(signature, replace(stored))
+
+    def search(self, call: Call, signature: Hashable) -> Proof:
+        """Finds what the function reads. It has yet to run."""
+        earlier = self.current.get(signature)
+        # A doubt seldom goes away, so the search is made again ever more rarely.
+        if earlier and (earlier.doubted.bit_count() > 1 or isinstance(earlier.doubt, TooCostly)):
+            return Proof(None, earlier.doubt, earlier.owner, earlier.captured)
+        try:
+            guard = self._guard(call)
+        except Doubt as reason:
+            return Proof(None, reason.with_traceback(None), None)
+        return Proof(guard, None, signature, guard.arrays)
+
+    def _guard(self, call: Call) -> Guard:
+        fixed: list[Argument] = []
+
+        def note(leaf: Any, path: signatures.Path) -> None:
+            if type(leaf) not in signatures.SCALARS and not signatures.is_array(leaf):
+                key = path[1] if len(path) == 2 else None
+                fixed.append((key, self._subject.parameters.name_at(path), leaf))
+
+        signatures.map_leaves(note, call)
+        for nest in filter(signatures.is_nest, signatures.parts_of(call)):
+            # A named tuple has methods, and a key may be any object.
+            others = nest if isinstance(nest, dict) else [type(nest)]
+            fixed += [(None, brief(x), x) for x in others if type(x) not in signatures.SCALARS]
+        return guard_for(self._subject.function, fixed)
+
+    def add(self, run: Run, signature: Hashable, proof: Proof | None) -> Entry | None:
+        """Returns the entry for a function that has just run, if it was one graph."""
+        if (ending := run.ending()) is None:
+            return None
+        if proof is None:
+            # It is too late for a guard, but the owner decides what is compiled in.
+            late = self.search(run.call, signature)
+            proof = late._replace(guard=None, doubt=late.doubt or Doubt("it has had a break"))
+        earlier = self.current.get(signature)
+        if earlier is not None and (earlier.ending, earlier.owner) == (ending, proof.owner):
+            entry = self._judged(run, earlier.trace, proof, earlier.doubted)
+            entry.values, entry.direct = earlier.values, earlier.direct
+            entry.compiled, entry._footprint = earlier.compiled, earlier._footprint
+        elif (trace := run.trace()) is not None:
+            entry = self._judged(run, trace, proof, earlier.doubted if earlier else 0)
+        else:
+            return None
+        entry.ending = ending
+        with self.lock:
+            self.budget.note_miss(signature)
+            return self.remember(signature, entry)
+
+    def _judged(self, run: Run, trace: Trace, proof: Proof, doubted: int) -> Entry:
+        guard, doubt, owner, captured = proof
+        if guard is not None:
+            if deed := run.tape.effects.deed() or guard.unseen_effect(run.tape.rewritten):
+                doubt = Doubt(deed)
+            elif guard.outweighs(len(trace.sketch._steps), run.seconds):
+                doubt = TooCostly(f"checking `{guard.costliest}` for changes would take longer")
+            elif (entry := Entry.guarded(replace(trace, doubt=None), guard, owner)).is_proven():
+                return entry
+            else:
+                doubt = Doubt(f"the function both reads and changes `{guard.first_failure()}`")
+        trace = trace if trace.doubt == str(doubt) else replace(trace, doubt=str(doubt))
+        return Entry(trace, lambda: False, owner, doubt, doubted + 1, captured=captured)
+
+    def remember(self, signature: Hashable, entry: Entry) -> Entry:
+        entry.last_used = next(clock)
+        self.current[signature] = entry
+        if len(self.current) > self._size:
+            oldest, _ = min(list(self.current.items()), key=lambda pair: pair[1].last_used)
+            self.current.pop(oldest, None)
+        return entry
+
+    def compile(self, entry: Entry) -> Entry:
+        """Returns the entry, once it has its workload."""
+        with self.lock:
+            if entry.compiled is None:
+                trace, count = entry.trace, self.graphs.count
+                found, entry.values = self.graphs.find(trace.sketch, entry.owner)
+                if trace.is_flat and not entry.values and not trace.written:
+                    entry.direct = _direct_call(found.workload, bool(trace.scalars))
+                # Last, since other threads take it to mean that the entry is ready.
+                entry.compiled = found
+                if entry.doubted <= 1 or self.graphs.count != count:
+                    self.trim(entry)
+        return entry
+
+    def shown(self, entry: Entry) -> Workload:
+        """Returns a workload that takes just the call's arrays, and explains how `jit` uses it."""
+        compiled, trace = self.compile(entry).compiled, entry.trace
+        assert compiled is not None
+        return self.graphs.shown(compiled, entry.values, trace.sketch, trace.doubt)
+
+    def trim(self, newest: Entry) -> None:
+        """Drops the traces and the code that do not fit the budget, least recently used first."""
+        with self.lock:
+            # A tally visits every entry, so small ones are left to add up first.
+            self._untallied += (size := sum(newest.footprint().values()))
+            if not self.may_drop or self._untallied <= self.budget.limit // 16:
+                return
+            tally, self._untallied = Tally(self.budget.limit, newest.footprint()), size
+            for signature, entry in sorted(self.current.items(), key=lambda x: -x[1].last_used):
+                if not tally.admits(footprint := entry.footprint()):
+                    self.budget.note_drop(
+                        signature, tally.extra(footprint), objects_in(entry.trace)
+                    )
+                    del self.current[signature]
+            self.graphs.trim(tally)
+
+
+def _direct_call(workload: Workload, has_scalars: bool) -> Callable[..., Any] | None:
+    if not has_scalars:
+        return workload.__call__
+    if len(workload.outputs) > 1 or workload.target == "opencl":
+        return None
+    return lambda *arrays, out=None: (
+        workload(*arrays)[()] if out is None else workload(*arrays, out=out)
+    )

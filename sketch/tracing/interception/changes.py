@@ -1,0 +1,79 @@
+"""The hooks that rewritten code calls before it changes an object or starts a loop."""
+
+from __future__ import annotations
+
+import sys
+import types
+from typing import Any
+
+from numpy import ndarray
+
+from sketch.tracing.interception.callees import CONTAINERS, is_foreign_class
+from sketch.tracing.interception.foreign import exposed, holds_tensors
+from sketch.tracing.interception.rewriting import is_rewritten
+from sketch.tracing.proof.libraries import IMMUTABLE
+from sketch.tracing.tape.context import current_tape
+from sketch.tracing.tape.effects import WHOLE
+from sketch.tracing.tape.lazy import LAZY
+
+# Nothing outside the tape changes when one of these is stored into, or stands left of a `+=`.
+UNCHANGED = LAZY | IMMUTABLE | {tuple}
+
+
+def before_change(holder: Any, key: Any = WHOLE) -> None:
+    """An item of `holder` is about to change, or any part of it."""
+    kind = type(holder)
+    if kind in UNCHANGED or (tape := current_tape.get()) is None:
+        return
+    is_keyed = kind is list or kind is dict
+    if is_keyed and id(holder) in tape.effects.local:
+        return
+    if issubclass(kind, CONTAINERS) or kind is types.CellType:
+        tape.before_effect()
+    else:
+        tape.before_write(holder)
+    # The search for what the function reads notices a change to an array.
+    if kind is not ndarray or holder.dtype.hasobject:
+        tape.effects.note_store(holder, key if is_keyed else WHOLE)
+
+
+def in_place_operand(holder: Any, value: Any) -> Any:
+    """Returns the value for `holder += value` or its kin."""
+    if type(holder) in UNCHANGED:
+        return value
+    before_change(holder)
+    return _for_holder(holder, value)
+
+
+def stored_attribute(holder: Any, name: str, value: Any = None) -> Any:
+    """Returns the value for `holder.name = value`."""
+    if type(holder) in LAZY or (tape := current_tape.get()) is None:
+        return value
+    if id(holder) not in tape.effects.local:
+        tape.before_effect()
+        tape.effects.note_store(holder, name)
+    return _for_holder(holder, value)
+
+
+def _for_holder(holder: Any, value: Any) -> Any:
+    """An object of a compiled package gets real arrays."""
+    kind = type(holder)
+    if type(value) in IMMUTABLE or not is_foreign_class(kind) or not holds_tensors([value]):
+        return value
+    return exposed(value, f"a {kind.__name__}", [])
+
+
+def before_global(name: str) -> None:
+    before_change(sys._getframe(1).f_globals, name)
+
+
+def before_loop(iterable: Any) -> None:
+    """A generator without hooks may have any effect, such as filling the caller's array again."""
+    is_unseen = type(iterable) is types.GeneratorType and not is_rewritten(iterable.gi_code)
+    if is_unseen and (tape := current_tape.get()) is not None:
+        tape.before_write(iterable)
+
+
+def note_made(value: Any) -> None:
+    if (tape := current_tape.get()) is not None:
+        tape.effects.local.add(id(value))

@@ -1,0 +1,246 @@
+"""Rewrites bytecode so that it calls a hook before each call, store and loop.
+
+It works on bytecode and not on source, because code from `exec`, a prompt or a pickle has no
+source, and a file may have been edited since it was imported. Only instructions are added, so
+names, cells and source positions stay as they are, and the user's frame still makes each call.
+"""
+
+from __future__ import annotations
+
+import dis
+import inspect
+import itertools
+import sys
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
+from typing import Any, NamedTuple
+
+from sketch.tracing.interception.assembler import (
+    Instruction,
+    assembled,
+    handlers_of,
+    instructions_of,
+    target_of,
+)
+
+# Wrong bytecode can crash the interpreter, so only the versions that are tested are rewritten.
+IS_SUPPORTED = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
+
+# A plain call has a NULL on the stack beside its callee: above it from 3.13, and below it before.
+_IS_NULL_ABOVE = sys.version_info >= (3, 13)
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+# These belong to the call that follows them, so nothing may come between.
+_CALL_PREFIXES = ("KW_NAMES", "PRECALL")
+_LAST_IN_BLOCK = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT", "RAISE_VARARGS",
+                  "RERAISE", "RETURN_CONST", "RETURN_VALUE")  # fmt: skip
+_ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CONSTANT_KEYS = ("BUILD_SLICE", "LOAD_CONST", "LOAD_SMALL_INT")
+_MOST_SHOWN = 16
+_METHODS_OF_TENSORS = ("with_layout", "to_layout")
+
+
+class Unseen:
+    """Stands for the arguments of a call that has too many to show, or has `*` or `**`."""
+
+
+class Hooks(NamedTuple):
+    # Each of these returns what takes the place of its first argument: a callee, given the values
+    # of its arguments; an object that is subscripted, given the key and any value to store; and an
+    # object that is asked for a method which only tensors have.
+    callee: Callable[..., Any]
+    loaded: Callable[[Any, Any], Any]
+    stored: Callable[[Any, Any, Any], Any]
+    tensor: Callable[[Any], Any]
+    # These return what takes the place of the value in `holder += value` and `holder.name = value`.
+    operand: Callable[[Any, Any], Any]
+    attribute: Callable[..., Any]
+    # These are only told: of an object or a global that is about to change, of what is about to be
+    # iterated, and of a list or a dict that was just made.
+    change: Callable[[Any], None]
+    global_name: Callable[[str], None]
+    loop: Callable[[Any], None]
+    made: Callable[[Any], None]
+
+
+class _Site(NamedTuple):
+    """A call: how deep in the stack its callee lies, and whether it has `*` or `**`."""
+
+    depth: int
+    is_packed: bool
+
+
+def is_rewritten(code: CodeType) -> bool:
+    """Rewritten code has this class as its last constant."""
+    return bool(code.co_consts) and code.co_consts[-1] is Unseen
+
+
+class Rewriter:
+    """Rewrites each code object once, with all the code that is nested in it."""
+
+    def __init__(self, hooks: Hooks) -> None:
+        self._hooks = hooks
+        # By id, since code objects from different files can be equal.
+        self._done: dict[int, CodeType] = {}
+
+    def rewritten(self, code: CodeType) -> CodeType:
+        """Returns the code with hooks, or else the code itself if it cannot take them."""
+        if (done := self._done.get(id(code))) is not None:
+            return done
+        is_left = code.co_flags & _ASYNCHRONOUS or code.co_name == "__annotate__"
+        if is_left or not IS_SUPPORTED or is_rewritten(code):
+            return code
+        constants = [self.rewritten(x) if type(x) is CodeType else x for x in code.co_consts]
+        edits = _Editor(code, constants, self._hooks).edits()
+        done = self._done[id(code)] = assembled(
+            code,
+            edits,
+            co_consts=(*constants, Unseen),
+            co_stacksize=code.co_stacksize + _MOST_SHOWN + 2,
+        )
+        weakref.finalize(code, self._done.pop, id(code), None)
+        return done
+
+
+class _Editor:
+    """Works out the instructions that replace each one of a code object. It adds to `constants`."""
+
+    def __init__(self, code: CodeType, constants: list[Any], hooks: Hooks) -> None:
+        self._code, self._constants, self._hooks = code, constants, hooks
+        self._instructions = instructions_of(code)
+        self._places: dict[object, int] = {}
+
+    def edits(self) -> dict[int, list[Instruction]]:
+        callees = _callees(self._code, self._instructions)
+        edits, earlier = {}, ""
+        for offset, each in self._instructions.items():
+            is_after_constant = earlier in _CONSTANT_KEYS and not each.is_jump_target
+            edits[offset] = self._around_callee(callees.get(offset))
+            edits[offset] += self._replacing(each, is_after_constant)
+            earlier = each.opname
+        return edits
+
+    def _load(self, constant: object) -> Instruction:
+        if constant not in self._places:
+            self._places[constant] = len(self._constants)
+            self._constants.append(constant)
+        return Instruction("LOAD_CONST", self._places[constant])
+
+    def _around_callee(self, site: _Site | None) -> list[Instruction]:
+        if site is None:
+            return []
+        count = site.depth - (2 if _IS_NULL_ABOVE else 1)
+        is_shown = count <= _MOST_SHOWN and not site.is_packed
+        given: Sequence[int | Instruction] = (
+            range(count, 0, -1) if is_shown else [self._load(Unseen)]
+        )
+        return self._asking(self._hooks.callee, site.depth, site.depth, *given)
+
+    def _calling(self, hook: object, arguments: Sequence[int | Instruction]) -> list[Instruction]:
+        """An integer stands for the value that lies so deep in the stack, 1 being the top."""
+        loads = [
+            Instruction("COPY", each + above) if isinstance(each, int) else each
+            for above, each in enumerate(arguments, 1)
+        ]
+        return [self._load(hook), *loads, *_call(len(loads))]
+
+    def _telling(self, hook: object, *arguments: int | Instruction) -> list[Instruction]:
+        return [*self._calling(hook, arguments), Instruction("POP_TOP")]
+
+    def _asking(self, hook: object, depth: int, *arguments: int | Instruction) -> list[Instruction]:
+        """Calls a hook, and puts its result in place of the value that lies `depth` deep."""
+        return [
+            *self._calling(hook, arguments),
+            Instruction("SWAP", depth + 1),
+            Instruction("POP_TOP"),
+        ]
+
+    def _replacing(self, original: dis.Instruction, is_after_constant: bool) -> list[Instruction]:
+        name, argument, hooks = original.opname, original.arg or 0, self._hooks
+        itself = [Instruction(name, argument, target_of(original))]
+        if _loads_method(original):
+            # The hook is to see a bound method, and not a function with its object as an argument.
+            load = ("LOAD_ATTR", argument) if name == "LOAD_METHOD" else (name, argument - 1)
+            swap = [] if _IS_NULL_ABOVE else [Instruction("SWAP", 2)]
+            itself = [Instruction(*load), Instruction("PUSH_NULL"), *swap]
+        match "BINARY_SUBSCR" if (name, original.argrepr) == ("BINARY_OP", "[]") else name:
+            case "BINARY_SUBSCR" if not is_after_constant:
+                return self._asking(hooks.loaded, 2, 2, 1) + itself
+            case "STORE_SUBSCR":
+                return self._asking(hooks.stored, 2, 2, 1, 3) + itself
+            case "STORE_SLICE":
+                return self._asking(hooks.stored, 3, 3, self._load(...), 4) + itself
+            case "DELETE_SUBSCR":
+                return self._telling(hooks.change, 2) + itself
+            case "BINARY_OP" if original.argrepr.endswith("="):
+                return self._asking(hooks.operand, 1, 2, 1) + itself
+            case "STORE_ATTR":
+                return self._asking(hooks.attribute, 2, 1, self._load(original.argval), 2) + itself
+            case "DELETE_ATTR":
+                return self._telling(hooks.attribute, 1, self._load(original.argval)) + itself
+            case "STORE_GLOBAL" | "DELETE_GLOBAL":
+                return self._telling(hooks.global_name, self._load(original.argval)) + itself
+            case "STORE_DEREF" | "DELETE_DEREF" if original.argval in self._code.co_freevars:
+                cell = Instruction("LOAD_FAST" if _IS_NULL_ABOVE else "LOAD_CLOSURE", argument)
+                return self._telling(hooks.change, cell) + itself
+            case "LOAD_ATTR" | "LOAD_METHOD" if original.argval in _METHODS_OF_TENSORS:
+                return self._asking(hooks.tensor, 1, 1) + itself
+            case "GET_ITER":
+                return self._telling(hooks.loop, 1) + itself
+            case "BUILD_LIST" | "BUILD_MAP" | "BUILD_CONST_KEY_MAP":
+                return itself + self._telling(hooks.made, 1)
+        return itself
+
+
+def _call(count: int) -> list[Instruction]:
+    """Calls a function that has no NULL beside it. Its first argument takes the place of `self`."""
+    names = ["PRECALL", "CALL"] if "PRECALL" in dis.opmap else ["CALL"]
+    return [Instruction(name, count - 1) for name in names]
+
+
+def _loads_method(instruction: dis.Instruction) -> bool:
+    if sys.version_info < (3, 12):
+        return instruction.opname == "LOAD_METHOD"
+    is_attribute = instruction.opname in ("LOAD_ATTR", "LOAD_SUPER_ATTR")
+    return is_attribute and bool((instruction.arg or 0) & 1)
+
+
+def _callees(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> dict[int, _Site]:
+    """Returns the calls, by the offset at which each starts.
+
+    It follows the stack's depth and its NULLs along the code. A call without a NULL is one that the
+    compiler made up, for a comprehension, a decorator or a `with`, and is left out.
+    """
+    offsets = list(instructions)
+    following = dict(itertools.pairwise(offsets))
+    found, seen = {}, set()
+    # Only depths within one expression matter, so a handler may count from 0.
+    starts = [*(handler.target for handler in handlers_of(code)), offsets[0]]
+    waiting = [(offset, 0, frozenset[int]()) for offset in starts]
+    while waiting:
+        offset, depth, nulls = waiting.pop()
+        call_start = None
+        while offset not in seen:
+            seen.add(offset)
+            each = instructions[offset]
+            name, argument = each.opname, each.arg
+            if (target := target_of(each)) is not None:
+                there = depth + dis.stack_effect(each.opcode, argument, jump=True)
+                waiting.append((target, there, frozenset(x for x in nulls if x < there)))
+            if name in _CALLS or name in _CALL_PREFIXES:
+                call_start = call_start or (offset, depth)
+            depth += dis.stack_effect(each.opcode, argument, jump=False)
+            if name in _CALLS and call_start:
+                null, callee = (depth, depth - 1) if _IS_NULL_ABOVE else (depth - 1, depth)
+                if null in nulls:
+                    found[call_start[0]] = _Site(call_start[1] - callee, name == "CALL_FUNCTION_EX")
+                nulls, call_start = nulls - {depth - 1}, None
+            nulls = frozenset(x for x in nulls if x < depth)
+            if name == "PUSH_NULL":
+                nulls |= {depth - 1}
+            elif _loads_method(each) or (name == "LOAD_GLOBAL" and (argument or 0) & 1):
+                nulls |= {depth - 1 if _IS_NULL_ABOVE else depth - 2}
+            if name in _LAST_IN_BLOCK:
+                break
+            offset = following[offset]
+    return found

@@ -1,0 +1,1 @@
+"""The tape: steps that wait, the tensors that stand for them, and the breaks that run them."""

@@ -1,0 +1,315 @@
+"""Takes the steps of a stretch on variables, which validates them and records a sketch."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch import protocols
+from sketch.errors import ValidationError, warn
+from sketch.ir.graph import Transpose
+from sketch.ndimage.filter import Filter
+from sketch.ops.application import Application
+from sketch.ops.base import Op
+from sketch.ops.builder import FLOAT64
+from sketch.plan.checks import those_that_may_fail
+from sketch.recording import WorkloadSketch
+from sketch.tensor import Tensor
+from sketch.tracing import scipy_filters, strides
+from sketch.tracing.conversions import CONVERSIONS, stacked
+from sketch.tracing.selections import Selection
+from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
+from sketch.tracing.tape.elements import Form
+from sketch.tracing.tape.lazy import class_of
+from sketch.tracing.tape.steps import Input, Result, Step
+from sketch.tracing.variables import Variable
+
+# They take a list of arrays as just that. For any other function such a list is one array.
+_TAKING_LISTS = frozenset(
+    [np.choose, np.column_stack, np.concatenate, np.dstack, np.gradient, np.hstack, np.select,
+     np.stack, np.vstack, operator.getitem]
+)  # fmt: skip
+# NumPy would not ask a tensor here if the first argument is a plain array.
+_PICKING = (operator.getitem, np.take)
+_CONVERTING = (np.array, np.asarray, np.ascontiguousarray)
+# A filter passes over each element about this many times in SciPy.
+_FILTER_PASSES = 16
+# Milliseconds of compiling for a step, and for one of a kind that the stretch has not had yet.
+_COST_OF_A_STEP, _COST_OF_A_KIND = 1, 15
+# Proving that a check cannot fail reads the whole graph, so it is tried only on a short one.
+_LONGEST_PROOF = 256
+
+
+@functools.lru_cache(maxsize=4096)
+def can_record(function: Any) -> bool:
+    """Whether some call of a function that is not this package's has a kernel."""
+    if isinstance(function, Member):
+        return hasattr(Tensor, function.__name__)
+    if isinstance(function, np.ufunc):
+        return protocols.key_of_ufunc(function) in protocols.TRANSLATIONS
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        is_outer = function.__name__ == "outer"
+        return (
+            can_record(owner) if is_outer else (owner, function.__name__) in protocols.TRANSLATIONS
+        )
+    is_known = function in protocols.TRANSLATIONS or function in CONVERSIONS
+    is_pythons = getattr(function, "__module__", None) in ("_operator", "builtins", "copy")
+    return is_known or is_pythons or scipy_filters.has_kernel(function)
+
+
+class Lowering:
+    """The sketch of a stretch up to `step`, with a variable or a selection for each value."""
+
+    def __init__(
+        self,
+        step: Step,
+        sketch: WorkloadSketch,
+        given: Sequence[Tensor] | None = None,
+    ) -> None:
+        """If `given`, those tensors of the sketch are the stretch's inputs."""
+        self.sketch, self.step = sketch, step
+        self.values: list[Any] = []
+        self._given = None if given is None else iter(given)
+        self._kinds: set[int] = set()
+        # The memories that stand for plain arrays, by id. They are kept so that ids stay apart.
+        self._copied: dict[int, object] = {}
+        for each in step.path():
+            self._take(each)
+
+    def _take(self, step: Step) -> None:
+        if step.input is not None:
+            return self.values.append(self._new_input(step.input))
+        assert step.call is not None
+        self._kinds.add(step.kind)
+        returned = self._apply(step.call, [self.values[index] for index in step.operands])
+        self.values += [functools.reduce(operator.getitem, x.path, returned) for x in step.results]
+
+    def catch_up(self, step: Step) -> bool:
+        """Takes the further steps up to `step`. Returns False if its own do not lead there."""
+        missed = []
+        while step is not self.step:
+            if step.parent is None:
+                return False
+            missed.append(step)
+            step = step.parent
+        for self.step in reversed(missed):
+            self._take(self.step)
+        return True
+
+    def _new_input(self, given: Input) -> Variable:
+        shape, dtype, layout, is_scalar, _ = given.form
+        assert shape is not None
+        if self._given is not None:
+            tensor = next(self._given)
+        else:
+            name = None if given.name in self.sketch._inputs else given.name
+            dtype = dtype.newbyteorder() if given.is_swapped else dtype
+            tensor = self.sketch.input(shape, dtype, layout, name)
+        variable = Variable(tensor, given.strides)
+        variable._is_scalar, variable._is_read_only = is_scalar, given.is_snapshot
+        if given.is_snapshot:
+            self._copied[id(variable._memory)] = variable._memory
+        return variable
+
+    def _apply(self, call: Call, operands: Sequence[Any]) -> Any:
+        function = call.function
+        arguments, keywords = call.filled(operands)
+        if isinstance(function, Op):
+            if arguments and not operands:
+                arguments[0] = self._constant(arguments[0])
+            return function(*arguments, **keywords)
+        if function in CONVERSIONS:
+            return CONVERSIONS[function](self.sketch, *arguments, **keywords)
+        if function in (operator.eq, operator.ne) and isinstance(arguments[1], str | None):
+            raise ValidationError(f"{name_of(function)}: only numbers can be compared in a kernel")
+        if function is operator.mul and _repeats_a_list(*arguments):
+            raise ValidationError("a scalar times a list repeats the list; use an array")
+        if function is operator.setitem:
+            arguments[2] = stacked(arguments[2])
+        elif function not in _TAKING_LISTS:
+            arguments = [stacked(each) for each in arguments]
+        picks = function in _PICKING or isinstance(function, Member)
+        given = protocols.operands_in(arguments[:1] if picks else arguments, {})
+        is_plain = not any(isinstance(each, Tensor | Selection) for each in given)
+        if arguments and is_plain:
+            arguments[0] = self._constant(arguments[0])
+        if scipy_filters.has_kernel(function):
+            return scipy_filters.record(function, arguments, keywords)
+        return function(*arguments, **keywords)
+
+    def _constant(self, array: Any) -> Any:
+        if isinstance(array, list | tuple) and all(type(each) is np.ndarray for each in array):
+            return list(map(self._constant, array))
+        variable = Variable(self.sketch.constant(array), strides.strides_of(array))
+        variable._is_read_only = True
+        self._copied[id(variable._memory)] = variable._memory
+        return variable
+
+    def validate(
+        self, call: Call, operands: Sequence[int], forms: Sequence[Form], kind: int
+    ) -> Step:
+        """Returns the step for a call that comes next. If it raises, this lowering is spoilt."""
+        parent, given = self.step, [self.values[index] for index in operands]
+        writes = [_memory_of(each).writes for each in given]
+        first_op, first_check = len(self.sketch._steps), len(self.sketch._checks)
+        function = call.function
+        is_torch = function not in _CONVERTING and any(form.is_torch for form in forms)
+        returned = self._apply(call, given)
+        if given and returned is given[0] and forms[0].is_torch and not is_torch:
+            # `np.asarray` of a torch tensor is another object, with NumPy's methods.
+            returned = returned[...]
+        results: list[Result] = []
+        made: list[Any] = []
+        paths = iter(_paths_in(returned))
+
+        def leaf(value: Any) -> Any:
+            path = next(paths)
+            if value is NotImplemented or isinstance(value, np.ndarray):
+                raise ValidationError(f"{name_of(function)}: these operands have no kernel")
+            if not isinstance(value, Variable | Selection):
+                return value
+            known = [n for n, each in enumerate([*given, *made]) if each is value]
+            is_view = isinstance(value, Variable) and not value._is_scalar
+            if is_view and id(value._memory) in self._copied and not isinstance(function, Op):
+                raise ValidationError(f"{name_of(function)}: the result is a view of a plain array")
+            if not known:
+                results.append(_result_of(value, given, path, is_torch))
+                made.append(value)
+            return Slot(known[0] if known else len(given) + len(made) - 1)
+
+        template = template_of(returned, leaf)
+        written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
+        applied = [x for x in self.sketch._steps[first_op:] if isinstance(x, Application)]
+        if is_torch:
+            _warn_of_promotion(applied)
+        checks = self.sketch._checks[first_check:]
+        own_checks = [each for each in checks if not scipy_filters.is_redo(each)]
+        if own_checks and len(self.sketch._steps) < _LONGEST_PROOF:
+            own_checks = those_that_may_fail(own_checks)
+        is_view = not written and all(each.viewed is not None for each in results)
+        is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
+        is_op = isinstance(function, Op) and not is_view
+        work = 0 if is_view else _work_of(call, [*given, *made], applied)
+        is_new_kind = kind not in self._kinds
+        self._kinds.add(kind)
+        self.values += made
+        self.step = Step(
+            parent, None, call, call, tuple(operands), written, tuple(results), template
+        )
+        step = self.step
+        if is_view and results and isinstance(function, Op):
+            step.numpy_call = _view_in_numpy(made[0], given[results[0].viewed or 0], results[0])
+        is_sole = type(template) is Slot and len(results) == 1 and not written
+        # An empty slice counts as a new array here, though NumPy's is a view.
+        step.sole = results[0] if is_sole and 0 not in (results[0].form.shape or ()) else None
+        step.may_fail, step.may_trap = (
+            bool(own_checks),
+            not (is_view or is_op or is_filter) and any(map(_traps, applied)),
+        )
+        step.kind, step.digest = kind, hash((parent.digest, kind, *operands))
+        step.value_count, step.length = len(self.values), parent.length + 1
+        step.work = parent.work + work * (_FILTER_PASSES if is_filter else 1)
+        step.cost = (
+            parent.cost + _COST_OF_A_STEP * max(1, len(given) // 2) + _COST_OF_A_KIND * is_new_kind
+        )
+        step.has_op, step.has_checks = parent.has_op or is_op, parent.has_checks or step.may_fail
+        step.has_redo = parent.has_redo or any(map(scipy_filters.is_redo, checks))
+        return step
+
+
+def input_step(parent: Step, given: Input) -> Step:
+    step = Step(parent, given, value_count=parent.value_count + 1, length=parent.length)
+    step.work, step.cost, step.digest = parent.work, parent.cost, hash((parent.digest, given.form))
+    step.has_op, step.has_checks, step.has_redo = parent.has_op, parent.has_checks, parent.has_redo
+    return step
+
+
+def _repeats_a_list(*operands: Any) -> bool:
+    is_scalar = any(isinstance(each, Variable) and each._is_scalar for each in operands)
+    return is_scalar and any(isinstance(each, list | tuple) for each in operands)
+
+
+def _memory_of(value: Variable | Selection) -> Any:
+    variable: Any = value.elements if isinstance(value, Selection) else value
+    return variable._memory
+
+
+def _paths_in(value: Any, path: tuple[int, ...] = ()) -> list[tuple[int, ...]]:
+    if not isinstance(value, tuple | list):
+        return [path]
+    return [each for n, item in enumerate(value) for each in _paths_in(item, (*path, n))]
+
+
+def _result_of(
+    value: Any, operands: Sequence[Any], path: tuple[int, ...], is_torch: bool
+) -> Result:
+    if isinstance(value, Selection):
+        form = Form(None, value.dtype, is_torch=is_torch)
+        return Result(class_of(form), form, path)
+    form = Form(value.shape, value.dtype, value.layout, value._is_scalar, is_torch)
+    shared = (n for n, each in enumerate(operands) if _memory_of(each) is value._memory)
+    return Result(class_of(form), form, path, next(shared, None))
+
+
+def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) -> int:
+    """Returns about how many elements NumPy passes over for a step that is no view."""
+    if call.function is operator.getitem:
+        return 0 if isinstance(values[-1], Selection) else int(values[-1].size)
+    if call.function is operator.setitem:
+        assigned = [each.operands[1] for each in applied if each.name == "assign"]
+        return max((math.prod(each.shape) for each in assigned if each), default=0)
+    sizes = [(each.elements if isinstance(each, Selection) else each).size for each in values]
+    return max(sizes, default=0) * max(1, min(len(applied), 4))
+
+
+def _traps(applied: Application) -> bool:
+    """Whether NumPy may report an overflow, an invalid value or a division by zero for it."""
+    has_float = any(x.dtype.kind == "f" for x in (applied.result, *applied.operands) if x)
+    divides = applied.name in ("floor_divide", "remainder", "fmod", "reciprocal")
+    return has_float or divides or not applied.result.shape
+
+
+def _warn_of_promotion(applied: Sequence[Application]) -> None:
+    for each in applied:
+        types = [x.dtype for x in each.operands if x and x.number is None]
+        if each.name != "Cast" and each.result.dtype == FLOAT64 and FLOAT64 not in types:
+            warn(
+                f"jit: {each.name} gives float64 by NumPy's rules, where torch gives float32; "
+                "cast the integers first, or pass tensor.numpy()"
+            )
+
+
+def _view_in_numpy(view: Variable, operand: Variable, result: Result) -> Call:
+    """Returns a call that makes the same view of an array as one of this package's ops does."""
+    makers: list[Callable[[Any], Any]] = []
+    while view is not operand and view._parent is not None and view._made_by is not None:
+        makers += _makers_of(view._made_by)
+        view = view._parent
+
+    def viewed(array: Any) -> Any:
+        return functools.reduce(lambda each, make: make(each), reversed(makers), array.view())
+
+    return Call(viewed, (Slot(result.viewed or 0),), {})
+
+
+def _makers_of(applied: Application) -> list[Callable[[Any], Any]]:
+    """Returns the NumPy functions that do one view op, the last first."""
+    attributes = applied.attributes
+    if applied.name in ("sliding_window_view", "diagonal", "broadcast_to"):
+        module = np.lib.stride_tricks if applied.name == "sliding_window_view" else np
+        return [functools.partial(getattr(module, applied.name), **attributes)]
+    if applied.name == "slice":
+        return [operator.itemgetter(attributes["key"])]
+    if applied.name == "view":
+        return [operator.methodcaller("view", attributes["dtype"])]
+    return [
+        operator.methodcaller("transpose", node.primitive.permutation)
+        if isinstance(node.primitive, Transpose)
+        else operator.methodcaller("reshape", node.shape)
+        for node in strides.index_maps(applied)
+    ]

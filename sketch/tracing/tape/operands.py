@@ -1,0 +1,192 @@
+"""Makes each argument of a call a value of the stretch, or a constant."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy import ndarray
+
+from sketch.errors import ValidationError
+from sketch.native.arguments import is_on_device
+from sketch.ops.base import Op
+from sketch.tensor import Tensor
+from sketch.tracing import scipy_filters
+from sketch.tracing.conversions import copy_of_constant
+from sketch.tracing.signatures import as_array, elements_of, has_own_rules
+from sketch.tracing.strides import strides_of
+from sketch.tracing.tape.eager import DEEPEST_VIEW
+from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form
+from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of
+from sketch.tracing.tape.steps import Constant, Input, Refusal, is_keyed
+
+
+class NoKernel(Exception):
+    """Says why a call cannot be recorded."""
+
+
+class Operands:
+    """The arguments of one call, on their way to the tape."""
+
+    def __init__(self, tape: Any, function: Any, tensors: Sequence[Lazy]) -> None:
+        self._tape, self._tensors = tape, tensors
+        self._is_op = isinstance(function, Op)
+        self._has_weights = self._is_op or scipy_filters.has_kernel(function)
+
+    def entered(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any] | None, target: Any
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """Returns arguments that `extend_key` takes. Raises NoKernel if there are none."""
+        if isinstance(target, ndarray):
+            self._enter_target(target)
+        # After a break, plain arrays are data that differ from call to call, but for weights.
+        is_data = self._tape.is_loose and not self._has_weights
+        first = self._tape.is_loose
+        positional = [self._value(x, is_data if n else first) for n, x in enumerate(arguments)]
+        named = {
+            name: self._value(each, first if name == "input" else is_data)
+            for name, each in (keywords or {}).items()
+        }
+        return positional, named
+
+    def _enter_target(self, target: Any) -> None:
+        tape = self._tape
+        root = type(target) in LAZY and (target._elements.base or target._elements)
+        if root and root.stretch is tape.stretch:
+            return
+        if not root or not root.is_private():
+            raise NoKernel(
+                "it writes to an array that other code can reach; make the target inside the "
+                "function, with np.zeros or np.zeros_like"
+            )
+        if tape.is_loose or not root.is_constant:
+            return self._enter_root(root)
+        array, bits = root.array, root.array.view(f"u{root.array.itemsize}")
+        if array.size and array.flags.c_contiguous and bits.min() == bits.max():
+            step, _ = tape.step_for(np.full, (array.shape, array.flat[0]), None)
+        else:
+            step, _ = tape.step_for(copy_of_constant, (Constant.of(array),), None)
+        if isinstance(step, Refusal):
+            raise NoKernel(step.message)
+        root.stretch, root.index = tape.stretch, tape.append(step, [])._elements.index
+        tape.note_write(root)
+        root.array, root.is_constant = None, False
+
+    def _value(self, value: Any, is_data: bool) -> Any:
+        kind = type(value)
+        if kind in LAZY:
+            return self._tensor(value, is_data)
+        if is_keyed(value):
+            return value
+        if kind is slice:
+            return slice(*map(_bound, (value.start, value.stop, value.step)))
+        if kind is dict:
+            return {key: self._value(item, is_data) for key, item in value.items()}
+        if issubclass(kind, tuple | list):
+            items = [self._value(item, is_data) for item in value]
+            return items if issubclass(kind, list) else tuple(items)
+        if issubclass(kind, int | float | str | enum.Enum | np.dtype | type):
+            return Constant((id(kind), value, repr(value)), value)
+        if kind is set or kind is frozenset:
+            return Constant((kind, frozenset(map(repr, value))), kind(value))
+        if isinstance(value, Tensor):
+            return self._hosted(value)
+        if is_on_device(value):
+            raise NoKernel("an array on a device is no constant; pass it as an argument")
+        if has_own_rules(value):
+            if not self._is_op:
+                raise NoKernel(f"a {kind.__name__} has rules of its own; pass np.asarray of it")
+            value = self._elements_of(value)
+        if (array := as_array(value)) is not None and issubclass(type(array), ndarray):
+            return self._plain(array.view(ndarray), is_data)
+        if self._is_op:
+            # It is for the op to say what is wrong with it.
+            return Constant(object(), value)
+        raise NoKernel(f"no kernel takes a {kind.__name__}; use arrays and real numbers")
+
+    def _elements_of(self, value: Any) -> Any:
+        try:
+            return elements_of(value)
+        except ValidationError as error:
+            raise NoKernel(str(error)) from None
+
+    def _hosted(self, tensor: Tensor) -> Lazy:
+        if tensor._sketch is not self._tape.host:
+            raise NoKernel("an operand belongs to a WorkloadSketch; pass it as an argument")
+        return self._input(tensor, Input(Form(tensor.shape, tensor.dtype, tensor.layout)))
+
+    def _input(self, array: Any, given: Input) -> Lazy:
+        root = Elements(self._tape, given.form)
+        root.array = array
+        self._tape.take_input(root, given)
+        return LazyArray(root)
+
+    def _plain(self, array: Any, is_data: bool, layout: str | None = None) -> Lazy | Constant:
+        """Other code may write to it before the step runs, so the step gets a copy."""
+        if array.dtype.newbyteorder("=") not in KERNEL_TYPES:
+            if self._is_op:
+                return Constant(object(), array)
+            raise NoKernel(f"no kernel takes {array.dtype}; use a real type of up to 64 bits")
+        if not is_data or not array.dtype.isnative:
+            return Constant.of(array)
+        if array.size >= SMALL and not self._is_op:
+            shapes = (each._elements.form.shape or () for each in self._tensors)
+            if array.size > max((functools.reduce(operator.mul, x, 1) for x in shapes), default=0):
+                raise NoKernel("copying its plain array would take longer than the step")
+        copy = array.copy("K")
+        form = Form(array.shape, array.dtype, layout)
+        return self._input(copy, Input(form, strides_of(copy), is_snapshot=True))
+
+    def _tensor(self, tensor: Lazy, is_data: bool) -> Lazy | Constant:
+        tape, elements = self._tape, tensor._elements
+        if elements.stretch is tape.stretch:
+            return tensor
+        root = elements.base or elements
+        if root.stretch is not tape.stretch:
+            if (root.is_constant and not is_data) or not root.is_private():
+                return self._plain(elements.real(), is_data, elements.form.layout)
+            self._enter_root(root)
+        self._enter_view(elements)
+        return tensor
+
+    def _enter_root(self, root: Elements) -> None:
+        array = root.array
+        if root.form.is_scalar or root.loan == "C":
+            given = Input(root.form, None, root.loan, False, not array.dtype.isnative)
+        else:
+            given = Input(root.form, strides_of(array), root.loan, False, not array.dtype.isnative)
+        self._tape.take_input(root, given)
+
+    def _enter_view(self, view: Elements) -> None:
+        """Records again the step that made it. Its root is a value of the stretch."""
+        tape = self._tape
+        if view.stretch is tape.stretch:
+            return
+        assert view.recipe is not None
+        if view.depth > DEEPEST_VIEW:
+            raise NoKernel("its operand is a view of a long chain of views; copy it")
+        call, operands, path = view.recipe.call, view.recipe.operands, view.recipe.path
+        arguments, keywords = call.filled([class_of(each.form)(each) for each in operands])
+        entered = Operands(tape, call.function, self._tensors).entered(arguments, keywords, None)
+        step, given = tape.step_for(call.function, *entered)
+        if isinstance(step, Refusal):
+            raise NoKernel(step.message)
+        again = functools.reduce(operator.getitem, path, tape.append(step, given))._elements
+        if (again.base or again) is not view.base:
+            raise NoKernel("only NumPy knows whether its operand is a view; copy it")
+        view.stretch, view.index = again.stretch, again.index
+
+
+def _bound(bound: Any) -> int | None:
+    if type(bound) in LAZY:
+        raise NoKernel(
+            "a slice's bound is a Tensor, so its length depends on the data; use a Python integer"
+        )
+    try:
+        return None if bound is None else operator.index(bound)
+    except TypeError:
+        raise NoKernel("a slice's bound is not an integer; use int()") from None

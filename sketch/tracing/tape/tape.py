@@ -1,0 +1,287 @@
+"""The tape of one call, which decides whether each step waits or is NumPy's at its line."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+from numpy import ndarray
+
+from sketch.errors import ValidationError
+from sketch.ndimage.filter import Filter
+from sketch.ops.base import Op
+from sketch.protocols import operands_in
+from sketch.tensor import Tensor
+from sketch.tracing.tape import strictness
+from sketch.tracing.tape.breaks import Breaks, Keywords
+from sketch.tracing.tape.calls import name_of
+from sketch.tracing.tape.context import (
+    Escape,
+    current_tape,
+    errstate,
+    errstate_traps,
+    is_inside_handler,
+)
+from sketch.tracing.tape.eager import run_in_numpy, with_arrays
+from sketch.tracing.tape.elements import SMALL, Elements
+from sketch.tracing.tape.journal import Journal
+from sketch.tracing.tape.lazy import LAZY, Lazy, class_of, tensors_in
+from sketch.tracing.tape.lowering import can_record
+from sketch.tracing.tape.operands import NoKernel, Operands
+from sketch.tracing.tape.steps import Refusal, Step, extend_key
+from sketch.tracing.tape.stretches import LONGEST, Compiler
+
+# After a break, a stretch that goes on and on is cut between these lengths.
+_SHORTEST_CUT, _LONGEST_CUT = 64, 512
+_ON_CONSTANTS = "its operands are constants"
+
+
+class _Request(NamedTuple):
+    """A call that the function makes. It is to write to `target`, unless that is None."""
+
+    function: Any
+    arguments: Sequence[Any]
+    keywords: Keywords
+    target: Any
+
+    def replacing(self, array_of: Callable[[Lazy], Any]) -> _Request:
+        """Returns the call with `array_of(tensor)` in place of each tensor."""
+        arguments = [with_arrays(each, array_of) for each in self.arguments]
+        keywords = {name: with_arrays(x, array_of) for name, x in (self.keywords or {}).items()}
+        return _Request(self.function, arguments, keywords, with_arrays(self.target, array_of))
+
+
+class Tape(Breaks):
+    def __init__(
+        self,
+        compiler: Compiler,
+        *,
+        is_strict: bool = False,
+        is_one_graph: bool = False,
+        is_disabled: bool = False,
+        journal: Journal | None = None,
+    ) -> None:
+        """A tape that `is_strict` refuses a break, and one that `is_one_graph` never runs."""
+        super().__init__(compiler, is_strict, is_one_graph, journal)
+        self.is_disabled = is_disabled
+        # The sketch whose tensors the function was called on, if it was.
+        self.host: Any = None
+        # The frame that calls the function, and the ids of the code that has run with hooks.
+        self.frame: FrameType | None = None
+        self.rewritten: set[int] = set()
+        # Whether the function has asked to hear of warnings, which kernels do not give.
+        self._wants_warnings = False
+        # An `np.errstate` that is known not to trap. For one graph, the caller's does not count.
+        self._quiet_state = errstate() if is_one_graph else None
+        self._cut_kind: int | None = None
+
+    def apply(
+        self, function: Any, arguments: Sequence[Any], keywords: Keywords = None, target: Any = None
+    ) -> Any:
+        """Returns the result of one of NumPy's calls on tensors. It is to write to `target`."""
+        if (tape := current_tape.get()) is not self:
+            # The tensor is used by a later call, by another thread, or by foreign code's callback.
+            if tape is None:
+                return run_on_arrays(function, arguments, keywords)
+            return tape.apply(function, arguments, keywords, target)
+        with self.lock:
+            # This is the short way for a known step, and every statement in it shows in its time.
+            key: list[Any] = [function]
+            operands: list[Lazy] = []
+            is_keyed = extend_key(key, arguments, self.stretch, operands)
+            if keywords and is_keyed:
+                key += dict, *keywords
+                is_keyed = extend_key(key, keywords.values(), self.stretch, operands)
+            if is_keyed and operands:
+                step = self.step.children.get(tuple(key))
+                if type(step) is Step and not step.may_fail and errstate() is self._quiet_state:
+                    result = self.append(step, operands)
+                    if step.length >= _SHORTEST_CUT and (self.has_run or step.cost >= LONGEST):
+                        self._cut_if_long(step)
+                    return result
+            return self._apply_in_general(_Request(function, arguments, keywords, target))
+
+    def apply_op(self, op: Op, arguments: Sequence[Any], keywords: Keywords) -> Any:
+        """Returns the result of one of this package's ops, on tensors or plain arrays."""
+        tape: Tape = current_tape.get() or self
+        given = operands_in(arguments, keywords or {})
+        sketches = [x._sketch for x in given if type(x) not in LAZY and isinstance(x, Tensor)]
+        if not tape.is_open or any(sketch is not tape.host for sketch in sketches):
+            return run_on_arrays(op, arguments, keywords)
+        named = op.by_name(arguments, keywords or {}) if isinstance(op, Filter) else {}
+        target = named.get("output") if isinstance(named.get("output"), ndarray) else None
+        with tape.lock:
+            return tape._apply_in_general(_Request(op, arguments, keywords, target))
+
+    def _apply_in_general(self, request: _Request) -> Any:
+        function, arguments, keywords, target = request
+        if not self.is_open:
+            return run_on_arrays(function, arguments, keywords)
+        if self.failure is not None:
+            self.fail(self.failure)
+        tensors, waits = tensors_in(arguments, []), False
+        for tensor in tensors_in(keywords.values(), tensors) if keywords else tensors:
+            elements = tensor._elements
+            if elements.tape is not self:
+                return self._apply_in_general(request.replacing(self._own_or_array))
+            waits = waits or (elements.base or elements).stretch is self.stretch
+        is_op = isinstance(function, Op)
+        if not is_op and not can_record(function):
+            return self._without_kernel(request, tensors, None)
+        # Of this package's ops, only filters run on arrays.
+        needs_kernel = is_op and not isinstance(function, Filter)
+        if not waits and not needs_kernel and (reason := self._why_at_once(request, tensors)):
+            return self._in_numpy(request, reason)
+        try:
+            entered = Operands(self, function, tensors).entered(arguments, keywords, target)
+            step, operands = self.step_for(function, *entered)
+        except NoKernel as objection:
+            step = Refusal(ValidationError, f"{name_of(function)}: {objection}")
+        if isinstance(step, Refusal):
+            return self._without_kernel(request, tensors, step)
+        reason = self._why_at_its_line(step)
+        if reason and not needs_kernel:
+            return self._at_its_line(step, request, reason)
+        result = self.append(step, operands)
+        if reason:
+            self._run_op(reason)
+        elif step.length >= _SHORTEST_CUT:
+            self._cut_if_long(step)
+        return result
+
+    def _own_or_array(self, tensor: Lazy) -> Any:
+        """A tensor of another call is a plain array here."""
+        tape = tensor._elements.tape
+        return tensor if tape is self else tape.expose(tensor, "another jit function")
+
+    def _why_at_once(self, request: _Request, tensors: list[Lazy]) -> str:
+        """Returns why a step whose operands have their elements is not recorded, if so."""
+        if not self.is_loose:
+            return "" if any(map(self.has_varying, tensors)) else _ON_CONSTANTS
+        is_large = is_shared = False
+        for tensor in tensors:
+            elements = tensor._elements
+            if elements.form.layout or elements.form.is_torch:
+                return ""
+            if not is_large and tensor.size >= SMALL:
+                is_large = elements.root.is_private()
+                is_shared = not is_large
+        if not is_large:
+            reason = "other code can reach its arrays" if is_shared else "its arrays are small"
+            return reason if tensors else "its arrays are plain ones: small, complex or captured"
+        if request.function is operator.getitem and not tensors_in(request.arguments[1:], []):
+            return "it only picks elements"
+        return "it only moves elements" if request.function is operator.setitem else ""
+
+    def _why_at_its_line(self, step: Step) -> str:
+        """Returns why a step that has a kernel cannot wait, if it cannot."""
+        if self.is_disabled:
+            return "SKETCH_DISABLE_JIT is set"
+        if (state := errstate()) is not self._quiet_state:
+            if not (self._wants_warnings or errstate_traps()):
+                self._quiet_state = state
+            elif step.may_trap:
+                reason = "np.errstate or a filter of warnings asks for floating-point errors"
+                if self.is_strict:
+                    self.refuse(strictness.refusal_for(reason), reason)
+                return reason
+        if step.may_fail and is_inside_handler(self.frame):
+            if not self.is_one_graph:
+                return "it may raise inside a try or a with"
+            self.effects.note("a step may raise inside a try or a with")
+        return ""
+
+    def listen_for_warnings(self) -> None:
+        self._wants_warnings, self._quiet_state = True, None
+
+    def _cut_if_long(self, step: Step) -> None:
+        """Ends a long stretch. In a loop each cut follows the same step, so stretches repeat."""
+        if self.has_run:
+            is_due = step.kind == self._cut_kind or step.length >= _LONGEST_CUT
+        else:
+            is_due = step.cost >= LONGEST
+        if is_due and not self.is_strict:
+            self._cut_kind = step.kind
+            self.flush("the stretch is long")
+
+    def _without_kernel(
+        self, request: _Request, tensors: list[Lazy], refusal: Refusal | None
+    ) -> Any:
+        function, arguments, keywords, _ = request
+        is_op = isinstance(function, Op)
+        reason = refusal.message.partition(";")[0] if refusal else ""
+        reason = reason or f"{name_of(function)} has no kernel"
+        # A number may have been wanted as a setting, such as a slice's bound, and so may an array
+        # that an op was given beside its input, such as a footprint.
+        settings = [
+            x for x in tensors if x._elements.form.is_scalar or (is_op and x is not tensors[0])
+        ]
+        if (
+            refusal
+            and is_op
+            and not isinstance(function, Filter)
+            and (self.is_strict or not settings)
+        ):
+            self.fail(refusal.kind(refusal.message))
+        self.need(tensors, reason, lambda: self.refusal(function, arguments, keywords, refusal))
+        if refusal and settings and (is_op or len(settings) < len(tensors)):
+            known = {id(each): each._elements.real() for each in settings}
+            return self._apply_in_general(
+                request.replacing(lambda x: known.get(id(x), x))._replace(target=request.target)
+            )
+        try:
+            return self._in_numpy(request, reason, makes_views=refusal is not None)
+        except Exception as error:
+            self.refused = (id(error), refusal) if refusal else None
+            raise
+
+    def _at_its_line(self, step: Step, request: _Request, reason: str) -> Any:
+        """Has NumPy take a step that was validated. Its result keeps the layout that it had."""
+        self.flush(reason)
+        result = self._in_numpy(request, reason)
+        form = step.results[0].form if len(step.results) == 1 and not step.results[0].path else None
+        if form is None or not (form.layout or form.is_torch or self.is_strict):
+            return result
+        if type(result) not in LAZY:
+            elements = Elements(self, form)
+            elements.array, result = result, class_of(form)(elements)
+        result._elements.form = form._replace(shape=result._elements.real().shape)
+        result._elements.is_constant = False
+        return result
+
+    def _run_op(self, reason: str) -> None:
+        """Runs an op that was just recorded, and raises its error where handlers can catch it."""
+        try:
+            return self.flush(reason)
+        except Escape:
+            if not isinstance(error := self.failure, ValidationError):
+                raise
+        self.failure = None
+        raise error
+
+    def _in_numpy(self, request: _Request, reason: str, makes_views: bool = True) -> Any:
+        function, arguments, keywords, target = request
+        if type(target) in LAZY:
+            root = target._elements.root
+            root.own()
+            root.is_changed = True
+            if self.step.has_checks and not root.is_private():
+                self.before_effect()
+        elif isinstance(target, ndarray):
+            self.before_write(target)
+        if self.journal is None or self.is_one_graph:
+            return run_in_numpy(self, function, arguments, keywords, makes_views)
+        with self.journal.piece("NumPy", reason):
+            return run_in_numpy(self, function, arguments, keywords, makes_views)
+
+
+def run_on_arrays(function: Any, arguments: Sequence[Any], keywords: Keywords) -> Any:
+    """Returns what the call gives in plain Python."""
+
+    def exposed(tensor: Lazy) -> Any:
+        return tensor._elements.tape.expose(tensor, "a thread or a callback")
+
+    _, arguments, keywords, _ = _Request(function, arguments, keywords, None).replacing(exposed)
+    return function(*arguments, **(keywords or {}))
