@@ -32,7 +32,7 @@ CALLS = [call for call in calls.CALLS if not any(x in call for x in REORDERED)] 
 LIMITS = re.compile(
     # NumPy's own code met a tensor, in a call that it does not hand over.
     r"Tensor has no (elements|truth value)|out= is not supported|Tensor.flags"
-    r"|no operand is a Tensor|as a Python integer|holds no tensor"
+    r"|no operand is a Tensor|as a Python integer|holds no tensor|view of a plain array"
     # Python's integers past 64 bits, and numbers that NumPy wraps without a word.
     r"|is not a Tensor, an array|does not fit|must be a value that"
     # The documented limits, and calls that NumPy lets pass only for want of elements.

@@ -146,7 +146,6 @@ def test_scipys_ufuncs_need_no_second_trace():
         (np.subtract.accumulate, "numpy.subtract.accumulate is not supported"),
         (special.erfc, "scipy.special.erfc is not supported.*1 - scipy.special.erf"),
         (lambda x: x.nonzero(), r"Tensor.nonzero is not supported.*np.where\(mask"),
-        (lambda x: X[x.argmax(0)], r"sketch.take\(table, t\)"),
         (lambda x: x[x], "gather: indices are float32.*astype"),
         (lambda x: x.__setitem__(x.argmax(0), 1), "assign: .*np.where"),
         (

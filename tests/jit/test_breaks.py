@@ -343,11 +343,17 @@ def smoothed_until_flat(x):
     return x, turns
 
 
-def test_a_known_step_is_not_validated_and_each_call_gives_the_same_bits(monkeypatch):
-    validated, original = [], lowering.Lowering.validate
+@pytest.fixture
+def validated(monkeypatch):
+    """A list that grows with each step that is validated."""
+    made, original = [], lowering.Lowering.validate
     monkeypatch.setattr(
-        lowering.Lowering, "validate", lambda *given: validated.append(1) or original(*given)
+        lowering.Lowering, "validate", lambda *given: made.append(1) or original(*given)
     )
+    return made
+
+
+def test_a_known_step_is_not_validated_and_each_call_gives_the_same_bits(validated):
     for x in (GRID, LARGE[:20], LARGE):
         jitted = sk.jit(smoothed_until_flat)
         first, turns = jitted(x)
@@ -382,6 +388,36 @@ def test_a_long_loop_is_cut_and_keeps_no_turn(monkeypatch, compiles):
         assert tracemalloc.get_traced_memory()[1] < 10 * x.nbytes
     finally:
         tracemalloc.stop()
+
+
+def test_a_float_that_changes_each_turn_is_an_input(validated):
+    def f(x):
+        x = x.astype("float32")
+        for turn in range(30):
+            step = float(x.max()) / 50
+            x = np.maximum(x - step * x, np.float32(turn) - 40)
+            x[0] = step
+        return x
+
+    assert_identical((jitted := sk.jit(f))(LARGE), f(LARGE))
+    assert len(validated) < 30
+    validated.clear()
+    assert_identical(jitted(LARGE * 3), f(LARGE * 3))
+    assert len(validated) < 20
+
+
+def test_a_program_that_makes_its_own_arrays_fuses_once_it_has_run_for_a_while(compiles):
+    def f(steps):
+        x, history = np.linspace(0, 1, 50_000), np.zeros((steps, 50_000))
+        for step in range(steps):
+            x = (x * 0.5 + 1) * 0.5 - x / 8
+            history[step] = x
+        return history
+
+    assert_identical(sk.jit(f)(3), f(3))
+    assert not compiles
+    assert_identical(sk.jit(f)(200), f(200))
+    assert len(compiles) == 1
 
 
 def test_the_known_steps_are_bounded():

@@ -102,9 +102,8 @@ def _call_intercepted(callee: Any, /, *arguments: Any) -> Any:
 def _call_numpy(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if (tape := current_tape.get()) is None:
         return run_on_arrays(function, arguments, keywords)
-    for each in arguments:
-        if type(each) not in USUAL_OPERANDS and has_own_say(each):
-            return function(*arguments, **keywords)
+    if not USUAL_OPERANDS.issuperset(map(type, arguments)) and any(map(has_own_say, arguments)):
+        return function(*arguments, **keywords)
     return tape.apply(function, arguments, keywords, target_of(function, arguments, keywords))
 
 

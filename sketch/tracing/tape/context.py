@@ -33,6 +33,11 @@ def _variable_of_errstate() -> contextvars.ContextVar[Any]:
 errstate = _variable_of_errstate().get
 
 
+# In a copy of this, floating-point errors are ignored.
+SILENT = contextvars.Context()
+SILENT.run(np.seterr, all="ignore")
+
+
 def errstate_traps() -> bool:
     """Whether a floating-point error would now do more than warn."""
     return not set(np.geterr().values()) <= {"ignore", "warn"}

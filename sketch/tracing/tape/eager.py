@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from sketch.tracing.tape.calls import Call, Slot
 from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form, Recipe
-from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, may_hold, tensors_in
+from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, Lazy, LazyArray, may_hold, tensors_in
 
 # A view that is more views than this away from its root is left to NumPy.
 DEEPEST_VIEW = 32
@@ -45,12 +45,10 @@ def run_in_numpy(
     """
     passed: Passed = []
 
-    def array_of(tensor: Lazy) -> Any:
-        passed.append((tensor, array := tensor._elements.real()))
-        return array
-
-    arrays = [with_arrays(each, array_of) for each in arguments]
-    named = {name: with_arrays(x, array_of) for name, x in keywords.items()} if keywords else {}
+    arrays = _with_reals(arguments, passed)
+    named = (
+        dict(zip(keywords, _with_reals(keywords.values(), passed), strict=True)) if keywords else {}
+    )
     try:
         # In a list, so that `adopted` can take the only reference.
         box = [function(*arrays, **named)]
@@ -76,6 +74,18 @@ def run_in_numpy(
         _own_loans(passed)
     # The caller's array was lent read-only, and the function wanted to write it or made a view.
     return run_in_numpy(tape, function, arguments, keywords, makes_views)
+
+
+def _with_reals(values: Iterable[Any], passed: Passed) -> list[Any]:
+    """Returns the values with each tensor's array, and adds those to `passed`."""
+    reals = []
+    for value in values:
+        if type(value) in LAZY:
+            passed.append((value, value := value._elements.real()))
+        elif type(value) not in USUAL_OPERANDS and tensors_in((value,), []):
+            value = with_arrays(value, lambda tensor: _with_reals([tensor], passed)[0])
+        reals.append(value)
+    return reals
 
 
 def _loans(passed: Passed) -> list[Elements]:

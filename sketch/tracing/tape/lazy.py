@@ -43,6 +43,8 @@ _EXPOSING = ("__array__", "__array_interface__", "__array_struct__", "__array_wr
              "setflags")  # fmt: skip
 _GIVING_ADDRESSES = ("__array_interface__", "ctypes")
 _LEFT_OUT = ("__array_finalize__", "__class_getitem__", "__release_buffer__", "__setstate__")
+_INTS = frozenset([int])
+_NUMBERS = frozenset([bool, int, float, *(dtype.type for dtype in KERNEL_TYPES)])
 _OTHERWISE_IN_TORCH = ("repeat", "sort", "std", "transpose", "var", "view", "max", "min")
 
 
@@ -190,8 +192,19 @@ class _Array(Lazy):
             return iter(array)
         return map(functools.partial(operator.getitem, self), range(shape[0]))
 
+    def __getitem__(self, key: Any) -> Any:
+        elements = self._elements
+        if elements.stretch is not elements.tape.stretch and _is_element_at_hand(elements, key):
+            return elements.array[key]
+        return elements.tape.apply(operator.getitem, (self, key))
+
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._elements.tape.apply(operator.setitem, (self, key, value), None, self)
+        elements = self._elements
+        is_number = type(value) in _NUMBERS and not elements.loan
+        if is_number and not elements.tape.step.has_checks and _is_element_at_hand(elements, key):
+            elements.array[key], elements.is_changed = value, True
+        else:
+            elements.tape.apply(operator.setitem, (self, key, value), None, self)
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         def resized(array: Any) -> Any:
@@ -202,6 +215,20 @@ class _Array(Lazy):
         self._become(resized)
 
 
+def _is_element_at_hand(elements: Elements, key: Any) -> bool:
+    """Whether the key picks one element of a root's array. A loop over elements takes this way."""
+    tape, array = elements.tape, elements.array
+    if type(array) is not ndarray or elements.stretch is tape.stretch or elements.form.is_torch:
+        return False
+    if type(key) is int:
+        is_element = array.ndim == 1
+    else:
+        is_element = (
+            type(key) is tuple and len(key) == array.ndim and _INTS.issuperset(map(type, key))
+        )
+    return is_element and (tape.is_loose or elements.is_constant)
+
+
 def _with_attribute(array: Any, name: str, value: Any) -> Any:
     setattr(array, name, value)
     return array
@@ -210,6 +237,8 @@ def _with_attribute(array: Any, name: str, value: Any) -> Any:
 def has_own_say(operand: object) -> bool:
     """Whether it has no elements and handles NumPy's calls itself, as it can do with tensors."""
     kind = type(operand)
+    if kind in USUAL_OPERANDS or kind is tuple or kind is list:
+        return False
     has_protocol = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_function__")
     return has_protocol and not hasattr(kind, "__array__")
 
@@ -337,7 +366,7 @@ def _class_for(kind: type) -> type[Lazy]:
     }
     for name in dir(kind):
         found = getattr(kind, name)
-        if name in _OPERATORS and found is not None:
+        if name in _OPERATORS and found is not None and name not in vars(base):
             members[name] = _OPERATORS[name]
         elif name in _EXPOSING:
             getter = _exposing(name)
@@ -355,7 +384,7 @@ def _class_for(kind: type) -> type[Lazy]:
 LazyArray = _class_for(ndarray)
 _SCALAR_CLASSES = {dtype: _class_for(dtype.type) for dtype in KERNEL_TYPES}
 LAZY = frozenset([LazyArray, *_SCALAR_CLASSES.values()])
-USUAL_OPERANDS = LAZY | {int, float, bool, ndarray, *(dtype.type for dtype in KERNEL_TYPES)}
+USUAL_OPERANDS = LAZY | _NUMBERS | {ndarray}
 
 
 def class_of(form: Form) -> type[Lazy]:

@@ -176,7 +176,10 @@ class Lowering:
             known = [n for n, each in enumerate([*given, *made]) if each is value]
             is_view = isinstance(value, Variable) and not value._is_scalar
             if is_view and id(value._memory) in self._copied and not isinstance(function, Op):
-                raise ValidationError(f"{name_of(function)}: the result is a view of a plain array")
+                raise ValidationError(
+                    f"{name_of(function)}: the result is a view of a plain array; "
+                    "use np.take, which copies"
+                )
             if not known:
                 results.append(_result_of(value, given, path, is_torch))
                 made.append(value)

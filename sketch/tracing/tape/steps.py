@@ -89,6 +89,7 @@ class Step:
     may_trap: bool = False
     # Equal for steps that would be one kernel's code, whichever values and floats they take.
     kind: int = 0
+    floats: tuple[Any, ...] = ()
     # The file and the line where it was first seen.
     place: tuple[str, int] | None = None
 
@@ -220,6 +221,10 @@ def extend_key(key: list[Any], values: Iterable[Any], stretch: object, operands:
 def is_keyed(value: object) -> bool:
     """Whether `extend_key` takes it as it is."""
     return type(value) in _PLAIN or type(value) in _FLOATS or type(value) in _HASHED
+
+
+def floats_of(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(item for tag, item in itertools.pairwise(key) if tag is _NUMBER)
 
 
 def kind_of(key: tuple[Any, ...], operands: Iterable[Elements]) -> int:

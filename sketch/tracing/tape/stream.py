@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn
+
+import numpy as np
 
 from sketch.errors import SketchError, ValidationError, joined
 from sketch.ops.attributes import plain
@@ -14,11 +17,21 @@ from sketch.ops.base import Function, Op
 from sketch.targets.budget import footprint_of_arrays
 from sketch.tracing.tape.calls import Call, Slot, filled, name_of
 from sketch.tracing.tape.context import Escape, users_line
-from sketch.tracing.tape.elements import Elements, Recipe
+from sketch.tracing.tape.elements import Elements, Form, Recipe
 from sketch.tracing.tape.journal import Journal
-from sketch.tracing.tape.lazy import LAZY, Lazy
+from sketch.tracing.tape.lazy import LAZY, Lazy, class_of
 from sketch.tracing.tape.lowering import Lowering, input_step
-from sketch.tracing.tape.steps import Constant, Input, Refusal, Result, Step, extend_key, kind_of
+from sketch.tracing.tape.numbers import Numbers, as_scalars
+from sketch.tracing.tape.steps import (
+    Constant,
+    Input,
+    Refusal,
+    Result,
+    Step,
+    extend_key,
+    floats_of,
+    kind_of,
+)
 from sketch.tracing.tape.stretches import Allowance, Compiler, Kernels, Stretch
 
 _NOT_TIMED = nullcontext()
@@ -43,7 +56,7 @@ class Stream:
         self._made: list[weakref.ref[Elements]] = []
         # Kept while new steps come, so that each is validated without those before it.
         self._lowering: Lowering | None = None
-        self._allowance = Allowance()
+        self._allowance, self.numbers = Allowance(), Numbers()
 
     def fail(self, error: Exception) -> NoReturn:
         self.failure = self.failure or error
@@ -74,12 +87,29 @@ class Stream:
             key += dict, *keywords
             is_whole &= extend_key(key, keywords.values(), self.stretch, operands)
         assert is_whole
-        step = self.step.children.get(whole := tuple(key))
+        whole = tuple(key)
+        if self.numbers.varying and not keywords and floats_of(whole):
+            is_varying = (
+                kind_of(whole, [each._elements for each in operands]) in self.numbers.varying
+            )
+            if is_varying and (scalars := as_scalars(function, arguments)) is not None:
+                passed = [
+                    self._passed(x) if issubclass(type(x), np.floating) else x for x in scalars
+                ]
+                if any(map(operator.is_not, passed, scalars)):
+                    return self.step_for(function, passed, None)
+        step = self.step.children.get(whole)
         if step is None:
             with self.compiling():
                 new = self._validated(whole, function, arguments, keywords, operands)
             step = self.compiler.tree.add(self.step, whole, new)
         return step, operands
+
+    def _passed(self, scalar: Any) -> Lazy:
+        root = Elements(self, Form((), scalar.dtype, None, True))
+        root.array = scalar
+        self.take_input(root, Input(root.form))
+        return class_of(root.form)(root)
 
     def _validated(
         self,
@@ -109,7 +139,7 @@ class Stream:
                 return Refusal(type(error), str(error))
             message = f"{name_of(function)}: no kernel takes these arguments; {error}"
             return Refusal(ValidationError, message)
-        step.place, self._lowering = users_line(), lowering
+        step.place, step.floats, self._lowering = users_line(), floats_of(key), lowering
         return step
 
     def lowering(self) -> Lowering:
@@ -161,6 +191,7 @@ class Stream:
         lines = self.journal.take_lines() if self.journal else ()
         if not roots and not last.has_checks:
             return self._start_stretch()
+        self.numbers.note_stretch(last)
         key = (is_final, *[each.index for each in roots])
         if (stretch := last.endings.get(key)) is None:
             stretch = last.endings[key] = Stretch(last, key[1:], is_final)

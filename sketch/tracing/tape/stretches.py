@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextvars
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +20,7 @@ from sketch.targets.budget import Budget, Tally
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.selections import Selection
 from sketch.tracing.strides import strides_of
+from sketch.tracing.tape.context import SILENT
 from sketch.tracing.tape.elements import SMALL, Form, copy_of_loan, lent
 from sketch.tracing.tape.lowering import Lowering, input_step
 from sketch.tracing.tape.steps import Input, Step, Tree
@@ -204,7 +204,7 @@ class Stretch:
         It uses up `inputs`. The steps were recorded where floating-point errors only warned, and
         kernels would not even do that, so an `np.errstate` of a later line does not apply.
         """
-        _SILENT.copy().run(self._replay, compiler, inputs, values)
+        SILENT.copy().run(self._replay, compiler, inputs, values)
 
     def _replay(self, compiler: Compiler, inputs: list[Any], values: list[Any]) -> None:
         inputs.reverse()
@@ -262,7 +262,3 @@ def _results_of(step: Step, returned: Any) -> list[Any]:
         is_constant = result.viewed is None and np.ndim(value) and not value.flags.writeable
         results.append(value.copy() if is_constant else value)
     return results
-
-
-_SILENT = contextvars.Context()
-_SILENT.run(np.seterr, all="ignore")

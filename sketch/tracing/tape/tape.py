@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -35,7 +36,10 @@ from sketch.tracing.tape.stretches import LONGEST, Compiler
 
 # After a break, a stretch that goes on and on is cut between these lengths.
 _SHORTEST_CUT, _LONGEST_CUT = 64, 512
-_ON_CONSTANTS = "its operands are constants"
+_BASIC_INDICES = frozenset([int, slice, type(None), type(...)])
+_MOST_CONSTANT_STEPS = 256
+# A kernel writes a new array, so a store into a part this much smaller is cheaper in NumPy.
+_SMALL_PART = 16
 
 
 class _Request(NamedTuple):
@@ -76,6 +80,7 @@ class Tape(Breaks):
         # An `np.errstate` that is known not to trap. For one graph, the caller's does not count.
         self._quiet_state = errstate() if is_one_graph else None
         self._cut_kind: int | None = None
+        self._constant_steps = 0
 
     def apply(
         self, function: Any, arguments: Sequence[Any], keywords: Keywords = None, target: Any = None
@@ -96,7 +101,12 @@ class Tape(Breaks):
                 is_keyed = extend_key(key, keywords.values(), self.stretch, operands)
             if is_keyed and operands:
                 step = self.step.children.get(tuple(key))
-                if type(step) is Step and not step.may_fail and errstate() is self._quiet_state:
+                if (
+                    type(step) is Step
+                    and not step.may_fail
+                    and errstate() is self._quiet_state
+                    and step.kind not in self.numbers.varying
+                ):
                     result = self.append(step, operands)
                     if step.length >= _SHORTEST_CUT and (self.has_run or step.cost >= LONGEST):
                         self._cut_if_long(step)
@@ -134,6 +144,11 @@ class Tape(Breaks):
         needs_kernel = is_op and not isinstance(function, Filter)
         if not waits and not needs_kernel and (reason := self._why_at_once(request, tensors)):
             return self._in_numpy(request, reason)
+        if function is operator.setitem and self._is_small_store(request):
+            self.need(
+                tensors, reason := "a small part of a large array is stored", NotImplementedError
+            )
+            return self._in_numpy(request, reason)
         try:
             entered = Operands(self, function, tensors).entered(arguments, keywords, target)
             step, operands = self.step_for(function, *entered)
@@ -159,7 +174,13 @@ class Tape(Breaks):
     def _why_at_once(self, request: _Request, tensors: list[Lazy]) -> str:
         """Returns why a step whose operands have their elements is not recorded, if so."""
         if not self.is_loose:
-            return "" if any(map(self.has_varying, tensors)) else _ON_CONSTANTS
+            if any(map(self.has_varying, tensors)):
+                return ""
+            self._constant_steps += 1
+            if self._constant_steps > _MOST_CONSTANT_STEPS and not (self.inputs or self.is_strict):
+                # A program that makes all its own arrays has nothing else to fuse.
+                self.flush("all its arrays are its own")
+            return "its operands are constants"
         is_large = is_shared = False
         for tensor in tensors:
             elements = tensor._elements
@@ -172,8 +193,18 @@ class Tape(Breaks):
             reason = "other code can reach its arrays" if is_shared else "its arrays are small"
             return reason if tensors else "its arrays are plain ones: small, complex or captured"
         if request.function is operator.getitem and not tensors_in(request.arguments[1:], []):
-            return "it only picks elements"
+            return "" if _is_large_slice(*request.arguments) else "it only picks elements"
         return "it only moves elements" if request.function is operator.setitem else ""
+
+    def _is_small_store(self, request: _Request) -> bool:
+        """Whether a result is stored in an array that the stretch has no other use for."""
+        target, _, value = request.arguments
+        if not self.is_loose or type(target) not in LAZY or type(value) not in LAZY:
+            return False
+        root, shape = target._elements.root, value._elements.form.shape
+        if root.stretch is self.stretch or shape is None:
+            return False
+        return bool(root.array.size > _SMALL_PART * math.prod(shape))
 
     def _why_at_its_line(self, step: Step) -> str:
         """Returns why a step that has a kernel cannot wait, if it cannot."""
@@ -275,6 +306,17 @@ class Tape(Breaks):
             return run_in_numpy(self, function, arguments, keywords, makes_views)
         with self.journal.piece("NumPy", reason):
             return run_in_numpy(self, function, arguments, keywords, makes_views)
+
+
+def _is_large_slice(tensor: Lazy, key: Any) -> bool:
+    """Whether steps on `tensor[key]` would be recorded, so that it may as well be now."""
+    items = key if type(key) is tuple else (key,)
+    if not _BASIC_INDICES.issuperset(map(type, items)):
+        return False
+    try:
+        return bool(tensor._elements.real()[key].size >= SMALL)
+    except (IndexError, TypeError, ValueError):
+        return False
 
 
 def run_on_arrays(function: Any, arguments: Sequence[Any], keywords: Keywords) -> Any:
