@@ -80,8 +80,8 @@ def _full(
 
 def _scalar_type(dtype: np.dtype[Any]) -> Callable[..., Any]:
     def convert(sketch: WorkloadSketch, value: Any, /) -> Any:
-        x = _array(sketch, value, dtype, copy=None) if np.ndim(stacked(value)) else value
-        return x if x.ndim else packed(x[()], dtype, x)
+        x = _array(sketch, value, dtype, copy=None)
+        return x if x.ndim else x[()]
 
     return convert
 

@@ -12,7 +12,8 @@ from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing.arguments import Argument, Call
 from sketch.tracing.selections import UNKNOWN_LENGTH
-from sketch.tracing.signatures import SCALARS, Path, map_leaves, signature_of
+from sketch.tracing.signatures import SCALARS, Path, map_leaves, parts_of, signature_of
+from sketch.tracing.tape.effects import Walk
 from sketch.tracing.tape.lazy import LAZY
 from sketch.tracing.tape.lowering import Lowering
 from sketch.tracing.tape.operands import NoKernel, Operands
@@ -51,6 +52,10 @@ class Ending:
             self._returned = map_leaves(lambda leaf, _: self._numbered(tape, leaf), result)
         except RecursionError:
             raise NoKernel("the function returned a list or dict that holds itself") from None
+        if any(type(x) is dict and Walk.tensors_of(list(x)) for x in parts_of(self._returned)):
+            raise NoKernel(
+                "the function returned a dict with a tensor as a key; use int() or float()"
+            )
         shown, constants = signature_of(self._returned, []), [x.key for x in self._constants]
         # Equal for calls that the same trace would serve.
         self.key: Hashable = tape.step.serial, shown, *self._changed, None, *constants

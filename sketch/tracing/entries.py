@@ -44,6 +44,8 @@ class Entry:
     values: list[Array] = field(default_factory=list)
     # Set where a call is nothing but a call of this workload.
     direct: Callable[..., Any] | None = None
+    # The files and lines of the steps that can fail for some data.
+    failing: Sequence[tuple[str, int]] = ()
     guard_footprint: Footprint = field(default_factory=dict)
     # Measured when it is first needed, since a function may be traced again at every call.
     _footprint: Footprint | None = None
@@ -52,6 +54,15 @@ class Entry:
     def guarded(trace: Trace, guard: Guard, signature: Hashable) -> Entry:
         test, footprint = guard.compiled(), guard.footprint()
         return Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
+
+    def located(self, error: Exception) -> Exception:
+        """Returns a call's error with the lines that it may come from."""
+        if self.failing and not str(error).startswith(("run:", "jit:")):
+            places = " or ".join(f"{path}, line {line}" for path, line in self.failing[:3])
+            error.add_note(
+                f"The step that failed is at {places}{', or later' * (len(self.failing) > 3)}."
+            )
+        return error
 
     def footprint(self) -> Footprint:
         if self._footprint is None:
@@ -149,6 +160,9 @@ class Entries:
         else:
             return None
         entry.ending = ending
+        if run.tape.step.has_checks:
+            steps = run.tape.step.path()
+            entry.failing = list(dict.fromkeys(x.place for x in steps if x.may_fail and x.place))
         with self.lock:
             self.budget.note_miss(signature)
             return self.remember(signature, entry)

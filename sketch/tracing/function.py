@@ -128,6 +128,8 @@ class JitFunction(Wrapper):
             return _run(entry, (arguments, keywords), arrays, out)
         except NotFinite:
             pass
+        except ValidationError as error:
+            raise entry.located(error) from None
         return self._run_on_tape((arguments, keywords), arrays, signature, out)
 
     def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:
@@ -158,7 +160,7 @@ class JitFunction(Wrapper):
             with journal.whole(self._entries.shown(entry)):
                 pass
         except ValidationError:
-            if not journal.has_stopped or self._strict:
+            if not journal.has_stopped:
                 raise
         return journal.report()
 
@@ -203,14 +205,14 @@ class JitFunction(Wrapper):
     def _call_in_general(self, call: Call, arrays: list[Any], signature: Hashable, out: Any) -> Any:
         if not all(type(each) is ndarray for each in arrays):
             outer, tensors = current_tape.get(), [each for each in arrays if type(each) in LAZY]
-            if outer is not None and any(map(outer.has_varying, tensors)):
-                _refuse_out(out)
+            if outer is not None and out is None and any(map(outer.has_varying, tensors)):
                 return inline(self._subject, outer, call, arrays, self._strict)
             if tensors or any(map(has_own_rules, arrays)):
                 call, arrays = with_elements(call, self._subject.parameters), []
                 signature = self._signature(call, arrays)
             if hosted := [each for each in arrays if isinstance(each, Tensor)]:
-                _refuse_out(out)
+                if out is not None:
+                    raise ValidationError("jit: out= cannot be used in a sketch; use the result")
                 return self._record_in(hosted[0]._sketch, call, arrays)
             if any(isinstance(each, TensorInfo) for each in arrays):
                 raise ValidationError(
@@ -247,7 +249,9 @@ class JitFunction(Wrapper):
             # The function that calls this one cannot see what it changes.
             outer.before_write(self)
         is_disabled = _is_disabled()
-        is_strict = self._strict and not is_disabled
+        # Only a profile's refusals are of use in an explanation.
+        is_strict = self._compiler.profile is not None if journal else self._strict
+        is_strict &= not is_disabled
         tape = Tape(self._compiler, is_strict=is_strict, is_disabled=is_disabled, journal=journal)
         with tape.compiling():
             # A function that has just had a break will most likely have one again.
@@ -285,7 +289,10 @@ class JitFunction(Wrapper):
         if not tape.step.has_redo:
             run.let_go()
         if tape.journal is None:
-            return _run(entry, run.call, inputs, out)
+            try:
+                return _run(entry, run.call, inputs, out)
+            except ValidationError as error:
+                raise entry.located(error) from None
         try:
             with tape.journal.whole(self._entries.shown(entry)):
                 return _run(entry, run.call, inputs, out)
@@ -325,7 +332,7 @@ class _Method(functools.partial[Any]):
         return cast(JitFunction, self.func).workload(*self.args, *arguments, **keywords)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> str:
-        return self.workload(*arguments, **keywords).explain()
+        return cast(JitFunction, self.func).explain(*self.args, *arguments, **keywords)
 
 
 def _with_strides(signature: Hashable, arrays: Sequence[Any]) -> Hashable:
@@ -348,11 +355,6 @@ def _run(entry: Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
 
 def _is_disabled() -> bool:
     return os.environ.get("SKETCH_DISABLE_JIT", "") not in ("", "0")
-
-
-def _refuse_out(out: Any) -> None:
-    if out is not None:
-        raise ValidationError("jit: out= cannot be used on tensors; use the result")
 
 
 @overload

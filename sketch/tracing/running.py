@@ -7,17 +7,18 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from types import TracebackType
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from sketch import ops
-from sketch.errors import ValidationError, joined, warn
+from sketch.errors import ValidationError, is_own_frame, joined, warn
 from sketch.native.arguments import is_on_device
 from sketch.protocols import CONTAINER_PACKAGES, package_of
 from sketch.tensor import Tensor
-from sketch.tensor_info import TensorInfo, check_shape, plainest
+from sketch.tensor_info import MAX_RANK, TensorInfo, check_shape, plainest
 from sketch.tracing import results
 from sketch.tracing.arguments import Argument, Arguments, Call
 from sketch.tracing.endings import Ending
@@ -113,9 +114,16 @@ class Run:
                 pass
             tape.close(has_returned=error is None)
         if tape.failure is not None and (error is None or isinstance(error, Exception | Escape)):
-            raise tape.failure.with_traceback(traceback) from None
+            # A fault inside the compiler has a traceback of its own, which is the one to keep.
+            if isinstance(tape.failure, ValidationError) or not tape.failure.__traceback__:
+                tape.failure.with_traceback(_users_part(traceback))
+            raise tape.failure from None
         if error is not None and tape.refused is not None and tape.refused[0] == id(error):
-            raise _with_refusal(error, *tape.refused[1]).with_traceback(traceback) from None
+            raise _with_refusal(error, *tape.refused[1]).with_traceback(
+                _users_part(traceback)
+            ) from None
+        if error is not None:
+            Walk(lambda x: x._elements.tape.array_if_known(x)).replaced(error)
 
     def _run_what_is_held(self) -> None:
         """A function that was only to be traced runs after all, if it was given real arrays."""
@@ -150,8 +158,9 @@ class Run:
             self._plain = f"the argument `{name}` is a {type(array).__name__}"
             return array if inplace else _copy_with_its_rules(array)
         dtype = plainest(array.dtype)
-        if isinstance(array, ndarray) and dtype not in KERNEL_TYPES:
-            self._plain = f"the argument `{name}` is {dtype}"
+        if isinstance(array, ndarray) and (dtype not in KERNEL_TYPES or array.ndim > MAX_RANK):
+            what = dtype if dtype not in KERNEL_TYPES else f"of {array.ndim} axes"
+            self._plain = f"the argument `{name}` is {what}"
             return array if inplace else array.copy()
         if layout is not None or not isinstance(array, ndarray):
             layout = TensorInfo(array.shape, dtype, layout).layout
@@ -240,6 +249,18 @@ class Run:
             return results.copied_into(out, result)
         resident = next(filter(is_on_device, self._arrays), None)
         return result if resident is None else results.on_device_of(resident, result)
+
+
+def _users_part(traceback: TracebackType | None) -> TracebackType | None:
+    """Returns the traceback without this package's frames."""
+    entries = []
+    while traceback is not None:
+        entries.append(traceback)
+        traceback = traceback.tb_next
+    for each in reversed(entries):
+        if not is_own_frame(each.tb_frame):
+            traceback = TracebackType(traceback, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return traceback
 
 
 def _with_refusal(error: BaseException, kind: type, message: str) -> BaseException:

@@ -68,6 +68,8 @@ NEEDING_ELEMENTS = {
         x[x > 3].max(0, initial=0),
     ),
     "no kernel": lambda x: (np.unique(x // 3), np.nonzero(x > 4), (x + 1).tolist(), x.tobytes()),
+    "Python's bool": lambda x: (np.array_equal(x * 2, x) is False, np.allclose(x + 0, x)),
+    "objects": lambda x: (np.empty(2, object), {(x > 3).sum(): 1}.popitem()),
     "keyword": lambda x: np.percentile(x * 2, 50, method="hazen"),
     "complex": lambda x: (x * 1j + 1).imag * (x + 1),
     "named results": lambda x: np.unique_counts(x // 5),
@@ -183,6 +185,47 @@ def test_it_may_return_anything(mode):
     given[:] = 0
     assert_same(list(rows), list(GRID * 2 + GRID[0]))
     assert sk.jit(lambda x: None)(X) is None
+
+
+def test_keys_wrappers_and_errors_hold_arrays_too(mode):
+    keyed = sk.jit(lambda x: {x.argmax(): 1})(X)
+    wrapped = sk.jit(lambda x: collections.UserDict(y=x * 2))(X)
+    assert_identical([*keyed, wrapped["y"]], [X.argmax(), X * 2])
+
+    def f(x):
+        if (peak := x.max()) > 0:
+            raise KeyError(peak)
+
+    with pytest.raises(KeyError) as caught:
+        sk.jit(f)(X)
+    assert_identical(caught.value.args, (X.max(),))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.frombuffer(x.tobytes(), x.dtype),
+        lambda x: x.byteswap().view(x.dtype.newbyteorder()),
+        lambda x: (x[1:].dtype.str, (x + 1).dtype.str, x.astype(x.dtype).tobytes()),
+        lambda x: x.copy() if x.any() else x,
+    ],
+)
+def test_an_array_keeps_its_byte_order_where_that_shows(function, mode):
+    assert_in_each_call(function, X.astype(">i2"))
+
+
+def test_an_argument_of_very_many_axes_is_numpys():
+    assert_in_each_call(lambda x: x * 2, np.ones((1,) * 20 + (2,)))
+
+
+def test_an_error_in_the_data_names_its_line():
+    def f(x, index):
+        return x[index] + 1
+
+    jitted, line = sk.jit(f), f.__code__.co_firstlineno + 1
+    for _ in range(2):
+        with pytest.raises(IndexError, match=f"test_breaks.py, line {line}"):
+            jitted(X, np.int64([9]))
 
 
 def test_a_whole_reduction_is_a_scalar_and_an_array_with_no_axes_is_not():
@@ -467,6 +510,8 @@ def test_one_function_that_breaks_calls_another(mode):
 
     got = sk.jit(outer)(sk.jit(inner), GRID)
     assert_identical(got, outer(lambda x: inner(x.copy()), GRID))
+    filled = sk.jit(lambda x: sk.jit(np.negative)(x * 2, out=np.empty_like(x)) + 1)
+    assert_identical(filled(GRID), 1 - GRID * 2)
     with pytest.raises(sk.ValidationError, match="no truth value"):
         sk.jit(outer)(sk.jit(inner, strict=True), GRID)
 

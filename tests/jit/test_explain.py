@@ -54,3 +54,12 @@ def test_a_function_with_no_break_starts_with_its_workload():
         for given in (X, sk.TensorInfo(6, "float32")):
             assert f.explain(given).startswith(f.workload(X).explain())
             assert "test_explain.py:" in f.explain(given)
+
+
+def test_a_method_and_a_strict_function_that_break_are_explained():
+    class Model:
+        @sk.jit(strict=True)
+        def run(self, x):
+            return np.unique(x * 2)
+
+    assert "numpy.unique has no kernel" in Model().run.explain(X)

@@ -15,6 +15,7 @@ import traceback
 import types
 import warnings
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,8 +52,17 @@ class Field:
     def __getitem__(self, row):
         return np.ascontiguousarray(self.values[row])
 
-    def __call__(self):
+    @property
+    def swapped(self):
         return np.array([self[row] for row in (1, 0)])
+
+    @contextlib.contextmanager
+    def opened(self):
+        yield np.asarray(self.swapped)
+
+    def __call__(self):
+        with self.opened() as values:
+            return values
 
 
 class Scaled(Field):
@@ -87,7 +97,7 @@ FUSING = {
     "constants": accumulated,
     "asarray": lambda x: (np.asarray(x) is x, np.asarray(x, "int8"), np.array(x, ndmin=2)),
     "lists": lambda x: (np.max([x, 3 - x], 0), np.array([[x[0], 1], [2, x.sum()]]), x * [x[1]]),
-    "typed lists": lambda x: (np.array([x[0], 2], "int16"), np.full((2, 6), x), np.int8(x[2])),
+    "typed lists": lambda x: (np.array([x[0], 2], "int16"), np.full((2, 6), x), np.int8(x[2] * 99)),
     "type": lambda x: x + (type(x) is np.ndarray) + (type(x[0]) is np.float32),
     "table": lambda x: (TABLE[x.astype(int)], np.take(TABLE, x.argmax()), np.arange(9)[x.argmin()]),
     "namespace": lambda x: (xp := x.__array_namespace__()).mean(xp.asarray(x)) - x,
@@ -139,6 +149,11 @@ def shuffled(x):
     return rows + 1
 
 
+@dataclasses.dataclass
+class Row:
+    peak: float
+
+
 @functools.lru_cache
 def cached(level):
     return np.full(2, level)
@@ -153,6 +168,17 @@ FOREIGN = {
     "buffer": lambda x: np.frombuffer(hashlib.sha1(x + 1).digest(), "uint8"),
     "json": lambda x: len(json.dumps({"peak": [(x * 1.0).astype(float).max()]})),
     "index tricks": lambda x: np.r_[x * 2, x.max(), 1],
+    "iterators": lambda x: [
+        pd.Series(values).to_numpy()
+        for values in (iter([x.max(), x[1]]), collections.deque([x[0]]), {1: x.min()}.values())
+    ],
+    "records": lambda x: pd.DataFrame([Row(x.max()), Row(x.min())]).to_numpy(),
+    "json of objects": lambda x: len(
+        json.dumps({x.sum(dtype=float): Row(x.mean(dtype=float))}, default=vars)
+    ),
+    "sparse on the right": lambda x: np.asarray(x[None] * 2 + scipy.sparse.csr_array(X[None])),
+    "time": lambda x: (x.max() * pd.Timedelta(1, "s")).seconds,
+    "its own Dask array": lambda x: (da.ones(3) * x.max()).compute(),
     "callback": lambda x: np.apply_along_axis(lambda row: row * x.sum(), 1, GRID),
     "cache": lambda x: cached(x.max()) + 1,
 }
@@ -238,7 +264,7 @@ def test_rewritten_code_does_what_the_original_does():
         ]
 
     assert outcomes(rewriter.rewritten) == outcomes(lambda code: code)
-    assert calls.keys() >= set(Hooks._fields) - {"tensor", "global_name"}
+    assert calls.keys() >= set(Hooks._fields) - {"global_name"}
 
 
 FILTERS = [

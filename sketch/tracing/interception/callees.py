@@ -72,9 +72,10 @@ def module_of(callee: Any) -> str:
 
 
 def package_of(callee: Any) -> str:
-    """The part in C of one of Python's modules counts as that module."""
+    """A private part of one of Python's modules, such as `_operator`, counts as that module."""
     package = module_of(callee).partition(".")[0]
-    return package.lstrip("_") if package in sys.stdlib_module_names else package
+    is_pythons = package in sys.stdlib_module_names
+    return package.removeprefix("_py_").lstrip("_") if is_pythons else package
 
 
 def origin_of_function(function: types.FunctionType) -> Origin:
@@ -172,11 +173,21 @@ def _asks_for_namespace(code: types.CodeType) -> bool:
     return "xp" in (*code.co_varnames, *code.co_cellvars) or "array_namespace" in code.co_names
 
 
+def is_third_party(callee: Any) -> bool:
+    package = package_of(callee)
+    return package not in _HARMLESS_PACKAGES and package not in sys.stdlib_module_names
+
+
 def may_hold_arrays(callee: Any) -> bool:
     """Whether a foreign callee may reach the caller's arrays other than through its arguments."""
-    package = package_of(callee)
-    if package in _HARMLESS_PACKAGES or package in sys.stdlib_module_names:
-        return package in ("concurrent", "multiprocessing", "threading", "ctypes", "mmap")
+    if not is_third_party(callee):
+        return package_of(callee) in (
+            "concurrent",
+            "multiprocessing",
+            "threading",
+            "ctypes",
+            "mmap",
+        )
     owner = getattr(callee, "__self__", None)
     is_c_function = type(callee) is types.BuiltinFunctionType
     return not is_c_function or not (owner is None or type(owner) is types.ModuleType)

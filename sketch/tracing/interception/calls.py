@@ -21,9 +21,9 @@ from sketch.ops.base import Op
 from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees, changes
 from sketch.tracing.interception.callees import CONTAINERS, Origin
-from sketch.tracing.interception.foreign import call_foreign, holds_tensors, prepare_for
+from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
-from sketch.tracing.interception.subscripts import Subscripts, as_tensor
+from sketch.tracing.interception.subscripts import Subscripts
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.tape.calls import IN_PLACE, member, target_of
 from sketch.tracing.tape.context import current_tape
@@ -95,8 +95,8 @@ def call_followed(function: Any, arguments: Sequence[Any], keywords: Mapping[str
     return intercepted(function, *arguments, *keywords.values())(*arguments, **keywords)
 
 
-def _call_intercepted(callee: Any, /, *arguments: Any) -> Any:
-    return intercepted(callee, *arguments)(*arguments)
+def _call_intercepted(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return intercepted(callee, *arguments, *keywords.values())(*arguments, **keywords)
 
 
 def _call_numpy(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -105,6 +105,18 @@ def _call_numpy(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if not USUAL_OPERANDS.issuperset(map(type, arguments)) and any(map(has_own_say, arguments)):
         return function(*arguments, **keywords)
     return tape.apply(function, arguments, keywords, target_of(function, arguments, keywords))
+
+
+def _call_predicate(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """NumPy's result is Python's own bool, for which no tensor can stand in a test with `is`."""
+    result, tape = _call_numpy(function, *arguments, **keywords), current_tape.get()
+    return result if tape is not None and tape.is_strict else bool(result)
+
+
+def _empty(shape: Any, dtype: Any = float, *rest: Any, **keywords: Any) -> Any:
+    """What is never written is never read, and zeros are a constant that needs no memory."""
+    maker = np.empty if np.dtype(dtype).hasobject else np.zeros
+    return _call_numpy(maker, shape, dtype, *rest, **keywords)
 
 
 def _call_op(op: Op, /, *arguments: Any, **keywords: Any) -> Any:
@@ -222,7 +234,9 @@ def _for_class(kind: Any, given: Given) -> Any:
     if origin is Origin.NUMPY and callees.is_numpys_step(kind):
         return _always(kind, partial(_call_numpy, kind))
     if origin is Origin.PYTHON:
-        return _for_pythons(kind, given)
+        # This is how `contextmanager` calls the generator that it was given.
+        is_manager = kind.__name__ == "_GeneratorContextManager"
+        return _for_mapping(kind, given) if is_manager else _for_pythons(kind, given)
     if origin is not Origin.USER and (origin is Origin.NUMPY or not _is_called_at_home(kind)):
         return _for_foreign(kind, given)
     is_usual = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
@@ -242,8 +256,7 @@ def _construct(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def _for_foreign(callee: Any, given: Given) -> Any:
     # Python code may look at the frame that calls it, as `pandas.eval` does.
     is_python = type(callee) is FunctionType or isinstance(callee, type)
-    if is_python and not holds_tensors(given) and not any(map(callable, given)):
-        prepare_for(callee, given)
+    if is_python and is_left_alone(callee, given):
         return callee
     if type(callee) is BuiltinFunctionType and type(callee.__self__) is types.ModuleType:
         return _always(callee, partial(call_foreign, callee))
@@ -304,21 +317,23 @@ _resolvers: dict[Callable[[Any, Given], Any], list[Any]] = {
     _for_changing: [setattr, delattr, operator.delitem, *IN_PLACE],
 }
 _known |= {id(x): (x, None, resolver) for resolver, each in _resolvers.items() for x in each}
+_callee: Any
 # They ask a tensor only what it knows already.
 for _callee in (np.isscalar, np.iterable, np.dtype, np.isdtype, np.issubdtype, np.errstate):
     _always(_callee, _callee)
-# What is never written is never read, and zeros are a constant that needs no memory.
-_always(np.empty, partial(_call_numpy, np.zeros))
+for _callee in (np.allclose, np.array_equal):
+    _always(_callee, partial(_call_predicate, _callee))
+_always(np.empty, _empty)
 
 _subscripts = Subscripts(intercepted)
 _rewriter = Rewriter(
     Hooks(
         callee=intercepted,
         loaded=_subscripts.loading,
+        attribute_owner=_subscripts.owning,
         stored=_subscripts.storing,
         operand=changes.in_place_operand,
         attribute=changes.stored_attribute,
-        tensor=as_tensor,
         change=changes.before_change,
         global_name=changes.before_global,
         loop=changes.before_loop,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -14,27 +14,36 @@ from sketch.tracing.proof.libraries import IMMUTABLE, is_pure
 from sketch.tracing.tape.calls import name_of
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.eager import Passed, adopted
-from sketch.tracing.tape.lazy import LAZY, may_hold
+from sketch.tracing.tape.effects import Walk
+from sketch.tracing.tape.lazy import LAZY, Lazy
 
-_DEEPEST = 8
-
-
-def holds_tensors(values: Iterable[Any], depth: int = 0) -> bool:
-    """Whether there is a tensor among the values, or in their tuples, lists and dicts."""
-    for each in values:
-        kind = type(each)
-        if kind in LAZY or each is Unseen:
-            return True
-        if kind not in IMMUTABLE and depth < _DEEPEST and holds_tensors(_items(each), depth + 1):
-            return True
-    return False
+# An argument may lead to a whole application, so only the nearest objects are searched.
+_MOST_OBJECTS = 2000
+_INERT = IMMUTABLE | {ndarray}
 
 
-def _items(value: Any) -> Sequence[Any]:
-    kind = type(value)
-    if issubclass(kind, dict):
-        return list(dict.values(value)) if len(value) <= 1024 else ()
-    return value if issubclass(kind, tuple | list) and may_hold(value) else ()
+def holds_tensors(values: Iterable[Any]) -> bool:
+    """Whether there may be a tensor among the values, or in their containers and attributes."""
+    others = [each for each in values if type(each) not in _INERT]
+    if any(type(each) in LAZY or each is Unseen for each in others):
+        return True
+    return bool(others and Walk.tensors_of(others, _MOST_OBJECTS))
+
+
+def _is_iterator(value: Any) -> bool:
+    """Whether it is one of Python's, which may yield tensors that no search can find."""
+    return type(value).__module__ in ("builtins", "itertools") and isinstance(value, Iterator)
+
+
+def is_left_alone(callee: Any, given: Sequence[Any]) -> bool:
+    """Whether the callee can be called as it is, and if so prepares for the call."""
+    if holds_tensors(given) or any(callable(each) or _is_iterator(each) for each in given):
+        return False
+    tape = current_tape.get()
+    if tape is not None and tape.journal is not None and ndarray in map(type, given):
+        return False
+    prepare_for(callee, given)
+    return True
 
 
 def prepare_for(callee: Any, given: Iterable[Any]) -> None:
@@ -42,42 +51,46 @@ def prepare_for(callee: Any, given: Iterable[Any]) -> None:
     if (tape := current_tape.get()) is None:
         return
     if not is_pure(callee):
+        tape.has_called_package |= callees.is_third_party(callee)
         tape.before_effect()
         tape.effects.note(callee)
     if tape.loans.arrays:
-        if callees.may_hold_arrays(callee) or any(map(callable, given)):
+        runs_code = any(callable(each) or _is_iterator(each) for each in given)
+        if runs_code or callees.may_hold_arrays(callee):
             tape.copy_arguments()
         for each in (*given, getattr(callee, "__self__", None)):
             if issubclass(type(each), ndarray | memoryview):
                 tape.before_write(each)
 
 
-def exposed(value: Any, user: str, passed: Passed, depth: int = 0) -> Any:
-    """Returns the value with a real array for each tensor in it, and adds those to `passed`."""
-    kind = type(value)
-    if kind in LAZY:
-        passed.append((value, value._elements.tape.expose(value, user)))
+def exposed(value: Any, user: str, passed: Passed) -> Any:
+    """Returns the value with a real array for each tensor in it, and adds those to `passed`.
+
+    The other code may change a list or an object, so it gets the same one, with arrays in it.
+    """
+
+    def array_of(tensor: Lazy) -> Any:
+        passed.append((tensor, tensor._elements.tape.expose(tensor, user)))
         return passed[-1][1]
-    if kind in IMMUTABLE or not holds_tensors(_items(value), depth + 1):
-        return value
-    if issubclass(kind, tuple):
-        return getattr(kind, "_make", kind)([exposed(x, user, passed, depth + 1) for x in value])
-    # The other code may change a list or a dict, so it gets the same one.
-    for key, item in list(value.items() if issubclass(kind, dict) else enumerate(value)):
-        value[key] = exposed(item, user, passed, depth + 1)
-    return value
+
+    if _is_iterator(value):
+        return (exposed(each, user, []) for each in value)
+    return Walk(array_of, _MOST_OBJECTS).replaced(value)
 
 
 def call_foreign(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """The callee's writes are seen, since a tensor holds the very array that it was given."""
     passed: Passed = []
-    if holds_tensors((*arguments, *keywords.values())):
-        arguments, keywords = exposed((arguments, keywords), name_of(callee), passed)
+    given = (*arguments, *keywords.values())
+    if holds_tensors(given) or any(map(_is_iterator, given)):
+        user = name_of(callee)
+        arguments = tuple([exposed(each, user, passed) for each in arguments])
+        keywords = {name: exposed(each, user, passed) for name, each in keywords.items()}
     tape = current_tape.get()
     if tape is None:
         return callee(*arguments, **keywords)
     prepare_for(callee, (*arguments, *keywords.values()))
-    is_listed = tape.journal is not None and tape.is_loose and passed
+    is_listed = tape.journal is not None and (passed or ndarray in map(type, given))
     # What it calls back gets real arrays from its tensors, as it would in plain Python.
     token = current_tape.set(None)
     try:

@@ -37,7 +37,8 @@ _LAST_IN_BLOCK = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT",
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _CONSTANT_KEYS = ("BUILD_SLICE", "LOAD_CONST", "LOAD_SMALL_INT")
 _MOST_SHOWN = 16
-_METHODS_OF_TENSORS = ("with_layout", "to_layout")
+# Arrays lack these, so a plain one has to become a tensor first.
+METHODS_OF_TENSORS = ("with_layout", "to_layout")
 
 
 class Unseen:
@@ -47,11 +48,11 @@ class Unseen:
 class Hooks(NamedTuple):
     # Each of these returns what takes the place of its first argument: a callee, given the values
     # of its arguments; an object that is subscripted, given the key and any value to store; and an
-    # object that is asked for a method which only tensors have.
+    # object whose attribute is read, given the name.
     callee: Callable[..., Any]
     loaded: Callable[[Any, Any], Any]
     stored: Callable[[Any, Any, Any], Any]
-    tensor: Callable[[Any], Any]
+    attribute_owner: Callable[[Any, str], Any]
     # These return what takes the place of the value in `holder += value` and `holder.name = value`.
     operand: Callable[[Any, Any], Any]
     attribute: Callable[..., Any]
@@ -183,8 +184,11 @@ class _Editor:
             case "STORE_DEREF" | "DELETE_DEREF" if original.argval in self._code.co_freevars:
                 cell = Instruction("LOAD_FAST" if _IS_NULL_ABOVE else "LOAD_CLOSURE", argument)
                 return self._telling(hooks.change, cell) + itself
-            case "LOAD_ATTR" | "LOAD_METHOD" if original.argval in _METHODS_OF_TENSORS:
-                return self._asking(hooks.tensor, 1, 1) + itself
+            case "LOAD_ATTR" | "LOAD_METHOD" if (
+                original.argval in METHODS_OF_TENSORS or not _loads_method(original)
+            ):
+                name_load = self._load(original.argval)
+                return self._asking(hooks.attribute_owner, 1, 1, name_load) + itself
             case "GET_ITER":
                 return self._telling(hooks.loop, 1) + itself
             case "BUILD_LIST" | "BUILD_MAP" | "BUILD_CONST_KEY_MAP":

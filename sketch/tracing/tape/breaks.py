@@ -54,6 +54,8 @@ class Breaks(Stream):
             self.describe(reason)
             with self.journal.piece("NumPy", f"{reason}; to go further, pass arrays"):
                 self.journal.has_stopped = True
+        if not self.is_one_graph:
+            error.add_note("Without strict=True, NumPy would take this step.")
         self.fail(error)
 
     @contextmanager

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
+import math
 import types
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -12,13 +14,16 @@ from typing import Any
 
 import numpy as np
 
+from sketch.protocols import CONTAINER_PACKAGES
+from sketch.tracing.interception.callees import Origin, origin_of_class
 from sketch.tracing.proof.libraries import IMMUTABLE, is_namespace, is_users
 from sketch.tracing.tape.calls import name_of
-from sketch.tracing.tape.lazy import LAZY, Lazy
+from sketch.tracing.tape.lazy import LAZY, Lazy, may_hold
 
 # A change to an unknown part of an object.
 WHOLE = object()
-_MOST_KEYS, _DEEPEST = 64, 8
+_MOST_KEYS, _DEEPEST = 64, 40
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 _LEAVES = IMMUTABLE | {np.ndarray}
 
 
@@ -106,20 +111,25 @@ class Effects:
 class Walk:
     """Replaces the tensors in containers and in the user's objects. Only tuples are made anew."""
 
-    def __init__(self, replacement: Callable[[Lazy], Any]) -> None:
-        self._replacement = replacement
+    def __init__(self, replacement: Callable[[Lazy], Any], most: float = math.inf) -> None:
+        """It looks into at `most` so many objects, and then not into long lists of numbers."""
+        self._replacement, self._most = replacement, most
         # By id. The object is kept too, so that its id is not used again.
         self._seen: dict[int, tuple[object, Any]] = {}
 
     @staticmethod
-    def tensors_of(value: Any) -> list[Lazy]:
+    def tensors_of(value: Any, most: float = math.inf) -> list[Lazy]:
         found: list[Lazy] = []
-        Walk(functools.partial(_collected, found)).replaced(value)
+        Walk(functools.partial(_collected, found), most).replaced(value)
         return found
 
     def replaced(self, value: Any, depth: int = 0) -> Any:
         kind = type(value)
-        if kind in _LEAVES or (depth > _DEEPEST and kind not in LAZY):
+        if kind in _LEAVES:
+            return value
+        if kind not in LAZY and (depth > _DEEPEST or len(self._seen) > self._most):
+            return value
+        if self._most < math.inf and (kind is list or kind is tuple) and not may_hold(value):
             return value
         if id(value) in self._seen:
             return self._seen[id(value)][1]
@@ -143,6 +153,13 @@ class Walk:
             )
             if keys is not None or not _are_leaves(dict.values(holder)):
                 self._each(holder, dict.keys(holder) if keys is None else keys, base, depth)
+            if keys is None and not _are_leaves(dict.keys(holder)):
+                self._keys(holder, base, depth)
+        elif kind in _DICT_VIEWS:
+            self.replaced(gc.get_referents(holder)[0], depth)
+        elif issubclass(kind, BaseException):
+            if (new := self.replaced(holder.args, depth)) is not holder.args:
+                holder.args = new
         elif issubclass(kind, list | collections.deque):
             base = list if issubclass(kind, list) else collections.deque
             first = min(keys, default=0) if keys is not None and kind is list else 0
@@ -154,15 +171,32 @@ class Walk:
             holder.update(items)
         elif kind is types.CellType:
             with suppress(ValueError):
-                holder.cell_contents = self.replaced(holder.cell_contents, depth)
+                if (new := self.replaced(old := holder.cell_contents, depth)) is not old:
+                    holder.cell_contents = new
         elif kind is np.ndarray and holder.dtype == object:
             self._each(holder, np.ndindex(holder.shape), np.ndarray, depth)
         elif issubclass(kind, type):
             for name in [each for each in keys or () if each in vars(holder)]:
                 if (new := self.replaced(old := vars(holder)[name], depth)) is not old:
                     type.__setattr__(holder, name, new)
-        elif keys is not None or is_namespace(kind) or is_users(kind):
+        elif keys is not None or self._is_searched(kind):
             self._attributes(holder, keys, depth)
+
+    def _is_searched(self, kind: type) -> bool:
+        """A followed package may put a tensor in its own objects, but seldom passes those on."""
+        if is_namespace(kind) or kind.__module__ == "collections":
+            return True
+        if not is_users(kind) or kind.__module__.partition(".")[0] in CONTAINER_PACKAGES:
+            return False
+        return self._most == math.inf or origin_of_class(kind) is Origin.USER
+
+    def _keys(self, holder: Any, base: Any, depth: int) -> None:
+        pairs = list(base.items(holder))
+        keys = [self.replaced(key, depth) for key, _ in pairs]
+        if any(new is not old for new, (old, _) in zip(keys, pairs, strict=True)):
+            base.clear(holder)
+            for key, (_, item) in zip(keys, pairs, strict=True):
+                base.__setitem__(holder, key, item)
 
     def _each(self, holder: Any, keys: Iterable[Any], base: Any, depth: int) -> None:
         for key in list(keys):
@@ -183,7 +217,8 @@ class Walk:
             for slot in vars(base).values() if "__slots__" in vars(base) else ():
                 if type(slot) is types.MemberDescriptorType:
                     with suppress(AttributeError):
-                        slot.__set__(holder, self.replaced(slot.__get__(holder), depth))
+                        if (new := self.replaced(old := slot.__get__(holder), depth)) is not old:
+                            slot.__set__(holder, new)
 
 
 def _collected(found: list[Lazy], tensor: Lazy) -> Lazy:

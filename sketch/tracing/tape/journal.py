@@ -101,7 +101,7 @@ class Journal:
             runner, reason = piece.runner, piece.reason
             if piece.workload is not None:
                 count = len(piece.workload.kernels)
-                runner = f"{count} kernel{'s' * (count != 1)}"
+                runner, reason = f"{count} kernel{'s' * (count != 1)}", f"until: {reason}"
                 reason += f" (workload {numbers[id(piece.workload)]})" * (len(numbers) > 1)
             times = [_duration(piece.seconds), f"{piece.seconds / total:.0%}"]
             row = [_spelled(piece.lines), runner, str(piece.count), *times, printable(reason)]

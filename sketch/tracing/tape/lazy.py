@@ -12,7 +12,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy import ndarray
@@ -25,7 +25,7 @@ from sketch.ops.builder import Value
 from sketch.recording import placeholder
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
-from sketch.tracing.interception.callees import is_foreign_frame
+from sketch.tracing.interception.callees import is_foreign_class, is_foreign_frame
 from sketch.tracing.tape.calls import BINARY_OPERATORS, member, target_of
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 
@@ -74,6 +74,10 @@ class Lazy(Recordable):
 
     @property
     def dtype(self) -> DType:
+        tape = self._elements.tape
+        # Kernels keep values and not bytes, so only NumPy knows which arrays are swapped.
+        if (tape.has_swapped_bytes or tape.step.has_swapped_bytes) and not tape.is_strict:
+            return cast(DType, tape.ask(member("dtype", False), self))
         return self._elements.form.dtype
 
     @dtype.setter
@@ -91,7 +95,7 @@ class Lazy(Recordable):
 
     @property
     def itemsize(self) -> int:
-        return self.dtype.itemsize
+        return self._elements.form.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
@@ -107,7 +111,7 @@ class Lazy(Recordable):
 
     @property
     def info(self) -> TensorInfo:
-        return TensorInfo(self.shape, self.dtype, self.layout)
+        return TensorInfo(self.shape, self._elements.form.dtype, self.layout)
 
     @property
     def _value(self) -> Value:  # type: ignore[override]
@@ -246,7 +250,8 @@ def has_own_say(operand: object) -> bool:
 def _binary(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Lazy, other: Any) -> Any:
         if type(other) not in USUAL_OPERANDS:
-            if protocols.opts_out(other) and not hasattr(other, "__array__"):
+            is_users = not hasattr(other, "__array__") and not is_foreign_class(type(other))
+            if is_users and protocols.opts_out(other):
                 return NotImplemented
             if has_own_say(other) and (ufunc := _UFUNCS.get(function)):
                 return ufunc(self, other)

@@ -222,6 +222,7 @@ class Lowering:
         )
         step.has_op, step.has_checks = parent.has_op or is_op, parent.has_checks or step.may_fail
         step.has_redo = parent.has_redo or any(map(scipy_filters.is_redo, checks))
+        step.has_swapped_bytes = self.sketch._has_swapped_bytes
         return step
 
 
@@ -229,6 +230,7 @@ def input_step(parent: Step, given: Input) -> Step:
     step = Step(parent, given, value_count=parent.value_count + 1, length=parent.length)
     step.work, step.cost, step.digest = parent.work, parent.cost, hash((parent.digest, given.form))
     step.has_op, step.has_checks, step.has_redo = parent.has_op, parent.has_checks, parent.has_redo
+    step.has_swapped_bytes = parent.has_swapped_bytes or given.is_swapped
     return step
 
 

@@ -42,12 +42,11 @@ class Numbers:
 def as_scalars(function: Any, arguments: Sequence[Any]) -> list[Any] | None:
     """Returns the arguments with a NumPy scalar for a float, if that gives the same result."""
     tensors = [each for each in arguments if type(each) in LAZY]
-    dtype = tensors[0].dtype if len(tensors) == 1 else None
-    if (
-        dtype is None
-        or (function not in _ARITHMETIC or len(arguments) != 2)
-        and (function is not operator.setitem or dtype.kind != "f")
-    ):
+    if len(tensors) != 1:
+        return None
+    dtype = tensors[0]._elements.form.dtype
+    is_arithmetic = function in _ARITHMETIC and len(arguments) == 2
+    if not is_arithmetic and not (function is operator.setitem and dtype.kind == "f"):
         return None
     weak = dtype.type if dtype.kind == "f" else np.float64
     return [SILENT.copy().run(weak, x) if type(x) is float else x for x in arguments]

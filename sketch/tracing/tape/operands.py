@@ -14,6 +14,7 @@ from numpy import ndarray
 from sketch.errors import ValidationError
 from sketch.native.arguments import is_on_device
 from sketch.ops.base import Op
+from sketch.protocols import package_of
 from sketch.tensor import Tensor
 from sketch.tracing import scipy_filters
 from sketch.tracing.conversions import copy_of_constant
@@ -97,7 +98,8 @@ class Operands:
             return self._hosted(value)
         if is_on_device(value):
             raise NoKernel("an array on a device is no constant; pass it as an argument")
-        if has_own_rules(value):
+        is_its_own = self._tape.has_called_package and package_of(value) in ("dask", "torch")
+        if is_its_own or has_own_rules(value):
             if not self._is_op:
                 raise NoKernel(f"a {kind.__name__} has rules of its own; pass np.asarray of it")
             value = self._elements_of(value)

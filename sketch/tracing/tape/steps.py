@@ -103,6 +103,8 @@ class Step:
     has_op: bool = False
     has_checks: bool = False
     has_redo: bool = False
+    # Whether it meets an array or a type in the other byte order.
+    has_swapped_bytes: bool = False
     # Equal for stretches that differ only in their floats.
     digest: int = 0
 

@@ -49,7 +49,7 @@ class Stream:
         compiler.tree.trim(compiler.budget.limit)
         self.step, self.stretch = compiler.tree.first, object()
         self.inputs: list[Any] = []
-        self.has_run = False
+        self.has_run = self.has_swapped_bytes = False
         # The error that the call is to end with, whatever the function does about it.
         self.failure: Exception | None = None
         # The roots that the stretch makes or writes. Those that are alive when it runs are wanted.
@@ -188,6 +188,7 @@ class Stream:
     def run(self, reason: str, is_final: bool = False) -> None:
         """Runs the steps that wait, and starts a new stretch. `reason` says what ends this one."""
         last, roots = self.step, self.wanted()
+        self.has_swapped_bytes |= last.has_swapped_bytes
         lines = self.journal.take_lines() if self.journal else ()
         if not roots and not last.has_checks:
             return self._start_stretch()

@@ -115,6 +115,9 @@ class Stretch:
     def __init__(self, last: Step, wanted: tuple[int, ...], is_final: bool = False) -> None:
         """If it `is_final`, no later step depends on how its values lie in memory."""
         self.last, self.wanted, self._is_final = last, wanted, is_final
+        self._keeps_byte_order = last.has_swapped_bytes and not isinstance(
+            last.call and last.call.function, Op
+        )
         self.digest = hash((last.digest, wanted))
         self._steps = last.path()
         self._inputs = {x.value_count - 1: x.input for x in self._steps if x.input is not None}
@@ -163,8 +166,8 @@ class Stretch:
             sketch.output(value.elements)
             sketch.output(value.mask)
             return _Output(trailing=value.trailing)
-        is_unsure = value._is_order_unsure or value._memory.has_twins or sketch._has_swapped_bytes
-        if is_unsure and not self._is_final:
+        is_unsure = value._is_order_unsure or value._memory.has_twins
+        if (is_unsure and not self._is_final) or self._keeps_byte_order:
             raise ValidationError("only NumPy knows how its result would lie in memory")
         if index in self._inputs and self._inputs[index].strides:
             sketch.output(value)
@@ -216,7 +219,7 @@ class Stretch:
             function = step.numpy_call.function
             if step.has_op and isinstance(function, Op) and not isinstance(function, Filter):
                 values += self._run_alone(compiler, step, operands)
-            elif step.sole:
+            elif step.sole and step.sole.form.shape != ():
                 values.append(step.numpy_call.run(operands))
             else:
                 values += _results_of(step, step.numpy_call.run(operands))
@@ -258,6 +261,10 @@ def _results_of(step: Step, returned: Any) -> list[Any]:
         value = returned
         for index in result.path:
             value = value[index]
+        if result.form.shape == () and result.viewed is None:
+            # A few functions give one of Python's numbers, or differ from the sketch on scalars.
+            value = np.asarray(value, result.form.dtype)
+            value = value[()] if result.form.is_scalar else value
         # NumPy may hand back one of the call's constants, which later turns use again.
         is_constant = result.viewed is None and np.ndim(value) and not value.flags.writeable
         results.append(value.copy() if is_constant else value)

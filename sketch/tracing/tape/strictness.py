@@ -50,14 +50,14 @@ def refusal_to_expose(tensor: Any, user: str) -> ValidationError:
 def refusal_of_argument(description: str) -> ValidationError:
     return ValidationError(
         f"jit: {description}, so only NumPy can compute with it; pass a plain array of a real "
-        "type, name it in layout=, or call the function without strict=True"
+        "type, or name it in layout="
     )
 
 
 def refusal_for(reason: str) -> ValidationError:
     return ValidationError(
         f"jit: {reason}, but a Tensor has no elements while one graph is being recorded; "
-        "do that outside the function, or call it without strict=True"
+        "do that outside the function"
     )
 
 

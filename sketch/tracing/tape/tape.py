@@ -75,6 +75,8 @@ class Tape(Breaks):
         # The frame that calls the function, and the ids of the code that has run with hooks.
         self.frame: FrameType | None = None
         self.rewritten: set[int] = set()
+        # Whether it has called another package, and so may have made that package's arrays itself.
+        self.has_called_package = False
         # Whether the function has asked to hear of warnings, which kernels do not give.
         self._wants_warnings = False
         # An `np.errstate` that is known not to trap. For one graph, the caller's does not count.
