@@ -50,8 +50,10 @@ def prepare_for(callee: Any, given: Iterable[Any]) -> None:
     """Sees to it that what the callee does comes after the steps before it."""
     if (tape := current_tape.get()) is None:
         return
-    if not is_pure(callee):
-        tape.has_called_package |= callees.is_third_party(callee)
+    # Another package's function may carry the name and the module of NumPy's.
+    is_third_party = callees.is_third_party(callee)
+    if is_third_party or not is_pure(callee):
+        tape.has_called_package |= is_third_party
         tape.before_effect()
         tape.effects.note(callee)
     if tape.loans.arrays:
