@@ -12,7 +12,7 @@ import numpy as np
 
 from sketch import protocols
 from sketch.errors import ValidationError, warn
-from sketch.ir.graph import Transpose
+from sketch.ir.graph import Node, Transpose
 from sketch.ndimage.filter import Filter
 from sketch.ops.application import Application
 from sketch.ops.base import Op
@@ -154,18 +154,33 @@ class Lowering:
         self, call: Call, operands: Sequence[int], forms: Sequence[Form], kind: int
     ) -> Step:
         """Returns the step for a call that comes next. If it raises, this lowering is spoilt."""
-        parent, given = self.step, [self.values[index] for index in operands]
+        given = [self.values[index] for index in operands]
         writes = [_memory_of(each).writes for each in given]
         first_op, first_check = len(self.sketch._steps), len(self.sketch._checks)
-        function = call.function
-        is_torch = function not in _CONVERTING and any(form.is_torch for form in forms)
+        is_torch = call.function not in _CONVERTING and any(form.is_torch for form in forms)
         returned = self._apply(call, given)
         if given and returned is given[0] and forms[0].is_torch and not is_torch:
             # `np.asarray` of a torch tensor is another object, with NumPy's methods.
             returned = returned[...]
-        results: list[Result] = []
+        applied = [x for x in self.sketch._steps[first_op:] if isinstance(x, Application)]
+        if is_torch:
+            _warn_of_promotion(applied)
+        step = self.step = self.step.next(hash((kind, *operands)))
+        step.call = step.numpy_call = call
+        step.kind, step.operands = kind, tuple(operands)
+        step.written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
+        made = self._add_results(step, returned, given, is_torch)
+        self._weigh(step, [*given, *made], applied)
+        self._add_checks(step, self.sketch._checks[first_check:])
+        return step
+
+    def _add_results(
+        self, step: Step, returned: Any, given: Sequence[Any], is_torch: bool
+    ) -> list[Any]:
+        """Notes in the step what its call returned, and returns the new values among that."""
+        assert step.call is not None
+        function, paths = step.call.function, iter(_paths_in(returned))
         made: list[Any] = []
-        paths = iter(_paths_in(returned))
 
         def leaf(value: Any) -> Any:
             path = next(paths)
@@ -173,64 +188,58 @@ class Lowering:
                 raise ValidationError(f"{name_of(function)}: these operands have no kernel")
             if not isinstance(value, Variable | Selection):
                 return value
-            known = [n for n, each in enumerate([*given, *made]) if each is value]
-            is_view = isinstance(value, Variable) and not value._is_scalar
-            if is_view and id(value._memory) in self._copied and not isinstance(function, Op):
+            if id(_memory_of(value)) in self._copied and not isinstance(function, Op):
                 raise ValidationError(
                     f"{name_of(function)}: the result is a view of a plain array; "
                     "use np.take, which copies"
                 )
-            if not known:
-                results.append(_result_of(value, given, path, is_torch))
-                made.append(value)
-            return Slot(known[0] if known else len(given) + len(made) - 1)
+            for position, each in enumerate([*given, *made]):
+                if each is value:
+                    return Slot(position)
+            step.results += (_result_of(value, given, path, is_torch),)
+            made.append(value)
+            return Slot(len(given) + len(made) - 1)
 
-        template = template_of(returned, leaf)
-        written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
-        applied = [x for x in self.sketch._steps[first_op:] if isinstance(x, Application)]
-        if is_torch:
-            _warn_of_promotion(applied)
-        checks = self.sketch._checks[first_check:]
-        own_checks = [each for each in checks if not scipy_filters.is_redo(each)]
-        if own_checks and len(self.sketch._steps) < _LONGEST_PROOF:
-            own_checks = those_that_may_fail(own_checks)
-        is_view = not written and all(each.viewed is not None for each in results)
-        is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
-        is_op = isinstance(function, Op) and not is_view
-        work = 0 if is_view else _work_of(call, [*given, *made], applied)
-        is_new_kind = kind not in self._kinds
-        self._kinds.add(kind)
+        step.returned = template_of(returned, leaf)
         self.values += made
-        self.step = Step(
-            parent, None, call, call, tuple(operands), written, tuple(results), template
-        )
-        step = self.step
-        if is_view and results and isinstance(function, Op):
-            step.numpy_call = _view_in_numpy(made[0], given[results[0].viewed or 0], results[0])
-        is_sole = type(template) is Slot and len(results) == 1 and not written
-        # An empty slice counts as a new array here, though NumPy's is a view.
-        step.sole = results[0] if is_sole and 0 not in (results[0].form.shape or ()) else None
-        step.may_fail, step.may_trap = (
-            bool(own_checks),
-            not (is_view or is_op or is_filter) and any(map(_traps, applied)),
-        )
-        step.kind, step.digest = kind, hash((parent.digest, kind, *operands))
-        step.value_count, step.length = len(self.values), parent.length + 1
-        step.work = parent.work + work * (_FILTER_PASSES if is_filter else 1)
-        step.cost = (
-            parent.cost + _COST_OF_A_STEP * max(1, len(given) // 2) + _COST_OF_A_KIND * is_new_kind
-        )
-        step.has_op, step.has_checks = parent.has_op or is_op, parent.has_checks or step.may_fail
-        step.has_redo = parent.has_redo or any(map(scipy_filters.is_redo, checks))
+        step.value_count = len(self.values)
+        if type(step.returned) is Slot and made and not step.written:
+            (result,) = step.results
+            # An empty slice counts as a new array here, though NumPy's is a view.
+            step.sole = None if 0 in (result.form.shape or ()) else result
+            if isinstance(function, Op) and result.viewed is not None:
+                step.numpy_call = _view_in_numpy(made[0], given[result.viewed], result.viewed)
+        return made
+
+    def _weigh(self, step: Step, values: Sequence[Any], applied: Sequence[Application]) -> None:
+        """Adds the step's work and cost to its stretch's. `values` are its operands and results."""
+        assert step.call is not None
+        function = step.call.function
+        step.length += 1
+        step.cost += _COST_OF_A_STEP * max(1, len(step.operands) // 2)
+        step.cost += _COST_OF_A_KIND * (step.kind not in self._kinds)
+        self._kinds.add(step.kind)
+        if step.written or any(each.viewed is None for each in step.results):
+            is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
+            step.work += _work_of(step.call, values, applied) * (_FILTER_PASSES if is_filter else 1)
+            step.has_op |= isinstance(function, Op)
+            is_numpys = not is_filter and not isinstance(function, Op)
+            step.may_trap = is_numpys and any(map(_traps, applied))
+
+    def _add_checks(self, step: Step, checks: Sequence[Node]) -> None:
+        failing = [each for each in checks if not scipy_filters.is_redo(each)]
+        step.has_redo |= len(failing) < len(checks)
+        if failing and len(self.sketch._steps) < _LONGEST_PROOF:
+            failing = those_that_may_fail(failing)
+        step.may_fail = bool(failing)
+        step.has_checks |= step.may_fail
         step.has_swapped_bytes = self.sketch._has_swapped_bytes
-        return step
 
 
 def input_step(parent: Step, given: Input) -> Step:
-    step = Step(parent, given, value_count=parent.value_count + 1, length=parent.length)
-    step.work, step.cost, step.digest = parent.work, parent.cost, hash((parent.digest, given.form))
-    step.has_op, step.has_checks, step.has_redo = parent.has_op, parent.has_checks, parent.has_redo
-    step.has_swapped_bytes = parent.has_swapped_bytes or given.is_swapped
+    step = parent.next(hash(given.form))
+    step.input, step.value_count = given, parent.value_count + 1
+    step.has_swapped_bytes |= given.is_swapped
     return step
 
 
@@ -289,7 +298,7 @@ def _warn_of_promotion(applied: Sequence[Application]) -> None:
             )
 
 
-def _view_in_numpy(view: Variable, operand: Variable, result: Result) -> Call:
+def _view_in_numpy(view: Variable, operand: Variable, position: int) -> Call:
     """Returns a call that makes the same view of an array as one of this package's ops does."""
     makers: list[Callable[[Any], Any]] = []
     while view is not operand and view._parent is not None and view._made_by is not None:
@@ -299,7 +308,7 @@ def _view_in_numpy(view: Variable, operand: Variable, result: Result) -> Call:
     def viewed(array: Any) -> Any:
         return functools.reduce(lambda each, make: make(each), reversed(makers), array.view())
 
-    return Call(viewed, (Slot(result.viewed or 0),), {})
+    return Call(viewed, (Slot(position),), {})
 
 
 def _makers_of(applied: Application) -> list[Callable[[Any], Any]]:

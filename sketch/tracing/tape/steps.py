@@ -114,6 +114,14 @@ class Step:
     # The ways to run the stretch that ends here, by the values that are wanted.
     endings: dict[Hashable, Any] = field(default_factory=dict)
 
+    def next(self, digest: int) -> Step:
+        """Returns a step after this one, with the stretch's totals so far. `digest` is its own."""
+        step = Step(self, value_count=self.value_count, digest=hash((self.digest, digest)))
+        step.length, step.work, step.cost = self.length, self.work, self.cost
+        step.has_op, step.has_checks, step.has_redo = self.has_op, self.has_checks, self.has_redo
+        step.has_swapped_bytes = self.has_swapped_bytes
+        return step
+
     def path(self) -> list[Step]:
         """Returns the steps of the stretch that ends here, in order."""
         steps, step = [], self
