@@ -19,6 +19,7 @@ from sketch.ops.application import Application
 from sketch.ops.builder import Value
 from sketch.tensor import Tensor
 from sketch.tracing.conversions import stacked
+from sketch.tracing.variables import Variable
 
 _REDO = "FloatingPointError"
 _RANKS = ("median_filter", "percentile_filter", "rank_filter")
@@ -50,21 +51,21 @@ def record(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any])
     ours: Filter = getattr(ndimage, function.__name__)
     given = ours.by_name(arguments, keywords)
     name, x = function.__name__, stacked(given["input"])
-    if not isinstance(x, Tensor):
+    if not isinstance(x, Variable):
         raise ValidationError(f"scipy.ndimage.{name}: its input is a plain array")
     if difference := _difference(ours, x, given):
         raise ValidationError(
             f"scipy.ndimage.{name}: SciPy's result differs from the kernel's for {difference}; "
             "import sketch.ndimage in its place"
         )
-    limit = _limit_of(ours, given) if x.dtype.kind == "f" else None
-    if limit is not None and not _bound_of(x) < min(limit, np.finfo(x.dtype).max):
+    limit = _limit_of(ours, x, given)
+    if limit is not None and not _bound_of(x) < limit:
         message = (
             f"scipy.ndimage.{name}: SciPy's result for a NaN, an infinity or a huge value is not "
             "the kernel's; call the jit function itself, or import sketch.ndimage"
         )
         # The filter does not read the check, which would keep it from fusing with what makes `x`.
-        holds = (abs(x) < limit).all()
+        holds = ((x < limit) & (x > -limit)).all()
         ops.check(holds, holds, message, _REDO)
     return ours(**given | {"input": x})
 
@@ -77,7 +78,7 @@ def _difference(ours: Filter, x: Tensor, given: Mapping[str, Any]) -> str | None
         return "float16"
     if isinstance(ours, BinaryFilter):
         return "an origin" if np.any(given.get("origin", 0)) else None
-    if x.dtype.kind != "f" and x.dtype.itemsize == 8:
+    if np.uint64 in (x.dtype, result) or (x.dtype == np.int64 and name in _WEIGHTED):
         return "64-bit integers"
     if not abs(cval) < _LARGEST_IN_A_BOX:
         return "this cval"
@@ -105,9 +106,12 @@ def _difference(ours: Filter, x: Tensor, given: Mapping[str, Any]) -> str | None
     return "integers that may not fit int32" if is_large else None
 
 
-def _limit_of(ours: Filter, given: Mapping[str, Any]) -> float | None:
-    """Returns the size that floats must stay under for SciPy to agree, or None if any will do."""
+def _limit_of(ours: Filter, x: Any, given: Mapping[str, Any]) -> float | None:
+    """Returns the size that elements must stay under for SciPy to agree, or None if any will do."""
     name = ours.__name__
+    if x.dtype.kind != "f":
+        # SciPy passes integers through float64.
+        return 2**52 if x.dtype == np.int64 and not isinstance(ours, BinaryFilter) else None
     if name in _BOXES:
         return _LARGEST_IN_A_BOX
     is_smoothing = name.startswith("gaussian_filter") and not np.any(given.get("order", 0))

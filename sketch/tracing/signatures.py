@@ -47,21 +47,20 @@ def _converts(value: object) -> bool:
 def has_own_rules(value: object) -> bool:
     """Whether an array means more than its elements, as those of pandas and masked arrays do."""
     kind: Any = type(value)
-    if issubclass(kind, ndarray):
-        return kind is not ndarray and kind is not np.memmap
-    if issubclass(kind, _DESCRIBED) or package_of(value) in ("dask", "pyopencl", "torch"):
-        return False
-    if not hasattr(kind, "__array__") and not hasattr(kind, "__array_interface__"):
-        return False
-    return hasattr(kind, "__array_ufunc__") or (
-        not hasattr(kind, "__dlpack__") and _has_own_attributes(kind)
-    )
+    return _has_own_rules(kind)
 
 
 @functools.lru_cache(maxsize=256)
-def _has_own_attributes(kind: type) -> bool:
-    """Whether it is more than a wrapper of elements, as an image or a file's data set is."""
-    return any(not name.startswith("_") and not hasattr(ndarray, name) for name in dir(kind))
+def _has_own_rules(kind: Any) -> bool:
+    if issubclass(kind, ndarray):
+        return kind is not ndarray and kind is not np.memmap
+    is_converted = str(kind.__module__).partition(".")[0] in ("dask", "pyopencl", "torch")
+    has_elements = hasattr(kind, "__array__") or hasattr(kind, "__array_interface__")
+    if is_converted or not has_elements or issubclass(kind, _DESCRIBED):
+        return False
+    # An image or a file's data set has attributes of its own, unlike a mere wrapper of elements.
+    own = (name for name in dir(kind) if not name.startswith("_") and not hasattr(ndarray, name))
+    return hasattr(kind, "__array_ufunc__") or (not hasattr(kind, "__dlpack__") and any(own))
 
 
 def elements_of(value: Any) -> Any:

@@ -68,7 +68,7 @@ READERS = {
 def test_a_check_fails_the_call_whatever_reads_it(name, target):
     function = strict_jit(READERS[name], target=target)
     function(GOOD)
-    with pytest.raises(ValueError, match=r"^positive: -7 is not, with \{braces\} and 100%$"):
+    with pytest.raises(ValueError, match=r"^positive: -7 is not, with \{braces\} and 100%\n"):
         function(spoiled())
 
 

@@ -70,6 +70,43 @@ class Scaled(Field):
         return np.float64(super().__call__())
 
 
+class Vector:
+    def __init__(self, values):
+        self.values = values
+
+    def __add__(self, other):
+        return (
+            Vector(np.sum([self.values, other.values], 0))
+            if type(other) is Vector
+            else NotImplemented
+        )
+
+    def __rmul__(self, gain):
+        return Vector(gain * np.asarray(self.values))
+
+    def __neg__(self):
+        return Vector(-np.asarray(self.values))
+
+    def __isub__(self, other):
+        self.values = np.asarray(self.values) - other
+        return self
+
+    def __getitem__(self, key):
+        return np.asarray(self.values)[key]
+
+
+class Shift:
+    def __radd__(self, vector):
+        return Vector(vector.values + 1)
+
+
+def with_operators(x):
+    vector = -(2 * Vector(x) + Vector(x)) + Shift()
+    vector -= x
+    vector += vector
+    return vector[1:], vector[0]
+
+
 def accumulated(x):
     total, weights = np.empty(x.shape), np.ones(3)
     total[...] = 0
@@ -94,6 +131,7 @@ def from_text(x):
 FUSING = {
     "zeros": filled_by_a_helper,
     "objects": lambda x: Scaled(x)(),
+    "operators": with_operators,
     "constants": accumulated,
     "asarray": lambda x: (np.asarray(x) is x, np.asarray(x, "int8"), np.array(x, ndmin=2)),
     "lists": lambda x: (np.max([x, 3 - x], 0), np.array([[x[0], 1], [2, x.sum()]]), x * [x[1]]),
@@ -177,6 +215,7 @@ FOREIGN = {
         json.dumps({x.sum(dtype=float): Row(x.mean(dtype=float))}, default=vars)
     ),
     "sparse on the right": lambda x: np.asarray(x[None] * 2 + scipy.sparse.csr_array(X[None])),
+    "polynomial": lambda x: (x.max() * np.polynomial.Polynomial([1, 2])).coef,
     "time": lambda x: (x.max() * pd.Timedelta(1, "s")).seconds,
     "its own Dask array": lambda x: (da.ones(3) * x.max()).compute(),
     "callback": lambda x: np.apply_along_axis(lambda row: row * x.sum(), 1, GRID),
@@ -240,7 +279,7 @@ def test_rewritten_code_does_what_the_original_does():
     def hook(name, returned):
         return lambda *given: calls.update([name]) or given[min(returned, len(given) - 1)]
 
-    returned = {"operand": 1, "attribute": 2}
+    returned = {"attribute": 2}
     rewriter = Rewriter(Hooks(*(hook(name, returned.get(name, 0)) for name in Hooks._fields)))
 
     def loaded(module, prepare):
@@ -292,6 +331,15 @@ def test_scipys_filters_fuse_and_give_scipys_results_for_any_data(name, settings
         x[5, 7] = odd
         with np.errstate(all="ignore"):
             np.testing.assert_allclose(jitted(x), f(x), rtol=1e-5, atol=1e-5, strict=True)
+
+
+def test_scipys_order_filters_fuse_on_64_bit_integers_that_it_does_not_round():
+    def f(x):
+        return scipy.ndimage.maximum_filter(x + 1, 3)
+
+    jitted = sk.jit(f, strict=True)
+    for offset in (0, 2**53, -(2**62)):
+        assert_same(jitted(x := GRID.astype("int64") + offset), f(x))
 
 
 def test_floats_that_come_from_bytes_need_no_check():

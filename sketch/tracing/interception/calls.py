@@ -22,8 +22,8 @@ from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees, changes
 from sketch.tracing.interception.callees import CONTAINERS, Origin
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
+from sketch.tracing.interception.operators import Operators
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
-from sketch.tracing.interception.subscripts import Subscripts
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.tape.calls import IN_PLACE, member, target_of
 from sketch.tracing.tape.context import current_tape
@@ -325,14 +325,15 @@ for _callee in (np.allclose, np.array_equal):
     _always(_callee, partial(_call_predicate, _callee))
 _always(np.empty, _empty)
 
-_subscripts = Subscripts(intercepted)
+_operators = Operators(intercepted)
 _rewriter = Rewriter(
     Hooks(
         callee=intercepted,
-        loaded=_subscripts.loading,
-        attribute_owner=_subscripts.owning,
-        stored=_subscripts.storing,
-        operand=changes.in_place_operand,
+        loaded=_operators.loading,
+        attribute_owner=_operators.owning,
+        stored=_operators.storing,
+        operand=_operators.operating,
+        updated=_operators.updating,
         attribute=changes.stored_attribute,
         change=changes.before_change,
         global_name=changes.before_global,

@@ -12,6 +12,7 @@ from sketch.tracing.interception.callees import CONTAINERS, is_foreign_class
 from sketch.tracing.interception.foreign import exposed, holds_tensors
 from sketch.tracing.interception.rewriting import is_rewritten
 from sketch.tracing.proof.libraries import IMMUTABLE
+from sketch.tracing.tape.calls import name_of
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.effects import WHOLE
 from sketch.tracing.tape.lazy import LAZY
@@ -37,30 +38,21 @@ def before_change(holder: Any, key: Any = WHOLE) -> None:
         tape.effects.note_store(holder, key if is_keyed else WHOLE)
 
 
-def in_place_operand(holder: Any, value: Any) -> Any:
-    """Returns the value for `holder += value` or its kin."""
-    if type(holder) in UNCHANGED:
-        return value
-    before_change(holder)
-    return _for_holder(holder, value)
-
-
 def stored_attribute(holder: Any, name: str, value: Any = None) -> Any:
     """Returns the value for `holder.name = value`."""
     if type(holder) in LAZY or (tape := current_tape.get()) is None:
         return value
+    kind = type(holder)
     if id(holder) not in tape.effects.local:
         tape.before_effect()
         tape.effects.note_store(holder, name)
-    return _for_holder(holder, value)
-
-
-def _for_holder(holder: Any, value: Any) -> Any:
-    """An object of a compiled package gets real arrays."""
-    kind = type(holder)
+    if type(getattr(kind, name, None)) is property:
+        # Its setter has no hooks, and may have any effect.
+        tape.before_write(holder)
+    # An object of a compiled package gets real arrays.
     if type(value) in IMMUTABLE or not is_foreign_class(kind) or not holds_tensors([value]):
         return value
-    return exposed(value, f"a {kind.__name__}", [])
+    return exposed(value, name_of(kind), [])
 
 
 def before_global(name: str) -> None:

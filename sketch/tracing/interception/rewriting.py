@@ -1,4 +1,4 @@
-"""Rewrites bytecode so that it calls a hook before each call, store and loop.
+"""Rewrites bytecode so that it calls a hook before each call, operator, store and loop.
 
 It works on bytecode and not on source, because code from `exec`, a prompt or a pickle has no
 source, and a file may have been edited since it was imported. Only instructions are added, so
@@ -35,7 +35,11 @@ _CALL_PREFIXES = ("KW_NAMES", "PRECALL")
 _LAST_IN_BLOCK = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT", "RAISE_VARARGS",
                   "RERAISE", "RETURN_CONST", "RETURN_VALUE")  # fmt: skip
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_CONSTANT_KEYS = ("BUILD_SLICE", "LOAD_CONST", "LOAD_SMALL_INT")
+_OPERATORS = {
+    "+": "add", "&": "and", "//": "floordiv", "<<": "lshift", "@": "matmul", "*": "mul", "%": "mod",
+    "|": "or", "**": "pow", ">>": "rshift", "-": "sub", "/": "truediv", "^": "xor",
+    "UNARY_NEGATIVE": "neg", "UNARY_INVERT": "invert",
+}  # fmt: skip
 _MOST_SHOWN = 16
 # Arrays lack these, so a plain one has to become a tensor first.
 METHODS_OF_TENSORS = ("with_layout", "to_layout")
@@ -47,14 +51,16 @@ class Unseen:
 
 class Hooks(NamedTuple):
     # Each of these returns what takes the place of its first argument: a callee, given the values
-    # of its arguments; an object that is subscripted, given the key and any value to store; and an
-    # object whose attribute is read, given the name.
+    # of its arguments; an object that is subscripted, given the key and any value to store; one
+    # whose attribute is read, given the name; and the left operand of an operator or of its form
+    # with `=`, given the other operand and the operator's name.
     callee: Callable[..., Any]
     loaded: Callable[[Any, Any], Any]
     stored: Callable[[Any, Any, Any], Any]
     attribute_owner: Callable[[Any, str], Any]
-    # These return what takes the place of the value in `holder += value` and `holder.name = value`.
-    operand: Callable[[Any, Any], Any]
+    operand: Callable[[Any, Any, str], Any]
+    updated: Callable[[Any, Any, str], Any]
+    # It returns what takes the place of the value in `holder.name = value`.
     attribute: Callable[..., Any]
     # These are only told: of an object or a global that is about to change, of what is about to be
     # iterated, and of a list or a dict that was just made.
@@ -113,13 +119,10 @@ class _Editor:
 
     def edits(self) -> dict[int, list[Instruction]]:
         callees = _callees(self._code, self._instructions)
-        edits, earlier = {}, ""
-        for offset, each in self._instructions.items():
-            is_after_constant = earlier in _CONSTANT_KEYS and not each.is_jump_target
-            edits[offset] = self._around_callee(callees.get(offset))
-            edits[offset] += self._replacing(each, is_after_constant)
-            earlier = each.opname
-        return edits
+        return {
+            offset: [*self._around_callee(callees.get(offset)), *self._replacing(instruction)]
+            for offset, instruction in self._instructions.items()
+        }
 
     def _load(self, constant: object) -> Instruction:
         if constant not in self._places:
@@ -156,7 +159,7 @@ class _Editor:
             Instruction("POP_TOP"),
         ]
 
-    def _replacing(self, original: dis.Instruction, is_after_constant: bool) -> list[Instruction]:
+    def _replacing(self, original: dis.Instruction) -> list[Instruction]:
         name, argument, hooks = original.opname, original.arg or 0, self._hooks
         itself = [Instruction(name, argument, target_of(original))]
         if _loads_method(original):
@@ -165,16 +168,22 @@ class _Editor:
             swap = [] if _IS_NULL_ABOVE else [Instruction("SWAP", 2)]
             itself = [Instruction(*load), Instruction("PUSH_NULL"), *swap]
         match "BINARY_SUBSCR" if (name, original.argrepr) == ("BINARY_OP", "[]") else name:
-            case "BINARY_SUBSCR" if not is_after_constant:
+            case "BINARY_SUBSCR":
                 return self._asking(hooks.loaded, 2, 2, 1) + itself
+            case "BINARY_SLICE":
+                return self._asking(hooks.loaded, 3, 3, self._load(...)) + itself
             case "STORE_SUBSCR":
                 return self._asking(hooks.stored, 2, 2, 1, 3) + itself
             case "STORE_SLICE":
                 return self._asking(hooks.stored, 3, 3, self._load(...), 4) + itself
             case "DELETE_SUBSCR":
                 return self._telling(hooks.change, 2) + itself
-            case "BINARY_OP" if original.argrepr.endswith("="):
-                return self._asking(hooks.operand, 1, 2, 1) + itself
+            case "BINARY_OP":
+                hook = hooks.updated if original.argrepr.endswith("=") else hooks.operand
+                spelling = self._load(_OPERATORS[original.argrepr.removesuffix("=")])
+                return self._asking(hook, 2, 2, 1, spelling) + itself
+            case "UNARY_NEGATIVE" | "UNARY_INVERT":
+                return self._asking(hooks.operand, 1, 1, 1, self._load(_OPERATORS[name])) + itself
             case "STORE_ATTR":
                 return self._asking(hooks.attribute, 2, 1, self._load(original.argval), 2) + itself
             case "DELETE_ATTR":

@@ -243,8 +243,8 @@ def has_own_say(operand: object) -> bool:
     kind = type(operand)
     if kind in USUAL_OPERANDS or kind is tuple or kind is list:
         return False
-    has_protocol = hasattr(kind, "__array_ufunc__") or hasattr(kind, "__array_function__")
-    return has_protocol and not hasattr(kind, "__array__")
+    has_protocol = getattr(kind, "__array_ufunc__", None) or hasattr(kind, "__array_function__")
+    return bool(has_protocol) and not hasattr(kind, "__array__")
 
 
 def _binary(function: Callable[..., Any]) -> Callable[..., Any]:
