@@ -352,6 +352,22 @@ def test_an_error_that_waits_passes_no_effect_and_reaches_no_later_handler(mode)
     assert_identical(owner.before, X * 2)
 
 
+def test_an_error_that_waits_draws_nothing_more_from_an_iterator():
+    def drawn(x, index, tickets):
+        return x[index] + next(tickets)
+
+    def looped(x, index, tickets):
+        for _, ticket in zip(range(3), tickets, strict=False):
+            x = x[index] + ticket
+        return x
+
+    for function, following in [(drawn, 0), (looped, 1)]:
+        for tickets in (itertools.count(), (n for n in range(9))):
+            with pytest.raises(IndexError):
+                sk.jit(function)(X, np.int64([0, 20]), tickets)
+            assert next(tickets) == following
+
+
 def test_floating_point_errors_come_where_they_are_asked_for(mode):
     def raising(x):
         earlier = np.sqrt(x - 3)

@@ -286,9 +286,16 @@ def _for_print(callee: Any, given: Given) -> Any:
     return callee
 
 
-def _for_next(callee: Any, given: Given) -> Any:
-    changes.before_loop(given and given[0])
+def _for_iterating(callee: Any, given: Given) -> Any:
+    for each in given:
+        changes.before_loop(each)
     return callee
+
+
+def _for_next(callee: Any, given: Given) -> Any:
+    if (tape := current_tape.get()) is not None:
+        tape.before_effect()
+    return _for_iterating(callee, given[:1])
 
 
 def _for_mapping(callee: Any, given: Given) -> Any:
@@ -297,6 +304,7 @@ def _for_mapping(callee: Any, given: Given) -> Any:
     def mapped(function: Any, /, *rest: Any, **keywords: Any) -> Any:
         return callee(function and partial(_call_intercepted, function), *rest, **keywords)
 
+    _for_iterating(callee, given[1:])
     return mapped if given and callable(given[0]) else callee
 
 
@@ -313,6 +321,7 @@ _resolvers: dict[Callable[[Any, Given], Any], list[Any]] = {
     _for_hasattr: [hasattr],
     _for_print: [print],
     _for_next: [next],
+    _for_iterating: [enumerate, iter, itertools.islice, list, sorted, sum, tuple, zip],
     _for_mapping: [filter, map, functools.reduce, itertools.starmap],
     _for_changing: [setattr, delattr, operator.delitem, *IN_PLACE],
 }

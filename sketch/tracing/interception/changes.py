@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
 import types
 from typing import Any
@@ -19,6 +20,7 @@ from sketch.tracing.tape.lazy import LAZY
 
 # Nothing outside the tape changes when one of these is stored into, or stands left of a `+=`.
 UNCHANGED = LAZY | IMMUTABLE | {tuple}
+_SEQUENCES = UNCHANGED | {ndarray, *CONTAINERS}
 
 
 def before_change(holder: Any, key: Any = WHOLE) -> None:
@@ -60,10 +62,20 @@ def before_global(name: str) -> None:
 
 
 def before_loop(iterable: Any) -> None:
-    """A generator without hooks may have any effect, such as filling the caller's array again."""
-    is_unseen = type(iterable) is types.GeneratorType and not is_rewritten(iterable.gi_code)
-    if is_unseen and (tape := current_tape.get()) is not None:
+    """Each turn over a file, or a generator without hooks, is an effect that no hook precedes."""
+    kind = type(iterable)
+    if kind in _SEQUENCES or (tape := current_tape.get()) is None:
+        return
+    if kind is types.GeneratorType:
+        is_unseen = not is_rewritten(iterable.gi_code)
+    elif kind.__module__ in ("builtins", "collections", "itertools", "numpy"):
+        is_unseen = kind in (itertools.count, itertools.cycle)
+    else:
+        is_unseen = hasattr(kind, "__iter__") and not issubclass(kind, (*CONTAINERS, tuple, type))
+    if is_unseen:
+        # It may also fill the caller's array again.
         tape.before_write(iterable)
+        tape.has_unseen_effects = True
 
 
 def note_made(value: Any) -> None:

@@ -77,6 +77,8 @@ class Tape(Breaks):
         self.rewritten: set[int] = set()
         # Whether it has called another package, and so may have made that package's arrays itself.
         self.has_called_package = False
+        # Whether it has begun a loop whose turns may have effects, which no step may wait past.
+        self.has_unseen_effects = False
         # Whether the function has asked to hear of warnings, which kernels do not give.
         self._wants_warnings = False
         # An `np.errstate` that is known not to trap. For one graph, the caller's does not count.
@@ -220,10 +222,11 @@ class Tape(Breaks):
                 if self.is_strict:
                     self.refuse(strictness.refusal_for(reason), reason)
                 return reason
-        if step.may_fail and is_inside_handler(self.frame):
+        if step.may_fail and (self.has_unseen_effects or is_inside_handler(self.frame)):
+            reason = "a step may raise inside a try, a with, or a loop over a stream"
             if not self.is_one_graph:
-                return "it may raise inside a try or a with"
-            self.effects.note("a step may raise inside a try or a with")
+                return reason
+            self.effects.note(reason)
         return ""
 
     def listen_for_warnings(self) -> None:
