@@ -564,6 +564,16 @@ def test_ops_and_layouts_go_on_after_a_break(mode):
     assert_same(sk.jit(f, layout="HW")(-GRID), wanted)
 
 
+def test_a_filter_takes_its_footprint_and_its_output_from_the_arguments(mode):
+    def f(x, footprint, output):
+        sk.ndimage.median_filter(x * 2, footprint=footprint, output=output)
+        return output + 1
+
+    given = LARGE[:20], np.eye(3, dtype=bool), np.zeros((20, 600))
+    assert_identical(sk.jit(f)(*given), f(*copy.deepcopy(given)))
+    assert not given[2].any()
+
+
 def test_the_switch_has_numpy_take_every_step(monkeypatch, compiles):
     monkeypatch.setenv("SKETCH_DISABLE_JIT", "1")
     f = sk.jit(lambda x: (np.sin(x * 2).sum(0), 1 / x), strict=True)

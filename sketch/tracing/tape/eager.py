@@ -44,7 +44,6 @@ def run_in_numpy(
     If it `makes_views`, a result that shares an operand's memory can be made again by this call.
     """
     passed: Passed = []
-
     arrays = _with_reals(arguments, passed)
     named = (
         dict(zip(keywords, _with_reals(keywords.values(), passed), strict=True)) if keywords else {}
@@ -142,10 +141,10 @@ def _as_view(
     return LazyArray(view)
 
 
-def adopted(tape: Any, box: list[Any], passed: Passed, least: int | None = None) -> Any:
+def adopted(tape: Any, box: list[Any], passed: Passed) -> Any:
     """Takes a result out of `box`, and returns it with a tensor for each new array in it.
 
-    After a break, an array of fewer than `least` elements stays as it is, since NumPy is quicker.
+    After a break, a small array stays as it is, since NumPy is quicker.
     """
     kind = type(box[0])
     if kind is not ndarray:
@@ -154,11 +153,11 @@ def adopted(tape: Any, box: list[Any], passed: Passed, least: int | None = None)
         if not (kind is tuple or is_named) or ndarray not in map(type, box[0][:64]):
             return box.pop()
         boxes = [[each] for each in box.pop()]
-        return getattr(kind, "_make", kind)([adopted(tape, x, passed, least) for x in boxes])
+        return getattr(kind, "_make", kind)([adopted(tape, x, passed) for x in boxes])
     for tensor, array in passed:
         if box[0] is array:
             return tensor
-    is_small = tape.is_loose and box[0].size < (SMALL if least is None else least)
+    is_small = tape.is_loose and box[0].size < SMALL
     if is_small or box[0].dtype not in KERNEL_TYPES:
         return box.pop()
     elements = Elements(tape, Form(box[0].shape, box[0].dtype))

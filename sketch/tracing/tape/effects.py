@@ -207,7 +207,7 @@ class Walk:
 
     def _attributes(self, holder: Any, names: Iterable[Any] | None, depth: int) -> None:
         kind = type(holder)
-        if kind.__dictoffset__:
+        with suppress(AttributeError):
             stored = object.__getattribute__(holder, "__dict__")
             # A property may have stored the value under another name.
             is_direct = names is not None and all(name in stored for name in names)

@@ -149,9 +149,7 @@ class Tape(Breaks):
         if not waits and not needs_kernel and (reason := self._why_at_once(request, tensors)):
             return self._in_numpy(request, reason)
         if function is operator.setitem and self._is_small_store(request):
-            self.need(
-                tensors, reason := "a small part of a large array is stored", NotImplementedError
-            )
+            self.flush(reason := "a small part of a large array is stored")
             return self._in_numpy(request, reason)
         try:
             entered = Operands(self, function, tensors).entered(arguments, keywords, target)
@@ -245,28 +243,25 @@ class Tape(Breaks):
     def _without_kernel(
         self, request: _Request, tensors: list[Lazy], refusal: Refusal | None
     ) -> Any:
-        function, arguments, keywords, _ = request
+        function, arguments, keywords, target = request
         is_op = isinstance(function, Op)
         reason = refusal.message.partition(";")[0] if refusal else ""
         reason = reason or f"{name_of(function)} has no kernel"
         # A number may have been wanted as a setting, such as a slice's bound, and so may an array
         # that an op was given beside its input, such as a footprint.
-        settings = [
-            x for x in tensors if x._elements.form.is_scalar or (is_op and x is not tensors[0])
+        others = [
+            each for each in tensors[1:] if is_op and each is not target and each is not tensors[0]
         ]
-        if (
-            refusal
-            and is_op
-            and not isinstance(function, Filter)
-            and (self.is_strict or not settings)
-        ):
+        settings = {
+            id(x): x for x in (*others, *(x for x in tensors if x._elements.form.is_scalar))
+        }
+        needs_kernel = is_op and not isinstance(function, Filter)
+        if refusal and needs_kernel and (self.is_strict or not settings):
             self.fail(refusal.kind(refusal.message))
         self.need(tensors, reason, lambda: self.refusal(function, arguments, keywords, refusal))
-        if refusal and settings and (is_op or len(settings) < len(tensors)):
-            known = {id(each): each._elements.real() for each in settings}
-            return self._apply_in_general(
-                request.replacing(lambda x: known.get(id(x), x))._replace(target=request.target)
-            )
+        if refusal and settings and (is_op or any(id(each) not in settings for each in tensors)):
+            known = {key: each._elements.real() for key, each in settings.items()}
+            return self._apply_in_general(request.replacing(lambda x: known.get(id(x), x)))
         try:
             return self._in_numpy(request, reason, makes_views=refusal is not None)
         except Exception as error:
