@@ -68,10 +68,10 @@ def template_of(value: Any, leaf: Callable[[Any], Any]) -> Any:
     kind: Any = type(value)
     if kind is dict:
         return {key: template_of(item, leaf) for key, item in value.items()}
+    if not issubclass(kind, (tuple, list, slice)):
+        return leaf(value)
     if kind is slice:
         kind, value = _slice, (value.start, value.stop, value.step)
-    elif not issubclass(kind, tuple | list):
-        return leaf(value)
     items, kind = [template_of(item, leaf) for item in value], getattr(kind, "_make", kind)
     has_slot = any(type(item) is Slot or type(item) is _Nest for item in items)
     return _Nest(kind, tuple(items)) if has_slot else kind(items)

@@ -36,6 +36,7 @@ _TAKING_LISTS = frozenset(
 )  # fmt: skip
 # NumPy would not ask a tensor here if the first argument is a plain array.
 _PICKING = (operator.getitem, np.take)
+_PLAIN_OPERANDS = frozenset([Variable, int, float])
 _CONVERTING = (np.array, np.asarray, np.ascontiguousarray)
 # A filter passes over each element about this many times in SciPy.
 _FILTER_PASSES = 16
@@ -122,6 +123,11 @@ class Lowering:
         if isinstance(function, Op):
             if arguments and not operands:
                 arguments[0] = self._constant(arguments[0])
+            return function(*arguments, **keywords)
+        # Most steps are on a variable, beside nothing but variables and numbers.
+        is_plain = arguments and type(arguments[0]) is Variable and function not in CONVERSIONS
+        is_plain = is_plain and _PLAIN_OPERANDS.issuperset(map(type, arguments))
+        if is_plain and not scipy_filters.has_kernel(function):
             return function(*arguments, **keywords)
         if function in CONVERSIONS:
             return CONVERSIONS[function](self.sketch, *arguments, **keywords)
@@ -249,7 +255,7 @@ def _repeats_a_list(*operands: Any) -> bool:
 
 
 def _memory_of(value: Variable | Selection) -> Any:
-    variable: Any = value.elements if isinstance(value, Selection) else value
+    variable: Any = value.elements if type(value) is Selection else value
     return variable._memory
 
 
@@ -265,9 +271,10 @@ def _result_of(
     if isinstance(value, Selection):
         form = Form(None, value.dtype, is_torch=is_torch)
         return Result(class_of(form), form, path)
-    form = Form(value.shape, value.dtype, value.layout, value._is_scalar, is_torch)
-    shared = (n for n, each in enumerate(operands) if _memory_of(each) is value._memory)
-    return Result(class_of(form), form, path, next(shared, None))
+    held, memories = value._value, list(map(_memory_of, operands))
+    form = Form(held.shape, held.dtype, held.layout, value._is_scalar, is_torch)
+    viewed = memories.index(value._memory) if value._memory in memories else None
+    return Result(class_of(form), form, path, viewed)
 
 
 def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) -> int:
@@ -277,13 +284,15 @@ def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) 
     if call.function is operator.setitem:
         assigned = [each.operands[1] for each in applied if each.name == "assign"]
         return max((math.prod(each.shape) for each in assigned if each), default=0)
-    sizes = [(each.elements if isinstance(each, Selection) else each).size for each in values]
+    sizes = [(each.elements if type(each) is Selection else each).size for each in values]
     return max(sizes, default=0) * max(1, min(len(applied), 4))
 
 
 def _traps(applied: Application) -> bool:
     """Whether NumPy may report an overflow, an invalid value or a division by zero for it."""
-    has_float = any(x.dtype.kind == "f" for x in (applied.result, *applied.operands) if x)
+    if applied.result.dtype.kind == "f":
+        return True
+    has_float = any(each.dtype.kind == "f" for each in applied.operands if each)
     divides = applied.name in ("floor_divide", "remainder", "fmod", "reciprocal")
     return has_float or divides or not applied.result.shape
 

@@ -90,7 +90,7 @@ class Step:
     # Equal for steps that would be one kernel's code, whichever values and floats they take.
     kind: int = 0
     floats: tuple[Any, ...] = ()
-    # The file and the line where it was first seen.
+    # If it may fail, the file and the line where it was first seen.
     place: tuple[str, int] | None = None
 
     # These are of the stretch up to here.

@@ -139,7 +139,8 @@ class Stream:
                 return Refusal(type(error), str(error))
             message = f"{name_of(function)}: no kernel takes these arguments; {error}"
             return Refusal(ValidationError, message)
-        step.place, step.floats, self._lowering = users_line(), floats_of(key), lowering
+        step.floats, self._lowering = floats_of(key), lowering
+        step.place = users_line() if step.may_fail else None
         return step
 
     def lowering(self) -> Lowering:
