@@ -1,5 +1,6 @@
 """The arguments that a function is run on: a tensor for each array, and what it did to them."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -97,7 +98,7 @@ class Arguments:
             layout = getattr(array, "layout", None) or self._parameters.layout_at(path, array.ndim)
         with refusals_led_by(f"jit: argument {name!r}:"):
             tensor = self._tensor_for(given, array, name, layout)
-        root = (tensor._elements.base or tensor._elements) if type(tensor) in LAZY else None
+        root = tensor._elements.root if type(tensor) in LAZY else None
         self.arrays.append(Argument(name, given, tensor, root))
         return tensor
 
@@ -120,9 +121,9 @@ def with_elements(call: Call, parameters: Parameters) -> Call:
             return elements_of(leaf)
         return leaf
 
+    replaced = cast(Call, map_leaves(plain, call))
     # Lists and dicts are the caller's own unless something in them is replaced.
-    is_same = all(leaves_of(map_leaves(lambda leaf, path: plain(leaf, path) is leaf, call)))
-    return call if is_same else cast(Call, map_leaves(plain, call))
+    return call if all(map(operator.is_, leaves_of(replaced), leaves_of(call))) else replaced
 
 
 def copied(call: Call) -> Call:

@@ -89,8 +89,8 @@ class JitFunction(Wrapper):
         self._entries = entries = Entries(subject, self._cache_size, budget, options, self.dynamic)
         self._current = entries.current
         self._compiler = Compiler(Tree(), profile, entries.graphs, budget, entries.lock)
-        # How many calls in a row were not one graph, and whether any was.
-        self._breaks, self.has_broken = 0, False
+        # Whether the last call was not one graph, and whether that was ever so.
+        self._has_just_broken = self.has_broken = False
         # Whether any call has been one that a later one could not skip.
         self._runs_again = False
         # With `inplace`, the arrays that it was last found to read, which no argument may overlap.
@@ -255,9 +255,8 @@ class JitFunction(Wrapper):
         tape = Tape(self._compiler, is_strict=is_strict, is_disabled=is_disabled, journal=journal)
         with tape.compiling():
             # A function that has just had a break will most likely have one again.
-            proof = (
-                None if self._breaks and journal is None else self._entries.search(call, signature)
-            )
+            is_searched = journal is not None or not self._has_just_broken
+            proof = self._entries.search(call, signature) if is_searched else None
         if proof is not None and self._inplace:
             self._captured = proof.captured
         with Run(self._subject, tape, call, arrays) as run:
@@ -275,7 +274,7 @@ class JitFunction(Wrapper):
 
     def _note_call(self, entry: Entry | None) -> None:
         """`entry` is that of a function which has just run, or None if it was not one graph."""
-        self._breaks = 0 if entry else self._breaks + 1
+        self._has_just_broken = entry is None
         self.has_broken |= entry is None
         self._runs_again |= entry is None or entry.doubt is not None
         if not self._runs_again:

@@ -268,3 +268,17 @@ def test_under_strict_an_unsupported_method_or_keyword_is_a_validation_error(mis
     with pytest.raises(sk.ValidationError, match=words) as refusal:
         sk.jit(misuse, strict=True)(X)
     assert isinstance(refusal.value, also)
+
+
+def test_a_labelled_array_with_a_layout_is_converted_once_in_a_call():
+    conversions = []
+
+    class Labelled:
+        ndim, labels = 2, ("y", "x")
+
+        def __array__(self, dtype=None, copy=None):
+            conversions.append(self)
+            return np.ones((2, 3), "float32")
+
+    assert sk.jit(lambda x: x + 1, layout="HW")(Labelled()).tolist() == [[2, 2, 2]] * 2
+    assert len(conversions) == 1

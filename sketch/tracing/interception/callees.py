@@ -17,6 +17,7 @@ import numpy as np
 
 from sketch.protocols import CONTAINER_PACKAGES
 from sketch.tracing.interception.rewriting import is_rewritten
+from sketch.tracing.proof.libraries import HEAP_TYPE, is_pure
 from sketch.tracing.tape.context import is_installed
 
 
@@ -89,7 +90,7 @@ def origin_of_class(kind: type) -> Origin:
     module = sys.modules.get(str(kind.__module__))
     path = getattr(module, "__file__", None)
     origin = origin_of(str(kind.__module__), path is not None and is_installed(path))
-    is_listed = getattr(module, kind.__name__, None) is kind or not kind.__flags__ & 1 << 9
+    is_listed = getattr(module, kind.__name__, None) is kind or not kind.__flags__ & HEAP_TYPE
     return Origin.USER if origin is Origin.PYTHON and not is_listed else origin
 
 
@@ -132,8 +133,7 @@ def _has_extensions(package: str) -> bool:
 def is_numpys_step(callee: Any) -> bool:
     """Whether it is a function of NumPy's that only computes with the arrays that it is given."""
     if isinstance(callee, np.ufunc):
-        # One made by frompyfunc calls back.
-        return any("O" not in loop for loop in callee.types) or callee.signature is not None
+        return is_pure(callee) or callee.signature is not None
     if isinstance(callee, type):
         return issubclass(callee, np.number | np.bool_) and callee.__module__ == "numpy"
     if type(callee) not in (_DISPATCHER, types.FunctionType, types.BuiltinFunctionType):

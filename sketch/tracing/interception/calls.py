@@ -96,6 +96,7 @@ def call_followed(function: Any, arguments: Sequence[Any], keywords: Mapping[str
 
 
 def _call_intercepted(callee: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """It cannot use `call_followed`, whose frame tells `_is_called_at_home` to follow a package."""
     return intercepted(callee, *arguments, *keywords.values())(*arguments, **keywords)
 
 

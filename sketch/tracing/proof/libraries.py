@@ -35,7 +35,7 @@ _EXCEPTIONS = {
               "geterr", "geterrcall", "load", "loadtxt", "memmap", "set_printoptions", "seterr",
               "seterrcall"},
 }  # fmt: skip
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 # They read attributes whose names the code need not spell.
 REFLECTIVE_FUNCTIONS = frozenset(
@@ -110,7 +110,7 @@ def _is_listed(module: str, name: str) -> bool:
 def _is_written_in_c(kind: type) -> bool:
     if isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType):
         return True
-    return bool(kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & _HEAP_TYPE)
+    return bool(kind.__flags__ & _IMMUTABLE_TYPE or not kind.__flags__ & HEAP_TYPE)
 
 
 def is_users(kind: type) -> bool:

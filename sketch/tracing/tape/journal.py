@@ -83,13 +83,13 @@ class Journal:
 
     def report(self) -> str:
         """Returns the pieces, and the kernels of each workload."""
-        table, workloads = self._table(self.is_timed), self._workloads()
+        table, workloads = self._table(), self._workloads()
         if [self._whole] == workloads:
             return f"{workloads[0].explain()}\n\n{table}"
         numbered = enumerate(workloads, 1)
         return "\n\n".join([table, *(f"workload {n}: {each.explain()}" for n, each in numbered)])
 
-    def _table(self, is_timed: bool) -> str:
+    def _table(self) -> str:
         """Returns a row for each piece, in the order in which they first ran."""
         elapsed = time.perf_counter() - self._start
         total = max(elapsed - self._compiling, 1e-9)
@@ -97,7 +97,7 @@ class Journal:
         numbers = {id(each): n for n, each in enumerate(self._workloads(), 1)}
         rest = Piece((), "Python", "all else: recording, and steps on plain arrays", None, 1)
         rest.seconds = elapsed - self._timed
-        for piece in [*self._pieces.values(), *([rest] if is_timed else [])]:
+        for piece in [*self._pieces.values(), *([rest] if self.is_timed else [])]:
             runner, reason = piece.runner, piece.reason
             if piece.workload is not None:
                 count = len(piece.workload.kernels)
@@ -106,13 +106,13 @@ class Journal:
             times = [_duration(piece.seconds), f"{piece.seconds / total:.0%}"]
             row = [_spelled(piece.lines), runner, str(piece.count), *times, printable(reason)]
             rows.append(row)
-        rows = rows if is_timed else [[*row[:2], row[-1]] for row in rows]
+        rows = rows if self.is_timed else [[*row[:2], row[-1]] for row in rows]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
         ending = (
             f"{_duration(total)} in all, after {_duration(self._compiling)} to validate and compile"
         )
-        return "\n".join([*lines, ending] if is_timed else lines)
+        return "\n".join([*lines, ending] if self.is_timed else lines)
 
     def _workloads(self) -> list[Workload]:
         found = {

@@ -36,7 +36,6 @@ _TAKING_LISTS = frozenset(
 )  # fmt: skip
 # NumPy would not ask a tensor here if the first argument is a plain array.
 _PICKING = (operator.getitem, np.take)
-_PLAIN_OPERANDS = frozenset([Variable, int, float])
 _CONVERTING = (np.array, np.asarray, np.ascontiguousarray)
 # A filter passes over each element about this many times in SciPy.
 _FILTER_PASSES = 16
@@ -123,11 +122,6 @@ class Lowering:
         if isinstance(function, Op):
             if arguments and not operands:
                 arguments[0] = self._constant(arguments[0])
-            return function(*arguments, **keywords)
-        # Most steps are on a variable, beside nothing but variables and numbers.
-        is_plain = arguments and type(arguments[0]) is Variable and function not in CONVERSIONS
-        is_plain = is_plain and _PLAIN_OPERANDS.issuperset(map(type, arguments))
-        if is_plain and not scipy_filters.has_kernel(function):
             return function(*arguments, **keywords)
         if function in CONVERSIONS:
             return CONVERSIONS[function](self.sketch, *arguments, **keywords)

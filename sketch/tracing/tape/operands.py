@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -137,7 +138,7 @@ class Operands:
             return Constant.of(array)
         if array.size >= SMALL and not self._is_op:
             shapes = (each._elements.form.shape or () for each in self._tensors)
-            if array.size > max((functools.reduce(operator.mul, x, 1) for x in shapes), default=0):
+            if array.size > max(map(math.prod, shapes), default=0):
                 raise NoKernel("copying its plain array would take longer than the step")
         copy = array.copy("K")
         form = Form(array.shape, array.dtype, layout)
@@ -156,11 +157,8 @@ class Operands:
         return tensor
 
     def _enter_root(self, root: Elements) -> None:
-        array = root.array
-        if root.form.is_scalar or root.loan == "C":
-            given = Input(root.form, None, root.loan, False, not array.dtype.isnative)
-        else:
-            given = Input(root.form, strides_of(array), root.loan, False, not array.dtype.isnative)
+        strides = None if root.form.is_scalar or root.loan == "C" else strides_of(root.array)
+        given = Input(root.form, strides, root.loan, False, not root.array.dtype.isnative)
         self._tape.take_input(root, given)
 
     def _enter_view(self, view: Elements) -> None:

@@ -221,8 +221,7 @@ class Stream:
 
     def _start_stretch(self) -> None:
         tree = self.compiler.tree
-        if tree.nbytes > self.compiler.budget.limit:
-            tree.trim(self.compiler.budget.limit)
+        tree.trim(self.compiler.budget.limit)
         self.step, self.stretch, self.has_run = tree.later, object(), True
         self.inputs, self._made, self._lowering = [], [], None
 
