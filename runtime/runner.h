@@ -5,10 +5,11 @@
 #include "fault.h"
 #include "thread_pool.h"
 
-typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT } sk_space;
+typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT, SK_POINTER, SK_COUNTER } sk_space;
 
 /* Where a buffer is: the index of an input, output or constant, or a byte of the arena.
-   A call has one SK_FAULT, in which kernels report a check that fails. */
+   A call has one SK_FAULT, in which kernels report a check that fails. An SK_POINTER is one of
+   the call's variables, and an SK_COUNTER is the int64_t turn of the loop at that depth. */
 typedef struct {
     sk_space space;
     size_t position;
@@ -19,9 +20,21 @@ typedef struct {
     int64_t tasks;
 } sk_phase;
 
-/* One kernel's turn. The steps take their phases and slots from the program's lists in order. */
+/* What a step does, with its slots and then its numbers. Offsets and strides are in bytes. */
+typedef enum {
+    SK_KERNEL, /* the kernel's buffers */
+    SK_REPEAT, /* counter: starts a loop */
+    SK_END,    /* counter; turns, first step: goes back, unless this was the last turn */
+    SK_SWAP,   /* two pointers */
+    SK_POINT,  /* pointer, base, starts; offset, then each start's greatest value and stride */
+    SK_COPY    /* target, source; bytes, then each axis's length and two strides */
+} sk_action;
+
+/* How many of the program's phases, slots and numbers are the step's, and where those start. */
 typedef struct {
-    int phases, slots;
+    int phases, slots, numbers;
+    int first_phase, first_slot, first_number;
+    sk_action action;
 } sk_step;
 
 typedef struct {
@@ -29,11 +42,12 @@ typedef struct {
 } sk_argument;
 
 typedef struct {
-    int inputs, outputs, step_count, threads;
+    int inputs, outputs, step_count, threads, pointers, counters;
     const sk_argument *arguments; /* inputs, then outputs */
     const sk_step *steps;
     const sk_phase *phases;
     const sk_slot *slots;
+    const int64_t *numbers;
     void *const *constants;
     size_t arena_bytes, scratch_bytes; /* multiples of 64 */
 } sk_program;
@@ -46,7 +60,16 @@ int sk_run(sk_program *program, void *const *arguments);
    If a check fails, they are left as they were. */
 int sk_run_into(sk_program *program, void *const *arguments);
 
-/* Like sk_run, `repeats` times over, noting the best time of each step. */
+/* Like sk_run, or sk_run_into if `is_given`, but returns 4 after some 50 ms in a loop, and leaves
+   the call in `*paused`, which starts as NULL. Call it again alike to go on, or else sk_abandon,
+   which leaves given outputs as they were. */
+int sk_run_awhile(sk_program *program, void *const *arguments, int is_given, void **paused);
+void sk_abandon(void **paused);
+
+/* How many turns a paused call has taken, of all its loops together. */
+int64_t sk_turns_taken(void **paused);
+
+/* Like sk_run, `repeats` times over, noting the best time of each step. Loops take a few turns. */
 int sk_time_steps(sk_program *program, void *const *arguments, int repeats, double *seconds);
 
 /* What made this thread's last call return 3. */

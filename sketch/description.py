@@ -12,6 +12,8 @@ An operand is None, ("tensor", i), ("array", array) or ("python", number or list
 (type, shape, little-endian bytes). An output is (name, i). There may also be "labels", which maps
 steps to the names of a model's nodes.
 
+The attribute "body" of the op "loop" is itself such a dict.
+
 Earlier versions have the same form. Up to version 2, a float saturated where an op cast it to an
 integer, and an integer to a negative power was truncated. In version 1, `resize` took a length
 from `scales` by a product of floats.
@@ -31,6 +33,7 @@ from sketch.ops.base import Op, op_named
 from sketch.ops.builder import Value
 from sketch.ops.elementwise import Cast
 from sketch.ops.layouts import spatial_axes
+from sketch.ops.looping import repeat
 from sketch.tensor import Recorder, Tensor
 from sketch.tensor_info import brief, type_name
 
@@ -74,7 +77,10 @@ def describe(
     steps: list[tuple[Any, ...]] = []
     for index, step in enumerate(recorded):
         if not isinstance(step, Value):
-            steps.append(("op", step.name, list(map(operand, step.operands)), step.attributes))
+            attributes = step.attributes
+            if step.name == repeat.name:
+                attributes = {**attributes, "body": attributes["body"].description}
+            steps.append(("op", step.name, list(map(operand, step.operands)), attributes))
         elif step.known is not None:
             steps.append(("constant", _StoredArray(step.known)))
         else:
@@ -116,6 +122,9 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
                 attributes = resize_of_version_1(operands[0], attributes)
             if version in (1, 2):
                 operands = _with_saturating_cast(sketch, name, operands, attributes)
+            if op is repeat:
+                replay(attributes["body"], body := type(sketch)())
+                attributes = {**attributes, "body": body._as_body()}
             call = (
                 op.arguments(operands, attributes) if isinstance(op, Op) else (operands, attributes)
             )

@@ -17,6 +17,7 @@ from sketch.ops import attributes as read
 from sketch.ops.application import Application, apply, copy_of
 from sketch.ops.base import Recordable
 from sketch.ops.builder import Value, constant
+from sketch.ops.looping import Body
 from sketch.ops.profiles import Judge, read_profile
 from sketch.tensor import Tensor
 from sketch.tensor_info import QASYMM8, TensorInfo, brief, check_shape, check_type, is_swapped
@@ -172,6 +173,13 @@ class WorkloadSketch:
     def _graph(self) -> Graph:
         if not self._outputs:
             raise ValidationError("the sketch has no output; mark one with .output(tensor)")
+        return self._recorded()
+
+    def _as_body(self) -> Body:
+        """Returns what it holds so far, for a loop in another sketch to repeat."""
+        return Body(self._recorded(), description_of(self))
+
+    def _recorded(self) -> Graph:
         for value in self._inputs.values():
             check_type(value.dtype)
         sides = self._inputs, self._outputs

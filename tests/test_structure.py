@@ -14,7 +14,7 @@ ORDER = [
     {"ir"},
     {"ops"},
     {"plan"},
-    {"emit"},
+    {"emit", "control"},
     {"cpu"},
     {"native"},
     {"tuning"},
@@ -24,7 +24,7 @@ ORDER = [
     {"tensor"},
     {"numpy_api", "description"},
     {"recording"},
-    {"pickling", "ndimage"},
+    {"pickling", "ndimage", "loops"},
     {"tracing", "onnx"},
     {"dask", "cli"},
     {"__init__", "__main__"},
@@ -99,7 +99,7 @@ def test_no_module_imports_a_package_that_it_lies_in():
     assert not [(module, package) for module, package in EDGES if module.startswith(f"{package}.")]
 
 
-@pytest.mark.parametrize("part", ["ir", "ops", "plan", "emit"])
+@pytest.mark.parametrize("part", ["ir", "ops", "plan", "control", "emit"])
 def test_what_comes_before_a_target_imports_none(part):
     imported = {part_of(other) for module, other in EDGES if part_of(module) == part}
     assert not imported & TARGET_PARTS

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Array
+from sketch.ir.routine import Action
 from sketch.tensor_info import TensorInfo
 
 # Of the arena, each thread's scratch memory and every constant.
@@ -37,14 +38,22 @@ class Slot(NamedTuple):
     """Where a buffer is: the index of an input, output or constant, or a byte of the arena.
 
     A call has one "fault": the `sk_fault` in which kernels report a check that fails.
+    A "pointer" is one of the call's variables, and a "counter" is the turn of the loop at a depth.
     """
 
-    space: Literal["input", "output", "constant", "arena", "fault"]
+    space: Literal["input", "output", "constant", "arena", "fault", "pointer", "counter"]
     position: int
 
 
 class Step(NamedTuple):
     code: KernelCode
+    buffers: tuple[Slot, ...]
+
+
+class ControlStep(NamedTuple):
+    """What the runner does itself, between kernels."""
+
+    action: Action
     buffers: tuple[Slot, ...]
 
 
@@ -58,4 +67,8 @@ class Program:
     # Row-major, and already at an address that is a multiple of ALIGNMENT.
     constants: tuple[Array, ...]
     arena_bytes: int
-    steps: tuple[Step, ...]
+    steps: tuple[Step | ControlStep, ...]
+
+    @property
+    def kernel_steps(self) -> list[Step]:
+        return [step for step in self.steps if isinstance(step, Step)]

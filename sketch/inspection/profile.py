@@ -88,7 +88,7 @@ def native_limits(workload: Executable, kernels: Sequence[Kernel]) -> Program:
     target = workload.program.target
     constants: list[Array] = []
     steps = []
-    for kernel, step in zip(kernels, workload.program.steps, strict=True):
+    for kernel, step in zip(kernels, workload.program.kernel_steps, strict=True):
         amounts = aligned_empty((3,), np.dtype("int64"))
         *moved, multiply_adds = amounts_of(kernel)
         amounts[:] = *(nbytes // target.vector_bytes for nbytes in moved), multiply_adds

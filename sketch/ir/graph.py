@@ -6,8 +6,9 @@ This module says what each means, and `verify` says which are legal.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -305,12 +306,73 @@ class Concatenate:
     axis: int
 
 
+@dataclass(frozen=True)
+class ReadPart:
+    """Of (x, *starts): the box of x that has the node's shape and its first corner at `starts`.
+
+    Each None stands for the next operand, an int64 number, which is clamped so that the box fits.
+    """
+
+    starts: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class WritePart:
+    """Of (x, part, *starts): x, with `part` in place of the box that a `ReadPart` would give."""
+
+    starts: tuple[int | None, ...]
+
+
+# What a turn gets for one input of a loop's body. With a number, the input is *carried*: the first
+# turn gets the operand, and each later one that output of the turn before. With "same", every turn
+# gets the operand. With "rows", turn k gets operand[k].
+Source = int | Literal["same", "rows"]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs `body` for one or more `turns`. Each of its inputs has an operand and a source.
+
+    The node has no elements of its own: a `LoopResult` reads it. Loops compare by structure.
+    """
+
+    body: Graph = field(repr=False)
+    turns: int
+    sources: tuple[Source, ...]
+
+    @functools.cached_property
+    def _structure(self) -> Hashable:
+        nodes = topological_order([*self.body.inputs.values(), *self.body.roots])
+        place = {node: at for at, node in enumerate(nodes)}.__getitem__
+        steps = [
+            (x.primitive, x.shape, x.dtype, x.origin.name, *map(place, x.operands)) for x in nodes
+        ]
+        roots = tuple(map(place, self.body.roots))
+        return self.turns, self.sources, len(self.body.outputs), roots, *steps
+
+    def __hash__(self) -> int:
+        return hash(self._structure)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Loop) and self._structure == other._structure
+
+
+@dataclass(frozen=True)
+class LoopResult:
+    """Of a `Loop`: output `index` of its body, as of the last turn."""
+
+    index: int
+
+
 # These take the whole of each of their axes.
 AlongAxes = Reduce | Find | Scan | Sort
 Anchor = Window | Contraction | Resample | AlongAxes
 Elementwise = Map | Gather
 IndexMap = Reshape | Broadcast | Transpose | Slice | Take | Unfold
-Primitive = Input | Constant | Count | Elementwise | Anchor | Stencil | Pad | IndexMap | Concatenate
+# No kernel computes these, and the planner never sees them: `sketch.control` cuts a graph there.
+Control = ReadPart | WritePart | Loop | LoopResult
+Computed = Count | Elementwise | Anchor | Stencil | Pad | IndexMap | Concatenate
+Primitive = Input | Constant | Computed | Control
 
 
 @dataclass(frozen=True, order=True)
@@ -360,7 +422,7 @@ class Graph:
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
-    # The Maps that can fail a call. Each has to run, even if no output needs it.
+    # The Maps and Loops that can fail a call. Each has to run, even if no output needs it.
     checks: tuple[Node, ...] = ()
 
     @property
@@ -403,7 +465,9 @@ def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]
 
 
 def can_fail(node: Node) -> bool:
-    return isinstance(node.primitive, Map) and bool(node.primitive.failure)
+    if isinstance(node.primitive, Map):
+        return bool(node.primitive.failure)
+    return isinstance(node.primitive, Loop) and bool(node.primitive.body.checks)
 
 
 def is_number(node: Node) -> bool:

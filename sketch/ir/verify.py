@@ -57,6 +57,26 @@ def _rules(node: Node) -> Rules:
             yield from _reduced(axes, x.shape, shape)
         case graph.Map(function):
             yield from _map(node, function)
+        case graph.ReadPart(starts):
+            yield count > 0, "the number of operands is wrong"
+            yield node.operands[0].dtype == node.dtype, "the type must stay"
+            yield from _part(node.operands[0].shape, shape, starts, node.operands[1:])
+        case graph.WritePart(starts):
+            yield count > 1, "the number of operands is wrong"
+            x, part, *given = node.operands
+            yield x.dtype == part.dtype == node.dtype, "the type must stay"
+            yield x.shape == shape, "the shape must stay"
+            yield from _part(shape, part.shape, starts, given)
+        case graph.Loop() as loop:
+            yield from loop_rules(loop, node.operands)
+            verify(loop.body.roots)
+        case graph.LoopResult(index):
+            yield count == 1, "the number of operands is wrong"
+            source = node.operands[0].primitive
+            outputs = [*source.body.outputs.values()] if isinstance(source, graph.Loop) else []
+            yield 0 <= index < len(outputs), "the operand must be a loop with that output"
+            fits = (outputs[index].shape, outputs[index].dtype) == (shape, node.dtype)
+            yield fits, "it must have the shape and the type of that output"
         case primitive:
             wanted = 2 if isinstance(primitive, graph.Contraction) else 1
             is_list = isinstance(primitive, graph.Concatenate) and count > 0
@@ -80,6 +100,31 @@ def _map(node: Node, function: str) -> Rules:
     yield len(set(types)) == 1 and types[0] in row.types, "operands must share a type of the row"
     yield row.rule == "cast" or node.dtype == row.result_type(types[0]), "the type is wrong"
     yield _broadcast(*(x.shape for x in node.operands)) == node.shape, "operands must broadcast"
+
+
+def _part(whole: Shape, part: Shape, starts: Sequence[int | None], given: Sequence[Node]) -> Rules:
+    yield len(whole) == len(part) == len(starts), "the rank must stay"
+    yield starts.count(None) == len(given), "each start that is not known must be an operand"
+    yield all(x.shape == () and x.dtype == np.int64 for x in given), "starts must be int64 numbers"
+    boxes = zip(whole, part, starts, strict=True)
+    yield all(0 <= (start or 0) <= n - m for n, m, start in boxes), "the part must fit"
+
+
+def loop_rules(loop: graph.Loop, operands: Sequence[Node]) -> Rules:
+    inputs, outputs = list(loop.body.inputs.values()), list(loop.body.outputs.values())
+    yield loop.turns >= 1, "there must be a turn"
+    is_matched = len(inputs) == len(operands) == len(loop.sources)
+    yield is_matched, "each input of the body must have an operand and a source"
+    for at, (x, operand, source) in enumerate(zip(inputs, operands, loop.sources, strict=True)):
+        yield x.primitive == graph.Input(at), "the inputs of the body must be numbered in order"
+        shape = (loop.turns, *x.shape) if source == "rows" else x.shape
+        fits = (operand.shape, operand.dtype) == (shape, x.dtype)
+        yield fits, f"operand {at} must be {x.dtype}{shape}"
+        if source not in ("same", "rows"):
+            is_output = isinstance(source, int) and 0 <= source < len(outputs)
+            yield is_output, f'source {at} must be "same", "rows" or the number of an output'
+            fits = (outputs[int(source)].shape, outputs[int(source)].dtype) == (shape, x.dtype)
+            yield fits, f"output {source} must be {x.dtype}{shape}, as the input that it feeds is"
 
 
 def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:

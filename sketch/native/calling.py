@@ -4,7 +4,7 @@ Extensions carry a copy, so of this package it imports only errors and arguments
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Integral
 from types import MappingProxyType
@@ -27,12 +27,13 @@ from sketch.native.arguments import (
 # Below this, finding an aligned address takes longer than split cache lines do.
 _ALIGN_FROM_BYTES = 1 << 16
 _CACHE_LINE = 64
-_CHECK_FAILED = 3
+_CHECK_FAILED, _PAUSED = 3, 4
 
 # The kind of FFI object that compiled cffi modules have. Its methods are C, and so quicker.
 _ffi: Any = _cffi_backend.FFI()
 _pointer_to = _ffi.from_buffer
 _ADDRESS, _BYTES = _ffi.typeof("uintptr_t"), _ffi.typeof("char[]")
+_PAUSED_CALL = _ffi.typeof("void *[1]")
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -146,12 +147,15 @@ class Caller(Callee[Info]):
         outputs: Mapping[str, Info],
         runner: Any,
         tables: object,
+        has_loops: bool = False,
     ) -> None:
         super().__init__(inputs, outputs)
         self._input_forms = [(each.shape, each.dtype) for each in inputs.values()]
         self._output_forms = [(each.shape, each.dtype) for each in outputs.values()]
         self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
-        self._runner = runner
+        self._runner, self._has_loops = runner, has_loops
+        # A loop has to pause, which the short way of a call does not provide for.
+        self._short_way_count = None if has_loops else len(inputs)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
         """Runs on arrays in the order of `inputs`, or on one dict of them by name.
@@ -162,7 +166,7 @@ class Caller(Callee[Info]):
         # This is the short way for plain arrays, and every statement in it shows in the time of a
         # small call. It judges nothing: whatever it does not recognise goes the general way.
         forms = self._input_forms
-        if unknown or len(arrays) != len(forms):
+        if unknown or len(arrays) != self._short_way_count:
             return super().__call__(*arrays, out=out, **unknown)
         pointers: list[object] = []
         try:
@@ -198,7 +202,7 @@ class Caller(Callee[Info]):
     def _compute(self, inputs: list[NDArray[Any]], given: Sequence[Any] | None) -> Sequence[Any]:
         if given is None:
             results = [allocate() for allocate in self._allocators]
-            self._launch(self._run, inputs + results)
+            self._execute(inputs + results, is_given=False)
             return results
         outputs = {
             name: output_array(value, name, expected)
@@ -211,14 +215,39 @@ class Caller(Callee[Info]):
 
         pairs = zip(outputs.values(), self._allocators, strict=True)
         results = [output if is_direct(output) else allocate() for output, allocate in pairs]
-        self._launch(self._run_into, inputs + results)
+        self._execute(inputs + results, is_given=True)
         for output, result in zip(outputs.values(), results, strict=True):
             if result is not output:
                 output[...] = result
         return given
 
+    def _execute(self, arrays: Sequence[NDArray[Any]], is_given: bool) -> None:
+        """`is_given` says that the outputs are the user's, and must survive a failure."""
+        if not self._has_loops:
+            self._launch(self._run_into if is_given else self._run, arrays)
+            return
+        # The runner itself notes the paused call here, so no interruption can lose its memory.
+        paused = _ffi.new(_PAUSED_CALL)
+        try:
+            self._wait_for(self._pauses(list(map(_pointer_to, arrays)), is_given, paused))
+        finally:
+            self._runner.sk_abandon(paused)
+
+    def _pauses(self, pointers: list[object], is_given: bool, paused: Any) -> Iterator[int]:
+        """Runs the loops, and yields the turns taken whenever Python may handle its signals."""
+        runner = self._runner
+        while (status := runner.sk_run_awhile(self._tables, pointers, is_given, paused)) == _PAUSED:
+            yield runner.sk_turns_taken(paused)
+        self._raise_for(status)
+
+    def _wait_for(self, call: Iterator[int]) -> None:
+        for _ in call:
+            pass
+
     def _launch(self, function: Any, arrays: Sequence[NDArray[Any]], *options: object) -> None:
-        status = function(self._tables, [_pointer_to(array) for array in arrays], *options)
+        self._raise_for(function(self._tables, [_pointer_to(array) for array in arrays], *options))
+
+    def _raise_for(self, status: int) -> None:
         if status == _CHECK_FAILED:
             fault = self._runner.sk_last_fault()
             raise error_of_check(_ffi.string(fault.failure).decode(), fault.value, fault.length)

@@ -1,22 +1,25 @@
 """A program, compiled and loaded."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from sketch.cpu.machine import C_FLAGS, Target
-from sketch.cpu.program import KernelCode, Program
+from sketch.cpu.program import KernelCode, Program, Step
 from sketch.errors import SketchError, ValidationError
 from sketch.native import host
 from sketch.native.building import Unit
 from sketch.native.calling import Caller, check_repeats
 from sketch.native.loading import Library, ffi, load, runtime
+from sketch.native.progress import Progress
 from sketch.native.tables import Tables, tabulate
 from sketch.native.threads import MAX_THREADS
 from sketch.tensor_info import TensorInfo
+
+_PROGRESS_DELAY_SECONDS = 1.0
 
 
 class Executable(Caller[TensorInfo]):
@@ -35,8 +38,9 @@ class Executable(Caller[TensorInfo]):
         self.program = program
         self.threads = int(threads)
         self.libraries: Sequence[Library] = ()
+        numbers = tabulate(program)
+        self._turns, self._has_run = numbers.turns, False
         if host.can_run(program.target):
-            numbers = tabulate(program)
             if libraries is None:
                 libraries = load([kernel_unit(code, program.target) for code in numbers.kernels])
             self.libraries, self._runner = libraries, runtime().functions
@@ -45,10 +49,25 @@ class Executable(Caller[TensorInfo]):
         else:
             self._runner = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse)
             tables = program.target
-        super().__init__(program.inputs, program.outputs, self._runner, tables)
+        has_loops = bool(numbers.turns) and host.can_run(program.target)
+        super().__init__(program.inputs, program.outputs, self._runner, tables, has_loops)
+
+    def _wait_for(self, call: Iterator[int]) -> None:
+        """A first call that takes long shows its progress."""
+        if self._has_run:
+            return super()._wait_for(call)
+        self._has_run, shown = True, 0
+        with Progress("running", self._turns, _PROGRESS_DELAY_SECONDS) as progress:
+            for turns in call:
+                progress.advance(turns - shown)
+                shown = turns
+        return None
 
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
-        """The best seconds of each step over `repeats` runs of the whole program."""
+        """The best seconds of each kernel over `repeats` runs of the whole program.
+
+        A loop takes only a few of its turns, and a kernel's time is that for one of them.
+        """
         if not host.can_run(self.program.target):
             _refuse(self.program.target)
         check_repeats(repeats)
@@ -57,7 +76,8 @@ class Executable(Caller[TensorInfo]):
         # Tuning makes its arrays up, and the times hold whether or not those pass the checks.
         with suppress(ValidationError):
             self._launch(self._runner.sk_time_steps, arguments, repeats, seconds)
-        return list(seconds)
+        pairs = zip(self.program.steps, seconds, strict=True)
+        return [time for step, time in pairs if isinstance(step, Step)]
 
 
 def kernel_unit(code: KernelCode, target: Target, suffix: str = ".so") -> Unit:
@@ -79,6 +99,7 @@ def _linked(
     loaded = zip(tables.kernels, libraries, strict=True)
     tasks = {p.symbol: library.task(p.symbol) for code, library in loaded for p in code.phases}
     slots = [(getattr(runner, f"SK_{slot.space.upper()}"), slot.position) for slot in tables.slots]
+    steps = [(*step[:-1], getattr(runner, step.action)) for step in tables.steps]
     constants = [ffi.from_buffer(constant) for constant in program.constants]
     fields = {
         "inputs": len(program.inputs),
@@ -86,9 +107,12 @@ def _linked(
         "step_count": len(tables.steps),
         "threads": min(threads, tables.useful_threads),
         "arguments": ffi.new("sk_argument[]", tables.arguments),
-        "steps": ffi.new("sk_step[]", tables.steps),
+        "steps": ffi.new("sk_step[]", steps),
         "phases": ffi.new("sk_phase[]", [(tasks[p.symbol], p.tasks) for p in tables.phases]),
         "slots": ffi.new("sk_slot[]", slots),
+        "numbers": ffi.new("int64_t[]", tables.numbers),
+        "pointers": tables.pointers,
+        "counters": tables.counters,
         "constants": ffi.new("void *[]", constants),
         "arena_bytes": tables.arena_bytes,
         "scratch_bytes": tables.scratch_bytes,

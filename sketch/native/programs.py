@@ -51,6 +51,7 @@ def store_program(key: object, executable: Executable) -> None:
     size = sum(each.nbytes for each in program.constants)
     if not host.can_run(program.target) or size > cache.cache_limit() * _MOST_OF_CACHE:
         return
+    assert len(program.kernel_steps) == len(program.steps), "an entry holds no loop"
     names = {id(array): name for name, array in list(_constants.items())}
     entry = {
         "inputs": _described(program.inputs),
@@ -58,7 +59,8 @@ def store_program(key: object, executable: Executable) -> None:
         "constants": [_stored(each, names.get(id(each))) for each in program.constants],
         "arena_bytes": program.arena_bytes,
         "steps": [
-            (x.code.name, x.code.phases, x.code.scratch_bytes, x.buffers) for x in program.steps
+            (x.code.name, x.code.phases, x.code.scratch_bytes, x.buffers)
+            for x in program.kernel_steps
         ],
         "libraries": [library.name for library in executable.libraries],
     }

@@ -12,7 +12,8 @@ _WIDTH = 24
 class Progress:
     """`with Progress("tuning", 12) as progress:`, then `progress.advance()` twelve times."""
 
-    def __init__(self, label: str, total: int) -> None:
+    def __init__(self, label: str, total: int, delay_seconds: float | None = None) -> None:
+        self._delay_seconds = _DELAY_SECONDS if delay_seconds is None else delay_seconds
         self._label = label
         self._total = total
         self._done = 0
@@ -34,7 +35,7 @@ class Progress:
         """With 0 steps, only keeps the clock going."""
         self._done += steps
         elapsed = time.monotonic() - self._start
-        if not self._on_terminal or elapsed < _DELAY_SECONDS:
+        if not self._on_terminal or elapsed < self._delay_seconds:
             return
         bar = "#" * (_WIDTH * min(self._done, self._total) // max(self._total, 1))
         line = f"{self._label} [{bar:-<{_WIDTH}}] {self._done}/{self._total} {elapsed:.0f} s"

@@ -10,6 +10,7 @@ from sketch.ops.elementwise import *
 from sketch.ops.gathering import *
 from sketch.ops.indexing import *
 from sketch.ops.linear_algebra import *
+from sketch.ops.looping import *
 from sketch.ops.padding import *
 from sketch.ops.pooling import *
 from sketch.ops.reductions import *

@@ -35,7 +35,7 @@ def assign(b: Builder, x: Value, value: Value, key: Any) -> Value:
     if not all(map(len, places)):
         return Value(x.node, x.layout)
     is_fill = value.known is not None and value.known.size == 1
-    return Value(_place(b, x.node, elements, places, is_fill), x.layout)
+    return Value(with_places_written(b, x.node, elements, places, is_fill), x.layout)
 
 
 def fitted(shape: Shape, target: Sequence[int]) -> Shape:
@@ -65,7 +65,7 @@ def _on_sliced_axes(b: Builder, value: Node, picked: Key) -> Node:
     return b.transpose(value, np.argsort(picked.order).tolist())
 
 
-def _place(b: Builder, x: Node, value: Node, places: Places, is_fill: bool) -> Node:
+def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fill: bool) -> Node:
     """Works on the first axis that is not written in full, and leaves the rest to itself."""
     whole = [isinstance(p, range) and p == range(n) for p, n in zip(places, x.shape, strict=True)]
     if all(whole):
@@ -74,7 +74,9 @@ def _place(b: Builder, x: Node, value: Node, places: Places, is_fill: bool) -> N
     place, length = places[axis], x.shape[axis]
 
     def placed(target: Node, elements: Node, *on_axis: range) -> Node:
-        return _place(b, target, elements, [*places[:axis], *on_axis, *places[axis + 1 :]], is_fill)
+        return with_places_written(
+            b, target, elements, [*places[:axis], *on_axis, *places[axis + 1 :]], is_fill
+        )
 
     def cut(node: Node, part: slice) -> Node:
         ranges = [range(each) for each in node.shape]

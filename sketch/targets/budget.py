@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sketch.cpu.program import Program
-from sketch.ir.graph import Constant, Graph, Node, Stencil, Take, topological_order
+from sketch.ir.graph import Constant, Graph, Loop, Node, Stencil, Take, topological_order
 from sketch.locks import ForkSafeLock
 from sketch.workload import Workload
 
@@ -47,6 +47,8 @@ def footprint_of_nodes(owner: object, nodes: Iterable[Node]) -> Footprint:
                 own += _INDEX_BYTES * len(indices)
             case Stencil(mask=mask, weights=weights):
                 own += len(mask) + len(weights)
+            case Loop(body):
+                own += footprint_of_nodes(owner, body.roots)[id(owner)]
     return footprint_of_arrays(arrays) | {id(owner): own}
 
 

@@ -9,8 +9,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from sketch.control.routines import by_plan, is_straight, joined, routine_of
+from sketch.cpu import blocking
 from sketch.cpu.emit.assembly import assemble
 from sketch.cpu.emit.kernel import GeneratedKernel, facts_of
+from sketch.cpu.linking import link
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel, Written, list_kernels
@@ -46,11 +49,18 @@ class NativeWorkload(Executable, Workload):
         """If `dynamic`, its kernels take their lengths and numbers at run time."""
         chosen = host.resolve_target(target)
         threads = host.default_threads() if threads is None else threads
-        plan = make_plan(graph, chosen, fuse, dynamic)
+        inlined = functools.partial(blocking.turns_to_inline, target=chosen, threads=threads)
+        routine = None if is_straight(graph) else routine_of(graph, inlined)
+        plans = [
+            make_plan(x, chosen, fuse, dynamic) for x in (routine.graphs if routine else [graph])
+        ]
+        plan = joined(plans)
         generated = scheduled_kernels(plan, chosen, threads, dynamic)
 
         def program_of(kernels: Sequence[GeneratedKernel]) -> Program:
-            return assemble(kernels, chosen, inputs, outputs)
+            if routine is None:
+                return assemble(kernels, chosen, inputs, outputs)
+            return link(routine, by_plan(kernels, plans), chosen, inputs, outputs)
 
         if tune:
             generated = tuned_kernels(plan, generated, program_of, chosen, threads, dynamic)

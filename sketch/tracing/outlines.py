@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from sketch.ir import graph
 from sketch.ir.graph import Array, Constant, Contraction, Map, Node, Stencil, topological_order
+from sketch.ir.loops import nodes_within
 from sketch.ir.scalars import has_quick_constant
 
 
@@ -31,6 +33,12 @@ class Outline:
     def constant_nodes(self) -> list[Node]:
         return [node for node in self.nodes if isinstance(node.primitive, Constant)]
 
+    @cached_property
+    def _all_nodes(self) -> list[Node]:
+        """Its nodes, and those of its loops' bodies, in which the constants are in their places."""
+        has_loop = any(isinstance(node.primitive, graph.Loop) for node in self.nodes)
+        return list(nodes_within(self.nodes)) if has_loop else self.nodes
+
     @staticmethod
     def of(outputs: Sequence[Node]) -> Outline:
         nodes = topological_order(outputs)
@@ -52,6 +60,11 @@ class Outline:
             elif isinstance(primitive, Stencil):
                 rest.append(primitive)
                 primitive = None
+            elif isinstance(primitive, graph.Loop):
+                body = Outline.of([*primitive.body.inputs.values(), *primitive.body.roots])
+                skeleton.append((body.skeleton, primitive.sources, len(primitive.body.outputs)))
+                rest.append((body.rest, primitive.turns))
+                primitive = body.sizes
             sizes.append((primitive, node.shape))
         return Outline(tuple(skeleton), tuple(sizes), tuple(rest), constants, nodes)
 
@@ -62,29 +75,30 @@ class Outline:
         of what it can fold, and of the numbers that bound an index.
         """
         nodes, needed = self.constant_nodes, set[Node]()
-        if any(map(_turns_on_plan, self.nodes)):
+        if any(map(_turns_on_plan, self._all_nodes)):
             needed = {node for node in nodes if node.size != 1}.union(self._planned_with())
         needed.update(x for x in nodes if x.size == 1 and _value_of(x) != _value_of(x))
         return {place for place, node in enumerate(nodes) if node not in needed}
 
     def _planned_with(self) -> Iterator[Node]:
         varying: set[Node] = set()
-        for node in self.nodes:
-            if isinstance(node.primitive, graph.Input) or not varying.isdisjoint(node.operands):
+        for node in self._all_nodes:
+            is_unknown = isinstance(node.primitive, graph.Input | graph.Control)
+            if is_unknown or not varying.isdisjoint(node.operands):
                 varying.add(node)
             elif not isinstance(node.primitive, graph.Broadcast):
                 yield from node.operands
-        gathers = (node for node in self.nodes if isinstance(node.primitive, graph.Gather))
+        gathers = (node for node in self._all_nodes if isinstance(node.primitive, graph.Gather))
         indices = topological_order(x for node in gathers for x in node.operands[1:])
         yield from (node for node in indices if node.dtype.kind != "f")
 
     def plain_arrays(self) -> set[int]:
         """The constants that are neither numbers nor weights, which are quicker packed."""
         weights = set()
-        for node in self.nodes:
+        for node in self._all_nodes:
             if isinstance(node.primitive, Contraction):
                 source = node.operands[1]
-                while len(source.operands) == 1:
+                while len(source.operands) == 1 and not isinstance(source.primitive, graph.Control):
                     (source,) = source.operands
                 weights.add(source)
         nodes = enumerate(self.constant_nodes)
@@ -94,7 +108,7 @@ class Outline:
         """The numbers that stay in the C of a kernel that takes all its others at run time."""
         found = {
             node.operands[-1]
-            for node in self.nodes
+            for node in self._all_nodes
             if isinstance(node.primitive, Map)
             and has_quick_constant(node.primitive.function, node.dtype)
         }

@@ -1,0 +1,1 @@
+"""Graphs with loops and parts, turned into routines of straight graphs. It knows no target."""

@@ -1,0 +1,45 @@
+"""Runs the passes over loops in order, and treats the plans of a routine's graphs as one."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TypeVar
+
+from sketch.control.hoisting import hoisted
+from sketch.control.inlining import Inliner
+from sketch.control.lowering import lowered
+from sketch.control.memory import placed
+from sketch.control.simplify import simplify_loops
+from sketch.control.splitting import TurnsToInline, blocked, peeled
+from sketch.ir.graph import Control, Graph, topological_order
+from sketch.ir.routine import Routine
+from sketch.ir.stages import Kernel, Plan, Planned
+from sketch.ir.verify import verify
+
+Item = TypeVar("Item")
+
+
+def is_straight(graph: Graph) -> bool:
+    """Says whether it has no loop and no part, so that the planner can take it as it is."""
+    return not any(isinstance(x.primitive, Control) for x in topological_order(graph.roots))
+
+
+def routine_of(graph: Graph, turns_to_inline: TurnsToInline = lambda loop: 1) -> Routine:
+    verify(graph.roots)
+    graph = _tidied(peeled(_tidied(hoisted(_tidied(graph)))))
+    graph = _tidied(blocked(graph, turns_to_inline))
+    return Routine(tuple(placed(*lowered(graph))))
+
+
+def _tidied(graph: Graph) -> Graph:
+    return simplify_loops(Inliner().graph(graph))
+
+
+def joined(plans: Sequence[Plan[Planned]]) -> Plan[Planned]:
+    kernels = tuple(kernel for plan in plans for kernel in plan.kernels)
+    return Plan(kernels, {k: n for plan in plans for k, n in plan.unfused_bytes.items()})
+
+
+def by_plan(items: Sequence[Item], plans: Sequence[Plan[Kernel]]) -> list[Sequence[Item]]:
+    """Groups `items`, of which there is one for each kernel of the joined plans."""
+    ends = itertools.accumulate((len(plan.kernels) for plan in plans), initial=0)
+    return [items[start:end] for start, end in itertools.pairwise(ends)]
