@@ -101,7 +101,7 @@ static char *corner_of_part(char *base, void *const *starts, int count, const in
 
 static void copy_part(char *target, const char *source, int64_t bytes, const int64_t *axes, int rank) {
     if (rank == 0) {
-        if (bytes) memcpy(target, source, bytes);
+        memcpy(target, source, bytes);
         return;
     }
     const int64_t length = axes[0], target_stride = axes[1], source_stride = axes[2];

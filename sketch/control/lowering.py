@@ -33,7 +33,8 @@ class _Code:
         self.passed_numbers: list[Buffer] = []
 
     def add(self, action: Compute | Action, *places: Place) -> None:
-        self.instructions.append(Instruction(action, places))
+        if action != routine.Copy(0):
+            self.instructions.append(Instruction(action, places))
 
     def copy_of(self, place: Place, like: Node) -> Buffer:
         self.add(routine.Copy(like.nbytes), buffer := _buffer_for(like), place)

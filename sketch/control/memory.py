@@ -52,7 +52,7 @@ def placed(instructions: Sequence[Instruction], outputs: Sequence[Buffer]) -> li
             holders.get(buffer, buffer),
             Buffer("output", buffer.dtype, buffer.size, index),
         )
-        if place in rotated and buffer.nbytes < _LEAST_ROTATED_OUTPUT_BYTES:
+        if place in rotated and 0 < buffer.nbytes < _LEAST_ROTATED_OUTPUT_BYTES:
             done.append(_moved(Instruction(Copy(buffer.nbytes), (output, place)), {}))
         else:
             own[place] = output

@@ -12,16 +12,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sketch.control.unrolling import unrolled
 from sketch.dask import cuts
 from sketch.dask.blocks import Block, Whole
-from sketch.errors import SketchError, ValidationError
+from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir import graph
 from sketch.ir.checks import unread_checks
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.ndimage.filter import Filter
 from sketch.plan.checks import those_that_may_fail
-from sketch.recording import WorkloadSketch, graph_of, storable
+from sketch.recording import MAX_STEPS, WorkloadSketch, graph_of, storable
 from sketch.targets import workload_of
 from sketch.targets.budget import WorkloadCache
 from sketch.tensor_info import TensorInfo
@@ -91,7 +92,7 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
             "dask.apply: a Dask array cannot be changed in place; "
             "leave inplace=True out, and return the changed array"
         )
-    whole = graph_of(trace.sketch)
+    whole = _straight_graph_of(trace.sketch)
     given = {
         node: tuple(tuple(itertools.accumulate(sizes)) for sizes in array.chunks)
         for node, array in zip(whole.inputs.values(), arrays, strict=True)
@@ -107,6 +108,12 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     results = [_output(job, key, x, carried[x], arrays) for key, x in _roots(whole).items()]
     results, checks = results[: len(whole.outputs)], results[len(whole.outputs) :]
     return trace.assemble(_after(results, checks) if checks else results)
+
+
+def _straight_graph_of(sketch: WorkloadSketch) -> graph.Graph:
+    """A chunk's halo grows with every turn of a loop, so each turn is written out."""
+    with refusals_led_by("dask.apply:"):
+        return unrolled(graph_of(sketch), MAX_STEPS)
 
 
 def _roots(whole: graph.Graph) -> dict[str | int, graph.Node]:
@@ -183,7 +190,9 @@ def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: l
 def _run_block(output: str | int, region: Region, job: _Job, inputs: list[Array]) -> Any:
     wholes = _wholes.setdefault(job, {})
     if not wholes:
-        wholes.update({key: Whole(node) for key, node in _roots(graph_of(job.sketch)).items()})
+        wholes.update(
+            {key: Whole(node) for key, node in _roots(_straight_graph_of(job.sketch)).items()}
+        )
     block = Block(wholes[output], region).graph()
     key = job.token, output, _structure(block, wholes[output].constants)
 

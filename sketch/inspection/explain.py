@@ -1,5 +1,6 @@
 """A compiled plan as plain values, and as text."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from sketch.emit.describe import Fact, as_lines, describe_tensor
 from sketch.ir import stages
 from sketch.ir.graph import Origin
+from sketch.ir.routine import Enclosing
 from sketch.ir.stages import Access, Buffer, Plan
 
 
@@ -53,6 +55,18 @@ class Kernel:
     _reads: tuple[Flow, ...] = field(repr=False)
     _writes: tuple[Flow, ...] = field(repr=False)
     _bytes_written: int = field(repr=False)
+    # The loops around it, outermost first.
+    _loops: tuple[Enclosing, ...] = field(default=(), repr=False)
+
+    @property
+    def runs(self) -> int:
+        """How often it runs in a call. Its bytes and multiply-adds are those of one run."""
+        return math.prod(loop.turns for loop in self._loops)
+
+    @property
+    def _repeats(self) -> str:
+        loops = (f"{loop.turns:,} turns of loop {loop.number}" for loop in self._loops)
+        return f"{self.runs:,} times, in {', each with '.join(loops)}"
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -120,6 +134,7 @@ def explain(setting: str, arena_bytes: int, kernels: Sequence[Kernel]) -> str:
     for number, kernel in enumerate(kernels, 1):
         moved, unfused = format_bytes(kernel.bytes_moved), format_bytes(kernel.bytes_unfused)
         facts = [f"nodes:  {listed(kernel.nodes)}"] * bool(kernel.nodes) + [*kernel._description]
+        facts += [f"runs:   {kernel._repeats}"] * bool(kernel._loops)
         facts += [f"tuned:  {kernel.schedule}"] * (kernel.schedule != kernel.schedules[0])
         facts += [f"moves:  {moved}, against {unfused} unfused", f"ends:   {kernel.reason}"]
         lines += ["", f"kernel {number}: {kernel.name}", *(f"  {fact}" for fact in facts)]

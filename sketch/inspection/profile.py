@@ -28,6 +28,8 @@ class KernelProfile:
     limited_by: Literal["memory", "multiply-add"]
     # The names of its ONNX nodes.
     nodes: tuple[str, ...] = ()
+    # How often it runs in a call. The other figures are those of one run.
+    runs: int = 1
 
     @property
     def share_of_limit(self) -> float:
@@ -41,7 +43,7 @@ class Profile:
 
     @property
     def seconds(self) -> float:
-        return sum(kernel.seconds for kernel in self.kernels)
+        return sum(kernel.seconds * kernel.runs for kernel in self.kernels)
 
     def __str__(self) -> str:
         width = max([len("kernel"), *(len(kernel.name) for kernel in self.kernels)])
@@ -49,6 +51,8 @@ class Profile:
         lines += [
             f"{k.name:{width}}  {k.seconds * 1e6:9.1f} us  {k.gigabytes_per_second:7.1f}  "
             f"{k.share_of_limit:4.0%} ({k.limited_by}){_first_nodes(k)}"
+            + f", {k.runs:,} times"
+            * (k.runs > 1)
             for k in self.kernels
         ]
         return "\n".join([*lines, f"{'total':{width}}  {self.seconds * 1e6:9.1f} us"])
@@ -73,7 +77,9 @@ def profile_of(
         rate = kernel.bytes_moved / seconds / 1e9
         limit = peak if computes else memory
         bound: Literal["memory", "multiply-add"] = "multiply-add" if computes else "memory"
-        rows.append(KernelProfile(kernel.name, seconds, rate, limit, bound, kernel.nodes))
+        rows.append(
+            KernelProfile(kernel.name, seconds, rate, limit, bound, kernel.nodes, kernel.runs)
+        )
     return Profile(tuple(rows))
 
 

@@ -78,8 +78,8 @@ def _values(view: WorkloadView, prefix: str) -> dict[str, Any]:
         "prefix": prefix,
         "drawing": drawing,
         "install": None if can_draw else _INSTALL,
-        "moved": sum(kernel.bytes_moved for kernel in kernels),
-        "unfused": sum(kernel.bytes_unfused for kernel in kernels),
+        "moved": sum(kernel.bytes_moved * kernel.runs for kernel in kernels),
+        "unfused": sum(kernel.bytes_unfused * kernel.runs for kernel in kernels),
         "first_with_source": first_with_source,
     }
 

@@ -18,6 +18,8 @@ from sketch.native.arguments import (
 from sketch.native.calling import Callee, check_repeats
 from sketch.opencl import arrays
 from sketch.opencl.devices import Device, claim, open_device
+from sketch.opencl.linking import LinkedProgram
+from sketch.opencl.looping import LoadedRoutine
 from sketch.opencl.program import Program
 from sketch.opencl.running import Loaded, Place
 from sketch.tensor_info import TensorInfo
@@ -26,12 +28,12 @@ _KEPT_COPIERS = 16
 
 
 class DeviceExecutable(Callee[TensorInfo]):
-    def __init__(self, program: Program, device: Any) -> None:
+    def __init__(self, program: Program | LinkedProgram, device: Any) -> None:
         super().__init__(program.inputs, program.outputs)
         self.program, self._choice = program, device
         self._lock = ForkSafeLock()
         self._device: Device | None = None
-        self._loaded: Loaded | None = None
+        self._loaded: Loaded | LoadedRoutine | None = None
         # Where NumPy's arrays are copied to and from, by their places among inputs and outputs.
         self._staging: dict[int, Any] = {}
         self._copiers: dict[Program, Loaded] = {}
@@ -75,13 +77,19 @@ class DeviceExecutable(Callee[TensorInfo]):
         with self._lock, device.failures():
             loaded = self._ready()
             outputs = self._new_outputs(inputs) if outputs is None else outputs
-            # A call that fails a check must leave the arrays that it was given as they were.
-            self._run(loaded, inputs, outputs, given is not None and bool(self.program.checks))
+            # A call that fails a check, or is interrupted in a loop, must leave the arrays that it
+            # was given as they were.
+            may_stop = isinstance(self.program, LinkedProgram) or bool(self.program.checks)
+            self._run(loaded, inputs, outputs, given is not None and may_stop)
             device.queue.flush()
         return outputs if given is None else given
 
     def _run(
-        self, loaded: Loaded, inputs: Sequence[Any], outputs: Sequence[Any], spares_outputs: bool
+        self,
+        loaded: Loaded | LoadedRoutine,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        spares_outputs: bool,
     ) -> None:
         sources, after = self._sources(inputs)
         resident, places, aside = list(filter(is_on_device, inputs)), [], []
@@ -94,8 +102,9 @@ class DeviceExecutable(Callee[TensorInfo]):
                 aside += [(places[-1], output)] * bool(output.size)
         resident += filter(is_on_device, outputs)
         after += (event for array in resident for event in self._events_of(array))
-        if not loaded.enqueue(sources, places, after):
+        if loaded.is_idle:
             return
+        loaded.enqueue(sources, places, after)
         loaded.raise_faults()
         for place, output in aside:
             loaded.done = self._delivered(place, output, loaded.done)
@@ -109,8 +118,11 @@ class DeviceExecutable(Callee[TensorInfo]):
             array.queue.flush()
         return list(array.events)
 
-    def _ready(self) -> Loaded:
-        self._loaded = self._loaded or Loaded(self.program, self.device)
+    def _ready(self) -> Loaded | LoadedRoutine:
+        if isinstance(self.program, LinkedProgram):
+            self._loaded = self._loaded or LoadedRoutine(self.program, self.device)
+        else:
+            self._loaded = self._loaded or Loaded(self.program, self.device)
         return self._loaded
 
     def _checked(self, given: Sequence[Any]) -> list[Any]:

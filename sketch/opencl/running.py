@@ -55,6 +55,7 @@ class Loaded:
         if start.size:
             cl.enqueue_copy(device.queue, self._arena, start)
         self._steps = list(map(self._ready, program.steps))
+        self.is_idle = not program.steps
         # The events that end the last run.
         self.done: list[Any] = []
 

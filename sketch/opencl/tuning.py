@@ -7,13 +7,14 @@ from sketch.native import cache
 from sketch.opencl.budget import CHOICES, WorkGroups
 from sketch.opencl.devices import Device
 from sketch.opencl.executable import DeviceExecutable
+from sketch.opencl.linking import LinkedProgram
 from sketch.opencl.planning import DeviceKernel
 from sketch.opencl.program import Program
 from sketch.tuning import outlined, parse_record, winners
 
 
 def chosen_work_groups(
-    kernels: Sequence[DeviceKernel], program: Program, device: Device, tune: bool
+    kernels: Sequence[DeviceKernel], program: Program | LinkedProgram, device: Device, tune: bool
 ) -> list[WorkGroups]:
     """Each kernel's recorded choice. Without one, the default, or if `tune` the quickest."""
     if not (tune or cache.records()):
@@ -33,7 +34,9 @@ def chosen_work_groups(
     return choices(winners(keys, untried, WorkGroups(), trial)) if untried else current
 
 
-def _distinct_choices(program: Program, kernel: int, device: Device) -> list[WorkGroups]:
+def _distinct_choices(
+    program: Program | LinkedProgram, kernel: int, device: Device
+) -> list[WorkGroups]:
     """Those that this device would build otherwise than the default, and than each other."""
     launches = [step.launch for step in program.steps if step.kernel == kernel]
     found: dict[str, WorkGroups] = {}

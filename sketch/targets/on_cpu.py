@@ -17,6 +17,7 @@ from sketch.cpu.linking import link
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
 from sketch.inspection.explain import Kernel, Written, list_kernels
+from sketch.inspection.loops import list_routine
 from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order
 from sketch.ir.view import Order, dense_order, inverse
 from sketch.native import host
@@ -67,7 +68,7 @@ class NativeWorkload(Executable, Workload):
         super().__init__(program_of(generated), threads)
         self._recipe, self._is_dynamic = recipe, dynamic
         # Without the buffers, which hold packed weights that the program has copied.
-        self._planned = plan, [each._replace(buffers=()) for each in generated]
+        self._planned = routine, plans, [each._replace(buffers=()) for each in generated]
         self._listed: tuple[Kernel, ...] = ()
         self.target = chosen.name
         self._setting = f"{chosen.name} on {self.threads} thread{'s' * (self.threads != 1)}"
@@ -123,12 +124,17 @@ class NativeWorkload(Executable, Workload):
     @property
     def kernels(self) -> list[Kernel]:
         if not self._listed:
-            plan, generated = self._planned
+            routine, plans, generated = self._planned
+            plan = joined(plans)
             written = [
                 Written(x.code.name, x.code.source, facts_of(planned, x), x.schedule, x.schedules)
                 for planned, x in zip(plan.kernels, generated, strict=True)
             ]
-            self._listed = list_kernels(plan, written)
+            self._listed = (
+                list_routine(routine, plans, by_plan(written, plans))
+                if routine
+                else list_kernels(plan, written)
+            )
         return list(self._listed)
 
     @property

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NoReturn, Self
 
+from sketch.control.routines import by_plan, is_straight, joined, routine_of
 from sketch.errors import ValidationError
 from sketch.inspection.explain import Kernel, Written, list_kernels
+from sketch.inspection.loops import list_routine
 from sketch.inspection.profile import amounts_of
 from sketch.ir.graph import Graph
 from sketch.opencl.budget import CHOICES
@@ -12,6 +14,8 @@ from sketch.opencl.devices import headers
 from sketch.opencl.executable import DeviceExecutable
 from sketch.opencl.generating import generate_kernel
 from sketch.opencl.limits import limit_program
+from sketch.opencl.linking import LinkedProgram, link
+from sketch.opencl.looping import LoadedRoutine
 from sketch.opencl.planning import make_plan
 from sketch.opencl.program import Program, assemble
 from sketch.opencl.running import Loaded
@@ -36,6 +40,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
         device: Any = None,
     ) -> None:
         self._graph, self._recipe, self._fuses, self._tunes = graph, recipe, fuse, tune
+        self._routine = None if is_straight(graph) else routine_of(graph)
         super().__init__(self._planned(inputs, outputs, has_float64=True), device)
         if tune:
             with self.device.failures():
@@ -53,6 +58,8 @@ class DeviceWorkload(DeviceExecutable, Workload):
             Written(each.name, each.source, each.facts, choices[number], CHOICES)
             for number, each in enumerate(self._generated)
         ]
+        if self._routine:
+            return list(list_routine(self._routine, self._plans, by_plan(written, self._plans)))
         return list(list_kernels(self._plan, written))
 
     @property
@@ -70,12 +77,17 @@ class DeviceWorkload(DeviceExecutable, Workload):
 
     def _planned(
         self, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo], has_float64: bool
-    ) -> Program:
-        self._plan = make_plan(self._graph, self._fuses, has_float64)
+    ) -> Program | LinkedProgram:
+        graphs = self._routine.graphs if self._routine else [self._graph]
+        self._plans = [make_plan(graph, self._fuses, has_float64) for graph in graphs]
+        self._plan = joined(self._plans)
         self._generated = list(map(generate_kernel, self._plan.kernels))
-        return assemble([x.launches for x in self._generated], inputs, outputs)
+        launches = [x.launches for x in self._generated]
+        if self._routine:
+            return link(self._routine, by_plan(launches, self._plans), inputs, outputs)
+        return assemble(launches, inputs, outputs)
 
-    def _ready(self) -> Loaded:
+    def _ready(self) -> Loaded | LoadedRoutine:
         if self._loaded is None:
             program = self.program
             if "float64" in self.device.lacks and any(x.launch.has_float64 for x in program.steps):

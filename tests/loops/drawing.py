@@ -11,9 +11,10 @@ import sys
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 
 import sketch as sk
-from sketch import loops
+from sketch import loops, ops
 
 SHAPES = [(), (5,), (1, 5), (4, 5), (3, 4, 5)]
 MODULUS = 97
@@ -66,12 +67,13 @@ class Writer:
     def write_step(self):
         rng, dtype = self.rng, self.dtype
         kinds = ["mix", "mix", "roll", "sum", "flip", "read", "write", "write", "count", "reshape"]
+        kinds += ["check"] * (rng.random() < 0.4)
         kind = rng.choice(kinds + ["loop"] * (4, 2, 0)[self.depth])
         x, shape = self.array(least_rank=kind in ("roll", "flip", "read", "write"))
         if kind == "mix":
             other = self.value(rng.choice([shape, shape, (), shape[-1:]]), dtype)
             self.add((kind, x, other, rng.randrange(1, 9)), (shape, dtype))
-        elif kind in ("roll", "flip"):
+        elif kind in ("roll", "flip", "check"):
             self.add((kind, x), (shape, dtype))
         elif kind == "sum":
             self.add((kind, x), ((), dtype))
@@ -158,6 +160,8 @@ def evaluate(program, arguments, runner):
             )
         elif kind == "mix":
             x = (x * rest[2] + values[rest[1]]) % MODULUS
+        elif kind == "check":
+            x = runner.check(x, x != MODULUS - 1, "drawn: the greatest number")
         elif kind == "roll":
             x = np.concatenate([x[1:], x[:1]])
         elif kind == "flip":
@@ -172,6 +176,11 @@ def evaluate(program, arguments, runner):
 
 class InNumPy:
     constant = staticmethod(np.array)
+
+    def check(self, x, holds, message):
+        if not holds.all():
+            raise ValueError(message)
+        return x
 
     def box(self, x, starts, shape):
         corner = [
@@ -200,6 +209,7 @@ class InNumPy:
 
 class InSketch:
     read, write = staticmethod(loops.read_part), staticmethod(loops.write_part)
+    check = staticmethod(ops.check)
 
     def __init__(self, program):
         self.sketch = sk.WorkloadSketch()
@@ -214,8 +224,13 @@ class InSketch:
 
 def compare(program, arrays, run):
     before = [x.copy() for x in arrays]
+    try:
+        expected = evaluate(program, before, InNumPy())
+    except ValueError:
+        with pytest.raises(ValueError, match="the greatest number"):
+            run(*arrays)
+        return
     results = run(*arrays)
-    expected = evaluate(program, before, InNumPy())
     for result, wanted in zip([*results, *arrays], [*expected, *before], strict=True):
         np.testing.assert_array_equal(result, wanted, strict=True)
 

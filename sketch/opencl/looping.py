@@ -1,0 +1,159 @@
+"""Runs a routine on a device. The host takes the turns, and the arrays stay where they are."""
+
+import itertools
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch.ir import routine
+from sketch.ir.graph import Array
+from sketch.ir.routine import CopiedAxis, Counter, Pointer
+from sketch.ir.stages import Buffer
+from sketch.opencl.devices import Device
+from sketch.opencl.linking import LinkedProgram
+from sketch.opencl.running import Loaded, Place
+
+# The host stays at most so many turns ahead, which keeps the queue short and Ctrl-C prompt.
+_TURNS_AHEAD = 3
+_TIMED_TURNS = 3
+
+
+class LoadedRoutine:
+    """It is used as a `Loaded` is."""
+
+    is_idle = False
+
+    def __init__(self, program: LinkedProgram, device: Device) -> None:
+        self.program, self.device = program, device
+        instructions = program.routine.instructions
+        device.require(program.arena_at + program.arena_bytes)
+        graphs = (x.action for x in instructions if isinstance(x.action, routine.Compute))
+        self.parts = {x: Loaded(y, device) for x, y in zip(graphs, program.parts, strict=True)}
+        blocks = {at: device.empty(n, "an array") for at, n in program.block_bytes.items()}
+        self.places: dict[routine.Place, Place] = {
+            buffer: Place(blocks[at]) for buffer, at in program.blocks.items()
+        }
+        self._weights = []
+        for place in dict.fromkeys(x for each in instructions for x in each.places):
+            if isinstance(place, Buffer) and place.value is not None:
+                self._weights.append(device.weights(place.value if place.size else np.zeros(1)))
+                self.places[place] = Place(self._weights[-1].buffer)
+        self.done: list[Any] = []
+
+    def enqueue(
+        self,
+        inputs: Sequence[Place],
+        outputs: Sequence[Place],
+        after: Sequence[Any],
+        queue: Any = None,
+    ) -> list[Any]:
+        """Returns each step's last event. On a `queue` for timing, loops take only a few turns."""
+        self.done = [*self.done, *after]
+        return _Call(self, inputs, outputs, queue).run()
+
+    def raise_faults(self) -> None:
+        """There is none left: a check is looked at as soon as it has run."""
+
+
+class _Call:
+    def __init__(
+        self, loaded: LoadedRoutine, inputs: Sequence[Place], outputs: Sequence[Place], queue: Any
+    ) -> None:
+        self._loaded, self._cl = loaded, loaded.device.cl
+        self._queue, self._is_timed = queue or loaded.device.queue, queue is not None
+        self._places, sides = dict(loaded.places), {"input": inputs, "output": outputs}
+        for place in (x for each in loaded.program.routine.instructions for x in each.places):
+            if isinstance(place, Buffer) and place.space in sides:
+                self._places[place] = sides[place.space][place.index]
+        self._counters: dict[routine.Place, int] = {}
+        # The tables of starts that cannot change during the call.
+        self._tables: dict[Buffer, Array] = {}
+        self._events: dict[routine.Compute, list[Any]] = {}
+
+    def run(self) -> list[Any]:
+        instructions, at = self._loaded.program.routine.instructions, 0
+        loops: list[tuple[int, int]] = []
+        ends: deque[list[Any]] = deque()
+        while at < len(instructions):
+            (action, places, _), at = instructions[at], at + 1
+            if isinstance(action, routine.Repeat):
+                self._counters[places[0]] = 0
+                loops.append(
+                    (min(action.turns, _TIMED_TURNS) if self._is_timed else action.turns, at)
+                )
+            elif isinstance(action, routine.End):
+                self._counters[places[0]] += 1
+                if self._counters[places[0]] < loops[-1][0]:
+                    at = loops[-1][1]
+                else:
+                    loops.pop()
+                ends.append(self._loaded.done)
+                for event in ends.popleft() if len(ends) > _TURNS_AHEAD else ():
+                    event.wait()
+            else:
+                self._take(action, places)
+        return [event for events in self._events.values() for event in events]
+
+    def _take(self, action: object, places: Sequence[routine.Place]) -> None:
+        addresses = self._places
+        match action:
+            case routine.Compute():
+                self._compute(action, [addresses[x] for x in places])
+            case routine.Swap():
+                first, second = places
+                addresses[first], addresses[second] = addresses[second], addresses[first]
+            case routine.Point(offset, moves):
+                for (most, stride), start in zip(moves, places[2:], strict=True):
+                    offset += min(max(self._start(start), 0), most) * stride
+                buffer, byte = addresses[places[1]]
+                addresses[places[0]] = Place(buffer, byte + offset)
+            case routine.Copy(nbytes, axes):
+                self._copy(addresses[places[0]], addresses[places[1]], nbytes, axes)
+
+    def _compute(self, action: routine.Compute, places: Sequence[Place]) -> None:
+        loaded, count = self._loaded, len(action.graph.inputs)
+        part = loaded.parts[action]
+        self._events[action] = part.enqueue(
+            places[:count], places[count:], loaded.done, self._queue
+        )
+        loaded.done = loaded.done if part.is_idle else part.done
+        if not self._is_timed:
+            part.raise_faults()
+
+    def _start(self, place: routine.Place) -> int:
+        """Only a start that kernels compute makes the host wait for the device in each turn."""
+        if isinstance(place, Counter):
+            return self._counters[place]
+        table: routine.Place = place
+        while isinstance(table, Pointer) and table.base:
+            table = table.base
+        if not (isinstance(table, Buffer) and table.space in ("input", "constant")):
+            return int(self._read(place, 1)[0])
+        if table not in self._tables:
+            self._tables[table] = self._read(table, table.size)
+        return int(self._tables[table][(self._places[place].byte - self._places[table].byte) // 8])
+
+    def _read(self, place: routine.Place, count: int) -> Array:
+        numbers, (buffer, byte) = np.empty(count, np.int64), self._places[place]
+        after = self._loaded.done
+        self._cl.enqueue_copy(self._queue, numbers, buffer, src_offset=byte, wait_for=after)
+        return numbers
+
+    def _copy(self, target: Place, source: Place, nbytes: int, axes: Sequence[CopiedAxis]) -> None:
+        """One command copies a box of up to two axes, besides the bytes that lie in a row."""
+        outer, inner = axes[:-2], axes[:-3:-1]
+        for index in itertools.product(*(range(axis.length) for axis in outer)):
+            steps = list(zip(index, outer, strict=True))
+            to = target.byte + sum(i * axis.target_stride for i, axis in steps)
+            of = source.byte + sum(i * axis.source_stride for i, axis in steps)
+            box: dict[str, object] = {"src_offset": of, "dst_offset": to, "byte_count": nbytes}
+            if inner:
+                lengths, to_pitches, of_pitches = zip(*inner, strict=True)
+                box = {"src_origin": (of,), "dst_origin": (to,), "region": (nbytes, *lengths)}
+                box |= {"src_pitches": of_pitches, "dst_pitches": to_pitches}
+            buffers, after = (target.buffer, source.buffer), self._loaded.done
+            self._loaded.done = [
+                self._cl.enqueue_copy(self._queue, *buffers, **box, wait_for=after)
+            ]
