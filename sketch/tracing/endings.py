@@ -57,7 +57,7 @@ class Ending:
                 "the function returned a dict with a tensor as a key; use int() or float()"
             )
         shown, constants = signature_of(self._returned, []), [x.key for x in self._constants]
-        # Equal for calls that the same trace would serve.
+        # Equal for calls that the same trace would serve, but for the tape's numbers.
         self.key: Hashable = tape.step.serial, shown, *self._changed, None, *constants
 
     def _numbered(self, tape: Tape, leaf: Any) -> Any:
@@ -121,7 +121,7 @@ class Ending:
                 "recorded; pass a tensor of the calling jit function"
             )
         given = [x if isinstance(x, Tensor) else tape.host.constant(x) for x in tape.inputs]
-        values = Lowering(tape.step, tape.host, given).values
+        values = Lowering(tape.step, tape.host, tape.draft.numbers, given).values
 
         def handed_over(leaf: Any, path: Path) -> Any:
             if type(leaf) is _Kept:

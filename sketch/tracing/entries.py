@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
@@ -16,15 +17,18 @@ from sketch.tracing import signatures
 from sketch.tracing.arguments import Call
 from sketch.tracing.footprints import footprint_of_trace, objects_in
 from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, guard_for
+from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.running import Run, Subject
 from sketch.tracing.trace import Trace
 from sketch.workload import Workload
 
 clock = itertools.count()
+_VARYING = Doubt("its numbers vary")
+_UNSEARCHED = Doubt("its last call had a break or other numbers")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Entry:
     trace: Trace
     # Whether the function would record the same again, and do nothing else.
@@ -36,6 +40,9 @@ class Entry:
     doubted: int = 0
     # Where the function runs at each call, what its tape has to end with for `trace` to serve.
     ending: Hashable = None
+    numbers: Sequence[Any] = ()
+    # Set once a call has ended alike but for its numbers.
+    rebinding: Rebinding | None = None
     # The arrays that the function is known to read, other than its arguments.
     captured: Sequence[Array] = ()
     last_used: int = 0
@@ -99,6 +106,10 @@ class Entries:
         self.lock = ForkSafeLock()
         # The bytes of the entries that have not been held against the budget yet.
         self._untallied = 0
+        # By a tape's ending, the latest entry that had it, for as long as that is kept.
+        self._siblings: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
+        # The hashes of the latest calls' signatures and numbers that had no entry of their own.
+        self._passing: set[int] = set()
 
     def proven(self, call: Call, signature: Hashable) -> Entry | None:
         """Returns an entry that serves the call without the function, if there is one."""
@@ -142,16 +153,36 @@ class Entries:
             fixed += [(None, brief(x), x) for x in others if type(x) not in signatures.SCALARS]
         return guard_for(self._subject.function, fixed)
 
-    def add(self, run: Run, signature: Hashable, proof: Proof | None) -> Entry | None:
-        """Returns the entry for a function that has just run, if it was one graph."""
-        if (ending := run.ending()) is None:
+    def with_other_numbers(self, run: Run, ending: Hashable, signature: Hashable) -> Entry | None:
+        """Returns an entry for just this call, if one that is kept differs only in its numbers.
+
+        A call that comes again gets an entry of its own, so that later ones may skip the function.
+        """
+        kept, numbers = self._siblings.get(ending), run.tape.draft.numbers
+        if kept is None or kept.compiled is None:
             return None
+        if numbers == kept.numbers or (call := hash((signature, *numbers))) in self._passing:
+            return None
+        kept.rebinding = kept.rebinding or Rebinding(kept.compiled, kept.values, kept.numbers)
+        if (values := kept.rebinding.constants_for(numbers, run.sketch_with)) is None:
+            return None
+        if len(self._passing) >= self._size:
+            self._passing.clear()
+        self._passing.add(call)
+        kept.last_used = next(clock)
+        return replace(kept, values=values, doubt=_VARYING)
+
+    def add(
+        self, run: Run, ending: Hashable, signature: Hashable, proof: Proof | None
+    ) -> Entry | None:
+        """Returns the entry for a function that has just run, and has that `ending`."""
         if proof is None:
             # It is too late for a guard, but the owner decides what is compiled in.
             late = self.search(run.call, signature)
-            proof = late._replace(guard=None, doubt=late.doubt or Doubt("it has had a break"))
+            proof = late._replace(guard=None, doubt=late.doubt or _UNSEARCHED)
         earlier = self.current.get(signature)
-        if earlier is not None and (earlier.ending, earlier.owner) == (ending, proof.owner):
+        now = ending, run.tape.draft.numbers, proof.owner
+        if earlier is not None and (earlier.ending, earlier.numbers, earlier.owner) == now:
             entry = self._judged(run, earlier.trace, proof, earlier.doubted)
             entry.values, entry.direct = earlier.values, earlier.direct
             entry.compiled, entry._footprint = earlier.compiled, earlier._footprint
@@ -159,12 +190,12 @@ class Entries:
             entry = self._judged(run, trace, proof, earlier.doubted if earlier else 0)
         else:
             return None
-        entry.ending = ending
-        if run.tape.step.has_checks:
-            steps = run.tape.step.path()
-            entry.failing = list(dict.fromkeys(x.place for x in steps if x.may_fail and x.place))
+        entry.ending, entry.numbers, _ = now
+        entry.failing = run.tape.step.listing.places if run.tape.step.has_checks else ()
         with self.lock:
             self.budget.note_miss(signature)
+            if entry.numbers:
+                self._siblings[ending] = entry
             return self.remember(signature, entry)
 
     def _judged(self, run: Run, trace: Trace, proof: Proof, doubted: int) -> Entry:

@@ -23,7 +23,8 @@ from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo, brief
 from sketch.tracing import results
 from sketch.tracing.arguments import Call, copied, with_elements
-from sketch.tracing.entries import Entries, Entry, clock
+from sketch.tracing.bypass import Bypass
+from sketch.tracing.entries import Entries, Entry, Proof, clock
 from sketch.tracing.parameters import Layout, Parameters
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.running import Run, Subject, inline
@@ -37,6 +38,8 @@ from sketch.tracing.tape.stretches import Compiler
 from sketch.tracing.tape.tape import Tape
 from sketch.tracing.trace import Trace
 from sketch.workload import Workload
+
+_PLAIN = frozenset([ndarray])
 
 
 class JitFunction(Wrapper):
@@ -89,8 +92,9 @@ class JitFunction(Wrapper):
         self._entries = entries = Entries(subject, self._cache_size, budget, options, self.dynamic)
         self._current = entries.current
         self._compiler = Compiler(Tree(), profile, entries.graphs, budget, entries.lock)
-        # Whether the last call was not one graph, and whether that was ever so.
-        self._has_just_broken = self.has_broken = False
+        self._bypass = Bypass(function)
+        # Whether the last call left no entry, and whether any has not been one graph.
+        self._has_just_passed = self.has_broken = False
         # Whether any call has been one that a later one could not skip.
         self._runs_again = False
         # With `inplace`, the arrays that it was last found to read, which no argument may overlap.
@@ -196,14 +200,17 @@ class JitFunction(Wrapper):
         tape = Tape(self._compiler, is_one_graph=True, journal=journal)
         with Run(self._subject, tape, call, arrays) as run:
             run.execute()
-            entry = self._entries.add(run, signature, proof)
+            entry = self._entries.add(run, run.ending(), signature, proof)
             run.let_go()
         assert entry is not None
         self._note_call(entry)
         return entry
 
     def _call_in_general(self, call: Call, arrays: list[Any], signature: Hashable, out: Any) -> Any:
-        if not all(type(each) is ndarray for each in arrays):
+        if _PLAIN.issuperset(map(type, arrays)):
+            if self._bypass.counts and out is None and self._bypass.serves(signature):
+                return self._bypass(call)
+        else:
             outer, tensors = current_tape.get(), [each for each in arrays if type(each) in LAZY]
             if outer is not None and out is None and any(map(outer.has_varying, tensors)):
                 return inline(self._subject, outer, call, arrays, self._strict)
@@ -253,30 +260,49 @@ class JitFunction(Wrapper):
         is_strict = self._compiler.profile is not None if journal else self._strict
         is_strict &= not is_disabled
         tape = Tape(self._compiler, is_strict=is_strict, is_disabled=is_disabled, journal=journal)
+        tape.runs_again = self.has_broken
         with tape.compiling():
-            # A function that has just had a break will most likely have one again.
-            is_searched = journal is not None or not self._has_just_broken
+            # A function that has just had a break or new numbers will most likely have them again.
+            is_searched = journal is not None or not self._has_just_passed
             proof = self._entries.search(call, signature) if is_searched else None
         if proof is not None and self._inplace:
             self._captured = proof.captured
         with Run(self._subject, tape, call, arrays) as run:
             run.execute()
             with tape.compiling():
-                if (entry := self._entries.add(run, signature, proof)) is not None:
-                    self._entries.compile(entry)
-            self._note_call(entry)
+                entry = self._entry_of(run, signature, proof)
             if outer is not None and (entry is None or entry.doubt):
                 outer.effects.note("it calls a jit function that runs at each call")
             if entry is not None:
                 with suppress(NotFinite):
                     return self._run_whole(run, entry, out)
-            return run.finish(out, self._captured)
+            result = run.finish(out, self._captured)
+            may_bypass = self._settings["layout"] is None and not (self._inplace or self._strict)
+            if entry is None and may_bypass and not is_disabled:
+                is_bypassed = self._bypass.note(tape, call, arrays, signature)
+                if journal is not None:
+                    journal.is_bypassed = is_bypassed
+            return result
+
+    def _entry_of(self, run: Run, signature: Hashable, proof: Proof | None) -> Entry | None:
+        """Returns the compiled entry of a function that has just run, if it was one graph."""
+        entries, entry = self._entries, None
+        if (ending := run.ending()) is not None:
+            if not run.tape.journal and (
+                entry := entries.with_other_numbers(run, ending, signature)
+            ):
+                self._has_just_passed = True
+                return entry
+            if (entry := entries.add(run, ending, signature, proof)) is not None:
+                entries.compile(entry)
+        self._note_call(entry)
+        return entry
 
     def _note_call(self, entry: Entry | None) -> None:
         """`entry` is that of a function which has just run, or None if it was not one graph."""
-        self._has_just_broken = entry is None
+        self._has_just_passed = entry is None
         self.has_broken |= entry is None
-        self._runs_again |= entry is None or entry.doubt is not None
+        self._runs_again |= entry is None or entry.doubt is not None or bool(entry.values)
         if not self._runs_again:
             # Its steps would serve no later call.
             self._compiler.tree.clear()

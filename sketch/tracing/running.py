@@ -17,12 +17,14 @@ from sketch import ops
 from sketch.errors import ValidationError, is_own_frame, joined, warn
 from sketch.native.arguments import is_on_device
 from sketch.protocols import CONTAINER_PACKAGES, package_of
+from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 from sketch.tensor_info import MAX_RANK, TensorInfo, check_shape, plainest
 from sketch.tracing import results
 from sketch.tracing.arguments import Argument, Arguments, Call
 from sketch.tracing.endings import Ending
 from sketch.tracing.interception.calls import call_followed
+from sketch.tracing.looping.visits import end_loops
 from sketch.tracing.parameters import Parameters
 from sketch.tracing.selections import UNKNOWN_LENGTH
 from sketch.tracing.signatures import Path, has_own_rules, is_torch, map_leaves, parts_of
@@ -104,7 +106,7 @@ class Run:
         with tape.lock:
             try:
                 tape.effects.prune()
-                if is_functions and tape.failure is None and tape.step.has_checks:
+                if is_functions and tape.failure is None and tape.has_checks:
                     # In plain Python, an earlier step's error would have come first.
                     self._run_what_is_held()
                 # A traceback keeps all the function's tensors alive, though few look at them.
@@ -146,6 +148,7 @@ class Run:
         finally:
             current_tape.reset(token)
             tape.frame = None
+            end_loops(tape)
         self.seconds, self._has_returned = time.thread_time() - start, True
         self._kept = arguments.arrays if subject.inplace else []
         if tape.failure is not None:
@@ -208,6 +211,12 @@ class Run:
             if self.tape.is_strict:
                 raise
             return None
+
+    def sketch_with(self, numbers: Sequence[Any]) -> WorkloadSketch:
+        """Returns the sketch that such a call would have had with other numbers."""
+        assert self._ending is not None
+        lowering = self.tape.compiler.lowering(self.tape.step, numbers)
+        return self._ending.trace(lowering, self.call).sketch
 
     def on_host(self) -> Any:
         """Records the call in the sketch that its tensors are of, and returns tensors of that."""

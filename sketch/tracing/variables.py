@@ -8,13 +8,13 @@ read by applying the op again if the memory that they share has been written sin
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch import ops, protocols
+from sketch import loops, ops, protocols
 from sketch.errors import UnsupportedCall, ValidationError
-from sketch.ir.graph import Transpose
+from sketch.ir.graph import Shape, Transpose
 from sketch.ir.view import View, inverse
 from sketch.numpy_api.filling import assigned
 from sketch.ops.application import Application
@@ -55,6 +55,13 @@ def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
     return operator
 
 
+class _Box(NamedTuple):
+    """What makes a view whose place is known only at run time."""
+
+    starts: list[Any]
+    shape: Shape
+
+
 class Variable(Tensor):
     __slots__ = ("_held", "_indices", "_is_order_unsure", "_is_read_only", "_is_scalar", "_made_by",
                  "_memory", "_parent", "_strides", "_writes_seen")  # fmt: skip
@@ -66,7 +73,7 @@ class Variable(Tensor):
         self._strides = laid_out
         self._memory, self._writes_seen = Memory(), 0
         self._parent: Variable | None = None
-        self._made_by: Application | None = None
+        self._made_by: Application | _Box | None = None
         # Of a view that computed indices pick, as they were then.
         self._indices: list[Any] = []
         # NumPy's scalars are immutable, unlike its 0-d arrays.
@@ -90,8 +97,11 @@ class Variable(Tensor):
             variable = variable._parent
         for view in reversed(stale):
             assert view._made_by is not None
-            op, attributes = OPS[view._made_by.name], view._made_by.attributes
-            view._held = self._sketch._record(op, [variable._held, *view._indices], attributes)
+            if isinstance(made_by := view._made_by, _Box):
+                view._held = loops.read_part(variable._held, made_by.starts, made_by.shape)
+            else:
+                inputs = [variable._held, *view._indices]
+                view._held = self._sketch._record(OPS[made_by.name], inputs, made_by.attributes)
             view._writes_seen, variable = self._memory.writes, view
         return self._held
 
@@ -157,6 +167,25 @@ class Variable(Tensor):
         view._is_read_only |= self._is_read_only
         return True
 
+    def _box(self, starts: Sequence[Any], shape: Shape) -> Variable:
+        """Returns the view of that shape whose first corner is at `starts`, which may be tensors."""
+        box = _Box([value_of(each) for each in starts], shape)
+        view = Variable(loops.read_part(self._current(), box.starts, shape))
+        laid_out = self._strides or View.dense(self.shape)
+        for axis, length in enumerate(shape):
+            laid_out = laid_out.select(axis, range(length))
+        view._strides = None if strides.is_contiguous(laid_out, shape, "c") else laid_out
+        view._parent, view._made_by = self, box
+        view._memory, view._writes_seen = self._memory, self._memory.writes
+        view._is_read_only, view._is_order_unsure = self._is_read_only, self._is_order_unsure
+        return view
+
+    def _alike(self, held: Tensor) -> Variable:
+        """Returns a new array that lies as this one does, and holds a tensor of any sketch."""
+        other = Variable(held, self._strides)
+        other._is_scalar, other._is_order_unsure = self._is_scalar, self._is_order_unsure
+        return other
+
     def _write(self, value: Tensor) -> None:
         """Replaces every element. `value` has this shape."""
         value, own = value_of(value), self._current()
@@ -207,8 +236,9 @@ class Variable(Tensor):
             return Selection.assign(self, key, value)
         # `x[key] += 1` has written through the view already, and now assigns that view.
         made_by = value._made_by if type(value) is Variable and value._parent is self else None
-        if made_by and made_by.name == "slice" and made_by.attributes["key"] == plain(key):
-            return None
+        if type(made_by) is Application and made_by.name == "slice":
+            if made_by.attributes["key"] == plain(key):
+                return None
         return self._write(ops.assign(self, assigned(self, key, value), key))
 
     __iadd__, __isub__ = _in_place("+", "__add__"), _in_place("-", "__sub__")
@@ -251,8 +281,10 @@ def _with_layout(tensor: Tensor, layout: str | None) -> Tensor:
     return tensor if tensor.layout == layout else ops.with_layout(tensor, layout)
 
 
-def _undone(made_by: Application, parent: Tensor, view: Tensor) -> Tensor:
+def _undone(made_by: Application | _Box, parent: Tensor, view: Tensor) -> Tensor:
     """The parent whose view has the elements of `view`."""
+    if isinstance(made_by, _Box):
+        return loops.write_part(parent, view, made_by.starts)
     if made_by.name == "slice":
         return ops.assign(parent, view, **made_by.attributes)
     if made_by.name == "view":

@@ -7,7 +7,7 @@ import numpy as np
 
 import sketch as sk
 from sketch.tracing.running import Run
-from sketch.tracing.tape.stretches import Allowance
+from sketch.tracing.tape.costs import Costs
 
 X = np.arange(1, 7, dtype="float32")
 GRID = np.arange(24, dtype="float32").reshape(4, 6)
@@ -41,7 +41,7 @@ def forced(mode):
             if name.startswith("sketch.tracing.") and hasattr(module, "SMALL"):
                 stack.enter_context(mock.patch.object(module, "SMALL", 0))
         if mode == "compiled":
-            stack.enter_context(mock.patch.object(Allowance, "objection", lambda *_: None))
+            stack.enter_context(mock.patch.object(Costs, "objection", lambda *_: None))
         yield
 
 

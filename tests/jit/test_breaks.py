@@ -9,7 +9,6 @@ import itertools
 import logging
 import math
 import pickle
-import sys
 import threading
 import tracemalloc
 import types
@@ -429,7 +428,7 @@ def test_small_stretches_compile_nothing_and_large_ones_do(compiles):
     assert len(compiles) == 2
 
 
-def test_a_long_loop_is_cut_and_keeps_no_turn(monkeypatch, compiles):
+def test_a_long_loop_keeps_no_turn(compiles):
     def f(x):
         total = np.zeros_like(x)
         for _ in range(600):
@@ -437,7 +436,6 @@ def test_a_long_loop_is_cut_and_keeps_no_turn(monkeypatch, compiles):
             total = total + x
         return total
 
-    monkeypatch.setattr(sys.modules["sketch.tracing.tape.tape"], "LONGEST", 200)
     x = LARGE[:100]
     assert_identical((jitted := sk.jit(f))(x), f(x))
     assert len(compiles) <= 5

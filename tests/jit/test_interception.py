@@ -11,6 +11,7 @@ import hashlib
 import io
 import json
 import operator
+import sys
 import traceback
 import types
 import warnings
@@ -27,6 +28,7 @@ import xarray as xr
 
 import sketch as sk
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
+from sketch.tracing.looping.variables import carried_values
 from tests.jit.support import GRID, X, assert_like_python, assert_same, counting
 
 TABLE = np.arange(30.0) ** 2
@@ -279,8 +281,18 @@ def test_rewritten_code_does_what_the_original_does():
     def hook(name, returned):
         return lambda *given: calls.update([name]) or given[min(returned, len(given) - 1)]
 
+    def loop_hook(name):
+        def assigning(loop, *_):
+            """Two calls in three assign the variables, and one of those goes on without hooks."""
+            calls.update([name])
+            values = carried_values(sys._getframe(1), loop) if calls[name] % 3 else None
+            return None if values is None else (*values, calls[name] % 3 == 2)
+
+        return assigning
+
     returned = {"attribute": 2}
-    rewriter = Rewriter(Hooks(*(hook(name, returned.get(name, 0)) for name in Hooks._fields)))
+    hooks = Hooks(*(hook(name, returned.get(name, 0)) for name in Hooks._fields))
+    rewriter = Rewriter(hooks._replace(turning=loop_hook("turning"), leaving=loop_hook("leaving")))
 
     def loaded(module, prepare):
         with open(module.__file__, encoding="utf-8") as file:

@@ -6,19 +6,24 @@ The formats of the two tables are those of CPython's InternalDocs, which hold fr
 from __future__ import annotations
 
 import dis
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 # The kinds of entry in the table of source positions, and how many code units one can cover.
 _LONG_ENTRY, _EMPTY_ENTRY, _UNITS_OF_AN_ENTRY = 14, 15, 8
+# The code does not go on to the next instruction after one of these.
+LAST_IN_BLOCK = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT", "RAISE_VARARGS",
+                 "RERAISE", "RETURN_CONST", "RETURN_VALUE")  # fmt: skip
 
 
 class Instruction(NamedTuple):
     name: str
     argument: int = 0
-    # The offset, in the original code, of the instruction that it jumps to.
-    target: int | None = None
+    # The label of the block that it jumps to, which has to lie the way that its name says.
+    target: Hashable = None
 
 
 class Handler(NamedTuple):
@@ -29,6 +34,16 @@ class Handler(NamedTuple):
     target: int
     depth: int
     lasti: bool
+
+
+class Block(NamedTuple):
+    """Instructions that have the source position and the handler of the one at offset `origin`."""
+
+    label: Hashable
+    origin: int
+    instructions: Sequence[Instruction]
+    # Gives the label for the offset of a handler.
+    label_of: Callable[[int], Hashable] = int
 
 
 # How many units of inline cache follow each instruction. It is learnt from the code that is read.
@@ -56,41 +71,41 @@ def handlers_of(code: CodeType) -> list[Handler]:
     return [Handler(*entry) for entry in bytecode.exception_entries]
 
 
-def assembled(code: CodeType, edits: Mapping[int, Sequence[Instruction]], **parts: Any) -> CodeType:
-    """Returns `code` with `edits[offset]` in place of each instruction, and with other `parts`.
-
-    The new instructions keep the source position and the handlers of the one that they replace.
-    """
-    flat = [(offset, each) for offset, group in edits.items() for each in group]
-    arguments = [each.argument if each.target is None else 0 for _, each in flat]
-    # A jump that needs a prefix moves other instructions, which may lengthen other jumps.
-    while True:
-        starts, ends, size = dict[int, int](), [], 0
-        for (offset, each), argument in zip(flat, arguments, strict=True):
-            starts.setdefault(offset, size)
-            ends.append(size := size + len(_encoded(each.name, argument)) // 2)
-        settled = [
-            each.argument if each.target is None else abs(starts[each.target] - end)
-            for (_, each), end in zip(flat, ends, strict=True)
-        ]
-        if settled == arguments:
-            break
-        arguments = settled
-    starts[len(code.co_code)] = size
-    chunks = [_encoded(each.name, value) for (_, each), value in zip(flat, arguments, strict=True)]
-    positions = list(code.co_positions())
-    located = [
-        (positions[offset // 2], len(chunk) // 2)
-        for (offset, _), chunk in zip(flat, chunks, strict=True)
+def assembled(code: CodeType, blocks: Sequence[Block], **parts: Any) -> CodeType:
+    """Returns `code` with the blocks in place of its instructions, and with other `parts`."""
+    flat = [each for block in blocks for each in block.instructions]
+    counts = [len(block.instructions) for block in blocks]
+    firsts = list(itertools.accumulate(counts, initial=0))
+    places = {block.label: first for block, first in zip(blocks, firsts, strict=False)}
+    jumps = {n: places[each.target] for n, each in enumerate(flat) if each.target is not None}
+    chunks = [
+        _encoded(each.name, 0 if n in jumps else each.argument) for n, each in enumerate(flat)
     ]
+    # A jump that needs a prefix moves other instructions, which may lengthen other jumps.
+    size = None
+    while (starts := [0, *itertools.accumulate(len(x) // 2 for x in chunks)])[-1] != size:
+        size = starts[-1]
+        for n, place in jumps.items():
+            chunks[n] = _encoded(flat[n].name, abs(starts[place] - starts[n + 1]))
+    spans = list(itertools.pairwise(starts[first] for first in firsts))
+    positions, handlers = list(code.co_positions()), handlers_of(code)
+    located, entries = [], list[Handler]()
+    for block, (start, end) in zip(blocks, spans, strict=True):
+        located.append((positions[block.origin // 2], end - start))
+        for each in (x for x in handlers if x.start <= block.origin < x.end and start < end):
+            entry = Handler(start, end, starts[places[block.label_of(each.target)]], *each[3:])
+            if entries and entries[-1].end == start and entries[-1][2:] == entry[2:]:
+                entry = entries.pop()._replace(end=end)
+            entries.append(entry)
     return code.replace(
         co_code=b"".join(chunks),
         co_linetable=_position_table(code.co_firstlineno, located),
-        co_exceptiontable=b"".join(_handler_entry(each, starts) for each in handlers_of(code)),
+        co_exceptiontable=b"".join(map(_handler_entry, entries)),
         **parts,
     )
 
 
+@functools.lru_cache(maxsize=4096)
 def _encoded(name: str, argument: int) -> bytes:
     *prefixes, last = argument.to_bytes(max(1, (argument.bit_length() + 7) // 8), "big")
     units = [part for prefix in prefixes for part in (dis.EXTENDED_ARG, prefix)]
@@ -107,8 +122,9 @@ def _continued(digits: Sequence[int]) -> list[int]:
     return [*(digit | 64 for digit in digits[:-1]), digits[-1]]
 
 
-def _handler_entry(handler: Handler, starts: Mapping[int, int]) -> bytes:
-    start, end, target = (starts[offset] for offset in handler[:3])
+def _handler_entry(handler: Handler) -> bytes:
+    """Here its offsets count code units."""
+    start, end, target = handler[:3]
     numbers = start, end - start, target, handler.depth << 1 | handler.lasti
     first, *rest = (digit for number in numbers for digit in _continued(_digits(number)[::-1]))
     return bytes([first | 128, *rest])
@@ -129,5 +145,12 @@ def _position_table(line: int, located: Sequence[tuple[Any, int]]) -> bytes:
     return bytes(table)
 
 
-# Edits add these instructions to code that may have none of them.
-instructions_of((lambda value: value.attribute + value()).__code__)
+def _sample(value: Any) -> Any:
+    """Has the instructions that edits add to code that may have none of them."""
+    first, second = value.attribute + value()
+    if first is not None and (first or second):
+        return value
+    return None
+
+
+instructions_of(_sample.__code__)

@@ -24,7 +24,9 @@ from sketch.tracing.interception.callees import CONTAINERS, Origin
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
 from sketch.tracing.interception.operators import Operators
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
+from sketch.tracing.looping import visits
 from sketch.tracing.proof import Wrapper
+from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import IN_PLACE, member, target_of
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.effects import WHOLE
@@ -169,6 +171,7 @@ def _followed(function: Any) -> Any:
         return function
     if (tape := current_tape.get()) is not None:
         tape.rewritten.add(id(function.__code__))
+        tape.costs.gain -= costs.CALL + costs.INSTRUCTION * len(function.__code__.co_code) / 4
     twin = FunctionType(
         code, function.__globals__, None, function.__defaults__, function.__closure__
     )
@@ -349,5 +352,8 @@ _rewriter = Rewriter(
         global_name=changes.before_global,
         loop=changes.before_loop,
         made=changes.note_made,
+        entering=visits.entering,
+        turning=visits.turning,
+        leaving=visits.leaving,
     )
 )

@@ -30,6 +30,7 @@ def before_change(holder: Any, key: Any = WHOLE) -> None:
         return
     is_keyed = kind is list or kind is dict
     if is_keyed and id(holder) in tape.effects.local:
+        tape.changes += 1
         return
     if issubclass(kind, CONTAINERS) or kind is types.CellType:
         tape.before_effect()
@@ -45,6 +46,7 @@ def stored_attribute(holder: Any, name: str, value: Any = None) -> Any:
     if type(holder) in LAZY or (tape := current_tape.get()) is None:
         return value
     kind = type(holder)
+    tape.changes += 1
     if id(holder) not in tape.effects.local:
         tape.before_effect()
         tape.effects.note_store(holder, name)

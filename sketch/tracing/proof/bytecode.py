@@ -4,7 +4,7 @@ import dis
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
@@ -74,8 +74,19 @@ def reads_of(code: CodeType) -> Reads:
     return reads
 
 
-def _scan(code: CodeType, reads: Reads, outer_names: set[str]) -> None:
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+def reads_among(
+    code: CodeType, instructions: Sequence[dis.Instruction], names: Iterable[str]
+) -> Reads:
+    """Returns what some of the code's instructions read, from the local `names` and elsewhere."""
+    reads = Reads()
+    _scan(code, reads, set(names), instructions)
+    return reads
+
+
+def _scan(
+    code: CodeType, reads: Reads, outer_names: set[str], part: Sequence[dis.Instruction] = ()
+) -> None:
+    instructions = part or [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     tested = _in_class_tests(instructions)
 
     def path_after(position: int) -> Path:
@@ -103,7 +114,7 @@ def _scan(code: CodeType, reads: Reads, outer_names: set[str]) -> None:
             reads.imports.add((name, instructions[position - 2].argval))
         elif operation == "MATCH_CLASS":
             reads.matches_classes = True
-    for inner in code.co_consts:
+    for inner in [each.argval for each in part] if part else code.co_consts:
         if isinstance(inner, CodeType):
             _scan(inner, reads, outer_names.intersection(inner.co_freevars))
         elif isinstance(inner, str):

@@ -16,15 +16,17 @@ import sys
 import types
 import typing
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sketch.ops.base import Op
+from sketch.ops.base import Op, Recordable
+from sketch.tracing.interception.rewriting import is_rewritten, original_of
 from sketch.tracing.proof import libraries
-from sketch.tracing.proof.bytecode import TESTED, Item, Path, Paths, reads_of, spelled
+from sketch.tracing.proof.bytecode import TESTED, Item, Path, Paths, Reads, reads_of, spelled
 from sketch.tracing.proof.contents import keep_contents, keep_form, length_of
 from sketch.tracing.proof.guards import Guard
 from sketch.tracing.proof.libraries import is_readable
@@ -62,8 +64,30 @@ class Wrapper:
 
 def guard_for(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
     """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt."""
-    try:
+    with _doubting():
         return _searched(_Search(), function, arguments)
+
+
+def guard_for_turn(
+    reads: Reads, frame: types.FrameType, variables: Mapping[str, object]
+) -> tuple[Guard, list[Any]]:
+    """Returns the guard for what a loop in the frame `reads`, and the tensors that it can reach.
+
+    It leaves out the frame's `variables` themselves, and the tensors' elements. Raises a Doubt.
+    """
+    search = _Search()
+    search.tensors = tensors = list[Any]()
+    with _doubting():
+        search.follow_code(reads, frame.f_globals, frame.f_builtins, frame.f_code.co_name)
+        for name, value in variables.items():
+            search.follow_variable(value, reads, name)
+        return search.finish(), tensors
+
+
+@contextmanager
+def _doubting() -> Iterator[None]:
+    try:
+        yield
     except Doubt:
         raise
     except Exception as error:
@@ -134,6 +158,8 @@ class _Search:
         self._first_owner: str | None = None
         # Doubts that arise only if some code names one of these attributes.
         self._dormant: list[tuple[set[str], Doubt]] = []
+        # If it is a list, the tensors that are found go there, and raise no doubt.
+        self.tensors: list[Any] | None = None
 
     def finish(self) -> Guard:
         while True:
@@ -168,39 +194,47 @@ class _Search:
         if not self._is_new((id(function), *bound, *map(id, bound.values())), (function, bound)):
             return
         code, label = function.__code__, label or function.__name__
-        reads, guard, name = reads_of(code), self._guard, self._guard.name(function)
+        reads, guard, name = reads_of(original_of(code)), self._guard, self._guard.name(function)
         guard.keep(f"{name}.__code__", code, label)
         for part in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, part):
                 self._keep(f"{name}.{part}", defaults, [()], f"{label}.{part}")
+        if reads.may_have_effects and code.co_name not in _MAKING_HOOKS and not is_rewritten(code):
+            guard.with_effects[id(code)] = label
+        self.follow_code(reads, function.__globals__, function.__builtins__, label)
+        for parameter, value in bound.items():
+            self.follow_variable(value, reads, parameter)
+        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            is_for_super = variable == "__class__" and "super" in reads.globals
+            if variable in reads.locals and not is_for_super:
+                self._keep_cell(cell, reads.locals[variable], variable)
+
+    def follow_code(
+        self, reads: Reads, names: Mapping[str, Any], builtins: Mapping[str, Any], label: str
+    ) -> None:
+        """Follows the paths that start at anything but a variable. `names` are the code's globals."""
         for attribute, paths in reads.attributes.items():
             self._attributes[attribute] |= paths
         self._stored_attributes |= reads.stored_attributes
-        if reads.may_have_effects and code.co_name not in _MAKING_HOOKS:
-            guard.with_effects[id(code)] = label
         if "__class__" in reads.attributes or "type" in reads.globals:
             self._name_constructors()
         for attribute in libraries.REFLECTIVE_ATTRIBUTES.intersection(reads.attributes):
             self._reflection = attribute
-        if "isinstance" in reads.globals and "isinstance" in function.__globals__:
+        if "isinstance" in reads.globals and "isinstance" in names:
             raise Doubt(f"`{label}` has an `isinstance` of its own")
         if reads.matches_classes:
             self._reflection = "a class pattern"
         self._escape_all(reads.texts, label)
-
-        # super() takes the first argument and the class without naming them.
-        uses_super = "super" in reads.globals
-        for parameter, value in bound.items():
-            self._follow(value, [()] if uses_super else reads.locals.get(parameter, ()), parameter)
-        for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if variable in reads.locals and not (uses_super and variable == "__class__"):
-                self._keep_cell(cell, reads.locals[variable], variable)
         for variable, paths in reads.globals.items():
-            self._keep_key(function.__globals__, variable, paths, variable)
-            if variable not in function.__globals__ and variable in function.__builtins__:
-                self._follow(function.__builtins__[variable], paths, variable)
+            self._keep_key(names, variable, paths, variable)
+            if variable not in names and variable in builtins:
+                self._follow(builtins[variable], paths, variable)
         for module, level in reads.imports:
-            self._keep_import("." * level + module, function.__globals__.get("__package__"))
+            self._keep_import("." * level + module, names.get("__package__"))
+
+    def follow_variable(self, value: object, reads: Reads, name: str) -> None:
+        # super() takes the first argument and the class without naming them.
+        self._follow(value, [()] if "super" in reads.globals else reads.locals.get(name, ()), name)
 
     def _keep(self, expression: str, value: object, paths: Iterable[Path], label: str) -> None:
         self._guard.keep(expression, value, label)
@@ -234,7 +268,9 @@ class _Search:
     def _follow(self, value: Any, paths: Iterable[Path], label: str) -> None:
         if type(value) is str and libraries.FIELD_WITH_ATTRIBUTE.search(value):
             self._reflection = "str.format"
-        if type(value) not in libraries.IMMUTABLE:
+        if self.tensors is not None and issubclass(type(value), Recordable):
+            self.tensors.append(value)
+        elif type(value) not in libraries.IMMUTABLE:
             self._waiting.extend((value, path, label) for path in paths)
 
     def _step(self, value: Any, path: Path, label: str) -> None:

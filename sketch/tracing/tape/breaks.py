@@ -18,7 +18,7 @@ from sketch.tracing.tape.elements import Elements
 from sketch.tracing.tape.journal import Journal
 from sketch.tracing.tape.lazy import Lazy
 from sketch.tracing.tape.loans import Loans
-from sketch.tracing.tape.steps import Refusal, Step
+from sketch.tracing.tape.steps import Refusal
 from sketch.tracing.tape.stream import Stream
 from sketch.tracing.tape.stretches import Compiler
 
@@ -73,7 +73,7 @@ class Breaks(Stream):
     def is_at_hand(self, elements: Elements) -> bool:
         """Whether its elements can be had with no break."""
         root = elements.base or elements
-        return root.stretch is not self.stretch and (self.is_loose or root.is_constant)
+        return not root.stretch.is_open and (self.is_loose or root.is_constant)
 
     def has_varying(self, tensor: Lazy) -> bool:
         """Whether it is one of this tape's tensors, other than a constant."""
@@ -100,6 +100,7 @@ class Breaks(Stream):
     def expose(self, tensor: Lazy, user: str) -> Any:
         """Returns a tensor's array for other code, which may keep it and write to it."""
         reason = f"{user} needs a real array"
+        self.changes += 1
         with self.lock:
             self.need([tensor], reason, lambda: strictness.refusal_to_expose(tensor, user))
             tensor._elements.own()
@@ -109,7 +110,7 @@ class Breaks(Stream):
         """Returns the tensor's array if it has one by now, and otherwise the tensor."""
         root = tensor._elements.root
         is_real = isinstance(root.array, ndarray | np.generic) or is_on_device(root.array)
-        is_known = is_real and root.stretch is not self.stretch
+        is_known = is_real and not root.stretch.is_open
         return self.expose(tensor, "a stored tensor") if is_known else tensor
 
     def ask(self, function: Any, tensor: Lazy, *others: Any) -> Any:
@@ -149,9 +150,10 @@ class Breaks(Stream):
 
     def before_effect(self) -> None:
         """Runs the steps that may raise, since in plain Python the effect would not follow them."""
+        self.changes += 1
         if self.failure is not None and not self.is_strict and self.is_open:
             self.fail(self.failure)
-        if self.step.has_checks and not self.is_one_graph:
+        if self.has_checks and not self.is_one_graph:
             with self.lock:
                 self.flush("a step may raise, and an effect follows")
 
@@ -171,13 +173,14 @@ class Breaks(Stream):
 
     def close(self, has_returned: bool) -> None:
         """Ends the call. A tensor that outlives it is replaced by its array, or acts as that."""
+        self.close_turns()
         self.is_open, self.is_strict, self.is_loose = False, False, True
         is_real = not self.is_one_graph or all(isinstance(x, ndarray) for x in self.inputs)
         if is_real and not self.wanted():
-            self.step, self.inputs, self.stretch = Step(), [], object()
+            self.draft.close()
         self.effects.replace_tensors(lambda tensor: tensor._elements.tape.array_if_known(tensor))
         for root in self.loans.roots() if has_returned else ():
             if isinstance(root.array, ndarray) or is_on_device(root.array):
                 root.own()
         self.effects, self.loans, self.journal = Effects(), Loans(), None
-        self.drop_lowering()
+        self.draft.lowering = None

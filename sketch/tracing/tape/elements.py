@@ -17,6 +17,13 @@ from sketch.tensor_info import TYPES
 # An op on fewer elements than this takes NumPy less time than it takes to record and replay.
 SMALL = 8192
 KERNEL_TYPES = frozenset(TYPES.values())
+UNSURE = "unsure"
+
+
+class _Closed:
+    """Stands for the stretch of a root that has never been a value of one."""
+
+    is_open = False
 
 
 class Form(NamedTuple):
@@ -30,6 +37,8 @@ class Form(NamedTuple):
     is_scalar: bool = False
     # Whether plain Python would hold a torch tensor.
     is_torch: bool = False
+    # How NumPy would lay out a root that a step makes: as `Strides`, or else UNSURE.
+    order: Any = None
 
 
 @dataclass(slots=True)
@@ -54,8 +63,9 @@ class Elements:
     count of references says exactly whether the memory is *shared* with such code.
     """
 
-    # The stretch that has it as a value, and its number among the values of that.
-    stretch: object = None
+    # The stretch that has it as a value, and its number among the values of that. A root waits for
+    # as long as its stretch is open.
+    stretch: Any = _Closed()
     index = 0
     # A root's array or scalar, as it was when the present stretch began.
     array: Any = None
@@ -67,9 +77,8 @@ class Elements:
     is_constant = False
     # Set while `array` is the caller's, which must not be written. It is the order of a copy.
     loan: str | None = None
-    # Whether a step has ever written to it, and the last stretch in which one did.
+    # Whether a step has ever written to it.
     is_changed = False
-    written_in: object = None
     # Whether its address was given out, which no count of references shows.
     is_pinned = False
 

@@ -36,6 +36,8 @@ class Journal:
         self._start = time.perf_counter()
         # Whether anything ran, and whether a call on descriptions met a break and so stopped.
         self.is_timed, self.has_stopped = True, False
+        # Whether a later call like it would be the function itself.
+        self.is_bypassed = False
         self._whole: Workload | None = None
 
     def note_step(self) -> None:
@@ -112,6 +114,8 @@ class Journal:
         ending = (
             f"{_duration(total)} in all, after {_duration(self._compiling)} to validate and compile"
         )
+        if self.is_bypassed:
+            ending += "\nNo kernel ran, so later calls like it are the function itself, on copies."
         return "\n".join([*lines, ending] if self.is_timed else lines)
 
     def _workloads(self) -> list[Workload]:

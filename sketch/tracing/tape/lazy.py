@@ -194,18 +194,19 @@ class _Array(Lazy):
         if len(shape) == 1 and tape.is_at_hand(self._elements):
             array: Iterable[Any] = tape.expose(self, "a loop over an array")
             return iter(array)
-        return map(functools.partial(operator.getitem, self), range(shape[0]))
+        # In a list, so that a loop that is left to NumPy can put the array in its place.
+        return map(functools.partial(_row, [self]), range(shape[0]))
 
     def __getitem__(self, key: Any) -> Any:
         elements = self._elements
-        if elements.stretch is not elements.tape.stretch and _is_element_at_hand(elements, key):
+        if not elements.stretch.is_open and _is_element_at_hand(elements, key):
             return elements.array[key]
         return elements.tape.apply(operator.getitem, (self, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         elements = self._elements
         is_number = type(value) in _NUMBERS and not elements.loan
-        if is_number and not elements.tape.step.has_checks and _is_element_at_hand(elements, key):
+        if is_number and not elements.tape.has_checks and _is_element_at_hand(elements, key):
             elements.array[key], elements.is_changed = value, True
         else:
             elements.tape.apply(operator.setitem, (self, key, value), None, self)
@@ -219,10 +220,14 @@ class _Array(Lazy):
         self._become(resized)
 
 
+def _row(holder: list[Any], index: int) -> Any:
+    return holder[0][index]
+
+
 def _is_element_at_hand(elements: Elements, key: Any) -> bool:
     """Whether the key picks one element of a root's array. A loop over elements takes this way."""
     tape, array = elements.tape, elements.array
-    if type(array) is not ndarray or elements.stretch is tape.stretch or elements.form.is_torch:
+    if type(array) is not ndarray or elements.stretch.is_open or elements.form.is_torch:
         return False
     if type(key) is int:
         is_element = array.ndim == 1

@@ -6,11 +6,11 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from sketch import protocols
+from sketch import loops, protocols
 from sketch.errors import ValidationError, warn
 from sketch.ir.graph import Node, Transpose
 from sketch.ndimage.filter import Filter
@@ -24,10 +24,12 @@ from sketch.tracing import scipy_filters, strides
 from sketch.tracing.conversions import CONVERSIONS, stacked
 from sketch.tracing.selections import Selection
 from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
-from sketch.tracing.tape.elements import Form
+from sketch.tracing.tape.elements import UNSURE, Form
 from sketch.tracing.tape.lazy import class_of
-from sketch.tracing.tape.steps import Input, Result, Step
-from sketch.tracing.variables import Variable
+from sketch.tracing.tape.numbers import Passed, as_array, shape_of
+from sketch.tracing.tape.parts import Part
+from sketch.tracing.tape.steps import Input, Result, Step, Turns
+from sketch.tracing.variables import Variable, value_of
 
 # They take a list of arrays as just that. For any other function such a list is one array.
 _TAKING_LISTS = frozenset(
@@ -39,8 +41,6 @@ _PICKING = (operator.getitem, np.take)
 _CONVERTING = (np.array, np.asarray, np.ascontiguousarray)
 # A filter passes over each element about this many times in SciPy.
 _FILTER_PASSES = 16
-# Milliseconds of compiling for a step, and for one of a kind that the stretch has not had yet.
-_COST_OF_A_STEP, _COST_OF_A_KIND = 1, 15
 # Proving that a check cannot fail reads the whole graph, so it is tried only on a short one.
 _LONGEST_PROOF = 256
 
@@ -69,25 +69,98 @@ class Lowering:
         self,
         step: Step,
         sketch: WorkloadSketch,
-        given: Sequence[Tensor] | None = None,
+        numbers: Sequence[Any],
+        given: Sequence[Any] | None = None,
     ) -> None:
-        """If `given`, those tensors of the sketch are the stretch's inputs."""
+        """If `given`, those tensors or variables of the sketch are the stretch's inputs.
+
+        Each of `numbers` is compiled in, unless it is a variable, or is `Passed` ahead of the inputs.
+        """
         self.sketch, self.step = sketch, step
         self.values: list[Any] = []
         self._given = None if given is None else iter(given)
-        self._kinds: set[int] = set()
+        if Passed in map(type, numbers):
+            numbers = [self._number_input(x) if type(x) is Passed else x for x in numbers]
+        self._numbers = numbers
         # The memories that stand for plain arrays, by id. They are kept so that ids stay apart.
         self._copied: dict[int, object] = {}
         for each in step.path():
             self._take(each)
 
+    def _number_input(self, number: Passed) -> Variable:
+        variable = Variable(self.sketch.input(*number))
+        variable._is_scalar = not number.shape
+        return variable
+
     def _take(self, step: Step) -> None:
         if step.input is not None:
             return self.values.append(self._new_input(step.input))
+        operands = [self.values[index] for index in step.operands]
+        numbers = step.own_numbers(self._numbers)
+        if step.turns is not None:
+            values = self._last_turn(step.turns, operands, numbers)
+            self.values += [values[each] for each in step.turns.results]
+            return None
         assert step.call is not None
-        self._kinds.add(step.kind)
-        returned = self._apply(step.call, [self.values[index] for index in step.operands])
+        returned = self._apply(step.call, [*operands, *numbers])
         self.values += [functools.reduce(operator.getitem, x.path, returned) for x in step.results]
+
+    def _last_turn(self, turns: Turns, operands: list[Any], numbers: Sequence[Any]) -> Any:
+        """Records a loop's turns, and returns the values of the last by their numbers."""
+        values: Any = None
+        inputs, first = operands, 0
+        if not turns.is_unrolled:
+            values, first = self._loop(turns, operands, numbers)
+        for turn in range(first, turns.count):
+            inputs = inputs if values is None else [values[each] for each in turns.sources]
+            values = Lowering(
+                turns.body, self.sketch, turns.numbers_of(turn, numbers), inputs
+            ).values
+        for position, value in turns.stored if first else ():
+            if value is not None:
+                operands[position]._write(values[value])
+        return values
+
+    def _loop(
+        self, turns: Turns, operands: list[Any], numbers: Sequence[Any]
+    ) -> tuple[dict[int, Any], int]:
+        """Records turns as a loop, and returns the values that it gives and its count of turns."""
+        listing = turns.body.listing
+        passed = [n for n, x in enumerate(numbers) if n in turns.varying or type(x) is Variable]
+        own = list(numbers)
+        for place in passed:
+            shape = numbers[place].shape if type(own[place]) is Variable else shape_of(own[place])
+            own[place] = Passed(shape[place in turns.varying :], listing.number_types[place])
+        body = Lowering(turns.body, WorkloadSketch(), own)
+        # A selection, or an array that may share memory with another, cannot leave a loop. The
+        # last turn is then recorded on its own.
+        count = turns.count - any(not _can_leave(body.values[each]) for each in turns.results)
+        given, sources = list[Tensor](), list[Any]()
+        for place in passed:
+            table = numbers[place]
+            if type(table) is not Variable:
+                table = self.sketch.constant(as_array(table, listing.number_types[place]))
+            is_cut = place in turns.varying and count < turns.count
+            given.append(value_of(table[:count] if is_cut else table))
+            sources.append("rows" if place in turns.varying else "same")
+        kept = [*turns.results, *(x for _, x in turns.stored if x is not None)]
+        same = {
+            value: operand
+            for value, source, operand in zip(listing.inputs, turns.sources, operands, strict=True)
+            if value == source and value not in listing.written
+        }
+        needed = [*turns.sources, *(kept if count == turns.count else ())]
+        outputs = [each for each in dict.fromkeys(needed) if each not in same]
+        if not outputs and turns.body.has_checks:
+            outputs = list(same)[:1]
+        for value in outputs:
+            body.sketch.output(body.values[value])
+        given += map(value_of, operands)
+        sources += ["same" if each in same else outputs.index(each) for each in turns.sources]
+        results = loops.repeat(self.sketch, body.sketch, count, given, sources) if outputs else []
+        for value, result in zip(outputs, results, strict=True):
+            same[value] = body.values[value]._alike(result)
+        return same, count
 
     def catch_up(self, step: Step) -> bool:
         """Takes the further steps up to `step`. Returns False if its own do not lead there."""
@@ -102,10 +175,11 @@ class Lowering:
         return True
 
     def _new_input(self, given: Input) -> Variable:
-        shape, dtype, layout, is_scalar, _ = given.form
+        shape, dtype, layout, is_scalar, *_ = given.form
         assert shape is not None
         if self._given is not None:
-            tensor = next(self._given)
+            if type(tensor := next(self._given)) is Variable:
+                return tensor
         else:
             name = None if given.name in self.sketch._inputs else given.name
             dtype = dtype.newbyteorder() if given.is_swapped else dtype
@@ -151,14 +225,19 @@ class Lowering:
         return variable
 
     def validate(
-        self, call: Call, operands: Sequence[int], forms: Sequence[Form], kind: int
+        self,
+        call: Call,
+        operands: Sequence[int],
+        forms: Sequence[Form],
+        numbers: Sequence[Any],
+        kind: int,
     ) -> Step:
         """Returns the step for a call that comes next. If it raises, this lowering is spoilt."""
         given = [self.values[index] for index in operands]
         writes = [_memory_of(each).writes for each in given]
         first_op, first_check = len(self.sketch._steps), len(self.sketch._checks)
         is_torch = call.function not in _CONVERTING and any(form.is_torch for form in forms)
-        returned = self._apply(call, given)
+        returned = self._apply(call, [*given, *numbers])
         if given and returned is given[0] and forms[0].is_torch and not is_torch:
             # `np.asarray` of a torch tensor is another object, with NumPy's methods.
             returned = returned[...]
@@ -169,6 +248,9 @@ class Lowering:
         step.call = step.numpy_call = call
         step.kind, step.operands = kind, tuple(operands)
         step.written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
+        layouts = ((n, _root_of(given[n]).layout) for n in step.written)
+        step.layouts = tuple((n, layout) for n, layout in layouts if layout)
+        step.number_count += len(numbers)
         made = self._add_results(step, returned, given, is_torch)
         self._weigh(step, [*given, *made], applied)
         self._add_checks(step, self.sketch._checks[first_check:])
@@ -216,10 +298,9 @@ class Lowering:
         assert step.call is not None
         function = step.call.function
         step.length += 1
-        step.cost += _COST_OF_A_STEP * max(1, len(step.operands) // 2)
-        step.cost += _COST_OF_A_KIND * (step.kind not in self._kinds)
-        self._kinds.add(step.kind)
-        if step.written or any(each.viewed is None for each in step.results):
+        is_view = not step.written and all(each.viewed is not None for each in step.results)
+        step.add_cost(max(1, len(step.operands) // 2), set() if is_view else {step.kind})
+        if not is_view:
             is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
             step.work += _work_of(step.call, values, applied) * (_FILTER_PASSES if is_filter else 1)
             step.has_op |= isinstance(function, Op)
@@ -236,13 +317,6 @@ class Lowering:
         step.has_swapped_bytes = self.sketch._has_swapped_bytes
 
 
-def input_step(parent: Step, given: Input) -> Step:
-    step = parent.next(hash(given.form))
-    step.input, step.value_count = given, parent.value_count + 1
-    step.has_swapped_bytes |= given.is_swapped
-    return step
-
-
 def _repeats_a_list(*operands: Any) -> bool:
     is_scalar = any(isinstance(each, Variable) and each._is_scalar for each in operands)
     return is_scalar and any(isinstance(each, list | tuple) for each in operands)
@@ -251,6 +325,17 @@ def _repeats_a_list(*operands: Any) -> bool:
 def _memory_of(value: Variable | Selection) -> Any:
     variable: Any = value.elements if type(value) is Selection else value
     return variable._memory
+
+
+def _root_of(value: Variable | Selection) -> Variable:
+    variable: Any = value.elements if type(value) is Selection else value
+    while variable._parent is not None:
+        variable = variable._parent
+    return cast(Variable, variable)
+
+
+def _can_leave(value: Variable | Selection) -> bool:
+    return type(value) is Variable and not value._memory.has_twins
 
 
 def _paths_in(value: Any, path: tuple[int, ...] = ()) -> list[tuple[int, ...]]:
@@ -263,16 +348,20 @@ def _result_of(
     value: Any, operands: Sequence[Any], path: tuple[int, ...], is_torch: bool
 ) -> Result:
     if isinstance(value, Selection):
-        form = Form(None, value.dtype, is_torch=is_torch)
+        form = Form(None, value.dtype, is_torch=is_torch, order=UNSURE)
         return Result(class_of(form), form, path)
     held, memories = value._value, list(map(_memory_of, operands))
-    form = Form(held.shape, held.dtype, held.layout, value._is_scalar, is_torch)
     viewed = memories.index(value._memory) if value._memory in memories else None
+    is_unsure = value._is_order_unsure or value._memory.has_twins or value._is_read_only
+    order = None if viewed is not None else UNSURE if is_unsure else value._strides
+    form = Form(held.shape, held.dtype, held.layout, value._is_scalar, is_torch, order)
     return Result(class_of(form), form, path, viewed)
 
 
 def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) -> int:
     """Returns about how many elements NumPy passes over for a step that is no view."""
+    if type(call.function) is Part:
+        return math.prod(call.function.shape)
     if call.function is operator.getitem:
         return 0 if isinstance(values[-1], Selection) else int(values[-1].size)
     if call.function is operator.setitem:

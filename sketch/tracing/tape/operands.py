@@ -56,27 +56,15 @@ class Operands:
         return positional, named
 
     def _enter_target(self, target: Any) -> None:
-        tape = self._tape
         root = type(target) in LAZY and (target._elements.base or target._elements)
-        if root and root.stretch is tape.stretch:
+        if root and root.stretch.is_open:
             return
         if not root or not root.is_private():
             raise NoKernel(
                 "it writes to an array that other code can reach; make the target inside the "
                 "function, with np.zeros or np.zeros_like"
             )
-        if tape.is_loose or not root.is_constant:
-            return self._enter_root(root)
-        array, bits = root.array, root.array.view(f"u{root.array.itemsize}")
-        if array.size and array.flags.c_contiguous and bits.min() == bits.max():
-            step, _ = tape.step_for(np.full, (array.shape, array.flat[0]), None)
-        else:
-            step, _ = tape.step_for(copy_of_constant, (Constant.of(array),), None)
-        if isinstance(step, Refusal):
-            raise NoKernel(step.message)
-        root.stretch, root.index = tape.stretch, tape.append(step, [])._elements.index
-        tape.note_write(root)
-        root.array, root.is_constant = None, False
+        self._enter_root(root)
 
     def _value(self, value: Any, is_data: bool) -> Any:
         kind = type(value)
@@ -146,25 +134,65 @@ class Operands:
 
     def _tensor(self, tensor: Lazy, is_data: bool) -> Lazy | Constant:
         tape, elements = self._tape, tensor._elements
-        if elements.stretch is tape.stretch:
+        if elements.stretch is tape.draft:
             return tensor
         root = elements.base or elements
-        if root.stretch is not tape.stretch:
-            if (root.is_constant and not is_data) or not root.is_private():
-                return self._plain(elements.real(), is_data, elements.form.layout)
-            self._enter_root(root)
+        if not root.stretch.is_open and self._is_copied(elements, is_data):
+            return self._plain(elements.real(), is_data, elements.form.layout)
+        self._enter_root(root)
         self._enter_view(elements)
         return tensor
 
+    def _is_copied(self, elements: Elements, is_data: bool) -> bool:
+        """Whether a step is to get a copy of a tensor that has its elements."""
+        tape, root = self._tape, elements.root
+        if not root.is_private():
+            return True
+        if root.is_constant and not is_data:
+            return self._has_weights or not tape.lifts(root)
+        # A loop may move on through a large array, or store into it, while its steps stay the same.
+        is_part = elements.base is not None and is_data
+        return is_part and tape.is_small_part(elements)
+
     def _enter_root(self, root: Elements) -> None:
-        strides = None if root.form.is_scalar or root.loan == "C" else strides_of(root.array)
-        given = Input(root.form, strides, root.loan, False, not root.array.dtype.isnative)
-        self._tape.take_input(root, given)
+        tape = self._tape
+        if root.stretch is tape.draft:
+            return
+        if not root.stretch.is_open and root.is_constant and not tape.is_loose:
+            self._lift(root)
+        if root.stretch is tape.draft:
+            return
+        if root.array is None:
+            given = Input(root.form._replace(order=None), root.form.order)
+        else:
+            strides = None if root.form.is_scalar or root.loan == "C" else strides_of(root.array)
+            given = Input(root.form, strides, root.loan, False, not root.array.dtype.isnative)
+        tape.take_input(root, given)
+
+    def _lift(self, root: Elements) -> None:
+        """Makes a constant the result of a step, ahead of any loop that is being recorded."""
+        tape, array = self._tape, root.array
+        draft, tape.draft = tape.draft, tape.outermost
+        try:
+            bits = array.view(f"u{array.itemsize}")
+            if array.size and array.flags.c_contiguous and bits.min() == bits.max():
+                step, *_ = tape.step_for(np.full, (array.shape, array.flat[0]), None)
+            else:
+                step, *_ = tape.step_for(copy_of_constant, (Constant.of(array),), None)
+            if isinstance(step, Refusal):
+                raise NoKernel(step.message)
+            made = tape.append(step, [])._elements
+            root.stretch, root.index = made.stretch, made.index
+            root.form = root.form._replace(order=made.form.order)
+            tape.note_write(root)
+        finally:
+            tape.draft = draft
+        root.array, root.is_constant = None, False
 
     def _enter_view(self, view: Elements) -> None:
         """Records again the step that made it. Its root is a value of the stretch."""
         tape = self._tape
-        if view.stretch is tape.stretch:
+        if view.stretch is tape.draft:
             return
         assert view.recipe is not None
         if view.depth > DEEPEST_VIEW:
@@ -172,10 +200,10 @@ class Operands:
         call, operands, path = view.recipe.call, view.recipe.operands, view.recipe.path
         arguments, keywords = call.filled([class_of(each.form)(each) for each in operands])
         entered = Operands(tape, call.function, self._tensors).entered(arguments, keywords, None)
-        step, given = tape.step_for(call.function, *entered)
+        step, *given = tape.step_for(call.function, *entered)
         if isinstance(step, Refusal):
             raise NoKernel(step.message)
-        again = functools.reduce(operator.getitem, path, tape.append(step, given))._elements
+        again = functools.reduce(operator.getitem, path, tape.append(step, *given))._elements
         if (again.base or again) is not view.base:
             raise NoKernel("only NumPy knows whether its operand is a view; copy it")
         view.stretch, view.index = again.stretch, again.index

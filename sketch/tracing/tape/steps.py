@@ -8,13 +8,13 @@ of its key, and only a new one is validated.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch.ir.graph import Array
+from sketch.ir.graph import Array, DType
 from sketch.ops.application import shared_constant
 from sketch.tracing.strides import Strides
 from sketch.tracing.tape.calls import Call
@@ -26,13 +26,22 @@ _STEP_BYTES = 1500
 # An array of fewer bytes has them in its step's key.
 _KEYED_BYTES = 4096
 # In a key, each of these says what the next item is.
-_VALUE, _NUMBER, _OTHER = object(), object(), object()
-_PLAIN = frozenset([int, str, type(None), type(...)])
+_VALUE, _FLOAT, _OTHER = object(), object(), object()
 _BOUNDS = frozenset([int, type(None)])
 _FLOATS = frozenset([float, np.float16, np.float32, np.float64])
 _HASHED = frozenset(
     [bool, range, type, *(kind for x in KERNEL_TYPES for kind in (x.type, type(x)))]
 ).difference(_FLOATS)
+# Milliseconds of compiling for each kind of step that a stretch has.
+_COST_OF_A_KIND = 15
+
+
+class Blank:
+    """Takes the place of a number of one class, in the key of a step that takes any alike."""
+
+
+BLANKS = {kind: Blank() for kind in (int, *_FLOATS)}
+_PLAIN = frozenset([int, str, type(None), type(...), Blank])
 
 
 class Input(NamedTuple):
@@ -67,12 +76,42 @@ class Refusal(NamedTuple):
     message: str
 
 
+class Turns(NamedTuple):
+    """Equal turns of a loop, as one step. Its operands are the inputs of the first turn."""
+
+    # The last step of a turn, whose values are those that the fields below name.
+    body: Step
+    count: int  # type: ignore[assignment]
+    is_unrolled: bool
+    # For each input of a turn after the first, the value of the turn before that it is.
+    sources: tuple[int, ...]
+    # The places of the numbers that differ between turns. The step has a table for each.
+    varying: tuple[int, ...]
+    # The values of the last turn that are the step's results.
+    results: tuple[int, ...]
+    # The position of each operand that is written, with its last value if anything holds that.
+    stored: tuple[tuple[int, int | None], ...]
+
+    def numbers_of(self, turn: int, numbers: Sequence[Any]) -> Sequence[Any]:
+        """Returns the numbers of one turn, given those of the step."""
+        return [x[turn] if n in self.varying else x for n, x in enumerate(numbers)]
+
+
+class Shortcut(NamedTuple):
+    """Leads from the key of a call as it was made to its step, and the numbers that that takes."""
+
+    step: Step
+    numbers: Sequence[Any]
+
+
 @dataclass(eq=False, slots=True)
 class Step:
-    """One call or input, after the steps that lead to it. A root of the tree is neither."""
+    """One call, input or loop, after the steps that lead to it. A root of the tree is none."""
 
     parent: Step | None = None
     input: Input | None = None
+    turns: Turns | None = None
+    # Its slots are for the operands, and then for the numbers.
     call: Call | None = None
     # What NumPy runs for a view that this package's op makes, and otherwise `call`.
     numpy_call: Call | None = None
@@ -89,38 +128,62 @@ class Step:
     may_trap: bool = False
     # Equal for steps that would be one kernel's code, whichever values and floats they take.
     kind: int = 0
-    floats: tuple[Any, ...] = ()
+    # The types that it converts its numbers to.
+    number_types: tuple[DType, ...] = ()
+    # The new layout of each operand that its write gives one, by position.
+    layouts: tuple[tuple[int, str], ...] = ()
     # If it may fail, the file and the line where it was first seen.
     place: tuple[str, int] | None = None
 
     # These are of the stretch up to here.
     value_count: int = 0
+    number_count: int = 0
     length: int = 0
     # How many elements NumPy would pass over, and about how many milliseconds compiling would take.
     work: int = 0
     cost: int = 0
+    # That cost is its steps' own effort, and some more for each of their kinds.
+    effort: int = 0
+    kinds: frozenset[int] = frozenset()
     # Whether it has an op that NumPy lacks, a step that may fail, or one that SciPy may redo.
     has_op: bool = False
     has_checks: bool = False
     has_redo: bool = False
     # Whether it meets an array or a type in the other byte order.
     has_swapped_bytes: bool = False
-    # Equal for stretches that differ only in their floats.
+    # Equal for stretches that differ only in their numbers.
     digest: int = 0
 
     # It tells this step from all others, and does not keep the tree alive.
     serial: int = field(default_factory=itertools.count().__next__)
-    children: dict[Hashable, Step | Refusal] = field(default_factory=dict)
+    children: dict[Hashable, Step | Shortcut | Refusal] = field(default_factory=dict)
     # The ways to run the stretch that ends here, by the values that are wanted.
     endings: dict[Hashable, Any] = field(default_factory=dict)
+    _listing: Listing | None = None
 
     def next(self, digest: int) -> Step:
         """Returns a step after this one, with the stretch's totals so far. `digest` is its own."""
         step = Step(self, value_count=self.value_count, digest=hash((self.digest, digest)))
         step.length, step.work, step.cost = self.length, self.work, self.cost
+        step.number_count, step.effort, step.kinds = self.number_count, self.effort, self.kinds
         step.has_op, step.has_checks, step.has_redo = self.has_op, self.has_checks, self.has_redo
         step.has_swapped_bytes = self.has_swapped_bytes
         return step
+
+    def add_cost(self, effort: int, kinds: Set[int]) -> None:
+        self.effort += effort
+        self.kinds = self.kinds if kinds <= self.kinds else self.kinds | kinds
+        self.cost = self.effort + _COST_OF_A_KIND * len(self.kinds)
+
+    def own_numbers(self, numbers: Sequence[Any]) -> Sequence[Any]:
+        """Returns those among its stretch's numbers that it takes."""
+        return numbers[self.number_count - len(self.number_types) : self.number_count]
+
+    @property
+    def listing(self) -> Listing:
+        if self._listing is None:
+            self._listing = Listing(self.path())
+        return self._listing
 
     def path(self) -> list[Step]:
         """Returns the steps of the stretch that ends here, in order."""
@@ -131,15 +194,49 @@ class Step:
         return steps[::-1]
 
 
+def input_step(parent: Step, given: Input) -> Step:
+    step = parent.next(hash(given.form))
+    step.input, step.value_count = given, parent.value_count + 1
+    step.has_swapped_bytes |= given.is_swapped
+    return step
+
+
+class Listing:
+    """The steps of a stretch, and what they say of its values."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        self.steps = steps
+        self.inputs = {x.value_count - 1: x.input for x in steps if x.input is not None}
+        self.input_values = list(self.inputs)
+        self.number_types = tuple(each for step in steps for each in step.number_types)
+        self.places = list(dict.fromkeys(x.place for x in steps if x.may_fail and x.place))
+        self.forms: list[Form] = []
+        # The roots that some step writes, and for each value the last step that needs it.
+        self.written: set[int] = set()
+        self.last_reads: dict[int, int] = {}
+        roots: list[int] = []
+        for at, step in enumerate(steps):
+            used = [*step.operands, *range(len(roots), step.value_count)]
+            self.last_reads |= dict.fromkeys(used, at)
+            self.written.update(roots[step.operands[position]] for position in step.written)
+            if step.input is not None:
+                roots.append(len(roots))
+                self.forms.append(step.input.form)
+            for _, form, _, viewed in step.results:
+                roots.append(len(roots) if viewed is None else roots[step.operands[viewed]])
+                self.forms.append(form)
+
+
 class Tree:
     """A function's steps. Threads may share it, since a step does not change once it is added."""
 
     def __init__(self) -> None:
-        self.first, self.later = Step(), Step(digest=1)
+        # The roots of a call's first stretch, of those after a break, and of a loop's turns.
+        self.first, self.later, self.turn = Step(), Step(digest=1), Step(digest=2)
         self.nbytes = self._largest = 0
         self._blocks: set[int] = set()
 
-    def add(self, parent: Step, key: Hashable, child: Step | Refusal) -> Any:
+    def add(self, parent: Step, key: Hashable, child: Step | Shortcut | Refusal) -> Any:
         self.nbytes += _STEP_BYTES
         return parent.children.setdefault(key, child)
 
@@ -156,12 +253,13 @@ class Tree:
 
     def clear(self) -> None:
         """Starts again. Steps refer to each other, so their links are cut to free them at once."""
-        waiting: list[Step | Refusal] = [self.first, self.later]
-        self.first, self.later = Step(), Step(digest=1)
+        waiting: list[Any] = [self.first, self.later, self.turn]
+        self.first, self.later, self.turn = Step(), Step(digest=1), Step(digest=2)
         self.nbytes, self._largest, self._blocks = 0, 0, set()
         while waiting:
             if isinstance(step := waiting.pop(), Step):
                 children, step.children, step.endings = step.children, {}, {}
+                step._listing = None
                 waiting += list(children.values())
 
 
@@ -205,7 +303,7 @@ def extend_key(key: list[Any], values: Iterable[Any], stretch: object, operands:
             key.append(each)
         elif kind in _FLOATS:
             # The text tells 0.0 from -0.0, and matches one NaN with another.
-            key += kind, _NUMBER, each if each == each and each else repr(each)
+            key += kind, _FLOAT, each if each == each and each else repr(each)
         elif kind is slice:
             start, stop, step = each.start, each.stop, each.step
             if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
@@ -233,12 +331,8 @@ def is_keyed(value: object) -> bool:
     return type(value) in _PLAIN or type(value) in _FLOATS or type(value) in _HASHED
 
 
-def floats_of(key: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(item for tag, item in itertools.pairwise(key) if tag is _NUMBER)
-
-
 def kind_of(key: tuple[Any, ...], operands: Iterable[Elements]) -> int:
     """Returns a hash of a step that leaves out its floats and the numbers of its values."""
     pairs = zip((None, *key), key, strict=False)
-    kept = [item for tag, item in pairs if tag is not _VALUE and tag is not _NUMBER]
+    kept = [item for tag, item in pairs if tag is not _VALUE and tag is not _FLOAT]
     return hash((*kept, *(each.form for each in operands)))

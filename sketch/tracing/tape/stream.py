@@ -2,37 +2,38 @@
 
 from __future__ import annotations
 
-import operator
+import itertools
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NoReturn
-
-import numpy as np
+from typing import Any, NoReturn, cast
 
 from sketch.errors import SketchError, ValidationError, joined
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Op
 from sketch.targets.budget import footprint_of_arrays
+from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import Call, Slot, filled, name_of
 from sketch.tracing.tape.context import Escape, users_line
-from sketch.tracing.tape.elements import Elements, Form, Recipe
+from sketch.tracing.tape.drafts import Draft
+from sketch.tracing.tape.elements import Elements, Recipe
 from sketch.tracing.tape.journal import Journal
-from sketch.tracing.tape.lazy import LAZY, Lazy, class_of
-from sketch.tracing.tape.lowering import Lowering, input_step
-from sketch.tracing.tape.numbers import Numbers, as_scalars
+from sketch.tracing.tape.lazy import LAZY, Lazy
+from sketch.tracing.tape.lowering import Lowering
+from sketch.tracing.tape.numbers import Variation, types_of, with_blanks
 from sketch.tracing.tape.steps import (
+    Blank,
     Constant,
     Input,
     Refusal,
     Result,
     Step,
     extend_key,
-    floats_of,
     kind_of,
 )
-from sketch.tracing.tape.stretches import Allowance, Compiler, Kernels, Stretch
+from sketch.tracing.tape.stretches import Compiler, Kernels, Stretch
+from sketch.tracing.tape.turns import Repeat, take_input
 
 _NOT_TIMED = nullcontext()
 
@@ -45,18 +46,28 @@ class Stream:
         self.compiler, self.is_strict, self.journal = compiler, is_strict, journal
         # Other threads may be handed the function's tensors.
         self.lock = threading.RLock()
-        # The last step, and a token that the values of the stretch up to it carry.
         compiler.tree.trim(compiler.budget.limit)
-        self.step, self.stretch = compiler.tree.first, object()
-        self.inputs: list[Any] = []
+        # The stretch, and the draft that steps join, which is a turn's or else that same one.
+        self.outermost = self.draft = Draft(compiler.tree.first)
         self.has_run = self.has_swapped_bytes = False
+        # Whether a step that waits may raise.
+        self.has_checks = False
+        # How many stretches have run, and how often anything but the tape may have changed.
+        self.breaks = self.changes = 0
+        # Whether a loop is past its first turns, so that steps that are new now will not be back.
+        self.is_in_late_turn = False
         # The error that the call is to end with, whatever the function does about it.
         self.failure: Exception | None = None
-        # The roots that the stretch makes or writes. Those that are alive when it runs are wanted.
-        self._made: list[weakref.ref[Elements]] = []
-        # Kept while new steps come, so that each is validated without those before it.
-        self._lowering: Lowering | None = None
-        self._allowance, self.numbers = Allowance(), Numbers()
+        self.costs, self._variation = costs.Costs(), Variation()
+
+    @property
+    def step(self) -> Step:
+        """The last step that waits, in the turn that is being recorded if there is one."""
+        return self.draft.step
+
+    @property
+    def inputs(self) -> list[Any]:
+        return self.outermost.inputs
 
     def fail(self, error: Exception) -> NoReturn:
         self.failure = self.failure or error
@@ -69,47 +80,31 @@ class Stream:
         return self.journal.compiling() if self.journal else _NOT_TIMED
 
     def take_input(self, root: Elements, given: Input) -> None:
-        """Makes a root that has its array a value of the stretch."""
-        step: Any = self.step.children.get(given)
-        if step is None:
-            step = self.compiler.tree.add(self.step, given, input_step(self.step, given))
-        root.stretch, root.index, self.step = self.stretch, self.step.value_count, step
-        self.inputs.append(root.array)
+        take_input(self.compiler.tree, self.draft, root, given)
 
     def step_for(
         self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | None
-    ) -> tuple[Step | Refusal, list[Lazy]]:
-        """Returns the step of a call and its operands, which are values of the stretch."""
-        key = [_key_of_op(function) if isinstance(function, Op) else function]
+    ) -> tuple[Step | Refusal, list[Lazy], Sequence[Any]]:
+        """Returns the step of a call, its operands, which are values of the draft, and numbers."""
+        draft, is_op = self.draft, isinstance(function, Op)
+        key = [_key_of_op(function) if is_op else function]
         operands: list[Lazy] = []
-        is_whole = extend_key(key, arguments, self.stretch, operands)
+        blanked, numbers = (
+            (arguments, ()) if is_op or keywords else with_blanks(function, arguments)
+        )
+        is_whole = extend_key(key, blanked, draft, operands)
         if keywords:
             key += dict, *keywords
-            is_whole &= extend_key(key, keywords.values(), self.stretch, operands)
+            is_whole &= extend_key(key, keywords.values(), draft, operands)
         assert is_whole
-        whole = tuple(key)
-        if self.numbers.varying and not keywords and floats_of(whole):
-            is_varying = (
-                kind_of(whole, [each._elements for each in operands]) in self.numbers.varying
-            )
-            if is_varying and (scalars := as_scalars(function, arguments)) is not None:
-                passed = [
-                    self._passed(x) if issubclass(type(x), np.floating) else x for x in scalars
-                ]
-                if any(map(operator.is_not, passed, scalars)):
-                    return self.step_for(function, passed, None)
-        step = self.step.children.get(whole)
+        step: Any = draft.step.children.get(whole := tuple(key))
         if step is None:
             with self.compiling():
-                new = self._validated(whole, function, arguments, keywords, operands)
-            step = self.compiler.tree.add(self.step, whole, new)
-        return step, operands
-
-    def _passed(self, scalar: Any) -> Lazy:
-        root = Elements(self, Form((), scalar.dtype, None, True))
-        root.array = scalar
-        self.take_input(root, Input(root.form))
-        return class_of(root.form)(root)
+                new = self._validated(whole, function, blanked, keywords, operands, numbers)
+                if isinstance(new, Step):
+                    new.number_types = types_of(function, arguments, len(numbers))
+            step = self.compiler.tree.add(draft.step, whole, new)
+        return step, operands, numbers
 
     def _validated(
         self,
@@ -118,93 +113,138 @@ class Stream:
         arguments: Sequence[Any],
         keywords: Mapping[str, Any] | None,
         operands: Sequence[Lazy],
+        numbers: Sequence[Any],
     ) -> Step | Refusal:
-        positions = iter(range(len(operands)))
+        positions, places = itertools.count(), itertools.count(len(operands))
 
         def leaf(value: Any) -> Any:
             if type(value) is Constant:
                 if hasattr(value.value, "base"):
                     self.compiler.tree.count(footprint_of_arrays([value.value]))
                 return value.value
+            if type(value) is Blank:
+                return Slot(next(places))
             return Slot(next(positions)) if type(value) in LAZY else value
 
         call, given = Call.of(function, arguments, keywords, leaf), [x._elements for x in operands]
-        lowering = self.lowering()
         try:
+            lowering = self.lowering()
             indices, forms = [each.index for each in given], [each.form for each in given]
-            step = lowering.validate(call, indices, forms, kind_of(key, given))
+            step = lowering.validate(call, indices, forms, numbers, kind_of(key, given))
         # Whatever stops a call on variables, NumPy knows what the call does on arrays.
         except Exception as error:
             if isinstance(error, ValidationError) or isinstance(function, Op):
                 return Refusal(type(error), str(error))
             message = f"{name_of(function)}: no kernel takes these arguments; {error}"
             return Refusal(ValidationError, message)
-        step.floats, self._lowering = floats_of(key), lowering
+        self.draft.lowering = lowering
         step.place = users_line() if step.may_fail else None
         return step
 
     def lowering(self) -> Lowering:
-        """Returns a lowering of the stretch so far, which the caller may use up."""
-        lowering, self._lowering = self._lowering, None
-        if lowering is not None and lowering.catch_up(self.step):
-            return lowering
-        return self.compiler.lowering(self.step)
+        """Returns a lowering of the draft so far, which the caller may use up."""
+        draft = self.draft
+        lowering, draft.lowering = draft.lowering, None
+        if lowering is not None and lowering.catch_up(draft.step):
+            return cast(Lowering, lowering)
+        return self.compiler.lowering(draft.step, draft.numbers)
 
-    def append(self, step: Step, operands: Sequence[Lazy]) -> Any:
+    def append(self, step: Step, operands: Sequence[Lazy], numbers: Sequence[Any] = ()) -> Any:
         """Puts a step on the tape, and returns what its call does."""
-        index, self.step = self.step.value_count, step
+        draft = self.draft
+        index, draft.step = draft.step.value_count, step
+        draft.numbers += numbers
         if self.journal:
             self.journal.note_step()
         if (sole := step.sole) is not None:
-            return self._tensor_for(sole, index, step, operands)
+            return self._tensor_for(sole, index, step, operands, numbers)
         for position in step.written:
             self.note_write(operands[position]._elements.root)
+        for position, layout in step.layouts:
+            root = operands[position]._elements.root
+            root.form = root.form._replace(layout=layout)
         if not step.results:
             return filled(step.returned, operands)
-        made = [self._tensor_for(x, n, step, operands) for n, x in enumerate(step.results, index)]
+        results = enumerate(step.results, index)
+        made = [self._tensor_for(x, n, step, operands, numbers) for n, x in results]
         return filled(step.returned, [*operands, *made])
 
-    def _tensor_for(self, result: Result, index: int, step: Step, operands: Sequence[Lazy]) -> Lazy:
+    def _tensor_for(
+        self, result: Result, index: int, step: Step, operands: Sequence[Lazy], numbers: Any
+    ) -> Lazy:
         kind, form, path, viewed = result
         elements = Elements(self, form)
-        elements.stretch, elements.index = self.stretch, index
+        elements.stretch, elements.index = self.draft, index
         if viewed is None:
-            self._made.append(weakref.ref(elements))
+            self.draft.made[index] = weakref.ref(elements)
         else:
             parent = operands[viewed]._elements
             given = [parent] if len(operands) == 1 else [each._elements for each in operands]
             elements.base, elements.depth = parent.base or parent, parent.depth + 1
-            elements.recipe = Recipe(step.call, step.numpy_call, given, viewed, path)
+            call, numpy_call = step.call, step.numpy_call
+            if numbers and call is not None:
+                call = numpy_call = Call(call.function, (Slot(0), *numbers), {})
+            elements.recipe = Recipe(call, numpy_call, given, viewed, path)
         return kind(elements)
 
     def note_write(self, root: Elements) -> None:
-        """Sees to it that a root of the stretch gets a new array when the stretch runs."""
-        if root.array is not None and root.written_in is not self.stretch:
-            self._made.append(weakref.ref(root))
-        root.written_in, root.is_changed = self.stretch, True
+        """Sees to it that a root of the draft gets a new array when the stretch runs."""
+        self.draft.made[root.index], root.is_changed = weakref.ref(root), True
+
+    def open_turn(self) -> Draft:
+        """Starts the first turn of a loop, or the first since a break."""
+        self.draft = Draft(self.compiler.tree.turn, self.draft)
+        return self.draft
+
+    def next_turn(self) -> Draft:
+        """Ends the present turn and starts another, whose `repeat` then ends with that one."""
+        turn, outer = self.draft, self.draft.outer
+        assert outer is not None
+        repeat: Repeat | None = turn.repeat
+        if turn.step.parent is not None:
+            self.costs.note_steps(turn.step)
+            self.has_swapped_bytes |= turn.step.has_swapped_bytes
+            if repeat is None or not repeat.absorbs(turn):
+                if repeat is not None:
+                    repeat.join_outer(turn)
+                repeat = Repeat(self.compiler.tree, turn, outer)
+        self.costs.gain -= costs.TURN
+        self.draft = following = Draft(self.compiler.tree.turn, outer)
+        following.repeat = repeat
+        turn.close()
+        return following
+
+    def close_turn(self) -> None:
+        """Ends the present turn, and makes it and those before it a step of the outer draft."""
+        empty = self.next_turn()
+        if empty.repeat is not None:
+            empty.repeat.join_outer()
+        self.draft = cast(Draft, empty.outer)
+        empty.close()
+
+    def close_turns(self) -> None:
+        while self.draft is not self.outermost:
+            self.close_turn()
 
     def wanted(self) -> list[Elements]:
-        return [root for reference in self._made if (root := reference()) is not None]
+        self.close_turns()
+        return self.draft.wanted()
 
     def run(self, reason: str, is_final: bool = False) -> None:
         """Runs the steps that wait, and starts a new stretch. `reason` says what ends this one."""
-        last, roots = self.step, self.wanted()
+        roots, draft = self.wanted(), self.draft
+        last, inputs, numbers = draft.step, draft.inputs, draft.numbers
         self.has_swapped_bytes |= last.has_swapped_bytes
         lines = self.journal.take_lines() if self.journal else ()
         if not roots and not last.has_checks:
             return self._start_stretch()
-        self.numbers.note_stretch(last)
-        key = (is_final, *[each.index for each in roots])
-        if (stretch := last.endings.get(key)) is None:
-            stretch = last.endings[key] = Stretch(last, key[1:], is_final)
-        is_forced = self.is_strict or (is_final and not self.has_run)
-        objection = None if is_forced else self._allowance.objection(stretch)
-        kernels, error = objection or stretch.kernels or self._compiled(stretch), None
+        stretch = Stretch.of(last, tuple([each.index for each in roots]), is_final)
+        kernels, error = self._kernels_for(stretch), None
         if not isinstance(kernels, str):
             # Until this has returned the tape is as it was, so the function can survive a Ctrl-C.
             try:
                 with self.timed("", reason, lines, kernels.compiled.workload):
-                    values = stretch.run_kernels(kernels, self.inputs)
+                    values = stretch.run_kernels(kernels, inputs, numbers)
             except ValidationError as failure:
                 # NumPy stops at the step that fails, and so gives the values before it.
                 error, kernels = failure, str(failure).partition(";")[0]
@@ -214,22 +254,23 @@ class Stream:
                 for root, value in zip(roots, values, strict=True):
                     _fill(root, value)
                 return self._start_stretch()
-        inputs = self.inputs
         self._start_stretch()
         with self.timed("NumPy", kernels, lines):
-            self._run_in_numpy(stretch, roots, inputs, error)
+            self._run_in_numpy(stretch, roots, inputs, numbers, error)
 
     def _start_stretch(self) -> None:
         tree = self.compiler.tree
         tree.trim(self.compiler.budget.limit)
-        self.step, self.stretch, self.has_run = tree.later, object(), True
-        self.inputs, self._made, self._lowering = [], [], None
+        self.draft.close()
+        self.outermost = self.draft = Draft(tree.later)
+        self.has_run, self.has_checks = True, False
+        self.breaks += 1
 
     def describe(self, reason: str) -> None:
         """Gives the journal the piece that the waiting steps would be, and runs nothing."""
         assert self.journal is not None
-        stretch = Stretch(self.step, tuple(each.index for each in self.wanted()))
-        kernels = self._allowance.objection(stretch) or self._compiled(stretch)
+        wanted = tuple(each.index for each in self.wanted())
+        kernels = self._kernels_for(Stretch(self.step, wanted), may_force=False)
         is_compiled = not isinstance(kernels, str)
         piece = ("", reason) if is_compiled else ("NumPy", kernels)
         workload = None if isinstance(kernels, str) else kernels.compiled.workload
@@ -237,24 +278,45 @@ class Stream:
             with self.timed(*piece, lines, workload):
                 pass
 
-    def _compiled(self, stretch: Stretch) -> Kernels | str:
-        if not stretch.wanted:
-            return "nothing uses its results, but it may raise"
+    def _kernels_for(self, stretch: Stretch, may_force: bool = True) -> Kernels | str:
+        """Returns the kernels that are to run the draft's stretch, or else why NumPy is to."""
+        last, numbers, account = stretch.last, self.draft.numbers, self.costs
+        passed = self._variation.places(last.digest, numbers, self.has_run) if numbers else ()
+        is_known, objection = account.note_steps(last), None
+        if not (may_force and (self.is_strict or (stretch.is_final and not self.has_run))):
+            digest = hash((stretch.digest, passed))
+            objection = account.objection(last, digest, stretch.stored, self.is_in_late_turn)
+        account.gain -= costs.BREAK
+        # What has come before will be compiled if it goes on coming.
+        if objection is None or (is_known and objection != costs.NOTHING_TO_FUSE):
+            account.gain += costs.saving(last.work - stretch.stored, last.length)
+        if objection is not None or not stretch.wanted:
+            return objection or "nothing uses its results, but it may raise"
+        account.has_kernels = True
         try:
+            if (known := stretch.known_kernels(self.compiler, numbers, passed)) is not None:
+                return known
             with self.compiling():
-                return stretch.compile(self.compiler, self.lowering())
+                lowering = None if passed or self.draft.lowering is None else self.lowering()
+                return stretch.compile(self.compiler, numbers, passed, lowering)
         except Exception as error:
             self.fail(error)
 
     def _run_in_numpy(
-        self, stretch: Stretch, roots: list[Elements], inputs: list[Any], error: Exception | None
+        self,
+        stretch: Stretch,
+        roots: list[Elements],
+        inputs: list[Any],
+        numbers: list[Any],
+        error: Exception | None,
     ) -> None:
         """`error` is what the kernels raised for the same steps, if they did."""
         values: list[Any] = []
         try:
-            stretch.run_in_numpy(self.compiler, inputs, values)
+            stretch.run_in_numpy(self.compiler, inputs, numbers, values)
         except Exception as numpys:
-            failed = next((x for x in stretch.last.path() if x.value_count > len(values)), None)
+            steps = stretch.last.path()
+            failed = next((x for x in steps if x.may_fail and x.value_count >= len(values)), None)
             if error is None or not isinstance(error, type(numpys)):
                 error = joined(ValidationError, type(numpys), str(numpys))
             if failed is not None and failed.place is not None:
@@ -265,14 +327,11 @@ class Stream:
                 if root.index < len(values):
                     _fill(root, values[root.index])
 
-    def drop_lowering(self) -> None:
-        self._lowering = None
-
 
 def _fill(root: Elements, value: Any) -> None:
     root.array, root.loan = value, None
-    if root.form.shape is None:
-        root.form = root.form._replace(shape=value.shape)
+    if value is not None and root.form.order is not None:
+        root.form = root.form._replace(shape=value.shape, order=None)
 
 
 def _key_of_op(op: Op) -> Any:

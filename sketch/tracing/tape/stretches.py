@@ -1,4 +1,4 @@
-"""Runs a stretch of the tape, as kernels or in NumPy, and decides which."""
+"""Runs a stretch of the tape, as kernels or in NumPy."""
 
 from __future__ import annotations
 
@@ -17,23 +17,15 @@ from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch
 from sketch.targets.budget import Budget, Tally
+from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.selections import Selection
 from sketch.tracing.strides import strides_of
 from sketch.tracing.tape.context import SILENT
-from sketch.tracing.tape.elements import SMALL, Form, copy_of_loan, lent
-from sketch.tracing.tape.lowering import Lowering, input_step
-from sketch.tracing.tape.steps import Input, Step, Tree
-
-# In elements that NumPy would pass over: a stretch is compiled from this much work in one turn, or
-# from that much in all its turns so far.
-LARGE_WORK, REPEATED_WORK = 1 << 17, 1 << 22
-# In milliseconds of compiling, as steps estimate them: what a call may spend at first, what any
-# stretch costs, and the most that a function can cost and still be compiled whole.
-_FIRST_ALLOWANCE, _COST_OF_A_STRETCH, LONGEST = 2500, 100, 1 << 15
-# NumPy passes over about this many elements in a millisecond, and each of those earns one.
-_WORK_OF_A_MILLISECOND = 1 << 20
-_COUNTED_STRETCHES = 4096
+from sketch.tracing.tape.elements import SMALL, copy_of_loan, lent
+from sketch.tracing.tape.lowering import Lowering
+from sketch.tracing.tape.numbers import Passed, as_array, shape_of
+from sketch.tracing.tape.steps import Input, Step, Tree, Turns, input_step
 
 
 @dataclass
@@ -54,40 +46,8 @@ class Compiler:
             self.graphs.trim(Tally(self.budget.limit, found.footprint))
             return found, constants
 
-    def lowering(self, step: Step) -> Lowering:
-        return Lowering(step, WorkloadSketch(self.profile))
-
-
-class Allowance:
-    """Decides which stretches of one call are compiled.
-
-    Kernels and NumPy differ in the last bits of sums, so it goes only by the call's own steps, and
-    never by the clock or by what is compiled already.
-    """
-
-    def __init__(self) -> None:
-        self._left: float = _FIRST_ALLOWANCE
-        self._work: dict[int, int] = {}
-        self._granted: set[int] = set()
-
-    def objection(self, stretch: Stretch) -> str | None:
-        """Returns why NumPy is to run the stretch this time, or None if kernels are."""
-        last, digest = stretch.last, stretch.digest
-        self._left += last.work / _WORK_OF_A_MILLISECOND
-        if digest in self._granted or (last.has_op and last.cost < LONGEST):
-            return None
-        if 4 * last.work <= 5 * stretch.stored:
-            return "there is nothing to fuse"
-        if len(self._work) > _COUNTED_STRETCHES:
-            self._work.clear()
-        self._work[digest] = work = self._work.get(digest, 0) + last.work
-        if last.work < LARGE_WORK and work < REPEATED_WORK:
-            return "it is too small to pay for compiling"
-        if last.cost + _COST_OF_A_STRETCH > self._left:
-            return "it would take longer to compile than the call has run"
-        self._left -= last.cost + _COST_OF_A_STRETCH
-        self._granted.add(digest)
-        return None
+    def lowering(self, step: Step, numbers: Sequence[Any]) -> Lowering:
+        return Lowering(step, WorkloadSketch(self.profile), numbers)
 
 
 class _Output(NamedTuple):
@@ -107,6 +67,8 @@ class Kernels(NamedTuple):
     constants: list[Any]
     # None where the workload returns the values as they are.
     outputs: list[_Output] | None
+    # The places of the numbers that it takes ahead of its inputs.
+    passed: tuple[int, ...]
 
 
 class Stretch:
@@ -114,51 +76,80 @@ class Stretch:
 
     def __init__(self, last: Step, wanted: tuple[int, ...], is_final: bool = False) -> None:
         """If it `is_final`, no later step depends on how its values lie in memory."""
-        self.last, self.wanted, self._is_final = last, wanted, is_final
+        self.last, self.wanted, self.is_final = last, wanted, is_final
         self._keeps_byte_order = last.has_swapped_bytes and not isinstance(
             last.call and last.call.function, Op
         )
         self.digest = hash((last.digest, wanted))
-        self._steps = last.path()
-        self._inputs = {x.value_count - 1: x.input for x in self._steps if x.input is not None}
+        listing = last.listing
+        self._steps, self._forms, self._inputs = listing.steps, listing.forms, listing.inputs
+        self._written, self._number_types = listing.written, listing.number_types
         self._has_scalars = any(each.form.is_scalar for each in self._inputs.values())
-        self._forms: list[Form] = []
-        self._written: set[int] = set()
-        roots, last_reads = list[int](), dict[int, int]()
-        for at, step in enumerate(self._steps):
-            last_reads |= dict.fromkeys([*step.operands, *range(len(roots), step.value_count)], at)
-            self._written.update(roots[step.operands[position]] for position in step.written)
-            if step.input is not None:
-                roots.append(len(roots))
-                self._forms.append(step.input.form)
-            for _, form, _, viewed in step.results:
-                roots.append(len(roots) if viewed is None else roots[step.operands[viewed]])
-                self._forms.append(form)
         # After each step, the values that nothing needs any more.
         self._dead: list[list[int]] = [[] for _ in self._steps]
-        for index in last_reads.keys() - set(wanted):
-            self._dead[last_reads[index]].append(index)
+        for index in listing.last_reads.keys() - set(wanted):
+            self._dead[listing.last_reads[index]].append(index)
         largest = max((math.prod(x.shape or ()) for x in self._forms), default=0)
         shapes = (self._forms[index].shape for index in wanted)
         # How many elements a kernel would have to write.
         self.stored = sum(largest if shape is None else math.prod(shape) for shape in shapes)
-        # The kernels, or why there can be none, once that is known.
-        self.kernels: Kernels | str | None = None
+        # By the places of the numbers that they take as inputs: the latest kernels, and the way to
+        # give them other numbers; or else why there can be none.
+        self._known: dict[tuple[int, ...], tuple[Kernels, Rebinding] | str] = {}
 
-    def compile(self, compiler: Compiler, lowering: Lowering | None = None) -> Kernels | str:
+    @staticmethod
+    def of(last: Step, wanted: tuple[int, ...], is_final: bool = False) -> Stretch:
+        stretch: Stretch | None = last.endings.get(key := (is_final, wanted))
+        if stretch is None:
+            stretch = last.endings[key] = Stretch(last, wanted, is_final)
+        return stretch
+
+    def _compiled_in(self, numbers: list[Any], passed: tuple[int, ...]) -> list[Any]:
+        numbers = list(numbers)
+        for place in passed:
+            numbers[place] = Passed(shape_of(numbers[place]), self._number_types[place])
+        return numbers
+
+    def known_kernels(
+        self, compiler: Compiler, numbers: list[Any], passed: tuple[int, ...]
+    ) -> Kernels | str | None:
+        """Returns its kernels or why there can be none, unless that takes `compile`."""
+        if not isinstance(known := self._known.get(passed), tuple):
+            return known
+        kernels, rebinding = known
+        numbers = self._compiled_in(numbers, passed) if passed else numbers
+        if numbers == rebinding.numbers:
+            return kernels
+        constants = rebinding.constants_for(
+            numbers, lambda others: self._recorded(compiler.lowering(self.last, others))[0]
+        )
+        return None if constants is None else kernels._replace(constants=constants)
+
+    def compile(
+        self,
+        compiler: Compiler,
+        numbers: list[Any],
+        passed: tuple[int, ...],
+        lowering: Lowering | None = None,
+    ) -> Kernels | str:
         """`lowering`, if given, ends at this stretch's last step, and is used up."""
-        if self.kernels is None:
-            lowering = lowering or compiler.lowering(self.last)
-            try:
-                outputs = [self._add_output(lowering, index) for index in self.wanted]
-                compiled, constants = compiler.compile(lowering.sketch)
-            except ValidationError as error:
-                self.kernels = str(error).partition(";")[0]
-            else:
-                is_plain = all(each == _Output() for each in outputs)
-                self.kernels = Kernels(compiled, constants, None if is_plain else outputs)
-                compiler.tree.count(compiled.footprint)
-        return self.kernels
+        numbers = self._compiled_in(numbers, passed)
+        try:
+            if lowering is None or passed:
+                lowering = compiler.lowering(self.last, numbers)
+            sketch, outputs = self._recorded(lowering)
+            compiled, constants = compiler.compile(sketch)
+        except ValidationError as error:
+            self._known[passed] = reason = str(error).partition(";")[0]
+            return reason
+        is_plain = all(each == _Output() for each in outputs)
+        kernels = Kernels(compiled, constants, None if is_plain else outputs, passed)
+        self._known[passed] = kernels, Rebinding(compiled, constants, numbers)
+        compiler.tree.count(compiled.footprint)
+        return kernels
+
+    def _recorded(self, lowering: Lowering) -> tuple[WorkloadSketch, list[_Output]]:
+        return lowering.sketch, [self._add_output(lowering, index) for index in self.wanted]
 
     def _add_output(self, lowering: Lowering, index: int) -> _Output:
         value, sketch = lowering.values[index], lowering.sketch
@@ -167,7 +158,7 @@ class Stretch:
             sketch.output(value.mask)
             return _Output(trailing=value.trailing)
         is_unsure = value._is_order_unsure or value._memory.has_twins
-        if (is_unsure and not self._is_final) or self._keeps_byte_order:
+        if (is_unsure and not self.is_final) or self._keeps_byte_order:
             raise ValidationError("only NumPy knows how its result would lie in memory")
         if index in self._inputs and self._inputs[index].strides:
             sketch.output(value)
@@ -176,11 +167,12 @@ class Stretch:
         sketch.output(ops.transpose(value, order) if order else value)
         return _Output(value._is_scalar, order)
 
-    def run_kernels(self, kernels: Kernels, inputs: list[Any]) -> Sequence[Any]:
+    def run_kernels(self, kernels: Kernels, inputs: list[Any], numbers: list[Any]) -> Sequence[Any]:
         """Returns the wanted values. If it raises, the inputs are as they were."""
-        compiled, constants, outputs = kernels
+        compiled, constants, outputs, passed = kernels
         arrays = map(np.asarray, inputs) if self._has_scalars else inputs
-        results = compiled.workload(*arrays, *constants)
+        given = [as_array(numbers[n], self._number_types[n]) for n in passed] if passed else ()
+        results = compiled.workload(*given, *arrays, *constants)
         results = results if type(results) is tuple else (results,)
         if outputs is None:
             return results
@@ -201,28 +193,36 @@ class Stretch:
             return array.transpose(inverse(output.order))
         return array[()] if output.is_scalar else array
 
-    def run_in_numpy(self, compiler: Compiler, inputs: list[Any], values: list[Any]) -> None:
+    def run_in_numpy(
+        self, compiler: Compiler, inputs: list[Any], numbers: Sequence[Any], values: list[Any]
+    ) -> None:
         """Appends each value to `values`, so that those before a failing step are there.
 
         It uses up `inputs`. The steps were recorded where floating-point errors only warned, and
         kernels would not even do that, so an `np.errstate` of a later line does not apply.
         """
-        SILENT.copy().run(self._replay, compiler, inputs, values)
+        SILENT.copy().run(self._replay, compiler, inputs, numbers, values)
 
-    def _replay(self, compiler: Compiler, inputs: list[Any], values: list[Any]) -> None:
+    def _replay(
+        self, compiler: Compiler, inputs: list[Any], numbers: Sequence[Any], values: list[Any]
+    ) -> None:
         inputs.reverse()
         for step, dead in zip(self._steps, self._dead, strict=True):
-            if step.numpy_call is None:
+            if step.input is not None:
                 values.append(self._taken(inputs.pop(), len(values)))
                 continue
             operands = [values[index] for index in step.operands]
-            function = step.numpy_call.function
-            if step.has_op and isinstance(function, Op) and not isinstance(function, Filter):
+            if step.turns is not None:
+                _replay_turns(compiler, step.turns, operands, step.own_numbers(numbers), values)
+            elif step.has_op and _needs_kernel(step):
                 values += self._run_alone(compiler, step, operands)
-            elif step.sole and step.sole.form.shape != ():
-                values.append(step.numpy_call.run(operands))
             else:
-                values += _results_of(step, step.numpy_call.run(operands))
+                assert step.numpy_call is not None
+                operands += step.own_numbers(numbers) if step.number_types else ()
+                if step.sole and step.sole.form.shape != ():
+                    values.append(step.numpy_call.run(operands))
+                else:
+                    values += _results_of(step, step.numpy_call.run(operands))
             for index in dead:
                 values[index] = None
 
@@ -242,17 +242,37 @@ class Stretch:
         if (alone := step.endings.get("alone")) is None:
             last = Step()
             for index, array in zip(step.operands, operands, strict=True):
-                form = self._forms[index]._replace(shape=array.shape)
+                form = self._forms[index]._replace(shape=array.shape, order=None)
                 last = input_step(last, Input(form, strides_of(array)))
             count = len(operands)
             last = replace(step, parent=last, operands=tuple(range(count)), children={}, endings={})
-            last.value_count = count + len(step.results)
+            last.value_count, last.number_count, last._listing = count + len(step.results), 0, None
             alone = Stretch(last, tuple(range(count, last.value_count)), is_final=True)
             step.endings["alone"] = alone
-        kernels = alone.compile(compiler)
+        kernels = alone.known_kernels(compiler, [], ()) or alone.compile(compiler, [], ())
         if isinstance(kernels, str):
             raise ValidationError(kernels)
-        return alone.run_kernels(kernels, operands)
+        return alone.run_kernels(kernels, operands, [])
+
+
+def _needs_kernel(step: Step) -> bool:
+    function = step.numpy_call and step.numpy_call.function
+    return isinstance(function, Op) and not isinstance(function, Filter)
+
+
+def _replay_turns(
+    compiler: Compiler, turns: Turns, inputs: list[Any], numbers: Sequence[Any], values: list[Any]
+) -> None:
+    """Appends a loop's results to `values`. If its last turn fails, the later ones are None."""
+    body = Stretch.of(turns.body, tuple(sorted({*turns.sources, *turns.results})))
+    own: list[Any] = []
+    try:
+        for turn in range(turns.count):
+            inputs, own = [own[each] for each in turns.sources] if turn else inputs, []
+            body._replay(compiler, inputs, turns.numbers_of(turn, numbers), own)
+    finally:
+        if turn == turns.count - 1:
+            values += [own[each] if each < len(own) else None for each in turns.results]
 
 
 def _results_of(step: Step, returned: Any) -> list[Any]:

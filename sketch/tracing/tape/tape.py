@@ -15,7 +15,7 @@ from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
 from sketch.protocols import operands_in
 from sketch.tensor import Tensor
-from sketch.tracing.tape import strictness
+from sketch.tracing.tape import costs, strictness
 from sketch.tracing.tape.breaks import Breaks, Keywords
 from sketch.tracing.tape.calls import name_of
 from sketch.tracing.tape.context import (
@@ -26,20 +26,22 @@ from sketch.tracing.tape.context import (
     is_inside_handler,
 )
 from sketch.tracing.tape.eager import run_in_numpy, with_arrays
-from sketch.tracing.tape.elements import SMALL, Elements
+from sketch.tracing.tape.elements import SMALL, UNSURE, Elements
 from sketch.tracing.tape.journal import Journal
-from sketch.tracing.tape.lazy import LAZY, Lazy, class_of, tensors_in
+from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of, tensors_in
 from sketch.tracing.tape.lowering import can_record
+from sketch.tracing.tape.numbers import TAKING_NUMBERS, with_blanks
 from sketch.tracing.tape.operands import NoKernel, Operands
-from sketch.tracing.tape.steps import Refusal, Step, extend_key
-from sketch.tracing.tape.stretches import LONGEST, Compiler
+from sketch.tracing.tape.parts import SMALL_PART, as_part
+from sketch.tracing.tape.steps import Refusal, Shortcut, Step, extend_key
+from sketch.tracing.tape.stretches import Compiler
 
 # After a break, a stretch that goes on and on is cut between these lengths.
 _SHORTEST_CUT, _LONGEST_CUT = 64, 512
 _BASIC_INDICES = frozenset([int, slice, type(None), type(...)])
 _MOST_CONSTANT_STEPS = 256
-# A kernel writes a new array, so a store into a part this much smaller is cheaper in NumPy.
-_SMALL_PART = 16
+# A step keeps shortcuts while it has no more children than this, since a moving part has no end.
+_MOST_SHORTCUTS = 8
 
 
 class _Request(NamedTuple):
@@ -85,6 +87,13 @@ class Tape(Breaks):
         self._quiet_state = errstate() if is_one_graph else None
         self._cut_kind: int | None = None
         self._constant_steps = 0
+        # The loops that the function is in, the innermost last, and what is known of each so far.
+        self.visits: list[Any] = []
+        self.histories: dict[Any, Any] = {}
+        # Whether a long loop may be about to repeat its turns from C, which pays at any size.
+        self.records_small = False
+        # Whether no later call is likely to skip the function.
+        self.runs_again = False
 
     def apply(
         self, function: Any, arguments: Sequence[Any], keywords: Keywords = None, target: Any = None
@@ -97,25 +106,39 @@ class Tape(Breaks):
             return tape.apply(function, arguments, keywords, target)
         with self.lock:
             # This is the short way for a known step, and every statement in it shows in its time.
+            draft = self.draft
             key: list[Any] = [function]
             operands: list[Lazy] = []
-            is_keyed = extend_key(key, arguments, self.stretch, operands)
+            is_keyed = extend_key(key, arguments, draft, operands)
             if keywords and is_keyed:
                 key += dict, *keywords
-                is_keyed = extend_key(key, keywords.values(), self.stretch, operands)
-            if is_keyed and operands:
-                step = self.step.children.get(tuple(key))
-                if (
-                    type(step) is Step
-                    and not step.may_fail
-                    and errstate() is self._quiet_state
-                    and step.kind not in self.numbers.varying
-                ):
-                    result = self.append(step, operands)
-                    if step.length >= _SHORTEST_CUT and (self.has_run or step.cost >= LONGEST):
+                is_keyed = extend_key(key, keywords.values(), draft, operands)
+            if is_keyed and operands and errstate() is self._quiet_state:
+                step: Any = draft.step.children.get(whole := tuple(key))
+                numbers: Sequence[Any] = ()
+                if type(step) is Shortcut:
+                    step, numbers = step
+                elif step is None and function in TAKING_NUMBERS and not keywords:
+                    step, numbers = self._with_other_numbers(whole, arguments)
+                if type(step) is Step and not step.may_fail:
+                    result = self.append(step, operands, numbers)
+                    if step.length >= _SHORTEST_CUT:
                         self._cut_if_long(step)
                     return result
             return self._apply_in_general(_Request(function, arguments, keywords, target))
+
+    def _with_other_numbers(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
+        """Returns the step of a call whatever its numbers, if that is known, and those numbers."""
+        blanked, numbers = with_blanks(key[0], arguments)
+        general, parent = [key[0]], self.draft.step
+        extend_key(general, blanked, self.draft, [])
+        if type(step := parent.children.get(tuple(general))) is Step:
+            self._add_shortcut(parent, key, step, numbers)
+        return step, numbers
+
+    def _add_shortcut(self, parent: Step, key: Any, step: Step, numbers: Sequence[Any]) -> None:
+        if len(parent.children) < _MOST_SHORTCUTS:
+            self.compiler.tree.add(parent, key, Shortcut(step, numbers))
 
     def apply_op(self, op: Op, arguments: Sequence[Any], keywords: Keywords) -> Any:
         """Returns the result of one of this package's ops, on tensors or plain arrays."""
@@ -140,7 +163,11 @@ class Tape(Breaks):
             elements = tensor._elements
             if elements.tape is not self:
                 return self._apply_in_general(request.replacing(self._own_or_array))
-            waits = waits or (elements.base or elements).stretch is self.stretch
+            root = elements.base or elements
+            waits = waits or root.stretch.is_open
+            if root.form.order is UNSURE and root.stretch is not self.draft:
+                # Such an array cannot be described as a turn's input.
+                self.close_turns()
         is_op = isinstance(function, Op)
         if not is_op and not can_record(function):
             return self._without_kernel(request, tensors, None)
@@ -153,7 +180,7 @@ class Tape(Breaks):
             return self._in_numpy(request, reason)
         try:
             entered = Operands(self, function, tensors).entered(arguments, keywords, target)
-            step, operands = self.step_for(function, *entered)
+            step, operands, numbers = self._step_of(function, *entered)
         except NoKernel as objection:
             step = Refusal(ValidationError, f"{name_of(function)}: {objection}")
         if isinstance(step, Refusal):
@@ -161,12 +188,39 @@ class Tape(Breaks):
         reason = self._why_at_its_line(step)
         if reason and not needs_kernel:
             return self._at_its_line(step, request, reason)
-        result = self.append(step, operands)
+        self.has_checks |= step.may_fail
+        result = self.append(step, operands, numbers)
         if reason:
             self._run_op(reason)
         elif step.length >= _SHORTEST_CUT:
             self._cut_if_long(step)
         return result
+
+    def _step_of(
+        self, function: Any, arguments: Sequence[Any], keywords: Keywords
+    ) -> tuple[Step | Refusal, list[Lazy], Sequence[Any]]:
+        """In a turn, a subscript that picks a small part is a step that takes any place alike."""
+        is_subscript = function is operator.getitem or function is operator.setitem
+        if not is_subscript or self.draft.outer is None or type(arguments[0]) is not LazyArray:
+            return self.step_for(function, arguments, keywords)
+        shape = arguments[0]._elements.form.shape
+        if not shape or (part := as_part(function, arguments, shape)) is None:
+            return self.step_for(function, arguments, keywords)
+        step, _, numbers = found = self.step_for(*part, None)
+        key = [function]
+        if type(step) is Step and extend_key(key, arguments, self.draft, []):
+            self._add_shortcut(self.step, tuple(key), step, numbers)
+        return found
+
+    def lifts(self, constant: Elements) -> bool:
+        """Whether a constant is recorded on like any array, so that a loop's first turn is no other."""
+        is_in_turn = self.draft.outer is not None and not self.is_strict
+        return is_in_turn and constant.array.size >= SMALL and constant.is_private()
+
+    def is_small_part(self, view: Elements) -> bool:
+        """Whether a loop has picked it out of a much larger array."""
+        size = math.prod(view.form.shape or ())
+        return bool(self.visits) and SMALL_PART * size <= view.root.array.size
 
     def _own_or_array(self, tensor: Lazy) -> Any:
         """A tensor of another call is a plain array here."""
@@ -178,6 +232,9 @@ class Tape(Breaks):
         if not self.is_loose:
             if any(map(self.has_varying, tensors)):
                 return ""
+            is_picking = request.function is operator.getitem
+            if not is_picking and any(self.lifts(each._elements.root) for each in tensors):
+                return ""
             self._constant_steps += 1
             if self._constant_steps > _MOST_CONSTANT_STEPS and not (self.inputs or self.is_strict):
                 # A program that makes all its own arrays has nothing else to fuse.
@@ -188,15 +245,34 @@ class Tape(Breaks):
             elements = tensor._elements
             if elements.form.layout or elements.form.is_torch:
                 return ""
-            if not is_large and tensor.size >= SMALL:
+            if not is_large and (tensor.size >= SMALL or self.records_small):
                 is_large = elements.root.is_private()
                 is_shared = not is_large
         if not is_large:
             reason = "other code can reach its arrays" if is_shared else "its arrays are small"
             return reason if tensors else "its arrays are plain ones: small, complex or captured"
         if request.function is operator.getitem and not tensors_in(request.arguments[1:], []):
-            return "" if _is_large_slice(*request.arguments) else "it only picks elements"
-        return "it only moves elements" if request.function is operator.setitem else ""
+            return "" if self._is_large_slice(*request.arguments) else "it only picks elements"
+        is_moving = request.function is operator.setitem and not self._is_carried(request.target)
+        return "it only moves elements" if is_moving else ""
+
+    def _is_large_slice(self, tensor: Lazy, key: Any) -> bool:
+        """Whether steps on `tensor[key]` would be recorded, so that it may as well be now."""
+        items = key if type(key) is tuple else (key,)
+        if not _BASIC_INDICES.issuperset(map(type, items)):
+            return False
+        if self._is_carried(tensor):
+            return True
+        try:
+            size = tensor._elements.real()[key].size
+        except (IndexError, TypeError, ValueError):
+            return False
+        is_part = bool(self.visits) and SMALL_PART * size <= tensor._elements.root.array.size
+        return bool(size >= SMALL) and not is_part
+
+    def _is_carried(self, array: Any) -> bool:
+        """Whether it is a tensor in a loop that may repeat from C, where no step is too small."""
+        return self.records_small and type(array) in LAZY
 
     def _is_small_store(self, request: _Request) -> bool:
         """Whether a result is stored in an array that the stretch has no other use for."""
@@ -204,9 +280,9 @@ class Tape(Breaks):
         if not self.is_loose or type(target) not in LAZY or type(value) not in LAZY:
             return False
         root, shape = target._elements.root, value._elements.form.shape
-        if root.stretch is self.stretch or shape is None:
+        if root.stretch.is_open or shape is None or self.records_small:
             return False
-        return bool(root.array.size > _SMALL_PART * math.prod(shape))
+        return bool(root.array.size > SMALL_PART * math.prod(shape))
 
     def _why_at_its_line(self, step: Step) -> str:
         """Returns why a step that has a kernel cannot wait, if it cannot."""
@@ -235,7 +311,7 @@ class Tape(Breaks):
         if self.has_run:
             is_due = step.kind == self._cut_kind or step.length >= _LONGEST_CUT
         else:
-            is_due = step.cost >= LONGEST
+            is_due = step.cost >= costs.LONGEST
         if is_due and not self.is_strict:
             self._cut_kind = step.kind
             self.flush("the stretch is long")
@@ -294,11 +370,12 @@ class Tape(Breaks):
 
     def _in_numpy(self, request: _Request, reason: str, makes_views: bool = True) -> Any:
         function, arguments, keywords, target = request
+        self.costs.gain -= costs.EAGER_STEP
         if type(target) in LAZY:
             root = target._elements.root
             root.own()
             root.is_changed = True
-            if self.step.has_checks and not root.is_private():
+            if self.has_checks and not root.is_private():
                 self.before_effect()
         elif isinstance(target, ndarray):
             self.before_write(target)
@@ -306,17 +383,6 @@ class Tape(Breaks):
             return run_in_numpy(self, function, arguments, keywords, makes_views)
         with self.journal.piece("NumPy", reason):
             return run_in_numpy(self, function, arguments, keywords, makes_views)
-
-
-def _is_large_slice(tensor: Lazy, key: Any) -> bool:
-    """Whether steps on `tensor[key]` would be recorded, so that it may as well be now."""
-    items = key if type(key) is tuple else (key,)
-    if not _BASIC_INDICES.issuperset(map(type, items)):
-        return False
-    try:
-        return bool(tensor._elements.real()[key].size >= SMALL)
-    except (IndexError, TypeError, ValueError):
-        return False
 
 
 def run_on_arrays(function: Any, arguments: Sequence[Any], keywords: Keywords) -> Any:

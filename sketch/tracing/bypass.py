@@ -1,0 +1,67 @@
+"""Calls the function itself, on copies, where an earlier call has shown that its tape only costs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from numpy import float64, ndarray
+
+from sketch.tracing.arguments import Call
+from sketch.tracing.looping.reach import Reach
+from sketch.tracing.tape import costs
+from sketch.tracing.tape.context import current_tape
+from sketch.tracing.tape.tape import Tape
+
+# In microseconds, what any call on a tape costs.
+_COST_OF_A_RUN = 50
+_MOST_OBJECTS, _REMEMBERED = 2000, 256
+# Other data may take the function another way, so from this call on, each whose number is a power
+# of two is on a tape again.
+_FIRST_RETRY = 16
+_FLOATS = frozenset([float, float64])
+
+
+class Bypass:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        # By the hash of a signature without its floats, how many such calls there have been.
+        self.counts: dict[int, int] = {}
+
+    def note(self, tape: Tape, call: Call, arrays: Sequence[Any], signature: Hashable) -> bool:
+        """A call that had a break has ended. Returns whether later ones are to bypass the tape."""
+        key, given = _key_of(signature), [*call[0], *call[1].values()]
+        others = [each for each in given if type(each) is not ndarray]
+        if tape.costs.has_kernels or len(given) - len(others) != len(arrays):
+            self.counts.pop(key, None)
+            return False
+        if key not in self.counts:
+            copying = costs.COPIED_BYTE * sum(each.nbytes for each in arrays)
+            if copying > _COST_OF_A_RUN - tape.costs.gain:
+                return False
+            reach = Reach(_MOST_OBJECTS).of([self._function, *others])
+            if reach.needs_hooks or reach.tensors or reach.rewritten:
+                return False
+            if len(self.counts) >= _REMEMBERED:
+                self.counts.clear()
+            self.counts[key] = 1
+        return True
+
+    def serves(self, signature: Hashable) -> bool:
+        if (count := self.counts.get(key := _key_of(signature))) is None:
+            return False
+        self.counts[key] = count = count + 1
+        return count < _FIRST_RETRY or count.bit_count() > 1
+
+    def __call__(self, call: Call) -> Any:
+        if (outer := current_tape.get()) is not None:
+            outer.before_write(self)
+            outer.effects.note("it calls a jit function that runs at each call")
+        arguments = [x.copy() if type(x) is ndarray else x for x in call[0]]
+        keywords = {name: x.copy() if type(x) is ndarray else x for name, x in call[1].items()}
+        return self._function(*arguments, **keywords)
+
+
+def _key_of(signature: Any) -> int:
+    """Returns a hash that is the same whichever floats are passed by position."""
+    return hash(tuple([_FLOATS if type(x) is tuple and x[0] in _FLOATS else x for x in signature]))

@@ -1,0 +1,76 @@
+"""Counts what a call gains and loses by its tape, and decides which stretches are compiled.
+
+Kernels and NumPy differ in the last bits of sums, so all of it goes by the call's own steps, and
+never by the clock or by what is compiled already.
+"""
+
+from __future__ import annotations
+
+from sketch.tracing.tape.steps import Step
+
+# In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
+# line; a break; the end of a turn; a call that is followed; and one instruction's share of hooks.
+STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 2.0, 80.0, 5.0, 15.0, 15.0, 2.0, 0.03
+# And what NumPy would spend on an element of work, and on a step; and a copy on a byte.
+_ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0005, 0.6, 0.0002
+
+# In elements that NumPy would pass over: a stretch is compiled from this much work in one turn, or
+# from that much in all its turns so far.
+LARGE_WORK, REPEATED_WORK = 1 << 17, 1 << 22
+# In milliseconds of compiling, as steps estimate them: what a call may spend at first, what any
+# stretch costs, and the most that a function can cost and still be compiled whole.
+FIRST_ALLOWANCE, _COST_OF_A_STRETCH, LONGEST = 2000, 100, 1 << 15
+# NumPy passes over about this many elements in a millisecond, and each of those earns one.
+WORK_OF_A_MILLISECOND = 1 << 20
+_COUNTED_STRETCHES = 4096
+NOTHING_TO_FUSE = "there is nothing to fuse"
+
+
+def saving(work: float, steps: int = 0) -> float:
+    """Returns the microseconds that NumPy would take, which kernels nearly all save."""
+    return work * _ELEMENT + steps * _NUMPY_STEP
+
+
+class Costs:
+    def __init__(self) -> None:
+        # The microseconds that the call is ahead of plain Python by, for the steps that have run.
+        self.gain = 0.0
+        self.has_kernels = False
+        self._allowance: float = FIRST_ALLOWANCE
+        self._work: dict[int, int] = {}
+        self._granted: set[int] = set()
+        self._seen: set[int] = set()
+
+    def note_steps(self, last: Step) -> bool:
+        """Counts the recording of a stretch or a turn, and returns whether it has come before."""
+        is_known = last.digest in self._seen
+        if not is_known:
+            if len(self._seen) > _COUNTED_STRETCHES:
+                self._seen.clear()
+            self._seen.add(last.digest)
+        self.gain -= (STEP if is_known else NEW_STEP) * len(last.listing.steps)
+        return is_known
+
+    def objection(self, last: Step, digest: int, stored: int, must_repeat: bool) -> str | None:
+        """Returns why NumPy is to run a stretch this time, or None if kernels are.
+
+        They would write `stored` elements. One that `must_repeat` is not compiled at first sight.
+        """
+        self._allowance += last.work / WORK_OF_A_MILLISECOND
+        if digest in self._granted or (last.has_op and last.cost < LONGEST):
+            return None
+        if 4 * last.work <= 5 * stored:
+            return NOTHING_TO_FUSE
+        if len(self._work) > _COUNTED_STRETCHES:
+            self._work.clear()
+        self._work[digest] = work = self._work.get(digest, 0) + last.work
+        cost = last.cost + _COST_OF_A_STRETCH
+        if must_repeat and work == last.work and work < cost * WORK_OF_A_MILLISECOND:
+            return "its steps have not come before in this loop"
+        if last.work < LARGE_WORK and work < REPEATED_WORK:
+            return "it is too small to pay for compiling"
+        if cost > self._allowance:
+            return "it would take longer to compile than the call has run"
+        self._allowance -= cost
+        self._granted.add(digest)
+        return None
