@@ -170,6 +170,8 @@ NETWORK_CYCLES, COUNT_CYCLES = 0.28, 1.8
 HISTOGRAM_RUN_CYCLES, HEAP_CYCLES, SEARCH_CYCLES, COLUMN_CYCLES = 13, 18, 80, 14
 # Rows that a pass makes at once: of a formula, which has at most so many terms, and of histograms.
 BAND_ROWS, BAND_TERMS, COLUMN_ROWS = 4, 700, 32
+# Rows for which each box of a pass is taken in turn.
+BOX_ROWS = 16
 # A longer formula is compiled once, not again for the end of a row.
 DOUBLED_TERMS = 160
 # An integer result is summed in float32 first, unless more than this share would have to be redone.

@@ -5,10 +5,10 @@ levels: a level's other nodes run first, and then its pipelines.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from sketch.ir.graph import Concatenate, Input, Map, Node, Pad, Slice, Stencil, can_fail
+from sketch.ir.graph import Concatenate, Input, Map, Node, Pad, Reshape, Slice, Stencil, can_fail
 from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.fusion import consumers_of
 from sketch.plan.simplify import has_long_rows
@@ -70,6 +70,11 @@ def _is_nearly(part: Node, whole: Node) -> bool:
     return all(n - m <= min(_FARTHEST_SHIFT, m - 1) for m, n in pairs)
 
 
+def _is_kept(piece: Node, able: Collection[Node]) -> bool:
+    """Returns whether it is what an assignment leaves of a value that a pipeline could make."""
+    return isinstance(piece.primitive, Slice) and piece in able
+
+
 def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
     # For a node, a slice of each value that it is made of.
     slices: dict[Node, dict[Node, Node]] = {}
@@ -97,7 +102,7 @@ def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:
         if isinstance(primitive, Concatenate):
             is_able = len(node.operands) <= _MOST_PIECES and has_long_rows(node)
             is_able &= node.shape[primitive.axis] > MOST_CHANNELS
-            is_able &= any(_is_nearly(piece, node) for piece in node.operands)
+            is_able &= any(_is_nearly(x, node) or _is_kept(x, able) for x in node.operands)
         elif isinstance(primitive, Slice):
             is_able = _is_plain_slice(node) and node.operands[0] in able
         elif isinstance(primitive, Pad):
@@ -166,11 +171,28 @@ def _terms(node: Node) -> int:
     return _PLANE_TERMS if joins_planes else _PASS_TERMS
 
 
+def _sliced(node: Node) -> Node:
+    """Returns the value of which it is nearly all, or one plane, or else itself."""
+    while isinstance(node.primitive, Slice | Reshape):
+        (x,) = node.operands
+        if isinstance(node.primitive, Reshape):
+            is_part = x.shape == (1, *node.shape)
+        else:
+            is_part = _is_nearly(node, x) or node.shape == (1, *x.shape[1:])
+        if not is_part:
+            break
+        node = x
+    return node
+
+
 def _connected(members: Sequence[Node], levels: dict[Node, int], fuse: bool) -> list[list[Node]]:
     """Those of a level that read each other, or the same input."""
-    leaders: dict[tuple[Node, int], tuple[Node, int]] = {}
+    leaders: dict[Hashable, Hashable] = {}
 
-    def leader(key: tuple[Node, int]) -> tuple[Node, int]:
+    def key_of(node: Node, reader: Node) -> Hashable:
+        return node, levels[reader], len(reader.shape)
+
+    def leader(key: Hashable) -> Hashable:
         while (above := leaders.setdefault(key, key)) != key:
             leaders[key] = leaders[above]
             key = above
@@ -179,11 +201,12 @@ def _connected(members: Sequence[Node], levels: dict[Node, int], fuse: bool) -> 
     inside = set(members)
     for node in members:
         for x in in_rows(node):
+            base = x if x in inside else _sliced(x)
             if (x in inside and levels[x] == levels[node]) or (
-                fuse and isinstance(x.primitive, Input)
+                fuse and isinstance(base.primitive, Input)
             ):
-                leaders[leader((x, levels[node]))] = leader((node, levels[node]))
-    groups: dict[tuple[Node, int], list[Node]] = {}
+                leaders[leader(key_of(base, node))] = leader(key_of(node, node))
+    groups: dict[Hashable, list[Node]] = {}
     for node in members:
-        groups.setdefault(leader((node, levels[node])), []).append(node)
+        groups.setdefault(leader(key_of(node, node)), []).append(node)
     return list(groups.values())

@@ -6,14 +6,28 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sketch.ir import graph
-from sketch.ir.graph import Constant, IndexMap, Input, Node, Origin, Pad, Stencil, Transpose
+from sketch.ir.graph import (
+    Concatenate,
+    Constant,
+    IndexMap,
+    Input,
+    Node,
+    Origin,
+    Pad,
+    Stencil,
+    Transpose,
+)
 from sketch.ir.stages import Access, Buffer, Formula, Number, Pipeline, PlannedKernel, Stage
 from sketch.ir.verify import verify
 from sketch.ir.view import Order, View, inverse
+from sketch.ops.builder import Builder
 from sketch.ops.padding import without_border
+from sketch.plan.destinations import COPY
 from sketch.plan.fusion import OUTPUTS, UNFUSED, consumers_of
 from sketch.plan.lowering import follow
 from sketch.plan.neighbours import arrange
+from sketch.plan.planes import is_stack, plane_by_plane, plane_of
+from sketch.plan.ranks import at_full_rank
 from sketch.plan.simplify import simplify
 from sketch.plan.wholes import reading_wholes
 
@@ -55,11 +69,15 @@ def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
     """In the order that they run."""
     kinds = {type(node.primitive) for node in graph.topological_order(recorded)}
     if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad, graph.Unfold}):
-        outputs = simplified = simplify(recorded, fuse)
+        outputs = simplify(recorded, fuse)
+        for rewrite in (plane_by_plane, at_full_rank) if fuse and Concatenate in kinds else ():
+            if rewritten := rewrite(outputs):
+                outputs = simplify(rewritten, fuse)
+        simplified = outputs
         nodes = graph.topological_order(outputs)
         levels, groups = arrange(nodes, fuse)
         members = {node for group in groups for node in group}
-        if any(isinstance(node.primitive, graph.Concatenate) for node in members):
+        if any(isinstance(node.primitive, Concatenate) for node in members):
             outputs = reading_wholes(nodes, outputs, members)
             nodes = graph.topological_order(outputs)
             levels, groups = arrange(nodes, fuse)
@@ -113,6 +131,8 @@ class _Partition:
         # Where each value lies that one part hands to another, and the outputs that those are.
         self._places: dict[Node, Access] = {}
         self._written: set[int] = set()
+        # The stacks whose planes a pipeline stores in place.
+        self._stacks: set[Node] = set()
 
     def parts(self) -> list[Segment | Pipeline]:
         pipelines = [self._pipeline(group) for group in self._groups]
@@ -153,14 +173,44 @@ class _Partition:
         order = main.view.moving_order if main else tuple(range(len(group[0].shape)))
         outside = {x: [c for c in self._consumers[x] if c not in inside] for x in group}
         stored = [x for x in group if outside[x] or x in self._outputs]
+        results: dict[Node, Access] = {}
+        for stack in self._stacks_of(stored) if list(order) == sorted(order) else ():
+            whole = self._places[stack] = self._store(stack, tuple(range(len(stack.shape))), done)
+            self._stacks.add(stack)
+            done.update(x.origin for x in (stack, *stack.operands))
+            for index, piece in enumerate(stack.operands):
+                plane, shape = plane_of(piece), piece.shape[1:]
+                place = replace(whole, view=View(View.dense(shape).axes, index * piece.size))
+                if plane in inside:
+                    self._places[plane] = place
+                    continue
+                kept = Node(graph.Reshape(), (piece,), shape, piece.dtype, stack.origin)
+                new[kept] = replace(kept, primitive=COPY, operands=(leaf(kept, shape, False),))
+                results[new[kept]] = place
         for node in stored:
-            self._places[node] = self._store(node, order, done)
-        results = {new[node]: self._places[node] for node in stored}
+            if node not in self._places:
+                self._places[node] = self._store(node, order, done)
+            results[new[node]] = self._places[node]
         waiting = [c for x in stored if self._places[x].buffer.space == "arena" for c in outside[x]]
         origins = tuple(sorted(origin for origin in done if origin.name))
         return Pipeline(
             tuple(new.values()), leaves, results, order, origins, self._reason(waiting, results)
         )
+
+    def _stacks_of(self, stored: Sequence[Node]) -> Iterator[Node]:
+        """Yields each stack whose planes are results that have no place yet, or are as given."""
+        readers = (
+            x for node in stored for piece in self._consumers[node] for x in self._consumers[piece]
+        )
+        for stack in dict.fromkeys(filter(is_stack, readers)) if self._fuse else ():
+            pieces = [x for x in stack.operands if graph.behind_views(x).operands]
+            planes = {plane_of(piece) for piece in pieces}.intersection(stored)
+            is_given = (
+                isinstance(graph.behind_views(x).primitive, Input | Constant)
+                for x in stack.operands
+            )
+            if len(planes - self._places.keys()) + sum(is_given) == len(stack.operands):
+                yield stack
 
     def _reason(self, waiting: Sequence[Node], results: Mapping[Node, Access]) -> str:
         if not self._fuse:
@@ -180,7 +230,7 @@ class _Partition:
         base, path = self._behind(node, IndexMap, done)
         if graph.is_number(base) and not is_dense:
             return Number.of(base)
-        is_computed = base.operands and base not in self._members
+        is_computed = base.operands and not self._is_of_pipeline(base)
         lying = self._places[base].view if base in self._places else View.dense(base.shape)
         view, blocked = follow(lying, path)
         is_wasteful = is_computed and 2 * node.size <= base.size
@@ -198,6 +248,9 @@ class _Partition:
                 break
             node, path = node.operands[0], (node, *path)
         return node, path
+
+    def _is_of_pipeline(self, node: Node) -> bool:
+        return node in self._members or node in self._stacks
 
     def _copied(self, node: Node) -> Node:
         """A node with the same elements that an ordinary kernel stores."""
@@ -235,9 +288,8 @@ class _Partition:
 
     def _segment(self, level: int) -> Iterator[Segment]:
         buffers: dict[tuple[str, int], Buffer] = {}
-        made = {
-            x: at.buffer for x, at in self._places.items() if x.operands and x not in self._members
-        }
+        places = self._places.items()
+        made = {x: at.buffer for x, at in places if x.operands and not self._is_of_pipeline(x)}
         roots = [(x, buffer) for x, buffer in made.items() if self._levels[x] == level]
         for index, output in enumerate(self._outputs if level == self._last else ()):
             if index not in self._written:
@@ -245,12 +297,16 @@ class _Partition:
 
         def stand_in(node: Node) -> Node | None:
             is_earlier = self._levels[node] < level and not isinstance(node.primitive, IndexMap)
-            is_stored = node in self._members or (node in made and self._levels[node] < level)
+            is_stored = self._is_of_pipeline(node) or (node in made and self._levels[node] < level)
             if not node.operands or not (is_earlier or is_stored):
                 return None
             place, index = self._place(node), self._inputs + len(buffers)
             buffers["input", index], order = place.buffer, place.view.moving_order
             lying = Node(Input(index), (), tuple(node.shape[axis] for axis in order), node.dtype)
+            if node.size < place.buffer.size:
+                b, first = Builder(graph.NO_ORIGIN), place.view.offset
+                stack = replace(lying, shape=(place.buffer.size,))
+                lying = b.reshape(b.slice(stack, [range(first, first + node.size)]), lying.shape)
             return Node(Transpose(inverse(order)), (lying,), node.shape, node.dtype)
 
         if roots:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu.emit.arrays import Arrays
+from sketch.cpu.emit.boxes import boxed_parts
 from sketch.cpu.emit.loops import looped_part
 from sketch.cpu.emit.rows import Layout, Rows, Slots
-from sketch.cpu.emit.steps import formula_part
+from sketch.cpu.emit.steps import whole_part
 from sketch.cpu.filters.parts import Pass, Source
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.cpu.schedule.reaches import PassSchedule
@@ -21,7 +22,9 @@ from sketch.ir.stages import Buffer
 class PassValues(NamedTuple):
     name: str
     ops: str
-    method: str
+    template: str
+    # So many rows are made by one call: as a band, or else one after another.
+    block: int
     rows: int
     # The coordinate along which they follow each other.
     along: str
@@ -66,15 +69,18 @@ def _pass_values(each: PassSchedule, layout: Layout) -> PassValues:
     width = layout.size(f"{name}_width", frame.width(made.shape))
     slots = _slots(each, name, layout) if each.rings else None
     targets = tuple(layout.target(x, name, extents, slots) for x in made.targets)
-    if each.bands:
-        pairs = zip(made.parts, each.bands, strict=True)
-        parts: tuple[object, ...] = tuple(formula_part(*pair, name, layout) for pair in pairs)
+    parts: tuple[object, ...]
+    if made.is_pieced:
+        parts = boxed_parts(each, name, layout)
+    elif each.bands:
+        parts = (whole_part(made.parts[0], each.bands[0], name, layout),)
     else:
         parts = (looped_part(made.parts[0], each.rows, name, layout),)
     reach = [str(layout.pixels(f"{name}_reach", x[frame.x])) for x in (each.before, each.after)]
     ops = ", ".join(dict.fromkeys(x.name for x in origins)) or "a copy, with room for its border"
     along = frame.names[frame.rows.index(each.axis)] if each.axis in frame.rows else ""
-    heading = name, ops, made.method, each.rows, along
+    along = "y" if each.block > 1 else along
+    heading = name, ops, "boxes" if made.is_pieced else made.method, each.block, each.rows, along
     return PassValues(*heading, Form(extents), width, reach[0], reach[1], targets, parts, slots)
 
 

@@ -1,6 +1,6 @@
 """Names what the passes of a pipeline share: sizes, scratch memory, and the rows of each value."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,10 @@ class Rows(NamedTuple):
     # Of a ring: where it lies, and the mode and the pixels of its border along the row.
     at: str = ""
     margin: tuple[str, int, int] | None = None
+
+    def row(self, coordinates: Sequence[Index]) -> str:
+        """Returns the C for the address of a row."""
+        return f"{self.name}_row({', '.join(['t', *map(str, coordinates)])})"
 
 
 class Layout:
@@ -144,7 +148,7 @@ class Layout:
             fill = self.arrays.scalar("fill", np.frombuffer(borders.fill, stored)[0], "t->a")
         if any(edge.mode == "constant" for edge in edges):
             if "fill_pitch" not in self.sizes:
-                margin, pitch = self.schedule.row_layout(self.schedule.passes)
+                margin, pitch = self.schedule.fill_layout()
                 self.sizes |= {"fill_margin": margin, "fill_pitch": pitch}
             filled = self.scratch(f"{name}_fill", self.sizes["fill_pitch"] * dtype.itemsize)
         return Rows(name, type_name(dtype), modes, fill, filled)

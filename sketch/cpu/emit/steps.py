@@ -1,8 +1,7 @@
 """The C of a band's formula: the rows that it gathers, and what it does with their vectors."""
 
-import operator
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from sketch.cpu.emit.addressing import Address
 from sketch.cpu.emit.rows import Layout, Rows
 from sketch.cpu.filters.bands import Band, QuickSum, Tap, Weight
 from sketch.cpu.filters.frame import shifted
-from sketch.cpu.filters.parts import Offset, Part, Source
+from sketch.cpu.filters.parts import Part, Source
 from sketch.cpu.filters.sums import WHERE_EQUAL
 from sketch.cpu.schedule.holes import Position
 from sketch.emit.expressions import expression, type_name
@@ -27,21 +26,27 @@ _STEMS = {"multiply_add": "sum", "lower": "low", "higher": "high"}
 _STEMS |= {"minimum": "low", "maximum": "high"}
 
 
-class Gather(NamedTuple):
-    """The rows that a part reads of one value, as C for their coordinates."""
+class Place(NamedTuple):
+    """Where a tap is loaded: the C of its row, and how many pixels from x it lies in that."""
 
-    rows: Rows
-    places: tuple[tuple[Index, ...], ...]
-    # Whether each lies just below the one before.
-    is_run: bool
-    # The array to read in its place, away from the ends of the row.
-    middle: Rows | None
+    row: str
+    pixels: Index
+
+
+class Gather(NamedTuple):
+    """The rows that a formula reads of one value, as an array of pointers."""
+
+    name: str
+    type: str
+    # The C of each row, and of the array's to read in its place, away from the ends of the row.
+    rows: tuple[str, ...]
+    middles: tuple[str, ...] = ()
+    # If it is not 0, the rows are so many of one expression in `i`.
+    run: int = 0
 
 
 class FormulaPart(NamedTuple):
     name: str
-    # Where a piece of a concatenation starts and ends, on each row axis and then along the row.
-    box: tuple[tuple[str, str, str], ...]
     gathers: tuple[Gather, ...]
     # Each array that it fetches: its rows, the place of the first, and how many bytes on from that.
     fetches: tuple[tuple[Rows, tuple[Index, ...], str], ...]
@@ -56,17 +61,39 @@ class FormulaPart(NamedTuple):
     doubted: str
 
 
-def formula_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart:
+def whole_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart:
+    """Returns the formula of a pass that has no other part."""
+    frame, places, gathers = layout.frame, dict[Tap, Place](), []
+    for source in in_asking_order(tap.source for tap in band.taps):
+        rows, taps = layout.source(source), [tap for tap in band.taps if tap.source is source]
+        lines = sorted({tuple(tap.offset[axis] for axis in frame.rows) for tap in taps})
+        for tap in taps:
+            line = lines.index(tuple(tap.offset[axis] for axis in frame.rows))
+            places[tap] = Place(f"{rows.name}[{line}]", tap.offset[frame.x])
+        last, run = len(frame.rows) - 1, 0
+        at = [[variable(n) + d for n, d in zip(frame.names, line, strict=True)] for line in lines]
+        if lines[3:] and lines == [shifted(lines[0], last, i) for i in range(len(lines))]:
+            at, run = [[*at[0][:-1], at[0][-1] + variable("i")]], len(lines)
+        middles = tuple(layout.source(source.middle).row(x) for x in at) if source.middle else ()
+        gathers.append(Gather(rows.name, rows.type, tuple(map(rows.row, at)), middles, run))
+    return formula_part(part, band, name, layout, gathers, places)
+
+
+def in_asking_order(sources: Iterable[Source]) -> list[Source]:
+    """Making a row can push out only rows of a deeper pass, so those are asked for later."""
+    return sorted(dict.fromkeys(sources), key=lambda x: x.maker.depth if x.maker else np.inf)
+
+
+def formula_part(
+    part: Part,
+    band: Band,
+    name: str,
+    layout: Layout,
+    gathers: Sequence[Gather],
+    places: Mapping[Tap, Place],
+) -> FormulaPart:
     frame, owner = layout.frame, part.owner
-    box = []
-    if owner.is_pieced:
-        name = layout.name(f"{name}_piece", part)
-        for n, axis in zip([*frame.names, "x"], (*frame.rows, frame.x), strict=True):
-            scale, start = frame.pixel if n == "x" else 1, part.starts[axis]
-            first = layout.size(f"{name}_{n}_first", start * scale)
-            end = layout.size(f"{name}_{n}_end", (start + part.shape[axis]) * scale)
-            box.append((n, first, end))
-    body = _Body(part, band, name, layout)
+    body = _Body(part, band, name, layout, places)
     lanes = f"FULL_LANES({body.full_type})" if owner.is_narrow else "LANES"
     axes = list(zip(frame.names, frame.rows, strict=True))
     fetches = tuple(
@@ -75,10 +102,10 @@ def formula_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPa
         if host is part
     )
     skips_middle = any(isinstance(x, Source) and x.middle for x in owner.targets)
-    inputs, statements = (body.gathers, fetches, body.weights), body.statements()
+    inputs, statements = (tuple(gathers), fetches, body.weights), body.statements()
     loop = lanes, skips_middle, body.is_doubled
     doubted = layout.doubted() if any(isinstance(term, QuickSum) for term in band.terms) else ""
-    return FormulaPart(name, tuple(box), *inputs, statements, *loop, doubted)
+    return FormulaPart(name, *inputs, statements, *loop, doubted)
 
 
 def _cost_beside_shuffles(step: Apply) -> float:
@@ -88,20 +115,15 @@ def _cost_beside_shuffles(step: Apply) -> float:
 
 
 class _Body:
-    def __init__(self, part: Part, band: Band, name: str, layout: Layout) -> None:
+    def __init__(
+        self, part: Part, band: Band, name: str, layout: Layout, places: Mapping[Tap, Place]
+    ) -> None:
         self._part, self._band, self._layout, self._name = part, band, layout, name
         self._exact_weights: dict[Stencil, str] = {}
         self._names, self._definitions = Names(), dict[str, Statement]()
         self.is_doubled = len(band.terms) <= machine.DOUBLED_TERMS
         self.full_type = type_name(part.results[0].node.dtype)
-        taps: dict[Source, list[Offset]] = defaultdict(list)
-        for tap in band.taps:
-            taps[tap.source].append(tap.offset)
-        # Each tap's row and column.
-        self._places: dict[Tap, tuple[str, Index]] = {}
-        # Making a row can push out only rows of a deeper pass, so those are asked for later.
-        sources = sorted(taps, key=lambda source: source.maker.depth if source.maker else np.inf)
-        self.gathers = tuple(self._gather(source, taps[source], name) for source in sources)
+        self._places = places
         numbers: dict[DType, list[np.generic]] = defaultdict(list)
         self._weights: dict[int, str] = {}
         for index, term in enumerate(band.terms):
@@ -116,30 +138,6 @@ class _Body:
             )
             self.weights += ((type_name(dtype), stored, len(values)),)
 
-    def _gather(self, source: Source, offsets: Sequence[Offset], name: str) -> Gather:
-        layout, frame, rows = self._layout, self._layout.frame, self._layout.source(source)
-        is_piece = source.access is not None and self._part.owner.is_pieced
-        # The coordinates, and what each adds to an offset: an array that a piece reads starts
-        # where the piece does, which may follow an extent.
-        moved: dict[int, tuple[Index, int]] = {}
-        for n, axis in zip([*frame.names, "x"], (*frame.rows, frame.x), strict=True):
-            start, moved[axis] = self._part.starts[axis] * is_piece, (variable(n), 0)
-            if start > 1:
-                shift = layout.size(f"{name}_shift", start * (frame.pixel if n == "x" else 1))
-                moved[axis] = variable(n) - variable(shift), start
-        lines = sorted({tuple(offset[axis] for axis in frame.rows) for offset in offsets})
-        for offset in offsets:
-            row, (x, start) = lines.index(tuple(offset[a] for a in frame.rows)), moved[frame.x]
-            column = x + (offset[frame.x] + start) * layout.channels
-            self._places[Tap(source, offset)] = f"{rows.name}[{row}]", column
-        origins = [moved[axis][0] + moved[axis][1] for axis in frame.rows]
-        places = tuple(tuple(map(operator.add, origins, line)) for line in lines)
-        last = len(frame.rows) - 1
-        is_run = lines[3:] != [] and lines == [
-            shifted(lines[0], last, i) for i in range(len(lines))
-        ]
-        return Gather(rows, places, is_run, layout.source(source.middle) if source.middle else None)
-
     def _type(self, dtype: DType) -> str:
         return f"{self.full_type}_full" if self._part.owner.is_narrow else type_name(dtype)
 
@@ -151,7 +149,8 @@ class _Body:
         return Address(within, "input", position, self._layout.arrays, (row, x))
 
     def _load(self, tap: Tap) -> str:
-        (row, column), access = self._places[tap], tap.source.access
+        (row, pixels), access = self._places[tap], tap.source.access
+        column = variable("x") + pixels * self._layout.channels
         if access and not self._layout.frame.is_contiguous(access):
             return self._address(access, row, column).load()
         # A ring has room for a whole vector past any element.
@@ -169,14 +168,15 @@ class _Body:
         lane_bytes = layout.arrays.lane_bits // 8
         if not layout.has_wide_vectors or lane_bytes < 4 or not isinstance(layout.channels, int):
             return {}
-        offsets = {tap: tap.offset[layout.frame.x] * layout.channels for tap in band.taps}
+        columns = ((tap, self._places[tap].pixels) for tap in band.taps)
+        offsets = {tap: at * layout.channels for tap, at in columns if isinstance(at, int)}
         split = [tap for tap, offset in offsets.items() if offset % lanes]
         loads = len(offsets) + (machine.SPLIT_LOAD_COST - 1) * len(split)
         arithmetic = sum(_cost_beside_shuffles(x) for x in band.terms if isinstance(x, Apply))
         groups: dict[Hashable, list[Tap]] = defaultdict(list)
         for tap in split:
             if tap.source.maker and tap.dtype.itemsize == lane_bytes:
-                groups[self._places[tap][0], offsets[tap] // lanes].append(tap)
+                groups[self._places[tap].row, offsets[tap] // lanes].append(tap)
         chosen: dict[Tap, int] = {}
         for group in sorted(groups.values(), key=len, reverse=True):
             loads += 1
@@ -239,7 +239,7 @@ class _Body:
         return f"QUICK_SUM({type_name(term.dtype)}, {arguments})"
 
     def _out_of_whole(self, tap: Tap, offset: int) -> str:
-        row, lanes = self._places[tap][0], self._layout.arrays.lanes
+        row, lanes = self._places[tap].row, self._layout.arrays.lanes
         starts = (variable("x") + (offset // lanes + i) * lanes for i in (0, 1))
         loads = (f"load_{type_name(tap.dtype)}(&{row}[{start}], LANES)" for start in starts)
         pair = [self._defined("whole", load, tap.dtype) for load in loads]

@@ -105,7 +105,8 @@ def best_band(part: Part, pipeline: Pipeline, frame: Frame) -> Band:
         node, source = read.node, part.steps[read] or pipeline.leaves.get(read.node)
         if source is None:
             value = _Value(places[node], node.primitive, node.dtype, node.origin)
-            steps.append(_Step(value, read.offset, tuple(reads[x] for x in read.operands()), None))
+            operands = tuple(reads[x] for x in part.operands(read))
+            steps.append(_Step(value, read.offset, operands, None))
             continue
         at = sources.setdefault(node if isinstance(source, Number) else source, len(loaded))
         loaded[at:at] = [source] * (at == len(loaded))

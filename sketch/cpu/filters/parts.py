@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from sketch.cpu.filters.methods import Method
-from sketch.ir.graph import Border, Node, Pad, Shape, Slice, Stencil
+from sketch.ir.graph import Border, Concatenate, Node, Pad, Shape, Slice, Stencil
 from sketch.ir.stages import Access
+from sketch.ops.builder import pieces_along, replaced
 
 Offset = tuple[int, ...]
 
@@ -87,7 +89,7 @@ class Source:
 
 @dataclass(eq=False)
 class Part:
-    """Computes `results` over a box of its pass. A concatenation has one for each piece."""
+    """Computes `results` over a box of its pass, in which each concatenation is one piece."""
 
     owner: Pass
     starts: Offset
@@ -95,6 +97,36 @@ class Part:
     results: list[Read] = field(default_factory=list)
     # Where each value comes from. None says that it is computed here.
     steps: dict[Read, Source | None] = field(default_factory=dict)
+    # The piece that each read of a concatenation falls in.
+    pieces: dict[Read, Read] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def operands(self, read: Read) -> Iterator[Read]:
+        return iter([self.pieces[read]]) if read in self.pieces else read.operands()
+
+    def spans(self, read: Read) -> Iterator[tuple[Read, range]]:
+        """Yields each piece of a concatenation that `read` meets, and where in the pass it does."""
+        assert isinstance(read.node.primitive, Concatenate)
+        axis = read.node.primitive.axis
+        first, at = self.starts[axis], read.offset[axis]
+        for piece, span in pieces_along(read.node, axis):
+            met = range(max(span.start - at, first), min(span.stop - at, first + self.shape[axis]))
+            if met:
+                yield Read(piece, replaced(read.offset, axis, at - span.start)), met
+
+    def narrowed(self, axis: int, span: range) -> Part:
+        """Returns a copy that covers only `span` of one axis."""
+        return replace(
+            self,
+            starts=replaced(self.starts, axis, span.start),
+            shape=replaced(self.shape, axis, len(span)),
+            results=self.results.copy(),
+            steps=self.steps.copy(),
+            pieces=self.pieces.copy(),
+        )
 
     def loaded(self, read: Read) -> tuple[Source, Offset]:
         """Of a read that is only borders and slices away from a source."""
@@ -112,9 +144,12 @@ class Pass:
     method: Method = "formula"
     # Whether it fills whole registers with integers that are narrower than the kernel's lanes.
     is_narrow: bool = False
-    is_pieced: bool = False
     targets: list[Source | Access] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+
+    @property
+    def is_pieced(self) -> bool:
+        return len(self.parts) > 1
 
 
 def _moved(offset: Offset, by: Sequence[int]) -> Offset:

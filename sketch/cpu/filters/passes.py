@@ -2,10 +2,11 @@
 
 Nodes are met from the results back, so that all the uses of each are known by then. A value is
 computed inside its readers unless it needs a border, or a ring costs less than doing so again.
+A concatenation is computed inside a reader by splitting that into a part for each piece.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 
 from sketch.cpu import machine
 from sketch.cpu.filters.frame import Frame, shifted
@@ -17,6 +18,10 @@ from sketch.ir.stages import Access, Number, Pipeline
 from sketch.plan.channels import MOST_CHANNELS
 
 _MOST_TARGETS = 4
+# Each part of a pass is tested for each row, and may have a formula of its own to compile.
+_MOST_PARTS, _MOST_SPLIT_STEPS = 40, 400
+# A part that covers less of a value is an edge, which may compute it again at a few offsets.
+_EDGE_SHARE, _EDGE_OFFSETS = 1 / 8, 4
 Use = tuple[Part, Read]
 
 
@@ -38,12 +43,10 @@ class _Finder:
         self._pipeline, self._frame, self._lane_bits = pipeline, frame, lane_bits
         self._methods = {node: method_of(node) for node in pipeline.nodes}
         self._uses: dict[Node, dict[Use, None]] = defaultdict(dict)
-        self._readers = Counter(
-            [*pipeline.results, *(x for n in pipeline.nodes for x in n.operands)]
-        )
-        self._merged: dict[Part, Part] = {}
+        # What has become of each part that was merged or split.
+        self._successors: dict[Part, list[Part]] = {}
         self._short_sums: dict[Hashable, Part] = {}
-        self._sinks: dict[Shape, Part] = {}
+        self._sinks: dict[Shape, Pass] = {}
         self._arrays: dict[tuple[Node, Borders], Source] = {}
         # About what computing each costs, with all that it is made of, and the narrow ones.
         self._costs: dict[Node, float] = {}
@@ -70,6 +73,8 @@ class _Finder:
             is_extreme = primitive.combine != "sum" and not primitive.weights
         elif isinstance(primitive, Slice):
             self._costs[node] = costs[0]
+        elif isinstance(primitive, Concatenate):
+            self._costs[node] = self._costs.get(max(node.operands, key=lambda x: x.size), 0.5)
         if is_extreme and self._is_narrow(node) and self._methods[node] == "formula":
             self._narrow.add(node)
 
@@ -78,16 +83,17 @@ class _Finder:
 
     def visit(self, node: Node) -> None:
         is_own_pass = self._methods.get(node, "formula") != "formula"
-        is_own_pass |= isinstance(node.primitive, Concatenate)
         if store := self._pipeline.results.get(node):
             if is_own_pass and not self._uses[node] and self._frame.is_contiguous(store):
                 self._compute(self._new_pass(node, 0, store), node)
                 return
             if node.shape not in self._sinks:
-                self._sinks[node.shape] = self._part(self._new_pass(node, 0, None))
-            sink = self._current(self._sinks[node.shape])
-            sink.owner.targets.append(store)
-            self._want(sink, Read(node, (0,) * len(node.shape)))
+                self._sinks[node.shape] = self._part(self._new_pass(node, 0, None)).owner
+            sink = self._sinks[node.shape]
+            sink.targets.append(store)
+            for part in sink.parts:
+                part.results.append(Read(node, (0,) * len(node.shape)))
+                self._uses[node][part, part.results[-1]] = None
         if not (uses := self._sharing(list(self._uses.pop(node, ())))):
             return
         leaf = self._pipeline.leaves.get(node)
@@ -106,11 +112,12 @@ class _Finder:
                 key = node, read.borders
                 part.steps[read] = self._arrays.setdefault(key, Source(*key, access=leaf))
             else:
-                self._inline(part, read)
+                for each in self._current(part):
+                    self._inline(each, read)
 
     def _beside_reader(self, node: Node, uses: Sequence[Use]) -> bool:
         """Lets the deepest pass that reads `node` fill its ring too, if that is like its own."""
-        if len(uses) < 2:
+        if len(uses) < 2 or isinstance(node.primitive, Concatenate):
             return False
         host, read = max(uses, key=lambda use: use[0].owner.depth)
         owner, others = host.owner, [use for use in uses if use != (host, read)]
@@ -177,7 +184,7 @@ class _Finder:
             return read.borders.on(self._frame.x) is not None
         if isinstance(leaf, Number):
             return bool(read.borders.fill) or _needs_rows(part)
-        return bool(read.borders.edges) or _needs_rows(part) or self._repeats(uses) > 2
+        return bool(read.borders.edges) or _needs_rows(part) or self._repeats(read.node, uses) > 2
 
     def _wants_ring(self, node: Node, uses: Sequence[Use]) -> bool:
         for part, read in uses:
@@ -186,13 +193,31 @@ class _Finder:
                 return True
             if not all(self._hands_on(node, edge) for edge in read.borders.edges):
                 return True
-        repeats = self._repeats(uses)
+        if isinstance(node.primitive, Concatenate) and not self._may_split(node, uses):
+            return True
+        repeats = self._repeats(node, uses)
         cost = machine.RING_COST if self._frame.pixel <= MOST_CHANNELS else machine.FAR_RING_COST
         return (repeats - 1) * self._costs[node] > cost + repeats
 
+    def _may_split(self, node: Node, uses: Sequence[Use]) -> bool:
+        """Returns whether the readers of a concatenation may be split where its pieces meet."""
+        cuts: dict[Part, set[tuple[int, ...]]] = defaultdict(set)
+        for part, read in uses:
+            if starts := tuple(span.start for _, span in part.spans(read))[1:]:
+                cuts[part].add(starts)
+        added: dict[Pass, int] = defaultdict(int)
+        for part, each in cuts.items():
+            added[part.owner] += len(set().union(*each))
+            # Shifted reads have a formula for each mix of pieces, and a stencil loses its band.
+            is_mixed = len(each) > 1 and self._costs[node] > 0.5
+            has_stencil = any(isinstance(x.node.primitive, Stencil) for x in part.steps)
+            if is_mixed or has_stencil or len(part.steps) > _MOST_SPLIT_STEPS:
+                return False
+        return all(len(owner.parts) + count <= _MOST_PARTS for owner, count in added.items())
+
     def _hands_on(self, node: Node, edge: Edge) -> bool:
         """Whether the border around `node` may go around its operands instead."""
-        if edge.mode == "constant":
+        if edge.mode == "constant" or isinstance(node.primitive, Concatenate):
             return False
         if isinstance(node.primitive, Stencil):
             return node.primitive.size[edge.axis] == 1
@@ -203,14 +228,21 @@ class _Finder:
         is_scaled = len(others) == 1 and isinstance(others[0].primitive, Stencil)
         return is_scaled and self._hands_on(others[0], edge)
 
-    def _repeats(self, uses: Sequence[Use]) -> float:
+    def _repeats(self, node: Node, uses: Sequence[Use]) -> float:
         """How often an element would be computed, if the rows of a band share what they can."""
         offsets: dict[Part, set[Offset]] = defaultdict(set)
         for part, read in uses:
             offsets[part].add(read.offset)
         total, rows = 0.0, range(machine.BAND_ROWS)
         for part, at in offsets.items():
-            axes = () if part.owner.is_pieced else self._frame.rows
+            if part.owner.is_pieced:
+                share = min(part.size / node.size, 1)
+                if len(at) > _EDGE_OFFSETS:
+                    total += len(at)
+                elif share > _EDGE_SHARE:
+                    total += len(at) * share
+                continue
+            axes = self._frame.rows
             bands = [{shifted(each, axis, row) for each in at for row in rows} for axis in axes]
             total += min([len(at), *(len(band) / len(rows) for band in bands)])
         return total
@@ -219,8 +251,8 @@ class _Finder:
         """Passes that need one value at one place become one pass, where they can."""
         first: dict[Hashable, Part] = {}
         for part, read in uses:
-            self._merge(self._current(part), read, first)
-        return list(dict.fromkeys((self._current(part), read) for part, read in uses))
+            self._merge(self._current(part)[0], read, first)
+        return list(dict.fromkeys((x, read) for part, read in uses for x in self._current(part)))
 
     def _merge(self, part: Part, shared: Hashable, first: dict[Hashable, Part]) -> None:
         """Moves a part's work into the `first` like pass that has `shared` too, if it has room."""
@@ -229,47 +261,54 @@ class _Finder:
             return
         borders = {x.borders for x in owner.targets if isinstance(x, Source)}
         key = shared, owner.depth, owner.shape, owner.is_narrow, *borders
-        host = self._current(first.setdefault(key, part))
-        if host is not part and len(host.owner.targets + owner.targets) <= _MOST_TARGETS:
-            self._merged[part] = host
+        host = self._current(first.setdefault(key, part))[0]
+        has_room = _is_open(host.owner) and len(host.owner.targets + owner.targets) <= _MOST_TARGETS
+        if host is not part and has_room:
+            self._successors[part] = [host]
             self.passes.remove(owner)
             host.results += part.results
             host.steps |= part.steps
+            host.pieces |= part.pieces
             host.owner.targets += owner.targets
             for target in owner.targets:
                 assert isinstance(target, Source)
                 target.maker = host.owner
 
-    def _current(self, part: Part) -> Part:
-        while part in self._merged:
-            part = self._merged[part]
-        return part
+    def _current(self, part: Part) -> list[Part]:
+        if part not in self._successors:
+            return [part]
+        return [each for successor in self._successors[part] for each in self._current(successor)]
 
     def _new_pass(self, node: Node, depth: int, target: Source | Access | None) -> Pass:
         self.passes.append(Pass(node.shape, depth, targets=[] if target is None else [target]))
         return self.passes[-1]
 
-    def _part(self, owner: Pass, starts: Offset = (), shape: Shape = ()) -> Part:
-        owner.parts.append(Part(owner, starts or (0,) * len(owner.shape), shape or owner.shape))
+    def _part(self, owner: Pass) -> Part:
+        owner.parts.append(Part(owner, (0,) * len(owner.shape), owner.shape))
         return owner.parts[-1]
-
-    def _want(self, part: Part, read: Read) -> None:
-        part.results.append(read)
-        self._uses[read.node][part, read] = None
 
     def _inline(self, part: Part, read: Read) -> None:
         part.steps[read] = None
-        for operand in read.operands() if read.node.operands else ():
-            self._uses[operand.node][part, operand] = None
+        parts = [part]
+        if isinstance(read.node.primitive, Concatenate):
+            parts = self._split(part, read, read.node.primitive.axis)
+        for each in parts:
+            for operand in each.operands(read) if read.node.operands else ():
+                self._uses[operand.node][each, operand] = None
+
+    def _split(self, part: Part, read: Read, axis: int) -> list[Part]:
+        """Replaces a part by one for each piece of a concatenation that it reads."""
+        spans, siblings = list(part.spans(read)), part.owner.parts
+        parts = [part.narrowed(axis, span) for _, span in spans] if spans[1:] else [part]
+        for each, (piece, _) in zip(parts, spans, strict=True):
+            each.pieces[read] = piece
+        if spans[1:]:
+            self._successors[part], at = parts, siblings.index(part)
+            siblings[at : at + 1] = parts
+        return parts
 
     def _compute(self, owner: Pass, node: Node) -> None:
         owner.method, owner.is_narrow = self._methods[node], node in self._narrow
-        if isinstance(node.primitive, Concatenate):
-            owner.is_pieced = True
-            for piece, starts in self._pieces(node, (0,) * len(node.shape)):
-                part = self._part(owner, starts, piece.shape)
-                self._want(part, Read(piece, tuple(-start for start in starts)))
-            return
         part = self._part(owner)
         part.results.append(Read(node, part.starts))
         if owner.method == "formula":
@@ -281,16 +320,6 @@ class _Finder:
                 self._merge(part, stencil, self._short_sums)
         else:
             self._uses[node.operands[0]][part, Read(node.operands[0], part.starts)] = None
-
-    def _pieces(self, node: Node, starts: Offset) -> Iterator[tuple[Node, Offset]]:
-        assert isinstance(node.primitive, Concatenate)
-        axis = node.primitive.axis
-        for piece in node.operands:
-            if isinstance(piece.primitive, Concatenate) and self._readers[piece] == 1:
-                yield from self._pieces(piece, starts)
-            else:
-                yield piece, starts
-            starts = (*starts[:axis], starts[axis] + piece.shape[axis], *starts[axis + 1 :])
 
 
 def _is_open(each: Pass) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.filters.bands import QuickSum
+from sketch.cpu.filters.ends import with_joined_ends
 from sketch.cpu.filters.frame import Frame, frame_of
 from sketch.cpu.filters.methods import habits_of, method_of
 from sketch.cpu.filters.passes import find_passes
@@ -100,6 +101,14 @@ class PipelineSchedule:
         margin = round_up(before, _ALIGN) + _ALIGN
         return margin, odd_multiple(margin + after + 2 * _ALIGN, _ALIGN)
 
+    def fill_layout(self) -> tuple[int, int]:
+        """Returns the same for a row of a constant border, which stands in for an array's too."""
+        margin, pitch = self.row_layout(self.passes)
+        taps = (tap for each in self.passes for band in each.bands for tap in band.taps)
+        offsets = [x.offset[self.frame.x] * self.frame.pixel for x in taps if x.source.borders.fill]
+        before = round_up(-min([0, *offsets]), _ALIGN)
+        return margin + before, pitch + before + max([0, *offsets])
+
     def ring_bytes(self) -> int:
         """For each element of a row. The copy of an array's ends does not count."""
         total = 0
@@ -117,7 +126,7 @@ def schedule_pipeline(
     planned: Pipeline, target: Target, threads: int, tuning: Schedule
 ) -> PipelineSchedule:
     frame = frame_of(planned)
-    pipeline = expanded(planned, habits_of(frame, target))
+    pipeline = with_joined_ends(expanded(planned, habits_of(frame, target)), frame)
     types = [node.dtype for node in (*pipeline.leaves, *pipeline.nodes)]
     lane_bits = max(32 if dtype == np.float16 else 8 * dtype.itemsize for dtype in types)
     made = find_passes(pipeline, frame, lane_bits, lambda node: method_of(node, frame, target))
@@ -137,7 +146,9 @@ def schedule_pipeline(
     dimensions.append(Dimension("x", max(widths), max(widths)))
     lanes = target.vector_bytes * 8 // lane_bits
     work = sum(_cycles(each, frame, lanes) for each in passes) + planned.bytes_moved / 16
-    fetches = fetches_of(passes, frame) if tuning.prefetch >= 0 else ()
+    # Boxes with no ring between them stream whole rows, which the hardware fetches by itself.
+    is_fetched = tuning.prefetch >= 0 and not all(each.block > 1 for each in passes)
+    fetches = fetches_of(passes, frame) if is_fetched else ()
     settings = tuple(dimensions), frozenset(wrapped), fetches, work
     whole = PipelineSchedule(pipeline, frame, lane_bits, passes, *settings)
     # A border is copied from the piece that it lies beside, so that must be long enough.

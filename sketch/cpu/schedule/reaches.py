@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sketch.cpu import machine
 from sketch.cpu.filters.bands import Band, best_band
 from sketch.cpu.filters.frame import Frame, shifted
 from sketch.cpu.filters.methods import band_of
@@ -38,6 +39,12 @@ class PassSchedule(NamedTuple):
     @property
     def rings(self) -> list[Source]:
         return [target for target in self.made.targets if isinstance(target, Source)]
+
+    @property
+    def block(self) -> int:
+        """Without rings, each box of a pass is taken for some rows on end, which saves set-up."""
+        has_rings = self.rings or any(x.source.maker for band in self.bands for x in band.taps)
+        return machine.BOX_ROWS if self.made.is_pieced and not has_rings else 1
 
     def __repr__(self) -> str:
         ops = dict.fromkeys(x.node.origin.name or "input" for x in self.made.parts[0].results)
