@@ -66,6 +66,9 @@ HELPER struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t
     return between(tile * step, tile == tiles - 1 ? extent : (tile + 1) * step);
 }
 
+/* With x added, and over `shares`, it goes through one of so many shares of a span as x does through all. */
+HELPER int64_t share_of(struct span all, int share, int shares) { return all.first * (shares - 1) + share * all.count; }
+
 /* Where a ring keeps a band. If the axis wraps, its first bands have slots of their own.
    A period that is `masked` is a power of two. */
 HELPER int64_t slot_of(size_t band, size_t period, int masked, int wraps)

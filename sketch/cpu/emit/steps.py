@@ -15,6 +15,7 @@ from sketch.cpu.filters.frame import shifted
 from sketch.cpu.filters.parts import Part, Source
 from sketch.cpu.filters.sums import WHERE_EQUAL
 from sketch.cpu.schedule.holes import Position
+from sketch.cpu.schedule.reaches import Fetch
 from sketch.emit.expressions import expression, type_name
 from sketch.emit.holes import Statement
 from sketch.ir.graph import DType, Stencil
@@ -45,11 +46,20 @@ class Gather(NamedTuple):
     run: int = 0
 
 
+class Later(NamedTuple):
+    """An array that is fetched: the place of a row, and the C of how many bytes on from that."""
+
+    rows: Rows
+    place: tuple[Index, ...]
+    ahead: str
+    share: int
+    shares: int
+
+
 class FormulaPart(NamedTuple):
     name: str
     gathers: tuple[Gather, ...]
-    # Each array that it fetches: its rows, the place of the first, and how many bytes on from that.
-    fetches: tuple[tuple[Rows, tuple[Index, ...], str], ...]
+    fetches: tuple[Later, ...]
     # The type, the address and the count of each kind of weights.
     weights: tuple[tuple[str, str, int], ...]
     statements: tuple[Statement, ...]
@@ -92,20 +102,22 @@ def formula_part(
     gathers: Sequence[Gather],
     places: Mapping[Tap, Place],
 ) -> FormulaPart:
-    frame, owner = layout.frame, part.owner
+    owner = part.owner
     body = _Body(part, band, name, layout, places)
     lanes = f"FULL_LANES({body.full_type})" if owner.is_narrow else "LANES"
-    axes = list(zip(frame.names, frame.rows, strict=True))
-    fetches = tuple(
-        (layout.source(array), tuple(variable(n) + offset[a] for n, a in axes), layout.ahead(array))
-        for host, array, offset in layout.schedule.fetches
-        if host is part
-    )
+    fetches = tuple(_later(x, layout) for x in layout.schedule.fetches if x.host is part)
     skips_middle = any(isinstance(x, Source) and x.middle for x in owner.targets)
     inputs, statements = (tuple(gathers), fetches, body.weights), body.statements()
     loop = lanes, skips_middle, body.is_doubled
     doubted = layout.doubted() if any(isinstance(term, QuickSum) for term in band.terms) else ""
     return FormulaPart(name, *inputs, statements, *loop, doubted)
+
+
+def _later(fetch: Fetch, layout: Layout) -> Later:
+    rows, axes = layout.source(fetch.array), zip(layout.frame.names, layout.frame.rows, strict=True)
+    place = tuple(variable(n) + fetch.offset[axis] for n, axis in axes)
+    ahead = "" if fetch.is_exact else layout.ahead(fetch.array)
+    return Later(rows, place, ahead, fetch.share, fetch.shares)
 
 
 def _cost_beside_shuffles(step: Apply) -> float:

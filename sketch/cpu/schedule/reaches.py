@@ -5,9 +5,10 @@ already. So a ring is right if it holds what one pass asks for at once, and quic
 all its readers will ask for again.
 """
 
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,11 @@ class Fetch(NamedTuple):
     host: Part
     array: Source | Access
     offset: Shape
+    # It fetches only one of so many equal shares of each row.
+    share: int = 0
+    shares: int = 1
+    # Whether the row itself is needed next, and not one some way below it.
+    is_exact: bool = False
 
 
 def stencil_of(part: Part) -> tuple[Stencil, Source, Array]:
@@ -151,12 +157,34 @@ def fetches_of(passes: Sequence[PassSchedule], frame: Frame) -> tuple[Fetch, ...
                 if known is None or access.view.offset > known[0].view.offset:
                     arrays[access.buffer] = access, array, each.after + offset
     fetches: list[Fetch] = []
+    if len(hosts) > 1 and any(each.made.is_pieced for each in passes):
+        leads = [(array, lead) for _, array, lead in arrays.values()]
+        return tuple(_shared_out(leads, {part: x for part, (x, _) in hosts.items()}, frame))
     for _, array, lead in arrays.values() if hosts else ():
         host = max(
             hosts, key=lambda part: hosts[part][1] / (1 + sum(x.host is part for x in fetches))
         )
         fetches.append(Fetch(host, array, tuple((lead - hosts[host][0].after).tolist())))
     return tuple(fetches)
+
+
+def _shared_out(
+    leads: Sequence[tuple[Source | Access, Array]], hosts: Mapping[Part, PassSchedule], frame: Frame
+) -> Iterator[Fetch]:
+    """Gives each pass a share of a row to fetch, so that memory is busy during all the time steps.
+
+    One step alone is done with a row sooner than memory can bring it.
+    """
+    shares = 1 << max(len(hosts) // max(len(leads), 1), 1).bit_length() - 1
+    by_planes = any(any(each.whole) for each in hosts.values())
+    turns = itertools.cycle(reversed(list(hosts)))
+    for share, (array, lead) in itertools.product(range(shares), leads):
+        host = next(turns)
+        offset = tuple((lead - hosts[host].after).tolist())
+        if by_planes:
+            # Each pass makes its rows of a plane on end, so it is the next plane that comes next.
+            offset = shifted(offset, frame.rows[-2], 1)
+        yield Fetch(host, array, offset, share, shares, by_planes)
 
 
 def _hull(offsets: Sequence[Array]) -> Array:
