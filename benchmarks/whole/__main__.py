@@ -1,73 +1,52 @@
-"""Times each whole program in NumPy and under `jit`, in a new process with an empty cache."""
-
-from __future__ import annotations
+"""Times each whole program in NumPy, under `jit` and in the peers, with empty caches."""
 
 import argparse
-import copy
-import json
-import math
-import os
-import subprocess
 import sys
-import tempfile
-import time
-import warnings
-from collections.abc import Callable
-from typing import Any
 
-import sketch as sk
-from benchmarks.whole.catalog import PROGRAMS, Program
-from benchmarks.whole.checking import check
+from benchmarks.whole import reporting, sets
+from benchmarks.whole.measuring import PEERS, installed, measure
+
+ENGINES = ("jit", *PEERS)
 
 
-def _timed(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
-    arguments, start = copy.deepcopy(arguments), time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
-
-
-def _seconds(program: Program, size: str) -> list[float]:
-    """Returns the times of NumPy, of the first call, and of a later one. Both calls are checked."""
-    warnings.simplefilter("error", sk.SketchWarning)
-    arguments, jitted = program.arguments(**getattr(program, size)), sk.jit(program.function)
-    wanted, numpys = _timed(program.function, arguments)
-    times = [numpys]
-    for _ in range(2):
-        got, seconds = _timed(jitted, arguments)
-        check(got, wanted)
-        times.append(seconds)
-    return times
+def _engines(text: str) -> list[str]:
+    names = text.split(",")
+    if unknown := [name for name in names if name not in ("numpy", *ENGINES)]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not numpy, {', '.join(ENGINES)}")
+    return [engine for engine in ENGINES if engine in names]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.whole", description=__doc__)
     parser.add_argument("names", nargs="*", help="only the programs whose names hold one of these")
+    parser.add_argument("--set", choices=list(sets.PACKAGES), default="first")
     parser.add_argument("--size", choices=["full", "small"], default="full")
-    parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.worker:
-        (program,) = (each for each in PROGRAMS if [each.name] == options.names)
-        print(json.dumps(_seconds(program, options.size)))
-        return 0
-    chosen = [x for x in PROGRAMS if any(part in x.name for part in options.names or [""])]
-    print(
-        "| Program | NumPy, s | First call, s | Later call, s | Ratio |\n|---|---:|---:|---:|---:|"
+    parser.add_argument(
+        "--engines",
+        type=_engines,
+        default=",".join(ENGINES),
+        help="what to time beside NumPy, which always runs (default: %(default)s)",
     )
-    ratios = []
+    options = parser.parse_args()
+    package = sets.PACKAGES[options.set]
+    if options.set not in sets.present():
+        parser.error(f"this checkout has no {options.set} set, which belongs in {package}")
+    parts = options.names or [""]
+    chosen = [x for x in sets.programs(options.set) if any(part in x.name for part in parts)]
+    if not chosen:
+        parser.error(f"no program's name holds {' or '.join(parts)}")
+
+    engines, results = installed(options.engines), {}
+    print(reporting.heading(["Program", "Array program", *reporting.titles(engines)]), flush=True)
     for program in chosen:
-        command = [sys.executable, "-m", "benchmarks.whole", "--worker", "--size", options.size]
-        with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"SKETCH_CACHE_DIR": cache}
-            done = subprocess.run([*command, program.name], env=environment, stdout=subprocess.PIPE)
-        if done.returncode:
-            print(f"| {program.name} | failed | | | |", flush=True)
-            continue
-        numpys, first, later = json.loads(done.stdout)
-        ratios.append(numpys / later)
-        row = f"{program.name} | {numpys:.3g} | {first:.3g} | {later:.3g} | {ratios[-1]:.2f}"
-        print(f"| {row} |", flush=True)
-    if ratios:
-        print(f"\nGeometric mean: {math.exp(sum(map(math.log, ratios)) / len(ratios)):.2f}")
-    return int(len(ratios) < len(chosen))
+        timings = measure(program, getattr(program, options.size), package, engines)
+        results[program.name] = timings
+        labels = [program.name, "yes" if program.is_array_program else "no"]
+        print(reporting.line([*labels, *reporting.cells(timings, engines)]), flush=True)
+    array_programs = [program.name for program in chosen if program.is_array_program]
+    if items := reporting.summary(results, array_programs, engines):
+        print("", *(f"- {item}" for item in items), sep="\n")
+    return int(not all(all(timings.values()) for timings in results.values()))
 
 
 if __name__ == "__main__":

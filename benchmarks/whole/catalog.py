@@ -23,12 +23,19 @@ class Program:
 
     The full size is the one to time. The small size takes at most about twenty steps and is for
     checking results.
+
+    An array program spends more than half of its NumPy time, at the full size, in operations on
+    whole real arrays of fixed shapes: elementwise work, slices, rolls, reductions and small
+    filters. Time in FFTs, LAPACK, large BLAS products, complex numbers, sorting, scatters, random
+    draws, lengths that depend on the data, slices that change each turn and single elements does
+    not count towards that half. Each array program has a version for each peer.
     """
 
     function: Callable[..., object]
     arguments: Callable[..., tuple[object, ...]]
     full: Mapping[str, float]
     small: Mapping[str, float]
+    is_array_program: bool = False
 
     @property
     def name(self) -> str:
@@ -42,67 +49,80 @@ PROGRAMS = [
         inputs.cavity_flow,
         full={"n": 129, "steps": 5000, "sweeps": 20},
         small={"n": 101, "steps": 4, "sweeps": 4},
+        is_array_program=True,
     ),
     Program(
         fluids.shallow_water,
         inputs.shallow_water,
         full={"n": 160, "t_end": 80.0},
         small={"n": 100, "t_end": 0.8},
+        is_array_program=True,
     ),
     Program(
         fluids.shock_tube,
         inputs.shock_tube,
         full={"cells": 8000, "t_end": 0.2},
         small={"cells": 10_000, "t_end": 0.0005},
+        is_array_program=True,
     ),
+    # Selecting the walls by their mask takes a tenth of the time.
     Program(
         fluids.lattice_boltzmann,
         inputs.lattice_boltzmann,
         full={"ny": 100, "nx": 300, "steps": 4000},
         small={"ny": 64, "nx": 160, "steps": 6},
+        is_array_program=True,
     ),
     Program(
         dynamics.gray_scott,
         inputs.gray_scott,
         full={"n": 200, "steps": 4000},
         small={"n": 100, "steps": 20},
+        is_array_program=True,
     ),
     Program(
         dynamics.maxwell_cavity,
         inputs.maxwell_cavity,
         full={"n": 200, "steps": 4000},
         small={"n": 100, "steps": 20},
+        is_array_program=True,
     ),
     Program(
         dynamics.seismic_shot,
         inputs.seismic_shot,
         full={"nz": 400, "nx": 1400, "steps": 4000},
         small={"nz": 80, "nx": 128, "steps": 20},
+        is_array_program=True,
     ),
     Program(
         dynamics.regional_epidemic,
         inputs.regional_epidemic,
         full={"towns": 1000, "steps": 3650},
         small={"towns": 10_000, "steps": 5},
+        is_array_program=True,
     ),
     Program(
         solvers.capacitor_potential,
         inputs.capacitor_potential,
         full={"n": 150, "max_sweeps": 50_000},
         small={"n": 100, "max_sweeps": 20},
+        is_array_program=True,
     ),
     Program(
         solvers.conjugate_gradient,
         inputs.conjugate_gradient,
         full={"n": 512, "max_iter": 2000},
         small={"n": 100, "max_iter": 20},
+        is_array_program=True,
     ),
     Program(
         solvers.multigrid,
         inputs.multigrid,
         full={"levels": 10, "max_cycles": 30},
         small={"levels": 7, "max_cycles": 2},
+        is_array_program=True,
     ),
+    # The scatter along the links takes three quarters of the time.
     Program(
         solvers.pagerank,
         inputs.pagerank,
@@ -115,6 +135,7 @@ PROGRAMS = [
         full={"n": 2400, "sides": 8},
         small={"n": 20, "sides": 500},
     ),
+    # The factorisation and the triangular solves take more than half of the time.
     Program(
         linear_algebra.gaussian_process,
         inputs.gaussian_process,
@@ -162,12 +183,15 @@ PROGRAMS = [
         inputs.star_cluster,
         full={"stars": 480, "steps": 1000},
         small={"stars": 100, "steps": 10},
+        is_array_program=True,
     ),
+    # Scatters, gathers and FFTs take a third of the time, and elementwise work the rest.
     Program(
         particles.landau_damping,
         inputs.landau_damping,
         full={"particles": 100_000, "steps": 400},
         small={"particles": 10_000, "steps": 12},
+        is_array_program=True,
     ),
     Program(
         particles.smoke_plume,
@@ -175,6 +199,7 @@ PROGRAMS = [
         full={"particles": 30_000, "steps": 1200},
         small={"particles": 10_000, "steps": 10},
     ),
+    # Matrix products and LAPACK take two thirds of the time.
     Program(
         statistics.principal_components,
         inputs.principal_components,
@@ -199,11 +224,13 @@ PROGRAMS = [
         full={"n": 900, "m": 1000},
         small={"n": 12, "m": 16},
     ),
+    # The table of distances takes three quarters of the time.
     Program(
         learning.k_means,
         inputs.k_means,
         full={"points": 50_000, "k": 12, "max_iter": 100},
         small={"points": 2500, "k": 4, "max_iter": 5},
+        is_array_program=True,
     ),
     Program(
         learning.train_classifier,
@@ -211,6 +238,7 @@ PROGRAMS = [
         full={"rows": 12_800, "epochs": 25},
         small={"rows": 512, "epochs": 2},
     ),
+    # Products and maxima of slices that change each turn take two thirds of the time.
     Program(
         learning.convolutional_network,
         inputs.convolutional_network,
@@ -228,5 +256,6 @@ PROGRAMS = [
         inputs.optical_flow,
         full={"n": 320, "iterations": 500},
         small={"n": 100, "iterations": 15},
+        is_array_program=True,
     ),
 ]

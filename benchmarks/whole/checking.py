@@ -1,4 +1,4 @@
-"""Compares a program's result under `jit` with plain Python's."""
+"""Compares a program's result under `jit` or a peer with plain Python's."""
 
 from typing import Any
 

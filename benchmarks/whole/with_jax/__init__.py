@@ -1,0 +1,40 @@
+"""These are the array programs under `jax.jit`, with the same arguments and results.
+
+Where it is faster, a border is added with `jnp.pad` instead of an update of the inner cells, and a
+loop is unrolled twice, which spares XLA a copy of its state in each turn.
+"""
+
+from benchmarks.whole.with_jax.dynamics import (
+    gray_scott,
+    maxwell_cavity,
+    regional_epidemic,
+    seismic_shot,
+)
+from benchmarks.whole.with_jax.fluids import (
+    cavity_flow,
+    lattice_boltzmann,
+    shallow_water,
+    shock_tube,
+)
+from benchmarks.whole.with_jax.imaging import optical_flow
+from benchmarks.whole.with_jax.learning import k_means
+from benchmarks.whole.with_jax.particles import landau_damping, star_cluster
+from benchmarks.whole.with_jax.solvers import capacitor_potential, conjugate_gradient, multigrid
+
+__all__ = [
+    "capacitor_potential",
+    "cavity_flow",
+    "conjugate_gradient",
+    "gray_scott",
+    "k_means",
+    "landau_damping",
+    "lattice_boltzmann",
+    "maxwell_cavity",
+    "multigrid",
+    "optical_flow",
+    "regional_epidemic",
+    "seismic_shot",
+    "shallow_water",
+    "shock_tube",
+    "star_cluster",
+]
