@@ -123,11 +123,14 @@ class Outline:
         keys = [(x.dtype, _value_of(x).tobytes()) if x.size == 1 else x for x in nodes]
         for place in passed:
             places.setdefault(keys[place], place)
-        indices = {key: index for index, key in enumerate(places, first)}
+        made: dict[Hashable, Node] = {}
+        for index, (key, place) in enumerate(places.items(), first):
+            kind = graph.PassedNumber if nodes[place].size == 1 else graph.Input
+            made[key] = replace(nodes[place], primitive=kind(index))
         for node, key in zip(nodes, keys, strict=True):
-            if key in indices:
-                kind = graph.PassedNumber if node.size == 1 else graph.Input
-                inputs[node] = replace(node, primitive=kind(indices[key]))
+            if (given := made.get(key)) is not None:
+                reshaped = replace(node, primitive=graph.Reshape(), operands=(given,))
+                inputs[node] = given if given.shape == node.shape else reshaped
         return list(places.values()), inputs
 
 

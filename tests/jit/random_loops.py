@@ -164,7 +164,7 @@ def _outcome(function, arrays, gain):
         try:
             return described(function(*arrays, gain)), arrays
         except (IndexError, ValueError) as error:
-            return [x for x in (IndexError, ValueError) if isinstance(error, x)], None
+            return ["IndexError" if isinstance(error, IndexError) else "ValueError"], None
 
 
 @contextlib.contextmanager
