@@ -4,7 +4,8 @@ Extensions carry a copy, so of this package it imports only errors and arguments
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from numbers import Integral
 from types import MappingProxyType
@@ -138,6 +139,41 @@ class Callee(Generic[Info]):
         raise NotImplementedError
 
 
+class LoopRunner:
+    """Stands in for the functions of runner.h, for a program with loops.
+
+    A call comes back to Python now and then, so that Ctrl-C and other signals are handled.
+    """
+
+    def __init__(self, runner: Any) -> None:
+        self._runner = runner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._runner, name)
+
+    def sk_run(self, tables: object, pointers: list[object], is_given: bool = False) -> int:
+        # The runner itself notes the paused call here, so no interruption can lose its memory.
+        paused = _ffi.new(_PAUSED_CALL)
+        step = partial(self._runner.sk_run_awhile, tables, pointers, is_given, paused)
+        try:
+            with self._watching() as show:
+                while (status := step()) == _PAUSED:
+                    show(self._runner.sk_turns_taken(paused))
+        finally:
+            self._runner.sk_abandon(paused)
+        # The short way of a call would find the reason by running all the turns again.
+        if status == _CHECK_FAILED:
+            raise _failed_check(self._runner)
+        return int(status)
+
+    def sk_run_into(self, tables: object, pointers: list[object]) -> int:
+        return self.sk_run(tables, pointers, is_given=True)
+
+    def _watching(self) -> AbstractContextManager[Callable[[int], None]]:
+        """Gives a function that is told at each pause how many turns have been taken."""
+        return nullcontext(lambda turns: None)
+
+
 class Caller(Callee[Info]):
     """`runner` has the functions of runner.h, and `tables` is the `sk_program *` to give them."""
 
@@ -147,15 +183,12 @@ class Caller(Callee[Info]):
         outputs: Mapping[str, Info],
         runner: Any,
         tables: object,
-        has_loops: bool = False,
     ) -> None:
         super().__init__(inputs, outputs)
         self._input_forms = [(each.shape, each.dtype) for each in inputs.values()]
         self._output_forms = [(each.shape, each.dtype) for each in outputs.values()]
         self._run, self._run_into, self._tables = runner.sk_run, runner.sk_run_into, tables
-        self._runner, self._has_loops = runner, has_loops
-        # A loop has to pause, which the short way of a call does not provide for.
-        self._short_way_count = None if has_loops else len(inputs)
+        self._runner = runner
 
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
         """Runs on arrays in the order of `inputs`, or on one dict of them by name.
@@ -166,7 +199,7 @@ class Caller(Callee[Info]):
         # This is the short way for plain arrays, and every statement in it shows in the time of a
         # small call. It judges nothing: whatever it does not recognise goes the general way.
         forms = self._input_forms
-        if unknown or len(arrays) != self._short_way_count:
+        if unknown or len(arrays) != len(forms):
             return super().__call__(*arrays, out=out, **unknown)
         pointers: list[object] = []
         try:
@@ -195,14 +228,16 @@ class Caller(Callee[Info]):
                         pointers += [_pointer_to(_BYTES, each, True) for each in out]
                         if not self._run_into(self._tables, pointers):
                             return out
-        except (ValueError, BufferError):
-            pass  # Strided or read-only.
+        except (ValueError, BufferError) as error:
+            # An array is strided or read-only, unless the error comes from a `LoopRunner`'s call.
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
         return self._call_in_general(arrays, out)
 
     def _compute(self, inputs: list[NDArray[Any]], given: Sequence[Any] | None) -> Sequence[Any]:
         if given is None:
             results = [allocate() for allocate in self._allocators]
-            self._execute(inputs + results, is_given=False)
+            self._launch(self._run, inputs + results)
             return results
         outputs = {
             name: output_array(value, name, expected)
@@ -215,45 +250,24 @@ class Caller(Callee[Info]):
 
         pairs = zip(outputs.values(), self._allocators, strict=True)
         results = [output if is_direct(output) else allocate() for output, allocate in pairs]
-        self._execute(inputs + results, is_given=True)
+        self._launch(self._run_into, inputs + results)
         for output, result in zip(outputs.values(), results, strict=True):
             if result is not output:
                 output[...] = result
         return given
 
-    def _execute(self, arrays: Sequence[NDArray[Any]], is_given: bool) -> None:
-        """`is_given` says that the outputs are the user's, and must survive a failure."""
-        if not self._has_loops:
-            self._launch(self._run_into if is_given else self._run, arrays)
-            return
-        # The runner itself notes the paused call here, so no interruption can lose its memory.
-        paused = _ffi.new(_PAUSED_CALL)
-        try:
-            self._wait_for(self._pauses(list(map(_pointer_to, arrays)), is_given, paused))
-        finally:
-            self._runner.sk_abandon(paused)
-
-    def _pauses(self, pointers: list[object], is_given: bool, paused: Any) -> Iterator[int]:
-        """Runs the loops, and yields the turns taken whenever Python may handle its signals."""
-        runner = self._runner
-        while (status := runner.sk_run_awhile(self._tables, pointers, is_given, paused)) == _PAUSED:
-            yield runner.sk_turns_taken(paused)
-        self._raise_for(status)
-
-    def _wait_for(self, call: Iterator[int]) -> None:
-        for _ in call:
-            pass
-
     def _launch(self, function: Any, arrays: Sequence[NDArray[Any]], *options: object) -> None:
-        self._raise_for(function(self._tables, [_pointer_to(array) for array in arrays], *options))
-
-    def _raise_for(self, status: int) -> None:
+        status = function(self._tables, [_pointer_to(array) for array in arrays], *options)
         if status == _CHECK_FAILED:
-            fault = self._runner.sk_last_fault()
-            raise error_of_check(_ffi.string(fault.failure).decode(), fault.value, fault.length)
+            raise _failed_check(self._runner)
         # The arrays are aligned by now, which leaves one more way to fail.
         if status:
             raise MemoryError("run: there is no memory for the workload's intermediate results")
+
+
+def _failed_check(runner: Any) -> Exception:
+    fault = runner.sk_last_fault()
+    return error_of_check(_ffi.string(fault.failure).decode(), fault.value, fault.length)
 
 
 def _is_by_name(values: Sequence[object]) -> bool:

@@ -1,8 +1,8 @@
 """A program, compiled and loaded."""
 
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from numbers import Integral
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -12,7 +12,7 @@ from sketch.cpu.program import KernelCode, Program, Step
 from sketch.errors import SketchError, ValidationError
 from sketch.native import host
 from sketch.native.building import Unit
-from sketch.native.calling import Caller, check_repeats
+from sketch.native.calling import Caller, LoopRunner, check_repeats
 from sketch.native.loading import Library, ffi, load, runtime
 from sketch.native.progress import Progress
 from sketch.native.tables import Tables, tabulate
@@ -38,30 +38,19 @@ class Executable(Caller[TensorInfo]):
         self.program = program
         self.threads = int(threads)
         self.libraries: Sequence[Library] = ()
-        numbers = tabulate(program)
-        self._turns, self._has_run = numbers.turns, False
         if host.can_run(program.target):
+            numbers = tabulate(program)
             if libraries is None:
                 libraries = load([kernel_unit(code, program.target) for code in numbers.kernels])
             self.libraries, self._runner = libraries, runtime().functions
             tables, self._owners = _linked(program, numbers, libraries, self.threads)
             weakref.finalize(self, self._runner.sk_free_workspaces, tables).atexit = False
+            if numbers.turns:
+                self._runner = _ShownLoopRunner(self._runner, numbers.turns)
         else:
             self._runner = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse)
             tables = program.target
-        has_loops = bool(numbers.turns) and host.can_run(program.target)
-        super().__init__(program.inputs, program.outputs, self._runner, tables, has_loops)
-
-    def _wait_for(self, call: Iterator[int]) -> None:
-        """A first call that takes long shows its progress."""
-        if self._has_run:
-            return super()._wait_for(call)
-        self._has_run, shown = True, 0
-        with Progress("running", self._turns, _PROGRESS_DELAY_SECONDS) as progress:
-            for turns in call:
-                progress.advance(turns - shown)
-                shown = turns
-        return None
+        super().__init__(program.inputs, program.outputs, self._runner, tables)
 
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         """The best seconds of each kernel over `repeats` runs of the whole program.
@@ -78,6 +67,23 @@ class Executable(Caller[TensorInfo]):
             self._launch(self._runner.sk_time_steps, arguments, repeats, seconds)
         pairs = zip(self.program.steps, seconds, strict=True)
         return [time for step, time in pairs if isinstance(step, Step)]
+
+
+class _ShownLoopRunner(LoopRunner):
+    """Its first call shows its progress, if that takes long."""
+
+    def __init__(self, runner: Any, turns: int) -> None:
+        super().__init__(runner)
+        self._turns, self._has_run = turns, False
+
+    def _watching(self) -> AbstractContextManager[Callable[[int], None]]:
+        is_first, self._has_run = not self._has_run, True
+        return self._progress() if is_first else super()._watching()
+
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[int], None]]:
+        with Progress("running", self._turns, _PROGRESS_DELAY_SECONDS) as progress:
+            yield progress.advance_to
 
 
 def kernel_unit(code: KernelCode, target: Target, suffix: str = ".so") -> Unit:

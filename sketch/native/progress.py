@@ -31,6 +31,9 @@ class Progress:
         if self._shown:
             print(f"\r{' ' * len(self._shown)}\r", end="", file=sys.stderr, flush=True)
 
+    def advance_to(self, done: int) -> None:
+        self.advance(done - self._done)
+
     def advance(self, steps: int = 1) -> None:
         """With 0 steps, only keeps the clock going."""
         self._done += steps

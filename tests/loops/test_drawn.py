@@ -106,7 +106,7 @@ def test_unrolled_graphs_are_right():
         try:
             whole = unrolled(graph_of(drawing.InSketch(program).sketch), 10_000)
         except ValidationError as error:
-            assert "only a call knows" in str(error)  # noqa: PT017
+            assert "only a call knows" in str(error)
             continue
         assert is_straight(whole)
         verify(whole.roots)
