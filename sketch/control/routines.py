@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar
 
 from sketch.control.hoisting import hoisted
@@ -10,7 +11,7 @@ from sketch.control.lowering import lowered
 from sketch.control.memory import placed
 from sketch.control.simplify import simplify_loops
 from sketch.control.splitting import TurnsToInline, blocked, peeled
-from sketch.ir.graph import Control, Graph, topological_order
+from sketch.ir.graph import Control, Graph, Loop, topological_order
 from sketch.ir.routine import Routine
 from sketch.ir.stages import Kernel, Plan, Planned
 from sketch.ir.verify import verify
@@ -25,13 +26,20 @@ def is_straight(graph: Graph) -> bool:
 
 def routine_of(graph: Graph, turns_to_inline: TurnsToInline = lambda loop: 1) -> Routine:
     verify(graph.roots)
-    graph = _tidied(peeled(_tidied(hoisted(_tidied(graph)))))
-    graph = _tidied(blocked(graph, turns_to_inline))
+    graph = _tidied(hoisted(_tidied(graph)))
+    for split in peeled, partial(blocked, turns_to_inline=turns_to_inline):
+        if _turns(pieces := split(graph)) != _turns(graph):
+            graph = _tidied(pieces)
     return Routine(tuple(placed(*lowered(graph))))
 
 
 def _tidied(graph: Graph) -> Graph:
     return simplify_loops(Inliner().graph(graph))
+
+
+def _turns(graph: Graph) -> list[object]:
+    loops = (x.primitive for x in topological_order(graph.roots) if isinstance(x.primitive, Loop))
+    return [(loop.turns, _turns(loop.body)) for loop in loops]
 
 
 def joined(plans: Sequence[Plan[Planned]]) -> Plan[Planned]:

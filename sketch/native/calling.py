@@ -216,7 +216,8 @@ class Caller(Callee[Info]):
                         return result
                 elif out is None:
                     results = tuple([allocate() for allocate in self._allocators])
-                    if not self._run(self._tables, [*pointers, *map(_pointer_to, results)]):
+                    pointers += map(_pointer_to, results)
+                    if not self._run(self._tables, pointers):
                         return results
                 elif type(out) is ndarray and [(out.shape, out.dtype)] == self._output_forms:
                     pointers.append(_pointer_to(_BYTES, out, True))  # True: writable
@@ -228,9 +229,9 @@ class Caller(Callee[Info]):
                         pointers += [_pointer_to(_BYTES, each, True) for each in out]
                         if not self._run_into(self._tables, pointers):
                             return out
-        except (ValueError, BufferError) as error:
-            # An array is strided or read-only, unless the error comes from a `LoopRunner`'s call.
-            if error.__traceback__ and error.__traceback__.tb_next:
+        except (ValueError, BufferError):
+            # An array is strided or read-only. If none is, the error ended a `LoopRunner`'s call.
+            if len(pointers) == len(forms) + len(self._output_forms):
                 raise
         return self._call_in_general(arrays, out)
 
