@@ -13,7 +13,7 @@ from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, pieces_along, replaced
 from sketch.ops.indexing import Key, read_key
 
-# Filling through a mask fuses with its neighbours, but past this length the mask would rival
+# Writing through a mask fuses with its neighbours, but past this length the mask would rival
 # the data in size.
 _LONGEST_MASK = 2**16
 
@@ -85,7 +85,8 @@ def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fil
     def cut_value(part: slice) -> Node:
         return value if value.shape[axis] == 1 else cut(value, part)
 
-    if not isinstance(place, range) or (is_fill and length <= _LONGEST_MASK):
+    is_strided = isinstance(place, range) and abs(place.step) > 1 and len(place) > 1
+    if not isinstance(place, range) or ((is_fill or is_strided) and length <= _LONGEST_MASK):
         sources, is_written = _sources(np.asarray(place), length)
         spread = value if value.shape[axis] == 1 else b.take(value, axis, sources)
         mask = along(is_written, axis, len(x.shape))
@@ -127,4 +128,7 @@ def _sources(indices: Array, length: int) -> tuple[Array, Array]:
         )
     sources = np.full(length, -1)
     np.maximum.at(sources, indices, np.arange(len(indices)))
-    return sources.clip(0), sources >= 0
+    # The rest repeat the one before, so that neighbours load from neighbouring places.
+    is_written = sources >= 0
+    before = np.maximum.accumulate(np.where(is_written, np.arange(length), is_written.argmax()))
+    return sources[before], is_written
