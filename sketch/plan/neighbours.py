@@ -1,21 +1,38 @@
 """Finds the nodes that read each other at fixed offsets, which run together as pipelines.
 
-A pipeline grows from a stencil, or from where shifted slices of one value meet. Work is put on
-levels: a level's other nodes run first, and then its pipelines.
+A pipeline grows from a stencil, from where shifted slices of one value meet, or from the planes of
+a tall stack. Work is put on levels: a level's other nodes run first, and then its pipelines.
 """
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from sketch.ir.graph import Concatenate, Input, Map, Node, Pad, Reshape, Slice, Stencil, can_fail
+from sketch.ir.graph import (
+    Anchor,
+    Concatenate,
+    Find,
+    Input,
+    Map,
+    Node,
+    Pad,
+    Reduce,
+    Reshape,
+    Slice,
+    Stencil,
+    can_fail,
+    topological_order,
+)
 from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.fusion import consumers_of
+from sketch.plan.planes import is_stack, plane_of
 from sketch.plan.simplify import has_long_rows
 
 # Slices count as shifts of each other up to this far apart.
 _FARTHEST_SHIFT = 32
 _MOST_PIECES = 9
+# Reading so many arrays costs less than writing one and reading it back.
+_MOST_REDUCED_ARRAYS = 2
 # Compile time follows a pipeline's terms. A pass over rows is worth some, beside its taps.
 _MOST_TERMS, _PASS_TERMS, _UNROLLED_TAPS = 1400, 40, 100
 # Room for the Maps of one more assignment. Few steps' planes fit in the cache at once.
@@ -28,10 +45,11 @@ class Arrangement(NamedTuple):
     pipelines: list[list[Node]]
 
 
-def arrange(nodes: Sequence[Node], fuse: bool) -> Arrangement:
+def arrange(nodes: Sequence[Node], outputs: Collection[Node], fuse: bool) -> Arrangement:
     """`nodes` are in topological order."""
     seeds = {node for node in nodes if isinstance(node.primitive, Stencil)}
-    seeds.update(_where_shifts_meet(nodes) if fuse else ())
+    planes = set(_planes_of_tall_stacks(nodes) if fuse else ())
+    seeds.update(planes, _where_shifts_meet(nodes) if fuse else ())
     if not seeds:
         return Arrangement({}, [])
     members = _grown(nodes, seeds, fuse)
@@ -42,11 +60,34 @@ def arrange(nodes: Sequence[Node], fuse: bool) -> Arrangement:
         idle = [
             group
             for group in groups
-            if seeds.isdisjoint(group) or all(isinstance(x.primitive, Map) for x in group)
+            if seeds.isdisjoint(group)
+            or (planes.isdisjoint(group) and all(isinstance(x.primitive, Map) for x in group))
         ]
+        idle = idle or list(_only_reduced(nodes, outputs, members - seeds, members))
         if not idle:
             return Arrangement(levels, groups)
         members.difference_update(*idle)
+
+
+def _only_reduced(
+    nodes: Sequence[Node], outputs: Collection[Node], spare: Collection[Node], members: set[Node]
+) -> Iterator[list[Node]]:
+    """Yields the Maps that a reduction could compute from what is stored anyway, as a dot does."""
+    reductions = [node for node in nodes if isinstance(node.primitive, Reduce | Find)]
+    consumers = consumers_of(nodes) if reductions else {}
+
+    def is_own(node: Node) -> bool:
+        is_map = node in spare and isinstance(node.primitive, Map)
+        return is_map and node not in outputs and len(set(consumers[node])) == 1
+
+    def is_stored(node: Node) -> bool:
+        return node not in members or node in outputs or not members.issuperset(consumers[node])
+
+    for first in (node.operands[0] for node in reductions if is_own(node.operands[0])):
+        read = topological_order([first], lambda x: in_rows(x) if is_own(x) else ())
+        arrays = [node for node in read if not is_own(node)]
+        if len(arrays) <= _MOST_REDUCED_ARRAYS and all(map(is_stored, arrays)):
+            yield [node for node in read if is_own(node)]
 
 
 def in_rows(node: Node) -> Iterator[Node]:
@@ -92,6 +133,20 @@ def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
                 yield node
             elif found:
                 slices[node] = found
+
+
+def _planes_of_tall_stacks(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Yields Maps that can be computed side by side, and are too many for an ordinary kernel."""
+    stacks = [x for x in nodes if is_stack(x) and x.shape[0] > MOST_CHANNELS and has_long_rows(x)]
+    last_anchors: dict[Node, int] = {}
+    for place, node in enumerate(nodes if stacks else ()):
+        before = max((last_anchors[x] for x in node.operands), default=-1)
+        last_anchors[node] = place if isinstance(node.primitive, Anchor) else before
+    for stack in stacks:
+        planes = (plane for piece in stack.operands if (plane := plane_of(piece)))
+        maps = [x for x in planes if isinstance(x.primitive, Map) and not can_fail(x)]
+        if len(maps) > MOST_CHANNELS and len({last_anchors[x] for x in maps}) == 1:
+            yield from maps
 
 
 def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:

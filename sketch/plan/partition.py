@@ -67,20 +67,20 @@ class Segment(NamedTuple):
 
 def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
     """In the order that they run."""
+    recorded = plane_by_plane(recorded) if fuse else recorded
     kinds = {type(node.primitive) for node in graph.topological_order(recorded)}
     if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad, graph.Unfold}):
         outputs = simplify(recorded, fuse)
-        for rewrite in (plane_by_plane, at_full_rank) if fuse and Concatenate in kinds else ():
-            if rewritten := rewrite(outputs):
-                outputs = simplify(rewritten, fuse)
+        if fuse and Concatenate in kinds and (raised := at_full_rank(outputs)):
+            outputs = simplify(raised, fuse)
         simplified = outputs
         nodes = graph.topological_order(outputs)
-        levels, groups = arrange(nodes, fuse)
+        levels, groups = arrange(nodes, outputs, fuse)
         members = {node for group in groups for node in group}
         if any(isinstance(node.primitive, Concatenate) for node in members):
             outputs = reading_wholes(nodes, outputs, members)
             nodes = graph.topological_order(outputs)
-            levels, groups = arrange(nodes, fuse)
+            levels, groups = arrange(nodes, outputs, fuse)
         if groups:
             verify(outputs)
             return _Partition(nodes, outputs, levels, groups, fuse).parts()

@@ -18,12 +18,12 @@ from sketch.plan.simplify import has_long_rows
 _MOST_PLANES, _MOST_NODES = 27, 3000
 
 
-def plane_by_plane(outputs: Sequence[Node]) -> list[Node] | None:
-    """Returns the outputs again, to be simplified, or None if no stack is worth taking apart."""
+def plane_by_plane(outputs: Sequence[Node]) -> Sequence[Node]:
+    """Returns the outputs of a graph that is not yet simplified, made of planes where that pays."""
     nodes = graph.topological_order(outputs)
     split = _around_stacks(nodes)
     if not split:
-        return None
+        return outputs
     new: dict[Node, Node] = {}
     for node in nodes:
         new[node] = node.with_operands(tuple([new[x] for x in node.operands]))
@@ -71,7 +71,11 @@ def _is_computed_plane(piece: Node) -> bool:
 
 def _can_split(node: Node) -> bool:
     lengths = [x.shape[0] for x in (node, *node.operands) if len(x.shape) == len(node.shape) > 1]
-    if not lengths or max(lengths) > _MOST_PLANES:
+    if (
+        not lengths
+        or max(lengths) > _MOST_PLANES
+        or not all(x.size for x in (node, *node.operands))
+    ):
         return False
     match node.primitive:
         case Map():

@@ -10,6 +10,7 @@ from tests.fuzz.machine import runnable_targets
 from tests.ndimage import mixed, recorded
 from tests.ndimage.calls import NAMES, check_call
 from tests.ndimage.programs import check_program
+from tests.ndimage.time_steps import check_steps
 
 
 def slow(values):
@@ -39,6 +40,11 @@ def test_a_random_call_of_every_function(turn):
 @pytest.mark.parametrize("seed", [*range(3), *slow(range(3, 60))])
 def test_a_random_program(seed):
     check_program(seed, target_for(seed))
+
+
+@pytest.mark.parametrize("seed", [*range(6), *slow(range(6, 100))])
+def test_a_random_time_step(seed):
+    check_steps(seed, target_for(seed))
 
 
 @pytest.mark.parametrize("first", [0, *slow(range(100, 2000, 100))])

@@ -63,6 +63,7 @@ def _line(rng, shape):
         "v = np.where(a > b, a, b + 1)",
         f"s = np.array([a + b, {rolled('a')}, b]); s = {rolled('s', 1)} - s[::-1]; v = s[0] + s[2]",
         f"s = np.stack([{rolled('b')}, a - b]) + a; v = s.{rng.choice(['max', 'min'])}(0)",
+        "s = np.array([a * k - b for k in range(6)]); s -= s.max(0); v = s[3] + a",
         f"s[{rng.randrange(2)}] = {rolled('a')} + s[-1]; v = s[0] - b",
         f"s[:, {inner}] -= np.array([{sweep}] * len(s)); v = s[1] + a",
     ])  # fmt: skip

@@ -8,8 +8,8 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.filters.bands import QuickSum
-from sketch.cpu.filters.ends import with_joined_ends
 from sketch.cpu.filters.frame import Frame, frame_of
+from sketch.cpu.filters.joins import with_joins
 from sketch.cpu.filters.methods import habits_of, method_of
 from sketch.cpu.filters.passes import find_passes
 from sketch.cpu.machine import Target
@@ -45,6 +45,19 @@ class PipelineSchedule:
     @property
     def run(self) -> Pass:
         return Pass(math.prod(self.tiles), self.work)
+
+    @property
+    def halo_share(self) -> float:
+        """Of a pass's results, on average, how many more are computed again for another tile."""
+        axes = (*self.frame.outer, *self.frame.rows, self.frame.x)
+        cuts = [
+            (a, x.step) for a, x, n in zip(axes, self.dimensions, self.tiles, strict=True) if n > 1
+        ]
+        grown = (
+            math.prod(1 + (x.before[a] + x.after[a]) / step for a, step in cuts)
+            for x in self.passes
+        )
+        return sum(grown) / len(self.passes) - 1
 
     @property
     def has_quick_sums(self) -> bool:
@@ -126,7 +139,7 @@ def schedule_pipeline(
     planned: Pipeline, target: Target, threads: int, tuning: Schedule
 ) -> PipelineSchedule:
     frame = frame_of(planned)
-    pipeline = with_joined_ends(expanded(planned, habits_of(frame, target)), frame)
+    pipeline = with_joins(expanded(planned, habits_of(frame, target)), frame)
     types = [node.dtype for node in (*pipeline.leaves, *pipeline.nodes)]
     lane_bits = max(32 if dtype == np.float16 else 8 * dtype.itemsize for dtype in types)
     made = find_passes(pipeline, frame, lane_bits, lambda node: method_of(node, frame, target))
@@ -195,7 +208,10 @@ def _tiled(
     least = machine.SHORTEST_PIECE_BYTES // lane_bytes
     piece = machine.NEAR_BYTES // held
     if piece < least or any(each.made.method != "formula" for each in whole.passes):
-        piece = max(machine.PIPELINE_BYTES // held, 2 * least)
+        # Time steps do little for each element, so the start of a piece weighs more.
+        has_steps = any(each.made.is_pieced for each in whole.passes)
+        room = machine.FAR_BYTES if has_steps else machine.PIPELINE_BYTES
+        piece = max(room // held, 2 * least)
     schedule = cut(whole, x, max(piece, 4 * shortest))
     if any(any(each.whole) for each in whole.passes):
         while schedule.ring_bytes() * schedule.dimensions[x].step > machine.PLANE_BYTES:
