@@ -24,7 +24,7 @@ def is_straight(graph: Graph) -> bool:
     return not any(isinstance(x.primitive, Control) for x in topological_order(graph.roots))
 
 
-def routine_of(graph: Graph, turns_to_inline: TurnsToInline = lambda loop: 1) -> Routine:
+def routine_of(graph: Graph, turns_to_inline: TurnsToInline = lambda loop, runs: 1) -> Routine:
     verify(graph.roots)
     graph = _tidied(hoisted(_tidied(graph)))
     for split in peeled, partial(blocked, turns_to_inline=turns_to_inline):

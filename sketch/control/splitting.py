@@ -10,8 +10,8 @@ from sketch.control.work import ACCESS, COMPILING, work_of
 from sketch.ir.graph import Constant, Graph, Loop, Node, Reshape, WritePart, topological_order
 from sketch.ir.loops import graph_from, loop_node, loop_of, with_body
 
-# How many turns of an innermost loop a target would plan as one body.
-TurnsToInline = Callable[[Loop], int]
+# How many turns of an innermost loop a target would plan as one body, if it runs so many times.
+TurnsToInline = Callable[[Loop, int], int]
 
 
 def peeled(whole: Graph, runs: int = 1) -> Graph:
@@ -54,11 +54,12 @@ def _work_for_last_turn(loop: Loop) -> int:
 def blocked(whole: Graph, turns_to_inline: TurnsToInline) -> Graph:
     """Gives innermost loops bodies of several turns. Those left over are a loop of their own."""
 
-    def rule(node: Node) -> Outcome:
+    def rule(node: Node, runs: int = 1) -> Outcome:
         loop = loop_of(node)
         if any(isinstance(x.primitive, Loop) for x in topological_order(loop.body.roots)):
-            return Outcome.of(with_body(node, with_loops_replaced(loop.body, rule)))
-        count = min(turns_to_inline(loop), loop.turns)
+            body = with_loops_replaced(loop.body, partial(rule, runs=runs * loop.turns))
+            return Outcome.of(with_body(node, body))
+        count = min(turns_to_inline(loop, runs), loop.turns)
         return _in_pieces(node, [(loop.turns // count, count), (loop.turns % count, 1)])
 
     return with_loops_replaced(whole, rule)
@@ -81,7 +82,7 @@ def _in_pieces(node: Node, pieces: Sequence[tuple[int, int]]) -> Outcome:
                     operands[at] = Node(Reshape(), (rows,), shape, rows.dtype)
             elif done and isinstance(source, int):
                 operands[at] = results[source]
-        body = loop.body if count == 1 else _body_of_turns(loop, count)
+        body = loop.body if count == 1 else body_of_turns(loop, count)
         piece = loop_node(Loop(body, turns, loop.sources), operands, node.origin)
         results, more = Outcome.of(piece)
         checks += more
@@ -89,7 +90,7 @@ def _in_pieces(node: Node, pieces: Sequence[tuple[int, int]]) -> Outcome:
     return Outcome(results, checks)
 
 
-def _body_of_turns(loop: Loop, count: int) -> Graph:
+def body_of_turns(loop: Loop, count: int) -> Graph:
     """Returns a body that takes `count` turns, and so many rows of each table."""
     inputs = [
         replace(x, shape=(count, *x.shape)) if source == "rows" else x

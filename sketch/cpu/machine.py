@@ -193,6 +193,16 @@ WIDEST_PIXEL, SHORTEST_ROW = 128, 16
 # row should hold, and the most that planes should.
 PIPELINE_BYTES, SHORTEST_PIECE_BYTES, PLANE_BYTES = 160 * 1024, 2048, 640 * 1024
 
+# ---- Turns of a loop that share the cache, which changes no bit: `python -m benchmarks.whole`.
+
+# How many may be one body. A row has counts that serve about as well, with the best first.
+INLINED_TURNS = (2,), (4, 3, 5), (8, 7, 6, 9, 10)
+# A loop of at most so many turns, and nodes in all of those, may be written out whole.
+SHORT_LOOP_TURNS, SHORT_LOOP_NODES = 32, 600
+# What memory brings in a cycle, and what one call is charged for compiling a node of a graph. That
+# is about half of the cycles, since later calls use the same kernels.
+MEMORY_BYTES_PER_CYCLE, COMPILING_CYCLES = 10, 4_000_000
+
 # ---- Schedules, which change no bit: `python -m benchmarks --engines sketch,tuned`.
 
 # Less work than this is not worth handing to another thread, nor starting an item for.

@@ -50,7 +50,7 @@ class NativeWorkload(Executable, Workload):
         """If `dynamic`, its kernels take their lengths and numbers at run time."""
         chosen = host.resolve_target(target)
         threads = host.default_threads() if threads is None else threads
-        inlined = functools.partial(blocking.turns_to_inline, target=chosen, threads=threads)
+        inlined = functools.partial(blocking.turns_to_inline, target=chosen)
         routine = None if is_straight(graph) else routine_of(graph, inlined)
         plans = [
             make_plan(x, chosen, fuse, dynamic) for x in (routine.graphs if routine else [graph])

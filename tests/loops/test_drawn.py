@@ -94,7 +94,7 @@ def test_routines_are_right(is_large, inlined, monkeypatch):
         print("seed", seed)
         program, arrays = drawing.drawn(seed)
         whole = graph_of(drawing.InSketch(program).sketch)
-        routine = routine_of(whole, lambda loop: inlined)
+        routine = routine_of(whole, lambda loop, runs: inlined)
         drawing.compare(program, arrays, functools.partial(interpret, routine, whole))
 
 
@@ -120,7 +120,7 @@ def test_compiled_programs_are_right(seed, monkeypatch):
     if seed % 3 == 0:
         rearrange_all(monkeypatch)
     if seed % 4 == 0:
-        monkeypatch.setattr(blocking, "turns_to_inline", lambda loop, **_: 3)
+        monkeypatch.setattr(blocking, "turns_to_inline", lambda loop, runs, **_: 3)
     drawing.check(seed, fuse=seed % 5 > 0)
 
 

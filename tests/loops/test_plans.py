@@ -22,7 +22,9 @@ STEPS = np.arange(1000)
 
 def actions(sketch, kind, depth=1, inlined=1):
     """Those of one kind that so many loops lie around."""
-    found = [x.action for x in routine_of(graph_of(sketch), lambda loop: inlined).instructions]
+    found = [
+        x.action for x in routine_of(graph_of(sketch), lambda loop, runs: inlined).instructions
+    ]
     pairs = zip(found, routine.loops_around(found), strict=True)
     return [x for x, loops in pairs if isinstance(x, kind) and len(loops) == depth]
 
