@@ -35,7 +35,7 @@ class Proof:
 
     def __init__(self) -> None:
         # The microseconds that skipping would have saved since the last search.
-        self.forgone = 0.0
+        self.forgone, self.is_possible = 0.0, True
         self.holds: Callable[[], bool] = bool
         # The variables other than tensors that the guard is for, and the tensors behind those.
         self.others: list[Any] = []
@@ -114,7 +114,7 @@ class Skipper:
                     reads, frame, {name: x for name, x in named if type(x) not in LAZY}
                 )
             except Doubt:
-                proof.forgone = -np.inf
+                proof.is_possible = False
             else:
                 proof.forgone, proof.others = 0, others
                 proof.holds, proof.with_effects = guard.compiled(), guard.unseen_effect

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from sketch.tensor_info import MAX_RANK
 from sketch.tracing.interception.flow import Loop
-from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import Lazy, LazyArray
 
 
@@ -57,4 +57,4 @@ def _is_worth_recording(tape: Any, value: Any) -> bool:
         return False
     # A tensor for a view would not be seen to share memory with one for its base.
     is_whole = value.base is None or getrefcount(value.base) == 2
-    return is_whole and (value.size >= SMALL or tape.records_small or not tape.is_loose)
+    return is_whole and (value.size >= tape.small or not tape.is_loose)

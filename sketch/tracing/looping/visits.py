@@ -20,8 +20,8 @@ from sketch.tracing.tape.elements import SMALL
 
 # A loop of up to this many turns is recorded as straight code, or of that many if it can be skipped.
 _MOST_STRAIGHT, _MOST_STRAIGHT_IF_SKIPPED = 16, 4
-# From this many turns, a loop that can be skipped is recorded however small its arrays are.
-_LEAST_FOR_SMALL = 256
+# From this many turns, steps on that many elements are recorded, or on any if turns can be skipped.
+_LEAST_FOR_SMALL, _SMALL_IN_LONG_LOOP = 128, 2048
 # After so many turns in a row that were not like the one before, turns are no longer told apart.
 _MOST_MISSES = 6
 # After a break, turns that differ run when they have this many steps.
@@ -32,6 +32,8 @@ _ALLOWANCE_FOR_SMALL = 500
 # In microseconds: what leaving a loop to NumPy costs; what a loop has to have lost before that,
 # the first time and later; and what a call may lose for the sake of later ones, which skip it.
 _COST_OF_PLAIN, _FIRST_LOSS, _LATER_LOSS, _LOSS_FOR_LATER_CALLS = 100, 500, 30, 1e6
+# The share of a loop's time in NumPy that it may lose before that.
+_PATIENCE = 0.02
 # A loop that an error has ended stays listed until one around it turns.
 _MOST_VISITS = 256
 _WRAPPERS = (enumerate, map, zip, tuple)
@@ -93,7 +95,6 @@ class _History:
     def __init__(self) -> None:
         self.proof = Proof()
         self.was_plain = False
-        self.cannot_skip = False
 
 
 class Visit:
@@ -126,14 +127,15 @@ class Visit:
         self._folds = (total is None or total > most) and _may_fold(tape)
         self._next_weighing = 2
         self.next_look = 0 if self._folds else self._next_weighing
-        self._was = tape.records_small, tape.is_in_late_turn
+        self._was = tape.small, tape.expects_repeats
+        self._work = tape.costs.work
         self._breaks, self._bodies = tape.breaks, set[int]()
 
     def end(self) -> None:
         tape = self._tape
         self._count_hooks()
         self._close_turn()
-        tape.records_small, tape.is_in_late_turn = self._was
+        tape.small, tape.expects_repeats = self._was
         if self.plain is not None:
             self.plain.end()
 
@@ -163,7 +165,7 @@ class Visit:
         elif self._folds:
             self._after_turn(iterator, frame)
         if self.turns >= self._next_weighing:
-            tape.is_in_late_turn = True
+            tape.expects_repeats = True
             values = self._weigh(iterator, frame)
         self._breaks = tape.breaks
         self.next_look = 0 if self._folds else self._next_weighing
@@ -173,13 +175,20 @@ class Visit:
         tape, values = self._tape, None
         if not (tape.is_loose or tape.inputs or tape.is_strict):
             tape.flush("all its arrays are its own")
-        if self._iterator is not None and not self._history.cannot_skip:
+        if self._iterator is not None and self._history.proof.is_possible:
             self._skipper = Skipper(tape, self.loop, self._history.proof)
-            tape.records_small |= (self._total or 0) >= _LEAST_FOR_SMALL
+        tape.expects_repeats |= self._total is None or self._total > _MOST_STRAIGHT
+        self._set_small()
         if tape.is_loose and (values := carried_values(frame, self.loop)) is not None:
             values = [*values, False] if adopt(tape, values) else None
         self._draft = tape.open_turn()
         return values
+
+    def _set_small(self) -> None:
+        """The longer the loop and the less of it is recorded, the smaller a step that pays."""
+        is_long = self._total is None or self._total >= _LEAST_FOR_SMALL
+        small = SMALL if not is_long else 0 if self._skipper else _SMALL_IN_LONG_LOOP
+        self._tape.small = min(self._was[0], small)
 
     def _after_turn(self, iterator: Any, frame: FrameType) -> None:
         """Folds the turn that has ended into those before it, or runs it, or leaves it be."""
@@ -200,7 +209,8 @@ class Visit:
             if skipped:
                 self._next_weighing, self._skipper = math.inf, None
             elif self._skipper.has_given_up:
-                self._skipper, tape.records_small = None, self._was[0]
+                self._skipper = None
+                self._set_small()
 
     def _fold(self, turn: Draft) -> None:
         tape, earlier, body = self._tape, turn.repeat, turn.step
@@ -222,7 +232,8 @@ class Visit:
         ):
             self._run("a turn is not like the one before")
         elif self._misses >= _MOST_MISSES and not self._returns:
-            self._folds, self._skipper, tape.records_small = False, None, self._was[0]
+            self._folds, self._skipper = False, None
+            self._set_small()
             self._close_turn()
 
     def _run(self, reason: str) -> None:
@@ -248,6 +259,13 @@ class Visit:
         self._losses = self._losses + 1 if change < 0 else 0
         history = self._history
         least = _LATER_LOSS if history.was_plain else _FIRST_LOSS
+        # Steps on large arrays get longer to settle into a pattern.
+        least += (
+            _PATIENCE
+            * costs.saving(tape.costs.work - self._work)
+            * max(self._total or 0, 32)
+            / turns
+        )
         if self._losses < 2 or -self._own_gain < least:
             return None
         price = _COST_OF_PLAIN + costs.COPIED_BYTE * sum(x.nbytes for x in tape.loans.arrays)

@@ -17,7 +17,9 @@ _WRITING_FUNCTIONS = frozenset(
 )
 BINARY_OPERATORS = ("add", "and", "floordiv", "lshift", "matmul", "mod", "mul", "or", "pow",
                     "rshift", "sub", "truediv", "xor")  # fmt: skip
-IN_PLACE = (operator.setitem, *(getattr(operator, f"__i{name}__") for name in BINARY_OPERATORS))
+IN_PLACE = frozenset(
+    [operator.setitem, *(getattr(operator, f"__i{x}__") for x in BINARY_OPERATORS)]
+)
 _OUT_KEYWORDS = ("out", "output")
 
 
@@ -87,6 +89,19 @@ def filled(template: Any, operands: Sequence[Any]) -> Any:
 
 def _slice(parts: list[Any]) -> slice:
     return slice(*parts)
+
+
+class Operation:
+    """An operator as a tensor's method has it, with the tensor on the right if it is reflected."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], is_reflected: bool) -> None:
+        self.function, self.is_reflected = function, is_reflected
+
+    def of(self, own: Any, other: Any) -> Any:
+        return self.function(other, own) if self.is_reflected else self.function(own, other)
+
+
+SUBSCRIPT = Operation(operator.getitem, False)
 
 
 class Member:

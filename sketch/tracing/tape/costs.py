@@ -6,11 +6,13 @@ never by the clock or by what is compiled already.
 
 from __future__ import annotations
 
+from collections.abc import Hashable
+
 from sketch.tracing.tape.steps import Step
 
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
 # line; a break; the end of a turn; a call that is followed; and one instruction's share of hooks.
-STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 2.0, 80.0, 5.0, 15.0, 15.0, 2.0, 0.03
+STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 1.2, 80.0, 5.0, 30.0, 25.0, 2.0, 0.03
 # And what NumPy would spend on an element of work, and on a step; and a copy on a byte.
 _ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0005, 0.6, 0.0002
 
@@ -22,6 +24,8 @@ LARGE_WORK, REPEATED_WORK = 1 << 17, 1 << 22
 FIRST_ALLOWANCE, _COST_OF_A_STRETCH, LONGEST = 2000, 100, 1 << 15
 # NumPy passes over about this many elements in a millisecond, and each of those earns one.
 WORK_OF_A_MILLISECOND = 1 << 20
+# Unless it pays at once, a stretch has to have had one part in this many of the call's work.
+_SMALL_SHARE = 50
 _COUNTED_STRETCHES = 4096
 NOTHING_TO_FUSE = "there is nothing to fuse"
 
@@ -36,9 +40,11 @@ class Costs:
         # The microseconds that the call is ahead of plain Python by, for the steps that have run.
         self.gain = 0.0
         self.has_kernels = False
+        # The work of all the stretches so far.
+        self.work = 0
         self._allowance: float = FIRST_ALLOWANCE
         self._work: dict[int, int] = {}
-        self._granted: set[int] = set()
+        self._granted: set[Hashable] = set()
         self._seen: set[int] = set()
 
     def note_steps(self, last: Step) -> bool:
@@ -51,13 +57,17 @@ class Costs:
         self.gain -= (STEP if is_known else NEW_STEP) * len(last.listing.steps)
         return is_known
 
-    def objection(self, last: Step, digest: int, stored: int, must_repeat: bool) -> str | None:
+    def objection(
+        self, last: Step, digest: int, variant: Hashable, stored: int, must_repeat: bool
+    ) -> str | None:
         """Returns why NumPy is to run a stretch this time, or None if kernels are.
 
-        They would write `stored` elements. One that `must_repeat` is not compiled at first sight.
+        They would write `stored` elements, and each `variant` of them is compiled on its own. A
+        stretch that `must_repeat` is compiled at first sight only if that pays at once.
         """
         self._allowance += last.work / WORK_OF_A_MILLISECOND
-        if digest in self._granted or (last.has_op and last.cost < LONGEST):
+        self.work += last.work
+        if (digest, variant) in self._granted or (last.has_op and last.cost < LONGEST):
             return None
         if 4 * last.work <= 5 * stored:
             return NOTHING_TO_FUSE
@@ -65,12 +75,15 @@ class Costs:
             self._work.clear()
         self._work[digest] = work = self._work.get(digest, 0) + last.work
         cost = last.cost + _COST_OF_A_STRETCH
-        if must_repeat and work == last.work and work < cost * WORK_OF_A_MILLISECOND:
-            return "its steps have not come before in this loop"
         if last.work < LARGE_WORK and work < REPEATED_WORK:
             return "it is too small to pay for compiling"
+        if work < cost * WORK_OF_A_MILLISECOND:
+            if must_repeat and work == last.work:
+                return "its steps have not come before in this loop"
+            if _SMALL_SHARE * work < self.work:
+                return "it is too small a share of the call to pay for compiling"
         if cost > self._allowance:
             return "it would take longer to compile than the call has run"
         self._allowance -= cost
-        self._granted.add(digest)
+        self._granted.add((digest, variant))
         return None

@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.tracing.tape.calls import Call, Slot
-from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form, Recipe
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form, Recipe
 from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, Lazy, LazyArray, may_hold, tensors_in
 
 # A view that is more views than this away from its root is left to NumPy.
@@ -124,7 +124,7 @@ def _as_view(
     root = parent.base or parent
     if array is operand or (array.base is not operand and array.base is not operand.base):
         return None
-    if parent.depth >= DEEPEST_VIEW or (tape.is_loose and root.array.size < SMALL):
+    if parent.depth >= DEEPEST_VIEW or (tape.is_loose and root.array.size < tape.small):
         return None
     is_static = True
 
@@ -157,9 +157,10 @@ def adopted(tape: Any, box: list[Any], passed: Passed) -> Any:
     for tensor, array in passed:
         if box[0] is array:
             return tensor
-    is_small = tape.is_loose and box[0].size < SMALL
+    is_small = tape.is_loose and box[0].size < tape.small
     if is_small or box[0].dtype not in KERNEL_TYPES:
         return box.pop()
     elements = Elements(tape, Form(box[0].shape, box[0].dtype))
     elements.array, elements.is_constant = box.pop(), not tape.is_loose
+    elements.made_during = tape.draft
     return LazyArray(elements) if elements.is_private() else elements.array

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from sys import getrefcount
 from typing import Any, NamedTuple
 
@@ -41,8 +40,7 @@ class Form(NamedTuple):
     order: Any = None
 
 
-@dataclass(slots=True)
-class Recipe:
+class Recipe(NamedTuple):
     """How a view is made again: `path` leads to it in the result of `call` on `operands`."""
 
     call: Any
@@ -73,8 +71,9 @@ class Elements:
     base: Elements | None = None
     recipe: Recipe | None = None
     depth = 0
-    # Whether it was made from constants alone.
+    # Whether it was made from constants alone, and the draft that was being recorded then.
     is_constant = False
+    made_during: Any = _Closed()
     # Set while `array` is the caller's, which must not be written. It is the order of a copy.
     loan: str | None = None
     # Whether a step has ever written to it.

@@ -26,7 +26,7 @@ from sketch.recording import placeholder
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.interception.callees import is_foreign_class, is_foreign_frame
-from sketch.tracing.tape.calls import BINARY_OPERATORS, member, target_of
+from sketch.tracing.tape.calls import BINARY_OPERATORS, SUBSCRIPT, Operation, member, target_of
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 
 _COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
@@ -201,7 +201,7 @@ class _Array(Lazy):
         elements = self._elements
         if not elements.stretch.is_open and _is_element_at_hand(elements, key):
             return elements.array[key]
-        return elements.tape.apply(operator.getitem, (self, key))
+        return elements.tape.operate(SUBSCRIPT, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         elements = self._elements
@@ -253,6 +253,8 @@ def has_own_say(operand: object) -> bool:
 
 
 def _binary(function: Callable[..., Any]) -> Callable[..., Any]:
+    operation = Operation(function, False)
+
     def method(self: Lazy, other: Any) -> Any:
         if type(other) not in USUAL_OPERANDS:
             is_users = not hasattr(other, "__array__") and not is_foreign_class(type(other))
@@ -260,17 +262,14 @@ def _binary(function: Callable[..., Any]) -> Callable[..., Any]:
                 return NotImplemented
             if has_own_say(other) and (ufunc := _UFUNCS.get(function)):
                 return ufunc(self, other)
-        return self._elements.tape.apply(function, (self, other))
+        return self._elements.tape.operate(operation, self, other)
 
     return method
 
 
-def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: self._elements.tape.apply(function, (other, self))
-
-
-def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda self, other: self._elements.tape.apply(function, (self, other), None, self)
+def _operator(function: Callable[..., Any], is_reflected: bool) -> Callable[..., Any]:
+    operation = Operation(function, is_reflected)
+    return lambda self, other: self._elements.tape.operate(operation, self, other)
 
 
 def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -335,14 +334,14 @@ def _calling(getter: Callable[[Any], Any]) -> Callable[..., Any]:
 
 _OPERATORS: dict[str, Any] = {
     "__divmod__": _binary(divmod),
-    "__rdivmod__": _reflected(divmod),
+    "__rdivmod__": _operator(divmod, True),
     "__getitem__": lambda self, key: self._elements.tape.apply(operator.getitem, (self, key)),
 }
 for _name in (*BINARY_OPERATORS, *_COMPARISONS):
     _OPERATORS[f"__{_name}__"] = _binary(getattr(operator, f"__{_name}__"))
 for _name in BINARY_OPERATORS:
-    _OPERATORS[f"__r{_name}__"] = _reflected(getattr(operator, f"__{_name}__"))
-    _OPERATORS[f"__i{_name}__"] = _in_place(getattr(operator, f"__i{_name}__"))
+    _OPERATORS[f"__r{_name}__"] = _operator(getattr(operator, f"__{_name}__"), True)
+    _OPERATORS[f"__i{_name}__"] = _operator(getattr(operator, f"__i{_name}__"), False)
 _OPERATORS |= {f"__{name}__": _unary(getattr(operator, name)) for name in _UNARY}
 _OPERATORS |= {name: _conversion(function) for name, function in _CONVERSIONS.items()}
 

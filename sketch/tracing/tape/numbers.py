@@ -23,7 +23,7 @@ TAKING_NUMBERS: dict[Any, int] = dict.fromkeys(
      np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.less, np.greater, np.clip],
     0,
 ) | {np.where: 1, operator.setitem: 2}  # fmt: skip
-_EXACT_INTEGERS = 1 << 53
+EXACT_INTEGERS = 1 << 53
 _REMEMBERED = 4096
 
 
@@ -37,7 +37,7 @@ class Passed(NamedTuple):
 def is_ordinary(number: Any) -> bool:
     """Whether `==` tells it from all others, as it does not for a NaN or for -0.0."""
     if type(number) is int:
-        return -_EXACT_INTEGERS < number < _EXACT_INTEGERS
+        return -EXACT_INTEGERS < number < EXACT_INTEGERS
     return bool(number == number and (number or math.copysign(1, number) > 0))
 
 
@@ -123,9 +123,10 @@ class Variation:
         if (seen := self._seen.get(digest)) is None:
             if len(self._seen) > _REMEMBERED:
                 self._seen.clear()
-            # After a break, one of NumPy's scalars most likely comes from the data.
+            # After a break, one of NumPy's scalars most likely comes from the data, and a table
+            # goes on from where the last one ended.
             kinds = enumerate(map(type, numbers if is_after_break else ()))
-            places = tuple(n for n, kind in kinds if issubclass(kind, np.generic))
+            places = tuple(n for n, kind in kinds if issubclass(kind, np.generic | tuple))
         else:
             earlier, places = seen
             for place in places:

@@ -26,6 +26,8 @@ from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of
 from sketch.tracing.tape.steps import Constant, Input, Refusal, is_keyed
 
+_BOUNDS = frozenset([int, type(None)])
+
 
 class NoKernel(Exception):
     """Says why a call cannot be recorded."""
@@ -73,6 +75,8 @@ class Operands:
         if is_keyed(value):
             return value
         if kind is slice:
+            if _BOUNDS.issuperset(map(type, (value.start, value.stop, value.step))):
+                return value
             return slice(*map(_bound, (value.start, value.stop, value.step)))
         if kind is dict:
             return {key: self._value(item, is_data) for key, item in value.items()}
@@ -156,23 +160,17 @@ class Operands:
 
     def _enter_root(self, root: Elements) -> None:
         tape = self._tape
-        if root.stretch is tape.draft:
-            return
         if not root.stretch.is_open and root.is_constant and not tape.is_loose:
             self._lift(root)
-        if root.stretch is tape.draft:
-            return
-        if root.array is None:
-            given = Input(root.form._replace(order=None), root.form.order)
-        else:
-            strides = None if root.form.is_scalar or root.loan == "C" else strides_of(root.array)
-            given = Input(root.form, strides, root.loan, False, not root.array.dtype.isnative)
-        tape.take_input(root, given)
+        tape.take_root(root)
 
     def _lift(self, root: Elements) -> None:
-        """Makes a constant the result of a step, ahead of any loop that is being recorded."""
+        """Makes a constant the result of a step: in the turn that made it, or ahead of all loops."""
         tape, array = self._tape, root.array
-        draft, tape.draft = tape.draft, tape.outermost
+        draft, tape.draft = (
+            tape.draft,
+            root.made_during if root.made_during.is_open else tape.outermost,
+        )
         try:
             bits = array.view(f"u{array.itemsize}")
             if array.size and array.flags.c_contiguous and bits.min() == bits.max():

@@ -149,6 +149,8 @@ class Step:
     has_op: bool = False
     has_checks: bool = False
     has_redo: bool = False
+    # Whether it has turns that repeat.
+    has_loop: bool = False
     # Whether it meets an array or a type in the other byte order.
     has_swapped_bytes: bool = False
     # Equal for stretches that differ only in their numbers.
@@ -157,6 +159,8 @@ class Step:
     # It tells this step from all others, and does not keep the tree alive.
     serial: int = field(default_factory=itertools.count().__next__)
     children: dict[Hashable, Step | Shortcut | Refusal] = field(default_factory=dict)
+    # Those children that operators lead to, by keys that are quicker to make.
+    operations: dict[Hashable, Step] = field(default_factory=dict)
     # The ways to run the stretch that ends here, by the values that are wanted.
     endings: dict[Hashable, Any] = field(default_factory=dict)
     _listing: Listing | None = None
@@ -167,7 +171,7 @@ class Step:
         step.length, step.work, step.cost = self.length, self.work, self.cost
         step.number_count, step.effort, step.kinds = self.number_count, self.effort, self.kinds
         step.has_op, step.has_checks, step.has_redo = self.has_op, self.has_checks, self.has_redo
-        step.has_swapped_bytes = self.has_swapped_bytes
+        step.has_swapped_bytes, step.has_loop = self.has_swapped_bytes, self.has_loop
         return step
 
     def add_cost(self, effort: int, kinds: Set[int]) -> None:
@@ -259,7 +263,7 @@ class Tree:
         while waiting:
             if isinstance(step := waiting.pop(), Step):
                 children, step.children, step.endings = step.children, {}, {}
-                step._listing = None
+                step.operations, step._listing = {}, None
                 waiting += list(children.values())
 
 

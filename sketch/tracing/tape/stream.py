@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 import threading
-import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NoReturn, cast
+from weakref import ref
 
 from sketch.errors import SketchError, ValidationError, joined
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Op
 from sketch.targets.budget import footprint_of_arrays
+from sketch.tracing.strides import strides_of
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import Call, Slot, filled, name_of
 from sketch.tracing.tape.context import Escape, users_line
@@ -27,7 +28,6 @@ from sketch.tracing.tape.steps import (
     Constant,
     Input,
     Refusal,
-    Result,
     Step,
     extend_key,
     kind_of,
@@ -36,6 +36,9 @@ from sketch.tracing.tape.stretches import Compiler, Kernels, Stretch
 from sketch.tracing.tape.turns import Repeat, take_input
 
 _NOT_TIMED = nullcontext()
+_FIRST_SLOT = Slot(0)
+_new: Any = object.__new__
+_new_tuple: Any = tuple.__new__
 
 
 class Stream:
@@ -54,8 +57,8 @@ class Stream:
         self.has_checks = False
         # How many stretches have run, and how often anything but the tape may have changed.
         self.breaks = self.changes = 0
-        # Whether a loop is past its first turns, so that steps that are new now will not be back.
-        self.is_in_late_turn = False
+        # Whether it is in a long loop, where any stretch that matters comes again.
+        self.expects_repeats = False
         # The error that the call is to end with, whatever the function does about it.
         self.failure: Exception | None = None
         self.costs, self._variation = costs.Costs(), Variation()
@@ -80,6 +83,18 @@ class Stream:
         return self.journal.compiling() if self.journal else _NOT_TIMED
 
     def take_input(self, root: Elements, given: Input) -> None:
+        take_input(self.compiler.tree, self.draft, root, given)
+
+    def take_root(self, root: Elements) -> None:
+        """Makes a root a value of the draft, unless it is one. It waits, or else is private."""
+        if root.stretch is self.draft:
+            return
+        form, array = root.form, root.array
+        if array is None:
+            given = Input(form if form.order is None else form._replace(order=None), form.order)
+        else:
+            strides = None if form.is_scalar or root.loan == "C" else strides_of(array)
+            given = Input(form, strides, root.loan, False, not array.dtype.isnative)
         take_input(self.compiler.tree, self.draft, root, given)
 
     def step_for(
@@ -156,40 +171,36 @@ class Stream:
         draft.numbers += numbers
         if self.journal:
             self.journal.note_step()
-        if (sole := step.sole) is not None:
-            return self._tensor_for(sole, index, step, operands, numbers)
         for position in step.written:
             self.note_write(operands[position]._elements.root)
         for position, layout in step.layouts:
             root = operands[position]._elements.root
             root.form = root.form._replace(layout=layout)
-        if not step.results:
-            return filled(step.returned, operands)
-        results = enumerate(step.results, index)
-        made = [self._tensor_for(x, n, step, operands, numbers) for n, x in results]
+        made = []
+        # Every step comes through here, so objects are made without a call of `__init__`.
+        for kind, form, path, viewed in step.results:
+            tensor, elements = _new(kind), _new(Elements)
+            tensor._elements, elements.tape, elements.form = elements, self, form
+            elements.stretch, elements.index = draft, index
+            if viewed is None:
+                draft.made[index] = ref(elements)
+            else:
+                parent = operands[viewed]._elements
+                given = (parent,) if len(operands) == 1 else [each._elements for each in operands]
+                elements.base, elements.depth = parent.base or parent, parent.depth + 1
+                call, numpy_call = step.call, step.numpy_call
+                if numbers and call is not None:
+                    call = numpy_call = Call(call.function, (_FIRST_SLOT, *numbers), {})
+                elements.recipe = _new_tuple(Recipe, (call, numpy_call, given, viewed, path))
+            if step.sole is not None:
+                return tensor
+            made.append(tensor)
+            index += 1
         return filled(step.returned, [*operands, *made])
-
-    def _tensor_for(
-        self, result: Result, index: int, step: Step, operands: Sequence[Lazy], numbers: Any
-    ) -> Lazy:
-        kind, form, path, viewed = result
-        elements = Elements(self, form)
-        elements.stretch, elements.index = self.draft, index
-        if viewed is None:
-            self.draft.made[index] = weakref.ref(elements)
-        else:
-            parent = operands[viewed]._elements
-            given = [parent] if len(operands) == 1 else [each._elements for each in operands]
-            elements.base, elements.depth = parent.base or parent, parent.depth + 1
-            call, numpy_call = step.call, step.numpy_call
-            if numbers and call is not None:
-                call = numpy_call = Call(call.function, (Slot(0), *numbers), {})
-            elements.recipe = Recipe(call, numpy_call, given, viewed, path)
-        return kind(elements)
 
     def note_write(self, root: Elements) -> None:
         """Sees to it that a root of the draft gets a new array when the stretch runs."""
-        self.draft.made[root.index], root.is_changed = weakref.ref(root), True
+        self.draft.made[root.index], root.is_changed = ref(root), True
 
     def open_turn(self) -> Draft:
         """Starts the first turn of a loop, or the first since a break."""
@@ -284,11 +295,13 @@ class Stream:
         passed = self._variation.places(last.digest, numbers, self.has_run) if numbers else ()
         is_known, objection = account.note_steps(last), None
         if not (may_force and (self.is_strict or (stretch.is_final and not self.has_run))):
-            digest = hash((stretch.digest, passed))
-            objection = account.objection(last, digest, stretch.stored, self.is_in_late_turn)
+            digest, stored = stretch.digest, stretch.stored
+            objection = account.objection(last, digest, passed, stored, self.expects_repeats)
         account.gain -= costs.BREAK
         # What has come before will be compiled if it goes on coming.
-        if objection is None or (is_known and objection != costs.NOTHING_TO_FUSE):
+        if objection is None or (
+            (is_known or last.has_loop) and objection != costs.NOTHING_TO_FUSE
+        ):
             account.gain += costs.saving(last.work - stretch.stored, last.length)
         if objection is not None or not stretch.wanted:
             return objection or "nothing uses its results, but it may raise"

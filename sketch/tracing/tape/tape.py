@@ -8,16 +8,18 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy import ndarray
 
 from sketch.errors import ValidationError
+from sketch.ir.graph import DType
 from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
 from sketch.protocols import operands_in
 from sketch.tensor import Tensor
 from sketch.tracing.tape import costs, strictness
 from sketch.tracing.tape.breaks import Breaks, Keywords
-from sketch.tracing.tape.calls import name_of
+from sketch.tracing.tape.calls import IN_PLACE, SUBSCRIPT, Operation, name_of
 from sketch.tracing.tape.context import (
     Escape,
     current_tape,
@@ -26,20 +28,22 @@ from sketch.tracing.tape.context import (
     is_inside_handler,
 )
 from sketch.tracing.tape.eager import run_in_numpy, with_arrays
-from sketch.tracing.tape.elements import SMALL, UNSURE, Elements
+from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, UNSURE, Elements
 from sketch.tracing.tape.journal import Journal
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of, tensors_in
 from sketch.tracing.tape.lowering import can_record
-from sketch.tracing.tape.numbers import TAKING_NUMBERS, with_blanks
+from sketch.tracing.tape.numbers import EXACT_INTEGERS, TAKING_NUMBERS, with_blanks
 from sketch.tracing.tape.operands import NoKernel, Operands
 from sketch.tracing.tape.parts import SMALL_PART, as_part
-from sketch.tracing.tape.steps import Refusal, Shortcut, Step, extend_key
+from sketch.tracing.tape.steps import BLANKS, Refusal, Shortcut, Step, extend_key
 from sketch.tracing.tape.stretches import Compiler
 
 # After a break, a stretch that goes on and on is cut between these lengths.
 _SHORTEST_CUT, _LONGEST_CUT = 64, 512
 _BASIC_INDICES = frozenset([int, slice, type(None), type(...)])
 _MOST_CONSTANT_STEPS = 256
+_INTEGERS, _BOUNDS = frozenset([int]), frozenset([int, type(None)])
+_FILLS: dict[Any, int] = {np.zeros: 0, np.ones: 1}
 # A step keeps shortcuts while it has no more children than this, since a moving part has no end.
 _MOST_SHORTCUTS = 8
 
@@ -85,13 +89,15 @@ class Tape(Breaks):
         self._wants_warnings = False
         # An `np.errstate` that is known not to trap. For one graph, the caller's does not count.
         self._quiet_state = errstate() if is_one_graph else None
+        # The kind of step that a long stretch was last cut after, and the length that may be long.
         self._cut_kind: int | None = None
+        self._cut_from = _LONGEST_CUT
         self._constant_steps = 0
         # The loops that the function is in, the innermost last, and what is known of each so far.
         self.visits: list[Any] = []
         self.histories: dict[Any, Any] = {}
-        # Whether a long loop may be about to repeat its turns from C, which pays at any size.
-        self.records_small = False
+        # After a break, a step on fewer elements than this is NumPy's. A long loop lowers it.
+        self.small = SMALL
         # Whether no later call is likely to skip the function.
         self.runs_again = False
 
@@ -110,6 +116,9 @@ class Tape(Breaks):
             key: list[Any] = [function]
             operands: list[Lazy] = []
             is_keyed = extend_key(key, arguments, draft, operands)
+            if not is_keyed and target is None and self._enters_roots(function, arguments):
+                key, operands = [function], []
+                is_keyed = extend_key(key, arguments, draft, operands)
             if keywords and is_keyed:
                 key += dict, *keywords
                 is_keyed = extend_key(key, keywords.values(), draft, operands)
@@ -122,10 +131,72 @@ class Tape(Breaks):
                     step, numbers = self._with_other_numbers(whole, arguments)
                 if type(step) is Step and not step.may_fail:
                     result = self.append(step, operands, numbers)
-                    if step.length >= _SHORTEST_CUT:
+                    if step.length >= self._cut_from:
                         self._cut_if_long(step)
                     return result
             return self._apply_in_general(_Request(function, arguments, keywords, target))
+
+    def operate(self, operation: Operation, tensor: Lazy, other: Any) -> Any:
+        """Does what `apply` does, for an operator or a subscript. Most steps come this way."""
+        elements, kind = tensor._elements, type(other)
+        key: Any = None
+        numbers: Sequence[Any] = ()
+        if (draft := elements.stretch) is self.draft:
+            if kind in LAZY:
+                if other._elements.stretch is draft:
+                    key = operation, elements.index, other._elements.index
+            elif operation is SUBSCRIPT:
+                key = _key_of_subscript(elements.index, other)
+            elif kind in BLANKS and other and -EXACT_INTEGERS < other < EXACT_INTEGERS:
+                key, numbers = (operation, elements.index, kind), (other,)
+            if current_tape.get() is self and errstate() is self._quiet_state:
+                with self.lock:
+                    if (step := draft.step.operations.get(key)) is not None:
+                        operands = (tensor, other) if kind in LAZY else (tensor,)
+                        result = self.append(step, operands, numbers)
+                        if step.length >= self._cut_from:
+                            self._cut_if_long(step)
+                        return result
+        elif elements.form.is_scalar and kind in BLANKS and self.is_loose and not draft.is_open:
+            if elements.array is not None:
+                return operation.of(elements.array, other)
+        parent, function = self.draft.step, operation.function
+        arguments = (other, tensor) if operation.is_reflected else (tensor, other)
+        result = self.apply(function, arguments, None, tensor if function in IN_PLACE else None)
+        step = self.draft.step
+        is_its_own = step.parent is parent and len(step.number_types) == len(numbers)
+        if (
+            key
+            and is_its_own
+            and not step.may_fail
+            and not (operation.is_reflected and kind in LAZY)
+        ):
+            parent.operations[key] = step
+        return result
+
+    def _enters_roots(self, function: Any, arguments: Sequence[Any]) -> bool:
+        """Makes values of the operands, if all are plain roots and the call is sure to be recorded."""
+        roots, is_sure = [], False
+        for each in arguments:
+            if type(each) in LAZY and (root := each._elements).stretch is not self.draft:
+                if root.base is not None or root.tape is not self or root.form.order is UNSURE:
+                    return False
+                if root.stretch.is_open:
+                    is_sure = True
+                elif not (self.is_loose and root.array is not None and root.is_private()):
+                    return False
+                elif function is operator.getitem:
+                    is_sure = each is arguments[0] and self._is_large_slice(each, arguments[1])
+                else:
+                    is_sure = is_sure or root.array.size >= self.small
+                roots.append(root)
+            else:
+                is_sure = is_sure or type(each) in LAZY
+        if not (is_sure and roots and self.is_open and can_record(function)):
+            return False
+        for root in roots:
+            self.take_root(root)
+        return True
 
     def _with_other_numbers(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> Any:
         """Returns the step of a call whatever its numbers, if that is known, and those numbers."""
@@ -158,6 +229,11 @@ class Tape(Breaks):
             return run_on_arrays(function, arguments, keywords)
         if self.failure is not None:
             self.fail(self.failure)
+        is_op = isinstance(function, Op)
+        if not is_op and function in _FILLS and (filling := self._as_filling(request)) is not None:
+            step, *_ = self.step_for(np.full, filling, None)
+            if isinstance(step, Step):
+                return self.append(step, ())
         tensors, waits = tensors_in(arguments, []), False
         for tensor in tensors_in(keywords.values(), tensors) if keywords else tensors:
             elements = tensor._elements
@@ -168,7 +244,6 @@ class Tape(Breaks):
             if root.form.order is UNSURE and root.stretch is not self.draft:
                 # Such an array cannot be described as a turn's input.
                 self.close_turns()
-        is_op = isinstance(function, Op)
         if not is_op and not can_record(function):
             return self._without_kernel(request, tensors, None)
         # Of this package's ops, only filters run on arrays.
@@ -192,9 +267,22 @@ class Tape(Breaks):
         result = self.append(step, operands, numbers)
         if reason:
             self._run_op(reason)
-        elif step.length >= _SHORTEST_CUT:
+        elif step.length >= self._cut_from:
             self._cut_if_long(step)
         return result
+
+    def _as_filling(self, request: _Request) -> tuple[Any, Any] | None:
+        """Returns the shape and the value of a new array that a loop need never store."""
+        if not self.expects_repeats or self.is_strict or self.is_disabled:
+            return None
+        try:
+            shape, dtype = _shape_and_type(*request.arguments, **(request.keywords or {}))
+        except TypeError:
+            return None
+        is_plain = _INTEGERS.issuperset(map(type, shape)) and dtype in KERNEL_TYPES
+        if not is_plain or min(shape, default=0) < 1 or math.prod(shape) < self.small:
+            return None
+        return shape, dtype.type(_FILLS[request.function])
 
     def _step_of(
         self, function: Any, arguments: Sequence[Any], keywords: Keywords
@@ -215,7 +303,7 @@ class Tape(Breaks):
     def lifts(self, constant: Elements) -> bool:
         """Whether a constant is recorded on like any array, so that a loop's first turn is no other."""
         is_in_turn = self.draft.outer is not None and not self.is_strict
-        return is_in_turn and constant.array.size >= SMALL and constant.is_private()
+        return is_in_turn and constant.array.size >= self.small and constant.is_private()
 
     def is_small_part(self, view: Elements) -> bool:
         """Whether a loop has picked it out of a much larger array."""
@@ -245,7 +333,7 @@ class Tape(Breaks):
             elements = tensor._elements
             if elements.form.layout or elements.form.is_torch:
                 return ""
-            if not is_large and (tensor.size >= SMALL or self.records_small):
+            if not is_large and tensor.size >= self.small:
                 is_large = elements.root.is_private()
                 is_shared = not is_large
         if not is_large:
@@ -268,11 +356,11 @@ class Tape(Breaks):
         except (IndexError, TypeError, ValueError):
             return False
         is_part = bool(self.visits) and SMALL_PART * size <= tensor._elements.root.array.size
-        return bool(size >= SMALL) and not is_part
+        return bool(size >= self.small) and not is_part
 
     def _is_carried(self, array: Any) -> bool:
         """Whether it is a tensor in a loop that may repeat from C, where no step is too small."""
-        return self.records_small and type(array) in LAZY
+        return not self.small and type(array) in LAZY
 
     def _is_small_store(self, request: _Request) -> bool:
         """Whether a result is stored in an array that the stretch has no other use for."""
@@ -280,7 +368,7 @@ class Tape(Breaks):
         if not self.is_loose or type(target) not in LAZY or type(value) not in LAZY:
             return False
         root, shape = target._elements.root, value._elements.form.shape
-        if root.stretch.is_open or shape is None or self.records_small:
+        if root.stretch.is_open or shape is None or not self.small:
             return False
         return bool(root.array.size > SMALL_PART * math.prod(shape))
 
@@ -313,7 +401,7 @@ class Tape(Breaks):
         else:
             is_due = step.cost >= costs.LONGEST
         if is_due and not self.is_strict:
-            self._cut_kind = step.kind
+            self._cut_kind, self._cut_from = step.kind, _SHORTEST_CUT
             self.flush("the stretch is long")
 
     def _without_kernel(
@@ -383,6 +471,26 @@ class Tape(Breaks):
             return run_in_numpy(self, function, arguments, keywords, makes_views)
         with self.journal.piece("NumPy", reason):
             return run_in_numpy(self, function, arguments, keywords, makes_views)
+
+
+def _key_of_subscript(index: int, subscript: Any) -> tuple[Any, ...] | None:
+    """Returns a key for a value and a subscript of plain integers and slices, or else None."""
+    key: list[Any] = [index]
+    for item in subscript if type(subscript) is tuple else (subscript,):
+        if (kind := type(item)) is slice:
+            start, stop, step = item.start, item.stop, item.step
+            if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
+                return None
+            key += start, stop, step
+        elif kind in _BASIC_INDICES:
+            key += kind, item
+        else:
+            return None
+    return tuple(key)
+
+
+def _shape_and_type(shape: Any, dtype: Any = None) -> tuple[tuple[Any, ...], DType]:
+    return (tuple(shape) if type(shape) in (tuple, list) else (shape,)), np.dtype(dtype)
 
 
 def run_on_arrays(function: Any, arguments: Sequence[Any], keywords: Keywords) -> Any:

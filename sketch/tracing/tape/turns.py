@@ -211,6 +211,7 @@ def _step_of(turns: Turns, parent: Step, operands: Sequence[int]) -> Step:
     step.work += turns.count * (body.work + (copies < turns.count) * _WORK_OF_A_CALL * body.length)
     step.may_fail, step.place = body.has_checks, next(iter(listing.places), None)
     step.has_checks |= body.has_checks
+    step.has_loop |= body.has_loop or turns.count > 1
     step.has_op |= body.has_op
     step.has_redo |= body.has_redo
     step.has_swapped_bytes |= body.has_swapped_bytes
