@@ -16,7 +16,7 @@ def make_plan(
     """If `dynamic`, choices that change no bit are made as for any size."""
     outputs = list(graph.outputs.values())
     kernels: list[AnyKernel] = []
-    for part in checked_parts(graph, target.byte, fuse):
+    for part in checked_parts(graph, target.byte, fuse, by_planes=fuse):
         if isinstance(part, Pipeline):
             kernels.append(part)
             continue

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import ValidationError
-from sketch.ir.graph import Array, Node, Shape
+from sketch.ir.graph import Array, Map, Node, Shape, behind_views
 from sketch.ops.attributes import MAX_INDICES
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, pieces_along, replaced
@@ -16,6 +16,7 @@ from sketch.ops.indexing import Key, read_key
 # Writing through a mask fuses with its neighbours, but past this length the mask would rival
 # the data in size.
 _LONGEST_MASK = 2**16
+_MOST_MASKS = 3
 
 # The indices that are written on each axis.
 Places = Sequence[range | Array]
@@ -86,7 +87,8 @@ def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fil
         return value if value.shape[axis] == 1 else cut(value, part)
 
     is_strided = isinstance(place, range) and abs(place.step) > 1 and len(place) > 1
-    if not isinstance(place, range) or ((is_fill or is_strided) and length <= _LONGEST_MASK):
+    is_masked = is_fill or (is_strided and _is_being_filled(x))
+    if not isinstance(place, range) or (is_masked and length <= _LONGEST_MASK):
         sources, is_written = _sources(np.asarray(place), length)
         spread = value if value.shape[axis] == 1 else b.take(value, axis, sources)
         mask = along(is_written, axis, len(x.shape))
@@ -117,6 +119,18 @@ def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fil
         if span.stop > stop:
             tail.append(piece if span.start >= stop else cut(piece, slice(stop - span.start, None)))
     return b.concatenate([*head, inside, *tail], axis)
+
+
+def _is_being_filled(x: Node) -> bool:
+    """Returns whether it is one number, but for a few writes through masks.
+
+    Interleaving is then one kernel. Sweeps that update an array are better stored one by one.
+    """
+    for _ in range(_MOST_MASKS):
+        if x.primitive != Map("where"):
+            break
+        x = x.operands[-1]
+    return behind_views(x).size == 1
 
 
 def _sources(indices: Array, length: int) -> tuple[Array, Array]:

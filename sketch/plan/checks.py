@@ -10,11 +10,15 @@ from sketch.plan.quantized import with_integer_products
 from sketch.plan.simplify import simplify
 
 
-def checked_parts(graph: Graph, byte: DType, fuse: bool) -> list[Segment | Pipeline]:
+def checked_parts(
+    graph: Graph, byte: DType, fuse: bool, by_planes: bool = False
+) -> list[Segment | Pipeline]:
     """The parts that compute the graph's outputs and run all of its checks, in order."""
     # The planner itself sees to a check of which its readers skip some elements.
     needed = those_that_may_fail(unread_checks(graph, lambda node: True))
-    parts = partition(with_integer_products([*graph.outputs.values(), *needed], byte), fuse)
+    parts = partition(
+        with_integer_products([*graph.outputs.values(), *needed], byte), fuse, by_planes
+    )
     numbered = enumerate(needed, len(graph.outputs))
     places = {index: Buffer("arena", check.dtype, check.size) for index, check in numbered}
     return [_moved(part, places) for part in parts] if needed else parts

@@ -45,10 +45,12 @@ class Arrangement(NamedTuple):
     pipelines: list[list[Node]]
 
 
-def arrange(nodes: Sequence[Node], outputs: Collection[Node], fuse: bool) -> Arrangement:
+def arrange(
+    nodes: Sequence[Node], outputs: Collection[Node], fuse: bool, by_planes: bool
+) -> Arrangement:
     """`nodes` are in topological order."""
     seeds = {node for node in nodes if isinstance(node.primitive, Stencil)}
-    planes = set(_planes_of_tall_stacks(nodes) if fuse else ())
+    planes = set(_planes_of_tall_stacks(nodes) if by_planes else ())
     seeds.update(planes, _where_shifts_meet(nodes) if fuse else ())
     if not seeds:
         return Arrangement({}, [])

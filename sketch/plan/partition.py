@@ -65,9 +65,9 @@ class Segment(NamedTuple):
         return PlannedKernel(tuple(map(stage, kernel.stages)), reason)
 
 
-def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
-    """In the order that they run."""
-    recorded = plane_by_plane(recorded) if fuse else recorded
+def partition(recorded: Sequence[Node], fuse: bool, by_planes: bool) -> list[Segment | Pipeline]:
+    """In the order that they run. With `by_planes`, a pipeline's results may share a buffer."""
+    recorded = plane_by_plane(recorded) if by_planes else recorded
     kinds = {type(node.primitive) for node in graph.topological_order(recorded)}
     if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad, graph.Unfold}):
         outputs = simplify(recorded, fuse)
@@ -75,15 +75,15 @@ def partition(recorded: Sequence[Node], fuse: bool) -> list[Segment | Pipeline]:
             outputs = simplify(raised, fuse)
         simplified = outputs
         nodes = graph.topological_order(outputs)
-        levels, groups = arrange(nodes, outputs, fuse)
+        levels, groups = arrange(nodes, outputs, fuse, by_planes)
         members = {node for group in groups for node in group}
         if any(isinstance(node.primitive, Concatenate) for node in members):
             outputs = reading_wholes(nodes, outputs, members)
             nodes = graph.topological_order(outputs)
-            levels, groups = arrange(nodes, outputs, fuse)
+            levels, groups = arrange(nodes, outputs, fuse, by_planes)
         if groups:
             verify(outputs)
-            return _Partition(nodes, outputs, levels, groups, fuse).parts()
+            return _Partition(nodes, outputs, levels, groups, fuse, by_planes).parts()
         if Stencil in kinds:
             # Each was of no elements, or of no use.
             return [Segment(simplify(_rebuilt(outputs, lambda node: None), fuse))]
@@ -119,7 +119,9 @@ class _Partition:
         levels: Mapping[Node, int],
         groups: Sequence[Sequence[Node]],
         fuse: bool,
+        by_planes: bool,
     ) -> None:
+        self._by_planes = by_planes
         self._outputs, self._levels, self._fuse = outputs, dict(levels), fuse
         self._groups = sorted(groups, key=lambda group: levels[group[0]])
         self._last = levels[self._groups[-1][0]] + 1
@@ -175,18 +177,9 @@ class _Partition:
         stored = [x for x in group if outside[x] or x in self._outputs]
         results: dict[Node, Access] = {}
         for stack in self._stacks_of(stored) if list(order) == sorted(order) else ():
-            whole = self._places[stack] = self._store(stack, tuple(range(len(stack.shape))), done)
-            self._stacks.add(stack)
-            done.update(x.origin for x in (stack, *stack.operands))
-            for index, piece in enumerate(stack.operands):
-                plane, shape = plane_of(piece), piece.shape[1:]
-                place = replace(whole, view=View(View.dense(shape).axes, index * piece.size))
-                if plane in inside:
-                    self._places[plane] = place
-                    continue
-                kept = Node(graph.Reshape(), (piece,), shape, piece.dtype, stack.origin)
-                new[kept] = replace(kept, primitive=COPY, operands=(leaf(kept, shape, False),))
-                results[new[kept]] = place
+            for given, place in self._place_planes(stack, self._levels[group[0]], done):
+                copy = replace(given, primitive=COPY, operands=(leaf(given, given.shape, False),))
+                new[given], results[copy] = copy, place
         for node in stored:
             if node not in self._places:
                 self._places[node] = self._store(node, order, done)
@@ -202,7 +195,7 @@ class _Partition:
         readers = (
             x for node in stored for piece in self._consumers[node] for x in self._consumers[piece]
         )
-        for stack in dict.fromkeys(filter(is_stack, readers)) if self._fuse else ():
+        for stack in dict.fromkeys(filter(is_stack, readers)) if self._by_planes else ():
             pieces = [x for x in stack.operands if graph.behind_views(x).operands]
             planes = {plane_of(piece) for piece in pieces}.intersection(stored)
             is_given = (
@@ -211,6 +204,23 @@ class _Partition:
             )
             if len(planes - self._places.keys()) + sum(is_given) == len(stack.operands):
                 yield stack
+
+    def _place_planes(
+        self, stack: Node, level: int, done: set[Origin]
+    ) -> Iterator[tuple[Node, Access]]:
+        """Places each computed plane in its stack, and yields the others, which must be copied."""
+        whole = self._places[stack] = self._store(stack, tuple(range(len(stack.shape))), done)
+        self._stacks.add(stack)
+        done.update(x.origin for x in (stack, *stack.operands))
+        for index, piece in enumerate(stack.operands):
+            plane, shape = plane_of(piece), piece.shape[1:]
+            place = replace(whole, view=View(View.dense(shape).axes, index * piece.size))
+            if plane in self._members:
+                self._places[plane] = place
+            else:
+                given = Node(graph.Reshape(), (piece,), shape, piece.dtype, stack.origin)
+                self._levels[given] = level
+                yield given, place
 
     def _reason(self, waiting: Sequence[Node], results: Mapping[Node, Access]) -> str:
         if not self._fuse:

@@ -86,6 +86,14 @@ def test_a_step_has_one_kernel_for_any_size(step):
     assert small[0].source == large[0].source
 
 
+def test_a_stack_is_stored_in_place_beside_planes_that_are_only_copied():
+    def step(u):
+        return np.array([rolled(u), u, u.T.reshape(u.shape), 2 * rolled(u)])
+
+    x = image((45, 70), "float64")
+    assert_array_equal(strict_jit(step)(x), step(x))
+
+
 def test_a_filled_edge_loads_no_mask():
     (only,) = scheduled(walled, (45, 70)).passes
     assert all(tap.dtype != bool for band in only.bands for tap in band.taps)

@@ -56,6 +56,7 @@ def _line(rng, shape):
         f"v = a.copy(); v[{point}] += b[{point}]",
         f"v = a.copy(); v[{box}] = {rng.choice(['1', f'b[{box}] + v[{box}]'])}",
         f"v = a.copy(); v[{every}] = {rng.choice(['1', f'b[{every}] + v[{every}]'])}",
+        f"v = np.zeros_like(a); v[{every}] = b[{every}]; v[{edge('1::2')}] += a[{edge('1::2')}]",
         f"v = {rolled('a')} + {rolled('a')} - {rolled('b')}",
         f"p = np.pad(a, {widths}, {mode!r}); v = {shifted('p')} - {shifted('p')} + b",
         f"v = np.concatenate([np.diff(a, axis={axis}), b.take([0], {axis})], {axis})",
