@@ -13,12 +13,10 @@ from sketch.native import cache
 from sketch.native.compiler import Compiler, compiler_environment, find_compiler
 from sketch.native.host import architecture, cpu_description
 from sketch.native.processes import ProcessGroup, wait_for_any, work_folder
-from sketch.native.progress import Progress
+from sketch.native.progress import TICK_SECONDS, Progress
 from sketch.native.threads import usable_cpus
 from sketch.resources import content_key, resource_folder
 
-# The progress bar's clock is kept going this often.
-_TICK_SECONDS = 0.25
 _KEPT_NAMES = 256
 _NEARLY_FULL_BYTES = 1 << 20
 _INCLUDE = re.compile(r'(?m)^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]')
@@ -135,7 +133,7 @@ def _compile_all(compiler: Compiler, names: dict[Unit, str]) -> dict[Unit, bytes
                 cache.write_build(names[job.unit], products[job.unit])
             bar.advance(len(ended))
             if not ended:
-                wait_for_any([job.process for job in running], _TICK_SECONDS)
+                wait_for_any([job.process for job in running], TICK_SECONDS)
     return products
 
 

@@ -14,12 +14,10 @@ from sketch.native import host
 from sketch.native.building import Unit
 from sketch.native.calling import Caller, LoopRunner, check_repeats
 from sketch.native.loading import Library, ffi, load, runtime
-from sketch.native.progress import Progress
+from sketch.native.progress import RUN_DELAY_SECONDS, Progress
 from sketch.native.tables import Tables, tabulate
 from sketch.native.threads import MAX_THREADS
 from sketch.tensor_info import TensorInfo
-
-_PROGRESS_DELAY_SECONDS = 1.0
 
 
 class Executable(Caller[TensorInfo]):
@@ -82,7 +80,7 @@ class _ShownLoopRunner(LoopRunner):
 
     @contextmanager
     def _progress(self) -> Iterator[Callable[[int], None]]:
-        with Progress("running", self._turns, _PROGRESS_DELAY_SECONDS) as progress:
+        with Progress("running", self._turns, RUN_DELAY_SECONDS) as progress:
             yield progress.advance_to
 
 

@@ -1,4 +1,4 @@
-"""Calls the function itself, on copies, where an earlier call has shown that its tape only costs."""
+"""Calls the function itself, on copies, where an earlier call gained nothing from its tape."""
 
 from __future__ import annotations
 

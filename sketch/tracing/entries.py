@@ -20,6 +20,7 @@ from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, guard_for
 from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.running import Run, Subject
+from sketch.tracing.tape.numbers import are_same
 from sketch.tracing.trace import Trace
 from sketch.workload import Workload
 
@@ -161,7 +162,8 @@ class Entries:
         kept, numbers = self._siblings.get(ending), run.tape.draft.numbers
         if kept is None or kept.compiled is None:
             return None
-        if numbers == kept.numbers or (call := hash((signature, *numbers))) in self._passing:
+        call = hash((signature, *numbers))
+        if call in self._passing or are_same(numbers, kept.numbers):
             return None
         kept.rebinding = kept.rebinding or Rebinding(kept.compiled, kept.values, kept.numbers)
         if (values := kept.rebinding.constants_for(numbers, run.sketch_with)) is None:
@@ -181,8 +183,9 @@ class Entries:
             late = self.search(run.call, signature)
             proof = late._replace(guard=None, doubt=late.doubt or _UNSEARCHED)
         earlier = self.current.get(signature)
-        now = ending, run.tape.draft.numbers, proof.owner
-        if earlier is not None and (earlier.ending, earlier.numbers, earlier.owner) == now:
+        numbers = run.tape.draft.numbers
+        is_alike = earlier is not None and (earlier.ending, earlier.owner) == (ending, proof.owner)
+        if earlier is not None and is_alike and are_same(earlier.numbers, numbers):
             entry = self._judged(run, earlier.trace, proof, earlier.doubted)
             entry.values, entry.direct = earlier.values, earlier.direct
             entry.compiled, entry._footprint = earlier.compiled, earlier._footprint
@@ -190,7 +193,7 @@ class Entries:
             entry = self._judged(run, trace, proof, earlier.doubted if earlier else 0)
         else:
             return None
-        entry.ending, entry.numbers, _ = now
+        entry.ending, entry.numbers = ending, numbers
         entry.failing = run.tape.step.listing.places if run.tape.step.has_checks else ()
         with self.lock:
             self.budget.note_miss(signature)

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from types import MethodType
 from typing import Any, cast, overload
@@ -25,6 +25,7 @@ from sketch.tracing import results
 from sketch.tracing.arguments import Call, copied, with_elements
 from sketch.tracing.bypass import Bypass
 from sketch.tracing.entries import Entries, Entry, Proof, clock
+from sketch.tracing.looping.progress import showing_progress
 from sketch.tracing.parameters import Layout, Parameters
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.running import Run, Subject, inline
@@ -95,6 +96,7 @@ class JitFunction(Wrapper):
         self._bypass = Bypass(function)
         # Whether the last call left no entry, and whether any has not been one graph.
         self._has_just_passed = self.has_broken = False
+        self._has_been_called = False
         # Whether any call has been one that a later one could not skip.
         self._runs_again = False
         # With `inplace`, the arrays that it was last found to read, which no argument may overlap.
@@ -267,7 +269,9 @@ class JitFunction(Wrapper):
             proof = self._entries.search(call, signature) if is_searched else None
         if proof is not None and self._inplace:
             self._captured = proof.captured
-        with Run(self._subject, tape, call, arrays) as run:
+        is_first, self._has_been_called = not self._has_been_called and outer is None, True
+        progress = showing_progress(tape, self._name) if is_first else nullcontext()
+        with progress, Run(self._subject, tape, call, arrays) as run:
             run.execute()
             with tape.compiling():
                 entry = self._entry_of(run, signature, proof)
@@ -332,9 +336,12 @@ class JitFunction(Wrapper):
         is_bound = type(self._function) is MethodType
         return self if instance is None or is_bound else _Method(self, instance)
 
+    @property
+    def _name(self) -> str:
+        return getattr(self._function, "__qualname__", None) or brief(self._function)
+
     def __repr__(self) -> str:
-        name = getattr(self._function, "__qualname__", None) or brief(self._function)
-        return f"<jit function {name}: {len(self._current)} signature(s)>"
+        return f"<jit function {self._name}: {len(self._current)} signature(s)>"
 
     def __copy__(self) -> JitFunction:
         return self

@@ -10,7 +10,7 @@ from sketch.ir.graph import Array, DType
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.tracing.outlines import Outline, same_elements
 from sketch.tracing.reuse import Compiled
-from sketch.tracing.tape.numbers import as_array
+from sketch.tracing.tape.numbers import as_array, differ
 
 # Probes count up from here. Every type of float holds the next thousand whole numbers exactly.
 _FIRST_PROBE = 1025
@@ -27,15 +27,13 @@ class Rebinding:
         self._known: tuple[frozenset[int], _Slots | None] = frozenset(), None
 
     def constants_for(self, numbers: list[Any], record: Recorder) -> list[Array] | None:
-        """Returns the constants for any numbers, or None if those need a workload of their own.
+        """Returns the constants for other numbers, or None if those need a workload of their own.
 
         `record(numbers)` gives the sketch. It is called only when a number first differs.
         """
-        if numbers == self.numbers:
-            return self.constants
         places, slots = self._known
         pairs = enumerate(zip(numbers, self.numbers, strict=True))
-        if not places.issuperset(changed := [n for n, (now, then) in pairs if now != then]):
+        if not places.issuperset(changed := [n for n, (now, then) in pairs if differ(now, then)]):
             places = places.union(changed)
             slots = self._probed(places, record) if self.compiled.passed else None
             self._known = places, slots
@@ -82,7 +80,9 @@ class _Slots:
         for slot, (first, *others) in self.places.items():
             dtype, shape = constants[slot].dtype, constants[slot].shape
             constants[slot] = value = as_array(numbers[first], dtype).reshape(shape)
-            if (key := _key(value)) in taken or any(numbers[n] != numbers[first] for n in others):
+            if (key := _key(value)) in taken or any(
+                differ(numbers[n], numbers[first]) for n in others
+            ):
                 return None
             taken.add(key)
         return constants

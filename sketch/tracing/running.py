@@ -24,7 +24,7 @@ from sketch.tracing import results
 from sketch.tracing.arguments import Argument, Arguments, Call
 from sketch.tracing.endings import Ending
 from sketch.tracing.interception.calls import call_followed
-from sketch.tracing.looping.visits import end_loops
+from sketch.tracing.looping.hooks import end_loops
 from sketch.tracing.parameters import Parameters
 from sketch.tracing.selections import UNKNOWN_LENGTH
 from sketch.tracing.signatures import Path, has_own_rules, is_torch, map_leaves, parts_of
@@ -189,7 +189,11 @@ class Run:
             return None
         if tape.is_one_graph:
             ending.require_outputs()
-        elif not ending.has_tensors or not all(map(tape.is_at_hand, self._left_outside())):
+        elif (
+            not ending.has_tensors
+            or not all(map(tape.is_at_hand, self._left_outside()))
+            or (not tape.is_strict and tape.costs.is_lost_on(tape.step) and tape.effects.deed())
+        ):
             return None
         return ending.key
 

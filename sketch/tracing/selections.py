@@ -14,11 +14,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from sketch import ops
 from sketch.errors import UnsupportedAttribute, ValidationError
-from sketch.ir.graph import DType, Node
+from sketch.ir.graph import Constant, DType, Node
 from sketch.ops.indexing import items_of, picks_lie_apart
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
-from sketch.tracing.outlines import Outline, same_elements
+from sketch.tracing.outlines import same_elements
 
 UNKNOWN_LENGTH = (
     "x[mask] has a length that depends on the data, so it can only go through elementwise ops "
@@ -38,9 +38,12 @@ def is_masked(key: object) -> bool:
 
 
 class Selection(NDArrayOperatorsMixin):
-    def __init__(self, elements: Tensor, mask: Tensor, trailing: int) -> None:
-        # `trailing` axes follow the mask's.
-        self.elements, self.mask, self.trailing = elements, mask, trailing
+    def __init__(
+        self, elements: Tensor, mask: Tensor, trailing: int, picked: tuple[int, ...] = ()
+    ) -> None:
+        # `trailing` axes follow the mask's. Lists have indexed the `picked` axes of the selection,
+        # which decides how NumPy lays it out.
+        self.elements, self.mask, self.trailing, self.picked = elements, mask, trailing, picked
 
     @staticmethod
     def of(array: Tensor, key: Any) -> Selection:
@@ -64,6 +67,19 @@ class Selection(NDArrayOperatorsMixin):
     @property
     def ndim(self) -> int:
         return self.elements.ndim - self.mask.ndim + 1
+
+    def __getitem__(self, key: Any) -> Selection:
+        """Reorders one of the known axes by a list of indices, as in `x[mask][:, [2, 1, 0]]`."""
+        *before, indices = items_of(key) or (None,)
+        unknown = self.ndim - self.trailing - 1
+        is_list = isinstance(indices, list | np.ndarray) and np.ndim(indices) == 1
+        is_plain = all(type(each) is slice and each == slice(None) for each in before)
+        if not (is_list and is_plain) or len(before) == unknown or len(before) >= self.ndim:
+            raise ValidationError(UNKNOWN_LENGTH)
+        axis = len(before) + (self.mask.ndim - 1 if len(before) > unknown else 0)
+        taken = self.elements[(*[slice(None)] * axis, indices)]
+        elements = taken._like(taken, "C", is_array=True)
+        return Selection(elements, self.mask, self.trailing, (*self.picked, len(before)))
 
     def astype(self, dtype: Any) -> Selection:
         return Selection(self.elements.astype(dtype), self.mask, self.trailing)
@@ -126,7 +142,7 @@ class Selection(NDArrayOperatorsMixin):
     def __len__(self, *arguments: Any) -> NoReturn:
         raise ValidationError(UNKNOWN_LENGTH)
 
-    __bool__ = __iter__ = __getitem__ = __setitem__ = __float__ = __int__ = __len__
+    __bool__ = __iter__ = __setitem__ = __float__ = __int__ = __len__
 
     def __getattr__(self, name: str) -> NoReturn:
         raise UnsupportedAttribute(f"x[mask].{name}: {UNKNOWN_LENGTH}")
@@ -166,9 +182,18 @@ def _split(array: Tensor, key: Any) -> tuple[Tensor, Tensor, int]:
 
 def _is_same(mask: Tensor, other: Tensor) -> bool:
     """`x[x < 0] = -x[x < 0]` computes its mask twice."""
-    nodes: list[Node] = [mask._value.node, other._value.node]
-    if nodes[0] is nodes[1]:
-        return True
-    first, second = (Outline.of([node]) for node in nodes)
-    pairs = zip(first.constants, second.constants, strict=False)
-    return first.form == second.form and all(same_elements(*pair) for pair in pairs)
+    waiting, seen = [(mask._value.node, other._value.node)], set[tuple[Node, Node]]()
+    while waiting:
+        one, two = pair = waiting.pop()
+        if one is two or pair in seen:
+            continue
+        seen.add(pair)
+        if (one.shape, one.dtype, len(one.operands)) != (two.shape, two.dtype, len(two.operands)):
+            return False
+        if isinstance(one.primitive, Constant) and isinstance(two.primitive, Constant):
+            if not same_elements(one.primitive.value, two.primitive.value):
+                return False
+        elif one.primitive != two.primitive:
+            return False
+        waiting += zip(one.operands, two.operands, strict=True)
+    return True

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.ir.graph import Array, Node, Shape
+from sketch.ir.graph import Array, DType, Node, Shape
 from sketch.ir.view import Axis, View, inverse
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice
@@ -36,6 +36,16 @@ def strides_of(array: Any) -> Strides:
     if any(axis.stride % array.itemsize for axis in view.axes):
         return view
     return View(tuple(Axis(axis.length, axis.stride // array.itemsize) for axis in view.axes))
+
+
+def zeros_with(laid_out: Strides, shape: Shape, dtype: DType) -> Array:
+    """Returns a read-only array of zeros that lies so."""
+    steps = [axis.stride for axis in (laid_out or View.dense(shape)).axes]
+    reaches = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
+    memory = np.zeros(sum(map(abs, reaches)) + 1, dtype)
+    first = memory[-sum(each for each in reaches if each < 0) :]
+    in_bytes = [step * dtype.itemsize for step in steps]
+    return np.lib.stride_tricks.as_strided(first, shape, in_bytes, writeable=False)
 
 
 def is_unsure(name: str, has_other_order: bool) -> bool:

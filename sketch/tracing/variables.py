@@ -168,7 +168,7 @@ class Variable(Tensor):
         return True
 
     def _box(self, starts: Sequence[Any], shape: Shape) -> Variable:
-        """Returns the view of that shape whose first corner is at `starts`, which may be tensors."""
+        """Returns the view of that shape from `starts` on, which may be tensors."""
         box = _Box([value_of(each) for each in starts], shape)
         view = Variable(loops.read_part(self._current(), box.starts, shape))
         laid_out = self._strides or View.dense(self.shape)
@@ -236,9 +236,9 @@ class Variable(Tensor):
             return Selection.assign(self, key, value)
         # `x[key] += 1` has written through the view already, and now assigns that view.
         made_by = value._made_by if type(value) is Variable and value._parent is self else None
-        if type(made_by) is Application and made_by.name == "slice":
-            if made_by.attributes["key"] == plain(key):
-                return None
+        sliced = made_by if type(made_by) is Application and made_by.name == "slice" else None
+        if sliced and sliced.attributes["key"] == plain(key):
+            return None
         return self._write(ops.assign(self, assigned(self, key, value), key))
 
     __iadd__, __isub__ = _in_place("+", "__add__"), _in_place("-", "__sub__")

@@ -14,7 +14,7 @@ from unittest import mock
 import numpy as np
 
 import sketch as sk
-from sketch.tracing.looping import skipping, visits
+from sketch.tracing.looping import balance, skipping, visits
 from sketch.tracing.tape import turns
 from tests.jit import support
 from tests.jit.programs.checking import MODES, described
@@ -173,11 +173,12 @@ def _eager(draw):
     changes = [
         (turns, {"_MOST_UNROLLED": 0}),
         (skipping, {"_COST_OF_A_SEARCH": 0}),
-        (visits, {"_LEAST_FOR_SMALL": 0, "_FIRST_LOSS": 1e9, "_LATER_LOSS": 1e9}),
-        (visits, {"_FIRST_LOSS": 0, "_COST_OF_PLAIN": 0, "_LOSS_FOR_LATER_CALLS": 0}),
+        (visits, {"_LEAST_FOR_SMALL": 0}),
+        (balance, {"_FIRST_LOSS": 1e9, "_LATER_LOSS": 1e9}),
+        (balance, {"_FIRST_LOSS": 0, "COST_OF_PLAIN": 0, "_LOSS_FOR_LATER_CALLS": 0}),
     ]
     with contextlib.ExitStack() as stack:
-        for (module, values), chance in zip(changes, [0.7, 0.8, 0.6, 0.2], strict=True):
+        for (module, values), chance in zip(changes, [0.7, 0.8, 0.6, 0.6, 0.2], strict=True):
             if draw.random() < chance:
                 stack.enter_context(mock.patch.multiple(module, **values))
         yield

@@ -27,6 +27,7 @@ import scipy.stats
 import xarray as xr
 
 import sketch as sk
+from sketch.tracing.interception.loop_code import LoopHooks
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
 from sketch.tracing.looping.variables import carried_values
 from tests.jit.support import GRID, X, assert_like_python, assert_same, counting
@@ -292,7 +293,9 @@ def test_rewritten_code_does_what_the_original_does():
 
     returned = {"attribute": 2}
     hooks = Hooks(*(hook(name, returned.get(name, 0)) for name in Hooks._fields))
-    rewriter = Rewriter(hooks._replace(turning=loop_hook("turning"), leaving=loop_hook("leaving")))
+    rewriter = Rewriter(
+        hooks, LoopHooks(hook("entering", 0), *map(loop_hook, ["turning", "leaving"]))
+    )
 
     def loaded(module, prepare):
         with open(module.__file__, encoding="utf-8") as file:
@@ -315,7 +318,7 @@ def test_rewritten_code_does_what_the_original_does():
         ]
 
     assert outcomes(rewriter.rewritten) == outcomes(lambda code: code)
-    assert calls.keys() >= set(Hooks._fields) - {"global_name"}
+    assert calls.keys() >= {*Hooks._fields, *LoopHooks._fields} - {"global_name"}
 
 
 FILTERS = [

@@ -169,7 +169,7 @@ def test_only_a_first_call_shows_its_progress(monkeypatch):
     run, stream = counting(ENDLESS).compile(), io.StringIO()
     stream.isatty = lambda: True
     monkeypatch.setattr(sys, "stderr", stream)
-    monkeypatch.setattr(executable, "_PROGRESS_DELAY_SECONDS", 0)
+    monkeypatch.setattr(executable, "RUN_DELAY_SECONDS", 0)
     shown = []
     for _ in range(2):
         with alarms(raising(KeyboardInterrupt, after=3)), pytest.raises(KeyboardInterrupt):

@@ -22,16 +22,17 @@ from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees, changes
 from sketch.tracing.interception.callees import CONTAINERS, Origin
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
+from sketch.tracing.interception.loop_code import LoopHooks
 from sketch.tracing.interception.operators import Operators
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
-from sketch.tracing.looping import visits
+from sketch.tracing.looping import hooks as loop_hooks
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import IN_PLACE, member, target_of
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.effects import WHOLE
 from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, has_own_say
-from sketch.tracing.tape.tape import run_on_arrays
+from sketch.tracing.tape.requests import run_on_arrays
 
 Given = tuple[Any, ...]
 
@@ -228,6 +229,7 @@ def _for_pythons(callee: Any, given: Given) -> Any:
                 tape.listen_for_warnings()
         elif name not in _QUIET:
             tape.effects.note("it warns" if package == "warnings" else "it logs")
+            tape.hide_progress()
     return callee
 
 
@@ -287,6 +289,7 @@ def _for_print(callee: Any, given: Given) -> Any:
     if (tape := current_tape.get()) is not None:
         tape.before_effect()
         tape.effects.note("it prints")
+        tape.hide_progress()
     return callee
 
 
@@ -352,8 +355,6 @@ _rewriter = Rewriter(
         global_name=changes.before_global,
         loop=changes.before_loop,
         made=changes.note_made,
-        entering=visits.entering,
-        turning=visits.turning,
-        leaving=visits.leaving,
-    )
+    ),
+    LoopHooks(loop_hooks.entering, loop_hooks.turning, loop_hooks.leaving),
 )

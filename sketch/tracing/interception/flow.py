@@ -115,7 +115,7 @@ class _Flow:
 
 
 def _uses(instruction: dis.Instruction) -> Iterator[tuple[str, bool]]:
-    """Yields each local variable that it names, in order, and whether it reads that or assigns it."""
+    """Yields each local variable that it names, in order, and whether it reads or assigns that."""
     name, argument = instruction.opname, instruction.argval
     # A comprehension puts a variable aside like this, and then has it for itself.
     if "FAST" not in name or name == "LOAD_FAST_AND_CLEAR":

@@ -20,6 +20,8 @@ from sketch.tracing.tape.lazy import LAZY, Lazy
 # An argument may lead to a whole application, so only the nearest objects are searched.
 _MOST_OBJECTS = 2000
 _INERT = IMMUTABLE | {ndarray}
+# The packages whose calls most likely write to the terminal.
+_WRITING = ("io", "rich", "tqdm")
 
 
 def holds_tensors(values: Iterable[Any]) -> bool:
@@ -56,6 +58,8 @@ def prepare_for(callee: Any, given: Iterable[Any]) -> None:
         tape.has_called_package |= is_third_party
         tape.before_effect()
         tape.effects.note(callee)
+        if tape.progress is not None and callees.package_of(callee) in _WRITING:
+            tape.hide_progress()
     if tape.loans.arrays:
         runs_code = any(callable(each) or _is_iterator(each) for each in given)
         if runs_code or callees.may_hold_arrays(callee):

@@ -21,7 +21,7 @@ from sketch.tracing.interception.foreign import call_foreign, holds_tensors
 from sketch.tracing.interception.rewriting import METHODS_OF_TENSORS
 from sketch.tracing.tape.calls import BINARY_OPERATORS
 from sketch.tracing.tape.context import current_tape
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form, spreads
 from sketch.tracing.tape.lazy import LAZY, LazyArray
 
 # These types have no code that could need a hook.
@@ -80,8 +80,11 @@ class Operators:
 
     def operating(self, left: Any, right: Any, name: str) -> Any:
         """`name` is the operator's, such as "add" or "neg". A unary one has `left` twice."""
-        if type(left) in _DIRECT_OPERANDS and type(right) in _DIRECT_OPERANDS:
+        if type(left) in _DIRECT and type(right) in _DIRECT_OPERANDS:
             return left
+        if type(left) is ndarray and type(right) in _DIRECT_OPERANDS:
+            is_spread = type(right) is ndarray and left.shape != right.shape
+            return _spreading(left, right, name) if is_spread else left
         # Python asks a subclass on the right first, and a number on the left in vain.
         is_reflected = type(left) in (int, float)
         owner = right if is_reflected else left
@@ -123,6 +126,19 @@ class Operators:
         if hasattr(kind, "__getattr__") or kind.__getattribute__ is not object.__getattribute__:
             return holder
         return SimpleNamespace(**{name: self._intercepted(found.fget, holder)(holder)})
+
+
+def _spreading(left: Any, right: Any, name: str) -> Any:
+    """After a break small arrays are plain ones, but a table of all their pairs is worth fusing."""
+    tape = current_tape.get()
+    if (
+        tape is None
+        or not tape.is_loose
+        or name == "matmul"
+        or not spreads(left.shape, right.shape)
+    ):
+        return left
+    return _Through(lambda right: tape.apply(getattr(operator, f"__{name}__"), (left, right)))
 
 
 def _is_users(function: Any) -> bool:

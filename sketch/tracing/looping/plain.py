@@ -58,6 +58,8 @@ class Plain:
         # Nothing will see what it writes, the caller's arrays included.
         tape.before_write(self)
         tape.effects.note("it has a loop that is left to NumPy")
+        if reach.may_print:
+            tape.hide_progress()
         for function in reach.rewritten:
             self._undoing.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = original_of(function.__code__)

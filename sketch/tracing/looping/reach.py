@@ -30,6 +30,7 @@ class Reach:
         """It gives up after looking at `most` objects."""
         # Whether it found something that needs hooks, such as an op, or gave up.
         self.needs_hooks = False
+        self.may_print = False
         # The tensors, the objects that hold them directly, and the functions that have hooks.
         self.tensors: list[Lazy] = []
         self.holders: list[Any] = []
@@ -55,6 +56,7 @@ class Reach:
         """Adds what code may reach that has those names for its globals and attributes."""
         names = set(names)
         self.needs_hooks |= not names.isdisjoint(METHODS_OF_TENSORS)
+        self.may_print |= "print" in names
         # Code may also import a module by name.
         found = [scope.get(name) or sys.modules.get(name) for name in names if name not in scope]
         found += [scope[name] for name in names if name in scope]

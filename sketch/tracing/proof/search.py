@@ -212,7 +212,7 @@ class _Search:
     def follow_code(
         self, reads: Reads, names: Mapping[str, Any], builtins: Mapping[str, Any], label: str
     ) -> None:
-        """Follows the paths that start at anything but a variable. `names` are the code's globals."""
+        """Follows the paths that start at anything but a variable. `names` are the globals."""
         for attribute, paths in reads.attributes.items():
             self._attributes[attribute] |= paths
         self._stored_attributes |= reads.stored_attributes

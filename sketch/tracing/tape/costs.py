@@ -12,9 +12,9 @@ from sketch.tracing.tape.steps import Step
 
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
 # line; a break; the end of a turn; a call that is followed; and one instruction's share of hooks.
-STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 1.2, 80.0, 5.0, 30.0, 25.0, 2.0, 0.03
+STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 4.0, 80.0, 6.0, 40.0, 25.0, 2.0, 0.03
 # And what NumPy would spend on an element of work, and on a step; and a copy on a byte.
-_ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0005, 0.6, 0.0002
+_ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0003, 0.6, 0.0002
 
 # In elements that NumPy would pass over: a stretch is compiled from this much work in one turn, or
 # from that much in all its turns so far.
@@ -26,8 +26,11 @@ FIRST_ALLOWANCE, _COST_OF_A_STRETCH, LONGEST = 2000, 100, 1 << 15
 WORK_OF_A_MILLISECOND = 1 << 20
 # Unless it pays at once, a stretch has to have had one part in this many of the call's work.
 _SMALL_SHARE = 50
-_COUNTED_STRETCHES = 4096
-NOTHING_TO_FUSE = "there is nothing to fuse"
+_COUNTED_STRETCHES, _NOTABLE_LOSS = 4096, 3000
+_NOTHING_TO_FUSE = "there is nothing to fuse"
+TOO_MANY_STEPS = "recording its steps takes longer than kernels would save"
+# These objections hold however often the stretch comes.
+LASTING = (_NOTHING_TO_FUSE, TOO_MANY_STEPS)
 
 
 def saving(work: float, steps: int = 0) -> float:
@@ -57,6 +60,10 @@ class Costs:
         self.gain -= (STEP if is_known else NEW_STEP) * len(last.listing.steps)
         return is_known
 
+    def is_lost_on(self, last: Step) -> bool:
+        """Whether recording a first stretch's loops has taken longer than NumPy would have."""
+        return last.has_loop and not last.has_op and self.gain + saving(last.work) < -_NOTABLE_LOSS
+
     def objection(
         self, last: Step, digest: int, variant: Hashable, stored: int, must_repeat: bool
     ) -> str | None:
@@ -70,7 +77,10 @@ class Costs:
         if (digest, variant) in self._granted or (last.has_op and last.cost < LONGEST):
             return None
         if 4 * last.work <= 5 * stored:
-            return NOTHING_TO_FUSE
+            return _NOTHING_TO_FUSE
+        is_losing = saving(last.work - stored, last.length) < BREAK + STEP * len(last.listing.steps)
+        if must_repeat and is_losing:
+            return TOO_MANY_STEPS
         if len(self._work) > _COUNTED_STRETCHES:
             self._work.clear()
         self._work[digest] = work = self._work.get(digest, 0) + last.work

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 from sys import getrefcount
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from sketch.tensor_info import TYPES
 
 # An op on fewer elements than this takes NumPy less time than it takes to record and replay.
 SMALL = 8192
+_SPREAD = 4
 KERNEL_TYPES = frozenset(TYPES.values())
 UNSURE = "unsure"
 
@@ -135,6 +138,13 @@ class Elements:
         self.array = self.real()
         self.base = self.recipe = None
         return self.array
+
+
+def spreads(one: Shape, other: Shape) -> bool:
+    """Whether two shapes broadcast to a large one that is far larger than either."""
+    pairs = itertools.zip_longest(reversed(one), reversed(other), fillvalue=1)
+    size = math.prod(map(max, pairs))
+    return size >= SMALL and size >= _SPREAD * max(math.prod(one), math.prod(other))
 
 
 def lent(array: Array, order: str) -> Array | None:

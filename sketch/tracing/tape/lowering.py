@@ -12,7 +12,7 @@ import numpy as np
 
 from sketch import loops, protocols
 from sketch.errors import ValidationError, warn
-from sketch.ir.graph import Node, Transpose
+from sketch.ir.graph import Array, Node, Transpose
 from sketch.ndimage.filter import Filter
 from sketch.ops.application import Application
 from sketch.ops.base import Op
@@ -24,6 +24,7 @@ from sketch.tracing import scipy_filters, strides
 from sketch.tracing.conversions import CONVERSIONS, stacked
 from sketch.tracing.selections import Selection
 from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
+from sketch.tracing.tape.context import SILENT
 from sketch.tracing.tape.elements import UNSURE, Form
 from sketch.tracing.tape.lazy import class_of
 from sketch.tracing.tape.numbers import Passed, as_array, shape_of
@@ -41,8 +42,12 @@ _PICKING = (operator.getitem, np.take)
 _CONVERTING = (np.array, np.asarray, np.ascontiguousarray)
 # A filter passes over each element about this many times in SciPy.
 _FILTER_PASSES = 16
+# A step is a trifle if its stretch has had this many times its work.
+_TRIFLE = 1024
 # Proving that a check cannot fail reads the whole graph, so it is tried only on a short one.
 _LONGEST_PROOF = 256
+# NumPy is asked about arrays of up to this many elements. A trace may be of any size.
+_LARGEST_PROBE = 1 << 24
 
 
 @functools.lru_cache(maxsize=4096)
@@ -74,7 +79,7 @@ class Lowering:
     ) -> None:
         """If `given`, those tensors or variables of the sketch are the stretch's inputs.
 
-        Each of `numbers` is compiled in, unless it is a variable, or is `Passed` ahead of the inputs.
+        Each of `numbers` is compiled in, unless it is a variable or is `Passed` as a first input.
         """
         self.sketch, self.step = sketch, step
         self.values: list[Any] = []
@@ -104,6 +109,8 @@ class Lowering:
         assert step.call is not None
         returned = self._apply(step.call, [*operands, *numbers])
         self.values += [functools.reduce(operator.getitem, x.path, returned) for x in step.results]
+        if step.is_order_asked and step.sole:
+            self.values[-1]._strides, self.values[-1]._is_order_unsure = step.sole.form.order, False
 
     def _last_turn(self, turns: Turns, operands: list[Any], numbers: Sequence[Any]) -> Any:
         """Records a loop's turns, and returns the values of the last by their numbers."""
@@ -246,6 +253,7 @@ class Lowering:
             _warn_of_promotion(applied)
         step = self.step = self.step.next(hash((kind, *operands)))
         step.call = step.numpy_call = call
+        step.is_order_asked = _settle_order(returned, call, given, numbers)
         step.kind, step.operands = kind, tuple(operands)
         step.written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
         layouts = ((n, _root_of(given[n]).layout) for n in step.written)
@@ -297,12 +305,16 @@ class Lowering:
         """Adds the step's work and cost to its stretch's. `values` are its operands and results."""
         assert step.call is not None
         function = step.call.function
+        before = cast(Step, step.parent)
         step.length += 1
         is_view = not step.written and all(each.viewed is not None for each in step.results)
         step.add_cost(max(1, len(step.operands) // 2), set() if is_view else {step.kind})
+        step.trifles = before.trifles
         if not is_view:
             is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
             step.work += _work_of(step.call, values, applied) * (_FILTER_PASSES if is_filter else 1)
+            is_trifle = _TRIFLE * (step.work - before.work) < before.work
+            step.trifles = step.trifles + 1 if is_trifle else 0
             step.has_op |= isinstance(function, Op)
             is_numpys = not is_filter and not isinstance(function, Op)
             step.may_trap = is_numpys and any(map(_traps, applied))
@@ -332,6 +344,36 @@ def _root_of(value: Variable | Selection) -> Variable:
     while variable._parent is not None:
         variable = variable._parent
     return cast(Variable, variable)
+
+
+def _settle_order(result: Any, call: Call, operands: Sequence[Any], numbers: Sequence[Any]) -> bool:
+    """Has NumPy show on zeros how it lays out a result whose order is unsure. Says if it has."""
+    if type(result) is not Variable or not result._is_order_unsure or result._parent is not None:
+        return False
+    if result._memory.has_twins or isinstance(call.function, Op) or result.size > _LARGEST_PROBE:
+        return False
+    for each in operands:
+        if (
+            type(each) is not Variable
+            or each._is_order_unsure
+            or not 0 < each.size < _LARGEST_PROBE
+        ):
+            return False
+    try:
+        zeros = [strides.zeros_with(x._strides, x.shape, x.dtype) for x in operands]
+        given = [x[()] if each._is_scalar else x for x, each in zip(zeros, operands, strict=True)]
+        array = SILENT.copy().run(call.run, [*given, *numbers])
+    except Exception:
+        return False
+    laid_out = strides.strides_of(array)
+    if type(array) is not np.ndarray or not array.flags.writeable or not _is_dense(array):
+        return False
+    result._strides, result._is_order_unsure = laid_out, False
+    return True
+
+
+def _is_dense(array: Array) -> bool:
+    return bool(array.transpose(np.argsort(array.strides)).flags.f_contiguous)
 
 
 def _can_leave(value: Variable | Selection) -> bool:
@@ -368,7 +410,9 @@ def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) 
         assigned = [each.operands[1] for each in applied if each.name == "assign"]
         return max((math.prod(each.shape) for each in assigned if each), default=0)
     sizes = [(each.elements if type(each) is Selection else each).size for each in values]
-    return max(sizes, default=0) * max(1, min(len(applied), 4))
+    # NumPy copies what it rolls in pieces, which takes about twice as long as a pass.
+    passes = 2 if call.function is np.roll else max(1, min(len(applied), 4))
+    return max(sizes, default=0) * passes
 
 
 def _traps(applied: Application) -> bool:
@@ -393,7 +437,7 @@ def _warn_of_promotion(applied: Sequence[Application]) -> None:
 def _view_in_numpy(view: Variable, operand: Variable, position: int) -> Call:
     """Returns a call that makes the same view of an array as one of this package's ops does."""
     makers: list[Callable[[Any], Any]] = []
-    while view is not operand and view._parent is not None and view._made_by is not None:
+    while view is not operand and view._parent is not None and type(view._made_by) is Application:
         makers += _makers_of(view._made_by)
         view = view._parent
 

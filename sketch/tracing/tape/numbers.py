@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -35,10 +36,25 @@ class Passed(NamedTuple):
 
 
 def is_ordinary(number: Any) -> bool:
-    """Whether `==` tells it from all others, as it does not for a NaN or for -0.0."""
-    if type(number) is int:
-        return -EXACT_INTEGERS < number < EXACT_INTEGERS
-    return bool(number == number and (number or math.copysign(1, number) > 0))
+    """Whether a step can take it as it would any other: it is no NaN, and a float can hold it."""
+    return -EXACT_INTEGERS < number < EXACT_INTEGERS if type(number) is int else number == number
+
+
+def are_same(numbers: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether two lists of numbers and tables are equal, and their zeros have the same signs."""
+    if numbers != others:
+        return False
+    if 0 not in numbers and tuple not in map(type, numbers):
+        return True
+    return not any(map(differ, numbers, others))
+
+
+def differ(number: Any, other: Any) -> bool:
+    if type(number) is tuple:
+        return not are_same(number, other)
+    if type(number) is Passed:
+        return bool(number != other)
+    return bool(number != other or math.copysign(1, number) != math.copysign(1, other))
 
 
 def with_blanks(function: Any, arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
@@ -118,6 +134,8 @@ class Variation:
     def __init__(self) -> None:
         # By its digest, a stretch's latest numbers, and the places of those that have varied.
         self._seen: dict[int, tuple[list[Any], tuple[int, ...]]] = {}
+        # By a turn's digest, the places of the numbers that have ever needed a table.
+        self.tabled: defaultdict[int, set[int]] = defaultdict(set)
 
     def places(self, digest: int, numbers: list[Any], is_after_break: bool) -> tuple[int, ...]:
         if (seen := self._seen.get(digest)) is None:
@@ -131,9 +149,9 @@ class Variation:
             earlier, places = seen
             for place in places:
                 earlier[place] = numbers[place]
-            if earlier == numbers:
+            if are_same(earlier, numbers):
                 return places
             pairs = enumerate(zip(earlier, numbers, strict=True))
-            places = tuple(sorted({*places, *(n for n, (then, now) in pairs if then != now)}))
+            places = tuple(sorted({*places, *(n for n, (then, now) in pairs if differ(then, now))}))
         self._seen[digest] = list(numbers), places
         return places

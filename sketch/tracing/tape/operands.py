@@ -36,8 +36,10 @@ class NoKernel(Exception):
 class Operands:
     """The arguments of one call, on their way to the tape."""
 
-    def __init__(self, tape: Any, function: Any, tensors: Sequence[Lazy]) -> None:
-        self._tape, self._tensors = tape, tensors
+    def __init__(
+        self, tape: Any, function: Any, tensors: Sequence[Lazy], is_spreading: bool = False
+    ) -> None:
+        self._tape, self._tensors, self._is_spreading = tape, tensors, is_spreading
         self._is_op = isinstance(function, Op)
         self._has_weights = self._is_op or scipy_filters.has_kernel(function)
 
@@ -130,7 +132,7 @@ class Operands:
             return Constant.of(array)
         if array.size >= SMALL and not self._is_op:
             shapes = (each._elements.form.shape or () for each in self._tensors)
-            if array.size > max(map(math.prod, shapes), default=0):
+            if array.size > max(map(math.prod, shapes), default=0) and not self._is_spreading:
                 raise NoKernel("copying its plain array would take longer than the step")
         copy = array.copy("K")
         form = Form(array.shape, array.dtype, layout)
@@ -154,7 +156,7 @@ class Operands:
             return True
         if root.is_constant and not is_data:
             return self._has_weights or not tape.lifts(root)
-        # A loop may move on through a large array, or store into it, while its steps stay the same.
+        # A loop may move on through a large array while its steps stay the same.
         is_part = elements.base is not None and is_data
         return is_part and tape.is_small_part(elements)
 
@@ -165,7 +167,7 @@ class Operands:
         tape.take_root(root)
 
     def _lift(self, root: Elements) -> None:
-        """Makes a constant the result of a step: in the turn that made it, or ahead of all loops."""
+        """Makes a constant the result of a step: in the turn that made it, or ahead of any loop."""
         tape, array = self._tape, root.array
         draft, tape.draft = (
             tape.draft,

@@ -33,7 +33,7 @@ class Part(NamedTuple):
     first_start: int
 
     @property
-    def __name__(self) -> str:  # type: ignore[override]
+    def __name__(self) -> str:
         return "getitem" if self.first_start == 1 else "setitem"
 
     def __call__(self, array: Any, *arguments: Any) -> Any:
@@ -58,6 +58,7 @@ def as_part(function: Any, arguments: Sequence[Any], shape: Shape) -> tuple[Part
     if spanned < 0:
         return None
     lengths, items, box, starts = iter(shape), list[int | None](), [], []
+    item: Any
     for item in (*key, *[slice(None)] * spanned):
         if item is None:
             items.append(None)

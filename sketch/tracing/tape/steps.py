@@ -130,6 +130,8 @@ class Step:
     kind: int = 0
     # The types that it converts its numbers to.
     number_types: tuple[DType, ...] = ()
+    # Whether the order of its result is what NumPy gave when it was tried.
+    is_order_asked: bool = False
     # The new layout of each operand that its write gives one, by position.
     layouts: tuple[tuple[int, str], ...] = ()
     # If it may fail, the file and the line where it was first seen.
@@ -149,6 +151,8 @@ class Step:
     has_op: bool = False
     has_checks: bool = False
     has_redo: bool = False
+    # How many of its last steps are each next to nothing beside those before them.
+    trifles: int = 0
     # Whether it has turns that repeat.
     has_loop: bool = False
     # Whether it meets an array or a type in the other byte order.

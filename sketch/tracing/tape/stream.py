@@ -218,7 +218,7 @@ class Stream:
             if repeat is None or not repeat.absorbs(turn):
                 if repeat is not None:
                     repeat.join_outer(turn)
-                repeat = Repeat(self.compiler.tree, turn, outer)
+                repeat = Repeat(self.compiler.tree, self._variation, turn, outer)
         self.costs.gain -= costs.TURN
         self.draft = following = Draft(self.compiler.tree.turn, outer)
         following.repeat = repeat
@@ -294,14 +294,15 @@ class Stream:
         last, numbers, account = stretch.last, self.draft.numbers, self.costs
         passed = self._variation.places(last.digest, numbers, self.has_run) if numbers else ()
         is_known, objection = account.note_steps(last), None
-        if not (may_force and (self.is_strict or (stretch.is_final and not self.has_run))):
+        if not (self.has_run or self.is_strict) and account.is_lost_on(last):
+            # If no kernel runs, later calls need not record at all.
+            objection = costs.TOO_MANY_STEPS
+        elif not (may_force and (self.is_strict or (stretch.is_final and not self.has_run))):
             digest, stored = stretch.digest, stretch.stored
             objection = account.objection(last, digest, passed, stored, self.expects_repeats)
         account.gain -= costs.BREAK
         # What has come before will be compiled if it goes on coming.
-        if objection is None or (
-            (is_known or last.has_loop) and objection != costs.NOTHING_TO_FUSE
-        ):
+        if objection is None or ((is_known or last.has_loop) and objection not in costs.LASTING):
             account.gain += costs.saving(last.work - stretch.stored, last.length)
         if objection is not None or not stretch.wanted:
             return objection or "nothing uses its results, but it may raise"

@@ -24,7 +24,7 @@ from sketch.tracing.strides import strides_of
 from sketch.tracing.tape.context import SILENT
 from sketch.tracing.tape.elements import SMALL, copy_of_loan, lent
 from sketch.tracing.tape.lowering import Lowering
-from sketch.tracing.tape.numbers import Passed, as_array, shape_of
+from sketch.tracing.tape.numbers import Passed, are_same, as_array, shape_of
 from sketch.tracing.tape.steps import Input, Step, Tree, Turns, input_step
 
 
@@ -58,6 +58,7 @@ class _Output(NamedTuple):
     order: Order | None = None
     # For `x[mask]`, how many axes follow the mask, which is the next output.
     trailing: int | None = None
+    picked: tuple[int, ...] = ()
     # The position of the input whose strides it has to keep.
     written: int | None = None
 
@@ -118,7 +119,7 @@ class Stretch:
             return known
         kernels, rebinding = known
         numbers = self._compiled_in(numbers, passed) if passed else numbers
-        if numbers == rebinding.numbers:
+        if are_same(numbers, rebinding.numbers):
             return kernels
         constants = rebinding.constants_for(
             numbers, lambda others: self._recorded(compiler.lowering(self.last, others))[0]
@@ -156,7 +157,7 @@ class Stretch:
         if isinstance(value, Selection):
             sketch.output(value.elements)
             sketch.output(value.mask)
-            return _Output(trailing=value.trailing)
+            return _Output(trailing=value.trailing, picked=value.picked)
         is_unsure = value._is_order_unsure or value._memory.has_twins
         if (is_unsure and not self.is_final) or self._keeps_byte_order:
             raise ValidationError("only NumPy knows how its result would lie in memory")
@@ -183,7 +184,10 @@ class Stretch:
         array = next(results)
         if output.trailing is not None:
             mask = next(results)
-            return array[(slice(None),) * (array.ndim - mask.ndim - output.trailing) + (mask,)]
+            array = array[(slice(None),) * (array.ndim - mask.ndim - output.trailing) + (mask,)]
+            for axis in output.picked:
+                array = array[(slice(None),) * axis + (np.arange(array.shape[axis]),)]
+            return array
         if output.written is not None:
             target, loan = inputs[output.written], list(self._inputs.values())[output.written].loan
             target = copy_of_loan(target, loan) if loan else target

@@ -5,17 +5,20 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import Elements
 from sketch.tracing.tape.lazy import class_of
+from sketch.tracing.tape.numbers import Variation, are_same
 from sketch.tracing.tape.steps import Input, Result, Step, Tree, Turns, input_step
 
 # Turns are unrolled, and so fused, up to this many steps in all.
 _MOST_UNROLLED = 128
 # NumPy takes as long to start a step as to pass over this many elements.
 _WORK_OF_A_CALL = 1024
+# Up to this many turns, a table costs nothing to speak of.
+_SHORT = 4096
 
 
 class Taken(NamedTuple):
@@ -53,9 +56,9 @@ class Repeat:
 
     is_open = True
 
-    def __init__(self, tree: Tree, turn: Draft, outer: Draft) -> None:
+    def __init__(self, tree: Tree, variation: Variation, turn: Draft, outer: Draft) -> None:
         """The roots that `turn` has taken are all values of `outer` by now, but for its copies."""
-        self._tree, self._outer = tree, outer
+        self._tree, self._variation, self._outer = tree, variation, outer
         self.body, self.count = turn.step, 1
         # For each input, the value of the turn before that it is. The second turn shows that.
         self._sources: tuple[int, ...] = ()
@@ -107,9 +110,9 @@ class Repeat:
             operands = list(map(self._operand_of, held))
             if None in operands or not self._written().isdisjoint(operands):
                 return False
-            for root, position in zip(held, operands, strict=True):
-                root.stretch, root.index = self._outer, self._operands[position or 0]
-        if self._rows or turn.numbers != self._numbers:
+            for root, first in zip(held, cast(list[int], operands), strict=True):
+                root.stretch, root.index = self._outer, self._operands[first]
+        if self._rows or not are_same(turn.numbers, self._numbers):
             self._rows = self._rows or [self._numbers] * self.count
             self._rows.append(turn.numbers)
         self._sources, self.count = tuple(sources), self.count + 1
@@ -126,7 +129,7 @@ class Repeat:
         return len(self._rows)
 
     def _paths(self) -> list[list[int]]:
-        """Returns for each input the inputs that its root is in turn, until it repeats or leaves."""
+        """Returns for each input the inputs that its root becomes, until it is back or gone."""
         inputs = self.body.listing.input_values
         positions = {value: n for n, value in enumerate(self._sources)}
         paths = [[n] for n in range(len(inputs))]
@@ -136,7 +139,7 @@ class Repeat:
         return paths
 
     def rhythm(self) -> tuple[int, int]:
-        """Returns after how many turns swapped arrays are back, and how many turns a new one stays."""
+        """Returns after how many turns swapped arrays are back, and how long a new one stays."""
         inputs, period, stay = self.body.listing.input_values, 1, 0
         for path in self._paths():
             if self._sources[path[0]] == inputs[path[-1]]:
@@ -181,10 +184,14 @@ class Repeat:
 
     def _append(self, results: Sequence[int], stored: dict[int, int | None]) -> None:
         outer, numbers, varying = self._outer, list(self._numbers), []
-        for place, column in enumerate(zip(*self._rows, strict=True)):
-            if column.count(column[0]) < len(column):
+        # A number that has varied keeps its table, so that one kernel serves if it rests a while.
+        tabled = self._variation.tabled[self.body.digest] if 1 < self.count < _SHORT else set()
+        rows = self._rows or [numbers] * (self.count if tabled else 0)
+        for place, column in enumerate(list(zip(*rows, strict=True))):
+            if place in tabled or not are_same(column, column[:1] * self.count):
                 numbers[place] = column
                 varying.append(place)
+        tabled.update(varying)
         fields = self._sources, tuple(varying), tuple(results), tuple(stored.items())
         is_unrolled = self.count == 1 or self.count * self.body.length <= _MOST_UNROLLED
         turns = Turns(self.body, self.count, is_unrolled, *fields)

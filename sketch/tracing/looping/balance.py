@@ -1,0 +1,110 @@
+"""Weighs what one run of a loop gains by the tape against what it spends on it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from sketch.tracing.interception.flow import Loop
+from sketch.tracing.tape import costs
+from sketch.tracing.tape.drafts import Draft
+from sketch.tracing.tape.elements import SMALL
+from sketch.tracing.tape.turns import Repeat
+
+# In milliseconds, the most that unrolled loops may take to compile if their arrays are small.
+_ALLOWANCE_FOR_SMALL = 500
+# In microseconds: what leaving a loop to NumPy costs; what a loop has to have lost before that,
+# the first time and later; and what a call may lose for the sake of later ones, which skip it.
+COST_OF_PLAIN, _FIRST_LOSS, _LATER_LOSS, _LOSS_FOR_LATER_CALLS = 100, 500, 30, 1e6
+# A loop may also lose this share of its time in NumPy, counted over at least that many turns. So
+# steps on large arrays get longer to settle into a pattern.
+_PATIENCE, _FEWEST_TURNS = 0.02, 32
+
+
+class Balance:
+    """A loop is weighed whenever its turns have doubled, and the latest half tells the rest."""
+
+    # The turns whose hooks are counted, and those at the last weighing and at the next.
+    _counted = _weighed = 0
+    next_weighing: float = 2
+    # At the last weighing, the call's gain, and the cost of compiling what waited.
+    _gain, _cost = 0.0, 0
+    # How much each changed in the latest half, and how many such halves are still to come.
+    _change, _growth, _halves_left = 0.0, 0, 0.0
+    # The microseconds lost since the first weighing, and at how many in a row that has grown.
+    loss, _losses = 0.0, 0
+
+    def __init__(self, tape: Any, loop: Loop, total: int | None) -> None:
+        """The loop is to take a `total` of turns, if that is known."""
+        self._tape, self._loop, self._total = tape, loop, total
+        self._work_before = tape.costs.work
+
+    def count_hooks(self, turns: int) -> None:
+        count = (turns - self._counted) * len(self._loop.instructions)
+        self._tape.costs.gain -= costs.INSTRUCTION * count + costs.CALL
+        self._counted = turns
+
+    def note_skipped(self, count: int) -> None:
+        self._counted += count
+        self.next_weighing = math.inf
+
+    def weigh(self, turns: int) -> bool:
+        """Returns whether there was an earlier weighing to compare this one with."""
+        self.count_hooks(turns)
+        gain = _gain_with_waiting(self._tape)
+        cost = sum(each.step.cost for each in _drafts(self._tape))
+        left = max(self._total - turns, 0) if self._total else turns
+        if is_compared := bool(self._weighed):
+            self._change, self._growth = gain - self._gain, cost - self._cost
+            self._halves_left = left / (turns - self._weighed)
+            self.loss -= self._change
+            self._losses = self._losses + 1 if self._change < 0 else 0
+        self._weighed, self._gain, self._cost, self.next_weighing = turns, gain, cost, 2 * turns
+        return is_compared
+
+    def is_too_long(self, is_returning: bool) -> bool:
+        """Whether a function with no break so far would grow past what is worth compiling whole.
+
+        If the loop `is_returning` to earlier turns, those gain as much when each is run as it ends.
+        """
+        steps = [each.step for each in _drafts(self._tape)]
+        if self._growth <= 0 or self._tape.is_loose or any(each.has_op for each in steps):
+            return False
+        work, length = sum(each.work for each in steps), sum(each.length for each in steps)
+        allowance = costs.FIRST_ALLOWANCE if 4 * work >= SMALL * length else _ALLOWANCE_FOR_SMALL
+        saved = 0 if is_returning else (1 + self._halves_left) * costs.saving(work) / 1000
+        return bool(self._cost + self._growth * self._halves_left > allowance + saved)
+
+    def is_losing(self, was_plain: bool, has_folded: bool, repeat: Repeat | None) -> bool:
+        """Whether the rest of the loop would lose more than leaving it to NumPy costs.
+
+        It `was_plain` if an earlier run of it in this call was left to NumPy.
+        """
+        tape, turns = self._tape, self._weighed
+        each_turn = costs.saving(tape.costs.work - self._work_before) / turns
+        least = _PATIENCE * each_turn * max(self._total or 0, _FEWEST_TURNS)
+        if self._losses < 2 or self.loss < least + (_LATER_LOSS if was_plain else _FIRST_LOSS):
+            return False
+        price = COST_OF_PLAIN + costs.COPIED_BYTE * sum(x.nbytes for x in tape.loans.arrays)
+        if not tape.is_loose and (has_folded or not tape.runs_again):
+            in_numpy = costs.saving(repeat.body.work, repeat.body.length) if repeat else 0
+            price += _LOSS_FOR_LATER_CALLS + in_numpy * (self._total or turns)
+        return bool(-self._change * self._halves_left >= price)
+
+
+def _drafts(tape: Any) -> list[Draft]:
+    drafts = [tape.draft]
+    while drafts[-1].outer is not None:
+        drafts.append(drafts[-1].outer)
+    return drafts
+
+
+def _gain_with_waiting(tape: Any) -> float:
+    """Returns the call's gain, with that of the steps that wait and are likely to be compiled."""
+    gain = tape.costs.gain
+    for draft in _drafts(tape):
+        if not tape.is_loose or draft.outer is not None:
+            gain += costs.saving(draft.step.work)
+        if (repeat := draft.repeat) is not None:
+            gain += repeat.count * costs.saving(repeat.body.work, repeat.body.length)
+    return float(gain)
