@@ -22,6 +22,8 @@ from sketch.ops.elementwise import promoted
 
 _FEW_RESULTS = 16
 _MOST_EXACT_TERMS = 2**34
+# A sum of many times this many terms is taken in pieces, whose operands then stay in the cache.
+_PIECE, _FEWEST_PIECES, _NARROW = 1024, 4, 32
 
 
 @function(2)
@@ -60,6 +62,8 @@ def matmul(b: Builder, x1: Value, x2: Value) -> Value:
     elif columns == 1 or rows * columns <= _FEW_RESULTS <= depth // 64:
         # Packing the operands would cost more time and memory than it saves.
         product = b.cast(_multiply_and_add(b, b.widen(left), b.widen(right)), left.dtype)
+    elif not batch and x2.known is None and _is_deep(rows, depth, columns):
+        product = b.cast(_contract_in_pieces(b, b.widen(left), b.widen(right)), left.dtype)
     else:
         product = b.cast(_contract(b, b.widen(left), b.widen(right), batch), left.dtype)
     shape = (*batch, *[rows][: x1.ndim - 1], *[columns][: x2.ndim - 1])
@@ -103,6 +107,26 @@ def _contract(b: Builder, left: Node, right: Node, batch: Shape) -> Node:
     rank = len(left.shape)
     primitive = Contraction(rank - 1, (Sliding(rank - 2, 1),))
     return b.node(primitive, [left, weights], (*left.shape[:-1], columns))
+
+
+def _is_deep(rows: int, depth: int, columns: int) -> bool:
+    """With no more rows than a piece has terms, the pieces' results are smaller than an operand."""
+    return depth >= _FEWEST_PIECES * _PIECE and _NARROW <= rows <= _PIECE and columns >= _NARROW
+
+
+def _contract_in_pieces(b: Builder, left: Node, right: Node) -> Node:
+    (rows, depth), columns = left.shape, right.shape[1]
+    count = depth // _PIECE
+
+    def operands(terms: range) -> tuple[Node, Node]:
+        return b.slice(left, [range(rows), terms]), b.slice(right, [terms, range(columns)])
+
+    lefts, rights = operands(range(count * _PIECE))
+    lefts = b.transpose(b.reshape(lefts, (rows, count, _PIECE)), (1, 0, 2))
+    pieces = _contract(b, lefts, b.reshape(rights, (count, _PIECE, columns)), (count,))
+    total = b.reshape(b.reduce("sum", pieces, [0]), (rows, columns))
+    rest = range(count * _PIECE, depth)
+    return b.map("add", total, _contract(b, *operands(rest), ())) if rest else total
 
 
 def _multiply_and_add(b: Builder, left: Node, right: Node) -> Node:

@@ -109,7 +109,7 @@ def of_copy(strides: Strides, original: Shape, shape: Shape, order: object) -> S
     """Of a new array of `shape` that is made after one of the shape `original`."""
     order = choice("order", order, ("c", "f", "a", "k"))
     if order == "k" and strides and len(shape) == len(original):
-        return _laid_out_like(np.empty_like(_miniature(strides)), shape)
+        return laid_out_like(np.empty_like(_miniature(strides)), shape)
     is_fortran = order == "a" and strides and is_contiguous(strides, original, "f")
     if order == "f" or (is_fortran and not is_contiguous(strides, original, "c")):
         return View.dense(shape, _reversed(shape))
@@ -140,7 +140,7 @@ def of_result(applied: Application, operands: Sequence[tuple[Strides, Shape]]) -
         result = np.nditer([*small, None]).operands[-1]
     else:
         return None
-    return _laid_out_like(result, shape)
+    return laid_out_like(result, shape)
 
 
 def is_elementwise(name: str) -> bool:
@@ -172,7 +172,8 @@ def _miniature_key(key: Any) -> tuple[Any, ...]:
     return tuple(map(shrunk, items_of(key)))
 
 
-def _laid_out_like(small: Array, shape: Shape) -> Strides:
+def laid_out_like(small: Array, shape: Shape) -> Strides:
+    """Returns the strides of a dense array of `shape` with its axes in the order of `small`."""
     order = tuple(sorted(range(len(shape)), key=lambda axis: -small.strides[axis]))
     view = View.dense(shape, order)
     return None if view == View.dense(shape) else view

@@ -172,7 +172,7 @@ def _followed(function: Any) -> Any:
         return function
     if (tape := current_tape.get()) is not None:
         tape.rewritten.add(id(function.__code__))
-        tape.costs.gain -= costs.CALL + costs.INSTRUCTION * len(function.__code__.co_code) / 4
+        tape.costs.spent += costs.CALL + costs.INSTRUCTION * len(function.__code__.co_code) / 4
     twin = FunctionType(
         code, function.__globals__, None, function.__defaults__, function.__closure__
     )

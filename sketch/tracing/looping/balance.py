@@ -27,9 +27,9 @@ class Balance:
     # The turns whose hooks are counted, and those at the last weighing and at the next.
     _counted = _weighed = 0
     next_weighing: float = 2
-    # At the last weighing, the call's gain, and the cost of compiling what waited.
-    _gain, _cost = 0.0, 0
-    # How much each changed in the latest half, and how many such halves are still to come.
+    # At the last weighing: the call's gain, its spending, and the cost of compiling what waited.
+    _gain, _spent, _cost = 0.0, 0.0, 0
+    # How the gain and the cost changed in the latest half, and how many such halves are to come.
     _change, _growth, _halves_left = 0.0, 0, 0.0
     # The microseconds lost since the first weighing, and at how many in a row that has grown.
     loss, _losses = 0.0, 0
@@ -41,7 +41,7 @@ class Balance:
 
     def count_hooks(self, turns: int) -> None:
         count = (turns - self._counted) * len(self._loop.instructions)
-        self._tape.costs.gain -= costs.INSTRUCTION * count + costs.CALL
+        self._tape.costs.spent += costs.INSTRUCTION * count + costs.CALL
         self._counted = turns
 
     def note_skipped(self, count: int) -> None:
@@ -51,15 +51,18 @@ class Balance:
     def weigh(self, turns: int) -> bool:
         """Returns whether there was an earlier weighing to compare this one with."""
         self.count_hooks(turns)
-        gain = _gain_with_waiting(self._tape)
+        gain, spent = _gain_with_waiting(self._tape), self._tape.costs.spent
         cost = sum(each.step.cost for each in _drafts(self._tape))
         left = max(self._total - turns, 0) if self._total else turns
         if is_compared := bool(self._weighed):
-            self._change, self._growth = gain - self._gain, cost - self._cost
+            # Steps that were counted on while they waited lose nothing if NumPy then runs them.
+            self._change = max(gain - self._gain, self._spent - spent)
+            self._growth = cost - self._cost
             self._halves_left = left / (turns - self._weighed)
             self.loss -= self._change
             self._losses = self._losses + 1 if self._change < 0 else 0
-        self._weighed, self._gain, self._cost, self.next_weighing = turns, gain, cost, 2 * turns
+        self._weighed, self.next_weighing = turns, 2 * turns
+        self._gain, self._spent, self._cost = gain, spent, cost
         return is_compared
 
     def is_too_long(self, is_returning: bool) -> bool:
@@ -83,7 +86,8 @@ class Balance:
         tape, turns = self._tape, self._weighed
         each_turn = costs.saving(tape.costs.work - self._work_before) / turns
         least = _PATIENCE * each_turn * max(self._total or 0, _FEWEST_TURNS)
-        if self._losses < 2 or self.loss < least + (_LATER_LOSS if was_plain else _FIRST_LOSS):
+        least += _LATER_LOSS if was_plain else _FIRST_LOSS
+        if self._losses < (1 if was_plain else 2) or self.loss < least:
             return False
         price = COST_OF_PLAIN + costs.COPIED_BYTE * sum(x.nbytes for x in tape.loans.arrays)
         if not tape.is_loose and (has_folded or not tape.runs_again):

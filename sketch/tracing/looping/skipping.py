@@ -105,7 +105,7 @@ class Skipper:
             return True
         proof.forgone += steps_left * costs.STEP
         if proof.forgone >= _COST_OF_A_SEARCH:
-            self._tape.costs.gain -= _COST_OF_A_SEARCH
+            self._tape.costs.spent += _COST_OF_A_SEARCH
             reads = reads_among(frame.f_code, list(loop.instructions.values()), loop.carried)
             named = zip(loop.carried, values, strict=True)
             try:

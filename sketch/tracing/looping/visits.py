@@ -200,7 +200,7 @@ class Visit:
         if (values := carried_values(frame, self.loop)) is None:
             return None
         self._close_turn()
-        tape.costs.gain -= COST_OF_PLAIN
+        tape.costs.spent += COST_OF_PLAIN
         plain = Plain(tape, self.loop, frame)
         if is_plain := plain.begin(values, iterator, most=_FEWEST_OBJECTS + balance.loss):
             self.plain, history.was_plain = plain, True

@@ -40,8 +40,8 @@ def saving(work: float, steps: int = 0) -> float:
 
 class Costs:
     def __init__(self) -> None:
-        # The microseconds that the call is ahead of plain Python by, for the steps that have run.
-        self.gain = 0.0
+        # In microseconds, what the tape has cost, and what the stretches that have run have saved.
+        self.spent = self.saved = 0.0
         self.has_kernels = False
         # The work of all the stretches so far.
         self.work = 0
@@ -50,6 +50,11 @@ class Costs:
         self._granted: set[Hashable] = set()
         self._seen: set[int] = set()
 
+    @property
+    def gain(self) -> float:
+        """The microseconds that the call is ahead of plain Python by."""
+        return self.saved - self.spent
+
     def note_steps(self, last: Step) -> bool:
         """Counts the recording of a stretch or a turn, and returns whether it has come before."""
         is_known = last.digest in self._seen
@@ -57,7 +62,7 @@ class Costs:
             if len(self._seen) > _COUNTED_STRETCHES:
                 self._seen.clear()
             self._seen.add(last.digest)
-        self.gain -= (STEP if is_known else NEW_STEP) * len(last.listing.steps)
+        self.spent += (STEP if is_known else NEW_STEP) * len(last.listing.steps)
         return is_known
 
     def is_lost_on(self, last: Step) -> bool:

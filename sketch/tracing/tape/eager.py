@@ -15,6 +15,10 @@ from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, Lazy, LazyArray, may_
 
 # A view that is more views than this away from its root is left to NumPy.
 DEEPEST_VIEW = 32
+# These copy an array that is read-only, though they never write it. By their ids, each has the
+# number of its arguments before any `out`.
+_READERS = {id(np.argmax): 2, id(np.argmin): 2, id(np.bincount): 3, id(np.convolve): 3,
+            id(np.correlate): 3, id(np.interp): 6, id(np.repeat): 3, id(np.take): 3}  # fmt: skip
 
 # Each tensor among a call's arguments, with the array that was passed in its place.
 Passed = list[tuple[Lazy, Any]]
@@ -44,7 +48,7 @@ def run_in_numpy(
     If it `makes_views`, a result that shares an operand's memory can be made again by this call.
     """
     passed: Passed = []
-    arrays = _with_reals(arguments, passed)
+    arrays = _with_reals(arguments, passed, _only_reads(function, arguments, keywords))
     named = (
         dict(zip(keywords, _with_reals(keywords.values(), passed), strict=True)) if keywords else {}
     )
@@ -75,12 +79,18 @@ def run_in_numpy(
     return run_in_numpy(tape, function, arguments, keywords, makes_views)
 
 
-def _with_reals(values: Iterable[Any], passed: Passed) -> list[Any]:
+def _only_reads(
+    function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | None
+) -> bool:
+    return len(arguments) <= _READERS.get(id(function), -1) and "out" not in (keywords or ())
+
+
+def _with_reals(values: Iterable[Any], passed: Passed, is_only_read: bool = False) -> list[Any]:
     """Returns the values with each tensor's array, and adds those to `passed`."""
     reals = []
     for value in values:
         if type(value) in LAZY:
-            passed.append((value, value := value._elements.real()))
+            passed.append((value, value := value._elements.real(is_only_read)))
         elif type(value) not in USUAL_OPERANDS and tensors_in((value,), []):
             value = with_arrays(value, lambda tensor: _with_reals([tensor], passed)[0])
         reals.append(value)

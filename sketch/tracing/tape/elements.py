@@ -109,12 +109,15 @@ class Elements:
         if root.loan:
             root.array, root.loan = copy_of_loan(root.array, root.loan), None
 
-    def real(self) -> Any:
-        """Returns the array or scalar, once its steps have run. The caller's is read-only."""
+    def real(self, is_only_read: bool = False) -> Any:
+        """Returns the array or scalar, once its steps have run.
+
+        The caller's is read-only, unless it `is_only_read` by code that keeps no view of it.
+        """
         if self.base is None:
             if self.loan:
                 if self.array.size >= SMALL and (view := lent(self.array, self.loan)) is not None:
-                    return view
+                    return self.array.view(ndarray) if is_only_read else view
                 self.own()
             return self.array
         # A loop may have made a chain of views that is deeper than Python's stack.
@@ -122,7 +125,7 @@ class Elements:
         while elements.recipe is not None:
             recipes.append(elements.recipe)
             elements = elements.recipe.operands[elements.recipe.viewed]
-        array = elements.real()
+        array = elements.real(is_only_read)
         for recipe in reversed(recipes):
             operands = [
                 array if n == recipe.viewed else x.real() for n, x in enumerate(recipe.operands)

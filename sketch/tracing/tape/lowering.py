@@ -12,7 +12,7 @@ import numpy as np
 
 from sketch import loops, protocols
 from sketch.errors import ValidationError, warn
-from sketch.ir.graph import Array, Node, Transpose
+from sketch.ir.graph import Node, Transpose
 from sketch.ndimage.filter import Filter
 from sketch.ops.application import Application
 from sketch.ops.base import Op
@@ -24,10 +24,10 @@ from sketch.tracing import scipy_filters, strides
 from sketch.tracing.conversions import CONVERSIONS, stacked
 from sketch.tracing.selections import Selection
 from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
-from sketch.tracing.tape.context import SILENT
 from sketch.tracing.tape.elements import UNSURE, Form
 from sketch.tracing.tape.lazy import class_of
 from sketch.tracing.tape.numbers import Passed, as_array, shape_of
+from sketch.tracing.tape.orders import lay_out, settle_order
 from sketch.tracing.tape.parts import Part
 from sketch.tracing.tape.steps import Input, Result, Step, Turns
 from sketch.tracing.variables import Variable, value_of
@@ -46,8 +46,6 @@ _FILTER_PASSES = 16
 _TRIFLE = 1024
 # Proving that a check cannot fail reads the whole graph, so it is tried only on a short one.
 _LONGEST_PROOF = 256
-# NumPy is asked about arrays of up to this many elements. A trace may be of any size.
-_LARGEST_PROBE = 1 << 24
 
 
 @functools.lru_cache(maxsize=4096)
@@ -110,7 +108,7 @@ class Lowering:
         returned = self._apply(step.call, [*operands, *numbers])
         self.values += [functools.reduce(operator.getitem, x.path, returned) for x in step.results]
         if step.is_order_asked and step.sole:
-            self.values[-1]._strides, self.values[-1]._is_order_unsure = step.sole.form.order, False
+            lay_out(self.values[-1], step.sole.form.order)
 
     def _last_turn(self, turns: Turns, operands: list[Any], numbers: Sequence[Any]) -> Any:
         """Records a loop's turns, and returns the values of the last by their numbers."""
@@ -253,7 +251,7 @@ class Lowering:
             _warn_of_promotion(applied)
         step = self.step = self.step.next(hash((kind, *operands)))
         step.call = step.numpy_call = call
-        step.is_order_asked = _settle_order(returned, call, given, numbers)
+        step.is_order_asked = settle_order(returned, call, given, numbers)
         step.kind, step.operands = kind, tuple(operands)
         step.written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
         layouts = ((n, _root_of(given[n]).layout) for n in step.written)
@@ -344,36 +342,6 @@ def _root_of(value: Variable | Selection) -> Variable:
     while variable._parent is not None:
         variable = variable._parent
     return cast(Variable, variable)
-
-
-def _settle_order(result: Any, call: Call, operands: Sequence[Any], numbers: Sequence[Any]) -> bool:
-    """Has NumPy show on zeros how it lays out a result whose order is unsure. Says if it has."""
-    if type(result) is not Variable or not result._is_order_unsure or result._parent is not None:
-        return False
-    if result._memory.has_twins or isinstance(call.function, Op) or result.size > _LARGEST_PROBE:
-        return False
-    for each in operands:
-        if (
-            type(each) is not Variable
-            or each._is_order_unsure
-            or not 0 < each.size < _LARGEST_PROBE
-        ):
-            return False
-    try:
-        zeros = [strides.zeros_with(x._strides, x.shape, x.dtype) for x in operands]
-        given = [x[()] if each._is_scalar else x for x, each in zip(zeros, operands, strict=True)]
-        array = SILENT.copy().run(call.run, [*given, *numbers])
-    except Exception:
-        return False
-    laid_out = strides.strides_of(array)
-    if type(array) is not np.ndarray or not array.flags.writeable or not _is_dense(array):
-        return False
-    result._strides, result._is_order_unsure = laid_out, False
-    return True
-
-
-def _is_dense(array: Array) -> bool:
-    return bool(array.transpose(np.argsort(array.strides)).flags.f_contiguous)
 
 
 def _can_leave(value: Variable | Selection) -> bool:

@@ -263,7 +263,7 @@ class Recorder(Sizes):
 
     def _in_numpy(self, request: Request, reason: str, makes_views: bool = True) -> Any:
         function, arguments, keywords, target = request
-        self.costs.gain -= costs.EAGER_STEP
+        self.costs.spent += costs.EAGER_STEP
         if type(target) in LAZY:
             root = target._elements.root
             root.own()

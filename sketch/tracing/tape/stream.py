@@ -219,7 +219,7 @@ class Stream:
                 if repeat is not None:
                     repeat.join_outer(turn)
                 repeat = Repeat(self.compiler.tree, self._variation, turn, outer)
-        self.costs.gain -= costs.TURN
+        self.costs.spent += costs.TURN
         self.draft = following = Draft(self.compiler.tree.turn, outer)
         following.repeat = repeat
         turn.close()
@@ -300,10 +300,10 @@ class Stream:
         elif not (may_force and (self.is_strict or (stretch.is_final and not self.has_run))):
             digest, stored = stretch.digest, stretch.stored
             objection = account.objection(last, digest, passed, stored, self.expects_repeats)
-        account.gain -= costs.BREAK
+        account.spent += costs.BREAK
         # What has come before will be compiled if it goes on coming.
         if objection is None or ((is_known or last.has_loop) and objection not in costs.LASTING):
-            account.gain += costs.saving(last.work - stretch.stored, last.length)
+            account.saved += costs.saving(last.work - stretch.stored, last.length)
         if objection is not None or not stretch.wanted:
             return objection or "nothing uses its results, but it may raise"
         account.has_kernels = True
