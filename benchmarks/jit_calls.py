@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import functools
 import itertools
 import json
 import os
@@ -89,16 +90,22 @@ OPS: dict[str, Callable[[Any], Any]] = {
 
 
 def _recording_times() -> dict[str, float]:
-    """Times a loop of each op from inside a function, less the same loop around no op."""
+    """Times a run of each op from inside a function, less a run of none.
+
+    Here and for breaks the run is no loop, since `jit` would skip that or leave it to NumPy.
+    """
 
     def best_of(op: Callable[[Any], Any]) -> float:
         times = []
 
+        def turn(x: Any, _: int) -> Any:
+            op(x)
+            return x
+
         @sk.jit
         def function(x: Any) -> Any:
             start = time.perf_counter()
-            for _ in range(TURNS):
-                op(x)
+            functools.reduce(turn, range(TURNS), x)
             times.append(time.perf_counter() - start)
             return x
 
@@ -120,17 +127,16 @@ def _break_times() -> dict[str, float]:
 
     times = []
 
-    @sk.jit(threads=1)
-    def function(x: Any) -> Any:
-        for _ in range(TURNS):
-            x, goes_on = step(x)
-            start = time.perf_counter()
-            bool(goes_on)
-            middle = time.perf_counter()
-            # Reading the clock is intercepted too, so an empty interval is taken off.
-            times.append(2 * middle - start - time.perf_counter())
+    def turn(x: Any, _: int) -> Any:
+        x, goes_on = step(x)
+        start = time.perf_counter()
+        bool(goes_on)
+        middle = time.perf_counter()
+        # Reading the clock is intercepted too, so an empty interval is taken off.
+        times.append(2 * middle - start - time.perf_counter())
         return x
 
+    function = sk.jit(lambda x: functools.reduce(turn, range(TURNS), x), threads=1)
     for _ in range(5):
         function(PLATE)
     workload = sk.jit(step, threads=1).workload(PLATE)

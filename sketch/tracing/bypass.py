@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from numpy import float64, ndarray
+from numpy import ndarray
 
 from sketch.tracing.arguments import Call
 from sketch.tracing.looping.reach import Reach
+from sketch.tracing.signatures import without_floats
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.tape import Tape
@@ -19,7 +20,6 @@ _MOST_OBJECTS, _REMEMBERED = 2000, 256
 # Other data may take the function another way, so from this call on, each whose number is a power
 # of two is on a tape again.
 _FIRST_RETRY = 16
-_FLOATS = frozenset([float, float64])
 
 
 class Bypass:
@@ -30,7 +30,7 @@ class Bypass:
 
     def note(self, tape: Tape, call: Call, arrays: Sequence[Any], signature: Hashable) -> bool:
         """A call that had a break has ended. Returns whether later ones are to bypass the tape."""
-        key, given = _key_of(signature), [*call[0], *call[1].values()]
+        key, given = hash(without_floats(signature, *call)), [*call[0], *call[1].values()]
         others = [each for each in given if type(each) is not ndarray]
         if tape.costs.has_kernels or len(given) - len(others) != len(arrays):
             self.counts.pop(key, None)
@@ -47,8 +47,8 @@ class Bypass:
             self.counts[key] = 1
         return True
 
-    def serves(self, signature: Hashable) -> bool:
-        if (count := self.counts.get(key := _key_of(signature))) is None:
+    def serves(self, call: Call, signature: Hashable) -> bool:
+        if (count := self.counts.get(key := hash(without_floats(signature, *call)))) is None:
             return False
         self.counts[key] = count = count + 1
         return count < _FIRST_RETRY or count.bit_count() > 1
@@ -60,8 +60,3 @@ class Bypass:
         arguments = [x.copy() if type(x) is ndarray else x for x in call[0]]
         keywords = {name: x.copy() if type(x) is ndarray else x for name, x in call[1].items()}
         return self._function(*arguments, **keywords)
-
-
-def _key_of(signature: Any) -> int:
-    """Returns a hash that is the same whichever floats are passed by position."""
-    return hash(tuple([_FLOATS if type(x) is tuple and x[0] in _FLOATS else x for x in signature]))

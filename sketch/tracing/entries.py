@@ -16,11 +16,12 @@ from sketch.tensor_info import brief
 from sketch.tracing import signatures
 from sketch.tracing.arguments import Call
 from sketch.tracing.footprints import footprint_of_trace, objects_in
+from sketch.tracing.formulas import Formulas, formulas_of
 from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, guard_for
 from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.running import Run, Subject
-from sketch.tracing.tape.numbers import are_same
+from sketch.tracing.tape.numbers import are_same, differ
 from sketch.tracing.trace import Trace
 from sketch.workload import Workload
 
@@ -44,6 +45,8 @@ class Entry:
     numbers: Sequence[Any] = ()
     # Set once a call has ended alike but for its numbers.
     rebinding: Rebinding | None = None
+    # Set once a call has differed only in its floats.
+    formulas: Formulas | None = None
     # The arrays that the function is known to read, other than its arguments.
     captured: Sequence[Array] = ()
     last_used: int = 0
@@ -109,6 +112,8 @@ class Entries:
         self._untallied = 0
         # By a tape's ending, the latest entry that had it, for as long as that is kept.
         self._siblings: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
+        # By a signature without its floats, the entry that has formulas for those.
+        self._with_formulas: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
         # The hashes of the latest calls' signatures and numbers that had no entry of their own.
         self._passing: set[int] = set()
 
@@ -154,13 +159,16 @@ class Entries:
             fixed += [(None, brief(x), x) for x in others if type(x) not in signatures.SCALARS]
         return guard_for(self._subject.function, fixed)
 
-    def with_other_numbers(self, run: Run, ending: Hashable, signature: Hashable) -> Entry | None:
+    def with_other_numbers(
+        self, run: Run, ending: Hashable, signature: Hashable, proof: Proof | None
+    ) -> Entry | None:
         """Returns an entry for just this call, if one that is kept differs only in its numbers.
 
         A call that comes again gets an entry of its own, so that later ones may skip the function.
+        So does one with a `proof`, if the kept entry was made without any.
         """
         kept, numbers = self._siblings.get(ending), run.tape.draft.numbers
-        if kept is None or kept.compiled is None:
+        if kept is None or kept.compiled is None or (kept.doubt is _UNSEARCHED and proof):
             return None
         call = hash((signature, *numbers))
         if call in self._passing or are_same(numbers, kept.numbers):
@@ -172,7 +180,39 @@ class Entries:
             self._passing.clear()
         self._passing.add(call)
         kept.last_used = next(clock)
+        self._find_formulas(kept, run, ending, signature)
         return replace(kept, values=values, doubt=_VARYING)
+
+    def _find_formulas(self, kept: Entry, run: Run, ending: Hashable, signature: Hashable) -> None:
+        """The function is run once more, which nothing can tell, since it has had no effect."""
+        floats, known = signatures.floats_of(*run.call), kept.formulas
+        if not floats or kept.doubt is not None or kept.rebinding is None:
+            return
+        key, earlier = signatures.without_floats(signature, *run.call), kept.trace.call
+        if key != signatures.without_floats(kept.owner, *earlier):
+            return
+        if (known is None or not known.covers(floats)) and kept.is_proven():
+            fixed = signatures.floats_of(*earlier) if known is None else known.fixed
+            varying = [x for x in floats if x not in fixed or differ(floats[x], fixed[x])]
+            if varying and not run.tape.effects.deed():
+                kept.formulas = known = formulas_of(run, ending, floats, varying)
+                kept.rebinding.constants_for(list(known.numbers or kept.numbers), run.sketch_with)
+        if known is not None and known.program is not None:
+            self._with_formulas[key] = kept
+
+    def with_other_floats(self, call: Call, signature: Hashable) -> Entry | None:
+        """Returns an entry for just this call, if its floats are proven to reach only its steps."""
+        if not self._with_formulas:
+            return None
+        kept = self._with_formulas.get(signatures.without_floats(signature, *call))
+        if kept is None or kept.formulas is None or kept.rebinding is None or not kept.is_proven():
+            return None
+        numbers = kept.formulas.numbers_for(signatures.floats_of(*call))
+        if numbers is None or (values := kept.rebinding.constants_for(numbers, None)) is None:
+            return None
+        kept.last_used = next(clock)
+        return Entry(kept.trace, bool, None, captured=kept.captured, compiled=kept.compiled,
+                     values=values, failing=kept.failing)  # fmt: skip
 
     def add(
         self, run: Run, ending: Hashable, signature: Hashable, proof: Proof | None

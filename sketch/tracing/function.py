@@ -210,7 +210,7 @@ class JitFunction(Wrapper):
 
     def _call_in_general(self, call: Call, arrays: list[Any], signature: Hashable, out: Any) -> Any:
         if _PLAIN.issuperset(map(type, arrays)):
-            if self._bypass.counts and out is None and self._bypass.serves(signature):
+            if self._bypass.counts and out is None and self._bypass.serves(call, signature):
                 return self._bypass(call)
         else:
             outer, tensors = current_tape.get(), [each for each in arrays if type(each) in LAZY]
@@ -236,6 +236,13 @@ class JitFunction(Wrapper):
         ):
             with suppress(NotFinite):
                 return _run(self._entries.compile(entry), call, arrays, out)
+        elif may_skip and (entry := self._entries.with_other_floats(call, signature)):
+            try:
+                return _run(entry, call, arrays, out)
+            except NotFinite:
+                pass
+            except ValidationError as error:
+                raise entry.located(error) from None
         return self._run_on_tape(call, arrays, signature, out)
 
     def _record_in(self, sketch: Any, call: Call, arrays: Sequence[Any]) -> Any:
@@ -293,7 +300,7 @@ class JitFunction(Wrapper):
         entries, entry = self._entries, None
         if (ending := run.ending()) is not None:
             if not run.tape.journal and (
-                entry := entries.with_other_numbers(run, ending, signature)
+                entry := entries.with_other_numbers(run, ending, signature, proof)
             ):
                 self._has_just_passed = True
                 return entry
@@ -367,9 +374,9 @@ class _Method(functools.partial[Any]):
         return cast(JitFunction, self.func).explain(*self.args, *arguments, **keywords)
 
 
-def _with_strides(signature: Hashable, arrays: Sequence[Any]) -> Hashable:
+def _with_strides(signature: Any, arrays: Sequence[Any]) -> Hashable:
     """They decide whether a reshape of the caller's array is a view of it."""
-    return signature, *map(strides_of, arrays)
+    return *signature, *map(strides_of, arrays)
 
 
 def _run(entry: Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:

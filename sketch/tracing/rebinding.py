@@ -26,7 +26,7 @@ class Rebinding:
         # The places of the numbers that have differed, and how those become constants, if they do.
         self._known: tuple[frozenset[int], _Slots | None] = frozenset(), None
 
-    def constants_for(self, numbers: list[Any], record: Recorder) -> list[Array] | None:
+    def constants_for(self, numbers: list[Any], record: Recorder | None) -> list[Array] | None:
         """Returns the constants for other numbers, or None if those need a workload of their own.
 
         `record(numbers)` gives the sketch. It is called only when a number first differs.
@@ -34,6 +34,8 @@ class Rebinding:
         places, slots = self._known
         pairs = enumerate(zip(numbers, self.numbers, strict=True))
         if not places.issuperset(changed := [n for n, (now, then) in pairs if differ(now, then)]):
+            if record is None:
+                return None
             places = places.union(changed)
             slots = self._probed(places, record) if self.compiled.passed else None
             self._known = places, slots

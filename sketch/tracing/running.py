@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
@@ -134,9 +134,16 @@ class Run:
             tape.is_one_graph = tape.is_strict = False
             tape.flush("a tensor outlives the call", is_final=True)
 
-    def execute(self) -> None:
+    def again(self, tape: Tape) -> Run:
+        return Run(self.subject, tape, self.call, self._arrays)
+
+    def execute(self, replacements: Mapping[int | str, Any] | None = None) -> None:
+        """`replacements` take the place of arguments, by position or keyword."""
         tape, subject = self.tape, self.subject
         arguments = Arguments(self.call, self._arrays, subject.parameters, self._argument)
+        for key, value in (replacements or {}).items():
+            holder: Any = arguments.keywords if isinstance(key, str) else arguments.positional
+            holder[key] = value
         if self._plain is not None:
             if tape.is_strict:
                 tape.refuse(strictness.refusal_of_argument(self._plain), self._plain)

@@ -93,13 +93,16 @@ def test_a_result_lies_as_numpys_does_unless_its_order_is_unsure(arranged):
         lambda x: x[:, x.argmax(0)] * 2,
     ],
 )
-def test_a_reshape_that_may_be_a_view(make, flat):
+def test_a_reshape_that_may_be_a_view(make, flat, monkeypatch):
     def changed(x, kept, settle=lambda y: y):
         y = settle(make(x))
         pair = y, flat(y)
         pair[1][0] = 99
         return pair[kept]
 
+    assert_array_equal(strict_jit(changed)(X, 0), changed(X, 0))
+    # NumPy is not asked how it lays out a very large result.
+    monkeypatch.setattr("sketch.tracing.tape.orders._LARGEST_PROBE", 0)
     with pytest.raises(sk.ValidationError, match=r"reshape: .*\.copy\(\)"):
         strict_jit(changed)(X, 0)
     assert_array_equal(sk.jit(changed)(X, 0), changed(X, 0))

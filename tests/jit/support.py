@@ -16,9 +16,9 @@ GRID = np.arange(24, dtype="float32").reshape(4, 6)
 def _counted(execute):
     """A count that the function kept itself would be an effect, and so make it run each time."""
 
-    def counted(run):
+    def counted(run, *given):
         getattr(run.subject, "runs", []).append(None)
-        execute(run)
+        execute(run, *given)
 
     return counted
 

@@ -465,7 +465,7 @@ def test_a_float_that_changes_each_turn_is_an_input(validated):
 
 def test_a_program_that_makes_its_own_arrays_fuses_once_it_has_run_for_a_while(compiles):
     def f(steps):
-        x, history = np.linspace(0, 1, 50_000), np.zeros((steps, 50_000))
+        x, history = np.linspace(0, 1, 100_000), np.zeros((steps, 100_000))
         for step in range(steps):
             x = (x * 0.5 + 1) * 0.5 - x / 8
             history[step] = x

@@ -437,3 +437,14 @@ def test_a_tsfresh_calculator_agrees_with_plain_python(name, way):
         x = pd.Series(x, times)
     for keywords in keywords_of(name, calculator):
         assert_like_python(calculator if way == "decorated" else inside, x, **keywords)
+
+
+@pytest.mark.parametrize("depth", [4096, 5000])
+@pytest.mark.parametrize("is_turned", [False, True])
+def test_a_deep_product_is_summed_in_pieces(depth, is_turned):
+    rng = np.random.default_rng(depth)
+    left, right = (rng.integers(-9, 9, (depth, width)).astype("float32") for width in (33, 45))
+    function = sk.jit((lambda a, b: a.T @ b) if is_turned else np.matmul, strict=True)
+    given = left if is_turned else left.T.copy(), right
+    np.testing.assert_array_equal(function(*given), left.T @ right, strict=True)
+    assert len(function.workload(*given).kernels) > 1

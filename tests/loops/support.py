@@ -1,5 +1,8 @@
 """Small loops that several tests share."""
 
+import contextlib
+import signal
+
 import numpy as np
 
 import sketch as sk
@@ -52,3 +55,25 @@ def wave_arguments(turns=7):
 def assert_wave(results, turns=7):
     for result, expected in zip(results, wave_in_numpy(*wave_arguments(turns)), strict=True):
         np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@contextlib.contextmanager
+def alarms(handler):
+    """Calls `handler` every few milliseconds, where Python handles signals."""
+    before = signal.signal(signal.SIGVTALRM, lambda *_: handler())
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def raising(error, after=0):
+    calls = iter(range(10**9))
+
+    def handler():
+        if next(calls) == after:
+            raise error
+
+    return handler

@@ -1,11 +1,9 @@
 """A workload with loops does all that any other does, and can be interrupted."""
 
-import contextlib
 import io
 import os
 import pickle
 import shutil
-import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -23,7 +21,15 @@ from sketch.targets import workload_of
 from sketch.tracing.outlines import Outline
 from tests.fuzz.machine import sanitizer_environment
 from tests.loops import drawing
-from tests.loops.support import assert_wave, counting, looped, recorded_wave, wave_arguments
+from tests.loops.support import (
+    alarms,
+    assert_wave,
+    counting,
+    looped,
+    raising,
+    recorded_wave,
+    wave_arguments,
+)
 from tests.native.shipped import make, run_main
 from tests.native.test_extension import run_alone
 from tests.opencl.support import require_driver
@@ -37,28 +43,6 @@ def target(request):
     if request.param:
         require_driver()
     return request.param
-
-
-@contextlib.contextmanager
-def alarms(handler):
-    """Calls `handler` every few milliseconds, where Python handles signals."""
-    before = signal.signal(signal.SIGVTALRM, lambda *_: handler())
-    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-        signal.signal(signal.SIGVTALRM, before)
-
-
-def raising(error, after=0):
-    calls = iter(range(10**9))
-
-    def handler():
-        if next(calls) == after:
-            raise error
-
-    return handler
 
 
 @pytest.mark.parametrize("options", [{}, {"fuse": False}, {"threads": 3}])

@@ -33,6 +33,7 @@ from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.effects import WHOLE
 from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, has_own_say
 from sketch.tracing.tape.requests import run_on_arrays
+from sketch.tracing.tape.symbols import Symbol
 
 Given = tuple[Any, ...]
 
@@ -273,7 +274,7 @@ def _for_foreign(callee: Any, given: Given) -> Any:
 
 
 def _for_type(callee: Any, given: Given) -> Any:
-    is_asking = len(given) == 1 and type(given[0]) in LAZY
+    is_asking = len(given) == 1 and (type(given[0]) in LAZY or type(given[0]) is Symbol)
     return operator.attrgetter("__class__") if is_asking else callee
 
 

@@ -19,6 +19,8 @@ COST_OF_PLAIN, _FIRST_LOSS, _LATER_LOSS, _LOSS_FOR_LATER_CALLS = 100, 500, 30, 1
 # A loop may also lose this share of its time in NumPy, counted over at least that many turns. So
 # steps on large arrays get longer to settle into a pattern.
 _PATIENCE, _FEWEST_TURNS = 0.02, 32
+# It may lose this share while new steps are most of its cost, since those may yet come again.
+_PATIENCE_WITH_NEW = 0.08
 
 
 class Balance:
@@ -37,7 +39,8 @@ class Balance:
     def __init__(self, tape: Any, loop: Loop, total: int | None) -> None:
         """The loop is to take a `total` of turns, if that is known."""
         self._tape, self._loop, self._total = tape, loop, total
-        self._work_before = tape.costs.work
+        account = tape.costs
+        self._before = account.work, account.spent, account.spent_on_new
 
     def count_hooks(self, turns: int) -> None:
         count = (turns - self._counted) * len(self._loop.instructions)
@@ -84,8 +87,11 @@ class Balance:
         It `was_plain` if an earlier run of it in this call was left to NumPy.
         """
         tape, turns = self._tape, self._weighed
-        each_turn = costs.saving(tape.costs.work - self._work_before) / turns
-        least = _PATIENCE * each_turn * max(self._total or 0, _FEWEST_TURNS)
+        account, (work, spent, spent_on_new) = tape.costs, self._before
+        each_turn = costs.saving(account.work - work) / turns
+        is_new = 2 * (account.spent_on_new - spent_on_new) > account.spent - spent
+        patience = _PATIENCE_WITH_NEW if is_new else _PATIENCE
+        least = patience * each_turn * max(self._total or 0, _FEWEST_TURNS)
         least += _LATER_LOSS if was_plain else _FIRST_LOSS
         if self._losses < (1 if was_plain else 2) or self.loss < least:
             return False

@@ -20,12 +20,14 @@ from sketch.tracing.proof.bytecode import reads_among
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.elements import Elements
 from sketch.tracing.tape.lazy import LAZY
+from sketch.tracing.tape.symbols import Symbol
 from sketch.tracing.tape.turns import Repeat
 
 # The microseconds that a search takes, which skipping has to save before one is made.
 _COST_OF_A_SEARCH = 1000
 _MOST_TRIES = 4
 LONGEST_TABLE = 1 << 18
+_UNGUARDED = LAZY | {Symbol}
 _BY_VALUE = (bool, bytes, complex, float, int, range, str, np.generic)
 
 
@@ -110,7 +112,7 @@ class Skipper:
             named = zip(loop.carried, values, strict=True)
             try:
                 guard, proof.tensors = guard_for_turn(
-                    reads, frame, {name: x for name, x in named if type(x) not in LAZY}
+                    reads, frame, {name: x for name, x in named if type(x) not in _UNGUARDED}
                 )
             except Doubt:
                 proof.is_possible = False

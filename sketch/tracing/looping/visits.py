@@ -13,6 +13,7 @@ from sketch.tracing.looping.lengths import RANGE_ITERATOR, length_of
 from sketch.tracing.looping.plain import Plain
 from sketch.tracing.looping.skipping import LONGEST_TABLE, Proof, Skipper
 from sketch.tracing.looping.variables import adopt, carried_values
+from sketch.tracing.tape.context import awaits_interrupt
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import SMALL
 
@@ -24,6 +25,8 @@ _LEAST_FOR_SMALL, _SMALL_IN_LONG_LOOP = 128, 2048
 _MOST_MISSES = 6
 # After a break, turns that differ run when they have this many steps.
 _LONGEST_MEDLEY = 256
+# Where the function waits for a Ctrl-C, its Python gets no further than this ahead of the kernels.
+_MOST_WORK_AHEAD = 1 << 28
 # Before a loop is left to NumPy, this many objects may be searched for tensors, and one more for
 # each microsecond that it has lost.
 _FEWEST_OBJECTS = 1000
@@ -50,6 +53,8 @@ class Visit:
     _returns, _has_repeated = 0, False
     # Whether each turn runs when it ends, as those do that are alike but keep their results.
     _is_turn_by_turn = False
+    # Whether the function is to catch a Ctrl-C, which has to come while it is in the loop.
+    _is_interruptible = False
 
     def __init__(self, tape: Any, loop: Loop, iterator: Any) -> None:
         self._tape, self.loop = tape, loop
@@ -113,7 +118,8 @@ class Visit:
         tape, values = self._tape, None
         if not (tape.is_loose or tape.inputs or tape.is_strict):
             tape.flush("all its arrays are its own")
-        if self._may_skip and self._history.proof.is_possible:
+        self._is_interruptible = not tape.is_strict and awaits_interrupt(tape.frame)
+        if self._may_skip and self._history.proof.is_possible and not self._is_interruptible:
             self._skipper = Skipper(tape, self.loop, self._history.proof)
         tape.expects_repeats |= self.total is None or self.total > _MOST_STRAIGHT
         self._set_small()
@@ -161,6 +167,8 @@ class Visit:
             self._misses, self._has_repeated = 0, True
             if repeat.table_length >= LONGEST_TABLE and not tape.is_strict:
                 self._run("its table of numbers is long")
+            elif self._is_interruptible and repeat.count * repeat.body.work >= _MOST_WORK_AHEAD:
+                self._run("the function waits for a Ctrl-C")
             return
         self._misses += 1
         is_back = earlier is not None and body.digest in self._bodies

@@ -26,6 +26,8 @@ FIRST_ALLOWANCE, _COST_OF_A_STRETCH, LONGEST = 2000, 100, 1 << 15
 WORK_OF_A_MILLISECOND = 1 << 20
 # Unless it pays at once, a stretch has to have had one part in this many of the call's work.
 _SMALL_SHARE = 50
+# One that holds a loop need not have come before if it earns one part in this many of its cost.
+_LOOP_SHARE = 8
 _COUNTED_STRETCHES, _NOTABLE_LOSS = 4096, 3000
 _NOTHING_TO_FUSE = "there is nothing to fuse"
 TOO_MANY_STEPS = "recording its steps takes longer than kernels would save"
@@ -40,8 +42,9 @@ def saving(work: float, steps: int = 0) -> float:
 
 class Costs:
     def __init__(self) -> None:
-        # In microseconds, what the tape has cost, and what the stretches that have run have saved.
-        self.spent = self.saved = 0.0
+        # In microseconds: what the stretches that have run have saved, what the tape has cost, and
+        # how much of that went on steps that the call had not taken before.
+        self.saved = self.spent = self.spent_on_new = 0.0
         self.has_kernels = False
         # The work of all the stretches so far.
         self.work = 0
@@ -62,6 +65,7 @@ class Costs:
             if len(self._seen) > _COUNTED_STRETCHES:
                 self._seen.clear()
             self._seen.add(last.digest)
+            self.spent_on_new += NEW_STEP * len(last.listing.steps)
         self.spent += (STEP if is_known else NEW_STEP) * len(last.listing.steps)
         return is_known
 
@@ -93,7 +97,8 @@ class Costs:
         if last.work < LARGE_WORK and work < REPEATED_WORK:
             return "it is too small to pay for compiling"
         if work < cost * WORK_OF_A_MILLISECOND:
-            if must_repeat and work == last.work:
+            is_long_loop = last.has_loop and _LOOP_SHARE * work >= cost * WORK_OF_A_MILLISECOND
+            if must_repeat and work == last.work and not is_long_loop:
                 return "its steps have not come before in this loop"
             if _SMALL_SHARE * work < self.work:
                 return "it is too small a share of the call to pay for compiling"

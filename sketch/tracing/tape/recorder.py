@@ -37,6 +37,7 @@ from sketch.tracing.tape.requests import Request, run_on_arrays
 from sketch.tracing.tape.sizes import FILLS, Sizes, is_spreading
 from sketch.tracing.tape.steps import Refusal, Shortcut, Step, extend_key
 from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.symbols import Symbol, Symbols
 
 # After a break, a stretch that goes on and on is cut between these lengths.
 _SHORTEST_CUT, _LONGEST_CUT = 64, 512
@@ -79,6 +80,8 @@ class Recorder(Sizes):
         self.histories: dict[Any, Any] = {}
         # Whether no later call is likely to skip the function.
         self.runs_again = False
+        # Set in a run that has symbols for some of its floats.
+        self.symbols: Symbols | None = None
         # The bar of a first call on a terminal.
         self.progress: Progress | None = None
 
@@ -100,6 +103,10 @@ class Recorder(Sizes):
             return run_on_arrays(function, arguments, keywords)
         if self.failure is not None:
             self.fail(self.failure)
+        if self.symbols is not None and Symbol in map(type, arguments):
+            return self.symbols.recorded(
+                lambda *x: self._apply_in_general(request._replace(arguments=x)), arguments
+            )
         is_op = isinstance(function, Op)
         is_filling = not is_op and function in FILLS and not self.is_disabled
         if is_filling and (filling := self._as_filling(request)) is not None:

@@ -13,8 +13,9 @@ from sketch.tracing.tape.lazy import class_of
 from sketch.tracing.tape.numbers import Variation, are_same
 from sketch.tracing.tape.steps import Input, Result, Step, Tree, Turns, input_step
 
-# Turns are unrolled, and so fused, up to this many steps in all.
-_MOST_UNROLLED = 128
+# Up to this many turns are unrolled, and so fused, if they have no more than that many steps in all
+# and as many come before them.
+_MOST_UNROLLED, _MOST_UNROLLED_STEPS = 16, 128
 # NumPy takes as long to start a step as to pass over this many elements.
 _WORK_OF_A_CALL = 1024
 # Up to this many turns, a table costs nothing to speak of.
@@ -193,7 +194,8 @@ class Repeat:
                 varying.append(place)
         tabled.update(varying)
         fields = self._sources, tuple(varying), tuple(results), tuple(stored.items())
-        is_unrolled = self.count == 1 or self.count * self.body.length <= _MOST_UNROLLED
+        is_short = max(self.count * self.body.length, outer.step.length) <= _MOST_UNROLLED_STEPS
+        is_unrolled = self.count == 1 or (self.count <= _MOST_UNROLLED and is_short)
         turns = Turns(self.body, self.count, is_unrolled, *fields)
         step: Any = outer.step.children.get(key := (turns, *self._operands))
         if step is None:

@@ -1,0 +1,284 @@
+"""Loops in jit functions: folded, skipped, run turn by turn, or left to NumPy."""
+
+import io
+import pickle
+import re
+import sys
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import sketch as sk
+from sketch.tracing.looping import progress, visits
+from sketch.tracing.tape.stream import Stream
+from tests.jit import random_loops
+from tests.jit.support import assert_like_python, assert_same, counting
+from tests.loops.support import alarms, raising
+from tests.native.shipped import make
+
+SERIES = np.random.default_rng(0).standard_normal(300)
+PLATE = np.random.default_rng(1).random((400, 400))
+
+
+def relax(u, steps):
+    for _ in range(steps):
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+    return u
+
+
+def driven(u, forcing):
+    totals = np.zeros(len(forcing))
+    for turn, force in enumerate(forcing):
+        u = 0.5 * u + force * (turn * 0.125)
+        totals[turn] = u.max()
+    return u, totals
+
+
+def nested(u, steps):
+    for _ in range(steps):
+        for _ in range(40):
+            u = 0.5 * (u + np.roll(u, 1))
+        u = u * 1.25 - 0.125
+    return u
+
+
+def to_tolerance(u):
+    turns, change = 0, np.inf
+    while change > 1e-9:
+        new = 0.25 * (np.roll(u, 1, 0) + np.roll(u, -1, 1)) + 0.125
+        change, u, turns = np.abs(new - u).max(), new, turns + 1
+    return u, turns
+
+
+def substitute(lower):
+    x = np.zeros_like(lower[0])
+    for i in range(len(lower)):
+        x[i] = (1 - lower[i, :i] @ x[:i]) / lower[i, i]
+    return x
+
+
+@pytest.fixture
+def steps_recorded(monkeypatch):
+    steps, append = [], Stream.append
+    monkeypatch.setattr(Stream, "append", lambda *given: steps.append(None) or append(*given))
+    return steps
+
+
+@pytest.mark.parametrize("mode", ["default", "recorded"])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loops_agree_with_plain_python(seed, mode):
+    random_loops.check(seed, mode)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["default", "recorded", "compiled"])
+@pytest.mark.parametrize("first", range(100, 400, 50))
+def test_many_random_loops_agree_with_plain_python(first, mode):
+    for seed in range(first, first + 50):
+        random_loops.check(seed, mode)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 4, 5, 17, 1000, 1001])
+def test_any_count_of_turns_gives_numpys_bits(steps):
+    assert_like_python(lambda u: relax(u, steps), SERIES, strict=False)
+    assert_like_python(lambda u: nested(u, steps % 100), SERIES)
+
+
+def test_recording_and_code_do_not_grow_with_the_count(steps_recorded):
+    sizes = []
+    for steps in (1000, 10**9):
+        del steps_recorded[:]
+        workload = sk.jit(relax).workload(SERIES, steps)
+        sizes.append((len(steps_recorded), re.sub(r"\d[\d,]*", "", workload.source)))
+    assert sizes[0] == sizes[1]
+
+
+def test_a_masked_update_is_recorded_for_a_few_turns_only(steps_recorded):
+    def bounce(x):
+        for _ in range(500):
+            x = x - 0.01
+            x[x < 0] = -x[x < 0]
+        return x
+
+    assert_like_python(bounce, SERIES)
+    assert len(steps_recorded) < 50
+
+
+def test_numbers_and_places_that_change_each_turn_are_tables():
+    jitted, runs = counting(driven)
+    for _ in range(2):
+        assert_same(jitted(SERIES, SERIES), driven(SERIES, SERIES))
+    assert len(runs) == 1
+    assert max(each.runs for each in jitted.workload(SERIES, SERIES).kernels) >= 298
+
+
+def test_nested_loops_stay_nested():
+    kernels = sk.jit(nested).workload(SERIES, 1000).kernels
+    assert max(each.runs for each in kernels) == 40_000
+    assert len(kernels) <= 3
+
+
+def test_a_loop_to_a_tolerance_is_one_call_a_turn(compiles):
+    jitted = sk.jit(to_tolerance)
+    assert_same(jitted(PLATE), wanted := to_tolerance(PLATE))
+    assert len(compiles) == 1
+    (times,) = re.findall(r"kernels? +(\d+) .*until: bool needs a value", jitted.explain(PLATE))
+    assert wanted[1] - 3 <= int(times) <= wanted[1]
+
+
+def test_slices_that_change_each_turn_compile_nothing(compiles):
+    for rows in (20, 200):
+        lower = np.tri(rows) + np.eye(rows)
+        np.testing.assert_allclose(sk.jit(substitute)(lower), substitute(lower), rtol=1e-12)
+    assert not compiles
+
+
+def test_a_loop_over_elements_is_left_to_numpy_and_then_the_function_is_too(compiles):
+    def running_maximum(x):
+        best, found = x[0], x.copy()
+        for i in range(len(x)):
+            if x[i] > best:
+                best = x[i]
+            found[i] = best
+        return found
+
+    (jitted, runs), x = counting(running_maximum), np.tile(SERIES, 20)
+    for _ in range(3):
+        assert_same(jitted(x), np.maximum.accumulate(x))
+    assert (len(runs), len(compiles)) == (1, 0)
+    report = jitted.explain(x)
+    assert "the loop's steps are too small" in report
+    assert "later calls like it are the function itself" in report
+
+
+def test_a_loop_that_is_left_to_numpy_does_not_write_the_callers_array():
+    def smooth(x):
+        while x[1:].max() - x[:-1].min() > 0.5:
+            for i in range(1, len(x)):
+                x[i] = x[i - 1] = 0.5 * (x[i] + x[i - 1])
+        return x
+
+    assert_like_python(smooth, SERIES[:30], strict=False)
+
+
+def test_memory_does_not_grow_with_the_turns():
+    def function(x, turns):
+        total, state = np.zeros_like(x), x.copy()
+        while state[0] < turns:
+            state[:-1] += 1
+            total = total + state
+        return total
+
+    jitted, x, peaks = sk.jit(function), np.zeros(250_000), []
+    jitted(x, 30)
+    for turns in (30, 300):
+        tracemalloc.start()
+        assert jitted(x, turns)[0] == turns * (turns + 1) / 2
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 2 * x.nbytes
+
+
+def test_a_loop_whose_turns_end_in_an_einsum_is_compiled():
+    def attract(x):
+        energies = []
+        for _ in range(30):
+            offsets = x[None] - x[:, None]
+            x = x + 1e-3 * np.einsum("ij,ijk->ik", 1 / (1 + (offsets**2).sum(2)), offsets)
+            energies.append(float((x * x).sum()))
+        return x, energies
+
+    jitted, x = sk.jit(attract), PLATE[:, :3].copy()
+    for got, wanted in zip(jitted(x), attract(x), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-12)
+    assert re.search(r"kernels? +2\d ", jitted.explain(x))
+
+
+def test_the_cache_and_the_threads_change_no_bit():
+    def function(u):
+        for _ in range(40):
+            u = np.sin(u) * 1.5 + 0.125
+            if u.mean() > 1e9:
+                break
+        return u, u.sum()
+
+    jitted = sk.jit(function, threads=1)
+    first = jitted(PLATE)
+    assert_same([jitted(PLATE), sk.jit(function, threads=3)(PLATE)], [first, first])
+
+
+def test_a_loop_is_pickled_and_exported_as_a_loop(tmp_path):
+    jitted, wanted = sk.jit(relax), relax(SERIES.copy(), 5000)
+    workload = jitted.workload(SERIES, 5000)
+    stored = pickle.dumps(workload)
+    assert len(stored) < 50_000
+    assert_same(pickle.loads(stored)(SERIES), wanted)
+    assert_same(pickle.loads(pickle.dumps(jitted))(SERIES, 5000), wanted)
+    workload.export_c(tmp_path)
+    assert re.search(r"for \(.*< (5000|2500)", (tmp_path / "workload.c").read_text())
+    make(tmp_path)
+
+
+def test_a_loop_runs_on_dask_arrays():
+    array = pytest.importorskip("dask.array")
+
+    def decay(u):
+        for _ in range(40):
+            u = u * 0.75 + 0.125
+        return u + np.roll(u, 1)
+
+    assert_same(sk.dask.apply(decay, array.from_array(SERIES, 100)).compute(), decay(SERIES))
+
+
+def test_a_ctrl_c_stops_a_loop_and_leaves_the_function_usable():
+    jitted, u = sk.jit(relax, inplace=True), SERIES.copy()
+    jitted.workload(u, 10**15)
+    with alarms(raising(KeyboardInterrupt, after=2)), pytest.raises(KeyboardInterrupt):
+        jitted(u, 10**15)
+    assert_same(u, SERIES)
+    assert_same(jitted(u, 100), relax(SERIES.copy(), 100))
+
+
+def test_a_function_that_catches_a_ctrl_c_gets_it_inside_its_loop(monkeypatch):
+    def until_stopped(u, steps):
+        try:
+            for _ in range(steps):
+                u = (u + 3) - 2
+        except KeyboardInterrupt:
+            return u, True
+        return u, False
+
+    monkeypatch.setattr(visits, "_MOST_WORK_AHEAD", 1 << 24)
+    jitted, u = sk.jit(until_stopped), np.zeros(1 << 18)
+    assert jitted(u, 200)[0][0] == 200
+    with alarms(raising(KeyboardInterrupt, after=5)):
+        u, was_stopped = jitted(u, 10**12)
+    assert was_stopped
+    assert 0 < u.min() == u.max() < 10**9
+
+
+@pytest.mark.parametrize("prints", [False, True])
+def test_a_first_call_shows_its_progress_unless_it_prints(prints, monkeypatch):
+    stream = io.StringIO()
+    stream.isatty = lambda: True
+
+    def function(x):
+        for turn in range(4):
+            x = x + 1
+            if prints and not turn:
+                print("starting")
+            time.sleep(0.03)
+        return x
+
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setattr(progress, "RUN_DELAY_SECONDS", 0.03 if prints else 0)
+    monkeypatch.setattr(progress, "TICK_SECONDS", 0.03 if prints else 0.005)
+    jitted = sk.jit(function)
+    jitted(SERIES)
+    shown = stream.getvalue()
+    assert bool(re.search(r"function \[#+-*\] [234]/4", shown)) != prints
+    assert not shown or shown.endswith(" \r")
+    jitted(SERIES)
+    assert stream.getvalue() == shown
