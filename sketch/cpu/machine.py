@@ -192,11 +192,13 @@ WIDEST_PIXEL, SHORTEST_ROW = 128, 16
 # What a thread's rings should fit in if the first cache is too small, the least that a piece of a
 # row should hold, and the most that planes should.
 PIPELINE_BYTES, SHORTEST_PIECE_BYTES, PLANE_BYTES = 160 * 1024, 2048, 640 * 1024
+# The planes of time steps hold less, since the planes that stream past them need as much again.
+STEPPED_PLANE_BYTES = 384 * 1024
 
 # ---- Turns of a loop that share the cache, which changes no bit: `python -m benchmarks.whole`.
 
 # How many may be one body. A row has counts that serve about as well, with the best first.
-INLINED_TURNS = (2,), (4, 3, 5), (8, 7, 6, 9, 10)
+INLINED_TURNS = (2,), (3,), (4, 5), (8, 7, 6, 9, 10)
 # A loop of at most so many turns, and nodes in all of those, may be written out whole.
 SHORT_LOOP_TURNS, SHORT_LOOP_NODES = 32, 600
 # What memory brings in a cycle, and what one call is charged for compiling a node of a graph. That

@@ -207,14 +207,15 @@ def _tiled(
     held = max(whole.ring_bytes(), 2 * lane_bytes)
     least = machine.SHORTEST_PIECE_BYTES // lane_bytes
     piece = machine.NEAR_BYTES // held
+    has_steps = any(each.made.is_pieced for each in whole.passes)
     if piece < least or any(each.made.method != "formula" for each in whole.passes):
         # Time steps do little for each element, so the start of a piece weighs more.
-        has_steps = any(each.made.is_pieced for each in whole.passes)
         room = machine.FAR_BYTES if has_steps else machine.PIPELINE_BYTES
         piece = max(room // held, 2 * least)
     schedule = cut(whole, x, max(piece, 4 * shortest))
     if any(any(each.whole) for each in whole.passes):
-        while schedule.ring_bytes() * schedule.dimensions[x].step > machine.PLANE_BYTES:
+        most = machine.STEPPED_PLANE_BYTES if has_steps else machine.PLANE_BYTES
+        while schedule.ring_bytes() * schedule.dimensions[x].step > most:
             steps = [each.step for each in schedule.dimensions[first_row:x]]
             index = max(range(1, len(steps)), key=lambda i: steps[i] / max(halos[i], 4))
             if steps[index] < 4 * max(halos[index], 4):
