@@ -9,6 +9,7 @@ import itertools
 import logging
 import math
 import pickle
+import sys
 import threading
 import tracemalloc
 import types
@@ -425,7 +426,8 @@ def test_small_stretches_compile_nothing_and_large_ones_do(compiles):
     sk.jit(smoothed_until_flat)(GRID)
     assert not compiles
     sk.jit(smoothed_until_flat)(LARGE)
-    assert len(compiles) == 2
+    # Up to Python 3.13, a loop's first test comes ahead of the loop, and has a kernel of its own.
+    assert len(compiles) == (2 if sys.version_info < (3, 14) else 1)
 
 
 def test_a_long_loop_keeps_no_turn(compiles):
