@@ -1,0 +1,1 @@
+"""This is a held-out set of ten whole programs, written without sight of the compiler."""
