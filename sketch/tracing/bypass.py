@@ -27,12 +27,18 @@ class Bypass:
         self._function = function
         # By the hash of a signature without its floats, how many such calls there have been.
         self.counts: dict[int, int] = {}
+        self._latest = 0, 0
 
-    def note(self, tape: Tape, call: Call, arrays: Sequence[Any], signature: Hashable) -> bool:
-        """A call that had a break has ended. Returns whether later ones are to bypass the tape."""
+    def note(
+        self, tape: Tape, call: Call, arrays: Sequence[Any], signature: Hashable, is_spare: bool
+    ) -> bool:
+        """A call on a tape has ended. Returns whether later ones are to bypass that.
+
+        The tape `is_spare` if the function itself would have given the same bits no later.
+        """
         key, given = hash(without_floats(signature, *call)), [*call[0], *call[1].values()]
         others = [each for each in given if type(each) is not ndarray]
-        if tape.costs.has_kernels or len(given) - len(others) != len(arrays):
+        if not is_spare or len(given) - len(others) != len(arrays):
             self.counts.pop(key, None)
             return False
         if key not in self.counts:
@@ -46,6 +52,12 @@ class Bypass:
                 self.counts.clear()
             self.counts[key] = 1
         return True
+
+    def has_other_floats(self, call: Call, signature: Hashable) -> bool:
+        """Whether the call that was last asked about differed from this one just in its floats."""
+        earlier = self._latest
+        self._latest = hash(without_floats(signature, *call)), hash(signature)
+        return earlier[0] == self._latest[0] and earlier != self._latest
 
     def serves(self, call: Call, signature: Hashable) -> bool:
         if (count := self.counts.get(key := hash(without_floats(signature, *call)))) is None:

@@ -45,7 +45,8 @@ class Entry:
     numbers: Sequence[Any] = ()
     # Set once a call has ended alike but for its numbers.
     rebinding: Rebinding | None = None
-    # Set once a call has differed only in its floats.
+    # Whether symbols can stand for its floats, and what they showed once a call differed in those.
+    takes_symbols: bool = False
     formulas: Formulas | None = None
     # The arrays that the function is known to read, other than its arguments.
     captured: Sequence[Array] = ()
@@ -64,7 +65,9 @@ class Entry:
     @staticmethod
     def guarded(trace: Trace, guard: Guard, signature: Hashable) -> Entry:
         test, footprint = guard.compiled(), guard.footprint()
-        return Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
+        entry = Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
+        entry.takes_symbols = not guard.sees_through
+        return entry
 
     def located(self, error: Exception) -> Exception:
         """Returns a call's error with the lines that it may come from."""
@@ -186,7 +189,7 @@ class Entries:
     def _find_formulas(self, kept: Entry, run: Run, ending: Hashable, signature: Hashable) -> None:
         """The function is run once more, which nothing can tell, since it has had no effect."""
         floats, known = signatures.floats_of(*run.call), kept.formulas
-        if not floats or kept.doubt is not None or kept.rebinding is None:
+        if not floats or not kept.takes_symbols or kept.rebinding is None:
             return
         key, earlier = signatures.without_floats(signature, *run.call), kept.trace.call
         if key != signatures.without_floats(kept.owner, *earlier):

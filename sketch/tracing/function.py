@@ -284,16 +284,27 @@ class JitFunction(Wrapper):
                 entry = self._entry_of(run, signature, proof)
             if outer is not None and (entry is None or entry.doubt):
                 outer.effects.note("it calls a jit function that runs at each call")
-            if entry is not None:
-                with suppress(NotFinite):
-                    return self._run_whole(run, entry, out)
-            result = run.finish(out, self._captured)
-            may_bypass = self._settings["layout"] is None and not (self._inplace or self._strict)
-            if entry is None and may_bypass and not is_disabled:
-                is_bypassed = self._bypass.note(tape, call, arrays, signature)
-                if journal is not None:
-                    journal.is_bypassed = is_bypassed
-            return result
+            result, is_spare = self._result_of(run, entry, signature, out)
+        may_bypass = self._settings["layout"] is None and not (self._inplace or self._strict)
+        if is_spare is not None and may_bypass and not is_disabled:
+            is_bypassed = self._bypass.note(tape, call, arrays, signature, is_spare)
+            if journal is not None:
+                journal.is_bypassed = is_bypassed
+        return result
+
+    def _result_of(
+        self, run: Run, entry: Entry | None, signature: Hashable, out: Any
+    ) -> tuple[Any, bool | None]:
+        """Also says whether the tape was spare, or None if later calls may skip the function."""
+        if entry is None:
+            return run.finish(out, self._captured), run.tape.costs.is_spare
+        step, is_spare = run.tape.step, None
+        if not step.is_inexact and run.tape.costs.is_lost_on(step):
+            has_varied = self._bypass.has_other_floats(run.call, signature)
+            is_spare = True if entry.doubt or has_varied else None
+        with suppress(NotFinite):
+            return self._run_whole(run, entry, out), is_spare
+        return run.finish(out, self._captured), None
 
     def _entry_of(self, run: Run, signature: Hashable, proof: Proof | None) -> Entry | None:
         """Returns the compiled entry of a function that has just run, if it was one graph."""

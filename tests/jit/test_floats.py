@@ -57,6 +57,14 @@ def dividing(x, dt):
     return x * gain
 
 
+def with_a_type_error(x, dt):
+    try:
+        gain = dt if float.is_integer(dt) is False else 2.5
+    except TypeError:
+        gain = dt
+    return x * gain
+
+
 def counting_time(x, dt):
     t = 0.0
     for _ in range(40):
@@ -67,7 +75,7 @@ def counting_time(x, dt):
 
 ONLY_IN_STEPS = {
     "operators": lambda x, dt: (x * dt + dt) / dt - (dt - x),
-    "arithmetic": lambda x, dt: x * (abs(-dt) / 3 + 2 * dt**2),
+    "arithmetic": lambda x, dt: x * (abs(-dt) / 3 + 2 * dt**2 + dt % 0.125),
     "numpy's scalar": lambda x, dt: np.float64(0.5) * dt * x,
     "functions": lambda x, dt: np.where(x > dt, np.maximum(x, dt), 3 * dt),
     "a helper": lambda x, dt: _scaled(x, dt) + _scaled(x, 7 * dt),
@@ -90,6 +98,9 @@ OTHERWISE = {
     "a key": lambda x, dt: x * {1.9: 5.0}.get(dt, 2.5),
     "truth": lambda x, dt: x * (dt or 3.5),
     "a result": lambda x, dt: (x * dt, dt + 1),
+    "identity": lambda x, dt: x * (2.5 if dt is math.inf else dt),
+    "id": lambda x, dt: x * (2.5 if id(dt) == id(math.inf) else dt),
+    "a handled type": with_a_type_error,
     "a root": lambda x, dt: x * dt**0.5,
 }
 

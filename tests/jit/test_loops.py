@@ -1,5 +1,6 @@
 """Loops in jit functions: folded, skipped, run turn by turn, or left to NumPy."""
 
+import functools
 import io
 import pickle
 import re
@@ -241,22 +242,101 @@ def test_a_ctrl_c_stops_a_loop_and_leaves_the_function_usable():
     assert_same(jitted(u, 100), relax(SERIES.copy(), 100))
 
 
-def test_a_function_that_catches_a_ctrl_c_gets_it_inside_its_loop(monkeypatch):
+@pytest.mark.parametrize("size", [100, 1 << 18])
+def test_a_handler_gets_a_ctrl_c_inside_the_loop_with_its_variables_in_step(size, monkeypatch):
     def until_stopped(u, steps):
+        turn = 0
         try:
-            for _ in range(steps):
+            for turn in range(steps):  # noqa: B007
                 u = (u + 3) - 2
-        except KeyboardInterrupt:
-            return u, True
-        return u, False
+                # A small array's loop is then left to NumPy.
+                if size == 100 and u[0] < 0:
+                    break
+        except BaseException:
+            return u, turn
+        return u, None
 
-    monkeypatch.setattr(visits, "_MOST_WORK_AHEAD", 1 << 24)
-    jitted, u = sk.jit(until_stopped), np.zeros(1 << 18)
-    assert jitted(u, 200)[0][0] == 200
+    monkeypatch.setattr(visits, "MOST_WORK_AHEAD", 1 << 27)
+    jitted, u = sk.jit(until_stopped), np.zeros(size)
+    assert jitted(u, 2000)[0][0] == 2000
+    jitted._bypass.counts.clear()
     with alarms(raising(KeyboardInterrupt, after=5)):
-        u, was_stopped = jitted(u, 10**12)
-    assert was_stopped
+        u, turn = jitted(u, 10**12)
     assert 0 < u.min() == u.max() < 10**9
+    assert turn is not None
+
+
+def test_an_effect_does_not_run_ahead_of_a_long_loop():
+    saved = {}
+
+    def function(u, steps):
+        for _ in range(steps):
+            u = u + 1
+        saved["u"] = u
+
+    jitted = sk.jit(function)
+    jitted(SERIES, 10**6)
+    saved.clear()
+    with alarms(raising(KeyboardInterrupt, after=5)), pytest.raises(KeyboardInterrupt):
+        jitted(SERIES, 10**15)
+    assert not saved
+
+
+def test_an_array_keeps_its_identity_through_a_loop_that_is_left_to_numpy():
+    def function(x):
+        state = {"u": x * 2}
+        current, get = state["u"], functools.partial(np.take, state["u"])
+        for i in range(len(x)):
+            if current[i] > 1:
+                current[i] = get(i)
+        return current is state["u"]
+
+    assert sk.jit(function)(np.tile(SERIES, 4)) is True
+
+
+def _history(x):
+    peaks = []
+    for _ in range(600):
+        x = x * 0.99 + 1
+        peaks.append(x.max())
+    return peaks
+
+
+def _rotation(x):
+    a, b, c = x, x + 1, x + 2
+    for turn in range(400):
+        a = b * 0.5 + a * 0.25 + turn
+        c, b, a = b, a, c
+    return a, b, c
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _history,
+        _rotation,
+        lambda x: [(x * turn).max() for turn in range(300)],
+        lambda x: sum(x * turn for turn in range(2000)),
+    ],
+)
+def test_turns_that_do_not_fold_are_not_compiled_one_by_one(function):
+    x = np.tile(SERIES, 10)
+    jitted = sk.jit(function)
+    assert_same(jitted(x), function(x))
+    assert sum(len(each.workload.kernels) for each in jitted._entries.graphs._kept) <= 4
+
+
+@pytest.mark.parametrize("step", [lambda u: u * 0.99, np.tanh])
+def test_a_small_loop_with_new_numbers_goes_to_numpy_only_where_no_bit_changes(step):
+    def function(u, rate):
+        for turn in range(1000):
+            u = step(u) + rate * turn
+        return u
+
+    jitted, runs = counting(function)
+    results = [jitted(SERIES, rate) for rate in (1e-4, 2e-4, 3e-4, 4e-4)]
+    assert len(runs) == (4 if step is np.tanh else 2)
+    assert_same(results[-1], sk.jit(function)(SERIES, 4e-4))
 
 
 @pytest.mark.parametrize("prints", [False, True])

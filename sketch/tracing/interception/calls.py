@@ -23,7 +23,7 @@ from sketch.tracing.interception import callees, changes
 from sketch.tracing.interception.callees import CONTAINERS, Origin
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
 from sketch.tracing.interception.loop_code import LoopHooks
-from sketch.tracing.interception.operators import Operators
+from sketch.tracing.interception.operators import Operators, identifying
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
 from sketch.tracing.looping import hooks as loop_hooks
 from sketch.tracing.proof import Wrapper
@@ -351,6 +351,7 @@ _rewriter = Rewriter(
         stored=_operators.storing,
         operand=_operators.operating,
         updated=_operators.updating,
+        identity=identifying,
         attribute=changes.stored_attribute,
         change=changes.before_change,
         global_name=changes.before_global,

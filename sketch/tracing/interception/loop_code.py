@@ -127,6 +127,9 @@ class LoopEditor(Emitter):
             if target is not None:
                 is_back_out = "BACKWARD" in copy.name and target in loop.exits
                 copy = copy._replace(target=label(target) if is_back_out else (loop, target))
+            if offset == loop.head:
+                # A signal's error at a jump back is put down to the instruction before its target.
+                blocks.append(Block(None, offset, [Instruction("NOP")], label_of))
             blocks.append(Block((loop, offset), offset, [copy], label_of))
             following = self._following.get(offset)
             if following in loop.exits and original.opname not in LAST_IN_BLOCK:

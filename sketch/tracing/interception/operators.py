@@ -128,6 +128,17 @@ class Operators:
         return SimpleNamespace(**{name: self._intercepted(found.fget, holder)(holder)})
 
 
+def identifying(left: Any, right: Any) -> Any:
+    """For `left is right`. Code without hooks may have been given a tensor's array, which is it."""
+    tensor, array = (left, right) if type(left) is LazyArray else (right, left)
+    is_mixed = type(tensor) is LazyArray and type(array) is ndarray
+    return (
+        right
+        if is_mixed and tensor._elements.array is array and not tensor._elements.loan
+        else left
+    )
+
+
 def _spreading(left: Any, right: Any, name: str) -> Any:
     """After a break small arrays are plain ones, but a table of all their pairs is worth fusing."""
     tape = current_tape.get()

@@ -64,6 +64,8 @@ class Hooks(NamedTuple):
     attribute_owner: Callable[[Any, str], Any]
     operand: Callable[[Any, Any, str], Any]
     updated: Callable[[Any, Any, str], Any]
+    # The same for the left operand of `is`, given the right one.
+    identity: Callable[[Any, Any], Any]
     # It returns what takes the place of the value in `holder.name = value`.
     attribute: Callable[..., Any]
     # These are only told: of an object or a global that is about to change, of what is about to be
@@ -175,6 +177,8 @@ class _Editor(Emitter):
                 return self._asking(hook, 2, 2, 1, spelling) + itself
             case "UNARY_NEGATIVE" | "UNARY_INVERT":
                 return self._asking(hooks.operand, 1, 1, 1, self._load(_OPERATORS[name])) + itself
+            case "IS_OP":
+                return self._asking(hooks.identity, 2, 2, 1) + itself
             case "STORE_ATTR":
                 return self._asking(hooks.attribute, 2, 1, self._load(original.argval), 2) + itself
             case "DELETE_ATTR":

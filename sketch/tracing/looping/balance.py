@@ -11,6 +11,8 @@ from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import SMALL
 from sketch.tracing.tape.turns import Repeat
 
+# A loop of up to this many turns is recorded as straight code, unless it can be skipped.
+MOST_STRAIGHT = 16
 # In milliseconds, the most that unrolled loops may take to compile if their arrays are small.
 _ALLOWANCE_FOR_SMALL = 500
 # In microseconds: what leaving a loop to NumPy costs; what a loop has to have lost before that,
@@ -79,7 +81,9 @@ class Balance:
         work, length = sum(each.work for each in steps), sum(each.length for each in steps)
         allowance = costs.FIRST_ALLOWANCE if 4 * work >= SMALL * length else _ALLOWANCE_FOR_SMALL
         saved = 0 if is_returning else (1 + self._halves_left) * costs.saving(work) / 1000
-        return bool(self._cost + self._growth * self._halves_left > allowance + saved)
+        is_short = self._total is not None and self._total <= MOST_STRAIGHT
+        to_come = self._growth * self._halves_left * (1 if is_short else costs.UNFOLDED)
+        return bool(self._cost + to_come > allowance + saved)
 
     def is_losing(self, was_plain: bool, has_folded: bool, repeat: Repeat | None) -> bool:
         """Whether the rest of the loop would lose more than leaving it to NumPy costs.

@@ -25,7 +25,7 @@ from sketch.tracing.tape.turns import Repeat
 
 # The microseconds that a search takes, which skipping has to save before one is made.
 _COST_OF_A_SEARCH = 1000
-_MOST_TRIES = 4
+_MOST_TRIES = 5
 LONGEST_TABLE = 1 << 18
 _UNGUARDED = LAZY | {Symbol}
 _BY_VALUE = (bool, bytes, complex, float, int, range, str, np.generic)
@@ -68,8 +68,8 @@ class Skipper:
     def _count_of_changes(self) -> int:
         return int(self._tape.changes + self._tape.breaks)
 
-    def skip(self, repeat: Repeat | None, iterator: Any, frame: FrameType) -> int:
-        """A turn has ended. Skips later ones, though never the last, and returns how many."""
+    def skip(self, repeat: Repeat | None, iterator: Any, frame: FrameType, most: int) -> int:
+        """A turn has ended. Skips at `most` so many, and never the last, and returns how many."""
         changes, self._changes = self._changes, self._count_of_changes()
         self._quiet_turns = self._quiet_turns + 1 if changes == self._changes else 0
         witness, self._witness = self._witness, None
@@ -85,7 +85,7 @@ class Skipper:
                 if min(self._quiet_turns, repeat.count) <= stay:
                     self._tries_left += 1
                 elif self._proof.with_effects(self._tape.rewritten) is None:
-                    return self._advance(repeat, iterator, (left - 1) // period * period)
+                    return self._advance(repeat, iterator, min(left - 1, most) // period * period)
         if self._is_guarded(values, frame, left * len(repeat.body.listing.steps)):
             self._witness = _Witness(self._state(values, repeat), left)
         return 0

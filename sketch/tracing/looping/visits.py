@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
 from sketch.tracing.interception.flow import Loop
-from sketch.tracing.looping.balance import COST_OF_PLAIN, Balance
+from sketch.tracing.looping.balance import COST_OF_PLAIN, MOST_STRAIGHT, Balance
 from sketch.tracing.looping.lengths import RANGE_ITERATOR, length_of
 from sketch.tracing.looping.plain import Plain
 from sketch.tracing.looping.skipping import LONGEST_TABLE, Proof, Skipper
 from sketch.tracing.looping.variables import adopt, carried_values
-from sketch.tracing.tape.context import awaits_interrupt
+from sketch.tracing.tape.context import is_inside_handler
+from sketch.tracing.tape.costs import MOST_WORK_AHEAD
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import SMALL
+from sketch.tracing.tape.turns import Repeat
 
-# A loop of up to this many turns is recorded as straight code, or that many if it can be skipped.
-_MOST_STRAIGHT, _MOST_STRAIGHT_IF_SKIPPED = 16, 4
+# A loop that can be skipped is straight code only up to this many turns.
+_MOST_STRAIGHT_IF_SKIPPED = 4
 # From this many turns, steps on that many elements are recorded, or on any if turns can be skipped.
 _LEAST_FOR_SMALL, _SMALL_IN_LONG_LOOP = 128, 2048
 # After so many turns in a row that were not like the one before, turns are no longer told apart.
 _MOST_MISSES = 6
 # After a break, turns that differ run when they have this many steps.
 _LONGEST_MEDLEY = 256
-# Where the function waits for a Ctrl-C, its Python gets no further than this ahead of the kernels.
-_MOST_WORK_AHEAD = 1 << 28
+# A loop that runs in batches has at least this many turns in each, so that they share the cache.
+_LEAST_BATCH = 32
 # Before a loop is left to NumPy, this many objects may be searched for tensors, and one more for
 # each microsecond that it has lost.
 _FEWEST_OBJECTS = 1000
@@ -53,8 +56,8 @@ class Visit:
     _returns, _has_repeated = 0, False
     # Whether each turn runs when it ends, as those do that are alike but keep their results.
     _is_turn_by_turn = False
-    # Whether the function is to catch a Ctrl-C, which has to come while it is in the loop.
-    _is_interruptible = False
+    # Whether a handler or another object would see what a Ctrl-C leaves, so it runs in batches.
+    _is_watched = False
 
     def __init__(self, tape: Any, loop: Loop, iterator: Any) -> None:
         self._tape, self.loop = tape, loop
@@ -63,7 +66,7 @@ class Visit:
         self.total = total = length_of(iterator)
         self._range: Any = iterator if type(iterator) is RANGE_ITERATOR else None
         self._may_skip = loop.ignores_item and self._range is not None
-        most = _MOST_STRAIGHT_IF_SKIPPED if self._may_skip else _MOST_STRAIGHT
+        most = _MOST_STRAIGHT_IF_SKIPPED if self._may_skip else MOST_STRAIGHT
         self._folds = (total is None or total > most) and _may_fold(tape)
         self._balance = Balance(tape, loop, total)
         self.next_look = 0 if self._folds else self._balance.next_weighing
@@ -118,10 +121,12 @@ class Visit:
         tape, values = self._tape, None
         if not (tape.is_loose or tape.inputs or tape.is_strict):
             tape.flush("all its arrays are its own")
-        self._is_interruptible = not tape.is_strict and awaits_interrupt(tape.frame)
-        if self._may_skip and self._history.proof.is_possible and not self._is_interruptible:
+        if not tape.is_strict:
+            tape.effects.prune()
+            self._is_watched = tape.effects.has_places or is_inside_handler(tape.frame)
+        if self._may_skip and self._history.proof.is_possible:
             self._skipper = Skipper(tape, self.loop, self._history.proof)
-        tape.expects_repeats |= self.total is None or self.total > _MOST_STRAIGHT
+        tape.expects_repeats |= self.total is None or self.total > MOST_STRAIGHT
         self._set_small()
         if tape.is_loose and (values := carried_values(frame, self.loop)) is not None:
             values = [*values, False] if adopt(tape, values) else None
@@ -146,19 +151,32 @@ class Visit:
         else:
             self._broken = 0
             self._fold(draft)
-        if self._skipper is not None and iterator is self._range:
-            self._skip(self._skipper, frame)
+        if self._skipper is not None and iterator is self._range and self._skips(frame):
+            # Python takes one more turn before any runs, so that the loop's variable is in step.
+            return
+        if (repeat := self._repeat) is not None and repeat.count >= _batch_of(repeat):
+            tape.has_long_loop = True
+            if self._is_watched:
+                self._run("a batch of turns ends, so that a Ctrl-C would find the loop in step")
 
-    def _skip(self, skipper: Skipper, frame: FrameType) -> None:
-        is_open = self._draft is not None and self._draft.is_open
-        repeat = self._draft.repeat if self._draft is not None and is_open else None
-        if skipped := skipper.skip(repeat, self._range, frame):
+    @property
+    def _repeat(self) -> Repeat | None:
+        """The equal turns that wait."""
+        return self._draft.repeat if self._draft is not None else None
+
+    def _skips(self, frame: FrameType) -> bool:
+        assert self._skipper is not None
+        repeat, most = self._repeat, sys.maxsize
+        if repeat is not None and self._is_watched:
+            # It overshoots by a little, so that swapped arrays are back whatever their period.
+            most = _batch_of(repeat) + _LEAST_BATCH - repeat.count
+        if skipped := self._skipper.skip(repeat, self._range, frame, most):
             self.turns += skipped
             self._balance.note_skipped(skipped)
-            self._skipper = None
-        elif skipper.has_given_up:
+        elif self._skipper.has_given_up:
             self._skipper = None
             self._set_small()
+        return bool(skipped)
 
     def _fold(self, turn: Draft) -> None:
         tape, earlier, body = self._tape, turn.repeat, turn.step
@@ -167,8 +185,6 @@ class Visit:
             self._misses, self._has_repeated = 0, True
             if repeat.table_length >= LONGEST_TABLE and not tape.is_strict:
                 self._run("its table of numbers is long")
-            elif self._is_interruptible and repeat.count * repeat.body.work >= _MOST_WORK_AHEAD:
-                self._run("the function waits for a Ctrl-C")
             return
         self._misses += 1
         is_back = earlier is not None and body.digest in self._bodies
@@ -201,7 +217,7 @@ class Visit:
             was_folding = self._draft is not None
             tape.flush("its turns would take too long to compile one by one")
             self._draft = tape.open_turn() if was_folding else None
-        history, repeat = self._history, self._draft.repeat if self._draft else None
+        history, repeat = self._history, self._repeat
         has_folded = self._has_repeated or bool(self._bodies)
         if not balance.is_losing(history.was_plain, has_folded, repeat):
             return None
@@ -213,6 +229,11 @@ class Visit:
         if is_plain := plain.begin(values, iterator, most=_FEWEST_OBJECTS + balance.loss):
             self.plain, history.was_plain = plain, True
         return (*values, is_plain)
+
+
+def _batch_of(repeat: Repeat) -> int:
+    """Returns how many such turns take a good while."""
+    return max(MOST_WORK_AHEAD // max(repeat.work_of_turn, 1), _LEAST_BATCH)
 
 
 def _may_fold(tape: Any) -> bool:

@@ -43,6 +43,8 @@ class Reads:
     texts: set[str] = field(default_factory=set)
     matches_classes: bool = False
     stores_names: bool = False
+    # Whether it has a handler or an `is`, which can tell a value from a stand-in without asking it.
+    sees_through: bool = False
     # The paths from its parameters and from the cells of its closure.
     outer_locals: list[set[Path]] = field(default_factory=list)
 
@@ -114,6 +116,10 @@ def _scan(
             reads.imports.add((name, instructions[position - 2].argval))
         elif operation == "MATCH_CLASS":
             reads.matches_classes = True
+        elif operation == "IS_OP":
+            reads.sees_through |= instructions[position - 1].opname not in _CONSTANT_LOADS
+        elif operation == "PUSH_EXC_INFO":
+            reads.sees_through = True
     for inner in [each.argval for each in part] if part else code.co_consts:
         if isinstance(inner, CodeType):
             _scan(inner, reads, outer_names.intersection(inner.co_freevars))

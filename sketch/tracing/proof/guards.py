@@ -57,6 +57,8 @@ class Guard:
         self.arrays: list[Any] = []
         # By the id of its code, each function that stores, prints or logs.
         self.with_effects: dict[int, str] = {}
+        # Whether any of the code could tell a float from a symbol, as in `Reads`.
+        self.sees_through = False
         self._costs: Counter[str] = Counter()
         self._labels: dict[str, str] = {}
         self._values: dict[str, Any] = {"equal": _equal, "equal_items": _equal_items}

@@ -62,6 +62,9 @@ class Wrapper:
     _function: Callable[..., Any]
 
 
+_IDENTITY = frozenset(["id", "is_", "is_not"])
+
+
 def guard_for(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
     """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt."""
     with _doubting():
@@ -224,6 +227,8 @@ class _Search:
             raise Doubt(f"`{label}` has an `isinstance` of its own")
         if reads.matches_classes:
             self._reflection = "a class pattern"
+        names_identity = not _IDENTITY.isdisjoint([*reads.globals, *reads.attributes])
+        self._guard.sees_through |= reads.sees_through or names_identity
         self._escape_all(reads.texts, label)
         for variable, paths in reads.globals.items():
             self._keep_key(names, variable, paths, variable)

@@ -156,6 +156,9 @@ class Breaks(Stream):
         if self.has_checks and not self.is_one_graph:
             with self.lock:
                 self.flush("a step may raise, and an effect follows")
+        elif self.has_long_loop and not self.is_strict:
+            with self.lock:
+                self.flush("an effect follows a long loop")
 
     def before_write(self, place: Any) -> None:
         """Prepares for a write to an array, or through any other object, that is no tensor."""

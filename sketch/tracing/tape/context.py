@@ -53,17 +53,6 @@ def is_inside_handler(outermost: FrameType | None) -> bool:
     return False
 
 
-def awaits_interrupt(outermost: FrameType | None) -> bool:
-    """Whether any frame that was entered after `outermost` may be about to catch a Ctrl-C."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame is not outermost:
-        code = frame.f_code
-        if "KeyboardInterrupt" in code.co_names and _is_handled(code, frame.f_lasti):
-            return True
-        frame = frame.f_back
-    return False
-
-
 @functools.lru_cache(maxsize=4096)
 def _is_handled(code: CodeType, offset: int) -> bool:
     """Python adds handlers to generators and comprehensions, which only pass an error on."""

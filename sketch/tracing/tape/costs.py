@@ -19,6 +19,9 @@ _ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0003, 0.6, 0.0002
 # In elements that NumPy would pass over: a stretch is compiled from this much work in one turn, or
 # from that much in all its turns so far.
 LARGE_WORK, REPEATED_WORK = 1 << 17, 1 << 22
+# A function's effects get no further than this much work ahead of its loops, so that they are in
+# step with the arrays if a Ctrl-C comes.
+MOST_WORK_AHEAD = 1 << 28
 # In milliseconds of compiling, as steps estimate them: what a call may spend at first, what any
 # stretch costs, and the most that a function can cost and still be compiled whole.
 FIRST_ALLOWANCE, _COST_OF_A_STRETCH, LONGEST = 2000, 100, 1 << 15
@@ -28,6 +31,9 @@ WORK_OF_A_MILLISECOND = 1 << 20
 _SMALL_SHARE = 50
 # One that holds a loop need not have come before if it earns one part in this many of its cost.
 _LOOP_SHARE = 8
+# The steps of a long run that does not fold take this many times their estimate to compile, since
+# they make ever more kernels.
+UNFOLDED = 10
 _COUNTED_STRETCHES, _NOTABLE_LOSS = 4096, 3000
 _NOTHING_TO_FUSE = "there is nothing to fuse"
 TOO_MANY_STEPS = "recording its steps takes longer than kernels would save"
@@ -45,7 +51,8 @@ class Costs:
         # In microseconds: what the stretches that have run have saved, what the tape has cost, and
         # how much of that went on steps that the call had not taken before.
         self.saved = self.spent = self.spent_on_new = 0.0
-        self.has_kernels = False
+        # Whether any kernel has run, and whether one might have given other bits than NumPy.
+        self.has_kernels = self.is_inexact = False
         # The work of all the stretches so far.
         self.work = 0
         self._allowance: float = FIRST_ALLOWANCE
@@ -57,6 +64,12 @@ class Costs:
     def gain(self) -> float:
         """The microseconds that the call is ahead of plain Python by."""
         return self.saved - self.spent
+
+    @property
+    def is_spare(self) -> bool:
+        """Whether the function itself would have given the same bits, and no later."""
+        is_lost = self.spent > 2 * self.saved + _NOTABLE_LOSS
+        return not self.has_kernels or (is_lost and not self.is_inexact)
 
     def note_steps(self, last: Step) -> bool:
         """Counts the recording of a stretch or a turn, and returns whether it has come before."""

@@ -46,6 +46,13 @@ _FILTER_PASSES = 16
 _TRIFLE = 1024
 # Proving that a check cannot fail reads the whole graph, so it is tried only on a short one.
 _LONGEST_PROOF = 256
+# These ops are sure to give NumPy's bits.
+_EXACT = frozenset(
+    ["Cast", "abs", "add", "assign", "broadcast_to", "concatenate", "divide", "equal",
+     "expand_dims", "greater", "greater_equal", "less", "less_equal", "multiply", "negative",
+     "not_equal", "read_part", "reshape", "roll", "slice", "sqrt", "square", "subtract",
+     "transpose", "where", "write_part"]
+)  # fmt: skip
 
 
 @functools.lru_cache(maxsize=4096)
@@ -308,6 +315,7 @@ class Lowering:
         is_view = not step.written and all(each.viewed is not None for each in step.results)
         step.add_cost(max(1, len(step.operands) // 2), set() if is_view else {step.kind})
         step.trifles = before.trifles
+        step.is_inexact |= any(each.name not in _EXACT for each in applied)
         if not is_view:
             is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
             step.work += _work_of(step.call, values, applied) * (_FILTER_PASSES if is_filter else 1)

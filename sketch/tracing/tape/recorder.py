@@ -211,7 +211,9 @@ class Recorder(Sizes):
         if self.has_run:
             is_due = step.length >= (_SHORTEST_CUT if step.kind == self._cut_kind else _LONGEST_CUT)
         else:
-            is_due = step.cost >= costs.LONGEST
+            allowance = costs.FIRST_ALLOWANCE + costs.saving(step.work) / 1000
+            is_dear = not step.has_op and costs.UNFOLDED * step.effort > allowance
+            is_due = step.cost >= costs.LONGEST or (is_dear and step.length >= _LONGEST_CUT)
         if is_due and not self.is_strict:
             self._cut_kind, self._cut_from = step.kind, _SHORTEST_CUT
             self.flush("the stretch is long")

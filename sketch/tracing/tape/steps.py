@@ -151,6 +151,8 @@ class Step:
     has_op: bool = False
     has_checks: bool = False
     has_redo: bool = False
+    # Whether a kernel might give other bits than NumPy for any of its steps.
+    is_inexact: bool = False
     # How many of its last steps are each next to nothing beside those before them.
     trifles: int = 0
     # Whether it has turns that repeat.
@@ -176,6 +178,7 @@ class Step:
         step.number_count, step.effort, step.kinds = self.number_count, self.effort, self.kinds
         step.has_op, step.has_checks, step.has_redo = self.has_op, self.has_checks, self.has_redo
         step.has_swapped_bytes, step.has_loop = self.has_swapped_bytes, self.has_loop
+        step.is_inexact = self.is_inexact
         return step
 
     def add_cost(self, effort: int, kinds: Set[int]) -> None:

@@ -55,6 +55,8 @@ class Stream:
         self.has_run = self.has_swapped_bytes = False
         # Whether a step that waits may raise.
         self.has_checks = False
+        # Whether a loop that waits would take a good while to run.
+        self.has_long_loop = False
         # How many stretches have run, and how often anything but the tape may have changed.
         self.breaks = self.changes = 0
         # Whether it is in a long loop, where any stretch that matters comes again.
@@ -274,7 +276,7 @@ class Stream:
         tree.trim(self.compiler.budget.limit)
         self.draft.close()
         self.outermost = self.draft = Draft(tree.later)
-        self.has_run, self.has_checks = True, False
+        self.has_run, self.has_checks, self.has_long_loop = True, False, False
         self.breaks += 1
 
     def describe(self, reason: str) -> None:
@@ -307,6 +309,7 @@ class Stream:
         if objection is not None or not stretch.wanted:
             return objection or "nothing uses its results, but it may raise"
         account.has_kernels = True
+        account.is_inexact |= last.is_inexact
         try:
             if (known := stretch.known_kernels(self.compiler, numbers, passed)) is not None:
                 return known

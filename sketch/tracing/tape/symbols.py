@@ -1,7 +1,8 @@
 """Stand-ins for a call's floats, which show whether those reach nothing but steps on arrays.
 
 A *symbol* allows arithmetic, and can be the number of a step that takes any number alike. Whatever
-else asks for its value or its type ends the run, which then proves nothing.
+else asks for its value or its type ends the run, which then proves nothing. So does an error, since
+code with a handler gets no symbols.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from sketch.tracing.tape.stream import Stream
 # Every type of float holds these exactly.
 _TELLTALES = range(1025, 2048, 2)
 _MOST_VALUES = 256
-_ARITHMETIC = ("add", "mul", "pow", "sub", "truediv")
+_ARITHMETIC = ("add", "floordiv", "mod", "mul", "pow", "sub", "truediv")
 _COMPARISONS = ("ge", "gt", "le", "lt")
 _ASKING = ("array", "bool", "complex", "eq", "float", "format", "getattr", "hash", "index", "int",
            "ne", "reduce_ex", "repr", "round", "str")  # fmt: skip
@@ -98,7 +99,7 @@ class Symbols:
         places = tuple(self._symbol_of(each).place for each in operands)
         if (known := self._known.get(operation := (function, places))) is not None:
             return known
-        # The program will run outside the function, and so outside its handlers and its errstate.
+        # The program will run outside the function, and so outside its errstate.
         try:
             value = function(*(self._values[n] for n in places))
         except Exception:

@@ -126,6 +126,10 @@ class Repeat:
         self.count += count
 
     @property
+    def work_of_turn(self) -> int:
+        return self.body.work + _WORK_OF_A_CALL * self.body.length
+
+    @property
     def table_length(self) -> int:
         return len(self._rows)
 
@@ -222,6 +226,7 @@ def _step_of(turns: Turns, parent: Step, operands: Sequence[int]) -> Step:
     step.has_checks |= body.has_checks
     step.has_loop |= body.has_loop or turns.count > 1
     step.has_op |= body.has_op
+    step.is_inexact |= body.is_inexact
     step.has_redo |= body.has_redo
     step.has_swapped_bytes |= body.has_swapped_bytes
     return step
