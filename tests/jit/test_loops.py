@@ -129,6 +129,24 @@ def test_a_loop_to_a_tolerance_is_one_call_a_turn(compiles):
     assert wanted[1] - 3 <= int(times) <= wanted[1]
 
 
+def test_a_scalar_that_a_waiting_step_reads_costs_no_second_break(monkeypatch):
+    stretches, run = [], Stream.run
+    monkeypatch.setattr(Stream, "run", lambda *given: stretches.append(None) or run(*given))
+
+    def advance(u, remaining):
+        while remaining > 0:
+            dt = min(0.25 / np.abs(u).max(), remaining)
+            u = u + dt * (np.roll(u, 1, 0) - u)
+            remaining -= dt
+        return u
+
+    jitted = sk.jit(advance)
+    assert_same(jitted(PLATE, 8.0), advance(PLATE, 8.0))
+    del stretches[:]
+    jitted(PLATE, 8.0)
+    assert 25 < len(stretches) <= 34
+
+
 def test_slices_that_change_each_turn_compile_nothing(compiles):
     for rows in (20, 200):
         lower = np.tri(rows) + np.eye(rows)

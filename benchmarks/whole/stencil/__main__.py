@@ -2,50 +2,32 @@
 
 import argparse
 import sys
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import median
 
 from benchmarks.whole import reporting
-from benchmarks.whole.measuring import Job, installed, measure
+from benchmarks.whole.measuring import installed, measure
+from benchmarks.whole.stencil.compiling import seconds_to_compile
 from benchmarks.whole.stencil.programs import FIVE_POINT, SEVEN_POINT
 
 PACKAGE = "benchmarks.whole.stencil"
 
 
-def _compiling(side: int, counts: Sequence[int], repeats: int) -> bool:
-    """Print the time to compile at each count of steps, and return whether every run passed."""
-    with tempfile.TemporaryDirectory() as folder:
-        jobs = []
-        for index, steps in enumerate(counts):
-            job = Job(FIVE_POINT, {"n": side, "steps": steps}, PACKAGE, Path(folder, str(index)))
-            job.folder.mkdir()
-            job.run("numpy")
-            jobs.append(job)
-        # The counts take turns, so that a busy spell of the machine falls on all of them.
-        rounds = [[job.run("jit")["jit"] for job in jobs] for _ in range(repeats)]
-    titles = ["First call, s", "Later call, s", "To compile, s", "Least and most, s"]
-    print(reporting.heading([f"Steps at {side}²", *titles]))
-    medians = []
-    for steps, timings in zip(counts, zip(*rounds, strict=True), strict=True):
-        cells = ["failed"] * len(titles)
-        if all(timings):
-            extra = [timing.first - timing.later for timing in timings]
-            medians.append(median(extra))
-            calls = median(each.first for each in timings), median(each.later for each in timings)
-            cells = [f"{seconds:.3g}" for seconds in (*calls, medians[-1])]
-            cells.append(f"{min(extra):.3g} to {max(extra):.3g}")
+def _compiling(side: int, counts: Sequence[int], repeats: int) -> None:
+    """Print the time to compile at each count of steps."""
+    # The counts take turns, so that a busy spell of the machine falls on all of them.
+    rounds = [[seconds_to_compile(side, steps) for steps in counts] for _ in range(repeats)]
+    print(reporting.heading([f"Steps at {side}²", "To compile, s", "Least and most, s"]))
+    columns = list(zip(*rounds, strict=True))
+    for steps, times in zip(counts, columns, strict=True):
+        cells = [f"{median(times):.3g}", f"{min(times):.3g} to {max(times):.3g}"]
         print(reporting.line([f"{steps:,}", *cells]))
-    if len(medians) < len(counts):
-        print(flush=True)
-        return False
+    ratio = median(columns[-1]) / median(columns[0])
     print(
-        f"\nCompiling {counts[-1]:,} steps takes {medians[-1] / medians[0]:.2f} times as long as"
-        f" {counts[0]:,}, by the medians of {repeats} processes.\n",
+        f"\nCompiling {counts[-1]:,} steps takes {ratio:.2f} times as long as {counts[0]:,}, by the"
+        f" medians of {repeats} processes.\n",
         flush=True,
     )
-    return True
 
 
 def _running(plane: Sequence[int], block: Sequence[int]) -> bool:
@@ -89,12 +71,9 @@ def main() -> int:
             help=f"the size of {program.name}",
         )
     options = parser.parse_args()
-    passed = True
     if options.only != "run":
-        passed &= _compiling(options.side, options.steps, options.repeats)
-    if options.only != "compile":
-        passed &= _running(options.plane, options.block)
-    return int(not passed)
+        _compiling(options.side, options.steps, options.repeats)
+    return int(options.only != "compile" and not _running(options.plane, options.block))
 
 
 if __name__ == "__main__":

@@ -73,7 +73,13 @@ class Breaks(Stream):
     def is_at_hand(self, elements: Elements) -> bool:
         """Whether its elements can be had with no break."""
         root = elements.base or elements
-        return not root.stretch.is_open and (self.is_loose or root.is_constant)
+        if root.stretch.is_open:
+            return self.has_scalar(elements)
+        return self.is_loose or root.is_constant
+
+    def has_scalar(self, elements: Elements) -> bool:
+        """Whether it is a scalar with a value. No step can change that, though one may read it."""
+        return self.is_loose and elements.form.is_scalar and elements.array is not None
 
     def has_varying(self, tensor: Lazy) -> bool:
         """Whether it is one of this tape's tensors, other than a constant."""

@@ -46,7 +46,8 @@ def are_same(numbers: Sequence[Any], others: Sequence[Any]) -> bool:
         return False
     if 0 not in numbers and tuple not in map(type, numbers):
         return True
-    return not any(map(differ, numbers, others))
+    pairs = zip(numbers, others, strict=True)
+    return not any(differ(x, y) for x, y in pairs if x is not y and (type(x) is tuple or not x))
 
 
 def differ(number: Any, other: Any) -> bool:

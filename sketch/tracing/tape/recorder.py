@@ -119,7 +119,7 @@ class Recorder(Sizes):
             if elements.tape is not self:
                 return self._apply_in_general(request.replacing(self._own_or_array))
             root = elements.base or elements
-            waits = waits or root.stretch.is_open
+            waits = waits or (root.stretch.is_open and not self.has_scalar(elements))
             if root.form.order is UNSURE and root.stretch is not self.draft:
                 # Such an array cannot be described as a turn's input.
                 self.close_turns()

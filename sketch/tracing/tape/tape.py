@@ -16,7 +16,7 @@ from sketch.tracing.tape.context import (
     current_tape,
     errstate,
 )
-from sketch.tracing.tape.elements import UNSURE, Elements
+from sketch.tracing.tape.elements import UNSURE
 from sketch.tracing.tape.lazy import LAZY, Lazy
 from sketch.tracing.tape.lowering import can_record
 from sketch.tracing.tape.numbers import EXACT_INTEGERS, TAKING_NUMBERS, with_blanks
@@ -69,6 +69,8 @@ class Tape(Recorder):
         elements, kind = tensor._elements, type(other)
         key: Any = None
         numbers: Sequence[Any] = ()
+        if kind in BLANKS and elements.form.is_scalar and self.has_scalar(elements):
+            return operation.of(elements.array, other)
         if (draft := elements.stretch) is self.draft:
             if kind in LAZY:
                 if other._elements.stretch is draft:
@@ -85,8 +87,6 @@ class Tape(Recorder):
                         if step.length >= self._cut_from or step.trifles >= MOST_TRIFLES:
                             self._cut_if_long(step)
                         return result
-        elif kind in BLANKS and self.is_loose and not draft.is_open and _has_scalar(elements):
-            return operation.of(elements.array, other)
         parent, function = self.draft.step, operation.function
         arguments = (other, tensor) if operation.is_reflected else (tensor, other)
         result = self.apply(function, arguments, None, tensor if function in IN_PLACE else None)
@@ -149,7 +149,3 @@ def _key_of_subscript(index: int, subscript: Any) -> tuple[Any, ...] | None:
         else:
             return None
     return tuple(key)
-
-
-def _has_scalar(elements: Elements) -> bool:
-    return elements.form.is_scalar and elements.array is not None
