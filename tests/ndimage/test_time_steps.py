@@ -1,5 +1,7 @@
 """How assignments, rolls and stacks of planes become passes, and how many turns share the cache."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -170,3 +172,17 @@ def test_turns_that_share_the_cache_keep_their_bits(step, monkeypatch):
     function, x = repeated(step, 41), image((150, 300), "float64")
     assert inlined_turns(step, 300, 41) == 3
     assert_array_equal(strict_jit(function, threads=2)(x), function(x))
+
+
+def test_rings_are_asked_for_their_rows_from_the_top_down():
+    """In any other order, a chain of them makes its first rows exponentially often."""
+
+    def steps(u):
+        for _ in range(4):
+            u[1:-1, 1:-1] = u[2:, 1:-1] + u[1:-1, 2:] + u[:-2, 1:-1]
+        return u
+
+    source = sk.jit(steps).workload(np.zeros((1100, 1100))).source
+    makers = re.findall(r"(?ms)^static void \w+_make\(.*?^}", source)
+    asked = [re.findall(r"_ring_row\(t, y( [-+] \d)?\)", each) for each in makers]
+    assert [each[:3] for each in asked if each] == [[" - 1", "", " + 1"]] * 3
