@@ -1,18 +1,19 @@
-"""Calls the function itself, on copies, where an earlier call gained nothing from its tape."""
+"""Calls the function itself, where an earlier call gained nothing from its tape."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from numpy import ndarray
 
 from sketch.tracing.arguments import Call
 from sketch.tracing.looping.reach import Reach
+from sketch.tracing.running import Run
 from sketch.tracing.signatures import without_floats
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.context import current_tape
-from sketch.tracing.tape.tape import Tape
 
 # In microseconds, what any call on a tape costs.
 _COST_OF_A_RUN = 50
@@ -20,37 +21,51 @@ _MOST_OBJECTS, _REMEMBERED = 2000, 256
 # Other data may take the function another way, so from this call on, each whose number is a power
 # of two is on a tape again.
 _FIRST_RETRY = 16
+# With `inplace`, an argument of up to this many bytes is saved even if it has not been written yet.
+_SMALL_BYTES = 1 << 20
+
+
+@dataclass
+class _Bypassed:
+    """The calls that share a signature but for its floats."""
+
+    # With `inplace`, the places among their arrays of those to put back if the function raises.
+    saved: list[int]
+    count: int = 1
 
 
 class Bypass:
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        # By the hash of a signature without its floats, how many such calls there have been.
-        self.counts: dict[int, int] = {}
+    def __init__(self, function: Callable[..., Any], inplace: bool) -> None:
+        self._function, self._inplace = function, inplace
+        # By the hash of a signature without its floats.
+        self.known: dict[int, _Bypassed] = {}
         self._latest = 0, 0
 
-    def note(
-        self, tape: Tape, call: Call, arrays: Sequence[Any], signature: Hashable, is_spare: bool
-    ) -> bool:
+    def note(self, run: Run, signature: Hashable, is_spare: bool) -> bool:
         """A call on a tape has ended. Returns whether later ones are to bypass that.
 
         The tape `is_spare` if the function itself would have given the same bits no later.
         """
+        call, arrays = run.call, run.arrays
         key, given = hash(without_floats(signature, *call)), [*call[0], *call[1].values()]
         others = [each for each in given if type(each) is not ndarray]
         if not is_spare or len(given) - len(others) != len(arrays):
-            self.counts.pop(key, None)
+            self.known.pop(key, None)
             return False
-        if key not in self.counts:
-            copying = costs.COPIED_BYTE * sum(each.nbytes for each in arrays)
-            if copying > _COST_OF_A_RUN - tape.costs.gain:
+        if key not in self.known:
+            saved = [
+                n for n, x in enumerate(arrays) if n in run.written or x.nbytes <= _SMALL_BYTES
+            ]
+            copied = [arrays[n] for n in saved] if self._inplace else arrays
+            copying = costs.COPIED_BYTE * sum(each.nbytes for each in copied)
+            if copying > _COST_OF_A_RUN - run.tape.costs.gain:
                 return False
             reach = Reach(_MOST_OBJECTS).of([self._function, *others])
             if reach.needs_hooks or reach.tensors or reach.rewritten:
                 return False
-            if len(self.counts) >= _REMEMBERED:
-                self.counts.clear()
-            self.counts[key] = 1
+            if len(self.known) >= _REMEMBERED:
+                self.known.clear()
+            self.known[key] = _Bypassed(saved)
         return True
 
     def has_other_floats(self, call: Call, signature: Hashable) -> bool:
@@ -59,16 +74,24 @@ class Bypass:
         self._latest = hash(without_floats(signature, *call)), hash(signature)
         return earlier[0] == self._latest[0] and earlier != self._latest
 
-    def serves(self, call: Call, signature: Hashable) -> bool:
-        if (count := self.counts.get(key := hash(without_floats(signature, *call)))) is None:
-            return False
-        self.counts[key] = count = count + 1
-        return count < _FIRST_RETRY or count.bit_count() > 1
+    def serving(self, call: Call, signature: Hashable) -> _Bypassed | None:
+        if (known := self.known.get(hash(without_floats(signature, *call)))) is None:
+            return None
+        known.count += 1
+        return known if known.count < _FIRST_RETRY or known.count.bit_count() > 1 else None
 
-    def __call__(self, call: Call) -> Any:
+    def __call__(self, call: Call, arrays: Sequence[Any], known: _Bypassed) -> Any:
         if (outer := current_tape.get()) is not None:
             outer.before_write(self)
             outer.effects.note("it calls a jit function that runs at each call")
-        arguments = [x.copy() if type(x) is ndarray else x for x in call[0]]
-        keywords = {name: x.copy() if type(x) is ndarray else x for name, x in call[1].items()}
-        return self._function(*arguments, **keywords)
+        if not self._inplace:
+            arguments = [x.copy() if type(x) is ndarray else x for x in call[0]]
+            keywords = {name: x.copy() if type(x) is ndarray else x for name, x in call[1].items()}
+            return self._function(*arguments, **keywords)
+        saved = [(arrays[n], arrays[n].copy()) for n in known.saved if arrays[n].flags.writeable]
+        try:
+            return self._function(*call[0], **call[1])
+        except BaseException:
+            for array, copy in saved:
+                array[...] = copy
+            raise

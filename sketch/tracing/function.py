@@ -93,7 +93,7 @@ class JitFunction(Wrapper):
         self._entries = entries = Entries(subject, self._cache_size, budget, options, self.dynamic)
         self._current = entries.current
         self._compiler = Compiler(Tree(), profile, entries.graphs, budget, entries.lock)
-        self._bypass = Bypass(function)
+        self._bypass = Bypass(function, self._inplace)
         # Whether the last call left no entry, and whether any has not been one graph.
         self._has_just_passed = self.has_broken = False
         self._has_been_called = False
@@ -210,8 +210,9 @@ class JitFunction(Wrapper):
 
     def _call_in_general(self, call: Call, arrays: list[Any], signature: Hashable, out: Any) -> Any:
         if _PLAIN.issuperset(map(type, arrays)):
-            if self._bypass.counts and out is None and self._bypass.serves(call, signature):
-                return self._bypass(call)
+            may_bypass = self._bypass.known and out is None
+            if may_bypass and (known := self._bypass.serving(call, signature)):
+                return self._bypass(call, arrays, known)
         else:
             outer, tensors = current_tape.get(), [each for each in arrays if type(each) in LAZY]
             if outer is not None and out is None and any(map(outer.has_varying, tensors)):
@@ -285,9 +286,9 @@ class JitFunction(Wrapper):
             if outer is not None and (entry is None or entry.doubt):
                 outer.effects.note("it calls a jit function that runs at each call")
             result, is_spare = self._result_of(run, entry, signature, out)
-        may_bypass = self._settings["layout"] is None and not (self._inplace or self._strict)
+        may_bypass = self._settings["layout"] is None and not self._strict
         if is_spare is not None and may_bypass and not is_disabled:
-            is_bypassed = self._bypass.note(tape, call, arrays, signature, is_spare)
+            is_bypassed = self._bypass.note(run, signature, is_spare)
             if journal is not None:
                 journal.is_bypassed = is_bypassed
         return result

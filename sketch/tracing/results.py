@@ -101,8 +101,8 @@ def _check_argument(
 
 def write_back(
     arguments: Sequence[Argument], arrays: Sequence[Any], captured: Sequence[Any]
-) -> None:
-    """Writes what the function changed in its copies into the caller's `arrays`."""
+) -> list[int]:
+    """Writes the function's changes to its copies into the caller's `arrays`, and says to which."""
     names, changed = [each.name for each in arguments], {}
     for index, (each, array) in enumerate(zip(arguments, arrays, strict=True)):
         # Foreign code that was given the copy may have written to it.
@@ -115,6 +115,7 @@ def write_back(
             changed[index] = new
     for index, new in changed.items():
         _write(arrays[index], new)
+    return list(changed)
 
 
 def _write(place: Any, array: Any) -> None:

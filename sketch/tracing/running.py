@@ -85,7 +85,7 @@ class Run:
     """One call, for a `with` that ends its tape. `arrays` are those of `call`, converted."""
 
     def __init__(self, subject: Subject, tape: Tape, call: Call, arrays: Sequence[Any]) -> None:
-        self.subject, self.tape, self.call, self._arrays = subject, tape, call, arrays
+        self.subject, self.tape, self.call, self.arrays = subject, tape, call, arrays
         # The processor time that the function took, once it has returned.
         self.seconds = 0.0
         self._has_returned = False
@@ -93,6 +93,8 @@ class Run:
         self._ending: Ending | None = None
         # With `inplace`, the arguments, which the caller goes on holding.
         self._kept: list[Argument] = []
+        # The places among those of the ones that the function has changed.
+        self.written: list[int] = []
         # An argument that is no tensor, in words.
         self._plain: str | None = None
 
@@ -135,12 +137,12 @@ class Run:
             tape.flush("a tensor outlives the call", is_final=True)
 
     def again(self, tape: Tape) -> Run:
-        return Run(self.subject, tape, self.call, self._arrays)
+        return Run(self.subject, tape, self.call, self.arrays)
 
     def execute(self, replacements: Mapping[int | str, Any] | None = None) -> None:
         """`replacements` take the place of arguments, by position or keyword."""
         tape, subject = self.tape, self.subject
-        arguments = Arguments(self.call, self._arrays, subject.parameters, self._argument)
+        arguments = Arguments(self.call, self.arrays, subject.parameters, self._argument)
         for key, value in (replacements or {}).items():
             holder: Any = arguments.keywords if isinstance(key, str) else arguments.positional
             holder[key] = value
@@ -158,6 +160,7 @@ class Run:
             end_loops(tape)
         self.seconds, self._has_returned = time.thread_time() - start, True
         self._kept = arguments.arrays if subject.inplace else []
+        self.written = [place for place, each in enumerate(self._kept) if each.is_changed]
         if tape.failure is not None:
             tape.fail(tape.failure)
 
@@ -217,7 +220,7 @@ class Run:
         """Returns the trace of a call that has an `ending`, unless NumPy has to give its result."""
         assert self._ending is not None
         try:
-            return self._ending.trace(self.tape.lowering(), with_infos(self.call, self._arrays))
+            return self._ending.trace(self.tape.lowering(), with_infos(self.call, self.arrays))
         except ValidationError:
             if self.tape.is_strict:
                 raise
@@ -249,12 +252,14 @@ class Run:
         tape = self.tape
         tape.flush("the function returns", is_final=True)
         tape.is_loose, tape.is_strict = True, False
-        returned = {}
+        returned, copies = {}, {}
         if self._kept:
-            results.write_back(self._kept, self._arrays, captured)
-        for each, array in zip(self._kept, self._arrays, strict=False):
+            self.written = results.write_back(self._kept, self.arrays, captured)
+        for each, array in zip(self._kept, self.arrays, strict=False):
             if each.root is not None:
                 returned[id(each.root)] = each.given
+                # A loop that was left to NumPy has had the copy itself, which `copies` keeps alive.
+                copies[id(each.root.array)] = each.root.array, each.given
                 if not is_on_device(array):
                     # From here on it is the caller's array, wherever the function has left it.
                     each.root.array, each.root.loan = array, None
@@ -264,10 +269,15 @@ class Run:
             is_given = id(elements) in returned
             return returned[id(elements)] if is_given else elements.tape.array_if_known(tensor)
 
-        result = Walk(delivered).replaced(self._result)
+        result = self._result
+        parts = result if type(result) is tuple else (result,)
+        if any(id(each) in copies for each in parts):
+            given = [copies.get(id(each), (None, each))[1] for each in parts]
+            result = tuple(given) if type(result) is tuple else given[0]
+        result = Walk(delivered).replaced(result)
         if out is not None:
             return results.copied_into(out, result)
-        resident = next(filter(is_on_device, self._arrays), None)
+        resident = next(filter(is_on_device, self.arrays), None)
         return result if resident is None else results.on_device_of(resident, result)
 
 

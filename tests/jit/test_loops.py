@@ -147,6 +147,21 @@ def test_a_scalar_that_a_waiting_step_reads_costs_no_second_break(monkeypatch):
     assert 25 < len(stretches) <= 34
 
 
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_selection_from_an_input_has_kernels_only_for_its_mask(writes):
+    def ring_means(data, radius):
+        means = []
+        for ring in range(20):
+            if writes:
+                data += 1
+            means.append(data[(ring / 20 <= radius) & (radius < (ring + 1) / 20)].mean())
+        return means, data
+
+    jitted = sk.jit(ring_means)
+    assert_same(jitted(PLATE.T, PLATE), ring_means(PLATE.T.copy(), PLATE))
+    assert ("writes: bool[400, 400]\n" in jitted.explain(PLATE.T, PLATE)) != writes
+
+
 def test_slices_that_change_each_turn_compile_nothing(compiles):
     for rows in (20, 200):
         lower = np.tri(rows) + np.eye(rows)
@@ -170,6 +185,26 @@ def test_a_loop_over_elements_is_left_to_numpy_and_then_the_function_is_too(comp
     report = jitted.explain(x)
     assert "the loop's steps are too small" in report
     assert "later calls like it are the function itself" in report
+
+
+def test_in_place_the_function_itself_leaves_the_arrays_as_they_were_if_it_raises():
+    def accumulate(x, steps):
+        for i in range(1, len(x)):
+            if x[i - 1] < 1e9:
+                x[i] += x[i - 1] + steps[int(x[0])]
+        return x
+
+    (jitted, runs), steps = counting(accumulate, inplace=True), np.ones(2)
+    for _ in range(3):
+        x = np.zeros(3000)
+        assert jitted(x, steps) is x
+        assert_same(x, np.arange(3000.0))
+    assert len(runs) == 1
+    x = np.zeros(3000)
+    x[-1], steps = np.inf, np.array([-np.inf, 0])
+    with np.errstate(invalid="raise"), pytest.raises(FloatingPointError):
+        jitted(x, steps)
+    assert not x[:-1].any()
 
 
 def test_a_loop_that_is_left_to_numpy_does_not_write_the_callers_array():
@@ -277,7 +312,7 @@ def test_a_handler_gets_a_ctrl_c_inside_the_loop_with_its_variables_in_step(size
     monkeypatch.setattr(visits, "MOST_WORK_AHEAD", 1 << 27)
     jitted, u = sk.jit(until_stopped), np.zeros(size)
     assert jitted(u, 2000)[0][0] == 2000
-    jitted._bypass.counts.clear()
+    jitted._bypass.known.clear()
     with alarms(raising(KeyboardInterrupt, after=5)):
         u, turn = jitted(u, 10**12)
     assert 0 < u.min() == u.max() < 10**9

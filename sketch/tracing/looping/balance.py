@@ -102,7 +102,9 @@ class Balance:
         price = COST_OF_PLAIN + costs.COPIED_BYTE * sum(x.nbytes for x in tape.loans.arrays)
         if not tape.is_loose and (has_folded or not tape.runs_again):
             in_numpy = costs.saving(repeat.body.work, repeat.body.length) if repeat else 0
-            price += _LOSS_FOR_LATER_CALLS + in_numpy * (self._total or turns)
+            # What the loops around it and before it have lost comes out of the same allowance.
+            left = _LOSS_FOR_LATER_CALLS + min(self._gain + self.loss, 0)
+            price += max(left + in_numpy * (self._total or turns), 0)
         return bool(-self._change * self._halves_left >= price)
 
 

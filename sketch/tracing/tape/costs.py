@@ -13,6 +13,8 @@ from sketch.tracing.tape.steps import Step
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
 # line; a break; the end of a turn; a call that is followed; and one instruction's share of hooks.
 STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 4.0, 80.0, 6.0, 40.0, 25.0, 2.0, 0.03
+# And what a part's step costs beyond that, since it takes the general way.
+PART = 20.0
 # And what NumPy would spend on an element of work, and on a step; and a copy on a byte.
 _ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0003, 0.6, 0.0002
 
@@ -34,7 +36,9 @@ _LOOP_SHARE = 8
 # The steps of a long run that does not fold take this many times their estimate to compile, since
 # they make ever more kernels.
 UNFOLDED = 10
-_COUNTED_STRETCHES, _NOTABLE_LOSS = 4096, 3000
+_COUNTED_STRETCHES = 4096
+# In microseconds.
+_NOTABLE_LOSS, _HEAVY_LOSS = 3000, 50_000
 _NOTHING_TO_FUSE = "there is nothing to fuse"
 TOO_MANY_STEPS = "recording its steps takes longer than kernels would save"
 # These objections hold however often the stretch comes.
@@ -115,6 +119,9 @@ class Costs:
                 return "its steps have not come before in this loop"
             if _SMALL_SHARE * work < self.work:
                 return "it is too small a share of the call to pay for compiling"
+        if not self.has_kernels and self.gain + saving(work) < -_HEAVY_LOSS:
+            # As long as no kernel runs, later calls need not record at all.
+            return "it would not make up for what recording has cost"
         if cost > self._allowance:
             return "it would take longer to compile than the call has run"
         self._allowance -= cost

@@ -115,7 +115,7 @@ class Journal:
             f"{_duration(total)} in all, after {_duration(self._compiling)} to validate and compile"
         )
         if self.is_bypassed:
-            ending += "\nNothing gained, so later calls like it are the function itself, on copies."
+            ending += "\nNothing gained, so later calls like it are the function itself."
         return "\n".join([*lines, ending] if self.is_timed else lines)
 
     def _workloads(self) -> list[Workload]:

@@ -59,6 +59,8 @@ class _Output(NamedTuple):
     # For `x[mask]`, how many axes follow the mask, which is the next output.
     trailing: int | None = None
     picked: tuple[int, ...] = ()
+    # The position of the input that `x` is, which the workload then need not return.
+    picked_from: int | None = None
     # The position of the input whose strides it has to keep.
     written: int | None = None
 
@@ -155,9 +157,14 @@ class Stretch:
     def _add_output(self, lowering: Lowering, index: int) -> _Output:
         value, sketch = lowering.values[index], lowering.sketch
         if isinstance(value, Selection):
-            sketch.output(value.elements)
+            node = value.elements._value.node
+            unchanged = ((at, n) for at, n in enumerate(self._inputs) if n not in self._written)
+            same = (at for at, n in unchanged if lowering.values[n]._value.node is node)
+            position = None if self.last.has_swapped_bytes else next(same, None)
+            if position is None:
+                sketch.output(value.elements)
             sketch.output(value.mask)
-            return _Output(trailing=value.trailing, picked=value.picked)
+            return _Output(trailing=value.trailing, picked=value.picked, picked_from=position)
         is_unsure = value._is_order_unsure or value._memory.has_twins
         if (is_unsure and not self.is_final) or self._keeps_byte_order:
             raise ValidationError("only NumPy knows how its result would lie in memory")
@@ -181,7 +188,8 @@ class Stretch:
         return [self._value(each, remaining, inputs) for each in outputs]
 
     def _value(self, output: _Output, results: Any, inputs: list[Any]) -> Any:
-        array = next(results)
+        position = output.picked_from
+        array = next(results) if position is None else np.ascontiguousarray(inputs[position])
         if output.trailing is not None:
             mask = next(results)
             array = array[(slice(None),) * (array.ndim - mask.ndim - output.trailing) + (mask,)]
