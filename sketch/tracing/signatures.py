@@ -22,7 +22,7 @@ Path = tuple[Any, ...]
 
 SCALARS = (int, float, complex, str, type(None), np.generic)
 _DESCRIBED = (ndarray, Recordable, TensorInfo)
-_FLOATS = frozenset([float, np.float16, np.float32, np.float64])
+FLOATS = frozenset([float, np.float16, np.float32, np.float64])
 _NESTS = frozenset([tuple, list, dict, OrderedDict])
 _NEVER_ARRAYS = (*SCALARS, type, dict)
 _COMPARED_AS_TEXT = (complex, np.inexact, np.void)
@@ -143,18 +143,18 @@ def signature_of_call(
 def floats_of(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> dict[int | str, Any]:
     """Returns the arguments that are floats, by position or keyword."""
     given: list[tuple[Any, Any]] = [*enumerate(arguments), *keywords.items()]
-    return {key: x for key, x in given if type(x) in _FLOATS}
+    return {key: x for key, x in given if type(x) in FLOATS}
 
 
 def without_floats(signature: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """Returns what a call's signature shares with those of calls that pass other floats."""
     parts = list(signature)
     for place, argument in enumerate(arguments):
-        if type(argument) in _FLOATS:
+        if type(argument) in FLOATS:
             parts[place] = type(argument)
     if keywords:
         pairs = zip(parts[len(arguments) + 1][1:], keywords.values(), strict=True)
-        named = [(part[0], type(x)) if type(x) in _FLOATS else part for part, x in pairs]
+        named = [(part[0], type(x)) if type(x) in FLOATS else part for part, x in pairs]
         parts[len(arguments) + 1] = tuple(named)
     return tuple(parts)
 

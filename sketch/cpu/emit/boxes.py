@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu.emit.rows import Layout
-from sketch.cpu.emit.steps import FormulaPart, Gather, Place, formula_part, in_asking_order
+from sketch.cpu.emit.steps import FormulaPart, Gather, Place, formula_part, in_asking_order, row_of
 from sketch.cpu.filters.alike import Member, alike_parts, is_strided
 from sketch.cpu.filters.bands import Tap
-from sketch.cpu.filters.frame import Frame
 from sketch.cpu.filters.parts import Offset
 from sketch.cpu.schedule.reaches import PassSchedule
 from sketch.emit.expressions import type_name
@@ -53,14 +52,10 @@ def boxed_parts(each: PassSchedule, name: str, layout: Layout) -> tuple[Boxes, .
     frame = layout.frame
 
     def top_row(group: Sequence[Member]) -> Offset:
-        return min((_row_of(tap, frame) for tap in group[0].taps if tap.source.maker), default=())
+        return min((row_of(tap, frame) for tap in group[0].taps if tap.source.maker), default=())
 
     groups = sorted(alike_parts(each.made.parts, each.bands, frame), key=top_row)
     return tuple(_Table(x, layout.name(f"{name}_box", x[0].part), layout).boxes() for x in groups)
-
-
-def _row_of(tap: Tap, frame: Frame) -> Offset:
-    return tuple(tap.offset[axis] for axis in frame.rows)
 
 
 class _Table:
@@ -81,7 +76,7 @@ class _Table:
         stores = tuple(self._store(x) for x in part.owner.targets if isinstance(x, Access))
         order = in_asking_order(tap.source for tap in taps)
         alike = zip(*(each.taps for each in self._group), strict=True)
-        asked = sorted(alike, key=lambda x: (order.index(x[0].source), _row_of(x[0], self._frame)))
+        asked = sorted(alike, key=lambda x: (order.index(x[0].source), row_of(x[0], self._frame)))
         places = {x[0]: self._place(x) for x in asked}
         gathers = [Gather(x.name, x.type, tuple(x.rows.values())) for x in self._asked]
         values = np.ascontiguousarray(np.array(list(self._columns.values()), np.int64).T)

@@ -11,8 +11,8 @@ from sketch.cpu import machine
 from sketch.cpu.emit.addressing import Address
 from sketch.cpu.emit.rows import Layout, Rows
 from sketch.cpu.filters.bands import Band, QuickSum, Tap, Weight
-from sketch.cpu.filters.frame import shifted
-from sketch.cpu.filters.parts import Part, Source
+from sketch.cpu.filters.frame import Frame, shifted
+from sketch.cpu.filters.parts import Offset, Part, Source
 from sketch.cpu.filters.sums import WHERE_EQUAL
 from sketch.cpu.schedule.holes import Position
 from sketch.cpu.schedule.reaches import Fetch
@@ -76,9 +76,9 @@ def whole_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart
     frame, places, gathers = layout.frame, dict[Tap, Place](), []
     for source in in_asking_order(tap.source for tap in band.taps):
         rows, taps = layout.source(source), [tap for tap in band.taps if tap.source is source]
-        lines = sorted({tuple(tap.offset[axis] for axis in frame.rows) for tap in taps})
+        lines = sorted({row_of(tap, frame) for tap in taps})
         for tap in taps:
-            line = lines.index(tuple(tap.offset[axis] for axis in frame.rows))
+            line = lines.index(row_of(tap, frame))
             places[tap] = Place(f"{rows.name}[{line}]", tap.offset[frame.x])
         last, run = len(frame.rows) - 1, 0
         at = [[variable(n) + d for n, d in zip(frame.names, line, strict=True)] for line in lines]
@@ -87,6 +87,11 @@ def whole_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart
         middles = tuple(layout.source(source.middle).row(x) for x in at) if source.middle else ()
         gathers.append(Gather(rows.name, rows.type, tuple(map(rows.row, at)), middles, run))
     return formula_part(part, band, name, layout, gathers, places)
+
+
+def row_of(tap: Tap, frame: Frame) -> Offset:
+    """Returns its offsets on the axes of rows, which is what it asks a ring for."""
+    return tuple(tap.offset[axis] for axis in frame.rows)
 
 
 def in_asking_order(sources: Iterable[Source]) -> list[Source]:

@@ -24,9 +24,7 @@ from sketch.tracing.strides import strides_of
 from sketch.tracing.tape.eager import DEEPEST_VIEW
 from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of
-from sketch.tracing.tape.steps import Constant, Input, Refusal, is_keyed
-
-_BOUNDS = frozenset([int, type(None)])
+from sketch.tracing.tape.steps import BOUNDS, Constant, Input, Refusal, is_keyed
 
 
 class NoKernel(Exception):
@@ -77,7 +75,7 @@ class Operands:
         if is_keyed(value):
             return value
         if kind is slice:
-            if _BOUNDS.issuperset(map(type, (value.start, value.stop, value.step))):
+            if BOUNDS.issuperset(map(type, (value.start, value.stop, value.step))):
                 return value
             return slice(*map(_bound, (value.start, value.stop, value.step)))
         if kind is dict:

@@ -16,6 +16,7 @@ import numpy as np
 
 from sketch.ir.graph import Array, DType
 from sketch.ops.application import shared_constant
+from sketch.tracing.signatures import FLOATS
 from sketch.tracing.strides import Strides
 from sketch.tracing.tape.calls import Call
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
@@ -27,11 +28,11 @@ _STEP_BYTES = 1500
 _KEYED_BYTES = 4096
 # In a key, each of these says what the next item is.
 _VALUE, _FLOAT, _OTHER = object(), object(), object()
-_BOUNDS = frozenset([int, type(None)])
-_FLOATS = frozenset([float, np.float16, np.float32, np.float64])
+# The types of a plain slice's bounds.
+BOUNDS = frozenset([int, type(None)])
 _HASHED = frozenset(
     [bool, range, type, *(kind for x in KERNEL_TYPES for kind in (x.type, type(x)))]
-).difference(_FLOATS)
+).difference(FLOATS)
 # Milliseconds of compiling for each kind of step that a stretch has.
 _COST_OF_A_KIND = 15
 
@@ -40,7 +41,7 @@ class Blank:
     """Takes the place of a number of one class, in the key of a step that takes any alike."""
 
 
-BLANKS = {kind: Blank() for kind in (int, *_FLOATS)}
+BLANKS = {kind: Blank() for kind in (int, *FLOATS)}
 _PLAIN = frozenset([int, str, type(None), type(...), Blank])
 
 
@@ -312,12 +313,12 @@ def extend_key(key: list[Any], values: Iterable[Any], stretch: object, operands:
             key += _VALUE, each._elements.index
         elif kind in _PLAIN:
             key.append(each)
-        elif kind in _FLOATS:
+        elif kind in FLOATS:
             # The text tells 0.0 from -0.0, and matches one NaN with another.
             key += kind, _FLOAT, each if each == each and each else repr(each)
         elif kind is slice:
             start, stop, step = each.start, each.stop, each.step
-            if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
+            if type(start) not in BOUNDS or type(stop) not in BOUNDS or type(step) not in BOUNDS:
                 return False
             key += slice, start, stop, step
         elif kind is tuple or kind is list:
@@ -339,7 +340,7 @@ def extend_key(key: list[Any], values: Iterable[Any], stretch: object, operands:
 
 def is_keyed(value: object) -> bool:
     """Whether `extend_key` takes it as it is."""
-    return type(value) in _PLAIN or type(value) in _FLOATS or type(value) in _HASHED
+    return type(value) in _PLAIN or type(value) in FLOATS or type(value) in _HASHED
 
 
 def kind_of(key: tuple[Any, ...], operands: Iterable[Elements]) -> int:

@@ -23,9 +23,7 @@ from sketch.tracing.tape.numbers import EXACT_INTEGERS, TAKING_NUMBERS, with_bla
 from sketch.tracing.tape.recorder import MOST_TRIFLES, Recorder
 from sketch.tracing.tape.requests import Request, run_on_arrays
 from sketch.tracing.tape.sizes import BASIC_INDICES
-from sketch.tracing.tape.steps import BLANKS, Shortcut, Step, extend_key
-
-_BOUNDS = frozenset([int, type(None)])
+from sketch.tracing.tape.steps import BLANKS, BOUNDS, Shortcut, Step, extend_key
 
 
 class Tape(Recorder):
@@ -141,7 +139,7 @@ def _key_of_subscript(index: int, subscript: Any) -> tuple[Any, ...] | None:
     for item in subscript if type(subscript) is tuple else (subscript,):
         if (kind := type(item)) is slice:
             start, stop, step = item.start, item.stop, item.step
-            if type(start) not in _BOUNDS or type(stop) not in _BOUNDS or type(step) not in _BOUNDS:
+            if type(start) not in BOUNDS or type(stop) not in BOUNDS or type(step) not in BOUNDS:
                 return None
             key += start, stop, step
         elif kind in BASIC_INDICES:
