@@ -358,5 +358,5 @@ _rewriter = Rewriter(
         loop=changes.before_loop,
         made=changes.note_made,
     ),
-    LoopHooks(loop_hooks.entering, loop_hooks.turning, loop_hooks.leaving),
+    LoopHooks(loop_hooks.entering, loop_hooks.turning, loop_hooks.leaving, loop_hooks.replaying),
 )

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dis
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from types import CodeType
 
 from sketch.tracing.interception.assembler import LAST_IN_BLOCK, handlers_of, target_of
@@ -14,6 +14,12 @@ from sketch.tracing.interception.assembler import LAST_IN_BLOCK, handlers_of, ta
 # Code that names one of these may hold its frame's variables as a dict, which reading them changes.
 _REFLECTIVE = frozenset(["eval", "exec", "f_locals", "locals", "vars"])
 _SUSPENDING = ("SEND", "YIELD_VALUE")
+
+
+class Watchers(list[object]):
+    """A list that can be a constant of code, whose constants are hashed and compared."""
+
+    __hash__, __eq__ = object.__hash__, object.__eq__  # type: ignore[assignment]
 
 
 @dataclass(eq=False)
@@ -27,10 +33,18 @@ class Loop:
     exits: frozenset[int]
     # The variables that a turn may read before it assigns them, and the cells that it names.
     carried: tuple[str, ...]
+    # Those cells. And the other variables whose values matter where a turn starts, which are the
+    # carried ones and those that it leaves for the code after it.
+    cells: tuple[str, ...]
+    kept: tuple[str, ...]
     is_for: bool
     # Whether it is a `for` whose turns do not look at its variable.
     ignores_item: bool
     line: int
+    # Whether it may end before its items do.
+    may_break: bool
+    # The visits, in any thread, that want to hear of each turn of its plain copy.
+    watchers: Watchers = field(default_factory=Watchers)
 
 
 def loops_of(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> list[Loop]:
@@ -91,16 +105,20 @@ class _Flow:
         if any(name in cells for name, is_read in uses if not is_read):
             return None
         read = {name for name, is_read in uses if is_read}
-        carried = cells.union(name for name in read if self._is_carried(name, head, body))
+        carried = cells.union(name for name in read if self._is_live(name, head, body))
+        assigned = {name for name, is_read in uses if not is_read}
+        kept = {x for x in assigned if self._is_live(x, head, self._instructions)} | carried - cells
         is_for = own[head].opname == "FOR_ITER"
         item = next(_uses(self._instructions[self._following[head]]), None) if is_for else None
         ignores_item = item is not None and item[0] not in read
         exits = frozenset(x for offset in body for x in self._next[offset] if x not in body)
         lines = (x.positions.lineno for x in own.values() if x.positions and x.positions.lineno)
         line = min(lines, default=self._code.co_firstlineno)
-        return Loop(head, own, exits, tuple(sorted(carried)), is_for, ignores_item, line)
+        names = (tuple(sorted(each)) for each in (carried, cells, kept))
+        return Loop(head, own, exits, *names, is_for, ignores_item, line, len(exits) > is_for)
 
-    def _is_carried(self, name: str, head: int, body: set[int]) -> bool:
+    def _is_live(self, name: str, head: int, body: Container[int]) -> bool:
+        """Whether the instructions of `body` may read it, from `head` on, before assigning it."""
         seen, waiting = set[int](), [head]
         while waiting:
             if (offset := waiting.pop()) in seen or offset not in body:

@@ -17,17 +17,20 @@ from sketch.tracing.interception.emitter import Emitter
 from sketch.tracing.interception.flow import Loop, loops_of
 
 _JUMP_IF = "POP_JUMP_FORWARD_IF_" if sys.version_info < (3, 12) else "POP_JUMP_IF_"
+_POP = Instruction("POP_TOP")
+_TO_BOOL = [Instruction("TO_BOOL")] if "TO_BOOL" in dis.opmap else []
+LOAD_CELL = "LOAD_FAST" if sys.version_info >= (3, 13) else "LOAD_CLOSURE"
 # From 3.15, an index lies on the stack above a loop's iterator.
-_DEPTH_OF_ITERATOR = 2 if sys.version_info >= (3, 15) else 1
+DEPTH_OF_ITERATOR = 2 if sys.version_info >= (3, 15) else 1
 # FOR_ITER names the first of these as its target, and itself jumps past so many of them.
 _JUMPED_PAST = {(3, 11): 0, (3, 13): 2}.get(sys.version_info[:2], 1)
 
 
 class LoopHooks(NamedTuple):
-    """Each is given the `Loop`, and the first two also its iterator, or None if it has none.
+    """Each is given the `Loop`, and all but `leaving` its iterator, or None if it has none.
 
-    The last two return None, or else a value for each of the loop's carried variables, and then
-    whether to go on in the plain copy.
+    `turning` and `leaving` return None, or else a value for each of the loop's carried variables,
+    and then whether to go on in the plain copy.
     """
 
     entering: Callable[[Loop, Any], None]
@@ -35,6 +38,10 @@ class LoopHooks(NamedTuple):
     turning: Callable[[Loop, Any], Sequence[Any] | None]
     # The code has come to where the loop ends, though perhaps not from inside it.
     leaving: Callable[[Loop], Sequence[Any] | None]
+    # A turn of the plain copy may be about to start, and the loop has watchers. It is also given
+    # the loop's cells. It returns None, or else for each kept variable None or a tuple of its new
+    # value, and then whether to go back to the code with hooks.
+    replaying: Callable[..., Sequence[Any] | None]
 
 
 class LoopEditor(Emitter):
@@ -76,7 +83,7 @@ class LoopEditor(Emitter):
         return offset
 
     def _at_head(self, loop: Loop) -> list[Block]:
-        given = [self._load(loop), _DEPTH_OF_ITERATOR if loop.is_for else self._load(None)]
+        given = [self._load(loop), DEPTH_OF_ITERATOR if loop.is_for else self._load(None)]
         asking = self._calling(self._hooks.turning, given)
         return [
             Block(None, loop.head, self._telling(self._hooks.entering, *given)),
@@ -103,7 +110,42 @@ class LoopEditor(Emitter):
             assigning += Instruction(f"{_JUMP_IF}TRUE", target=plain), self._load(None)
         return [
             Block(None, origin, asking + assigning),
-            Block(unchanged, origin, [Instruction("POP_TOP")]),
+            Block(unchanged, origin, [_POP]),
+        ]
+
+    def _at_plain_head(self, loop: Loop) -> list[Block]:
+        """Lets a watcher replay turns. A loop with none pays only for testing an empty list."""
+        names, unchanged, plain = variables_of(self._code), object(), object()
+        cells = [Instruction(LOAD_CELL, names.index(name)) for name in loop.cells]
+        given = [self._load(loop), DEPTH_OF_ITERATOR if loop.is_for else self._load(None), *cells]
+        asking = [
+            self._load(loop.watchers),
+            *_TO_BOOL,
+            Instruction(f"{_JUMP_IF}FALSE", target=plain),
+            *self._calling(self._hooks.replaying, given),
+            Instruction("COPY", 1),
+            Instruction(f"{_JUMP_IF}NONE", target=unchanged),
+            Instruction("UNPACK_SEQUENCE", len(loop.kept) + 1),
+        ]
+        blocks = [Block((loop, loop.head), loop.head, asking)]
+        for name in loop.kept:
+            assigning = [
+                Instruction("COPY", 1),
+                Instruction(f"{_JUMP_IF}NONE", target=(left := object())),
+                Instruction("UNPACK_SEQUENCE", 1),
+                Instruction("STORE_FAST", names.index(name)),
+                self._load(None),
+            ]
+            blocks += [Block(None, loop.head, assigning), Block(left, loop.head, [_POP])]
+        leaving = [
+            Instruction(f"{_JUMP_IF}FALSE", target=plain),
+            Instruction("JUMP_BACKWARD_NO_INTERRUPT", target=("turn", loop.head)),
+        ]
+        return [
+            *blocks,
+            Block(None, loop.head, leaving),
+            Block(unchanged, loop.head, [_POP]),
+            Block(plain, loop.head, []),
         ]
 
     def _plain_copy(self, loop: Loop) -> list[Block]:
@@ -130,7 +172,9 @@ class LoopEditor(Emitter):
             if offset == loop.head:
                 # A signal's error at a jump back is put down to the instruction before its target.
                 blocks.append(Block(None, offset, [Instruction("NOP")], label_of))
-            blocks.append(Block((loop, offset), offset, [copy], label_of))
+                blocks += [each._replace(label_of=label_of) for each in self._at_plain_head(loop)]
+            own = None if offset == loop.head else (loop, offset)
+            blocks.append(Block(own, offset, [copy], label_of))
             following = self._following.get(offset)
             if following in loop.exits and original.opname not in LAST_IN_BLOCK:
                 blocks.append(leaving(following)._replace(label=None))

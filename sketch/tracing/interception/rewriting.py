@@ -26,7 +26,7 @@ from sketch.tracing.interception.assembler import (
     target_of,
 )
 from sketch.tracing.interception.emitter import Emitter
-from sketch.tracing.interception.loop_code import LoopEditor, LoopHooks, variables_of
+from sketch.tracing.interception.loop_code import LOAD_CELL, LoopEditor, LoopHooks, variables_of
 
 # Wrong bytecode can crash the interpreter, so only the versions that are tested are rewritten.
 IS_SUPPORTED = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
@@ -37,7 +37,7 @@ _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
 # These belong to the call that follows them, so nothing may come between.
 _CALL_PREFIXES = ("KW_NAMES", "PRECALL")
 _ASYNCHRONOUS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_OPERATORS = {
+OPERATORS = {
     "+": "add", "&": "and", "//": "floordiv", "<<": "lshift", "@": "matmul", "*": "mul", "%": "mod",
     "|": "or", "**": "pow", ">>": "rshift", "-": "sub", "/": "truediv", "^": "xor",
     "UNARY_NEGATIVE": "neg", "UNARY_INVERT": "invert",
@@ -173,10 +173,10 @@ class _Editor(Emitter):
                 return self._telling(hooks.change, 2) + itself
             case "BINARY_OP":
                 hook = hooks.updated if original.argrepr.endswith("=") else hooks.operand
-                spelling = self._load(_OPERATORS[original.argrepr.removesuffix("=")])
+                spelling = self._load(OPERATORS[original.argrepr.removesuffix("=")])
                 return self._asking(hook, 2, 2, 1, spelling) + itself
             case "UNARY_NEGATIVE" | "UNARY_INVERT":
-                return self._asking(hooks.operand, 1, 1, 1, self._load(_OPERATORS[name])) + itself
+                return self._asking(hooks.operand, 1, 1, 1, self._load(OPERATORS[name])) + itself
             case "IS_OP":
                 return self._asking(hooks.identity, 2, 2, 1) + itself
             case "STORE_ATTR":
@@ -186,7 +186,7 @@ class _Editor(Emitter):
             case "STORE_GLOBAL" | "DELETE_GLOBAL":
                 return self._telling(hooks.global_name, self._load(original.argval)) + itself
             case "STORE_DEREF" | "DELETE_DEREF" if original.argval in self._code.co_freevars:
-                cell = Instruction("LOAD_FAST" if _IS_NULL_ABOVE else "LOAD_CLOSURE", argument)
+                cell = Instruction(LOAD_CELL, argument)
                 return self._telling(hooks.change, cell) + itself
             case "LOAD_ATTR" | "LOAD_METHOD" if (
                 original.argval in METHODS_OF_TENSORS or not _loads_method(original)

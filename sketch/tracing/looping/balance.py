@@ -23,6 +23,11 @@ COST_OF_PLAIN, _FIRST_LOSS, _LATER_LOSS, _LOSS_FOR_LATER_CALLS = 100, 500, 30, 1
 _PATIENCE, _FEWEST_TURNS = 0.02, 32
 # It may lose this share while new steps are most of its cost, since those may yet come again.
 _PATIENCE_WITH_NEW = 0.08
+# Turns are better replayed if recording takes this share of their time in NumPy, or that share if
+# they have no break and so can be a loop in C. From the third share, the tape gains little.
+_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.3
+# Starting to replay costs a few turns in NumPy, which has to be made up several times over.
+_TURNS_TO_FOLLOW = 16
 
 
 class Balance:
@@ -43,6 +48,7 @@ class Balance:
         self._tape, self._loop, self._total = tape, loop, total
         account = tape.costs
         self._before = account.work, account.spent, account.spent_on_new
+        self._work_before = _work_with_waiting(tape)
 
     def count_hooks(self, turns: int) -> None:
         count = (turns - self._counted) * len(self._loop.instructions)
@@ -107,6 +113,28 @@ class Balance:
             price += max(left + in_numpy * (self._total or turns), 0)
         return bool(-self._change * self._halves_left >= price)
 
+    def per_turn(self, turns: int) -> tuple[float, float]:
+        """Returns the microseconds of a turn's recorded steps in NumPy, and of its recording."""
+        self.count_hooks(turns)
+        account, (_, spent, spent_on_new) = self._tape.costs, self._before
+        surplus = (account.spent_on_new - spent_on_new) * (1 - costs.STEP / costs.NEW_STEP)
+        work = _work_with_waiting(self._tape) - self._work_before
+        return costs.saving(work) / turns, (account.spent - spent - surplus) / turns
+
+    def gains_by_replay(self, turns: int, has_break: bool, is_compiled: bool) -> bool:
+        """Whether to give up a tape that gains, since replayed turns would not be recorded at all.
+
+        It `is_compiled` if an earlier run of the loop in this call was replayed.
+        """
+        in_numpy, recording = self.per_turn(turns)
+        if not in_numpy or recording < (_RECORDING if has_break else _RECORDING_FOLDED) * in_numpy:
+            return False
+        price = 0 if is_compiled else costs.BEFORE_REPLAY + _TURNS_TO_FOLLOW * in_numpy
+        if self._total is not None and not self._loop.may_break:
+            return recording * (self._total - turns) >= price + COST_OF_PLAIN
+        # It may end at any turn, so it has to have lost as much already, unless it gains little.
+        return recording >= _HEAVY_RECORDING * in_numpy or recording * turns >= 2 * price
+
 
 def _drafts(tape: Any) -> list[Draft]:
     drafts = [tape.draft]
@@ -115,9 +143,17 @@ def _drafts(tape: Any) -> list[Draft]:
     return drafts
 
 
+def _work_with_waiting(tape: Any) -> int:
+    drafts = _drafts(tape)
+    repeats = (each.repeat for each in drafts if each.repeat is not None)
+    waiting = sum(x.step.work for x in drafts) + sum(x.count * x.body.work for x in repeats)
+    return int(tape.costs.work + waiting)
+
+
 def _gain_with_waiting(tape: Any) -> float:
     """Returns the call's gain, with that of the steps that wait and are likely to be compiled."""
-    gain = tape.costs.gain
+    replayers = (each.replayer for each in tape.histories.values())
+    gain = tape.costs.gain + sum(each.forgone for each in replayers if not each.has_given_up)
     for draft in _drafts(tape):
         if not tape.is_loose or draft.outer is not None:
             gain += costs.saving(draft.step.work)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from sys import getrefcount
 from types import FrameType
@@ -14,14 +15,13 @@ from sketch.tracing.looping.reach import Reach, names_in
 from sketch.tracing.tape.effects import Walk
 from sketch.tracing.tape.lazy import LAZY, Lazy
 
-_REASON = "the loop's steps are too small, or change too much, to gain from kernels"
-
 
 class Plain:
     """A loop that runs without hooks. No tensor and no code with hooks may be in its reach."""
 
-    def __init__(self, tape: Any, loop: Loop, frame: FrameType) -> None:
-        self._tape, self._loop = tape, loop
+    def __init__(self, tape: Any, loop: Loop, frame: FrameType, reason: Callable[[], str]) -> None:
+        """`reason` says afterwards why NumPy has run its turns."""
+        self._tape, self._loop, self._reason = tape, loop, reason
         self._scope, self._line = frame.f_globals, (frame.f_code.co_filename, loop.line)
         # The tensors whose arrays it was given.
         self.lent: list[Lazy] = []
@@ -63,7 +63,7 @@ class Plain:
         for function in reach.rewritten:
             self._undoing.callback(setattr, function, "__code__", function.__code__)
             function.__code__ = original_of(function.__code__)
-        self._undoing.enter_context(tape.timed("NumPy", _REASON, (self._line,)))
+        self._undoing.enter_context(tape.timed("NumPy", self._reason, (self._line,)))
         return True
 
     def _array_of(self, tensor: Lazy) -> Any:

@@ -15,17 +15,20 @@ from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import Lazy, LazyArray
 
 
+def values_of(frame: FrameType, names: Iterable[str]) -> dict[str, Any]:
+    """Returns those of a frame's variables that have values."""
+    variables = frame.f_locals
+    found = {name: variables[name] for name in names if name in variables}
+    # Up to Python 3.12 it is a copy that the frame keeps, which would keep tensors alive.
+    if type(variables) is dict:
+        variables.clear()
+    return found
+
+
 def carried_values(frame: FrameType, loop: Loop) -> list[Any] | None:
     """Returns their values in order, or None while one of them has none."""
-    variables = frame.f_locals
-    try:
-        return [variables[name] for name in loop.carried]
-    except KeyError:
-        return None
-    finally:
-        # Up to Python 3.12 it is a copy that the frame keeps, which would keep tensors alive.
-        if type(variables) is dict:
-            variables.clear()
+    values = list(values_of(frame, loop.carried).values())
+    return values if len(values) == len(loop.carried) else None
 
 
 def adopt(tape: Any, values: list[Any], lent: Iterable[Lazy] = ()) -> bool:

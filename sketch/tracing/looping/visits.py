@@ -14,7 +14,10 @@ from sketch.tracing.looping.lengths import RANGE_ITERATOR, length_of
 from sketch.tracing.looping.plain import Plain
 from sketch.tracing.looping.skipping import LONGEST_TABLE, Proof, Skipper
 from sketch.tracing.looping.variables import adopt, carried_values
-from sketch.tracing.tape.context import is_inside_handler
+from sketch.tracing.looping.watching import Watcher
+from sketch.tracing.replay.computing import MOST_ITEMS
+from sketch.tracing.replay.replayer import Replayer
+from sketch.tracing.tape.context import errstate_traps, is_inside_handler
 from sketch.tracing.tape.costs import MOST_WORK_AHEAD
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import SMALL
@@ -33,14 +36,17 @@ _LEAST_BATCH = 32
 # Before a loop is left to NumPy, this many objects may be searched for tensors, and one more for
 # each microsecond that it has lost.
 _FEWEST_OBJECTS = 1000
+# Steps on small arrays take about this many times as long with hooks as they do without.
+_DEARER_THAN_NUMPY = 4
 
 
 class _History:
     """What a call has learnt of a loop, for when it enters that again."""
 
-    def __init__(self) -> None:
-        self.proof = Proof()
-        self.was_plain = False
+    def __init__(self, tape: Any, loop: Loop) -> None:
+        self.proof, self.replayer = Proof(), Replayer(tape, loop)
+        # Whether it was left to NumPy, and whether that was only for the sake of replaying it.
+        self.was_plain = self.is_optional = False
 
 
 class Visit:
@@ -50,6 +56,7 @@ class Visit:
     _draft: Draft | None = None
     _skipper: Skipper | None = None
     plain: Plain | None = None
+    watcher: Watcher | None = None
     # In a row: the turns that had a break, and those that were not like the one before.
     _broken = _misses = 0
     # How many of the latter had come earlier, and whether any turn was like the one before.
@@ -68,6 +75,10 @@ class Visit:
         self._may_skip = loop.ignores_item and self._range is not None
         most = _MOST_STRAIGHT_IF_SKIPPED if self._may_skip else MOST_STRAIGHT
         self._folds = (total is None or total > most) and _may_fold(tape)
+        # A replayed turn has every loop inside it written out.
+        self._may_replay = self._folds and not tape.is_strict
+        for outer in tape.visits if total is None or total > MOST_ITEMS else ():
+            outer._may_replay = False
         self._balance = Balance(tape, loop, total)
         self.next_look = 0 if self._folds else self._balance.next_weighing
         self._was = tape.small, tape.expects_repeats
@@ -87,9 +98,11 @@ class Visit:
         self._end_plain()
 
     def _end_plain(self) -> None:
+        if self.watcher is not None:
+            self.watcher.end()
         if self.plain is not None:
             self.plain.end()
-            self.plain = None
+        self.plain = self.watcher = None
 
     def _close_turn(self) -> None:
         while self._draft is not None and self._draft.is_open:
@@ -99,26 +112,46 @@ class Visit:
     @property
     def _history(self) -> _History:
         history: _History | None = self._tape.histories.get(self.loop)
-        return history or self._tape.histories.setdefault(self.loop, _History())
+        return history or self._tape.histories.setdefault(
+            self.loop, _History(self._tape, self.loop)
+        )
 
     def look(self, iterator: Any, frame: FrameType) -> Sequence[Any] | None:
         """A turn has ended, or the first is about to start. Returns what the hook does."""
         tape, values = self._tape, None
-        # A handler may have led back from the plain copy.
-        self._end_plain()
+        if self.plain is not None:
+            return self._back_from_plain(frame)
         if self.turns == 0:
-            values = self._begin(frame)
+            values = self._begin(iterator, frame)
         elif self._folds:
             self._after_turn(iterator, frame)
         if self.turns >= self._balance.next_weighing:
             tape.expects_repeats = True
             values = self._weigh(iterator, frame)
+        elif self.turns == 1 and self._gains_by_replay():
+            # It comes this early so that the tape compiles nothing in vain.
+            values = self._leave_tape(iterator, frame, is_optional=True)
         self._breaks = tape.breaks
-        self.next_look = 0 if self._folds else self._balance.next_weighing
+        self.next_look = 0 if self._folds or self.plain else self._balance.next_weighing
         return values
 
-    def _begin(self, frame: FrameType) -> Sequence[Any] | None:
-        tape, values = self._tape, None
+    def _back_from_plain(self, frame: FrameType) -> Sequence[Any] | None:
+        """A handler has led back from the plain copy, or else its watcher has."""
+        assert self.plain is not None
+        lent, errors = self.plain.lent, [self.watcher and self.watcher.error]
+        self._end_plain()
+        if errors[0]:
+            # Taken out of the list, since its traceback leads back to this frame.
+            raise errors.pop()  # type: ignore[misc]
+        values = carried_values(frame, self.loop)
+        return (*values, False) if values and adopt(self._tape, values, lent) else None
+
+    def _begin(self, iterator: Any, frame: FrameType) -> Sequence[Any] | None:
+        tape, values, history = self._tape, None, self._history
+        if history.replayer.is_worth_resuming(self.total) and self._can_replay():
+            values = self._leave_tape(iterator, frame, history.is_optional)
+            if values is not None:
+                return values
         if not (tape.is_loose or tape.inputs or tape.is_strict):
             tape.flush("all its arrays are its own")
         if not tape.is_strict:
@@ -219,16 +252,45 @@ class Visit:
             self._draft = tape.open_turn() if was_folding else None
         history, repeat = self._history, self._repeat
         has_folded = self._has_repeated or bool(self._bodies)
-        if not balance.is_losing(history.was_plain, has_folded, repeat):
-            return None
+        if balance.is_losing(history.was_plain, has_folded, repeat):
+            return self._leave_tape(iterator, frame, is_optional=False)
+        return self._leave_tape(iterator, frame, True) if self._gains_by_replay() else None
+
+    def _can_replay(self) -> bool:
+        if not self._may_replay or self._history.replayer.has_given_up:
+            return False
+        return not (self._tape.wants_warnings or errstate_traps())
+
+    def _gains_by_replay(self) -> bool:
+        """A call with no break is better off as one workload, and so is a loop that is skipped."""
+        has_break = self._tape.breaks != self._breaks
+        if not (self._tape.is_loose and (has_break or not self._skipper) and self._can_replay()):
+            return False
+        is_compiled = bool(self._history.replayer.schedules)
+        return self._balance.gains_by_replay(self.turns, has_break, is_compiled)
+
+    def _leave_tape(
+        self, iterator: Any, frame: FrameType, is_optional: bool
+    ) -> Sequence[Any] | None:
+        """Goes on in the plain copy. If that `is_optional`, it comes back unless it is replayed."""
+        tape, history, replayer = self._tape, self._history, self._history.replayer
         if (values := carried_values(frame, self.loop)) is None:
             return None
+        if not replayer.has_followed and self.turns:
+            in_numpy, recording = self._balance.per_turn(self.turns)
+            replayer.turn_time = in_numpy + recording / _DEARER_THAN_NUMPY
         self._close_turn()
         tape.costs.spent += COST_OF_PLAIN
-        plain = Plain(tape, self.loop, frame)
-        if is_plain := plain.begin(values, iterator, most=_FEWEST_OBJECTS + balance.loss):
-            self.plain, history.was_plain = plain, True
-        return (*values, is_plain)
+        plain = Plain(tape, self.loop, frame, replayer.why_numpy)
+        most = _FEWEST_OBJECTS + max(self._balance.loss, _FEWEST_OBJECTS * is_optional)
+        if not plain.begin(values, iterator, most):
+            self._may_replay &= not is_optional
+            return (*values, False)
+        self.plain, history.is_optional = plain, is_optional
+        history.was_plain |= not is_optional
+        if self._can_replay():
+            self.watcher = Watcher(self.loop, replayer, iterator, is_optional)
+        return (*values, True)
 
 
 def _batch_of(repeat: Repeat) -> int:

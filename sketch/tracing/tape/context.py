@@ -47,15 +47,18 @@ def is_inside_handler(outermost: FrameType | None) -> bool:
     """Whether any frame that was entered after `outermost` is inside a `try` or a `with`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not outermost:
-        if not is_own_frame(frame) and _is_handled(frame.f_code, frame.f_lasti):
+        if not is_own_frame(frame) and handler_at(frame.f_code, frame.f_lasti) is not None:
             return True
         frame = frame.f_back
     return False
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_handled(code: CodeType, offset: int) -> bool:
-    """Python adds handlers to generators and comprehensions, which only pass an error on."""
+def handler_at(code: CodeType, offset: int) -> int | None:
+    """Returns the offset of the handler of the `try` or the `with` that an instruction is in.
+
+    Python adds handlers to generators and comprehensions, which only pass an error on.
+    """
     handlers = handlers_of(code)
     for _ in handlers:
         handler = next((each for each in handlers if each.start <= offset < each.end), None)
@@ -63,8 +66,8 @@ def _is_handled(code: CodeType, offset: int) -> bool:
             break
         offset = handler.target
         if code.co_code[offset] == dis.opmap["PUSH_EXC_INFO"]:
-            return True
-    return False
+            return offset
+    return None
 
 
 def users_line() -> tuple[str, int]:

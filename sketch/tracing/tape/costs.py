@@ -6,7 +6,7 @@ never by the clock or by what is compiled already.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from sketch.tracing.tape.steps import Step
 
@@ -37,6 +37,8 @@ _LOOP_SHARE = 8
 # they make ever more kernels.
 UNFOLDED = 10
 _COUNTED_STRETCHES = 4096
+# In microseconds, how long NumPy has run a loop's turns, or is sure to, before they are replayed.
+BEFORE_REPLAY = 25_000.0
 # In microseconds.
 _NOTABLE_LOSS, _HEAVY_LOSS = 3000, 50_000
 _NOTHING_TO_FUSE = "there is nothing to fuse"
@@ -89,6 +91,13 @@ class Costs:
     def is_lost_on(self, last: Step) -> bool:
         """Whether recording a first stretch's loops has taken longer than NumPy would have."""
         return last.has_loop and not last.has_op and self.gain + saving(last.work) < -_NOTABLE_LOSS
+
+    def grants(self, stretches: Sequence[Step], forgone: float) -> bool:
+        """Whether a route's stretches may be compiled, once its loop has `forgone` such a time."""
+        cost = sum(each.cost + _COST_OF_A_STRETCH for each in stretches)
+        is_granted = cost <= self._allowance + forgone / 1000
+        self._allowance -= cost * is_granted
+        return is_granted
 
     def objection(
         self, last: Step, digest: int, variant: Hashable, stored: int, must_repeat: bool

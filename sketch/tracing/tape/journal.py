@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,17 +52,18 @@ class Journal:
     def piece(
         self,
         runner: str,
-        reason: str,
+        reason: str | Callable[[], str],
         lines: tuple[Line, ...] | None = None,
         workload: Workload | None = None,
     ) -> Iterator[None]:
-        """Times a piece. Without `lines`, it is at the present one."""
+        """Times a piece. Without `lines`, it is at the present one. A reason may come last."""
         lines = (users_line(),) if lines is None else lines
         start, timed = time.perf_counter(), self._timed
         try:
             yield
         finally:
             seconds = time.perf_counter() - start - (self._timed - timed)
+            reason = reason if isinstance(reason, str) else reason()
             new = Piece(lines, runner, reason, workload)
             piece = self._pieces.setdefault((lines, runner, reason, id(workload)), new)
             piece.count, piece.seconds = piece.count + 1, piece.seconds + seconds

@@ -195,7 +195,7 @@ class _Array(Lazy):
             array: Iterable[Any] = tape.expose(self, "a loop over an array")
             return iter(array)
         # In a list, so that a loop that is left to NumPy can put the array in its place.
-        return map(functools.partial(_row, [self]), range(shape[0]))
+        return map(functools.partial(row_of, [self]), range(shape[0]))
 
     def __getitem__(self, key: Any) -> Any:
         elements = self._elements
@@ -220,7 +220,7 @@ class _Array(Lazy):
         self._become(resized)
 
 
-def _row(holder: list[Any], index: int) -> Any:
+def row_of(holder: list[Any], index: int) -> Any:
     return holder[0][index]
 
 

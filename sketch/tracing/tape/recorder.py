@@ -70,7 +70,7 @@ class Recorder(Sizes):
         # Whether it has begun a loop whose turns may have effects, which no step may wait past.
         self.has_unseen_effects = False
         # Whether the function has asked to hear of warnings, which kernels do not give.
-        self._wants_warnings = False
+        self.wants_warnings = False
         # An `np.errstate` that is known not to trap. For one graph, the caller's does not count.
         self._quiet_state = errstate() if is_one_graph else None
         # The kind of step that a long stretch was last cut after, and the length that may be long.
@@ -183,7 +183,7 @@ class Recorder(Sizes):
         if self.is_disabled:
             return "SKETCH_DISABLE_JIT is set"
         if (state := errstate()) is not self._quiet_state:
-            if not (self._wants_warnings or errstate_traps()):
+            if not (self.wants_warnings or errstate_traps()):
                 self._quiet_state = state
             elif step.may_trap:
                 reason = "np.errstate or a filter of warnings asks for floating-point errors"
@@ -203,7 +203,7 @@ class Recorder(Sizes):
             self.progress.close()
 
     def listen_for_warnings(self) -> None:
-        self._wants_warnings, self._quiet_state = True, None
+        self.wants_warnings, self._quiet_state = True, None
 
     def _cut_if_long(self, step: Step) -> None:
         """Ends a long stretch. In a loop each cut follows the same step, so stretches repeat."""

@@ -110,14 +110,20 @@ class Sizes(Breaks):
         """Returns the shape and the value of a new array that a loop need never store."""
         if not self.expects_repeats or self.is_strict:
             return None
-        try:
-            shape, dtype = _shape_and_type(*request.arguments, **(request.keywords or {}))
-        except TypeError:
-            return None
-        is_plain = all(type(each) is int for each in shape) and dtype in KERNEL_TYPES
-        if not is_plain or min(shape, default=0) < 1 or math.prod(shape) < self.small:
-            return None
-        return shape, dtype.type(FILLS[request.function])
+        filling = filling_of(request.function, request.arguments, request.keywords or {})
+        return filling if filling and math.prod(filling[0]) >= self.small else None
+
+
+def filling_of(function: Any, arguments: Any, keywords: Any) -> tuple[Shape, Any] | None:
+    """Returns the arguments of `np.full` for a call of one of the `FILLS`, if a kernel takes it."""
+    try:
+        shape, dtype = _shape_and_type(*arguments, **keywords)
+    except TypeError:
+        return None
+    is_plain = all(type(each) is int for each in shape) and dtype in KERNEL_TYPES
+    if not is_plain or min(shape, default=0) < 1:
+        return None
+    return shape, dtype.type(FILLS[function])
 
 
 def is_spreading(request: Request) -> bool:

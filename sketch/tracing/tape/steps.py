@@ -22,8 +22,8 @@ from sketch.tracing.tape.calls import Call
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray
 
-# An estimate of the Python objects behind a step.
-_STEP_BYTES = 1500
+# Estimates of the Python objects behind a step, and behind a route's schedule.
+_STEP_BYTES, _ROUTE_BYTES = 1500, 100_000
 # An array of fewer bytes has them in its step's key.
 _KEYED_BYTES = 4096
 # In a key, each of these says what the next item is.
@@ -247,6 +247,12 @@ class Tree:
         self.first, self.later, self.turn = Step(), Step(digest=1), Step(digest=2)
         self.nbytes = self._largest = 0
         self._blocks: set[int] = set()
+        # The schedules of the routes that replayed loops have taken.
+        self.routes: dict[Hashable, Any] = {}
+
+    def keep_route(self, key: Hashable, schedule: Any) -> None:
+        self.nbytes += _ROUTE_BYTES * (key not in self.routes)
+        self.routes[key] = schedule
 
     def add(self, parent: Step, key: Hashable, child: Step | Shortcut | Refusal) -> Any:
         self.nbytes += _STEP_BYTES
@@ -267,7 +273,7 @@ class Tree:
         """Starts again. Steps refer to each other, so their links are cut to free them at once."""
         waiting: list[Any] = [self.first, self.later, self.turn]
         self.first, self.later, self.turn = Step(), Step(digest=1), Step(digest=2)
-        self.nbytes, self._largest, self._blocks = 0, 0, set()
+        self.nbytes, self._largest, self._blocks, self.routes = 0, 0, set(), {}
         while waiting:
             if isinstance(step := waiting.pop(), Step):
                 children, step.children, step.endings = step.children, {}, {}

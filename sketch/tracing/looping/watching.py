@@ -1,0 +1,77 @@
+"""Watches the turns of a loop's plain copy, and has them replayed once that pays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from sketch.tracing.interception.flow import Loop
+from sketch.tracing.looping.lengths import length_of
+from sketch.tracing.looping.variables import values_of
+from sketch.tracing.replay.replayer import Replayer
+from sketch.tracing.tape.context import errstate
+
+
+class Watcher:
+    """One run of a plain copy. If it `is_optional`, the tape would be better than NumPy alone."""
+
+    def __init__(self, loop: Loop, replayer: Replayer, iterator: Any, is_optional: bool) -> None:
+        self._loop, self._replayer, self._is_optional = loop, replayer, is_optional
+        self._errstate = errstate()
+        # What interrupted a replay. It is raised once the loop's variables are up to date.
+        self.error: BaseException | None = None
+        self.has_ended = False
+        # The turns that are sure to come.
+        self._left = 0 if loop.may_break else length_of(iterator) or 0
+        loop.watchers.append(self)
+
+    def end(self) -> None:
+        if not self.has_ended:
+            self.has_ended = True
+            self._loop.watchers.remove(self)
+
+    @property
+    def _is_due(self) -> bool:
+        """Whether the next turn is to be followed, if no route holds for it."""
+        replayer = self._replayer
+        if replayer.schedules:
+            return replayer.forgone >= replayer.threshold
+        # It is best to learn at once whether the loop has to go back to the tape.
+        if self._is_optional and not replayer.has_followed:
+            return True
+        return replayer.forgone + self._left * replayer.turn_time / 2 >= replayer.threshold
+
+    def turn(self, iterator: Any, cells: Sequence[Any], frame: FrameType) -> Sequence[Any] | None:
+        """A turn may be about to start. Returns what the hook does."""
+        replayer, loop = self._replayer, self._loop
+        if errstate() is not self._errstate:
+            replayer.give_up("it changes how floating-point errors are treated")
+        if not (replayer.schedules or replayer.has_given_up or self._is_due):
+            self._left -= self._left > 0
+            return replayer.note_miss()
+        variables = values_of(frame, loop.kept) | dict(zip(loop.cells, cells, strict=True))
+        try:
+            with np.errstate(all="ignore"):
+                self._replay(variables, iterator, frame)
+            return self._assignments(variables)
+        except BaseException as error:
+            self.error = error
+            replayer.settle()
+            return self._assignments(variables)
+
+    def _replay(self, variables: dict[str, Any], iterator: Any, frame: FrameType) -> None:
+        replayer = self._replayer
+        if replayer.schedules:
+            replayer.replay(variables, iterator)
+        if self._is_due and replayer.follow(frame, variables, iterator):
+            replayer.replay(variables, iterator)
+        replayer.note_miss()
+
+    def _assignments(self, variables: dict[str, Any]) -> Sequence[Any]:
+        goes_back = self.error is not None or (self._replayer.has_given_up and self._is_optional)
+        if self._replayer.has_given_up:
+            self.end()
+        return (*[(variables[x],) if x in variables else None for x in self._loop.kept], goes_back)

@@ -1,0 +1,45 @@
+"""Reads ahead in a loop's iterator without moving it, since a replayed turn may not hold."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from numpy import ndarray
+
+from sketch.tracing.replay.routes import NoRoute
+from sketch.tracing.tape.lazy import row_of
+
+_OVER_SEQUENCES = frozenset(
+    type(each) for each in (iter(range(0)), iter([]), iter(()), reversed([]))
+)
+_OVER_ITERATORS = (enumerate, zip)
+# Python has one class for the iterators of all objects that only have items.
+_OVER_ITEMS = (type(iter(ndarray(0))), reversed)
+
+
+def twin_of(iterator: Any, arrays: list[Any]) -> Iterator[Any]:
+    """Returns a new iterator over the items that are left, and adds the arrays that it reads."""
+    kind = type(iterator)
+    if kind not in _OVER_SEQUENCES and kind not in (map, *_OVER_ITEMS, *_OVER_ITERATORS):
+        raise NoRoute("its iterator cannot be read ahead")
+    maker, given, *state = iterator.__reduce__()
+    if kind is map:
+        function, *inner = given
+        is_rows = type(function) is functools.partial and function.func is row_of
+        if not is_rows or type(rows := function.args[0][0]) is not ndarray:
+            raise NoRoute("its iterator cannot be read ahead")
+        arrays.append(rows)
+        return map(function, twin_of(*inner, arrays))
+    if kind in _OVER_ITERATORS:
+        given = [each if type(each) is int else twin_of(each, arrays) for each in given]
+    elif kind in _OVER_ITEMS:
+        if type(given[0]) not in (ndarray, tuple):
+            raise NoRoute("its iterator cannot be read ahead")
+        arrays += given if type(given[0]) is ndarray else ()
+    twin: Any = maker(*given)
+    # A strict zip may raise, which is for the loop itself to do.
+    if state and state[0] is not None and kind is not zip:
+        twin.__setstate__(*state)
+    return iter(twin)
