@@ -264,7 +264,7 @@ def replaying(has_kernels=True):
         mock.patch.object(costs, "FIRST_ALLOWANCE", 1e9),
         mock.patch.object(balance.Balance, "gains_by_replay", lambda *_: True),
         mock.patch.object(scheduling, "_CALL", -1e3 if has_kernels else 1e9),
-        mock.patch.object(scheduling, "_LINE", -1.0),
+        mock.patch.object(scheduling, "_LINE", 0),
         mock.patch.object(replayer, "_LEAST_GAIN", 0),
     ):
         yield

@@ -114,7 +114,7 @@ class _Flow:
         exits = frozenset(x for offset in body for x in self._next[offset] if x not in body)
         lines = (x.positions.lineno for x in own.values() if x.positions and x.positions.lineno)
         line = min(lines, default=self._code.co_firstlineno)
-        names = (tuple(sorted(each)) for each in (carried, cells, kept))
+        names = tuple(sorted(carried)), tuple(sorted(cells)), tuple(sorted(kept))
         return Loop(head, own, exits, *names, is_for, ignores_item, line, len(exits) > is_for)
 
     def _is_live(self, name: str, head: int, body: Container[int]) -> bool:

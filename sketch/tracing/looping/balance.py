@@ -25,9 +25,11 @@ _PATIENCE, _FEWEST_TURNS = 0.02, 32
 _PATIENCE_WITH_NEW = 0.08
 # Turns are better replayed if recording takes this share of their time in NumPy, or that share if
 # they have no break and so can be a loop in C. From the third share, the tape gains little.
-_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.3
+_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.2
 # Starting to replay costs a few turns in NumPy, which has to be made up several times over.
 _TURNS_TO_FOLLOW = 16
+# In microseconds, what a call with no break may lose to recording a loop that could be replayed.
+_LOSS_OF_A_FIRST_CALL = 200_000
 
 
 class Balance:
@@ -131,7 +133,12 @@ class Balance:
             return False
         price = 0 if is_compiled else costs.BEFORE_REPLAY + _TURNS_TO_FOLLOW * in_numpy
         if self._total is not None and not self._loop.may_break:
+            if not self._tape.is_loose:
+                # Later calls may skip the function, which is worth a first one that is no slower.
+                price += _LOSS_OF_A_FIRST_CALL + in_numpy * (self._total - turns) / 2
             return recording * (self._total - turns) >= price + COST_OF_PLAIN
+        if not self._tape.is_loose:
+            return False
         # It may end at any turn, so it has to have lost as much already, unless it gains little.
         return recording >= _HEAVY_RECORDING * in_numpy or recording * turns >= 2 * price
 

@@ -262,9 +262,9 @@ class Visit:
         return not (self._tape.wants_warnings or errstate_traps())
 
     def _gains_by_replay(self) -> bool:
-        """A call with no break is better off as one workload, and so is a loop that is skipped."""
+        """A loop whose turns may yet be skipped is better off on the tape."""
         has_break = self._tape.breaks != self._breaks
-        if not (self._tape.is_loose and (has_break or not self._skipper) and self._can_replay()):
+        if (self._skipper and not has_break) or not self._can_replay():
             return False
         is_compiled = bool(self._history.replayer.schedules)
         return self._balance.gains_by_replay(self.turns, has_break, is_compiled)

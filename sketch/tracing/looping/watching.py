@@ -35,14 +35,7 @@ class Watcher:
 
     @property
     def _is_due(self) -> bool:
-        """Whether the next turn is to be followed, if no route holds for it."""
-        replayer = self._replayer
-        if replayer.schedules:
-            return replayer.forgone >= replayer.threshold
-        # It is best to learn at once whether the loop has to go back to the tape.
-        if self._is_optional and not replayer.has_followed:
-            return True
-        return replayer.forgone + self._left * replayer.turn_time / 2 >= replayer.threshold
+        return self._replayer.is_due(self._left, self._is_optional)
 
     def turn(self, iterator: Any, cells: Sequence[Any], frame: FrameType) -> Sequence[Any] | None:
         """A turn may be about to start. Returns what the hook does."""
@@ -50,8 +43,8 @@ class Watcher:
         if errstate() is not self._errstate:
             replayer.give_up("it changes how floating-point errors are treated")
         if not (replayer.schedules or replayer.has_given_up or self._is_due):
-            self._left -= self._left > 0
-            return replayer.note_miss()
+            self._note_miss()
+            return None
         variables = values_of(frame, loop.kept) | dict(zip(loop.cells, cells, strict=True))
         try:
             with np.errstate(all="ignore"):
@@ -65,10 +58,14 @@ class Watcher:
     def _replay(self, variables: dict[str, Any], iterator: Any, frame: FrameType) -> None:
         replayer = self._replayer
         if replayer.schedules:
-            replayer.replay(variables, iterator)
-        if self._is_due and replayer.follow(frame, variables, iterator):
-            replayer.replay(variables, iterator)
-        replayer.note_miss()
+            self._left = max(self._left - replayer.replay(variables, iterator), 0)
+        if self._is_due and replayer.follow(frame, variables, iterator, self._left):
+            self._left = max(self._left - replayer.replay(variables, iterator), 0)
+        self._note_miss()
+
+    def _note_miss(self) -> None:
+        self._left -= self._left > 0
+        self._replayer.note_miss()
 
     def _assignments(self, variables: dict[str, Any]) -> Sequence[Any]:
         goes_back = self.error is not None or (self._replayer.has_given_up and self._is_optional)

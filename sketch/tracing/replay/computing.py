@@ -11,7 +11,13 @@ from numpy import ndarray
 
 from sketch.tracing.replay.memory import Undo, owner_of
 from sketch.tracing.replay.routes import Computation, NoRoute, Register, mapped, rebuilt
-from sketch.tracing.replay.samples import SCALARS, Sample, Samples, as_argument, is_constant
+from sketch.tracing.replay.samples import (
+    SCALARS,
+    Sample,
+    Samples,
+    is_constant,
+    register_or_constant,
+)
 from sketch.tracing.tape.calls import name_of, target_of
 from sketch.tracing.tape.journal import Line
 from sketch.tracing.tape.lowering import can_record
@@ -41,8 +47,15 @@ class Computing(Samples):
             raise NoRoute("a turn has too many steps")
         call = tuple(arguments), dict(keywords or {})
         samples: list[Sample] = []
-        mapped(call, lambda each: samples.append(each) if type(each) is Sample else None)
-        computation = Computation(function, *as_argument(call), self.line, is_draw=is_draw)
+
+        def argument(held: Any) -> Any:
+            if type(held) is Sample:
+                samples.append(held)
+            return register_or_constant(held)
+
+        positional, named = mapped(call[0], argument), mapped(call[1], argument) if keywords else {}
+        operands = tuple([each.register for each in samples])
+        computation = Computation(function, positional, named, self.line, operands, is_draw=is_draw)
         arrays = [each for each in samples if each.register.form is not None]
         target = target_of(function, *call) if arrays else None
         if target is not None:
@@ -82,20 +95,20 @@ class Computing(Samples):
     def _result(
         self, value: Any, computation: Computation, arrays: Sequence[Sample], results: list[Any]
     ) -> Sample:
-        name = name_of(computation.function)
         if type(value) in SCALARS:
             return self.sample(value)
+        function = computation.function
         if type(value) is not ndarray:
-            raise NoRoute(f"{name} gives a {name_of(type(value))}")
+            raise NoRoute(f"{name_of(function)} gives a {name_of(type(value))}")
         sample = self.sample(value)
         owner = owner_of(value)
         if parents := [each for each in arrays if owner_of(each.value) is owner]:
             _require_view(computation, arrays)
             sample.register.parent, sample.register.recipe = parents[0].register, computation
         elif not owner.flags.owndata or not value.flags.writeable:
-            raise NoRoute(f"{name} gives an array whose memory is not its own")
+            raise NoRoute(f"{name_of(function)} gives an array whose memory is not its own")
         elif sum(type(each) is ndarray and owner_of(each) is owner for each in results) > 1:
-            raise NoRoute(f"{name} gives arrays that share memory")
+            raise NoRoute(f"{name_of(function)} gives arrays that share memory")
         return sample
 
     def check_memory(self) -> None:
@@ -139,5 +152,4 @@ def _result_of(function: Any, call: Any, arrays: Sequence[Sample], target: Any) 
         if target is not None or all(x.flags.writeable for x in results if type(x) is ndarray):
             return result
     # A view has to be one of the array itself, which may be written later.
-    arguments, keywords = mapped(call, _value_of)
-    return function(*arguments, **keywords)
+    return function(*mapped(call[0], _value_of), **(call[1] and mapped(call[1], _value_of)))

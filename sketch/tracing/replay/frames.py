@@ -345,7 +345,8 @@ def _store_item(frame: Frame, instruction: dis.Instruction) -> None:
 @_handles("BINARY_OP")
 def _binary_operator(frame: Frame, instruction: dis.Instruction) -> None:
     if (sign := instruction.argrepr) == "[]":
-        return _load_item(frame, instruction)
+        frame.stack.append(frame.follower.item(*frame.pop(2)))
+        return
     name, operands = OPERATORS[sign.removesuffix("=")], frame.pop(2)
     if sign.endswith("="):
         frame.stack.append(frame.follower.update(name, *operands))

@@ -31,15 +31,15 @@ def twin_of(iterator: Any, arrays: list[Any]) -> Iterator[Any]:
         if not is_rows or type(rows := function.args[0][0]) is not ndarray:
             raise NoRoute("its iterator cannot be read ahead")
         arrays.append(rows)
-        return map(function, twin_of(*inner, arrays))
+        return map(function, twin_of(inner[0], arrays))
     if kind in _OVER_ITERATORS:
         given = [each if type(each) is int else twin_of(each, arrays) for each in given]
     elif kind in _OVER_ITEMS:
         if type(given[0]) not in (ndarray, tuple):
             raise NoRoute("its iterator cannot be read ahead")
         arrays += given if type(given[0]) is ndarray else ()
-    twin: Any = maker(*given)
+    twin: Iterator[Any] = maker(*given)
     # A strict zip may raise, which is for the loop itself to do.
     if state and state[0] is not None and kind is not zip:
-        twin.__setstate__(*state)
-    return iter(twin)
+        twin.__setstate__(*state)  # type: ignore[attr-defined]
+    return twin

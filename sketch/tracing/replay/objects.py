@@ -13,11 +13,20 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.tracing.replay.computing import MOST_ITEMS, Computing
-from sketch.tracing.replay.routes import Effect, NoRoute, mapped, parts_of, rebuilt
+from sketch.tracing.replay.routes import (
+    Effect,
+    NoRoute,
+    Register,
+    key_of,
+    mapped,
+    parts_of,
+    rebuilt,
+)
 from sketch.tracing.replay.samples import (
     NUMBERS,
     SCALARS,
     Sample,
+    as_argument,
     dotted,
     is_constant,
     is_instance,
@@ -228,7 +237,9 @@ class Objects(Computing):
     def set_item(self, holder: Any, key: Any, value: Any) -> None:
         kind = kind_of(holder)
         if kind is ndarray:
-            self.compute(operator.setitem, self.operands([holder, key, value]))
+            arguments = self.operands([holder, key, value])
+            if not (holder.value.flags.writeable and _is_own_part(*as_argument(arguments))):
+                self.compute(operator.setitem, arguments)
         elif kind not in (list, dict) or (kind is list and kind_of(key) is not int):
             raise NoRoute(f"it stores into a {name_of(kind)}")
         elif type(holder) is not Sample:
@@ -330,6 +341,14 @@ class Objects(Computing):
         held = self.compute(bool, [held]) if kind is ndarray else held
         self.check("{0}" if held.value else "not {0}", held)
         return bool(held.value)
+
+
+def _is_own_part(array: Register, key: Any, value: Any) -> bool:
+    """Whether `array[key] = value` changes nothing, as at the end of `array[key] += 1`."""
+    recipe = value.recipe if type(value) is Register else None
+    if recipe is None or recipe.function is not operator.getitem:
+        return False
+    return key_of(recipe.arguments) == key_of((array, key))
 
 
 def _is_container(kind: type) -> bool:

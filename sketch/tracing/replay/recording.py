@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sketch.tensor_info import MAX_RANK
-from sketch.tracing.replay.routes import Computation, Register, mapped, registers_in
+from sketch.tracing.replay.routes import Computation, Register, mapped
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, class_of
@@ -59,11 +59,11 @@ class StretchRecorder:
             return False
         if not all(map(_has_kernel_type, computation.results)):
             return False
-        for each in registers_in((computation.arguments, computation.keywords)):
-            is_number = each.kind in (float, int) and each in computation.arguments
-            if (each.form or each in varying) and not (_has_kernel_type(each) or is_number):
-                return False
-        return True
+        # One of Python's numbers that varies can only be passed if it is an argument on its own.
+        alone = [x for x in computation.arguments if type(x) is Register and x.kind in (float, int)]
+        passed = [each for each in computation.operands if each.form or each in varying]
+        others = [each for each in passed if not _has_kernel_type(each)]
+        return others == [each for each in alone if each in varying]
 
     def add(self, computation: Computation, varying: Set[Register]) -> None:
         self._step(computation, varying)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
@@ -14,8 +15,8 @@ from sketch.tracing.replay.callees import Follower
 from sketch.tracing.replay.frames import Frame
 from sketch.tracing.replay.iterators import twin_of
 from sketch.tracing.replay.memory import Contents, Undo, owner_of
-from sketch.tracing.replay.routes import NoRoute, Register, Route
-from sketch.tracing.replay.scheduling import Launch, Schedule, scheduled, time_in_numpy
+from sketch.tracing.replay.routes import Computation, NoRoute, Register, Route, Signature
+from sketch.tracing.replay.scheduling import Findings, Launch, Schedule, scheduled, time_in_numpy
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.numbers import is_ordinary
 
@@ -25,9 +26,12 @@ _FOLLOWED_OPERATION = 12
 _COST_OF_RESUMING = 300
 # A route has to save this share of a turn's time.
 _LEAST_GAIN = 0.15
-_MOST_ROUTES, _MOST_FRUITLESS = 6, 12
+_MOST_ROUTES, _MOST_MISSES, _HURRY = 6, 16, 4
+# So many turns in a row may be followed in vain: before any is replayed, and ever.
+_FRUITLESS_AT_FIRST, _MOST_FRUITLESS = 6, 12
 # Kernels may have written this many arrays for each that a turn writes before they are copied back.
 _KEPT_FOR_EACH = 3
+_UNLIKE = "its turns are too unlike each other"
 _REASON = "a replayed turn needs its results"
 
 
@@ -58,18 +62,21 @@ class Replayer:
 
     def __init__(self, tape: Any, loop: Loop) -> None:
         self._tape, self._loop = tape, loop
-        self._sightings: dict[Hashable, _Sighting] = {}
+        self._sightings: dict[Signature, _Sighting] = {}
         # The latest to have held comes first.
         self.schedules: list[Schedule] = []
         # About how many microseconds a turn takes in NumPy.
         self.turn_time = 0.0
         # The time of the turns that NumPy has run since a route was last compiled, and from which
         # amount of that the next turn is followed.
-        self.forgone, self.threshold = 0.0, costs.BEFORE_REPLAY
-        # How many turns have been followed since then, and how many replayed and missed in all.
-        self._fruitless = self.hits = self._misses = 0
+        self.forgone, self._threshold = 0.0, costs.BEFORE_REPLAY
+        # How many turns have been followed and replayed since then.
+        self._fruitless = self._hits_since = 0
+        self._has_replayed = False
+        # By how many the latest turns that NumPy has run outnumber those that were replayed.
+        self._misses = 0
         # Why the latest turn that was followed is not replayed, and whether it has given up.
-        self.objection, self.has_given_up = "", False
+        self._objection, self.has_given_up = "", False
         self.has_followed = False
         self._contents, self._undo = Contents(), Undo()
 
@@ -77,31 +84,52 @@ class Replayer:
         """NumPy runs a turn."""
         self.forgone += self.turn_time
         self._misses += bool(self.schedules)
-        if self._misses > 32 + 3 * self.hits and self._fruitless:
-            self.give_up(self.objection or "its turns are too unlike each other")
+        if self._misses > _MOST_MISSES and self._fruitless >= _FRUITLESS_AT_FIRST:
+            self.give_up(self._objection or _UNLIKE)
 
     def give_up(self, objection: str) -> None:
-        self.objection, self.has_given_up, self.schedules = objection, True, []
+        self._objection, self.has_given_up, self.schedules = objection, True, []
+
+    def _at_stake(self, turns_left: int) -> float:
+        """Returns the time of the turns that NumPy has run and, as things stand, is sure to run."""
+        if self._misses > 1 or not self.schedules:
+            return self.forgone + turns_left * self.turn_time / 2
+        # A branch that has been taken twice will most likely be taken as often again.
+        missed = self.forgone / max(self.turn_time, 1)
+        share = missed / (missed + self._hits_since) if missed >= 2 else 0
+        return self.forgone + share * turns_left * self.turn_time / 2
+
+    def is_due(self, turns_left: int, is_hurried: bool) -> bool:
+        """Whether the next turn is to be followed, if no route holds for it.
+
+        It `is_hurried` if the loop has left a tape that would have been compiled by now.
+        """
+        if is_hurried and not self.schedules:
+            # It is best to learn at once whether the loop has to go back to the tape.
+            return not self.has_followed or self._at_stake(turns_left) >= self._threshold / _HURRY
+        return self._at_stake(turns_left) >= self._threshold
 
     def is_worth_resuming(self, total: int | None) -> bool:
-        """Whether a new run of the loop, of so many turns, is to be replayed from its start."""
-        return bool(self.schedules) and (
-            total is None or total * self.turn_time >= _COST_OF_RESUMING
-        )
+        """Whether a new run of the loop, of so many turns, is to leave the tape at its start."""
+        is_long = total is None or total * self.turn_time >= _COST_OF_RESUMING
+        return is_long and self.has_followed and not self.has_given_up
 
     def why_numpy(self) -> str:
         """Returns why NumPy has run some of the loop's turns, for `explain()`."""
-        if self.hits:
+        if self._has_replayed:
             return "these are the turns that are not replayed, and the Python of those that are"
         reason = "the loop's steps are too small, or change too much, to gain from the tape"
-        return f"{reason}; not replayed: {self.objection}" if self.objection else reason
+        return f"{reason}; not replayed: {self._objection}" if self._objection else reason
 
     # Finding routes.
 
-    def follow(self, frame: FrameType, variables: dict[str, Any], iterator: Any) -> bool:
+    def follow(
+        self, frame: FrameType, variables: dict[str, Any], iterator: Any, turns_left: int
+    ) -> bool:
         """Follows the next turn, and returns whether it can now be replayed."""
         is_enough = self._fruitless >= _MOST_FRUITLESS or len(self.schedules) >= _MOST_ROUTES
         if is_enough or self.has_given_up:
+            self._fruitless, self._threshold = _MOST_FRUITLESS, math.inf
             return False
         try:
             item = next(twin_of(iterator, [])) if self._loop.is_for else None
@@ -112,15 +140,19 @@ class Replayer:
             return False
         self._fruitless += 1
         try:
-            is_new = self._take_in(self._route_of(frame, variables, item))
+            route = self._route_of(frame, variables, item)
+            is_new = self._take_in(route, self._at_stake(turns_left))
         except NoRoute as objection:
-            self.objection, is_new = str(objection), False
+            self._objection, is_new = str(objection), False
         if is_new:
-            self.forgone, self.threshold, self._fruitless = 0, costs.BEFORE_REPLAY, 0
-        elif not self.schedules and self._fruitless >= (6 if self._sightings else 2):
-            self.give_up(self.objection or "its turns are too unlike each other")
-        elif self._fruitless % 2 == 0:
-            self.threshold = self.forgone + costs.BEFORE_REPLAY * 2 ** (self._fruitless // 2 - 2)
+            self.forgone, self._threshold = 0, costs.BEFORE_REPLAY
+            self._fruitless = self._hits_since = self._misses = 0
+        elif not self.schedules:
+            if self._fruitless >= (_FRUITLESS_AT_FIRST if self._sightings else 2):
+                self.give_up(self._objection or _UNLIKE)
+        elif self._fruitless % 2 == 0 and self._misses <= 1:
+            # It takes two turns to compile a route, and each pair that fails doubles the wait.
+            self._threshold = 2 * max(self._threshold, self._at_stake(turns_left))
         return is_new
 
     def _route_of(self, frame: FrameType, variables: dict[str, Any], item: Any) -> Route:
@@ -134,12 +166,13 @@ class Replayer:
             raise NoRoute(f"following a turn met a {type(error).__name__}") from None
         finally:
             follower.undo.run()
+            follower.let_go()
             time = time_in_numpy(follower.route)
             self._tape.costs.spent += time + _FOLLOWED_OPERATION * len(follower.route.operations)
         self.turn_time, self.has_followed = time, True
         return follower.route
 
-    def _take_in(self, route: Route) -> bool:
+    def _take_in(self, route: Route, at_stake: float) -> bool:
         """A route is compiled once it has come twice, which also shows what varies in it."""
         sighting = self._sightings.get(signature := route.signature())
         if sighting is None:
@@ -151,29 +184,29 @@ class Replayer:
             self.schedules.remove(sighting.schedule)
         sighting.is_scheduled = True
         with self._tape.compiling():
-            sighting.schedule = self._schedule(signature, sighting)
+            sighting.schedule = self._schedule(signature, sighting, at_stake)
         self.schedules.insert(0, sighting.schedule)
         return True
 
-    def _schedule(self, signature: Hashable, sighting: _Sighting) -> Schedule:
+    def _schedule(self, signature: Signature, sighting: _Sighting, at_stake: float) -> Schedule:
         """Returns the route's compiled schedule. Earlier calls only spare it the work."""
         compiler, account, route = self._tape.compiler, self._tape.costs, sighting.route
         varying, unsteady = frozenset(sighting.varying), frozenset(sighting.unsteady)
-        key = signature, varying, unsteady, _steady_parts(route.registers, varying, unsteady)
-        hosted: set[Any] = set()
-        schedule = compiler.tree.routes.get(key)
-        schedule = schedule or scheduled(route, varying, unsteady, compiler, hosted)
+        findings, hosted = Findings(varying, unsteady, self._cut_for(signature)), set[Any]()
+        key = signature, findings, _steady_parts(route.registers, varying, unsteady)
+        schedule = compiler.tree.routes.get(key) or scheduled(route, findings, compiler, hosted)
         estimate = schedule
         if not self.schedules and estimate.gain < _LEAST_GAIN * self.turn_time:
             self.give_up("kernels would save little of a turn")
-        if self.has_given_up or estimate.gain <= 0:
+        if self.has_given_up or estimate.gain < 0:
             raise NoRoute("kernels would save little of a turn")
-        if not account.grants([each.stretch.last for each in estimate.launches], self.forgone):
+        wanted = {(x.stretch.digest, x.passed): x.stretch.last for x in estimate.launches}
+        if not account.grants(wanted, at_stake):
             sighting.is_scheduled = False
             raise NoRoute("it would take longer to compile than the call has run")
         while refused := [x for x in schedule.launches if not self._compile(x)]:
             hosted.update(each for launch in refused for each in launch.computations)
-            schedule = scheduled(route, varying, unsteady, compiler, hosted)
+            schedule = scheduled(route, findings, compiler, hosted)
         if schedule is estimate:
             compiler.tree.keep_route(key, schedule)
         if not self._tape.is_loose:
@@ -181,6 +214,16 @@ class Replayer:
         account.has_kernels |= bool(schedule.launches)
         account.is_inexact |= any(each.stretch.last.is_inexact for each in schedule.launches)
         return schedule
+
+    def _cut_for(self, signature: Signature) -> int | None:
+        """Returns where a route leaves a compiled one, if that has no more steps by then."""
+        for other, sighting in self._sightings.items():
+            if sighting.schedule in self.schedules and other != signature:
+                place = signature.departure_from(other)
+                rest = sighting.route.operations[place:]
+                if not any(isinstance(each, Computation) and each.work > 1 for each in rest):
+                    return place
+        return None
 
     def _compile(self, launch: Launch) -> bool:
         if launch.kernels is None:
@@ -220,7 +263,8 @@ class Replayer:
                     contents.settle()
         finally:
             self.settle()
-            self.hits += count
+            self._hits_since, self._misses = self._hits_since + count, max(self._misses - count, 0)
+            self._has_replayed |= count > 0
             self._tape.costs.saved += gain
         return count
 
@@ -229,7 +273,7 @@ class Replayer:
         self._undo.run()
         self._contents.settle()
 
-    def _run_timed(self, launch: Launch, inputs: list[Any], numbers: Any) -> Sequence[Any]:
+    def _run_timed(self, launch: Launch, inputs: list[Any], numbers: Any) -> Any:
         assert launch.kernels is not None
         with self._tape.timed("", _REASON, launch.lines, launch.kernels.compiled.workload):
             return _run(launch, inputs, numbers)

@@ -5,6 +5,9 @@ An argument of an operation is a register, a constant, or a tuple, list, dict or
 
 from __future__ import annotations
 
+import itertools
+import math
+import operator
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,6 +17,8 @@ import numpy as np
 from sketch.ir.graph import DType, Shape
 from sketch.tracing.strides import Strides, strides_of
 from sketch.tracing.tape.journal import Line
+
+_NESTS = (tuple, list, dict, slice)
 
 
 class NoRoute(Exception):
@@ -30,7 +35,7 @@ class ArrayForm(NamedTuple):
     @staticmethod
     def of(array: Any) -> ArrayForm:
         strides = strides_of(array)
-        return ArrayForm(array.shape, array.dtype, strides, strides and array.strides)
+        return ArrayForm(array.shape, array.dtype, strides, array.strides if strides else None)
 
 
 @dataclass(eq=False, slots=True)
@@ -53,6 +58,10 @@ class Register:
     @property
     def root(self) -> Register:
         return self if self.parent is None else self.parent.root
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.form.shape) if self.form else 1
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -85,6 +94,8 @@ class Computation:
     arguments: tuple[Any, ...]
     keywords: Mapping[str, Any]
     line: Line
+    # The registers among its arguments.
+    operands: tuple[Register, ...]
     target: Register | None = None
     # How many elements of the target it writes.
     written: int = 0
@@ -96,6 +107,17 @@ class Computation:
     @property
     def is_view(self) -> bool:
         return any(each.parent is not None for each in self.results)
+
+    @property
+    def arrays(self) -> list[Register]:
+        return [each for each in (*self.operands, *self.results) if each.form is not None]
+
+    @property
+    def work(self) -> int:
+        """About how many elements NumPy passes over."""
+        if self.function is operator.getitem:
+            return self.results[0].size
+        return self.written or max((each.size for each in self.arrays), default=0)
 
 
 class Effect(NamedTuple):
@@ -116,25 +138,44 @@ class Route:
     effects: list[Effect] = field(default_factory=list)
     prints: list[Effect] = field(default_factory=list)
 
-    def signature(self) -> Hashable:
-        """Returns what is equal for routes that differ only in what their registers held."""
-        parts: list[Any] = [
-            (x.kind, x.form and (x.form.dtype, len(x.form.shape))) for x in self.registers
-        ]
-        for each in self.operations:
-            if isinstance(each, Computation):
-                call = each.function, each.arguments, each.keywords
-                parts += _key_of(call), *(x.parent and x.parent.number for x in each.results)
-            else:
-                parts += each.text, _key_of(each.arguments)
+    def signature(self) -> Signature:
         made: dict[int, int] = {}
-        parts += [(x.text, _key_of(x.arguments, made)) for x in (*self.effects, *self.prints)]
-        return tuple(parts)
+        effects = [(x.text, key_of(x.arguments, made)) for x in (*self.effects, *self.prints)]
+        return Signature(tuple(map(_key_of_operation, self.operations)), tuple(effects))
 
 
-def _key_of(argument: Any, made: dict[int, int] | None = None) -> Hashable:
-    """`made` numbers the lists and dicts by id, where it matters which are the same object."""
-    kind = type(argument)
+class Signature(NamedTuple):
+    """What is equal for routes that differ only in their numbers and in their arrays' shapes."""
+
+    operations: tuple[Hashable, ...]
+    effects: tuple[Hashable, ...]
+
+    def departure_from(self, other: Signature) -> int:
+        """Returns the place of its first operation that the other route lacks."""
+        pairs = zip(self.operations, other.operations, strict=False)
+        return sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs))
+
+
+def _key_of_operation(operation: Operation) -> Hashable:
+    if isinstance(operation, Check):
+        return operation.text, key_of(operation.arguments)
+    if isinstance(operation, Load):
+        return operation.text, key_of(operation.arguments), _type_of(operation.result)
+    call = operation.function, key_of(operation.arguments), key_of(operation.keywords or None)
+    return *call, *map(_type_of, operation.results)
+
+
+def _type_of(register: Register) -> Hashable:
+    form, parent = register.form, register.parent
+    return register.kind, form and (form.dtype, len(form.shape)), parent and parent.number
+
+
+def key_of(argument: Any, made: dict[int, int] | None = None) -> Hashable:
+    """Returns what is equal for equal arguments.
+
+    `made` numbers the lists and dicts by id, where it matters which are the same object.
+    """
+    kind: Any = type(argument)
     if kind is Register:
         return Register, argument.number
     if kind is Itself:
@@ -144,8 +185,8 @@ def _key_of(argument: Any, made: dict[int, int] | None = None) -> Hashable:
         return kind, repr(argument) if is_number else argument
     is_named = made is not None and kind in (list, dict)
     name = made.setdefault(id(argument), len(made)) if made is not None and is_named else None
-    keys = _key_of(tuple(argument)) if kind is dict else None
-    return kind, name, keys, *[_key_of(each, made) for each in parts]
+    keys = key_of(tuple(argument)) if kind is dict else None
+    return kind, name, keys, *[key_of(each, made) for each in parts]
 
 
 def parts_of(nest: Any) -> Any:
@@ -159,9 +200,10 @@ def parts_of(nest: Any) -> Any:
 
 def mapped(nest: Any, leaf: Callable[[Any], Any]) -> Any:
     """Returns a copy of a nest, with `leaf(item)` for each item that is no nest."""
-    if (parts := parts_of(nest)) is None:
+    if not isinstance(nest, _NESTS):
         return leaf(nest)
-    return rebuilt(nest, [mapped(each, leaf) for each in parts])
+    parts = [mapped(x, leaf) if isinstance(x, _NESTS) else leaf(x) for x in parts_of(nest)]
+    return parts if type(nest) is list else rebuilt(nest, parts)
 
 
 def rebuilt(nest: Any, parts: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Samples: the values of a turn that is being followed, and the checks that the route makes of them.
+"""Samples: the values of a turn that is being followed, and what its route checks of them.
 
 While a turn is followed, a constant stands for itself, and so does a tuple, list, dict or slice
 that the turn has made. Anything else is a sample.
@@ -10,6 +10,7 @@ import functools
 import keyword
 import math
 import types
+import weakref
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,7 @@ _OF_NAMED_TUPLES = (
 class Sample:
     """A register, with the value that it has in this turn."""
 
-    __slots__ = ("register", "value")
+    __slots__ = ("__weakref__", "register", "value")
 
     def __init__(self, register: Register, value: Any) -> None:
         self.register, self.value = register, value
@@ -112,6 +113,13 @@ class Samples:
         # The arrays and the objects that can change, by id.
         self.met: dict[int, Sample] = {}
         self._fixed: set[Register] = set()
+        self._samples: list[weakref.ref[Sample]] = []
+
+    def let_go(self) -> None:
+        """Empties every sample. The tape goes by counts of references, so none may linger."""
+        for reference in self._samples:
+            if (sample := reference()) is not None:
+                sample.value = None
 
     def sample(self, value: Any) -> Sample:
         register = Register(len(self.route.registers), type(value))
@@ -122,7 +130,8 @@ class Samples:
             if value.dtype.kind not in "biufc" or not value.dtype.isnative:
                 raise NoRoute(f"it has an array of {value.dtype}")
             register.form = ArrayForm.of(value)
-        return Sample(register, value)
+        self._samples.append(weakref.ref(sample := Sample(register, value)))
+        return sample
 
     def check(self, text: str, *arguments: Any) -> None:
         self.route.operations.append(Check(text, as_argument(arguments)))

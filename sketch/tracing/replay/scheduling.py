@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,49 +76,42 @@ class Schedule:
 def time_in_numpy(route: Route) -> float:
     """Returns about how many microseconds a turn takes without `jit`."""
     computations = [each for each in route.operations if isinstance(each, Computation)]
-    steps = [each for each in computations if _arrays_of(each)]
-    work = sum(_work_of(each) for each in steps if not each.is_view)
+    steps = [each for each in computations if each.arrays]
+    work = sum(each.work for each in steps if not each.is_view)
     return costs.saving(work, len(steps)) + _LINE * len(route.operations)
 
 
-def _arrays_of(computation: Computation) -> list[Register]:
-    return [x for x in (*_operands_of(computation), *computation.results) if x.form is not None]
+def _operands_of(operation: Operation) -> Sequence[Register]:
+    if isinstance(operation, Computation):
+        return operation.operands
+    return list(registers_in(operation.arguments))
 
 
-def _operands_of(operation: Operation) -> list[Register]:
-    keywords = operation.keywords if isinstance(operation, Computation) else ()
-    return list(registers_in((operation.arguments, keywords)))
+class Findings(NamedTuple):
+    """What the turns that took a route have shown of it."""
+
+    # By their numbers, the scalars that differ between turns, and the arrays whose shapes do.
+    varying: frozenset[int]
+    unsteady: frozenset[int]
+    # The place where it goes on from all the steps of another route, whose kernels it can share.
+    cut: int | None
 
 
-def _size_of(register: Register) -> int:
-    return math.prod(register.form.shape) if register.form else 1
-
-
-def _work_of(computation: Computation) -> int:
-    if computation.function is operator.getitem:
-        return _size_of(computation.results[0])
-    return computation.written or max(map(_size_of, _arrays_of(computation)), default=0)
-
-
-def scheduled(
-    route: Route, varying: Set[int], unsteady: Set[int], compiler: Compiler, hosted: set[Any]
-) -> Schedule:
+def scheduled(route: Route, findings: Findings, compiler: Compiler, hosted: set[Any]) -> Schedule:
     """Returns a route's schedule, whose launches are yet to be compiled.
 
-    By their numbers, the `varying` scalars differ between turns and the `unsteady` arrays have
-    shapes that do. NumPy takes the `hosted` computations, to which this adds.
+    NumPy takes the `hosted` computations, to which this adds.
     """
     while True:
         try:
-            return _Scheduler(route, varying, unsteady, compiler, hosted).schedule()
+            return _Scheduler(route, findings, compiler, hosted).schedule()
         except Refused as refused:
             hosted.update(refused.computations)
 
 
 class _Scheduler:
-    def __init__(
-        self, route: Route, varying: Set[int], unsteady: Set[int], compiler: Compiler, hosted: Any
-    ) -> None:
+    def __init__(self, route: Route, findings: Findings, compiler: Compiler, hosted: Any) -> None:
+        varying, unsteady, self._cut = findings
         self._route, self._compiler, self._hosted = route, compiler, hosted
         self._source = Source()
         self._unsteady = {route.registers[each] for each in unsteady}
@@ -148,12 +141,11 @@ class _Scheduler:
         self._last_use: dict[Register, float] = {}
         self._reads: dict[Register, list[tuple[int, int]]] = {}
         for place, each in enumerate(operations):
-            if isinstance(each, Computation) and each.is_view:
-                continue
             for operand in _operands_of(each):
                 self._last_use |= dict.fromkeys(_sources_of(operand), place)
-                if isinstance(each, Computation) and operand is not each.target:
-                    size = min(_size_of(operand), _work_of(each))
+                is_read = isinstance(each, Computation) and not each.is_view
+                if is_read and isinstance(each, Computation) and operand is not each.target:
+                    size = min(operand.size, each.work)
                     self._reads.setdefault(operand.root, []).append((place, size))
         for effect in (*route.effects, *route.prints):
             for operand in registers_in(effect.arguments):
@@ -162,13 +154,15 @@ class _Scheduler:
         self._feeding: set[Register] = set()
         for each in reversed(operations):
             if isinstance(each, Computation):
-                is_on_arrays = _work_of(each) > 1 or each.target is not None
+                is_on_arrays = each.work > 1 or each.target is not None
                 if is_on_arrays or not self._feeding.isdisjoint(each.results):
                     self._feeding.update(_operands_of(each))
 
     def schedule(self) -> Schedule:
         route, source = self._route, self._source
         for self._place, operation in enumerate(route.operations):
+            if self._place == self._cut:
+                self._end_stretch()
             if isinstance(operation, Computation):
                 self._take(operation)
             else:
@@ -224,7 +218,9 @@ class _Scheduler:
             if lines is not self._first:
                 raise NoRoute("the elements decide which array it takes")
             self._from_elements.add(result)
-            lines.append(f"c{result.number} = contents.of(v{result.number}) if contents else v{result.number}")
+            lines.append(
+                f"c{result.number} = contents.of(v{result.number}) if contents else v{result.number}"
+            )
 
     def _check_of(self, register: Register) -> str:
         is_steady = register not in self._unsteady
@@ -234,13 +230,13 @@ class _Scheduler:
 
     def _add_line(self, computation: Computation) -> None:
         """Has NumPy or Python make the call."""
-        source, operands, results = self._source, _operands_of(computation), computation.results
+        source, operands, results = self._source, computation.operands, computation.results
         root = computation.target and computation.target.root
         if root is not None and (self._recorder.has_taken(root) or root in self._read_late):
             lines = self._put_off([x for each in operands for x in _sources_of(each)], results)
         else:
             lines = self._lines_for(operands, results)
-        if lines is self._first and (computation.is_draw or _arrays_of(computation)):
+        if lines is self._first and (computation.is_draw or computation.arrays):
             self._from_elements.update(results)
             lines = self._lines
         if computation.is_draw:
@@ -248,12 +244,8 @@ class _Scheduler:
         if root is not None:
             self._before_write(computation, root, lines)
         names = [f"v{each.number}" for each in results]
-        targets = (
-            f"{', '.join(names)}, = "
-            if computation.is_several
-            else "".join(f"{x} = " for x in names)
-        )
-        lines += [f"{targets if names else ''}{source.call(computation)}"]
+        targets = f"{', '.join(names)}{',' * computation.is_several} = " if names else ""
+        lines.append(targets + source.call(computation))
         lines += map(self._check_of, results)
         views = [f"v{each.number}" for each in results if each.parent is not None]
         lines += [f"del {', '.join(views)}"] if views else []
@@ -283,8 +275,8 @@ class _Scheduler:
     # Steps of kernels.
 
     def _take(self, computation: Computation) -> None:
-        operands = _operands_of(computation)
-        if _arrays_of(computation) or computation.is_draw or not self._varying.isdisjoint(operands):
+        operands = computation.operands
+        if computation.arrays or computation.is_draw or not self._varying.isdisjoint(operands):
             self._varying.update(computation.results)
         if computation.is_view:
             is_moving = any(x in self._varying for x in operands if x.form is None)
@@ -320,7 +312,7 @@ class _Scheduler:
             return False
         if target is not None:
             return target not in self._host_views and not self._is_small_store(computation)
-        if _work_of(computation) > 1:
+        if computation.work > 1:
             return True
         # A step on scalars is only worth a kernel's while if it keeps a stretch in one piece.
         has_waiting = any(each.root in waiting for each in operands)
@@ -334,7 +326,7 @@ class _Scheduler:
         reads = [size for place, size in self._reads.get(root, ()) if place > self._place]
         if reads and root in self._recorder.waiting:
             return False
-        return SMALL_PART * max([computation.written, *reads]) <= _size_of(root)
+        return SMALL_PART * max([computation.written, *reads]) <= root.size
 
     def _add_step(self, computation: Computation, operands: Sequence[Register]) -> None:
         self._fix(operands)
@@ -382,4 +374,4 @@ def _sources_of(register: Register) -> list[Register]:
     """Returns a root or a scalar itself, and for a view its root and the scalars that place it."""
     if register.recipe is None:
         return [register]
-    return [x for each in _operands_of(register.recipe) for x in _sources_of(each)]
+    return [x for each in register.recipe.operands for x in _sources_of(each)]

@@ -24,7 +24,7 @@ from sketch.tracing.tape.calls import Member
 
 _SIGNS = {getattr(operator, f"__{x}__"): sign for sign, x in OPERATORS.items() if len(sign) < 3}
 _SIGNS |= {function: sign for sign, function in COMPARISONS.items()}
-_LOCAL = re.compile(r"\b[cv]\d+\b")
+_LOCAL = re.compile(r"(?<![\w.])[cv]\d+\b")
 _HEAD = "def replay(variables, item, contents, undo, run):"
 
 # It is given the variables, the item, the `Contents`, the `Undo`, and what runs a stretch.
@@ -126,7 +126,7 @@ class Source:
         return making, [each.text.format(*map(spell, each.arguments)) for each in effects]
 
     def function(self, revocable: Sequence[str], final: Sequence[str], arrays: set[str]) -> Replay:
-        """Returns the function. Those of its variables that are `arrays` are freed when they die."""
+        """Returns the function. Its variables that are `arrays` are freed when they die."""
         last = {x: n for n, line in enumerate([*revocable, *final]) for x in _LOCAL.findall(line)}
         dying: dict[int, list[str]] = {}
         for name in sorted(arrays.intersection(last)):

@@ -6,15 +6,15 @@ never by the clock or by what is compiled already.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping
 
 from sketch.tracing.tape.steps import Step
 
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
 # line; a break; the end of a turn; a call that is followed; and one instruction's share of hooks.
 STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 4.0, 80.0, 6.0, 40.0, 25.0, 2.0, 0.03
-# And what a part's step costs beyond that, since it takes the general way.
-PART = 20.0
+# And what a part's step costs beyond that on average, since one that moves takes the general way.
+_PART = 12.0
 # And what NumPy would spend on an element of work, and on a step; and a copy on a byte.
 _ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0003, 0.6, 0.0002
 
@@ -86,17 +86,20 @@ class Costs:
             self._seen.add(last.digest)
             self.spent_on_new += NEW_STEP * len(last.listing.steps)
         self.spent += (STEP if is_known else NEW_STEP) * len(last.listing.steps)
+        self.spent += _PART * last.listing.part_count
         return is_known
 
     def is_lost_on(self, last: Step) -> bool:
         """Whether recording a first stretch's loops has taken longer than NumPy would have."""
         return last.has_loop and not last.has_op and self.gain + saving(last.work) < -_NOTABLE_LOSS
 
-    def grants(self, stretches: Sequence[Step], forgone: float) -> bool:
-        """Whether a route's stretches may be compiled, once its loop has `forgone` such a time."""
-        cost = sum(each.cost + _COST_OF_A_STRETCH for each in stretches)
-        is_granted = cost <= self._allowance + forgone / 1000
-        self._allowance -= cost * is_granted
+    def grants(self, stretches: Mapping[Hashable, Step], at_stake: float) -> bool:
+        """Whether a route's stretches may be compiled, if its turns take so many microseconds."""
+        new = stretches.keys() - self._granted
+        cost = sum(stretches[each].cost + _COST_OF_A_STRETCH for each in new)
+        if is_granted := cost <= max(self._allowance, 0) + at_stake / 1000:
+            self._allowance -= cost
+            self._granted |= new
         return is_granted
 
     def objection(

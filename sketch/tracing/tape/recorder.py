@@ -162,7 +162,6 @@ class Recorder(Sizes):
         shape = arguments[0]._elements.form.shape
         if not shape or (part := as_part(function, arguments, shape)) is None:
             return self.step_for(function, arguments, keywords)
-        self.costs.spent += costs.PART
         step, _, numbers = found = self.step_for(*part, None)
         key = [function]
         if type(step) is Step and extend_key(key, arguments, self.draft, []):

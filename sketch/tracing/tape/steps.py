@@ -21,6 +21,7 @@ from sketch.tracing.strides import Strides
 from sketch.tracing.tape.calls import Call
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray
+from sketch.tracing.tape.parts import Part
 
 # Estimates of the Python objects behind a step, and behind a route's schedule.
 _STEP_BYTES, _ROUTE_BYTES = 1500, 100_000
@@ -222,6 +223,7 @@ class Listing:
         self.input_values = list(self.inputs)
         self.number_types = tuple(each for step in steps for each in step.number_types)
         self.places = list(dict.fromkeys(x.place for x in steps if x.may_fail and x.place))
+        self.part_count = sum(type(x.call.function) is Part for x in steps if x.call is not None)
         self.forms: list[Form] = []
         # The roots that some step writes, and for each value the last step that needs it.
         self.written: set[int] = set()
