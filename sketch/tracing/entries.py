@@ -54,7 +54,7 @@ class Entry:
     compiled: Compiled | None = None
     # The constants that `compiled` takes as inputs.
     values: list[Array] = field(default_factory=list)
-    # Set where a call is nothing but a call of this workload.
+    # Set where a call is nothing but a call of this workload, whose errors need no line.
     direct: Callable[..., Any] | None = None
     # The files and lines of the steps that can fail for some data.
     failing: Sequence[tuple[str, int]] = ()
@@ -272,7 +272,7 @@ class Entries:
             if entry.compiled is None:
                 trace, count = entry.trace, self.graphs.count
                 found, entry.values = self.graphs.find(trace.sketch, entry.owner)
-                if trace.is_flat and not entry.values and not trace.written:
+                if trace.is_flat and not (entry.values or trace.written or entry.failing):
                     entry.direct = _direct_call(found.workload, bool(trace.scalars))
                 # Last, since other threads take it to mean that the entry is ready.
                 entry.compiled = found

@@ -134,8 +134,6 @@ class JitFunction(Wrapper):
             return _run(entry, (arguments, keywords), arrays, out)
         except NotFinite:
             pass
-        except ValidationError as error:
-            raise entry.located(error) from None
         return self._run_on_tape((arguments, keywords), arrays, signature, out)
 
     def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:
@@ -238,12 +236,8 @@ class JitFunction(Wrapper):
             with suppress(NotFinite):
                 return _run(self._entries.compile(entry), call, arrays, out)
         elif may_skip and (entry := self._entries.with_other_floats(call, signature)):
-            try:
+            with suppress(NotFinite):
                 return _run(entry, call, arrays, out)
-            except NotFinite:
-                pass
-            except ValidationError as error:
-                raise entry.located(error) from None
         return self._run_on_tape(call, arrays, signature, out)
 
     def _record_in(self, sketch: Any, call: Call, arrays: Sequence[Any]) -> Any:
@@ -337,10 +331,7 @@ class JitFunction(Wrapper):
         if not tape.step.has_redo:
             run.let_go()
         if tape.journal is None:
-            try:
-                return _run(entry, run.call, inputs, out)
-            except ValidationError as error:
-                raise entry.located(error) from None
+            return _run(entry, run.call, inputs, out)
         try:
             with tape.journal.whole(self._entries.shown(entry)):
                 return _run(entry, run.call, inputs, out)
@@ -399,7 +390,10 @@ def _run(entry: Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
         places = results.with_arguments(trace, arrays_in(call), arrays, entry.captured, places)
     elif out is not None and not places:
         places = [out]  # For the workload to say what is wrong with it.
-    outputs = workload(*arrays, *entry.values, out=places)
+    try:
+        outputs = workload(*arrays, *entry.values, out=places)
+    except ValidationError as error:
+        raise entry.located(error) from None
     outputs = outputs if len(workload.program.outputs) > 1 else [outputs]
     return trace.assemble(trace.with_scalars(outputs) if trace.scalars and out is None else outputs)
 

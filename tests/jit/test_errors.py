@@ -268,3 +268,14 @@ def test_caught_errors_keep_nothing_alive():
     jitted(GRID)
     gc.collect()
     assert made[0]() is None
+
+
+def test_a_failing_step_gives_its_line_once_however_the_call_is_served():
+    def pick(x, at, gain):
+        return x[at] * gain
+
+    jitted, x, line = sk.jit(pick), np.arange(4.0), pick.__code__.co_firstlineno + 1
+    for gain in (1.5, 1.5, 2.5, 3.5, 4.5):
+        with pytest.raises(IndexError) as caught:
+            jitted(x, np.array([9]), gain)
+        assert caught.value.__notes__ == [f"The step that failed is at {__file__}, line {line}."]
