@@ -9,14 +9,16 @@ from typing import Any
 from numpy import ndarray
 
 from sketch.tracing.arguments import Call
+from sketch.tracing.lending import Key, by_key, only_read
 from sketch.tracing.looping.reach import Reach
 from sketch.tracing.running import Run
 from sketch.tracing.signatures import without_floats
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.context import current_tape
+from sketch.tracing.tape.elements import lent
 
-# In microseconds, what any call on a tape costs.
-_COST_OF_A_RUN = 50
+# In microseconds, what any call on a tape costs, and a proof that arguments are only read.
+_COST_OF_A_RUN, _COST_OF_A_PROOF = 50, 1000
 _MOST_OBJECTS, _REMEMBERED = 2000, 256
 # Other data may take the function another way, so from this call on, each whose number is a power
 # of two is on a tape again.
@@ -31,6 +33,8 @@ class _Bypassed:
 
     # With `inplace`, the places among their arrays of those to put back if the function raises.
     saved: list[int]
+    # Without it, whether a proof that some are only read saves more copying than it costs.
+    lends: bool
     count: int = 1
 
 
@@ -58,15 +62,28 @@ class Bypass:
             ]
             copied = [arrays[n] for n in saved] if self._inplace else arrays
             copying = costs.COPIED_BYTE * sum(each.nbytes for each in copied)
-            if copying > _COST_OF_A_RUN - run.tape.costs.gain:
+            allowed, spared = _COST_OF_A_RUN - run.tape.costs.gain, 0.0
+            if not self._inplace and min(copying, allowed) > _COST_OF_A_PROOF:
+                size = sum(each.nbytes for each in self._lent(call).values())
+                spared = max(costs.COPIED_BYTE * size - _COST_OF_A_PROOF, 0)
+            if copying - spared > allowed:
                 return False
             reach = Reach(_MOST_OBJECTS).of([self._function, *others])
             if reach.needs_hooks or reach.tensors or reach.rewritten:
                 return False
             if len(self.known) >= _REMEMBERED:
                 self.known.clear()
-            self.known[key] = _Bypassed(saved)
+            self.known[key] = _Bypassed(saved, spared > 0)
         return True
+
+    def _lent(self, call: Call) -> dict[Key, Any]:
+        """Returns read-only views of the arguments that need no copy.
+
+        Each call has its own proof, since the names that the function uses may have been rebound.
+        """
+        given = by_key(call)
+        views = {key: lent(given[key], "C") for key in only_read(self._function, call)}
+        return {key: view for key, view in views.items() if view is not None}
 
     def has_other_floats(self, call: Call, signature: Hashable) -> bool:
         """Whether the call that was last asked about differed from this one just in its floats."""
@@ -85,8 +102,9 @@ class Bypass:
             outer.before_write(self)
             outer.effects.note("it calls a jit function that runs at each call")
         if not self._inplace:
-            arguments = [x.copy() if type(x) is ndarray else x for x in call[0]]
-            keywords = {name: x.copy() if type(x) is ndarray else x for name, x in call[1].items()}
+            views = self._lent(call) if known.lends else {}
+            arguments = [views[n] if n in views else _own(x) for n, x in enumerate(call[0])]
+            keywords = {n: views[n] if n in views else _own(x) for n, x in call[1].items()}
             return self._function(*arguments, **keywords)
         saved = [(arrays[n], arrays[n].copy()) for n in known.saved if arrays[n].flags.writeable]
         try:
@@ -95,3 +113,7 @@ class Bypass:
             for array, copy in saved:
                 array[...] = copy
             raise
+
+
+def _own(argument: Any) -> Any:
+    return argument.copy() if type(argument) is ndarray else argument
