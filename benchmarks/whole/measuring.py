@@ -33,6 +33,10 @@ _THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "PJRT_NPROC",
 )
+# glibc raises these limits as a process frees large blocks, and these are where they end. Below
+# them, the layout of the heap decides whether each temporary array is paged in anew, so that the
+# same code can take half as long again in one engine's turn as in the other's.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Job:
             exchange = Path(scratch, "exchange.pickle")
             exchange.write_bytes(pickle.dumps((self, engines)))
             environment = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(THREADS))
-            environment |= {
+            environment |= _ALLOCATOR | {
                 "SKETCH_CACHE_DIR": str(Path(scratch, "cache")),
                 "JAX_PLATFORMS": "cpu",
                 "JAX_ENABLE_COMPILATION_CACHE": "false",
