@@ -12,7 +12,27 @@
     u16 wanted = first_bits(n);                                    \
     __asm__(GATHER_INSTRUCTION(bits) " (%2,%3," #scale "), %0%{%1%}" \
             : "+&v"(v), "+Yk"(wanted) : "r"(p), "v"(offsets), "m"(ALL_FROM(p)))
+
+// Offsets that follow smooth data lie close together. Two vectors around the first lane's then hold
+// all the elements, which arrive far sooner than a gather's. Each step of a search waits for them.
+#define RETURN_IF_CLOSE(T, bits)                                                             \
+    if (bits == LANE_BITS && n == LANES && size >= 2 * LANES) {                              \
+        const int64_t wanted = offsets[0] < LANES ? 0 : offsets[0] - LANES;                  \
+        const int64_t first = wanted < size - 2 * LANES ? wanted : size - 2 * LANES;         \
+        intv places = offsets - (int_lane)first;                                             \
+        u16 far;                                                                             \
+        __asm__("vptestm" LANE_SUFFIX " %2, %1, %0"                                          \
+                : "=Yk"(far) : "v"(places), "v"((intv){0} - 2 * LANES));                     \
+        if (!far) {                                                                          \
+            intv low, high;                                                                  \
+            __builtin_memcpy(&low, p + first, sizeof low);                                   \
+            __builtin_memcpy(&high, p + first + LANES, sizeof high);                         \
+            __asm__("vpermi2" LANE_SUFFIX " %2, %1, %0" : "+v"(places) : "v"(low), "v"(high)); \
+            return load_##T((const T *)&places, LANES);                                      \
+        }                                                                                    \
+    }
 #else
+#define RETURN_IF_CLOSE(T, bits)
 #define GATHER_INTO(v, bits, offsets, scale)                                              \
     packed##bits wanted = (packed##bits)((packed##bits){EACH_LANE(ITSELF)} < (u##bits)n); \
     __asm__(GATHER_INSTRUCTION(bits) " %1, (%2,%3," #scale "), %0"                        \
@@ -21,6 +41,7 @@
 
 #define DEFINE_GATHER(T, bits, bytes)                                           \
     INLINE T##v gather_##T(const T *p, int64_t size, intv offsets, int n) {     \
+        RETURN_IF_CLOSE(T, bits)                                                \
         packed##bits lanes = {0};                                               \
         GATHER_INTO(lanes, bits, offsets, bytes);                               \
         return load_##T((const T *)&lanes, LANES);                              \

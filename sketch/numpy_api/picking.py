@@ -133,9 +133,9 @@ def _interp(
     result = np.full_like(x, fp[0])
     if len(xp) > 1:
         below = ops.searchsorted(xp[1:-1], x, "right")
-        slopes = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
-        tables = xp[:-1], xp[1:], fp[:-1], fp[1:], slopes
-        x0, x1, y0, y1, slope = (ops.take(table, below, mode="clip") for table in tables)
+        tables = xp[:-1], xp[1:], fp[:-1], fp[1:]
+        x0, x1, y0, y1 = (ops.take(table, below, mode="clip") for table in tables)
+        slope = (y1 - y0) / (x1 - x0)
         result = slope * (x - x0) + y0
         # From an infinite end there is only NaN, so NumPy tries the other.
         other = slope * (x - x1) + y1

@@ -17,6 +17,9 @@ from sketch.tensor_info import TYPES, check_rank
 
 # In the key of a `gather`, where the next of its indices goes.
 INDEX = "index"
+# Into how many parts a search cuts what is left. Each step waits for the loads of the one before,
+# so fewer and wider steps are quicker. The first needs no gather, since all lanes read alike.
+_FIRST_WAYS, _WAYS = 16, 3
 
 
 @function(2, name=COMPUTED + "take")
@@ -111,31 +114,39 @@ def checked(b: Builder, indices: Value, length: int) -> Value:
 
 @function(2)
 def searchsorted(b: Builder, a: Value, v: Value, side: str = "left") -> Value:
-    """`numpy.searchsorted`, by bisection. `a` must be in ascending order."""
+    """`numpy.searchsorted`. `a` must be in ascending order."""
     if a.ndim != 1:
         raise ValidationError(f"a has shape {a.shape}, but must have one axis; use a.ravel()")
     is_left = choice("side", side, ("left", "right")) == "left"
     dtype = common_type([Value(a.node), Value(v.node)])
     if {a.dtype.kind, v.dtype.kind} == {"i", "u"} and dtype.kind == "f":
         return Value(_search_across_signs(b, a.node, v.node, side), v.layout)
-    table, x, left = b.cast(a.node, dtype), b.cast(v.node, dtype), a.shape[0]
-    place = b.broadcast(scalar(0, index_type(left)), x.shape)
+    table, x, count = b.cast(a.node, dtype), b.cast(v.node, dtype), a.shape[0]
+    # Beside 64-bit elements, a narrower place would only have to be wrapped after each step.
+    counted = TYPES["int64"] if dtype.itemsize == 8 else index_type(count)
+    # The answer is one of so many `choices` from `place` on.
+    place, choices = b.broadcast(scalar(0, counted), x.shape), count + 1
 
-    def advanced(by: int) -> Node:
-        """Past `by` more elements, where the last of those belongs ahead of x. NaN comes last."""
-        element = _picked(b, b.slice(table, [range(by - 1, a.shape[0])]), 0, [place])
-        if dtype.kind != "f":
-            is_ahead = b.map("less" if is_left else "less_equal", element, x)
-        elif is_left:
-            stays = b.map("greater_equal", element, x), b.map("isnan", element)
-            is_ahead = b.map("invert", b.map("bitwise_or", *stays))
+    def is_ahead(at: int) -> Node:
+        """Whether the element `at` places further on belongs ahead of x. NaN comes last."""
+        if choices > count:
+            element = b.reshape(b.slice(table, [range(at, at + 1)]), ())
         else:
-            is_ahead = b.map("bitwise_or", b.map("less_equal", element, x), b.map("isnan", x))
-        return b.map("where", is_ahead, b.map("add", place, by), place)
+            element = _picked(b, b.slice(table, [range(at, count)]), 0, [place])
+        if dtype.kind != "f" or not is_left:
+            return b.map("less" if is_left else "less_equal", element, x)
+        stays = b.map("greater_equal", element, x), b.map("isnan", element)
+        return b.map("invert", b.map("bitwise_or", *stays))
 
-    while left > 1:
-        place, left = advanced(left // 2), left - left // 2
-    return Value(b.cast(advanced(1) if left else place, TYPES["int64"]), v.layout)
+    while choices > 1:
+        span, step = -(-choices // (_FIRST_WAYS if choices > count else _WAYS)), scalar(0, counted)
+        for start in range(span, choices, span):
+            by = min(start, choices - span)
+            step = b.map("where", is_ahead(by - 1), scalar(by, counted), step)
+        place, choices = b.map("add", place, step), span
+    if dtype.kind == "f" and not is_left:
+        place = b.map("where", b.map("isnan", x), scalar(count, counted), place)
+    return Value(b.cast(place, TYPES["int64"]), v.layout)
 
 
 def _search_across_signs(b: Builder, table: Node, x: Node, side: str) -> Node:

@@ -198,3 +198,31 @@ with pytest.raises(IndexError, match="index 10 ") as error:
     rows_module.run(np.zeros((10, 40), "float32"), np.arange(6, 11))
 assert isinstance(error.value, rows_module.SketchError)
 """
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+@pytest.mark.parametrize("types", [("float32", "int32"), ("float64", "int64"), ("int32", "int64")])
+def test_indices_that_lie_close_together_read_only_their_table(types, at_end):
+    take = strict_jit(lambda t, i: np.take(t, i, mode="clip"), dynamic=True)
+    for length in (15, 16, 17, 31, 32, 33, 100):
+        table = guarded((length,), types[0], at_end)
+        table[:] = np.arange(length) + 1
+        # Each run has one lane that lies further and further from the others, to either side.
+        runs = np.zeros((length, 41, 16), types[1]) + np.arange(length)[:, None, None]
+        runs[:, :, 5] += np.arange(-20, 21)
+        indices = runs.astype(types[1]).ravel()
+        assert_array_equal(take(table, indices), np.take(table, indices, mode="clip"))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "int16"])
+@pytest.mark.parametrize("length", [1, 2, 15, 16, 17, 47, 48, 49, 500])
+def test_a_search_finds_every_place_in_a_list_of_any_length(length, dtype):
+    def both(table, values):
+        return np.searchsorted(table, values), np.searchsorted(table, values, "right")
+
+    table, values = np.arange(length) // 2 * 2.0, np.arange(-1.0, length + 2)
+    if dtype != "int16":
+        table[length - length // 8 :] = np.nan
+        values = np.append(values, [np.nan, np.inf, -np.inf])
+    given = table.astype(dtype), values.astype(dtype)
+    assert_array_equal(strict_jit(both)(*given), both(*given))
