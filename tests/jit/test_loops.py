@@ -187,6 +187,23 @@ def test_a_loop_over_elements_is_left_to_numpy_and_then_the_function_is_too(comp
     assert "later calls like it are the function itself" in report
 
 
+def test_a_kernel_that_saves_less_than_the_tape_costs_is_not_compiled(compiles):
+    def smoothed_and_normalised(x):
+        found = np.zeros(x.shape)
+        for i in range(1, 15):
+            for j in range(1, 15):
+                found[:, i, j] = np.sum(x[:, i - 1 : i + 2, j - 1 : j + 2], axis=(1, 2))
+        return np.maximum((found - found.mean(axis=0)) / np.sqrt(found.std(axis=0) + 1), 0) + x
+
+    def twice(x):
+        return smoothed_and_normalised(smoothed_and_normalised(x))
+
+    (jitted, runs), x = counting(twice), np.resize(SERIES, (8, 16, 16, 16))
+    for _ in range(3):
+        assert_same(jitted(x), twice(x))
+    assert (len(runs), len(compiles)) == (1, 0)
+
+
 def test_in_place_the_function_itself_leaves_the_arrays_as_they_were_if_it_raises():
     def accumulate(x, steps):
         for i in range(1, len(x)):

@@ -38,7 +38,7 @@ _LOOP_SHARE = 8
 UNFOLDED = 10
 _COUNTED_STRETCHES = 4096
 # In microseconds.
-_NOTABLE_LOSS, _HEAVY_LOSS = 3000, 50_000
+_SLIGHT_LOSS, _NOTABLE_LOSS, _HEAVY_LOSS = 1000, 3000, 50_000
 _NOTHING_TO_FUSE = "there is nothing to fuse"
 TOO_MANY_STEPS = "recording its steps takes longer than kernels would save"
 # These objections hold however often the stretch comes.
@@ -59,6 +59,8 @@ class Costs:
         self.has_kernels = self.is_inexact = False
         # The work of all the stretches so far.
         self.work = 0
+        # And of those that kernels could speed up.
+        self._fusible_work = 0
         self._allowance: float = FIRST_ALLOWANCE
         self._work: dict[int, int] = {}
         self._granted: set[Hashable] = set()
@@ -90,6 +92,14 @@ class Costs:
         """Whether recording a first stretch's loops has taken longer than NumPy would have."""
         return last.has_loop and not last.has_op and self.gain + saving(last.work) < -_NOTABLE_LOSS
 
+    def _is_behind(self, work: int) -> bool:
+        """Whether kernels for a stretch with so much work would leave the call slower than NumPy.
+
+        A later call finds its steps known, so their cost counts only once the loss is heavy.
+        """
+        lasting_loss = self.spent - self.spent_on_new - saving(self._fusible_work)
+        return lasting_loss > _SLIGHT_LOSS or self.gain + saving(work) < -_HEAVY_LOSS
+
     def objection(
         self, last: Step, digest: int, variant: Hashable, stored: int, must_repeat: bool
     ) -> str | None:
@@ -107,6 +117,7 @@ class Costs:
         is_losing = saving(last.work - stored, last.length) < BREAK + STEP * len(last.listing.steps)
         if must_repeat and is_losing:
             return TOO_MANY_STEPS
+        self._fusible_work += last.work
         if len(self._work) > _COUNTED_STRETCHES:
             self._work.clear()
         self._work[digest] = work = self._work.get(digest, 0) + last.work
@@ -119,7 +130,7 @@ class Costs:
                 return "its steps have not come before in this loop"
             if _SMALL_SHARE * work < self.work:
                 return "it is too small a share of the call to pay for compiling"
-        if not self.has_kernels and self.gain + saving(work) < -_HEAVY_LOSS:
+        if not self.has_kernels and self._is_behind(work):
             # As long as no kernel runs, later calls need not record at all.
             return "it would not make up for what recording has cost"
         if cost > self._allowance:
