@@ -9,7 +9,7 @@ from typing import Any
 from numpy import ndarray
 
 from sketch.tracing.arguments import Call
-from sketch.tracing.lending import Key, by_key, only_read
+from sketch.tracing.lending import Key, Reading, by_key, only_read
 from sketch.tracing.looping.reach import Reach
 from sketch.tracing.running import Run
 from sketch.tracing.signatures import without_floats
@@ -17,8 +17,10 @@ from sketch.tracing.tape import costs
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.elements import lent
 
-# In microseconds, what any call on a tape costs, and a proof that arguments are only read.
-_COST_OF_A_RUN, _COST_OF_A_PROOF = 50, 1000
+# In microseconds, what any call on a tape costs, and each instruction of a proof of reading.
+_COST_OF_A_RUN, _COST_OF_AN_INSTRUCTION = 50, 5
+# No proof is tried where copying takes fewer microseconds than this.
+_LEAST_TO_SPARE = 1000
 _MOST_OBJECTS, _REMEMBERED = 2000, 256
 # Other data may take the function another way, so from this call on, each whose number is a power
 # of two is on a tape again.
@@ -43,6 +45,8 @@ class Bypass:
         self._function, self._inplace = function, inplace
         # By the hash of a signature without its floats.
         self.known: dict[int, _Bypassed] = {}
+        # By the same hash, the microseconds that lending arguments would spare a call.
+        self._spared: dict[int, float] = {}
         self._latest = 0, 0
 
     def note(self, run: Run, signature: Hashable, is_spare: bool) -> bool:
@@ -62,11 +66,8 @@ class Bypass:
             ]
             copied = [arrays[n] for n in saved] if self._inplace else arrays
             copying = costs.COPIED_BYTE * sum(each.nbytes for each in copied)
-            allowed, spared = _COST_OF_A_RUN - run.tape.costs.gain, 0.0
-            if not self._inplace and min(copying, allowed) > _COST_OF_A_PROOF:
-                size = sum(each.nbytes for each in self._lent(call).values())
-                spared = max(costs.COPIED_BYTE * size - _COST_OF_A_PROOF, 0)
-            if copying - spared > allowed:
+            spared = 0 if self._inplace or copying < _LEAST_TO_SPARE else self._sparing(key, call)
+            if copying - spared > _COST_OF_A_RUN - run.tape.costs.gain:
                 return False
             reach = Reach(_MOST_OBJECTS).of([self._function, *others])
             if reach.needs_hooks or reach.tensors or reach.rewritten:
@@ -76,14 +77,15 @@ class Bypass:
             self.known[key] = _Bypassed(saved, spared > 0)
         return True
 
-    def _lent(self, call: Call) -> dict[Key, Any]:
-        """Returns read-only views of the arguments that need no copy.
-
-        Each call has its own proof, since the names that the function uses may have been rebound.
-        """
-        given = by_key(call)
-        views = {key: lent(given[key], "C") for key in only_read(self._function, call)}
-        return {key: view for key, view in views.items() if view is not None}
+    def _sparing(self, key: int, call: Call) -> float:
+        if (spared := self._spared.get(key)) is None:
+            reading = only_read(self._function, call)
+            size = sum(each.nbytes for each in _views(call, reading).values())
+            spared = max(costs.COPIED_BYTE * size - _COST_OF_AN_INSTRUCTION * reading.effort, 0)
+            if len(self._spared) >= _REMEMBERED:
+                self._spared.clear()
+            self._spared[key] = spared
+        return spared
 
     def has_other_floats(self, call: Call, signature: Hashable) -> bool:
         """Whether the call that was last asked about differed from this one just in its floats."""
@@ -102,7 +104,8 @@ class Bypass:
             outer.before_write(self)
             outer.effects.note("it calls a jit function that runs at each call")
         if not self._inplace:
-            views = self._lent(call) if known.lends else {}
+            # Each call has its own proof, since a name that the function uses may be rebound.
+            views = _views(call, only_read(self._function, call)) if known.lends else {}
             arguments = [views[n] if n in views else _own(x) for n, x in enumerate(call[0])]
             keywords = {n: views[n] if n in views else _own(x) for n, x in call[1].items()}
             return self._function(*arguments, **keywords)
@@ -117,3 +120,10 @@ class Bypass:
 
 def _own(argument: Any) -> Any:
     return argument.copy() if type(argument) is ndarray else argument
+
+
+def _views(call: Call, reading: Reading) -> dict[Key, Any]:
+    """Returns read-only views of the arguments that need no copy."""
+    given = by_key(call)
+    views = {key: lent(given[key], "C") for key in reading.keys}
+    return {key: view for key, view in views.items() if view is not None}

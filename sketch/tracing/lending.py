@@ -109,12 +109,19 @@ _Value = _Data | _Method | _Known | _Keywords | None
 _State = tuple[list[_Value], dict[str, _Value]]
 
 
+class Reading(NamedTuple):
+    """The arrays that a function cannot write, keep or return any part of."""
+
+    keys: frozenset[Key]
+    # How many instructions were followed to prove it.
+    effort: int
+
+
 def by_key(call: Call) -> dict[Key, Any]:
     return dict([*enumerate(call[0]), *call[1].items()])
 
 
-def only_read(function: Any, call: Call) -> frozenset[Key]:
-    """Returns the arrays of the call that the function cannot write, keep or return any part of."""
+def only_read(function: Any, call: Call) -> Reading:
     given = by_key(call)
     arrays = frozenset(key for key, each in given.items() if _is_numeric_array(each))
     values: dict[Key, _Value] = {
@@ -126,8 +133,8 @@ def only_read(function: Any, call: Call) -> frozenset[Key]:
         positional = [values[at] for at in range(len(call[0]))]
         search.spoil(search.follow(function, positional, {name: values[name] for name in call[1]}))
     except _Unproven:
-        return frozenset()
-    return arrays - search.spoiled
+        search.spoiled |= arrays
+    return Reading(arrays - search.spoiled, search.effort)
 
 
 def _is_numeric_array(value: Any) -> bool:
@@ -165,7 +172,7 @@ class _Search:
     def __init__(self, arrays: frozenset[Key]) -> None:
         self._arrays = arrays
         self.spoiled: set[Key] = set()
-        self._depth, self._left = 0, _MOST_INSTRUCTIONS
+        self._depth = self.effort = 0
 
     def spoil(self, *values: _Value) -> None:
         self.spoiled.update(*(self._data(each).reached for each in values))
@@ -258,10 +265,10 @@ class _Search:
         self, each: dis.Instruction, function: Any, stack: list[_Value], names: dict[str, _Value]
     ) -> None:
         """Changes the stack and the variables as an instruction that does not jump would."""
-        self._left -= 1
+        self.effort += 1
         name, argument = each.opname, each.argval
         effect = dis.stack_effect(each.opcode, each.arg)
-        if self._left < 0:
+        if self.effort > _MOST_INSTRUCTIONS:
             raise _Unproven
         if name in _IDLE:
             return
@@ -394,7 +401,7 @@ def _bound(
     return {name: _Known(each.default) for name, each in signature.parameters.items()} | given
 
 
-def _outer_value(function: FunctionType, load: dis.Instruction) -> Any:
+def _outer_value(function: Any, load: dis.Instruction) -> Any:
     try:
         if load.opname == "LOAD_DEREF":
             cells = dict(

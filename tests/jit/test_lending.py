@@ -102,7 +102,7 @@ def proven(body):
     # NumPy imports these at their first use, which in practice is an earlier call.
     scope = {"np": np, "math": math, "imported": (np.fft, np.random)}
     exec(f"{HELPERS}\ndef f(a, b):\n{textwrap.indent(body, ' ')}", scope)
-    return only_read(scope["f"], ((np.ones((4, 4)),), {"b": np.ones((4, 4))}))
+    return only_read(scope["f"], ((np.ones((4, 4)),), {"b": np.ones((4, 4))})).keys
 
 
 @pytest.mark.parametrize("body", READING)
