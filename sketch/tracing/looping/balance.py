@@ -21,8 +21,8 @@ COST_OF_PLAIN, _FIRST_LOSS, _LATER_LOSS, _LOSS_FOR_LATER_CALLS = 100, 500, 30, 1
 # A loop may also lose this share of its time in NumPy, counted over at least that many turns. So
 # steps on large arrays get longer to settle into a pattern.
 _PATIENCE, _FEWEST_TURNS = 0.02, 32
-# It may lose this share while new steps are most of its cost, since those may yet come again.
-_PATIENCE_WITH_NEW = 0.08
+# For so many turns it may lose this share if new steps are most of its cost, as they may come again.
+_PATIENCE_WITH_NEW, _MOST_NEW_TURNS = 0.08, 64
 # Turns are better replayed if recording takes this share of their time in NumPy, or that share if
 # they have no break and so can be a loop in C. From the third share, the tape gains little.
 _RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.2
@@ -102,7 +102,7 @@ class Balance:
         account, (work, spent, spent_on_new) = tape.costs, self._before
         each_turn = costs.saving(account.work - work) / turns
         is_new = 2 * (account.spent_on_new - spent_on_new) > account.spent - spent
-        patience = _PATIENCE_WITH_NEW if is_new else _PATIENCE
+        patience = _PATIENCE_WITH_NEW * (turns < _MOST_NEW_TURNS) if is_new else _PATIENCE
         least = patience * each_turn * max(self._total or 0, _FEWEST_TURNS)
         least += _LATER_LOSS if was_plain else _FIRST_LOSS
         if self._losses < (1 if was_plain else 2) or self.loss < least:

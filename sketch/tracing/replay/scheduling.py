@@ -218,9 +218,8 @@ class _Scheduler:
             if lines is not self._first:
                 raise NoRoute("the elements decide which array it takes")
             self._from_elements.add(result)
-            lines.append(
-                f"c{result.number} = contents.of(v{result.number}) if contents else v{result.number}"
-            )
+            elements, itself = source.elements(result), source.itself(result)
+            lines.append(f"{elements} = contents.of({itself}) if contents else {itself}")
 
     def _check_of(self, register: Register) -> str:
         is_steady = register not in self._unsteady
