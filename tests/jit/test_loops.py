@@ -67,6 +67,12 @@ def steps_recorded(monkeypatch):
     return steps
 
 
+@pytest.fixture
+def on_the_tape(monkeypatch):
+    """Treats every loop as one whose turns cannot be replayed."""
+    monkeypatch.setattr(visits.Visit, "_can_replay", lambda _: False)
+
+
 @pytest.mark.parametrize("mode", ["default", "recorded"])
 @pytest.mark.parametrize("seed", range(12))
 def test_random_loops_agree_with_plain_python(seed, mode):
@@ -121,7 +127,7 @@ def test_nested_loops_stay_nested():
     assert len(kernels) <= 3
 
 
-def test_a_loop_to_a_tolerance_is_one_call_a_turn(compiles):
+def test_a_loop_to_a_tolerance_is_one_call_a_turn(compiles, on_the_tape):
     jitted = sk.jit(to_tolerance)
     assert_same(jitted(PLATE), wanted := to_tolerance(PLATE))
     assert len(compiles) == 1
@@ -129,7 +135,7 @@ def test_a_loop_to_a_tolerance_is_one_call_a_turn(compiles):
     assert wanted[1] - 3 <= int(times) <= wanted[1]
 
 
-def test_a_scalar_that_a_waiting_step_reads_costs_no_second_break(monkeypatch):
+def test_a_scalar_that_a_waiting_step_reads_costs_no_second_break(monkeypatch, on_the_tape):
     stretches, run = [], Stream.run
     monkeypatch.setattr(Stream, "run", lambda *given: stretches.append(None) or run(*given))
 
@@ -234,7 +240,7 @@ def test_a_loop_that_is_left_to_numpy_does_not_write_the_callers_array():
     assert_like_python(smooth, SERIES[:30], strict=False)
 
 
-def test_memory_does_not_grow_with_the_turns():
+def test_memory_does_not_grow_with_the_turns(on_the_tape):
     def function(x, turns):
         total, state = np.zeros_like(x), x.copy()
         while state[0] < turns:

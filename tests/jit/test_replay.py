@@ -1,0 +1,295 @@
+"""Loops whose turns are replayed: Python that was generated for them calls the kernels."""
+
+import re
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+
+import sketch as sk
+from sketch.tracing.replay import replayer
+from sketch.tracing.tape.stream import Stream
+from tests.jit import random_loops
+from tests.jit.support import assert_same
+from tests.loops.support import alarms, raising
+
+PLATE = np.random.default_rng(1).random((150, 150))
+LINE = np.random.default_rng(2).random(8000) + 1
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """The counts of the turns that were replayed in a row."""
+    counts, replay = [], replayer.Replayer.replay
+    monkeypatch.setattr(
+        replayer.Replayer, "replay", lambda *given: counts.append(replay(*given)) or counts[-1]
+    )
+    return counts
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    calls, run = [], replayer._run
+    monkeypatch.setattr(replayer, "_run", lambda *given: calls.append(None) or run(*given))
+    return calls
+
+
+@pytest.fixture
+def eagerly():
+    with random_loops.replaying():
+        yield
+
+
+def to_tolerance(u, tolerance):
+    turns, change = 0, np.inf
+    while change > tolerance:
+        new = 0.495 * (np.roll(u, 1, 0) + np.roll(u, -1, 1)) + 0.125
+        change, u, turns = np.abs(new - u).max(), new, turns + 1
+    return u, turns, change
+
+
+def adaptive(u, end):
+    t, times = 0.0, []
+    while t < end:
+        dt = 0.5 / np.abs(u).max()
+        if t + dt > end:
+            dt = end - t
+        u[1:] -= dt * 0.5 * (u[1:] * u[1:] - u[:-1] * u[:-1])
+        t += dt
+        times.append(t)
+    return u, times
+
+
+class Grid:
+    def __init__(self, u):
+        self.u, self.v, self.time = u.copy(), np.zeros_like(u), 0
+
+    def step(self):
+        self.v[1:] += 0.25 * (self.u[1:] - self.u[:-1])
+        self.u[:-1] += 0.25 * (self.v[1:] - self.v[:-1])
+        self.time += 1
+        self.u[5, 7] += 1 / self.time
+
+    def run(self, steps):
+        peaks = []
+        for step in range(steps):
+            self.step()
+            if step % 10 == 9:
+                peaks.append(float(np.abs(self.u).max()))
+        return peaks
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_replayed_loops_agree_with_plain_python(seed):
+    random_loops.check(seed, is_replayed=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", range(100, 250, 30))
+def test_many_random_replayed_loops_agree_with_plain_python(first, replayed):
+    for seed in range(first, first + 30):
+        random_loops.check(seed, is_replayed=True)
+    assert sum(replayed) > 1000
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"), [(to_tolerance, (PLATE, 1e-9)), (adaptive, (LINE, 900.0))]
+)
+def test_a_turn_with_a_break_is_one_call_and_is_not_recorded(
+    function, arguments, replayed, launches, compiles, monkeypatch
+):
+    steps, append = [], Stream.append
+    monkeypatch.setattr(Stream, "append", lambda *given: steps.append(None) or append(*given))
+    wanted = function(arguments[0].copy(), *arguments[1:])
+    assert_same(sk.jit(function)(*arguments), wanted)
+    turns = wanted[1] if function is to_tolerance else len(wanted[1])
+    assert turns > 1500
+    assert 0.6 * turns < sum(replayed) <= len(launches) <= sum(replayed) + 2
+    assert len(steps) < 200
+    assert len(compiles) == 1
+
+
+def test_an_object_that_outlives_the_call_keeps_its_arrays_and_two_routes_serve(replayed):
+    plain, grid = Grid(PLATE), Grid(PLATE)
+    u, row = grid.u, grid.u[3]
+    assert sk.jit(grid.run)(9000) == plain.run(9000)
+    assert grid.u is u
+    assert_same((u, grid.v, row, grid.time), (plain.u, plain.v, plain.u[3], 9000))
+    assert max(replayed) > 2000
+
+
+def test_a_short_loop_is_not_compiled(compiles, replayed):
+    assert_same(sk.jit(adaptive)(LINE, 5.0), adaptive(LINE.copy(), 5.0))
+    assert not compiles
+    assert not replayed
+
+
+def test_the_same_call_replays_the_same_turns_and_gives_the_same_bits(replayed):
+    def cool(u, periods):
+        for period in periods:
+            left = 40.0
+            while left > 0:
+                u = u - 0.01 * np.tanh(u - period) + 1e-5 * np.sum(u * u) / u.size
+                left -= min(0.5 / np.abs(u).max(), left)
+        return u
+
+    jitted, outcomes = sk.jit(cool), []
+    for function in (jitted, jitted, jitted, sk.jit(cool, threads=1)):
+        del replayed[:]
+        outcomes.append((function(PLATE, np.linspace(1, 2, 8)).tobytes(), list(replayed)))
+    assert sum(replayed) > 300
+    assert outcomes == outcomes[:1] * 4
+    wanted = cool(PLATE, np.linspace(1, 2, 8))
+    np.testing.assert_allclose(np.frombuffer(outcomes[0][0]), wanted.ravel(), rtol=1e-12)
+
+
+def test_a_turn_that_fails_its_last_check_leaves_no_trace(eagerly, replayed, capsys):
+    def walk(u, table):
+        rng, seen = np.random.default_rng(5), {"turns": 0}
+        float(u[0])
+        for turn in range(100):
+            u += rng.random(u.shape)
+            table[turn % 7] += u[:3]
+            seen["turns"] += 1
+            print(turn, end=" ")
+            if u.max() > 30:
+                break
+        return u, table, seen["turns"], rng.random()
+
+    wanted, printed = walk(LINE[:50].copy(), np.zeros((7, 3))), capsys.readouterr().out
+    assert_same(sk.jit(walk)(LINE[:50], np.zeros((7, 3))), wanted)
+    assert capsys.readouterr().out == printed
+    assert sum(replayed) > 30
+
+
+def test_an_error_in_a_replayed_turn_is_numpys_at_its_line(eagerly, replayed):
+    def pick(u, table):
+        places, turn = np.zeros(len(u), int), 0
+        float(u[0])
+        try:
+            for turn in range(100):  # noqa: B007
+                u *= 0.5
+                places += 1
+                u += table[places]
+        except IndexError as error:
+            return u, places, turn, str(error)
+
+    assert_same(sk.jit(pick)(LINE[:50], LINE[:60]), pick(LINE[:50].copy(), LINE[:60]))
+    assert sum(replayed) > 40
+
+
+@pytest.mark.parametrize("alias", [lambda u: u, lambda u: u[::-1], np.copy])
+def test_a_route_checks_which_arrays_share_memory(alias, eagerly):
+    def mix(u):
+        float(u[0])
+        for other in [u.copy()] * 20 + [alias(u)] * 20:
+            u *= 0.5
+            u += other * 0.25
+        return u
+
+    assert_same(sk.jit(mix)(LINE[:50]), mix(LINE[:50].copy()))
+
+
+def test_a_variable_that_is_only_read_after_the_loop_has_its_last_value(eagerly, replayed):
+    def last(u):
+        float(u[0])
+        for turn, gain in enumerate(np.linspace(0.5, 0.9, 61)):
+            halved = u * gain
+            u = halved + 1
+            if turn % 3 == 2 and turn > 30:
+                snapshot = u[1:]
+        return turn, gain, halved, snapshot
+
+    assert_same(sk.jit(last)(LINE[:50]), last(LINE[:50]))
+    assert sum(replayed) > 40
+
+
+def test_a_number_that_starts_to_vary_is_passed_from_then_on(eagerly, replayed):
+    def cool(u):
+        gain = 0.5
+        for turn in range(200):
+            u = u * gain + float(u.max() > 9)
+            if turn >= 50:
+                gain *= 0.99
+        return u
+
+    assert_same(sk.jit(cool)(LINE[:50]), cool(LINE[:50]))
+    assert sum(replayed) > 180
+
+
+def test_a_ctrl_c_finds_variables_arrays_and_lists_in_step(replayed):
+    def until_stopped(u):
+        turns, seen = 0, []
+        try:
+            while u.max() < 1e9:
+                u += 3
+                u -= 2 + 0 * np.roll(u, 1, 0)
+                turns += 1
+                seen.append(turns)
+        except KeyboardInterrupt:
+            return u, turns, seen
+
+    def stop_once_replayed():
+        if replayer_is_running():
+            stop()
+
+    def replayer_is_running():
+        return any(each.schedules for each in started)
+
+    started, stop, begin = [], raising(KeyboardInterrupt, after=3), replayer.Replayer.__init__
+    with pytest.MonkeyPatch.context() as patch, alarms(stop_once_replayed):
+        patch.setattr(replayer.Replayer, "__init__", lambda *x: started.append(x[0]) or begin(*x))
+        u, turns, seen = sk.jit(until_stopped)(np.zeros((150, 150)))
+    assert u.min() == u.max() == turns == len(seen) == seen[-1] > 100
+
+
+def test_a_loop_that_cannot_be_followed_goes_back_to_the_tape_and_says_why(compiles):
+    def logged(u, log):
+        for _ in range(400):
+            u = 0.25 * (np.roll(u, 1, 0) + np.roll(u, -1, 1) + np.roll(u, 1, 1) + u)
+            log.add(float(u.max()))
+        return u
+
+    jitted, plate = sk.jit(logged), np.tile(PLATE, (2, 2))
+    assert_same(jitted(plate, set()), logged(plate, set()))
+    report = jitted.explain(plate, set())
+    assert "not replayed: it uses a set" in report
+    assert int(re.findall(r"kernels? +(\d+) .*until: float needs a value", report)[0]) > 390
+
+
+def test_explain_lists_the_kernels_of_replayed_turns():
+    report = sk.jit(to_tolerance).explain(PLATE, 1e-9)
+    (times,) = re.findall(r"test_replay.py:\S+ +\d+ kernels? +(\d+) .*a replayed turn", report)
+    assert int(times) > 1000
+
+
+def test_errors_that_are_asked_for_are_not_hidden(replayed):
+    def grow(u):
+        while u.max() > 0:
+            u = u * 1.25 + np.roll(u, 1) * 0.125
+        return u
+
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        sk.jit(grow)(LINE)
+    assert not replayed
+
+
+def test_memory_does_not_grow_with_the_replayed_turns(eagerly, replayed):
+    def leapfrog(u, steps):
+        old = u * 0.5
+        for _ in range(steps):
+            old[1:] += 0.125 * u[:-1]
+            old, u = u, old * 0.5 + float(u.max() > 9)
+        return u
+
+    jitted, peaks = sk.jit(leapfrog), []
+    with warnings.catch_warnings(action="error"):
+        for steps in (40, 40, 400):
+            tracemalloc.start()
+            got = jitted(PLATE, steps)
+            peaks.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+    assert_same(got, leapfrog(PLATE.copy(), 400))
+    assert replayed[-1] > 390
+    assert peaks[2] < peaks[1] + 2 * PLATE.nbytes
