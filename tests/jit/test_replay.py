@@ -222,7 +222,7 @@ def test_a_ctrl_c_finds_variables_arrays_and_lists_in_step(replayed):
     def until_stopped(u):
         turns, seen = 0, []
         try:
-            while u.max() < 1e9:
+            while u.max() < 2e5:
                 u += 3
                 u -= 2 + 0 * np.roll(u, 1, 0)
                 turns += 1

@@ -21,7 +21,7 @@ COST_OF_PLAIN, _FIRST_LOSS, _LATER_LOSS, _LOSS_FOR_LATER_CALLS = 100, 500, 30, 1
 # A loop may also lose this share of its time in NumPy, counted over at least that many turns. So
 # steps on large arrays get longer to settle into a pattern.
 _PATIENCE, _FEWEST_TURNS = 0.02, 32
-# For so many turns it may lose this share if new steps are most of its cost, as they may come again.
+# For so many turns it may lose this share if new steps are most of its cost, as those may recur.
 _PATIENCE_WITH_NEW, _MOST_NEW_TURNS = 0.08, 64
 # Turns are better replayed if recording takes this share of their time in NumPy, or that share if
 # they have no break and so can be a loop in C. From the third share, the tape gains little.

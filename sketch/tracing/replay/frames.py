@@ -130,7 +130,7 @@ class Frame:
             if follower.instruction_count > _MOST_INSTRUCTIONS:
                 raise NoRoute("a turn has too many steps")
             # A Ctrl-C in a replayed turn is raised between turns, where it would miss the handler.
-            if handler != handler_outside:
+            if handler not in (None, handler_outside):
                 raise NoRoute("it has a try or a with inside")
             if instruction.positions and instruction.positions.lineno:
                 follower.line = path, instruction.positions.lineno
