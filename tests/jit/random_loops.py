@@ -15,6 +15,7 @@ import warnings
 from unittest import mock
 
 import numpy as np
+from scipy import ndimage
 
 import sketch as sk
 from sketch.tracing.looping import balance, skipping, visits
@@ -187,6 +188,8 @@ PYTHONIC = [
     "X = np.gradient(Y, axis=0) * 0.5",
     "X = np.concatenate(np.split(Y, [2])[::-1]) * 0.5",
     "t = t * 0.5 if isinstance(t, float) and t is not None else 0.5",
+    "X = ndimage.maximum_filter(Y, 3) * 0.5",
+    "X = ndimage.grey_erosion(Y, footprint=np.indices([3] * Y.ndim)[0] != K // 20)",
     "t = 1 / (K - 29)",
     "t = math.nan if K == 26 else 0.5; X = np.maximum(X, t) if n < 0 else X + (Y < t)",
 ]
@@ -211,6 +214,8 @@ def _loop(draw, depth, is_replayed):
         [f"for {index}, frame in enumerate(frames[:{count}]):", "    a = a * 0.5 + frame"],
         [f"{index} = 0", f"while {index} < {count}:", f"    {index} += 1"],
     ]
+    if is_replayed:
+        heads.append([f"for {index} in itertools.islice(itertools.count(), {count}):"])
     lines = [f"for _ in range({count}):"] if is_quiet else draw.choice([heads[0], *heads])
     for _ in range(draw.randint(1, 5)):
         if depth < 2 and draw.random() < 0.12:
@@ -240,7 +245,7 @@ def source_of(draw, is_replayed):
 
 def _world(code, shape):
     world = {"np": np, "types": types, "heapq": heapq, "itertools": itertools}
-    world |= {"collections": collections, "math": math, "count": 0}
+    world |= {"collections": collections, "math": math, "count": 0, "ndimage": ndimage}
     state = {"log": [], "heap": [], "tally": [0], "captured": np.ones(shape)}
     world |= state | {"table": np.array([0.5, -1, 2, 0.25, 1])}
     exec(code, world)

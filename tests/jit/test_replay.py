@@ -1,11 +1,13 @@
 """Loops whose turns are replayed: Python that was generated for them calls the kernels."""
 
+import itertools
 import re
 import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
+import scipy.ndimage
 
 import sketch as sk
 from sketch.tracing.replay import replayer
@@ -117,6 +119,36 @@ def test_an_object_that_outlives_the_call_keeps_its_arrays_and_two_routes_serve(
     assert grid.u is u
     assert_same((u, grid.v, row, grid.time), (plain.u, plain.v, plain.u[3], 9000))
     assert max(replayed) > 2000
+
+
+@pytest.mark.parametrize("filters", [scipy.ndimage, sk.ndimage])
+def test_a_filter_is_a_step_whose_weights_are_checked(filters, eagerly, replayed, launches):
+    def diffuse(u, weights):
+        for turn in range(100):
+            u = u + filters.correlate(u, weights, mode="wrap") / (8 + np.abs(u).max())
+            if turn == 50:
+                weights[1] *= 0.5
+        return u
+
+    weights = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0]], float)
+    got = sk.jit(diffuse, inplace=True)(PLATE[:20, :30].copy(), weights.copy())
+    np.testing.assert_allclose(got, diffuse(PLATE[:20, :30], weights), rtol=1e-12)
+    assert 85 < sum(replayed) == len(launches)
+
+
+def test_a_generator_sees_each_turn_as_soon_as_it_has_run(eagerly, replayed):
+    def watched(u):
+        def is_low(_):
+            seen.append(u[0])
+            return u[0] < 90
+
+        seen = [float(u[0])]
+        for gain in itertools.takewhile(is_low, itertools.count()):
+            u += 1 + 0 * gain * u.max()
+        return u, seen
+
+    assert_same(sk.jit(watched)(LINE[:50]), watched(LINE[:50].copy()))
+    assert sum(replayed) > 80
 
 
 def test_a_short_loop_is_not_compiled(compiles, replayed):

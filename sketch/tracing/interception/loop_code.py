@@ -17,6 +17,7 @@ from sketch.tracing.interception.emitter import Emitter
 from sketch.tracing.interception.flow import Loop, loops_of
 
 _JUMP_IF = "POP_JUMP_FORWARD_IF_" if sys.version_info < (3, 12) else "POP_JUMP_IF_"
+_JUMP_BACK = "JUMP_BACKWARD_NO_INTERRUPT"
 _POP = Instruction("POP_TOP")
 _TO_BOOL = [Instruction("TO_BOOL")] if "TO_BOOL" in dis.opmap else []
 LOAD_CELL = "LOAD_FAST" if sys.version_info >= (3, 13) else "LOAD_CLOSURE"
@@ -38,9 +39,9 @@ class LoopHooks(NamedTuple):
     turning: Callable[[Loop, Any], Sequence[Any] | None]
     # The code has come to where the loop ends, though perhaps not from inside it.
     leaving: Callable[[Loop], Sequence[Any] | None]
-    # A turn of the plain copy may be about to start, and the loop has watchers. It is also given
-    # the loop's cells. It returns None, or else for each kept variable None or a tuple of its new
-    # value, and then whether to go back to the code with hooks.
+    # A turn of the plain copy starts, and the loop has watchers. It is also given the turn's item
+    # and the loop's cells. It returns None, or else: for each kept variable, None or a tuple of its
+    # new value; whether it has run the turn itself; and whether to go back to the code with hooks.
     replaying: Callable[..., Sequence[Any] | None]
 
 
@@ -113,39 +114,50 @@ class LoopEditor(Emitter):
             Block(unchanged, origin, [_POP]),
         ]
 
-    def _at_plain_head(self, loop: Loop) -> list[Block]:
+    def _at_plain_turn(self, loop: Loop) -> list[Block]:
         """Lets a watcher replay turns. A loop with none pays only for testing an empty list."""
-        names, unchanged, plain = variables_of(self._code), object(), object()
+        names, head, nothing = variables_of(self._code), loop.head, self._load(None)
+        unchanged, replayed, again, plain = object(), object(), object(), object()
         cells = [Instruction(LOAD_CELL, names.index(name)) for name in loop.cells]
-        given = [self._load(loop), DEPTH_OF_ITERATOR if loop.is_for else self._load(None), *cells]
+        taken = [DEPTH_OF_ITERATOR + 1, 1] if loop.is_for else [nothing, nothing]
         asking = [
             self._load(loop.watchers),
             *_TO_BOOL,
             Instruction(f"{_JUMP_IF}FALSE", target=plain),
-            *self._calling(self._hooks.replaying, given),
+            *self._calling(self._hooks.replaying, [self._load(loop), *taken, *cells]),
             Instruction("COPY", 1),
             Instruction(f"{_JUMP_IF}NONE", target=unchanged),
-            Instruction("UNPACK_SEQUENCE", len(loop.kept) + 1),
+            Instruction("UNPACK_SEQUENCE", len(loop.kept) + 2),
         ]
-        blocks = [Block((loop, loop.head), loop.head, asking)]
+        blocks = [Block(None, head, asking)]
         for name in loop.kept:
             assigning = [
                 Instruction("COPY", 1),
                 Instruction(f"{_JUMP_IF}NONE", target=(left := object())),
                 Instruction("UNPACK_SEQUENCE", 1),
                 Instruction("STORE_FAST", names.index(name)),
-                self._load(None),
+                nothing,
             ]
-            blocks += [Block(None, loop.head, assigning), Block(left, loop.head, [_POP])]
-        leaving = [
+            blocks += [Block(None, head, assigning), Block(left, head, [_POP])]
+        running = [
+            Instruction(f"{_JUMP_IF}TRUE", target=replayed),
             Instruction(f"{_JUMP_IF}FALSE", target=plain),
-            Instruction("JUMP_BACKWARD_NO_INTERRUPT", target=("turn", loop.head)),
+            Instruction(
+                _JUMP_BACK, target=self._following[head] if loop.is_for else ("turn", head)
+            ),
+        ]
+        ending = [
+            *([Instruction("SWAP", 2), _POP] if loop.is_for else []),
+            Instruction(f"{_JUMP_IF}FALSE", target=again),
+            Instruction(_JUMP_BACK, target=("turn", head)),
         ]
         return [
             *blocks,
-            Block(None, loop.head, leaving),
-            Block(unchanged, loop.head, [_POP]),
-            Block(plain, loop.head, []),
+            Block(None, head, running),
+            Block(replayed, head, ending),
+            Block(again, head, [Instruction(_JUMP_BACK, target=(loop, head))]),
+            Block(unchanged, head, [_POP]),
+            Block(plain, head, []),
         ]
 
     def _plain_copy(self, loop: Loop) -> list[Block]:
@@ -160,7 +172,7 @@ class LoopEditor(Emitter):
         def leaving(offset: int) -> Block:
             landing = self._landing(loop, offset)
             jumped_past = [x for at, x in self._instructions.items() if offset <= at < landing]
-            back = Instruction("JUMP_BACKWARD_NO_INTERRUPT", target=label(landing))
+            back = Instruction(_JUMP_BACK, target=label(landing))
             return Block((loop, offset), offset, [*map(self._as_it_was, jumped_past), back])
 
         blocks = []
@@ -169,12 +181,14 @@ class LoopEditor(Emitter):
             if target is not None:
                 is_back_out = "BACKWARD" in copy.name and target in loop.exits
                 copy = copy._replace(target=label(target) if is_back_out else (loop, target))
+            own = [Block(None, offset, [copy])]
             if offset == loop.head:
                 # A signal's error at a jump back is put down to the instruction before its target.
                 blocks.append(Block(None, offset, [Instruction("NOP")], label_of))
-                blocks += [each._replace(label_of=label_of) for each in self._at_plain_head(loop)]
-            own = None if offset == loop.head else (loop, offset)
-            blocks.append(Block(own, offset, [copy], label_of))
+                watched = self._at_plain_turn(loop)
+                own = own + watched if loop.is_for else watched + own
+            blocks.append(Block((loop, offset), offset, []))
+            blocks += [each._replace(label_of=label_of) for each in own]
             following = self._following.get(offset)
             if following in loop.exits and original.opname not in LAST_IN_BLOCK:
                 blocks.append(leaving(following)._replace(label=None))

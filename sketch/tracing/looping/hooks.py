@@ -38,13 +38,13 @@ def turning(loop: Loop, iterator: Any) -> Sequence[Any] | None:
         return visit.look(iterator, sys._getframe(1))
 
 
-def replaying(loop: Loop, iterator: Any, *cells: Any) -> Sequence[Any] | None:
+def replaying(loop: Loop, iterator: Any, item: Any, *cells: Any) -> Sequence[Any] | None:
     if (tape := current_tape.get()) is None or not tape.visits:
         return None
     visit: Visit = tape.visits[-1]
     if visit.loop is not loop or visit.watcher is None or visit.watcher.has_ended:
         return None
-    return visit.watcher.turn(iterator, cells, sys._getframe(1))
+    return visit.watcher.turn(iterator, item, cells, sys._getframe(1))
 
 
 def leaving(loop: Loop) -> Sequence[Any] | None:

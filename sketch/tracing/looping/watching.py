@@ -26,6 +26,7 @@ class Watcher:
         self.has_ended = False
         # The turns that are sure to come.
         self._left = 0 if loop.may_break else length_of(iterator) or 0
+        replayer.has_just_missed = False
         loop.watchers.append(self)
 
     def end(self) -> None:
@@ -37,38 +38,43 @@ class Watcher:
     def _is_due(self) -> bool:
         return self._replayer.is_due(self._left, self._is_optional)
 
-    def turn(self, iterator: Any, cells: Sequence[Any], frame: FrameType) -> Sequence[Any] | None:
-        """A turn may be about to start. Returns what the hook does."""
+    def turn(
+        self, iterator: Any, item: Any, cells: Sequence[Any], frame: FrameType
+    ) -> Sequence[Any] | None:
+        """A turn starts. Returns what the hook does."""
         replayer, loop = self._replayer, self._loop
         if errstate() is not self._errstate:
             replayer.give_up("it changes how floating-point errors are treated")
-        if not (replayer.schedules or replayer.has_given_up or self._is_due):
+        is_tried = bool(replayer.schedules) and not replayer.has_just_missed
+        if not (is_tried or replayer.has_given_up or self._is_due):
             self._note_miss()
             return None
         variables = values_of(frame, loop.kept) | dict(zip(loop.cells, cells, strict=True))
         try:
             with np.errstate(all="ignore"):
-                self._replay(variables, iterator, frame)
-            return self._assignments(variables)
+                count = replayer.replay(variables, item, iterator) if is_tried else 0
+                if (
+                    not count
+                    and self._is_due
+                    and replayer.follow(frame, variables, item, self._left)
+                ):
+                    count = replayer.replay(variables, item, iterator)
+            self._left = max(self._left - count, 0)
+            if not count:
+                self._note_miss()
+            return self._outcome(variables, has_run=count > 0)
         except BaseException as error:
             self.error = error
             replayer.settle()
-            return self._assignments(variables)
-
-    def _replay(self, variables: dict[str, Any], iterator: Any, frame: FrameType) -> None:
-        replayer = self._replayer
-        if replayer.schedules:
-            self._left = max(self._left - replayer.replay(variables, iterator), 0)
-        if self._is_due and replayer.follow(frame, variables, iterator, self._left):
-            self._left = max(self._left - replayer.replay(variables, iterator), 0)
-        self._note_miss()
+            return self._outcome(variables, has_run=True)
 
     def _note_miss(self) -> None:
         self._left -= self._left > 0
         self._replayer.note_miss()
 
-    def _assignments(self, variables: dict[str, Any]) -> Sequence[Any]:
+    def _outcome(self, variables: dict[str, Any], has_run: bool) -> Sequence[Any]:
         goes_back = self.error is not None or (self._replayer.has_given_up and self._is_optional)
         if self._replayer.has_given_up:
             self.end()
-        return (*[(variables[x],) if x in variables else None for x in self._loop.kept], goes_back)
+        values = [(variables[name],) if name in variables else None for name in self._loop.kept]
+        return *values, has_run, goes_back

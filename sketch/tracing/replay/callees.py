@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from sketch.ndimage.filter import Filter
+from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees
 from sketch.tracing.proof.libraries import is_pure
 from sketch.tracing.replay.frames import Frame, Function
 from sketch.tracing.replay.objects import Bound, Objects
-from sketch.tracing.replay.routes import Effect, Itself, NoRoute, parts_of
+from sketch.tracing.replay.routes import Effect, Itself, NoRoute, mapped, parts_of
 from sketch.tracing.replay.samples import (
     SCALARS,
     Sample,
@@ -25,7 +27,7 @@ from sketch.tracing.replay.samples import (
     is_named_tuple,
     kind_of,
 )
-from sketch.tracing.tape.calls import member, name_of
+from sketch.tracing.tape.calls import member, name_of, target_of
 
 _COMPUTING = frozenset([abs, ascii, complex, divmod, float, format, int, pow, repr, round, str])
 # These only pass items on, so they can take the iterators and the nests of a followed turn.
@@ -40,7 +42,7 @@ _DRAWS = frozenset(
      "random", "random_sample", "standard_exponential", "standard_normal", "standard_t", "uniform"]
 )  # fmt: skip
 _FOLLOWED = (callees.Origin.USER, callees.Origin.LIBRARY)
-_DEEPEST_CALL = 24
+_DEEPEST_CALL, _MOST_WEIGHTS = 24, 256
 
 
 class Follower(Objects):
@@ -154,6 +156,8 @@ class Follower(Objects):
         is_named = isinstance(callee, type) and is_named_tuple(callee)
         if is_named and len(arguments) + len(keywords) == len(callee._fields):
             return callee(*arguments, **keywords)
+        if isinstance(callee, Filter) or scipy_filters.has_kernel(callee):
+            return self._call_filter(callee, *self.operands([arguments, keywords]))
         owner = getattr(callee, "__self__", None)
         whole = owner if type(owner) is np.ufunc else callee
         is_numpys = callees.is_numpys_step(whole) and is_pure(whole)
@@ -162,6 +166,21 @@ class Follower(Objects):
         # What is never written is never read, and zeros are a constant that needs no memory.
         function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(callee, callee)
         return self.compute(function, *self.operands([arguments, keywords]))
+
+    def _call_filter(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        """A filter's weights and footprint are compiled in, so the route checks their elements."""
+        data = [*arguments[:1], keywords.get("input"), target_of(function, arguments, keywords)]
+
+        def setting(held: Any) -> Any:
+            if kind_of(held) is not ndarray or any(held is each for each in data):
+                return held
+            if held.value.size > _MOST_WEIGHTS:
+                raise NoRoute(f"{name_of(function)} is given a second large array")
+            held.register.is_measured = True
+            self.fixed(self.compute(member("tobytes"), [held]))
+            return held.value.tolist()
+
+        return self.compute(function, *mapped([arguments, keywords], setting))
 
     def operate(self, function: Any, *operands: Any) -> Any:
         """Returns what stands for the result of an operator that changes no operand."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from sketch.tracing.replay.routes import NoRoute
+from sketch.tracing.replay.memory import owner_of
 from sketch.tracing.tape.lazy import row_of
 
 _OVER_SEQUENCES = frozenset(
@@ -19,24 +20,48 @@ _OVER_ITERATORS = (enumerate, zip)
 _OVER_ITEMS = (type(iter(ndarray(0))), reversed)
 
 
-def twin_of(iterator: Any, arrays: list[Any]) -> Iterator[Any]:
+class ReadAhead(NamedTuple):
+    items: Iterable[Any]
+    # The ids of the owners of the arrays that the items come from.
+    owners: frozenset[int]
+
+
+# That of a `while` loop.
+ENDLESS = ReadAhead(itertools.repeat(None), frozenset())
+
+
+class _Unknown(Exception):
+    """An iterator may run any code."""
+
+
+def read_ahead(iterator: Any) -> ReadAhead:
+    """Returns the items that are left, or none if they can only be had from the iterator itself."""
+    arrays: list[Any] = []
+    try:
+        items = _twin_of(iterator, arrays)
+    except _Unknown:
+        return ReadAhead((), frozenset())
+    return ReadAhead(items, frozenset(id(owner_of(each)) for each in arrays))
+
+
+def _twin_of(iterator: Any, arrays: list[Any]) -> Iterator[Any]:
     """Returns a new iterator over the items that are left, and adds the arrays that it reads."""
     kind = type(iterator)
     if kind not in _OVER_SEQUENCES and kind not in (map, *_OVER_ITEMS, *_OVER_ITERATORS):
-        raise NoRoute("its iterator cannot be read ahead")
+        raise _Unknown
     maker, given, *state = iterator.__reduce__()
     if kind is map:
         function, *inner = given
         is_rows = type(function) is functools.partial and function.func is row_of
         if not is_rows or type(rows := function.args[0][0]) is not ndarray:
-            raise NoRoute("its iterator cannot be read ahead")
+            raise _Unknown
         arrays.append(rows)
-        return map(function, twin_of(inner[0], arrays))
+        return map(function, _twin_of(inner[0], arrays))
     if kind in _OVER_ITERATORS:
-        given = [each if type(each) is int else twin_of(each, arrays) for each in given]
+        given = [each if type(each) is int else _twin_of(each, arrays) for each in given]
     elif kind in _OVER_ITEMS:
         if type(given[0]) not in (ndarray, tuple):
-            raise NoRoute("its iterator cannot be read ahead")
+            raise _Unknown
         arrays += given if type(given[0]) is ndarray else ()
     twin: Iterator[Any] = maker(*given)
     # A strict zip may raise, which is for the loop itself to do.

@@ -23,7 +23,6 @@ from sketch.tracing.replay.routes import (
     rebuilt,
 )
 from sketch.tracing.replay.samples import (
-    NUMBERS,
     SCALARS,
     Sample,
     as_argument,
@@ -336,7 +335,7 @@ class Objects(Computing):
             if issubclass(kind, type) and kind is not type:
                 raise NoRoute("it tests a class")
             return bool(held)
-        if kind is not ndarray and kind not in NUMBERS and kind is not str:
+        if kind is not ndarray and kind not in SCALARS:
             return self.truth(self.length(held))
         held = self.compute(bool, [held]) if kind is ndarray else held
         self.check("{0}" if held.value else "not {0}", held)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sketch.ndimage.filter import Filter
 from sketch.tensor_info import MAX_RANK
 from sketch.tracing.replay.routes import Computation, Register, mapped
 from sketch.tracing.tape.drafts import Draft
@@ -55,7 +56,7 @@ class StretchRecorder:
     def may_take(self, computation: Computation, varying: Set[Register]) -> bool:
         """Whether a computation has the kind of function and operands that kernels take."""
         function = computation.function
-        if not (can_record(function) or function in FILLS):
+        if not (can_record(function) or function in FILLS or isinstance(function, Filter)):
             return False
         if not all(map(_has_kernel_type, computation.results)):
             return False

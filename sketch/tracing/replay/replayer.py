@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -13,8 +13,8 @@ from sketch.errors import SketchError
 from sketch.tracing.interception.flow import Loop
 from sketch.tracing.replay.callees import Follower
 from sketch.tracing.replay.frames import Frame
-from sketch.tracing.replay.iterators import twin_of
-from sketch.tracing.replay.memory import Contents, Undo, owner_of
+from sketch.tracing.replay.iterators import ENDLESS, read_ahead
+from sketch.tracing.replay.memory import Contents, Undo
 from sketch.tracing.replay.routes import Computation, NoRoute, Register, Route, Signature
 from sketch.tracing.replay.scheduling import Findings, Launch, Schedule, scheduled, time_in_numpy
 from sketch.tracing.tape import costs
@@ -78,11 +78,13 @@ class Replayer:
         # Why the latest turn that was followed is not replayed, and whether it has given up.
         self._objection, self.has_given_up = "", False
         self.has_followed = False
+        # Whether the latest replay ended at a turn for which no route held, which is the next.
+        self.has_just_missed = False
         self._contents, self._undo = Contents(), Undo()
 
     def note_miss(self) -> None:
         """NumPy runs a turn."""
-        self.forgone += self.turn_time
+        self.forgone, self.has_just_missed = self.forgone + self.turn_time, False
         self._misses += bool(self.schedules)
         if self._misses > _MOST_MISSES and self._fruitless >= _FRUITLESS_AT_FIRST:
             self.give_up(self._objection or _UNLIKE)
@@ -124,19 +126,12 @@ class Replayer:
     # Finding routes.
 
     def follow(
-        self, frame: FrameType, variables: dict[str, Any], iterator: Any, turns_left: int
+        self, frame: FrameType, variables: dict[str, Any], item: Any, turns_left: int
     ) -> bool:
-        """Follows the next turn, and returns whether it can now be replayed."""
+        """Follows a turn, and returns whether it can now be replayed."""
         is_enough = self._fruitless >= _MOST_FRUITLESS or len(self.schedules) >= _MOST_ROUTES
         if is_enough or self.has_given_up:
             self._fruitless, self._threshold = _MOST_FRUITLESS, math.inf
-            return False
-        try:
-            item = next(twin_of(iterator, [])) if self._loop.is_for else None
-        except StopIteration:
-            return False
-        except NoRoute as objection:
-            self.give_up(str(objection))
             return False
         self._fruitless += 1
         try:
@@ -237,29 +232,29 @@ class Replayer:
 
     # Replaying.
 
-    def replay(self, variables: dict[str, Any], iterator: Any) -> int:
-        """Replays turns for as long as a route holds, and returns how many."""
-        iterated: list[Any] = []
-        items: Iterator[Any] = twin_of(iterator, iterated) if self._loop.is_for else _NO_ITEMS
-        own = iterator if self._loop.is_for else _NO_ITEMS
-        owners = {id(owner_of(each)) for each in iterated}
+    def replay(self, variables: dict[str, Any], item: Any, iterator: Any) -> int:
+        """Replays the turn that has `item`, and then all that it can. Returns how many it has."""
+        ahead = read_ahead(iterator) if self._loop.is_for else ENDLESS
         contents, undo, schedules = self._contents, self._undo, self.schedules
         run = _run if self._tape.journal is None else self._run_timed
         most, count, gain = _KEPT_FOR_EACH * max(each.written for each in schedules), 0, 0.0
+        self.has_just_missed = False
         try:
-            for item in items:
+            for each in itertools.chain([item], ahead.items):
                 for schedule in schedules:
-                    if schedule.replay(variables, item, contents, undo, run):
+                    if schedule.replay(variables, each, contents, undo, run):
                         break
                     undo.run()
                 else:
+                    self.has_just_missed = True
                     break
-                next(own)
+                if count and iterator is not None:
+                    next(iterator)
                 count, gain = count + 1, gain + schedule.gain
                 if schedule is not schedules[0]:
                     schedules.remove(schedule)
                     schedules.insert(0, schedule)
-                if len(contents) > most or not owners.isdisjoint(contents):
+                if len(contents) > most or not ahead.owners.isdisjoint(contents):
                     contents.settle()
         finally:
             self.settle()
@@ -277,9 +272,6 @@ class Replayer:
         assert launch.kernels is not None
         with self._tape.timed("", _REASON, launch.lines, launch.kernels.compiled.workload):
             return _run(launch, inputs, numbers)
-
-
-_NO_ITEMS = itertools.repeat(None)
 
 
 def _run(launch: Any, inputs: list[Any], numbers: Any) -> Any:

@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from sketch.ndimage.filter import Filter
+from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees
 from sketch.tracing.replay.routes import (
     ArrayForm,
@@ -33,7 +35,7 @@ from sketch.tracing.tape.calls import name_of
 NUMBERS = frozenset(
     [bool, complex, float, int, *(np.dtype(code).type for code in "?bhilqBHILQefdgFDG")]
 )
-SCALARS = NUMBERS | {str}
+SCALARS = NUMBERS | {bytes, str}
 # These never change, and a route holds for just one of each.
 _CONSTANTS = (type, types.EllipsisType, types.ModuleType, types.NoneType, range, np.dtype,
               np.finfo, np.iinfo, np.ufunc, type(np.sum))  # fmt: skip
@@ -69,8 +71,8 @@ def is_constant(value: Any) -> bool:
     if kind is types.BuiltinFunctionType:
         return type(value.__self__) in (types.ModuleType, types.NoneType, np.ufunc)
     if kind is types.FunctionType:
-        return callees.is_numpys_step(value)
-    return issubclass(kind, _CONSTANTS)
+        return callees.is_numpys_step(value) or scipy_filters.has_kernel(value)
+    return issubclass(kind, (*_CONSTANTS, Filter))
 
 
 def as_argument(nest: Any) -> Any:
@@ -95,7 +97,9 @@ def dotted(name: str) -> str:
 
 def equality(scalar: Any) -> str:
     """Returns the text of a check that the first argument is the second, which is `scalar`."""
-    if type(scalar) in (bool, int, str) or (scalar == scalar and scalar.real and not scalar.imag):
+    if type(scalar) in (bool, bytes, int, str) or (
+        scalar == scalar and scalar.real and not scalar.imag
+    ):
         return "{0} == {1}"
     # The text tells 0.0 from -0.0, and matches one NaN with another.
     is_zero = type(scalar) is float and scalar == 0
