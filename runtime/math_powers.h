@@ -57,6 +57,60 @@ INLINE realv T(power)(realv x, realv y) {
     return T(pick)(T(is_equal)(x, K(1)) | T(is_equal)(y, K(0)), K(1), result);
 }
 
+// It is seldom called, so it stays out of the loop.
+OUT_OF_LINE realv T(rare_power)(realv x, realv y) { return T(power)(x, y); }
+
+// About 1 / sqrt(x), with at least three quarters of its bits right if x is positive and finite.
+INLINE realv T(inverse_root)(realv x) {
+#ifdef NATIVE_ROUGH_ROOT
+    realv rough = T(rough_inverse_root)(x), miss = T(fma)(-(x * rough), rough, K(1));
+    return T(fma)(rough * miss, BY_WIDTH(K(0.5f), T(fma)(miss, K(0.375), K(0.5))), rough);
+#else
+    return 1 / T(sqrt)(x);
+#endif
+}
+
+// Returns high * factor. What that loses is added to *low, once this is multiplied by `scale`.
+INLINE realv T(long_product)(realv high, realv factor, realv *low, realv scale) {
+    realv product = high * factor;
+    *low = T(fma)(*low, scale, T(residual)(high, factor, -product));
+    return product;
+}
+
+// x to the power y, which is the same multiple of a half in every lane, from 1.5 to 16 or from -16
+// to -0.5. It is a product of `count` bases, each of which lacks the share `miss` of its true value.
+INLINE realv T(short_power)(realv x, realv y) {
+    const int halves = (int)(2 * y[0]), has_root = halves % 2 != 0;
+    const int count = halves > 0 ? halves / 2 : has_root ? -halves : -halves / 2;
+    realv base = x, miss = K(0);
+    if (halves < 0 && has_root) {
+        base = T(inverse_root)(x);
+        realv root = x * base;
+        miss = T(fma)(T(residual)(x, base, -root), base, T(residual)(root, base, K(-1))) * -0.5f;
+    } else if (halves < 0) {
+        base = 1 / x;
+        miss = T(residual)(-x, base, K(1));
+    }
+    realv high = base, low = K(0);
+    UNROLLED for (int place = 4; place >= 0; place--) {
+        if (count >> place < 2) continue;
+        high = T(long_product)(high, high, &low, high + high);
+        if (count >> place & 1) high = T(long_product)(high, base, &low, base);
+    }
+    if (halves > 0 && has_root) {
+        realv root = T(sqrt)(x);
+        high = T(long_product)(high, root, &low, root);
+    }
+    realv result = high + (halves < 0 ? T(fma)(high, miss * (real)count, low) : low);
+
+    // Near either end of the range the low part is lost. A zero is too common to count as rare.
+    const realv size = T(abs)(result), least = K(BY_WIDTH(0x1p-100, 0x1p-960));
+    condition is_usual = T(is_less)(least, size) & T(is_less)(size, K(INFINITY));
+    if (halves > 0) is_usual |= T(is_equal)(x, K(0)) & ~T(has_sign)(x);
+    if (__builtin_expect(!T(any)(~is_usual), 1)) return result;
+    return T(pick)(is_usual, result, T(rare_power)(x, y));
+}
+
 INLINE realv T(cbrt)(realv x) {
     // |x| = a * 8^n, where a is the mantissa times 2^rest, and rest is -1, 0 or 1.
     realv exponent, mantissa = T(split_exponent)(T(abs)(x), 1, &exponent);

@@ -69,6 +69,11 @@ EACH_FLOAT(DEFINE_EXTREMES)
     DEFINE_UNARY(T##v, off_whole_##T, T##v, "vreduce" SUFFIX_##T " $8,")
 EACH_FLOAT(DEFINE_EXPONENTS)
 
+// 1 / sqrt(x) to 14 bits.
+#define NATIVE_ROUGH_ROOT
+#define DEFINE_ROUGH_ROOT(T) DEFINE_UNARY(T##v, rough_inverse_root_##T, T##v, "vrsqrt14" SUFFIX_##T)
+EACH_FLOAT(DEFINE_ROUGH_ROOT)
+
 // a ^= b & c. gcc takes two instructions when these hold floats.
 #define XOR_MASKED(a, b, c) __asm__("vpternlogd $0x78, %2, %1, %0" : "+v"(a) : "v"(b), "v"(c))
 

@@ -133,6 +133,8 @@ struct fault {
     }
 #define POWER_OF_LANE(s) pow(a.s, b.s)
 #define power_f32 pow
+#define short_power_f32 power_f32
+#define short_power_f64 power_f64
 #define DEFINE_WIDE_POWER static f64v power_f64(f64v a, f64v b) { return (f64v)(EACH_LANE(POWER_OF_LANE)); }
 
 /* Long division, 16 bits at a time, in which every step is exact. PoCL's own fmod never returns

@@ -137,6 +137,8 @@ _ROWS = (
         "check", 2, INDICES, "check_{type}({0}, {1}, n, {report})", 2, rule="check", public=False
     ),
     Scalar("copy", 1, ANY, "{0}", cost=0, public=False),
+    # A power whose exponent is one number that `is_short_exponent` accepts.
+    Scalar("short_power", 2, WIDE_FLOATS, cost=20, public=False),
     # For stencils, which may round a product and its sum as one, and sort without looking for NaN.
     Scalar("multiply_add", 3, WIDE_FLOATS, "fma_{held}({0}, {1}, {2})", public=False),
     Scalar("lower", 2, WIDE_FLOATS, "at_most_{held}({0}, {1})", public=False),
@@ -173,4 +175,10 @@ def astype(values: Array, dtype: DType) -> Array:
 def has_quick_constant(function: str, dtype: DType) -> bool:
     """Whether it is several times quicker where the C compiler sees its last operand."""
     dividing = ("floor_divide", "truncate_divide", "remainder", "fmod")
-    return dtype.kind in "iu" and function in (*dividing, "power", "left_shift", "right_shift")
+    on_integers = function in (*dividing, "power", "left_shift", "right_shift")
+    return function == "short_power" or (dtype.kind in "iu" and on_integers)
+
+
+def is_short_exponent(exponent: float) -> bool:
+    """Returns whether a few products and at most one root give a power with this exponent."""
+    return (1 < exponent <= 16 or -16 <= exponent < 0) and 2 * exponent % 1 == 0

@@ -28,6 +28,7 @@ _MOST_GROWN = 2**22
 # Shape arithmetic needs these beyond what the planner folds.
 _NUMPYS = ("floor_divide", "fmod", "left_shift", "power", "remainder", "right_shift", "sign")
 _FUNCTIONS: dict[str, Callable[..., Array]] = {name: getattr(np, name) for name in _NUMPYS}
+_FUNCTIONS |= {"short_power": np.power}
 _FUNCTIONS |= {"copy": np.asarray, "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from sketch.errors import ValidationError
 from sketch.ir.graph import DType, Node
-from sketch.ir.scalars import SCALARS, Scalar
+from sketch.ir.scalars import SCALARS, Scalar, is_short_exponent
 from sketch.ops.attributes import data_type, flag
 from sketch.ops.base import OPS, Function, Op, function
 from sketch.ops.builder import BOOL, Builder, Value
@@ -131,7 +131,7 @@ _SIMPLE_POWERS: dict[float, Rule] = {
 
 @function(2)
 def power(b: Builder, x1: Value, x2: Value) -> Value:
-    """`numpy.power`. Constant exponents of -1, 0.5, 1, 2 and 3 take no logarithm."""
+    """`numpy.power`. A constant multiple of a half, from -16 to 16, takes no logarithm."""
     x, y = promoted(b, np.power, x1, x2)
     if x.dtype.kind == x2.dtype.kind == "i" and x.size and y.size:
         message = (
@@ -160,6 +160,8 @@ def _power(b: Builder, x: Node, y: Node, x1: Value, x2: Value) -> Value:
     wide = b.widen(x)
     if exponent == 3:
         result = b.map("multiply", b.map("multiply", wide, wide), wide)
+    elif exponent is not None and wide.dtype.kind == "f" and is_short_exponent(exponent):
+        result = b.map("short_power", wide, exponent)
     else:
         result = b.map("power", wide, b.widen(y))
     return result_of(b.cast(result, x.dtype), x1, x2)

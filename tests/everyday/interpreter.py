@@ -19,6 +19,7 @@ def truncate_divide(a, b):
 
 
 FUNCTIONS = {"erf": special.erf, "sigmoid": special.expit, "truncate_divide": truncate_divide}
+FUNCTIONS["short_power"] = np.power
 
 
 def evaluate(whole, arrays):

@@ -211,7 +211,11 @@ def _transcendental(graph, x):
 
 def _power(graph, x):
     is_float = x.array.dtype.kind == "f"
-    exponent = graph.pick(2, 0.5, -1, 3, 1.7, 1 / 3, -2) if is_float else graph.pick(0, 2, 3, 5, -1)
+    exponent = (
+        graph.pick(2, 0.5, -1, 3, 1.7, 1 / 3, -2, -1.5, 4)
+        if is_float
+        else graph.pick(0, 2, 3, 5, -1)
+    )
     if not is_float or exponent in (2, 0.5, -1):
         if exponent == -1 and not (is_float or x.array.size):
             exponent = 1  # NumPy only notices a negative power when there is an element.

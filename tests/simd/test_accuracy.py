@@ -76,3 +76,46 @@ def test_float32_has_the_same_bits_beside_float64(target):
     narrow = dict(zip(accuracy.BOUNDS, accuracy.evaluate(target, inputs), strict=True))
     for name, wide in zip(operands, s.compile(target=target)(*inputs), strict=True):
         assert not values.differences(wide, narrow[name].astype(np.float64)).any(), name
+
+
+SHORT_EXPONENTS = [-16, -15.5, -7, -2, -1.5, -0.5, 1.5, 2.5, 4, 5, 15, 15.5, 16]
+
+
+def short_powers(x, target):
+    s = sk.WorkloadSketch()
+    base = s.input(x.shape, x.dtype)
+    for exponent in SHORT_EXPONENTS:
+        s.output(base**exponent)
+    return s.compile(target=target)(x)
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+@both_widths
+def test_short_exponents_keep_the_bound_and_the_special_cases(dtype, target):
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    ends = np.array([limits.max, limits.tiny, limits.smallest_subnormal], np.longdouble)
+    steps = 1 + limits.eps * np.arange(-40, 41)
+    with np.errstate(all="ignore"):
+        edges = [np.outer(ends ** (1 / np.longdouble(y)), steps).ravel() for y in SHORT_EXPONENTS]
+        spread = samples.spread(random, dtype, 50_001)
+        x = np.concatenate([values.operands(dtype)[0], spread, *edges]).astype(dtype)
+        shuffled = random.permutation(len(x))
+        both = short_powers(x, target), short_powers(x[shuffled], target)
+        for y, result, among_others in zip(SHORT_EXPONENTS, *both, strict=True):
+            wide = values.widened(x)
+            exact = values.power(wide, np.full_like(wide, y))
+            assert values.ulp_errors(result, exact).max() <= values.allowed(2, dtype), y
+            assert (np.signbit(result) == np.signbit(exact))[exact == exact].all(), y
+            assert not values.differences(among_others, result[shuffled]).any(), y
+
+
+@pytest.mark.parametrize("target", NATIVE_TARGETS)
+@both_widths
+def test_short_exponents_are_exact_where_the_power_is_a_float(dtype, target):
+    roots = np.array([0.25, 0.5, 1, 1.5, 2, 3, 5, 7, 10], np.longdouble)
+    for y, result in zip(
+        SHORT_EXPONENTS, short_powers((roots**2).astype(dtype), target), strict=True
+    ):
+        exact = roots ** int(2 * y)
+        is_float = exact.astype(dtype) == exact
+        assert (result == exact)[is_float].all(), y
