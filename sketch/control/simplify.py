@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sketch.control.rewriting import Outcome, with_loops_replaced
+from sketch.control.rims import read_only_at_rims
 from sketch.ir.graph import (
     Constant,
     Graph,
@@ -33,9 +34,10 @@ def _settled(node: Node) -> Outcome:
     # The value outside the loop of each input and output that never changes.
     same = {x: operand for x, operand, source in given if source == "same"}
     same |= {x: x for x in outputs if isinstance(x.primitive, Constant)}
+    unchanged = set(read_only_at_rims(loop))
     for x, operand, source in given:
         if isinstance(source, int) and (
-            outputs[source] is x or same.get(outputs[source]) is operand
+            outputs[source] is x or same.get(outputs[source]) is operand or x in unchanged
         ):
             same[x] = operand
     kept: dict[Hashable, tuple[Node, Node, Source]] = {}

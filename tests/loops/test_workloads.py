@@ -13,6 +13,7 @@ import pytest
 
 import sketch as sk
 from sketch import ops
+from sketch.control.simplify import simplify_loops
 from sketch.control.unrolling import unrolled
 from sketch.loops import read_part, repeat, write_part
 from sketch.native import executable
@@ -261,3 +262,23 @@ def test_a_graph_with_no_loop_is_not_unrolled():
     sketch.output(sketch.input((5,), "float64") + 1)
     whole = graph_of(sketch)
     assert unrolled(whole, 0) is whole
+
+
+@pytest.mark.parametrize(
+    ("read", "is_carried"),
+    [(np.s_[:1], False), (np.s_[-1:], False), (np.s_[1:2], True), (np.s_[::-4], True)],
+)
+def test_an_array_whose_inside_no_turn_reads_is_not_carried(read, is_carried):
+    def turn(u, scratch):
+        seen = scratch[read].sum(0)
+        scratch = np.concatenate([scratch[:1], u[2:] - u[:-2], scratch[-1:]])
+        return u + scratch + seen, scratch
+
+    start = expected = tuple(np.random.default_rng(0).integers(0, 9, (2, 9, 40)))
+    for _ in range(5):
+        expected = turn(*expected)
+    sketch = looped(turn, 5, [((9, 40), "int64")] * 2, [0, 1])
+    for result, wanted in zip(sketch.compile()(*start), expected, strict=True):
+        np.testing.assert_array_equal(result, wanted)
+    (loop,) = {x.operands[0] for x in simplify_loops(graph_of(sketch)).outputs.values()}
+    assert ("same" not in loop.primitive.sources) == is_carried
