@@ -10,7 +10,9 @@ from typing import NamedTuple
 
 from sketch.ir.graph import (
     Anchor,
+    Broadcast,
     Concatenate,
+    Constant,
     Find,
     Input,
     Map,
@@ -52,9 +54,11 @@ def arrange(
     seeds = {node for node in nodes if isinstance(node.primitive, Stencil)}
     planes = set(_planes_of_tall_stacks(nodes) if by_planes else ())
     seeds.update(planes, _where_shifts_meet(nodes) if fuse else ())
+    seeds.update(_assignments_read_on(nodes) if by_planes else ())
     if not seeds:
         return Arrangement({}, [])
     members = _grown(nodes, seeds, fuse)
+    members -= _ahead_of_reductions(nodes, members, seeds)
     while True:
         levels = _levels(nodes, members, seeds, fuse)
         groups = _connected([node for node in nodes if node in members], levels, fuse)
@@ -69,6 +73,22 @@ def arrange(
         if not idle:
             return Arrangement(levels, groups)
         members.difference_update(*idle)
+
+
+def _ahead_of_reductions(nodes: Sequence[Node], members: set[Node], seeds: set[Node]) -> set[Node]:
+    """Returns the Maps that read no neighbour, and feed a reduction that the pipeline waits for.
+
+    A time step that follows from the fastest wave would otherwise cut its pipeline in two.
+    """
+    late, awaited = set(seeds), set[Node]()
+    for node in nodes:
+        if not late.isdisjoint(node.operands):
+            late.add(node)
+    for node in reversed(nodes):
+        if node in awaited or (node in members and node in late):
+            awaited.update(node.operands)
+    reductions = (x for x in awaited - late if isinstance(x.primitive, Reduce | Find))
+    return members.intersection(topological_order(reductions))
 
 
 def _only_reduced(
@@ -137,6 +157,30 @@ def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
                 slices[node] = found
 
 
+def _assignments_read_on(nodes: Sequence[Node]) -> Iterator[Node]:
+    """Yields each assignment to most of an array that would otherwise be stored in many pieces."""
+    read = {x for node in nodes if isinstance(node.primitive, Map) for x in in_rows(node)}
+    for node in filter(_is_assignment, nodes):
+        if node in read or any(map(_is_assignment, node.operands)):
+            yield node
+
+
+def _is_assignment(node: Node) -> bool:
+    if not isinstance(node.primitive, Concatenate) or not _fits_rows(node):
+        return False
+    *rims, main = sorted(node.operands, key=lambda piece: piece.size)
+    is_kept = all(isinstance(x.primitive, Slice | Broadcast | Constant) for x in rims)
+    is_most = _is_nearly(main, node) and 2 * main.size > node.size
+    return is_kept and is_most and isinstance(main.primitive, Map | Concatenate)
+
+
+def _fits_rows(join: Node) -> bool:
+    """Returns whether a pass could be split where the pieces of a concatenation meet."""
+    assert isinstance(join.primitive, Concatenate)
+    is_long = join.shape[join.primitive.axis] > MOST_CHANNELS and has_long_rows(join)
+    return is_long and len(join.operands) <= _MOST_PIECES
+
+
 def _planes_of_tall_stacks(nodes: Sequence[Node]) -> Iterator[Node]:
     """Yields Maps that can be computed side by side, and are too many for an ordinary kernel."""
     stacks = [x for x in nodes if is_stack(x) and x.shape[0] > MOST_CHANNELS and has_long_rows(x)]
@@ -157,8 +201,7 @@ def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:
     for node in nodes:
         primitive, follows = node.primitive, True
         if isinstance(primitive, Concatenate):
-            is_able = len(node.operands) <= _MOST_PIECES and has_long_rows(node)
-            is_able &= node.shape[primitive.axis] > MOST_CHANNELS
+            is_able = _fits_rows(node)
             is_able &= any(_is_nearly(x, node) or _is_kept(x, able) for x in node.operands)
         elif isinstance(primitive, Slice):
             is_able = _is_plain_slice(node) and node.operands[0] in able

@@ -65,8 +65,16 @@ def _around_stacks(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _is_computed_plane(piece: Node) -> bool:
+    if _is_joined_plane(piece):
+        return any(map(_is_computed_plane, piece.operands))
     plane = plane_of(piece)
     return plane is not None and isinstance(plane.primitive, Map | Slice | Concatenate)
+
+
+def _is_joined_plane(piece: Node) -> bool:
+    """Returns whether it is what an assignment to part of one plane leaves of that plane."""
+    is_join = isinstance(piece.primitive, Concatenate) and piece.primitive.axis > 0
+    return is_join and piece.shape[0] == 1
 
 
 def _can_split(node: Node) -> bool:
@@ -99,6 +107,10 @@ def _planes(b: Builder, node: Node) -> list[Node]:
             return x
         index %= x.shape[0]
         part = b.slice(x, [range(index, index + 1), *map(range, x.shape[1:])])
+        if isinstance(part.primitive, Concatenate) and _is_joined_plane(part):
+            return b.concatenate(
+                [plane(each, 0) for each in part.operands], part.primitive.axis - 1
+            )
         return b.node(Reshape(), [part], x.shape[1:])
 
     primitive = node.primitive

@@ -186,3 +186,44 @@ def test_rings_are_asked_for_their_rows_from_the_top_down():
     makers = re.findall(r"(?ms)^static void \w+_make\(.*?^}", source)
     asked = [re.findall(r"_ring_row\(t, y( [-+] \d)?\)", each) for each in makers]
     assert [each[:3] for each in asked if each] == [[" - 1", "", " + 1"]] * 3
+
+
+def divergence(p):
+    total = p * 2
+    total[1:] -= p[:-1] + 1
+    total[:, 1:] -= p[:, :-1] * 3
+    return total * p
+
+
+def inside_only(start):
+    u = start.copy()
+    u[1:-1, 1:-1] = np.maximum(u[1:-1, 1:-1], 0.5)
+    return u
+
+
+def planes_in_part(u):
+    g = np.zeros((2, *u.shape), u.dtype)
+    g[0, :-1], g[1, :, :-1] = np.diff(u, axis=0), np.diff(u, axis=1)
+    return np.sqrt((g * g).sum(0))
+
+
+@pytest.mark.parametrize("function", [divergence, inside_only, planes_in_part])
+def test_assignments_that_meet_no_shifted_slices_are_one_kernel(function):
+    x = image((67, 131), "float64")
+    workload = strict_jit(function).workload(x)
+    assert len(workload.kernels) == 1
+    assert_array_equal(workload(x), function(x))
+
+
+def test_a_step_that_waits_for_its_fastest_wave_is_one_pipeline():
+    def step(q):
+        speed = 1 / (q + 2)
+        dt, flux = 0.1 / speed.max(), speed * q
+        return q - dt * (np.roll(flux, 1, 0) - np.roll(flux, -1, 1)), dt
+
+    x = image((67, 131), "float64")
+    workload = strict_jit(step).workload(x)
+    reduction, pipeline = workload.kernels
+    assert "max" in reduction.ops and pipeline.bytes_moved <= 3 * x.nbytes + 8
+    for result, expected in zip(workload(x), step(x), strict=True):
+        assert_array_equal(result, expected)
