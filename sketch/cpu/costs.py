@@ -152,9 +152,14 @@ def elementwise_site(stage: Stage, target: Target) -> Site:
     return Site(target, lanes, math.prod(stage.shape), along, stage.extent(along), turns=True)
 
 
+def main_site(stage: Stage, target: Target) -> Site:
+    """Returns the site of the stage's prologue, or of its epilogue if it has no anchor."""
+    return _sites(stage, target, once=True)[0]
+
+
 def prologue_cost(stage: Stage, target: Target) -> float:
     """For each vector, beyond loading its results."""
-    site, width = _sites(stage, target, once=True)[0], (stage.lane_bits // 8).bit_length() - 1
+    site, width = main_site(stage, target), (stage.lane_bits // 8).bit_length() - 1
     loads = [site.term(load)[width] / site.vectors[width] for load in stage.prologue.loads]
     return stage.prologue.cost + float(sum(loads)) - len(stage.anchors)
 

@@ -105,6 +105,10 @@ WINDOW_COST, LINE_BUFFER_COST, MEMORY_COST = 20, 10, 24
 MOST_STAGES, MOST_BLOCK_STAGES = 4, 8
 # A value that costs more is kept for a block of rows, and not computed again.
 KEPT_COST = 4
+# An operand is copied if each element is loaded so often, and that saves so many cycles.
+PACKED_USES, PACKING_GAIN = 8, 30_000
+# A reduction's formula is compiled several times over, so it takes on stores only up to this cost.
+SHARED_PASS_COST = 60
 # Past this many items, those of fewer elements than this are not taken one at a time.
 MANY_ITEMS, SHORTEST_ITEM = 1024, 8
 # Rows are shared out in about this many strips; each computes its first rows again.
@@ -131,6 +135,8 @@ MOST_PADDING = 6
 PARTIAL_BYTES = 8192
 # Elements that its item should cover. With too few items to keep threads busy, it is cut in parts.
 ITEM_ELEMENTS, ENOUGH_ITEMS, ITEMS_IN_PARTS = 16384, 16, 32
+# The fewest elements in such a part.
+PART_ELEMENTS = 4096
 # A reduction of more terms than this is halved. A contraction of more is summed in segments.
 LONGEST_RUN, LONGEST_SUM, SEGMENT = 256, 2304, 1024
 # Of transforming a point of a Winograd tile, and of fetching weights that no cache holds.

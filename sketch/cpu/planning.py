@@ -4,6 +4,8 @@ from sketch.cpu.algorithms import choose_algorithm, order_float16_as_integers
 from sketch.cpu.chaining import chain_stages
 from sketch.cpu.cuts import CutFinder
 from sketch.cpu.machine import REPEATS, Target
+from sketch.cpu.packing import with_packed_operands
+from sketch.cpu.sharing import with_shared_passes
 from sketch.ir.graph import Graph
 from sketch.ir.stages import AnyKernel, Pipeline, Plan
 from sketch.plan.checks import checked_parts
@@ -24,5 +26,8 @@ def make_plan(
         stages = [
             order_float16_as_integers(choose_algorithm(stage, target, dynamic)) for stage in stages
         ]
-        kernels += map(part.placed, chain_stages(stages, target, fuse, dynamic))
+        chained = chain_stages(stages, target, fuse, dynamic)
+        if fuse:
+            chained = with_shared_passes(with_packed_operands(chained, target), target)
+        kernels += map(part.placed, chained)
     return Plan(with_repeats(kernels, REPEATS), unfused_bytes(outputs))

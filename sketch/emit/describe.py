@@ -52,7 +52,7 @@ def describe_stage(
     stage: Stage, method: str, sized: bool = True, detailed: bool = True
 ) -> list[Fact]:
     reads = (_describe_access(x, _shape_read(x) if sized else None) for x in stage.loads)
-    writes = (_describe_access(x, stage.shape if sized else None) for x in stage.stores)
+    writes = (_describe_access(x, x.view.shape if sized else None) for x in stage.writes)
     return [
         ("reads:", ", ".join(reads)),
         *describe_work(stage, detailed and sized),

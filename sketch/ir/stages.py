@@ -235,6 +235,8 @@ class Stage:
     algorithm: Algorithm = "elementwise"
     # Outputs along each side of a Winograd tile.
     winograd_tile: int = 0
+    # Terms of a reduction's prologue that are stored on the way, each with its place.
+    kept: tuple[tuple[int, Access], ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -250,8 +252,12 @@ class Stage:
         return self.prologue.loads + self.weights.loads + self.epilogue.loads
 
     @property
+    def writes(self) -> list[Access]:
+        return [*(store for _, store in self.kept), *self.stores]
+
+    @property
     def accesses(self) -> list[Access]:
-        return [*self.loads, *self.stores]
+        return self.loads + self.writes
 
     @property
     def lane_bits(self) -> int:
@@ -362,7 +368,7 @@ class PlannedKernel(Kernel):
 
     @property
     def stores(self) -> list[Access]:
-        return [store for stage in self.stages for store in stage.stores]
+        return [store for stage in self.stages for store in stage.writes]
 
     @property
     def multiply_adds(self) -> int:

@@ -6,10 +6,12 @@ import numpy as np
 
 from sketch.ir import graph
 from sketch.ir.graph import Node
-from sketch.ops.builder import Builder, constant, pieces_along
+from sketch.ops.builder import Builder, constant, pieces_along, replaced
 
 # An axis this short holds a pixel's channels.
 MOST_CHANNELS, _MANY_PIXELS = 4, 4096
+# A sum of this many terms fills vectors without the help of its channels.
+_LONG_SUM = 32
 
 
 def has_channels(node: Node) -> bool:
@@ -62,6 +64,38 @@ def reduced_by_maps(b: Builder, x: Node, combine: graph.Combine) -> Node:
     return functools.reduce(functools.partial(b.map, graph.COMBINING[combine]), parts)
 
 
+def shared_channel_axis(node: Node) -> int | None:
+    """Returns a short axis that a Reduce keeps, if a value that it computes is the same along it.
+
+    With a sibling for each channel, that value is computed once and need not be stored.
+    """
+    (x,) = node.operands
+    if x.size < _MANY_PIXELS or x.size < _LONG_SUM * node.size:
+        return None
+
+    def through(each: Node) -> tuple[Node, ...]:
+        return (
+            each.operands if isinstance(each.primitive, graph.Map) and each.shape == x.shape else ()
+        )
+
+    short = [axis for axis, length in enumerate(node.shape) if 1 < length <= MOST_CHANNELS]
+    for each in graph.topological_order([x], through) if short else ():
+        source = graph.behind_views(each)
+        if isinstance(source.primitive, graph.Map) and source.size == each.size:
+            lengths = (1,) * (len(x.shape) - len(each.shape)) + each.shape
+            for axis in short:
+                if lengths == replaced(x.shape, axis, 1):
+                    return axis
+    return None
+
+
+def channel_by_channel(b: Builder, node: Node, axis: int) -> Node:
+    """Returns a Reduce as one for each index of `axis`, joined."""
+    (x,), shape = node.operands, replaced(node.shape, axis, 1)
+    parts = (_channel(b, x, channel, axis) for channel in range(x.shape[axis]))
+    return b.concatenate([b.node(node.primitive, [part], shape) for part in parts], axis)
+
+
 def found_by_maps(b: Builder, x: Node, places: Node, combine: graph.Combine) -> Node:
     best, last = reduced_by_maps(b, x, combine), x.shape[-1] - 1
     place = _channel(b, places, last)
@@ -73,7 +107,9 @@ def found_by_maps(b: Builder, x: Node, places: Node, combine: graph.Combine) -> 
     return place
 
 
-def _channel(b: Builder, x: Node, channel: int) -> Node:
-    if x.shape[-1:] in ((), (1,)):
+def _channel(b: Builder, x: Node, channel: int, axis: int = -1) -> Node:
+    if not x.shape or x.shape[axis] == 1:
         return x
-    return b.slice(x, [*map(range, x.shape[:-1]), range(channel, channel + 1)])
+    ranges = list(map(range, x.shape))
+    ranges[axis] = range(channel, channel + 1)
+    return b.slice(x, ranges)

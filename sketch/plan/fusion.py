@@ -19,13 +19,13 @@ from sketch.plan.destinations import COPY, finishes_op
 MOST_TERMS = 256
 _MOST_SIBLINGS = 8
 # Past this many large arrays at once, they push each other out of the cache.
-_MOST_STREAMS = 12
+MOST_STREAMS = 12
 _STREAM_BYTES = 64 * 1024
 _FREED = {Map(name) for name in ("cast", "reinterpret", "bitwise_xor", "subtract", "multiply")}
 _MOST_FREED = 12
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
-TOO_WIDE = f"the formula would read more than {_MOST_STREAMS} large arrays at once"
+TOO_WIDE = f"the formula would read more than {MOST_STREAMS} large arrays at once"
 REPEATED = "its result is read several times, and costs more to compute again than to store"
 UNFUSED = "fuse=False"
 OUTPUTS = "its results are outputs"
@@ -165,7 +165,7 @@ class _Grouper:
         if group.terms + work.terms > MOST_TERMS:
             group.cut = TOO_LONG
             return False
-        if len(group.streams | work.streams.difference(latest)) > _MOST_STREAMS:
+        if len(group.streams | work.streams.difference(latest)) > MOST_STREAMS:
             group.cut = TOO_WIDE
             return False
         # Widening is better left to the anchors that read the value: less is stored.
@@ -180,7 +180,7 @@ class _Grouper:
             group is None
             or group.index <= self._level[node]
             or (group.terms_before or group.terms) + work.terms > MOST_TERMS
-            or len(group.streams | work.streams) > max(_MOST_STREAMS, len(group.streams))
+            or len(group.streams | work.streams) > max(MOST_STREAMS, len(group.streams))
             or len(group.anchors) == _MOST_SIBLINGS
         ):
             group = self._open[key] = Group(len(self.groups), node.shape)
@@ -212,6 +212,6 @@ class _Grouper:
                 return UNFUSED
             return self._cuts.get(node, "")
         # Where it is the last step, a load more or less is not worth a pass.
-        if len(work.streams) >= _MOST_STREAMS and any(c.primitive != COPY for c in consumers):
+        if len(work.streams) >= MOST_STREAMS and any(c.primitive != COPY for c in consumers):
             return TOO_WIDE
         return self._cuts.get(node, "")

@@ -51,7 +51,8 @@ class Segment(NamedTuple):
         def stage(old: Stage) -> Stage:
             before, weights, after = map(formula, (old.prologue, old.weights, old.epilogue))
             stores = tuple(map(moved, old.stores))
-            return replace(old, prologue=before, weights=weights, epilogue=after, stores=stores)
+            new = replace(old, prologue=before, weights=weights, epilogue=after, stores=stores)
+            return replace(new, kept=tuple((at, moved(store)) for at, store in old.kept))
 
         if not self.buffers:
             return kernel
@@ -138,7 +139,7 @@ class _Partition:
 
     def parts(self) -> list[Segment | Pipeline]:
         pipelines = [self._pipeline(group) for group in self._groups]
-        for output in self._outputs:
+        for output in map(self._unshaped, self._outputs):
             is_computed = output.operands and not isinstance(output.primitive, IndexMap)
             if is_computed and self._levels[output] < self._last:
                 self._place(output)
@@ -277,10 +278,21 @@ class _Partition:
                 buffer = Buffer("input", node.dtype, node.size, node.primitive.index)
             elif isinstance(node.primitive, Constant):
                 buffer = Buffer.holding(node.primitive.value)
-            elif node in self._outputs and self._outputs.index(node) not in self._written:
-                buffer = self._output_buffer(self._outputs.index(node))
+            elif (index := self._unwritten_output(node)) is not None:
+                buffer = self._output_buffer(index)
             self._places[node] = Access(buffer, View.dense(node.shape), node.dtype)
         return self._places[node]
+
+    def _unwritten_output(self, node: Node) -> int | None:
+        """Returns the number of an output that has no writer yet, and just the node's elements."""
+        for index, output in enumerate(self._outputs):
+            if index not in self._written and node in (output, self._unshaped(output)):
+                return index
+        return None
+
+    def _unshaped(self, node: Node) -> Node:
+        is_reshaped = isinstance(node.primitive, graph.Reshape) and self._fuse
+        return node.operands[0] if is_reshaped else node
 
     def _output_buffer(self, index: int) -> Buffer:
         self._written.add(index)

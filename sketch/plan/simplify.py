@@ -196,6 +196,11 @@ class _Rewriter:
                 node.operands
             )
             return None if is_stored else channels.chosen_by_lane(b, node)
+        if (
+            isinstance(primitive, Reduce)
+            and (axis := channels.shared_channel_axis(node)) is not None
+        ):
+            return channels.channel_by_channel(b, node, axis)
         if isinstance(primitive, Reduce | graph.Find):
             if primitive.axes != (len(node.shape) - 1,) or not channels.has_channels(first):
                 return None

@@ -105,6 +105,9 @@ def _fill(hole: Hole, anchored: Sequence[Anchored], arrays: Arrays) -> Function:
         address = Address(store, stem, hole.position, arrays)
         if address.takes(len(group)):
             statements.append(Statement(address.store(*(values[waiting.pop(x)] for x in group))))
+    for at, store in hole.kept:
+        address = Address(store, f"{labels[at]}_output", hole.position, arrays)
+        statements.append(Statement(address.store(filler.value(at, "kept"))))
     returned, taken = () if hole.stores else tuple(results), tuple(given[x] for x in hole.given)
     return Function(hole.position, tuple(statements), returned, taken, hole.vectors)
 

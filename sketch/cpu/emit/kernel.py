@@ -99,7 +99,7 @@ def _of_stages(
     rings, lanes = () if isinstance(driver, Tiles) else driver.rings, stages[0].setting.lanes
     arrays = Arrays(target, lanes, kernel.stores, Sizes(dynamic), dynamic, rings)
     arrays.passes_offsets = kernel.is_repeated
-    arrays.only_output = None if last.stores[1:] else last.stores[0].buffer
+    arrays.only_output = None if last.writes[1:] else last.stores[0].buffer
     scopes = tuple(f"stage{i + 1}_" for i in range(len(stages))) if stages[1:] else ("",)
     sizes, parts, passes = [arrays.size.within(scope) for scope in scopes], [], {}
     for stage, scope, size in zip(stages, scopes, sizes, strict=True):

@@ -43,6 +43,8 @@ class Hole(NamedTuple):
     given: tuple[Access, ...] = ()
     # Whole vectors that it takes at once, step by step, so that no step waits for the one before.
     vectors: int = 1
+    # Terms that it stores besides, each with its place.
+    kept: tuple[tuple[int, Access], ...] = ()
 
 
 class Fetch(NamedTuple):
@@ -54,7 +56,8 @@ class Fetch(NamedTuple):
 
 
 def anchor_holes(stage: Stage, load: Position, finish: Position) -> tuple[Hole, Hole]:
-    return Hole("load", load, stage.prologue), Hole("finish", finish, stage.epilogue, stage.stores)
+    loading = Hole("load", load, stage.prologue, kept=stage.kept)
+    return loading, Hole("finish", finish, stage.epilogue, stage.stores)
 
 
 def divisor_dtype(stage: Stage) -> DType | None:

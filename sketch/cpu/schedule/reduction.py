@@ -114,7 +114,8 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     holes: list[Hole | Fetch] = [*anchor_holes(stage, load, finish)]
     if setting.prefetches(large := base.is_large(stage)):
         axis = reduced[-1] if wide else None
-        holes.append(setting.fetch_hole("fetch", load, stage.prologue.loads, axis, 4))
+        streamed = [*stage.prologue.loads, *(store for _, store in stage.kept)]
+        holes.append(setting.fetch_hole("fetch", load, streamed, axis, 4))
 
     vectors = ceil_div(channels, lanes)
     tile = even_part(vectors, _most_vectors(stage, setting))
@@ -125,7 +126,7 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     items, parts = math.prod(each.tiles for each in dimensions), 1
     if not setting.chained and items < machine.ENOUGH_ITEMS and group == 1:
         wanted = ceil_div(machine.ITEMS_IN_PARTS, items)
-        parts = max(1, min(wanted, count // 16, count * tile * lanes // machine.ITEM_ELEMENTS))
+        parts = max(1, min(wanted, count // 16, count * tile * lanes // machine.PART_ELEMENTS))
     part = even_part(count, ceil_div(count, parts)) if count else 0
     terms = Terms(count, part, machine.LONGEST_RUN, runs, length * channels, step, tail)
 

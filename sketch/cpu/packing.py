@@ -1,0 +1,76 @@
+"""Copies a small operand whose elements lie apart, where a stage would gather it for every row.
+
+In `p[:, None] - p[None]` each row reads all of `p`, a channel at a time. After one copy with the
+lanes' axes last, those are plain loads. No bit changes, since the stage keeps its order.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sketch.cpu import machine
+from sketch.cpu.costs import Site, cut_cost, main_site
+from sketch.cpu.machine import Target
+from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
+from sketch.ir.view import Axis, View
+
+PACKED = "every row of the next kernel reads this copy, whose elements lie side by side"
+
+
+def with_packed_operands(kernels: Sequence[PlannedKernel], target: Target) -> list[PlannedKernel]:
+    """Returns the kernels, each after those that copy its operands."""
+    return [each for kernel in kernels for each in _packed(kernel, target)]
+
+
+def _packed(kernel: PlannedKernel, target: Target) -> Iterator[PlannedKernel]:
+    stage, *others = kernel.stages
+    if others or stage.algorithm not in ("elementwise", "reduction"):
+        yield kernel
+        return
+    formula = stage.prologue if stage.anchors else stage.epilogue
+    reused = [x for x in formula.loads if type(x) is Access and _is_reused(x.view)]
+    copies: dict[Access, Access] = {}
+    if reused:
+        site = main_site(stage, target)
+        order = (*(axis for axis in stage.order if axis not in site.along), *site.along)
+        for shape, loads in _worth_packing(reused, site, stage.lane_bits).items():
+            view, size = View.dense(shape, order), math.prod(shape)
+            stores = tuple(Access(Buffer("arena", x.dtype, size), view, x.dtype) for x in loads)
+            sources = tuple(replace(x, view=_without_repeats(x.view)) for x in loads)
+            copying = Formula(shape, sources, tuple(range(len(loads))))
+            yield PlannedKernel((Stage(copying, stores, order),), PACKED)
+            for load, store in zip(loads, stores, strict=True):
+                copies[load] = replace(store, view=view.broadcast(formula.shape))
+    if not copies:
+        yield kernel
+        return
+    terms = tuple(copies.get(x, x) if type(x) is Access else x for x in formula.terms)
+    formula = replace(formula, terms=terms)
+    stage = replace(stage, prologue=formula) if stage.anchors else replace(stage, epilogue=formula)
+    yield replace(kernel, stages=(stage,))
+
+
+def _is_reused(view: View) -> bool:
+    return 1 < math.prod(view.distinct_shape) <= math.prod(view.shape) // machine.PACKED_USES
+
+
+def _worth_packing(
+    loads: Sequence[Access], site: Site, lane_bits: int
+) -> Mapping[tuple[int, ...], list[Access]]:
+    """Returns the loads by the shape of their copies. One kernel makes all those of a shape."""
+    width = (lane_bits // 8).bit_length() - 1
+    groups: dict[tuple[int, ...], list[Access]] = defaultdict(list)
+    gains: dict[tuple[int, ...], float] = defaultdict(float)
+    for load in loads:
+        shape = load.view.distinct_shape
+        gain = (site.access(load.view) - site.vectors)[width]
+        # What is repeated within a vector would be so in the copy too.
+        if gain > 0 and all(shape[axis] == load.view.shape[axis] for axis in site.along):
+            groups[shape].append(load)
+            gains[shape] += gain - cut_cost(load.nbytes, site.target)
+    return {shape: each for shape, each in groups.items() if gains[shape] > machine.PACKING_GAIN}
+
+
+def _without_repeats(view: View) -> View:
+    return View(tuple(axis if axis.stride else Axis(1, 0) for axis in view.axes), view.offset)

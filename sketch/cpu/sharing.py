@@ -1,0 +1,141 @@
+"""Has a reduction store what an elementwise kernel of its operand's shape would, in one pass.
+
+`r -= a * p` and `sum(r * r)` then read their arrays once. The reduction keeps its lanes and its
+order, so no bit changes.
+"""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import replace
+
+from sketch.cpu import machine
+from sketch.cpu.costs import main_site
+from sketch.cpu.lanes import lane_pattern
+from sketch.cpu.machine import Target
+from sketch.ir.stages import (
+    Access,
+    Apply,
+    Buffer,
+    Formula,
+    Lookup,
+    Number,
+    PlannedKernel,
+    Stage,
+    Term,
+    renumbered,
+)
+from sketch.plan.fusion import MOST_STREAMS
+
+# So many kernels may lie between the two, which keeps the search linear.
+_FARTHEST = 4
+
+
+def with_shared_passes(kernels: Sequence[PlannedKernel], target: Target) -> list[PlannedKernel]:
+    """Returns the kernels, less the elementwise ones whose work a reduction has taken over."""
+    done: list[PlannedKernel] = []
+    for kernel in kernels:
+        done.append(kernel)
+        while _join_last(done, target):
+            pass
+    read = {load.buffer for kernel in done for load in kernel.loads}
+    return [_without_idle_stores(kernel, read) for kernel in done]
+
+
+def _join_last(kernels: list[PlannedKernel], target: Target) -> bool:
+    """Makes one kernel of the last and an earlier one, and returns whether it could."""
+    for at in reversed(range(len(kernels) - 1)[-1 - _FARTHEST :]):
+        first, *between, last = kernels[at:]
+        if not (both := _as_one(first, last, target)):
+            continue
+        if not any(_feeds(first, each) for each in between):
+            kernels[at:] = *between, both
+            return True
+        if not any(_feeds(each, last) for each in between):
+            kernels[at:] = both, *between
+            return True
+    return False
+
+
+def _without_idle_stores(kernel: PlannedKernel, read: Collection[Buffer]) -> PlannedKernel:
+    """Drops the stores of intermediates whose readers have all joined their writer."""
+    stage = kernel.stages[0]
+    kept = tuple((at, x) for at, x in stage.kept if x.buffer.space != "arena" or x.buffer in read)
+    return kernel if kept == stage.kept else replace(kernel, stages=(replace(stage, kept=kept),))
+
+
+def _feeds(writer: PlannedKernel, reader: PlannedKernel) -> bool:
+    return not {x.buffer for x in writer.stores}.isdisjoint(x.buffer for x in reader.loads)
+
+
+def _as_one(first: PlannedKernel, last: PlannedKernel, target: Target) -> PlannedKernel | None:
+    if first.stages[1:] or last.stages[1:]:
+        return None
+    maps, reduction = (*first.stages, *last.stages)
+    if maps.anchors:
+        maps, reduction = reduction, maps
+        if _feeds(first, last):
+            return None
+    if maps.anchors or reduction.algorithm != "reduction" or not _fits(maps, reduction, target):
+        return None
+    both = _joined(maps, reduction)
+    streams = len(both.prologue.loads) + len(both.kept)
+    if both.prologue.cost > machine.SHARED_PASS_COST or streams > MOST_STREAMS:
+        return None
+    return PlannedKernel((both,), (first if first.stages[0] is reduction else last).reason)
+
+
+def _fits(maps: Stage, reduction: Stage, target: Target) -> bool:
+    """Returns whether the two share an array, and the reduction's vectors suit both."""
+    formula, prologue = maps.epilogue, reduction.prologue
+    if formula.shape != prologue.shape or maps.lane_bits > reduction.lane_bits:
+        return False
+    written = {store.buffer for store in maps.stores}
+    if any(x.buffer in written and x not in maps.stores for x in prologue.loads):
+        return False
+    if not written.isdisjoint(x.buffer for x in reduction.epilogue.loads):
+        return False
+    shared = (x for x in prologue.loads if x in maps.accesses)
+    if not any(x.view.distinct_shape == formula.shape for x in shared):
+        return False
+    if any(isinstance(x, Lookup) or (isinstance(x, Apply) and x.failure) for x in formula.terms):
+        return False
+    site = main_site(reduction, target)
+    if site.length < machine.LONG_ROW or 1 < reduction.extent(reduction.inner) < site.lanes:
+        return False
+
+    def lies(access: Access) -> str:
+        return lane_pattern(access.view.runs(site.along), site.lanes, aligned=False)
+
+    return all(lies(x) == "contiguous" for x in maps.stores) and all(
+        lies(x) in ("contiguous", "broadcast") for x in formula.loads
+    )
+
+
+def _joined(maps: Stage, reduction: Stage) -> Stage:
+    terms: list[Term] = []
+    positions: dict[Hashable, int] = {}
+
+    def added(formula: Formula) -> list[int]:
+        new: list[int] = []
+        for old in formula.terms:
+            term = renumbered(old, new.__getitem__)
+            new.append(positions.setdefault(_key(term), len(terms)))
+            terms.extend([term] * (new[-1] == len(terms)))
+        return new
+
+    new = added(maps.epilogue)
+    kept = [(new[at], x) for at, x in zip(maps.epilogue.results, maps.stores, strict=True)]
+    # The reduction takes each stored value as it is computed.
+    positions.update((store, at) for at, store in kept)
+    new = added(reduction.prologue)
+    kept += [(new[at], store) for at, store in reduction.kept]
+    results = tuple(new[at] for at in reduction.prologue.results)
+    ops = {*reduction.before, *maps.after}.difference(reduction.anchor_ops)
+    prologue = Formula(maps.shape, tuple(terms), results)
+    return replace(reduction, prologue=prologue, kept=tuple(kept), before=tuple(sorted(ops)))
+
+
+def _key(term: Term) -> Hashable:
+    # Numbers compare equal across types and across the signs of zero.
+    if isinstance(term, Number):
+        return term.dtype, term.value.tobytes(), term.passed and term.passed.index
+    return term
