@@ -131,7 +131,9 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
         Hole("large", large, many.formula),
     ]
     holes.append(Hole("finish", finish, stage.epilogue, stage.stores))
-    if setting.prefetches(is_large := base.is_large(stage)):
+    # With one multiply-add for each load, the hardware keeps up with a few rows, and hints slow it.
+    is_one_stream = not is_dots and few.length == 1 and not setting.chained
+    if setting.prefetches(is_large := base.is_large(stage) and not is_one_stream):
         ahead = (many.axes[-1], sizes.step) if is_dots else (many.depth[0], run)
         holes.append(setting.fetch_hole("fetch", large, many.formula.loads, *ahead))
     work = sum(x.nbytes for x in stage.accesses) / 16 + stage.multiply_adds / lanes / 2
