@@ -5,7 +5,7 @@ group's values position by position. Groups run in the order that they were star
 be no cycle. A node in no group is free: it is computed again inside each group that needs it.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ MOST_STREAMS = 12
 _STREAM_BYTES = 64 * 1024
 _FREED = {Map(name) for name in ("cast", "reinterpret", "bitwise_xor", "subtract", "multiply")}
 _MOST_FREED = 12
+# A stored value joins the pass of the outputs if it shares this many nodes with them.
+_SHARED_NODES = 8
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
 TOO_WIDE = f"the formula would read more than {MOST_STREAMS} large arrays at once"
@@ -74,6 +76,11 @@ def group_nodes(nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> 
     return grouper.groups
 
 
+def _key_of_copies(node: Node, cone: Iterable[Node]) -> Hashable:
+    """Values with equal keys can be stored in one pass, since their vectors have as many lanes."""
+    return node.shape, any(each.dtype.itemsize == 8 for each in cone)
+
+
 class _Grouper:
     def __init__(self, nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> None:
         self.groups: list[Group] = []
@@ -87,6 +94,8 @@ class _Grouper:
         # each path through index maps computes those nodes again.
         self._cone: dict[Node, dict[Node, _Work]] = {}
         self._open: dict[Hashable, Group] = {}
+        # For each node behind a copy to an output, the last group that makes such a copy.
+        self._copied: dict[Node, Group] = {}
 
     def visit(self, node: Node) -> None:
         level = self._level[node] = max([-1, *map(self._level.__getitem__, node.operands)])
@@ -103,10 +112,14 @@ class _Grouper:
         elif self._follows(node, level, work):
             group = self.groups[level]
         elif node.primitive == COPY:
-            wide = any(each.dtype.itemsize == 8 for each in cone)
-            group = self._shared_group(node, (node.shape, wide), work)
+            group = self._shared_group(node, _key_of_copies(node, cone), work)
+            self._copied.update(dict.fromkeys(cone, group))
         elif reason := self._reason_to_store(node, work):
-            group = self._shared_group(node, node, work)
+            # In a pass of its own, it would compute again what the outputs' pass has computed.
+            copies = self._open.get(key := _key_of_copies(node, cone))
+            shared = sum(self._copied.get(x) is copies for x in cone if x in self._cone)
+            is_shared = copies is not None and reason == REPEATED and shared >= _SHARED_NODES
+            group = self._shared_group(node, key if is_shared else node, work)
             group.cut = reason
         else:
             self._cone[node] = cone if isinstance(node.primitive, Elementwise) else {node: work}

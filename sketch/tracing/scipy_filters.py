@@ -36,12 +36,6 @@ _LARGEST_IN_A_BOX = 2.0**30
 _LARGEST_GAIN = 16
 
 
-def has_kernel(function: Any) -> bool:
-    """Whether it is one of SciPy's filters that this package has too."""
-    is_scipys = str(getattr(function, "__module__", "")).startswith("scipy.ndimage.")
-    return is_scipys and isinstance(getattr(ndimage, function.__name__, None), Filter)
-
-
 def is_redo(check: Node) -> bool:
     """Whether failing it means only that SciPy has to do the work."""
     return str(getattr(check.primitive, "failure", "")).startswith(_REDO)

@@ -18,7 +18,6 @@ from numpy import ndarray
 
 from sketch.errors import is_own_frame
 from sketch.ops.base import Op
-from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees, changes
 from sketch.tracing.interception.callees import CONTAINERS, Origin
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
@@ -27,6 +26,7 @@ from sketch.tracing.interception.operators import Operators, identifying
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
 from sketch.tracing.looping import hooks as loop_hooks
 from sketch.tracing.proof import Wrapper
+from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import IN_PLACE, member, target_of
 from sketch.tracing.tape.context import current_tape
@@ -143,7 +143,7 @@ def _for_function(function: Any, given: Given, is_method: bool = False) -> Any:
     if origin is Origin.PYTHON:
         return _for_pythons(function, given)
     is_step = origin is Origin.NUMPY and not is_method and callees.is_numpys_step(function)
-    if is_step or scipy_filters.has_kernel(function):
+    if is_step or is_scipys_filter(function):
         return _always(function, partial(_call_numpy, function))
     if _is_called_at_home(function):
         return _followed(function)

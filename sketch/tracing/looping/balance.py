@@ -24,10 +24,12 @@ _PATIENCE, _FEWEST_TURNS = 0.02, 32
 # For so many turns it may lose this share if new steps are most of its cost, as those may recur.
 _PATIENCE_WITH_NEW, _MOST_NEW_TURNS = 0.08, 64
 # Turns are better replayed if recording takes this share of their time in NumPy, or that share if
-# they have no break and so can be a loop in C. From the third share, the tape gains little.
-_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.2
+# they have no break and so can be a loop in C. From the third, it takes as long as the kernels.
+_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.08
 # Starting to replay costs a few turns in NumPy, which has to be made up several times over.
 _TURNS_TO_FOLLOW = 16
+# That is not risked on a loop of unknown length whose turns take more microseconds than this.
+_LONGEST_TURN = 2000
 # In microseconds, what a call with no break may lose to recording a loop that could be replayed.
 _LOSS_OF_A_FIRST_CALL = 200_000
 
@@ -140,7 +142,8 @@ class Balance:
         if not self._tape.is_loose:
             return False
         # It may end at any turn, so it has to have lost as much already, unless it gains little.
-        return recording >= _HEAVY_RECORDING * in_numpy or recording * turns >= 2 * price
+        is_heavy = recording >= _HEAVY_RECORDING * in_numpy and in_numpy <= _LONGEST_TURN
+        return is_heavy or recording * turns >= 2 * price
 
 
 def _drafts(tape: Any) -> list[Draft]:

@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from sketch import ndimage
+from sketch.ndimage.filter import Filter
 from sketch.ops.base import Function, Op
 from sketch.tensor_info import TensorInfo
 
@@ -99,6 +101,15 @@ def is_pure(value: Any) -> bool:
     if isinstance(value, types.FunctionType) and not is_library(module):
         module = value.__globals__["__name__"]  # A decorator's wrapper, named for the user's own.
     return _is_listed(module, name)
+
+
+def is_scipys_filter(function: Any) -> bool:
+    """Whether it is one of SciPy's filters that this package has too, and no wrapper of one."""
+    if type(function) is not types.FunctionType:
+        return False
+    names = str(function.__module__), str(function.__globals__.get("__name__"))
+    is_scipys = names[0].startswith("scipy.ndimage.") and names[1].startswith("scipy.")
+    return is_scipys and isinstance(getattr(ndimage, function.__name__, None), Filter)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -383,7 +383,8 @@ class _Search:
             self._attributes[value.__name__].add(())
 
     def _escape_function(self, function: Any, label: str) -> None:
-        if function.__code__.co_name in libraries.ANNOTATIONS:
+        is_annotation = function.__code__.co_name in libraries.ANNOTATIONS
+        if is_annotation or libraries.is_scipys_filter(function):
             return None
         if is_readable(function):
             self.read(function, {}, label)

@@ -13,9 +13,8 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.ndimage.filter import Filter
-from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees
-from sketch.tracing.proof.libraries import is_pure
+from sketch.tracing.proof.libraries import is_pure, is_scipys_filter
 from sketch.tracing.replay.frames import Frame, Function
 from sketch.tracing.replay.objects import Bound, Objects
 from sketch.tracing.replay.routes import Effect, Itself, NoRoute, mapped, parts_of
@@ -156,7 +155,7 @@ class Follower(Objects):
         is_named = isinstance(callee, type) and is_named_tuple(callee)
         if is_named and len(arguments) + len(keywords) == len(callee._fields):
             return callee(*arguments, **keywords)
-        if isinstance(callee, Filter) or scipy_filters.has_kernel(callee):
+        if isinstance(callee, Filter) or is_scipys_filter(callee):
             return self._call_filter(callee, *self.operands([arguments, keywords]))
         owner = getattr(callee, "__self__", None)
         whole = owner if type(owner) is np.ufunc else callee

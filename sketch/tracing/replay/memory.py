@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
+
+# A turn reads the results of one or two before it, and a scalar may be left from a third.
+_MOST_SPARES = 4
 
 
 def owner_of(array: Any) -> Any:
@@ -70,3 +74,32 @@ class Contents(dict[int, tuple[Any, Any]]):
         for array, elements in self.values():
             array[...] = elements
         self.clear()
+
+
+class Spares(dict[Any, list[Any]]):
+    """By workload, its latest results, whose memory it writes again once nothing else holds them.
+
+    The allocator may otherwise give that memory back, and page it in anew, at every turn.
+    """
+
+    def call(self, workload: Any, *arrays: Any) -> Any:
+        kept = self.setdefault(workload, [])
+        for place in range(len(kept)):
+            if _are_free(kept[place]):
+                kept.append(results := kept.pop(place))
+                workload(*arrays, out=results if len(results) > 1 else results[0])
+                return results
+        results = workload(*arrays)
+        kept.append(results if type(results) is tuple else (results,))
+        del kept[:-_MOST_SPARES]
+        return results
+
+
+def _are_free(results: tuple[Any, ...]) -> bool:
+    for n in range(len(results)):
+        # One reference is the holder's, and one that of `getrefcount`. A view refers to the base.
+        if getrefcount(results[n]) > 2:
+            return False
+        if results[n].base is not None and getrefcount(results[n].base) > 2:
+            return False
+    return True

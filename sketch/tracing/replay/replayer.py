@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -14,7 +15,7 @@ from sketch.tracing.interception.flow import Loop
 from sketch.tracing.replay.callees import Follower
 from sketch.tracing.replay.frames import Frame
 from sketch.tracing.replay.iterators import ENDLESS, read_ahead
-from sketch.tracing.replay.memory import Contents, Undo
+from sketch.tracing.replay.memory import Contents, Spares, Undo
 from sketch.tracing.replay.routes import Computation, NoRoute, Register, Route, Signature
 from sketch.tracing.replay.scheduling import Findings, Launch, Schedule, scheduled, time_in_numpy
 from sketch.tracing.tape import costs
@@ -236,7 +237,7 @@ class Replayer:
         """Replays the turn that has `item`, and then all that it can. Returns how many it has."""
         ahead = read_ahead(iterator) if self._loop.is_for else ENDLESS
         contents, undo, schedules = self._contents, self._undo, self.schedules
-        run = _run if self._tape.journal is None else self._run_timed
+        run = partial(_run if self._tape.journal is None else self._run_timed, Spares().call)
         most, count, gain = _KEPT_FOR_EACH * max(each.written for each in schedules), 0, 0.0
         self.has_just_missed = False
         try:
@@ -268,17 +269,17 @@ class Replayer:
         self._undo.run()
         self._contents.settle()
 
-    def _run_timed(self, launch: Launch, inputs: list[Any], numbers: Any) -> Any:
+    def _run_timed(self, call: Any, launch: Launch, inputs: list[Any], numbers: Any) -> Any:
         assert launch.kernels is not None
         with self._tape.timed("", _REASON, launch.lines, launch.kernels.compiled.workload):
-            return _run(launch, inputs, numbers)
+            return _run(call, launch, inputs, numbers)
 
 
-def _run(launch: Any, inputs: list[Any], numbers: Any) -> Any:
+def _run(call: Any, launch: Any, inputs: list[Any], numbers: Any) -> Any:
     """`numbers` has those that vary, by their places."""
     if not all(map(is_ordinary, numbers.values())):
         raise NoRoute("a number is a NaN or too large")
-    return launch.stretch.run_kernels(launch.kernels, inputs, numbers)
+    return launch.stretch.run_kernels(launch.kernels, inputs, numbers, call)
 
 
 def _steady_parts(registers: Sequence[Register], varying: Any, unsteady: Any) -> Hashable:

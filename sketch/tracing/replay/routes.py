@@ -16,6 +16,7 @@ import numpy as np
 
 from sketch.ir.graph import DType, Shape
 from sketch.tracing.strides import Strides, strides_of
+from sketch.tracing.tape.costs import work_of_pass
 from sketch.tracing.tape.journal import Line
 
 _NESTS = (tuple, list, dict, slice)
@@ -117,7 +118,7 @@ class Computation:
         """About how many elements NumPy passes over."""
         if self.function is operator.getitem:
             return self.results[0].size
-        return self.written or max((each.size for each in self.arrays), default=0)
+        return self.written or work_of_pass([x.form.shape for x in self.arrays if x.form])
 
 
 class Effect(NamedTuple):

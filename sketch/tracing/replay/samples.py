@@ -17,8 +17,8 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.ndimage.filter import Filter
-from sketch.tracing import scipy_filters
 from sketch.tracing.interception import callees
+from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.replay.routes import (
     ArrayForm,
     Check,
@@ -71,7 +71,7 @@ def is_constant(value: Any) -> bool:
     if kind is types.BuiltinFunctionType:
         return type(value.__self__) in (types.ModuleType, types.NoneType, np.ufunc)
     if kind is types.FunctionType:
-        return callees.is_numpys_step(value) or scipy_filters.has_kernel(value)
+        return callees.is_numpys_step(value) or is_scipys_filter(value)
     return issubclass(kind, (*_CONSTANTS, Filter))
 
 

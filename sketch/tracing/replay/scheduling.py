@@ -152,9 +152,10 @@ class _Scheduler:
                 self._last_use |= dict.fromkeys(_sources_of(operand), math.inf)
         # The scalars that some step on arrays depends on.
         self._feeding: set[Register] = set()
-        for each in reversed(operations):
+        for place, each in reversed(list(enumerate(operations))):
             if isinstance(each, Computation):
-                is_on_arrays = each.work > 1 or each.target is not None
+                reads = self._reads.get(each.target.root, ()) if each.target else ()
+                is_on_arrays = each.work > 1 or any(later > place for later, _ in reads)
                 if is_on_arrays or not self._feeding.isdisjoint(each.results):
                     self._feeding.update(_operands_of(each))
 

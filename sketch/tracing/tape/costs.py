@@ -6,8 +6,10 @@ never by the clock or by what is compiled already.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable, Mapping, Sequence
 
+from sketch.ir.graph import Shape
 from sketch.tracing.tape.steps import Step
 
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
@@ -17,6 +19,8 @@ STEP, NEW_STEP, EAGER_STEP, BREAK, TURN, CALL, INSTRUCTION = 4.0, 80.0, 6.0, 40.
 _PART = 12.0
 # And what NumPy would spend on an element of work, and on a step; and a copy on a byte.
 _ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0003, 0.6, 0.0002
+# NumPy takes as long to start a row as to pass over this many elements.
+_SHORTEST_ROW = 24
 
 # In elements that NumPy would pass over: a stretch is compiled from this much work in one turn, or
 # from that much in all its turns so far.
@@ -45,6 +49,17 @@ _NOTHING_TO_FUSE = "there is nothing to fuse"
 TOO_MANY_STEPS = "recording its steps takes longer than kernels would save"
 # These objections hold however often the stretch comes.
 LASTING = (_NOTHING_TO_FUSE, TOO_MANY_STEPS)
+
+
+def work_of_pass(shapes: Sequence[Shape]) -> int:
+    """Returns the elements that a step on arrays of these shapes is worth in NumPy.
+
+    Where it broadcasts or reduces, NumPy cannot join the rows, and pays for starting each one.
+    """
+    largest = max(shapes, key=math.prod, default=())
+    size, length = math.prod(largest), largest[-1] if largest else 1
+    has_rows = any(1 < math.prod(each) < size for each in shapes)
+    return size // length * _SHORTEST_ROW if has_rows and 1 < length < _SHORTEST_ROW else size
 
 
 def saving(work: float, steps: int = 0) -> float:

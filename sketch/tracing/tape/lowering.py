@@ -22,7 +22,9 @@ from sketch.recording import WorkloadSketch
 from sketch.tensor import Tensor
 from sketch.tracing import scipy_filters, strides
 from sketch.tracing.conversions import CONVERSIONS, stacked
+from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.selections import Selection
+from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
 from sketch.tracing.tape.elements import UNSURE, Form
 from sketch.tracing.tape.lazy import class_of
@@ -69,7 +71,7 @@ def can_record(function: Any) -> bool:
         )
     is_known = function in protocols.TRANSLATIONS or function in CONVERSIONS
     is_pythons = getattr(function, "__module__", None) in ("_operator", "builtins", "copy")
-    return is_known or is_pythons or scipy_filters.has_kernel(function)
+    return is_known or is_pythons or is_scipys_filter(function)
 
 
 class Lowering:
@@ -224,7 +226,7 @@ class Lowering:
         is_plain = not any(isinstance(each, Tensor | Selection) for each in given)
         if arguments and is_plain:
             arguments[0] = self._constant(arguments[0])
-        if scipy_filters.has_kernel(function):
+        if is_scipys_filter(function):
             return scipy_filters.record(function, arguments, keywords)
         return function(*arguments, **keywords)
 
@@ -317,7 +319,7 @@ class Lowering:
         step.trifles = before.trifles
         step.is_inexact |= any(each.name not in _EXACT for each in applied)
         if not is_view:
-            is_filter = isinstance(function, Filter) or scipy_filters.has_kernel(function)
+            is_filter = isinstance(function, Filter) or is_scipys_filter(function)
             step.work += _work_of(step.call, values, applied) * (_FILTER_PASSES if is_filter else 1)
             is_trifle = _TRIFLE * (step.work - before.work) < before.work
             step.trifles = step.trifles + 1 if is_trifle else 0
@@ -385,10 +387,10 @@ def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) 
     if call.function is operator.setitem:
         assigned = [each.operands[1] for each in applied if each.name == "assign"]
         return max((math.prod(each.shape) for each in assigned if each), default=0)
-    sizes = [(each.elements if type(each) is Selection else each).size for each in values]
+    shapes = [(each.elements if type(each) is Selection else each).shape for each in values]
     # NumPy copies what it rolls in pieces, which takes about twice as long as a pass.
     passes = 2 if call.function is np.roll else max(1, min(len(applied), 4))
-    return max(sizes, default=0) * passes
+    return costs.work_of_pass(shapes) * passes
 
 
 def _traps(applied: Application) -> bool:

@@ -17,8 +17,8 @@ from sketch.native.arguments import is_on_device
 from sketch.ops.base import Op
 from sketch.protocols import package_of
 from sketch.tensor import Tensor
-from sketch.tracing import scipy_filters
 from sketch.tracing.conversions import copy_of_constant
+from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.signatures import as_array, elements_of, has_own_rules
 from sketch.tracing.strides import strides_of
 from sketch.tracing.tape.eager import DEEPEST_VIEW
@@ -39,7 +39,7 @@ class Operands:
     ) -> None:
         self._tape, self._tensors, self._is_spreading = tape, tensors, is_spreading
         self._is_op = isinstance(function, Op)
-        self._has_weights = self._is_op or scipy_filters.has_kernel(function)
+        self._has_weights = self._is_op or is_scipys_filter(function)
 
     def entered(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any] | None, target: Any

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -175,12 +176,17 @@ class Stretch:
         sketch.output(ops.transpose(value, order) if order else value)
         return _Output(value._is_scalar, order)
 
-    def run_kernels(self, kernels: Kernels, inputs: list[Any], numbers: list[Any]) -> Sequence[Any]:
-        """Returns the wanted values. If it raises, the inputs are as they were."""
+    def run_kernels(
+        self, kernels: Kernels, inputs: list[Any], numbers: Any, call: Any = operator.call
+    ) -> Sequence[Any]:
+        """Returns the wanted values. If it raises, the inputs are as they were.
+
+        `numbers` has the passed ones by their places, and `call` calls the workload.
+        """
         compiled, constants, outputs, passed = kernels
         arrays = map(np.asarray, inputs) if self._has_scalars else inputs
         given = [as_array(numbers[n], self._number_types[n]) for n in passed] if passed else ()
-        results = compiled.workload(*given, *arrays, *constants)
+        results = call(compiled.workload, *given, *arrays, *constants)
         results = results if type(results) is tuple else (results,)
         if outputs is None:
             return results
