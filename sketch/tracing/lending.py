@@ -191,6 +191,9 @@ class _Search:
             return _Data(_Kind.NUMERIC, self._arrays)
         if kind is tuple:
             return self._holding(map(_Known, known), _Kind.NESTED)
+        if kind is int and known.bit_length() >= 64:
+            # An array that is made of it holds objects.
+            return _Data(_Kind.ANY)
         if issubclass(kind, _NUMBERS) and _is_harmless(kind):
             return _Data(_Kind.NUMERIC)
         if kind is type and issubclass(known, _NUMBERS) and _is_harmless(known):
@@ -355,7 +358,7 @@ class _Search:
             return self.follow(function, arguments, keywords)
         operands = [*arguments, *keywords.values()]
         if function in _ITERATING and not keywords:
-            least = _Kind.NUMERIC if function in (max, min, range) else _Kind.NESTED
+            least = _Kind.NUMERIC if function in (max, min, range) else _Kind.ANY
             return self._holding(operands, least)
         is_ufunc = isinstance(function, np.ufunc) and function.nout == 1
         if not (is_ufunc or function in _COPYING or function in _VIEWING):

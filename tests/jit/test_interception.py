@@ -29,7 +29,7 @@ import xarray as xr
 import sketch as sk
 from sketch.tracing.interception.loop_code import LoopHooks
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
-from sketch.tracing.looping.variables import carried_values
+from sketch.tracing.looping.variables import carried_values, values_of
 from tests.jit.support import GRID, X, assert_like_python, assert_same, counting
 
 TABLE = np.arange(30.0) ** 2
@@ -286,15 +286,23 @@ def test_rewritten_code_does_what_the_original_does():
         def assigning(loop, *_):
             """Two calls in three assign the variables, and one of those goes on without hooks."""
             calls.update([name])
+            loop.watchers[:] = [None] * (calls[name] % 2)
             values = carried_values(sys._getframe(1), loop) if calls[name] % 3 else None
             return None if values is None else (*values, calls[name] % 3 == 2)
 
         return assigning
 
+    def replaying(loop, *_):
+        """It runs no turn. Every third call goes back to the code with hooks."""
+        calls.update(["replaying"])
+        values = values_of(sys._getframe(1), loop.kept)
+        assigned = [(values[name],) if name in values else None for name in loop.kept]
+        return *assigned, False, calls["replaying"] % 3 == 0
+
     returned = {"attribute": 2}
     hooks = Hooks(*(hook(name, returned.get(name, 0)) for name in Hooks._fields))
     rewriter = Rewriter(
-        hooks, LoopHooks(hook("entering", 0), *map(loop_hook, ["turning", "leaving"]))
+        hooks, LoopHooks(hook("entering", 0), *map(loop_hook, ["turning", "leaving"]), replaying)
     )
 
     def loaded(module, prepare):

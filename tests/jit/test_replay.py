@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import signal
 import tracemalloc
 import warnings
 
@@ -325,3 +326,118 @@ def test_memory_does_not_grow_with_the_replayed_turns(eagerly, replayed):
     assert_same(got, leapfrog(PLATE.copy(), 400))
     assert replayed[-1] > 390
     assert peaks[2] < peaks[1] + 2 * PLATE.nbytes
+
+
+def _changed_index(u, turn):
+    places = np.arange(3) + turn % 40
+    u[places] += 1
+    places += 1
+    return u
+
+
+def _changed_mask(u, turn):
+    mask = u > 1.9
+    u[mask] = 1.0
+    mask |= u < 1.2
+    return u * 1.03125 + mask / 64
+
+
+def _written_copy_or_view(u, turn):
+    part = np.ascontiguousarray(u[:: max(4 - turn // 10, 1)][:10])
+    part *= 0.5
+    return u + 1
+
+
+def _array_as_key(u, turn, count=np.zeros((), int), table=list(range(200))):  # noqa: B006, B008
+    count[...] = turn
+    count += 1
+    return u * 0.5 + table[count]
+
+
+def _greater_list(u, turn):
+    one, other = [turn, 1.0], [30, 2.0]
+    max(one, other)[1] += 1
+    return u * 0.5 + one[1]
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        _changed_index,
+        _changed_mask,
+        _written_copy_or_view,
+        _array_as_key,
+        _greater_list,
+        lambda u, turn: u * 0.5 + np.ones(turn + 2).sum(),
+        lambda u, turn: u * 0.5 + u[np.arange(50) < 10 + turn // 20][1:].size,
+        lambda u, turn: u * 0.5 + np.diff(u, turn // 30)[:2].max(),
+        lambda u, turn: u * 0.5 + np.clip(u, turn / 64, [turn / 32] * 50),
+    ],
+)
+def test_a_route_takes_nothing_for_granted_that_changes_later(step, eagerly):
+    def loop(u):
+        float(u[0])
+        for turn in range(60):
+            u = step(u, turn)
+        return u
+
+    assert_same(sk.jit(loop)(LINE[:50]), loop(LINE[:50].copy()))
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        lambda u: zip(*[iter(range(120))] * 2, strict=True),
+        lambda u: dict.fromkeys((n, 1) for n in range(60)),
+        lambda u: list(enumerate(range(60))),
+        enumerate,
+        lambda u: enumerate(np.lib.stride_tricks.sliding_window_view(u, 1)[:, 0]),
+    ],
+)
+def test_any_iterator_gives_each_turn_its_own_item(items, eagerly):
+    def loop(u):
+        float(u[0])
+        for first, second in items(u):
+            u += (second - first) / 64 + 0 * np.roll(u, 1)
+        return u
+
+    assert_same(sk.jit(loop)(LINE[:50]), loop(LINE[:50].copy()))
+
+
+def test_a_route_that_reads_a_window_sees_what_another_has_written(eagerly):
+    def loop(u):
+        total, window = float(u[0]), np.lib.stride_tricks.sliding_window_view(u, 3)
+        for turn in range(60):
+            if turn % 2:
+                u += 1 + 0 * np.roll(u, 1)
+            else:
+                total += (window * 2).max()
+        return total
+
+    assert_same(sk.jit(loop)(LINE[:50]), loop(LINE[:50].copy()))
+
+
+def test_a_comprehension_after_the_loop_does_not_hide_its_variable(eagerly):
+    def loop(u):
+        float(u[0])
+        for turn in range(60):
+            u = u * 0.5 + turn
+        return u, [turn * 2 for turn in range(3)], turn
+
+    assert_same(sk.jit(loop)(LINE[:50]), loop(LINE[:50]))
+
+
+def test_an_error_from_a_signal_handler_is_not_taken_for_a_failed_check(monkeypatch):
+    def interrupted(*given):
+        signal.raise_signal(signal.SIGVTALRM)
+
+    def time_out(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(replayer, "_run", interrupted)
+    before = signal.signal(signal.SIGVTALRM, time_out)
+    try:
+        with pytest.raises(TimeoutError):
+            sk.jit(to_tolerance)(PLATE, 1e-9)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)

@@ -108,6 +108,9 @@ class _Flow:
         carried = cells.union(name for name in read if self._is_live(name, head, body))
         assigned = {name for name, is_read in uses if not is_read}
         kept = {x for x in assigned if self._is_live(x, head, self._instructions)} | carried - cells
+        # A comprehension only seems to assign its variable, since it puts the old value back.
+        aside = (x.argval for x in self._instructions.values() if x.opname == "LOAD_FAST_AND_CLEAR")
+        kept |= assigned.intersection(aside)
         is_for = own[head].opname == "FOR_ITER"
         item = next(_uses(self._instructions[self._following[head]]), None) if is_for else None
         ignores_item = item is not None and item[0] not in read

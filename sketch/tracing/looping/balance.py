@@ -25,11 +25,9 @@ _PATIENCE, _FEWEST_TURNS = 0.02, 32
 _PATIENCE_WITH_NEW, _MOST_NEW_TURNS = 0.08, 64
 # Turns are better replayed if recording takes this share of their time in NumPy, or that share if
 # they have no break and so can be a loop in C. From the third, it takes as long as the kernels.
-_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.08
+_RECORDING, _RECORDING_FOLDED, _HEAVY_RECORDING = 0.03, 0.1, 0.2
 # Starting to replay costs a few turns in NumPy, which has to be made up several times over.
 _TURNS_TO_FOLLOW = 16
-# That is not risked on a loop of unknown length whose turns take more microseconds than this.
-_LONGEST_TURN = 2000
 # In microseconds, what a call with no break may lose to recording a loop that could be replayed.
 _LOSS_OF_A_FIRST_CALL = 200_000
 
@@ -142,7 +140,7 @@ class Balance:
         if not self._tape.is_loose:
             return False
         # It may end at any turn, so it has to have lost as much already, unless it gains little.
-        is_heavy = recording >= _HEAVY_RECORDING * in_numpy and in_numpy <= _LONGEST_TURN
+        is_heavy = recording >= _HEAVY_RECORDING * in_numpy
         return is_heavy or recording * turns >= 2 * price
 
 

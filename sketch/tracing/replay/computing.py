@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from sketch.tracing.replay.memory import Undo, owner_of
+from sketch.tracing.replay.memory import Undo, are_apart, owner_of
 from sketch.tracing.replay.routes import Computation, NoRoute, Register, mapped, rebuilt
 from sketch.tracing.replay.samples import (
     SCALARS,
@@ -66,7 +66,8 @@ class Computing(Samples):
         same = next((each for each in arrays if each.value is result), None)
         if same is not None and target is None:
             _require_view(computation, arrays)
-            same.register.is_measured = True
+            same.register.measure()
+            self.fixed([each for each in samples if each is not same])
             return same
         is_several = isinstance(result, tuple | list)
         results = list(result) if is_several else [] if result is None or same else [result]
@@ -112,14 +113,11 @@ class Computing(Samples):
         return sample
 
     def check_memory(self) -> None:
-        """The turn has ended. Has the route check that no array overlaps one that it writes."""
+        """The turn has ended. No other array may overlap one that it has written."""
         arrays = [each for each in self.met.values() if each.register.is_outside]
         written = [each for each in arrays if each.register in self._written]
-        if not written:
-            return
-        owners = [owner_of(each.value) for each in arrays]
-        is_shared = any(sum(owner_of(x.value) is y for y in owners) > 1 for x in written)
-        if is_shared or not all(each.flags.owndata for each in owners):
+        others = [each.value for each in arrays if each.register not in self._written]
+        if written and not are_apart([each.value for each in written], others):
             raise NoRoute("it writes to an array that may share memory with another")
 
 

@@ -204,7 +204,7 @@ def _bound(
     return values
 
 
-def _effect(instruction: dis.Instruction) -> int:
+def _stack_effect(instruction: dis.Instruction) -> int:
     """Returns how it changes the depth of the stack, which differs between Python's versions."""
     return dis.stack_effect(instruction.opcode, instruction.arg, jump=False)
 
@@ -219,7 +219,7 @@ def _nothing(frame: Frame, instruction: dis.Instruction) -> None:
 
 @_handles("END_FOR", "POP_ITER", "POP_TOP")
 def _pop(frame: Frame, instruction: dis.Instruction) -> None:
-    frame.pop(-_effect(instruction))
+    frame.pop(-_stack_effect(instruction))
 
 
 @_handles("PUSH_NULL", "RETURN_GENERATOR")
@@ -301,7 +301,7 @@ def _load_global(frame: Frame, instruction: dis.Instruction) -> None:
     scope = follower.outside(frame.function.globals)
     if not follower.has_key(scope, name):
         scope = follower.outside(frame.function.builtins)
-    frame.stack += [*[_NULL] * (_effect(instruction) - 1), follower.item(scope, name)]
+    frame.stack += [*[_NULL] * (_stack_effect(instruction) - 1), follower.item(scope, name)]
 
 
 @_handles("STORE_GLOBAL")
@@ -316,7 +316,7 @@ def _store_global(frame: Frame, instruction: dis.Instruction) -> None:
 @_handles("LOAD_ATTR", "LOAD_METHOD")
 def _load_attribute(frame: Frame, instruction: dis.Instruction) -> None:
     found = frame.follower.attribute(frame.stack.pop(), instruction.argval)
-    frame.stack += [found, *[_NULL] * _effect(instruction)]
+    frame.stack += [found, *[_NULL] * _stack_effect(instruction)]
 
 
 @_handles("STORE_ATTR")
@@ -445,7 +445,7 @@ def _convert(frame: Frame, instruction: dis.Instruction) -> None:
 
 @_handles("FORMAT_SIMPLE", "FORMAT_VALUE", "FORMAT_WITH_SPEC")
 def _format(frame: Frame, instruction: dis.Instruction) -> None:
-    value, *specification = frame.pop(1 - _effect(instruction))
+    value, *specification = frame.pop(1 - _stack_effect(instruction))
     if conversion := _CONVERSIONS[(instruction.arg or 0) & 3]:
         value = frame.follower.call(conversion, [value], {})
     frame.stack.append(frame.follower.call(format, [value, *specification], {}))
@@ -481,7 +481,10 @@ def _branch_or_pop(frame: Frame, instruction: dis.Instruction) -> bool:
 
 @_handles("GET_ITER")
 def _get_iterator(frame: Frame, instruction: dis.Instruction) -> None:
-    frame.stack += [frame.follower.iterator(frame.stack.pop()), *[_NULL] * _effect(instruction)]
+    frame.stack += [
+        frame.follower.iterator(frame.stack.pop()),
+        *[_NULL] * _stack_effect(instruction),
+    ]
 
 
 @_handles("FOR_ITER")
@@ -518,7 +521,7 @@ def _call_plainly(frame: Frame, instruction: dis.Instruction) -> None:
 
 @_handles("CALL_FUNCTION_EX")
 def _call_unpacking(frame: Frame, instruction: dis.Instruction) -> None:
-    arguments, *named = frame.pop(-1 - _effect(instruction))
+    arguments, *named = frame.pop(-1 - _stack_effect(instruction))
     keywords = frame.follower.pairs(named[0]) if named and named[0] is not _NULL else {}
     _call(frame, frame.follower.items(arguments), keywords)
 

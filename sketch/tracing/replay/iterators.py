@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numpy import ndarray
 
-from sketch.tracing.replay.memory import owner_of
 from sketch.tracing.tape.lazy import row_of
 
 _OVER_SEQUENCES = frozenset(
@@ -22,12 +21,12 @@ _OVER_ITEMS = (type(iter(ndarray(0))), reversed)
 
 class ReadAhead(NamedTuple):
     items: Iterable[Any]
-    # The ids of the owners of the arrays that the items come from.
-    owners: frozenset[int]
+    # The arrays that the items come from.
+    arrays: Sequence[Any] = ()
 
 
 # That of a `while` loop.
-ENDLESS = ReadAhead(itertools.repeat(None), frozenset())
+ENDLESS = ReadAhead(itertools.repeat(None))
 
 
 class _Unknown(Exception):
@@ -38,17 +37,21 @@ def read_ahead(iterator: Any) -> ReadAhead:
     """Returns the items that are left, or none if they can only be had from the iterator itself."""
     arrays: list[Any] = []
     try:
-        items = _twin_of(iterator, arrays)
+        items = _twin_of(iterator, arrays, set())
     except _Unknown:
-        return ReadAhead((), frozenset())
-    return ReadAhead(items, frozenset(id(owner_of(each)) for each in arrays))
+        return ReadAhead(())
+    return ReadAhead(items, arrays)
 
 
-def _twin_of(iterator: Any, arrays: list[Any]) -> Iterator[Any]:
+def _twin_of(iterator: Any, arrays: list[Any], seen: set[int]) -> Iterator[Any]:
     """Returns a new iterator over the items that are left, and adds the arrays that it reads."""
     kind = type(iterator)
     if kind not in _OVER_SEQUENCES and kind not in (map, *_OVER_ITEMS, *_OVER_ITERATORS):
         raise _Unknown
+    # The two sides of `zip(items, items)` are one iterator.
+    if id(iterator) in seen:
+        raise _Unknown
+    seen.add(id(iterator))
     maker, given, *state = iterator.__reduce__()
     if kind is map:
         function, *inner = given
@@ -56,9 +59,9 @@ def _twin_of(iterator: Any, arrays: list[Any]) -> Iterator[Any]:
         if not is_rows or type(rows := function.args[0][0]) is not ndarray:
             raise _Unknown
         arrays.append(rows)
-        return map(function, _twin_of(inner[0], arrays))
+        return map(function, _twin_of(inner[0], arrays, seen))
     if kind in _OVER_ITERATORS:
-        given = [each if type(each) is int else _twin_of(each, arrays) for each in given]
+        given = [each if type(each) is int else _twin_of(each, arrays, seen) for each in given]
     elif kind in _OVER_ITEMS:
         if type(given[0]) not in (ndarray, tuple):
             raise _Unknown

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from sys import getrefcount
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
+
+from sketch.tracing.replay.routes import mapped
 
 # A turn reads the results of one or two before it, and a scalar may be left from a third.
 _MOST_SPARES = 4
@@ -19,6 +21,10 @@ def owner_of(array: Any) -> Any:
     while isinstance(array.base, ndarray):
         array = array.base
     return array
+
+
+def share_owner(one: Any, other: Any) -> bool:
+    return owner_of(one) is owner_of(other)
 
 
 def are_apart(written: Sequence[Any], others: Sequence[Any]) -> bool:
@@ -40,7 +46,9 @@ class Undo(list[Callable[[], Any]]):
     """What puts back all that NumPy has written or drawn in the present turn."""
 
     def save(self, array: Any, key: Any) -> None:
-        self.append(partial(array.__setitem__, key, array[key].copy()))
+        # The turn may go on to change an array of indices.
+        own = mapped(key, lambda each: each.copy() if type(each) is ndarray else each)
+        self.append(partial(array.__setitem__, own, array[key].copy()))
 
     def save_state(self, generator: Any) -> None:
         if type(generator) is np.random.RandomState:
@@ -58,17 +66,21 @@ class Undo(list[Callable[[], Any]]):
 class Contents(dict[int, tuple[Any, Any]]):
     """By the id of its owner, each array that kernels have written, and its present elements.
 
-    Kernels write to new memory. No other code runs between replayed turns, so the elements are only
-    copied to the array itself when the replay ends.
+    Kernels write to new memory. The loop's thread runs none of the program's code between replayed
+    turns, so the elements are only copied to the array itself when the replay ends.
     """
 
     def of(self, array: Any) -> Any:
-        """Returns the array that has its elements. It raises for another view of such memory."""
-        if (found := self.get(id(owner_of(array)))) is None:
-            return array
-        if found[0] is not array:
+        """Returns the array that has its elements. It raises for what may be a view of another."""
+        owner = owner_of(array)
+        found = self.get(id(owner))
+        if owner.base is not None or (found is not None and found[0] is not array):
             raise LookupError
-        return found[1]
+        return array if found is None else found[1]
+
+    def may_hold_any(self, arrays: Iterable[Any]) -> bool:
+        """Whether any of the arrays may be out of date."""
+        return any(id(owner) in self or owner.base is not None for owner in map(owner_of, arrays))
 
     def settle(self) -> None:
         for array, elements in self.values():

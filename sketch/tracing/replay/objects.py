@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
 from sketch.tracing.replay.computing import MOST_ITEMS, Computing
@@ -28,6 +27,7 @@ from sketch.tracing.replay.samples import (
     as_argument,
     dotted,
     is_constant,
+    is_generator,
     is_instance,
     is_named_tuple,
     kind_of,
@@ -36,7 +36,7 @@ from sketch.tracing.replay.samples import (
 from sketch.tracing.tape.calls import member, name_of
 
 MISSING = object()
-_OF_THE_FORM = ("dtype", "itemsize", "ndim"), ("nbytes", "shape", "size")
+_OF_THE_TYPE, _OF_THE_SHAPE = ("dtype", "itemsize", "ndim"), ("nbytes", "shape", "size")
 _VIEWS = ("T", "imag", "mT", "real")
 
 
@@ -110,7 +110,7 @@ class Objects(Computing):
             return self._of_array(holder, name)
         if kind is types.ModuleType:
             return self.item(self.outside(vars(holder)), name)
-        if kind in (list, dict, np.random.Generator, np.random.RandomState):
+        if kind in (list, dict) or is_generator(kind):
             return Bound(name, holder)
         if is_named_tuple(kind) and name in kind._fields:  # type: ignore[attr-defined]
             return self.item(holder, kind._fields.index(name))  # type: ignore[attr-defined]
@@ -125,9 +125,9 @@ class Objects(Computing):
 
     def _of_array(self, array: Any, name: str) -> Any:
         value = array.value if type(array) is Sample else array
-        if name in _OF_THE_FORM[1] and type(array) is Sample:
-            array.register.is_measured = True
-        if any(name in names for names in _OF_THE_FORM):
+        if name in _OF_THE_SHAPE and type(array) is Sample:
+            array.register.measure()
+        if name in _OF_THE_TYPE or name in _OF_THE_SHAPE:
             return getattr(value, name)
         if name in _VIEWS:
             return self.compute(member(name, False), [array])
@@ -211,7 +211,7 @@ class Objects(Computing):
             return self._read(holder, key, holder.value[key], "{0}[{1}]", key)
         if type(key) is slice:
             return (list if kind is list else tuple)(self.items(holder)[self.fixed(key)])
-        if type(key) is Sample and holder not in self._changed:
+        if type(key) is Sample and kind_of(key) in SCALARS and holder not in self._changed:
             return self.load(holder.value[key.value], "{0}[{1}]", holder, key)
         return self._of_sequence(holder, operator.index(self.fixed(key)))
 
@@ -272,7 +272,7 @@ class Objects(Computing):
             return len(holder)
         kind = holder.register.kind
         if kind is ndarray:
-            holder.register.is_measured = True
+            holder.register.measure()
             return len(holder.value)
         if not _is_container(kind) or (kind is dict and holder in self._changed):
             raise NoRoute(f"it takes the length of a {name_of(kind)}")

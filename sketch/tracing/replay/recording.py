@@ -86,7 +86,8 @@ class StretchRecorder:
         function, given = computation.function, computation.arguments
         arguments, keywords = _plain_slices(mapped((given, computation.keywords), operand))
         if function in FILLS:
-            if (filling := filling_of(function, arguments, keywords)) is None:
+            filling = filling_of(function, arguments, keywords)
+            if filling is None or not varying.isdisjoint(computation.operands):
                 raise Refused(computation)
             function, arguments, keywords, given = np.full, filling, {}, ()
         if not extend_key([], (arguments, keywords), self._draft, []):
@@ -129,7 +130,7 @@ class StretchRecorder:
         if (array := register.form) is None:
             given = Input(Form((), np.dtype(register.kind), is_scalar=True))
         else:
-            # As a loan, one with other strides is written as a copy, like all the rest.
+            # A stretch would write an array that is not row-major in place, unless it is a loan.
             loan, is_snapshot = "K" if array.strides else None, register.recipe is not None
             given = Input(Form(array.shape, array.dtype), array.strides, loan, is_snapshot)
         elements = Elements(self._stream, given.form)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 from functools import partial
 from types import FrameType
@@ -12,12 +12,13 @@ from typing import Any
 
 from sketch.errors import SketchError
 from sketch.tracing.interception.flow import Loop
-from sketch.tracing.replay.callees import Follower
+from sketch.tracing.replay.following import Follower
 from sketch.tracing.replay.frames import Frame
 from sketch.tracing.replay.iterators import ENDLESS, read_ahead
 from sketch.tracing.replay.memory import Contents, Spares, Undo
-from sketch.tracing.replay.routes import Computation, NoRoute, Register, Route, Signature
+from sketch.tracing.replay.routes import Computation, NoRoute, Route, Signature
 from sketch.tracing.replay.scheduling import Findings, Launch, Schedule, scheduled, time_in_numpy
+from sketch.tracing.replay.source import raise_if_signalled
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.numbers import is_ordinary
 
@@ -30,8 +31,9 @@ _LEAST_GAIN = 0.15
 _MOST_ROUTES, _MOST_MISSES, _HURRY = 6, 16, 4
 # So many turns in a row may be followed in vain: before any is replayed, and ever.
 _FRUITLESS_AT_FIRST, _MOST_FRUITLESS = 6, 12
-# Kernels may have written this many arrays for each that a turn writes before they are copied back.
+# `Contents` is settled once it holds this many arrays for each that a turn writes.
 _KEPT_FOR_EACH = 3
+_LITTLE_GAIN = "kernels would save little of a turn"
 _UNLIKE = "its turns are too unlike each other"
 _REASON = "a replayed turn needs its results"
 
@@ -157,9 +159,9 @@ class Replayer:
             Frame.follow_turn(follower, self._loop, frame, variables, item)
         except NoRoute:
             raise
-        # The turn itself will raise, or else has done something that cannot be followed.
         except Exception as error:
-            raise NoRoute(f"following a turn met a {type(error).__name__}") from None
+            raise_if_signalled(error)
+            raise NoRoute(f"line {follower.line[1]} raises, or cannot be followed") from None
         finally:
             follower.undo.run()
             follower.let_go()
@@ -189,21 +191,22 @@ class Replayer:
         compiler, account, route = self._tape.compiler, self._tape.costs, sighting.route
         varying, unsteady = frozenset(sighting.varying), frozenset(sighting.unsteady)
         findings, hosted = Findings(varying, unsteady, self._cut_for(signature)), set[Any]()
-        key = signature, findings, _steady_parts(route.registers, varying, unsteady)
-        schedule = compiler.tree.routes.get(key) or scheduled(route, findings, compiler, hosted)
-        estimate = schedule
-        if not self.schedules and estimate.gain < _LEAST_GAIN * self.turn_time:
-            self.give_up("kernels would save little of a turn")
-        if self.has_given_up or estimate.gain < 0:
-            raise NoRoute("kernels would save little of a turn")
-        wanted = {(x.stretch.digest, x.passed): x.stretch.last for x in estimate.launches}
+        key = signature, findings, _particulars(route, varying)
+        first = compiler.tree.routes.get(key) or scheduled(route, findings, compiler, hosted)
+        if not self.schedules and first.gain < _LEAST_GAIN * self.turn_time:
+            self.give_up(_LITTLE_GAIN)
+        if self.has_given_up or first.gain < 0:
+            raise NoRoute(_LITTLE_GAIN)
+        wanted = {(x.stretch.digest, x.passed): x.stretch.last for x in first.launches}
         if not account.grants(wanted, at_stake):
             sighting.is_scheduled = False
             raise NoRoute("it would take longer to compile than the call has run")
+        schedule = first
         while refused := [x for x in schedule.launches if not self._compile(x)]:
             hosted.update(each for launch in refused for each in launch.computations)
             schedule = scheduled(route, findings, compiler, hosted)
-        if schedule is estimate:
+        # The decisions above go by the first schedule, so no other may take its place.
+        if schedule is first:
             compiler.tree.keep_route(key, schedule)
         if not self._tape.is_loose:
             self._tape.flush(_REASON)
@@ -212,7 +215,7 @@ class Replayer:
         return schedule
 
     def _cut_for(self, signature: Signature) -> int | None:
-        """Returns where a route leaves a compiled one, if that has no more steps by then."""
+        """Returns where a route branches off a compiled one that has no steps left by then."""
         for other, sighting in self._sightings.items():
             if sighting.schedule in self.schedules and other != signature:
                 place = signature.departure_from(other)
@@ -255,7 +258,7 @@ class Replayer:
                 if schedule is not schedules[0]:
                     schedules.remove(schedule)
                     schedules.insert(0, schedule)
-                if len(contents) > most or not ahead.owners.isdisjoint(contents):
+                if contents and (len(contents) > most or contents.may_hold_any(ahead.arrays)):
                     contents.settle()
         finally:
             self.settle()
@@ -282,13 +285,8 @@ def _run(call: Any, launch: Any, inputs: list[Any], numbers: Any) -> Any:
     return launch.stretch.run_kernels(launch.kernels, inputs, numbers, call)
 
 
-def _steady_parts(registers: Sequence[Register], varying: Any, unsteady: Any) -> Hashable:
-    """Returns the forms and the scalars that a schedule may have built in."""
-    return tuple(
-        (x.form, x.is_measured)
-        if x.number not in unsteady and x.form
-        else repr(x.scalar)
-        if x.number not in varying
-        else None
-        for x in registers
-    )
+def _particulars(route: Route, varying: Set[int]) -> Hashable:
+    """Returns all that a schedule depends on beyond its route's signature and findings."""
+    arrays = [(x.form, x.is_measured) for x in route.registers if x.form]
+    scalars = [repr(x.scalar) for x in route.registers if x.number not in varying]
+    return *arrays, *scalars, *(x.written for x in route.operations if isinstance(x, Computation))

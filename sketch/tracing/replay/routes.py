@@ -60,6 +60,10 @@ class Register:
     def root(self) -> Register:
         return self if self.parent is None else self.parent.root
 
+    def measure(self) -> None:
+        """Notes that the route takes its shape for granted, and so that of the array it views."""
+        self.is_measured = self.root.is_measured = True
+
     @property
     def size(self) -> int:
         return math.prod(self.form.shape) if self.form else 1

@@ -50,6 +50,7 @@ _OF_NAMED_TUPLES = (
     "__replace__",
     "__repr__",
 )
+_GENERATORS = ("Generator", "RandomState")
 
 
 class Sample:
@@ -116,7 +117,9 @@ class Samples:
         self.route = Route()
         # The arrays and the objects that can change, by id.
         self.met: dict[int, Sample] = {}
+        # The scalars whose values are checked, and the objects that are the same in every turn.
         self._fixed: set[Register] = set()
+        self._pinned: set[Register] = set()
         self._samples: list[weakref.ref[Sample]] = []
 
     def let_go(self) -> None:
@@ -164,9 +167,9 @@ class Samples:
     def outside(self, holder: Any) -> Any:
         """Returns the sample of an object that is the same in every turn, such as the globals."""
         known = self.met.get(id(holder))
-        if known is None or known.register not in self._fixed:
+        if known is None or known.register not in self._pinned:
             known = self.load(holder, "{0}", Itself(holder))
-            self._fixed.add(known.register)
+            self._pinned.add(known.register)
         return known
 
     def fixed(self, held: Any) -> Any:
@@ -193,9 +196,14 @@ def is_named_tuple(kind: type) -> bool:
     return all(name in _OF_NAMED_TUPLES for name in methods if name.startswith("__"))
 
 
+def is_generator(kind: type) -> bool:
+    """Whether it is one of NumPy's random generators. It goes by name, to import nothing."""
+    return kind.__module__.startswith("numpy.random") and kind.__name__ in _GENERATORS
+
+
 def is_instance(kind: type) -> bool:
     """Whether its objects are random generators, or keep all their state in plain attributes."""
-    if kind in (types.SimpleNamespace, np.random.Generator, np.random.RandomState):
+    if kind is types.SimpleNamespace or is_generator(kind):
         return True
     own = (callees.Origin.USER, callees.Origin.LIBRARY)
     bases = (each for each in kind.__mro__ if each.__module__ not in ("abc", "typing"))

@@ -7,6 +7,7 @@ but their new results, so they may run ahead of a check that then fails.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
@@ -27,7 +28,7 @@ from sketch.tracing.replay.routes import (
     Route,
     registers_in,
 )
-from sketch.tracing.replay.samples import equality
+from sketch.tracing.replay.samples import equality, is_generator
 from sketch.tracing.replay.source import Replay, Source
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.journal import Line
@@ -93,14 +94,15 @@ class Findings(NamedTuple):
     # By their numbers, the scalars that differ between turns, and the arrays whose shapes do.
     varying: frozenset[int]
     unsteady: frozenset[int]
-    # The place where it goes on from all the steps of another route, whose kernels it can share.
+    # Where to end a stretch, so that it is the last one of another route and is compiled already.
     cut: int | None
 
 
 def scheduled(route: Route, findings: Findings, compiler: Compiler, hosted: set[Any]) -> Schedule:
     """Returns a route's schedule, whose launches are yet to be compiled.
 
-    NumPy takes the `hosted` computations, to which this adds.
+    The `hosted` computations are those that kernels have refused, so that NumPy takes them. This
+    adds to the set.
     """
     while True:
         try:
@@ -125,8 +127,9 @@ class _Scheduler:
         # The roots and scalars that those later lines make or write, and those that they read.
         self._late: set[Register] = set()
         self._read_late: set[Register] = set()
-        # The views that only NumPy takes, and the roots that it or kernels have written.
+        # The views that only NumPy takes.
         self._host_views: set[Register] = set()
+        # For each root that the turn has written so far, whether a kernel has.
         self._written: dict[Register, bool] = {}
         self._fixed: set[Register] = set()
         self._saved: set[Register] = set()
@@ -143,8 +146,7 @@ class _Scheduler:
         for place, each in enumerate(operations):
             for operand in _operands_of(each):
                 self._last_use |= dict.fromkeys(_sources_of(operand), place)
-                is_read = isinstance(each, Computation) and not each.is_view
-                if is_read and isinstance(each, Computation) and operand is not each.target:
+                if isinstance(each, Computation) and not (each.is_view or operand is each.target):
                     size = min(operand.size, each.work)
                     self._reads.setdefault(operand.root, []).append((place, size))
         for effect in (*route.effects, *route.prints):
@@ -174,6 +176,7 @@ class _Scheduler:
         if written:
             others = [x for x in route.registers if x.is_outside and x not in self._written]
             self._first.append(source.check("are_apart({0}, {1})", [written, others]))
+        # Kernels have left the elements of these arrays in new memory.
         moved = [each.number for each in written if self._written[each]]
         making, effects = source.statements([*route.effects, *route.prints])
         making += [f"owner{n} = id({source.constant(owner_of)}(v{n}))" for n in moved]
@@ -247,6 +250,11 @@ class _Scheduler:
         targets = f"{', '.join(names)}{',' * computation.is_several} = " if names else ""
         lines.append(targets + source.call(computation))
         lines += map(self._check_of, results)
+        # Whether NumPy makes a view or a copy may depend on strides that are not checked.
+        roots = dict.fromkeys(x.root for x in operands if {x, x.root} & self._unsteady)
+        for each, other in itertools.product([x for x in results if x.form], roots):
+            shares = f"share_owner({source.itself(each)}, {source.elements(other)})"
+            lines.append(f"if {shares} != {each.root is other}: return False")
         views = [f"v{each.number}" for each in results if each.parent is not None]
         lines += [f"del {', '.join(views)}"] if views else []
 
@@ -256,8 +264,7 @@ class _Scheduler:
             lines.append(f"undo.save_state(v{generator.number})")
         # Two generators may share their source of bits, so all draws keep their order.
         if lines is self._later:
-            kinds = (np.random.Generator, np.random.RandomState)
-            self._late.update(each for each in self._route.registers if each.kind in kinds)
+            self._late.update(each for each in self._route.registers if is_generator(each.kind))
 
     def _before_write(self, computation: Computation, root: Register, lines: list[str]) -> None:
         if root in self._unsteady:

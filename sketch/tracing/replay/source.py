@@ -10,6 +10,8 @@ import functools
 import math
 import operator
 import re
+import sys
+import traceback
 from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any
@@ -18,24 +20,37 @@ from numpy import ndarray
 
 from sketch.tracing.interception.rewriting import OPERATORS
 from sketch.tracing.replay.frames import COMPARISONS
-from sketch.tracing.replay.memory import are_apart
+from sketch.tracing.replay.memory import are_apart, share_owner
 from sketch.tracing.replay.routes import Computation, Effect, Itself, Register, parts_of
 from sketch.tracing.tape.calls import Member
 
 _SIGNS = {getattr(operator, f"__{x}__"): sign for sign, x in OPERATORS.items() if len(sign) < 3}
 _SIGNS |= {function: sign for sign, function in COMPARISONS.items()}
 _LOCAL = re.compile(r"(?<![\w.])[cv]\d+\b")
+_CALLED = ("numpy", "pyopencl", "scipy", "sketch")
 _HEAD = "def replay(variables, item, contents, undo, run):"
 
 # It is given the variables, the item, the `Contents`, the `Undo`, and what runs a stretch.
 Replay = Callable[..., bool]
 
 
+def raise_if_signalled(error: Exception) -> None:
+    """Raises an error that a signal's handler has raised, which is the only other code to run.
+
+    Any other error just ends the attempt, since the turn itself will raise it if it has to.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _CALLED and package not in sys.stdlib_module_names:
+            raise error
+
+
 class Source:
     """A register is `v7`. For an array from before the turn, `c7` has the present elements."""
 
     def __init__(self) -> None:
-        self._scope: dict[str, Any] = {"copysign": math.copysign, "are_apart": are_apart}
+        helpers: Any = math.copysign, are_apart, raise_if_signalled, share_owner
+        self._scope: dict[str, Any] = {"__name__": __name__} | {x.__name__: x for x in helpers}
         self._names: dict[int, str] = {}
 
     def constant(self, value: Any) -> str:
@@ -135,7 +150,8 @@ class Source:
         for place, line in enumerate(revocable):
             lines.append(f"        {line}")
             lines += [f"        del {', '.join(dying[place])}"] if place in dying else []
-        lines += ["    except Exception:", "        return False"]
+        lines += ["    except Exception as error:", "        raise_if_signalled(error)"]
+        lines += ["        return False"]
         lines += [f"    {line}" for line in (*final, "return True")]
         exec(_compiled("\n".join(lines)), self._scope)
         function: Replay = self._scope.pop("replay")

@@ -156,6 +156,9 @@ def _position_of_target(function: Any) -> int | None:
     if isinstance(function, Member):
         if name in _WRITING_METHODS or getattr(operator, name, None) in IN_PLACE:
             return 0
+        if name in ("all", "any"):
+            # Unlike the functions, these methods take a type ahead of `out`.
+            return 3
         function = vars(np).get(name)
     if function in _WRITING_FUNCTIONS or function in IN_PLACE:
         return 0

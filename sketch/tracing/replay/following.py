@@ -1,4 +1,4 @@
-"""Follows a turn's calls and operators: into the user's code, or as computations."""
+"""The follower of a turn. It takes a call into the user's code, or else as a computation."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from sketch.tracing.replay.samples import (
     SCALARS,
     Sample,
     as_argument,
+    is_generator,
     is_instance,
     is_named_tuple,
     kind_of,
@@ -112,7 +113,7 @@ class Follower(Objects):
         kind = kind_of(owner)
         if (kind is ndarray or kind in SCALARS) and name not in _FOREIGN_METHODS:
             return self.compute(member(name), *self.operands([[owner, *arguments], keywords]))
-        if kind in (np.random.Generator, np.random.RandomState) and name in _DRAWS:
+        if is_generator(kind) and name in _DRAWS:
             given, named = self.operands([arguments, keywords])
             return self.compute(member(name), [owner, *given], named, is_draw=True)
         if kind is list and name in ("append", "extend") and not keywords:
@@ -162,7 +163,7 @@ class Follower(Objects):
         is_numpys = callees.is_numpys_step(whole) and is_pure(whole)
         if not (is_numpys or callee in _COMPUTING or owner is math):
             raise NoRoute(f"it calls {name_of(callee)}")
-        # What is never written is never read, and zeros are a constant that needs no memory.
+        # The elements of an empty array may be anything, and a kernel need not store zeros.
         function = {np.empty: np.zeros, np.empty_like: np.zeros_like}.get(callee, callee)
         return self.compute(function, *self.operands([arguments, keywords]))
 
@@ -175,7 +176,7 @@ class Follower(Objects):
                 return held
             if held.value.size > _MOST_WEIGHTS:
                 raise NoRoute(f"{name_of(function)} is given a second large array")
-            held.register.is_measured = True
+            held.register.measure()
             self.fixed(self.compute(member("tobytes"), [held]))
             return held.value.tolist()
 
@@ -249,9 +250,10 @@ class Follower(Objects):
 
     def _extreme(self, function: Any, *given: Any) -> Any:
         is_iterable = len(given) == 1 and kind_of(given[0]) is not ndarray
-        return self.compute(
-            function, self.operands([self.items(given[0])] if is_iterable else given)
-        )
+        candidates = self.items(given[0]) if is_iterable else given
+        if not all(kind_of(each) is ndarray or kind_of(each) in SCALARS for each in candidates):
+            raise NoRoute(f"it takes the {name_of(function)} of sequences")
+        return self.compute(function, [candidates] if is_iterable else candidates)
 
     def _reversed(self, holder: Any) -> Any:
         if kind_of(holder) not in (list, ndarray, range, tuple):
