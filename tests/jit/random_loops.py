@@ -190,6 +190,7 @@ PYTHONIC = [
     "t = t * 0.5 if isinstance(t, float) and t is not None else 0.5",
     "X = ndimage.maximum_filter(Y, 3) * 0.5",
     "X = ndimage.grey_erosion(Y, footprint=np.indices([3] * Y.ndim)[0] != K // 20)",
+    "trail.append(t); t = max(trail[-3:]) * 0.5 + 0.25; kept.append(dict(t=t, x=+X))",
     "t = 1 / (K - 29)",
     "t = math.nan if K == 26 else 0.5; X = np.maximum(X, t) if n < 0 else X + (Y < t)",
 ]
@@ -269,8 +270,8 @@ def replaying(has_kernels=True):
         mock.patch.object(costs, "FIRST_ALLOWANCE", 1e9),
         mock.patch.object(balance.Balance, "gains_by_replay", lambda *_: True),
         mock.patch.object(scheduling, "_CALL", -1e3 if has_kernels else 1e9),
-        mock.patch.object(scheduling, "_LINE", 0),
-        mock.patch.object(replayer, "_LEAST_GAIN", 0),
+        mock.patch.object(scheduling._Scheduler, "_overhead", lambda *_: 0),
+        mock.patch.multiple(replayer, _LEAST_GAIN=0, _MOST_LOSS=1e18),
     ):
         yield
 

@@ -441,3 +441,82 @@ def test_an_error_from_a_signal_handler_is_not_taken_for_a_failed_check(monkeypa
             sk.jit(to_tolerance)(PLATE, 1e-9)
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_an_array_keeps_the_order_of_its_axes_in_memory(order, eagerly, replayed, launches):
+    def loop(u):
+        float(u[0, 0, 0])
+        u = u.transpose(order).copy("K")
+        for _ in range(40):
+            u[1:] += 0.25 * u[:-1] / u.max()
+            halved = u * 0.5
+        return u, halved, halved.strides
+
+    cube = LINE[:210].reshape(5, 6, 7)
+    assert_same(sk.jit(loop)(cube), loop(cube))
+    assert 30 < sum(replayed) == len(launches)
+
+
+def test_a_signal_handler_sees_arrays_that_are_up_to_date(monkeypatch):
+    grid, seen, run = Grid(PLATE), [], replayer._run
+
+    def signalled(*given):
+        signal.raise_signal(signal.SIGVTALRM)
+        return run(*given)
+
+    def count(steps):
+        for _ in range(steps):
+            grid.v += 1 + 0 * (np.roll(grid.v, 1, 0) + np.roll(grid.v, 1, 1)) / grid.u.max()
+            grid.time += 1
+
+    monkeypatch.setattr(replayer, "_run", signalled)
+    before = signal.signal(signal.SIGVTALRM, lambda *_: seen.append(grid.time - grid.v[0, 0]))
+    try:
+        sk.jit(count)(3000)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert len(seen) > 2000
+    assert not any(seen)
+
+
+def test_warnings_that_are_asked_for_half_way_are_given(eagerly, replayed):
+    def grow(u):
+        float(u[0])
+        for turn in range(200):
+            u = u * 1e3 + np.roll(u, 1)
+            if turn == 50:
+                warnings.simplefilter("error")
+
+    with warnings.catch_warnings(), pytest.raises(RuntimeWarning, match="overflow"):
+        sk.jit(grow)(LINE[:50])
+    assert sum(replayed) > 40
+
+
+def test_a_write_to_a_read_only_array_raises_at_its_line(eagerly):
+    def loop(u):
+        count = float(u[0] > 9)
+        try:
+            for turn in range(60):
+                count += 1
+                u[:] = u * 0.5
+                if turn == 1:
+                    u.setflags(write=False)
+        except ValueError:
+            return u, turn, count
+
+    assert_same(sk.jit(loop)(LINE[:50]), loop(LINE[:50].copy()))
+
+
+def test_replaying_ends_if_kernels_mostly_run_ahead_of_the_wrong_branch(replayed, launches):
+    def wander(u):
+        total = 0
+        for turn in range(20_000):
+            u = 0.25 * (np.roll(u, 1) + np.roll(u, 2) + np.roll(u, 3) + np.roll(u, 4))
+            if u.max() > 0 and turn >= 1000:
+                total += (1, 2, 3, 4, 5, 6, 7, 8, 9, 10)[int(u.max() > 0) * turn % 10]
+        return u, total
+
+    assert_same(sk.jit(wander)(LINE), wander(LINE))
+    assert sum(replayed) > 900
+    assert len(launches) < sum(replayed) + 1000

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import signal
+import threading
+import warnings
 from collections.abc import Sequence
 from types import FrameType
 from typing import Any
@@ -20,7 +23,9 @@ class Watcher:
 
     def __init__(self, loop: Loop, replayer: Replayer, iterator: Any, is_optional: bool) -> None:
         self._loop, self._replayer, self._is_optional = loop, replayer, is_optional
-        self._errstate = errstate()
+        self._errstate, self._filters = errstate(), _filters_that_show()
+        # Whether any signal has a handler, which is looked up when the first turn is followed.
+        self._has_handler: bool | None = None
         # What interrupted a replay. It is raised once the loop's variables are up to date.
         self.error: BaseException | None = None
         self.has_ended = False
@@ -49,16 +54,22 @@ class Watcher:
         if not (is_tried or replayer.has_given_up or self._is_due):
             self._note_miss()
             return None
+        if self._filters != _filters_that_show():
+            replayer.give_up("it asks for warnings")
+            is_tried = False
+        if self._has_handler is None:
+            self._has_handler = any(map(_has_handler, signal.valid_signals()))
+        is_seen = self._has_handler or threading.active_count() > 1
         variables = values_of(frame, loop.kept) | dict(zip(loop.cells, cells, strict=True))
         try:
             with np.errstate(all="ignore"):
-                count = replayer.replay(variables, item, iterator) if is_tried else 0
+                count = replayer.replay(variables, item, iterator, is_seen) if is_tried else 0
                 if (
                     not count
                     and self._is_due
                     and replayer.follow(frame, variables, item, self._left)
                 ):
-                    count = replayer.replay(variables, item, iterator)
+                    count = replayer.replay(variables, item, iterator, is_seen)
             self._left = max(self._left - count, 0)
             if not count:
                 self._note_miss()
@@ -78,3 +89,13 @@ class Watcher:
             self.end()
         values = [(variables[name],) if name in variables else None for name in self._loop.kept]
         return *values, has_run, goes_back
+
+
+def _filters_that_show() -> list[Any]:
+    return [each for each in warnings.filters if each[0] != "ignore"]
+
+
+def _has_handler(number: int) -> bool:
+    """Whether a signal would run the program's own code."""
+    handler = signal.getsignal(number)
+    return callable(handler) and handler is not signal.default_int_handler

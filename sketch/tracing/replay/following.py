@@ -281,10 +281,12 @@ class _View:
         raise NoRoute("it tests a view of a dict")
 
 
+_NO_PAIRS: dict[str, Any] = {}
 _SPECIAL: dict[Any, Callable[..., Any]] = {
     all: lambda self, items: all(map(self.truth, self.iterator(items))),
     any: lambda self, items: any(map(self.truth, self.iterator(items))),
     bool: Follower.truth,
+    dict: lambda self, given=_NO_PAIRS, /, **named: self.pairs(given) | named,
     isinstance: Follower._isinstance,
     len: Follower.length,
     max: lambda self, *given: self._extreme(max, *given),

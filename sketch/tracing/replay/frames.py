@@ -423,11 +423,13 @@ def _merge_keywords(frame: Frame, instruction: dis.Instruction) -> None:
     frame.stack[-instruction.argval] = dict(**frame.stack[-instruction.argval], **added)
 
 
-@_handles("CALL_INTRINSIC_1", "LIST_TO_TUPLE")
-def _list_to_tuple(frame: Frame, instruction: dis.Instruction) -> None:
-    if not (instruction.argrepr or instruction.opname).endswith("LIST_TO_TUPLE"):
-        raise NoRoute(f"it has the instruction {instruction.argrepr}")
-    frame.stack.append(tuple(frame.stack.pop()))
+@_handles("CALL_INTRINSIC_1", "LIST_TO_TUPLE", "UNARY_POSITIVE")
+def _intrinsic(frame: Frame, instruction: dis.Instruction) -> None:
+    name, value = instruction.argrepr or instruction.opname, frame.stack.pop()
+    if not name.endswith(("LIST_TO_TUPLE", "UNARY_POSITIVE")):
+        raise NoRoute(f"it has the instruction {name}")
+    is_list = name.endswith("LIST_TO_TUPLE")
+    frame.stack.append(tuple(value) if is_list else frame.follower.operate(operator.pos, value))
 
 
 @_handles("UNPACK_SEQUENCE")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from sketch.tracing.replay.routes import mapped
+from sketch.tracing.replay.routes import NoRoute, mapped
 
 # A turn reads the results of one or two before it, and a scalar may be left from a third.
 _MOST_SPARES = 4
@@ -46,6 +46,8 @@ class Undo(list[Callable[[], Any]]):
     """What puts back all that NumPy has written or drawn in the present turn."""
 
     def save(self, array: Any, key: Any) -> None:
+        if not array.flags.writeable:
+            raise NoRoute("it writes to a read-only array")
         # The turn may go on to change an array of indices.
         own = mapped(key, lambda each: each.copy() if type(each) is ndarray else each)
         self.append(partial(array.__setitem__, own, array[key].copy()))
@@ -66,8 +68,8 @@ class Undo(list[Callable[[], Any]]):
 class Contents(dict[int, tuple[Any, Any]]):
     """By the id of its owner, each array that kernels have written, and its present elements.
 
-    Kernels write to new memory. The loop's thread runs none of the program's code between replayed
-    turns, so the elements are only copied to the array itself when the replay ends.
+    Kernels write to new memory. Unless a thread or a signal's handler might look, the elements are
+    only copied to the array itself when the replay ends.
     """
 
     def of(self, array: Any) -> Any:
@@ -94,7 +96,11 @@ class Spares(dict[Any, list[Any]]):
     The allocator may otherwise give that memory back, and page it in anew, at every turn.
     """
 
+    # How many calls it has made.
+    count = 0
+
     def call(self, workload: Any, *arrays: Any) -> Any:
+        self.count += 1
         kept = self.setdefault(workload, [])
         for place in range(len(kept)):
             if _are_free(kept[place]):

@@ -37,6 +37,7 @@ from sketch.tracing.tape.calls import member, name_of
 
 MISSING = object()
 _OF_THE_TYPE, _OF_THE_SHAPE = ("dtype", "itemsize", "ndim"), ("nbytes", "shape", "size")
+_OBSCURED = "it reads a {} after storing into it under a negative or varying key"
 _VIEWS = ("T", "imag", "mT", "real")
 
 
@@ -187,7 +188,7 @@ class Objects(Computing):
 
     def has_key(self, table: Sample, key: Any) -> bool:
         if table in self._obscured:
-            raise NoRoute("it reads a dict that it stores into under a varying key")
+            raise NoRoute(_OBSCURED.format("dict"))
         if (table, key) in self._places:
             return True
         self.check("{1} in {0}" if key in table.value else "{1} not in {0}", table, key)
@@ -201,7 +202,9 @@ class Objects(Computing):
             if kind is not range and parts_of(holder) is None:
                 raise NoRoute(f"it subscripts a {name_of(kind)}")
             return holder[self.fixed(key)]
-        if not _is_container(kind) or holder in self._obscured:
+        if holder in self._obscured:
+            raise NoRoute(_OBSCURED.format(kind.__name__))
+        if not _is_container(kind):
             raise NoRoute(f"it subscripts a {name_of(kind)}")
         if kind is dict:
             key = self.fixed(key)
@@ -210,10 +213,18 @@ class Objects(Computing):
                 return known
             return self._read(holder, key, holder.value[key], "{0}[{1}]", key)
         if type(key) is slice:
-            return (list if kind is list else tuple)(self.items(holder)[self.fixed(key)])
+            return (list if kind is list else tuple)(self._slice_of(holder, self.fixed(key)))
         if type(key) is Sample and kind_of(key) in SCALARS and holder not in self._changed:
             return self.load(holder.value[key.value], "{0}[{1}]", holder, key)
         return self._of_sequence(holder, operator.index(self.fixed(key)))
+
+    def _slice_of(self, holder: Sample, key: slice) -> list[Any]:
+        """The last few items can be had from a list of any length, such as one that grows."""
+        length = len(holder.value) + len(self._appended.get(holder, ()))
+        is_tail = key.stop is key.step is None and type(key.start) is int
+        if is_tail and 0 < -key.start <= min(length, MOST_ITEMS):
+            return [self._of_sequence(holder, index) for index in range(key.start, 0)]
+        return self.items(holder)[key]
 
     def _of_sequence(self, holder: Sample, index: int) -> Any:
         appended = self._appended.get(holder, [])
@@ -301,7 +312,7 @@ class Objects(Computing):
         elif kind is ndarray or (kind is not dict and _is_container(kind)):
             count = self.fixed(self.length(holder))
             if count > MOST_ITEMS:
-                raise NoRoute("it has a long loop inside")
+                raise NoRoute(f"it goes over a {name_of(kind)} of more than {MOST_ITEMS} items")
             return self._while_unchanged(
                 holder, (self.item(holder, n) for n in range(count)), count
             )

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from sketch.ir.view import Order, inverse
 from sketch.ndimage.filter import Filter
 from sketch.tensor_info import MAX_RANK
-from sketch.tracing.replay.routes import Computation, Register, mapped
+from sketch.tracing.replay.routes import ArrayForm, Computation, Register, mapped
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, class_of
@@ -39,6 +40,9 @@ class StretchRecorder:
         # The roots and the scalars that its steps make or write, as an ordered set.
         self.waiting: dict[Register, None] = {}
         self.inputs: list[Register] = []
+        # The inputs that it takes transposed, with their orders in memory, and those with gaps.
+        self.orders: dict[Register, Order] = {}
+        self.strided: list[Register] = []
         # By their places among its numbers, those that differ between turns.
         self.passed: dict[int, Register] = {}
 
@@ -73,7 +77,7 @@ class StretchRecorder:
         self.waiting |= dict.fromkeys([*computation.results, *written])
 
     def stretch(self, wanted: Sequence[Register]) -> Stretch:
-        indices = tuple(self._tensors[each]._elements.index for each in wanted)
+        indices = tuple(self._tensors[each]._elements.root.index for each in wanted)
         return Stretch.of(self._draft.step, indices)
 
     def _step(self, computation: Computation, varying: Set[Register]) -> None:
@@ -129,14 +133,40 @@ class StretchRecorder:
     def _take_input(self, register: Register) -> None:
         if (array := register.form) is None:
             given = Input(Form((), np.dtype(register.kind), is_scalar=True))
+        elif (
+            register.recipe is None
+            and array.dtype in KERNEL_TYPES
+            and (order := _dense_order(array))
+        ):
+            self.orders[register] = order
+            shape = tuple(array.shape[axis] for axis in order)
+            given = Input(Form(shape, array.dtype))
         else:
             # A stretch would write an array that is not row-major in place, unless it is a loan.
             loan, is_snapshot = "K" if array.strides else None, register.recipe is not None
             given = Input(Form(array.shape, array.dtype), array.strides, loan, is_snapshot)
+            self.strided += [register] if array.strides else []
         elements = Elements(self._stream, given.form)
         self._stream.take_input(elements, given)
-        self._tensors[register] = class_of(given.form)(elements)
+        self._tensors[register] = tensor = class_of(given.form)(elements)
         self.inputs.append(register)
+        if order := self.orders.get(register):
+            step, operands, _ = self._stream.step_for(np.transpose, (tensor, inverse(order)), None)
+            assert isinstance(step, Step)
+            self._tensors[register] = self._stream.append(step, operands)
+
+
+def _dense_order(array: ArrayForm) -> Order | None:
+    """Returns the order of the axes in memory, for an array with no gaps that is not row-major."""
+    if (strides := array.byte_strides) is None:
+        return None
+    order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
+    expected = array.dtype.itemsize
+    for axis in reversed(order):
+        if strides[axis] != expected and array.shape[axis] > 1:
+            return None
+        expected *= array.shape[axis]
+    return tuple(order)
 
 
 def _has_kernel_type(register: Register) -> bool:

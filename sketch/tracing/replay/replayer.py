@@ -26,6 +26,8 @@ from sketch.tracing.tape.numbers import is_ordinary
 _FOLLOWED_OPERATION = 12
 # And what leaving the tape and coming back to it costs.
 _COST_OF_RESUMING = 300
+# And what starting a replay costs, and how much replays may lose before it gives up.
+_COST_OF_A_START, _MOST_LOSS = 15.0, 1000
 # A route has to save this share of a turn's time.
 _LEAST_GAIN = 0.15
 _MOST_ROUTES, _MOST_MISSES, _HURRY = 6, 16, 4
@@ -76,6 +78,8 @@ class Replayer:
         # How many turns have been followed and replayed since then.
         self._fruitless = self._hits_since = 0
         self._has_replayed = False
+        # The microseconds by which its latest replays have been slower than NumPy.
+        self._loss = 0.0
         # By how many the latest turns that NumPy has run outnumber those that were replayed.
         self._misses = 0
         # Why the latest turn that was followed is not replayed, and whether it has given up.
@@ -122,7 +126,10 @@ class Replayer:
     def why_numpy(self) -> str:
         """Returns why NumPy has run some of the loop's turns, for `explain()`."""
         if self._has_replayed:
-            return "these are the turns that are not replayed, and the Python of those that are"
+            reason = "these are the turns that are not replayed, and the Python of those that are"
+            return (
+                f"{reason}; no longer replayed: {self._objection}" if self.has_given_up else reason
+            )
         reason = "the loop's steps are too small, or change too much, to gain from the tape"
         return f"{reason}; not replayed: {self._objection}" if self._objection else reason
 
@@ -161,7 +168,7 @@ class Replayer:
             raise
         except Exception as error:
             raise_if_signalled(error)
-            raise NoRoute(f"line {follower.line[1]} raises, or cannot be followed") from None
+            raise NoRoute(f"line {follower.line[1]} cannot be followed") from None
         finally:
             follower.undo.run()
             follower.let_go()
@@ -193,7 +200,7 @@ class Replayer:
         findings, hosted = Findings(varying, unsteady, self._cut_for(signature)), set[Any]()
         key = signature, findings, _particulars(route, varying)
         first = compiler.tree.routes.get(key) or scheduled(route, findings, compiler, hosted)
-        if not self.schedules and first.gain < _LEAST_GAIN * self.turn_time:
+        if not self.schedules and first.gain < _LEAST_GAIN * (self.turn_time + _COST_OF_A_START):
             self.give_up(_LITTLE_GAIN)
         if self.has_given_up or first.gain < 0:
             raise NoRoute(_LITTLE_GAIN)
@@ -236,19 +243,24 @@ class Replayer:
 
     # Replaying.
 
-    def replay(self, variables: dict[str, Any], item: Any, iterator: Any) -> int:
-        """Replays the turn that has `item`, and then all that it can. Returns how many it has."""
+    def replay(self, variables: dict[str, Any], item: Any, iterator: Any, is_seen: bool) -> int:
+        """Replays the turn that has `item`, and then all that it can. Returns how many it has.
+
+        If it `is_seen` by code that may run meanwhile, each turn brings the arrays up to date.
+        """
         ahead = read_ahead(iterator) if self._loop.is_for else ENDLESS
-        contents, undo, schedules = self._contents, self._undo, self.schedules
-        run = partial(_run if self._tape.journal is None else self._run_timed, Spares().call)
-        most, count, gain = _KEPT_FOR_EACH * max(each.written for each in schedules), 0, 0.0
-        self.has_just_missed = False
+        contents, undo, schedules, spares = self._contents, self._undo, self.schedules, Spares()
+        run = partial(_run if self._tape.journal is None else self._run_timed, spares.call)
+        most = 0 if is_seen else _KEPT_FOR_EACH * max(each.written for each in schedules)
+        count, gain, self.has_just_missed = 0, -_COST_OF_A_START, False
         try:
             for each in itertools.chain([item], ahead.items):
                 for schedule in schedules:
+                    launched = spares.count
                     if schedule.replay(variables, each, contents, undo, run):
                         break
                     undo.run()
+                    gain -= schedule.loss_after(spares.count - launched)
                 else:
                     self.has_just_missed = True
                     break
@@ -260,12 +272,20 @@ class Replayer:
                     schedules.insert(0, schedule)
                 if contents and (len(contents) > most or contents.may_hold_any(ahead.arrays)):
                     contents.settle()
+                if gain < -_MOST_LOSS:
+                    break
         finally:
             self.settle()
-            self._hits_since, self._misses = self._hits_since + count, max(self._misses - count, 0)
-            self._has_replayed |= count > 0
-            self._tape.costs.saved += gain
+            self._note_replay(count, gain)
         return count
+
+    def _note_replay(self, count: int, gain: float) -> None:
+        self._hits_since, self._misses = self._hits_since + count, max(self._misses - count, 0)
+        self._has_replayed |= count > 0
+        self._tape.costs.saved += gain
+        self._loss = max(self._loss - gain, 0)
+        if self._loss > _MOST_LOSS:
+            self.give_up("its turns too often take another branch than the one before")
 
     def settle(self) -> None:
         """Leaves every array as it is after the last whole turn."""

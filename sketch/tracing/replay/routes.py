@@ -45,7 +45,7 @@ class Register:
 
     number: int
     kind: type
-    # What a number or a text was when the route was followed.
+    # What a number or a text was when the route was followed, or a random generator's algorithm.
     scalar: Any = None
     form: ArrayForm | None = None
     # For a view, the array that it is taken from and the computation that takes it.

@@ -50,6 +50,7 @@ _OF_NAMED_TUPLES = (
     "__replace__",
     "__repr__",
 )
+TWISTER = "MT19937"
 _GENERATORS = ("Generator", "RandomState")
 
 
@@ -133,6 +134,9 @@ class Samples:
         self.route.registers.append(register)
         if type(value) in SCALARS:
             register.scalar = value
+        elif is_generator(type(value)):
+            is_legacy = type(value).__name__ == "RandomState"
+            register.scalar = TWISTER if is_legacy else type(value.bit_generator).__name__
         elif type(value) is ndarray:
             if value.dtype.kind not in "biufc" or not value.dtype.isnative:
                 raise NoRoute(f"it has an array of {value.dtype}")

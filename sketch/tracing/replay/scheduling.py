@@ -7,6 +7,7 @@ but their new results, so they may run ahead of a check that then fails.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sketch.ir.view import inverse
 from sketch.tracing.replay.memory import owner_of
 from sketch.tracing.replay.recording import Refused, StretchRecorder
 from sketch.tracing.replay.routes import (
@@ -28,15 +30,22 @@ from sketch.tracing.replay.routes import (
     Route,
     registers_in,
 )
-from sketch.tracing.replay.samples import equality, is_generator
+from sketch.tracing.replay.samples import TWISTER, equality, is_generator
 from sketch.tracing.replay.source import Replay, Source
 from sketch.tracing.tape import costs
+from sketch.tracing.tape.calls import member
 from sketch.tracing.tape.journal import Line
 from sketch.tracing.tape.parts import SMALL_PART
 from sketch.tracing.tape.stretches import Compiler, Kernels, Stretch
 
-# In microseconds: a line of Python; a call of a workload; and each array that it makes or converts.
-_LINE, _CALL, _ARRAY = 0.06, 6.0, 1.5
+# In microseconds: a line of Python; a call of a workload; and each array or number that it passes.
+_LINE, _CALL, _ARRAY = 0.06, 5.0, 0.7
+# And what a line costs beyond that if it has any of these. A Mersenne Twister has a large state.
+_COSTS_OF_LINES = {".dtype ==": 0.2, "undo.save(": 2.0, "are_apart(": 1.0, "share_owner(": 0.3}
+_SAVING_A_STATE, _SAVING_A_TWISTER = 3.0, 60.0
+# Copying an element from or to an array with gaps takes as long as this many passes.
+_STRIDED_PASSES = 3
+_PRODUCTS = (operator.matmul, np.matmul, np.dot, member("dot"))
 # Kernels take about this share of the time that NumPy spends on the elements that are not stored.
 _KERNEL_SHARE = 0.15
 
@@ -50,28 +59,51 @@ class Launch:
     numbers: list[Any]
     passed: tuple[int, ...]
     computations: list[Computation]
+    # The inputs that have to be copied for it, since their elements do not lie side by side.
+    strided: list[Register]
     kernels: Kernels | None = None
 
     @property
     def lines(self) -> tuple[Line, ...]:
         return tuple(sorted({each.line for each in self.computations}))
 
+    @functools.cached_property
+    def time(self) -> float:
+        """About how many microseconds it takes."""
+        stretch = self.stretch
+        products = sum(each.work for each in self.computations if each.function in _PRODUCTS)
+        copied = sum(each.size for each in self.strided) * _STRIDED_PASSES
+        whole = min(stretch.stored + products, stretch.last.work)
+        work = whole + _KERNEL_SHARE * (stretch.last.work - whole) + copied
+        arrays = len(stretch.last.listing.inputs) + len(stretch.wanted) + len(self.passed)
+        return costs.saving(work) + _CALL + _ARRAY * (arrays + 4 * len(self.strided))
+
     @property
     def gain(self) -> float:
         """The microseconds that it saves a turn."""
-        stretch, last = self.stretch, self.stretch.last
-        fused = (1 - _KERNEL_SHARE) * (last.work - stretch.stored)
-        arrays = len(stretch.wanted) + len(self.passed)
-        return costs.saving(fused, last.length) - _CALL - _ARRAY * arrays
+        return costs.saving(self.stretch.last.work, self.stretch.last.length) - self.time
 
 
 @dataclass
 class Schedule:
     replay: Replay
     launches: list[Launch]
-    # The microseconds that replaying a turn saves, and how many outside arrays its kernels write.
-    gain: float
+    # The microseconds that its checks and its undo log take, and that its lines take in NumPy.
+    overhead: float
+    in_numpy: float
+    # How many outside arrays its kernels write.
     written: int
+
+    @functools.cached_property
+    def gain(self) -> float:
+        """The microseconds that replaying a turn saves."""
+        return sum(each.gain for each in self.launches) - self.overhead
+
+    def loss_after(self, launched: int) -> float:
+        """Returns about what a turn has lost that fails a check after so many launches."""
+        if not launched:
+            return self.overhead / 2
+        return self.overhead + self.in_numpy + sum(x.time for x in self.launches[:launched])
 
 
 def time_in_numpy(route: Route) -> float:
@@ -135,7 +167,7 @@ class _Scheduler:
         self._saved: set[Register] = set()
         self._launches: list[Launch] = []
         self._recorder = StretchRecorder(compiler, self._host_views)
-        self._place = 0
+        self._place, self._in_numpy = 0, 0.0
         self._look_ahead()
 
     def _look_ahead(self) -> None:
@@ -183,9 +215,18 @@ class _Scheduler:
         final = ["del undo[:]", *(f"contents[owner{n}] = v{n}, c{n}" for n in moved), *effects]
         arrays = {source.elements(x) for x in route.registers if x.form and x.parent is None}
         revocable = [*self._first, *self._lines, *making]
-        gain = sum(each.gain for each in self._launches) - _LINE * len(self._first)
         replay = source.function(revocable, final, arrays)
-        return Schedule(replay, self._launches, gain, len(moved))
+        return Schedule(
+            replay, self._launches, self._overhead(revocable), self._in_numpy, len(moved)
+        )
+
+    def _overhead(self, lines: Sequence[str]) -> float:
+        text = "\n".join(lines)
+        special = sum(cost * text.count(part) for part, cost in _COSTS_OF_LINES.items())
+        saving = sum(
+            _SAVING_A_TWISTER if x.scalar == TWISTER else _SAVING_A_STATE for x in self._saved
+        )
+        return _LINE * len(lines) + special + saving
 
     # Lines of Python.
 
@@ -249,6 +290,7 @@ class _Scheduler:
         names = [f"v{each.number}" for each in results]
         targets = f"{', '.join(names)}{',' * computation.is_several} = " if names else ""
         lines.append(targets + source.call(computation))
+        self._in_numpy += costs.saving(computation.work, 1) if computation.arrays else 0
         lines += map(self._check_of, results)
         # Whether NumPy makes a view or a copy may depend on strides that are not checked.
         roots = dict.fromkeys(x.root for x in operands if {x, x.root} & self._unsteady)
@@ -349,8 +391,23 @@ class _Scheduler:
         if root is not None:
             self._written[root] = True
 
-    def _end_stretch(self) -> None:
+    def _add_launch(self, launch: Launch, wanted: Sequence[Register]) -> None:
+        """An array whose axes lie in another order goes in and out as its row-major transpose."""
         recorder, source = self._recorder, self._source
+        inputs = []
+        for each in recorder.inputs:
+            order = recorder.orders.get(each)
+            inputs.append(source.elements(each) + (f".transpose{order}" if order else ""))
+        results = "".join(f"{source.elements(each)}, " for each in wanted)
+        given = f"[{', '.join(inputs)}], {source.elements(recorder.passed)}"
+        self._lines.append(f"{results}= run({source.constant(launch)}, {given})")
+        for each in wanted:
+            if order := recorder.orders.get(each):
+                name = source.elements(each)
+                self._lines.append(f"{name} = {name}.transpose{inverse(order)}")
+
+    def _end_stretch(self) -> None:
+        recorder = self._recorder
         if recorder.computations:
             wanted = [
                 each
@@ -359,18 +416,12 @@ class _Scheduler:
                 or each in self._read_late
                 or self._last_use.get(each, -1) >= self._place
             ]
-            launch = Launch(
-                recorder.stretch(wanted),
-                recorder.numbers,
-                tuple(recorder.passed),
-                recorder.computations,
-            )
+            given = recorder.numbers, tuple(recorder.passed), recorder.computations
+            launch = Launch(recorder.stretch(wanted), *given, recorder.strided)
             if launch.gain <= 0 or not wanted:
                 raise Refused(*recorder.computations)
             self._launches.append(launch)
-            results = "".join(f"{source.elements(each)}, " for each in wanted)
-            given = source.elements([recorder.inputs, recorder.passed])[1:-1]
-            self._lines.append(f"{results}= run({source.constant(launch)}, {given})")
+            self._add_launch(launch, wanted)
             self._lines += [self._check_of(x) for x in wanted if recorder.is_selection(x)]
         self._lines += self._later
         self._later, self._late, self._read_late = [], set(), set()
