@@ -115,3 +115,27 @@ def pagerank(
         if error < tol:
             break
     return rank
+
+
+def _soft_minimum(values: np.ndarray, blur: float, axis: int) -> np.ndarray:
+    least = values.min(axis=axis, keepdims=True)
+    return least.squeeze(axis) - blur * np.log(np.exp((least - values) / blur).sum(axis=axis))
+
+
+def optimal_transport(
+    source: np.ndarray, target: np.ndarray, blur: float, tolerance: float, max_iter: int
+) -> tuple[np.ndarray, float, int]:
+    """Carry one cloud of points onto another by Sinkhorn's iteration on the potentials."""
+    n, m = len(source), len(target)
+    cost = np.sum((source[:, None, :] - target[None, :, :]) ** 2, axis=-1)
+    f, g = np.zeros(n), np.zeros(m)
+    iterations, error = 0, np.inf
+    while error > tolerance and iterations < max_iter:
+        previous = f
+        f = _soft_minimum(cost - g[None, :], blur, axis=1) + blur * np.log(m)
+        g = _soft_minimum(cost - f[:, None], blur, axis=0) + blur * np.log(n)
+        error = np.abs(f - previous).max() / blur
+        iterations += 1
+    plan = np.exp((f[:, None] + g[None, :] - cost) / blur) / (n * m)
+    moved = plan @ target / plan.sum(axis=1, keepdims=True)
+    return moved, float(np.sum(plan * cost)), iterations

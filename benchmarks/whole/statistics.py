@@ -1,4 +1,4 @@
-"""These programs summarise tables and time series."""
+"""These programs summarise tables, time series and simulated losses."""
 
 import numpy as np
 
@@ -77,3 +77,37 @@ def time_warping(a: np.ndarray, b: np.ndarray) -> tuple[float, np.ndarray]:
             best = min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
             cost[i, j] = (a[i - 1] - b[j - 1]) ** 2 + best
     return np.sqrt(cost[n, m]), cost[1:, 1:]
+
+
+def _tail(losses: np.ndarray, level: float) -> tuple[float, float]:
+    """Return the loss at a level of confidence, and the mean of the losses from there up."""
+    worst = np.sort(losses)[int(level * len(losses)) :]
+    return float(worst[0]), float(worst.mean())
+
+
+def reinsurance_losses(
+    frequency: np.ndarray, severity: np.ndarray, retention: float, limit: float, years: int
+) -> dict[str, object]:
+    """Simulate years of claims in several lines of business, under an excess-of-loss treaty."""
+    rng = np.random.default_rng(11)
+    climate = rng.gamma(8.0, 1 / 8.0, years)
+    gross, ceded = np.zeros(years), np.zeros(years)
+    premiums, tails = [], []
+    for rate, (mu, sigma) in zip(frequency, severity, strict=True):
+        year = np.repeat(np.arange(years), rng.poisson(rate * climate))
+        claims = rng.lognormal(mu, sigma, len(year))
+        large = claims > retention
+        layer = np.minimum(claims[large] - retention, limit)
+        # The cover is reinstated twice in a year at most.
+        recovered = np.minimum(np.bincount(year[large], layer, minlength=years), 3 * limit)
+        total = np.bincount(year, claims, minlength=years)
+        gross += total
+        ceded += recovered
+        premiums.append(recovered.mean() + 0.15 * recovered.std())
+        tails.append(_tail(total - recovered, 0.995))
+    return {
+        "premiums": np.array(premiums),
+        "line_tails": np.array(tails),
+        "gross_tail": _tail(gross, 0.995),
+        "net_tail": _tail(gross - ceded, 0.995),
+    }

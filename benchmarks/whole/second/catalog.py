@@ -1,75 +1,77 @@
 """This module lists the second set's programs, each with its inputs at two sizes."""
 
 from benchmarks.whole.catalog import Program
-from benchmarks.whole.second import analysis, engineering, inputs, nature
+from benchmarks.whole.second import economics, environment, genetics, inputs, materials, reliability
 
 PROGRAMS = [
     Program(
-        nature.glacier_growth,
-        inputs.glacier_growth,
-        full={"n": 200, "periods": 25, "interval": 10.0},
-        small={"n": 100, "periods": 4, "interval": 2.2},
-        is_array_program=True,
-    ),
-    # The two loops over single cells take most of the time.
-    Program(
-        nature.river_erosion,
-        inputs.river_erosion,
-        full={"n": 128, "steps": 50},
-        small={"n": 12, "steps": 3},
-    ),
-    Program(
-        nature.neuron_firing,
-        inputs.neuron_firing,
-        full={"cells": 2000, "strongest": 30.0, "steps": 7500},
-        small={"cells": 10_000, "strongest": 300.0, "steps": 20},
+        materials.dendrite_growth,
+        inputs.dendrite_growth,
+        full={"n": 220, "steps": 1800, "every": 100},
+        small={"n": 100, "steps": 20, "every": 5},
         is_array_program=True,
     ),
     Program(
-        engineering.laser_weld,
-        inputs.laser_weld,
-        full={"nz": 24, "ny": 64, "nx": 128, "power": 350.0, "steps": 2000},
-        small={"nz": 10, "ny": 32, "nx": 26, "power": 1000.0, "steps": 20},
+        materials.skyrmion_drift,
+        inputs.skyrmion_drift,
+        full={"ny": 64, "nx": 256, "duration": 250.0, "samples": 25},
+        small={"ny": 40, "nx": 128, "duration": 0.9, "samples": 3},
         is_array_program=True,
     ),
-    # The sparse solves take most of the time.
+    # Inverses and products of complex matrices take most of the time.
     Program(
-        engineering.beam_layout,
-        inputs.beam_layout,
-        full={"ny": 50, "nx": 150, "max_iter": 50},
-        small={"ny": 20, "nx": 60, "max_iter": 3},
+        materials.nanowire_conductance,
+        inputs.nanowire_conductance,
+        full={"length": 400, "width": 30, "energies": 240},
+        small={"length": 6, "width": 24, "energies": 2},
     ),
     Program(
-        engineering.aircraft_track,
-        inputs.aircraft_track,
-        full={"echoes": 14_400},
-        small={"echoes": 20},
-    ),
-    Program(
-        analysis.photo_inpainting,
-        inputs.photo_inpainting,
-        full={"n": 256, "iterations": 300},
-        small={"n": 64, "iterations": 20},
+        environment.wildfire_spread,
+        inputs.wildfire_spread,
+        full={"n": 256, "periods": 8, "period": 20.0},
+        small={"n": 100, "periods": 3, "period": 2.0},
         is_array_program=True,
     ),
     Program(
-        analysis.optimal_transport,
-        inputs.optimal_transport,
-        full={"n": 500, "m": 600, "max_iter": 2000},
-        small={"n": 100, "m": 120, "max_iter": 15},
+        environment.catchment_calibration,
+        inputs.catchment_calibration,
+        full={"sets": 10_000, "days": 3652},
+        small={"sets": 10_000, "days": 20},
         is_array_program=True,
     ),
-    # Searching the detector's bins in `np.interp` takes most of the time.
+    # SciPy's integrator and its calls for the rates of a dozen species take all of the time.
     Program(
-        analysis.tomography,
-        inputs.tomography,
-        full={"bins": 512, "views": 360},
-        small={"bins": 100, "views": 18},
+        environment.ozone_isopleths,
+        inputs.ozone_isopleths,
+        full={"levels": 5, "minutes": 720.0},
+        small={"levels": 1, "minutes": 0.1},
     ),
     Program(
-        analysis.reinsurance_losses,
-        inputs.reinsurance_losses,
-        full={"lines": 12, "years": 100_000},
-        small={"lines": 4, "years": 10_000},
+        economics.sovereign_default,
+        inputs.sovereign_default,
+        full={"states": 21, "points": 151, "max_iter": 2000},
+        small={"states": 7, "points": 41, "max_iter": 15},
+        is_array_program=True,
+    ),
+    # Building and factorising the sparse Jacobians take most of the time.
+    Program(
+        reliability.grid_contingencies,
+        inputs.grid_contingencies,
+        full={"buses": 1000, "outages": 25},
+        small={"buses": 60, "outages": 3},
+    ),
+    # The counting of cycles, the FFTs and complex numbers take most of the time.
+    Program(
+        reliability.tower_fatigue,
+        inputs.tower_fatigue,
+        full={"states": 24, "samples": 345_600},
+        small={"states": 3, "samples": 160},
+    ),
+    # Work on a matrix that shrinks each turn takes most of the time.
+    Program(
+        genetics.neighbour_joining,
+        inputs.neighbour_joining,
+        full={"species": 800, "sites": 1500},
+        small={"species": 16, "sites": 1000},
     ),
 ]

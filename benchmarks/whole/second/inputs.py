@@ -4,7 +4,7 @@ Every call builds fresh arrays from a fixed seed.
 """
 
 import numpy as np
-from scipy import ndimage
+from scipy import ndimage, signal, spatial
 
 Arguments = tuple[object, ...]
 
@@ -13,78 +13,112 @@ def _rng() -> np.random.Generator:
     return np.random.default_rng(0)
 
 
-def _hills(rng: np.random.Generator, n: int, width: float) -> np.ndarray:
-    field = ndimage.gaussian_filter(rng.standard_normal((n, n)), width * n, mode="wrap")
+def _patches(rng: np.random.Generator, shape: tuple[int, int], width: float) -> np.ndarray:
+    field = ndimage.gaussian_filter(rng.standard_normal(shape), width, mode="wrap")
     return field / field.std()
 
 
-def glacier_growth(n: int, periods: int, interval: float) -> Arguments:
-    y, x = np.mgrid[:n, :n] / (n - 1) - 0.5
-    massif = np.exp(-(x**2 + y**2) / 0.35**2)
-    bed = 1000 + massif * (1800 + 150 * _hills(_rng(), n, 0.03))
-    snowlines = 2200 + 150 * np.cos(np.linspace(0, 2 * np.pi, periods))
-    return bed, snowlines, 50_000 / n, interval
+def dendrite_growth(n: int, steps: int, every: int) -> Arguments:
+    dx = 0.03
+    # The seed's centre is between cells, because a cell with no gradient has no direction.
+    y, x = (np.mgrid[:n, :n] - n // 2 + 0.35) * dx
+    return 1 / (1 + np.exp((np.hypot(x, y) - 0.15) / dx)), 1.6, dx, 1e-4, steps, every
 
 
-def river_erosion(n: int, steps: int) -> Arguments:
+def skyrmion_drift(ny: int, nx: int, duration: float, samples: int) -> Arguments:
+    y, x = np.mgrid[:ny, :nx]
+    along, across = x % 64 - 31.7, y - 0.48 * ny
+    polar = 2 * np.arctan2(np.sinh(6 / 5), np.sinh(np.hypot(along, across) / 5))
+    azimuth = np.arctan2(across, along)
+    spins = [np.sin(polar) * np.cos(azimuth), np.sin(polar) * np.sin(azimuth), np.cos(polar)]
+    anisotropy = 0.003 + 0.0005 * _patches(_rng(), (ny, nx), 3.0)
+    return np.stack(spins, axis=-1), anisotropy, 0.003, np.linspace(0, duration, samples + 1)[1:]
+
+
+def nanowire_conductance(length: int, width: int, energies: int) -> Arguments:
+    return _rng().uniform(-0.25, 0.25, (length, width)), 0.002, np.linspace(0.2, 1.5, energies)
+
+
+def wildfire_spread(n: int, periods: int, period: float) -> Arguments:
     rng = _rng()
-    arch = np.sin(np.linspace(0, np.pi, n))
-    height = np.outer(arch, arch) * (200 + 10 * _hills(rng, n, 0.04)) + rng.random((n, n))
-    return height, 100.0, 10_000.0, steps
+    dx = 30.0
+    kinds = np.digitize(_patches(rng, (n, n), 6.0), [-1.0, 0.0, 0.8])
+    fuel = np.array([2.0, 4.0, 6.0, 9.0])[kinds]
+    elevation = 800 + 60 * _patches(rng, (n, n), 15.0)
+    y, x = np.mgrid[:n, :n] * dx
+    distance = np.hypot(x - 0.3 * n * dx, y - 0.4 * n * dx) - 200
+    speed, heading = rng.uniform(3, 7, periods), np.linspace(-0.2, 1.1, periods)
+    moisture = 0.12 - 0.05 * np.sin(np.linspace(0, np.pi, periods))
+    rows = np.column_stack([speed * np.cos(heading), speed * np.sin(heading), moisture])
+    rasters = (raster.astype(np.float32) for raster in (fuel, elevation, distance))
+    return *rasters, [tuple(row) for row in rows.tolist()], dx, period
 
 
-def neuron_firing(cells: int, strongest: float, steps: int) -> Arguments:
+def catchment_calibration(sets: int, days: int) -> Arguments:
     rng = _rng()
-    return rng.uniform(0, strongest, cells), rng.normal(120, 6, cells), 0.02, steps
+    season = np.sin(2 * np.pi * np.arange(days) / 365.25)
+    rain = rng.gamma(0.8, 8.0, days) * (rng.random(days) < 0.45)
+    air = 5 + 11 * season + 3 * rng.standard_normal(days)
+    demand = np.maximum(0.18 * air, 0)
+    snow, released = 0.0, np.empty(days)
+    for day in range(days):
+        released[day] = min(snow + rain[day], rain[day] + 3 * air[day]) if air[day] > 0 else 0.0
+        snow += rain[day] - released[day]
+    gauged = 0.4 + signal.lfilter([0.06], [1, -0.9], released * (1 - 0.3 * season))
+    gauged *= rng.lognormal(0, 0.1, days)
+    gauged[7::29] = np.nan
+    bounds = {
+        "threshold": (-2.0, 2.0),
+        "melt_rate": (1.0, 6.0),
+        "capacity": (80.0, 450.0),
+        "shape": (1.0, 5.0),
+        "wilting": (0.4, 1.0),
+        "percolation": (0.2, 4.0),
+        "spill": (5.0, 60.0),
+        "k_flood": (0.1, 0.5),
+        "k_upper": (0.03, 0.3),
+        "k_lower": (0.002, 0.08),
+    }
+    parameters = {name: rng.uniform(low, high, sets) for name, (low, high) in bounds.items()}
+    return rain, air, demand, gauged, parameters, days // 10
 
 
-def laser_weld(nz: int, ny: int, nx: int, power: float, steps: int) -> Arguments:
-    return (nz, ny, nx), power, 0.1, 1e-4, 8e-5, steps
+def ozone_isopleths(levels: int, minutes: float) -> Arguments:
+    return np.linspace(0.02, 0.2, levels), np.linspace(0.1, 1.0, levels), minutes
 
 
-def beam_layout(ny: int, nx: int, max_iter: int) -> Arguments:
-    return ny, nx, 0.5, max_iter
+def sovereign_default(states: int, points: int, max_iter: int) -> Arguments:
+    return np.linspace(-0.45, 0.45, points), states, 2.0, 1e-7, max_iter
 
 
-def aircraft_track(echoes: int) -> Arguments:
+def grid_contingencies(buses: int, outages: int) -> Arguments:
     rng = _rng()
-    dt, spread = 0.5, np.array([30.0, 2e-3])
-    t = dt * np.arange(echoes)
-    x = 8000 + 30_000 * np.cos(t / 200) + 2000 * np.sin(t / 47)
-    y = 20_000 * np.sin(t / 200) + 1500 * np.cos(t / 61)
-    errors = spread * rng.standard_normal((echoes, 2))
-    errors[13::50] *= 40
-    return np.column_stack([np.hypot(x, y), np.arctan2(y, x)]) + errors, np.diag(spread**2), dt
+    places = rng.random((buses, 2))
+    triangles = spatial.Delaunay(places).simplices
+    sides = np.concatenate([triangles[:, :2], triangles[:, 1:], triangles[:, ::2]])
+    ends = np.unique(np.sort(sides, axis=1), axis=0).astype(np.int64)
+    length = np.linalg.norm(places[ends[:, 0]] - places[ends[:, 1]], axis=1) * np.sqrt(buses)
+    regulated = np.arange(buses) % 6 == 0
+    load = rng.uniform(0.1, 0.5, buses) * ~regulated
+    generation = rng.uniform(0.5, 1.5, buses) * regulated
+    injection = 1.005 * generation * load.sum() / generation.sum() - load * (1 + 0.3j)
+    return ends, (0.004 + 0.04j) * (0.3 + length), injection, regulated, outages
 
 
-def photo_inpainting(n: int, iterations: int) -> Arguments:
+def tower_fatigue(states: int, samples: int) -> Arguments:
+    height = np.linspace(0.5, 7.0, states)
+    share = height * np.exp(-((height / 2) ** 1.5))
+    return np.column_stack([height, 3.5 + 3 * np.sqrt(height), share / share.sum()]), samples, 0.25
+
+
+def neighbour_joining(species: int, sites: int) -> Arguments:
     rng = _rng()
-    regions = np.digitize(_hills(rng, n, 0.05), [-1.2, -0.5, 0, 0.5, 1.2])
-    photo = rng.uniform(0.1, 0.9, (6, 3))[regions] + 0.05 * rng.standard_normal((n, n, 3))
-    known = (np.abs(_hills(rng, n, 0.04)) > 0.15) & (rng.random((n, n)) > 0.2)
-    return (photo * known[:, :, None]).astype(np.float32), known, 12.0, iterations
-
-
-def optimal_transport(n: int, m: int, max_iter: int) -> Arguments:
-    rng = _rng()
-    source = 0.5 + 0.15 * rng.standard_normal((n, 3))
-    target = rng.uniform(0.2, 0.8, (5, 3))[np.arange(m) % 5] + 0.08 * rng.standard_normal((m, 3))
-    return source, target, 0.005, 1e-6, max_iter
-
-
-def tomography(bins: int, views: int) -> Arguments:
-    rng = _rng()
-    angles = np.linspace(0, np.pi, views, endpoint=False)
-    detector = np.linspace(-1, 1, bins)
-    inclusions = rng.uniform([-0.5, -0.5, 0.03, -0.4], [0.5, 0.5, 0.15, 1.5], (12, 4))
-    depth = np.zeros((views, bins))
-    for x, y, radius, density in [(0, 0, 0.9, 1.0), *inclusions]:
-        offset = detector - (x * np.cos(angles) + y * np.sin(angles))[:, None]
-        depth += 2 * density * np.sqrt(np.maximum(radius**2 - offset**2, 0))
-    return rng.poisson(1e5 * rng.normal(1, 0.005, bins) * np.exp(-depth)), 1e5, angles
-
-
-def reinsurance_losses(lines: int, years: int) -> Arguments:
-    rng = _rng()
-    frequency, severity = rng.uniform(2, 30, lines), rng.uniform([10, 0.8], [12, 1.6], (lines, 2))
-    return frequency, severity, 5e5, 2e6, years
+    lineages = [rng.integers(0, 4, sites)]
+    while len(lineages) < species:
+        parent = lineages.pop(rng.integers(len(lineages)))
+        for rate in rng.uniform(0.004, 0.02, 2):
+            change = rng.choice([1, 2, 2, 2, 2, 3], sites) * (rng.random(sites) < rate)
+            lineages.append((parent + change) % 4)
+    alignment = np.frombuffer(b"ACGT", dtype=np.uint8)[np.array(lineages)]
+    alignment[rng.random(alignment.shape) < 0.02] = ord("-")
+    return (alignment,)

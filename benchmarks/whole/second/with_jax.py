@@ -1,7 +1,4 @@
-"""These are the second set's array programs under `jax.jit`, with the same arguments and results.
-
-No loop is unrolled, because unrolling made none of the counted loops faster.
-"""
+"""These are this set's array programs under `jax.jit`, with the same arguments and results."""
 
 from functools import partial
 
@@ -10,213 +7,311 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from benchmarks.whole.jax_tools import finished
-from benchmarks.whole.second.engineering import (
-    AMBIENT,
-    BEAM_RADIUS,
-    CONVECTION,
-    HEAT_CAPACITY,
-    LATENT_HEAT,
-    MELTING_POINT,
-    RADIATION,
+from benchmarks.whole.jax_tools import around, finished
+from benchmarks.whole.second.economics import INTEREST, PATIENCE, REENTRY, tauchen
+from benchmarks.whole.second.materials import (
+    ANISOTROPY,
+    BIAS,
+    CHIRALITY,
+    DAMPING,
+    FOLDS,
+    MAX_STEP,
+    MAX_TURN,
+    RELAXATION,
+    WIDTH,
 )
-from benchmarks.whole.second.nature import ICE_SOFTNESS
+
+# A vector field is a plane for each component, so that the loops along the rows are vectorised.
+Vector = tuple[Array, ...]
 
 
-def _mean_x(z: Array) -> Array:
-    return 0.5 * (z[:, 1:] + z[:, :-1])
+def _central(padded: Array, dx: float) -> tuple[Array, Array]:
+    scale = 0.5 / dx
+    return (padded[1:-1, 2:] - padded[1:-1, :-2]) * scale, (
+        padded[2:, 1:-1] - padded[:-2, 1:-1]
+    ) * scale
 
 
-def _mean_y(z: Array) -> Array:
-    return 0.5 * (z[1:] + z[:-1])
+def _nine_point(p: Array, dx: float) -> Array:
+    corners = p[2:, 2:] + p[2:, :-2] + p[:-2, 2:] + p[:-2, :-2]
+    return (4 * around(p) + corners - 20 * p[1:-1, 1:-1]) * (1 / (6 * dx**2))
+
+
+def _edged(plane: Array) -> Array:
+    return jnp.pad(plane, 1, mode="edge")
+
+
+def _interface(phase: Array, temperature: Array, dx: float) -> tuple[Array, Array, Array]:
+    px, py = _central(_edged(phase), dx)
+    angle = FOLDS * (jnp.arctan2(py, px) - 0.2)
+    return jnp.cos(angle), jnp.sin(angle), 0.9 / np.pi * jnp.arctan(10 * (1 - temperature))
 
 
 @jax.jit
-def _glaciate(bed: Array, snowlines: Array, dx: float, interval: float) -> tuple[Array, Array]:
-    def period(ice: Array, snowline: Array) -> tuple[Array, Array]:
-        def step(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            ice, remaining = state
-            surface = bed + ice
-            slope_x, slope_y = jnp.diff(surface, axis=1) / dx, jnp.diff(surface, axis=0) / dx
-            steepness = _mean_y(slope_x) ** 2 + _mean_x(slope_y) ** 2
-            diffusivity = ICE_SOFTNESS * _mean_x(_mean_y(ice)) ** 5 * steepness
-            flux_x = -_mean_y(diffusivity) * slope_x[1:-1]
-            flux_y = -_mean_x(diffusivity) * slope_y[:, 1:-1]
-            outflow = (jnp.diff(flux_x, axis=1) + jnp.diff(flux_y, axis=0)) / dx
-            balance = jnp.minimum(0.006 * (surface[1:-1, 1:-1] - snowline), 1.5)
-            dt = jnp.minimum(0.1 * dx**2 / (diffusivity.max() + 1e-9), jnp.minimum(0.5, remaining))
-            inner = jnp.maximum(ice[1:-1, 1:-1] + dt * (balance - outflow), 0)
-            return jnp.pad(inner, 1), remaining - dt
-
-        ice, _ = lax.while_loop(lambda state: state[1] > 0, step, (ice, interval))
-        return ice, ice.sum() * dx**2 / 1e9
-
-    return lax.scan(period, jnp.zeros_like(bed), snowlines)
-
-
-def glacier_growth(
-    bed: np.ndarray, snowlines: np.ndarray, dx: float, interval: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Grow shallow ice on a mountain range, and note its volume each time the snowline moves."""
-    return finished(_glaciate(bed, snowlines, dx, interval))
-
-
-def _relax(gate: Array, opening: Array, closing: Array, dt: float) -> Array:
-    rate = opening + closing
-    steady = opening / rate
-    return steady + (gate - steady) * jnp.exp(-dt * rate)
-
-
-@partial(jax.jit, static_argnums=3)
-def _fire(drive: Array, sodium: Array, dt: float, steps: int) -> dict[str, Array]:
-    def step(state: tuple, is_on: Array) -> tuple[tuple, Array]:
-        v, m, h, n, spikes = state
-        exp = jnp.exp
-        m = _relax(m, 0.1 * (v + 40) / (1 - exp(-(v + 40) / 10)), 4 * exp(-(v + 65) / 18), dt)
-        h = _relax(h, 0.07 * exp(-(v + 65) / 20), 1 / (1 + exp(-(v + 35) / 10)), dt)
-        n = _relax(n, 0.01 * (v + 55) / (1 - exp(-(v + 55) / 10)), 0.125 * exp(-(v + 65) / 80), dt)
-        current = -sodium * m**3 * h * (v - 50) - 36 * n**4 * (v + 77) - 0.3 * (v + 54.4)
-        following = v + dt * (current + is_on * drive)
-        return (following, m, h, n, spikes + ((v < 0) & (following >= 0))), following.mean()
-
-    rest = [jnp.full_like(drive, value) for value in (-65.0, 0.053, 0.596, 0.318)]
-    start = *rest, jnp.zeros(len(drive), dtype=jnp.int64)
-    (v, *_, spikes), mean_voltage = lax.scan(step, start, jnp.arange(steps) >= steps // 10)
-    return {"spikes": spikes, "voltage": v, "mean_voltage": mean_voltage}
-
-
-def neuron_firing(
-    drive: np.ndarray, sodium: np.ndarray, dt: float, steps: int
-) -> dict[str, np.ndarray]:
-    """Count the spikes of Hodgkin-Huxley cells, whose current is turned on after a short rest."""
-    return finished(_fire(drive, sodium, dt, steps))
-
-
-def _melt(enthalpy: Array) -> tuple[Array, Array]:
-    liquid = jnp.clip((enthalpy - HEAT_CAPACITY * MELTING_POINT) / LATENT_HEAT, 0, 1)
-    return liquid, (enthalpy - LATENT_HEAT * liquid) / HEAT_CAPACITY
-
-
-def _conducted(k: Array, t: Array) -> Array:
-    """Return the heat that each cell gains from six neighbours, in a form that XLA fuses."""
-    gain = jnp.zeros_like(t)
-    for axis, n in enumerate(t.shape):
-        index = lax.broadcasted_iota(int, t.shape, axis)
-        for shift, edge in ((1, 0), (-1, n - 1)):
-            widths = [(shift, -shift, 0) if each == axis else (0, 0, 0) for each in range(3)]
-            flow = (k + lax.pad(k, 0.0, widths)) * (lax.pad(t, 0.0, widths) - t)
-            gain += jnp.where(index == edge, 0, flow)
-    return 0.5 * gain
-
-
-@partial(jax.jit, static_argnums=(0, 5))
-def _weld(
-    shape: tuple[int, int, int], power: float, speed: float, dx: float, dt: float, steps: int
+def _freeze(
+    phase: Array, temperature: Array, latent_heat: float, dx: float, dt: float, steps: int
 ) -> tuple[Array, Array]:
-    y, x = (jnp.arange(shape[1]) - (shape[1] - 1) / 2) * dx, jnp.arange(shape[2]) * dx
+    # The costly functions are part of the state, or XLA would call them again for each use.
+    def step(_: Array, state: tuple) -> tuple:
+        phase, temperature, cosine, sine, driving = state
+        padded = _edged(phase)
+        px, py = _central(padded, dx)
+        eps = WIDTH * (1 + ANISOTROPY * cosine)
+        twist = eps * -WIDTH * ANISOTROPY * FOLDS * sine
+        ex, ey = _central(_edged(eps**2), dx)
+        surface = _central(_edged(twist * px), dx)[1] - _central(_edged(twist * py), dx)[0]
+        surface += ex * px + ey * py + eps**2 * _nine_point(padded, dx)
+        frozen = dt / RELAXATION * (surface + phase * (1 - phase) * (phase - 0.5 + driving))
+        temperature += dt * _nine_point(_edged(temperature), dx) + latent_heat * frozen
+        return phase + frozen, temperature, *_interface(phase + frozen, temperature, dx)
 
-    def step(state: tuple, position: Array) -> tuple[tuple, Array]:
-        enthalpy, liquid, t, peak = state
-        k = 12 + 0.012 * jnp.minimum(t, MELTING_POINT) + 60 * liquid
-        centre = jnp.where(position < x[-1] - 2 * BEAM_RADIUS, 2 * power / np.pi, 0)
-        r2 = (x - position) ** 2 + y[:, None] ** 2
-        beam = centre / BEAM_RADIUS**2 * jnp.exp(-2 * r2 / BEAM_RADIUS**2)
-        loss = RADIATION * (t[0] ** 4 - AMBIENT**4) + CONVECTION * (t[0] - AMBIENT)
-        enthalpy = (enthalpy + dt / dx**2 * _conducted(k, t)).at[0].add(dt / dx * (beam - loss))
-        liquid, t = _melt(enthalpy)
-        return (enthalpy, liquid, t, jnp.maximum(peak, t)), liquid.sum() * dx**3
-
-    cold = jnp.full(shape, AMBIENT)
-    positions = 2 * BEAM_RADIUS + speed * jnp.arange(steps) * dt
-    (*_, peak), pool = lax.scan(step, (HEAT_CAPACITY * cold, 0 * cold, cold, cold), positions)
-    return peak, pool
-
-
-def laser_weld(
-    shape: tuple[int, int, int], power: float, speed: float, dx: float, dt: float, steps: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Run a laser along a plate and let it cool, noting peak temperatures and the pool's volume."""
-    return finished(_weld(shape, power, speed, dx, dt, steps))
+    return lax.fori_loop(0, steps, step, (phase, temperature, *_interface(phase, temperature, dx)))[
+        :2
+    ]
 
 
-def _gradient(u: Array) -> tuple[Array, Array]:
-    return (
-        jnp.pad(jnp.diff(u, axis=1), ((0, 0), (0, 1), (0, 0))),
-        jnp.pad(jnp.diff(u, axis=2), ((0, 0), (0, 0), (0, 1))),
+def dendrite_growth(
+    seed: np.ndarray, latent_heat: float, dx: float, dt: float, steps: int, every: int
+) -> tuple[np.ndarray, np.ndarray, list[float]]:
+    """Freeze an undercooled melt by Kobayashi's phase field, until the crystal reaches a wall."""
+    phase, temperature, solid_fraction = seed, np.zeros_like(seed), []
+    for done in range(0, steps, every):
+        count = min(every, steps - done)
+        phase, temperature = finished(_freeze(phase, temperature, latent_heat, dx, dt, count))
+        if count == every:
+            solid_fraction.append(float(phase.mean()))
+            if max(phase[[0, -1]].max(), phase[:, [0, -1]].max()) > 0.5:
+                break
+    return phase, temperature, solid_fraction
+
+
+def _cross(a: Vector, b: Vector) -> Vector:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+def _length(a: Vector) -> Array:
+    return jnp.sqrt(a[0] ** 2 + a[1] ** 2 + a[2] ** 2)
+
+
+def _unit(a: Vector) -> Vector:
+    scale = 1 / _length(a)
+    return tuple(each * scale for each in a)
+
+
+def _moved(a: Vector, amount: Array | float, b: Vector) -> Vector:
+    return tuple(x + amount * y for x, y in zip(a, b, strict=True))
+
+
+def _spin_rate(m: Vector, anisotropy: Array, current: float) -> Vector:
+    x, y, z = (jnp.pad(jnp.pad(c, ((0, 0), (1, 1)), "wrap"), ((1, 1), (0, 0))) for c in m)
+    divergence = x[1:-1, 2:] - x[1:-1, :-2] + y[2:, 1:-1] - y[:-2, 1:-1]
+    field = (
+        around(x) + CHIRALITY * (z[1:-1, 2:] - z[1:-1, :-2]) - current * m[2],
+        around(y) + CHIRALITY * (z[2:, 1:-1] - z[:-2, 1:-1]),
+        around(z) - CHIRALITY * divergence + 2 * anisotropy * m[2] + BIAS + current * m[0],
+    )
+    precession = _cross(m, field)
+    return tuple(
+        c * (-1 / (1 + DAMPING**2)) for c in _moved(precession, DAMPING, _cross(m, precession))
     )
 
 
-def _length(y: Array, x: Array) -> Array:
-    return jnp.sqrt(sum(y**2 + x**2))
+@jax.jit
+def _drift(spins: Array, anisotropy: Array, current: float, times: Array) -> dict[str, Array]:
+    y, x = jnp.indices(anisotropy.shape)
+    rate = partial(_spin_rate, anisotropy=anisotropy, current=current)
+
+    def sample(state: tuple, time: Array) -> tuple[tuple, tuple]:
+        def step(state: tuple) -> tuple:
+            m, now = state
+            k = rate(m)
+            dt = jnp.minimum(jnp.minimum(MAX_TURN / _length(k).max(), MAX_STEP), time - now)
+
+            # A loop over the stages keeps XLA from computing each one again inside the next.
+            def stage(state: tuple, weights: Array) -> tuple[tuple, None]:
+                trial, total = state
+                k = rate(trial)
+                return (_moved(m, weights[0] * dt, k), _moved(total, weights[1] * dt, k)), None
+
+            weights = jnp.array([[0.5, 1 / 3], [1.0, 1 / 3], [0.0, 1 / 6]])
+            (_, total), _ = lax.scan(stage, (_moved(m, dt / 2, k), _moved(m, dt / 6, k)), weights)
+            return _unit(total), now + dt
+
+        m, now = lax.while_loop(lambda state: state[1] < time - 1e-9, step, state)
+        dy, dx = zip(*(jnp.gradient(c) for c in m), strict=True)
+        density = jnp.sum(jnp.stack(m) * jnp.stack(_cross(dx, dy)), axis=0) / (4 * np.pi)
+        charge = density.sum()
+        return (m, now), (charge, jnp.stack([jnp.sum(x * density), jnp.sum(y * density)]) / charge)
+
+    start = _unit(tuple(jnp.moveaxis(spins, -1, 0))), jnp.zeros(())
+    (m, _), (charge, centre) = lax.scan(sample, start, times)
+    return {"spins": jnp.stack(m, axis=-1), "charge": charge, "centre": centre}
+
+
+def skyrmion_drift(
+    spins: np.ndarray, anisotropy: np.ndarray, current: float, times: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Push skyrmions along a grainy strip with a current, and follow their centre of charge."""
+    return finished(_drift(spins, anisotropy, current, times))
+
+
+def _minmod(a: Array, b: Array) -> Array:
+    return jnp.maximum(jnp.minimum(a, b), 0) + jnp.minimum(jnp.maximum(a, b), 0)
+
+
+def _one_sided(cells: list[Array]) -> tuple[Array, Array]:
+    """Return the backward and forward differences at the middle of five cells."""
+    a, b, c, d = (cells[i + 1] - cells[i] for i in range(4))
+    return b + 0.5 * _minmod(b - a, c - b), c - 0.5 * _minmod(c - b, d - c)
+
+
+def _advance_rate(phi: Array, spread: Array, u: Array, v: Array) -> Array:
+    ny, nx = phi.shape
+    padded = jnp.pad(phi, 2, mode="edge")
+    south, north = _one_sided([padded[i : i + ny, 2:-2] for i in range(5)])
+    west, east = _one_sided([padded[2:-2, i : i + nx] for i in range(5)])
+    along, across = (
+        jnp.maximum(jnp.maximum(west, -east), 0),
+        jnp.maximum(jnp.maximum(south, -north), 0),
+    )
+    carried = u * jnp.where(u > 0, west, east) + v * jnp.where(v > 0, south, north)
+    return spread * jnp.sqrt(along**2 + across**2) + carried
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def _burn(
+    fuel: Array, elevation: Array, distance: Array, weather: Array, dx: float, period: float
+) -> tuple[Array, Array]:
+    rise_y, rise_x = jnp.gradient(elevation, dx)
+
+    def burn(state: tuple, conditions: tuple) -> tuple[tuple, Array]:
+        start, (wind_x, wind_y, moisture) = conditions
+        push_x, push_y = 0.25 * wind_x + 2 * rise_x, 0.25 * wind_y + 2 * rise_y
+        calm = fuel * (1 - moisture / 0.3)
+        spread, u, v = calm * (1 + jnp.hypot(push_x, push_y)), calm * push_x, calm * push_y
+        substeps = jnp.ceil(period * (spread + jnp.abs(u) + jnp.abs(v)).max() / (0.6 * dx))
+        dt = period / substeps
+
+        def step(count: Array, state: tuple) -> tuple:
+            phi, arrival = state
+            # A loop over the stages keeps XLA from computing the first again inside the second.
+            twice = lax.fori_loop(
+                0, 2, lambda _, p: p - dt / dx * _advance_rate(p, spread, u, v), phi
+            )
+            following = 0.5 * (phi + twice)
+            when = start + dt * (count.astype(jnp.float32) + phi / (phi - following))
+            return following, jnp.where((phi > 0) & (following <= 0), when, arrival)
+
+        state = lax.fori_loop(0, substeps.astype(int), step, state)
+        return state, jnp.clip(0.5 - state[0] / dx, 0, 1).sum() * dx**2 / 1e4
+
+    never = jnp.where(distance > 0, period * len(weather), 0).astype(jnp.float32)
+    starts = period * jnp.arange(len(weather), dtype=jnp.float32)
+    (_, arrival), hectares = lax.scan(burn, (distance, never), (starts, weather))
+    return arrival, hectares
+
+
+def wildfire_spread(
+    fuel: np.ndarray,
+    elevation: np.ndarray,
+    distance: np.ndarray,
+    weather: list[tuple[float, float, float]],
+    dx: float,
+    period: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Map when a fire reaches each cell of single-precision rasters, with a level set."""
+    return finished(_burn(fuel, elevation, distance, np.array(weather, np.float32), dx, period))
+
+
+@partial(jax.jit, static_argnums=5)
+def _efficiency(
+    rain: Array, air: Array, demand: Array, gauged: Array, p: dict[str, Array], warm_up: int
+) -> Array:
+    def day(state: tuple, forcing: tuple) -> tuple[tuple, None]:
+        snow, soil, upper, lower, squared_error = state
+        rain, air, demand, gauged = forcing
+        freezing = air < p["threshold"]
+        snow += jnp.where(freezing, rain, 0.0)
+        melt = jnp.clip(p["melt_rate"] * (air - p["threshold"]), 0, snow)
+        water = jnp.where(freezing, 0.0, rain) + melt
+        # In XLA this is faster than a power.
+        recharge = water * jnp.exp(p["shape"] * jnp.log(jnp.minimum(soil / p["capacity"], 1)))
+        soil += water - recharge
+        soil -= demand * jnp.minimum(soil / (p["wilting"] * p["capacity"]), 1)
+        percolation = jnp.minimum(p["percolation"], upper + recharge)
+        upper, lower = upper + recharge - percolation, lower + percolation
+        quick = p["k_flood"] * jnp.maximum(upper - p["spill"], 0) + p["k_upper"] * upper
+        slow = p["k_lower"] * lower
+        squared_error += jnp.where(jnp.isnan(gauged), 0.0, (quick + slow - gauged) ** 2)
+        return (snow - melt, soil, upper - quick, lower - slow, squared_error), None
+
+    scored, empty = gauged.at[:warm_up].set(jnp.nan), jnp.zeros_like(p["capacity"])
+    start = empty, 0.5 * p["capacity"], empty, empty + 20, empty
+    (*_, squared_error), _ = lax.scan(day, start, (rain, air, demand, scored))
+    return 1 - squared_error / jnp.nansum((scored - jnp.nanmean(scored)) ** 2)
+
+
+def catchment_calibration(
+    rain: np.ndarray,
+    air: np.ndarray,
+    demand: np.ndarray,
+    gauged: np.ndarray,
+    parameters: dict[str, np.ndarray],
+    warm_up: int,
+) -> tuple[np.ndarray, dict[str, float]]:
+    """Score many sets of parameters of the HBV runoff model against a gauge, and give the best."""
+    efficiency = finished(_efficiency(rain, air, demand, gauged, parameters, warm_up))
+    best = np.argmax(efficiency)
+    return efficiency, {name: float(values[best]) for name, values in parameters.items()}
 
 
 @partial(jax.jit, static_argnums=3)
-def _inpaint(photo: Array, known: Array, fidelity: float, iterations: int) -> tuple[Array, Array]:
-    tau, sigma = 0.05, 2.4
-    # With the colours in planes of their own, the loops along the rows are vectorised.
-    photo = jnp.moveaxis(photo, 2, 0)
-    pull = tau * fidelity * known.astype(jnp.float32)
+def _settle(
+    assets: Array,
+    income: Array,
+    transition: Array,
+    aversion: float,
+    tolerance: float,
+    max_iter: int,
+) -> dict[str, Array]:
+    def utility(consumption: Array) -> Array:
+        return consumption ** (1 - aversion) / (1 - aversion)
 
-    def step(_: Array, state: tuple) -> tuple:
-        u, ahead, py, px = state
-        gy, gx = _gradient(ahead)
-        py, px = py + sigma * gy, px + sigma * gx
-        length = jnp.maximum(1, _length(py, px))
-        py, px = py / length, px / length
-        above = jnp.pad(py[:, :-1], ((0, 0), (1, 0), (0, 0)))
-        left = jnp.pad(px[:, :, :-1], ((0, 0), (0, 0), (1, 0)))
-        following = (u + tau * (py + px - above - left) + pull * photo) / (1 + pull)
-        return following, 2 * following - u, py, px
+    autarky = utility(jnp.minimum(income, 0.969 * income.mean()))
+    no_debt, wealth = jnp.searchsorted(assets, -1e-10), income[:, None] + assets
 
-    def ten_steps(state: tuple, _: None) -> tuple[tuple, Array]:
-        state = lax.fori_loop(0, 10, step, state)
-        return state, _length(*_gradient(state[0])).mean()
-
-    u = jnp.where(known, photo, 0.5)
-    state = u, u, jnp.zeros_like(u), jnp.zeros_like(u)
-    state, variation = lax.scan(ten_steps, state, length=iterations // 10)
-    return jnp.moveaxis(lax.fori_loop(0, iterations % 10, step, state)[0], 0, 2), variation
-
-
-def photo_inpainting(
-    photo: np.ndarray, known: np.ndarray, fidelity: float, iterations: int
-) -> tuple[np.ndarray, list[float]]:
-    """Fill the holes of a noisy colour photograph by total variation, in single precision."""
-    u, variation = finished(_inpaint(photo, known, fidelity, iterations))
-    return u, variation.tolist()
-
-
-def _soft_minimum(values: Array, blur: float) -> Array:
-    least = values.min(axis=1)
-    return least - blur * jnp.log(jnp.exp((least[:, None] - values) / blur).sum(axis=1))
-
-
-@jax.jit
-def _transport(
-    source: Array, target: Array, blur: float, tolerance: float, max_iter: int
-) -> tuple[Array, Array, Array]:
-    n, m = len(source), len(target)
-    cost = jnp.sum((source[:, None, :] - target[None, :, :]) ** 2, axis=-1)
-    transposed = cost.T
+    def choices(price: Array, expected: Array) -> Array:
+        consumption = jnp.maximum(wealth[:, :, None] - (price * assets)[:, None, :], 1e-10)
+        return utility(consumption) + PATIENCE * expected[:, None, :]
 
     def step(state: tuple) -> tuple:
-        previous, g, iterations, _ = state
-        f = _soft_minimum(cost - g, blur) + blur * np.log(m)
-        g = _soft_minimum(transposed - f, blur) + blur * np.log(n)
-        return f, g, iterations + 1, jnp.abs(f - previous).max() / blur
+        repay, default, _, _, iterations, _ = state
+        price = transition @ (repay >= default[:, None]).astype(float) / (1 + INTEREST)
+        expected = transition @ jnp.maximum(repay, default[:, None])
+        excluded = REENTRY * expected[:, no_debt] + (1 - REENTRY) * (transition @ default)
+        new_repay, new_default = choices(price, expected).max(axis=2), autarky + PATIENCE * excluded
+        error = jnp.abs(new_repay - repay).max() + jnp.abs(new_default - default).max()
+        return new_repay, new_default, price, expected, iterations + 1, error
 
-    f, g, iterations, _ = lax.while_loop(
-        lambda state: (state[3] > tolerance) & (state[2] < max_iter),
+    zeros = jnp.zeros_like(wealth)
+    repay, default, price, expected, iterations, _ = lax.while_loop(
+        lambda state: (state[5] > tolerance) & (state[4] < max_iter),
         step,
-        (jnp.zeros(n), jnp.zeros(m), 0, jnp.inf),
+        (zeros, jnp.zeros_like(income), zeros, zeros, 0, jnp.inf),
     )
-    plan = jnp.exp((f[:, None] + g - cost) / blur) / (n * m)
-    return plan @ target / plan.sum(axis=1, keepdims=True), jnp.sum(plan * cost), iterations
+    chosen = assets[choices(price, expected).argmax(axis=2)]
+    return {
+        "value": jnp.maximum(repay, default[:, None]),
+        "price": price,
+        "policy": jnp.where(repay >= default[:, None], chosen, 0.0),
+        "iterations": iterations,
+    }
 
 
-def optimal_transport(
-    source: np.ndarray, target: np.ndarray, blur: float, tolerance: float, max_iter: int
-) -> tuple[np.ndarray, float, int]:
-    """Carry one cloud of points onto another by Sinkhorn's iteration on the potentials."""
-    moved, cost, iterations = finished(_transport(source, target, blur, tolerance, max_iter))
-    return moved, float(cost), int(iterations)
+def sovereign_default(
+    assets: np.ndarray, states: int, aversion: float, tolerance: float, max_iter: int
+) -> dict[str, object]:
+    """Iterate on the values of repaying and defaulting, and on bond prices, until they settle."""
+    income, transition = tauchen(states, 0.945, 0.025)
+    results = finished(_settle(assets, income, transition, aversion, tolerance, max_iter))
+    return results | {"iterations": int(results["iterations"])}

@@ -109,3 +109,39 @@ def multigrid(f: np.ndarray, tol: float, max_cycles: int) -> tuple[np.ndarray, n
     """Solve Poisson's equation by V-cycles on a square whose side is a power of two plus one."""
     u, history, count = finished(_multigrid(f, tol, max_cycles))
     return u, history[: count + 1]
+
+
+def _soft_minimum(values: Array, blur: float) -> Array:
+    least = values.min(axis=1)
+    return least - blur * jnp.log(jnp.exp((least[:, None] - values) / blur).sum(axis=1))
+
+
+@jax.jit
+def _transport(
+    source: Array, target: Array, blur: float, tolerance: float, max_iter: int
+) -> tuple[Array, Array, Array]:
+    n, m = len(source), len(target)
+    cost = jnp.sum((source[:, None, :] - target[None, :, :]) ** 2, axis=-1)
+    transposed = cost.T
+
+    def step(state: tuple) -> tuple:
+        previous, g, iterations, _ = state
+        f = _soft_minimum(cost - g, blur) + blur * np.log(m)
+        g = _soft_minimum(transposed - f, blur) + blur * np.log(n)
+        return f, g, iterations + 1, jnp.abs(f - previous).max() / blur
+
+    f, g, iterations, _ = lax.while_loop(
+        lambda state: (state[3] > tolerance) & (state[2] < max_iter),
+        step,
+        (jnp.zeros(n), jnp.zeros(m), 0, jnp.inf),
+    )
+    plan = jnp.exp((f[:, None] + g - cost) / blur) / (n * m)
+    return plan @ target / plan.sum(axis=1, keepdims=True), jnp.sum(plan * cost), iterations
+
+
+def optimal_transport(
+    source: np.ndarray, target: np.ndarray, blur: float, tolerance: float, max_iter: int
+) -> tuple[np.ndarray, float, int]:
+    """Carry one cloud of points onto another by Sinkhorn's iteration on the potentials."""
+    moved, cost, iterations = finished(_transport(source, target, blur, tolerance, max_iter))
+    return moved, float(cost), int(iterations)

@@ -162,3 +162,56 @@ def multigrid(f: ndarray, tol: float, max_cycles: int) -> tuple[ndarray, ndarray
         _v_cycle(levels, h)
         history.append(_residual(spare, u, f, h))
     return u, np.asarray(history)
+
+
+@parallel
+def _update_potential(own: ndarray, cost: ndarray, other: ndarray, blur: float) -> None:
+    n, m = cost.shape
+    sharpness = 1 / blur
+    for i in prange(n):
+        least, total = np.inf, 0.0
+        for j in range(m):
+            least = min(least, cost[i, j] - other[j])
+        for j in range(m):
+            total += np.exp((least - (cost[i, j] - other[j])) * sharpness)
+        own[i] = least - blur * np.log(total / m)
+
+
+@parallel
+def _distances(cost: ndarray, source: ndarray, target: ndarray) -> None:
+    for i in prange(len(source)):
+        for j in range(len(target)):
+            total = 0.0
+            for axis in range(source.shape[1]):
+                total += (source[i, axis] - target[j, axis]) ** 2
+            cost[i, j] = total
+
+
+@parallel
+def _plan(plan: ndarray, cost: ndarray, f: ndarray, g: ndarray, blur: float) -> float:
+    """Fill in the plan, and return what it costs."""
+    total = 0.0
+    for i in prange(len(f)):
+        for j in range(len(g)):
+            plan[i, j] = np.exp((f[i] + g[j] - cost[i, j]) / blur) / cost.size
+        total += dot(plan[i], cost[i])
+    return total
+
+
+def optimal_transport(
+    source: ndarray, target: ndarray, blur: float, tolerance: float, max_iter: int
+) -> tuple[ndarray, float, int]:
+    """Carry one cloud of points onto another by Sinkhorn's iteration on the potentials."""
+    n, m = len(source), len(target)
+    cost, plan, f, g = np.empty((n, m)), np.empty((n, m)), np.zeros(n), np.zeros(m)
+    _distances(cost, source, target)
+    transposed = cost.T.copy()
+    iterations, error = 0, np.inf
+    while error > tolerance and iterations < max_iter:
+        previous = f.copy()
+        _update_potential(f, cost, g, blur)
+        _update_potential(g, transposed, f, blur)
+        error = np.abs(f - previous).max() / blur
+        iterations += 1
+    total = _plan(plan, cost, f, g, blur)
+    return plan @ target / plan.sum(axis=1, keepdims=True), total, iterations
