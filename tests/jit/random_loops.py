@@ -19,7 +19,7 @@ from scipy import ndimage
 
 import sketch as sk
 from sketch.tracing.looping import balance, skipping, visits
-from sketch.tracing.replay import replayer, scheduling
+from sketch.tracing.replay import replayer, schedules, scheduling
 from sketch.tracing.tape import costs, turns
 from tests.jit import support
 from tests.jit.programs.checking import MODES, described
@@ -269,8 +269,8 @@ def replaying(has_kernels=True):
         mock.patch.object(costs, "BEFORE_REPLAY", 0),
         mock.patch.object(costs, "FIRST_ALLOWANCE", 1e9),
         mock.patch.object(balance.Balance, "gains_by_replay", lambda *_: True),
-        mock.patch.object(scheduling, "_CALL", -1e3 if has_kernels else 1e9),
-        mock.patch.object(scheduling._Scheduler, "_overhead", lambda *_: 0),
+        mock.patch.object(schedules, "_CALL", -1e3 if has_kernels else 1e9),
+        mock.patch.object(scheduling, "overhead_of", lambda *_: 0),
         mock.patch.multiple(replayer, _LEAST_GAIN=0, _MOST_LOSS=1e18),
     ):
         yield

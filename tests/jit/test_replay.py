@@ -513,10 +513,11 @@ def test_replaying_ends_if_kernels_mostly_run_ahead_of_the_wrong_branch(replayed
         total = 0
         for turn in range(20_000):
             u = 0.25 * (np.roll(u, 1) + np.roll(u, 2) + np.roll(u, 3) + np.roll(u, 4))
-            if u.max() > 0 and turn >= 1000:
-                total += (1, 2, 3, 4, 5, 6, 7, 8, 9, 10)[int(u.max() > 0) * turn % 10]
+            if turn >= 50:
+                total += (1, 2, 3, 4, 5, 6)[int(u.max() > 0) * turn % 6]
         return u, total
 
-    assert_same(sk.jit(wander)(LINE), wander(LINE))
-    assert sum(replayed) > 900
-    assert len(launches) < sum(replayed) + 1000
+    jitted = sk.jit(wander)
+    assert_same(jitted(LINE[:3000]), wander(LINE[:3000]))
+    assert 0 < len(launches) < 5000
+    assert "no longer replayed" in jitted.explain(LINE[:3000])

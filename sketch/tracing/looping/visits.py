@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from sketch.tracing.interception.flow import Loop
 from sketch.tracing.looping.balance import COST_OF_PLAIN, MOST_STRAIGHT, Balance
@@ -111,10 +111,10 @@ class Visit:
 
     @property
     def _history(self) -> _History:
-        history: _History | None = self._tape.histories.get(self.loop)
-        return history or self._tape.histories.setdefault(
-            self.loop, _History(self._tape, self.loop)
-        )
+        histories = self._tape.histories
+        if self.loop not in histories:
+            histories[self.loop] = _History(self._tape, self.loop)
+        return cast(_History, histories[self.loop])
 
     def look(self, iterator: Any, frame: FrameType) -> Sequence[Any] | None:
         """A turn has ended, or the first is about to start. Returns what the hook does."""

@@ -64,11 +64,8 @@ class Watcher:
         try:
             with np.errstate(all="ignore"):
                 count = replayer.replay(variables, item, iterator, is_seen) if is_tried else 0
-                if (
-                    not count
-                    and self._is_due
-                    and replayer.follow(frame, variables, item, self._left)
-                ):
+                is_due = not count and self._is_due
+                if is_due and replayer.follow(frame, variables, item, self._left):
                     count = replayer.replay(variables, item, iterator, is_seen)
             self._left = max(self._left - count, 0)
             if not count:
@@ -92,7 +89,9 @@ class Watcher:
 
 
 def _filters_that_show() -> list[Any]:
-    return [each for each in warnings.filters if each[0] != "ignore"]
+    """Returns the filters that could show one of NumPy's floating-point warnings."""
+    showing = (each for each in warnings.filters if each[0] != "ignore")
+    return [each for each in showing if issubclass(RuntimeWarning, each[2])]
 
 
 def _has_handler(number: int) -> bool:

@@ -10,14 +10,14 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from sketch.errors import SketchError
 from sketch.tracing.interception.flow import Loop
 from sketch.tracing.replay.following import Follower
 from sketch.tracing.replay.frames import Frame
 from sketch.tracing.replay.iterators import ENDLESS, read_ahead
 from sketch.tracing.replay.memory import Contents, Spares, Undo
 from sketch.tracing.replay.routes import Computation, NoRoute, Route, Signature
-from sketch.tracing.replay.scheduling import Findings, Launch, Schedule, scheduled, time_in_numpy
+from sketch.tracing.replay.schedules import Launch, Schedule, time_in_numpy
+from sketch.tracing.replay.scheduling import Findings, scheduled
 from sketch.tracing.replay.source import raise_if_signalled
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.numbers import is_ordinary
@@ -30,7 +30,9 @@ _COST_OF_RESUMING = 300
 _COST_OF_A_START, _MOST_LOSS = 15.0, 1000
 # A route has to save this share of a turn's time.
 _LEAST_GAIN = 0.15
-_MOST_ROUTES, _MOST_MISSES, _HURRY = 6, 16, 4
+_MOST_ROUTES, _MOST_MISSES = 6, 16
+# A loop that has left a gaining tape waits this many times less before it is replayed.
+_HURRY = 4
 # So many turns in a row may be followed in vain: before any is replayed, and ever.
 _FRUITLESS_AT_FIRST, _MOST_FRUITLESS = 6, 12
 # `Contents` is settled once it holds this many arrays for each that a turn writes.
@@ -149,6 +151,11 @@ class Replayer:
             is_new = self._take_in(route, self._at_stake(turns_left))
         except NoRoute as objection:
             self._objection, is_new = str(objection), False
+        except RecursionError:
+            self._objection, is_new = "its values are nested too deeply", False
+        except Exception as error:
+            raise_if_signalled(error)
+            self._tape.fail(error)
         if is_new:
             self.forgone, self._threshold = 0, costs.BEFORE_REPLAY
             self._fruitless = self._hits_since = self._misses = 0
@@ -234,10 +241,7 @@ class Replayer:
     def _compile(self, launch: Launch) -> bool:
         if launch.kernels is None:
             given = self._tape.compiler, launch.numbers, launch.passed
-            try:
-                kernels = launch.stretch.known_kernels(*given) or launch.stretch.compile(*given)
-            except SketchError as error:
-                self._tape.fail(error)
+            kernels = launch.stretch.known_kernels(*given) or launch.stretch.compile(*given)
             launch.kernels = None if isinstance(kernels, str) else kernels
         return launch.kernels is not None
 

@@ -7,12 +7,10 @@ but their new results, so they may run ahead of a check that then fails.
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,88 +28,12 @@ from sketch.tracing.replay.routes import (
     Route,
     registers_in,
 )
-from sketch.tracing.replay.samples import TWISTER, equality, is_generator
-from sketch.tracing.replay.source import Replay, Source
+from sketch.tracing.replay.samples import equality, is_generator
+from sketch.tracing.replay.schedules import Launch, Schedule, overhead_of
+from sketch.tracing.replay.source import Source
 from sketch.tracing.tape import costs
-from sketch.tracing.tape.calls import member
-from sketch.tracing.tape.journal import Line
 from sketch.tracing.tape.parts import SMALL_PART
-from sketch.tracing.tape.stretches import Compiler, Kernels, Stretch
-
-# In microseconds: a line of Python; a call of a workload; and each array or number that it passes.
-_LINE, _CALL, _ARRAY = 0.06, 5.0, 0.7
-# And what a line costs beyond that if it has any of these. A Mersenne Twister has a large state.
-_COSTS_OF_LINES = {".dtype ==": 0.2, "undo.save(": 2.0, "are_apart(": 1.0, "share_owner(": 0.3}
-_SAVING_A_STATE, _SAVING_A_TWISTER = 3.0, 60.0
-# Copying an element from or to an array with gaps takes as long as this many passes.
-_STRIDED_PASSES = 3
-_PRODUCTS = (operator.matmul, np.matmul, np.dot, member("dot"))
-# Kernels take about this share of the time that NumPy spends on the elements that are not stored.
-_KERNEL_SHARE = 0.15
-
-
-@dataclass(eq=False)
-class Launch:
-    """A stretch of a route, which is one call of a workload."""
-
-    stretch: Stretch
-    # Its numbers as they were, and the places of those that each turn passes.
-    numbers: list[Any]
-    passed: tuple[int, ...]
-    computations: list[Computation]
-    # The inputs that have to be copied for it, since their elements do not lie side by side.
-    strided: list[Register]
-    kernels: Kernels | None = None
-
-    @property
-    def lines(self) -> tuple[Line, ...]:
-        return tuple(sorted({each.line for each in self.computations}))
-
-    @functools.cached_property
-    def time(self) -> float:
-        """About how many microseconds it takes."""
-        stretch = self.stretch
-        products = sum(each.work for each in self.computations if each.function in _PRODUCTS)
-        copied = sum(each.size for each in self.strided) * _STRIDED_PASSES
-        whole = min(stretch.stored + products, stretch.last.work)
-        work = whole + _KERNEL_SHARE * (stretch.last.work - whole) + copied
-        arrays = len(stretch.last.listing.inputs) + len(stretch.wanted) + len(self.passed)
-        return costs.saving(work) + _CALL + _ARRAY * (arrays + 4 * len(self.strided))
-
-    @property
-    def gain(self) -> float:
-        """The microseconds that it saves a turn."""
-        return costs.saving(self.stretch.last.work, self.stretch.last.length) - self.time
-
-
-@dataclass
-class Schedule:
-    replay: Replay
-    launches: list[Launch]
-    # The microseconds that its checks and its undo log take, and that its lines take in NumPy.
-    overhead: float
-    in_numpy: float
-    # How many outside arrays its kernels write.
-    written: int
-
-    @functools.cached_property
-    def gain(self) -> float:
-        """The microseconds that replaying a turn saves."""
-        return sum(each.gain for each in self.launches) - self.overhead
-
-    def loss_after(self, launched: int) -> float:
-        """Returns about what a turn has lost that fails a check after so many launches."""
-        if not launched:
-            return self.overhead / 2
-        return self.overhead + self.in_numpy + sum(x.time for x in self.launches[:launched])
-
-
-def time_in_numpy(route: Route) -> float:
-    """Returns about how many microseconds a turn takes without `jit`."""
-    computations = [each for each in route.operations if isinstance(each, Computation)]
-    steps = [each for each in computations if each.arrays]
-    work = sum(each.work for each in steps if not each.is_view)
-    return costs.saving(work, len(steps)) + _LINE * len(route.operations)
+from sketch.tracing.tape.stretches import Compiler
 
 
 def _operands_of(operation: Operation) -> Sequence[Register]:
@@ -164,6 +86,7 @@ class _Scheduler:
         # For each root that the turn has written so far, whether a kernel has.
         self._written: dict[Register, bool] = {}
         self._fixed: set[Register] = set()
+        # The random generators whose states are in the undo log.
         self._saved: set[Register] = set()
         self._launches: list[Launch] = []
         self._recorder = StretchRecorder(compiler, self._host_views)
@@ -216,17 +139,8 @@ class _Scheduler:
         arrays = {source.elements(x) for x in route.registers if x.form and x.parent is None}
         revocable = [*self._first, *self._lines, *making]
         replay = source.function(revocable, final, arrays)
-        return Schedule(
-            replay, self._launches, self._overhead(revocable), self._in_numpy, len(moved)
-        )
-
-    def _overhead(self, lines: Sequence[str]) -> float:
-        text = "\n".join(lines)
-        special = sum(cost * text.count(part) for part, cost in _COSTS_OF_LINES.items())
-        saving = sum(
-            _SAVING_A_TWISTER if x.scalar == TWISTER else _SAVING_A_STATE for x in self._saved
-        )
-        return _LINE * len(lines) + special + saving
+        overhead = overhead_of(revocable, self._saved)
+        return Schedule(replay, self._launches, overhead, self._in_numpy, len(moved))
 
     # Lines of Python.
 
@@ -329,9 +243,7 @@ class _Scheduler:
             self._varying.update(computation.results)
         if computation.is_view:
             is_moving = any(x in self._varying for x in operands if x.form is None)
-            is_open = not self._host_views.isdisjoint(operands) or not self._unsteady.isdisjoint(
-                operands
-            )
+            is_open = any(x in self._host_views or x in self._unsteady for x in operands)
             if is_moving or is_open or computation in self._hosted:
                 self._host_views.update(computation.results)
                 self._add_line(computation)
@@ -406,16 +318,15 @@ class _Scheduler:
                 name = source.elements(each)
                 self._lines.append(f"{name} = {name}.transpose{inverse(order)}")
 
+    def _is_wanted(self, root: Register) -> bool:
+        """Whether anything after the open stretch needs one of its results."""
+        is_used_later = self._last_use.get(root, -1) >= self._place
+        return root.is_outside or root in self._read_late or is_used_later
+
     def _end_stretch(self) -> None:
         recorder = self._recorder
         if recorder.computations:
-            wanted = [
-                each
-                for each in recorder.waiting
-                if each.is_outside
-                or each in self._read_late
-                or self._last_use.get(each, -1) >= self._place
-            ]
+            wanted = list(filter(self._is_wanted, recorder.waiting))
             given = recorder.numbers, tuple(recorder.passed), recorder.computations
             launch = Launch(recorder.stretch(wanted), *given, recorder.strided)
             if launch.gain <= 0 or not wanted:
