@@ -521,3 +521,19 @@ def test_replaying_ends_if_kernels_mostly_run_ahead_of_the_wrong_branch(replayed
     assert_same(jitted(LINE[:3000]), wander(LINE[:3000]))
     assert 0 < len(launches) < 5000
     assert "no longer replayed" in jitted.explain(LINE[:3000])
+
+
+def test_an_inner_loop_with_new_counts_and_numbers_is_compiled_once(replayed, compiles):
+    def periods(u, limits):
+        for limit in limits:
+            count = int(limit * np.abs(u).max()) % 9 + 30
+            dt = 0.25 / count
+            for step in range(count):
+                around = np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1)
+                u = u + dt * (around - 4 * u) + step * dt / 64
+        return u
+
+    limits = list(range(3, 40))
+    assert_same(sk.jit(periods)(PLATE, limits), periods(PLATE, limits))
+    assert sum(replayed) > 1000
+    assert len(compiles) == 1

@@ -50,7 +50,7 @@ class Balance:
         self._tape, self._loop, self._total = tape, loop, total
         account = tape.costs
         self._before = account.work, account.spent, account.spent_on_new
-        self._work_before = _work_with_waiting(tape)
+        self._work_before, self._length_before = _work_with_waiting(tape), _length_of_waiting(tape)
 
     def count_hooks(self, turns: int) -> None:
         count = (turns - self._counted) * len(self._loop.instructions)
@@ -121,17 +121,29 @@ class Balance:
         account, (_, spent, spent_on_new) = self._tape.costs, self._before
         surplus = (account.spent_on_new - spent_on_new) * (1 - costs.STEP / costs.NEW_STEP)
         work = _work_with_waiting(self._tape) - self._work_before
-        return costs.saving(work) / turns, (account.spent - spent - surplus) / turns
+        # A step is counted when it runs, or when its turn is folded.
+        waiting = costs.STEP * (_length_of_waiting(self._tape) - self._length_before)
+        return costs.saving(work) / turns, (account.spent - spent - surplus + waiting) / turns
 
-    def gains_by_replay(self, turns: int, has_break: bool, is_compiled: bool) -> bool:
+    @property
+    def _likely_turns(self) -> int:
+        is_known = self._total is not None and not self._loop.may_break
+        return (self._total or 0) if is_known else MOST_STRAIGHT
+
+    def gains_by_replay(self, turns: int, has_break: bool, is_compiled: bool, runs: int) -> bool:
         """Whether to give up a tape that gains, since replayed turns would not be recorded at all.
 
-        It `is_compiled` if an earlier run of the loop in this call was replayed.
+        It `is_compiled` if an earlier run of the loop in this call was replayed. So many more
+        `runs` are sure to come.
         """
         in_numpy, recording = self.per_turn(turns)
         if not in_numpy or recording < (_RECORDING if has_break else _RECORDING_FOLDED) * in_numpy:
             return False
         price = 0 if is_compiled else costs.BEFORE_REPLAY + _TURNS_TO_FOLLOW * in_numpy
+        # Each run that is replayed may end with a turn in NumPy.
+        each_run = recording * self._likely_turns - COST_OF_PLAIN - in_numpy
+        if self._tape.is_loose and runs and runs * each_run > price:
+            return True
         if self._total is not None and not self._loop.may_break:
             if not self._tape.is_loose:
                 # Later calls may skip the function, which is worth a first one that is no slower.
@@ -149,6 +161,10 @@ def _drafts(tape: Any) -> list[Draft]:
     while drafts[-1].outer is not None:
         drafts.append(drafts[-1].outer)
     return drafts
+
+
+def _length_of_waiting(tape: Any) -> int:
+    return sum(each.step.length for each in _drafts(tape))
 
 
 def _work_with_waiting(tape: Any) -> int:

@@ -267,7 +267,10 @@ class Visit:
         if (self._skipper and not has_break) or not self._can_replay():
             return False
         is_compiled = bool(self._history.replayer.schedules)
-        return self._balance.gains_by_replay(self.turns, has_break, is_compiled)
+        outer = self._tape.visits[-2] if len(self._tape.visits) > 1 else None
+        is_sure = outer is not None and outer.total is not None and not outer.loop.may_break
+        runs = max(outer.total - outer.turns - 1, 0) if outer is not None and is_sure else 0
+        return self._balance.gains_by_replay(self.turns, has_break, is_compiled, runs)
 
     def _leave_tape(
         self, iterator: Any, frame: FrameType, is_optional: bool

@@ -88,7 +88,10 @@ class Computing(Samples):
             raise NoRoute(f"{name_of(computation.function)} writes to what is not one array")
         is_store = computation.function is operator.setitem
         key = mapped(arguments[1], _value_of) if is_store else ...
-        computation.target, computation.written = target.register, np.size(target.value[key])
+        # NumPy passes over all of a mask, however few elements that picks.
+        sizes = (x.size for x in (key if type(key) is tuple else (key,)) if type(x) is ndarray)
+        computation.target = target.register
+        computation.written = max(np.size(target.value[key]), *sizes, 0)
         if (root := target.register.root).is_outside:
             self._written.add(root)
             self.undo.save(target.value, key)

@@ -16,7 +16,7 @@ from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
 from sketch.tracing.tape.lazy import LAZY, Lazy, class_of
 from sketch.tracing.tape.lowering import can_record
-from sketch.tracing.tape.numbers import with_blanks
+from sketch.tracing.tape.numbers import TAKING_NUMBERS, with_blanks
 from sketch.tracing.tape.sizes import FILLS, filling_of
 from sketch.tracing.tape.steps import Blank, Input, Step, extend_key
 from sketch.tracing.tape.stream import Stream
@@ -31,8 +31,12 @@ class Refused(Exception):
 
 
 class StretchRecorder:
-    def __init__(self, compiler: Compiler, host_views: Set[Register]) -> None:
-        """The `host_views` are inputs, and any other view is a step."""
+    def __init__(self, compiler: Compiler, host_views: Set[Register], passes_all: bool) -> None:
+        """The `host_views` are inputs, and any other view is a step.
+
+        If it `passes_all` the numbers that it can, those that have not varied are among them.
+        """
+        self._passes_all = passes_all
         self._stream, self._host_views = Stream(compiler, True, None), host_views
         self._draft = self._stream.draft = Draft(compiler.tree.later)
         self._tensors: dict[Register, Lazy] = {}
@@ -85,9 +89,11 @@ class StretchRecorder:
             if type(argument) is not Register:
                 return argument
             is_tensor = argument.form or (argument in varying and _has_kernel_type(argument))
+            is_tensor = is_tensor and argument not in numbers_alike
             return self._tensor(argument, varying) if is_tensor else argument.scalar
 
         function, given = computation.function, computation.arguments
+        numbers_alike = [each for each in _floats_of(computation) if each not in self._tensors]
         arguments, keywords = _plain_slices(mapped((given, computation.keywords), operand))
         if function in FILLS:
             filling = filling_of(function, arguments, keywords)
@@ -116,10 +122,11 @@ class StretchRecorder:
         blanked = arguments if computation.keywords else with_blanks(function, arguments)[0]
         place = len(self.numbers)
         for original, argument in zip(given, blanked, strict=False):
-            if type(original) is Register and original in varying and type(argument) not in LAZY:
-                if type(argument) is not Blank:
+            if type(original) is Register and type(argument) not in LAZY:
+                if original in varying and type(argument) is not Blank:
                     raise Refused(computation)
-                self.passed[place] = original
+                if original in varying or (self._passes_all and type(argument) is Blank):
+                    self.passed[place] = original
             place += type(argument) is Blank
 
     def _tensor(self, register: Register, varying: Set[Register]) -> Lazy:
@@ -154,6 +161,19 @@ class StretchRecorder:
             step, operands, _ = self._stream.step_for(np.transpose, (tensor, inverse(order)), None)
             assert isinstance(step, Step)
             self._tensors[register] = self._stream.append(step, operands)
+
+
+def _floats_of(computation: Computation) -> list[Register]:
+    """Returns its operand if that is one of NumPy's floats, which it can take as a number.
+
+    `min(dt, limit)` gives either kind of float, and one workload then serves for both.
+    """
+    if TAKING_NUMBERS.get(computation.function) != 0 or computation.keywords:
+        return []
+    scalars = [each for each in computation.operands if each.form is None]
+    is_pair = list(map(type, computation.arguments)) == [Register, Register]
+    is_float = len(scalars) == 1 and scalars[0].kind is np.float64
+    return scalars if is_pair and is_float and scalars[0].scalar == scalars[0].scalar else []
 
 
 def _dense_order(array: ArrayForm) -> Order | None:

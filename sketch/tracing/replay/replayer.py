@@ -68,7 +68,7 @@ class Replayer:
     """What one call knows of one loop's routes. All that it does goes by counted work."""
 
     def __init__(self, tape: Any, loop: Loop) -> None:
-        self._tape, self._loop = tape, loop
+        self._tape, self._loop, self._is_nested = tape, loop, len(tape.visits) > 1
         self._sightings: dict[Signature, _Sighting] = {}
         # The latest to have held comes first.
         self.schedules: list[Schedule] = []
@@ -80,7 +80,7 @@ class Replayer:
         # How many turns have been followed and replayed since then.
         self._fruitless = self._hits_since = 0
         self._has_replayed = False
-        # The microseconds by which its latest replays have been slower than NumPy.
+        # The microseconds by which its latest replays have been slower than NumPy, or quicker.
         self._loss = 0.0
         # By how many the latest turns that NumPy has run outnumber those that were replayed.
         self._misses = 0
@@ -204,14 +204,17 @@ class Replayer:
         """Returns the route's compiled schedule. Earlier calls only spare it the work."""
         compiler, account, route = self._tape.compiler, self._tape.costs, sighting.route
         varying, unsteady = frozenset(sighting.varying), frozenset(sighting.unsteady)
-        findings, hosted = Findings(varying, unsteady, self._cut_for(signature)), set[Any]()
+        findings, hosted = (
+            Findings(varying, unsteady, self._cut_for(signature), self._is_nested),
+            set[Any](),
+        )
         key = signature, findings, _particulars(route, varying)
         first = compiler.tree.routes.get(key) or scheduled(route, findings, compiler, hosted)
         if not self.schedules and first.gain < _LEAST_GAIN * (self.turn_time + _COST_OF_A_START):
             self.give_up(_LITTLE_GAIN)
         if self.has_given_up or first.gain < 0:
             raise NoRoute(_LITTLE_GAIN)
-        wanted = {(x.stretch.digest, x.passed): x.stretch.last for x in first.launches}
+        wanted = {each.outline: each.stretch.last for each in first.launches}
         if not account.grants(wanted, at_stake):
             sighting.is_scheduled = False
             raise NoRoute("it would take longer to compile than the call has run")
@@ -256,6 +259,7 @@ class Replayer:
         contents, undo, schedules, spares = self._contents, self._undo, self.schedules, Spares()
         run = partial(_run if self._tape.journal is None else self._run_timed, spares.call)
         most = 0 if is_seen else _KEPT_FOR_EACH * max(each.written for each in schedules)
+        least_gain = self._loss - self._most_loss
         count, gain, self.has_just_missed = 0, -_COST_OF_A_START, False
         try:
             for each in itertools.chain([item], ahead.items):
@@ -276,19 +280,23 @@ class Replayer:
                     schedules.insert(0, schedule)
                 if contents and (len(contents) > most or contents.may_hold_any(ahead.arrays)):
                     contents.settle()
-                if gain < -_MOST_LOSS:
+                if gain < least_gain:
                     break
         finally:
             self.settle()
             self._note_replay(count, gain)
         return count
 
+    @property
+    def _most_loss(self) -> float:
+        return _MOST_LOSS + 2 * self.turn_time
+
     def _note_replay(self, count: int, gain: float) -> None:
         self._hits_since, self._misses = self._hits_since + count, max(self._misses - count, 0)
         self._has_replayed |= count > 0
         self._tape.costs.saved += gain
-        self._loss = max(self._loss - gain, 0)
-        if self._loss > _MOST_LOSS:
+        self._loss = max(self._loss - gain, -_MOST_MISSES * self._most_loss)
+        if self._loss > self._most_loss:
             self.give_up("its turns too often take another branch than the one before")
 
     def settle(self) -> None:

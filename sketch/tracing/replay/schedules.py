@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +46,12 @@ class Launch:
     @property
     def lines(self) -> tuple[Line, ...]:
         return tuple(sorted({each.line for each in self.computations}))
+
+    @property
+    def outline(self) -> Hashable:
+        """What is equal for launches that most likely share their kernels."""
+        steps = (each for each in self.computations if each.arrays)
+        return tuple((x.function, x.line, x.arrays[0].form) for x in steps)
 
     @functools.cached_property
     def time(self) -> float:

@@ -50,6 +50,8 @@ class Findings(NamedTuple):
     unsteady: frozenset[int]
     # Where to end a stretch, so that it is the last one of another route and is compiled already.
     cut: int | None
+    # Whether its loop is inside another, which may change any of its numbers.
+    is_nested: bool
 
 
 def scheduled(route: Route, findings: Findings, compiler: Compiler, hosted: set[Any]) -> Schedule:
@@ -67,7 +69,7 @@ def scheduled(route: Route, findings: Findings, compiler: Compiler, hosted: set[
 
 class _Scheduler:
     def __init__(self, route: Route, findings: Findings, compiler: Compiler, hosted: Any) -> None:
-        varying, unsteady, self._cut = findings
+        varying, unsteady, self._cut, self._is_nested = findings
         self._route, self._compiler, self._hosted = route, compiler, hosted
         self._source = Source()
         self._unsteady = {route.registers[each] for each in unsteady}
@@ -89,7 +91,7 @@ class _Scheduler:
         # The random generators whose states are in the undo log.
         self._saved: set[Register] = set()
         self._launches: list[Launch] = []
-        self._recorder = StretchRecorder(compiler, self._host_views)
+        self._recorder = StretchRecorder(compiler, self._host_views, self._is_nested)
         self._place, self._in_numpy = 0, 0.0
         self._look_ahead()
 
@@ -290,7 +292,6 @@ class _Scheduler:
         return SMALL_PART * max([computation.written, *reads]) <= root.size
 
     def _add_step(self, computation: Computation, operands: Sequence[Register]) -> None:
-        self._fix(operands)
         needed = {each for operand in operands for each in _sources_of(operand)}
         root = computation.target and computation.target.root
         is_stale = any(x in self._host_views and x.root in self._recorder.waiting for x in operands)
@@ -298,7 +299,10 @@ class _Scheduler:
             self._end_stretch()
             if not self._is_for_kernels(computation, operands):
                 return self._add_line(computation)
+        count = len(self._recorder.passed)
         self._recorder.add(computation, self._varying)
+        passed = list(self._recorder.passed.values())[count:]
+        self._fix(each for each in operands if operands.count(each) > passed.count(each))
         self._from_elements.update(computation.results)
         if root is not None:
             self._written[root] = True
@@ -336,7 +340,7 @@ class _Scheduler:
             self._lines += [self._check_of(x) for x in wanted if recorder.is_selection(x)]
         self._lines += self._later
         self._later, self._late, self._read_late = [], set(), set()
-        self._recorder = StretchRecorder(self._compiler, self._host_views)
+        self._recorder = StretchRecorder(self._compiler, self._host_views, self._is_nested)
 
 
 def _sources_of(register: Register) -> list[Register]:
