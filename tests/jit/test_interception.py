@@ -268,7 +268,8 @@ def test_a_traceback_shows_the_users_lines():
 
 
 def test_array_api_code_fuses():
-    x = np.random.default_rng(0).random((400, 500))
+    # On smaller arrays, following SciPy's own Python takes longer than kernels save.
+    x = np.random.default_rng(0).random((1000, 1000))
     for function in (scipy.stats.skew, scipy.stats.zscore, scipy.special.softmax):
         jitted = sk.jit(lambda x, function=function: function(x))
         np.testing.assert_allclose(jitted(x), function(x), atol=1e-12)

@@ -13,6 +13,7 @@ from sketch.tracing.interception.assembler import LAST_IN_BLOCK, handlers_of, ta
 
 # Code that names one of these may hold its frame's variables as a dict, which reading them changes.
 _REFLECTIVE = frozenset(["eval", "exec", "f_locals", "locals", "vars"])
+_LOADS = ("LOAD_DEREF", "LOAD_FAST")
 _SUSPENDING = ("SEND", "YIELD_VALUE")
 
 
@@ -148,5 +149,6 @@ def _uses(instruction: dis.Instruction) -> Iterator[tuple[str, bool]]:
 
 
 def _is_of_a_cell(instruction: dis.Instruction, code: CodeType) -> bool:
-    is_named = instruction.opcode in dis.hasfree or instruction.opname.startswith("LOAD_FAST")
+    # From Python 3.14, `dis.hasfree` leaves out LOAD_DEREF.
+    is_named = instruction.opcode in dis.hasfree or instruction.opname.startswith(_LOADS)
     return is_named and instruction.argval in (*code.co_cellvars, *code.co_freevars)

@@ -13,6 +13,9 @@ _WRAPPERS = (enumerate, map, zip, tuple)
 def length_of(iterator: Any) -> int | None:
     """Returns how many items one of Python's own iterators has left, if it knows."""
     kind = type(iterator)
+    # From Python 3.15, a loop over a list or a tuple has no iterator, but the sequence itself.
+    if kind is list or (kind is tuple and not _is_inner(iterator)):
+        return len(iterator)
     if kind in _WRAPPERS:
         lengths = (length_of(x) for x in gc.get_referents(iterator) if _is_inner(x))
         return min((each for each in lengths if each is not None), default=None)

@@ -15,7 +15,6 @@ from sketch.tracing.looping.plain import Plain
 from sketch.tracing.looping.skipping import LONGEST_TABLE, Proof, Skipper
 from sketch.tracing.looping.variables import adopt, carried_values
 from sketch.tracing.looping.watching import Watcher
-from sketch.tracing.replay.computing import MOST_ITEMS
 from sketch.tracing.replay.replayer import Replayer
 from sketch.tracing.tape.context import errstate_traps, is_inside_handler
 from sketch.tracing.tape.costs import MOST_WORK_AHEAD
@@ -77,7 +76,7 @@ class Visit:
         self._folds = (total is None or total > most) and _may_fold(tape)
         # A replayed turn has every loop inside it written out.
         self._may_replay = self._folds and not tape.is_strict
-        for outer in tape.visits if total is None or total > MOST_ITEMS else ():
+        for outer in tape.visits if total is None or total > MOST_STRAIGHT else ():
             outer._may_replay = False
         self._balance = Balance(tape, loop, total)
         self.next_look = 0 if self._folds else self._balance.next_weighing

@@ -40,6 +40,8 @@ _LOOP_SHARE = 8
 # The steps of a long run that does not fold take this many times their estimate to compile, since
 # they make ever more kernels.
 UNFOLDED = 10
+# Past this many steps, a stretch takes longer to compile for each of them.
+_LINEAR_STEPS = 160
 _COUNTED_STRETCHES = 4096
 # In microseconds, how long NumPy has run a loop's turns, or is sure to, before they are replayed.
 BEFORE_REPLAY = 25_000.0
@@ -113,7 +115,8 @@ class Costs:
     def grants(self, stretches: Mapping[Hashable, Step], at_stake: float) -> bool:
         """Whether a route's stretches may be compiled, if its turns take so many microseconds."""
         new = stretches.keys() - self._granted
-        cost = sum(stretches[each].cost + _COST_OF_A_STRETCH for each in new)
+        costs = (x.cost * max(x.length / _LINEAR_STEPS, 1) for x in map(stretches.__getitem__, new))
+        cost = sum(costs) + _COST_OF_A_STRETCH * len(new)
         if is_granted := cost <= max(self._allowance, 0) + at_stake / 1000:
             self._allowance -= cost
             self._granted |= new
