@@ -1,5 +1,6 @@
 import pytest
 
+from sketch.tracing.tape.stream import Stream
 from sketch.workload import Workload
 
 
@@ -14,3 +15,10 @@ def compiles(monkeypatch):
 
     monkeypatch.setattr(Workload, "__init__", counted)
     return made
+
+
+@pytest.fixture
+def steps_recorded(monkeypatch):
+    steps, append = [], Stream.append
+    monkeypatch.setattr(Stream, "append", lambda *given: steps.append(None) or append(*given))
+    return steps

@@ -61,13 +61,6 @@ def substitute(lower):
 
 
 @pytest.fixture
-def steps_recorded(monkeypatch):
-    steps, append = [], Stream.append
-    monkeypatch.setattr(Stream, "append", lambda *given: steps.append(None) or append(*given))
-    return steps
-
-
-@pytest.fixture
 def on_the_tape(monkeypatch):
     """Treats every loop as one whose turns cannot be replayed."""
     monkeypatch.setattr(visits.Visit, "_can_replay", lambda _: False)

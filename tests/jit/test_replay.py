@@ -12,7 +12,6 @@ import scipy.ndimage
 
 import sketch as sk
 from sketch.tracing.replay import replayer
-from sketch.tracing.tape.stream import Stream
 from tests.jit import random_loops
 from tests.jit.support import assert_same
 from tests.loops.support import alarms, raising
@@ -100,16 +99,14 @@ def test_many_random_replayed_loops_agree_with_plain_python(first, replayed):
     ("function", "arguments"), [(to_tolerance, (PLATE, 1e-9)), (adaptive, (LINE, 900.0))]
 )
 def test_a_turn_with_a_break_is_one_call_and_is_not_recorded(
-    function, arguments, replayed, launches, compiles, monkeypatch
+    function, arguments, replayed, launches, compiles, steps_recorded
 ):
-    steps, append = [], Stream.append
-    monkeypatch.setattr(Stream, "append", lambda *given: steps.append(None) or append(*given))
     wanted = function(arguments[0].copy(), *arguments[1:])
     assert_same(sk.jit(function)(*arguments), wanted)
     turns = wanted[1] if function is to_tolerance else len(wanted[1])
     assert turns > 1500
     assert 0.6 * turns < sum(replayed) <= len(launches) <= sum(replayed) + 2
-    assert len(steps) < 200
+    assert len(steps_recorded) < 200
     assert len(compiles) == 1
 
 

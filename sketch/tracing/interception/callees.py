@@ -34,6 +34,8 @@ class Origin(enum.Enum):
     COMPILED = enum.auto()
 
 
+# Code of these origins is read and followed.
+FOLLOWED = (Origin.USER, Origin.LIBRARY)
 # These parts of Python's library pass values on or use their operators, and never reach for memory.
 TRANSPARENT_MODULES = frozenset(
     ["abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses",

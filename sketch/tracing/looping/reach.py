@@ -12,14 +12,13 @@ from numpy import ndarray
 
 from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
-from sketch.tracing.interception.callees import Origin, origin_of_class, origin_of_function
+from sketch.tracing.interception.callees import FOLLOWED, origin_of_class, origin_of_function
 from sketch.tracing.interception.rewriting import METHODS_OF_TENSORS, is_rewritten, original_of
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.proof.libraries import IMMUTABLE
 from sketch.tracing.tape.context import is_installed
 from sketch.tracing.tape.lazy import LAZY, Lazy
 
-_FOLLOWED = (Origin.USER, Origin.LIBRARY)
 _LEAVES = frozenset(kind for kind in IMMUTABLE if not issubclass(kind, Op))
 
 
@@ -78,7 +77,7 @@ class Reach:
         elif kind is FunctionType:
             self._visit_function(value)
         elif issubclass(kind, type):
-            bases = (each for each in value.__mro__ if origin_of_class(each) in _FOLLOWED)
+            bases = (each for each in value.__mro__ if origin_of_class(each) in FOLLOWED)
             self._waiting += [item for each in bases for item in vars(each).values()]
         elif kind is ndarray:
             self._waiting += value.flat if value.dtype == object else ()
@@ -96,7 +95,7 @@ class Reach:
         if is_rewritten(function.__code__):
             self.rewritten.append(function)
             self.needs_hooks |= is_rewritten(code)
-        if origin_of_function(function) in _FOLLOWED:
+        if origin_of_function(function) in FOLLOWED:
             self._waiting.append(vars(function))
             self.add_names(names_in([code]), function.__globals__)
 

@@ -41,7 +41,6 @@ _DRAWS = frozenset(
      "multivariate_normal", "normal", "permutation", "poisson", "rand", "randint", "randn",
      "random", "random_sample", "standard_exponential", "standard_normal", "standard_t", "uniform"]
 )  # fmt: skip
-_FOLLOWED = (callees.Origin.USER, callees.Origin.LIBRARY)
 _DEEPEST_CALL, _MOST_WEIGHTS = 24, 256
 
 
@@ -85,7 +84,7 @@ class Follower(Objects):
 
     def _function(self, sample: Sample) -> Function:
         function = sample.value
-        if callees.origin_of_function(function) not in _FOLLOWED:
+        if callees.origin_of_function(function) not in callees.FOLLOWED:
             raise NoRoute(f"it calls {name_of(function)}")
         self.check(
             "{0}.__code__ is {1} and {0}.__globals__ is {2}",

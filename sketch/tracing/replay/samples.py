@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import keyword
-import math
 import types
 import weakref
 from typing import Any
@@ -99,16 +98,11 @@ def dotted(name: str) -> str:
 
 def equality(scalar: Any) -> str:
     """Returns the text of a check that the first argument is the second, which is `scalar`."""
-    if type(scalar) in (bool, bytes, int, str) or (
-        scalar == scalar and scalar.real and not scalar.imag
-    ):
+    is_exact = type(scalar) in (bool, bytes, int, str)
+    if is_exact or (scalar == scalar and scalar.real and not scalar.imag):
         return "{0} == {1}"
     # The text tells 0.0 from -0.0, and matches one NaN with another.
-    is_zero = type(scalar) is float and scalar == 0
-    sign = ">" if is_zero and math.copysign(1, scalar) > 0 else "<"
-    return (
-        f"{{0}} == {{1}} and copysign(1, {{0}}) {sign} 0" if is_zero else "repr({0}) == repr({1})"
-    )
+    return "repr({0}) == repr({1})"
 
 
 class Samples:
@@ -209,7 +203,6 @@ def is_instance(kind: type) -> bool:
     """Whether its objects are random generators, or keep all their state in plain attributes."""
     if kind is types.SimpleNamespace or is_generator(kind):
         return True
-    own = (callees.Origin.USER, callees.Origin.LIBRARY)
     bases = (each for each in kind.__mro__ if each.__module__ not in ("abc", "typing"))
-    is_plain = all(each is object or callees.origin_of_class(each) in own for each in bases)
+    is_plain = all(x is object or callees.origin_of_class(x) in callees.FOLLOWED for x in bases)
     return is_plain and kind.__getattribute__ is object.__getattribute__  # type: ignore[comparison-overlap]

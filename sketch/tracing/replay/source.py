@@ -7,7 +7,6 @@ every check has held, and returns whether they all did.
 from __future__ import annotations
 
 import functools
-import math
 import operator
 import re
 import sys
@@ -49,7 +48,7 @@ class Source:
     """A register is `v7`. For an array from before the turn, `c7` has the present elements."""
 
     def __init__(self) -> None:
-        helpers: Any = math.copysign, are_apart, raise_if_signalled, share_owner
+        helpers: Any = are_apart, raise_if_signalled, share_owner
         self._scope: dict[str, Any] = {"__name__": __name__} | {x.__name__: x for x in helpers}
         self._names: dict[int, str] = {}
 
