@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 import numpy as np
 
@@ -32,13 +32,14 @@ Algorithm = Literal[
     "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
     "sparse", "streamed", "scan", "sort", "resampling",
 ]  # fmt: skip
+Space = Literal["input", "output", "constant", "arena", "local", "fault"]
 
 
 @dataclass(eq=False)
 class Buffer:
     """A "local" buffer exists only as a few rows in each thread's scratch memory."""
 
-    space: Literal["input", "output", "constant", "arena", "local", "fault"]
+    space: Space
     dtype: DType
     size: int
     # Of an input or output.
@@ -69,6 +70,10 @@ class Access:
     def nbytes(self) -> int:
         return self.view.distinct * self.dtype.itemsize
 
+    def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> Self:
+        """Returns the access to the same elements of the buffer that `moved` gives for its own."""
+        return replace(self, buffer=moved[self.buffer]) if self.buffer in moved else self
+
 
 @dataclass(unsafe_hash=True, slots=True)
 class Lookup(Access):
@@ -91,7 +96,7 @@ class Offsets:
     dtype: DType
 
 
-@dataclass(unsafe_hash=True, slots=True)
+@dataclass(eq=False, slots=True)
 class Number:
     value: np.generic
     # The input that a call passes it in. Then `value` only stands for it.
@@ -107,6 +112,17 @@ class Number:
     @property
     def dtype(self) -> DType:
         return self.value.dtype
+
+    @property
+    def _key(self) -> Hashable:
+        # NumPy would call 0.0 and -0.0 equal, and 1 and 1.0, but a NaN and itself unequal.
+        return self.dtype, self.value.tobytes(), self.passed and self.passed.index
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Number) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
 
 
 @dataclass(unsafe_hash=True, slots=True)
@@ -161,6 +177,14 @@ class Formula:
     @property
     def cost(self) -> int:
         return sum(SCALARS[term.function].cost for term in self.terms if isinstance(term, Apply))
+
+    def with_terms(self, replacement: Callable[[Term], Term]) -> Formula:
+        """Returns the formula with each term replaced, at the position that it had."""
+        return Formula(self.shape, tuple(map(replacement, self.terms)), self.results)
+
+    def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> Formula:
+        """Returns the formula with its loads pointed at the buffers that `moved` gives."""
+        return self.with_terms(lambda x: x.with_buffers(moved) if isinstance(x, Access) else x)
 
     def cone(self, position: int) -> list[Term]:
         """A term, and all that it is made of."""
@@ -286,6 +310,17 @@ class Stage:
     def outer(self) -> tuple[int, ...]:
         taken = self.spatial + self.inner
         return tuple(axis for axis in self.order if axis not in taken)
+
+    def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> Stage:
+        """Returns the stage with its loads and stores pointed at the buffers that `moved` gives."""
+        return replace(
+            self,
+            prologue=self.prologue.with_buffers(moved),
+            weights=self.weights.with_buffers(moved),
+            epilogue=self.epilogue.with_buffers(moved),
+            stores=tuple(store.with_buffers(moved) for store in self.stores),
+            kept=tuple((at, store.with_buffers(moved)) for at, store in self.kept),
+        )
 
     def extent(self, axes: Sequence[int]) -> int:
         """The number of results along `axes`."""

@@ -6,9 +6,9 @@ from typing import Any
 from sketch.errors import DeviceError, ValidationError
 from sketch.ir.graph import DType
 from sketch.ir.stages import Access, Buffer, PlannedKernel, Stage
+from sketch.ir.terms import loading
 from sketch.ir.view import Axis, View
 from sketch.opencl.devices import Device
-from sketch.opencl.formulas import loading
 from sketch.opencl.generating import generate_kernel
 from sketch.opencl.program import Program, assemble
 from sketch.tensor_info import TensorInfo

@@ -14,6 +14,7 @@ from sketch.emit.holes import siblings_of
 from sketch.ir.graph import Contraction, Reduce
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Formula, Stage
+from sketch.ir.terms import Terms, intermediate, loading
 from sketch.ir.view import Axis, View, inverse
 from sketch.opencl.addressing import Position
 from sketch.opencl.budget import MOST_LANES, Budget, Sizing
@@ -21,7 +22,7 @@ from sketch.opencl.code import Code, Heading, Launch
 from sketch.opencl.families.items import finishing
 from sketch.opencl.families.reduction import reduction, storing
 from sketch.opencl.families.windows import AXIS_NAMES, described_axes
-from sketch.opencl.formulas import Terms, intermediate, loading, with_view
+from sketch.opencl.formulas import with_view
 
 # A longer sum of floats is made of segments. With few results, groups share those out.
 _LONGEST_SUM, _SEGMENT, _FEW_RESULTS = 2304, 1024, 16384

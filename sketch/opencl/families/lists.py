@@ -6,10 +6,10 @@ from sketch.emit.expressions import expression
 from sketch.ir.graph import Scan, Sort
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Stage
+from sketch.ir.terms import intermediate, loading
 from sketch.opencl.code import Code, Heading, Launch
 from sketch.opencl.families.items import Items, anchor_holes, around
 from sketch.opencl.families.reduction import in_parts, storing
-from sketch.opencl.formulas import intermediate, loading
 from sketch.plan.networks import exchanges
 
 # Fewer lists than this leave a device idle, so they are scanned in parts of so many elements.

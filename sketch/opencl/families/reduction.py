@@ -8,11 +8,11 @@ from sketch.emit.holes import sibling_names
 from sketch.ir.graph import Shape
 from sketch.ir.rounding import ceil_div, power_of_two
 from sketch.ir.stages import Access, Formula, Result, Stage
+from sketch.ir.terms import intermediate, loading
 from sketch.opencl.addressing import Position, held_name
 from sketch.opencl.budget import MOST_LANES, Budget, Sizing
 from sketch.opencl.code import Code, Heading, Launch
 from sketch.opencl.families.items import anchor_holes
-from sketch.opencl.formulas import intermediate, loading
 
 # A list is dealt out to strands, each of which takes at least so many terms, and at most.
 _SHORTEST_STRAND, _LONGEST_STRAND = 8, 128

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Buffer, Stage
+from sketch.ir.terms import Terms, loading
 from sketch.opencl.addressing import Position, held_bytes, held_name
 from sketch.opencl.budget import Budget, Sizing
 from sketch.opencl.code import Code, Heading, Launch
-from sketch.opencl.formulas import Terms, loading
 
 # With a shorter side, the lanes of a few work-items cover whole lines of memory as it is.
 _SHORTEST_SIDE = 8

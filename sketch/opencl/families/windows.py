@@ -10,11 +10,11 @@ import numpy as np
 from sketch.ir.graph import Adaptive, Contraction, DType, Sliding, Window
 from sketch.ir.regions import Span, reach, under
 from sketch.ir.stages import Offsets, Result, Stage, Term
+from sketch.ir.terms import Terms
 from sketch.ir.view import Axis, View
 from sketch.opencl.addressing import Position
 from sketch.opencl.code import LONG_INDEX, Code, Heading, Launch
 from sketch.opencl.families.items import Items, anchor_holes, around
-from sketch.opencl.formulas import Terms
 
 AXIS_NAMES = "z", "y", "x"
 

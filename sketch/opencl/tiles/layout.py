@@ -11,8 +11,9 @@ from sketch.ir.graph import Sliding
 from sketch.ir.index import Expression, Index, Names, bounds, greater, lesser, variable
 from sketch.ir.regions import Span, under
 from sketch.ir.stages import Access, Buffer, Lookup, Term
+from sketch.ir.terms import loading
 from sketch.opencl.addressing import held_name
-from sketch.opencl.formulas import Shifted, loading
+from sketch.opencl.formulas import Shifted
 from sketch.opencl.tiles.passes import Margin, Pass, phases_of
 from sketch.plan.channels import MOST_CHANNELS
 

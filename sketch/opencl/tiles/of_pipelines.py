@@ -26,8 +26,9 @@ from sketch.ir.graph import (
 from sketch.ir.index import Index
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Buffer, Formula, Number, Pipeline, Result
+from sketch.ir.terms import Terms, intermediate
 from sketch.ir.view import View
-from sketch.opencl.formulas import Shifted, Terms, intermediate
+from sketch.opencl.formulas import Shifted
 from sketch.opencl.tiles.passes import (
     UNROLLED_TAPS,
     Loop,

@@ -10,9 +10,10 @@ from sketch.ir.graph import COMBINING, Contraction, Sliding, Window
 from sketch.ir.index import Index
 from sketch.ir.regions import reach
 from sketch.ir.stages import Access, Result, Stage, Term
+from sketch.ir.terms import Terms, intermediate
 from sketch.ir.view import Axis, View
 from sketch.opencl.families.windows import drifts, is_depthwise, without_divisors
-from sketch.opencl.formulas import Shifted, Terms, intermediate, with_view
+from sketch.opencl.formulas import Shifted, with_view
 from sketch.opencl.tiles.passes import (
     UNROLLED_TAPS,
     Loop,

@@ -11,8 +11,9 @@ import numpy as np
 from sketch.ir.graph import Array, Border, Combine, Origin, Shape
 from sketch.ir.index import Expression, Index, unravel, variable
 from sketch.ir.stages import Access, Apply, Formula, Stage, Term
+from sketch.ir.terms import Terms, intermediate, loading
 from sketch.ir.view import Axis, Order, View
-from sketch.opencl.formulas import Shifted, Terms, intermediate, loading
+from sketch.opencl.formulas import Shifted
 from sketch.plan.channels import MOST_CHANNELS
 
 # More taps than this are looped over.
