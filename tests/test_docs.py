@@ -1,4 +1,4 @@
-"""Runs the python blocks of each page of the manual, top to bottom."""
+"""The manual's code runs, its links lead somewhere, and its pages agree with their sources."""
 
 import re
 
@@ -48,6 +48,26 @@ def test_the_readmes_variance_is_right_on_bright_images():
         assert variance.min() >= 0
         np.testing.assert_allclose(variance, exact, rtol=1e-6, atol=2e-15 * level**2)
     assert len(readme["local_variance"].workload(image).kernels) == 1
+
+
+def table_after(page, heading):
+    """Returns the rows of the first table after a heading, as lists of cells."""
+    text = (REPOSITORY / page).read_text("utf-8").partition(f"\n## {heading}\n")[2]
+    rows = re.search(r"(?m)^\|---.*\n((?:\|.*\n)+)", text)[1].splitlines()
+    return [[cell.strip() for cell in row.strip("|").split("|")] for row in rows]
+
+
+def test_the_readmes_speeds_are_those_of_the_performance_page():
+    figures = {}
+    for name, mean, lowest, other_shapes, _ in table_after("docs/performance.md", "Groups"):
+        ratios = re.findall(r"([\d.]+)x", f"{lowest} {other_shapes}")
+        figures[re.search(r"\w+", name)[0]] = [mean, f"{min(ratios, key=float)}x"]
+    whole = {name: cells for name, *cells in table_after("docs/performance.md", "Whole programs")}
+    columns = zip(whole["Later calls against NumPy"], whole["The lowest of those"], strict=True)
+    figures["tuned"], figures["held-out"], _ = map(list, columns)
+    order = ["filters", "programs", "tuned", "held-out", "resize", "pool", "fused", "deconv"]
+    order += ["conv", "models", "published", "quantized"]
+    assert [row[1:] for row in table_after("README.md", "Speed")] == [figures[x] for x in order]
 
 
 def test_links_lead_to_files():
