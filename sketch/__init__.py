@@ -1,4 +1,7 @@
-"""A fusion compiler for NumPy: record ops in a WorkloadSketch, compile it, and call it."""
+"""A fusion compiler for NumPy, imported as `import sketch as sk`.
+
+Put `@sk.jit` on a function of arrays, or record ops in a `WorkloadSketch` and compile it.
+"""
 
 import importlib
 import sys

@@ -12,11 +12,14 @@ from numpy.exceptions import AxisError
 
 
 class SketchError(Exception):
-    """The base of every error that this package raises on purpose."""
+    """The base class of every error that this package raises on purpose."""
 
 
 class ValidationError(SketchError, ValueError):
-    """An op, a graph or the arguments of a call break a rule."""
+    """Raised when an op, a graph, or the arguments or data of a call break a rule.
+
+    Where NumPy or SciPy would raise too, the error is also of their class, such as `IndexError`.
+    """
 
 
 class UnsupportedCall(ValidationError, TypeError):
@@ -51,7 +54,12 @@ class UnsupportedAttribute(ValidationError, AttributeError):
 
 
 class CompileError(SketchError):
-    """The C compiler is missing or failed."""
+    """Raised when the C compiler is missing or fails.
+
+    command: the compiler's command line, as a tuple.
+    output: what the compiler printed.
+    source_path: the C file that failed, or None.
+    """
 
     def __init__(
         self,
@@ -67,11 +75,11 @@ class CompileError(SketchError):
 
 
 class DeviceError(SketchError):
-    """There is no such OpenCL device, or it cannot run a workload."""
+    """Raised when the OpenCL device is not found, or cannot run a workload."""
 
 
 class SketchWarning(UserWarning):
-    """The call goes ahead, but may not mean what its author thinks."""
+    """Warns that a call goes ahead, but may not do what its author meant."""
 
 
 # What a check of the data raises, by the name of the built-in class that NumPy raises.

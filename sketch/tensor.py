@@ -50,7 +50,8 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
         return protocols.call(f"Tensor.{name}", function, arguments, options)
 
     method.__name__ = name
-    method.__doc__ = f"`numpy.{name}`." if function is vars(np).get(name) else function.__doc__
+    is_numpys = function is vars(np).get(name)
+    method.__doc__ = f"Returns `numpy.{name}` of the tensor." if is_numpys else function.__doc__
     return method
 
 
@@ -95,9 +96,11 @@ def _refusal(use: str, instead: str) -> Callable[..., NoReturn]:
 
 
 class Tensor(Recordable, metaclass=abc.ABCMeta):
-    """A value in a WorkloadSketch. It has a shape, a type and a layout, but no elements yet.
+    """Stands for an array in a sketch. It has a shape, a type and a layout, but no elements.
 
-    The tensors of `jit` are registered as instances too.
+    Get one from `WorkloadSketch.input`. Operators, indexing, these methods and NumPy's functions
+    record ops on it. The arrays inside a `jit` function count as instances too, and only those can
+    be changed in place or be given as `out=`.
     """
 
     __slots__ = ("__weakref__", "_index", "_sketch", "_value")
@@ -110,10 +113,12 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
 
     @property
     def info(self) -> TensorInfo:
+        """The shape, type and layout together, as a `TensorInfo`."""
         return self._value.info
 
     @property
     def shape(self) -> Shape:
+        """The lengths of the axes."""
         return self._value.shape
 
     @shape.setter
@@ -122,44 +127,54 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
 
     @property
     def dtype(self) -> DType:
+        """The NumPy type of the elements."""
         return self._value.dtype
 
     @property
     def layout(self) -> str | None:
+        """The names of the axes, such as "NHWC", or None."""
         return self._value.layout
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._value.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._value.node.size
 
     @property
     def itemsize(self) -> int:
+        """The size of one element, in bytes."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The size of all the elements, in bytes."""
         return self._value.node.nbytes
 
     @property
     def T(self) -> Tensor:
+        """The tensor with its axes reversed."""
         return ops.transpose(self)
 
     @property
     def real(self) -> Tensor:
+        """The tensor itself, since there are no complex types."""
         return self
 
     @property
     def imag(self) -> Tensor:
+        """Zeros of the same shape and type, since there are no complex types."""
         return self._like(
             ops.broadcast_to(self._sketch.constant(self.dtype.type(0)), self.shape), "A"
         )
 
     @property
     def mT(self) -> Tensor:
+        """The tensor with its last two axes swapped."""
         return self.swapaxes(-1, -2)
 
     @_method
@@ -171,7 +186,7 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
         subok: bool = True,
         copy: bool = True,
     ) -> Tensor:
-        """`numpy.astype`. A float that an integer type cannot hold wraps, as on x86-64."""
+        """Returns the tensor cast to `dtype`. A float outside an integer type's range wraps."""
         if casting == "same_value":
             raise UnsupportedCall("astype: casting='same_value' is not supported; leave it out")
         if casting != "unsafe" and not np.can_cast(self.dtype, parse_dtype(dtype), casting):
@@ -185,48 +200,56 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
 
     @_method
     def with_layout(self, name: str | None) -> Tensor:
-        """Names the axes, and moves nothing."""
+        """Returns the tensor with its axes named by the layout `name`. No element moves."""
         return ops.with_layout(self, name)
 
     @_method
     def to_layout(self, name: str) -> Tensor:
-        """Reorders the axes."""
+        """Returns the tensor with its axes reordered from its own layout into `name`."""
         return ops.to_layout(self, name)
 
     @_method
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
+        """Returns the same elements in a new shape, with no layout. One length may be -1."""
         lengths = shape[0] if len(shape) == 1 else shape
         reshaped: Tensor = protocols.TRANSLATIONS[np.reshape](self, lengths, order, copy=copy)
         return reshaped
 
     @_method
     def transpose(self, *axes: Any) -> Tensor:
+        """Returns the tensor with its axes permuted, or reversed if none are given."""
         return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     @_method
     def copy(self, order: str = "C") -> Tensor:
+        """Returns a copy, which later changes to this tensor do not reach."""
         return self._like(self, order)
 
     @_method
     def flatten(self, order: str = "C") -> Tensor:
+        """Returns a copy with one axis."""
         return ops.reshape(self._like(self, order), self.size, order)
 
     @_method
     def fill(self, value: Any) -> None:
+        """Sets every element to `value`, in place. It works only under `jit`."""
         if np.ndim(value):
             raise ValidationError("fill: the value must be one number; write x[...] = values")
         self[...] = value
 
     @_method
     def view(self, dtype: DTypeLike | None = None) -> Tensor:
+        """Returns the same bytes as `dtype`. Another width changes the last axis's length."""
         return self[...] if dtype is None else ops.view(self, dtype)
 
     @_method
     def sort(self, axis: int = -1, kind: Any = None, order: None = None, **options: Any) -> None:
+        """Sorts along `axis`, in place. It works only under `jit`; in a sketch, use `np.sort`."""
         self[...] = np.sort(self, operator.index(axis), kind, order, **options)
 
     @_method
     def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Tensor:
+        """Returns the elements limited to the range from `min` to `max`. Either may be None."""
         return cast(Tensor, np.clip(self, min, max, out))
 
     sum = _method(np.sum)
@@ -246,6 +269,7 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
     diagonal = _method(ops.diagonal)
     trace = _method(np.trace)
     conj = conjugate = _method(np.real)
+    conj.__doc__ = "Returns the same values, since there are no complex types."
     squeeze = _method(ops.squeeze)
     all = _method(np.all)
     any = _method(np.any)

@@ -35,9 +35,16 @@ LAYOUTS = {name: tuple(name) for name in _NAMES} | {"NC1HWC0": ("N", "C1", "H", 
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorInfo:
-    """An immutable description of a tensor. `shape` is in NumPy order.
+    """Describes a tensor by its shape, type and layout, without any elements.
 
-    >>> TensorInfo((1, 8, 8, 3), "uint8", "NHWC").nbytes
+    It is immutable, and stands for an array in `validate_op`, `workload` and `explain`.
+
+    shape: the lengths of the axes, outermost first as in NumPy.
+    dtype: anything that `numpy.dtype` accepts.
+    layout: the names of the axes, such as "NHWC" or "HW", or None.
+
+    >>> import sketch as sk
+    >>> sk.TensorInfo((1, 8, 8, 3), "uint8", "NHWC").nbytes
     192
     """
 
@@ -54,14 +61,17 @@ class TensorInfo:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size of all the elements, in bytes."""
         return self.size * self.dtype.itemsize
 
     def __repr__(self) -> str:

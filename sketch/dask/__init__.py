@@ -1,4 +1,4 @@
-"""Runs a jit function over chunked Dask arrays, with the result of the whole array."""
+"""Runs a function over chunked Dask arrays, with the result that the whole arrays would give."""
 
 from sketch.dask.tasks import apply
 

@@ -60,12 +60,14 @@ _wholes: WeakKeyDictionary[_Job, dict[str | int, Whole]] = WeakKeyDictionary()
 
 
 def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-    """`function(*arguments, **keywords)` on Dask arrays, lazily, as Dask arrays.
+    """Returns `function(*arguments, **keywords)` as lazy Dask arrays.
+
+    function: a jit function, a plain one or a filter of `sketch.ndimage`. It must have no break.
 
     The function is traced once, at the shapes of the whole arrays, and each chunk of the result
     reads just the part of them that its windows reach. Chunks may be uneven, or smaller than a
-    window, though the result's are joined until a window spans at most 16. An op that needs the
-    whole of a chunked axis is refused with a ValidationError.
+    window. Where a window would span more than 16 chunks, the result's chunks are joined. An op
+    that needs the whole of a chunked axis raises a ValidationError.
     Each task uses one thread, unless the function was given `threads`.
     """
     if isinstance(function, Filter):

@@ -70,10 +70,12 @@ class Callee(Generic[Info]):
 
     @property
     def inputs(self) -> Mapping[str, Info]:
+        """The shape and type of each input, by name, in the order of the arguments."""
         return MappingProxyType(self._inputs)
 
     @property
     def outputs(self) -> Mapping[str, Info]:
+        """The shape and type of each output, by name, in the order of the results."""
         return MappingProxyType(self._outputs)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:

@@ -1,6 +1,21 @@
 """SciPy's filters, with its names, arguments and results: `from sketch import ndimage`.
 
 Given arrays, a function runs at once. Given tensors it records, and fuses with what is around it.
+The parameters that the functions share mean what they do in `scipy.ndimage`:
+
+size: the lengths of a box-shaped window, as one int or one for each axis.
+footprint: a bool array that marks the elements of the window, in place of `size`.
+structure: in grey morphology, an offset for each element of the window. In binary morphology, the
+    window itself, by default the centre and its nearest neighbours.
+output: the type of the result, or an array to fill. The default type is the input's, or bool in
+    binary morphology.
+mode: how the input continues past its edges: "reflect", "constant", "nearest", "mirror" or "wrap".
+cval: the value past the edges in mode "constant". Binary morphology has `border_value` instead.
+origin: shifts the window from the centre, towards lower indices if it is positive.
+axes: the axes to filter. The default is all.
+iterations: how often each binary step repeats. On arrays, less than 1 means until nothing changes.
+mask: a bool array. Only the elements where it is true may change.
+brute_force: has no effect.
 
 >>> import numpy as np
 >>> from sketch import ndimage

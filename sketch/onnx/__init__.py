@@ -1,4 +1,4 @@
-"""Reads ONNX models into sketches. The onnx package is not needed until one is read."""
+"""Reads ONNX models. That needs the `onnx` package, which is imported only when one is read."""
 
 from __future__ import annotations
 
@@ -30,12 +30,15 @@ def load(
     target: str | None = None,
     device: Any = None,
 ) -> LoadedModel:
-    """A callable that takes arrays as a Workload does, at any shape that the model allows.
+    """Returns an ONNX model as a `LoadedModel`, to call at any shape that the model allows.
 
-    shapes: to check the model at, as `from_onnx` would. Calls may still have others.
-    dynamic: whether kernels take their lengths at run time; by default, from the second shape.
+    model_or_path: a path, an `onnx.ModelProto`, a file's bytes or an open binary file.
+    shapes: input shapes by name, at which to check the model now. Calls may still have others.
+    dynamic: whether kernels take their lengths at run time, so that new shapes reuse them.
+        With None they do so from the second shape on.
     cache_size: how many shapes stay ready to run.
-    The other options are those of `WorkloadSketch.compile`.
+
+    The other options are those of `WorkloadSketch.compile`. The first call compiles the model.
     """
     require_onnx()
     with no_fork:
@@ -52,11 +55,14 @@ def load(
 
 
 def from_onnx(model_or_path: Source, shapes: Shapes | None = None) -> WorkloadSketch:
-    """A sketch of an ONNX model, whose inputs and outputs keep the model's names and order.
+    """Returns an ONNX model as a `WorkloadSketch`, at one shape for each input.
 
-    `shapes` maps input names to shapes, and fixes the lengths that the model leaves open.
-    It may change a batch length that the model fixes, if the graph keeps the samples apart.
-    A model with unsupported parts raises one ValidationError that lists them all.
+    model_or_path: a path, an `onnx.ModelProto`, a file's bytes or an open binary file.
+    shapes: input shapes by name, which fix the lengths that the model leaves open. They may also
+        change a fixed batch length, if the graph keeps the samples apart.
+
+    It is also `sketch.from_onnx`. Inputs and outputs keep the model's names and order. A model with
+    unsupported parts raises one ValidationError that lists them all.
     """
     require_onnx()
     from sketch.onnx.examples import with_example

@@ -1,6 +1,6 @@
-"""ONNX's Backend interface: `prepare(model).run([x])`.
+"""Implements ONNX's Backend interface: `prepare(model).run([x])`, or `run_model(model, [x])`.
 
-A model is compiled when it is run, for the shapes and the shape-like operands that it is given.
+A model is compiled when it is run, for its inputs' shapes and for any values that decide a shape.
 """
 
 from collections.abc import Sequence
@@ -26,13 +26,15 @@ _OPTIONS = ("dynamic", "threads", "fuse", "tune", "target")
 
 
 class PreparedModel(base.BackendRep):
+    """Holds a model that has been checked and is ready to run. `prepare` returns one."""
+
     def __init__(self, model: LoadedModel) -> None:
         model.check()
         self._model = model
         self._results = base.namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Takes a list, a dict by name or one array. The results index by position or name."""
+        """Returns the outputs, by position or name, for a list, a dict or one array of inputs."""
         if kwargs:
             raise ValidationError(f"run takes no options, but got {sorted(kwargs)}")
         listed = inputs if isinstance(inputs, list | tuple) else [inputs]
@@ -53,10 +55,12 @@ def _as_array(name: str, value: Any) -> Array:
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Returns whether `device` names the CPU, which is the backend's only device."""
         return isinstance(device, str) and device.upper() in ("CPU", "CPU:0")
 
     @classmethod
     def is_compatible(cls, model: Source, device: str = "CPU", **kwargs: Any) -> bool:
+        """Returns whether `prepare` accepts the model with these options."""
         try:
             cls.prepare(model, device, **kwargs)
         except ValidationError:
@@ -65,7 +69,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Source, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """`dynamic`, `threads`, `fuse`, `tune` and `target` are those of `sketch.onnx.load`."""
+        """Returns a `PreparedModel`, or raises a ValidationError if the model cannot run.
+
+        The options are `dynamic`, `threads`, `fuse`, `tune` and `target`, as in `sketch.onnx.load`.
+        """
         if not cls.supports_device(device):
             raise ValidationError(f"device {device!r} is not supported, only 'CPU'")
         # ONNX's test runner passes its tolerances to every backend.
@@ -83,7 +90,10 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """`inputs` has an array for each input that the node names."""
+        """Returns the outputs of one node, given an array for each input that it names.
+
+        The options are `opset_version` and those of `prepare`. `outputs_info` is ignored.
+        """
         names = list(filter(None, node.input))
         if len(inputs) != len(names):
             raise ValidationError(f"the node's inputs are {names}, but got {len(inputs)}")

@@ -58,7 +58,10 @@ class _Entry:
 
 
 class LoadedModel:
-    """What `sketch.onnx.load` returns. Call it like a Workload, at any shape that it allows."""
+    """Runs an ONNX model at any shape that it allows. `sketch.onnx.load` returns one.
+
+    input_types: the NumPy type of each input, by name.
+    """
 
     def __init__(
         self,
@@ -94,15 +97,17 @@ class LoadedModel:
 
     @property
     def input_names(self) -> list[str]:
+        """The names of the inputs, in the order of a call's arguments."""
         return list(self.input_types)
 
     @property
     def needed_names(self) -> list[str]:
-        """Those of the inputs that some output depends on."""
+        """The names of the inputs that some output depends on. A dict may leave out the rest."""
         return list(self._interface.needed)
 
     @property
     def output_names(self) -> list[str]:
+        """The names of the outputs, in the order of a call's results."""
         return list(self._interface.outputs)
 
     def __call__(self, /, *arrays: Any, out: Any = None, **unknown: Any) -> Any:
@@ -142,7 +147,7 @@ class LoadedModel:
         return entry.run(*feeds.values(), out=out, **unknown)
 
     def workload(self, /, *arrays: Any) -> Workload:
-        """The workload that a call with these runs, to inspect or export.
+        """Returns the `Workload` that a call with these arrays runs, to inspect or export.
 
         A TensorInfo can stand for an array whose values decide no shape.
         """
@@ -152,6 +157,7 @@ class LoadedModel:
         return self.workload_at(shapes, feeds)
 
     def explain(self, /, *arrays: Any) -> str:
+        """Returns, as text, the kernels that a call with these arrays runs."""
         return self.workload(*arrays).explain()
 
     def workload_at(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Workload:

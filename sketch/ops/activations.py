@@ -30,26 +30,26 @@ def activation(rule: Callable[..., Node]) -> Function:
 
 @function()
 def relu(b: Builder, x: Value) -> Value:
-    """`maximum(x, 0)`, in the type of `x`."""
+    """Returns `maximum(x, 0)`, in the type of `x`."""
     return Value(b.map("maximum", x.node, scalar(0, x.dtype)), x.layout)
 
 
 @activation
 def silu(b: Builder, x: Node) -> Node:
-    """`x * sigmoid(x)`."""
+    """Returns `x * sigmoid(x)`."""
     return b.map("multiply", b.map("maximum", x, _GATE_CLOSED), b.map("sigmoid", x))
 
 
 @activation
 def softplus(b: Builder, x: Node) -> Node:
-    """`log(1 + exp(x))`, without overflow."""
+    """Returns `log(1 + exp(x))`, without overflow."""
     small_part = b.map("log1p", b.map("exp", b.map("negative", b.map("abs", x))))
     return b.map("add", b.map("maximum", x, 0), small_part)
 
 
 @activation
 def hardswish(b: Builder, x: Node) -> Node:
-    """`x * clip(x + 3, 0, 6) / 6`."""
+    """Returns `x * clip(x + 3, 0, 6) / 6`."""
     x = b.map("maximum", x, -3)
     gate = b.map("multiply", b.map("minimum", b.map("add", x, 3), 6), 1 / 6)
     return b.map("multiply", x, gate)
@@ -57,7 +57,7 @@ def hardswish(b: Builder, x: Node) -> Node:
 
 @activation
 def hardsigmoid(b: Builder, x: Node, alpha: float = 1 / 6, beta: float = 0.5) -> Node:
-    """`clip(alpha * x + beta, 0, 1)`."""
+    """Returns `clip(alpha * x + beta, 0, 1)`."""
     alpha, beta = real("alpha", alpha), real("beta", beta)
     b.describe(f"alpha {alpha:g}, beta {beta:g}")
     line = b.map("add", b.map("multiply", x, alpha), beta)
@@ -66,7 +66,7 @@ def hardsigmoid(b: Builder, x: Node, alpha: float = 1 / 6, beta: float = 0.5) ->
 
 @activation
 def leaky_relu(b: Builder, x: Node, alpha: float = 0.01) -> Node:
-    """`alpha * x` below zero, and `x` elsewhere."""
+    """Returns `alpha * x` below zero, and `x` elsewhere."""
     alpha = real("alpha", alpha)
     b.describe(f"alpha {alpha:g}")
     if alpha == 0:
@@ -76,7 +76,7 @@ def leaky_relu(b: Builder, x: Node, alpha: float = 0.01) -> Node:
 
 @activation
 def elu(b: Builder, x: Node, alpha: float = 1) -> Node:
-    """`alpha * (exp(x) - 1)` below zero, and `x` elsewhere."""
+    """Returns `alpha * (exp(x) - 1)` below zero, and `x` elsewhere."""
     alpha = real("alpha", alpha)
     b.describe(f"alpha {alpha:g}")
     below = b.map("expm1", x)
@@ -87,7 +87,7 @@ def elu(b: Builder, x: Node, alpha: float = 1) -> Node:
 
 @activation
 def gelu(b: Builder, x: Node, approximate: str = "none") -> Node:
-    """`x` times the normal distribution function, or its approximation by "tanh"."""
+    """Returns `x * (1 + erf(x / sqrt(2))) / 2`, or with `approximate="tanh"` its tanh form."""
     form = choice("approximate", approximate, ("none", "tanh"))
     b.describe("tanh" if form == "tanh" else "")
     x = b.map("maximum", x, _GATE_CLOSED)

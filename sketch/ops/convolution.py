@@ -20,9 +20,15 @@ _MOST_PHASES = 2**16
 
 @dataclass(frozen=True, kw_only=True)
 class _Convolution(Op):
-    """Called as `op(x, weights, bias=None)`, with weights (Cout, Cin/groups, *taps).
+    """Convolves as neural networks do, without mirroring the weights.
 
-    Per-axis values and `pad` are as for pooling, with floor rounding.
+    It is called as `op(x, weights, bias=None)`, on one float type. `x` needs a layout. In every
+    layout, the weights are `(Cout, Cin/groups, *window)` and the bias is `(Cout,)`.
+
+    stride: the step between windows, as one int or one for each axis.
+    pad: an int; an int or a (begin, end) pair for each axis; "valid", "same" or "same_lower".
+    dilation: the step between the elements of a window.
+    groups: into how many groups the channels are split. An output reads only its own group.
     """
 
     rank: ClassVar[int]
@@ -111,11 +117,14 @@ class _Convolution(Op):
 
 @dataclass(frozen=True, kw_only=True)
 class _TransposedConvolution(_Convolution):
-    """Called as `op(x, weights, bias=None)`: the gradient of a convolution's data.
+    """Applies the transpose of a convolution, which upsamples by `stride`.
 
-    Weights are (Cin, Cout/groups, *taps) or (groups, Cin/groups, Cout/groups, *taps). Input i and
-    tap j add to output i*stride + j*dilation - pad. `output_padding` keeps more of the far end, and
-    `output_shape` sets the spatial lengths in place of numeric pads.
+    It is called as `op(x, weights, bias=None)`. The weights are `(Cin, Cout/groups, *window)` or
+    `(groups, Cin/groups, Cout/groups, *window)`. On each axis, input i times weight j adds to
+    output `i*stride + j*dilation - pad`.
+
+    output_padding: how many more outputs to keep at the far end of each axis.
+    output_shape: the spatial lengths of the result, in place of numeric pads.
     """
 
     transposed = True

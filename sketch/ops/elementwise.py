@@ -71,7 +71,7 @@ def like_numpy(name: str, rule: Rule, ufunc: np.ufunc | None = None) -> Function
         return apply(b, x1, x2)
 
     op = function(ufunc.nin, name=name)(unary if ufunc.nin == 1 else binary)
-    op.__doc__ = f"`numpy.{name}`, with its types and broadcasting."
+    op.__doc__ = f"Returns `numpy.{name}`, element by element, with NumPy's types."
     return op
 
 
@@ -113,7 +113,7 @@ isnan = like_numpy("isnan", _isnan)
 
 @function(2)
 def truncate_divide(b: Builder, x1: Value, x2: Value) -> Value:
-    """Division that rounds towards zero, as in C. Its types are those of `floor_divide`."""
+    """Returns `x1 / x2` rounded towards zero, as in C, in the type that `floor_divide` gives."""
     x, y = promoted(b, np.floor_divide, x1, x2)
     if x.dtype.kind == "f":
         return result_of(b.map("trunc", b.map("divide", x, y)), x1, x2)
@@ -131,7 +131,7 @@ _SIMPLE_POWERS: dict[float, Rule] = {
 
 @function(2)
 def power(b: Builder, x1: Value, x2: Value) -> Value:
-    """`numpy.power`. A constant multiple of a half, from -16 to 16, takes no logarithm."""
+    """Returns `x1 ** x2`, element by element, with NumPy's types."""
     x, y = promoted(b, np.power, x1, x2)
     if x.dtype.kind == x2.dtype.kind == "i" and x.size and y.size:
         message = (
@@ -186,7 +186,7 @@ def _comparison(name: str, holds: Callable[[float, float], bool]) -> Function:
     def lower(b: Builder, x1: Value, x2: Value) -> Value:
         return result_of(compare(b, x1, x2), x1, x2)
 
-    lower.__doc__ = f"`numpy.{name}`. Integers of any two types compare exactly."
+    lower.__doc__ = f"Returns `numpy.{name}`, element by element. Any two integers compare exactly."
     return function(2, name=name)(lower)
 
 
@@ -208,7 +208,7 @@ def _logical(name: str, on_masks: str) -> Function:
     def lower(b: Builder, x1: Value, x2: Value) -> Value:
         return result_of(b.map(on_masks, truth(b, x1), truth(b, x2)), x1, x2)
 
-    lower.__doc__ = f"`numpy.{name}`: whatever is not zero is true."
+    lower.__doc__ = f"Returns `numpy.{name}`, element by element. Whatever is not zero is true."
     return function(2, name=name)(lower)
 
 
@@ -219,13 +219,13 @@ logical_xor = _logical("logical_xor", "bitwise_xor")
 
 @function()
 def logical_not(b: Builder, x: Value) -> Value:
-    """True where `x` is zero."""
+    """Returns True where `x` is zero."""
     return result_of(b.map("invert", truth(b, x)), x)
 
 
 @function(3)
 def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
-    """`x` where `condition` is not zero, and `y` elsewhere."""
+    """Returns `x` where `condition` is not zero, and `y` elsewhere."""
     dtype = common_type([x, y])
     chosen = b.map("where", truth(b, condition), b.convert(x, dtype), b.convert(y, dtype))
     return result_of(chosen, condition, x, y)
@@ -233,7 +233,7 @@ def where(b: Builder, condition: Value, x: Value, y: Value) -> Value:
 
 @function(3)
 def clip(b: Builder, x: Value, min: Value | None = None, max: Value | None = None) -> Value:
-    """`minimum(maximum(x, min), max)`. Either bound may be None."""
+    """Returns `minimum(maximum(x, min), max)`. Either bound may be None."""
     bounds = {}
     for name, bound, side in (("maximum", min, -1), ("minimum", max, 1)):
         if bound is None:
@@ -250,9 +250,10 @@ def clip(b: Builder, x: Value, min: Value | None = None, max: Value | None = Non
 
 @dataclass(frozen=True)
 class Cast(Op, public=True):
-    """Converts to another type. A float outside an integer's range saturates, and NaN gives 0.
+    """Converts a tensor to `dtype`. It is called as `op(x)`.
 
-    With `saturate=False` such a float wraps, as it does in `x.astype(dtype)`.
+    saturate: whether a float outside an integer type's range gives the nearest limit, and NaN 0.
+        With False it wraps, as it does in `x.astype(dtype)`.
     """
 
     dtype: DTypeLike

@@ -45,7 +45,7 @@ take.with_tensor_attribute = _take
 
 @function(2)
 def take_along_axis(b: Builder, arr: Value, indices: Value, axis: int | None = -1) -> Value:
-    """`numpy.take_along_axis`. An index out of range fails the call."""
+    """Returns the elements at `indices`, which has its own for each line along `axis`."""
     source = b.reshape(arr.node, [arr.node.size]) if axis is None else arr.node
     position = 0 if axis is None else one_axis(axis, arr.ndim)
     if indices.ndim != len(source.shape) or indices.dtype.kind == "b":
@@ -114,7 +114,7 @@ def checked(b: Builder, indices: Value, length: int) -> Value:
 
 @function(2)
 def searchsorted(b: Builder, a: Value, v: Value, side: str = "left") -> Value:
-    """`numpy.searchsorted`. `a` must be in ascending order."""
+    """Returns the indices at which to insert `v` into `a`, which must be in ascending order."""
     if a.ndim != 1:
         raise ValidationError(f"a has shape {a.shape}, but must have one axis; use a.ravel()")
     is_left = choice("side", side, ("left", "right")) == "left"

@@ -26,7 +26,7 @@ def take(
     out: None = None,
     mode: str = "raise",
 ) -> Value:
-    """`numpy.take`. `a` may be an array and `indices` a tensor, which NumPy's cannot do."""
+    """Returns the elements at `indices` along `axis`. Either operand may be a plain array."""
     no_out(out)
     source = b.reshape(a.node, [a.node.size]) if axis is None else a.node
     position = 0 if axis is None else one_axis(axis, a.ndim)

@@ -28,7 +28,7 @@ _PIECE, _FEWEST_PIECES, _NARROW = 1024, 4, 32
 
 @function(2)
 def matmul(b: Builder, x1: Value, x2: Value) -> Value:
-    """`numpy.matmul`: leading axes are a batch and broadcast, and a vector loses its axis."""
+    """Returns the matrix product. Leading axes broadcast as a batch, as in `numpy.matmul`."""
     shapes = f"shapes {x1.shape} and {x2.shape}"
     if not x1.ndim or not x2.ndim:
         raise ValidationError(f"{shapes} must each have an axis; use * to scale by a number")

@@ -20,7 +20,7 @@ _LONGEST_TABLE = 2**16
 def pad(
     b: Builder, array: Value, pad_width: Any, mode: str = "constant", *, constant_values: Any = None
 ) -> Value:
-    """`numpy.pad` in the modes "constant", "edge", "reflect", "symmetric" and "wrap"."""
+    """Returns `array` padded in mode "constant", "edge", "reflect", "symmetric" or "wrap"."""
     mode = choice("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     if mode != "constant" and constant_values is not None:
         raise refusal("constant_values", constant_values, f'left out with mode "{mode}"')
@@ -107,7 +107,7 @@ def without_border(node: Node) -> Node:
 
 @function()
 def roll(b: Builder, a: Value, shift: Any, axis: Any = None) -> Value:
-    """`numpy.roll`."""
+    """Returns the elements shifted along `axis`. Those that leave one end enter at the other."""
     x = a.node if axis is not None else b.reshape(a.node, [a.node.size])
     shifts, axes = integers("shift", shift), integers("axis", 0 if axis is None else axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):

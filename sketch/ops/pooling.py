@@ -18,15 +18,20 @@ from sketch.tensor_info import MAX_ELEMENTS, brief
 
 @dataclass(frozen=True)
 class _Pool(Op):
-    """Combines each window of the spatial axes by "max", "min", "avg", "sum" or "l2".
+    """Reduces each window of the spatial axes to one value. It is called as `op(x)`.
 
-    size: the window, or "global". Per-axis values are one int, or a tuple, outermost first.
-    stride: defaults to `size`, but must be given along with padding.
-    pad: an int, an int or a (begin, end) pair per axis, "valid", "same" or "same_lower".
-    rounding: "floor", "ceil" (PyTorch, ONNX) or "ceil_keep" (OpenVINO).
-    exclude_padding: whether averages divide by the real elements only.
+    `x` needs a layout. A value for each axis is one int, or a tuple with the outermost axis first.
+
+    kind: "max" or "min"; for floats also "avg", "sum" or "l2", the root of the average square.
+    size: the window's length on each axis, or "global" for the whole axes.
+    stride: the step between windows. It defaults to `size`, but must be given along with padding.
+    pad: an int; an int or a (begin, end) pair for each axis; "valid", "same" or "same_lower".
+    dilation: the step between the elements of a window.
+    rounding: how to round the number of windows: "floor", "ceil" as in PyTorch and ONNX, or
+        "ceil_keep" as in OpenVINO, which also keeps a last window that starts past the input.
+    exclude_padding: whether an average divides by the number of real elements only.
     mixed_precision: whether float16 is added up in float32.
-    use_inf_as_limit: whether max and min start from infinity, or from the finite limit.
+    use_inf_as_limit: whether max and min start from infinity, or from the type's finite limit.
     """
 
     rank: ClassVar[int]
@@ -106,7 +111,12 @@ class _Pool(Op):
 
 @dataclass(frozen=True)
 class _AdaptivePool(Op):
-    """Pools to `output_size`: output i of m covers inputs floor(i*n/m) up to ceil((i+1)*n/m)."""
+    """Pools the spatial axes to given lengths. It is called as `op(x)`, and `x` needs a layout.
+
+    kind: "max" or "min"; for floats also "avg", "sum" or "l2", the root of the average square.
+    output_size: one int, or one for each axis. Of m outputs from n inputs, output i covers the
+        inputs from `floor(i*n/m)` up to `ceil((i+1)*n/m)`.
+    """
 
     rank: ClassVar[int]
 

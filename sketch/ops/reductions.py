@@ -23,7 +23,7 @@ def sum(
     out: None = None,
     keepdims: bool = False,
 ) -> Value:
-    """`numpy.sum`. Integers are added in 64 bits unless `dtype` says otherwise."""
+    """Returns the sum along `axis`. Integers are added in 64 bits unless `dtype` is given."""
     axes = _read_axes(b, a.node, axis, out)
     result_type = total_type(a, dtype)
     total = b.cast(_total(b, a, axes, result_type), result_type)
@@ -39,7 +39,7 @@ def prod(
     out: None = None,
     keepdims: bool = False,
 ) -> Value:
-    """`numpy.prod`. Floats are multiplied one after another, so it overflows where NumPy's does."""
+    """Returns the product along `axis`. It multiplies in order, so it overflows as NumPy's does."""
     axes, result_type = _read_axes(b, a.node, axis, out), total_type(a, dtype)
     factors = b.widen(b.astype(a.node, result_type))
     product = b.reduce("min" if result_type == BOOL else "product", factors, axes)
@@ -55,7 +55,7 @@ def mean(
     out: None = None,
     keepdims: bool = False,
 ) -> Value:
-    """`numpy.mean`. Integers give float64 unless `dtype` names another float type."""
+    """Returns the mean along `axis`. Integers give float64 unless `dtype` is another float type."""
     axes = _read_axes(b, a.node, axis, out)
     default = a.dtype if a.dtype.kind == "f" else FLOAT64
     result_type = default if dtype is None else data_type(dtype)
@@ -68,13 +68,13 @@ def mean(
 
 @function()
 def max(b: Builder, a: Value, axis: Axes = None, out: None = None, keepdims: bool = False) -> Value:
-    """`numpy.max`. A NaN wins."""
+    """Returns the maximum along `axis`, or NaN if there is one."""
     return _extreme(b, "max", a, _read_axes(b, a.node, axis, out), keepdims)
 
 
 @function()
 def min(b: Builder, a: Value, axis: Axes = None, out: None = None, keepdims: bool = False) -> Value:
-    """`numpy.min`. A NaN wins."""
+    """Returns the minimum along `axis`, or NaN if there is one."""
     return _extreme(b, "min", a, _read_axes(b, a.node, axis, out), keepdims)
 
 
@@ -82,7 +82,7 @@ def min(b: Builder, a: Value, axis: Axes = None, out: None = None, keepdims: boo
 def argmax(
     b: Builder, a: Value, axis: int | None = None, out: None = None, *, keepdims: bool = False
 ) -> Value:
-    """`numpy.argmax`: the place of the first NaN, or else of the first maximum."""
+    """Returns the index of the first maximum along `axis`, or of the first NaN if there is one."""
     return _place_of_extreme(b, "max", a, axis, out, keepdims)
 
 
@@ -90,13 +90,13 @@ def argmax(
 def argmin(
     b: Builder, a: Value, axis: int | None = None, out: None = None, *, keepdims: bool = False
 ) -> Value:
-    """`numpy.argmin`: the place of the first NaN, or else of the first minimum."""
+    """Returns the index of the first minimum along `axis`, or of the first NaN if there is one."""
     return _place_of_extreme(b, "min", a, axis, out, keepdims)
 
 
 @activation
 def softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
-    """`exp(x)` divided by its sum along `axis`, without overflow."""
+    """Returns `exp(x)` divided by its sum along `axis`, without overflow."""
     axes = _read_axes(b, x, axis)
     powers = b.map("exp", b.map("subtract", x, b.reduce("max", x, axes)))
     return b.map("divide", powers, b.reduce("sum", powers, axes))
@@ -104,7 +104,7 @@ def softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
 
 @activation
 def log_softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
-    """The logarithm of `softmax`, accurate even where a probability is nearly 1."""
+    """Returns the logarithm of `softmax`, accurately even where a probability is nearly 1."""
     axes = _read_axes(b, x, axis)
     shifted = b.map("subtract", x, b.reduce("max", x, axes))
     # The largest term is exactly 1 and would swallow the small ones, so log1p adds it instead.

@@ -80,16 +80,17 @@ def resize(
     coefficient: float | None = None,
     exclude_outside: bool | None = None,
 ) -> Value:
-    """Resizes the spatial axes to `size`. `mode` is "linear", "nearest", "cubic" or "area".
+    """Returns `x` with its spatial axes resampled to the lengths `size`.
 
-    coordinates: one of ONNX's coordinate transformation modes.
+    mode: "linear", "nearest", "cubic" or "area".
+    coordinates: where outputs lie among the inputs, by ONNX's names, such as "align_corners".
     rounding: how "nearest" picks: "round_prefer_floor", "round_prefer_ceil", "floor" or "ceil".
-    scales: outputs per input on each axis. `size` then defaults to floor(length * scale).
+    scales: outputs per input on each axis. `size` then defaults to `floor(length * scale)`.
     axes: the axes to resize in place of the spatial ones. No layout is needed then.
     roi: for "tf_crop_and_resize", a (start, end) pair per axis, in fractions of the input.
     extrapolation: what "tf_crop_and_resize" gives outside the input.
     antialias: widens "linear" and "cubic" where an axis shrinks, as Pillow and PyTorch do.
-    coefficient: the a of "cubic". It defaults to -0.75, or to -0.5 with `antialias`.
+    coefficient: the `a` of the cubic kernel. It defaults to -0.75, or to -0.5 with `antialias`.
     exclude_outside: whether taps outside the input are left out, or else repeat its edge.
         It defaults to `antialias`.
 

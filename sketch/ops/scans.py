@@ -12,7 +12,7 @@ from sketch.ops.reductions import total_type
 def cumsum(
     b: Builder, a: Value, axis: int | None = None, dtype: object = None, out: None = None
 ) -> Value:
-    """`numpy.cumsum`. A long float32 sum runs in float64, so that it does not drift."""
+    """Returns the running sum along `axis`. A long float32 one runs in float64, to avoid drift."""
     no_out(out)
     return _scanned(b, "sum", a, axis, total_type(a, dtype))
 
@@ -21,7 +21,7 @@ def cumsum(
 def cumprod(
     b: Builder, a: Value, axis: int | None = None, dtype: object = None, out: None = None
 ) -> Value:
-    """`numpy.cumprod`."""
+    """Returns the running product along `axis`."""
     no_out(out)
     return _scanned(b, "product", a, axis, total_type(a, dtype))
 

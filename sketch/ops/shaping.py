@@ -16,7 +16,7 @@ Integers = int | Sequence[int]
 
 @function()
 def reshape(b: Builder, a: Value, shape: Integers, order: str = "C") -> Value:
-    """`numpy.reshape`. One length may be -1, and the layout is dropped."""
+    """Returns the same elements in a new shape, with no layout. One length may be -1."""
     lengths = integers("shape", shape)
     check_rank(len(lengths))
     if lengths.count(-1) > 1 or any(length < -1 for length in lengths):
@@ -37,7 +37,7 @@ def reshape(b: Builder, a: Value, shape: Integers, order: str = "C") -> Value:
 
 @function()
 def transpose(b: Builder, a: Value, axes: Sequence[int] | None = None) -> Value:
-    """`numpy.transpose`. The layout is permuted too, or dropped if that makes no layout."""
+    """Returns `a` with its axes permuted. So is its layout, or dropped if that gives no layout."""
     order = range(a.ndim)[::-1] if axes is None else several_axes(axes, a.ndim, "axes")
     if len(order) != a.ndim:
         raise refusal("axes", axes, f"a permutation of all {a.ndim} axes of shape {a.shape}")
@@ -48,7 +48,7 @@ def transpose(b: Builder, a: Value, axes: Sequence[int] | None = None) -> Value:
 
 @function()
 def squeeze(b: Builder, a: Value, axis: Integers | None = None) -> Value:
-    """`numpy.squeeze`: removes axes of length 1."""
+    """Returns the tensor without its axes of length 1, or without those in `axis`."""
     ones = [index for index, length in enumerate(a.shape) if length == 1]
     axes = ones if axis is None else several_axes(axis, a.ndim)
     if not set(axes) <= set(ones):
@@ -59,7 +59,7 @@ def squeeze(b: Builder, a: Value, axis: Integers | None = None) -> Value:
 
 @function()
 def expand_dims(b: Builder, a: Value, axis: Integers) -> Value:
-    """`numpy.expand_dims`: inserts axes of length 1."""
+    """Returns `a` with axes of length 1 inserted at `axis`."""
     rank = a.ndim + len(integers("axis", axis))
     check_rank(rank)
     axes, lengths = several_axes(axis, rank), iter(a.shape)
@@ -69,7 +69,7 @@ def expand_dims(b: Builder, a: Value, axis: Integers) -> Value:
 
 @function()
 def broadcast_to(b: Builder, array: Value, shape: Integers) -> Value:
-    """`numpy.broadcast_to`."""
+    """Returns `array` broadcast to `shape`."""
     lengths = integers("shape", shape)
     check_rank(len(lengths))
     if any(length < 0 for length in lengths) or broadcast_shapes(array.shape, lengths) != lengths:
@@ -79,7 +79,7 @@ def broadcast_to(b: Builder, array: Value, shape: Integers) -> Value:
 
 @function(takes_list=True)
 def concatenate(b: Builder, arrays: Sequence[Value], axis: int | None = 0) -> Value:
-    """`numpy.concatenate`, in the operands' common type."""
+    """Returns the arrays joined along `axis`, in their common type."""
     if not arrays:
         raise ValidationError("there is nothing to join; pass a list of at least one tensor")
     dtype = common_type(arrays)

@@ -16,7 +16,7 @@ from sketch.tensor_info import TYPES
 
 @function()
 def sort(b: Builder, a: Value, axis: int | None = -1) -> Value:
-    """`numpy.sort`, along an axis of up to 64. NaN comes last."""
+    """Returns the elements sorted along an axis of up to 64 elements. NaN comes last."""
     x, along = _along(b, a, axis)
     keys = _keys(b, x)
     result = b.node(graph.Sort((along,)), [keys], x.shape)
@@ -27,7 +27,7 @@ def sort(b: Builder, a: Value, axis: int | None = -1) -> Value:
 
 @function()
 def argsort(b: Builder, a: Value, axis: int | None = -1) -> Value:
-    """`numpy.argsort`, along an axis of up to 64. Equal elements keep their order."""
+    """Returns the indices that sort an axis of up to 64 elements. Equal ones keep their order."""
     x, along = _along(b, a, axis)
     # Adding 0 makes the two zeros one.
     keys = _keys(b, b.map("add", x, 0) if x.dtype.kind == "f" else x)

@@ -24,7 +24,7 @@ def sliding_window_view(
     subok: bool = False,
     writeable: bool = False,
 ) -> Value:
-    """NumPy's: every window that fits, along new last axes. It copies nothing."""
+    """Returns every window that fits in `x`, along new last axes, without copying."""
     sizes = integers("window_shape", window_shape)
     axes = range(x.ndim) if axis is None else [one_axis(a, x.ndim) for a in integers("axis", axis)]
     if len(sizes) != len(axes):
@@ -45,7 +45,7 @@ def sliding_window_view(
 
 @function()
 def diagonal(b: Builder, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
-    """`numpy.diagonal`."""
+    """Returns the diagonal of two axes as a new last axis, as `numpy.diagonal` does."""
     pair = one_axis(axis1, a.ndim, "axis1"), one_axis(axis2, a.ndim, "axis2")
     if pair[0] == pair[1] or type(offset) is not int:
         raise ValidationError(f"axes {pair} must differ, and the offset must be an integer")

@@ -21,7 +21,7 @@ def grey_erosion(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The least of each window, less `structure`."""
+    """Returns the minimum of each window, after subtracting `structure` from it."""
     return extreme(b, "min", input, size, footprint, structure, output, mode, cval, origin, axes)
 
 
@@ -30,7 +30,7 @@ def grey_dilation(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The greatest of each mirrored window, plus `structure`."""
+    """Returns the maximum of each mirrored window, after adding `structure` to it."""
     window = size, footprint, structure
     return extreme(b, "max", input, *window, output, mode, cval, origin, axes, mirrored=True)
 
@@ -40,7 +40,7 @@ def grey_opening(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The dilation of the erosion."""
+    """Returns the dilation of the erosion, which removes bright details smaller than the window."""
     window, border = (size, footprint, structure), (mode, cval, origin)
     eroded = Value(grey_erosion(b, input, *window, _between(input, structure), *border, axes=axes))
     return grey_dilation(b, eroded, *window, result_type(input, output), *border, axes=axes)
@@ -51,7 +51,7 @@ def grey_closing(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The erosion of the dilation."""
+    """Returns the erosion of the dilation, which removes dark details smaller than the window."""
     window, border = (size, footprint, structure), (mode, cval, origin)
     dilated = Value(
         grey_dilation(b, input, *window, _between(input, structure), *border, axes=axes)
@@ -64,7 +64,7 @@ def white_tophat(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The input less its opening."""
+    """Returns the input minus its `grey_opening`, which leaves the small bright details."""
     opened = grey_opening(
         b, input, size, footprint, structure, output, mode, cval, origin, axes=axes
     )
@@ -77,7 +77,7 @@ def black_tophat(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The closing less the input."""
+    """Returns the `grey_closing` minus the input, which leaves the small dark details."""
     closed = grey_closing(
         b, input, size, footprint, structure, output, mode, cval, origin, axes=axes
     )
@@ -90,7 +90,7 @@ def morphological_gradient(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The dilation less the erosion."""
+    """Returns the grey dilation minus the grey erosion."""
     window, border = (size, footprint, structure), (mode, cval, origin)
     dilated = grey_dilation(b, input, *window, None, *border, axes=axes)
     eroded = grey_erosion(b, input, *window, output, *border, axes=axes)
@@ -103,7 +103,7 @@ def morphological_laplace(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The dilation plus the erosion, less twice the input."""
+    """Returns the grey dilation plus the grey erosion, minus twice the input."""
     window, border = (size, footprint, structure), (mode, cval, origin)
     dilated = grey_dilation(b, input, *window, None, *border, axes=axes)
     result = grey_erosion(b, input, *window, output, *border, axes=axes)
@@ -117,7 +117,7 @@ def binary_erosion(
     mask: Value | None = None, output: Any = None, border_value: Any = 0, origin: Any = 0,
     brute_force: Any = False, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """True where all of `structure` is. Only elements under `mask` change."""
+    """Returns True where every element under `structure` is nonzero."""
     return _binary(
         b, ["min"], input, structure, iterations, mask, output, border_value, origin, axes
     )
@@ -128,7 +128,7 @@ def binary_dilation(
     mask: Value | None = None, output: Any = None, border_value: Any = 0, origin: Any = 0,
     brute_force: Any = False, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """True where any of the mirrored `structure` is. Only elements under `mask` change."""
+    """Returns True where any element under the mirrored `structure` is nonzero."""
     return _binary(
         b, ["max"], input, structure, iterations, mask, output, border_value, origin, axes
     )
@@ -139,7 +139,7 @@ def binary_opening(
     origin: Any = 0, mask: Value | None = None, border_value: Any = 0, brute_force: Any = False,
     *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The binary dilation of the erosion."""
+    """Returns the dilation of the erosion, which removes objects smaller than `structure`."""
     steps = ["min", "max"]
     return _binary(b, steps, input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -149,13 +149,17 @@ def binary_closing(
     origin: Any = 0, mask: Value | None = None, border_value: Any = 0, brute_force: Any = False,
     *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The binary erosion of the dilation."""
+    """Returns the erosion of the dilation, which fills holes smaller than `structure`."""
     steps = ["max", "min"]
     return _binary(b, steps, input, structure, iterations, mask, output, border_value, origin, axes)
 
 
 def generate_binary_structure(rank: int, connectivity: int) -> Array:
-    """The elements of a box of 3 that differ from its centre on at most `connectivity` axes."""
+    """Returns a bool `structure` with `rank` axes of length 3.
+
+    connectivity: on how many axes a true element may differ from the centre. In two dimensions,
+        1 gives a cross and 2 a full square.
+    """
     with refusals_led_by("ndimage.generate_binary_structure:"):
         rank = max(integer("rank", plain(rank), -(2**63), _MOST_STRUCTURE_AXES), 0)
         most = max(real("connectivity", plain(connectivity)), 1)

@@ -18,7 +18,7 @@ def minimum_filter(
     b: Builder, input: Value, size: Any = None, footprint: Any = None, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The least element of each box or footprint."""
+    """Returns the minimum of each window."""
     return extreme(b, "min", input, size, footprint, None, output, mode, cval, origin, axes)
 
 
@@ -26,7 +26,7 @@ def maximum_filter(
     b: Builder, input: Value, size: Any = None, footprint: Any = None, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The greatest element of each box or footprint."""
+    """Returns the maximum of each window."""
     return extreme(b, "max", input, size, footprint, None, output, mode, cval, origin, axes)
 
 
@@ -34,7 +34,7 @@ def minimum_filter1d(
     b: Builder, input: Value, size: Any, axis: Any = -1, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0,
 ) -> Node:  # fmt: skip
-    """`minimum_filter` along one axis."""
+    """Returns the minimum of each `size` consecutive elements along `axis`."""
     axis = read.single_axis(input, axis, size, origin, mode, cval)
     return minimum_filter(b, input, size, None, output, mode, cval, origin, axes=axis)
 
@@ -43,7 +43,7 @@ def maximum_filter1d(
     b: Builder, input: Value, size: Any, axis: Any = -1, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0,
 ) -> Node:  # fmt: skip
-    """`maximum_filter` along one axis."""
+    """Returns the maximum of each `size` consecutive elements along `axis`."""
     axis = read.single_axis(input, axis, size, origin, mode, cval)
     return maximum_filter(b, input, size, None, output, mode, cval, origin, axes=axis)
 
@@ -52,7 +52,7 @@ def median_filter(
     b: Builder, input: Value, size: Any = None, footprint: Any = None, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The middle element of each window, or the upper of the two."""
+    """Returns the median of each window. Of two middle elements, it takes the greater."""
     taps, at = _window(input, size, footprint, mode, cval, origin, axes)
     return _ranked(b, input, int(taps.sum()) // 2, taps, at, output, mode)
 
@@ -62,7 +62,7 @@ def rank_filter(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The element of each window that `rank` others come before. -1 is the greatest."""
+    """Returns the element at index `rank` of each sorted window: 0 is least, and -1 greatest."""
     taps, at = _window(input, size, footprint, mode, cval, origin, axes)
     count = int(taps.sum())
     if not isinstance(rank, int) or not -count <= rank < count:
@@ -75,7 +75,7 @@ def percentile_filter(
     output: Any = None, mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """`rank_filter` with the rank in hundredths of the window."""
+    """Returns the element at `percentile` (0 to 100) of each window, without interpolating."""
     taps, at = _window(input, size, footprint, mode, cval, origin, axes)
     if not -100 <= (percentile := read.real_as_given("percentile", percentile)) <= 100:
         raise refusal("percentile", percentile, "from -100 to 100")

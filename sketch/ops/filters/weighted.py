@@ -25,7 +25,7 @@ def correlate(
     b: Builder, input: Value, weights: Value, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The sum of each window times `weights`."""
+    """Returns the sum of each window's elements times `weights`."""
     axes = read.read_axes(axes, input)
     return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=False)
 
@@ -34,7 +34,7 @@ def convolve(
     b: Builder, input: Value, weights: Value, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """`correlate` with the weights mirrored."""
+    """Returns the convolution with `weights`, which is `correlate` with them mirrored."""
     axes = read.read_axes(axes, input)
     return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=True)
 
@@ -43,7 +43,7 @@ def correlate1d(
     b: Builder, input: Value, weights: Value, axis: Any = -1, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0,
 ) -> Node:  # fmt: skip
-    """`correlate` along one axis."""
+    """Returns the correlation with 1-D `weights` along `axis`."""
     axes = [one_axis(axis, input.ndim)]
     return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=False, is_line=True)
 
@@ -52,7 +52,7 @@ def convolve1d(
     b: Builder, input: Value, weights: Value, axis: Any = -1, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0,
 ) -> Node:  # fmt: skip
-    """`convolve` along one axis."""
+    """Returns the convolution with 1-D `weights` along `axis`."""
     axes = [one_axis(axis, input.ndim)]
     return _dense(b, input, weights, output, mode, cval, origin, axes, mirrored=True, is_line=True)
 
@@ -61,7 +61,7 @@ def uniform_filter(
     b: Builder, input: Value, size: Any = 3, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0, origin: Any = 0, *, axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The mean of each box."""
+    """Returns the mean of each box-shaped window."""
     x, dtype = input.node, result_type(input, output)
     passes = read.passes(x, read.read_axes(axes, input), size, origin, mode, cval)
     describe(b, by(read.size_of(passes, input.ndim)), mode)
@@ -76,7 +76,7 @@ def uniform_filter1d(
     b: Builder, input: Value, size: Any, axis: Any = -1, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, origin: Any = 0,
 ) -> Node:  # fmt: skip
-    """`uniform_filter` along one axis."""
+    """Returns the mean of each `size` consecutive elements along `axis`."""
     axis = read.single_axis(input, axis, size, origin, mode, cval)
     return uniform_filter(b, input, size, output, mode, cval, origin, axes=axis)
 
@@ -86,7 +86,13 @@ def gaussian_filter(
     mode: Any = "reflect", cval: Any = 0.0, truncate: Any = 4.0, *, radius: Any = None,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """A Gaussian, or its derivatives of `order`, along one axis after another."""
+    """Returns the input smoothed by a Gaussian, or a derivative of that.
+
+    sigma: the standard deviation, in elements, as one number or one for each axis.
+    order: 0 smooths, and n gives the nth derivative. It too may be given for each axis.
+    truncate: the radius of the window, in standard deviations.
+    radius: the radius in elements, in place of `truncate`.
+    """
     x, dtype, axes = input.node, result_type(input, output), read.read_axes(axes, input)
     given = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
     sigmas, orders, modes, radii = (spread(name, each, len(axes)) for name, each in given.items())
@@ -105,7 +111,7 @@ def gaussian_filter1d(
     b: Builder, input: Value, sigma: Any, axis: Any = -1, order: Any = 0, output: Any = None,
     mode: Any = "reflect", cval: Any = 0.0, truncate: Any = 4.0, *, radius: Any = None,
 ) -> Node:  # fmt: skip
-    """`gaussian_filter` along one axis."""
+    """Returns `gaussian_filter` along one axis."""
     if read.real_as_given("sigma", sigma) < 0:
         raise refusal("sigma", sigma, "at least 0")
     settings = order, output, mode, cval, truncate
@@ -118,7 +124,7 @@ def sobel(
     b: Builder, input: Value, axis: Any = -1, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0,
 ) -> Node:  # fmt: skip
-    """The difference along `axis`, smoothed by 1, 2, 1 along the others."""
+    """Returns the central difference along `axis`, smoothed by 1, 2, 1 along the other axes."""
     return _gradient(b, input, axis, output, mode, cval, (1, 2, 1))
 
 
@@ -126,7 +132,7 @@ def prewitt(
     b: Builder, input: Value, axis: Any = -1, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0,
 ) -> Node:  # fmt: skip
-    """The difference along `axis`, smoothed by 1, 1, 1 along the others."""
+    """Returns the central difference along `axis`, smoothed by 1, 1, 1 along the other axes."""
     return _gradient(b, input, axis, output, mode, cval, (1, 1, 1))
 
 
@@ -134,7 +140,7 @@ def laplace(
     b: Builder, input: Value, output: Any = None, mode: Any = "reflect", cval: Any = 0.0, *,
     axes: Any = None,
 ) -> Node:  # fmt: skip
-    """The sum of the second differences."""
+    """Returns the Laplacian, as the sum of the second differences along the axes."""
     dtype, axes = result_type(input, output), read.read_axes(axes, input)
     pairs = zip(axes, spread("mode", mode, len(axes)), strict=True)
     describe(b, f"axes {axes}", mode)
@@ -146,7 +152,7 @@ def gaussian_laplace(
     b: Builder, input: Value, sigma: Any, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0, *, axes: Any = None, **kwargs: Any,
 ) -> Node:  # fmt: skip
-    """The sum of the Gaussian's second derivatives. It takes `truncate` and `radius` too."""
+    """Returns the Laplacian, by Gaussian derivatives. It takes `truncate` and `radius` too."""
     dtype, axes = result_type(input, output), read.read_axes(axes, input)
     if len(axes) < input.ndim:
         sigma = read.on_axes("sigma", sigma, axes, input.ndim, 0)
@@ -158,7 +164,7 @@ def gaussian_gradient_magnitude(
     b: Builder, input: Value, sigma: Any, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0, *, axes: Any = None, **kwargs: Any,
 ) -> Node:  # fmt: skip
-    """The length of the Gaussian's first derivatives. It takes `truncate` and `radius` too."""
+    """Returns the gradient's length, by Gaussian derivatives. It takes `truncate` and `radius`."""
     dtype, axes = result_type(input, output), read.read_axes(axes, input)
     terms = _derivatives(b, input, sigma, 1, dtype, mode, cval, axes, kwargs)
     if not terms:
