@@ -18,7 +18,7 @@ class SketchError(Exception):
 class ValidationError(SketchError, ValueError):
     """Raised when an op, a graph, or the arguments or data of a call break a rule.
 
-    Where NumPy or SciPy would raise too, the error is also of their class, such as `IndexError`.
+    An error in the data is also of the class that NumPy raises for it, such as `IndexError`.
     """
 
 

@@ -51,7 +51,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Tensor]:
 
     method.__name__ = name
     is_numpys = function is vars(np).get(name)
-    method.__doc__ = f"Returns `numpy.{name}` of the tensor." if is_numpys else function.__doc__
+    method.__doc__ = f"Returns `numpy.{name}(self, ...)`." if is_numpys else function.__doc__
     return method
 
 

@@ -1,16 +1,19 @@
 """The manual's code runs, its links lead somewhere, and its pages agree with their sources."""
 
+import doctest
 import re
 
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
+from docs import make_reference
 from tests.scripts import REPOSITORY, run_python
 
 PAGES = [
     REPOSITORY / "README.md",
     REPOSITORY / "CHANGELOG.md",
+    REPOSITORY / "CONTRIBUTING.md",
     *sorted(REPOSITORY.glob("docs/*.md")),
 ]
 
@@ -70,11 +73,44 @@ def test_the_readmes_speeds_are_those_of_the_performance_page():
     assert [row[1:] for row in table_after("README.md", "Speed")] == [figures[x] for x in order]
 
 
+def test_the_reference_is_up_to_date():
+    written = make_reference.PAGE.read_text("utf-8")
+    assert written == make_reference.page(), "run `python -m docs.make_reference`"
+
+
+def test_public_names_have_docstrings():
+    lacking = {"KernelProfile", "Profile", "Profile.seconds"}
+    lacking |= {"WorkloadSketch.inputs", "WorkloadSketch.outputs", "WorkloadSketch.profile"}
+    assert make_reference.undocumented() <= lacking
+
+
+def test_the_references_examples_give_what_they_show():
+    text = re.sub(r"(?m)^ *```.*", "", make_reference.page())
+    examples = doctest.DocTestParser().get_doctest(text, {}, "reference.md", None, 0)
+    results = doctest.DocTestRunner().run(examples)
+    assert results.attempted and not results.failed
+
+
 def test_links_lead_to_files():
     broken = [
         f"{page.relative_to(REPOSITORY)}: {target}"
         for page in [*PAGES, REPOSITORY / "benchmarks" / "README.md"]
         for target in re.findall(r"\]\(([\w./-]+\.\w+|[\w./-]+/)[#)]", page.read_text("utf-8"))
         if not (page.parent / target).exists()
+    ]
+    assert not broken
+
+
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_to_headings():
+    broken = [
+        f"{page.relative_to(REPOSITORY)}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text("utf-8"))
+        if anchor not in anchors_of(page.parent / target if target else page)
     ]
     assert not broken

@@ -45,7 +45,7 @@ take.with_tensor_attribute = _take
 
 @function(2)
 def take_along_axis(b: Builder, arr: Value, indices: Value, axis: int | None = -1) -> Value:
-    """Returns the elements at `indices`, which has its own for each line along `axis`."""
+    """Returns the elements that `indices` picks from each 1-D slice of `arr` along `axis`."""
     source = b.reshape(arr.node, [arr.node.size]) if axis is None else arr.node
     position = 0 if axis is None else one_axis(axis, arr.ndim)
     if indices.ndim != len(source.shape) or indices.dtype.kind == "b":

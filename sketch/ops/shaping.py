@@ -37,7 +37,7 @@ def reshape(b: Builder, a: Value, shape: Integers, order: str = "C") -> Value:
 
 @function()
 def transpose(b: Builder, a: Value, axes: Sequence[int] | None = None) -> Value:
-    """Returns `a` with its axes permuted. So is its layout, or dropped if that gives no layout."""
+    """Returns `a` with its axes permuted. The layout follows them if that names a valid one."""
     order = range(a.ndim)[::-1] if axes is None else several_axes(axes, a.ndim, "axes")
     if len(order) != a.ndim:
         raise refusal("axes", axes, f"a permutation of all {a.ndim} axes of shape {a.shape}")

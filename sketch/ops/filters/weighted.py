@@ -124,7 +124,7 @@ def sobel(
     b: Builder, input: Value, axis: Any = -1, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0,
 ) -> Node:  # fmt: skip
-    """Returns the central difference along `axis`, smoothed by 1, 2, 1 along the other axes."""
+    """Returns the correlation with -1, 0, 1 along `axis`, and with 1, 2, 1 along the others."""
     return _gradient(b, input, axis, output, mode, cval, (1, 2, 1))
 
 
@@ -132,7 +132,7 @@ def prewitt(
     b: Builder, input: Value, axis: Any = -1, output: Any = None, mode: Any = "reflect",
     cval: Any = 0.0,
 ) -> Node:  # fmt: skip
-    """Returns the central difference along `axis`, smoothed by 1, 1, 1 along the other axes."""
+    """Returns the correlation with -1, 0, 1 along `axis`, and with 1, 1, 1 along the others."""
     return _gradient(b, input, axis, output, mode, cval, (1, 1, 1))
 
 
