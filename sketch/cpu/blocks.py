@@ -45,7 +45,7 @@ def with_blocks(stages: Sequence[Stage], target: Target, dynamic: bool) -> list[
         else stage
         for stage in stages
     ]
-    finder, done, at = _Finder(tiled), list[tuple[Stage, ...]](), 0
+    finder, done, at = _BlockFinder(tiled), list[tuple[Stage, ...]](), 0
     while at < len(stages):
         chain = finder.chain_from(at)
         if chain[-1] >= at + len(chain):
@@ -56,7 +56,7 @@ def with_blocks(stages: Sequence[Stage], target: Target, dynamic: bool) -> list[
     return done
 
 
-class _Finder:
+class _BlockFinder:
     """Stages go by their places in an order that it may change."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
@@ -94,7 +94,7 @@ class _Finder:
 
     def through_scratch(self, chain: Sequence[int]) -> tuple[Stage, ...]:
         local = {buffer: replace(buffer, space="local") for buffer in self._private(chain)}
-        return tuple(_computed_once([_moved(self.stage_at(at), local) for at in chain]))
+        return tuple(_computed_once([self.stage_at(at).with_buffers(local) for at in chain]))
 
     def _read_at(self, buffer: Buffer) -> set[int]:
         return {self._places[index] for index in self._readers[buffer]}
@@ -150,18 +150,6 @@ def _pays(chain: Sequence[Stage]) -> bool:
     return nbytes <= machine.CORE_CACHE_BYTES or rows >= machine.STRIPS * machine.BLOCK_ROWS
 
 
-def _moved(stage: Stage, buffers: Mapping[Buffer, Buffer]) -> Stage:
-    def moved(access: Access) -> Access:
-        return replace(access, buffer=buffers.get(access.buffer, access.buffer))
-
-    prologue, epilogue = (
-        replace(x, terms=tuple(moved(t) if isinstance(t, Access) else t for t in x.terms))
-        for x in (stage.prologue, stage.epilogue)
-    )
-    stores = tuple(map(moved, stage.stores))
-    return replace(stage, prologue=prologue, epilogue=epilogue, stores=stores)
-
-
 def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
     """Later stages load what one has stored, and what a reduction combines if that is costly."""
     for at in range(len(chain)):
@@ -172,7 +160,7 @@ def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
             and terms.cost > machine.KEPT_COST
         ):
             key, (dtype,) = _keys(terms)[terms.results[0]], terms.dtypes
-            kept = Buffer("local", dtype, math.prod(terms.shape))
+            kept = Buffer.dense("local", terms.shape, dtype)
             rest = [_loading(each, key, kept) for each in chain[at:]]
             if rest[1:] != chain[at + 1 :]:
                 # It takes the place of its operand, if nothing reads that afterwards.
@@ -183,7 +171,7 @@ def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
                     x for x in terms.loads if x.buffer.space == "local" and x.buffer not in read
                 )
                 store = next((x for x in spare if x.buffer.size == kept.size), store)
-                chain[at:] = (_moved(each, {kept: store.buffer}) for each in rest)
+                chain[at:] = (each.with_buffers({kept: store.buffer}) for each in rest)
                 yield Stage(
                     terms, (store,), store.view.order, after=stage.before or stage.anchor_ops
                 )
@@ -208,7 +196,7 @@ def _keys(formula: Formula) -> list[Hashable]:
         if isinstance(term, Apply):
             keys.append((term.function, term.dtype, *(keys[at] for at in term.operands)))
         elif isinstance(term, Number):
-            keys.append((term.dtype, term.passed and term.passed.index, term.value.tobytes()))
+            keys.append(term)
         elif type(term) is Access and term.view.shape == formula.shape:
             view, leading = term.view, range(len(formula.shape) - 1)
             keys.append((term.buffer, term.dtype, view.offset, view.axes[-1], *view.runs(leading)))
@@ -219,10 +207,9 @@ def _keys(formula: Formula) -> list[Hashable]:
 
 def _loading(stage: Stage, key: Hashable, kept: Buffer) -> Stage:
     """The stage, with a load from `kept` for the term of that `key` in its main formula."""
-    formula = stage.prologue if stage.anchors else stage.epilogue
+    formula = stage.main_formula
     if key not in (keys := _keys(formula)):
         return stage
     terms: list[Term] = list(formula.terms)
     terms[keys.index(key)] = Access(kept, View.dense(formula.shape), kept.dtype)
-    formula = replace(formula, terms=tuple(terms)).pruned()
-    return replace(stage, prologue=formula) if stage.anchors else replace(stage, epilogue=formula)
+    return stage.with_main_formula(replace(formula, terms=tuple(terms)).pruned())

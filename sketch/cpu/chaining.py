@@ -8,13 +8,14 @@ from dataclasses import replace
 from sketch.cpu import machine
 from sketch.cpu.algorithms import row_overlap
 from sketch.cpu.blocks import is_in_blocks, with_blocks
-from sketch.cpu.costs import Estimate, cut_cost, prologue_cost
+from sketch.cpu.costs import Estimate, prologue_cost, storing_cost
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import shares_matrix
 from sketch.ir.graph import Contraction, Sliding, Window
-from sketch.ir.stages import Access, Buffer, Formula, Lookup, PlannedKernel, Stage
-from sketch.ir.view import View
+from sketch.ir.stages import Lookup, PlannedKernel, Stage
+from sketch.ir.terms import intermediate, loading
 from sketch.plan.endings import endings_of
+from sketch.plan.storing import gain_of_storing
 
 _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 
@@ -49,7 +50,8 @@ def chain_stages(
                 starts.append(len(chain))
                 chain.append(reader)
             else:
-                chain[-1:] = _through_ring(chain[-1], reader)
+                ring = {x.buffer: replace(x.buffer, space="local") for x in chain[-1].stores}
+                chain[-1:] = chain[-1].with_buffers(ring), reader.with_buffers(ring)
             continue
         for start, end in itertools.pairwise([*starts, len(chain)]):
             part = chain[start:end]
@@ -163,22 +165,9 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
     if len(bits := {stage.lane_bits for stage in (*chain, reader)}) > 1:
         estimates = [Estimate(stage, target) for stage in (*chain, reader)]
         slower = sum(each.in_lanes_of(max(bits)) - each.total for each in estimates)
-        if slower > cut_cost(nbytes, target):
+        if slower > storing_cost(nbytes, target):
             return f"it and {name} need lanes of different widths"
     return ""
-
-
-def _through_ring(writer: Stage, reader: Stage) -> list[Stage]:
-    local = {store.buffer: replace(store.buffer, space="local") for store in writer.stores}
-
-    def moved(access: Access) -> Access:
-        return replace(access, buffer=local.get(access.buffer, access.buffer))
-
-    terms = tuple(moved(t) if isinstance(t, Access) else t for t in reader.prologue.terms)
-    return [
-        replace(writer, stores=tuple(map(moved, writer.stores))),
-        replace(reader, prologue=replace(reader.prologue, terms=terms)),
-    ]
 
 
 def wants_line_buffer(stage: Stage, target: Target) -> bool:
@@ -191,15 +180,12 @@ def wants_line_buffer(stage: Stage, target: Target) -> bool:
     row = math.prod(shape) // (stage.extent(stage.outer) * shape[axis.axis])
     fits = row * sum(dtype.itemsize for dtype in dtypes) * axis.span <= machine.RING_BYTES
     overlap = row_overlap([each for each in anchor.axes if isinstance(each, Sliding)])
-    saved = prologue_cost(stage, target) * (overlap - 1)
-    return fits and saved > (machine.LINE_BUFFER_COST + overlap) * len(dtypes)
+    storing = (machine.LINE_BUFFER_COST + overlap) * len(dtypes)
+    return fits and gain_of_storing(overlap, prologue_cost(stage, target), storing) > 0
 
 
 def _with_line_buffer(stage: Stage) -> list[Stage]:
     prologue = stage.prologue
-    view = View.dense(prologue.shape, stage.order)
-    size = math.prod(prologue.shape)
-    lines = tuple(Access(Buffer("local", dtype, size), view, dtype) for dtype in prologue.dtypes)
-    loads = Formula(prologue.shape, lines, tuple(range(len(lines))))
+    lines = tuple(intermediate(prologue.shape, x, stage.order, "local") for x in prologue.dtypes)
     first = Stage(prologue, lines, stage.order, after=stage.before)
-    return [first, replace(stage, prologue=loads, before=())]
+    return [first, replace(stage, prologue=loading(lines, prologue.shape), before=())]

@@ -29,7 +29,7 @@ _LANE_BYTES = np.array([1, 2, 4, 8])
 _KEPT_ESTIMATES = 256
 
 
-def cut_cost(nbytes: int, target: Target) -> float:
+def storing_cost(nbytes: int, target: Target) -> float:
     """Of ending a kernel at a value, for another to read."""
     is_cached = nbytes <= machine.SHARED_CACHE_BYTES
     trip = machine.NEAR_TRIP_CYCLES if is_cached else machine.FAR_TRIP_CYCLES
@@ -95,7 +95,7 @@ class Estimate:
         self.starts: list[int] = []
         steps: list[tuple[Array, int, Sequence[int]]] = []
         anchored: list[int] = []
-        for formula, site in zip(formulas(stage), self.sites, strict=True):
+        for formula, site in zip(stage.formulas, self.sites, strict=True):
             if formula is stage.epilogue and stage.anchors:
                 cycles = _anchor_cycles(stage, self.sites[0], site)
                 steps.append((cycles, self.width_of(stage.prologue.dtypes[0]), anchored))
@@ -162,10 +162,6 @@ def prologue_cost(stage: Stage, target: Target) -> float:
     site, width = main_site(stage, target), (stage.lane_bits // 8).bit_length() - 1
     loads = [site.term(load)[width] / site.vectors[width] for load in stage.prologue.loads]
     return stage.prologue.cost + float(sum(loads)) - len(stage.anchors)
-
-
-def formulas(stage: Stage) -> tuple[Formula, Formula, Formula]:
-    return stage.prologue, stage.weights, stage.epilogue
 
 
 def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:

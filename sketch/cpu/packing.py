@@ -10,9 +10,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sketch.cpu import machine
-from sketch.cpu.costs import Site, cut_cost, main_site
+from sketch.cpu.costs import Site, main_site, storing_cost
 from sketch.cpu.machine import Target
-from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
+from sketch.ir.stages import Access, PlannedKernel, Stage
+from sketch.ir.terms import intermediate, loading
 from sketch.ir.view import Axis, View
 
 PACKED = "every row of the next kernel reads this copy, whose elements lie side by side"
@@ -28,27 +29,22 @@ def _packed(kernel: PlannedKernel, target: Target) -> Iterator[PlannedKernel]:
     if others or stage.algorithm not in ("elementwise", "reduction"):
         yield kernel
         return
-    formula = stage.prologue if stage.anchors else stage.epilogue
+    formula = stage.main_formula
     reused = [x for x in formula.loads if type(x) is Access and _is_reused(x.view)]
     copies: dict[Access, Access] = {}
     if reused:
         site = main_site(stage, target)
         order = (*(axis for axis in stage.order if axis not in site.along), *site.along)
         for shape, loads in _worth_packing(reused, site, stage.lane_bits).items():
-            view, size = View.dense(shape, order), math.prod(shape)
-            stores = tuple(Access(Buffer("arena", x.dtype, size), view, x.dtype) for x in loads)
+            stores = tuple(intermediate(shape, load.dtype, order) for load in loads)
             sources = tuple(replace(x, view=_without_repeats(x.view)) for x in loads)
-            copying = Formula(shape, sources, tuple(range(len(loads))))
-            yield PlannedKernel((Stage(copying, stores, order),), PACKED)
+            yield PlannedKernel((Stage(loading(sources, shape), stores, order),), PACKED)
             for load, store in zip(loads, stores, strict=True):
-                copies[load] = replace(store, view=view.broadcast(formula.shape))
-    if not copies:
-        yield kernel
-        return
-    terms = tuple(copies.get(x, x) if type(x) is Access else x for x in formula.terms)
-    formula = replace(formula, terms=terms)
-    stage = replace(stage, prologue=formula) if stage.anchors else replace(stage, epilogue=formula)
-    yield replace(kernel, stages=(stage,))
+                copies[load] = replace(store, view=store.view.broadcast(formula.shape))
+    if copies:
+        formula = formula.with_terms(lambda x: copies.get(x, x) if type(x) is Access else x)
+        kernel = replace(kernel, stages=(stage.with_main_formula(formula),))
+    yield kernel
 
 
 def _is_reused(view: View) -> bool:
@@ -68,7 +64,7 @@ def _worth_packing(
         # What is repeated within a vector would be so in the copy too.
         if gain > 0 and all(shape[axis] == load.view.shape[axis] for axis in site.along):
             groups[shape].append(load)
-            gains[shape] += gain - cut_cost(load.nbytes, site.target)
+            gains[shape] += gain - storing_cost(load.nbytes, site.target)
     return {shape: each for shape, each in groups.items() if gains[shape] > machine.PACKING_GAIN}
 
 

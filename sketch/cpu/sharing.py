@@ -4,7 +4,7 @@
 order, so no bit changes.
 """
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from sketch.cpu import machine
@@ -17,12 +17,11 @@ from sketch.ir.stages import (
     Buffer,
     Formula,
     Lookup,
-    Number,
     PlannedKernel,
     Stage,
     Term,
-    renumbered,
 )
+from sketch.ir.terms import Terms
 from sketch.plan.fusion import MOST_STREAMS
 
 # So many kernels may lie between the two, which keeps the search linear.
@@ -111,31 +110,15 @@ def _fits(maps: Stage, reduction: Stage, target: Target) -> bool:
 
 
 def _joined(maps: Stage, reduction: Stage) -> Stage:
-    terms: list[Term] = []
-    positions: dict[Hashable, int] = {}
-
-    def added(formula: Formula) -> list[int]:
-        new: list[int] = []
-        for old in formula.terms:
-            term = renumbered(old, new.__getitem__)
-            new.append(positions.setdefault(_key(term), len(terms)))
-            terms.extend([term] * (new[-1] == len(terms)))
-        return new
-
-    new = added(maps.epilogue)
-    kept = [(new[at], x) for at, x in zip(maps.epilogue.results, maps.stores, strict=True)]
-    # The reduction takes each stored value as it is computed.
-    positions.update((store, at) for at, store in kept)
-    new = added(reduction.prologue)
-    kept += [(new[at], store) for at, store in reduction.kept]
-    results = tuple(new[at] for at in reduction.prologue.results)
+    """Returns the reduction, whose prologue now also computes and stores the results of `maps`."""
+    terms = Terms()
+    stored = dict[Term, int](zip(maps.stores, terms.include(maps.epilogue), strict=True))
+    # The reduction takes each stored value as it is computed, and does not load it again.
+    every = replace(reduction.prologue, results=tuple(range(len(reduction.prologue.terms))))
+    new = terms.include(every, lambda term: stored.get(term, term))
+    kept = [(stored[x], x) for x in maps.stores] + [(new[at], x) for at, x in reduction.kept]
     ops = {*reduction.before, *maps.after}.difference(reduction.anchor_ops)
-    prologue = Formula(maps.shape, tuple(terms), results)
+    prologue = Formula(
+        maps.shape, tuple(terms.terms), tuple(new[at] for at in reduction.prologue.results)
+    )
     return replace(reduction, prologue=prologue, kept=tuple(kept), before=tuple(sorted(ops)))
-
-
-def _key(term: Term) -> Hashable:
-    # Numbers compare equal across types and across the signs of zero.
-    if isinstance(term, Number):
-        return term.dtype, term.value.tobytes(), term.passed and term.passed.index
-    return term

@@ -48,10 +48,20 @@ class Buffer:
     value: Array | None = field(default=None, repr=False)
     # Of a constant that is made from another: equal for those that are made alike.
     key: Hashable = field(default=None, repr=False)
+    # The shape of the array that it holds, if it holds one, and the order of its axes in memory.
+    shape: Shape | None = None
+    order: Order | None = None
+
+    @staticmethod
+    def dense(
+        space: Space, shape: Shape, dtype: DType, order: Order | None = None, index: int = 0
+    ) -> Buffer:
+        """Returns a buffer for one array, whose axes lie in `order` or else row-major."""
+        return Buffer(space, dtype, math.prod(shape), index, shape=shape, order=order)
 
     @staticmethod
     def holding(value: Array) -> Buffer:
-        return Buffer("constant", value.dtype, value.size, value=value)
+        return Buffer("constant", value.dtype, value.size, value=value, shape=value.shape)
 
     @property
     def nbytes(self) -> int:
@@ -254,7 +264,7 @@ class Stage:
     prologue: Formula = NO_FORMULA
     weights: Formula = NO_FORMULA
     # Why fusion ended it early, if it did.
-    cut: str = ""
+    reason: str = ""
     # Set by the target.
     algorithm: Algorithm = "elementwise"
     # Outputs along each side of a Winograd tile.
@@ -267,9 +277,21 @@ class Stage:
         return self.epilogue.shape
 
     @property
+    def formulas(self) -> tuple[Formula, Formula, Formula]:
+        return self.prologue, self.weights, self.epilogue
+
+    @property
+    def main_formula(self) -> Formula:
+        """The prologue, or the epilogue where there is no anchor."""
+        return self.prologue if self.anchors else self.epilogue
+
+    def with_main_formula(self, formula: Formula) -> Stage:
+        return replace(self, prologue=formula) if self.anchors else replace(self, epilogue=formula)
+
+    @property
     def positions(self) -> int:
         """Of its largest formula."""
-        return max(math.prod(x.shape) for x in (self.prologue, self.weights, self.epilogue))
+        return max(math.prod(x.shape) for x in self.formulas)
 
     @property
     def loads(self) -> list[Access]:

@@ -1,6 +1,5 @@
 """Builds formulas term by term, and out of other formulas."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 
 from sketch.ir.graph import DType, Origin, Shape
@@ -65,4 +64,4 @@ def intermediate(
     shape: Shape, dtype: DType, order: Order | None = None, space: Space = "arena"
 ) -> Access:
     """Returns all of a new dense buffer, whose axes lie in `order` or else row-major."""
-    return Access(Buffer(space, dtype, math.prod(shape)), View.dense(shape, order), dtype)
+    return Access(Buffer.dense(space, shape, dtype, order), View.dense(shape, order), dtype)

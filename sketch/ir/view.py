@@ -161,11 +161,16 @@ class View:
         return self.broadcast(node.shape)
 
 
+def memory_order(array: Array) -> Order:
+    """Returns the axes of an array from the largest stride to the smallest."""
+    return tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+
+
 def dense_order(array: Array) -> Order:
     """The order of axes in which it is dense, or () if that is row-major or there is none."""
     if array.flags.c_contiguous:
         return ()
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    order = memory_order(array)
     return order if array.transpose(order).flags.c_contiguous else ()
 
 

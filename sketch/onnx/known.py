@@ -5,7 +5,6 @@ op, and evaluated here only when it is asked for: by NumPy where that is quick, 
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -16,7 +15,7 @@ from sketch.ir.graph import Array, Node
 from sketch.locks import no_fork
 from sketch.ops.builder import Value, constant
 from sketch.ops.indexing import read_indices
-from sketch.plan.folding import fold
+from sketch.plan.folding import evaluate
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 
@@ -151,6 +150,7 @@ class KnownValues:
 
 
 def _evaluate(node: Node, values: list[Array]) -> Array | None:
+    """Returns what the planner's `evaluate` does, and also what arithmetic on shapes needs."""
     with np.errstate(all="ignore"):
         match node.primitive:
             case graph.Constant(value):
@@ -175,8 +175,7 @@ def _evaluate(node: Node, values: list[Array]) -> Array | None:
                 return None
             case graph.Map(function) if function in _FUNCTIONS:
                 return np.asarray(_FUNCTIONS[function](*values))
-    operands = tuple(Node(graph.Constant(each), (), each.shape, each.dtype) for each in values)
-    return fold(replace(node, operands=operands), _MAX_ELEMENTS)
+    return evaluate(node, values, _MAX_ELEMENTS)
 
 
 def _fits(value: Array, dtype: graph.DType) -> bool:

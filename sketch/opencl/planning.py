@@ -5,38 +5,42 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sketch.ir.graph import Graph
+from sketch.ir.log import Log, no_log
 from sketch.ir.stages import Apply, Pipeline, Plan, PlannedKernel
-from sketch.opencl.cuts import find_cuts
+from sketch.opencl.storing import GpuCostModel
 from sketch.opencl.tiles.kernels import TileKernel, tile_kernels
 from sketch.opencl.tiles.of_pipelines import passes_of_pipeline
 from sketch.opencl.tiles.of_stages import passes_of_stage
 from sketch.opencl.tiles.passes import Pass
-from sketch.plan.checks import checked_parts
 from sketch.plan.endings import endings_of
-from sketch.plan.partition import Segment
-from sketch.plan.planner import CHECKED, plan_stages, unfused_bytes, with_repeats
+from sketch.plan.partition import Segment, partition
+from sketch.plan.planner import plan_stages, unfused_bytes, with_repeats
+from sketch.plan.reasons import CHECKED
 
 DeviceKernel = PlannedKernel | TileKernel
 # So many kernels that differ only in their offsets take those at run time, and are built once.
 _REPEATS = 3
 
 
-def make_plan(graph: Graph, fuse: bool = True, has_float64: bool = True) -> Plan[DeviceKernel]:
+def make_plan(
+    graph: Graph, fuse: bool = True, has_float64: bool = True, log: Log = no_log
+) -> Plan[DeviceKernel]:
     """Without float64, means of narrow integers are summed in float32, and may be a level out."""
     outputs = list(graph.outputs.values())
     kernels: list[DeviceKernel] = []
-    for part in checked_parts(graph, np.dtype("uint8"), fuse):
+    log("partition", parts := partition(graph, np.dtype("uint8"), fuse, log=log))
+    for part in parts:
         if isinstance(part, Pipeline):
             kept = {store.buffer for store in part.stores}
             kernels += tile_kernels(passes_of_pipeline(part, has_float64), kept, part.reason)
         else:
-            kernels += _of_segment(part, fuse)
+            kernels += _of_segment(part, fuse, log)
     return Plan(with_repeats(kernels, _REPEATS), unfused_bytes(outputs))
 
 
-def _of_segment(segment: Segment, fuse: bool) -> Iterator[DeviceKernel]:
+def _of_segment(segment: Segment, fuse: bool, log: Log) -> Iterator[DeviceKernel]:
     """Windows that read only each other are chained."""
-    stages = plan_stages(segment.outputs, fuse, find_cuts)
+    log("fusion", stages := plan_stages(segment.outputs, fuse, GpuCostModel()))
     pairs = zip(stages, endings_of(stages, fuse), strict=True)
     alone = [segment.placed(PlannedKernel((stage,), ending.reason)) for stage, ending in pairs]
     passes = [passes_of_stage(kernel.stages[0]) for kernel in alone]

@@ -27,11 +27,11 @@ class Destinations(NamedTuple):
 
 
 def add_copies(
-    outputs: Sequence[Node], blocked: Collection[Node], cuts: Collection[Node], fuse: bool
+    outputs: Sequence[Node], blocked: Collection[Node], stored: Collection[Node], fuse: bool
 ) -> Destinations:
     """`blocked` are the index maps and gathers whose first operands need a row-major buffer.
 
-    `cuts` are stored in their own order, and never through a transpose.
+    `stored` are stored in their own order, and never through a transpose.
     """
     originals: dict[Node, Node] = {}
     rebuilt: dict[Node, Node] = {}
@@ -48,9 +48,11 @@ def add_copies(
         if isinstance(base.primitive, Concatenate) and base not in placed:
             placed.add(base)
             return node
-        turned = originals.get(base) in cuts and Transpose in [type(v.primitive) for v in views]
+        is_transposed = originals.get(base) in stored and Transpose in [
+            type(v.primitive) for v in views
+        ]
         is_computed = isinstance(base.primitive, Elementwise | Anchor) and base.primitive != COPY
-        if turned or not is_computed:
+        if is_transposed or not is_computed:
             return _copy(node, node.origin if node.operands else origin)
         node = _copy(base, base.origin)
         for view in reversed(views):

@@ -1,34 +1,34 @@
-"""Why no target could join a stage with the next."""
+"""X."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from sketch.ir.stages import Buffer, Stage
-from sketch.plan.fusion import OUTPUTS, UNFUSED
+from sketch.plan.reasons import OUTPUTS, UNFUSED
 
 
-class Ending(NamedTuple):
+class StageEnd(NamedTuple):
     # Whether the next stage reads its results.
     feeds_next: bool
     # Empty where it is for the target to say.
     reason: str
 
 
-def endings_of(stages: Sequence[Stage], fuse: bool) -> list[Ending]:
+def endings_of(stages: Sequence[Stage], fuse: bool) -> list[StageEnd]:
     readers: dict[Buffer, list[int]] = defaultdict(list)
     for index, stage in enumerate(stages):
         for buffer in dict.fromkeys(load.buffer for load in stage.loads):
             readers[buffer].append(index)
     writers = Counter(store.buffer for stage in stages for store in stage.stores)
 
-    def ending(index: int, stage: Stage) -> Ending:
+    def ending(index: int, stage: Stage) -> StageEnd:
         later = sorted({i for s in stage.stores for i in readers[s.buffer] if i > index})
         feeds_next, reason = later[:1] == [index + 1], ""
         if not fuse:
             reason = UNFUSED
-        elif stage.cut and later:
-            reason = stage.cut
+        elif stage.reason and later:
+            reason = stage.reason
         elif not later:
             reason = OUTPUTS
         elif any(store.buffer.space == "output" for store in stage.stores):
@@ -39,6 +39,6 @@ def endings_of(stages: Sequence[Stage], fuse: bool) -> list[Ending]:
             reason = f"{len(later)} kernels read its results"
         elif not feeds_next:
             reason = "the kernel that reads its result has to wait for another one"
-        return Ending(feeds_next, reason)
+        return StageEnd(feeds_next, reason)
 
     return [ending(index, stage) for index, stage in enumerate(stages)]

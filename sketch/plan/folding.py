@@ -1,20 +1,53 @@
 """Computes nodes whose operands are all constants."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from sketch.ir.graph import Array, Concatenate, Constant, Map, Node, Reshape, Slice, Take, Transpose
+from sketch.ir.graph import (
+    Array,
+    Concatenate,
+    Constant,
+    IndexMap,
+    Map,
+    Node,
+    Reshape,
+    Slice,
+    Take,
+    Transpose,
+)
 from sketch.ir.scalars import SCALARS, astype
 
 # A result may outgrow its operands by this many elements; past that, storing it costs more.
 _GROWTH = 4096
+_DEEPEST = 12
 
 
-def fold(node: Node, growth: int = _GROWTH) -> Array | None:
-    """The value of `node`, or None where it has to be computed at run time."""
-    values = [o.primitive.value for o in node.operands if isinstance(o.primitive, Constant)]
-    if not values or len(values) < len(node.operands):
-        return None
-    if node.size > sum(value.size for value in values) + growth:
+def fold(node: Node) -> Array | None:
+    """Returns the value of a node whose operands are all constants, or else None."""
+    values = [x.primitive.value for x in node.operands if isinstance(x.primitive, Constant)]
+    return evaluate(node, values) if len(values) == len(node.operands) else None
+
+
+def known_value(node: Node, depth: int = _DEEPEST) -> Array | None:
+    """Returns the value of a node that is a few Maps and index maps from constants, or None."""
+    if isinstance(node.primitive, Constant):
+        return node.primitive.value
+    values = []
+    for operand in node.operands if depth and isinstance(node.primitive, Map | IndexMap) else ():
+        if (value := known_value(operand, depth - 1)) is None:
+            return None
+        values.append(value)
+    return evaluate(node, values)
+
+
+def evaluate(node: Node, values: Sequence[Array], growth: int = _GROWTH) -> Array | None:
+    """Returns the value of a node whose operands have these `values`.
+
+    It returns None where NumPy's bits might differ from a kernel's, or where the result would have
+    over `growth` elements more than the operands.
+    """
+    if not values or node.size > sum(value.size for value in values) + growth:
         return None
     value = values[0]
     match node.primitive:

@@ -13,6 +13,7 @@ import numpy as np
 
 from sketch.ir import graph
 from sketch.ir.graph import Anchor, Elementwise, Find, Gather, Map, Node, Reduce, Shape, Window
+from sketch.plan import reasons
 from sketch.plan.destinations import COPY, finishes_op
 
 # Compile time grows faster than a function's length, so long formulas are cut.
@@ -28,9 +29,6 @@ _SHARED_NODES = 8
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
 TOO_WIDE = f"the formula would read more than {MOST_STREAMS} large arrays at once"
-REPEATED = "its result is read several times, and costs more to compute again than to store"
-UNFUSED = "fuse=False"
-OUTPUTS = "its results are outputs"
 
 
 @dataclass(eq=False)
@@ -44,7 +42,7 @@ class Group:
     terms: int = 0
     streams: frozenset[Node] = frozenset()
     # Why it was cut short, if it was.
-    cut: str = ""
+    reason: str = ""
 
 
 class _Work(NamedTuple):
@@ -66,9 +64,9 @@ def multiplies_floats(anchor: Anchor, dtype: graph.DType) -> bool:
     return anchor.combine == "product" and dtype.kind == "f"
 
 
-def group_nodes(nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> list[Group]:
-    """`nodes` are in topological order. `cuts` are those to store, each with its reason."""
-    grouper = _Grouper(nodes, cuts, fuse)
+def group_nodes(nodes: Sequence[Node], stored: Mapping[Node, str], fuse: bool) -> list[Group]:
+    """`nodes` are in topological order. `stored` are those to store, each with its reason."""
+    grouper = _Grouper(nodes, stored, fuse)
     for node in nodes:
         grouper.visit(node)
     for group in grouper.groups if fuse else ():
@@ -82,12 +80,12 @@ def _key_of_copies(node: Node, cone: Iterable[Node]) -> Hashable:
 
 
 class _Grouper:
-    def __init__(self, nodes: Sequence[Node], cuts: Mapping[Node, str], fuse: bool) -> None:
+    def __init__(self, nodes: Sequence[Node], stored: Mapping[Node, str], fuse: bool) -> None:
         self.groups: list[Group] = []
         self._fuse = fuse
         self._consumers = consumers_of(nodes)
-        self._cuts = cuts
-        self._home: dict[Node, Group] = {}
+        self._stored = stored
+        self._group_of: dict[Node, Group] = {}
         # The index of the last group that must have run before a node can be read.
         self._level: dict[Node, int] = {}
         # What computing a free node takes. An index map stands for all that is behind it, since
@@ -118,17 +116,21 @@ class _Grouper:
             # In a pass of its own, it would compute again what the outputs' pass has computed.
             copies = self._open.get(key := _key_of_copies(node, cone))
             shared = sum(self._copied.get(x) is copies for x in cone if x in self._cone)
-            is_shared = copies is not None and reason == REPEATED and shared >= _SHARED_NODES
+            is_shared = (
+                copies is not None and reason == reasons.REPEATED and shared >= _SHARED_NODES
+            )
             group = self._shared_group(node, key if is_shared else node, work)
-            group.cut = reason
+            group.reason = reason
         else:
             self._cone[node] = cone if isinstance(node.primitive, Elementwise) else {node: work}
             return
         group.members.append(node)
-        group.cut = self._cuts.get(node, group.cut)
-        group.streams |= {each for each in streams if self._home.get(each) is not group}
-        group.terms += sum(w.terms for each, w in cone.items() if self._home.get(each) is not group)
-        self._home[node] = group
+        group.reason = self._stored.get(node, group.reason)
+        group.streams |= {each for each in streams if self._group_of.get(each) is not group}
+        group.terms += sum(
+            w.terms for each, w in cone.items() if self._group_of.get(each) is not group
+        )
+        self._group_of[node] = group
         self._level[node] = group.index
 
     def leave_widening_to_readers(self, group: Group) -> None:
@@ -144,7 +146,7 @@ class _Grouper:
             others = {x for member in tail for x in member.operands} - tail - {levels}
             is_cheap = len(tail) <= _MOST_FREED and all(x.primitive in _FREED for x in tail)
             converts = any(x.dtype != levels.dtype for x in tail)
-            is_own = all(x.size < levels.size for x in others) and tail.isdisjoint(self._cuts)
+            is_own = all(x.size < levels.size for x in others) and tail.isdisjoint(self._stored)
             if is_cheap and converts and is_own:
                 group.members = [member for member in group.members if member not in tail]
 
@@ -167,19 +169,19 @@ class _Grouper:
             return False
         group = self.groups[level]
         latest = [operand for operand in node.operands if self._level[operand] == level]
-        if group.shape != node.shape or any(self._home.get(o) is not group for o in latest):
+        if group.shape != node.shape or any(self._group_of.get(o) is not group for o in latest):
             return False
         if not self._fuse and node.origin != group.members[0].origin:
             return False
         if node.primitive == COPY and group.terms < 2 * MOST_TERMS:
             return True
-        if any(operand in self._cuts for operand in latest):
+        if any(operand in self._stored for operand in latest):
             return False
         if group.terms + work.terms > MOST_TERMS:
-            group.cut = TOO_LONG
+            group.reason = TOO_LONG
             return False
         if len(group.streams | work.streams.difference(latest)) > MOST_STREAMS:
-            group.cut = TOO_WIDE
+            group.reason = TOO_WIDE
             return False
         # Widening is better left to the anchors that read the value: less is stored.
         widens = node.primitive == Map("cast") and node.nbytes > node.operands[0].nbytes
@@ -219,12 +221,12 @@ class _Grouper:
         if not self._fuse:
             ends = any(c.origin != node.origin for c in consumers)
             # An op that ends by dropping an axis has been stored already.
-            stored = node.operands[0] in self._home and finishes_op(node)
+            stored = node.operands[0] in self._group_of and finishes_op(node)
             # Windows would take many times the memory of their array.
             if ends and not stored and not graph.is_view_of_windows(node):
-                return UNFUSED
-            return self._cuts.get(node, "")
+                return reasons.UNFUSED
+            return self._stored.get(node, "")
         # Where it is the last step, a load more or less is not worth a pass.
         if len(work.streams) >= MOST_STREAMS and any(c.primitive != COPY for c in consumers):
             return TOO_WIDE
-        return self._cuts.get(node, "")
+        return self._stored.get(node, "")

@@ -1,9 +1,10 @@
 """Gives each group its buffers and formulas, which makes it a stage."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from operator import attrgetter
+from typing import NamedTuple
 
 from sketch.ir import graph
 from sketch.ir.graph import Anchor, Concatenate, Constant, Input, Map, Node, Origin, Shape
@@ -17,19 +18,27 @@ from sketch.ir.stages import (
     Offsets,
     Result,
     Stage,
-    Term,
 )
-from sketch.ir.view import Axis, Order, View, inverse
+from sketch.ir.terms import Terms, intermediate
+from sketch.ir.view import Axis, Order, View, inverse, memory_order
 from sketch.plan.destinations import COPY, Destinations, finishes_op
 from sketch.plan.fusion import Group
 from sketch.plan.layouts import choose_orders
+from sketch.plan.placement import Placement
 
 # What lies between a node and the formula that reads it, nearest first: index maps, and the
 # shapes that Maps broadcast to.
 Path = tuple[Node | Shape, ...]
-# A node that a stage computes: by which path, in its prologue (0), weights (1) or epilogue (2),
-# and as which term.
-Use = tuple[Node, Path, int, int]
+
+
+class Use(NamedTuple):
+    """One place at which a stage computes a node."""
+
+    node: Node
+    path: Path
+    # The place in `Stage.formulas` of the formula that has it, and the position of its term.
+    formula: int
+    term: int
 
 
 def follow(view: View, path: Path) -> tuple[View, Node | None]:
@@ -51,7 +60,7 @@ class Lowering:
     ) -> None:
         # Index maps and gathers that cannot address their operand as it lies.
         self.blocked: set[Node] = set()
-        self.home = {member: group for group in groups for member in group.members}
+        self.group_of = {member: group for group in groups for member in group.members}
         # What may be stored: the results of ops, and an index while it is still narrow.
         self.storable = {
             x
@@ -61,14 +70,14 @@ class Lowering:
         }
         self.storable |= {node for node in nodes if isinstance(node.primitive, graph.Find)}
         self._orders = choose_orders(nodes)
-        self._places: dict[Node, Access] = {}
+        self._places = Placement()
         # The ops that are done by storing a node where it is placed.
         self._done_by_store: dict[Node, set[Origin]] = defaultdict(set)
         self._place_destinations(nodes, destinations)
         self._stored = set(self._places)
         self._group_orders = {group: self._order_of(group) for group in groups}
         for copy in [node for node in self._places if node.primitive == COPY]:
-            if self.home.get(copy.operands[0]) is self.home[copy]:
+            if self.group_of.get(copy.operands[0]) is self.group_of[copy]:
                 self._places.setdefault(copy.operands[0], self._places[copy])
         # Last to first, since a group stores only what later groups turn out to read.
         self.uses: list[list[Use]] = [[] for _ in groups]
@@ -80,21 +89,21 @@ class Lowering:
 
     def alone(self, node: Node) -> Stage:
         """The stage that would compute and store just `node`, which follows no anchor."""
-        formula = _FormulaBuilder(self, self.home.get(node)).formula([node])
-        store = _in_arena(node, self._orders.get(node))
+        formula = _FormulaBuilder(self, self.group_of.get(node)).formula([node])
+        store = intermediate(node.shape, node.dtype, self._orders.get(node))
         return Stage(formula, (store,), store.view.order)
 
     def _place_destinations(self, nodes: Sequence[Node], destinations: Destinations) -> None:
         for index, node in enumerate(destinations.outputs):
             if node is not None:
-                buffer = Buffer("output", node.dtype, node.size, index)
-                self._places[node] = Access(buffer, View.dense(node.shape), node.dtype)
+                buffer = Buffer.dense("output", node.shape, node.dtype, index=index)
+                self._places.place(node, into=buffer)
         for node in reversed(nodes):
             primitive = node.primitive
             if node in destinations.row_major:
-                self._places[node] = _in_arena(node, None)
-            if isinstance(primitive, Concatenate) and node not in self._places:
-                self._places[node] = _in_arena(node, self._orders.get(node))
+                self._places.place(node)
+            if isinstance(primitive, Concatenate):
+                self._places.place(node, self._orders.get(node))
             place = self._places.get(node)
             start = 0
             for operand in node.operands if place else ():
@@ -116,21 +125,15 @@ class Lowering:
         return fixed.view.order if fixed else self._orders.get(group.members[0])
 
     def place_of(self, node: Node) -> Access:
-        if node not in self._places:
-            match node.primitive:
-                case Input(index):
-                    buffer = Buffer("input", node.dtype, node.size, index)
-                    place = Access(buffer, View.dense(node.shape), node.dtype)
-                case Constant(value):
-                    # Transposed weights are kept as they lie, which saves a copy.
-                    order = tuple(sorted(range(value.ndim), key=lambda a: -value.strides[a]))
-                    buffer = Buffer.holding(value.transpose(order))
-                    place = Access(buffer, View.dense(node.shape, order), node.dtype)
-                case _:
-                    place = _in_arena(node, self._group_orders[self.home[node]])
-                    self._stored.add(node)
-            self._places[node] = place
-        return self._places[node]
+        """Returns where a node that a formula loads lies. A computed one is then stored."""
+        order = None
+        if isinstance(node.primitive, Constant):
+            # Transposed weights are kept as they lie, which saves a copy.
+            order = memory_order(node.primitive.value)
+        elif node.operands and node not in self._places:
+            order = self._group_orders[self.group_of[node]]
+            self._stored.add(node)
+        return self._places.place(node, order)
 
     def _stage(self, group: Group) -> Stage:
         after = _FormulaBuilder(self, group)
@@ -144,7 +147,7 @@ class Lowering:
         uses += after.uses(2)
         if not group.anchors:
             order = stores[0].view.order
-            return Stage(epilogue, stores, order, after=_sorted(after.origins), cut=group.cut)
+            return Stage(epilogue, stores, order, after=_sorted(after.origins), reason=group.reason)
 
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
         anchors, operands = zip(*_anchors_and_operands(group.anchors), strict=True)
@@ -162,7 +165,7 @@ class Lowering:
             anchors=anchors,
             prologue=prologue,
             weights=weighting,
-            cut=group.cut,
+            reason=group.reason,
         )
 
 
@@ -173,33 +176,33 @@ class _FormulaBuilder:
         self.origins: set[Origin] = set()
         self._lowering = lowering
         self._group = group
-        self._terms: list[Term] = []
-        self._positions: dict[Hashable, int] = {}
+        self._terms = Terms()
+        self._positions: dict[tuple[Node, Path], int] = {}
         self._computed: list[tuple[Node, Path]] = []
 
     def uses(self, formula: int) -> list[Use]:
-        return [(*each, formula, self._positions[each]) for each in self._computed]
+        return [Use(*each, formula, self._positions[each]) for each in self._computed]
 
     def formula(self, results: Sequence[Node]) -> Formula:
         positions = tuple(self.term(result, ()) for result in results)
-        return Formula(results[0].shape if results else (), tuple(self._terms), positions)
+        return Formula(results[0].shape if results else (), tuple(self._terms.terms), positions)
 
     def term(self, node: Node, path: Path) -> int:
         if (position := self._positions.get((node, path))) is not None:
             return position
-        primitive, home = node.primitive, self._lowering.home.get(node)
-        is_here = home in (None, self._group)
+        primitive, group = node.primitive, self._lowering.group_of.get(node)
+        is_here = group in (None, self._group)
         if graph.is_number(node):
-            position = self._add(Number.of(node), node)
+            position = self._terms.add(Number.of(node), node)
         elif isinstance(primitive, Input | Constant | Concatenate) or not is_here:
             position = self._load(node, path)
         elif isinstance(primitive, Anchor):
-            assert home is not None
-            ahead = _anchors_and_operands(home.anchors[: home.anchors.index(node) + 1])
-            position = self._add(Result(len(ahead) - 1, node.dtype), node)
+            assert group is not None
+            ahead = _anchors_and_operands(group.anchors[: group.anchors.index(node) + 1])
+            position = self._terms.add(Result(len(ahead) - 1, node.dtype), node)
         elif isinstance(primitive, graph.Count):
             view = self._follow(replace(View.dense(node.shape), offset=primitive.start), path)
-            position = self._add(offsets := Offsets(view, node.dtype), offsets)
+            position = self._terms.add(Offsets(view, node.dtype))
         elif isinstance(primitive, graph.Gather):
             position = self._look_up(node, primitive, path)
             self.origins.add(node.origin)
@@ -210,7 +213,9 @@ class _FormulaBuilder:
                 apply = Apply(
                     primitive.function, operands, node.dtype, node.origin, primitive.failure
                 )
-                position = self._add(apply, (primitive, operands, node.dtype, node.origin.serial))
+                position = self._terms.add(
+                    apply, (primitive, operands, node.dtype, node.origin.serial)
+                )
             self.origins.add(node.origin)
         else:
             position = self.term(node.operands[0], (node, *path))
@@ -232,17 +237,16 @@ class _FormulaBuilder:
 
     def _load(self, node: Node, path: Path) -> int:
         place = self._lowering.place_of(node)
-        access = Access(place.buffer, self._follow(place.view, path), place.dtype)
-        return self._add(access, access)
+        return self._terms.add(Access(place.buffer, self._follow(place.view, path), place.dtype))
 
     def _look_up(self, node: Node, gather: graph.Gather, path: Path) -> int:
         """The table has to lie in memory, at even strides."""
         indices = self._broadcast_terms(node.operands[1:], node.shape, path)
-        table, maps, home = node.operands[0], list[Node](), self._lowering.home
-        while isinstance(table.primitive, graph.IndexMap) and table not in home:
+        table, maps, grouped = node.operands[0], list[Node](), self._lowering.group_of
+        while isinstance(table.primitive, graph.IndexMap) and table not in grouped:
             maps.insert(0, table)
             (table,) = table.operands
-        if table in home or isinstance(table.primitive, Input | Constant | Concatenate):
+        if table in grouped or isinstance(table.primitive, Input | Constant | Concatenate):
             place = self._lowering.place_of(table)
             view, blocked = follow(place.view, tuple(maps))
             if not (blocked or any(view.axes[axis].table for axis in gather.axes)):
@@ -250,16 +254,9 @@ class _FormulaBuilder:
                 picked = tuple(view.axes[axis] for axis in gather.axes)
                 rest = (Axis(1, 0) if at in gather.axes else a for at, a in enumerate(view.axes))
                 view = self._follow(View(tuple(rest), view.offset), (node.shape, *path))
-                lookup = Lookup(place.buffer, view, node.dtype, indices, picked)
-                return self._add(lookup, lookup)
+                return self._terms.add(Lookup(place.buffer, view, node.dtype, indices, picked))
         self._lowering.blocked.add(node)
-        return self._add(Number(node.dtype.type(0)), node)
-
-    def _add(self, term: Term, key: Hashable) -> int:
-        position = self._positions.setdefault(key, len(self._terms))
-        if position == len(self._terms):
-            self._terms.append(term)
-        return position
+        return self._terms.add(Number(node.dtype.type(0)), node)
 
 
 def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
@@ -274,10 +271,6 @@ def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
         else:
             pairs.append((anchor, node.operands[0]))
     return pairs
-
-
-def _in_arena(node: Node, order: Order | None) -> Access:
-    return Access(Buffer("arena", node.dtype, node.size), View.dense(node.shape, order), node.dtype)
 
 
 def _main_order(formula: Formula) -> Order:

@@ -6,9 +6,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sketch.ir import graph
+from sketch.ir.checks import unread_checks
 from sketch.ir.graph import (
     Concatenate,
     Constant,
+    DType,
+    Graph,
     IndexMap,
     Input,
     Node,
@@ -17,82 +20,93 @@ from sketch.ir.graph import (
     Stencil,
     Transpose,
 )
-from sketch.ir.stages import Access, Buffer, Formula, Number, Pipeline, PlannedKernel, Stage
+from sketch.ir.log import Log, no_log
+from sketch.ir.stages import Access, Buffer, Number, Pipeline, PlannedKernel
 from sketch.ir.verify import verify
 from sketch.ir.view import Order, View, inverse
 from sketch.ops.builder import Builder
 from sketch.ops.padding import without_border
+from sketch.plan.checks import those_that_may_fail
 from sketch.plan.destinations import COPY
-from sketch.plan.fusion import OUTPUTS, UNFUSED, consumers_of
+from sketch.plan.fusion import consumers_of
 from sketch.plan.lowering import follow
 from sketch.plan.neighbours import arrange
+from sketch.plan.placement import Placement
 from sketch.plan.planes import is_stack, plane_by_plane, plane_of
+from sketch.plan.quantized import with_integer_products
 from sketch.plan.ranks import at_full_rank
+from sketch.plan.reasons import OUTPUTS, UNFUSED
 from sketch.plan.simplify import simplify
 from sketch.plan.wholes import reading_wholes
 
+_HANDED_ON = "a filter's kernel, or one after it, reads its result"
+_ONLY_CHECKED = "it runs a check whose result nothing reads"
+
 
 class Segment(NamedTuple):
-    """An ordinary graph, simplified. `buffers` say what its inputs and outputs are in the whole."""
+    """An ordinary graph between pipelines, which is planned as if it were the whole program."""
 
+    # They are simplified.
     outputs: list[Node]
-    buffers: Mapping[tuple[str, int], Buffer] = {}
+    # The buffer of the whole program that each of its inputs and outputs is, by space and index.
+    buffers: Mapping[tuple[str, int], Buffer]
+    # Why a kernel ends whose result is an output of the segment, but not of the program.
+    reason: str = _ONLY_CHECKED
 
     def placed(self, kernel: PlannedKernel) -> PlannedKernel:
-        """One of its own kernels as a kernel of the whole."""
-
-        def moved(x: Access) -> Access:
-            return replace(x, buffer=self.buffers.get((x.buffer.space, x.buffer.index), x.buffer))
-
-        def formula(old: Formula) -> Formula:
-            terms = tuple(moved(x) if isinstance(x, Access) else x for x in old.terms)
-            return replace(old, terms=terms)
-
-        def stage(old: Stage) -> Stage:
-            before, weights, after = map(formula, (old.prologue, old.weights, old.epilogue))
-            stores = tuple(map(moved, old.stores))
-            new = replace(old, prologue=before, weights=weights, epilogue=after, stores=stores)
-            return replace(new, kept=tuple((at, moved(store)) for at, store in old.kept))
-
-        if not self.buffers:
+        """Returns one of the segment's kernels, on the buffers of the whole program."""
+        keys = {x.buffer: (x.buffer.space, x.buffer.index) for x in kernel.loads + kernel.stores}
+        moved = {buffer: self.buffers[key] for buffer, key in keys.items() if key in self.buffers}
+        if not moved:
             return kernel
-        is_handed_on = any(
-            x.buffer.space == "output" != moved(x).buffer.space for x in kernel.stores
+        is_inner = any(
+            x.buffer.space == "output" != moved.get(x.buffer, x.buffer).space for x in kernel.stores
         )
-        is_final = kernel.reason != UNFUSED and is_handed_on
-        reason = (
-            "a filter's kernel, or one after it, reads its result" if is_final else kernel.reason
-        )
-        return PlannedKernel(tuple(map(stage, kernel.stages)), reason)
+        reason = self.reason if is_inner and kernel.reason != UNFUSED else kernel.reason
+        return PlannedKernel(tuple(stage.with_buffers(moved) for stage in kernel.stages), reason)
 
 
-def partition(recorded: Sequence[Node], fuse: bool, by_planes: bool) -> list[Segment | Pipeline]:
-    """In the order that they run. With `by_planes`, a pipeline's results may share a buffer."""
-    recorded = plane_by_plane(recorded) if by_planes else recorded
-    kinds = {type(node.primitive) for node in graph.topological_order(recorded)}
+def partition(
+    recorded: Graph, byte: DType, fuse: bool, by_planes: bool = False, log: Log = no_log
+) -> list[Segment | Pipeline]:
+    """Returns the segments and pipelines that compute a graph and run its checks, in order.
+
+    `byte` is the 8-bit type that the target multiplies by int8 weights. With `by_planes`, a stack
+    of a few planes is taken apart, and the results of a pipeline may share a buffer.
+    """
+    # A check that no output reads becomes a further result, which is left in the arena.
+    checks = those_that_may_fail(unread_checks(recorded, lambda node: True))
+    roots = [*recorded.outputs.values(), *checks]
+    unread = {
+        ("output", index): Buffer.dense("arena", check.shape, check.dtype)
+        for index, check in enumerate(checks, len(recorded.outputs))
+    }
+    log("integer products", roots := with_integer_products(roots, byte))
+    if by_planes:
+        log("planes", roots := list(plane_by_plane(roots)))
+    kinds = {type(node.primitive) for node in graph.topological_order(roots)}
     if Stencil in kinds or (fuse and kinds & {graph.Slice, Pad, graph.Unfold}):
-        outputs = simplify(recorded, fuse)
-        if fuse and Concatenate in kinds and (raised := at_full_rank(outputs)):
-            outputs = simplify(raised, fuse)
-        simplified = outputs
-        nodes = graph.topological_order(outputs)
+        log("simplify", simplified := simplify(roots, fuse))
+        if fuse and Concatenate in kinds and (raised := at_full_rank(simplified)):
+            log("ranks", simplified := simplify(raised, fuse))
+        outputs, nodes = simplified, graph.topological_order(simplified)
         levels, groups = arrange(nodes, outputs, fuse, by_planes)
         members = {node for group in groups for node in group}
         if any(isinstance(node.primitive, Concatenate) for node in members):
-            outputs = reading_wholes(nodes, outputs, members)
+            log("assignments", outputs := reading_wholes(nodes, outputs, members))
             nodes = graph.topological_order(outputs)
             levels, groups = arrange(nodes, outputs, fuse, by_planes)
         if groups:
             verify(outputs)
-            return _Partition(nodes, outputs, levels, groups, fuse, by_planes).parts()
-        if Stencil in kinds:
-            # Each was of no elements, or of no use.
-            return [Segment(simplify(_rebuilt(outputs, lambda node: None), fuse))]
-        if Pad not in kinds:
-            return [Segment(simplified)]
-    return [
-        Segment(simplify(_rebuilt(recorded, lambda node: None) if Pad in kinds else recorded, fuse))
-    ]
+            return _Partition(nodes, outputs, unread, levels, groups, fuse, by_planes).parts()
+        if Stencil not in kinds and Pad not in kinds:
+            return [Segment(simplified, unread)]
+        # Stencils that have not become pipelines were empty or unused, and are gone from `outputs`.
+        roots = outputs if Stencil in kinds else roots
+    if kinds & {Stencil, Pad}:
+        roots = _rebuilt(roots, lambda node: None)
+    log("simplify", roots := simplify(roots, fuse))
+    return [Segment(roots, unread)]
 
 
 def _rebuilt(roots: Sequence[Node], stand_in: Callable[[Node], Node | None]) -> list[Node]:
@@ -117,12 +131,13 @@ class _Partition:
         self,
         nodes: Sequence[Node],
         outputs: Sequence[Node],
+        unread: Mapping[tuple[str, int], Buffer],
         levels: Mapping[Node, int],
         groups: Sequence[Sequence[Node]],
         fuse: bool,
         by_planes: bool,
     ) -> None:
-        self._by_planes = by_planes
+        self._by_planes, self._unread = by_planes, unread
         self._outputs, self._levels, self._fuse = outputs, dict(levels), fuse
         self._groups = sorted(groups, key=lambda group: levels[group[0]])
         self._last = levels[self._groups[-1][0]] + 1
@@ -132,7 +147,7 @@ class _Partition:
             (n.primitive.index for n in nodes if isinstance(n.primitive, Input)), default=0
         )
         # Where each value lies that one part hands to another, and the outputs that those are.
-        self._places: dict[Node, Access] = {}
+        self._places = Placement()
         self._written: set[int] = set()
         # The stacks whose planes a pipeline stores in place.
         self._stacks: set[Node] = set()
@@ -182,9 +197,7 @@ class _Partition:
                 copy = replace(given, primitive=COPY, operands=(leaf(given, given.shape, False),))
                 new[given], results[copy] = copy, place
         for node in stored:
-            if node not in self._places:
-                self._places[node] = self._store(node, order, done)
-            results[new[node]] = self._places[node]
+            results[new[node]] = self._places.get(node) or self._store(node, order, done)
         waiting = [c for x in stored if self._places[x].buffer.space == "arena" for c in outside[x]]
         origins = tuple(sorted(origin for origin in done if origin.name))
         return Pipeline(
@@ -210,7 +223,7 @@ class _Partition:
         self, stack: Node, level: int, done: set[Origin]
     ) -> Iterator[tuple[Node, Access]]:
         """Places each computed plane in its stack, and yields the others, which must be copied."""
-        whole = self._places[stack] = self._store(stack, tuple(range(len(stack.shape))), done)
+        whole = self._store(stack, tuple(range(len(stack.shape))), done)
         self._stacks.add(stack)
         done.update(x.origin for x in (stack, *stack.operands))
         for index, piece in enumerate(stack.operands):
@@ -272,23 +285,12 @@ class _Partition:
         return copy
 
     def _place(self, node: Node) -> Access:
-        if node not in self._places:
-            buffer = Buffer("arena", node.dtype, node.size)
-            if isinstance(node.primitive, Input):
-                buffer = Buffer("input", node.dtype, node.size, node.primitive.index)
-            elif isinstance(node.primitive, Constant):
-                buffer = Buffer.holding(node.primitive.value)
-            elif (index := self._unwritten_output(node)) is not None:
-                buffer = self._output_buffer(index)
-            self._places[node] = Access(buffer, View.dense(node.shape), node.dtype)
-        return self._places[node]
-
-    def _unwritten_output(self, node: Node) -> int | None:
-        """Returns the number of an output that has no writer yet, and just the node's elements."""
-        for index, output in enumerate(self._outputs):
-            if index not in self._written and node in (output, self._unshaped(output)):
-                return index
-        return None
+        """Returns where a node lies row-major: in an output that is just its elements, if any."""
+        if not isinstance(node.primitive, Input | Constant) and node not in self._places:
+            for index, output in enumerate(self._outputs):
+                if index not in self._written and node in (output, self._unshaped(output)):
+                    return self._places.place(node, into=self._output_buffer(index))
+        return self._places.place(node)
 
     def _unshaped(self, node: Node) -> Node:
         is_reshaped = isinstance(node.primitive, graph.Reshape) and self._fuse
@@ -296,7 +298,9 @@ class _Partition:
 
     def _output_buffer(self, index: int) -> Buffer:
         self._written.add(index)
-        return Buffer("output", self._outputs[index].dtype, self._outputs[index].size, index)
+        output = self._outputs[index]
+        own = Buffer.dense("output", output.shape, output.dtype, index=index)
+        return self._unread.get(("output", index), own)
 
     def _store(self, node: Node, order: Order, done: set[Origin]) -> Access:
         """In `order`: in an output, if one is this node with its elements in that order."""
@@ -305,8 +309,8 @@ class _Partition:
             base, path = self._behind(output, graph.Reshape | Transpose, done)
             if base is node and follow(view, path) == (View.dense(output.shape), None):
                 done.update(each.origin for each in path)
-                return Access(self._output_buffer(index), view, node.dtype)
-        return Access(Buffer("arena", node.dtype, node.size), view, node.dtype)
+                return self._places.place(node, order, into=self._output_buffer(index))
+        return self._places.place(node, order)
 
     def _segment(self, level: int) -> Iterator[Segment]:
         buffers: dict[tuple[str, int], Buffer] = {}
@@ -334,4 +338,5 @@ class _Partition:
         if roots:
             outputs = _rebuilt([node for node, _ in roots], stand_in)
             buffers |= {("output", index): buffer for index, (_, buffer) in enumerate(roots)}
-            yield Segment(simplify(outputs, self._fuse), buffers)
+            reason = _ONLY_CHECKED if level == self._last else _HANDED_ON
+            yield Segment(simplify(outputs, self._fuse), buffers, reason)

@@ -1,10 +1,10 @@
 """Runs the planning passes in order."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from operator import attrgetter
-from typing import cast
+from typing import Any, cast
 
 from sketch.ir.graph import (
     AlongAxes,
@@ -23,20 +23,17 @@ from sketch.ir.verify import verify
 from sketch.plan.destinations import COPY, add_copies
 from sketch.plan.fusion import group_nodes
 from sketch.plan.lowering import Lowering
-
-# A target's say: the nodes that it would store besides those given, each with its reason.
-FindCuts = Callable[[Lowering, Collection[Node]], Mapping[Node, str]]
-
-CHECKED = "every element has to be checked, and what follows reads only some"
+from sketch.plan.reasons import CHECKED
+from sketch.plan.storing import CostModel
 
 
-def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> list[Stage]:
+def plan_stages(outputs: Sequence[Node], fuse: bool, costs: CostModel[Any]) -> list[Stage]:
     """The stages that compute the `outputs` of a simplified graph, in the order that they run."""
     verify(outputs)
     blocked: set[Node] = set()
-    cuts: dict[Node, str] = {}
+    reasons: dict[Node, str] = {}
     while True:
-        destinations = add_copies(outputs, blocked, cuts, fuse)
+        destinations = add_copies(outputs, blocked, reasons, fuse)
         originals = destinations.originals
         # Small operands first: then a Map finds its large operand's group still the latest.
         nodes = topological_order(
@@ -44,16 +41,18 @@ def plan_stages(outputs: Sequence[Node], fuse: bool, find_cuts: FindCuts) -> lis
             lambda node: sorted(node.operands, key=attrgetter("size")),
         )
         nodes = _copied_early(nodes) if fuse and outputs[1:] else nodes
-        stored = {node: cuts[original] for node, original in originals.items() if original in cuts}
+        stored = {
+            node: reasons[original] for node, original in originals.items() if original in reasons
+        }
         lowering = Lowering(nodes, group_nodes(nodes, stored, fuse), destinations)
         # Whether strides can express a reshape is known only once buffers have their layouts,
         # and so is what fusion costs.
         if lowering.blocked:
             blocked.update(originals[node] for node in lowering.blocked)
         elif unchecked := _partly_checked(lowering).difference(stored):
-            cuts |= dict.fromkeys(map(originals.__getitem__, unchecked), CHECKED)
-        elif fuse and (found := find_cuts(lowering, stored)):
-            cuts |= {originals[node]: reason for node, reason in found.items()}
+            reasons |= dict.fromkeys(map(originals.__getitem__, unchecked), CHECKED)
+        elif fuse and (found := costs.worth_storing(lowering, stored)):
+            reasons |= {originals[node]: reason for node, reason in found.items()}
         else:
             return lowering.stages
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.ir import graph
-from sketch.ir.graph import Array, Constant, Contraction, DType, Map, Node
+from sketch.ir.graph import Contraction, DType, Map, Node
 from sketch.ir.view import View
 from sketch.ops.builder import Builder, constant, replaced
-from sketch.plan.folding import fold
+from sketch.plan.folding import known_value
 
 INT8, INT32 = np.dtype("int8"), np.dtype("int32")
 # Up to so many terms, no sum outgrows 32 bits.
@@ -122,11 +122,15 @@ def _reason_against(product: Contraction, x: _Affine, w: _Affine) -> str:
         return "the weights' scale or zero point varies within a sum"
     if any(each and each.shape[axis] > 1 for each in x[1:] for axis in mixed):
         return "the input's scale or zero point varies within a sum"
-    known = (_known(each.scale) for each in (x, w) if each.scale)
+    known = (known_value(each.scale) for each in (x, w) if each.scale)
     if any(scale is not None and not np.isfinite(scale).all() for scale in known):
         return "a scale is not finite"
     rows = math.prod(x.levels.shape[each.axis] for each in product.axes)
-    if rows <= _FEW_ROWS and all(map(_is_pointwise, product.axes)) and _known(w.levels) is None:
+    if (
+        rows <= _FEW_ROWS
+        and all(map(_is_pointwise, product.axes))
+        and known_value(w.levels) is None
+    ):
         return "so few rows do not pay for packing weights that are not constants"
     return ""
 
@@ -171,7 +175,7 @@ def _affine(b: Builder, node: Node, depth: int) -> _Affine | None:
 
 
 def _as_level(b: Builder, zero: Node, dtype: DType) -> Node | None:
-    if (value := _known(zero)) is not None:
+    if (value := known_value(zero)) is not None:
         with np.errstate(all="ignore"):
             return constant(value.astype(dtype)) if (value.astype(dtype) == value).all() else None
     found = _affine(b, zero, _LONGEST_SEARCH // 2)
@@ -205,13 +209,13 @@ def _of_type(b: Builder, value: _Affine, dtype: DType) -> _Affine:
     if levels.dtype != dtype:
         zero = zero or constant(np.zeros((1,) * len(levels.shape), levels.dtype))
         levels, zero = _flipped(b, levels, dtype), _flipped(b, zero, dtype)
-    known = _known(zero) if zero else None
+    known = known_value(zero) if zero else None
     return _Affine(levels, None if known is not None and not known.any() else zero, scale)
 
 
 def _flipped(b: Builder, levels: Node, dtype: DType) -> Node:
     top = np.uint8(128).view(dtype)
-    if (value := _known(levels)) is not None:
+    if (value := known_value(levels)) is not None:
         return constant(value.view(dtype) ^ top)
     return b.map("bitwise_xor", b.reinterpret(levels, dtype), int(top))
 
@@ -226,7 +230,7 @@ def _padded(
     ]
     if x.zero is None or max(*ends, *(each.pad_begin for each in product.axes)) <= 0:
         return x.levels, product
-    if x.zero.size == 1 and (known := _known(x.zero)) is not None:
+    if x.zero.size == 1 and (known := known_value(x.zero)) is not None:
         return x.levels, replace(product, fill=known.item())
     # Both steps wrap, so the second undoes the first.
     levels, axes = b.map("subtract", x.levels, x.zero), []
@@ -254,20 +258,6 @@ def _window_sums(
 
 
 def _sum(b: Builder, levels: Node, axes: Sequence[int]) -> Node:
-    if (value := _known(levels)) is not None:
+    if (value := known_value(levels)) is not None:
         return constant(value.sum(tuple(axes), INT32, keepdims=True))
     return b.reduce("sum", b.cast(levels, INT32), axes)
-
-
-def _known(node: Node, depth: int = _LONGEST_SEARCH) -> Array | None:
-    """Its value, if it is a few steps from constants."""
-    if isinstance(node.primitive, Constant):
-        return node.primitive.value
-    operands = []
-    for operand in (
-        node.operands if isinstance(node.primitive, Map | graph.IndexMap) and depth else ()
-    ):
-        if (value := _known(operand, depth - 1)) is None:
-            return None
-        operands.append(constant(value))
-    return fold(replace(node, operands=tuple(operands))) if operands else None

@@ -8,114 +8,94 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import choose_algorithm
 from sketch.cpu.chaining import shares_items, wants_line_buffer
-from sketch.cpu.costs import Estimate, Site, cut_cost, elementwise_site, formulas
+from sketch.cpu.costs import Estimate, Site, elementwise_site, storing_cost
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Anchor, Array, Elementwise, IndexMap, Map, Node
 from sketch.ir.stages import Access, Stage
 from sketch.plan.destinations import COPY
-from sketch.plan.fusion import REPEATED
 from sketch.plan.lowering import Lowering, Path, Use, follow
+from sketch.plan.storing import CostModel, StageCosts
 
-OTHER_LANES = "the ops that follow are quicker in a pass of their own, whose vectors suit them"
 _STORABLE = Elementwise | Anchor | IndexMap
 
 
-class CutFinder:
-    """For one graph, which is lowered again after each round of cuts. Most stages stay the same."""
+class CpuCostModel(CostModel["_CpuStageCosts"]):
+    """Weighs one graph's values in cycles.
+
+    The graph is fused again after each round of choices. Most stages come out the same, so their
+    estimates are kept.
+    """
+
+    repeats_threshold = 1.5
 
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._reviews: dict[Hashable, _Review] = {}
-        self._hopes: dict[Hashable, float] = {}
+        self._stages: dict[Hashable, _CpuStageCosts] = {}
+        self._bounds: dict[Hashable, float] = {}
 
-    def __call__(self, lowering: Lowering, stored: Collection[Node]) -> dict[Node, str]:
-        """Nodes to store besides `stored`, with reasons. No two bear on each other's gain."""
-        reviews: dict[Node, list[_Review]] = defaultdict(list)
-        for review in self._reviewed(lowering):
-            for node in review.hopeful:
-                if node in lowering.storable and node not in stored:
-                    reviews[node].append(review)
-        # What a value costs on its own takes a while to find, so it is left until it could matter.
-        hopes = {node: self._hope(node, each) for node, each in reviews.items()}
-        return _best_cuts(lowering, reviews, hopes, self._target)
-
-    def _reviewed(self, lowering: Lowering) -> Iterator[_Review]:
+    def stage_costs(self, lowering: Lowering) -> Iterator[_CpuStageCosts]:
         stages = [choose_algorithm(stage, self._target) for stage in lowering.stages]
-        in_turn: set[int] = set()
+        chained: set[int] = set()
         for index, (stage, uses) in enumerate(zip(stages, lowering.uses, strict=True)):
             if stages[index + 1 : index + 2] and shares_items([stage], stages[index + 1]):
-                in_turn |= {index, index + 1}
+                chained |= {index, index + 1}
             views = tuple([access.view for access in stage.accesses])
-            key = tuple(uses), views, stage.epilogue.results, index in in_turn
-            if (review := self._reviews.get(key)) is None:
-                review = _Review(lowering, stage, uses, self._target, index in in_turn)
-            yield self._reviews.setdefault(key, review)
+            key = tuple(uses), views, stage.epilogue.results, index in chained
+            if (costs := self._stages.get(key)) is None:
+                costs = _CpuStageCosts(lowering, stage, uses, self._target, index in chained)
+            yield self._stages.setdefault(key, costs)
 
-    def _hope(self, node: Node, reviews: Sequence[_Review]) -> float:
-        if (key := (node, *reviews)) not in self._hopes:
-            self._hopes[key] = _gain(node, reviews, self._target)
-        return self._hopes[key]
+    def gain_bound(self, node: Node, stages: Sequence[_CpuStageCosts]) -> float:
+        if (key := (node, *stages)) not in self._bounds:
+            self._bounds[key] = _gain_bound(node, stages, self._target)
+        return self._bounds[key]
 
-
-def _best_cuts(
-    lowering: Lowering,
-    reviews: Mapping[Node, Sequence[_Review]],
-    hopes: Mapping[Node, float],
-    target: Target,
-) -> dict[Node, str]:
-    gains: dict[Node, float] = {}
-    for node in sorted((n for n in hopes if hopes[n] > 0), key=lambda node: -hopes[node]):
-        rivals = [other for review in reviews[node] for other in review.rivals(node, gains)]
-        if hopes[node] > (best := max([0, *(gains[other] for other in rivals)])):
-            gain = hopes[node]
-            if not reviews[node][0].is_anchored(node):
-                alone = Estimate(lowering.alone(node), target)
-                gain += reviews[node][0].least_cycles(node) - alone.total
-            if gain > best:
-                for other in rivals:
-                    gains.pop(other, None)
-                gains[node] = gain
-    times = {node: sum(r.elements(node) for r in reviews[node]) / node.size for node in gains}
-    return {node: REPEATED if times[node] > 1.5 else OTHER_LANES for node in gains}
+    def gain(
+        self, node: Node, stages: Sequence[_CpuStageCosts], lowering: Lowering, bound: float
+    ) -> float:
+        if stages[0].is_anchored(node):
+            return bound
+        alone = Estimate(lowering.alone(node), self._target)
+        return bound + (stages[0].least_cycles(node) - alone.total)
 
 
-def _gain(node: Node, reviews: Sequence[_Review], target: Target) -> float:
+def _gain_bound(node: Node, stages: Sequence[_CpuStageCosts], target: Target) -> float:
     """At most, from storing `node`."""
     trips = 1
-    if node.nbytes > max(machine.HUGE_BYTES, *(4 * review.nbytes for review in reviews)):
+    if node.nbytes > max(machine.HUGE_BYTES, *(4 * stage.nbytes for stage in stages)):
         trips = machine.HUGE_TRIPS
-    elif node.size >= max(review.in_turn_size for review in reviews) > 0:
+    elif node.size >= max(stage.chained_size for stage in stages) > 0:
         trips = machine.TRIPS_IN_TURN
-    cost = trips * cut_cost(node.nbytes, target)
-    total = sum(review.estimate.total for review in reviews)
+    cost = trips * storing_cost(node.nbytes, target)
+    total = sum(stage.estimate.total for stage in stages)
     if total < cost:
         return 0
     # Estimates are rough, so a small gain counts only where fusion has saved little besides.
-    spare = sum(review.saved_trips * cost / 2 - review.repeated for review in reviews)
-    least = machine.LEAST_GAIN * total * reviews[0].is_anchored(node)
+    spare = sum(stage.saved_trips * cost / 2 - stage.repeated for stage in stages)
+    least = machine.LEAST_GAIN * total * stages[0].is_anchored(node)
     cost += min(max(spare, least), machine.CLEAR_GAIN * total)
-    return sum(review.saving(node) for review in reviews) - reviews[0].least_cycles(node) - cost
+    return sum(stage.saving(node) for stage in stages) - stages[0].least_cycles(node) - cost
 
 
-class _Review:
+class _CpuStageCosts(StageCosts):
     """What storing each of a stage's nodes would save in that stage."""
 
     def __init__(
-        self, lowering: Lowering, stage: Stage, uses: Sequence[Use], target: Target, in_turn: bool
+        self, lowering: Lowering, stage: Stage, uses: Sequence[Use], target: Target, chained: bool
     ) -> None:
         self._lowering, self._stage, self._target = lowering, stage, target
         self.estimate = Estimate(stage, target, wants_line_buffer(stage, target))
         self.nbytes = sum(access.nbytes for access in stage.accesses)
         self._largest_load = max((load.nbytes for load in stage.prologue.loads), default=0)
         self.saved_trips = len(stage.before + stage.anchor_ops + stage.after) - 2
-        self.in_turn_size = in_turn * math.prod(stage.prologue.shape or stage.shape)
+        self.chained_size = chained * math.prod(stage.prologue.shape or stage.shape)
         # The formula and path of each step that is the node.
         self.uses: dict[Node, dict[int, tuple[int, Path]]] = defaultdict(dict)
         for node, path, formula, term in uses:
@@ -131,7 +111,7 @@ class _Review:
         self._cycles_alone: Array | None = None
         # The nodes that are worth weighing.
         may_hand_on = bool(stage.anchors) and self._may_hand_on()
-        self.hopeful = [node for node in self.uses if may_hand_on or not self.is_anchored(node)]
+        self.candidates = [node for node in self.uses if may_hand_on or not self.is_anchored(node)]
 
     def _may_hand_on(self) -> bool:
         """Whether the epilogue and stores, in perfect vectors, would pay for another pass."""
@@ -142,17 +122,17 @@ class _Review:
         vectors = (math.prod(stage.shape) << int(width)) / self._target.vector_bytes
         least = vectors * (stage.epilogue.cost + len(stage.epilogue.loads) + len(stage.stores))
         spare = estimate.cycles[estimate.starts[2] :, width].sum() - least
-        return bool(spare > cut_cost(int(vectors * self._target.vector_bytes), self._target))
+        return bool(spare > storing_cost(int(vectors * self._target.vector_bytes), self._target))
 
     def is_anchored(self, node: Node) -> bool:
-        home = self._lowering.home.get(node)
-        return bool(home and home.anchors)
+        group = self._lowering.group_of.get(node)
+        return bool(group and group.anchors)
 
     def elements(self, node: Node) -> float:
         """How many times the stage computes an element of `node`."""
         return sum(self.estimate.sites[part].elements for part, _ in self.uses[node].values())
 
-    def rivals(self, node: Node, others: Collection[Node]) -> list[Node]:
+    def overlapping(self, node: Node, others: Collection[Node]) -> list[Node]:
         steps = list(self.uses[node])
         related = self.estimate.ahead_of(steps) | self.estimate.needs[:, steps].any(1)
         return [o for o in others if o in self.uses and related[list(self.uses[o])].any()]
@@ -204,7 +184,7 @@ class _Review:
         if self._least_cycles is None:
             site = Site(self._target, 1, 1, (), self._target.vector_bytes)
             least = self._least_cycles = np.zeros_like(self.estimate.cycles)
-            for start, formula in zip(self.estimate.starts, formulas(self._stage), strict=True):
+            for start, formula in zip(self.estimate.starts, self._stage.formulas, strict=True):
                 for step, term in enumerate(formula.terms, start):
                     least[step] = site.vectors if isinstance(term, Access) else site.term(term)
         return self._least_cycles
