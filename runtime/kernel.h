@@ -22,8 +22,8 @@ INLINE int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 
 /* Divides by a member of `struct sizes`, through its inverse: 2^63 over it, rounded up. That is
    exact while both are below 2^31, and unlike a division it can be moved out of a loop. */
-#define QUOTIENT(x, name) quotient_by(x, a->size.name##_inverse)
-#define REMAINDER(x, name) ((int64_t)(x) - QUOTIENT(x, name) * a->size.name)
+#define QUOTIENT(x, member) quotient_by(x, member##_inverse)
+#define REMAINDER(x, member) ((int64_t)(x) - QUOTIENT(x, member) * member)
 INLINE int64_t quotient_by(uint64_t x, uint64_t inverse) { return (unsigned __int128)(2 * x) * inverse >> 64; }
 
 /* Neighbouring positions along one axis. */

@@ -1,8 +1,17 @@
-"""The one elementwise emitter: a formula as statements. A target says how its arrays are read."""
+"""Writes a formula as C statements, for every target.
+
+A template calls a *hole* to load its inputs or to finish its results. A `Filler` writes the hole's
+body, one named vector for each term, and a target's subclass says how arrays and numbers are read.
+Each value is named after the user's op:
+
+    const f32v input = load_f32(&a->input[x], n);
+    const f32v clip_maximum = at_least_f32(input, splat_f32(0.0f));
+    const f32v clip = at_most_f32(clip_maximum, splat_f32(6.0f));
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,10 +23,15 @@ from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Re
 from sketch.plan.simplify import identity
 
 _FLOAT32 = np.dtype("float32")
+# Names of ops that a value must not hide: a hole's parameters, and what its statements call.
+RESERVED = frozenset(
+    {"outer", "value", "place", "real", "greater", "min", "max", "all", "fabs", "pow"}
+    | {"check", "within", "float16_max_key", "float16_min_key", "float16_from_key"}
+)
 
 
 class Statement(NamedTuple):
-    """Defines `name` as a vector of `type`, or is a bare expression where there is no name."""
+    """One line of a hole. It defines the vector `name`, or with no name is a bare expression."""
 
     expression: str
     type: str = ""
@@ -25,67 +39,87 @@ class Statement(NamedTuple):
 
 
 class Sibling(NamedTuple):
-    """One anchor's share of a partial result."""
+    """The C for one of the anchors that a stage runs side by side, such as a sum beside a maximum.
+
+    Their running values make up one `partial`: a struct, or a plain vector if there is only one.
+    """
 
     type: str
     name: str
-    # ".max", or empty where the anchor is alone and the partial result is a plain vector.
+    # What selects it from a `partial`: ".max", or nothing where that is a plain vector.
     member: str
+    # The value that it starts from.
     identity: str
-    # The C expressions that combine `x` and `y`, and that make a result of `total`.
+    # The expression that combines the partials `x` and `y`.
     combined: str
+    # The expression for its result, given the partial `total`.
     result: str
 
 
 class Anchored(NamedTuple):
-    """A `Result`: its C, and the words that it is called by."""
+    """The C for an anchor's result in an epilogue, and the words that make up its name."""
 
     expression: str
     words: list[str]
 
 
 class Filler(ABC):
-    """Writes one formula. `each` follows a name where a statement takes several vectors."""
+    """Writes the statements of one formula.
+
+    `results` are those of the stage's anchors, if this is an epilogue. `is_weights` tells whether
+    it loads a contraction's weights. `each` is the subscript, such as "[v]", that follows every
+    name where a statement is repeated for several vectors. `outputs` are the positions of the
+    terms that are known to be outputs of the workload.
+    """
 
     def __init__(
-        self, formula: Formula, results: Sequence[Anchored], is_weights: bool, each: str = ""
+        self,
+        formula: Formula,
+        results: Sequence[Anchored],
+        is_weights: bool,
+        each: str = "",
+        outputs: Collection[int] = (),
     ) -> None:
         self.formula, self.names, self._results, self._each = formula, Names(), results, each
-        self.labels = _labels(formula, results, is_weights)
+        self.labels = _labels(formula, results, is_weights, outputs)
         self.statements: list[Statement] = []
         self._values: list[str] = []
 
     @abstractmethod
     def number(self, stem: str, number: Number, reader: tuple[Apply, int] | None = None) -> str:
-        """`reader` is the step that takes it, and as which operand."""
+        """Returns a vector of `number`. `reader` is the step that takes it, and its position."""
 
     @abstractmethod
     def report(self, failure: str) -> str:
-        """The arguments with which a check would fail the call."""
+        """Returns the arguments through which a check reports the message `failure`."""
 
     @abstractmethod
     def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
-        """What to call term number `index`, and its C."""
+        """Returns a name for the term at `index`, and the expression that loads it."""
 
     def value(self, index: int, reader: str) -> str:
+        """Returns the C for an earlier term. A number that is passed in is named after `reader`."""
         term = self.formula.terms[index]
         if isinstance(term, Number):
             return self.number(f"{reader}_number", term)
         return self._values[index]
 
     def fill(self, stores_round: bool = False) -> list[str]:
-        """Adds the statements, and gives the results. A store may see to their last rounding."""
+        """Writes `statements`, and returns the C for each of the formula's results.
+
+        With `stores_round`, the results go straight to stores that round them to float16.
+        """
         rounded_late = _rounded_by_stores(self.formula) if stores_round else set()
         for index, term in enumerate(self.formula.terms):
-            stem, text = f"after_{self.labels[index]}", ""
+            stem, text = self.labels[index], ""
             if isinstance(term, Result):
                 text = self._results[term.index].expression + self._each
             elif isinstance(term, Apply):
-                text = self._applied(term, self.labels[index], index in rounded_late)
+                text = self._applied(term, stem, index in rounded_late)
             elif not isinstance(term, Number):
                 stem, text = self.load(index, term)
             if text and not text.removesuffix(self._each).isidentifier():
-                name = self.names.of(stem, index)
+                name = self.names.of(value_name(stem), index)
                 self.statements.append(Statement(text, type_name(term.dtype), name))
                 text = name + self._each
             self._values.append(text)
@@ -107,22 +141,30 @@ class Filler(ABC):
         return expression(step.function, arguments, dtype, held, constants, report)
 
 
+def value_name(stem: str) -> str:
+    """Returns a name for a local value that hides nothing which the C around it needs."""
+    return f"{stem}_result" if stem in RESERVED else stem
+
+
 def sibling_names(stage: Stage) -> list[str]:
-    """What each anchor's share of a partial result is called."""
+    """Returns a distinct name for each anchor of `stage`: "sum", "max", "sum_2"."""
     names = Names()
     return [names.of(result_name(anchor), index) for index, anchor in enumerate(stage.anchors)]
 
 
 def result_name(anchor: Anchor) -> str:
+    """Returns one word for what `anchor` computes."""
     return {Find: "place", Sort: "sorted"}.get(type(anchor), anchor.combine)
 
 
 def siblings_of(stage: Stage) -> Iterator[Sibling]:
+    """Yields the C for each anchor of `stage`."""
     names, dtypes = sibling_names(stage), stage.sum_dtypes
     for at, (anchor, name, dtype) in enumerate(zip(stage.anchors, names, dtypes, strict=True)):
-        member = f".{name}" * bool(stage.anchors[1:])
+        member = f".{name}" if len(names) > 1 else ""
         pair = [f"x{member}", f"y{member}"]
         if isinstance(anchor, Find):
+            # The sibling before it holds the extreme whose place it finds.
             start, values = identity("min", dtype), [f"{side}.{names[at - 1]}" for side in "xy"]
             extreme = f"{COMBINING[anchor.combine]}_{type_name(dtypes[at - 1])}"
             combined = f"FIRST_PLACE({', '.join([type_name(dtype), extreme, *values, *pair])})"
@@ -136,42 +178,64 @@ def siblings_of(stage: Stage) -> Iterator[Sibling]:
 
 
 def results_of(stage: Stage) -> list[Anchored]:
-    sole = [op.name.lower() for op in stage.anchor_ops if not stage.anchor_ops[1:]]
-    pairs = zip(siblings_of(stage), stage.anchors, strict=True)
-    return [Anchored(each.result, [*sole, result_name(anchor)]) for each, anchor in pairs]
+    """Returns the result of each anchor of `stage`, as its epilogue reads it."""
+    op = [stage.anchor_ops[0].name.lower()] if len(stage.anchor_ops) == 1 else []
+    return [
+        Anchored(sibling.result, [*op, "mean" if anchor.divisor else result_name(anchor)])
+        for sibling, anchor in zip(siblings_of(stage), stage.anchors, strict=True)
+    ]
 
 
-def _labels(formula: Formula, results: Sequence[Anchored], is_weights: bool) -> list[str]:
-    """What each term is called: a step after its op, and an array after the op that reads it."""
+def _labels(
+    formula: Formula, results: Sequence[Anchored], is_weights: bool, outputs: Collection[int]
+) -> list[str]:
+    """Returns a name for each term, not yet made distinct.
+
+    An op's result has the op's name, and its other steps add their function's. The first array is
+    `input`, and the others are named after the op that reads them.
+    """
     terms = formula.terms
-    steps = [term for term in terms if isinstance(term, Apply)]
-    counts = Counter(step.origin for step in steps)
-    readers = {i: step.origin.name.lower() for step in reversed(steps) for i in step.operands}
-    is_main = not is_weights and not any(isinstance(term, Result) for term in terms)
-    labels = []
-    for index, term in enumerate(terms):
+    steps = {at: term for at, term in enumerate(terms) if isinstance(term, Apply)}
+    readers = {at: step.origin for step in reversed(steps.values()) for at in step.operands}
+    counts = Counter(step.origin for step in steps.values())
+    last_steps = {step.origin: at for at, step in steps.items()}
+    # An op that has the anchor too may go on in another stage.
+    anchor_words = {word for result in results for word in result.words}
+    is_first = not is_weights and not any(isinstance(term, Result) for term in terms)
+    labels: list[str] = []
+    for at, term in enumerate(terms):
+        reader = readers[at].name.lower() if at in readers else ""
         words = ["number"]
         if isinstance(term, Result):
             words = results[term.index].words
         elif isinstance(term, Apply):
             op = term.origin.name.lower()
-            words = [op] if op and counts[term.origin] == 1 else [op, term.function]
+            is_whole_op = counts[term.origin] == 1 and op not in anchor_words
+            ends_op = last_steps[term.origin] == at and (at in readers or at in outputs)
+            if op and (is_whole_op or ends_op):
+                words = [op]
+            elif term.function == "cast":
+                operand = labels[term.operands[0]].partition("_as_")[0]
+                words = [operand, f"as_{type_name(term.dtype)}"]
+            else:
+                words = [op, term.function]
         elif isinstance(term, Lookup):
             words = ["table"]
         elif isinstance(term, Access) and is_weights:
             words = ["weights"]
         elif isinstance(term, Access) and term.buffer.space == "constant":
-            words = [readers.get(index, ""), "constant"]
+            words = [reader, "constant"]
         elif isinstance(term, Access):
-            words, is_main = ["" if is_main else readers.get(index, ""), "input"], False
+            words, is_first = ["" if is_first else reader, "input"], False
         labels.append("_".join(dict.fromkeys(filter(None, words))))
     return labels
 
 
 def _rounded_by_stores(formula: Formula) -> set[int]:
-    """The float16 terms that need no rounding of their own, since a store gives the same bits.
+    """Returns the float16 terms that need no rounding, since the store's gives the same bits.
 
-    That holds through any function that keeps the order of values.
+    Rounding keeps the order of values, so it can also wait until after a minimum, a maximum or a
+    selection.
     """
     late: set[int] = set()
     exact: set[int] = set()

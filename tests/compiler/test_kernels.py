@@ -24,9 +24,9 @@ def assert_right(case, workload):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_numpy(name):
     workload = CASES[name].sketch().compile()
-    (kernel,) = workload.kernels
+    assert len(workload.kernels) == 1
     if workload.target == "avx512":
-        assert CASES[name].method in kernel.source.partition("*/")[0]
+        assert CASES[name].method in " ".join(workload.explain().split())
     assert_right(CASES[name], workload)
 
 

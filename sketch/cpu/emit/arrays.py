@@ -165,9 +165,12 @@ class Arrays:
         form["strides"] = tuple(tuple(each.items()) for each in self.strides.values())
         return Form(form, sizes=tuple(self.size.block), sizes_at=len(self.arguments))
 
-    def buffers(self) -> tuple[Buffer, ...]:
-        block = [Buffer.holding(np.array(list(self.size.block.values()), _INT64))]
-        return *self.arguments.values(), *block * self.size.dynamic
+    def buffers(self, sizes: Sequence[str]) -> tuple[Buffer, ...]:
+        """Returns the kernel's arguments. The last holds the members `sizes` of `struct sizes`."""
+        if not self.size.dynamic:
+            return tuple(self.arguments.values())
+        block = np.array([self.size.block[name] for name in sizes], _INT64)
+        return *self.arguments.values(), Buffer.holding(block)
 
 
 @functools.lru_cache(1024)

@@ -65,7 +65,10 @@ def _fetches(hole: Fetch, arrays: Arrays) -> tuple[Statement, ...]:
 
 class _Filler(Filler):
     def __init__(self, hole: Hole, results: Sequence[Anchored], arrays: Arrays) -> None:
-        super().__init__(hole.formula, results, hole.name == "weight", "[v]" * (hole.vectors > 1))
+        stored = zip(hole.formula.results, hole.stores, strict=False)
+        outputs = [at for at, store in stored if store.buffer.space == "output"]
+        each = "[v]" if hole.vectors > 1 else ""
+        super().__init__(hole.formula, results, hole.name == "weight", each, outputs)
         self._hole, self._arrays = hole, arrays
         self.given: dict[Access, tuple[str, str]] = {}
 
@@ -79,7 +82,7 @@ class _Filler(Filler):
     def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
         position = self._hole.position
         if isinstance(term, Offsets):
-            return "place", offsets_vector(term, position, self._arrays)
+            return "position", offsets_vector(term, position, self._arrays)
         address = Address(term, self.labels[index], position, self._arrays)
         if isinstance(term, Lookup):
             cones = [each for at in term.operands for each in self.formula.cone(at)]

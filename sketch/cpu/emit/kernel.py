@@ -8,7 +8,7 @@ from sketch.cpu.describe import describe_method, describe_passes
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.emit.holes import fill_holes
 from sketch.cpu.emit.pipeline import pipeline_form
-from sketch.cpu.machine import C_FLAGS, Target
+from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase
 from sketch.cpu.schedule.base import Pass
 from sketch.cpu.schedule.drivers import Tiles
@@ -16,9 +16,11 @@ from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
 from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, Sizes
 from sketch.cpu.schedule.tuning import Schedule
-from sketch.emit.describe import Fact, as_lines, describe_pipeline, describe_stage, kernel_name
+from sketch.emit.definitions import words_in
+from sketch.emit.describe import Fact, describe_pipeline, describe_stage, kernel_name
 from sketch.emit.expressions import needs_math
 from sketch.emit.formatting import format_c
+from sketch.emit.pruning import pruned
 from sketch.emit.rendering import render
 from sketch.ir.graph import Map
 from sketch.ir.rounding import ceil_div
@@ -26,6 +28,8 @@ from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, Planned
 from sketch.locks import no_fork
 
 _KEPT_FORMS = 256
+# Stands for a kernel's name, which has a digest of the rest of its C.
+_UNNAMED = "UNNAMED_KERNEL"
 
 
 class GeneratedKernel(NamedTuple):
@@ -43,7 +47,6 @@ class _Contents(NamedTuple):
     """What goes into `kernel.c.j2`."""
 
     arrays: Arrays
-    heading: Sequence[tuple[str, str]]
     headers: Sequence[str]
     # Each template in turn, with its values.
     parts: Sequence[tuple[str, Form]]
@@ -51,6 +54,8 @@ class _Contents(NamedTuple):
     passes: dict[str, Pass]
     tunings: tuple[Schedule, ...]
     method: str = ""
+    # The prefix of each stage's own names.
+    scopes: tuple[str, ...] = ()
 
 
 def generate_kernel(
@@ -69,26 +74,38 @@ def generate_kernel(
         size, per_task = arrays.size.within(f"{function}_"), tuning.items_per_task(items, work)
         phases.append((function, size("items", items), size("per_task", per_task)))
         tasks.append(ceil_div(items, per_task))
-    form = Form(target=target, heading=tuple(contents.heading), headers=tuple(contents.headers))
-    form |= {"arrays": arrays.form(), "phases": tuple(phases)}
-    name, source = _written(kernel.ops, form, tuple(contents.parts))
+    headers = target.header, *contents.headers
+    form = Form(headers=headers, arrays=arrays.form(), phases=tuple(phases))
+    name, source, sizes = _written(kernel.ops, form, tuple(contents.parts), contents.scopes)
     symbols = [*(f"{name}_{function}" for function, *_ in phases[:-1]), name]
     code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
-    return GeneratedKernel(code, arrays.buffers(), tuning, contents.tunings, contents.method)
+    return GeneratedKernel(code, arrays.buffers(sizes), tuning, contents.tunings, contents.method)
 
 
 @functools.lru_cache(_KEPT_FORMS)
-def _written(ops: Sequence[str], form: Form, parts: Sequence[tuple[str, Form]]) -> tuple[str, str]:
-    """A kernel's name and its C."""
+def _written(
+    ops: Sequence[str], form: Form, parts: Sequence[tuple[str, Form]], scopes: Sequence[str]
+) -> tuple[str, str, list[str]]:
+    """Returns a kernel's name, its C, and the members of its `struct sizes`."""
     sources = [render(template, **values) for template, values in parts]
-    values = Form(
-        form,
-        heading=as_lines(form["heading"]),
-        sources=sources,
-        flags=C_FLAGS + form["target"].flags,
-    )
-    name = kernel_name(ops, render("kernel.c.j2", name="", **values))
-    return name, format_c(render("kernel.c.j2", name=name, **values))
+    body = pruned(render("kernel.c.j2", name=_UNNAMED, sources=sources, **form), scopes=scopes)
+    words = words_in(body)
+    # QUOTIENT names a divisor, and uses its inverse.
+    sizes = [
+        each for each in form["arrays"]["sizes"] if {each, each.removesuffix("_inverse")} & words
+    ]
+    source = format_c(render("head.c.j2", sizes=sizes, **form) + body)
+    name = kernel_name(ops, source)
+    return name, source.replace(_UNNAMED, name), sizes
+
+
+def _scopes(stages: Sequence[Stage]) -> tuple[str, ...]:
+    """Returns the prefix of each stage's names: its main op and its number, as in `conv2d_1_`."""
+    if len(stages) == 1:
+        return ("",)
+    ops = (stage.anchor_ops or stage.after for stage in stages)
+    names = (each[-1].name.lower() if each else "copy" for each in ops)
+    return tuple(f"{name}_{number}_" for number, name in enumerate(names, 1))
 
 
 def _of_stages(
@@ -100,7 +117,7 @@ def _of_stages(
     arrays = Arrays(target, lanes, kernel.stores, Sizes(dynamic), dynamic, rings)
     arrays.passes_offsets = kernel.is_repeated
     arrays.only_output = None if last.writes[1:] else last.stores[0].buffer
-    scopes = tuple(f"stage{i + 1}_" for i in range(len(stages))) if stages[1:] else ("",)
+    scopes = _scopes(kernel.stages)
     sizes, parts, passes = [arrays.size.within(scope) for scope in scopes], [], {}
     for stage, scope, size in zip(stages, scopes, sizes, strict=True):
         values = Form(s=stage.form(size), holes=fill_holes(stage, scope, arrays), lanes=lanes)
@@ -114,13 +131,8 @@ def _of_stages(
     headers += ["checks.h"] * ("fault" in arrays.pointers)
     headers += ["gather.h"] * any(isinstance(x, Lookup) for x in kernel.loads)
     headers += ["quads.h"] * any(stage.multiplies_bytes for stage in kernel.stages)
-    # A slice's details would tell the steps of a loop apart.
-    shown = not dynamic, not kernel.is_repeated
-    heading = [
-        fact for x in kernel.stages for fact in describe_stage(x, describe_method(x), *shown)
-    ]
     return _Contents(
-        arrays, heading, headers, parts, passes | {"run": driver.run}, schedule.tunings
+        arrays, headers, parts, passes | {"run": driver.run}, schedule.tunings, "", scopes
     )
 
 
@@ -136,8 +148,7 @@ def _of_pipeline(
     headers = [*["vector_math.h"] * has_math, "kernel.h", "filters.h"]
     headers += ["quick_sums.h"] if schedule.has_quick_sums else []
     method, passes = describe_passes(schedule), {"run": schedule.run}
-    heading = describe_pipeline(kernel, method, sized=False)
-    return _Contents(arrays, heading, headers, parts, passes, schedule.tunings, method)
+    return _Contents(arrays, headers, parts, passes, schedule.tunings, method)
 
 
 def _needs_math(stage: Stage) -> bool:

@@ -48,10 +48,10 @@ class Sizes:
     def divmod(self, index: Index, name: str, divisor: int) -> tuple[Index, Index]:
         if not self.dynamic or index == 0:
             return index // divisor, index % divisor
-        self._member(name, divisor, 0)
+        member = self._member(name, divisor, 0)
         # As an int64_t, the inverse of 1 wraps.
         self._member(f"{name}_inverse", ceil_div(2**63, divisor) if divisor > 1 else _ANY, _ANY)
-        forms = (f"{macro}({{}}, {self._scope}{name})" for macro in ("QUOTIENT", "REMAINDER"))
+        forms = (f"{macro}({{}}, {member})" for macro in ("QUOTIENT", "REMAINDER"))
         quotient, remainder = (called(form, index, high=bounds(index)[1]) for form in forms)
         return quotient, remainder
 

@@ -1,0 +1,104 @@
+"""Splits rendered C into its top-level definitions, and tells which names each one uses.
+
+This is no C parser. It knows the forms that the templates write, and takes any other text for
+something that has to stay.
+"""
+
+import functools
+import re
+from dataclasses import dataclass, field
+
+from sketch.resources import resource_folder
+
+WORD = re.compile(r"[A-Za-z_]\w*")
+_COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"[^"\n]*"', re.DOTALL)
+_MACRO = re.compile(r"^ *# *define (\w+)(\(.*?\))?(.*)", re.MULTILINE)
+# Group 1 of each is the name that is defined. A function that is not static matches none.
+_FORMS = [
+    re.compile(r"#define (\w+)"),
+    re.compile(r"(?:INLINE|HELPER|OUT_OF_LINE|static) [^=(]*?(\w+)\("),
+    re.compile(r"(?:static const|CONSTANT|SIZE|enum \{) [^=]*?(\w+)(?:\[\w*\])* ="),
+    re.compile(r"struct (\w+) \{"),
+    re.compile(r"typedef .*?(\w+)(?:\[\w+\])*;$", re.DOTALL),
+]
+# Constants that share a line, as in `SIZE A = 1, B = 2;` and `enum { A = 1, B = 2 };`.
+CONSTANTS = re.compile(r"(SIZE |enum \{ )(.*?)((?: \})?;.*)", re.DOTALL)
+
+
+@dataclass(eq=False)
+class Definition:
+    """A function, type, macro or constant, or else text that defines no `name`."""
+
+    # The comment and the blank lines ahead of it.
+    lead: str
+    text: str
+    name: str = ""
+    words: set[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.rewrite(self.text)
+
+    def rewrite(self, text: str) -> None:
+        self.text, self.words = text, words_in(text)
+
+
+def words_in(code: str) -> set[str]:
+    """Returns the identifiers in `code`, comments and strings aside."""
+    return set(WORD.findall(_COMMENT_OR_STRING.sub(" ", code)))
+
+
+def split(source: str) -> list[Definition]:
+    """Returns the definitions in `source`, in order."""
+    definitions, lead, depth = [], "", 0
+    lines: list[str] = []
+    for line in map(str.strip, source.splitlines()):
+        in_comment = lead.rfind("/*") > lead.rfind("*/")
+        if not lines and (in_comment or not line or line.startswith("/*")):
+            lead += line + "\n"
+            if not line and lead.strip():
+                # A comment that stands apart belongs to no definition.
+                definitions.append(Definition(lead, ""))
+                lead = "\n"
+            continue
+        lines.append(line)
+        code = line.partition("/*")[0].rstrip()
+        depth += code.count("{") - code.count("}")
+        ends_statement = depth == 0 and (not line or code.endswith((";", "}")))
+        if (ends_statement or lines[0].startswith("#")) and not code.endswith("\\"):
+            text = "\n".join(lines)
+            matches = (form.match(text) for form in _FORMS)
+            definitions.append(Definition(lead, text, next((m[1] for m in matches if m), "")))
+            lead, lines = "", []
+    return [*definitions, Definition(lead, "\n".join(lines))]
+
+
+def split_list(text: str, start: int = 0) -> tuple[list[str], int]:
+    """Returns the comma-separated items from `start` up to a closing bracket, and its place."""
+    items, depth, end = [], 0, len(text)
+    for mark in re.compile(r"[][(){},]").finditer(text, start):
+        if mark[0] in "([{":
+            depth += 1
+        elif mark[0] != "," and depth:
+            depth -= 1
+        elif mark[0] != ",":
+            end = mark.start()
+            break
+        elif not depth:
+            items.append(text[start : mark.start()].strip())
+            start = mark.end()
+    return [*items, text[start:end].strip()], end
+
+
+def macros_in(source: str) -> dict[str, set[str]]:
+    """Returns, for each macro in `source`, the names in its body other than its parameters."""
+    macros: dict[str, set[str]] = {}
+    for name, parameters, body in _MACRO.findall(source.replace("\\\n", " ")):
+        macros.setdefault(name, set()).update(words_in(body) - words_in(parameters))
+    return macros
+
+
+@functools.cache
+def runtime_macros(folder: str) -> dict[str, set[str]]:
+    """Returns `macros_in` the headers of a folder of `runtime/`. They may use a kernel's names."""
+    headers = (resource_folder("runtime") / folder).glob("*.h")
+    return macros_in("\n".join(path.read_text("utf-8") for path in headers))

@@ -1,0 +1,181 @@
+"""Takes out of a rendered kernel what it does not use, and what its stages repeat.
+
+A template can therefore write every helper, constant and parameter that any kernel of its family
+might need. The compiler would discard the same things, so this is for the reader's sake alone.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+
+from sketch.emit.definitions import (
+    CONSTANTS,
+    WORD,
+    Definition,
+    macros_in,
+    runtime_macros,
+    split,
+    split_list,
+    words_in,
+)
+from sketch.ir.index import Names
+
+# For each name, the names that using it brings in.
+Uses = Mapping[str, set[str]]
+
+# Leaving out a call of any other function might leave out a side effect.
+_PURE = ("lesser", "greater", "end_of")
+# A line that defines one local constant, with no side effect.
+_LOCAL_CONSTANT = re.compile(
+    rf"^const [\w *]*?(\w+) = (?!.*(?: = |\+\+|\b(?!{'|'.join(_PURE)})\w+\()).*;\n", re.MULTILINE
+)
+_COUNTER = re.compile(r"for \(\w+ (\w+) = ")
+# What an argument is made of, besides constants, types and members.
+_OPERAND = re.compile(r"(?<![.\w])(?<!->)(?!struct )(?<!struct )[a-z]\w*|\w+(?=\()|\+\+")
+
+
+def pruned(source: str, headers: str = "", scopes: Sequence[str] = ()) -> str:
+    """Returns `source` with only the definitions and parameters that its entry points need.
+
+    `headers` is the folder of `runtime/` that it builds on. `scopes` are the prefixes of its
+    stages' own names: what several stages define alike is defined once, as `shared_...`.
+    """
+    macros = runtime_macros(headers) | macros_in(source)
+    definitions = _used(split(source), macros)
+    if len(scopes) > 1:
+        definitions = _merged(definitions, scopes)
+        macros |= macros_in("\n".join(each.text for each in definitions))
+    counts = Counter(each.name for each in definitions)
+    # A function comes before its callers, so one sweep reaches them all.
+    for each in definitions:
+        if each.text.startswith(("INLINE", "HELPER")) and counts[each.name] == 1:
+            _drop_parameters(each, definitions, macros)
+    return "".join(f"{each.lead}{each.text}\n" for each in _used(definitions, macros))
+
+
+def _reached(names: Iterable[str], uses: Uses) -> set[str]:
+    """Returns `names`, and all that they use directly or in turn."""
+    reached = set(names)
+    new = reached
+    while new := set().union(*(uses[name] for name in new & uses.keys())) - reached:
+        reached |= new
+    return reached
+
+
+def _used(definitions: Sequence[Definition], macros: Uses) -> list[Definition]:
+    """Returns the definitions that are reached from the text that defines no name."""
+    uses, is_for_header = dict(macros), False
+    for each in reversed(definitions):
+        # The macros just ahead of an #include are that header's settings.
+        is_setting = is_for_header and each.text.startswith("#")
+        is_for_header = is_setting or each.text.startswith("#include")
+        for name, text in _parts(each).items():
+            words = each.words if text is each.text else words_in(text)
+            key = "" if is_setting else name
+            uses[key] = uses.get(key, set()) | words
+    reached, kept, blank = _reached([""], uses), [], ""
+    for each in definitions:
+        parts = _parts(each)
+        needed = [text for name, text in parts.items() if name in reached]
+        if not needed:
+            blank = blank or each.lead[: each.lead.startswith("\n")]
+            continue
+        if len(needed) < len(parts) and (line := CONSTANTS.match(each.text)):
+            each.rewrite(line[1] + ", ".join(needed) + line[3])
+            each.name = needed[0].split()[0]
+        each.lead, blank = blank + each.lead, ""
+        kept.append(each)
+    return kept
+
+
+def _parts(definition: Definition) -> dict[str, str]:
+    """Returns the text that defines each name. Only a line of constants has several."""
+    if line := CONSTANTS.match(definition.text):
+        return {text.split()[0]: text for text in split_list(line[2])[0]}
+    return {definition.name: definition.text}
+
+
+def _merged(definitions: Sequence[Definition], scopes: Sequence[str]) -> list[Definition]:
+    """Returns the definitions, less each that repeats one of an earlier stage."""
+    scoped = re.compile(rf"\b(?:{'|'.join([*scopes, *map(str.upper, scopes)])})(\w+)")
+    # The name of each repeat, and the name of the definition that it repeats.
+    originals: dict[str, str] = {}
+    seen: dict[str, list[str]] = {}
+    kept = []
+    for each in definitions:
+        own = list(_parts(each))
+
+        def neutral(name: re.Match[str], own: Sequence[str] = own) -> str:
+            return f"${name[1]}" if name[0] in own else originals.get(name[0], name[0])
+
+        first = own
+        if scoped.match(each.name):
+            first = seen.setdefault(scoped.sub(neutral, each.text), own)
+        if first is own:
+            kept.append(each)
+        else:
+            originals.update(zip(own, first, strict=True))
+            kept.append(Definition("\n" if each.lead.startswith("\n") else "", ""))
+    names, shared = Names(), set(originals.values())
+
+    def renamed(name: re.Match[str]) -> str:
+        original = originals.get(name[0], name[0])
+        if original not in shared:
+            return original
+        return names.of(("SHARED_" if name[1].isupper() else "shared_") + name[1], original)
+
+    for each in kept:
+        if not (each.words.isdisjoint(shared) and each.words.isdisjoint(originals)):
+            each.rewrite(scoped.sub(renamed, each.text))
+            each.name = scoped.sub(renamed, each.name)
+    return kept
+
+
+def _drop_parameters(function: Definition, definitions: Sequence[Definition], macros: Uses) -> None:
+    """Takes the parameters that `function` does not use out of it, and out of its calls."""
+    start = function.text.index(f"{function.name}(") + len(function.name) + 1
+    parameters, end = split_list(function.text, start)
+    used = _reached(words_in(function.text[end:]), macros)
+    unused = {at for at, each in enumerate(parameters) if _declared(each) not in used}
+    if not unused or parameters == ["void"]:
+        return
+    calls = re.compile(rf"\b{function.name}\(")
+    callers = [each for each in definitions if function.name in each.words and each is not function]
+    for caller in callers:
+        may_go = _may_go_unread(caller)
+        for call in calls.finditer(caller.text):
+            arguments = split_list(caller.text, call.end())[0]
+            if len(arguments) != len(parameters):
+                return
+            unused = {at for at in unused if may_go.issuperset(_OPERAND.findall(arguments[at]))}
+    for each in [function, *callers] if unused else []:
+        text = each.text
+        for start in reversed([call.end() for call in calls.finditer(text)]):
+            arguments, end = split_list(text, start)
+            left = ", ".join(argument for at, argument in enumerate(arguments) if at not in unused)
+            text = text[:start] + (left or ("void" if each is function else "")) + text[end:]
+        each.rewrite(_without_unread_constants(text, macros))
+
+
+def _declared(parameter: str) -> str:
+    """Returns the name that a parameter's declaration ends in, as `sums` of `f32 sums[4]`."""
+    name: str = WORD.findall(parameter.partition("[")[0])[-1]
+    return name
+
+
+def _may_go_unread(caller: Definition) -> set[str]:
+    """Returns the names that a function can stop passing on, and leave no dead code."""
+    signature = caller.text.partition("{")[0]
+    constants, counters = _LOCAL_CONSTANT.findall(caller.text), _COUNTER.findall(caller.text)
+    return {*WORD.findall(signature), *constants, *counters, *_PURE}
+
+
+def _without_unread_constants(function: str, macros: Uses) -> str:
+    while True:
+        counts = Counter(WORD.findall(function))
+        hidden = _reached(set().union(*(macros[name] for name in counts.keys() & macros)), macros)
+        lines = _LOCAL_CONSTANT.finditer(function)
+        unread = [line[0] for line in lines if counts[line[1]] == 1 and line[1] not in hidden]
+        if not unread:
+            return function
+        function = function.replace(unread[0], "")
