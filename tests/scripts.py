@@ -19,7 +19,7 @@ def run_python(*arguments, folder, stdin=b""):
         input=stdin,
         capture_output=True,
     )
-    assert finished.returncode == 0, finished.stderr.decode()
+    assert finished.returncode == 0, (finished.stdout + finished.stderr).decode(errors="replace")
     return finished.stdout.decode()
 
 

@@ -6,11 +6,9 @@ v, w    vectors of any lengths     s       a sorted vector         m, p    matri
 img     two or three longer axes   short   no axis above 8
 """
 
-import argparse
 import ast
 import functools
 import operator
-import sys
 import warnings
 from pathlib import Path
 
@@ -18,6 +16,7 @@ import numpy as np
 from scipy import special
 
 from tests.fuzz.graphs import TYPES
+from tests.seeds import Option, RandomTester
 from tests.strict import strict_jit
 
 
@@ -36,6 +35,8 @@ MODULES |= {"changed": changed, "assigned": assigned}
 # Of the largest finite result. NumPy's own float16 sums drift.
 TOLERANCES = {2: 2e-2, 4: 3e-5, 8: 1e-11}
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 33, 70]
+# The calls fall into so many parts, which pytest can run side by side.
+PARTS = 12
 
 
 def calls_in(name):
@@ -137,27 +138,32 @@ def fault(call, seed, **options):
     return None
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--only", default="", help="calls that hold this text")
-    parser.add_argument("--target")
-    given, failures = parser.parse_args(), 0
-    for turn in range(given.seed, given.seed + given.rounds):
-        for number, call in enumerate(CALLS):
-            seed = turn * 1000 + number
-            try:
-                problem = given.only in call and fault(call, seed, target=given.target)
-            except Exception as error:
-                problem = f"{type(error).__name__}: {str(error)[:600]}"
-            if problem:
-                failures += 1
-                forms = [f"{x.dtype}{x.shape}" for x in as_function(call, seed)[1]]
-                print(f"{call}, seed {seed}, {forms}, {drawn(seed)[1]}:\n    {problem}", flush=True)
-    print(f"{failures} of {len(CALLS) * given.rounds} calls failed")
-    sys.exit(bool(failures))
+def require_no_faults(faults):
+    """Takes what is wrong with each call, if anything."""
+    lines = [f"{call}: {problem}" for call, problem in faults.items() if problem]
+    assert not lines, "\n".join([f"{len(lines)} of {len(faults)} calls failed", *lines])
+
+
+def check(seed, target=None, only="", part=None):
+    """Makes each call once, on arrays of its own."""
+    faults = {}
+    for number, call in enumerate(CALLS):
+        if only not in call or (part is not None and number % PARTS != int(part)):
+            continue
+        own = seed * 1000 + number
+        forms = [f"{x.dtype}{x.shape}" for x in as_function(call, own)[1]]
+        described = f"{call} of {forms}, with {drawn(own)[1]}"
+        try:
+            faults[described] = fault(call, own, target=target)
+        except Exception as error:
+            faults[described] = f"{type(error).__name__}: {str(error)[:600]}"
+    require_no_faults(faults)
+
+
+ONLY = Option("just the calls that hold this text")
+OPTIONS = {"only": ONLY, "part": Option(f"just one part of the calls, from 0 to {PARTS - 1}")}
+tester = RandomTester("tests.everyday.calls", check, 1, OPTIONS, seconds_per_seed=3600)
 
 
 if __name__ == "__main__":
-    main()
+    tester.main(__doc__)

@@ -7,12 +7,10 @@ z       a scalar array             q       a number or a list for a quantile
 big     a Python number            t       the name of a type
 """
 
-import argparse
 import ast
 import functools
 import math
 import re
-import sys
 import warnings
 
 import numpy as np
@@ -20,8 +18,9 @@ import numpy as np
 import sketch as sk
 from sketch.recording import graph_of
 from tests.everyday import calls
-from tests.everyday.interpreter import evaluate
 from tests.fuzz.graphs import TYPES
+from tests.interpreter import evaluate
+from tests.seeds import Option, RandomTester
 from tests.strict import strict_jit
 
 CORNERS = calls.calls_in("corners.txt")
@@ -164,21 +163,14 @@ def difference(found, wanted, given):
     return None if is_right.all() else f"{found[~is_right][:4]}, not {wanted[~is_right][:4]}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--only", default="", help="calls that hold this text")
-    parser.add_argument("--compile", action="store_true", help="run kernels, not the interpreter")
-    given, failed = parser.parse_args(), set()
-    for seed in range(given.seed, given.seed + given.rounds):
-        for call in (call for call in CALLS if given.only in call and call not in failed):
-            if problem := fault(call, seed, compiled if given.compile else interpreted):
-                failed.add(call)
-                print(f"{call}, seed {seed}: {problem[:200]}", flush=True)
-    print(f"{len(failed)} of {len(CALLS)} calls failed")
-    sys.exit(bool(failed))
+def check(seed, only="", kernels=False):
+    run = compiled if kernels else interpreted
+    calls.require_no_faults({call: fault(call, seed, run) for call in CALLS if only in call})
+
+
+OPTIONS = {"only": calls.ONLY, "kernels": Option("run kernels, not the interpreter")}
+tester = RandomTester("tests.everyday.corners", check, 20, OPTIONS, seconds_per_seed=3600)
 
 
 if __name__ == "__main__":
-    main()
+    tester.main(__doc__)

@@ -7,9 +7,9 @@ import pytest
 import sketch as sk
 from sketch.protocols import TRANSLATIONS, spelling
 from tests.everyday import calls, coverage
+from tests.everyday.calls import PARTS
 from tests.fuzz.machine import runnable_targets
 
-PARTS = 12
 TARGETS = runnable_targets()
 # tests/simd and tests/jit have these.
 TESTED_ELSEWHERE = {"np.copyto", "np.fill_diagonal", "np.putmask", "np.ndim", "np.shape", "np.size"}
@@ -33,9 +33,7 @@ def test_types_and_shapes(part):
     ],
 )
 def test_values(part, turn):
-    numbered = list(enumerate(calls.CALLS))[part::PARTS]
-    faults = {c: calls.fault(c, turn * 1000 + n, target=TARGETS[turn]) for n, c in numbered}
-    assert not {call: fault for call, fault in faults.items() if fault}
+    calls.tester.run(turn, target=TARGETS[turn], part=part)
 
 
 def test_every_composed_function_is_called():

@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import sketch as sk
 from tests.everyday import corners
+from tests.seeds import sample
 from tests.strict import strict_jit
 
 NAN, INF = math.nan, math.inf
@@ -16,12 +17,9 @@ is_recent = np.lib.NumpyVersion(np.__version__) >= "2.4.0"
 
 
 @pytest.mark.skipif(not is_recent, reason="older releases have corners that NumPy has since mended")
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed > 5)) for seed in range(40)]
-)
-def test_every_call_on_awkward_arrays(seed):
-    faults = {call: corners.fault(call, seed) for call in corners.CALLS}
-    assert not {call: fault for call, fault in faults.items() if fault}
+@sample(range(6), slow=range(6, 40))
+def test_every_call_on_awkward_arrays(seeds):
+    corners.tester.run(seeds)
 
 
 def stored_in_int8(x):

@@ -1,4 +1,4 @@
 """A seeded fuzzer: random graphs, fused against unfused against NumPy.
 
-python -m tests.fuzz --graphs 5000 --seed 0
+python -m tests.fuzz --count 5000 --seed 0
 """

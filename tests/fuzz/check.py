@@ -17,36 +17,50 @@ from tests.reference import cast
 
 
 def check_graph(graph, target=None, tune=False, dynamic=True):
-    steps = [each for each in graph.entries if each.step]
-    every_tensor = list(dict.fromkeys([*steps, *graph.outputs]))
-    unfused = _run(graph, every_tensor, fuse=False, target=target)
-    values = {each: unfused[each.name] if each.step else each.array for each in graph.entries}
-    slacks = {each: np.zeros(each.array.shape) for each in graph.entries}
-    with np.errstate(all="ignore"):
-        for entry in steps:
-            operands = entry.step.operands
-            arrays = [values[each] for each in operands]
-            slacks[entry] = _check_step(
-                graph, entry, values[entry], arrays, [slacks[each] for each in operands]
-            )
-        fused = _run(graph, graph.outputs, fuse=True, target=target)
-        for entry in graph.outputs:
-            actual, expected, slack = fused[entry.name], values[entry], slacks[entry]
-            right = _equal(actual, expected) | np.isinf(slack)
-            right |= (np.abs(actual.astype(np.float64) - expected) <= slack) & (slack > 0)
-            _require(right, graph, f"fused {entry.name} is not as unfused", actual, expected)
+    print(graph)
+    judge = judge_of(graph, _run(graph, every_tensor(graph), fuse=False, target=target))
+    fused = _run(graph, graph.outputs, fuse=True, target=target)
+    judge(fused.values())
     if dynamic:
         other = {"work_groups": SMALL_GROUPS} if target == "opencl" else {"dynamic": True}
         for name, actual in _run(graph, graph.outputs, target=target, **other).items():
             same = _equal(actual, fused[name])
             if actual.dtype.kind == "f":
                 same &= (np.signbit(actual) == np.signbit(fused[name])) | np.isnan(actual)
-            _require(same, graph, f"{other} changes {name}", actual, fused[name])
+            _require(same, f"{other} changes {name}", actual, fused[name])
     if tune:
         tuned = _run(graph, graph.outputs, tune=True, threads=3, target=target)
         for name, actual in tuned.items():
             complaint = f"tuning or the thread count changes {name}"
-            _require(_equal(actual, fused[name]), graph, complaint, actual, fused[name])
+            _require(_equal(actual, fused[name]), complaint, actual, fused[name])
+
+
+def every_tensor(graph):
+    return list(dict.fromkeys([*(each for each in graph.entries if each.step), *graph.outputs]))
+
+
+def judge_of(graph, unfused, all_reorder=False):
+    """Holds `every_tensor`, given by name, to NumPy. Returns a check of the fused outputs.
+
+    With `all_reorder`, each op that has a tolerance may use it, though fusion would not.
+    """
+    values = {each: unfused[each.name] if each.step else each.array for each in graph.entries}
+    slacks = {each: np.zeros(each.array.shape) for each in graph.entries}
+    for entry in (each for each in graph.entries if each.step):
+        operands = entry.step.operands
+        arrays = [values[each] for each in operands]
+        given = [slacks[each] for each in operands]
+        slacks[entry] = _check_step(entry, values[entry], arrays, given, all_reorder)
+
+    @np.errstate(all="ignore")
+    def judge(outputs):
+        for entry, actual in zip(graph.outputs, outputs, strict=True):
+            expected, slack = values[entry], slacks[entry]
+            right = _equal(actual, expected) | np.isinf(slack)
+            right |= (np.abs(actual.astype(np.float64) - expected) <= slack) & (slack > 0)
+            _require(right, f"fused {entry.name} is not as unfused", actual, expected)
+
+    return judge
 
 
 def _run(graph, outputs, work_groups=None, **options):
@@ -64,15 +78,16 @@ def _run(graph, outputs, work_groups=None, **options):
         out = tuple(guarded(each.array.shape, each.array.dtype, at_end) for each in outputs)
         workload(*arguments, out=out if len(out) > 1 else out[0])
         for argument, array in zip(arguments, inputs, strict=True):
-            assert argument.tobytes() == array.tobytes(), f"{graph}\nan input was written to"
+            assert argument.tobytes() == array.tobytes(), "an input was written to"
         runs.append(out)
     for entry, first, second in zip(outputs, *runs, strict=True):
         complaint = f"{entry.name} differs between two runs with {options}"
-        _require(_equal(first, second), graph, complaint, first, second)
+        _require(_equal(first, second), complaint, first, second)
     return {entry.name: array for entry, array in zip(outputs, runs[0], strict=True)}
 
 
-def _check_step(graph, entry, actual, arrays, slacks):
+@np.errstate(all="ignore")
+def _check_step(entry, actual, arrays, slacks, all_reorder):
     """Returns how far the fused result may be from `actual`."""
     step, is_float = entry.step, actual.dtype.kind == "f"
     expected = np.asarray(step.expect(*arrays))
@@ -85,12 +100,12 @@ def _check_step(graph, entry, actual, arrays, slacks):
         tolerance = np.nan_to_num(step.tolerance(*arrays), nan=np.inf, posinf=np.inf)
         low, high = _rounded_interval(expected, tolerance, actual.dtype)
         right = (low <= actual) & (actual <= high) | _equal(actual, expected) | np.isinf(tolerance)
-    _require(right, graph, f"unfused {entry.name} is not as in NumPy", actual, expected)
+    _require(right, f"unfused {entry.name} is not as in NumPy", actual, expected)
 
     carried = np.nan_to_num(step.carry(arrays, slacks), nan=np.inf, posinf=np.inf)
     if not is_float:
         return np.where(carried > 0, np.inf, 0)
-    reach = np.where(step.reorders | (carried > 0), tolerance + carried * 1.001, 0)
+    reach = np.where(step.reorders | all_reorder | (carried > 0), tolerance + carried * 1.001, 0)
     low, high = _rounded_interval(expected, reach, actual.dtype)
     width = np.nan_to_num(high.astype(np.float64) - low, nan=np.inf, posinf=np.inf)
     is_settled = (reach == 0) | (~np.isfinite(expected) & (carried == 0) & np.isfinite(reach))
@@ -105,10 +120,10 @@ def _equal(first, second):
     return np.asarray((first == second) | ((first != first) & (second != second)))
 
 
-def _require(right, graph, complaint, actual, expected):
+def _require(right, complaint, actual, expected):
     if not right.all():
         index = tuple(np.argwhere(~right)[0].tolist())
         raise AssertionError(
-            f"{graph}\n{complaint} at {(~right).sum()} of {right.size} elements; "
+            f"{complaint} at {(~right).sum()} of {right.size} elements; "
             f"first at {index}: {actual[index]!r}, expected {expected[index]!r}"
         )

@@ -19,7 +19,7 @@ def python(*arguments):
 
 
 def fuzz(graphs, *arguments):
-    run = python("-m", "tests.fuzz", "--graphs", graphs, "--jobs", 1, *arguments)
+    run = python("-m", "tests.fuzz", "--count", graphs, "--jobs", 1, *arguments)
     assert run.returncode == 0 and ": 0 failed" in run.stdout, run.stdout + run.stderr
 
 

@@ -1,6 +1,5 @@
 """Random functions made of loops, under `jit` against plain Python. Their steps are all exact."""
 
-import argparse
 import collections
 import contextlib
 import heapq
@@ -8,8 +7,6 @@ import io
 import itertools
 import math
 import random
-import sys
-import traceback
 import types
 import warnings
 from unittest import mock
@@ -22,8 +19,9 @@ from sketch.tracing.looping import balance, skipping, visits
 from sketch.tracing.replay import replayer, schedules, scheduling
 from sketch.tracing.tape import costs, turns
 from tests.jit import support
-from tests.jit.programs.checking import MODES, described
+from tests.jit.programs.checking import MODE, described
 from tests.jit.programs.world import with_source
+from tests.seeds import Option, RandomTester
 
 ROWS = 70
 _ERRORS = (IndexError, ValueError, ZeroDivisionError)
@@ -293,27 +291,25 @@ def _eager(draw):
         yield
 
 
-def check(seed, mode="default", is_replayed=False):
+def check(seed, mode="default", replayed=False):
     draw, rng = random.Random(seed), np.random.default_rng(seed)
-    source, shape = source_of(draw, is_replayed), draw.choice([(9,), (40,), (6, 7), (20, 3)])
+    source, shape = source_of(draw, replayed), draw.choice([(9,), (40,), (6, 7), (20, 3)])
     dtype, inplace = draw.choice(["float32", "float64"]), draw.random() < 0.3
     code = with_source(source, f"random_loop_{seed}.py")
     (plain, plain_state), (world, state) = _world(code, shape), _world(code, shape)
     jitted = sk.jit(world["f"], inplace=inplace, threads=1)
-    try:
-        with support.forced(mode), replaying(seed % 3 > 0) if is_replayed else _eager(draw):
-            for gain in (0.375, 0.375, 0.1, 0.7, 0.5)[: draw.choice([2, 2, 5])]:
-                shapes = shape, shape, (ROWS, *shape)
-                arrays = [rng.standard_normal(each).astype(dtype) for each in shapes]
-                wanted, changed = _outcome(plain["f"], arrays, gain)
-                got, given = _outcome(jitted, arrays, gain)
-                np.testing.assert_equal(_unsigned(got), _unsigned(wanted))
-                np.testing.assert_equal(state, plain_state)
-                if given is not None:
-                    np.testing.assert_equal(given, changed if inplace else arrays)
-    except Exception as error:
-        error.add_note(f"seed {seed}, {mode}, {dtype}{shape}, {inplace=}, {gain=}\n{source}")
-        raise
+    print(f"{source}\n{dtype}{shape}, {inplace=}")
+    with support.forced(mode), replaying(seed % 3 > 0) if replayed else _eager(draw):
+        for gain in (0.375, 0.375, 0.1, 0.7, 0.5)[: draw.choice([2, 2, 5])]:
+            print(f"{gain=}")
+            shapes = shape, shape, (ROWS, *shape)
+            arrays = [rng.standard_normal(each).astype(dtype) for each in shapes]
+            wanted, changed = _outcome(plain["f"], arrays, gain)
+            got, given = _outcome(jitted, arrays, gain)
+            np.testing.assert_equal(_unsigned(got), _unsigned(wanted))
+            np.testing.assert_equal(state, plain_state)
+            if given is not None:
+                np.testing.assert_equal(given, changed if inplace else arrays)
 
 
 def _unsigned(value):
@@ -323,22 +319,9 @@ def _unsigned(value):
     return value + 0.0 if isinstance(value, float) else value
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--mode", choices=MODES, default="default")
-    parser.add_argument("--replayed", action="store_true")
-    options, failures = parser.parse_args(), 0
-    for seed in range(options.seed, options.seed + options.count):
-        try:
-            check(seed, options.mode, options.replayed)
-        except Exception:
-            failures += 1
-            print(f"==== seed {seed}\n{traceback.format_exc(limit=-5)}", flush=True)
-    print(f"{options.count - failures} of {options.count} functions agree with plain Python")
-    return int(failures > 0)
+OPTIONS = {"mode": MODE, "replayed": Option("add Python's own objects, and replay the turns")}
+tester = RandomTester("tests.jit.random_loops", check, 500, OPTIONS)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    tester.main(__doc__)

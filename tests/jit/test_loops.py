@@ -18,6 +18,7 @@ from tests.jit import random_loops
 from tests.jit.support import assert_like_python, assert_same, counting
 from tests.loops.support import alarms, raising
 from tests.native.shipped import make
+from tests.seeds import batches, sample
 
 SERIES = np.random.default_rng(0).standard_normal(300)
 PLATE = np.random.default_rng(1).random((400, 400))
@@ -67,17 +68,15 @@ def on_the_tape(monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["default", "recorded"])
-@pytest.mark.parametrize("seed", range(12))
-def test_random_loops_agree_with_plain_python(seed, mode):
-    random_loops.check(seed, mode)
+@sample(range(12))
+def test_random_loops_agree_with_plain_python(seeds, mode):
+    random_loops.tester.run(seeds, mode=mode)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["default", "recorded", "compiled"])
-@pytest.mark.parametrize("first", range(100, 400, 50))
-def test_many_random_loops_agree_with_plain_python(first, mode):
-    for seed in range(first, first + 50):
-        random_loops.check(seed, mode)
+@sample(slow=batches(100, 400, 50))
+def test_many_random_loops_agree_with_plain_python(seeds, mode):
+    random_loops.tester.run(seeds, mode=mode)
 
 
 @pytest.mark.parametrize("steps", [0, 1, 4, 5, 17, 1000, 1001])

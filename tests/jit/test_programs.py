@@ -1,30 +1,26 @@
 import contextlib
 import io
+import re
 
 import numpy as np
 import pytest
 
 import sketch as sk
-from tests.jit.programs import check
+from tests.jit.programs import tester
 from tests.jit.programs.calling import on_copies
-from tests.jit.programs.checking import failure
 from tests.jit.programs.writer import BREAK_KINDS, Writer
+from tests.seeds import HEADING, sample
 
 
-@pytest.mark.parametrize(
-    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 8)) for seed in range(36)]
-)
-def test_a_random_function_agrees_with_plain_python(seed):
-    check(seed)
+@sample(range(8), slow=range(8, 36))
+def test_a_random_function_agrees_with_plain_python(seeds):
+    tester.run(seeds)
 
 
 @pytest.mark.parametrize("mode", ["recorded", "compiled"])
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 104)) for seed in range(100, 140)],
-)
-def test_so_does_one_whose_arrays_count_as_large(seed, mode):
-    check(seed, mode)
+@sample(range(100, 104), slow=range(104, 140))
+def test_so_does_one_whose_arrays_count_as_large(seeds, mode):
+    tester.run(seeds, mode=mode)
 
 
 def test_the_seeds_hold_every_kind_of_statement_and_some_hold_no_break():
@@ -69,15 +65,15 @@ def replace_jit(monkeypatch, caller):
 
 def test_plain_python_agrees_with_itself(monkeypatch):
     replace_jit(monkeypatch, faithful)
-    for seed in range(20):
-        check(seed)
+    tester.run(range(20))
 
 
 @pytest.mark.parametrize(
     "caller", [runs_twice, gives_arrays_for_scalars, raises_another_error, prints_nothing]
 )
-def test_a_wrong_jit_is_reported_with_the_seed_and_the_source(monkeypatch, caller):
+def test_a_wrong_jit_is_reported_with_the_seed_and_the_source(monkeypatch, capsys, caller):
     replace_jit(monkeypatch, caller)
-    seed = next(seed for seed in range(300) if failure(seed))
-    assert f"seed {seed}," in failure(seed)
-    assert Writer(seed).program().source.strip() in failure(seed)
+    with pytest.raises(AssertionError) as caught:
+        tester.run(range(300))
+    seed = int(re.search(r"tests.jit.programs --seed (\d+)", caught.value.__notes__[-1])[1])
+    assert Writer(seed).program().source.strip() in capsys.readouterr().out.split(HEADING)[-1]

@@ -15,6 +15,7 @@ from sketch.tracing.replay import replayer
 from tests.jit import random_loops
 from tests.jit.support import assert_same
 from tests.loops.support import alarms, raising
+from tests.seeds import batches, sample
 
 PLATE = np.random.default_rng(1).random((150, 150))
 LINE = np.random.default_rng(2).random(8000) + 1
@@ -82,16 +83,14 @@ class Grid:
         return peaks
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_replayed_loops_agree_with_plain_python(seed):
-    random_loops.check(seed, is_replayed=True)
+@sample(range(8))
+def test_random_replayed_loops_agree_with_plain_python(seeds):
+    random_loops.tester.run(seeds, replayed=True)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("first", range(100, 250, 30))
-def test_many_random_replayed_loops_agree_with_plain_python(first, replayed):
-    for seed in range(first, first + 30):
-        random_loops.check(seed, is_replayed=True)
+@sample(slow=batches(100, 250, 30))
+def test_many_random_replayed_loops_agree_with_plain_python(seeds, replayed):
+    random_loops.tester.run(seeds, replayed=True)
     assert sum(replayed) > 1000
 
 

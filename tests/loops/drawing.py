@@ -1,20 +1,23 @@
 """Random programs of loops and parts, written once and run both in a sketch and in plain NumPy.
 
-Arrays hold small whole numbers, so that every result is exact. To try many:
-
-    python -m tests.loops.drawing FIRST LAST [TARGET]
+Arrays hold small whole numbers, so that every result is exact.
 """
 
+import contextlib
 import pickle
 import random
-import sys
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import sketch as sk
 from sketch import loops, ops
+from sketch.control import hoisting, memory, splitting
+from sketch.cpu import blocking
+from sketch.recording import compiled, read_options
+from tests.seeds import Option, RandomTester
 
 SHAPES = [(), (5,), (1, 5), (4, 5), (3, 4, 5)]
 MODULUS = 97
@@ -235,15 +238,37 @@ def compare(program, arrays, run):
         np.testing.assert_array_equal(result, wanted, strict=True)
 
 
-def check(seed, **options):
+@contextlib.contextmanager
+def rearranging(is_large):
+    """Treats small loops as large ones are treated, if `is_large`."""
+    with pytest.MonkeyPatch.context() as patch:
+        if is_large:
+            patch.setattr(splitting, "COMPILING", 1)
+            patch.setattr(hoisting, "_LEAST_SAVING", 1)
+            patch.setattr(memory, "_LEAST_ROTATED_OUTPUT_BYTES", 0)
+        yield
+
+
+def check(seed, target=None, fused=False, large=False, inlined=False, dynamic=False):
     program, arrays = drawn(seed)
+    print(program)
     sketch = InSketch(program).sketch
     sketch = pickle.loads(pickle.dumps(sketch)) if seed % 2 else sketch
-    compare(program, arrays, sketch.compile(**options))
+    three = mock.patch.object(blocking, "turns_to_inline", lambda loop, runs, **_: 3)
+    with rearranging(large), three if inlined else contextlib.nullcontext():
+        options = read_options(None, fused or seed % 5 > 0, False, target)
+        compare(program, arrays, compiled(sketch, options, dynamic))
+
+
+LARGE = Option("rearrange these small loops as large ones would be")
+OPTIONS = {
+    "fused": Option("fuse every program, and not just four in five"),
+    "large": LARGE,
+    "inlined": Option("make one body of three turns"),
+    "dynamic": Option("take the sizes at run time"),
+}
+tester = RandomTester("tests.loops.drawing", check, 500, OPTIONS)
 
 
 if __name__ == "__main__":
-    first, last, *target = sys.argv[1:]
-    for seed in range(int(first), int(last)):
-        print(seed, end=" ", flush=True)
-        check(seed, fuse=seed % 5 > 0, target=next(iter(target), None))
+    tester.main(__doc__)

@@ -1,7 +1,6 @@
 """A workload with loops does all that any other does, and can be interrupted."""
 
 import io
-import os
 import pickle
 import shutil
 import subprocess
@@ -34,7 +33,8 @@ from tests.loops.support import (
 from tests.native.shipped import make, run_main
 from tests.native.test_extension import run_alone
 from tests.opencl.support import require_driver
-from tests.scripts import REPOSITORY
+from tests.scripts import REPOSITORY, run_python
+from tests.seeds import sample
 
 ENDLESS = 10**15
 
@@ -228,19 +228,19 @@ def test_an_extension_runs_its_loops_and_stops_on_ctrl_c(tmp_path):
     assert run_alone(script, tmp_path, np.zeros(5)) == "stopped"
 
 
-@pytest.mark.parametrize("seed", range(100, 104))
-def test_drawn_programs_through_opencl(seed):
+@sample(range(100, 104))
+def test_drawn_programs_through_opencl(seeds):
     require_driver()
-    drawing.check(seed, target="opencl")
+    drawing.tester.run(seeds, target="opencl", fused=True)
 
 
 @pytest.mark.slow
 def test_drawn_programs_under_sanitizers():
-    if (settings := sanitizer_environment()) is None:
+    if sanitizer_environment() is None:
         pytest.skip("needs gcc's AddressSanitizer")
-    command = [sys.executable, "-m", "tests.loops.drawing", "0", "25"]
-    environment = os.environ | settings | {"PYTHONPATH": str(REPOSITORY)}
-    subprocess.run(command, cwd=REPOSITORY, env=environment, check=True)
+    run_python(
+        "-m", "tests.loops.drawing", "--count=25", "--jobs=1", "--sanitize", folder=REPOSITORY
+    )
 
 
 def test_dask_writes_the_turns_out(monkeypatch):

@@ -1,6 +1,5 @@
 """Random calls of every filter, over ranks, types, modes, origins and axes, against SciPy."""
 
-import argparse
 import inspect
 import math
 import random
@@ -12,6 +11,7 @@ import sketch as sk
 from tests.fuzz.graphs import TYPES
 from tests.fuzz.guards import guarded
 from tests.ndimage.judging import WEIGHTED, check, described, scipys
+from tests.seeds import RandomTester
 
 NAMES = [name for name in sk.ndimage.__all__ if name != "generate_binary_structure"]
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
@@ -124,50 +124,24 @@ def check_call(seed, target=None):
     """On arrays for the default target, and otherwise in a sketch, between guard pages."""
     name, given = random_call(seed)
     x, function = given["input"], getattr(sk.ndimage, name)
-    try:
-        wanted = scipys(name, given)
-        if target is None:
-            forms = [
-                x,
-                np.asfortranarray(x),
-                x.astype(x.dtype.newbyteorder()),
-                x.repeat(2, -1)[..., ::2],
-            ]
-            check(name, given, function(**given | {"input": forms[seed // 7 % 4]}), wanted)
-            return
-        s = sk.WorkloadSketch()
-        s.output(function(**given | {"input": s.input(x.shape, x.dtype)}))
-        workload = s.compile(target=target, threads=3)
-        for at_end in (True, False):
-            argument, out = (
-                guarded(x.shape, x.dtype, at_end),
-                guarded(x.shape, wanted.dtype, at_end),
-            )
-            argument[...] = x
-            check(name, given, workload(argument, out=out), wanted)
-    except Exception as error:
-        raise AssertionError(f"seed {seed}, {target}: {described(name, given)}: {error}") from error
+    print(described(name, given))
+    wanted = scipys(name, given)
+    if target is None:
+        swapped, strided = x.astype(x.dtype.newbyteorder()), x.repeat(2, -1)[..., ::2]
+        forms = [x, np.asfortranarray(x), swapped, strided]
+        check(name, given, function(**given | {"input": forms[seed // 7 % 4]}), wanted)
+        return
+    s = sk.WorkloadSketch()
+    s.output(function(**given | {"input": s.input(x.shape, x.dtype)}))
+    workload = s.compile(target=target, threads=3)
+    for at_end in (True, False):
+        argument, out = guarded(x.shape, x.dtype, at_end), guarded(x.shape, wanted.dtype, at_end)
+        argument[...] = x
+        check(name, given, workload(argument, out=out), wanted)
 
 
-def run_seeds(check_seed, description):
-    """The command line of this module and of `programs`."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--count", type=int, default=300)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--targets", default="", help="with commas; each takes its turn with the default"
-    )
-    options = parser.parse_args()
-    targets, failures = [None, *filter(None, options.targets.split(","))], 0
-    for seed in range(options.seed, options.seed + options.count):
-        try:
-            check_seed(seed, targets[seed // 32 % len(targets)])
-        except AssertionError as error:
-            print(error, flush=True)
-            failures += 1
-    print(f"{failures} of {options.count} failed")
-    raise SystemExit(failures > 0)
+tester = RandomTester("tests.ndimage.calls", check_call, 300, seeds_per_target=len(NAMES))
 
 
 if __name__ == "__main__":
-    run_seeds(check_call, __doc__)
+    tester.main(__doc__)

@@ -4,7 +4,6 @@ Planning one needs no compiler, so thousands can be tried. `--run` also compares
 """
 
 import random
-import sys
 
 import numpy as np
 
@@ -15,8 +14,9 @@ from sketch.cpu.planning import make_plan
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.opencl import generating, planning
 from sketch.recording import graph_of
-from tests.ndimage.calls import MODES, run_seeds
-from tests.ndimage.programs import check_program
+from tests.ndimage.calls import MODES
+from tests.ndimage.programs import check_program, defined
+from tests.seeds import Option, RandomTester
 
 _TYPES = ["bool", "uint8", "int8", "uint16", "int32", "int64", "float32", "float64"]
 _SHAPES = [(37, 41), (100, 120), (9, 900), (40, 90, 3), (3000,), (12, 20, 70), (5, 3)]
@@ -73,32 +73,30 @@ def random_program(seed, is_exact=True):
 def check_plan(seed, target=None):
     """Plans a program and writes its kernels. The seed picks the target, if none is given."""
     text, arrays = random_program(seed, is_exact=False)
-    scope, names = {"np": np}, [*TARGETS, "opencl"]
-    exec(text, scope)
+    program, names = defined(text, arrays), [*TARGETS, "opencl"]
     sketch, target = sk.WorkloadSketch(), target or names[seed % len(names)]
-    try:
-        inputs = [sketch.input(x.shape, x.dtype) for x in arrays]
-        for result in scope["program"](sk.ndimage, *inputs):
-            sketch.output(result)
-        if target == "opencl":
-            kernels = planning.make_plan(graph_of(sketch)).kernels
-            sources = [generating.generate_kernel(each).source for each in kernels]
-        else:
-            kernels, machine = make_plan(graph_of(sketch), TARGETS[target]).kernels, TARGETS[target]
-            sources = [generate_kernel(x, machine, 2, Schedule()).code.source for x in kernels]
-        assert sources and all(sources)
-    except Exception as error:
-        kinds = [x.dtype.name for x in arrays]
-        raise AssertionError(
-            f"seed {seed}, {target}, {kinds}{arrays[0].shape}: {error!r}\n{text}"
-        ) from error
+    print(target)
+    for result in program(sk.ndimage, *(sketch.input(x.shape, x.dtype) for x in arrays)):
+        sketch.output(result)
+    if target == "opencl":
+        kernels = planning.make_plan(graph_of(sketch)).kernels
+        sources = [generating.generate_kernel(each).source for each in kernels]
+    else:
+        kernels, machine = make_plan(graph_of(sketch), TARGETS[target]).kernels, TARGETS[target]
+        sources = [generate_kernel(x, machine, 2, Schedule()).code.source for x in kernels]
+    assert sources and all(sources)
 
 
-def check_results(seed, target=None):
-    check_program(seed, target, random_program)
+def check(seed, target=None, run=False):
+    if run:
+        check_program(seed, target, random_program)
+    else:
+        check_plan(seed, target)
+
+
+OPTIONS = {"run": Option("compile exact programs, and compare their results with SciPy's")}
+tester = RandomTester("tests.ndimage.mixed", check, 300, OPTIONS)
 
 
 if __name__ == "__main__":
-    runs = "--run" in sys.argv
-    sys.argv = [word for word in sys.argv if word != "--run"]
-    run_seeds(check_results if runs else check_plan, __doc__)
+    tester.main(__doc__)

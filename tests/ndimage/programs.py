@@ -10,7 +10,8 @@ import scipy.ndimage
 
 import sketch as sk
 from tests.fuzz.guards import guarded
-from tests.ndimage.calls import MODES, run_seeds
+from tests.ndimage.calls import MODES
+from tests.seeds import RandomTester
 from tests.strict import strict_jit
 
 _PAD_MODES = ["constant", "edge", "reflect", "symmetric", "wrap"]
@@ -94,31 +95,37 @@ def random_program(seed):
     return "\n".join(lines), [numbers.integers(0, 100, shape).astype(dtype) for _ in range(2)]
 
 
-def check_program(seed, target=None, draw=random_program):
-    text, arrays = draw(seed)
+def defined(text, arrays):
+    """Prints a program with the types of its arguments, and returns it as a function."""
+    print(text, *(f"{x.dtype}{x.shape}" for x in arrays), sep="\n")
     scope = {"np": np}
     exec(text, scope)
-    wanted = scope["program"](scipy.ndimage, *arrays)
-    function = strict_jit(
-        lambda *x: scope["program"](sk.ndimage, *x), target=target, threads=1 + seed % 5
-    )
-    try:
-        for at_end in (True, False):
-            arguments, out = (
-                [guarded(x.shape, x.dtype, at_end) for x in xs] for xs in (arrays, wanted)
-            )
-            for argument, array in zip(arguments, arrays, strict=True):
-                argument[...] = array
-            function(*arguments, out=tuple(out))
-            for result, right in zip(out, wanted, strict=True):
-                wrong = np.argwhere(result != right)
-                assert not len(wrong), f"{len(wrong)} differ, from {wrong[0]} to {wrong[-1]}"
-    except Exception as error:
-        x = arrays[0]
-        raise AssertionError(
-            f"seed {seed}, {target}, {x.dtype}{x.shape}: {error!r}\n{text}"
-        ) from error
+    return scope["program"]
+
+
+def check_program(seed, target=None, draw=random_program):
+    text, arrays = draw(seed)
+    program = defined(text, arrays)
+    wanted = program(scipy.ndimage, *arrays)
+    function = strict_jit(lambda *x: program(sk.ndimage, *x), target=target, threads=1 + seed % 5)
+    for at_end in (True, False):
+        arguments, out = (
+            [guarded(x.shape, x.dtype, at_end) for x in xs] for xs in (arrays, wanted)
+        )
+        for argument, array in zip(arguments, arrays, strict=True):
+            argument[...] = array
+        function(*arguments, out=tuple(out))
+        require_equal(out, wanted)
+
+
+def require_equal(results, wanted):
+    for result, right in zip(results, wanted, strict=True):
+        wrong = np.argwhere(result != right)
+        assert not len(wrong), f"{len(wrong)} differ, from {wrong[0]} to {wrong[-1]}"
+
+
+tester = RandomTester("tests.ndimage.programs", check_program, 300)
 
 
 if __name__ == "__main__":
-    run_seeds(check_program, __doc__)
+    tester.main(__doc__)

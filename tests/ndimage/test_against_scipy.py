@@ -7,14 +7,10 @@ import scipy.ndimage
 
 import sketch as sk
 from tests.fuzz.machine import runnable_targets
-from tests.ndimage import mixed, recorded
-from tests.ndimage.calls import NAMES, check_call
-from tests.ndimage.programs import check_program
-from tests.ndimage.time_steps import check_steps
+from tests.ndimage import calls, mixed, programs, recorded, time_steps
+from tests.seeds import batches, sample
 
-
-def slow(values):
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+ROUND = len(calls.NAMES)
 
 
 def target_for(turn):
@@ -31,31 +27,29 @@ def test_the_signature_is_scipys(name):
     assert outline(getattr(sk.ndimage, name)) == outline(getattr(scipy.ndimage, name))
 
 
-@pytest.mark.parametrize("turn", [0, *slow(range(1, 9))])
-def test_a_random_call_of_every_function(turn):
-    for seed in range(turn * len(NAMES), (turn + 1) * len(NAMES)):
-        check_call(seed, target_for(turn))
+@sample([range(ROUND)], slow=batches(ROUND, 9 * ROUND, ROUND))
+def test_a_random_call_of_every_function(seeds):
+    calls.tester.run(seeds, target=target_for(seeds[0] // ROUND))
 
 
-@pytest.mark.parametrize("seed", [*range(3), *slow(range(3, 60))])
-def test_a_random_program(seed):
-    check_program(seed, target_for(seed))
+@sample(range(3), slow=range(3, 60))
+def test_a_random_program(seeds):
+    programs.tester.run(seeds, target=target_for(seeds))
 
 
-@pytest.mark.parametrize("seed", [*range(6), *slow(range(6, 100))])
-def test_a_random_time_step(seed):
-    check_steps(seed, target_for(seed))
+@sample(range(6), slow=range(6, 100))
+def test_a_random_time_step(seeds):
+    time_steps.tester.run(seeds, target=target_for(seeds))
 
 
-@pytest.mark.parametrize("first", [0, *slow(range(100, 2000, 100))])
-def test_pipelines_of_mixed_types_are_planned(first):
-    for seed in range(first, first + 100):
-        mixed.check_plan(seed)
+@sample([range(100)], slow=batches(100, 2000, 100))
+def test_pipelines_of_mixed_types_are_planned(seeds):
+    mixed.tester.run(seeds)
 
 
-@pytest.mark.parametrize("seed", [0, *slow(range(1, 24))])
-def test_a_random_program_of_mixed_types(seed):
-    mixed.check_results(seed, target_for(seed))
+@sample([0], slow=range(1, 24))
+def test_a_random_program_of_mixed_types(seeds):
+    mixed.tester.run(seeds, target=target_for(seeds), run=True)
 
 
 @pytest.mark.slow

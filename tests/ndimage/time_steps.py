@@ -7,8 +7,8 @@ import random
 
 import numpy as np
 
-from tests.ndimage.calls import run_seeds
 from tests.ndimage.programs import check_program
+from tests.seeds import RandomTester
 
 _SHAPES = [
     (17, 19), (37, 41), (130, 300), (9, 9000), (300, 33), (40, 90, 3), (30, 50, 7), (300,),
@@ -95,5 +95,8 @@ def check_steps(seed, target=None):
         check_program(seed, target, random_steps)
 
 
+tester = RandomTester("tests.ndimage.time_steps", check_steps, 300)
+
+
 if __name__ == "__main__":
-    run_seeds(check_steps, __doc__)
+    tester.main(__doc__)

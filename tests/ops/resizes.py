@@ -1,6 +1,5 @@
 """Random resizes against the reference: `python -m tests.ops.resizes --count 500`."""
 
-import argparse
 import math
 import random
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import numpy as np
 import sketch as sk
 from tests import reference
 from tests.fuzz.guards import guarded
-from tests.fuzz.machine import runnable_targets
+from tests.seeds import Option, RandomTester
 from tests.strict import strict_jit
 
 COORDINATES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
@@ -139,17 +138,17 @@ def check_in_chunks(each, seed):
     assert (np.signbit(result) == np.signbit(whole))[whole == 0].all()
 
 
+def check(seed, target=None, dask=False):
+    print(resize := random_resize(seed))
+    if dask:
+        check_in_chunks(resize, seed)
+    else:
+        check_between_guards([resize], target=target)
+
+
+OPTIONS = {"dask": Option("compare chunks with the whole instead")}
+tester = RandomTester("tests.ops.resizes", check, 100, OPTIONS, targets="all")
+
+
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=0, help="of the first; the rest count up")
-    parser.add_argument("--dask", action="store_true", help="compare chunks with the whole instead")
-    options, targets = parser.parse_args(), runnable_targets()
-    for seed in range(options.seed, options.seed + options.count):
-        try:
-            if options.dask:
-                check_in_chunks(random_resize(seed), seed)
-            else:
-                check_between_guards([random_resize(seed)], target=targets[seed % len(targets)])
-        except (AssertionError, sk.SketchError) as error:
-            print(f"seed {seed}: {error}", flush=True)
+    tester.main(__doc__)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import sketch as sk
-from tests.fuzz.check import check_graph
-from tests.fuzz.generate import random_graph
+from tests.fuzz.__main__ import tester
 from tests.ops.support import normal, run
 
 # Scripts in the letters of tests.fuzz.generate.FAMILIES, and how many graphs of each to draw.
@@ -39,7 +38,7 @@ CASES = [
 
 @pytest.mark.parametrize(("script", "seed"), CASES)
 def test_random_graph(script, seed):
-    check_graph(random_graph(seed, script), dynamic=seed % 3 == 1)
+    tester.run(seed, script=script, fixed_sizes=seed % 3 != 1)
 
 
 @pytest.mark.parametrize(

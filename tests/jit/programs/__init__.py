@@ -7,6 +7,7 @@ their data, catch errors, call code that cannot be recorded, and have effects. E
 times on different data, and its results, errors and effects are compared exactly.
 """
 
-from tests.jit.programs.checking import MODES, check
+from tests.jit.programs.checking import MODE, check
+from tests.seeds import RandomTester
 
-__all__ = ["MODES", "check"]
+tester = RandomTester("tests.jit.programs", check, 2000, {"mode": MODE})

@@ -3,7 +3,6 @@
 import collections
 import io
 import random
-import traceback
 import types
 
 import numpy as np
@@ -13,8 +12,9 @@ from tests.jit import support
 from tests.jit.programs.calling import call, on_copies
 from tests.jit.programs.world import new_world, stored_arrays, with_source
 from tests.jit.programs.writer import Writer
+from tests.seeds import Option
 
-MODES = ["default", "recorded", "compiled"]
+MODE = Option("the last two treat small arrays as large", ["default", "recorded", "compiled"])
 
 
 def described(value):
@@ -85,40 +85,25 @@ def compare_types(got, wanted, world):
 
 
 def check(seed, mode="default"):
-    """Raises if `jit` differs from plain Python. The error's notes hold the seed and the source."""
+    """Raises if `jit` differs from plain Python."""
     program = Writer(seed).program()
+    arguments = ", ".join(f"{array.dtype}{list(array.shape)}" for array in program.calls[0])
+    print(f"{program.source}\ninplace={program.inplace}, {arguments}")
     plain, compiled = new_world(program.shape), new_world(program.shape)
     code = with_source(program.source, f"random_function_{seed}.py")
     for world in (plain, compiled):
         exec(code, world)
-    number = 0
-    try:
-        theirs = on_copies(plain["f"], program.inplace)
-        ours = sk.jit(compiled["f"], inplace=program.inplace, threads=1)
-        for number in range(len(program.calls)):
-            for world in (plain, compiled):
-                exec(program.changes[number], world)
-            wanted = call(theirs, plain, program.calls[number])
-            with support.forced(mode):
-                got = call(ours, compiled, program.calls[number])
-            compare_errors(got.error, wanted.error)
-            compare_observations(
-                observed(got, compiled, program.inplace), observed(wanted, plain, program.inplace)
-            )
-            compare_types(got.result, wanted.result, compiled)
-    except Exception as error:
-        arguments = ", ".join(f"{array.dtype}{list(array.shape)}" for array in program.calls[0])
-        error.add_note(
-            f"seed {seed}, mode {mode}, call {number}, inplace={program.inplace}, {arguments}\n"
-            f"changes before each call: {program.changes}\n{program.source}"
+    theirs = on_copies(plain["f"], program.inplace)
+    ours = sk.jit(compiled["f"], inplace=program.inplace, threads=1)
+    for number in range(len(program.calls)):
+        print(f"call {number}, after {program.changes[number]!r}")
+        for world in (plain, compiled):
+            exec(program.changes[number], world)
+        wanted = call(theirs, plain, program.calls[number])
+        with support.forced(mode):
+            got = call(ours, compiled, program.calls[number])
+        compare_errors(got.error, wanted.error)
+        compare_observations(
+            observed(got, compiled, program.inplace), observed(wanted, plain, program.inplace)
         )
-        raise
-
-
-def failure(seed, mode="default"):
-    """Returns a report if the seed fails, and otherwise None."""
-    try:
-        check(seed, mode)
-    except Exception:
-        return f"==== seed {seed}\n{traceback.format_exc(limit=-5)}"
-    return None
+        compare_types(got.result, wanted.result, compiled)

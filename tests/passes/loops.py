@@ -1,0 +1,67 @@
+"""Interprets a random program of loops and parts after each pass of `control`, with no compiler."""
+
+from sketch.control.hoisting import hoisted
+from sketch.control.inlining import Inliner
+from sketch.control.routines import is_straight, routine_of
+from sketch.control.simplify import simplify_loops
+from sketch.control.splitting import blocked, peeled
+from sketch.control.unrolling import unrolled
+from sketch.errors import ValidationError
+from sketch.ir.verify import verify
+from sketch.recording import graph_of
+from tests.interpreter import evaluate
+from tests.loops import drawing
+from tests.passes.memory import run_routine
+from tests.passes.planning import blaming
+from tests.seeds import Option, RandomTester
+
+
+def check(seed, large=False, inlined=1):
+    program, arrays = drawing.drawn(seed)
+    print(program)
+    recorded = graph_of(drawing.InSketch(program).sketch)
+
+    def judge(whole):
+        verify(whole.roots)
+        drawing.compare(program, arrays, lambda *given: evaluate(whole, given))
+
+    def turns_to_inline(loop, runs):
+        return inlined
+
+    rewrites = [
+        ("recording", lambda whole: whole),
+        ("inlining", lambda whole: Inliner().graph(whole)),
+        ("simplify, with rims", simplify_loops),
+        ("hoisting", hoisted),
+        ("peeling", peeled),
+        ("blocking", lambda whole: blocked(whole, turns_to_inline)),
+    ]
+    with drawing.rearranging(large):
+        whole = recorded
+        for name, rewrite in rewrites:
+            with blaming(name):
+                judge(whole := rewrite(whole))
+        with blaming("ordering, lowering or memory"):
+            steps = routine_of(recorded, turns_to_inline).instructions
+            drawing.compare(program, arrays, lambda *given: run_routine(steps, recorded, given))
+    with blaming("unrolling"):
+        if straight := written_out(recorded):
+            assert is_straight(straight)
+            judge(straight)
+
+
+def written_out(whole):
+    """Returns the graph with no loop, or None if the place of a part depends on the data."""
+    try:
+        return unrolled(whole, 10_000)
+    except ValidationError as error:
+        assert "only a call knows" in str(error)
+        return None
+
+
+OPTIONS = {"large": drawing.LARGE, "inlined": Option("how many turns to make one body of")}
+tester = RandomTester("tests.passes.loops", check, 2000, OPTIONS)
+
+
+if __name__ == "__main__":
+    tester.main(__doc__)

@@ -1,0 +1,59 @@
+"""Seeded samples of the checks of each pass. Each module's command line runs more."""
+
+import dataclasses
+
+import pytest
+
+from sketch.ir.graph import Map, topological_order, with_nodes_replaced
+from sketch.recording import graph_of
+from tests.loops import drawing
+from tests.passes import loops, planning
+from tests.seeds import batches, sample
+
+
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [("fuzz", 60), ("calls", 32), ("programs", 6), ("time_steps", 8), ("mixed", 10)],
+)
+def test_small_graphs(source, count):
+    planning.tester.run(range(count), source=source, small=True)
+
+
+@sample(slow=batches(0, 1500, 100))
+def test_fuzzed_graphs(seeds):
+    planning.tester.run(seeds)
+
+
+@pytest.mark.parametrize("source", ["calls", "programs", "time_steps", "mixed"])
+@sample(slow=batches(0, 120, 40))
+def test_filters_and_time_steps(seeds, source):
+    planning.tester.run(seeds, source=source)
+
+
+@pytest.mark.parametrize(("large", "inlined"), [(False, 1), (True, 1), (False, 2), (True, 3)])
+def test_loops(large, inlined):
+    first = 120 * (2 * inlined + large)
+    loops.tester.run(range(first, first + 120), large=large, inlined=inlined)
+
+
+def test_many_drawn_loops_can_be_unrolled():
+    graphs = (graph_of(drawing.InSketch(drawing.drawn(seed)[0]).sketch) for seed in range(120))
+    assert sum(loops.written_out(each) is not None for each in graphs) > 30
+
+
+@pytest.mark.parametrize(
+    ("function", "name"), [("plane_by_plane", "planes"), ("at_full_rank", "ranks")]
+)
+def test_a_wrong_pass_is_named_with_its_seed(monkeypatch, function, name):
+    def adds_for_subtracts(outputs):
+        wrong = {
+            node: dataclasses.replace(node, primitive=Map("add"))
+            for node in topological_order(outputs)
+            if node.primitive == Map("subtract")
+        }
+        return with_nodes_replaced(outputs, wrong)
+
+    monkeypatch.setattr(planning, function, adds_for_subtracts)
+    with pytest.raises(AssertionError, match=f"the first wrong pass is {name}:") as caught:
+        planning.tester.run(range(50), source="time_steps", small=True)
+    assert "python -m tests.passes.planning --seed" in caught.value.__notes__[-1]
