@@ -4,6 +4,7 @@ The other testers draw the graphs, and each judges the results as it would those
 pass has to keep every bit, but for the slack that the numerical promises give a sum of floats.
 """
 
+import collections
 import contextlib
 import functools
 from collections.abc import Callable
@@ -13,22 +14,16 @@ import numpy as np
 import scipy.ndimage
 
 import sketch as sk
-from sketch.cpu.cuts import CutFinder
 from sketch.cpu.filters.frame import frame_of
 from sketch.cpu.filters.joins import with_joins
 from sketch.cpu.filters.methods import habits_of
 from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
-from sketch.ir.graph import Graph, topological_order
-from sketch.ir.stages import Pipeline, PlannedKernel
-from sketch.plan.checks import checked_parts
+from sketch.ir.graph import Graph, Node
+from sketch.ir.stages import Pipeline, Plan, PlannedKernel, Stage
+from sketch.opencl import planning as opencl
 from sketch.plan.expansion import expanded
-from sketch.plan.planes import plane_by_plane
-from sketch.plan.planner import plan_stages
-from sketch.plan.quantized import with_integer_products
-from sketch.plan.ranks import at_full_rank
-from sketch.plan.simplify import simplify
-from sketch.plan.wholes import reading_wholes
+from sketch.plan.partition import Segment
 from sketch.recording import graph_of
 from tests.fuzz import check as fuzzing
 from tests.fuzz.generate import random_graph
@@ -107,52 +102,40 @@ def blaming(name):
         raise AssertionError(f"the first wrong pass is {name}: {error!r}") from error
 
 
-def check_rewrites(case, target, fuse):
-    """Takes the passes from a graph to a graph in the planner's order, whether it would or not."""
-
-    def wholes(outputs):
-        nodes = topological_order(outputs)
-        return reading_wholes(nodes, outputs, {node for node in nodes if node.operands})
-
-    rewrites = [
-        ("quantized", lambda outputs: with_integer_products(outputs, target.byte)),
-        ("planes", plane_by_plane),
-        ("simplify", lambda outputs: simplify(outputs, fuse)),
-        ("ranks", lambda outputs: at_full_rank(outputs) or outputs),
-        ("simplify, a second time", lambda outputs: simplify(outputs, fuse)),
-        ("wholes", wholes),
-    ]
-    outputs = list(case.whole.outputs.values())
-    with blaming("recording"):
-        case.judge(evaluate_nodes(outputs, case.arrays))
-    for name, rewrite in rewrites:
+def check_passes(case, planner):
+    """Judges the value of each pass that `planner(log=...)` logs, and returns its plan."""
+    logged, parts = collections.defaultdict(list), []
+    plan = planner(log=lambda name, value: logged[name].append(value))
+    for name, values in logged.items():
         with blaming(name):
-            before, outputs = outputs, list(rewrite(outputs))
-            if outputs != before:
-                case.judge(evaluate_nodes(outputs, case.arrays))
+            match values[0]:
+                case [Node(), *_]:
+                    # The roots end with the checks that no output reads.
+                    for roots in values:
+                        case.judge(evaluate_nodes(roots, case.arrays)[: len(case.whole.outputs)])
+                case [Segment() | Pipeline(), *_]:
+                    (parts,) = values
+                    case.judge(outputs_of(parts, case))
+                case [Stage() | PlannedKernel(), *_] | []:
+                    case.judge(outputs_of(with_segments_planned(parts, values), case))
+                case other:
+                    assert isinstance(other, Plan), f"a {type(other)} cannot be interpreted"
+    return plan
 
 
-def check_plans(case, target, fuse, by_planes):
-    """Takes the passes whose results load and store buffers."""
-
-    def as_stages(segment):
-        stages = plan_stages(segment.outputs, fuse, CutFinder(target))
-        return segment.placed(PlannedKernel(tuple(stages), ""))
-
-    with blaming("partition"):
-        parts = checked_parts(case.whole, target.byte, fuse, by_planes)
-        case.judge(outputs_of(parts, case))
-    with blaming("fusion, layouts or lowering"):
-        lowered = [x if isinstance(x, Pipeline) else as_stages(x) for x in parts]
-        case.judge(outputs_of(lowered, case))
-    with blaming("one of the CPU's, from stages to kernels"):
-        case.judge(outputs_of(make_plan(case.whole, target, fuse).kernels, case))
-    if any(isinstance(part, Pipeline) for part in parts):
-        check_pipelines(case, target, parts)
+def with_segments_planned(parts, values):
+    """Yields the parts, with the stages or the kernels that a pass has made of each segment."""
+    values = iter(values)
+    for part in parts:
+        if isinstance(part, Pipeline):
+            yield part
+            continue
+        for made in next(values):
+            yield part.placed(PlannedKernel((made,), "") if isinstance(made, Stage) else made)
 
 
-def check_pipelines(case, target, parts):
-    """Takes the passes from a pipeline to a pipeline."""
+def check_pipelines(case, target, kernels):
+    """Takes the passes from a pipeline to a pipeline, which run only when it is scheduled."""
 
     def expand(pipeline, **changes):
         return expanded(pipeline, habits_of(frame_of(pipeline), target)._replace(**changes))
@@ -166,7 +149,7 @@ def check_pipelines(case, target, parts):
     }
     for name, rewrite in rewrites.items():
         with blaming(name):
-            rewritten = [rewrite(x) if isinstance(x, Pipeline) else x for x in parts]
+            rewritten = [rewrite(x) if isinstance(x, Pipeline) else x for x in kernels]
             (case.judge_reordered or case.judge)(outputs_of(rewritten, case))
 
 
@@ -178,13 +161,21 @@ def outputs_of(parts, case):
 
 
 def check(seed, source="fuzz", script=None, small=False):
-    """The seed picks the target too, and now and then plans without fusion or planes."""
+    """The seed picks the target too, and now and then plans without fusion, or for OpenCL too."""
     case = fuzzed(seed, script) if script else SOURCES[source](seed)
     if small and sum(x.size for x in case.arrays) > SMALL:
         return
     target, fuse = list(TARGETS.values())[seed % len(TARGETS)], seed % 7 > 0
-    check_rewrites(case, target, fuse)
-    check_plans(case, target, fuse, by_planes=fuse and seed % 3 > 0)
+    with blaming("recording"):
+        case.judge(evaluate(case.whole, case.arrays))
+    plan = check_passes(case, functools.partial(make_plan, case.whole, target, fuse))
+    with blaming("the CPU's last"):
+        case.judge(outputs_of(plan.kernels, case))
+    if any(isinstance(kernel, Pipeline) for kernel in plan.kernels):
+        check_pipelines(case, target, plan.kernels)
+    if seed % 3 == 0:
+        print("for OpenCL")
+        check_passes(case, functools.partial(opencl.make_plan, case.whole, fuse))
 
 
 OPTIONS = {

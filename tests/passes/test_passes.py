@@ -4,7 +4,8 @@ import dataclasses
 
 import pytest
 
-from sketch.ir.graph import Map, topological_order, with_nodes_replaced
+from sketch.ir.graph import Map, topological_order
+from sketch.plan import partition
 from sketch.recording import graph_of
 from tests.loops import drawing
 from tests.passes import loops, planning
@@ -42,18 +43,20 @@ def test_many_drawn_loops_can_be_unrolled():
 
 
 @pytest.mark.parametrize(
-    ("function", "name"), [("plane_by_plane", "planes"), ("at_full_rank", "ranks")]
+    ("function", "name"), [("plane_by_plane", "planes"), ("simplify", "simplify")]
 )
 def test_a_wrong_pass_is_named_with_its_seed(monkeypatch, function, name):
-    def adds_for_subtracts(outputs):
-        wrong = {
-            node: dataclasses.replace(node, primitive=Map("add"))
-            for node in topological_order(outputs)
-            if node.primitive == Map("subtract")
-        }
-        return with_nodes_replaced(outputs, wrong)
+    original = getattr(partition, function)
 
-    monkeypatch.setattr(planning, function, adds_for_subtracts)
+    def adds_for_subtracts(outputs, *others):
+        new = {}
+        for node in topological_order(outputs := original(outputs, *others)):
+            primitive = Map("add") if node.primitive == Map("subtract") else node.primitive
+            operands = tuple(map(new.get, node.operands))
+            new[node] = dataclasses.replace(node, primitive=primitive, operands=operands)
+        return [new[output] for output in outputs]
+
+    monkeypatch.setattr(partition, function, adds_for_subtracts)
     with pytest.raises(AssertionError, match=f"the first wrong pass is {name}:") as caught:
         planning.tester.run(range(50), source="time_steps", small=True)
     assert "python -m tests.passes.planning --seed" in caught.value.__notes__[-1]
