@@ -1,12 +1,13 @@
 """Rewrites a pipeline's large stencils as chains of small ones.
 
-What becomes of a sum follows from the stencil alone, so that no bit depends on the array's shape.
+A separable sum becomes one sum for each axis, a long box becomes a sum of short sums, and a long
+max or min becomes an extreme of short extremes. What becomes of a sum follows from the stencil and
+the target alone, so no bit depends on the array's shape.
 """
 
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -18,58 +19,64 @@ from sketch.ir.view import Order
 from sketch.ops.builder import FLOAT64, Builder, replaced
 from sketch.ops.filters import levels
 from sketch.plan.factors import factors_of
+from sketch.plan.pipelines import rewritten
 
-# More than a float32 sum falls short by, so that a flat 8-bit image does not lose a level.
+# Without float64, a mean of bytes is scaled up by this before it is truncated. It is more than a
+# float32 sum can fall short by, so a flat image does not lose a level.
 _NUDGE = 1 + 2**-20
 
 
-class Habits(NamedTuple):
-    """How a target likes its stencils."""
+class StencilLimits(NamedTuple):
+    """Which stencils a target computes well as they are. Larger ones are expanded."""
 
-    # The axis along its vectors, and the one along which it makes several rows at once.
+    # The axis along which its vectors run.
     x: int
+    # The axis along which it computes several rows at once, if it does.
     y: int | None
-    # Whether it finds a rank by a sorting network, and not among integer keys.
-    sorts: Callable[[Node], bool]
-    # The most taps of a box that is summed whole, and of one that is summed from fours.
-    longest_box: int
-    longest_run: int
-    # The taps that a max or a min takes at once, and along `y`.
-    extreme_taps: int
-    extreme_rows: int
-    # A footprint with more lengths of run than this builds them all from powers of two.
-    run_lengths: int
-    # Whether it keeps the promise of a "level" or a "truncated" sum that is left whole.
+    # Whether it finds a node's rank with a sorting network. Its other ways need integer keys.
+    uses_network: Callable[[Node], bool]
+    # Whether it keeps the promise of a "level" or a "truncated" sum that is left as it is.
     keeps_promise: Callable[[Node], bool]
+    # The most taps of a line of equal weights that is summed directly.
+    longest_box: int
+    # The most taps of such a line that is built from sums of four. A longer one uses eights.
+    longest_run: int
+    # The most taps that a max or a min takes at once.
+    extreme_taps: int
+    # The same along `y`, where the rows of a band share their comparisons.
+    extreme_rows: int
+    # A footprint whose runs have more lengths than this builds them all from powers of two.
+    run_lengths: int
     has_float64: bool = True
 
 
-def expanded(pipeline: Pipeline, habits: Habits) -> Pipeline:
-    new: dict[Node, Node] = {leaf: leaf for leaf in pipeline.leaves}
+def expanded(pipeline: Pipeline, limits: StencilLimits) -> Pipeline:
+    """Returns the pipeline with each stencil rewritten to suit a target's limits."""
     leaves = dict(pipeline.leaves)
-    for node in pipeline.nodes:
-        new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
-        if isinstance(node.primitive, Stencil):
-            expansion = _Expansion(node.origin, pipeline.order, habits, leaves)
-            new[node] = expansion.of(new[node], node.primitive)
-    results = {new[node]: place for node, place in pipeline.results.items()}
-    nodes = tuple(node for node in graph.topological_order(results) if node.operands)
-    return replace(pipeline, nodes=nodes, leaves=leaves, results=results)
+
+    def rewrite(_: Node, node: Node) -> Node:
+        if not isinstance(node.primitive, Stencil):
+            return node
+        return _Expansion(node.origin, pipeline.order, limits, leaves).of(node, node.primitive)
+
+    return rewritten(pipeline, rewrite, leaves)
 
 
 class _Expansion(Builder):
+    """Builds the nodes that replace one stencil. The numbers that they use go into `leaves`."""
+
     def __init__(
         self,
         origin: graph.Origin,
         order: Order,
-        habits: Habits,
+        limits: StencilLimits,
         leaves: dict[Node, Access | Number],
     ) -> None:
         super().__init__(origin)
-        self._order, self._habits, self._leaves = order, habits, leaves
+        self._order, self._limits, self._leaves = order, limits, leaves
 
     def map(self, function: str, *operands: Node | float) -> Node:
-        """In a pipeline, a number is a leaf with its reader's shape."""
+        """Returns a Map, with each number as a leaf of its shape, since none may broadcast."""
         like = [each for each in operands if isinstance(each, Node)][-1]
 
         def leaf(number: float) -> Node:
@@ -80,6 +87,7 @@ class _Expansion(Builder):
         return super().map(function, *(x if isinstance(x, Node) else leaf(x) for x in operands))
 
     def of(self, node: Node, stencil: Stencil) -> Node:
+        """Returns what replaces `node`, which may be the node itself."""
         x, footprint = node.operands[0], stencil.footprint
         weights = stencil.weights_for(node.dtype)
         if stencil.combine == "rank":
@@ -104,17 +112,18 @@ class _Expansion(Builder):
         return x if factors else node
 
     def _sum(self, x: Node, footprint: Array, weights: Array, **fields: object) -> Node:
-        """Returns a new sum, expanded in its turn."""
+        """Returns a new sum, which is itself expanded."""
         node = self.stencil("sum", x, footprint, weights, **fields)
         assert isinstance(node.primitive, Stencil)
         return self.of(node, node.primitive)
 
     def _truncated(self, node: Node, stencil: Stencil) -> Node:
-        if self._habits.keeps_promise(node):
+        """Returns a "truncated" sum, as a cast of the float64 one unless the target has a way."""
+        if self._limits.keeps_promise(node):
             return node
         (x,), footprint, weights = node.operands, stencil.footprint, stencil.weights_for(node.dtype)
-        if not self._habits.has_float64 and weights.min() > 0 and weights.sum() < 1 + 1e-9:
-            # A mean that is a level out cannot wrap.
+        if not self._limits.has_float64 and weights.min() > 0 and weights.sum() < 1 + 1e-9:
+            # float32 may put the result one level out. For a mean, that is still within its type.
             total = self._sum(x, footprint, weights * (_NUDGE if stencil.largest < 256 else 1))
             return self.astype(total, node.dtype)
         wide = self._widened(x)
@@ -130,10 +139,14 @@ class _Expansion(Builder):
         return self.pad(self._widened(x.operands[0]), pad.axis, pad.begin, pad.end, pad.mode, fill)
 
     def _level(self, node: Node, stencil: Stencil) -> Node:
-        """The target takes the sum, or its factors, if it can keep their promise itself."""
+        """Returns a "level" sum.
+
+        The sum, or each of its factors, is left to the target if that keeps the promise itself.
+        Otherwise it becomes a plain sum with the scaling and the tests of `levels` around it.
+        """
         (x,), footprint, weights = node.operands, stencil.footprint, stencil.weights_for(node.dtype)
         if len(weights) <= 2 and (np.abs(weights) == 1).all():
-            # It is rounded only once.
+            # One addition or subtraction keeps the promise as it is.
             return self._sum(x, footprint, weights)
         gain, is_dense = levels.gain_of(weights, node.dtype), footprint.all()
         shaped = weights.reshape(stencil.size) if is_dense else weights
@@ -144,8 +157,8 @@ class _Expansion(Builder):
                 x = self._sum(x, np.ones(factor.shape, bool), factor.ravel(), summation="level")
             return x
         is_even = (weights == weights[0]).all()
-        is_chain = stencil.taps > self._habits.longest_box and (factors or (is_dense and is_even))
-        if not is_chain and self._habits.keeps_promise(node):
+        is_chain = stencil.taps > self._limits.longest_box and (factors or (is_dense and is_even))
+        if not is_chain and self._limits.keeps_promise(node):
             return node
         scaled, inverse, flat = *levels.scaled(weights), None
         if gain in (0, 1):
@@ -156,6 +169,7 @@ class _Expansion(Builder):
     def _line(
         self, combine: str, x: Node, axis: int, offsets: Array, weight: object = None
     ) -> Node:
+        """Returns a stencil with taps at `offsets` along one axis, all of one weight or of none."""
         footprint = np.zeros(offsets[-1] + 1, bool)
         footprint[offsets] = True
         weights = None if weight is None else np.full(len(offsets), weight)
@@ -163,11 +177,15 @@ class _Expansion(Builder):
         return self.stencil(combine, x, footprint.reshape(shape), weights)
 
     def _box(self, x: Node, axis: int, taps: int, gap: int, weight: object) -> Node:
-        """A sum of sums, which unlike a running one forgets what has left the window."""
+        """Returns the sum of so many `taps`, which lie `gap` apart along one axis.
+
+        A long one is a sum of short sums. A running sum would be cheaper, but it would keep the
+        rounding errors and the NaNs of elements that have left the window.
+        """
         offsets = np.arange(taps) * gap
-        if taps <= self._habits.longest_box:
+        if taps <= self._limits.longest_box:
             return self._line("sum", x, axis, offsets, weight)
-        step = 4 if taps <= self._habits.longest_run else 8
+        step = 4 if taps <= self._limits.longest_run else 8
         count, rest = divmod(taps, step)
         short = self._line("sum", x, axis, offsets[:step], weight)
         total = self._box(short, axis, count, gap * step, None)
@@ -176,11 +194,14 @@ class _Expansion(Builder):
         last = self._line("sum", x, axis, offsets[-rest:], weight)
         return self.map("add", self.slice(total, [range(n) for n in last.shape]), last)
 
-    def _longer(self, combine: str, x: Node, axis: int, reach: int, taps: int) -> Node:
-        """The extreme of `taps` elements, given that of `reach` in `x`. Its parts may overlap."""
-        most = self._habits.extreme_rows if axis == self._habits.y and reach == 1 else 0
+    def _lengthened(self, combine: str, x: Node, axis: int, reach: int, taps: int) -> Node:
+        """Returns the extreme of each `taps` elements, given that of each `reach` in `x`.
+
+        Each step combines a few shorter extremes, which may overlap.
+        """
+        most = self._limits.extreme_rows if axis == self._limits.y and reach == 1 else 0
         while reach < taps:
-            steps = math.ceil(math.log(taps / reach, self._habits.extreme_taps) - 1e-9)
+            steps = math.ceil(math.log(taps / reach, self._limits.extreme_taps) - 1e-9)
             count = taps if taps <= most else math.ceil((taps / reach) ** (1 / steps) - 1e-9)
             longer = min(taps, reach * count)
             offsets = np.unique(np.minimum(np.arange(count) * reach, longer - reach))
@@ -188,22 +209,26 @@ class _Expansion(Builder):
         return x
 
     def _extreme(self, combine: str, x: Node, footprint: Array) -> Node:
-        """A footprint is a union of runs along the row, whose extremes serve all of one length."""
+        """Returns the max or the min over a footprint.
+
+        A box is taken one axis at a time. Any other footprint is a union of runs along the row,
+        and the extreme for one length serves all the runs of that length.
+        """
         if footprint.all():
-            # Along the row first, a band of rows shares that work.
+            # The row comes first, so that the rows of a band share that work.
             for axis in self._order[::-1]:
-                x = self._longer(combine, x, axis, 1, footprint.shape[axis])
+                x = self._lengthened(combine, x, axis, 1, footprint.shape[axis])
             return x
-        axis = self._habits.x
+        axis = self._limits.x
         starts, lengths = runs_of(footprint, axis)
-        if lengths.sum() <= 2 * len(lengths) + self._habits.extreme_taps:
+        if lengths.sum() <= 2 * len(lengths) + self._limits.extreme_taps:
             return self.stencil(combine, x, footprint)
         reaches = lengths
-        if len(set(lengths)) > self._habits.run_lengths:
+        if len(set(lengths)) > self._limits.run_lengths:
             reaches = 2 ** np.log2(lengths).astype(int)
         parts, shorter = [], 1
         for reach in sorted(set(reaches.tolist())):
-            x, shorter = self._longer(combine, x, axis, shorter, reach), reach
+            x, shorter = self._lengthened(combine, x, axis, shorter, reach), reach
             taps = np.zeros(
                 replaced(footprint.shape, axis, footprint.shape[axis] - reach + 1), bool
             )
@@ -215,16 +240,16 @@ class _Expansion(Builder):
         return functools.reduce(functools.partial(self.map, f"{combine}imum"), parts)
 
     def _rank(self, node: Node, stencil: Stencil) -> Node:
-        """Sorting goes astray at a NaN, so a maximum says which windows hold one."""
+        """Returns a rank, of integer keys if the target needs those.
+
+        Sorting goes astray at a NaN, so for floats a maximum says which windows hold one.
+        """
         (x,), ranked = node.operands, node
-        if not self._habits.sorts(node) and x.dtype.kind in "bf":
-            keys = self.map("order_key", x) if x.dtype.kind == "f" else self.cast(x, np.dtype("u1"))
-            ranked = self.stencil("rank", keys, stencil.footprint, rank=stencil.rank)
-            ranked = (
-                self.map("from_order_key", ranked)
-                if x.dtype.kind == "f"
-                else self.cast(ranked, x.dtype)
-            )
+        rank = functools.partial(self.stencil, "rank", rank=stencil.rank)
+        if x.dtype.kind == "f" and not self._limits.uses_network(node):
+            ranked = self.map("from_order_key", rank(self.map("order_key", x), stencil.footprint))
+        elif x.dtype.kind == "b" and not self._limits.uses_network(node):
+            ranked = self.cast(rank(self.cast(x, np.dtype("u1")), stencil.footprint), x.dtype)
         if x.dtype.kind != "f":
             return ranked
         top = self._extreme("max", x, stencil.footprint)
@@ -232,7 +257,7 @@ class _Expansion(Builder):
 
 
 def runs_of(footprint: Array, axis: int) -> tuple[Array, Array]:
-    """Where each run of taps along `axis` starts, and how long it is."""
+    """Returns where each run of neighbouring taps along `axis` starts, and how long it is."""
     padded = np.moveaxis(footprint, axis, -1).astype(np.int8)
     changes = np.diff(padded, prepend=0, append=0)
     starts, ends = np.argwhere(changes > 0), np.argwhere(changes < 0)

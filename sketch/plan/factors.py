@@ -1,4 +1,4 @@
-"""Finds whether dense weights are a product of one line for each axis."""
+"""Finds whether dense weights are separable: the outer product of one line for each axis."""
 
 import functools
 
@@ -9,10 +9,11 @@ from sketch.ops.filters.levels import denominator_of
 
 
 def factors_of(weights: Array, dtype: DType, is_mean: bool = False) -> list[Array]:
-    """Returns the lines whose product is the fractional `weights` to within rounding, or none.
+    """Returns one line for each axis, whose outer product is `weights` to within rounding.
 
-    Each but the last is scaled so that a sum under it cannot overflow. `is_mean` says that the
-    weights are positive and add up to 1, and makes each line do so too.
+    It returns none if there are no such lines, or if the weights are whole numbers. Each line but
+    the last is scaled so that a sum under it cannot overflow. `is_mean` says that the weights are
+    positive and add up to 1, and makes each line do so too.
     """
     axes = [axis for axis, taps in enumerate(weights.shape) if taps > 1]
     if len(axes) < 2 or dtype.kind != "f" or not np.isfinite(weights).all():
@@ -20,6 +21,7 @@ def factors_of(weights: Array, dtype: DType, is_mean: bool = False) -> list[Arra
     wide, denominator = weights.astype(float), denominator_of(weights)
     if (wide % 1 == 0).all():
         return []
+    # If they are separable, the lines through the largest weight are their factors.
     pivot, factors = np.unravel_index(np.abs(wide).argmax(), wide.shape), []
     with np.errstate(all="ignore"):
         for axis in axes:

@@ -1,8 +1,9 @@
-"""Sorting networks: for a list, and for a rank in each of a few overlapping windows.
+"""Builds sorting networks: for a whole list, and for one rank in each of a few windows.
 
-Windows share what they can. Each row of taps is sorted once. The rows that all the windows hold are
-merged first, and then the windows are halved. A merge forgets what can no longer be the answer. The
-caller drops the comparisons that no result needs.
+Windows that overlap share what they can. The taps that all of them hold are sorted first, a row at
+a time. The windows are then split in halves, and each half goes on from that sorted list. A merge
+forgets the elements that can no longer have the wanted rank. The caller drops the comparisons that
+no result needs.
 """
 
 import functools
@@ -14,12 +15,12 @@ from sketch.ir.rounding import power_of_two
 
 Pair = tuple[int, int]
 Pick = Callable[[int, int], int]
-# A tap's row, and its place along that.
-Place = tuple[tuple[int, ...], int]
+# What tells a tap's row from others, and the tap's place along that row.
+TapPlace = tuple[tuple[int, ...], int]
 
 
 class _Sorted(NamedTuple):
-    """What is left of `total` elements, after the lowest `dropped` and some of the highest."""
+    """A sorted list of `total` elements, less its `dropped` lowest and some of its highest."""
 
     values: tuple[int, ...] = ()
     dropped: int = 0
@@ -30,33 +31,41 @@ _NOTHING = _Sorted()
 
 
 class Network:
-    """Values are numbers that stand for terms. `lower` and `higher` make new ones."""
+    """Finds the element that `rank` others come before, in windows of so many `taps`.
+
+    Elements are the positions of terms in a formula. `lower` and `higher` are given two, add a term
+    for the lesser or the greater of them, and return its position.
+    """
 
     def __init__(self, taps: int, rank: int, lower: Pick, higher: Pick) -> None:
         self._taps, self._rank, self._lower, self._higher = taps, rank, lower, higher
 
     def select(
-        self, windows: Sequence[Mapping[Place, int]], known: _Sorted = _NOTHING
+        self, windows: Sequence[Mapping[TapPlace, int]], known: _Sorted = _NOTHING
     ) -> list[int]:
+        """Returns that element for each window. `known` holds the taps already taken from all."""
         rows: dict[tuple[int, ...], list[_Sorted]] = defaultdict(list)
         shared = {place for place in windows[0] if all(place in each for each in windows)}
         for place in (each for each in windows[0] if each in shared):
             rows[place[0]].append(_Sorted((windows[0][place],), 0, 1))
-        known = self._merged(known, self._all([self._all(row) for row in rows.values()]))
+        known = self._merged(
+            known, self._merged_all([self._merged_all(row) for row in rows.values()])
+        )
         if len(windows) == 1:
             return list(known.values)
         rest = [{at: x for at, x in each.items() if at not in shared} for each in windows]
         half = len(rest) // 2
         return self.select(rest[:half], known) + self.select(rest[half:], known)
 
-    def _all(self, lists: Sequence[_Sorted]) -> _Sorted:
+    def _merged_all(self, lists: Sequence[_Sorted]) -> _Sorted:
         if len(lists) < 2:
             return lists[0] if lists else _NOTHING
         return self._merged(
-            self._all(lists[: len(lists) // 2]), self._all(lists[len(lists) // 2 :])
+            self._merged_all(lists[: len(lists) // 2]), self._merged_all(lists[len(lists) // 2 :])
         )
 
     def _merged(self, a: _Sorted, b: _Sorted) -> _Sorted:
+        """Returns the two lists as one, with only the elements that may yet have the rank."""
         if not (a.total and b.total):
             return a if a.total else b
         count, dropped = a.total + b.total, a.dropped + b.dropped
@@ -69,7 +78,10 @@ class Network:
         return _Sorted(tuple(values), dropped + first, count)
 
     def _nth(self, a: Sequence[int], b: Sequence[int], n: int) -> int:
-        """The least, over the ways to take n + 1 from the fronts of both, of the greatest taken."""
+        """Returns element `n` of the merge of two sorted lists, without merging them.
+
+        Each way to take n + 1 elements from their fronts has a greatest. It is the least of those.
+        """
         tops = []
         for taken in range(max(0, n + 1 - len(b)), min(len(a), n + 1) + 1):
             ends = [*a[:taken][-1:], *b[: n + 1 - taken][-1:]]
@@ -77,7 +89,7 @@ class Network:
         return functools.reduce(self._lower, tops)
 
     def _odd_even(self, a: Sequence[int], b: Sequence[int]) -> list[int]:
-        """Batcher's merge, for any two lengths."""
+        """Returns two sorted lists of any lengths as one, by Batcher's odd-even merge."""
         if not (a and b):
             return [*a, *b]
         if len(a) == len(b) == 1:
@@ -91,20 +103,20 @@ class Network:
 
 
 def exchanges(length: int, ranks: Collection[int]) -> tuple[Pair, ...]:
-    """The pairs to put in order so as to find some `ranks` of a list, or with none to sort it."""
+    """Returns the pairs of places to put in order, to find some `ranks` or with none to sort."""
     return _needed(list(_merge_exchanges(length)), ranks or range(length))
 
 
 def _merge_exchanges(length: int) -> Iterator[Pair]:
-    """Batcher's odd-even merge sort, depth first so that a few registers serve at a time."""
+    """Yields the pairs of Batcher's odd-even merge sort, depth first to need few registers."""
 
     def merged(places: range) -> Iterator[Pair]:
         if len(places) > 2:
             yield from merged(places[::2])
             yield from merged(places[1::2])
-        yield from zip(
-            places[len(places) > 2 :: 2], places[1 + (len(places) > 2) :: 2], strict=False
-        )
+            yield from zip(places[1::2], places[2::2], strict=False)
+        else:
+            yield places[0], places[1]
 
     def in_order(places: range) -> Iterator[Pair]:
         if len(places) > 1:
@@ -117,6 +129,7 @@ def _merge_exchanges(length: int) -> Iterator[Pair]:
 
 
 def _needed(network: list[Pair], wanted: Collection[int]) -> tuple[Pair, ...]:
+    """Returns the pairs that bear on what ends up at the `wanted` places."""
     live, kept = set(wanted), []
     for pair in reversed(network):
         if live.intersection(pair):

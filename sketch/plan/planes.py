@@ -14,12 +14,14 @@ from sketch.ir.graph import Concatenate, Map, Node, Pad, Reduce, Reshape, Slice,
 from sketch.ops.builder import Builder
 from sketch.plan.simplify import has_long_rows
 
-# Each plane has its own copy of every formula, to be planned and compiled.
-_MOST_PLANES, _MOST_NODES = 27, 3000
+# The most planes in a stack. Each has its own copy of every formula, to be planned and compiled.
+_MOST_PLANES = 27
+# The most nodes that all the planes together may have.
+_MOST_NODES = 3000
 
 
 def plane_by_plane(outputs: Sequence[Node]) -> Sequence[Node]:
-    """Returns the outputs of a graph that is not yet simplified, made of planes where that pays."""
+    """Returns the outputs, computed plane by plane where that pays. It runs before `simplify`."""
     nodes = graph.topological_order(outputs)
     split = _around_stacks(nodes)
     if not split:
@@ -41,13 +43,17 @@ def is_stack(node: Node) -> bool:
 
 
 def plane_of(piece: Node) -> Node | None:
-    """Returns the value to which a piece of a stack only adds the first axis."""
+    """Returns the plane that a piece of a stack is, if it only gives that a first axis."""
     is_raised = isinstance(piece.primitive, Reshape) and piece.operands[0].shape == piece.shape[1:]
     return piece.operands[0] if is_raised else None
 
 
 def _around_stacks(nodes: Sequence[Node]) -> set[Node]:
-    """Returns the nodes that are linked to a stack of computed planes, if one of them reads it."""
+    """Returns the nodes to take apart.
+
+    They are the stacks of computed planes that some node could read plane by plane, and all the
+    nodes that can be split and are connected to those.
+    """
     stacks = [x for x in nodes if is_stack(x) and any(map(_is_computed_plane, x.operands))]
     if not stacks:
         return set()
@@ -65,6 +71,7 @@ def _around_stacks(nodes: Sequence[Node]) -> set[Node]:
 
 
 def _is_computed_plane(piece: Node) -> bool:
+    """Returns whether a piece of a stack is a plane that a pipeline could compute."""
     if _is_joined_plane(piece):
         return any(map(_is_computed_plane, piece.operands))
     plane = plane_of(piece)
@@ -78,6 +85,7 @@ def _is_joined_plane(piece: Node) -> bool:
 
 
 def _can_split(node: Node) -> bool:
+    """Returns whether each plane of `node` can be computed from planes of its operands."""
     lengths = [x.shape[0] for x in (node, *node.operands) if len(x.shape) == len(node.shape) > 1]
     if (
         not lengths
@@ -123,10 +131,8 @@ def _planes(b: Builder, node: Node) -> list[Node]:
             terms = [plane(first, index) for index in range(first.shape[0])]
             return [functools.reduce(functools.partial(b.map, graph.COMBINING[combine]), terms)]
         case Slice(starts, steps):
-            inner, taken = (
-                Slice(starts[1:], steps[1:]),
-                (starts[0] + i * steps[0] for i in range(count)),
-            )
+            inner = Slice(starts[1:], steps[1:])
+            taken = (starts[0] + i * steps[0] for i in range(count))
             return [b.node(inner, [plane(first, index)], shape) for index in taken]
         case Pad() | Concatenate():
             primitive = replace(primitive, axis=primitive.axis - 1)

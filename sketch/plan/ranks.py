@@ -1,7 +1,7 @@
-"""Computes what is assigned to a row or a point at the rank of its array.
+"""Rewrites what is assigned to a row or a point so that it keeps all the axes of its array.
 
-`u[0] = 2 * u[1] - u[2]` drops an axis and adds it again. Without that, all of it is slices and Maps
-of one rank, which a pipeline can take.
+`u[0] = 2 * u[1] - u[2]` drops an axis and adds it again. Written as `u[0:1] = 2 * u[1:2] - u[2:3]`,
+it is all slices and Maps with one number of axes, which a pipeline can take.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,11 @@ from sketch.plan.planes import is_stack
 
 
 def at_full_rank(outputs: Sequence[Node]) -> list[Node] | None:
-    """Returns the outputs again, to be simplified, or None if they have no such assignment."""
+    """Returns the rewritten outputs, to be simplified, or None if nothing has changed."""
     new: dict[Node, Node] = {}
-    # The slices that have lost axes, and the Maps of those, with the shape that they had.
+    # For each slice that has lost axes, and each Map of those, its shape with all the axes.
     shapes: dict[Node, Shape] = {}
+    # For each of the same, the node that computes it in that shape.
     raised: dict[Node, Node] = {}
 
     def as_operand(x: Node, shape: Shape) -> Node:
@@ -44,6 +45,7 @@ def at_full_rank(outputs: Sequence[Node]) -> list[Node] | None:
 
 
 def _drops_axes_of_slice(node: Node) -> bool:
+    """Returns whether a Reshape only takes axes of length 1 off a Slice."""
     (x,) = node.operands
     is_same = [n for n in x.shape if n > 1] == [n for n in node.shape if n > 1]
     return isinstance(x.primitive, Slice) and len(node.shape) < len(x.shape) and is_same

@@ -1,52 +1,55 @@
-"""Has what follows an assignment read the whole array, and not the pieces that it is made of.
+"""Makes the readers of an assigned value read it from the array that it was assigned to.
 
-Then one value is handed from each step of a loop to the next, in a ring or between pipelines.
+After `u[1:-1] = v`, the array is a concatenation of `v` and the old ends, and simplifying turns a
+later slice of it back into a slice of `v`. This undoes that. Each time step then hands just one
+value to the next, in a ring or between pipelines.
 """
 
 import heapq
-import operator
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from sketch.ir.graph import Concatenate, Node, Slice
+from sketch.plan.pipelines import added
 
 
 def reading_wholes(
     nodes: Sequence[Node], outputs: Sequence[Node], members: Collection[Node]
 ) -> list[Node]:
-    """The outputs again. Only the pieces and concatenations among `members` count."""
+    """Returns the rewritten outputs. Only pieces and concatenations among `members` are changed."""
     new: dict[Node, Node] = {}
-    # The concatenation that a piece has gone into, and where.
-    homes: dict[Node, tuple[Node, int]] = {}
+    # The concatenation that each piece has gone into so far, and where it starts in that.
+    joined_in: dict[Node, tuple[Node, int]] = {}
 
     def latest(node: Node) -> Node:
-        whole, starts = node, [0] * len(node.shape)
-        while whole in homes:
-            whole, start = homes[whole]
-            assert isinstance(whole.primitive, Concatenate)
-            starts[whole.primitive.axis] += start
+        """Returns the new `node`, as a slice of the last array that it has gone into, if any."""
+        array, starts = node, [0] * len(node.shape)
+        while array in joined_in:
+            array, start = joined_in[array]
+            assert isinstance(array.primitive, Concatenate)
+            starts[array.primitive.axis] += start
         part = Slice(tuple(starts), (1,) * len(starts))
-        return new[node] if whole is node else replace(node, primitive=part, operands=(new[whole],))
+        return new[node] if array is node else replace(node, primitive=part, operands=(new[array],))
 
     for node in _as_recorded(nodes):
         operands, primitive = tuple(map(latest, node.operands)), node.primitive
-        if isinstance(primitive, Slice) and node.operands[0] in homes:
+        if isinstance(primitive, Slice) and node.operands[0] in joined_in:
             outer = operands[0].primitive
             assert isinstance(outer, Slice)
-            starts = tuple(map(operator.add, outer.starts, primitive.starts))
+            starts = added(outer.starts, primitive.starts)
             operands, primitive = operands[0].operands, Slice(starts, primitive.steps)
         new[node] = replace(node, primitive=primitive, operands=operands)
         if isinstance(primitive, Concatenate) and node in members:
             start = 0
             for piece in node.operands:
                 if piece in members and not isinstance(piece.primitive, Slice):
-                    homes.setdefault(piece, (node, start))
+                    joined_in.setdefault(piece, (node, start))
                 start += piece.shape[primitive.axis]
     return list(map(latest, outputs))
 
 
 def _as_recorded(nodes: Sequence[Node]) -> Iterator[Node]:
-    """Operands first, and otherwise in the order of their ops."""
+    """Yields the nodes with operands first, and otherwise in the order that their ops were run."""
     places = {node: place for place, node in enumerate(nodes)}
     readers: dict[Node, list[Node]] = {node: [] for node in nodes}
     waiting = {node: {x for x in node.operands if x in places} for node in nodes}

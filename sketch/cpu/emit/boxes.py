@@ -6,29 +6,36 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu.emit.rows import Layout
-from sketch.cpu.emit.steps import FormulaPart, Gather, Place, formula_part, in_asking_order, row_of
-from sketch.cpu.filters.alike import Member, alike_parts, is_strided
+from sketch.cpu.emit.formulas import (
+    FormulaCode,
+    RowPointers,
+    TapAddress,
+    formula_code,
+    in_asking_order,
+    row_of,
+)
+from sketch.cpu.emit.symbols import PipelineSymbols
+from sketch.cpu.filters.alike import PartFormula, alike_parts, is_strided
 from sketch.cpu.filters.bands import Tap
-from sketch.cpu.filters.parts import Offset
-from sketch.cpu.schedule.reaches import PassSchedule
+from sketch.cpu.schedule.bounds import PassSchedule
 from sketch.emit.expressions import type_name
 from sketch.ir.graph import Array
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.stages import Access, Buffer
+from sketch.plan.pipelines import Offset
 
 # An offset up to this far is a constant in the C. A larger one tends to follow an extent.
 _NEAR = 8
 
 
-class Boxes(NamedTuple):
-    part: FormulaPart
+class BoxesCode(NamedTuple):
+    part: FormulaCode
     # The members of a box's struct, and the constant that holds `length` of those.
     members: tuple[str, ...]
     table: str
     length: int
     # The row of each array that it writes.
-    stores: tuple[Gather, ...]
+    stores: tuple[RowPointers, ...]
 
 
 @dataclass
@@ -43,77 +50,79 @@ class _Stream:
     rows: dict[Offset, str] = field(default_factory=dict)
 
 
-def boxed_parts(each: PassSchedule, name: str, layout: Layout) -> tuple[Boxes, ...]:
-    """Rows are asked for from the top down, within a formula and across them.
+def boxes_code(each: PassSchedule, name: str, symbols: PipelineSymbols) -> tuple[BoxesCode, ...]:
+    """RowsCode are asked for from the top down, within a formula and across them.
 
     In any other order a ring would drop rows that are needed again, and a chain of rings would make
     its first rows a number of times that grows exponentially with its length.
     """
-    frame = layout.frame
+    frame = symbols.frame
 
-    def top_row(group: Sequence[Member]) -> Offset:
-        return min((row_of(tap, frame) for tap in group[0].taps if tap.source.maker), default=())
+    def top_row(group: Sequence[PartFormula]) -> Offset:
+        return min((row_of(tap, frame) for tap in group[0].taps if tap.source.producer), default=())
 
     groups = sorted(alike_parts(each.made.parts, each.bands, frame), key=top_row)
-    return tuple(_Table(x, layout.name(f"{name}_box", x[0].part), layout).boxes() for x in groups)
+    return tuple(
+        _BoxTable(x, symbols.name(f"{name}_box", x[0].part), symbols).boxes() for x in groups
+    )
 
 
-class _Table:
-    def __init__(self, group: Sequence[Member], name: str, layout: Layout) -> None:
-        self._group, self._name, self._layout, self._frame = group, name, layout, layout.frame
+class _BoxTable:
+    def __init__(self, group: Sequence[PartFormula], name: str, symbols: PipelineSymbols) -> None:
+        self._group, self._name, self._symbols, self._frame = group, name, symbols, symbols.frame
         self._columns: dict[str, Sequence[int]] = {}
         self._streams: dict[Hashable, list[_Stream]] = {}
         self._asked: list[_Stream] = []
         self._names = Names()
-        frame, parts = layout.frame, [each.part for each in group]
+        frame, parts = symbols.frame, [each.part for each in group]
         for n, axis in zip([*frame.names, "x"], (*frame.rows, frame.x), strict=True):
             scale = frame.pixel if n == "x" else 1
             self._columns[f"{n}_first"] = [x.starts[axis] * scale for x in parts]
             self._columns[f"{n}_end"] = [(x.starts[axis] + x.shape[axis]) * scale for x in parts]
 
-    def boxes(self) -> Boxes:
-        layout, (part, band, taps) = self._layout, self._group[0]
-        stores = tuple(self._store(x) for x in part.owner.targets if isinstance(x, Access))
+    def boxes(self) -> BoxesCode:
+        symbols, (part, band, taps) = self._symbols, self._group[0]
+        stores = tuple(self._store(x) for x in part.parent.targets if isinstance(x, Access))
         order = in_asking_order(tap.source for tap in taps)
         alike = zip(*(each.taps for each in self._group), strict=True)
         asked = sorted(alike, key=lambda x: (order.index(x[0].source), row_of(x[0], self._frame)))
         places = {x[0]: self._place(x) for x in asked}
-        gathers = [Gather(x.name, x.type, tuple(x.rows.values())) for x in self._asked]
+        gathers = [RowPointers(x.name, x.type, tuple(x.rows.values())) for x in self._asked]
         values = np.ascontiguousarray(np.array(list(self._columns.values()), np.int64).T)
-        table = layout.arrays.pointer(f"{self._name}_table", Buffer.holding(values), values.dtype)
-        formula = formula_part(part, band, self._name, layout, gathers, places)
-        return Boxes(formula, tuple(self._columns), table, len(values), stores)
+        table = symbols.arrays.pointer(f"{self._name}_table", Buffer.holding(values), values.dtype)
+        formula = formula_code(part, band, self._name, symbols, gathers, places)
+        return BoxesCode(formula, tuple(self._columns), table, len(values), stores)
 
     def _member(self, name: str, values: Sequence[int] | Array) -> Index:
         self._columns[name] = list(values)
         return variable(f"box->{name}")
 
-    def _store(self, access: Access) -> Gather:
-        name, boxes = self._layout.rows[access].name, len(self._group)
+    def _store(self, access: Access) -> RowPointers:
+        name, boxes = self._symbols.rows[access].name, len(self._group)
         address = self._address(name, [access] * boxes, [access.view.offset] * boxes)
-        return Gather(name, type_name(access.dtype), (address,))
+        return RowPointers(name, type_name(access.dtype), (address,))
 
     def _address(self, name: str, arrays: Sequence[Access], offsets: Sequence[int] | Array) -> str:
         """Returns the C for the row of an array that lies at the pass's own coordinates."""
-        layout, frame, first = self._layout, self._frame, arrays[0]
-        pointer = layout.arrays.pointer(_stem(first), first.buffer, first.dtype)
+        symbols, frame, first = self._symbols, self._frame, arrays[0]
+        pointer = symbols.arrays.pointer(_stem(first), first.buffer, first.dtype)
         terms = [f"a->{pointer}", str(self._member(f"{name}_offset", offsets))]
-        names = (dimension.name for dimension in layout.schedule.dimensions)
+        names = (dimension.name for dimension in symbols.schedule.dimensions)
         for n, axis in zip(names, (*frame.outer, *frame.rows), strict=False):
             stride = self._member(f"{name}_{n}_stride", [x.view.axes[axis].stride for x in arrays])
             terms.append(f"{n if axis in frame.rows else f't->{n}.first'} * {stride}")
         return " + ".join(terms)
 
-    def _place(self, taps: Sequence[Tap]) -> Place:
+    def _place(self, taps: Sequence[Tap]) -> TapAddress:
         """Returns where a term is loaded, given its tap in each box."""
         if is_strided(taps[0].source, self._frame):
             return self._place_in_array(taps)
         frame, source = self._frame, taps[0].source
-        rows, along = self._layout.source(source), list[Index]()
+        rows, along = self._symbols.source(source), list[Index]()
         offsets = np.array([[x.offset[axis] for axis in (*frame.rows, frame.x)] for x in taps])
         if source.access and not frame.is_contiguous(source.access):
             at, offsets[:, -1] = taps[0].offset[frame.x], 0
-            along = [at if abs(at) <= _NEAR else variable(self._layout.size("shift", at))]
+            along = [at if abs(at) <= _NEAR else variable(self._symbols.size("shift", at))]
         offsets[:, -1] *= frame.pixel
         # Where they can, the largest box's offsets stay in the C, which shows what is aligned.
         origins = offsets - np.where(np.abs(offsets[0]) <= self._reach(), offsets[0], 0)
@@ -124,9 +133,9 @@ class _Table:
         ]
         at_row = [variable(n) + d + by for n, d, by in zip(frame.names, line, shifts, strict=False)]
         stream.rows.setdefault(line, rows.row(at_row) + (f" + {shifts[-1]}" if shifts[-1] else ""))
-        return Place(f"{stream.name}[{list(stream.rows).index(line)}]", sum(along, pixels))
+        return TapAddress(f"{stream.name}[{list(stream.rows).index(line)}]", sum(along, pixels))
 
-    def _place_in_array(self, taps: Sequence[Tap]) -> Place:
+    def _place_in_array(self, taps: Sequence[Tap]) -> TapAddress:
         frame = self._frame
         arrays = [tap.source.access for tap in taps if tap.source.access]
         strides = [[x.view.axes[a].stride for a in (*frame.outer, *frame.rows)] for x in arrays]
@@ -137,7 +146,7 @@ class _Table:
         key = arrays[0].buffer, arrays[0].dtype, *map(tuple, strides)
         stream, line, pixels = self._stream(key, _stem(arrays[0]), taps[0], offsets, offsets)
         stream.rows[line] = self._address(stream.name, arrays, stream.origins[:, -1])
-        return Place(f"{stream.name}[0]", pixels)
+        return TapAddress(f"{stream.name}[0]", pixels)
 
     def _reach(self) -> Array:
         return np.array([_NEAR] * len(self._frame.rows) + [_NEAR * self._frame.pixel])

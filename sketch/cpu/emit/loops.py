@@ -4,27 +4,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.cpu.emit.rows import Layout, Rows
-from sketch.cpu.filters.frame import shifted
-from sketch.cpu.filters.methods import band_of, column_axis
-from sketch.cpu.filters.parts import Part
+from sketch.cpu.emit.symbols import PipelineSymbols, RowsCode
+from sketch.cpu.filters.methods import column_axis, rows_at_once
+from sketch.cpu.filters.parts import PassPart
 from sketch.cpu.program import ALIGNMENT
-from sketch.cpu.schedule.reaches import stencil_of
+from sketch.cpu.schedule.bounds import stencil_of
 from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import expression, literal
 from sketch.ir.graph import Array, Node, Stencil
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.expansion import runs_of
+from sketch.plan.pipelines import shifted
 from sketch.plan.simplify import identity
 
 # Terms of a sum that are added up on their own, where those are not a column's.
 _BLOCK = 64
 
 
-class LoopedPart(NamedTuple):
+class LoopCode(NamedTuple):
     """A stencil that is a loop over `total` taps, or over as many runs of them along the row."""
 
-    source: Rows
+    source: RowsCode
     taps: int
     rank: int
     total: int
@@ -40,14 +40,14 @@ class LoopedPart(NamedTuple):
     values: Form
 
 
-def looped_part(part: Part, rows: int, name: str, layout: Layout) -> LoopedPart:
-    (stencil, source, corner), frame, method = stencil_of(part), layout.frame, part.owner.method
+def loop_code(part: PassPart, rows: int, name: str, symbols: PipelineSymbols) -> LoopCode:
+    (stencil, source, corner), frame, method = stencil_of(part), symbols.frame, part.parent.method
     node, footprint = part.results[0].node, stencil.footprint
     starts, lengths = np.argwhere(footprint), np.ones(0, int)
     if method in ("histogram", "heap"):
         starts, lengths = runs_of(footprint, frame.x)
     elif method in ("columns", "pairs"):
-        _, down = band_of(method, node, frame)
+        _, down = rows_at_once(method, node, frame)
         assert down is not None
         height = stencil.size[down] + rows - 1
         starts = np.array([shifted([0] * len(corner), down, row) for row in range(height)])
@@ -66,41 +66,45 @@ def looped_part(part: Part, rows: int, name: str, layout: Layout) -> LoopedPart:
     ends = np.flatnonzero(np.r_[(lines[1:] != lines[:-1]).any(1), True]) + 1
 
     def table(stem: str, values: Array) -> str:
-        return layout.arrays.table(f"{name}_{stem}", values.tolist(), np.dtype("int32"))
+        return symbols.arrays.table(f"{name}_{stem}", values.tolist(), np.dtype("int32"))
 
     offsets = tuple(table(f"d{n}", lines[ends - 1, index]) for index, n in enumerate(frame.names))
-    memory = {"taps": layout.scratch(f"{name}_taps", 8 * len(starts))}
+    memory = {"taps": symbols.scratch(f"{name}_taps", 8 * len(starts))}
     values: dict[str, object] = {
         "bits": 8 * node.dtype.itemsize,
         "is_signed": node.dtype.kind == "i",
     }
     if method in ("taps", "bands", "pairs"):
-        values |= {"block": block, **_loop_values(node, weights, name, layout)}
+        values |= {"block": block, **_loop_values(node, weights, name, symbols)}
     elif method == "counting":
-        memory["vectors"] = layout.scratch(f"{name}_vectors", ALIGNMENT * stencil.taps)
+        memory["vectors"] = symbols.scratch(f"{name}_vectors", ALIGNMENT * stencil.taps)
     elif method == "histogram":
-        memory["counts"] = layout.scratch(f"{name}_counts", 5 * 256**node.dtype.itemsize, fill=0)
+        memory["counts"] = symbols.scratch(f"{name}_counts", 5 * 256**node.dtype.itemsize, fill=0)
     elif method == "heap":
-        memory["heaps"] = layout.scratch(f"{name}_heaps", 20 * (stencil.taps + 4) + 8 * len(starts))
+        memory["heaps"] = symbols.scratch(
+            f"{name}_heaps", 20 * (stencil.taps + 4) + 8 * len(starts)
+        )
     elif method == "columns":
         values |= {"width": stencil.size[frame.x], "height": stencil.size[frame.rows[-1]]}
-        memory["columns"] = layout.scratch(
+        memory["columns"] = symbols.scratch(
             f"{name}_columns", 256 * (256 + stencil.size[frame.x] * frame.pixel)
         )
     tables = table("ends", ends), len(ends), table("dx", starts[:, frame.x])
     runs = table("lengths", lengths) if lengths.size else ""
     counts = stencil.taps, stencil.rank, len(starts)
-    return LoopedPart(
-        layout.source(source), *counts, offsets, *tables, runs, Form(memory), Form(values)
+    return LoopCode(
+        symbols.source(source), *counts, offsets, *tables, runs, Form(memory), Form(values)
     )
 
 
-def _loop_values(node: Node, weights: Array, name: str, layout: Layout) -> dict[str, object]:
+def _loop_values(
+    node: Node, weights: Array, name: str, symbols: PipelineSymbols
+) -> dict[str, object]:
     """C that takes a `value` and its `weight` into `part[k]`, and that into `total[k]`."""
     dtype, stencil = node.dtype, node.primitive
     buffer = Buffer.holding(weights) if weights.size else None
     for given in node.operands[1:]:
-        leaf = layout.schedule.pipeline.leaves[given]
+        leaf = symbols.schedule.pipeline.leaves[given]
         assert isinstance(leaf, Access)
         buffer = leaf.buffer
 
@@ -116,7 +120,7 @@ def _loop_values(node: Node, weights: Array, name: str, layout: Layout) -> dict[
     if buffer and is_sum and dtype.kind == "f" and stencil.summation != "ordered":
         step = apply("multiply_add", "value", "weight", "part[k]")
     return {
-        "weights": layout.arrays.pointer(f"{name}_weights", buffer, dtype) if buffer else "",
+        "weights": symbols.arrays.pointer(f"{name}_weights", buffer, dtype) if buffer else "",
         "skips_zeros": bool(node.operands[1:]) and not stencil.keeps_zeros,
         "start": literal(identity(stencil.combine, dtype)),
         "step": step,

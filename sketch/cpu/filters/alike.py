@@ -3,57 +3,66 @@
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from sketch.cpu.filters.bands import Band, QuickSum, Tap, Term
-from sketch.cpu.filters.frame import Frame
-from sketch.cpu.filters.parts import Part, Source
+from sketch.cpu.filters.bands import Band, BandTerm, Tap
+from sketch.cpu.filters.frame import RowFrame
+from sketch.cpu.filters.parts import PassPart, RowSource
+from sketch.cpu.filters.sums import QuickSum, Weight
 from sketch.ir.stages import Apply, Number
 
 
-class Member(NamedTuple):
-    part: Part
+class PartFormula(NamedTuple):
+    """A part with its formula, as one of a group of alike parts."""
+
+    part: PassPart
     band: Band
-    # In an order that the members of a group have in common.
+    # The band's taps, ordered so that tap i has the same role in each formula of the group.
     taps: list[Tap]
 
 
-def alike_parts(parts: Sequence[Part], bands: Sequence[Band], frame: Frame) -> list[list[Member]]:
-    """Returns the parts in groups, each with its largest first."""
-    groups: dict[Hashable, list[Member]] = {}
+def alike_parts(
+    parts: Sequence[PassPart], bands: Sequence[Band], frame: RowFrame
+) -> list[list[PartFormula]]:
+    """Returns the parts in groups that can share their C, each with its largest part first."""
+    groups: dict[Hashable, list[PartFormula]] = {}
     for part, band in zip(parts, bands, strict=True):
         places = _in_order_of_use(band)
         terms = [band.terms[index] for index in places]
         key = *(_key(x, places, frame) for x in terms), *(places[x] for x in band.results[0])
         taps = [term for term in terms if isinstance(term, Tap)]
-        groups.setdefault(key, []).append(Member(part, band, taps))
+        groups.setdefault(key, []).append(PartFormula(part, band, taps))
     return [sorted(group, key=lambda each: -each.part.size) for group in groups.values()]
 
 
-def is_strided(source: Source, frame: Frame) -> bool:
-    """Returns whether an offset and strides say where its contiguous rows lie."""
+def is_strided(source: RowSource, frame: RowFrame) -> bool:
+    """Returns whether it is an array of contiguous rows that an offset and strides can locate."""
     access = source.access
-    if access is None or source.borders.edges or not frame.is_contiguous(access):
+    if access is None or source.borders.axes or not frame.is_contiguous(access):
         return False
     return not any(axis.table for axis in access.view.axes)
 
 
 def _in_order_of_use(band: Band) -> dict[int, int]:
-    """Numbers the terms as a walk from the results meets them, which no offset can change."""
+    """Returns a number for each term, in the order that a walk from the results meets them.
+
+    The band's own order follows the offsets of its taps. This one does not.
+    """
     places: dict[int, int] = {}
     waiting = list(band.results[0])
     while waiting:
         if (index := waiting.pop()) not in places:
-            places[index], term = len(places), band.terms[index]
-            waiting += term.operands if isinstance(term, Apply) else ()
+            places[index] = len(places)
+            if isinstance(term := band.terms[index], Apply):
+                waiting += term.operands
     return places
 
 
-def _key(term: Term, places: dict[int, int], frame: Frame) -> Hashable:
+def _key(term: BandTerm, places: dict[int, int], frame: RowFrame) -> Hashable:
+    """Returns what must be equal in two terms for one line of C to serve both."""
     if isinstance(term, Apply):
         stencil = term.stencil if isinstance(term, QuickSum) else None
         return term.function, term.dtype, stencil, *(places[x] for x in term.operands)
-    if not isinstance(term, Tap):
-        passed = term.passed.index if isinstance(term, Number) and term.passed else None
-        return isinstance(term, Number), term.dtype, term.value.tobytes(), passed
+    if isinstance(term, Number):
+        return term, isinstance(term, Weight)
     access = term.source.access
     if access and is_strided(term.source, frame):
         return access.buffer, access.dtype

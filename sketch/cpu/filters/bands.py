@@ -1,25 +1,32 @@
-"""The formula for a few rows of a pass at once, in which they share their loads and their work."""
+"""Builds the formula for a band: a few rows of a pass that are computed together, in registers.
+
+The windows of neighbouring rows overlap, so a band loads, adds and sorts what they share only once.
+Four rows of a column of 9 taps need 12 loads, and not 36.
+"""
 
 import functools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketch.cpu import machine
-from sketch.cpu.filters.frame import Frame, shifted
-from sketch.cpu.filters.parts import Offset, Part, Source
-from sketch.cpu.filters.sums import Adder, margin_of
-from sketch.ir.graph import NO_ORIGIN, DType, Map, Origin, Primitive, Stencil
-from sketch.ir.stages import Apply, Number, Pipeline
-from sketch.plan.networks import Network
+from sketch.cpu.filters.frame import RowFrame
+from sketch.cpu.filters.parts import PassPart, RowSource
+from sketch.cpu.filters.sums import QuickStencilWriter
+from sketch.ir.graph import DType, Map, Origin, Primitive, Stencil
+from sketch.ir.stages import Apply, Number, Pipeline, Result, renumbered
+from sketch.ir.terms import Terms
+from sketch.plan.pipelines import Offset, shifted
 
-_KEPT_BANDS = 256
+_CACHED_BANDS = 256
 
 
 class Tap(NamedTuple):
-    source: Source
+    """A term that loads from `source`, so far from the position of the band's first row."""
+
+    source: RowSource
     offset: Offset
 
     @property
@@ -27,32 +34,16 @@ class Tap(NamedTuple):
         return self.source.node.dtype
 
 
-class Weight(NamedTuple):
-    """A number that is not in the C, so that other weights can use the same kernel."""
-
-    value: np.generic
-    dtype: DType
-
-
-@dataclass(unsafe_hash=True, slots=True)
-class QuickSum(Apply):
-    """A quick sum, which is redone in float64 if it may have broken its stencil's promise.
-
-    Its operands are the sum, how far off that may be if it is to be truncated, and the taps.
-    """
-
-    stencil: Stencil = field(kw_only=True)
-
-
-Term = Tap | Weight | Number | Apply
+BandTerm = Tap | Number | Apply
 
 
 class Band(NamedTuple):
-    """Operands come first. There is a result for each target, in each row."""
+    """The formula for a few rows of a pass. Each term comes after its operands."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[BandTerm, ...]
+    # For each row, the term that goes to each of the pass's targets.
     results: tuple[tuple[int, ...], ...]
-    # Along which its rows follow each other.
+    # The axis along which the rows follow each other.
     axis: int | None
 
     @property
@@ -61,84 +52,91 @@ class Band(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """For each row."""
+        """The number of loads and operations for each row."""
         return sum(map(_is_work, self.terms)) / len(self.results)
 
 
-class _Value(NamedTuple):
-    """A node without its shape."""
+class _Operation(NamedTuple):
+    """A node that is computed at `offset`. It has no shape, so one band serves all sizes."""
 
-    place: int
-    primitive: Primitive | None
+    # The node's number in its pipeline.
+    serial: int
+    primitive: Primitive
     dtype: DType
     origin: Origin
-
-
-class _Step(NamedTuple):
-    """A read, with its operands' places among the steps, or the place of its source or number."""
-
-    node: _Value
     offset: Offset
+    # Their places in the list that this is in.
     operands: tuple[int, ...]
-    source: int | None
 
 
-class _Load(NamedTuple):
-    """Stands for a tap, or with no offset for a number."""
+@dataclass(unsafe_hash=True, slots=True)
+class _Placeholder(Result):
+    """Stands in a cached band for a tap of source number `index`, or with no offset a number."""
 
-    source: int
     offset: Offset | None
 
 
-def _is_work(term: Term | _Load) -> bool:
-    return isinstance(term, Tap | Apply) or (isinstance(term, _Load) and term.offset is not None)
+_Read = _Operation | _Placeholder
 
 
-def best_band(part: Part, pipeline: Pipeline, frame: Frame) -> Band:
-    """With as many rows as pay. It is worked out once for all sizes."""
-    places = {node: place for place, node in enumerate([*pipeline.leaves, *pipeline.nodes])}
-    reads = {x: at for at, x in enumerate(sorted(part.steps, key=lambda x: places[x.node]))}
-    sources: dict[object, int] = {}
-    loaded: list[Any] = []
-    steps = []
-    for read in reads:
-        node, source = read.node, part.steps[read] or pipeline.leaves.get(read.node)
+def _is_work(term: BandTerm | _Placeholder) -> bool:
+    if isinstance(term, _Placeholder):
+        return term.offset is not None
+    return not isinstance(term, Number)
+
+
+def best_band(part: PassPart, pipeline: Pipeline, frame: RowFrame) -> Band:
+    """Returns the formula of `part` for as many rows at once as pay."""
+    serials = {node: serial for serial, node in enumerate([*pipeline.leaves, *pipeline.nodes])}
+    places = {x: at for at, x in enumerate(sorted(part.sources, key=lambda x: serials[x.node]))}
+    # Each source and number, with the index by which placeholders refer to it.
+    indices: dict[object, int] = {}
+    loaded: dict[int, Any] = {}
+    reads: list[_Read] = []
+    for read in places:
+        node, source = read.node, part.sources[read] or pipeline.leaves.get(read.node)
         if source is None:
-            value = _Value(places[node], node.primitive, node.dtype, node.origin)
-            operands = tuple(reads[x] for x in part.operands(read))
-            steps.append(_Step(value, read.offset, operands, None))
-            continue
-        at = sources.setdefault(node if isinstance(source, Number) else source, len(loaded))
-        loaded[at:at] = [source] * (at == len(loaded))
-        steps.append(_Step(_Value(places[node], None, node.dtype, NO_ORIGIN), read.offset, (), at))
-    most = 1 if part.owner.is_pieced else machine.BAND_ROWS
-    results = tuple(reads[x] for x in part.results)
-    numbers = frozenset(at for at, x in enumerate(loaded) if isinstance(x, Number))
-    band = _best(tuple(steps), results, numbers, frame.rows, frame.x, most)
+            operands = tuple(places[x] for x in part.operands(read))
+            about = serials[node], node.primitive, node.dtype, node.origin
+            reads.append(_Operation(*about, read.offset, operands))
+        else:
+            is_number = isinstance(source, Number)
+            index = indices.setdefault(node if is_number else source, len(indices))
+            loaded[index] = source
+            reads.append(_Placeholder(index, node.dtype, None if is_number else read.offset))
+    most_rows = 1 if part.parent.is_split else machine.BAND_ROWS
+    results = tuple(places[x] for x in part.results)
+    offsets = frozenset(read.offset for read in places)
+    band = _tallest(tuple(reads), results, offsets, frame.rows, frame.x, most_rows)
 
-    def bound(load: _Load) -> Term:
-        source: Term = loaded[load.source]
-        return source if load.offset is None else Tap(loaded[load.source], load.offset)
+    def filled(term: Any) -> Any:
+        if not isinstance(term, _Placeholder):
+            return term
+        return loaded[term.index] if term.offset is None else Tap(loaded[term.index], term.offset)
 
-    terms: Sequence[Any] = band.terms
-    return band._replace(terms=tuple(bound(x) if type(x) is _Load else x for x in terms))
+    return band._replace(terms=tuple(map(filled, band.terms)))
 
 
-@functools.lru_cache(_KEPT_BANDS)
-def _best(
-    steps: Sequence[_Step],
+@functools.lru_cache(_CACHED_BANDS)
+def _tallest(
+    reads: Sequence[_Read],
     results: Sequence[int],
-    numbers: Collection[int],
-    axes: Sequence[int],
+    offsets: Collection[Offset],
+    row_axes: Sequence[int],
     x: int,
-    most: int,
+    most_rows: int,
 ) -> Band:
-    build = functools.partial(_Builder, steps, results, numbers, x)
-    axis = max(axes[::-1], key=lambda a: len({step.offset[a] for step in steps}), default=None)
-    best = build(axis, 1).band()
-    shares = axis is not None and len({step.offset[axis] for step in steps}) > 1
-    while shares and len(best.results) < most and len(best.terms) <= 1.5 * machine.BAND_TERMS:
-        taller = build(axis, 2 * len(best.results)).band()
+    """Returns the band whose rows are doubled for as long as that saves 5% and is not too long.
+
+    The rows follow each other along the axis on which the reads have the most `offsets`.
+    """
+    counts = {axis: len({offset[axis] for offset in offsets}) for axis in reversed(row_axes)}
+    axis = max(counts, key=counts.__getitem__, default=None)
+    best = _BandBuilder(reads, x, axis, 1).band(results)
+    if axis is None or counts[axis] == 1:
+        return best
+    while len(best.results) < most_rows and len(best.terms) <= 1.5 * machine.BAND_TERMS:
+        taller = _BandBuilder(reads, x, axis, 2 * len(best.results)).band(results)
         too_long = len(taller.terms) > machine.BAND_TERMS and len(best.results) > 1
         if too_long or taller.cost > 0.95 * best.cost:
             break
@@ -146,131 +144,83 @@ def _best(
     return best
 
 
-class _Builder:
-    def __init__(
-        self,
-        steps: Sequence[_Step],
-        results: Sequence[int],
-        numbers: Collection[int],
-        x: int,
-        axis: int | None,
-        rows: int,
-    ) -> None:
-        self._steps, self._results, self._x = steps, results, x
-        self._axis, self._rows = axis, range(rows)
-        self._terms: list[Any] = []
-        self._positions: dict[object, int] = {}
-        self._values: list[Sequence[int]] = []
-        for step in steps:
-            if step.source is None:
-                self._values.append(self._computed(step))
-            elif step.source in numbers:
-                self._values.append([self._add(_Load(step.source, None))] * rows)
-            else:
-                offsets = (shifted(step.offset, axis, row) for row in self._rows)
-                self._values.append([self._add(_Load(step.source, at)) for at in offsets])
+class _BandTerms(Terms):
+    """Terms in which equal operations are one term, even if they come from different ops."""
 
-    def band(self) -> Band:
-        """Returns the live terms, in an order that keeps few of them in registers at once."""
-        results = [[self._values[read][row] for read in self._results] for row in self._rows]
-        live = {result for row in results for result in row}
+    def apply(
+        self, function: str, origin: Origin, *operands: int, dtype: DType | None = None
+    ) -> int:
+        assert dtype is not None
+        return self.add(Apply(function, operands, dtype, origin), (function, operands, dtype))
+
+
+class _BandBuilder:
+    """Adds the terms for each read, in each of so many `rows` along `axis`."""
+
+    def __init__(self, reads: Sequence[_Read], x: int, axis: int | None, rows: int) -> None:
+        self._reads, self._x, self._axis, self._rows = reads, x, axis, rows
+        self._builder = _BandTerms()
+        self._terms: list[Any] = self._builder.terms
+        # For each read, its term in each row.
+        self._values: list[Sequence[int]] = []
+        for read in reads:
+            terms = self._loaded(read) if isinstance(read, _Placeholder) else self._computed(read)
+            self._values.append(terms)
+
+    def band(self, results: Sequence[int]) -> Band:
+        """Returns the terms that `results` need, in an order that keeps few in registers."""
+        by_row = list(zip(*(self._values[read] for read in results), strict=True))
+        live = {result for row in by_row for result in row}
         for index in reversed(range(len(self._terms))):
             if index in live and isinstance(term := self._terms[index], Apply):
                 live.update(term.operands)
-        turns = self._late_turns(live) if self._joins_mirrored_rows() else self._early_turns(live)
-        new = {old: place for place, old in enumerate(sorted(sorted(live), key=turns.__getitem__))}
-        terms = [self._terms[old] for old in new]
-        for place, term in enumerate(terms):
-            if isinstance(term, Apply):
-                terms[place] = replace(term, operands=tuple(new[x] for x in term.operands))
-        return Band(tuple(terms), tuple(tuple(new[x] for x in row) for row in results), self._axis)
+        times = self._latest(live) if self._adds_mirrored_rows() else self._earliest(live)
+        new = {old: place for place, old in enumerate(sorted(sorted(live), key=times.__getitem__))}
+        terms: list[Any] = [renumbered(self._terms[old], new.__getitem__) for old in new]
+        return Band(tuple(terms), tuple(tuple(new[x] for x in row) for row in by_row), self._axis)
 
-    def _joins_mirrored_rows(self) -> bool:
+    def _adds_mirrored_rows(self) -> bool:
         """Returns whether some sum takes its first and last rows together, and goes on inwards."""
-        stencils = (x for step in self._steps if isinstance(x := step.node.primitive, Stencil))
-        is_band = self._axis is not None and len(self._rows) > 1
-        return is_band and any(x.steps.sign for x in stencils)
+        primitives = (read.primitive for read in self._reads if isinstance(read, _Operation))
+        return self._rows > 1 and any(isinstance(x, Stencil) and x.steps.sign for x in primitives)
 
-    def _early_turns(self, live: Collection[int]) -> dict[int, float]:
-        """Puts each term as soon as its rows are loaded."""
-        rows: dict[int, float] = {}
+    def _earliest(self, live: Collection[int]) -> dict[int, float]:
+        """Returns a time for each term, which puts it just after the last row that it needs."""
+        times: dict[int, float] = {}
         for index in sorted(live):
-            term, y = self._terms[index], self._axis
-            offset = term.offset if isinstance(term, _Load) else None
-            rows[index] = offset[y] if offset and y is not None else -np.inf
+            term, times[index] = self._terms[index], -np.inf
             if isinstance(term, Apply):
-                rows[index] = max(rows[operand] for operand in term.operands)
-        return rows
+                times[index] = max(times[operand] for operand in term.operands)
+            elif isinstance(term, _Placeholder) and term.offset and self._axis is not None:
+                times[index] = term.offset[self._axis]
+        return times
 
-    def _late_turns(self, live: Collection[int]) -> dict[int, float]:
-        """Puts each term just ahead of its first reader."""
-        turns = dict.fromkeys(live, 0.0)
+    def _latest(self, live: Collection[int]) -> dict[int, float]:
+        """Returns a time for each term, which puts it just ahead of its first reader."""
+        times = dict.fromkeys(live, 0.0)
         for index in sorted(live, reverse=True):
-            term = self._terms[index]
-            for operand in term.operands if isinstance(term, Apply) else ():
-                turns[operand] = min(turns[operand], turns[index] - 1)
-        return turns
+            if isinstance(term := self._terms[index], Apply):
+                for operand in term.operands:
+                    times[operand] = min(times[operand], times[index] - 1)
+        return times
 
-    def _add(self, term: Term | _Load, key: object = None) -> int:
-        position = self._positions.setdefault(key or term, len(self._terms))
-        if position == len(self._terms):
-            self._terms.append(term)
-        return position
+    def _loaded(self, read: _Placeholder) -> list[int]:
+        if read.offset is None:
+            return [self._builder.add(read)] * self._rows
+        offsets = (shifted(read.offset, self._axis, row) for row in range(self._rows))
+        return [self._builder.add(_Placeholder(read.index, read.dtype, at)) for at in offsets]
 
-    def _weight(self, value: np.generic) -> int:
-        is_literal = value.dtype.kind != "f" or value.item() * 256 % 1 == 0
-        term = Number(value) if is_literal else Weight(value, value.dtype)
-        return self._add(term, (is_literal, value.dtype, value.tobytes()))
-
-    def _computed(self, step: _Step) -> Sequence[int]:
-        node, primitive, reads = step.node, step.node.primitive, step.operands
-        operands = [self._values[each] for each in reads]
-        for at, values in enumerate(operands if isinstance(primitive, Map) else ()):
-            # Each use of a number is a term, so that the C does not show which are equal.
-            if isinstance(number := self._terms[values[0]], _Load) and number.offset is None:
-                operands[at] = [self._add(number, (node, at))] * len(values)
-        rows = list(zip(*operands, strict=True))
-        if isinstance(primitive, Map):
-            return [self._apply(node, primitive.function, *row) for row in rows]
-        if not isinstance(primitive, Stencil):
+    def _computed(self, read: _Operation) -> Sequence[int]:
+        primitive, operands = read.primitive, [self._values[each] for each in read.operands]
+        if isinstance(primitive, Stencil):
+            dtype, windows = self._terms[operands[0][0]].dtype, list(zip(*operands, strict=True))
+            writer = QuickStencilWriter(self._builder, primitive, dtype, read.origin)
+            return writer.write(windows, self._x, self._axis)
+        if not isinstance(primitive, Map):
             return operands[0]
-        if primitive.combine == "sum":
-            return [self._sum(node, primitive, row) for row in rows]
-        weights = primitive.weights_for(node.dtype)
-        if weights.size:
-            rows = [tuple(map(functools.partial(self._raised, node), row, weights)) for row in rows]
-        is_quick = primitive.combine == "rank" and node.dtype.kind == "f"
-        picks = ("lower", "higher") if is_quick else ("minimum", "maximum")
-        rank = {"min": 0, "max": len(reads) - 1}.get(primitive.combine, primitive.rank)
-        network = Network(
-            len(reads), rank, *(functools.partial(self._pick, node, name) for name in picks)
-        )
-        x, windows = self._x, []
-        for row, values in enumerate(rows):
-            offsets = [shifted(self._steps[each].offset, self._axis, row) for each in reads]
-            # With a structure, a tap has another value in each window.
-            places = [((*at[:x], *at[x + 1 :], row * weights.size), at[x]) for at in offsets]
-            windows.append(dict(zip(places, values, strict=True)))
-        return network.select(windows)
-
-    def _apply(self, node: _Value, function: str, *operands: int) -> int:
-        term = Apply(function, operands, node.dtype, node.origin)
-        return self._add(term, (function, operands, node.dtype))
-
-    def _pick(self, node: _Value, function: str, a: int, b: int) -> int:
-        return self._apply(node, function, min(a, b), max(a, b))
-
-    def _raised(self, node: _Value, value: int, weight: np.generic) -> int:
-        return self._apply(node, "add", value, self._weight(weight)) if weight else value
-
-    def _sum(self, node: _Value, stencil: Stencil, taps: Sequence[int]) -> int:
-        is_truncated = stencil.summation == "truncated"
-        summed = node._replace(dtype=np.dtype("float32")) if is_truncated else node
-        adder = Adder(summed.dtype, functools.partial(self._apply, summed), self._weight)
-        total = adder.total(stencil, taps)
-        if stencil.summation in ("any", "ordered"):
-            return total
-        margins = [self._weight(margin_of(stencil))] if is_truncated else []
-        operands = total, *margins, *taps
-        term = QuickSum("quick_sum", operands, node.dtype, node.origin, stencil=stencil)
-        return self._add(term, (stencil, operands))
+        for at, values in enumerate(operands):
+            # Each use of a number is a term, so that the C does not show which are equal.
+            if isinstance(term := self._terms[values[0]], _Placeholder) and term.offset is None:
+                operands[at] = [self._builder.add(term, (read.serial, at))] * self._rows
+        apply = functools.partial(self._builder.apply, primitive.function, read.origin)
+        return [apply(*row, dtype=read.dtype) for row in zip(*operands, strict=True)]

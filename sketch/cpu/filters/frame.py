@@ -1,4 +1,4 @@
-"""Which axes of a pipeline make up a row, and which count the rows."""
+"""Chooses which axes of a pipeline make up a row, and which count the rows."""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +10,23 @@ from sketch.ir.stages import Access, Pipeline
 from sketch.ir.view import Order
 
 
-class Frame(NamedTuple):
-    # Nothing reads along these, so an item keeps to one index of each.
+class RowFrame(NamedTuple):
+    """The role of each axis of a pipeline, which a kernel takes as (outer, rows, x, channels).
+
+    For a 2-D filter of a batch of RGB images, `outer` is the batch, `rows` is the height, `x` is
+    the width, and `channels` is the colour. Vectors run along `x` and `channels` together.
+    """
+
+    # Nothing reads along these axes, so a tile has just one index of each.
     outer: tuple[int, ...]
-    # The last is `y`. A signal has none.
+    # The axes that count the rows, of which the last is `y`. A 1-D signal has none.
     rows: tuple[int, ...]
     x: int
-    # They lie within a pixel, whose `pixel` elements are one tap step along the row.
+    # The axes that lie within a pixel.
     channels: tuple[int, ...]
+    # The number of elements in a pixel, and so from one tap to the next along the row.
     pixel: int
-    # Of all the axes in memory.
+    # The order of all the axes in memory.
     order: Order
 
     @property
@@ -28,23 +35,22 @@ class Frame(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        """Of the coordinates of a row."""
+        """The C names of the coordinates along `rows`, which end in "z2", "z" and "y"."""
         more = [f"z{number}" for number in range(len(self.rows) - 1, 1, -1)]
         return [*more, "z", "y"][-len(self.rows) :] if self.rows else []
 
     def width(self, shape: Shape) -> int:
+        """Returns the number of elements in a row of a value of this shape."""
         return shape[self.x] * self.pixel
 
     def is_contiguous(self, access: Access) -> bool:
+        """Returns whether the elements of each row lie side by side in the buffer."""
         runs = access.view.runs((self.x, *self.channels))
         return not runs or (len(runs) == 1 and runs[0].stride == 1 and not runs[0].table)
 
 
-def shifted(offset: Sequence[int], axis: int | None, by: int) -> tuple[int, ...]:
-    return tuple(at + by * (each == axis) for each, at in enumerate(offset))
-
-
-def frame_of(pipeline: Pipeline) -> Frame:
+def frame_of(pipeline: Pipeline) -> RowFrame:
+    """Returns the frame whose `x` is, as a rule, the last axis in memory that is read along."""
     shapes = [node.shape for node in pipeline.results]
     shape = [max(lengths) for lengths in zip(*shapes, strict=True)]
     moved = {axis for node in pipeline.nodes for axis in _moved_axes(node)}
@@ -57,17 +63,16 @@ def frame_of(pipeline: Pipeline) -> Frame:
     if (width := math.prod(shape[axis] for axis in order[place:])) < machine.SHORTEST_ROW:
         # Vectors are better filled along another axis, even though its elements lie apart.
         longer = max(order[::-1], key=lambda axis: min(shape[axis], 4 * machine.SHORTEST_ROW))
-        x, channels = (longer, ()) if shape[longer] > 2 * width else (x, channels)
+        if shape[longer] > 2 * width:
+            x, channels = longer, ()
     others = [axis for axis in order if axis != x and axis not in channels]
     rows = tuple([axis for axis in others if axis in moved] or others[-1:])
     outer = tuple(axis for axis in others if axis not in rows)
-    return Frame(
-        outer, rows, x, channels, math.prod(shape[axis] for axis in channels), pipeline.order
-    )
+    pixel = math.prod(shape[axis] for axis in channels)
+    return RowFrame(outer, rows, x, channels, pixel, pipeline.order)
 
 
 def _moved_axes(node: Node) -> Sequence[int]:
-    """Those along which a result is not simply at its operand's position."""
+    """Returns the axes along which `node` reads an operand away from its own position."""
     operands = node.operands[:1] if isinstance(node.primitive, Stencil) else node.operands
-    lengths = ((axis, n, x.shape[axis]) for x in operands for axis, n in enumerate(node.shape))
-    return [axis for axis, own, its in lengths if own != its]
+    return [axis for x in operands for axis, n in enumerate(node.shape) if n != x.shape[axis]]

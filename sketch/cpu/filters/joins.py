@@ -1,7 +1,8 @@
-"""Turns narrow borders and masks of a few runs into concatenations, so that passes are split there.
+"""Rewrites narrow borders and masks of a few runs as concatenations, where passes are then split.
 
 Shifted slices of an array are then read in place, as `numpy.roll` and `numpy.pad` need, and a fill
-such as `u[0] = 0` costs nothing away from that row. A stencil keeps its border, and so its band.
+such as `u[0] = 0` costs nothing away from that row. A stencil keeps its border, since a pass that
+is split cannot compute a band of rows at once.
 """
 
 import itertools
@@ -9,45 +10,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from sketch.cpu.filters.frame import Frame, shifted
+from sketch.cpu.filters.frame import RowFrame
 from sketch.ir.borders import sources
-from sketch.ir.graph import (
-    Array,
-    Concatenate,
-    Input,
-    Map,
-    Node,
-    Pad,
-    Slice,
-    Stencil,
-    topological_order,
-)
+from sketch.ir.graph import Array, Concatenate, Input, Map, Node, Pad, Slice, Stencil
 from sketch.ir.stages import Access, Number, Pipeline
 from sketch.ops.builder import replaced
+from sketch.plan.pipelines import rewritten
 
-# Each shift makes a box of its own at one end of the row.
+# The widest border to rewrite, both ends together. Each shift into it adds a part to the pass.
 _WIDEST_BORDER = 4
+# The most runs of equal values in a mask that is rewritten.
 _MOST_RUNS = 3
 
 
-def with_joins(pipeline: Pipeline, frame: Frame) -> Pipeline:
-    pads, masks = _joinable(pipeline, frame), _masks(pipeline, frame)
-    if not (pads or masks):
-        return pipeline
-    new, leaves = {leaf: leaf for leaf in pipeline.leaves}, dict(pipeline.leaves)
-    for node in pipeline.nodes:
-        new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
-        if node in pads:
-            new[node] = _joined(new[node], leaves) or new[node]
-        elif node.primitive == Map("where") and node.operands[0] in masks:
-            new[node] = _chosen(new[node], *masks[node.operands[0]])
-    results = {new[node]: place for node, place in pipeline.results.items()}
-    nodes = tuple(node for node in topological_order(results) if node.operands)
-    return replace(pipeline, nodes=nodes, leaves=leaves, results=results)
+def with_joins(pipeline: Pipeline, frame: RowFrame) -> Pipeline:
+    """Returns the pipeline with such borders and masks as concatenations."""
+    pads, masks = _narrow_pads(pipeline, frame), _masks(pipeline, frame)
+    leaves = dict(pipeline.leaves)
+
+    def rewrite(old: Node, node: Node) -> Node:
+        if old in pads:
+            return _pad_as_join(node, leaves) or node
+        if old.primitive == Map("where") and old.operands[0] in masks:
+            return _where_as_join(node, *masks[old.operands[0]])
+        return node
+
+    return rewritten(pipeline, rewrite, leaves) if pads or masks else pipeline
 
 
-def _masks(pipeline: Pipeline, frame: Frame) -> dict[Node, tuple[int, Array]]:
-    """Returns each constant mask of a few runs, with the axis and the values of those."""
+def _masks(pipeline: Pipeline, frame: RowFrame) -> dict[Node, tuple[int, Array]]:
+    """Returns each constant mask that has a few runs along one axis, with that axis and values."""
     found: dict[Node, tuple[int, Array]] = {}
     if any(isinstance(node.primitive, Stencil) for node in pipeline.nodes):
         return found
@@ -64,22 +56,23 @@ def _masks(pipeline: Pipeline, frame: Frame) -> dict[Node, tuple[int, Array]]:
     return found
 
 
-def _chosen(node: Node, axis: int, mask: Array) -> Node:
+def _where_as_join(node: Node, axis: int, mask: Array) -> Node:
     """Returns a "where" as a concatenation, with a piece for each run of its mask."""
     ends, pieces = [0, *(np.flatnonzero(np.diff(mask)) + 1).tolist(), len(mask)], []
     for first, end in itertools.pairwise(ends):
-        pieces.append(_part(node.operands[1 if mask[first] else 2], axis, first, end - first, node))
+        chosen = node.operands[1 if mask[first] else 2]
+        pieces.append(_slice(chosen, axis, first, end - first, node))
     return replace(node, primitive=Concatenate(axis), operands=tuple(pieces))
 
 
-def _part(x: Node, axis: int, first: int, count: int, reader: Node) -> Node:
+def _slice(x: Node, axis: int, first: int, count: int, reader: Node) -> Node:
     rank = len(x.shape)
-    part = Slice(shifted((0,) * rank, axis, first), (1,) * rank)
-    return Node(part, (x,), replaced(x.shape, axis, count), x.dtype, reader.origin)
+    primitive = Slice(replaced((0,) * rank, axis, first), (1,) * rank)
+    return Node(primitive, (x,), replaced(x.shape, axis, count), x.dtype, reader.origin)
 
 
-def _joinable(pipeline: Pipeline, frame: Frame) -> set[Node]:
-    """Returns the narrow borders along the rows of arrays that only Maps read, through slices."""
+def _narrow_pads(pipeline: Pipeline, frame: RowFrame) -> set[Node]:
+    """Returns the narrow Pads along the rows of arrays that no Stencil and no other Pad reads."""
     leaves = pipeline.leaves.items()
     arrays = {node for node, x in leaves if isinstance(x, Access) and frame.is_contiguous(x)}
     widest = max(node.dtype.itemsize for node in pipeline.nodes)
@@ -95,16 +88,19 @@ def _joinable(pipeline: Pipeline, frame: Frame) -> set[Node]:
         fills_lanes = node.dtype.kind == "f" or node.dtype.itemsize == widest
         if fills_lanes and primitive.begin + primitive.end <= _WIDEST_BORDER:
             pads.add(node)
-    needs_rows: set[Node] = set()
+    needs_whole_rows: set[Node] = set()
     for node in reversed(pipeline.nodes):
-        is_view = isinstance(node.primitive, Slice) and node in needs_rows
+        is_view = isinstance(node.primitive, Slice) and node in needs_whole_rows
         if is_view or isinstance(node.primitive, Pad | Stencil):
-            needs_rows.update(node.operands)
-    return pads - needs_rows
+            needs_whole_rows.update(node.operands)
+    return pads - needs_whole_rows
 
 
-def _joined(node: Node, leaves: dict[Node, Access | Number]) -> Node | None:
-    """Returns a Pad as a concatenation, or None unless each of its ends is one piece."""
+def _pad_as_join(node: Node, leaves: dict[Node, Access | Number]) -> Node | None:
+    """Returns a Pad as a concatenation, or None unless each end is one slice or one number.
+
+    Such a number is added to `leaves`.
+    """
     pad, (x,) = node.primitive, node.operands
     assert isinstance(pad, Pad)
     length, ends = x.shape[pad.axis], list[list[Node]]()
@@ -117,7 +113,7 @@ def _joined(node: Node, leaves: dict[Node, Access | Number]) -> Node | None:
             ends.append([Node(Input(len(leaves)), (), shape, x.dtype, node.origin)])
             leaves[ends[-1][0]] = Number(np.frombuffer(pad.fill, x.dtype)[0])
         elif (np.diff(taken) == 1).all():
-            ends.append([_part(x, pad.axis, int(taken[0]), count, node)])
+            ends.append([_slice(x, pad.axis, int(taken[0]), count, node)])
         else:
             return None
     return replace(node, primitive=Concatenate(pad.axis), operands=(*ends[0], x, *ends[1]))

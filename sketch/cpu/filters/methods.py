@@ -1,27 +1,36 @@
-"""Chooses how a stencil is computed."""
+"""Chooses how the CPU computes each stencil."""
 
 import math
 from typing import Literal
 
 from sketch.cpu import machine
-from sketch.cpu.filters.frame import Frame
+from sketch.cpu.filters.frame import RowFrame
 from sketch.cpu.filters.sums import can_be_quick
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Node, Stencil
 from sketch.plan.channels import MOST_CHANNELS
-from sketch.plan.expansion import Habits, runs_of
+from sketch.plan.expansion import StencilLimits, runs_of
 
-# A "formula" is written out tap by tap. Each of the others is a loop, and a pass of its own.
+# Each method has the template of its name in templates/filters/.
+# - "formula" writes every tap out. Each of the others is a loop, and a pass of its own.
+# - "taps" loops over the taps of a sum or an extreme.
+# - "bands" loops over the columns of dense weights, for a band of rows at once.
+# - "pairs" loops over the pairs of mirrored taps in one column, also for a band.
+# - "counting" finds a rank bit by bit, by counting the taps below a guess.
+# - "histogram" and "heap" find a rank by sliding one histogram, or two heaps, along the row.
+# - "columns" finds the rank in a box of bytes from a histogram for each column.
 Method = Literal["formula", "taps", "bands", "pairs", "counting", "histogram", "columns", "heap"]
 
 
-def method_of(node: Node, frame: Frame, target: Target) -> Method:
+def method_of(node: Node, frame: RowFrame, target: Target) -> Method:
+    """Returns the quickest method for `node`, which is "formula" for all but large stencils."""
     stencil, width = node.primitive, node.dtype.itemsize
     if not isinstance(stencil, Stencil):
         return "formula"
     taps = stencil.taps
     if stencil.combine != "rank":
-        if taps <= machine.UNROLLED_TAPS and not node.operands[1:]:
+        has_known_weights = len(node.operands) == 1
+        if taps <= machine.UNROLLED_TAPS and has_known_weights:
             return "formula"
         if _mirrored_axis(node) in frame.rows:
             return "pairs"
@@ -30,17 +39,17 @@ def method_of(node: Node, frame: Frame, target: Target) -> Method:
         return "formula"
     runs = len(runs_of(stencil.footprint, frame.x)[1])
     lanes = min(target.vector_bytes // width, frame.width(node.shape))
-    # A window that slides is filled anew for each row.
-    moves = runs + taps / node.shape[frame.x]
+    # A sliding window updates each run of taps at each step, and is filled anew for each row.
+    updates = runs + taps / node.shape[frame.x]
     cycles: dict[Method, float] = {}
     if taps <= machine.NETWORK_TAPS[width]:
         cycles["formula"] = machine.NETWORK_CYCLES * taps * math.log2(taps) ** 2 / lanes
     if taps < 256**width:
         cycles["counting"] = machine.COUNT_CYCLES * 8 * width * taps / lanes
     if width <= 2:
-        cycles["histogram"] = machine.HISTOGRAM_RUN_CYCLES * moves + machine.SEARCH_CYCLES * width
+        cycles["histogram"] = machine.HISTOGRAM_RUN_CYCLES * updates + machine.SEARCH_CYCLES * width
     else:
-        cycles["heap"] = machine.HEAP_CYCLES * moves * math.log2(taps)
+        cycles["heap"] = machine.HEAP_CYCLES * updates * math.log2(taps)
     sides = [stencil.size[axis] for axis in (frame.x, *frame.rows[-1:])]
     is_box = taps == math.prod(sides) == math.prod(stencil.size) and max(sides) < 256
     if width == 1 and is_box and frame.rows and frame.pixel <= MOST_CHANNELS:
@@ -48,8 +57,11 @@ def method_of(node: Node, frame: Frame, target: Target) -> Method:
     return min(cycles, key=cycles.__getitem__)
 
 
-def column_axis(node: Node, frame: Frame) -> int | None:
-    """Dense float weights are summed a column at a time, whichever axis the rows run along."""
+def column_axis(node: Node, frame: RowFrame) -> int | None:
+    """Returns the axis of the columns in which dense float weights are summed, if they are.
+
+    It follows from the order in memory alone, so the sum has the same bits in any frame.
+    """
     stencil = node.primitive
     assert isinstance(stencil, Stencil)
     is_dense = stencil.combine == "sum" and stencil.weights and stencil.taps == len(stencil.mask)
@@ -69,8 +81,8 @@ def _mirrored_axis(node: Node) -> int | None:
     return stencil.size.index(len(stencil.mask)) if is_paired and not has_gaps else None
 
 
-def band_of(method: Method, node: Node, frame: Frame) -> tuple[int, int | None]:
-    """How many rows a loop makes at once, and along which axis."""
+def rows_at_once(method: Method, node: Node, frame: RowFrame) -> tuple[int, int | None]:
+    """Returns how many rows a method that is a loop computes at once, and along which axis."""
     if method == "bands":
         return machine.BAND_ROWS, column_axis(node, frame)
     if method == "pairs":
@@ -78,10 +90,15 @@ def band_of(method: Method, node: Node, frame: Frame) -> tuple[int, int | None]:
     return machine.COLUMN_ROWS if method == "columns" else 1, frame.y
 
 
-def habits_of(frame: Frame, target: Target) -> Habits:
-    def sorts(node: Node) -> bool:
-        return method_of(node, frame, target) == "formula"
-
-    extremes = machine.EXTREME_TAPS, machine.EXTREME_ROWS, machine.RUN_LENGTHS
-    boxes = machine.LONGEST_BOX, machine.LONGEST_RUN
-    return Habits(frame.x, frame.y, sorts, *boxes, *extremes, can_be_quick)
+def stencil_limits(frame: RowFrame, target: Target) -> StencilLimits:
+    return StencilLimits(
+        x=frame.x,
+        y=frame.y,
+        uses_network=lambda node: method_of(node, frame, target) == "formula",
+        keeps_promise=can_be_quick,
+        longest_box=machine.LONGEST_BOX,
+        longest_run=machine.LONGEST_RUN,
+        extreme_taps=machine.EXTREME_TAPS,
+        extreme_rows=machine.EXTREME_ROWS,
+        run_lengths=machine.RUN_LENGTHS,
+    )

@@ -1,24 +1,22 @@
-"""Passes over rows, the parts that they are made of, and what those read."""
+"""The values that describe a pipeline's passes: their parts, what those read, and its borders."""
 
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from sketch.cpu.filters.methods import Method
-from sketch.ir.graph import Border, Concatenate, Node, Pad, Shape, Slice, Stencil
+from sketch.ir.graph import Border, Concatenate, Node, Pad, Shape, Slice
 from sketch.ir.stages import Access
 from sketch.ops.builder import pieces_along, replaced
+from sketch.plan.pipelines import Offset, operands_at, shifted
 
-Offset = tuple[int, ...]
 
+class AxisBorder(NamedTuple):
+    """A border on one axis, which is `begin` wide before the first element and `end` after."""
 
-class Edge(NamedTuple):
     axis: int
     mode: Border
     begin: int
@@ -26,77 +24,83 @@ class Edge(NamedTuple):
 
 
 class Borders(NamedTuple):
-    """What stands around a value, on some of its axes."""
+    """The borders around a value, with at most one on each axis."""
 
-    edges: tuple[Edge, ...] = ()
+    axes: tuple[AxisBorder, ...] = ()
+    # The bytes of the value that all the "constant" ones have.
     fill: bytes = b""
 
-    def on(self, axis: int) -> Edge | None:
-        return next((edge for edge in self.edges if edge.axis == axis), None)
+    def on(self, axis: int) -> AxisBorder | None:
+        return next((border for border in self.axes if border.axis == axis), None)
 
     def joined(self, other: Borders) -> Borders | None:
-        """Those that serve the readers of both, if any do."""
-        if self == other or not (self.edges or self.fill):
+        """Returns borders that serve the readers of both, or None if modes or fills differ."""
+        if self == other or not (self.axes or self.fill):
             return other
-        edges = {edge.axis: edge for edge in self.edges}
-        for edge in other.edges:
-            known = edges.setdefault(edge.axis, edge)
-            if known.mode != edge.mode:
+        axes = {border.axis: border for border in self.axes}
+        for axis, mode, begin, end in other.axes:
+            known = axes.get(axis, AxisBorder(axis, mode, begin, end))
+            if known.mode != mode:
                 return None
-            edges[edge.axis] = Edge(
-                *edge[:2], max(edge.begin, known.begin), max(edge.end, known.end)
-            )
+            axes[axis] = AxisBorder(axis, mode, max(begin, known.begin), max(end, known.end))
         fills = {self.fill, other.fill} - {b""}
-        return Borders(tuple(sorted(edges.values())), b"".join(fills)) if len(fills) < 2 else None
+        return Borders(tuple(sorted(axes.values())), b"".join(fills)) if len(fills) < 2 else None
 
 
 class Read(NamedTuple):
-    """A node, so far from the position of the result that needs it."""
+    """A need for `node`, at `offset` from the position of the result that is being computed.
+
+    A read that has gone through a Pad may lie outside the node, and `borders` says what is there.
+    """
 
     node: Node
     offset: Offset
     borders: Borders = Borders()
 
-    def operands(self) -> Iterator[Read]:
-        """A Stencil's are in the order of its taps."""
-        primitive, x = self.node.primitive, self.node.operands[0]
+    def operands(self) -> list[Read]:
+        """Returns the reads from which this one can be computed.
+
+        There are none if the borders cannot move to the operand: a Slice has other ends than its
+        operand, and a Pad's own border may not go with them. The node then has to be stored.
+        """
+        primitive = self.node.primitive
         if isinstance(primitive, Pad):
-            edge = Edge(primitive.axis, primitive.mode, primitive.begin, primitive.end)
-            borders = self.borders.joined(Borders((edge,), primitive.fill))
-            shift = [-edge.begin * (axis == edge.axis) for axis in range(len(self.offset))]
-            if borders and not self.borders.on(edge.axis):
-                yield Read(x, _moved(self.offset, shift), borders)
-        elif isinstance(primitive, Slice):
-            yield from [Read(x, _moved(self.offset, primitive.starts))] * (not self.borders.edges)
-        elif isinstance(primitive, Stencil):
-            taps = np.argwhere(primitive.footprint).tolist()
-            yield from (Read(x, _moved(self.offset, tap), self.borders) for tap in taps)
-        else:
-            yield from (Read(operand, self.offset, self.borders) for operand in self.node.operands)
+            own = AxisBorder(primitive.axis, primitive.mode, primitive.begin, primitive.end)
+            borders = self.borders.joined(Borders((own,), primitive.fill))
+            if not borders or self.borders.on(own.axis):
+                return []
+            return [
+                Read(self.node.operands[0], shifted(self.offset, own.axis, -own.begin), borders)
+            ]
+        if isinstance(primitive, Slice) and self.borders.axes:
+            return []
+        return [Read(x, at, self.borders) for x, at in operands_at(self.node, self.offset)]
 
 
 @dataclass(eq=False)
-class Source:
-    """Rows to read: an array's, or those that `maker` keeps in a ring."""
+class RowSource:
+    """Where a pass loads a value's rows from: an array's `access`, or the ring of a `producer`."""
 
     node: Node
     borders: Borders
     access: Access | None = None
-    maker: Pass | None = None
-    # Where a ring is an array's copy, readers may take all but the ends of a row from the array.
-    middle: Source | None = None
+    producer: RowPass | None = None
+    # The array, if this ring is a copy of one that only gives its rows room for a border.
+    # Then just the two ends of a row are copied, and readers take the middle from the array.
+    middle: RowSource | None = None
 
 
 @dataclass(eq=False)
-class Part:
-    """Computes `results` over a box of its pass, in which each concatenation is one piece."""
+class PassPart:
+    """The box of a pass in which one formula holds, since each concatenation is one piece there."""
 
-    owner: Pass
+    parent: RowPass
     starts: Offset
     shape: Shape
+    # What goes to each of the pass's targets.
     results: list[Read] = field(default_factory=list)
-    # Where each value comes from. None says that it is computed here.
-    steps: dict[Read, Source | None] = field(default_factory=dict)
+    # Every read that the results need, with where it is loaded from, or None if it is computed.
+    sources: dict[Read, RowSource | None] = field(default_factory=dict)
     # The piece that each read of a concatenation falls in.
     pieces: dict[Read, Read] = field(default_factory=dict)
 
@@ -104,8 +108,8 @@ class Part:
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def operands(self, read: Read) -> Iterator[Read]:
-        return iter([self.pieces[read]]) if read in self.pieces else read.operands()
+    def operands(self, read: Read) -> list[Read]:
+        return [self.pieces[read]] if read in self.pieces else read.operands()
 
     def spans(self, read: Read) -> Iterator[tuple[Read, range]]:
         """Yields each piece of a concatenation that `read` meets, and where in the pass it does."""
@@ -115,42 +119,44 @@ class Part:
         for piece, span in pieces_along(read.node, axis):
             met = range(max(span.start - at, first), min(span.stop - at, first + self.shape[axis]))
             if met:
-                yield Read(piece, replaced(read.offset, axis, at - span.start)), met
+                yield Read(piece, shifted(read.offset, axis, -span.start)), met
 
-    def narrowed(self, axis: int, span: range) -> Part:
+    def narrowed(self, axis: int, span: range) -> PassPart:
         """Returns a copy that covers only `span` of one axis."""
         return replace(
             self,
             starts=replaced(self.starts, axis, span.start),
             shape=replaced(self.shape, axis, len(span)),
             results=self.results.copy(),
-            steps=self.steps.copy(),
+            sources=self.sources.copy(),
             pieces=self.pieces.copy(),
         )
 
-    def loaded(self, read: Read) -> tuple[Source, Offset]:
-        """Of a read that is only borders and slices away from a source."""
-        while (source := self.steps[read]) is None:
+    def loaded(self, read: Read) -> tuple[RowSource, Offset]:
+        """Returns the source and the offset that `read` comes to, through Pads and Slices alone."""
+        while (source := self.sources[read]) is None:
             (read,) = read.operands()
         return source, read.offset
 
 
 @dataclass(eq=False)
-class Pass:
-    """Makes a row of each of its targets. It reads only passes of greater depth."""
+class RowPass:
+    """One sweep over the rows of `shape`, which writes to rings or to arrays."""
 
     shape: Shape
+    # It is 0 for a pass that writes arrays. A pass reads only the rings of deeper passes.
     depth: int
+    targets: list[RowSource | Access]
     method: Method = "formula"
     # Whether it fills whole registers with integers that are narrower than the kernel's lanes.
     is_narrow: bool = False
-    targets: list[Source | Access] = field(default_factory=list)
-    parts: list[Part] = field(default_factory=list)
+    parts: list[PassPart] = field(default_factory=list)
 
     @property
-    def is_pieced(self) -> bool:
+    def is_split(self) -> bool:
         return len(self.parts) > 1
 
-
-def _moved(offset: Offset, by: Sequence[int]) -> Offset:
-    return tuple(map(operator.add, offset, by))
+    def new_part(self) -> PassPart:
+        """Adds a part that covers the whole pass, and returns it."""
+        self.parts.append(PassPart(self, (0,) * len(self.shape), self.shape))
+        return self.parts[-1]

@@ -1,14 +1,16 @@
-"""Writes a stencil's sum as single operations, in the way that its promise asks for.
+"""The CPU's ways of writing a stencil out, of which the chief is the quick sum.
 
-A "level" or a "truncated" sum is first taken quickly, in its own type. Taps of one weight are
-added before they are multiplied, and taps of opposite weights are subtracted. The kernel redoes
-in float64 the few results that overflowed or that lie near a whole number.
+A "level" or a "truncated" sum (see `Summation`) is first taken quickly, in the type of its taps.
+Taps of one weight are added before they are multiplied, and taps of opposite weights are
+subtracted. The kernel then redoes in float64 the few results that overflowed, or that are to be
+truncated and lie near a whole number. `runtime/quick_sums.h` has that part.
 """
 
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,37 +18,60 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.ir.graph import DType, Node, Stencil
+from sketch.ir.stages import Apply, Number
 from sketch.ops.filters.levels import gain_of
+from sketch.plan.stencils import StencilWriter, Taps, Weighted
 
-# A longer sum is two, which do not wait for each other.
+# A longer sum is taken as two chains of additions, which do not wait for each other.
 _LONGEST_CHAIN = 8
-# The largest relative error of one float32 operation, and the most that a whole sum may have.
-_ROUNDOFF, _PROMISED_ERROR = 2.0**-24, 1e-5
+# The largest relative error of one float32 operation.
+_ROUNDOFF = 2.0**-24
+# The largest relative error that a whole float32 sum may have.
+_PROMISED_ERROR = 1e-5
+# Weights nearly cancel if their sum is less than this share of the sum of their magnitudes.
 _NEARLY_ZERO = 0.01
 _FLOAT32 = np.dtype("float32")
-_KEPT_RECIPES = 64
-# The one step that is no scalar function, but a helper in quick_sums.h.
+_CACHED_RECIPES = 64
+# This is no scalar function, but a helper in quick_sums.h.
 WHERE_EQUAL = "where_equal"
-_Value = TypeVar("_Value")
+_T = TypeVar("_T")
 
 
-class _Group(NamedTuple):
-    """The taps that share one multiplication."""
+class Weight(Number):
+    """A number that is passed to the kernel, so that other weights can use the same C."""
+
+
+@dataclass(unsafe_hash=True, slots=True)
+class QuickSum(Apply):
+    """A term that checks a quick sum, and redoes it if it may have broken its stencil's promise.
+
+    Its operands are the sum, then a bound on its error if it is to be truncated, and then the taps.
+    """
+
+    stencil: Stencil = field(kw_only=True)
+
+
+class _TapGroup(NamedTuple):
+    """The taps that share one multiplication, by their numbers in the footprint."""
 
     weight: float
-    # Pairs of a tap of this weight and one of the opposite weight, and then the other taps.
+    # Pairs of a tap of this weight and a tap of the opposite weight.
     opposites: tuple[tuple[int, int], ...]
+    # The taps of this weight that are in no pair.
     singles: tuple[int, ...]
 
 
 class _Recipe(NamedTuple):
-    """The sum is `gain` times the `reference` tap, plus the groups' differences from that tap.
+    """How a quick sum is taken.
 
-    On a flat window each difference is exactly zero. With no reference the groups are plain sums.
+    The sum is `gain` times the `reference` tap, plus the weighted differences of the other taps
+    from that one. On a flat window each difference is exactly zero, so the level is kept. With no
+    reference, the groups are plain sums.
     """
 
-    groups: tuple[_Group, ...]
+    groups: tuple[_TapGroup, ...]
     reference: int | None
+    # The sum of all the weights.
     gain: float
     # A bound on the error of a float32 sum of taps that are no larger than 1.
     error: float
@@ -60,29 +85,30 @@ def can_be_quick(node: Node) -> bool:
         return False
     if stencil.summation == "truncated":
         return _doubted_share(stencil) <= machine.DOUBTED_SHARE
-    # Where only the reference is not zero, the differences cancel down to that one tap's share.
     recipe, weights = _recipe(stencil, node.dtype), stencil.weights_for(node.dtype)
     if recipe.reference is None or node.dtype != _FLOAT32:
         return True
+    # The worst case is a window that is zero but for the reference. The differences then cancel
+    # down to that one tap's share, and the error must be small beside it.
     return bool(recipe.error <= _PROMISED_ERROR * abs(weights[recipe.reference]))
 
 
-def margin_of(stencil: Stencil) -> np.float32:
+def _error_bound(stencil: Stencil) -> np.float32:
     """Returns how far the quick sum of a "truncated" stencil can be from the float64 one."""
     return np.float32(_recipe(stencil, _FLOAT32).error * stencil.largest)
 
 
-@functools.lru_cache(_KEPT_RECIPES)
+@functools.lru_cache(_CACHED_RECIPES)
 def _doubted_share(stencil: Stencil) -> float:
-    """Estimates the share of results that lie within their margin of a whole number."""
-    # With weights in ninths, every ninth sum is all but whole.
+    """Returns about what share of results lie within their error bound of a whole number."""
+    # Weights with a small denominator add to that: in ninths, every ninth sum is all but whole.
     denominators = np.arange(1, 1 / machine.DOUBTED_SHARE + 1)
     multiples = np.outer(denominators, np.unique(stencil.weights_for(_FLOAT32)))
     fitting = denominators[(np.abs(multiples - np.rint(multiples)) < 1e-6).all(axis=1)]
-    return float(2 * margin_of(stencil) + 1 / fitting.min(initial=np.inf))
+    return float(2 * _error_bound(stencil) + 1 / fitting.min(initial=np.inf))
 
 
-@functools.lru_cache(_KEPT_RECIPES)
+@functools.lru_cache(_CACHED_RECIPES)
 def _recipe(stencil: Stencil, dtype: DType) -> _Recipe:
     weights = stencil.weights_for(dtype)
     by_size: dict[float, list[int]] = defaultdict(list)
@@ -92,76 +118,92 @@ def _recipe(stencil: Stencil, dtype: DType) -> _Recipe:
     for size, taps in by_size.items():
         sides = [tap for tap in taps if weights[tap] > 0], [tap for tap in taps if weights[tap] < 0]
         more, fewer = sorted(sides, key=len, reverse=True)
-        opposites = tuple(zip(more, fewer, strict=False))
-        groups.append(
-            _Group(math.copysign(size, weights[more[0]]), opposites, (*more[len(fewer) :],))
-        )
+        opposites, unpaired = tuple(zip(more, fewer, strict=False)), tuple(more[len(fewer) :])
+        groups.append(_TapGroup(math.copysign(size, weights[more[0]]), opposites, unpaired))
 
     gain, reference = gain_of(weights, dtype), None
     singles = [tap for group in groups for tap in group.singles]
-    # A power of two of equal taps adds up without rounding.
+    # Equal taps add up without rounding if there are a power of two of them.
     is_exact = len(set(weights[singles])) <= 1 and len(singles).bit_count() <= 1
     # Weights that nearly cancel, as a second derivative's do, are more accurate with a reference.
-    is_wanted = gain == 1 or abs(gain) < _NEARLY_ZERO * np.abs(weights).sum()
-    if stencil.summation == "level" and is_wanted and not is_exact:
+    wants_reference = gain == 1 or abs(gain) < _NEARLY_ZERO * np.abs(weights).sum()
+    if stencil.summation == "level" and wants_reference and not is_exact:
         centre = (len(weights) - 1) / 2
         reference = max(singles, key=lambda tap: (abs(weights[tap]), -abs(tap - centre)))
         groups = [x._replace(singles=tuple(t for t in x.singles if t != reference)) for x in groups]
         groups = [group for group in groups if group.opposites or group.singles]
 
-    # Each addition rounds the sum so far. The weights, their products, the joining of two chains
-    # and the last step each round no more than the whole.
+    # Each addition rounds the sum so far. Four more roundings are each at most one of the whole
+    # sum: of the weights, of their products, of joining two chains, and of the last step.
     sizes = [(abs(x.weight) * (2 * len(x.opposites) + len(x.singles)), x.weight) for x in groups]
     partial_sums = sum(np.cumsum([size for size, _ in chain]).sum() for chain in _chains(sizes))
     error = _ROUNDOFF * (partial_sums + 4 * np.abs(weights).sum())
     return _Recipe(tuple(groups), reference, gain, float(error))
 
 
-def _chains(terms: Sequence[tuple[_Value, Any]]) -> list[list[tuple[_Value, Any]]]:
-    """Returns weighted values of floats in the order that they are added, as one chain or two."""
-    halves = [terms[::2], terms[1::2]] if len(terms) > _LONGEST_CHAIN else [terms]
+def _chains(values: Sequence[tuple[_T, Any]]) -> list[list[tuple[_T, Any]]]:
+    """Returns weighted floats in the order that they are added, as one chain or two."""
+    halves = [values[::2], values[1::2]] if len(values) > _LONGEST_CHAIN else [values]
     return list(map(_from_unit_weight, halves))
 
 
-def _from_unit_weight(terms: Sequence[tuple[_Value, Any]]) -> list[tuple[_Value, Any]]:
-    """Starting at a weight of 1 saves a product."""
-    start = next((index for index, (_, weight) in enumerate(terms) if weight == 1), 0)
-    return [terms[start], *terms[:start], *terms[start + 1 :]]
+def _from_unit_weight(values: Sequence[tuple[_T, Any]]) -> list[tuple[_T, Any]]:
+    """Returns weighted values with one of weight 1 moved to the front, which saves a product."""
+    start = next((index for index, (_, weight) in enumerate(values) if weight == 1), 0)
+    return [values[start], *values[:start], *values[start + 1 :]]
 
 
-class Adder:
-    """Makes a sum's terms. `apply` adds a function of earlier terms, and `number` a weight."""
+class QuickStencilWriter(StencilWriter):
+    """Writes quick sums, and extremes whose comparisons the rows of a band share."""
 
-    def __init__(
-        self, dtype: DType, apply: Callable[..., int], number: Callable[[np.generic], int]
-    ) -> None:
-        self._dtype, self._apply, self._number = dtype, apply, number
-        self._minus_one, self._multiplies = np.array(-1).astype(dtype), False
+    def _number(self, value: object) -> int:
+        number = self._dtype.type(value)
+        # Integers and short binary fractions are seldom a parameter, so they stay in the C.
+        is_literal = self._dtype.kind != "f" or number.item() * 256 % 1 == 0
+        return self._terms.add(Number(number) if is_literal else Weight(number))
 
-    def total(self, stencil: Stencil, taps: Sequence[int]) -> int:
-        """Returns the term that holds the sum, or the quick sum of one that may be redone."""
-        weights = stencil.weights_for(self._dtype)
-        if stencil.summation == "ordered":
-            # Starting from zero gives a flat window the +0 of SciPy's, which an angle shows.
-            zero = [(self._number(np.float64(0)), 1)] if stencil.steps.lead is None else []
-            pairs = stencil.steps.values(taps, self._apply)
-            return self._chain([*zero, *((x, weights[tap]) for x, tap in pairs)], fuses=False)
-        if stencil.summation == "any":
-            weights = weights if weights.size else np.ones(len(taps), self._dtype)
-            return self._sum(list(zip(taps, weights, strict=True)))
-        recipe = _recipe(stencil, self._dtype)
+    def _pick(self, function: str, a: int, b: int) -> int:
+        # With its operands in a fixed order, a comparison that two windows make is one term.
+        return self._apply(function, min(a, b), max(a, b))
+
+    def _extremes(self, windows: Sequence[Taps], x: int, y: int | None) -> list[int]:
+        rank = 0 if self._stencil.combine == "min" else self._stencil.taps - 1
+        return self._ranked([list(self._plus_weights(taps)) for taps in windows], rank, x, y)
+
+    def _accumulated(self, total: int, value: int, weight: np.generic, fuses: bool) -> int:
+        if weight == _minus_one(self._dtype):
+            return self._apply("subtract", total, value)
+        return super()._accumulated(total, value, weight, fuses)
+
+    def _sum(self, values: Iterable[Weighted]) -> int:
+        listed = list(values)
+        chains = _chains(listed) if self._dtype.kind == "f" else [_from_unit_weight(listed)]
+        return self._tree(list(map(self._chain, chains)))
+
+    def _promised_sum(self, taps: Taps) -> int:
+        stencil, operands, dtype = self._stencil, [self._quick_sum(taps)], self._dtype
+        if stencil.summation == "truncated":
+            operands.append(self._number(_error_bound(stencil)))
+            dtype = np.dtype("int32")
+        term = QuickSum("quick_sum", (*operands, *taps), dtype, self._origin, stencil=stencil)
+        return self._terms.add(term, (stencil, term.operands))
+
+    def _quick_sum(self, taps: Taps) -> int:
+        recipe, weights = _recipe(self._stencil, self._dtype), self._weights
+        self._fuses_difference = False
         reference = None if recipe.reference is None else taps[recipe.reference]
         if reference is not None and recipe.gain == 1 and (weights == weights[0]).all():
             others = [tap for at, tap in enumerate(taps) if at != recipe.reference]
             return self._mean(others, reference)
-        terms = [(self._group(group, taps, reference), group.weight) for group in recipe.groups]
+        groups = [(self._group(group, taps, reference), group.weight) for group in recipe.groups]
         if reference is None or not recipe.gain:
-            return self._sum(terms)
+            return self._sum(groups)
         # The reference comes last, so that the small differences are not rounded at its size.
-        differences = terms if len(terms) == 1 else [(self._sum(terms), 1.0)]
+        differences = groups if len(groups) == 1 else [(self._sum(groups), 1.0)]
         return self._sum([*differences, (reference, recipe.gain)])
 
-    def _group(self, group: _Group, taps: Sequence[int], reference: int | None) -> int:
+    def _group(self, group: _TapGroup, taps: Taps, reference: int | None) -> int:
+        """Returns what the group's weight is to multiply."""
         parts = [self._apply("subtract", taps[a], taps[b]) for a, b in group.opposites]
         singles = [taps[tap] for tap in group.singles]
         if reference is None:
@@ -169,8 +211,8 @@ class Adder:
         parts += [self._difference(*each, reference) for each in self._exact_sums(singles)]
         return self._tree(parts)
 
-    def _mean(self, others: Sequence[int], reference: int) -> int:
-        """Divides the plain sum, so that a mean of whole numbers is SciPy's to the last bit."""
+    def _mean(self, others: Taps, reference: int) -> int:
+        """Returns the plain sum over the count, which for whole numbers has SciPy's bits."""
         sums, count = self._exact_sums(others), len(others) + 1
         total = self._tree([*(value for value, _ in sums), reference])
         # A product with the reciprocal's two halves rounds as the slower quotient would.
@@ -179,11 +221,13 @@ class Adder:
         quotient = self._chain([(total, low), (total, high)])
         # Where the differences cancel, the mean is the reference, and the plain sum may be rounded.
         difference = self._tree([self._difference(*each, reference) for each in sums])
-        zero = self._number(self._dtype.type(0))
-        return self._apply(WHERE_EQUAL, difference, zero, reference, quotient)
+        return self._apply(WHERE_EQUAL, difference, self._number(0), reference, quotient)
 
-    def _exact_sums(self, values: Sequence[int]) -> list[tuple[int, int]]:
-        """Returns sums of a power of two of values, and their counts. Equal values add exactly."""
+    def _exact_sums(self, values: Taps) -> list[tuple[int, int]]:
+        """Returns partial sums of the values, each with how many it holds.
+
+        Each count is a power of two, so a sum of equal values is exact.
+        """
         sums = []
         while values:
             count = 1 << (len(values).bit_length() - 1)
@@ -192,35 +236,22 @@ class Adder:
         return sums
 
     def _difference(self, total: int, count: int, reference: int) -> int:
-        """Returns `total` less `count` references, which is a product with no rounding."""
-        # Some cores add and multiply in separate units, so these take turns.
-        self._multiplies = not self._multiplies
-        if self._multiplies:
-            return self._chain([(total, 1), (reference, -count)])
+        """Returns `total - count * reference`, where the product is exact."""
+        # Some cores add and multiply in separate units, so the two forms alternate.
+        self._fuses_difference = not self._fuses_difference
+        if self._fuses_difference:
+            return self._chain([(reference, -count)], total)
         return self._apply("subtract", total, self._chain([(reference, count)]))
 
-    def _tree(self, values: Sequence[int]) -> int:
+    def _tree(self, values: Taps) -> int:
+        """Returns the sum of the values, added in pairs."""
         if len(values) == 1:
             return values[0]
         half = 1 << ((len(values) - 1).bit_length() - 1)
         return self._apply("add", self._tree(values[:half]), self._tree(values[half:]))
 
-    def _sum(self, terms: Sequence[tuple[int, Any]]) -> int:
-        chains = _chains(terms) if self._dtype.kind == "f" else [_from_unit_weight(terms)]
-        return self._tree(list(map(self._chain, chains)))
 
-    def _chain(self, terms: Sequence[tuple[int, Any]], fuses: bool = True) -> int:
-        """Adds weighted values in order. If it `fuses`, a product and its sum round as one."""
-        total = None
-        for value, given in terms:
-            weight = self._dtype.type(given)
-            if total is not None and weight == self._minus_one:
-                total = self._apply("subtract", total, value)
-            elif total is not None and weight != 1 and self._dtype.kind == "f" and fuses:
-                total = self._apply("multiply_add", value, self._number(weight), total)
-            else:
-                if weight != 1:
-                    value = self._apply("multiply", value, self._number(weight))
-                total = value if total is None else self._apply("add", total, value)
-        assert total is not None
-        return total
+@functools.cache
+def _minus_one(dtype: DType) -> Any:
+    """Returns -1, which in an unsigned type is the largest value."""
+    return np.array(-1).astype(dtype)[()]

@@ -7,7 +7,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.arrays import Arrays
-from sketch.cpu.filters.parts import Borders, Edge, Source
+from sketch.cpu.filters.parts import AxisBorder, Borders, RowSource
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.cpu.schedule.sizes import FEW
@@ -21,7 +21,7 @@ from sketch.plan.channels import MOST_CHANNELS
 _LARGEST_LITERAL = 128
 
 
-class Slots(NamedTuple):
+class SlotsCode(NamedTuple):
     """Of a pass's rings. A row axis has its name, period, number of slots and whether it wraps."""
 
     axes: tuple[tuple[str, str, str, bool], ...]
@@ -35,7 +35,7 @@ class Slots(NamedTuple):
     reach: tuple[int, int]
 
 
-class Rows(NamedTuple):
+class RowsCode(NamedTuple):
     """A value whose function `{name}_row` gives the address of any row, inside it or not."""
 
     name: str
@@ -56,14 +56,14 @@ class Rows(NamedTuple):
         return f"{self.name}_row({', '.join(['t', *map(str, coordinates)])})"
 
 
-class Layout:
+class PipelineSymbols:
     def __init__(self, schedule: PipelineSchedule, arrays: Arrays) -> None:
         self.schedule, self.frame, self.arrays = schedule, schedule.frame, arrays
         self.sizes = arrays.size.block
         self.scratch_bytes = 0
         # Scratch memory that an item starts by setting: its address, its byte and its length.
         self.cleared: list[tuple[str, int, str]] = []
-        self.rows: dict[Source | Access, Rows] = {}
+        self.rows: dict[RowSource | Access, RowsCode] = {}
         self._names, self._doubted = Names(), ""
         self.has_wide_vectors = arrays.lanes * arrays.lane_bits >= 512
         self.channels: Index = self.frame.pixel
@@ -101,8 +101,12 @@ class Layout:
         return self._doubted
 
     def target(
-        self, target: Source | Access, name: str, extents: Mapping[str, str], slots: Slots | None
-    ) -> Rows:
+        self,
+        target: RowSource | Access,
+        name: str,
+        extents: Mapping[str, str],
+        slots: SlotsCode | None,
+    ) -> RowsCode:
         if isinstance(target, Access):
             return self.source(target)
         assert slots is not None
@@ -113,7 +117,7 @@ class Layout:
         self.rows[target] = rows._replace(at=at, margin=edge and (edge.mode, edge.begin, edge.end))
         return self.rows[target]
 
-    def ahead(self, array: Source | Access) -> str:
+    def ahead(self, array: RowSource | Access) -> str:
         """The bytes from a row to one that is needed soon: below it, or else beside it."""
         access, step = (
             array if isinstance(array, Access) else array.access,
@@ -128,10 +132,10 @@ class Layout:
             f"{self.source(array).name}_ahead", (rows * pitch or step) * access.dtype.itemsize
         )
 
-    def source(self, source: Source | Access) -> Rows:
+    def source(self, source: RowSource | Access) -> RowsCode:
         if source not in self.rows and isinstance(source, Access):
             self.rows[source] = self._array(source, "output", Borders())
-        elif source not in self.rows and isinstance(source, Source):
+        elif source not in self.rows and isinstance(source, RowSource):
             assert source.access is not None
             stem = "constant" if source.access.buffer.space == "constant" else "input"
             self.rows[source] = self._array(source.access, stem, source.borders)
@@ -139,8 +143,8 @@ class Layout:
 
     def _bordered(
         self, name: str, dtype: DType, borders: Borders, extents: Mapping[str, str]
-    ) -> Rows:
-        edges = [borders.on(axis) or Edge(axis, "edge", 0, 0) for axis in self.frame.rows]
+    ) -> RowsCode:
+        edges = [borders.on(axis) or AxisBorder(axis, "edge", 0, 0) for axis in self.frame.rows]
         modes = tuple((n, edge.mode, extents[n]) for n, edge in zip(extents, edges, strict=True))
         fill = filled = ""
         if borders.fill:
@@ -151,9 +155,9 @@ class Layout:
                 margin, pitch = self.schedule.fill_layout()
                 self.sizes |= {"fill_margin": margin, "fill_pitch": pitch}
             filled = self.scratch(f"{name}_fill", self.sizes["fill_pitch"] * dtype.itemsize)
-        return Rows(name, type_name(dtype), modes, fill, filled)
+        return RowsCode(name, type_name(dtype), modes, fill, filled)
 
-    def _array(self, access: Access, stem: str, borders: Borders) -> Rows:
+    def _array(self, access: Access, stem: str, borders: Borders) -> RowsCode:
         s, view = self.schedule, access.view
         name, pointer = (
             self.name(stem, object()),

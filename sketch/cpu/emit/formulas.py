@@ -9,32 +9,33 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.addressing import Address
-from sketch.cpu.emit.rows import Layout, Rows
-from sketch.cpu.filters.bands import Band, QuickSum, Tap, Weight
-from sketch.cpu.filters.frame import Frame, shifted
-from sketch.cpu.filters.parts import Offset, Part, Source
-from sketch.cpu.filters.sums import WHERE_EQUAL
+from sketch.cpu.emit.symbols import PipelineSymbols, RowsCode
+from sketch.cpu.filters.bands import Band, Tap
+from sketch.cpu.filters.frame import RowFrame
+from sketch.cpu.filters.parts import PassPart, RowSource
+from sketch.cpu.filters.sums import WHERE_EQUAL, QuickSum, Weight
 from sketch.cpu.schedule.holes import Position
-from sketch.cpu.schedule.reaches import Fetch
+from sketch.cpu.schedule.prefetching import RowPrefetch
 from sketch.emit.expressions import expression, type_name
 from sketch.emit.holes import Statement
 from sketch.ir.graph import DType, Stencil
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Apply, Buffer, Number
+from sketch.plan.pipelines import Offset, shifted
 
 _STEMS = {"multiply_add": "sum", "lower": "low", "higher": "high"}
 _STEMS |= {"minimum": "low", "maximum": "high"}
 
 
-class Place(NamedTuple):
+class TapAddress(NamedTuple):
     """Where a tap is loaded: the C of its row, and how many pixels from x it lies in that."""
 
     row: str
     pixels: Index
 
 
-class Gather(NamedTuple):
+class RowPointers(NamedTuple):
     """The rows that a formula reads of one value, as an array of pointers."""
 
     name: str
@@ -46,20 +47,20 @@ class Gather(NamedTuple):
     run: int = 0
 
 
-class Later(NamedTuple):
+class PrefetchCode(NamedTuple):
     """An array that is fetched: the place of a row, and the C of how many bytes on from that."""
 
-    rows: Rows
+    rows: RowsCode
     place: tuple[Index, ...]
     ahead: str
     share: int
     shares: int
 
 
-class FormulaPart(NamedTuple):
+class FormulaCode(NamedTuple):
     name: str
-    gathers: tuple[Gather, ...]
-    fetches: tuple[Later, ...]
+    gathers: tuple[RowPointers, ...]
+    fetches: tuple[PrefetchCode, ...]
     # The type, the address and the count of each kind of weights.
     weights: tuple[tuple[str, str, int], ...]
     statements: tuple[Statement, ...]
@@ -71,58 +72,61 @@ class FormulaPart(NamedTuple):
     doubted: str
 
 
-def whole_part(part: Part, band: Band, name: str, layout: Layout) -> FormulaPart:
+def unsplit_code(part: PassPart, band: Band, name: str, symbols: PipelineSymbols) -> FormulaCode:
     """Returns the formula of a pass that has no other part."""
-    frame, places, gathers = layout.frame, dict[Tap, Place](), []
+    frame, places, gathers = symbols.frame, dict[Tap, TapAddress](), []
     for source in in_asking_order(tap.source for tap in band.taps):
-        rows, taps = layout.source(source), [tap for tap in band.taps if tap.source is source]
+        rows, taps = symbols.source(source), [tap for tap in band.taps if tap.source is source]
         lines = sorted({row_of(tap, frame) for tap in taps})
         for tap in taps:
             line = lines.index(row_of(tap, frame))
-            places[tap] = Place(f"{rows.name}[{line}]", tap.offset[frame.x])
+            places[tap] = TapAddress(f"{rows.name}[{line}]", tap.offset[frame.x])
         last, run = len(frame.rows) - 1, 0
         at = [[variable(n) + d for n, d in zip(frame.names, line, strict=True)] for line in lines]
         if lines[3:] and lines == [shifted(lines[0], last, i) for i in range(len(lines))]:
             at, run = [[*at[0][:-1], at[0][-1] + variable("i")]], len(lines)
-        middles = tuple(layout.source(source.middle).row(x) for x in at) if source.middle else ()
-        gathers.append(Gather(rows.name, rows.type, tuple(map(rows.row, at)), middles, run))
-    return formula_part(part, band, name, layout, gathers, places)
+        middles = tuple(symbols.source(source.middle).row(x) for x in at) if source.middle else ()
+        gathers.append(RowPointers(rows.name, rows.type, tuple(map(rows.row, at)), middles, run))
+    return formula_code(part, band, name, symbols, gathers, places)
 
 
-def row_of(tap: Tap, frame: Frame) -> Offset:
+def row_of(tap: Tap, frame: RowFrame) -> Offset:
     """Returns its offsets on the axes of rows, which is what it asks a ring for."""
     return tuple(tap.offset[axis] for axis in frame.rows)
 
 
-def in_asking_order(sources: Iterable[Source]) -> list[Source]:
+def in_asking_order(sources: Iterable[RowSource]) -> list[RowSource]:
     """Making a row can push out only rows of a deeper pass, so those are asked for later."""
-    return sorted(dict.fromkeys(sources), key=lambda x: x.maker.depth if x.maker else np.inf)
+    return sorted(dict.fromkeys(sources), key=lambda x: x.producer.depth if x.producer else np.inf)
 
 
-def formula_part(
-    part: Part,
+def formula_code(
+    part: PassPart,
     band: Band,
     name: str,
-    layout: Layout,
-    gathers: Sequence[Gather],
-    places: Mapping[Tap, Place],
-) -> FormulaPart:
-    owner = part.owner
-    body = _Body(part, band, name, layout, places)
+    symbols: PipelineSymbols,
+    gathers: Sequence[RowPointers],
+    places: Mapping[Tap, TapAddress],
+) -> FormulaCode:
+    owner = part.parent
+    body = _StatementWriter(part, band, name, symbols, places)
     lanes = f"FULL_LANES({body.full_type})" if owner.is_narrow else "LANES"
-    fetches = tuple(_later(x, layout) for x in layout.schedule.fetches if x.host is part)
-    skips_middle = any(isinstance(x, Source) and x.middle for x in owner.targets)
+    fetches = tuple(_later(x, symbols) for x in symbols.schedule.fetches if x.host is part)
+    skips_middle = any(isinstance(x, RowSource) and x.middle for x in owner.targets)
     inputs, statements = (tuple(gathers), fetches, body.weights), body.statements()
     loop = lanes, skips_middle, body.is_doubled
-    doubted = layout.doubted() if any(isinstance(term, QuickSum) for term in band.terms) else ""
-    return FormulaPart(name, *inputs, statements, *loop, doubted)
+    doubted = symbols.doubted() if any(isinstance(term, QuickSum) for term in band.terms) else ""
+    return FormulaCode(name, *inputs, statements, *loop, doubted)
 
 
-def _later(fetch: Fetch, layout: Layout) -> Later:
-    rows, axes = layout.source(fetch.array), zip(layout.frame.names, layout.frame.rows, strict=True)
+def _later(fetch: RowPrefetch, symbols: PipelineSymbols) -> PrefetchCode:
+    rows, axes = (
+        symbols.source(fetch.array),
+        zip(symbols.frame.names, symbols.frame.rows, strict=True),
+    )
     place = tuple(variable(n) + fetch.offset[axis] for n, axis in axes)
-    ahead = "" if fetch.is_exact else layout.ahead(fetch.array)
-    return Later(rows, place, ahead, fetch.share, fetch.shares)
+    ahead = "" if fetch.is_exact else symbols.ahead(fetch.array)
+    return PrefetchCode(rows, place, ahead, fetch.share, fetch.shares)
 
 
 def _cost_beside_shuffles(step: Apply) -> float:
@@ -131,11 +135,16 @@ def _cost_beside_shuffles(step: Apply) -> float:
     return SCALARS[step.function].cost if step.function in SCALARS else 2
 
 
-class _Body:
+class _StatementWriter:
     def __init__(
-        self, part: Part, band: Band, name: str, layout: Layout, places: Mapping[Tap, Place]
+        self,
+        part: PassPart,
+        band: Band,
+        name: str,
+        symbols: PipelineSymbols,
+        places: Mapping[Tap, TapAddress],
     ) -> None:
-        self._part, self._band, self._layout, self._name = part, band, layout, name
+        self._part, self._band, self._symbols, self._name = part, band, symbols, name
         self._exact_weights: dict[Stencil, str] = {}
         self._names, self._definitions = Names(), dict[str, Statement]()
         self.is_doubled = len(band.terms) <= machine.DOUBLED_TERMS
@@ -150,28 +159,28 @@ class _Body:
                 numbers[term.dtype].append(term.value)
         self.weights: tuple[tuple[str, str, int], ...] = ()
         for dtype, values in numbers.items():
-            stored = layout.arrays.pointer(
+            stored = symbols.arrays.pointer(
                 f"{name}_weights", Buffer.holding(np.array(values)), dtype
             )
             self.weights += ((type_name(dtype), stored, len(values)),)
 
     def _type(self, dtype: DType) -> str:
-        return f"{self.full_type}_full" if self._part.owner.is_narrow else type_name(dtype)
+        return f"{self.full_type}_full" if self._part.parent.is_narrow else type_name(dtype)
 
     def _address(self, access: Access, row: str, column: Index) -> Address:
-        frame = self._layout.frame
+        frame = self._symbols.frame
         position = Position.of({}, "x", False, x=(frame.x, *frame.channels))
         within = replace(access, view=replace(access.view, offset=0))
         x = column if column == variable("x") else variable(f"({column})")
-        return Address(within, "input", position, self._layout.arrays, (row, x))
+        return Address(within, "input", position, self._symbols.arrays, (row, x))
 
     def _load(self, tap: Tap) -> str:
         (row, pixels), access = self._places[tap], tap.source.access
-        column = variable("x") + pixels * self._layout.channels
-        if access and not self._layout.frame.is_contiguous(access):
+        column = variable("x") + pixels * self._symbols.channels
+        if access and not self._symbols.frame.is_contiguous(access):
             return self._address(access, row, column).load()
         # A ring has room for a whole vector past any element.
-        whole = f"FULL_LANES({self.full_type})" if self._part.owner.is_narrow else "LANES"
+        whole = f"FULL_LANES({self.full_type})" if self._part.parent.is_narrow else "LANES"
         count = "n" if access or self.is_doubled else whole
         return f"load_{self._type(tap.dtype)}(&{row}[{column}], {count})"
 
@@ -181,18 +190,18 @@ class _Body:
         Where a vector is a cache line, every other load crosses one. Loads and arithmetic then
         share the work.
         """
-        layout, band, lanes = self._layout, self._band, self._layout.arrays.lanes
-        lane_bytes = layout.arrays.lane_bits // 8
-        if not layout.has_wide_vectors or lane_bytes < 4 or not isinstance(layout.channels, int):
+        symbols, band, lanes = self._symbols, self._band, self._symbols.arrays.lanes
+        lane_bytes = symbols.arrays.lane_bits // 8
+        if not symbols.has_wide_vectors or lane_bytes < 4 or not isinstance(symbols.channels, int):
             return {}
         columns = ((tap, self._places[tap].pixels) for tap in band.taps)
-        offsets = {tap: at * layout.channels for tap, at in columns if isinstance(at, int)}
+        offsets = {tap: at * symbols.channels for tap, at in columns if isinstance(at, int)}
         split = [tap for tap, offset in offsets.items() if offset % lanes]
         loads = len(offsets) + (machine.SPLIT_LOAD_COST - 1) * len(split)
         arithmetic = sum(_cost_beside_shuffles(x) for x in band.terms if isinstance(x, Apply))
         groups: dict[Hashable, list[Tap]] = defaultdict(list)
         for tap in split:
-            if tap.source.maker and tap.dtype.itemsize == lane_bytes:
+            if tap.source.producer and tap.dtype.itemsize == lane_bytes:
                 groups[self._places[tap].row, offsets[tap] // lanes].append(tap)
         chosen: dict[Tap, int] = {}
         for group in sorted(groups.values(), key=len, reverse=True):
@@ -209,7 +218,7 @@ class _Body:
         uses = Counter(operand for step in steps for operand in step.operands)
         counts = Counter(step.origin for step in steps if not isinstance(step, QuickSum))
         readers = {x: (step, place) for step in steps for place, x in enumerate(step.operands)}
-        values, arrays = list[str](), self._layout.arrays
+        values, arrays = list[str](), self._symbols.arrays
         for index, term in enumerate(band.terms):
             if isinstance(term, Weight):
                 values.append(self._weights[index])
@@ -235,7 +244,7 @@ class _Body:
         stores = [
             Statement(self._store(target, row, values[result]))
             for row, results in reversed(list(enumerate(band.results)))
-            for target, result in zip(self._part.owner.targets, results, strict=True)
+            for target, result in zip(self._part.parent.targets, results, strict=True)
         ]
         return *self._definitions.values(), *stores
 
@@ -248,7 +257,7 @@ class _Body:
         stencil, wide = term.stencil, np.dtype("float64")
         if stencil not in self._exact_weights:
             table = Buffer.holding(stencil.weights_for(term.dtype))
-            name = self._layout.arrays.pointer(f"{self._name}_exact_weights", table, wide)
+            name = self._symbols.arrays.pointer(f"{self._name}_exact_weights", table, wide)
             self._exact_weights[stencil] = f"a->{name}"
         arguments = ", ".join([stencil.order.upper(), self._exact_weights[stencil], *operands])
         if stencil.summation == "truncated":
@@ -256,28 +265,32 @@ class _Body:
         return f"QUICK_SUM({type_name(term.dtype)}, {arguments})"
 
     def _out_of_whole(self, tap: Tap, offset: int) -> str:
-        row, lanes = self._places[tap].row, self._layout.arrays.lanes
+        row, lanes = self._places[tap].row, self._symbols.arrays.lanes
         starts = (variable("x") + (offset // lanes + i) * lanes for i in (0, 1))
         loads = (f"load_{type_name(tap.dtype)}(&{row}[{start}], LANES)" for start in starts)
         pair = [self._defined("whole", load, tap.dtype) for load in loads]
         return f"LANES_FROM({offset % lanes}, {', '.join(pair)})"
 
     def _expression(self, term: Apply, operands: Sequence[str]) -> str:
-        if term.function == "maximum" and term.dtype.kind in "iu" and self._layout.has_wide_vectors:
+        if (
+            term.function == "maximum"
+            and term.dtype.kind in "iu"
+            and self._symbols.has_wide_vectors
+        ):
             # Some cores have one unit for wide integer extremes, and two for a ^ b ^ c.
             minimum = self._expression(replace(term, function="minimum"), operands)
             if low := self._definitions.get(minimum):
                 return " ^ ".join([*operands, low.name])
-        if self._part.owner.is_narrow or term.function == WHERE_EQUAL:
+        if self._part.parent.is_narrow or term.function == WHERE_EQUAL:
             return f"{term.function}_{self._type(term.dtype)}({', '.join(operands)})"
         terms = [self._band.terms[operand] for operand in term.operands]
-        constants = [each.value if isinstance(each, Number) else None for each in terms]
+        constants = [each.value if type(each) is Number else None for each in terms]
         return expression(term.function, operands, terms[-1].dtype, term.dtype, constants)
 
-    def _store(self, target: Source | Access, row: int, value: str) -> str:
-        rows = self._layout.rows[target]
+    def _store(self, target: RowSource | Access, row: int, value: str) -> str:
+        rows = self._symbols.rows[target]
         place = f"{rows.name}[{row}]"
-        if isinstance(target, Access) and not self._layout.frame.is_contiguous(target):
+        if isinstance(target, Access) and not self._symbols.frame.is_contiguous(target):
             return self._address(target, place, variable("x")).store(value)
         dtype = target.dtype if isinstance(target, Access) else target.node.dtype
         return f"store_{self._type(dtype)}(&{place}[x], {value}, n)"
