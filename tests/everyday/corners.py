@@ -120,21 +120,23 @@ def compiled(function, arrays):
     return strict_jit(function)(*arrays)
 
 
-def fault(call, seed, run=interpreted):
-    """What is wrong with the call's outcome, if anything."""
+def as_function(call, seed):
+    """Returns a function that gives the call's results in a list, and its arguments."""
     arrays, others = drawn(seed)
     used = {each.id for each in ast.walk(ast.parse(f"[{call}]")) if isinstance(each, ast.Name)}
     names = sorted(used & set(arrays))
     # In some turns one of the arrays is a constant.
     names = [name for at, name in enumerate(names) if at != seed % 7 or len(names) == 1]
     text = f"lambda {', '.join(names)}: [{call}]"
-    given = [arrays[name] for name in names]
+    scope = calls.MODULES | others | {name: x.copy() for name, x in arrays.items()}
+    return eval(text, scope), [arrays[name] for name in names]
 
-    def function():
-        return eval(text, calls.MODULES | others | {k: x.copy() for k, x in arrays.items()})
 
-    wanted = outcome(function(), *(each.copy() for each in given))
-    found = outcome(run, function(), given)
+def fault(call, seed, run=interpreted):
+    """What is wrong with the call's outcome, if anything."""
+    function, given = as_function(call, seed)
+    wanted = outcome(function, *(each.copy() for each in given))
+    found = outcome(run, *as_function(call, seed))
     if isinstance(wanted, Exception):
         kind = next(each for each in type(wanted).__mro__ if each.__module__ == "builtins")
         is_raised = isinstance(found, kind | sk.ValidationError)

@@ -7,10 +7,12 @@ pass has to keep every bit, but for the slack that the numerical promises give a
 import collections
 import contextlib
 import functools
+import random
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import scipy.ndimage
 
 import sketch as sk
@@ -25,6 +27,7 @@ from sketch.opencl import planning as opencl
 from sketch.plan.expansion import expanded
 from sketch.plan.partition import Segment
 from sketch.recording import graph_of
+from tests.everyday import corners
 from tests.fuzz import check as fuzzing
 from tests.fuzz.generate import random_graph
 from tests.interpreter import evaluate, evaluate_nodes
@@ -44,6 +47,16 @@ class Case(NamedTuple):
     judge: Callable
     # For a pass that changes the order of a filter's sum, if `judge` does not allow that.
     judge_reordered: Callable | None = None
+    # The class of the error, if a check of the data has to fail the call.
+    error: type | None = None
+
+    def require(self, compute, *arguments):
+        """Raises unless `compute(*arguments)` ends as the graph should."""
+        if self.error:
+            with pytest.raises(self.error):
+                compute(*arguments)
+        else:
+            self.judge(compute(*arguments))
 
 
 def fuzzed(seed, script=None):
@@ -84,8 +97,27 @@ def written(draw, seed):
     return Case(graph_of(trace.sketch), arrays, judge)
 
 
+def everyday(seed):
+    """Returns None if the call is refused. Another tester holds what it records to NumPy."""
+    call = random.Random(seed).choice(corners.CALLS)
+    function, arrays = corners.as_function(call, seed // 16)
+    print(call, *map(repr, arrays), corners.drawn(seed // 16)[1], sep="\n")
+    trace = corners.outcome(strict_jit(function).trace_of, (tuple(arrays), {}))
+    if isinstance(trace, Exception):
+        return None
+    whole = graph_of(trace.sketch)
+    wanted = corners.outcome(evaluate, whole, arrays)
+
+    def judge(found):
+        for result, right in zip(found, wanted, strict=True):
+            assert not (problem := corners.difference(result, right, arrays)), problem
+
+    return Case(whole, arrays, judge, error=type(wanted) if isinstance(wanted, Exception) else None)
+
+
 SOURCES = {
     "fuzz": fuzzed,
+    "everyday": everyday,
     "calls": filtered,
     "programs": functools.partial(written, programs.random_program),
     "time_steps": functools.partial(written, time_steps.random_steps),
@@ -98,7 +130,7 @@ def blaming(name):
     """Names the pass in whatever goes wrong while it runs, or while its result is judged."""
     try:
         yield
-    except Exception as error:
+    except (Exception, pytest.fail.Exception) as error:
         raise AssertionError(f"the first wrong pass is {name}: {error!r}") from error
 
 
@@ -110,14 +142,13 @@ def check_passes(case, planner):
         with blaming(name):
             match values[0]:
                 case [Node(), *_]:
-                    # The roots end with the checks that no output reads.
                     for roots in values:
-                        case.judge(evaluate_nodes(roots, case.arrays)[: len(case.whole.outputs)])
+                        case.require(outputs_among, roots, case)
                 case [Segment() | Pipeline(), *_]:
                     (parts,) = values
-                    case.judge(outputs_of(parts, case))
+                    case.require(outputs_of, parts, case)
                 case [Stage() | PlannedKernel(), *_] | []:
-                    case.judge(outputs_of(with_segments_planned(parts, values), case))
+                    case.require(outputs_of, with_segments_planned(parts, values), case)
                 case other:
                     assert isinstance(other, Plan), f"a {type(other)} cannot be interpreted"
     return plan
@@ -140,6 +171,7 @@ def check_pipelines(case, target, kernels):
     def expand(pipeline, **changes):
         return expanded(pipeline, habits_of(frame_of(pipeline), target)._replace(**changes))
 
+    case = case._replace(judge=case.judge_reordered or case.judge)
     rewrites = {
         "expansion": expand,
         "expansion, for a target that keeps no promise of a sum itself": functools.partial(
@@ -150,7 +182,12 @@ def check_pipelines(case, target, kernels):
     for name, rewrite in rewrites.items():
         with blaming(name):
             rewritten = [rewrite(x) if isinstance(x, Pipeline) else x for x in kernels]
-            (case.judge_reordered or case.judge)(outputs_of(rewritten, case))
+            case.require(outputs_of, rewritten, case)
+
+
+def outputs_among(roots, case):
+    """The roots end with the checks that no output reads."""
+    return evaluate_nodes(roots, case.arrays)[: len(case.whole.outputs)]
 
 
 def outputs_of(parts, case):
@@ -163,14 +200,14 @@ def outputs_of(parts, case):
 def check(seed, source="fuzz", script=None, small=False):
     """The seed picks the target too, and now and then plans without fusion, or for OpenCL too."""
     case = fuzzed(seed, script) if script else SOURCES[source](seed)
-    if small and sum(x.size for x in case.arrays) > SMALL:
+    if case is None or (small and sum(x.size for x in case.arrays) > SMALL):
         return
     target, fuse = list(TARGETS.values())[seed % len(TARGETS)], seed % 7 > 0
     with blaming("recording"):
-        case.judge(evaluate(case.whole, case.arrays))
+        case.require(evaluate, case.whole, case.arrays)
     plan = check_passes(case, functools.partial(make_plan, case.whole, target, fuse))
     with blaming("the CPU's last"):
-        case.judge(outputs_of(plan.kernels, case))
+        case.require(outputs_of, plan.kernels, case)
     if any(isinstance(kernel, Pipeline) for kernel in plan.kernels):
         check_pipelines(case, target, plan.kernels)
     if seed % 3 == 0:

@@ -14,7 +14,14 @@ from tests.seeds import batches, sample
 
 @pytest.mark.parametrize(
     ("source", "count"),
-    [("fuzz", 60), ("calls", 32), ("programs", 6), ("time_steps", 8), ("mixed", 10)],
+    [
+        ("fuzz", 60),
+        ("everyday", 60),
+        ("calls", 32),
+        ("programs", 6),
+        ("time_steps", 8),
+        ("mixed", 10),
+    ],
 )
 def test_small_graphs(source, count):
     planning.tester.run(range(count), source=source, small=True)
@@ -23,6 +30,11 @@ def test_small_graphs(source, count):
 @sample(slow=batches(0, 1500, 100))
 def test_fuzzed_graphs(seeds):
     planning.tester.run(seeds)
+
+
+@sample(slow=batches(0, 3000, 500))
+def test_numpys_functions(seeds):
+    planning.tester.run(seeds, source="everyday")
 
 
 @pytest.mark.parametrize("source", ["calls", "programs", "time_steps", "mixed"])
