@@ -35,7 +35,11 @@ TARGET_NAMES = (*TARGETS, "opencl")
 
 @dataclass(frozen=True)
 class Status:
-    """The verdict on an op: truthy with an `output` when valid, and falsy with a `reason`."""
+    """Says whether an op is valid, and is true if so. `validate_op` returns one.
+
+    output: the `TensorInfo` of the op's result, or None if the op is refused.
+    reason: why the op is refused, or an empty string.
+    """
 
     output: TensorInfo | None = None
     reason: str = ""
@@ -45,7 +49,7 @@ class Status:
 
 
 class WorkloadSketch:
-    """A graph of ops that is being recorded.
+    """Records a graph of ops, which `compile` turns into a `Workload`.
 
     `profile="acl"` accepts only what Arm Compute Library's dynamic fusion does.
 
@@ -65,6 +69,8 @@ class WorkloadSketch:
         self._has_swapped_bytes = False
         # Which of a model's nodes is being recorded.
         self._label = ""
+        # Which line of a jit function is.
+        self._line: tuple[str, int] | None = None
         self._set_profile(read_profile(profile))
 
     def _set_profile(self, profile: str | None) -> None:
@@ -73,14 +79,17 @@ class WorkloadSketch:
 
     @property
     def profile(self) -> str | None:
+        """The name of the extra rules that its ops must keep: "acl", or None."""
         return self._profile
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
+        """The `TensorInfo` of each input so far, by name, in order."""
         return {name: value.info for name, value in self._inputs.items()}
 
     @property
     def outputs(self) -> dict[str, TensorInfo]:
+        """The `TensorInfo` of each output so far, by name, in order."""
         return {name: value.info for name, value in self._outputs.items()}
 
     def input(
@@ -90,7 +99,11 @@ class WorkloadSketch:
         layout: str | None = None,
         name: str | None = None,
     ) -> Tensor:
-        """Adds an argument of the workload, after those that it has."""
+        """Adds the workload's next argument, and returns the `Tensor` that stands for it.
+
+        layout: the names of the axes, such as "NHWC". Pooling and convolution need one.
+        name: its key in a call by dict. The defaults are "input0", "input1" and so on.
+        """
         with refusals_led_by("input:"):
             info = TensorInfo(shape, dtype, layout)
             check_shape(info.shape)
@@ -104,7 +117,7 @@ class WorkloadSketch:
         return self._append(self._inputs[name])
 
     def constant(self, array: ArrayLike) -> Tensor:
-        """Adds a copy of `array`."""
+        """Returns a `Tensor` that holds a copy of `array`."""
         with refusals_led_by("constant:"):
             self._check_room()
             value = Value(constant(copy_of(array)))
@@ -112,7 +125,10 @@ class WorkloadSketch:
         return self._append(value)
 
     def validate_op(self, op: object, *inputs: Any, **attributes: Any) -> Status:
-        """Whether `create_op` would accept the op. Operands may be TensorInfos."""
+        """Returns a `Status` that says whether `create_op` would accept the op.
+
+        It records nothing, and an operand may be a `TensorInfo`.
+        """
         try:
             applied = self._apply(op, inputs, attributes)
         except ValidationError as error:
@@ -120,11 +136,14 @@ class WorkloadSketch:
         return Status(applied.result.info)
 
     def create_op(self, op: object, *inputs: Any, **attributes: Any) -> Tensor:
-        """Records an op, or raises a ValidationError and leaves the sketch as it was."""
+        """Records `op(*inputs, **attributes)`, and returns its result as a `Tensor`.
+
+        A refused op raises a ValidationError, and leaves the sketch as it was.
+        """
         return self._record(op, inputs, attributes)
 
     def output(self, tensor: Tensor, name: str | None = None) -> None:
-        """Adds a result of the workload, after those that it has."""
+        """Makes `tensor` the workload's next result. Names default to "output0" and so on."""
         with refusals_led_by("output:"):
             if not isinstance(tensor, Tensor):
                 raise ValidationError(
@@ -147,7 +166,7 @@ class WorkloadSketch:
         target: str | None = None,
         device: Any = None,
     ) -> Workload:
-        """Plans kernels, compiles them and returns a callable. The sketch stays open for more.
+        """Returns the graph compiled, as a `Workload`. More ops can still be recorded.
 
         threads: how many to run on. The default is SKETCH_NUM_THREADS, or the CPUs available.
         fuse: False gives a kernel for each op.
@@ -212,6 +231,7 @@ class WorkloadSketch:
             value_of=value_of,
             serial=len(self._steps),
             label=self._label,
+            line=self._line,
         )
         if applied.name == "view" and (
             self._has_swapped_bytes or _names_swapped_bytes(op, inputs, attributes)
@@ -252,7 +272,7 @@ class WorkloadSketch:
 def is_supported_op(
     op: object, *infos: Any, profile: str | None = None, **attributes: Any
 ) -> Status:
-    """`WorkloadSketch.validate_op` without a sketch."""
+    """Returns a `Status` that says whether the op is valid on operands with these `TensorInfo`s."""
 
     def value_of(operand: Recordable | TensorInfo) -> Value:
         return placeholder(operand) if isinstance(operand, TensorInfo) else operand._value

@@ -6,19 +6,23 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sketch.cpu.program import Program
-from sketch.inspection.explain import Kernel, explain
 from sketch.native.calling import Callee, aligned_empty
 from sketch.tensor_info import TensorInfo
 
 if TYPE_CHECKING:
+    from sketch.inspection.explain import Kernel
     from sketch.inspection.profile import Profile
     from sketch.inspection.report import WorkloadView
     from sketch.tuning import Timed
 
 
 class Workload(Callee[TensorInfo]):
-    """A compiled sketch. Get one from `WorkloadSketch.compile`, and call it on arrays."""
+    """Runs compiled kernels on arrays. `compile` and a jit function's `workload` return one.
+
+    target: the name of the instruction set that it is compiled for, or "opencl".
+    threads: how many threads it runs on.
+    queue: with OpenCL only, the PyOpenCL queue on which to make arrays for it.
+    """
 
     # With `inputs`, `outputs` and `arena_bytes`.
     program: Any
@@ -32,24 +36,33 @@ class Workload(Callee[TensorInfo]):
 
     @property
     def kernels(self) -> list[Kernel]:
-        """In the order that they run."""
+        """A `Kernel` for each kernel, in the order that they run."""
         raise NotImplementedError
 
     @property
     def source(self) -> str:
-        """All its C, or all its OpenCL C."""
+        """The C of all its kernels, or their OpenCL C."""
         raise NotImplementedError
 
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         """The best seconds of each kernel over `repeats` runs of the whole workload."""
         raise NotImplementedError
 
-    def explain(self) -> str:
-        """Each kernel's ops, shapes and memory traffic, and why it ends where it does."""
-        return explain(self._setting, self.program.arena_bytes, self.kernels)
+    def explain(self, *, detail: bool = False) -> str:
+        """Returns, as text, what each kernel computes and moves, and why it ends where it does.
+
+        detail: True puts the program after each of the compiler's passes ahead of that.
+        """
+        from sketch.inspection.explain import explain
+
+        kernels = explain(self._setting, self.program.arena_bytes, self.kernels)
+        return f"{self._passes()}\n\n== the kernels\n{kernels}" if detail else kernels
 
     def profile(self, *arrays: Any, repeats: int = 20) -> Profile:
-        """Times each kernel on `arrays`, beside what this machine can do. Print the result."""
+        """Times each kernel on `arrays`, and returns a `Profile`, which prints as a table.
+
+        repeats: how many times to run. Each kernel's best time counts.
+        """
         from sketch.inspection.profile import profile_of
 
         times, floors = self.time_steps(*arrays, repeats=repeats), []
@@ -63,29 +76,41 @@ class Workload(Callee[TensorInfo]):
         return self._profile
 
     def report(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the plan, the last profile and the C as one self-contained HTML page."""
+        """Writes the plan, the last profile and the C as one HTML page, and returns its path."""
         from sketch.inspection.report import write_page
 
         return write_page(self._view(), path)
 
     def export_c(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
-        """Writes NAME.h, C sources, weights, a Makefile and a main, which need no Python."""
+        """Writes C that builds with `make` and no Python into `folder`, and returns that.
+
+        name: the prefix of the files and of the C functions.
+        """
         from sketch.shipping.export import export_c
 
-        return export_c(self._shipped(), folder, name)
+        shipped = self._shipped()
+        headings = {kernel.name: kernel._heading for kernel in reversed(shipped.kernels)}
+        return export_c(shipped.program, folder, name, headings)
 
     def build_extension(self, folder: str | os.PathLike[str], name: str = "workload") -> Path:
-        """Builds a module NAME whose `run` needs only numpy and cffi."""
+        """Builds the Python module `name` in `folder`, and returns the path of its file.
+
+        The module's `run` is called as this workload is, and needs only numpy and cffi.
+        """
         from sketch.shipping.extension import build_extension
 
-        return build_extension(self._shipped(), folder, name)
+        return build_extension(self._shipped().program, folder, name)
+
+    def _passes(self) -> str:
+        """Plans the graph again, and returns the program after each pass."""
+        raise NotImplementedError
 
     def _limits(self) -> Timed:
         """For each kernel, one that only moves its bytes, and one that only multiplies."""
         raise NotImplementedError
 
-    def _shipped(self) -> Program:
-        """What leaves the process as C."""
+    def _shipped(self) -> Workload:
+        """Returns the workload that leaves the process as C."""
         raise NotImplementedError
 
     def _view(self) -> WorkloadView:

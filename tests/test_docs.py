@@ -79,9 +79,7 @@ def test_the_reference_is_up_to_date():
 
 
 def test_public_names_have_docstrings():
-    lacking = {"KernelProfile", "Profile", "Profile.seconds"}
-    lacking |= {"WorkloadSketch.inputs", "WorkloadSketch.outputs", "WorkloadSketch.profile"}
-    assert make_reference.undocumented() <= lacking
+    assert not make_reference.undocumented()
 
 
 def test_the_references_examples_give_what_they_show():

@@ -57,6 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model(add("validate", models.validate))
 
     explain = _add_compile(add("explain", models.explain))
+    explain.add_argument("--detail", action="store_true", help="show the program after each pass")
     explain.add_argument("--report", type=Path, metavar="PAGE.html", help="also write it as a page")
 
     emit = _add_compile(add("emit", models.emit))

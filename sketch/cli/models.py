@@ -152,7 +152,7 @@ def explain(arguments: Namespace) -> Reply:
     workload = _Job(arguments, arguments.report).compiled()
     if arguments.report:
         workload.report(arguments.report)
-    plan = workload.explain()
+    plan = workload.explain(detail=arguments.detail)
     return Reply(plan, {**_signature(workload), "kernels": _kernels(workload), "explain": plan})
 
 

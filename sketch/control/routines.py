@@ -1,7 +1,7 @@
 """Runs the passes over loops in order, and treats the plans of a routine's graphs as one."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -12,6 +12,7 @@ from sketch.control.memory import placed
 from sketch.control.simplify import simplify_loops
 from sketch.control.splitting import TurnsToInline, blocked, peeled
 from sketch.ir.graph import Control, Graph, Loop, topological_order
+from sketch.ir.log import Log, no_log
 from sketch.ir.routine import Routine
 from sketch.ir.stages import Kernel, Plan, Planned
 from sketch.ir.verify import verify
@@ -24,13 +25,23 @@ def is_straight(graph: Graph) -> bool:
     return not any(isinstance(x.primitive, Control) for x in topological_order(graph.roots))
 
 
-def routine_of(graph: Graph, turns_to_inline: TurnsToInline = lambda loop, runs: 1) -> Routine:
+def routine_of(
+    graph: Graph, turns_to_inline: TurnsToInline = lambda loop, runs: 1, log: Log = no_log
+) -> Routine:
+    """Returns the instructions that run a graph's loops and parts, around its straight graphs."""
     verify(graph.roots)
-    graph = _tidied(hoisted(_tidied(graph)))
-    for split in peeled, partial(blocked, turns_to_inline=turns_to_inline):
+    log("tidying loops", graph := _tidied(graph))
+    log("hoisting", graph := _tidied(hoisted(graph)))
+    splits: dict[str, Callable[[Graph], Graph]] = {
+        "peeling": peeled,
+        "blocking": partial(blocked, turns_to_inline=turns_to_inline),
+    }
+    for name, split in splits.items():
         if _turns(pieces := split(graph)) != _turns(graph):
             graph = _tidied(pieces)
-    return Routine(tuple(placed(*lowered(graph))))
+        log(name, graph)
+    log("lowering loops", routine := Routine(tuple(placed(*lowered(graph)))))
+    return routine
 
 
 def _tidied(graph: Graph) -> Graph:

@@ -33,4 +33,5 @@ def make_plan(
             log("packing", chained := with_packed_operands(chained, target))
             log("sharing", chained := with_shared_passes(chained, target))
         kernels += map(part.placed, chained)
-    return Plan(with_repeats(kernels, REPEATS), unfused_bytes(list(graph.outputs.values())))
+    log("planning", plan := Plan(with_repeats(kernels, REPEATS), unfused_bytes(graph)))
+    return plan

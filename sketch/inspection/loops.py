@@ -5,18 +5,33 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from sketch.control.routines import by_plan
 from sketch.inspection.explain import Flow, Kernel, Written, list_kernels
 from sketch.ir import stages
+from sketch.ir.printing.listing import ArrayNames
 from sketch.ir.routine import Compute, Copy, Place, Point, Routine, Swap, loops_around
 from sketch.ir.stages import Buffer, Plan
+from sketch.plan.reasons import OUTPUTS
 
 
-def list_routine(
+def list_workload(
+    routine: Routine | None,
+    plans: Sequence[Plan[stages.Kernel]],
+    written: Sequence[Written],
+    arrays: ArrayNames,
+) -> tuple[Kernel, ...]:
+    """Returns the description of each kernel. Without a routine there is just one plan."""
+    if routine is None:
+        return list_kernels(plans[0], written, arrays)
+    return _list_routine(routine, plans, by_plan(written, plans))
+
+
+def _list_routine(
     routine: Routine, plans: Sequence[Plan[stages.Kernel]], written: Sequence[Sequence[Written]]
 ) -> tuple[Kernel, ...]:
-    """`plans` and `written` have an item for each of the routine's graphs."""
+    """Does so for a routine. `plans` and `written` have an item for each of its graphs."""
     arrays, kernels = _Arrays(routine), list[Kernel]()
-    listed = map(list_kernels, plans, written)
+    listed = (list_kernels(*each, ArrayNames()) for each in zip(plans, written, strict=True))
     nests = loops_around([x.action for x in routine.instructions])
     for (action, places, _), loops in zip(routine.instructions, nests, strict=True):
         if not isinstance(action, Compute):
@@ -25,7 +40,13 @@ def list_routine(
         for kernel in next(listed):
             reads = tuple(arrays.flows(kernel._reads, sides, action, "input"))
             writes = tuple(arrays.flows(kernel._writes, sides, action, "output"))
-            kernels.append(replace(kernel, _reads=reads, _writes=writes, _loops=loops))
+            reason = kernel.reason
+            if reason == OUTPUTS and loops:
+                reason = "its results are kept for the rest of the turn, the next turn or later"
+            elif reason == OUTPUTS and all(flow.space != "output" for flow in writes):
+                reason = "a loop reads its results, or an op on a part of an array does"
+            kernel = replace(kernel, reason=reason, _reads=reads, _writes=writes, _loops=loops)
+            kernels.append(kernel)
     return tuple(kernels)
 
 

@@ -20,6 +20,17 @@ _TASKS, _SHOWN_NODES = 16, 2
 
 @dataclass(frozen=True)
 class KernelProfile:
+    """Holds the timing of one run of a kernel.
+
+    name: the kernel's name.
+    seconds: its best time.
+    gigabytes_per_second: the bytes that it reads and writes, over that time.
+    limit_seconds: the time of a loop that only moves those bytes, or only does its multiply-adds.
+    limited_by: which of the two is the slower, "memory" or "multiply-add".
+    nodes: the names of its ONNX nodes.
+    runs: how often it runs in a call.
+    """
+
     name: str
     seconds: float
     gigabytes_per_second: float
@@ -33,16 +44,22 @@ class KernelProfile:
 
     @property
     def share_of_limit(self) -> float:
-        """Above 1 where Winograd saves multiplications, or they are of 8 bits."""
+        """The limit's time over the kernel's. Winograd and 8-bit products can take it above 1."""
         return self.limit_seconds / self.seconds
 
 
 @dataclass(frozen=True)
 class Profile:
+    """Holds the timings of a workload, and prints as a table. `Workload.profile` returns one.
+
+    kernels: a `KernelProfile` for each kernel, in order.
+    """
+
     kernels: tuple[KernelProfile, ...]
 
     @property
     def seconds(self) -> float:
+        """The time of one call: each kernel's time by its number of runs, added up."""
         return sum(kernel.seconds * kernel.runs for kernel in self.kernels)
 
     def __str__(self) -> str:

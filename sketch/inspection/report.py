@@ -70,9 +70,9 @@ def _values(view: WorkloadView, prefix: str) -> dict[str, Any]:
     kernels = view.kernels
     can_draw = _is_installed("pygraphviz")
     drawing = _drawing(view, prefix) if can_draw and len(kernels) <= _MOST_DRAWN_KERNELS else None
-    first_with_source: dict[str, int] = {}
+    first_with_source: dict[tuple[str, ...], int] = {}
     for number, kernel in enumerate(kernels, 1):
-        first_with_source.setdefault(kernel.source, number)
+        first_with_source.setdefault(kernel._code, number)
     return {
         "view": view,
         "prefix": prefix,
@@ -133,7 +133,7 @@ def _facts(kernel: Kernel) -> list[list[str]]:
     """The lines that `explain` prints, unwrapped, as pairs of label and text."""
     facts: list[list[str]] = []
     for line in kernel._description:
-        if line.startswith(" "):
+        if line.startswith(" " * 4):
             facts[-1][1] += f" {line.strip()}"
         else:
             facts.append([part.strip() for part in line.split(":", 1)])

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sketch.ir.printable import Printable
 from sketch.ir.sampling import Sampling
 
 Shape = tuple[int, ...]
@@ -387,6 +388,8 @@ class Origin:
     detail: str = field(default="", compare=False)
     # The name of the model's node that it is of. It is a user's text, and never goes into C.
     label: str = field(default="", compare=False)
+    # The file and the line of the user's program at which `jit` first met it.
+    line: tuple[str, int] | None = field(default=None, compare=False)
 
 
 NO_ORIGIN = Origin(-1, "")
@@ -394,7 +397,7 @@ NO_ORIGIN = Origin(-1, "")
 
 # Not frozen, which would make each three times as slow to build. None is ever changed.
 @dataclass(eq=False, slots=True, weakref_slot=True)
-class Node:
+class Node(Printable):
     primitive: Primitive
     operands: tuple[Node, ...] = field(repr=False)
     shape: Shape
@@ -417,7 +420,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Graph:
+class Graph(Printable):
     """Inputs and outputs by name, in the order of a call. Two outputs may be one node."""
 
     inputs: Mapping[str, Node]

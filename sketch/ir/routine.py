@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sketch.ir.graph import Graph
+from sketch.ir.printable import Printable
 from sketch.ir.stages import Buffer
 
 
@@ -102,7 +103,8 @@ class Enclosing(NamedTuple):
     turns: int
 
 
-class Routine(NamedTuple):
+@dataclass(frozen=True)
+class Routine(Printable):
     instructions: tuple[Instruction, ...]
 
     @property

@@ -25,8 +25,9 @@ from sketch.ir.graph import (
     Shape,
     Stencil,
 )
+from sketch.ir.printable import Printable
 from sketch.ir.scalars import SCALARS
-from sketch.ir.view import Axis, Order, View
+from sketch.ir.view import Axis, Order, View, inverse
 
 Algorithm = Literal[
     "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
@@ -66,6 +67,12 @@ class Buffer:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def array(self) -> Array:
+        """The value of a constant, with its axes as in `shape`."""
+        assert self.value is not None
+        return self.value.transpose(inverse(self.order)) if self.order else self.value
 
 
 @dataclass(unsafe_hash=True, slots=True)
@@ -165,7 +172,7 @@ def renumbered(term: Term, new: Callable[[int], int]) -> Term:
 
 
 @dataclass(unsafe_hash=True)
-class Formula:
+class Formula(Printable):
     """An elementwise graph over `shape`, operands first. `results` are positions in `terms`."""
 
     shape: Shape = ()
@@ -246,7 +253,7 @@ NO_FORMULA = Formula()
 
 
 @dataclass(unsafe_hash=True)
-class Stage:
+class Stage(Printable):
     """Anchors between a prologue, with a result for each, and an epilogue, with one a store.
 
     A Find comes right after the Reduce that has its extreme.
@@ -369,11 +376,18 @@ class Stage:
         return math.prod(self.shape) * depth // phases
 
 
-class Kernel:
+class Kernel(Printable):
     """One pass over memory, by what it does and what it reads and writes."""
 
     # Why it ends where it does.
     reason: str
+    # Whether other kernels compute the rest of its `work`.
+    is_part = False
+
+    @property
+    def work(self) -> tuple[Stage | Pipeline, ...]:
+        """The stages or the pipeline that it computes."""
+        return ()
 
     @property
     def multiply_adds(self) -> int:
@@ -415,6 +429,10 @@ class PlannedKernel(Kernel):
     is_repeated: bool = False
 
     @property
+    def work(self) -> tuple[Stage, ...]:
+        return self.stages
+
+    @property
     def origins(self) -> tuple[Origin, ...]:
         parts = (s.before + s.anchor_ops + s.after for s in self.stages)
         return tuple(dict.fromkeys(origin for part in parts for origin in part))
@@ -449,6 +467,10 @@ class Pipeline(Kernel):
     reason: str
 
     @property
+    def work(self) -> tuple[Pipeline]:
+        return (self,)
+
+    @property
     def origins(self) -> tuple[Origin, ...]:
         return self.done
 
@@ -471,7 +493,7 @@ Planned = TypeVar("Planned", bound=Kernel, covariant=True)
 
 
 @dataclass(frozen=True)
-class Plan(Generic[Planned]):
+class Plan(Printable, Generic[Planned]):
     """Kernels in the order that they run."""
 
     kernels: tuple[Planned, ...]

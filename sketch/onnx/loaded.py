@@ -156,9 +156,9 @@ class LoadedModel:
         shapes = {k: feeds.get(k, given[k]).shape for k in self.input_types if k in given}
         return self.workload_at(shapes, feeds)
 
-    def explain(self, /, *arrays: Any) -> str:
+    def explain(self, /, *arrays: Any, detail: bool = False) -> str:
         """Returns, as text, the kernels that a call with these arrays runs."""
-        return self.workload(*arrays).explain()
+        return self.workload(*arrays).explain(detail=detail)
 
     def workload_at(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Workload:
         """`shapes` may leave out what `from_onnx` lets it, and `feeds` what decides no shape."""

@@ -26,7 +26,6 @@ def make_plan(
     graph: Graph, fuse: bool = True, has_float64: bool = True, log: Log = no_log
 ) -> Plan[DeviceKernel]:
     """Without float64, means of narrow integers are summed in float32, and may be a level out."""
-    outputs = list(graph.outputs.values())
     kernels: list[DeviceKernel] = []
     log("partition", parts := partition(graph, np.dtype("uint8"), fuse, log=log))
     for part in parts:
@@ -35,7 +34,8 @@ def make_plan(
             kernels += tile_kernels(passes_of_pipeline(part, has_float64), kept, part.reason)
         else:
             kernels += _of_segment(part, fuse, log)
-    return Plan(with_repeats(kernels, _REPEATS), unfused_bytes(outputs))
+    log("planning", plan := Plan(with_repeats(kernels, _REPEATS), unfused_bytes(graph)))
+    return plan
 
 
 def _of_segment(segment: Segment, fuse: bool, log: Log) -> Iterator[DeviceKernel]:

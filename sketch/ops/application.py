@@ -48,6 +48,7 @@ def apply(
     value_of: Callable[[Recordable | TensorInfo], Value],
     serial: int,
     label: str = "",
+    line: tuple[str, int] | None = None,
 ) -> Application:
     """Raises a ValidationError that starts with the op's name, or returns. Changes nothing."""
     if not isinstance(op, Op) and not (isinstance(op, type) and hasattr(op, "name")):
@@ -63,7 +64,7 @@ def apply(
             op = op.with_tensor_attribute if is_operand else op
         operands = _take_operands(op, arguments, value_of)
         settings = {name: op.plain_setting(name, value) for name, value in arguments.items()}
-        builder = Builder(Origin(serial, op.name.rpartition(".")[2], label=label))
+        builder = Builder(Origin(serial, op.name.rpartition(".")[2], label=label, line=line))
         result = op.lower(builder, *([operands] if op.takes_list else operands), **settings)
         check_rank(result.ndim)
     except ValidationError as error:

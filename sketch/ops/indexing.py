@@ -60,7 +60,8 @@ class Key:
         return [*order[: self.table_place], self.table_axis, *order[self.table_place :]]
 
     def __str__(self) -> str:
-        return ", ".join(f"{each.start}:{each.stop}:{each.step}" for each in self.ranges)
+        slices = (f"{each.start}:{each.stop}:{each.step}" for each in self.ranges)
+        return ", ".join(each.removesuffix(":1") for each in slices)
 
 
 def items_of(key: Any) -> list[Any]:

@@ -53,6 +53,9 @@ class Segment(NamedTuple):
     # Why a kernel ends whose result is an output of the segment, but not of the program.
     reason: str = _ONLY_CHECKED
 
+    def __str__(self) -> str:
+        return str(Graph({}, {str(at): node for at, node in enumerate(self.outputs)}))
+
     def placed(self, kernel: PlannedKernel) -> PlannedKernel:
         """Returns one of the segment's kernels, on the buffers of the whole program."""
         keys = {x.buffer: (x.buffer.space, x.buffer.index) for x in kernel.loads + kernel.stores}

@@ -10,6 +10,7 @@ from sketch.ir.graph import (
     AlongAxes,
     Contraction,
     Elementwise,
+    Graph,
     Node,
     Origin,
     Slice,
@@ -81,12 +82,12 @@ def _partly_checked(lowering: Lowering) -> set[Node]:
     return {node for node, is_whole in whole.items() if not is_whole}
 
 
-def unfused_bytes(outputs: Sequence[Node]) -> dict[Origin, int]:
+def unfused_bytes(graph: Graph) -> dict[Origin, int]:
     """What each public op would read and write as a kernel of its own."""
     touched: dict[Origin, set[Node]] = defaultdict(set)
-    for output in outputs:
+    for output in graph.outputs.values():
         touched[output.origin].add(output)
-    for node in topological_order(outputs):
+    for node in topological_order(graph.outputs.values()):
         for operand in node.operands:
             if operand.origin != node.origin and operand.size > 1:
                 touched[node.origin].add(operand)

@@ -1,6 +1,7 @@
 """A program as a folder of C that builds with make alone."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from sketch.cpu.machine import C_FLAGS
@@ -16,15 +17,15 @@ from sketch.shipping.packaging import MARK, check_name, destination, template_va
 _RESERVED = frozenset({"all", "clean", "Makefile", "makefile", "GNUmakefile", "sketch_runtime"})
 
 
-def driver_source(program: Program, name: str) -> str:
-    """The C that calls the kernels in order."""
-    return render("export/driver.c.j2", **template_values(program, name))
+def export_c(
+    program: Program, folder: str | os.PathLike[str], name: str, headings: Mapping[str, str] = {}
+) -> Path:
+    """Writes into `folder`, which it returns. Only files of an earlier export are replaced.
 
-
-def export_c(program: Program, folder: str | os.PathLike[str], name: str) -> Path:
-    """Writes into `folder`, which it returns. Only files of an earlier export are replaced."""
+    `headings` has the comment that opens each kernel, by the kernel's name.
+    """
     check_name("export_c", name, _RESERVED)
-    sources = _sources(program, name)
+    sources = _sources(program, name, headings)
     with destination("export_c", folder) as root:
         _refuse_to_replace_users_files(root, [*sources], name)
         earlier = list(filter(_is_generated, (root / f"{name}_kernels").glob("*.c")))
@@ -40,7 +41,7 @@ def export_c(program: Program, folder: str | os.PathLike[str], name: str) -> Pat
     return root
 
 
-def _sources(program: Program, name: str) -> dict[str, str]:
+def _sources(program: Program, name: str, headings: Mapping[str, str]) -> dict[str, str]:
     kernels = tabulate(program).kernels
     # Numbered, since a file system may ignore case and limits length.
     files = {code.name: f"{index:02}_{code.name[:80]}" for index, code in enumerate(kernels)}
@@ -55,7 +56,8 @@ def _sources(program: Program, name: str) -> dict[str, str]:
     sources = {path: render(f"export/{each}.j2", **values) for path, each in templates.items()}
     for code in kernels:
         path = f"{name}_kernels/{files[code.name]}.c"
-        sources[path] = render("export/kernel.c.j2", mark=MARK, code=code)
+        source = headings.get(code.name, "") + code.source
+        sources[path] = render("export/kernel.c.j2", mark=MARK, source=source)
     return sources
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from sketch.cpu import blocking
 from sketch.cpu.emit.assembly import assemble
 from sketch.cpu.emit.kernel import GeneratedKernel, facts_of
 from sketch.cpu.linking import link
+from sketch.cpu.machine import Target
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
-from sketch.inspection.explain import Kernel, Written, list_kernels
-from sketch.inspection.loops import list_routine
 from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order
+from sketch.ir.log import Log, no_log
+from sketch.ir.routine import Routine
+from sketch.ir.stages import AnyKernel, Plan
 from sketch.ir.view import Order, dense_order, inverse
 from sketch.native import host
 from sketch.native.executable import Executable
@@ -26,6 +28,9 @@ from sketch.ops.builder import Builder
 from sketch.tensor_info import TensorInfo
 from sketch.tuning import scheduled_kernels, tuned_kernels
 from sketch.workload import Workload
+
+if TYPE_CHECKING:
+    from sketch.inspection.explain import Kernel
 
 # For each array, the order of its axes in memory, or () to take it as it is written.
 Orders = tuple[Order, ...]
@@ -50,11 +55,8 @@ class NativeWorkload(Executable, Workload):
         """If `dynamic`, its kernels take their lengths and numbers at run time."""
         chosen = host.resolve_target(target)
         threads = host.default_threads() if threads is None else threads
-        inlined = functools.partial(blocking.turns_to_inline, target=chosen)
-        routine = None if is_straight(graph) else routine_of(graph, inlined)
-        plans = [
-            make_plan(x, chosen, fuse, dynamic) for x in (routine.graphs if routine else [graph])
-        ]
+        self._plan_again = functools.partial(_plans, graph, chosen, fuse, dynamic)
+        routine, plans = self._plan_again()
         plan = joined(plans)
         generated = scheduled_kernels(plan, chosen, threads, dynamic)
 
@@ -123,39 +125,58 @@ class NativeWorkload(Executable, Workload):
 
     @property
     def kernels(self) -> list[Kernel]:
+        from sketch.inspection.explain import Written
+        from sketch.inspection.loops import list_workload
+        from sketch.ir.printing.listing import ArrayNames
+
         if not self._listed:
             routine, plans, generated = self._planned
-            plan = joined(plans)
             written = [
-                Written(x.code.name, x.code.source, facts_of(planned, x), x.schedule, x.schedules)
-                for planned, x in zip(plan.kernels, generated, strict=True)
+                Written(
+                    x.code.name,
+                    (x.code.source,),
+                    [text for word, text in facts_of(planned, x) if word == "method:"],
+                    x.schedule,
+                    x.schedules,
+                )
+                for planned, x in zip(joined(plans).kernels, generated, strict=True)
             ]
-            self._listed = (
-                list_routine(routine, plans, by_plan(written, plans))
-                if routine
-                else list_kernels(plan, written)
-            )
+            arrays = ArrayNames(self.inputs, self.outputs)
+            self._listed = list_workload(routine, plans, written, arrays)
         return list(self._listed)
 
     @property
     def source(self) -> str:
-        """All its C: each distinct kernel, then the table of steps that runs them."""
-        from sketch.shipping.export import driver_source
+        from sketch.inspection.explain import joined_source
 
-        distinct = dict.fromkeys(kernel.source for kernel in self.kernels)
-        return "\n".join([*distinct, driver_source(self.program, "workload")])
+        return joined_source(self.kernels)
+
+    def _passes(self) -> str:
+        from sketch.inspection.passes import passes_text
+
+        return passes_text(self._plan_again.args[0], self._plan_again)
 
     def _limits(self) -> Executable:
         from sketch.inspection.profile import native_limits
 
         return Executable(native_limits(self, self.kernels), self.threads)
 
-    def _shipped(self) -> Program:
-        """What leaves the process has its lengths in its C."""
+    def _shipped(self) -> Workload:
+        """Exported C has its lengths in it, so a dynamic workload is compiled again."""
         if not (self._is_dynamic and self._recipe):
-            return self.program
+            return self
         restore, arguments = self.__reduce__()
-        return cast(NativeWorkload, restore(*arguments)).program
+        return cast(Workload, restore(*arguments))
+
+
+def _plans(
+    graph: Graph, target: Target, fuse: bool, dynamic: bool, log: Log = no_log
+) -> tuple[Routine | None, list[Plan[AnyKernel]]]:
+    """Returns the routine that runs a graph's loops, if it has any, and the plan of each piece."""
+    inlined = functools.partial(blocking.turns_to_inline, target=target)
+    routine = None if is_straight(graph) else routine_of(graph, inlined, log)
+    graphs = routine.graphs if routine else [graph]
+    return routine, [make_plan(each, target, fuse, dynamic, log) for each in graphs]
 
 
 def _transposed(array: Any, order: Order) -> Any:

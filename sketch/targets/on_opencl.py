@@ -5,10 +5,13 @@ from typing import Any, NoReturn, Self
 
 from sketch.control.routines import by_plan, is_straight, joined, routine_of
 from sketch.errors import ValidationError
-from sketch.inspection.explain import Kernel, Written, list_kernels
-from sketch.inspection.loops import list_routine
+from sketch.inspection.explain import Kernel, Written, joined_source
+from sketch.inspection.loops import list_workload
+from sketch.inspection.passes import passes_text
 from sketch.inspection.profile import amounts_of
 from sketch.ir.graph import Graph
+from sketch.ir.log import Log
+from sketch.ir.printing.listing import ArrayNames
 from sketch.opencl.budget import CHOICES
 from sketch.opencl.devices import headers
 from sketch.opencl.executable import DeviceExecutable
@@ -55,18 +58,22 @@ class DeviceWorkload(DeviceExecutable, Workload):
     def kernels(self) -> list[Kernel]:
         choices = {step.kernel: step.choice for step in self.program.steps}
         written = [
-            Written(each.name, each.source, each.facts, choices[number], CHOICES)
+            Written(
+                each.name,
+                tuple(x.source for x in each.launches),
+                [text for word, text in each.facts if word == "method:"],
+                choices[number],
+                CHOICES,
+            )
             for number, each in enumerate(self._generated)
         ]
-        if self._routine:
-            return list(list_routine(self._routine, self._plans, by_plan(written, self._plans)))
-        return list(list_kernels(self._plan, written))
+        arrays = ArrayNames(self.inputs, self.outputs)
+        return list(list_workload(self._routine, self._plans, written, arrays))
 
     @property
     def source(self) -> str:
         """The headers, and then each distinct kernel."""
-        distinct = dict.fromkeys(step.launch.source for step in self.program.steps)
-        return "\n".join([headers(), *distinct])
+        return f"{headers()}\n{joined_source(self.kernels)}"
 
     def __copy__(self) -> Self:
         """A pickle would keep only the name of its device."""
@@ -78,6 +85,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
     def _planned(
         self, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo], has_float64: bool
     ) -> Program | LinkedProgram:
+        self._has_float64 = has_float64
         graphs = self._routine.graphs if self._routine else [self._graph]
         self._plans = [make_plan(graph, self._fuses, has_float64) for graph in graphs]
         self._plan = joined(self._plans)
@@ -95,6 +103,14 @@ class DeviceWorkload(DeviceExecutable, Workload):
             choices = chosen_work_groups(self._plan.kernels, self.program, self.device, self._tunes)
             self.program = self.program.choosing(choices)
         return super()._ready()
+
+    def _passes(self) -> str:
+        def plan(log: Log) -> None:
+            graphs = routine_of(self._graph, log=log).graphs if self._routine else [self._graph]
+            for graph in graphs:
+                make_plan(graph, self._fuses, self._has_float64, log)
+
+        return passes_text(self._graph, plan)
 
     def _limits(self) -> DeviceExecutable:
         return DeviceExecutable(limit_program(list(map(amounts_of, self.kernels))), self.queue)

@@ -44,7 +44,11 @@ _PLAIN = frozenset([ndarray])
 
 
 class JitFunction(Wrapper):
-    """What `jit` returns. Call it like the function, with `out=` to write into given arrays."""
+    """Runs a function with its array work compiled. `jit` returns one.
+
+    Call it like the function. `out=` takes arrays to write the result into, nested as the result
+    is, unless the function has a parameter of that name.
+    """
 
     def __init__(
         self,
@@ -137,11 +141,11 @@ class JitFunction(Wrapper):
         return self._run_on_tape((arguments, keywords), arrays, signature, out)
 
     def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:
-        """The workload that a call with these arguments runs. A TensorInfo can stand for an array.
+        """Returns the `Workload` that a call with these arguments runs.
 
-        Its inputs are the call's arrays in order, named after their parameters. Its outputs are
-        the results, and then the other arguments that are changed in place. A function that has a
-        break is not one workload, and is refused.
+        A TensorInfo can stand for an array. The inputs are the call's arrays in order, named after
+        their parameters. The outputs are the results, and then the other arguments that are changed
+        in place. A function that has a break is not one workload, and raises a ValidationError.
         """
         return self._entries.shown(self._graph_entry((arguments, keywords)))
 
@@ -149,15 +153,18 @@ class JitFunction(Wrapper):
         """Makes one call on copies, and says which lines ran as kernels or in NumPy, and why.
 
         With a TensorInfo for an array nothing runs, and it goes as far as the first break.
+        `detail=True` also shows each workload after each of the compiler's passes, unless the
+        function itself takes a keyword of that name.
         """
+        detail = not self._subject.parameters.takes("detail") and keywords.pop("detail", False)
         call = with_elements((arguments, keywords), self._subject.parameters)
         call, arrays, journal = copied(call) if self._inplace else call, list[Any](), Journal()
         signature = self._signature(call, arrays)
         if signature in self._entries.stored or not self._entries.may_drop:
-            return self.workload(*arguments, **keywords).explain()
+            return self.workload(*arguments, **keywords).explain(detail=detail)
         if not any(isinstance(each, TensorInfo) for each in arrays):
             self._run_on_tape(call, arrays, signature, None, journal)
-            return journal.report()
+            return journal.report(detail)
         journal.is_timed = False
         try:
             entry = self._traced(call, arrays, signature, journal)
@@ -166,7 +173,7 @@ class JitFunction(Wrapper):
         except ValidationError:
             if not journal.has_stopped:
                 raise
-        return journal.report()
+        return journal.report(detail)
 
     def trace_of(self, call: Call) -> Trace:
         """What the function records for a call, for a front door that compiles it its own way."""
@@ -423,20 +430,23 @@ def jit(  # type: ignore[misc]
     target: str | None = None,
     device: Any = None,
 ) -> Any:
-    """Runs a function's array work as fused kernels, and has NumPy do the steps that have none.
+    """Compiles a function's array work into fused kernels, and has NumPy do the other steps.
 
     A call returns what the function would return on copies of its arrays, and raises what it would
-    raise. The function itself is skipped only where that is known to change nothing.
+    raise. A later call skips the Python code only where that is known to change nothing.
 
-    layout: one for every array of its rank; or a tuple by position; or a dict by parameter.
-    cache_size: how many signatures to keep. The least recently used goes first.
+    layout: the names of the axes, such as "NHWC", for pooling and convolution. Give one for every
+        array of that rank, a tuple by position, or a dict by parameter name.
+    cache_size: how many signatures to keep, each a set of shapes, types and other arguments. The
+        least recently used goes first.
     cache_bytes: how much memory they may hold, beyond what the latest one needs. None starts at
         64 MiB, and grows up to 1 GiB if signatures that were dropped come back.
     inplace: True writes the function's changes to its arguments into the caller's arrays.
-    strict: True raises a ValidationError where NumPy would have had to take a step.
+    strict: True raises a ValidationError at a break, where NumPy would have had to take a step.
     dynamic: whether kernels take lengths and numbers at run time, so that new ones compile nothing.
-        None does so once one has been seen to vary. No result depends on it.
-    The other settings are those of `WorkloadSketch` and its `compile`.
+        With None they do so once one has been seen to vary. No result depends on it.
+
+    `profile` is that of `WorkloadSketch`, and the other settings are those of its `compile`.
 
     >>> import numpy as np, sketch as sk
     >>> @sk.jit(layout="HW")

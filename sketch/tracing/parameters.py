@@ -29,11 +29,11 @@ class Parameters:
         self.names = [each.name for each in found]
         self._positional = [each.name for each in found if each.kind < each.VAR_POSITIONAL]
         self._rest = next((each.name for each in found if each.kind == each.VAR_POSITIONAL), None)
+        self._is_open = any(each.kind == each.VAR_KEYWORD for each in found)
         self._by_rank = _layout_name(layout) if isinstance(layout, str) else None
         self._by_name: dict[str, str | None] = {}
         if isinstance(layout, Mapping):
-            is_open = any(each.kind == each.VAR_KEYWORD for each in found)
-            if not is_open and (unknown := [name for name in layout if name not in self.names]):
+            if unknown := [name for name in layout if not self.takes(name)]:
                 raise ValidationError(
                     f"jit: layout names {brief(unknown[0])}, which is no parameter of the "
                     f"function; use some of {self.names}"
@@ -48,6 +48,10 @@ class Parameters:
             self._by_name = {self._name(n): _layout_name(each) for n, each in enumerate(layout)}
         elif self._by_rank is None:
             _layout_name(layout)
+
+    def takes(self, name: str) -> bool:
+        """Returns whether the function has a parameter of that name, or takes any keyword."""
+        return self._is_open or name in self.names
 
     def _name(self, key: int | str) -> str:
         if isinstance(key, str):

@@ -10,10 +10,8 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from sketch.cpu.program import Program
-from sketch.inspection.explain import Kernel
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array
 from sketch.recording import WorkloadSketch, graph_of, recipe_of
@@ -24,6 +22,9 @@ from sketch.tracing.footprints import footprint_of_sketch
 from sketch.tracing.outlines import Outline, same_elements
 from sketch.tuning import Timed
 from sketch.workload import Workload
+
+if TYPE_CHECKING:
+    from sketch.inspection.explain import Kernel
 
 
 @dataclass(eq=False)
@@ -221,13 +222,16 @@ class BoundWorkload(Workload):
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         return self._unbound.time_steps(*self._completed(arrays), repeats=repeats)
 
-    def explain(self) -> str:
+    def explain(self, *, detail: bool = False) -> str:
         notes = [f"traced again at every call, because {self.doubt}"] if self.doubt else []
         if count := len(self.values):
             notes.append(f"{count} captured value{'s' * (count != 1)} passed at run time")
-        return "\n".join([*notes, super().explain()])
+        return "\n".join([*notes, super().explain(detail=detail)])
 
-    def _shipped(self) -> Program:
+    def _passes(self) -> str:
+        return self._unbound._passes()
+
+    def _shipped(self) -> Workload:
         return self._sketch.compile(**self._options)._shipped()
 
     def __reduce__(self) -> Any:

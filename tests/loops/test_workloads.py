@@ -187,8 +187,12 @@ def test_a_nest_is_explained(target):
     assert ["output" in writes for _, writes in flows] == [False, False, True]
 
 
-def test_the_source_has_the_loops():
-    source = nest().compile().source
+def test_the_source_and_the_exported_c_have_the_loops(tmp_path):
+    run = nest().compile()
+    assert "in 1,000 turns of loop 1, each with 50 turns of loop 2" in run.source.replace(
+        "\n *", ""
+    )
+    source = (run.export_c(tmp_path) / "workload.c").read_text()
     assert "\n    for (int64_t turn0 = 0; turn0 < 1000; turn0++) {\n" in source
     assert "\n        for (int64_t turn1 = 0; turn1 < 50; turn1++) {\n" in source
 

@@ -11,7 +11,7 @@ import pytest
 
 import sketch as sk
 from sketch.errors import SketchError, ValidationError
-from sketch.shipping.export import driver_source, export_c
+from sketch.shipping.export import export_c
 from tests.handmade import floats, pipeline, pipeline_results, reversed_plus, reverser
 from tests.native.shipped import (
     AWKWARD_NAMES,
@@ -74,7 +74,6 @@ def test_the_main_refuses_bad_files(exported, tmp_path):
 def test_weights_have_a_file_of_their_own(exported):
     program, folder = exported
     assert program.constants[1].tobytes() in (folder / "adder.weights").read_bytes()
-    assert (folder / "adder.c").read_text() == driver_source(program, "adder")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses the linker's --wrap")

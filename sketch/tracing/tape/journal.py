@@ -84,13 +84,14 @@ class Journal:
         self._whole = workload
         return self.piece("", "the function returns", self.take_lines(), workload)
 
-    def report(self) -> str:
+    def report(self, detail: bool) -> str:
         """Returns the pieces, and the kernels of each workload."""
         table, workloads = self._table(), self._workloads()
         if [self._whole] == workloads:
-            return f"{workloads[0].explain()}\n\n{table}"
-        numbered = enumerate(workloads, 1)
-        return "\n\n".join([table, *(f"workload {n}: {each.explain()}" for n, each in numbered)])
+            return f"{workloads[0].explain(detail=detail)}\n\n{table}"
+        numbered = enumerate((each.explain(detail=detail) for each in workloads), 1)
+        separator = "\n" if detail else " "
+        return "\n\n".join([table, *(f"workload {n}:{separator}{text}" for n, text in numbered)])
 
     def _table(self) -> str:
         """Returns a row for each piece, in the order in which they first ran."""

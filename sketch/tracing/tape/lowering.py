@@ -26,6 +26,7 @@ from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.selections import Selection
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
+from sketch.tracing.tape.context import users_line
 from sketch.tracing.tape.elements import UNSURE, Form
 from sketch.tracing.tape.lazy import class_of
 from sketch.tracing.tape.numbers import Passed, as_array, shape_of
@@ -114,6 +115,7 @@ class Lowering:
             self.values += [values[each] for each in step.turns.results]
             return None
         assert step.call is not None
+        self.sketch._line = step.place
         returned = self._apply(step.call, [*operands, *numbers])
         self.values += [functools.reduce(operator.getitem, x.path, returned) for x in step.results]
         if step.is_order_asked and step.sole:
@@ -251,6 +253,7 @@ class Lowering:
         writes = [_memory_of(each).writes for each in given]
         first_op, first_check = len(self.sketch._steps), len(self.sketch._checks)
         is_torch = call.function not in _CONVERTING and any(form.is_torch for form in forms)
+        self.sketch._line = place = users_line()
         returned = self._apply(call, [*given, *numbers])
         if given and returned is given[0] and forms[0].is_torch and not is_torch:
             # `np.asarray` of a torch tensor is another object, with NumPy's methods.
@@ -261,7 +264,7 @@ class Lowering:
         step = self.step = self.step.next(hash((kind, *operands)))
         step.call = step.numpy_call = call
         step.is_order_asked = settle_order(returned, call, given, numbers)
-        step.kind, step.operands = kind, tuple(operands)
+        step.kind, step.operands, step.place = kind, tuple(operands), place
         step.written = tuple(n for n, x in enumerate(given) if _memory_of(x).writes != writes[n])
         layouts = ((n, _root_of(given[n]).layout) for n in step.written)
         step.layouts = tuple((n, layout) for n, layout in layouts if layout)

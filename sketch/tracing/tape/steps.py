@@ -136,7 +136,7 @@ class Step:
     is_order_asked: bool = False
     # The new layout of each operand that its write gives one, by position.
     layouts: tuple[tuple[int, str], ...] = ()
-    # If it may fail, the file and the line where it was first seen.
+    # The file and the line where it was first seen. For a loop, those of a step that may fail.
     place: tuple[str, int] | None = None
 
     # These are of the stretch up to here.

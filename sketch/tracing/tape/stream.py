@@ -16,7 +16,7 @@ from sketch.targets.budget import footprint_of_arrays
 from sketch.tracing.strides import strides_of
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import Call, Slot, filled, name_of
-from sketch.tracing.tape.context import Escape, users_line
+from sketch.tracing.tape.context import Escape
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import Elements, Recipe
 from sketch.tracing.tape.journal import Journal
@@ -155,7 +155,6 @@ class Stream:
             message = f"{name_of(function)}: no kernel takes these arguments; {error}"
             return Refusal(ValidationError, message)
         self.draft.lowering = lowering
-        step.place = users_line() if step.may_fail else None
         return step
 
     def lowering(self) -> Lowering:

@@ -1,0 +1,88 @@
+"""Runs the scalar loops that a plan prints as, to show that they say what it computes."""
+
+import math
+
+import numpy as np
+
+from sketch.ir.printing.listing import ArrayNames
+from sketch.ir.printing.values import loops_of
+from tests.reference import cast
+
+
+def _reflected(repeats_edge):
+    def index(position, length):
+        period = max(1, 2 * length - (0 if repeats_edge else 2))
+        position %= period
+        return position if position < length else period - position - repeats_edge
+
+    return index
+
+
+def _within(index, length):
+    if not -length <= index < length:
+        raise IndexError(index)
+    return index % length
+
+
+def _resize_taps(centre, length, kind, width, a=0, repeat_ends=False):
+    def weight(distance):
+        if kind == "area":
+            return max(0, min(distance + 0.5, width / 2) - max(distance - 0.5, -width / 2))
+        d = abs(distance) / width
+        if kind == "linear":
+            return max(0, 1 - d)
+        near, far = ((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
+        return near if d < 1 else far if d < 2 else 0
+
+    places = range(math.floor(centre - 2 * width - 1), math.ceil(centre + 2 * width + 2))
+    taps = [(p, weight(p - centre)) for p in places if repeat_ends or 0 <= p < length]
+    taps = [(p, w) for p, w in taps if w] or [(round(centre), 1)]
+    total = sum(w for _, w in taps)
+    return [(min(max(p, 0), length - 1), w / total) for p, w in taps]
+
+
+def _combining(function):
+    def combined(values):
+        values = np.array(list(values))
+        return (
+            function(values, dtype=values.dtype)
+            if function in (np.sum, np.prod)
+            else function(values)
+        )
+
+    return combined
+
+
+_NAMES = vars(np) | {
+    **{name: _combining(getattr(np, name)) for name in ("sum", "prod", "mean", "max", "min")},
+    "symmetric": _reflected(True),
+    "reflect": _reflected(False),
+    "saturate": lambda x, kind: cast(np.asarray(x), kind)[()],
+    "within": _within,
+    "check": lambda holds, value: holds,
+    "resize_taps": _resize_taps,
+    "where": lambda condition, x, y: x if condition else y,
+    "erf": math.erf,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b,
+}
+
+
+def run_listings(plan, inputs):
+    """Returns the outputs by their numbers. Each kernel's loops are run as Python."""
+    arrays, memory, outputs = ArrayNames(), {}, {}
+    for kernel in plan.kernels:
+        listing = loops_of(kernel.work, arrays)
+        for access in kernel.loads + kernel.stores:
+            buffer, name = access.buffer, arrays.of(access.buffer)
+            if buffer.space == "input":
+                memory[name] = inputs[buffer.index]
+            elif buffer.space == "constant":
+                memory[name] = buffer.array
+            elif name not in memory:
+                memory[name] = np.zeros(buffer.shape, buffer.dtype)
+            if buffer.space == "output":
+                outputs[buffer.index] = memory[name]
+        with np.errstate(all="ignore"):
+            exec("\n".join(listing.lines), _NAMES | memory | listing.tables)
+    return outputs
