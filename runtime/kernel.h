@@ -75,7 +75,7 @@ INLINE struct taps adaptive_taps(int64_t index, int64_t outputs, int64_t length)
 
 /* Inputs from `offset` on, under taps that span `halo` more, which a contraction packs from `place`
    on. An axis has several where its taps lie far apart. */
-struct stretch {
+struct tap_group {
     int64_t offset, halo, place;
 };
 

@@ -35,7 +35,7 @@ _PASSES = {
 
 def describe_method(stage: Stage) -> str:
     method = _METHODS[stage.algorithm].format(stage.winograd_tile)
-    return method + ", of exact 8-bit dot products" * stage.multiplies_bytes
+    return f"{method}, of exact 8-bit dot products" if stage.multiplies_bytes else method
 
 
 def describe_passes(schedule: PipelineSchedule) -> str:

@@ -107,13 +107,15 @@ def elementwise_run(
     def joins_long_rows(along: Sequence[int]) -> bool:
         """That pays only where rows are whole vectors by chance, and then very little."""
         each = (x.view.runs(along) for x in accesses)
-        return any(runs[1:] and runs[-1].length >= machine.LONG_ROW for runs in each)
+        return any(len(runs) > 1 and runs[-1].length >= machine.LONG_ROW for runs in each)
 
     def cost(along: Sequence[int]) -> float:
-        (across, turned), length = crosswise(along), stage.extent(along)
-        turn = machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
+        (across, transposed), length = crosswise(along), stage.extent(along)
+        transposing = machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
         patterns = [(x, access_pattern(x.view.runs(along), lanes, x in stores)) for x in accesses]
-        moves = sum(turn if x in turned else machine.ACCESS_CYCLES[kind] for x, kind in patterns)
+        moves = sum(
+            transposing if x in transposed else machine.ACCESS_CYCLES[kind] for x, kind in patterns
+        )
         each = stage.epilogue.cost + moves
         return (math.ceil(length / lanes) * each + machine.ROW_CYCLES) / length
 

@@ -1,26 +1,24 @@
 """Puts a routine and the kernels of its straight graphs together as one program."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from sketch.cpu.constants import placed
+from sketch.cpu.emit.assembly import Tensors, Unplaced, program_of
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.machine import Target
-from sketch.cpu.program import ALIGNMENT, ControlStep, KernelCode, Program, Slot, Step
-from sketch.ir.routine import Action, Compute, Counter, Place, Pointer, Routine
+from sketch.cpu.program import Program
+from sketch.ir.routine import Compute, Routine
 from sketch.ir.stages import Buffer
-from sketch.plan.arena import place_in_arena
-from sketch.tensor_info import TensorInfo
 
 
 def link(
     routine: Routine,
     kernels: Sequence[Sequence[GeneratedKernel]],
     target: Target,
-    inputs: Mapping[str, TensorInfo],
-    outputs: Mapping[str, TensorInfo],
+    inputs: Tensors,
+    outputs: Tensors,
 ) -> Program:
     """`kernels` has those of each of the routine's graphs."""
-    steps: list[tuple[KernelCode | Action, Sequence[Place]]] = []
+    steps: list[Unplaced] = []
     uses: list[Sequence[Buffer]] = []
     graphs = iter(kernels)
     for action, places, live in routine.instructions:
@@ -34,24 +32,4 @@ def link(
             steps.append((kernel.code, own))
             uses.append(kernel.buffers)
         uses.append(live)
-    positions, arena_bytes = place_in_arena(uses, ALIGNMENT)
-    buffers = [x for _, places in steps for x in places if isinstance(x, Buffer)]
-    constants = [x for x in buffers if x.space == "constant"]
-    values, numbers = placed(constants)
-    positions.update(zip(constants, numbers, strict=True))
-    pointers: dict[Pointer, int] = {}
-
-    def slot(place: Place) -> Slot:
-        if isinstance(place, Pointer):
-            return Slot("pointer", pointers.setdefault(place, len(pointers)))
-        if isinstance(place, Counter):
-            return Slot("counter", place.depth)
-        assert place.space != "local"
-        return Slot(place.space, positions.get(place, place.index))
-
-    def step(what: KernelCode | Action, places: Sequence[Place]) -> Step | ControlStep:
-        slots = tuple(map(slot, places))
-        return Step(what, slots) if isinstance(what, KernelCode) else ControlStep(what, slots)
-
-    linked = tuple(step(*each) for each in steps)
-    return Program(target, inputs, outputs, tuple(values), arena_bytes, linked)
+    return program_of(steps, uses, target, inputs, outputs)

@@ -243,7 +243,7 @@ COLD_WEIGHT_CYCLES = 2.5
 # A block is a multiple of these rows, which suits every register tile, and about so large.
 BLOCK_ROWS, BLOCK_BYTES = 24, 256 * 1024
 # Of starting a register tile, a band and a strip.
-TILE_CYCLES, BAND_CYCLES, STRIP_CYCLES = 40, 400, 500
+TILE_CYCLES, PANEL_CYCLES, STRIP_CYCLES = 40, 400, 500
 
 # ---- Resizing, where they change no bit: `python -m benchmarks.resize`, on Emerald Rapids.
 

@@ -44,7 +44,7 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     rows = Side(stage.prologue, batch, row_axes, (last,), row_axes)
     columns = Side(stage.weights, batch, (lead + 1,), (lead + 2,), (last,))
     few, many = sorted([rows, columns], key=lambda side: side.length)
-    main = _largest_load(many.formula)
+    main = largest_load(many.formula)
     # A constant matrix is packed ahead of time.
     if main is None or (many is columns and many.formula.is_constant):
         return None
@@ -68,7 +68,7 @@ def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
         product = skinny_product(second, lanes)
     if not by_row or not product or product.along_depth or second.extent(product.few.batch) > 1:
         return False
-    matrix, again = _largest_load(by_row.formula), _largest_load(product.many.formula)
+    matrix, again = largest_load(by_row.formula), largest_load(product.many.formula)
     if not matrix or not again or matrix.buffer != again.buffer:
         return False
     if matrix.view.runs(by_row.axes) != again.view.runs(product.many.depth):
@@ -103,5 +103,5 @@ def _by_row(stage: Stage, lanes: int) -> Side | None:
     return None
 
 
-def _largest_load(formula: Formula) -> Access | None:
+def largest_load(formula: Formula) -> Access | None:
     return max(formula.loads, key=lambda load: load.nbytes, default=None)

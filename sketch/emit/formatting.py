@@ -20,7 +20,7 @@ def format_c(source: str) -> str:
                 lines.append("")
             continue
         if in_comment or line.startswith("/*"):
-            lines.append(_INDENT * blocks[-1] + " " * in_comment + line)
+            lines.append(_INDENT * blocks[-1] + (" " if in_comment else "") + line)
             in_comment = "*/" not in line
             continue
         code = line.partition("/*")[0].rstrip()

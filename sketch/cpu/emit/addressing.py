@@ -13,7 +13,7 @@ from sketch.emit.expressions import type_name
 from sketch.ir.index import Index, called, entry, unsigned, variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Lookup, Offsets
-from sketch.ir.view import View
+from sketch.ir.view import Axis, View
 
 
 class Address:
@@ -32,10 +32,7 @@ class Address:
         self._ring = arrays.rings.get(access.buffer)
         self._view = (self._ring and self._ring.view) or access.view
         self._type = type_name(access.dtype)
-        self._base, self._x = row or (
-            f"a->{self.name}",
-            variable(position.along) if position.along else 0,
-        )
+        self._base, self._x = row or (f"a->{self.name}", _along(position))
         self._runs = self._view.runs(position.lane_axes)
         self._pattern = lane_pattern(self._runs, arrays.lanes, position.aligned)
 
@@ -60,9 +57,8 @@ class Address:
             left = self._arrays.varying(f"{self.name}_end", max(last.table) + 1) - low
             loaded = f"load_{kind}({self._at(None, low)}, lesser(LANES, {left}))"
             # Narrow lanes wrap, and the difference is right all the same.
-            wanted = _from_table(
-                self._arrays, self.name, last.table + last.table[-1:] * lanes, x, True
-            )
+            padded = last.table + last.table[-1:] * lanes
+            wanted = _from_table(self._arrays, self.name, padded, x, varies=True)
             return f"permute_{kind}({loaded}, {wanted} - splat_i{self._arrays.lane_bits}({low}))"
         period = last.length
         pixel, channel, steps = unsigned(x) // period, unsigned(x) % period, range(period + lanes)
@@ -73,7 +69,7 @@ class Address:
             first = f"{self._at(None, pixel)}, {self._planes()}"
             return f"LOAD_INTERLEAVED({kind}, {first}, {further + 1}, {pixels}, {channels})"
         pitch, offsets = self._runs[0].stride, channel_offsets(last)
-        places = [step // period * pitch + offsets[step % period] - min(offsets) for step in steps]
+        places = [place - min(offsets) for place in _pixel_offsets(self._runs, lanes)]
         indices, span = self._indices(places, channel), max(offsets) - min(offsets) + 1
         if pitch < 0:
             # The last pixel lies first.
@@ -89,9 +85,8 @@ class Address:
     def look_up(self, lookup: Lookup, indices: Sequence[str], is_shared: bool) -> str:
         """`indices` are vectors. If they are `shared`, all the lanes of each are equal."""
         kind, arrays, name = self._type, self._arrays, self.name
-        strides = [
-            arrays.varying(f"{name}_{i}_stride", a.stride) for i, a in enumerate(lookup.axes)
-        ]
+        numbered = enumerate(lookup.axes)
+        strides = [arrays.varying(f"{name}_{i}_stride", axis.stride) for i, axis in numbered]
 
         def move_by(lane: str) -> None:
             moves = _multiples([f"(int64_t){index}[{lane}]" for index in indices], strides)
@@ -129,8 +124,7 @@ class Address:
 
     def fetch(self, nbytes: int) -> str:
         """Starts to fetch what lies `nbytes` on. Empty where that would not help."""
-        helps = self._pattern == "contiguous" and not self._ring
-        if not helps:
+        if self._pattern != "contiguous" or self._ring:
             return ""
         ahead = self._arrays.varying(f"{self.name}_ahead", nbytes)
         return f"FETCH_AHEAD({self._at(self._x)}, {ahead})"
@@ -163,32 +157,32 @@ def offsets_vector(term: Offsets, position: Position, arrays: Arrays) -> str:
 
 def _lane_offsets(view: View, stem: str, position: Position, arrays: Arrays) -> list[str] | None:
     """Vectors that add up to the offset of each lane's element, if a few do."""
-    x, runs = variable(position.along) if position.along else 0, view.runs(position.lane_axes)
+    x, runs = _along(position), view.runs(position.lane_axes)
     if (step := _lane_step(view, position, arrays.lanes)) is not None:
         first = _offset(view, stem, position, arrays, x)
-        more = _multiples(
-            ["lane_numbers()"], [_in_lanes(arrays.varying(f"{stem}_lane_step", step))]
-        )
+        lane_step = _in_lanes(arrays.varying(f"{stem}_lane_step", step))
+        more = _multiples(["lane_numbers()"], [lane_step])
     elif len(runs) == 2 and runs[1].length <= arrays.lanes and not runs[0].table:
-        period, pitch, channels = runs[1].length, runs[0].stride, channel_offsets(runs[1])
-        places = [
-            at // period * pitch + channels[at % period] for at in range(period + arrays.lanes)
-        ]
-        first = _offset(view, stem, position, arrays, None) + unsigned(
-            x
-        ) // period * arrays.varying(f"{stem}_pitch", pitch)
-        more = [
-            _from_table(
-                arrays,
-                stem,
-                places,
-                unsigned(x) % period,
-                max(map(abs, places)) > FEW * len(places),
-            )
-        ]
+        period, pitch = runs[1].length, runs[0].stride
+        places = _pixel_offsets(runs, arrays.lanes)
+        first = _offset(view, stem, position, arrays, None)
+        first += unsigned(x) // period * arrays.varying(f"{stem}_pitch", pitch)
+        varies = max(map(abs, places)) > FEW * len(places)
+        more = [_from_table(arrays, stem, places, unsigned(x) % period, varies)]
     else:
         return None
-    return [*[f"splat_i{arrays.lane_bits}({first})"] * (first != 0), *more]
+    return more if first == 0 else [f"splat_i{arrays.lane_bits}({first})", *more]
+
+
+def _along(position: Position) -> Index:
+    """Returns the coordinate that the lanes run along, or 0 if they all hold one element."""
+    return variable(position.along) if position.along else 0
+
+
+def _pixel_offsets(runs: Sequence[Axis], lanes: int) -> list[int]:
+    """Returns the offsets of a row's first elements: enough for a vector from any channel on."""
+    period, channels = runs[1].length, channel_offsets(runs[1])
+    return [at // period * runs[0].stride + channels[at % period] for at in range(period + lanes)]
 
 
 def _from_table(
@@ -235,8 +229,11 @@ def _offset(
                 continue
             index = x
         if ring and axes == (ring.axis,):
-            rows = arrays.name_of_size(f"{stem}_slots", ring.rows) * ring.varies
-            index = arrays.size.unravel(index, [("", 1), (rows, ring.rows)], is_unsigned=True)[1]
+            slots = [
+                ("", 1),
+                (arrays.name_of_size(f"{stem}_slots", ring.rows) if ring.varies else "", ring.rows),
+            ]
+            index = arrays.size.unravel(index, slots, is_unsigned=True)[1]
         runs = view.runs(axes)
         lengths = [("", run.length) for run in runs]
         for at, run in enumerate(runs):
@@ -245,9 +242,8 @@ def _offset(
         places = arrays.size.unravel(index, lengths, is_unsigned=True)
         for run, place in zip(runs, places, strict=True):
             if run.table:
-                place = entry(
-                    arrays.table(f"{stem}_indices", run.table, varies=run.length > FEW), place
-                )
+                table = arrays.table(f"{stem}_indices", run.table, varies=run.length > FEW)
+                place = entry(table, place)
             if run.stride:
                 offset += place * arrays.stride(stem, name, run.stride)
     return offset

@@ -9,7 +9,7 @@ import numpy as np
 from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.drivers import Ring, shift_of
-from sketch.cpu.schedule.sizes import FEW, Form, Sizes
+from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
 from sketch.emit.expressions import literal, scalar_literal, type_name
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
@@ -22,7 +22,7 @@ _INT64 = np.dtype("int64")
 _FAULT = Buffer("fault", _INT64, 0)
 
 
-class Pointer(NamedTuple):
+class PointerMember(NamedTuple):
     """A member of the kernel's `struct arrays`."""
 
     name: str
@@ -38,7 +38,7 @@ class Arrays:
         target: Target,
         lanes: int,
         stores: Sequence[Access],
-        size: Sizes,
+        size: SizeTable,
         passes_numbers: bool,
         rings: Sequence[Ring] = (),
     ) -> None:
@@ -49,7 +49,7 @@ class Arrays:
         self.only_output: Buffer | None = None
         self.passes_offsets = False
         self.rings = {ring.buffer: ring for ring in rings}
-        self.pointers: dict[str, Pointer] = {}
+        self.pointers: dict[str, PointerMember] = {}
         # The kernel's buffers in order, and the bytes of its scratch memory at which others start.
         self.arguments: dict[Hashable, Buffer] = {}
         self.offsets: dict[Buffer, int] = {}
@@ -70,13 +70,13 @@ class Arrays:
             self.offsets[buffer] = self.scratch_bytes
             self.scratch_bytes += round_up(count * buffer.dtype.itemsize, ALIGNMENT)
         constant = "" if buffer in self.written else "const "
-        self.pointers[name] = Pointer(name, constant + type_name(dtype), buffer)
+        self.pointers[name] = PointerMember(name, constant + type_name(dtype), buffer)
         return name
 
     def report(self, failure: str) -> str:
         """The arguments with which a check fails the call. Its text is passed as a constant."""
         self.arguments[_FAULT] = _FAULT
-        self.pointers["fault"] = Pointer("fault", "sk_fault", _FAULT)
+        self.pointers["fault"] = PointerMember("fault", "sk_fault", _FAULT)
         text = np.frombuffer(failure.encode(errors="backslashreplace") + b"\0", np.uint8)
         buffer = self._long_tables.setdefault(failure, Buffer.holding(text))
         return f"a->fault, a->{self.pointer('failure', buffer, text.dtype)}"
@@ -141,7 +141,7 @@ class Arrays:
         """One too long to print, or one that follows from the sizes, is passed as a constant."""
         array, is_passed = np.array(values).astype(dtype), varies and self.size.dynamic
         if is_passed or len(values) > _LONGEST_PRINTED_TABLE:
-            key = stem * is_passed, array.tobytes()
+            key = stem if is_passed else "", array.tobytes()
             buffer = self._long_tables.setdefault(key, Buffer.holding(array))
             return f"a->{self.pointer(stem, buffer, dtype)}"
         name = self._names.of(stem, (dtype, array.tobytes()))

@@ -7,19 +7,14 @@ from sketch.cpu.emit.addressing import Address, offsets_vector
 from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.lanes import woven_stores
 from sketch.cpu.schedule.base import StageSchedule
-from sketch.cpu.schedule.holes import (
-    Fetch,
-    Hole,
-    Position,
-    divisor_dtype,
-)
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch, divisor_dtype
 from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import type_name
 from sketch.emit.holes import Anchored, Filler, Sibling, Statement, results_of, siblings_of
 from sketch.ir.stages import Access, Apply, Lookup, Number, Offsets, Result, Term
 
 
-class Function(NamedTuple):
+class FilledHole(NamedTuple):
     """A filled hole. Its results and what it is given are vectors: a type and a name for each."""
 
     position: Position
@@ -30,7 +25,7 @@ class Function(NamedTuple):
 
 
 class Holes(NamedTuple):
-    # Each `Function` by name.
+    # Each `FilledHole` by name.
     functions: Form
     siblings: tuple[Sibling, ...]
     # The type of the divisor that `$finish` takes, if it takes one.
@@ -52,18 +47,18 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
         if isinstance(hole, Hole):
             functions[hole.name] = _fill(hole, results, arrays)
         elif statements := _fetches(hole, arrays):
-            functions[hole.name] = Function(hole.position, statements)
+            functions[hole.name] = FilledHole(hole.position, statements)
     tables = Form({n: arrays.table(n, v, v.dtype, True) for n, v in schedule.tables().items()})
     divisor = "" if (dtype := divisor_dtype(stage)) is None else type_name(dtype)
     return Holes(functions, siblings, divisor, tuple(memory), tables)
 
 
-def _fetches(hole: Fetch, arrays: Arrays) -> tuple[Statement, ...]:
+def _fetches(hole: Prefetch, arrays: Arrays) -> tuple[Statement, ...]:
     texts = (Address(access, "", hole.position, arrays).fetch(n) for access, n in hole.distances)
     return tuple(Statement(text) for text in texts if text)
 
 
-class _Filler(Filler):
+class _HoleFiller(Filler):
     def __init__(self, hole: Hole, results: Sequence[Anchored], arrays: Arrays) -> None:
         stored = zip(hole.formula.results, hole.stores, strict=False)
         outputs = [at for at, store in stored if store.buffer.space == "output"]
@@ -94,8 +89,8 @@ class _Filler(Filler):
         return address.name, text
 
 
-def _fill(hole: Hole, anchored: Sequence[Anchored], arrays: Arrays) -> Function:
-    formula, filler = hole.formula, _Filler(hole, anchored, arrays)
+def _fill(hole: Hole, anchored: Sequence[Anchored], arrays: Arrays) -> FilledHole:
+    formula, filler = hole.formula, _HoleFiller(hole, anchored, arrays)
     values = dict(zip(formula.results, filler.fill(bool(hole.stores)), strict=True))
     statements, labels, given = filler.statements, filler.labels, filler.given
     results = [(type_name(formula.terms[i].dtype), values[i]) for i in formula.results]
@@ -112,7 +107,7 @@ def _fill(hole: Hole, anchored: Sequence[Anchored], arrays: Arrays) -> Function:
         address = Address(store, f"{labels[at]}_output", hole.position, arrays)
         statements.append(Statement(address.store(filler.value(at, "kept"))))
     returned, taken = () if hole.stores else tuple(results), tuple(given[x] for x in hole.given)
-    return Function(hole.position, tuple(statements), returned, taken, hole.vectors)
+    return FilledHole(hole.position, tuple(statements), returned, taken, hole.vectors)
 
 
 def _is_same_in_all_lanes(term: Term, position: Position) -> bool:

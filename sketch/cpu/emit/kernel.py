@@ -14,7 +14,7 @@ from sketch.cpu.schedule.base import Pass
 from sketch.cpu.schedule.drivers import Tiles
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
-from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, Sizes
+from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.emit.definitions import words_in
 from sketch.emit.describe import Fact, describe_pipeline, describe_stage, kernel_name
@@ -114,7 +114,7 @@ def _of_stages(
     schedule = schedule_kernel(kernel, target, threads, tuning, dynamic)
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
     rings, lanes = () if isinstance(driver, Tiles) else driver.rings, stages[0].setting.lanes
-    arrays = Arrays(target, lanes, kernel.stores, Sizes(dynamic), dynamic, rings)
+    arrays = Arrays(target, lanes, kernel.stores, SizeTable(dynamic), dynamic, rings)
     arrays.passes_offsets = kernel.is_repeated
     arrays.only_output = None if last.writes[1:] else last.stores[0].buffer
     scopes = _scopes(kernel.stages)
@@ -141,7 +141,7 @@ def _of_pipeline(
 ) -> _Contents:
     schedule = schedule_pipeline(kernel, target, threads, tuning)
     lanes = target.vector_bytes * 8 // schedule.lane_bits
-    arrays = Arrays(target, lanes, kernel.stores, Sizes(True), dynamic)
+    arrays = Arrays(target, lanes, kernel.stores, SizeTable(True), dynamic)
     parts = [("filters/pipeline.c.j2", pipeline_form(schedule, arrays))]
     steps = ((x.primitive, x.operands[-1].dtype) for x in kernel.nodes)
     has_math = any(isinstance(x, Map) and needs_math(x.function, dtype) for x, dtype in steps)

@@ -9,8 +9,8 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
-from sketch.cpu.schedule.holes import Fetch, Hole, Position
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index
@@ -42,38 +42,34 @@ class Setting(NamedTuple):
 
     def off_stack(self, vectors: Mapping[str, int]) -> dict[str, Buffer]:
         """Scratch memory for those local arrays, of so many vectors, that the stack cannot hold."""
-        room, moved = _STACK_ARRAY_BYTES // self.stages, {}
+        spare, moved = _STACK_ARRAY_BYTES // self.stages, {}
         for name, count in vectors.items():
             nbytes = count * self.target.vector_bytes
-            if nbytes > room:
+            if nbytes > spare:
                 moved[name] = scratch(BYTE, nbytes)
             else:
-                room -= nbytes
+                spare -= nbytes
         return moved
 
     def prefetches(self, large: bool) -> bool:
         return self.tuning.prefetch > 0 if self.tuning.prefetch else large or self.dynamic
 
     def worth_fetching(self, accesses: Sequence[Access]) -> list[Access]:
-        sizes = [access.nbytes * (type(access) is Access) for access in accesses]
-        least = max(sizes, default=0) // 8 if self.dynamic else machine.PREFETCHED_ARRAY
-        return [access for access, nbytes in zip(accesses, sizes, strict=True) if nbytes > least]
+        plain = [access for access in accesses if type(access) is Access]
+        largest = max((access.nbytes for access in plain), default=0)
+        least = largest // 8 if self.dynamic else machine.PREFETCHED_ARRAY
+        return [access for access in plain if access.nbytes > least]
 
     def fetch_hole(
-        self,
-        name: str,
-        position: Position,
-        accesses: Sequence[Access],
-        axis: int | None,
-        rows: int = 1,
-    ) -> Fetch:
+        self, name: str, at: Position, accesses: Sequence[Access], axis: int | None, rows: int = 1
+    ) -> Prefetch:
         """A kernel that takes `rows` of `axis` at once fetches that place in later such rows."""
 
         def distance(x: Access) -> int:
             pitch = 0 if axis is None else x.view.axes[axis].stride * x.dtype.itemsize * rows
             return round_up(machine.PREFETCH_DISTANCE, max(1, pitch))
 
-        return Fetch(name, position, tuple((x, distance(x)) for x in self.worth_fetching(accesses)))
+        return Prefetch(name, at, tuple((x, distance(x)) for x in self.worth_fetching(accesses)))
 
 
 class Dimension(NamedTuple):
@@ -95,14 +91,14 @@ class Dimension(NamedTuple):
     def tiles(self) -> int:
         return ceil_div(self.extent, self.step)
 
-    def sized(self, size: Sizes) -> tuple[Index, Index]:
+    def sized(self, size: SizeTable) -> tuple[Index, Index]:
         """Its extent and its step."""
         moves = self.varies or self.extent > 1
         step = size(f"{self.name}_step", self.step, self.varies or (moves and self.spans))
         return size(f"{self.name}_extent", self.extent, moves), step if moves else 1
 
     def __repr__(self) -> str:
-        return f"{self.name}: {self.extent}" + f" by {self.step}" * (self.step > 1)
+        return f"{self.name}: {self.extent}" + (f" by {self.step}" if self.step > 1 else "")
 
 
 class Pass(NamedTuple):
@@ -124,7 +120,7 @@ class StageSchedule:
     template: str
     dimensions: tuple[Dimension, ...]
     work: float = field(repr=False)
-    holes: tuple[Hole | Fetch, ...] = field(repr=False)
+    holes: tuple[Hole | Prefetch, ...] = field(repr=False)
     # Other tunings that would change it.
     alternatives: tuple[Schedule, ...] = field(repr=False)
 
@@ -138,7 +134,7 @@ class StageSchedule:
         """What `$prepare` has to do first, in a phase of its own."""
         return None
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         """What its template knows as `s`."""
         raise NotImplementedError
 

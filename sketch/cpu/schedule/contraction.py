@@ -1,6 +1,6 @@
 """Schedules convolutions, transposed convolutions and matmul.
 
-An item packs a band of input into scratch memory, through the ops ahead of the contraction and
+An item packs a panel of input into scratch memory, through the ops ahead of the contraction and
 with zeros for padding; multiplies it by packed weights in register tiles; and drains the sums
 through the ops that follow.
 """
@@ -14,15 +14,15 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu import machine
-from sketch.cpu.schedule import bands, base, weights
-from sketch.cpu.schedule.band_memory import BandMemory, band_memory
-from sketch.cpu.schedule.bands import Cut, Tile
+from sketch.cpu.schedule import base, panels, weights
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
 from sketch.cpu.schedule.geometry import axis_forms
-from sketch.cpu.schedule.holes import Fetch, Hole, Position
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch
+from sketch.cpu.schedule.panel_memory import PanelMemory, panel_memory
+from sketch.cpu.schedule.panels import Cut, Tile
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule, even_part
 from sketch.ir.graph import Array, Contraction
 from sketch.ir.index import variable
@@ -38,7 +38,7 @@ class Registers(NamedTuple):
     """How sums are made in registers."""
 
     tile: Tile
-    # A tile's output channels, and its counts of a band's units that get a function each.
+    # A tile's output channels, and its counts of a panel's units that get a function each.
     block: int
     sizes: tuple[int, ...]
     # The terms that are summed apart, or 0 for all.
@@ -54,7 +54,7 @@ class ContractionSchedule(StageSchedule):
     shape: ContractionShape
     cut: Cut
     registers: Registers
-    band: BandMemory
+    panel: PanelMemory
     # A few channels are packed as they lie, so a row of them is one run.
     whole_pixels: bool
 
@@ -62,70 +62,69 @@ class ContractionSchedule(StageSchedule):
     def preparation(self) -> Pass | None:
         if self.shape.has_constant_weights:
             return None
-        panels = weights.panels(self.shape, self.registers.block)
-        return Pass(panels, 2 * panels * self.shape.inputs * self.registers.block)
+        count = weights.panel_count(self.shape, self.registers.block)
+        return Pass(count, 2 * count * self.shape.inputs * self.registers.block)
 
     def memory(self) -> dict[str, Buffer]:
         dtype = self.shape.dtype
-        memory = {name: base.scratch(dtype, size) for name, size in self.band.sizes.items()}
+        memory = {name: base.scratch(dtype, size) for name, size in self.panel.sizes.items()}
         if self.stage.winograd_tile:
-            memory["verdicts"] = base.scratch(np.dtype("int32"), self.band.sizes["verdicts"])
+            memory["verdicts"] = base.scratch(np.dtype("int32"), self.panel.sizes["verdicts"])
             memory["gains"] = weights.channel_gains(self.shape)
-            memory["plain_weights"] = weights.plain_weights(self.shape, self.registers.block)
+            memory["plain_weights"] = weights.constant_weights(self.shape, self.registers.block, 0)
         return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
 
     def tables(self) -> dict[str, Array]:
-        is_one_run = self.stage.winograd_tile or self.shape.taps == 1
-        places = {} if is_one_run else {"tap_places": self.band.tap_places}
-        order = {"tap_order": self.shape.tap_order} if self.preparation else {}
-        pairs = zip(self.shape.axes, self.band.stretches, strict=True)
-        tables: dict[str, Sequence[object]]
-        tables = {f"{axis.name}_stretches": each for axis, each in pairs if axis.has_gaps}
-        if self.shape.checks_borders:
-            tables["tap_offsets"] = self.shape.tap_offsets
-        return {
-            name: np.array(x, np.int64).ravel() for name, x in (places | order | tables).items()
-        }
+        shape, panel = self.shape, self.panel
+        tables: dict[str, Sequence[object]] = {}
+        if shape.taps > 1 and not self.stage.winograd_tile:
+            tables["tap_places"] = panel.tap_places
+        if self.preparation:
+            tables["tap_order"] = shape.tap_order
+        pairs = zip(shape.axes, panel.tap_groups, strict=True)
+        tables |= {f"{axis.name}_tap_groups": each for axis, each in pairs if axis.has_gaps}
+        if shape.checks_borders:
+            tables["tap_offsets"] = shape.tap_offsets
+        return {name: np.array(each, np.int64).ravel() for name, each in tables.items()}
 
-    def form(self, size: Sizes) -> Form:
-        shape, band, lanes = self.shape, self.band, self.setting.lanes
+    def form(self, size: SizeTable) -> Form:
+        shape, panel, lanes = self.shape, self.panel, self.setting.lanes
         axes, winograd = axis_forms(shape.axes, size), self.stage.winograd_tile
-        for axis, form, (first, *more) in zip(shape.axes, axes, band.stretches, strict=True):
+        for axis, form, (first, *more) in zip(shape.axes, axes, panel.tap_groups, strict=True):
             if axis.has_gaps:
-                form["stretches"] = size(f"{axis.name}_stretches", 1 + len(more))
+                form["tap_groups"] = size(f"{axis.name}_tap_groups", 1 + len(more))
             else:
                 offset = first.offset if axis.transposed else 0 - form["pad_begin"]
-                form["stretch"] = offset, first.halo, first.place
+                form["tap_group"] = offset, first.halo, first.place
         form = Form(axes=axes, registers=self.registers, whole_pixels=self.whole_pixels)
         form |= {name: getattr(shape, name) for name in _FACTS}
         form |= {"phase_starts": tuple(shape.phase_starts), "winograd": winograd}
-        form |= {"under_band": tuple(self.under_band), "tile_drains": band.tile_drains}
+        form |= {"under_panel": tuple(self.under_panel), "tile_drains": panel.tile_drains}
         form["one_row"] = shape.y.grid == 1 or (self.cut.rows == 1 and not size.dynamic)
         form["prepares"] = self.preparation is not None
         for name in ("groups", "inputs", "outputs"):
             form[name] = size.channels(name, getattr(shape, name))
         form["bytes"] = self.stage.multiplies_bytes and size.channels("bytes", shape.real_inputs)
-        form["fill"] = size.signed(
-            "fill", self.fill, any(x["overhangs"] for x in axes) and self.stage.multiplies_bytes
-        )
+        has_fill = self.stage.multiplies_bytes and any(axis["overhangs"] for axis in axes)
+        form["fill"] = size.signed("fill", self.fill, has_fill)
         form["weight_sets"] = size("weight_sets", shape.weight_sets, shape.weight_sets > 1)
         form["blocks"] = size("blocks", self.dimensions[0].extent)
         # The width of weights that are passed is as likely to change as any other length.
         is_known = not (size.dynamic and self.preparation)
         form["fills_vectors"] = is_known and shape.outputs % lanes == 0
         form["fills_blocks"] = is_known and shape.outputs % self.registers.block == 0
-        form["packing"] = band.packing.form(size)
-        if not band.tile_drains:
-            form["phase_size"] = size("phase_size", band.phase_size)
+        form["packing"] = panel.packing.form(size)
+        if not panel.tile_drains:
+            form["phase_size"] = size("phase_size", panel.phase_size)
         if winograd:
-            strides = zip(("input_points", "product_points"), band.point_strides, strict=True)
+            strides = zip(("input_points", "product_points"), panel.point_strides, strict=True)
             form["point_strides"] = tuple(size(*pair) for pair in strides)
-            form["columns"] = size("band_columns", self.cut.columns)
+            form["columns"] = size("panel_columns", self.cut.columns)
             form["inputs_fill_vectors"] = shape.inputs % lanes == 0
             form["most_contrast"] = machine.WINOGRAD_CONTRAST
         if shape.planar:
-            form["pitch"] = size("pitch", bands.planar_pitch(shape, self.cut.columns))
-            form |= {"drained": size("drained", band.drained), "resorting": tuple(self.resorting)}
+            form["pitch"] = size("pitch", panels.planar_pitch(shape, self.cut.columns))
+            form |= {"drained": size("drained", panel.drained), "resorting": tuple(self.resorting)}
         return form
 
     @property
@@ -136,12 +135,12 @@ class ContractionSchedule(StageSchedule):
         return int.from_bytes([anchor.fill % 256] * 4, signed=True)
 
     @property
-    def under_band(self) -> list[Span]:
-        """On each axis, the inputs that one tap meets for the template's band."""
-        unit, spans = self.stage.winograd_tile or 1, [Span(variable("band->line.z"), 1)]
+    def under_panel(self) -> list[Span]:
+        """On each axis, the inputs that one tap meets for the template's panel."""
+        unit, spans = self.stage.winograd_tile or 1, [Span(variable("panel->line.z"), 1)]
         for name in "yx":
-            whole = (variable(f"band->{name}.count") + unit - 1) // unit * unit
-            spans.append(Span(variable(f"band->{name}.first"), whole))
+            whole = (variable(f"panel->{name}.count") + unit - 1) // unit * unit
+            spans.append(Span(variable(f"panel->{name}.first"), whole))
         pairs = zip(self.shape.axes, spans[-len(self.shape.axes) :], strict=True)
         return [under(axis.one_tap, span) for axis, span in pairs]
 
@@ -164,14 +163,14 @@ class ContractionSchedule(StageSchedule):
 
 def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     shape, lanes, tuning = contraction_shape(stage, setting.chained), setting.lanes, setting.tuning
-    tiles = bands.register_tiles(shape, setting)
+    tiles = panels.register_tiles(shape, setting)
     tile = Tile(tuning.tile_rows, tuning.tile_vectors)
     tile = tile if tile in tiles else tiles[0]
-    (cut, cycles, cuts), unit = bands.choose_cut(shape, tile, setting), stage.winograd_tile or 1
+    (cut, cycles, cuts), unit = panels.choose_cut(shape, tile, setting), stage.winograd_tile or 1
     cut = cut._replace(rows=round_up(cut.rows, unit), columns=round_up(cut.columns, unit))
     registers, large = _registers(shape, tile, cut, setting)
-    band = band_memory(shape, cut, registers.block, registers.sizes[-1], lanes)
-    whole_pixels = shape.loads_last and band.packing.column == shape.groups * shape.inputs < lanes
+    panel = panel_memory(shape, cut, registers.block, registers.sizes[-1], lanes)
+    whole_pixels = shape.loads_last and panel.packing.column == shape.groups * shape.inputs < lanes
     whole_pixels &= not stage.multiplies_bytes
 
     *slices, y, x = shape.axes
@@ -186,14 +185,15 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
     items = math.prod(each.tiles for each in dimensions)
     alternatives = [Schedule(tile_rows=t.rows, tile_vectors=t.vectors) for t in tiles[1:]]
     alternatives += [Schedule(band_rank=rank) for rank in _OTHER_CUTS if rank < cuts]
-    alternatives += [base.other_prefetch(large)] * (not shape.planar)
+    if not shape.planar:
+        alternatives.append(base.other_prefetch(large))
     work = cycles * items / ceil_div(items, 1 if setting.chained else setting.threads)
     template, holes = f"contraction/{stage.algorithm}.c.j2", _holes(shape, whole_pixels)
-    if band.tile_drains and _finishes_together(shape, registers):
+    if panel.tile_drains and _finishes_together(shape, registers):
         holes = (*holes[:-1], holes[-1]._replace(vectors=tile.vectors))
-    fetches = _fetch_holes(shape, holes[-1].position, setting) if band.tile_drains else ()
+    fetches = _fetch_holes(shape, holes[-1].position, setting) if panel.tile_drains else ()
     common = stage, setting, template, dimensions, work, holes + fetches, tuple(alternatives)
-    return ContractionSchedule(*common, shape, cut, registers, band, whole_pixels)
+    return ContractionSchedule(*common, shape, cut, registers, panel, whole_pixels)
 
 
 def _registers(
@@ -201,37 +201,34 @@ def _registers(
 ) -> tuple[Registers, bool]:
     """Also says whether the weights are too large for the cache."""
     stage, lanes = shape.stage, setting.lanes
-    block = bands.block_channels(shape, tile, lanes)
-    units = bands.band_units(shape, cut.rows, cut.columns, lanes)
+    block = panels.block_channels(shape, tile, lanes)
+    units = panels.panel_units(shape, cut.rows, cut.columns, lanes)
     most = tile.vectors if shape.planar else tile.rows
     # A tile of a size that has no function uses the next larger.
     if setting.dynamic and shape.y.grid * shape.x.grid > 1:
-        sizes, turns = [most, max(1, most - 1)], tile.vectors
+        sizes, tiles = [most, max(1, most - 1)], tile.vectors
     else:
         most = even_part(units, most)
-        sizes, turns = [most], ceil_div(units, most)
+        sizes, tiles = [most], ceil_div(units, most)
         heights = [cut.rows, shape.y.grid % cut.rows or cut.rows]
         widths = [cut.columns, shape.x.grid % cut.columns or cut.columns]
         for height, width in itertools.product(heights, widths):
-            count = bands.band_units(shape, height, cut.columns if shape.planar else width, lanes)
-            sizes += bands.pieces(count, most)[:most]
+            count = panels.panel_units(shape, height, cut.columns if shape.planar else width, lanes)
+            sizes += panels.pieces(count, most)[:most]
 
-    nbytes = weights.panels(shape, block) * shape.inputs * block * shape.dtype.itemsize
+    nbytes = weights.panel_count(shape, block) * shape.inputs * block * shape.dtype.itemsize
     # Weights that are passed may have any size next time.
     is_known = not setting.dynamic or shape.has_constant_weights
     # Bytes leave a quarter of the time to wait for each line of weights.
-    large = (
-        is_known
-        and nbytes > machine.FAR_BYTES // (4 if stage.multiplies_bytes else 1)
-        and turns > 1
-    )
+    cached = machine.FAR_BYTES // (4 if stage.multiplies_bytes else 1)
+    large = is_known and nbytes > cached and tiles > 1
     fetches = (setting.tuning.prefetch or large) > 0 and not shape.planar
     longest = shape.inputs * (1 if stage.winograd_tile else max(map(len, shape.phases)))
     costs = {"load": stage.prologue.cost, "finish": stage.epilogue.cost}
     costs |= {"drain": stage.epilogue.cost} if longest <= machine.SHORT_SUM or not is_known else {}
     unrolled = tuple(name for name, cost in costs.items() if cost <= machine.UNROLLED_HOLE_COST)
-    segment = machine.SEGMENT * (longest > machine.LONGEST_SUM and not stage.multiplies_bytes)
-    fetched_lines = ceil_div(tile.vectors, turns) * fetches
+    segment = machine.SEGMENT if longest > machine.LONGEST_SUM and not stage.multiplies_bytes else 0
+    fetched_lines = ceil_div(tile.vectors, tiles) if fetches else 0
     kept = tuple(sorted(list(dict.fromkeys(sizes))[:3]))
     return Registers(tile, block, kept, segment, fetched_lines, unrolled), large
 
@@ -241,15 +238,15 @@ def _finishes_together(shape: ContractionShape, registers: Registers) -> bool:
 
     Sums of bytes are so quick that the wait for each step of a long epilogue shows.
     """
-    stage, is_whole = (
-        shape.stage,
-        shape.has_constant_weights and not shape.outputs % registers.block,
-    )
+    stage = shape.stage
+    is_whole = shape.has_constant_weights and not shape.outputs % registers.block
     is_plain = stage.lane_bits == 32 and stage.epilogue.cost <= machine.INTERLEAVED_COST
     return stage.multiplies_bytes and is_whole and is_plain
 
 
-def _fetch_holes(shape: ContractionShape, finish: Position, setting: Setting) -> tuple[Fetch, ...]:
+def _fetch_holes(
+    shape: ContractionShape, finish: Position, setting: Setting
+) -> tuple[Prefetch, ...]:
     """Short sums would otherwise wait for a residual and a result that the core's cache lacks."""
     stage = shape.stage
     met = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])
@@ -257,20 +254,17 @@ def _fetch_holes(shape: ContractionShape, finish: Position, setting: Setting) ->
     is_short = shape.inputs * shape.taps <= min(machine.SHORT_SUM, shape.outputs // 2)
     if setting.chained or setting.dynamic or not (is_far and is_short):
         return ()
-    return (Fetch("fetch", finish, tuple((each, 0) for each in met)),)
+    return (Prefetch("fetch", finish, tuple((each, 0) for each in met)),)
 
 
 def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
     """The coordinate that lies fastest in an array comes last."""
-    line = dict(shape.coordinates)
+    stage, line = shape.stage, dict(shape.coordinates)
     x, c = line.pop("x"), line.pop("c")
     first, last = Position.of(line, "x", False, c=c, x=x), Position.of(line, "c", False, x=x, c=c)
     load = last if shape.loads_last else first
     if whole_pixels:
         load = Position.of(line, "x", False, c=(), x=x + c)
     finish = last if shape.stores_last else first
-    return (
-        *([] if shape.has_constant_weights else [weights.weight_hole(shape)]),
-        Hole("load", load, shape.prologue),
-        Hole("finish", finish, shape.stage.epilogue, shape.stage.stores),
-    )
+    holes = Hole("load", load, shape.prologue), Hole("finish", finish, stage.epilogue, stage.stores)
+    return holes if shape.has_constant_weights else (weights.weight_hole(shape), *holes)

@@ -53,7 +53,7 @@ class ContractionShape:
 
     @property
     def dtype(self) -> DType:
-        """Of the packed band, the packed weights and the sums."""
+        """Of the packed panel, the packed weights and the sums."""
         return self.stage.sum_dtypes[0]
 
     @property

@@ -12,7 +12,7 @@ from sketch.cpu.blocks import is_product, row_count
 from sketch.cpu.chaining import ring_axis, shared_axes
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import spatial_axes
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.streamed import RowsSchedule
 from sketch.cpu.schedule.tuning import even_part, odd_multiple
 from sketch.ir.graph import Sliding
@@ -23,7 +23,7 @@ from sketch.ir.stages import Access, Buffer, Stage
 from sketch.ir.view import Axis, View
 
 
-class Walk(NamedTuple):
+class TileLoops(NamedTuple):
     """Calls a stage's `$compute` on each tile of a region."""
 
     # The variable, span and step of each loop that it takes.
@@ -42,22 +42,23 @@ class Tiles:
     # Whether the second stage leads, and asks the first for a few `rows` at a time.
     on_demand: bool = False
 
-    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[Sizes]) -> Form:
+    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[SizeTable]) -> Form:
         feed = None
         if self.on_demand:
             rows = Span(variable("rows.first"), variable("rows.count", 1, stages[0].setting.lanes))
             feed = walk(stages[0], sizes[0], {stages[0].dimensions[-1].name: rows})
             stages, sizes = stages[1:], sizes[1:]
         size = sizes[0]
-        tiles = [(f"{d.name}_tiles" * (d.varies or d.extent > 1), d.tiles) for d in self.grid]
-        item = variable("item") if size.dynamic else variable("item", 0, self.run.items - 1)
+        tiles = [
+            (f"{d.name}_tiles" if d.varies or d.extent > 1 else "", d.tiles) for d in self.grid
+        ]
+        item = _bounded("item", 0, self.run.items - 1, size)
         starts, region = {}, {}
         for each, place in zip(self.grid, size.unravel(item, tiles), strict=True):
             extent, step = each.sized(size)
             start = 0 if extent == 1 else place * step
-            first = variable(
-                f"first_{each.name}", *(bounds(start) if not size.dynamic or start == 0 else ())
-            )
+            known = bounds(start) if not size.dynamic or start == 0 else ()
+            first = variable(f"first_{each.name}", *known)
             region[each.name] = Span(first, lesser(step, extent - first))
             if first != 0:
                 starts[str(first)] = start
@@ -67,14 +68,14 @@ class Tiles:
 
 
 class Link(NamedTuple):
-    """A stage in a ring, which makes up to `band` of its `rows` from a multiple of `align`."""
+    """A stage in a ring, which makes up to `step` of its `rows` from a multiple of `align`."""
 
     # How it reads the rows of the stage before.
     window: Sliding
     rows: int
-    band: int
+    step: int
     align: int
-    # Whether the band follows from the sizes.
+    # Whether the step follows from the sizes.
     varies: bool = False
 
 
@@ -85,8 +86,8 @@ class Ring(NamedTuple):
     # None where it is addressed as the whole buffer would be, through a pointer that is moved.
     view: View | None
     size: int
-    axis: int | None
-    rows: int
+    axis: int | None = None
+    rows: int = 1
     # Whether their number follows from the sizes.
     varies: bool = False
     # Where it holds a piece of a signal or a block of rows: the C variable for its first place,
@@ -109,18 +110,16 @@ class Rings:
     in_strips: bool
     rings: tuple[Ring, ...] = field(repr=False)
 
-    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[Sizes]) -> Form:
-        """For each stage: the rows of it that a strip needs, how it makes its next band of them,
-        and the row of the stage before that this band reads up to."""
+    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[SizeTable]) -> Form:
+        """For each stage: the rows of it that a strip needs, how it makes its next step of them,
+        and the row of the stage before that this step reads up to."""
         links, size, count = self.links, sizes[-1], len(self.links)
         rows = [its("rows", link.rows) for its, link in zip(sizes, links, strict=True)]
-        most = [its("band", link.band, link.varies) for its, link in zip(sizes, links, strict=True)]
+        most = [its("step", link.step, link.varies) for its, link in zip(sizes, links, strict=True)]
         # These are variables of the template: the rows that each stage has still to make.
-        left = [
-            Span(variable(f"rows[{i}].first"), variable(f"rows[{i}].count", 1))
-            for i in range(count)
-        ]
-        bands = [Span(s.first, lesser(band, s.count)) for s, band in zip(left, most, strict=True)]
+        names = [f"rows[{index}]" for index in range(count)]
+        left = [Span(variable(f"{name}.first"), variable(f"{name}.count", 1)) for name in names]
+        steps = [Span(s.first, lesser(step, s.count)) for s, step in zip(left, most, strict=True)]
 
         def read_by(index: int, span: Span) -> Span:
             is_whole = index == count - 1 and not self.in_strips
@@ -130,16 +129,16 @@ class Rings:
         for index, link in enumerate(links[:-1]):
             span = read_by(index + 1, left[index + 1]).within(rows[index])
             needed.append(Span.between(span.first // link.align * link.align, span.end))
-        lengths = [("", self.items), ("strips" * self.in_strips, self.run.items // self.items)]
+        lengths = [
+            ("", self.items),
+            ("strips" if self.in_strips else "", self.run.items // self.items),
+        ]
         item, place = size.unravel(variable("item"), lengths)
         strip = size("strip", self.strip)
         needed.append(Span.between(place * strip, lesser(place * strip + strip, rows[-1])))
 
-        walks, of_all = (
-            [],
-            variable("item") if size.dynamic else variable("item", 0, self.items - 1),
-        )
-        for schedule, its, made in zip(stages, sizes, bands, strict=True):
+        walks, of_all = [], _bounded("item", 0, self.items - 1, size)
+        for schedule, its, made in zip(stages, sizes, steps, strict=True):
             dimensions = {each.name: each for each in schedule.dimensions}
             outers = dimensions["outer"].extent // self.items
             share = its("outers", outers, outers > 1)
@@ -147,8 +146,8 @@ class Rings:
             if self.along in dimensions and (self.in_strips or schedule is not stages[-1]):
                 region[self.along] = _in_units(made, dimensions[self.along])
             walks.append(walk(schedule, its, region))
-        until = tuple(read_by(index, band).end for index, band in enumerate(bands))
-        form = Form(bands=tuple(most), needed=tuple(needed), walks=tuple(walks), until=until)
+        until = tuple(read_by(index, step).end for index, step in enumerate(steps))
+        form = Form(steps=tuple(most), needed=tuple(needed), walks=tuple(walks), until=until)
         return Form(form, item=item)
 
 
@@ -163,13 +162,13 @@ class Blocks:
     block: int
     rings: tuple[Ring, ...] = field(repr=False)
 
-    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[Sizes]) -> Form:
+    def form(self, stages: Sequence[StageSchedule], sizes: Sequence[SizeTable]) -> Form:
         size, blocks = sizes[-1], ceil_div(self.rows, self.block)
         matrices = self.run.items // blocks
-        item = variable("item") if size.dynamic else variable("item", 0, self.run.items - 1)
+        item = _bounded("item", 0, self.run.items - 1, size)
         matrix, place = size.unravel(item, [("", matrices), ("row_blocks", blocks)])
         rows, block = size("matrix_rows", self.rows), size("block_rows", self.block)
-        first, count = variable("first"), variable("count", 1, *[self.block] * (not size.dynamic))
+        first, count = variable("first"), _bounded("count", 1, self.block, size)
         of_matrix = {"outer": Span(variable("matrix"), 1), "x": Span(first, count)}
         of_all = {"outer": Span(variable("first_row"), count)}
         walks = tuple(
@@ -180,7 +179,12 @@ class Blocks:
         return Form(form, first_row=variable("matrix") * rows + first, walks=walks)
 
 
-def shift_of(ring: Ring, size: Sizes) -> Index:
+def _bounded(name: str, low: int, high: int, size: SizeTable) -> Index:
+    """Returns a C variable. Its upper bound may simplify indices only if the sizes are fixed."""
+    return variable(name, low) if size.dynamic else variable(name, low, high)
+
+
+def shift_of(ring: Ring, size: SizeTable) -> Index:
     """How far the pointer of a ring that holds a piece of a signal, or a block, is moved."""
     assert ring.piece
     first, margin, stride = ring.piece
@@ -188,8 +192,8 @@ def shift_of(ring: Ring, size: Sizes) -> Index:
 
 
 def walk(
-    schedule: StageSchedule, size: Sizes, region: Mapping[str, Span], is_tile: bool = False
-) -> Walk:
+    schedule: StageSchedule, size: SizeTable, region: Mapping[str, Span], is_tile: bool = False
+) -> TileLoops:
     """A dimension that `region` does not name is taken whole. One that it names may be one tile."""
     loops, tile, names = [], dict[str, Index | Span](), schedule.line
     for each in schedule.dimensions:
@@ -205,11 +209,11 @@ def walk(
         tile[each.name] = span if each.spans else span.first
     line = {n: at for n, at in tile.items() if n in names and not isinstance(at, Span)}
     arguments = tuple(at for name, at in tile.items() if name not in line)
-    return Walk(tuple(loops), tuple(line.items()), arguments)
+    return TileLoops(tuple(loops), tuple(line.items()), arguments)
 
 
 def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
-    grid = stages[0].dimensions[:1] if stages[1:] else stages[0].dimensions
+    grid = stages[0].dimensions[:1] if len(stages) > 1 else stages[0].dimensions
     items = math.prod(each.tiles for each in grid)
     return Tiles(Pass(items, sum(stage.work for stage in stages)), grid)
 
@@ -235,7 +239,7 @@ def in_blocks(stages: Sequence[StageSchedule]) -> Blocks:
     rows, total = first.shape[-2], row_count(first)
     held = (x.buffer for each in stages for x in each.stage.stores if x.buffer.space == "local")
     rings = tuple(
-        Ring(x, None, x.size // total * block, None, 1, False, ("first_row", 0, x.size // total))
+        Ring(x, None, x.size // total * block, piece=("first_row", 0, x.size // total))
         for x in dict.fromkeys(held)
     )
     items = total // rows * ceil_div(rows, block)
@@ -258,21 +262,21 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
             links.append(Link(Sliding(axis.axis, links[-1].rows), 1, 1, 1))
         else:
             assert dimension
-            band = rows if is_signal else dimension.step * dimension.positions
+            step = rows if is_signal else dimension.step * dimension.positions
             window, varies = window or Sliding(axis.axis, 1), is_signal or dimension.spans
-            links.append(Link(window, rows, band, dimension.align, varies))
+            links.append(Link(window, rows, step, dimension.align, varies))
     if in_pieces:
         held = sum(store.nbytes for each in stages[:-1] for store in each.stage.stores)
         links = _in_pieces(links, held // items)
     strip = _strip(links, items, work, stages[0].setting)
-    strip = min(strip, links[-1].band) if in_pieces else strip
+    strip = min(strip, links[-1].step) if in_pieces else strip
     rings = []
     for index, (link, reader) in enumerate(itertools.pairwise(links)):
         for store in stages[index].stage.stores:
             if in_pieces:
                 rings.append(_piece(store, shared, link, reader, index))
             else:
-                held = min(link.rows, reach(reader.window, 1) + link.band - 1)
+                held = min(link.rows, reach(reader.window, 1) + link.step - 1)
                 ring = _ring(store, shared, axis.axis if in_strips else None, held)
                 rings.append(ring._replace(varies=link.varies))
     run = Pass(items * ceil_div(links[-1].rows, strip), work)
@@ -287,10 +291,10 @@ def _in_units(results: Span, dimension: Dimension) -> Span:
 def _in_pieces(links: Sequence[Link], held_bytes: int) -> list[Link]:
     """Each stage makes at once all that a piece of the signal needs."""
     last = links[-1]
-    band = even_part(last.rows, last.rows * machine.SIGNAL_PIECE_BYTES // held_bytes)
-    pieces = [last._replace(band=round_up(band, last.align))]
+    step = even_part(last.rows, last.rows * machine.SIGNAL_PIECE_BYTES // held_bytes)
+    pieces = [last._replace(step=round_up(step, last.align))]
     for link in reversed(links[:-1]):
-        pieces.insert(0, link._replace(band=reach(pieces[0].window, pieces[0].band) + link.align))
+        pieces.insert(0, link._replace(step=reach(pieces[0].window, pieces[0].step) + link.align))
     return pieces
 
 
@@ -306,12 +310,10 @@ def _piece(store: Access, shared: Sequence[int], link: Link, reader: Link, index
     # Whole vectors are loaded and stored past both ends of a piece.
     margin = reader.window.span + (3 * reader.window.stride + 1) * reader.align + link.align
     shape, axis = list(store.view.shape), reader.window.axis
-    shape[axis] = link.band + 2 * margin
+    shape[axis] = link.step + 2 * margin
     strides, size = _packed(store, shape, shared)
     view = View(tuple(map(Axis, store.view.shape, strides)))
-    return Ring(
-        store.buffer, view, size, None, 1, False, (f"rows[{index}].first", margin, strides[axis])
-    )
+    return Ring(store.buffer, view, size, piece=(f"rows[{index}].first", margin, strides[axis]))
 
 
 def _packed(

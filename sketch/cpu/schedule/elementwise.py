@@ -6,8 +6,8 @@ from sketch.cpu import machine
 from sketch.cpu.lanes import elementwise_run
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
-from sketch.cpu.schedule.holes import Coordinates, Fetch, Hole, Position
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.holes import Coordinates, Hole, Position, Prefetch
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer, Formula, Stage
@@ -20,7 +20,7 @@ class ElementwiseSchedule(StageSchedule):
     # The holes of the loads that lie crosswise. Each fills a square of that name.
     squares: tuple[str, ...]
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         return Form(tail=size("tail", self.tail), squares=self.squares)
 
     def memory(self) -> dict[str, Buffer]:
@@ -30,26 +30,30 @@ class ElementwiseSchedule(StageSchedule):
 def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -> StageSchedule:
     """`leading` are the coordinates that its kernel's other stages cut their regions along."""
     lanes, taken = setting.lanes, [axis for axes in leading.values() for axis in axes]
-    along, across, turned = elementwise_run(stage, lanes, taken)
+    along, across, transposed = elementwise_run(stage, lanes, taken)
     rest = [a for a in stage.order if stage.shape[a] > 1 and a not in (*taken, *along, *across)]
     line = {**leading, "row": rest}
-    axes = {"x": along, "across": across} if turned else {"x": along}
+    axes = {"x": along, "across": across} if transposed else {"x": along}
 
-    length, most = stage.extent(along), machine.ELEMENTWISE_PIECE_VECTORS // (8 if turned else 1)
+    length, most = (
+        stage.extent(along),
+        machine.ELEMENTWISE_PIECE_VECTORS // (8 if transposed else 1),
+    )
     dimensions = [Dimension(name, stage.extent(each)) for name, each in line.items()]
     dimensions += [Dimension("x", length, lanes * even_part(ceil_div(length, lanes), most), True)]
-    dimensions += [Dimension("across", stage.extent(across), lanes, True)] * bool(turned)
+    if transposed:
+        dimensions.append(Dimension("across", stage.extent(across), lanes, True))
 
     position, crosswise = (Position.of(line, name, True, **axes) for name in ("x", "across"))
-    squares = tuple(f"square_{index}" for index in range(1, len(turned) + 1))
-    holes: list[Hole | Fetch] = [
+    squares = tuple(f"square_{index}" for index in range(1, len(transposed) + 1))
+    holes: list[Hole | Prefetch] = [
         Hole(f"load_{square}", crosswise, Formula(stage.shape, (load,), (0,)))
-        for square, load in zip(squares, turned, strict=True)
+        for square, load in zip(squares, transposed, strict=True)
     ]
-    holes.append(Hole("finish", position, stage.epilogue, stage.stores, tuple(turned)))
-    if setting.prefetches(large := base.is_large(stage)) and not turned:
+    holes.append(Hole("finish", position, stage.epilogue, stage.stores, tuple(transposed)))
+    if setting.prefetches(large := base.is_large(stage)) and not transposed:
         holes.append(setting.fetch_hole("fetch", position, stage.accesses, None))
-    template = "elementwise/turned.c.j2" if turned else "elementwise/straight.c.j2"
+    template = "elementwise/transposed.c.j2" if transposed else "elementwise/straight.c.j2"
     work, others = base.stage_work(stage, lanes), (base.other_prefetch(large),)
     common = stage, setting, template, tuple(dimensions), work, tuple(holes), others
     return ElementwiseSchedule(*common, tail=length % lanes, squares=squares)

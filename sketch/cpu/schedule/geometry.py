@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.ir import regions
 from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
 from sketch.ir.index import variable
@@ -23,7 +23,7 @@ class OutputPhase(NamedTuple):
     taps: tuple[int, ...]
 
 
-class Stretch(NamedTuple):
+class TapGroup(NamedTuple):
     """Inputs from `offset` on, under taps that span `halo` more, packed from `place` on."""
 
     offset: int
@@ -100,22 +100,22 @@ class SpatialAxis:
         """From positions of the grid to the inputs that one tap meets."""
         return Sliding(self.axis, 1, self.input_step)
 
-    def stretches(self, positions: int) -> list[Stretch]:
-        """What a band of that many grid positions packs. Wide gaps between taps are left out."""
+    def tap_groups(self, positions: int) -> list[TapGroup]:
+        """What a panel of that many grid positions packs. Wide gaps between taps are left out."""
         under_tap = regions.reach(self.one_tap, positions)
         offsets = self.offsets
         starts = [i for i in self._after_gaps if offsets[i] - offsets[i - 1] > under_tap]
-        stretches, place = [], 0
+        tap_groups, place = [], 0
         for first, end in itertools.pairwise([0, *starts, len(offsets)]):
-            stretches.append(Stretch(offsets[first], offsets[end - 1] - offsets[first], place))
-            place += stretches[-1].halo + under_tap
-        return stretches
+            tap_groups.append(TapGroup(offsets[first], offsets[end - 1] - offsets[first], place))
+            place += tap_groups[-1].halo + under_tap
+        return tap_groups
 
     def reach(self, positions: int) -> int:
-        """The inputs that such a band packs."""
+        """The inputs that such a panel packs."""
         if not self.has_gaps:
             return self.offsets[-1] - self.offsets[0] + (positions - 1) * self.input_step + 1
-        last = self.stretches(positions)[-1]
+        last = self.tap_groups(positions)[-1]
         return last.place + last.halo + regions.reach(self.one_tap, positions)
 
     @property
@@ -181,12 +181,12 @@ def overhang(axes: Sequence[SpatialAxis], dynamic: bool) -> list[bool]:
     return [is_padded or any(exact)] * len(axes) if dynamic else exact
 
 
-def axis_forms(axes: Sequence[SpatialAxis], size: Sizes) -> tuple[Form, ...]:
+def axis_forms(axes: Sequence[SpatialAxis], size: SizeTable) -> tuple[Form, ...]:
     pairs = zip(axes, overhang(axes, size.dynamic), strict=True)
     return tuple(_form(axis, checks, size.within(f"{axis.name}_")) for axis, checks in pairs)
 
 
-def _form(axis: SpatialAxis, overhangs: bool, size: Sizes) -> Form:
+def _form(axis: SpatialAxis, overhangs: bool, size: SizeTable) -> Form:
     form = Form(name=axis.name, adaptive=axis.adaptive, transposed=axis.transposed)
     form["inputs"] = size("inputs", axis.inputs, axis.inputs > 1)
     form["outputs"] = size("outputs", axis.outputs, axis.outputs > 1)

@@ -47,7 +47,7 @@ class Hole(NamedTuple):
     kept: tuple[tuple[int, Access], ...] = ()
 
 
-class Fetch(NamedTuple):
+class Prefetch(NamedTuple):
     """Starts to fetch what lies so many bytes past each access."""
 
     name: str

@@ -76,8 +76,8 @@ def schedule_kernel(
     # The first anchor decides what the kernel's regions are cut along.
     lead = next((stage for stage in kernel.stages if stage.anchors), None)
     leading = {"outer": lead.outer} if lead else {}
-    in_turns = not lead or lead.algorithm in ("reduction", "streamed")
-    ringed = lead if setting.chained and not in_turns else None
+    shares_rows = not lead or lead.algorithm in ("reduction", "streamed")
+    ringed = lead if setting.chained and not shares_rows else None
     if ringed:
         leading[spatial_axes(ringed)[0].name] = ringed.spatial[:1]
     stages = tuple(_scheduled(stage, setting, leading) for stage in kernel.stages)

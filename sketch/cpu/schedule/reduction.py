@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
-from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch, anchor_holes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.index import variable
 from sketch.ir.rounding import ceil_div
@@ -15,13 +15,12 @@ from sketch.ir.stages import Buffer, Stage
 
 
 @dataclass(frozen=True)
-class Terms:
+class ReductionTerms:
     """The vectors that combine into one result."""
 
     count: int
-    # Those that one thread takes, and those that are combined one after another.
+    # Those that one thread takes.
     part: int
-    longest: int
     # With few channels, they are `step` elements each of `runs` runs of memory, and then a `tail`.
     runs: int
     run_length: int
@@ -38,29 +37,23 @@ class ReductionSchedule(StageSchedule):
     channels: int
     # Vectors of channels that are reduced side by side.
     tile: int
-    terms: Terms
+    terms: ReductionTerms
     # Of the parts, where threads share a sum.
     shared: Pass | None
-
-    @property
-    def tiles(self) -> int:
-        return ceil_div(self.channels, self.tile * self.setting.lanes)
 
     @property
     def preparation(self) -> Pass | None:
         return self.shared
 
-    def form(self, size: Sizes) -> Form:
-        terms, is_wide = self.terms, self.channels >= self.setting.lanes
+    def form(self, size: SizeTable) -> Form:
+        terms, lanes = self.terms, self.setting.lanes
+        is_wide = self.channels >= lanes
         form = Form(channels=size("channels", self.channels, is_wide), is_wide=is_wide)
-        form["tile"], form["tiles"] = (
-            size("tile", self.tile, is_wide),
-            size("tiles", self.tiles, is_wide),
-        )
-        form["room"] = (
-            _most_vectors(self.stage, self.setting) if size.dynamic and is_wide else self.tile
-        )
-        form |= {"terms": size("terms", terms.count), "longest": terms.longest}
+        form["tile"] = size("tile", self.tile, is_wide)
+        form["tiles"] = size("tiles", ceil_div(self.channels, self.tile * lanes), is_wide)
+        is_any_tile = size.dynamic and is_wide
+        form["capacity"] = _most_vectors(self.stage, self.setting) if is_any_tile else self.tile
+        form |= {"terms": size("terms", terms.count), "longest": machine.LONGEST_RUN}
         if self.shared:
             form |= {"parts": size("parts", terms.parts), "part": size("part", terms.part)}
         if not is_wide:
@@ -72,12 +65,14 @@ class ReductionSchedule(StageSchedule):
 
     def memory(self) -> dict[str, Buffer]:
         setting, siblings = self.setting, len(self.stage.anchors)
-        memory = setting.off_stack({"totals": setting.lanes * siblings * (self.channels == 1)})
+        memory = setting.off_stack(
+            {"totals": setting.lanes * siblings} if self.channels == 1 else {}
+        )
         nbytes = self.tile * siblings * setting.target.vector_bytes
         if self.shared:
             memory["partials"] = Buffer("arena", BYTE, self.shared.items * nbytes)
-        if self.terms.part > self.terms.longest or setting.dynamic:
-            levels = (self.terms.part // self.terms.longest).bit_length() + 1
+        if self.terms.part > machine.LONGEST_RUN or setting.dynamic:
+            levels = (self.terms.part // machine.LONGEST_RUN).bit_length() + 1
             memory["halves"] = base.scratch(BYTE, levels * nbytes)
         return memory
 
@@ -111,7 +106,7 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
             count, tail = runs * ceil_div(length * channels, step), 0
     along = "c" if stage.inner else "outer"
     finish = Position.of({}, along, wide, outer=stage.outer, c=stage.inner)
-    holes: list[Hole | Fetch] = [*anchor_holes(stage, load, finish)]
+    holes: list[Hole | Prefetch] = [*anchor_holes(stage, load, finish)]
     if setting.prefetches(large := base.is_large(stage)):
         axis = reduced[-1] if wide else None
         streamed = [*stage.prologue.loads, *(store for _, store in stage.kept)]
@@ -122,19 +117,21 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     # Short rows are folded a vector's worth at a time.
     group = 1 if stage.inner else max(1, min(lanes, machine.ITEM_ELEMENTS // (runs * length)))
     dimensions = [Dimension("outer", outers, group, spans=not stage.inner)]
-    dimensions += [Dimension("tile", ceil_div(vectors, tile), varies=True)] * wide
+    if wide:
+        dimensions.append(Dimension("tile", ceil_div(vectors, tile), varies=True))
     items, parts = math.prod(each.tiles for each in dimensions), 1
     if not setting.chained and items < machine.ENOUGH_ITEMS and group == 1:
         wanted = ceil_div(machine.ITEMS_IN_PARTS, items)
         parts = max(1, min(wanted, count // 16, count * tile * lanes // machine.PART_ELEMENTS))
     part = even_part(count, ceil_div(count, parts)) if count else 0
-    terms = Terms(count, part, machine.LONGEST_RUN, runs, length * channels, step, tail)
+    terms = ReductionTerms(count, part, runs, length * channels, step, tail)
 
     work = base.stage_work(stage, lanes)
     shared = Pass(items * terms.parts, work) if terms.parts > 1 else None
     work = items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work
     # At another size there may be parts.
-    shared = shared or (Pass(0, 0) if setting.dynamic and not setting.chained else None)
+    if not shared and setting.dynamic and not setting.chained:
+        shared = Pass(0, 0)
     template = f"reduction/{'channels' if wide else 'pixels' if stage.inner else 'rows'}.c.j2"
     others = (base.other_prefetch(large),)
     common = stage, setting, template, tuple(dimensions), work, tuple(holes), others

@@ -15,8 +15,8 @@ import numpy as np
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Setting, StageSchedule, scratch
-from sketch.cpu.schedule.holes import Fetch, Position, anchor_holes
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch, anchor_holes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part, odd_multiple
 from sketch.ir.graph import Resample
 from sketch.ir.rounding import ceil_div, power_of_two, round_up
@@ -50,21 +50,19 @@ class ResampledAxis(NamedTuple):
         """Whether its taps follow from the ratio of its lengths."""
         return self.sampling.width > self.sampling.unit
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         each, whole_and_rest = self.sampling, divmod(self.sampling.step, self.sampling.unit)
-        form = Form(
-            filter=each.filter, coefficient=each.coefficient, repeats_ends=each.repeats_ends
-        )
+        form = Form({x: getattr(each, x) for x in ("filter", "coefficient", "repeats_ends")})
         form |= {"inputs": size("inputs", self.inputs), "outputs": size("outputs", self.outputs)}
         form |= {name: size(name, getattr(each, name)) for name in ("unit", "width", "radius")}
         for name, (tap, past) in (("first", each.place(0)), ("step", whole_and_rest)):
             form[name] = size.signed(f"{name}_tap", tap), size(f"{name}_past", past)
         form["all_taps"] = size("all_taps", each.taps, self.is_stretched)
         form["taps"] = size("taps", self.taps, self.is_stretched)
-        form["room"] = self.room(size.dynamic)
+        form["capacity"] = self.capacity(size.dynamic)
         return Form(form, is_wide=self.largest >= 2**31)
 
-    def room(self, dynamic: bool) -> int:
+    def capacity(self, dynamic: bool) -> int:
         """The most taps that its C can take."""
         return MOST_TAPS if dynamic and self.is_stretched else self.taps
 
@@ -106,11 +104,10 @@ class Tiling(NamedTuple):
 @dataclass(frozen=True)
 class LongSchedule(StageSchedule):
     y: ResampledAxis
-    x: None
     # Vectors of channels.
     tile: int
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         y = self.y.form(size.within("y_"))
         return Form(y=y, x=None, tile=self.tile, has_channels=bool(self.stage.inner))
 
@@ -142,7 +139,7 @@ class ResamplingSchedule(StageSchedule):
     @property
     def unrolls(self) -> bool:
         """Whether the taps down the rows are written out."""
-        taps = self.y.room(self.setting.dynamic) if self.y and self.bundle > 1 else 1
+        taps = self.y.capacity(self.setting.dynamic) if self.y and self.bundle > 1 else 1
         return 1 < taps <= machine.RESAMPLED_UNROLLED_TAPS
 
     @property
@@ -158,13 +155,13 @@ class ResamplingSchedule(StageSchedule):
         nbytes = max(16, power_of_two(self.tiling.pitch * itemsize))
         return nbytes if nbytes < self.setting.lanes * itemsize else 0
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         y, x = (a and a.form(size.within(f"{n}_")) for n, a in (("y", self.y), ("x", self.x)))
         form = Form(y=y, x=x, across_first=self.across_first, is_wide=self.is_wide)
         form |= {"bundle": self.bundle, "unrolls": self.unrolls, "band": self.tiling.band}
         form["finishes_at_once"] = self.finishes_at_once
         form["skips_rows"] = bool(self.y and self.y.step > 1)
-        for hole in (each for each in self.holes if isinstance(each, Fetch) and each.distances):
+        for hole in (each for each in self.holes if isinstance(each, Prefetch) and each.distances):
             # The vectors in a cache line.
             widest = max(access.dtype.itemsize for access, _ in hole.distances)
             form[hole.name] = max(1, _LINE_BYTES // (self.setting.lanes * widest))
@@ -194,7 +191,9 @@ class ResamplingSchedule(StageSchedule):
         real, lanes, memory = self.stage.prologue.dtypes[0], self.setting.lanes, {}
         rows, columns = self.dimensions[1].step, round_up(self.tiling.columns, lanes)
         if self.y:
-            memory["y_taps"] = scratch(_INT64, rows * (1 + 2 * self.y.room(self.setting.dynamic)))
+            memory["y_taps"] = scratch(
+                _INT64, rows * (1 + 2 * self.y.capacity(self.setting.dynamic))
+            )
             memory["y_weights"] = scratch(real, lanes * self.y.taps)
         if self.across_first:
             memory["y_starts"] = scratch(_INT64, rows)
@@ -223,8 +222,8 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
         return _schedule_long(stage, setting, axes[0])
 
     is_wide = channels >= lanes
-    y = axes[0] if axes[1:] or is_wide else None
-    x = axes[-1] if axes[1:] or not is_wide else None
+    y = axes[0] if len(axes) > 1 or is_wide else None
+    x = axes[-1] if len(axes) > 1 or not is_wide else None
     across_first = in_turn(anchor.axes)[0] != samplings[0]
     # With no axis to sum down, all the outer ones count the rows.
     down, outer = ((y.sampling.axis,), stage.outer) if y else (stage.outer, ())
@@ -249,33 +248,28 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
         Dimension("x", x.outputs if x else 1, tiling.columns, True),
         Dimension("c", channels, tiling.pitch, True),
     )
-    work = _work(stage, lanes, y, x, across, across_first)
+    work = base.stage_work(stage, lanes, _cycles_for_taps(y, x, across, across_first))
     shares = ceil_div(_tiles_wanted(work, setting), math.prod(side.tiles for side in sides))
-    taps = max(y.taps, y.room(setting.dynamic) // 4) if y else 0
+    taps = max(y.taps, y.capacity(setting.dynamic) // 4) if y else 0
     strips = _strips(stage.extent(outer), rows, shares, taps, tiling.band)
 
-    holes = anchor_holes(stage, load, finish)
+    holes: list[Hole | Prefetch] = [*anchor_holes(stage, load, finish)]
     is_large = sum(each.nbytes for each in stage.accesses) > machine.CORE_CACHE_BYTES
-    fetches = []
     if across_first and setting.prefetches(is_large):
         # A ring's tiles are too narrow for the hardware to follow.
         read = setting.worth_fetching(stage.prologue.loads)
         ahead = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])
-        fetches.append(_fetch("fetch_input", load, read, down[0], tiling.band))
-        fetches.append(_fetch("fetch_results", finish, ahead, down[0], 1))
+        holes.append(_fetch("fetch_input", load, read, down[0], tiling.band))
+        holes.append(_fetch("fetch_results", finish, ahead, down[0], 1))
     template = "across_first" if across_first else "down_first" if x else "down"
     common = stage, setting, f"resampling/{template}.c.j2", (*strips, *sides), work
-    others = (base.other_prefetch(is_large),) * across_first
-    return ResamplingSchedule(
-        *common, (*holes, *fetches), others, y, x, across, across_first, tiling
-    )
+    others = (base.other_prefetch(is_large),) if across_first else ()
+    return ResamplingSchedule(*common, tuple(holes), others, y, x, across, across_first, tiling)
 
 
-def _fetch(
-    name: str, position: Position, accesses: Sequence[Access], axis: int, rows: int
-) -> Fetch:
+def _fetch(name: str, at: Position, accesses: Sequence[Access], axis: int, rows: int) -> Prefetch:
     distances = [rows * x.view.axes[axis].stride * x.dtype.itemsize for x in accesses]
-    return Fetch(name, position, tuple(zip(accesses, distances, strict=True)))
+    return Prefetch(name, at, tuple(zip(accesses, distances, strict=True)))
 
 
 def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
@@ -293,15 +287,14 @@ def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
     ]
     sparse &= not setting.dynamic
     reach = _reach_of_tap(Fraction(taps) if sparse else step, pitch, lanes)
-    for shares_loads in (False, True)[: 1 + (taps <= machine.RESAMPLED_UNROLLED_TAPS)]:
-        pieces = ceil_div(reach + (taps - 1) * pitch * shares_loads, lanes)
+    for shares_loads in (False, True) if taps <= machine.RESAMPLED_UNROLLED_TAPS else (False,):
+        pieces = ceil_div(reach + (taps - 1) * pitch if shares_loads else reach, lanes)
         loads = pieces * (1 if shares_loads else taps)
         # AVX-512 shuffles two vectors at once, and plain C has no shuffle by variable lanes.
         shuffles = max(1, pieces - 1) if setting.target.name == "avx512" else 3 * pieces - 2
         if pieces <= machine.RESAMPLED_PIECES and setting.target.name != "generic":
-            ways.append(
-                Across("shuffles", taps * shuffles + loads / 2, sparse, pieces, shares_loads)
-            )
+            cycles = taps * shuffles + loads / 2
+            ways.append(Across("shuffles", cycles, sparse, pieces, shares_loads))
     return min(ways, key=lambda way: way.cycles)
 
 
@@ -351,25 +344,22 @@ def _tiling(
     return Tiling(pitch, band, ring, chunk, part(chunk, machine.RESAMPLED_WEIGHT_BYTES / weights))
 
 
-def _work(
-    stage: Stage,
-    lanes: int,
-    y: ResampledAxis | None,
-    x: ResampledAxis | None,
-    across: Across | None,
-    across_first: bool,
+def _cycles_for_taps(
+    y: ResampledAxis | None, x: ResampledAxis | None, across: Across | None, across_first: bool
 ) -> float:
     down, along = y.taps if y else 0, across.cycles if across else 0
     if y and across_first:
         along *= y.inputs / y.outputs
     elif x:
         down *= ceil_div(x.inputs, x.outputs)
-    return base.stage_work(stage, lanes, down + along)
+    return down + along
 
 
 def _tiles_wanted(work: float, setting: Setting) -> int:
     """Each tile works out its weights again, so there are just enough for the threads to share."""
-    most = machine.RESAMPLED_TILES * (setting.threads > 1) / (setting.tuning.task_scale or 1)
+    if setting.threads == 1:
+        return 1
+    most = machine.RESAMPLED_TILES / (setting.tuning.task_scale or 1)
     tiles = int(min(most * setting.threads, work / setting.tuning.task_work))
     return round_up(tiles, setting.threads) if tiles > setting.threads else max(tiles, 1)
 
@@ -395,5 +385,5 @@ def _schedule_long(stage: Stage, setting: Setting, y: ResampledAxis) -> LongSche
     at = Position.of({}, along, along == "c", outer=stage.outer, y=stage.spatial, c=stage.inner)
     work, holes = base.stage_work(stage, lanes, 4 * y.sampling.taps), anchor_holes(stage, at, at)
     return LongSchedule(
-        stage, setting, "resampling/long.c.j2", dimensions, work, holes, (), y, None, tile
+        stage, setting, "resampling/long.c.j2", dimensions, work, holes, (), y, tile
     )

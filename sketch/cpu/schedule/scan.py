@@ -7,7 +7,7 @@ from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Position, anchor_holes
-from sketch.cpu.schedule.sizes import FEW, Form, Sizes
+from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.graph import Scan
 from sketch.ir.rounding import ceil_div, round_up
@@ -34,7 +34,7 @@ class ScanSchedule(StageSchedule):
         may_share = self.setting.dynamic and self.template == "scan/along.c.j2"
         return Pass(items, self.work / 2) if items or may_share else None
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         form = Form(length=size("length", self.length), stores_all=self.stores_all)
         form["is_sum"], lanes = self.stage.anchors[0].combine == "sum", self.setting.lanes
         if self.preparation:
@@ -60,9 +60,8 @@ def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
     axes = [axis for axis in stage.order if axis in stage.spatial]
     length = math.prod(stage.prologue.shape[axis] for axis in axes)
     rows, channels = stage.extent(stage.outer), stage.extent(stage.inner)
-    position = Position.of(
-        {}, "c" if stage.inner else "x", True, outer=stage.outer, x=axes, c=stage.inner
-    )
+    along = "c" if stage.inner else "x"
+    position = Position.of({}, along, True, outer=stage.outer, x=axes, c=stage.inner)
     dimensions, parts, work = [Dimension("outer", rows)], 1, base.stage_work(stage, lanes, taps=8)
     if stage.inner:
         vectors = ceil_div(channels, lanes)
@@ -78,11 +77,8 @@ def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
         dimensions.append(Dimension("x", length, tile, spans=True))
         template = "along"
     else:
-        template, tile, work = (
-            "in_order",
-            min(ceil_div(length, lanes), _BLOCK_VECTORS),
-            work + 3 * rows * length,
-        )
+        template, tile = "in_order", min(ceil_div(length, lanes), _BLOCK_VECTORS)
+        work += 3 * rows * length
     holes = anchor_holes(stage, position, position)
     common = stage, setting, f"scan/{template}.c.j2", tuple(dimensions), work, holes, ()
     return ScanSchedule(*common, length, isinstance(anchor, Scan), tile, parts)

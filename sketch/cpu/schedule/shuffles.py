@@ -19,7 +19,8 @@ def shuffle_of(lanes: Sequence[Lane]) -> Shuffle:
     first, *others = dict.fromkeys(name for name, _ in lanes)
     indices = [lane if name == first else index for index, (name, lane) in enumerate(lanes)]
     if not others:
-        return Shuffle(first, ((first, tuple(indices)),) * (indices != list(range(count))))
+        is_in_place = indices == list(range(count))
+        return Shuffle(first, () if is_in_place else ((first, tuple(indices)),))
     steps = []
     for other in others:
         pairs = zip(lanes, indices, strict=True)

@@ -22,7 +22,7 @@ class Form(dict[str, Any]):
         return hash(tuple(self.values()))
 
 
-class Sizes:
+class SizeTable:
     """Gives a template a number: as it is, or if `dynamic` as a member of `struct sizes`.
 
     To a template, such a member is true, and cannot be compared.
@@ -32,8 +32,8 @@ class Sizes:
         self.dynamic, self._scope = dynamic, scope
         self.block = {} if block is None else block
 
-    def within(self, scope: str) -> Sizes:
-        return Sizes(self.dynamic, self._scope + scope, self.block)
+    def within(self, scope: str) -> SizeTable:
+        return SizeTable(self.dynamic, self._scope + scope, self.block)
 
     def __call__(self, name: str, value: int, varies: bool = True) -> Index:
         """Of a number that is never negative."""
@@ -60,7 +60,7 @@ class Sizes:
     ) -> list[Index]:
         """The coordinates of an element of a row-major box. A length with no name is a constant."""
         if not (self.dynamic and any(name for name, _ in lengths[1:])):
-            index = unsigned(index) if is_unsigned and lengths[1:] else index
+            index = unsigned(index) if is_unsigned and len(lengths) > 1 else index
             return unravel(index, [length for _, length in lengths])
         coordinates: list[Index] = []
         for name, length in reversed(lengths[1:]):

@@ -9,8 +9,8 @@ from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, overhang, spatial_axes
-from sketch.cpu.schedule.holes import Fetch, Hole, Position, anchor_holes, divisor_dtype
-from sketch.cpu.schedule.sizes import FEW, Form, Sizes
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch, anchor_holes, divisor_dtype
+from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
 from sketch.cpu.schedule.steps import Steps, plan_steps
 from sketch.cpu.schedule.tuning import Schedule, even_part
 from sketch.ir.graph import Array, Contraction
@@ -34,7 +34,7 @@ class SlidingSchedule(StageSchedule):
     def row_taps(self) -> int:
         return math.prod(row.most_taps for row in self.axes[:-1])
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         axes, lanes = axis_forms(self.axes, size), self.setting.lanes
         # Among the rows of a window, that which the template's loops are at.
         number: Index = 0
@@ -58,19 +58,22 @@ class SlidingSchedule(StageSchedule):
             has_short_block=self.block > 0 and (self.block > 4 or vectors % self.block > 0),
         )
 
-    def _plane_channel(self, size: Sizes) -> Index:
+    def _plane_channel(self, size: SizeTable) -> Index:
         """Which channel a depthwise convolution's row is of."""
         anchor, outer, shape = self.stage.anchors[0], self.stage.outer, self.stage.shape
         if not isinstance(anchor, Contraction):
             return 0
-        lengths = [(f"outer_{axis}" * (shape[axis] > FEW), shape[axis]) for axis in outer]
+        lengths = [(f"outer_{axis}" if shape[axis] > FEW else "", shape[axis]) for axis in outer]
         places = size.unravel(variable("line.outer"), lengths)
         return dict(zip(outer, places, strict=True)).get(anchor.channel_axis, 0)
 
     def memory(self) -> dict[str, Buffer]:
         weighted = isinstance(self.stage.anchors[0], Contraction)
         column = self.block * (self.axes[-1].window.size if weighted else len(self.stage.anchors))
-        weights, carried = column * self.row_taps * weighted, column * len(self.steps.carried)
+        weights, carried = (
+            column * self.row_taps if weighted else 0,
+            column * len(self.steps.carried),
+        )
         return self.setting.off_stack({"weights": weights, "carried": carried})
 
     def tables(self) -> dict[str, Array]:
@@ -114,8 +117,8 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     if not setting.chained:
         # Short rows are taken several at a time, and a few long ones in pieces.
         if rows:
-            band = even_part(rows[-1].outputs, int(machine.ITEM_CYCLES * lines / work))
-            dimensions[-1] = Dimension("y", rows[-1].outputs, band, varies=rows[-1].outputs > 1)
+            height = even_part(rows[-1].outputs, int(machine.ITEM_CYCLES * lines / work))
+            dimensions[-1] = Dimension("y", rows[-1].outputs, height, varies=rows[-1].outputs > 1)
         if lines < 64:
             most = machine.SLIDING_PIECE_VECTORS // (vectors * steps.advance)
             piece = even_part(piece, max(16, most))
@@ -156,20 +159,18 @@ def _channel_blocks(
 
 def _holes(
     stage: Stage, axes: tuple[SpatialAxis, ...], flat: bool, setting: Setting, fetches: bool
-) -> tuple[Hole | Fetch, ...]:
+) -> tuple[Hole | Prefetch, ...]:
     *rows, x = axes
     line, aligned = line_of(stage.outer, axes), stage.extent(stage.inner) % setting.lanes == 0
     if flat:
         position = Position.of(line, "x", True, x=(x.axis, *stage.inner))
     else:
         position = Position.of(line, "c", aligned, x=[x.axis], c=stage.inner)
-    holes: list[Hole | Fetch] = [*anchor_holes(stage, position, position)]
+    holes: list[Hole | Prefetch] = [*anchor_holes(stage, position, position)]
     if fetches:
         axis, stride = (rows[-1].axis, rows[-1].input_step) if rows else (None, 1)
-        holes.append(
-            setting.fetch_hole("fetch_input", position, stage.prologue.loads, axis, stride)
-        )
-        written = [*stage.epilogue.loads, *stage.stores]
+        read, written = stage.prologue.loads, [*stage.epilogue.loads, *stage.stores]
+        holes.append(setting.fetch_hole("fetch_input", position, read, axis, stride))
         holes.append(setting.fetch_hole("fetch_output", position, written, axis))
     if isinstance(stage.anchors[0], Contraction):
         taps = {f"tap_{axis.name}": [index] for index, axis in enumerate(axes, 3)}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from sketch.cpu.schedule.geometry import SpatialAxis
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.ir.index import variable
 from sketch.ir.regions import Span
 from sketch.ir.rounding import ceil_div
@@ -35,7 +35,7 @@ class Steps:
     result_count: int
     inside: range
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         begin, end = size("inside_first", self.inside.start), size("inside_end", self.inside.stop)
         form = Form(advance=self.advance, results=self.results, terms=self.terms, pads=self.pads)
         form |= {"carried": self.carried, "loaded": self.loaded, "name": Steps.name}
@@ -104,7 +104,8 @@ def _pattern(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps
             for position, tap in x.meetings(output):
                 column, lane = divmod(position * channels + channel, lanes)
                 needed.add(column)
-                sources[-1].append((Steps.name(column) + f".tap[{tap}]" * weighted, lane))
+                member = f".tap[{tap}]" if weighted else ""
+                sources[-1].append((Steps.name(column) + member, lane))
         most = max(1, *map(len, sources))
         pads |= min(map(len, sources)) < most
         padded = [s + [("padding", lane)] * (most - len(s)) for lane, s in enumerate(sources)]

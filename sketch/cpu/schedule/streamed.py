@@ -6,8 +6,8 @@ from typing import NamedTuple
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
-from sketch.cpu.schedule.holes import Fetch, Hole, Position
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.holes import Hole, Position, Prefetch
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.rounding import ceil_div, power_of_two, round_up
@@ -22,18 +22,16 @@ class Lengths(NamedTuple):
     # In registers at once: so many of the few, by so many vectors of the large matrix.
     group: int
     step: int
-    # Terms that are summed apart.
-    segment: int = machine.SEGMENT
 
     @property
     def groups(self) -> int:
         return ceil_div(self.few, self.group)
 
-    def form(self, size: Sizes, part: int, shared: Pass | None) -> Form:
+    def form(self, size: SizeTable, part: int, shared: Pass | None) -> Form:
         form = Form(few=size("few", self.few, self.few > 1), depth=size("depth", self.depth))
         form["many"] = size("many", self.many, self.many > 1)
         form["groups"] = size("groups", self.groups, self.few > 1)
-        form |= {"group": self.group, "step": self.step, "segment": self.segment}
+        form |= {"group": self.group, "step": self.step, "segment": machine.SEGMENT}
         if shared:
             form |= {"part": size("part", part), "parts": size("parts", shared.items // self.batch)}
         return Form(form, is_shared=shared is not None)
@@ -57,7 +55,7 @@ class DotsSchedule(StageSchedule):
         items = self.sizes.batch * self.sizes.few
         return self.shared or Pass(items, items * self.sizes.depth)
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         return Form(self.sizes.form(size, self.part, self.shared), pitch=size("pitch", self.pitch))
 
     def memory(self) -> dict[str, Buffer]:
@@ -77,15 +75,15 @@ class RowsSchedule(StageSchedule):
     part: int
     shared: Pass | None
     # Rows that the stage before takes at a time, just ahead of this one.
-    turn: int
+    feed_rows: int
 
     @property
     def preparation(self) -> Pass | None:
         return self.shared
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         form = self.sizes.form(size, self.part, self.shared)
-        return Form(form, tile=size("tile", self.tile), run=self.run, turn=self.turn)
+        return Form(form, tile=size("tile", self.tile), run=self.run, feed_rows=self.feed_rows)
 
     def memory(self) -> dict[str, Buffer]:
         dtype, held = self.stage.prologue.dtypes[0], self.sizes.groups * self.sizes.group
@@ -100,37 +98,29 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     lanes, product = setting.lanes, skinny_product(stage, setting.lanes)
     assert product
     few, many, is_dots = product.few, product.many, product.along_depth
-    batch, vectors, room = (
-        stage.extent(few.batch),
-        ceil_div(many.length, lanes),
-        setting.target.registers * 3 // 4,
-    )
-    group = even_part(few.length, room // 2)
+    batch, vectors = stage.extent(few.batch), ceil_div(many.length, lanes)
+    spare = setting.target.registers * 3 // 4
+    group = even_part(few.length, spare // 2)
     held = round_up(few.length, group)
-    group = min(power_of_two(group), room // 2) if setting.dynamic else group
-    step = min(4, room // group, lanes if is_dots else vectors)
-    sizes = Lengths(
-        batch, few.length, many.length, product.depth, group, 1 << step.bit_length() - 1
-    )
-    run, turn = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2, 0
+    group = min(power_of_two(group), spare // 2) if setting.dynamic else group
+    step = _power_below(min(4, spare // group, lanes if is_dots else vectors))
+    sizes = Lengths(batch, few.length, many.length, product.depth, group, step)
+    run, feed_rows = machine.STREAMED_ROWS * min(sizes.groups, 2) ** 2, 0
     if setting.chained and not is_dots:
         fitting = machine.CORE_CACHE_BYTES // 4 // (vectors * setting.target.vector_bytes)
-        turn = min(lanes, 1 << max(fitting, 2).bit_length() - 1)
-        run = min(run, turn)
+        feed_rows = min(lanes, _power_below(max(fitting, 2)))
+        run = min(run, feed_rows)
 
-    small = Position.of(
-        {}, "k" if is_dots else None, True, batch=few.batch, i=few.axes, k=few.depth
-    )
-    large = Position.of(
-        {}, "k" if is_dots else "j", True, batch=many.batch, j=many.axes, k=many.depth
-    )
+    small_along, large_along = ("k", "k") if is_dots else (None, "j")
+    small = Position.of({}, small_along, True, batch=few.batch, i=few.axes, k=few.depth)
+    large = Position.of({}, large_along, True, batch=many.batch, j=many.axes, k=many.depth)
     results = {"batch": few.batch, "i": few.result_axes, "j": many.result_axes}
     finish = Position.of({}, "j", not (is_dots and setting.chained), **results)
-    holes: list[Hole | Fetch] = [
+    holes: list[Hole | Prefetch] = [
         Hole("small", small, few.formula),
         Hole("large", large, many.formula),
+        Hole("finish", finish, stage.epilogue, stage.stores),
     ]
-    holes.append(Hole("finish", finish, stage.epilogue, stage.stores))
     # With one multiply-add for each load, the hardware keeps up with a few rows, and hints slow it.
     is_one_stream = not is_dots and few.length == 1 and not setting.chained
     if setting.prefetches(is_large := base.is_large(stage) and not is_one_stream):
@@ -164,13 +154,11 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     tile = round_up(ceil_div(vectors, tiles), sizes.step)
     shared = Pass(batch * ceil_div(product.depth, part), work) if parts > 1 else None
     work = shared.items * tile * few.length if shared else work
-    common = (
-        stage,
-        setting,
-        "streamed/rows.c.j2",
-        dimensions(tile * lanes),
-        work,
-        tuple(holes),
-        others,
-    )
-    return RowsSchedule(*common, sizes, tile, run, part, shared, turn)
+    template, grid = "streamed/rows.c.j2", dimensions(tile * lanes)
+    common = stage, setting, template, grid, work, tuple(holes), others
+    return RowsSchedule(*common, sizes, tile, run, part, shared, feed_rows)
+
+
+def _power_below(number: int) -> int:
+    """Returns the largest power of two that does not exceed `number`."""
+    return 1 << (number.bit_length() - 1)

@@ -8,7 +8,7 @@ from sketch.cpu.algorithms import real_depth
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, spatial_axes
 from sketch.cpu.schedule.holes import Hole, Position, anchor_holes
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.ir.graph import Contraction
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Stage
@@ -18,7 +18,7 @@ from sketch.ir.stages import Stage
 class TapSchedule(StageSchedule):
     axes: tuple[SpatialAxis, ...]
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         return Form(axes=axis_forms(self.axes, size))
 
 
@@ -27,14 +27,11 @@ class SparseSchedule(TapSchedule):
     # Channels of one group.
     inputs: int
     outputs: int
-    segment: int
 
-    def form(self, size: Sizes) -> Form:
-        inputs, outputs = (
-            size.channels("inputs", self.inputs),
-            size.channels("outputs", self.outputs),
-        )
-        return Form(super().form(size), inputs=inputs, outputs=outputs, segment=self.segment)
+    def form(self, size: SizeTable) -> Form:
+        form = Form(super().form(size), segment=machine.SEGMENT)
+        form["inputs"] = size.channels("inputs", self.inputs)
+        return Form(form, outputs=size.channels("outputs", self.outputs))
 
 
 def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:
@@ -76,4 +73,4 @@ def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
     work = vectors * (1 + real_depth(stage)) * machine.SPARSE_TAP_CYCLES
     holes = Hole("weight", weight, stage.weights), *anchor_holes(stage, load, finish)
     common = stage, setting, "sparse.c.j2", dimensions, work, holes, ()
-    return SparseSchedule(*common, axes, inputs, outputs, machine.SEGMENT)
+    return SparseSchedule(*common, axes, inputs, outputs)

@@ -16,7 +16,7 @@ from sketch.cpu.algorithms import scans
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule, scratch, stage_work
 from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, spatial_axes
 from sketch.cpu.schedule.holes import Position, anchor_holes, divisor_dtype
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.emit.holes import sibling_names
 from sketch.ir.index import variable
@@ -72,7 +72,7 @@ class TiledSchedule(StageSchedule):
     # Vectors that are reduced side by side.
     bundle: int
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         axes, lanes = axis_forms([each.geometry for each in self.tiling], size), self.setting.lanes
         for each, pitch, form in zip(self.tiling, self.pitches, axes, strict=True):
             name = each.geometry.name
@@ -98,11 +98,9 @@ class TiledSchedule(StageSchedule):
     def memory(self) -> dict[str, Buffer]:
         pairs = zip(sibling_names(self.stage), self.stage.prologue.dtypes, strict=True)
         memory = {f"{name}_tile": scratch(dtype, 2 * self.half) for name, dtype in pairs}
-        if (dtype := divisor_dtype(self.stage)) is not None and self.pitches[
-            -1
-        ] < self.setting.lanes:
-            size = self.tiling[-1].tile * self.pitches[-1] + self.setting.lanes
-            memory["divisors"] = scratch(dtype, size)
+        dtype, pixel, lanes = divisor_dtype(self.stage), self.pitches[-1], self.setting.lanes
+        if dtype is not None and pixel < lanes:
+            memory["divisors"] = scratch(dtype, self.tiling[-1].tile * pixel + lanes)
         return memory
 
 

@@ -6,6 +6,7 @@ from sketch.cpu.constants import packing_of
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.sizes import FEW
+from sketch.cpu.skinny import largest_load
 from sketch.ir.graph import Array
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer
@@ -24,13 +25,8 @@ _LEAST_GAIN = 2.0**-64
 def packed_weights(shape: ContractionShape, block: int) -> Buffer:
     """Weights that are not constants get room in the arena, and each call packs them."""
     if not shape.has_constant_weights:
-        return Buffer("arena", shape.dtype, panels(shape, block) * shape.inputs * block)
-    return _packing(shape, block, shape.stage.winograd_tile)
-
-
-def plain_weights(shape: ContractionShape, block: int) -> Buffer:
-    """The weights of a Winograd convolution as they are, for the tiles that it redoes directly."""
-    return _packing(shape, block, 0)
+        return Buffer("arena", shape.dtype, panel_count(shape, block) * shape.inputs * block)
+    return constant_weights(shape, block, shape.stage.winograd_tile)
 
 
 def channel_gains(shape: ContractionShape) -> Buffer:
@@ -50,37 +46,26 @@ def channel_gains(shape: ContractionShape) -> Buffer:
     return packing_of(value, ("gains", shape.outputs, shape.inputs), gains)
 
 
-def _packing(shape: ContractionShape, block: int, tile: int) -> Buffer:
+def constant_weights(shape: ContractionShape, block: int, tile: int) -> Buffer:
     value = shape.weights.constant
     way = shape.outputs, shape.inputs, block, tile, *shape.tap_order
     return packing_of(value, way, lambda: _pack(value, shape, block, tile))
 
 
-def panels(shape: ContractionShape, block: int) -> int:
+def panel_count(shape: ContractionShape, block: int) -> int:
     """A panel is one tap of a block of output channels."""
     return shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
 
 
-def lies_along_inputs(shape: ContractionShape) -> bool:
-    """Whether weights that are passed are better loaded along their sums, and transposed."""
-    inputs = len(shape.weights.shape) - len(shape.stage.spatial) - 1
-    main = max(shape.weights.loads, key=lambda load: load.nbytes, default=None)
-    return main is not None and main.view.axes[inputs][1:] == (1, None) and shape.real_inputs > FEW
-
-
 def weight_hole(shape: ContractionShape) -> Hole:
-    rank = len(shape.weights.shape)
-    *leading, outputs, inputs = range(rank - len(shape.stage.spatial))
+    """Returns the hole that loads weights which are not constants, for each call to pack them."""
+    rank, main = len(shape.weights.shape), largest_load(shape.weights)
+    *sets, outputs, inputs = range(rank - len(shape.stage.spatial))
+    # Weights that lie along their sums are loaded that way, and transposed.
+    lies_along_inputs = main is not None and main.view.axes[inputs][1:] == (1, None)
+    along = "k" if lies_along_inputs and shape.real_inputs > FEW else "c"
     taps = range(inputs + 1, rank)
-    position = Position.of(
-        {},
-        "k" if lies_along_inputs(shape) else "c",
-        False,
-        group=leading,
-        c=[outputs],
-        k=[inputs],
-        tap=taps,
-    )
+    position = Position.of({}, along, False, group=sets, c=[outputs], k=[inputs], tap=taps)
     return Hole("weight", position, shape.weights)
 
 

@@ -1,4 +1,4 @@
-"""Lays out the scratch memory in which a contraction holds a band's inputs and sums."""
+"""Lays out the scratch memory in which a contraction holds a panel's inputs and sums."""
 
 import bisect
 import math
@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sketch.cpu.schedule import bands
+from sketch.cpu.schedule import panels
 from sketch.cpu.schedule.contraction_shape import ContractionShape
-from sketch.cpu.schedule.geometry import Stretch
-from sketch.cpu.schedule.sizes import Form, Sizes
+from sketch.cpu.schedule.geometry import TapGroup
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import odd_multiple
 from sketch.ir.rounding import ceil_div, round_up
 
 
 class Packing(NamedTuple):
-    """Strides of the packed band, in elements, and its size.
+    """Strides of the packed panel, in elements, and its size.
 
     With vectors along the row, rows and columns are sorted by their remainder modulo the stride,
     so that every tap reads one contiguous run.
@@ -30,7 +30,7 @@ class Packing(NamedTuple):
     row_phases: int = 1
     column_phases: int = 1
 
-    def form(self, size: Sizes) -> Form:
+    def form(self, size: SizeTable) -> Form:
         form = Form(row_phases=self.row_phases, column_phases=self.column_phases)
         lies_in_planes = self.row_phase > 0
         form["channel"] = size("packed_channel", self.channel, lies_in_planes)
@@ -48,15 +48,15 @@ class Packing(NamedTuple):
 
 
 @dataclass(frozen=True)
-class BandMemory:
+class PanelMemory:
     """All sizes and places are in elements."""
 
     packing: Packing
     # For each axis.
-    stretches: tuple[tuple[Stretch, ...], ...] = field(repr=False)
+    tap_groups: tuple[tuple[TapGroup, ...], ...] = field(repr=False)
     # Where each tap reads, in the order of the packed weights.
     tap_places: tuple[int, ...] = field(repr=False)
-    # Whether each register tile is drained at once. If not, sums wait for their whole band.
+    # Whether each register tile is drained at once. If not, sums wait for their whole panel.
     tile_drains: bool
     # Channels that are drained together, and the sums of one phase.
     drained: int
@@ -66,17 +66,17 @@ class BandMemory:
     sizes: Mapping[str, int] = field(hash=False)
 
 
-def band_memory(
-    shape: ContractionShape, cut: bands.Cut, block: int, most: int, lanes: int
-) -> BandMemory:
+def panel_memory(
+    shape: ContractionShape, cut: panels.Cut, block: int, most: int, lanes: int
+) -> PanelMemory:
     """For register tiles of `most` units by `block` channels."""
     rows, columns, winograd = cut.rows, cut.columns, shape.stage.winograd_tile
     packing = _packing(shape, rows, columns, cut.groups * shape.inputs, lanes)
     extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
-    stretches = tuple(tuple(a.stretches(n)) for a, n in zip(shape.axes, extents, strict=True))
-    places = tuple(packing.tap(tuple(map(_place, each, stretches))) for each in shape.tap_offsets)
+    tap_groups = tuple(tuple(a.tap_groups(n)) for a, n in zip(shape.axes, extents, strict=True))
+    places = tuple(packing.tap(tuple(map(_place, each, tap_groups))) for each in shape.tap_offsets)
 
-    units = bands.band_units(shape, rows, columns, lanes)
+    units = panels.panel_units(shape, rows, columns, lanes)
     tile_drains = shape.stores_last and not shape.planar and not winograd
     drained = block * (cut.groups * cut.blocks if shape.planar and shape.stores_last else 1)
     phase_size = (units + most) * lanes if shape.planar else (rows * columns + most) * block
@@ -97,13 +97,13 @@ def band_memory(
         # Pixels are measured a vector's worth at a time.
         sizes["packed"] += lanes * packing.column
         sizes |= {"levels": packing.size // packing.column + lanes, "verdicts": units}
-    return BandMemory(packing, stretches, places, tile_drains, drained, phase_size, points, sizes)
+    return PanelMemory(packing, tap_groups, places, tile_drains, drained, phase_size, points, sizes)
 
 
-def _place(offset: int, stretches: Sequence[Stretch]) -> int:
-    """Where the input at `offset` lies in a packed band, along one axis."""
-    stretch = stretches[bisect.bisect(stretches, offset, key=lambda each: each.offset) - 1]
-    return stretch.place + offset - stretch.offset
+def _place(offset: int, tap_groups: Sequence[TapGroup]) -> int:
+    """Where the input at `offset` lies in a packed panel, along one axis."""
+    tap_group = tap_groups[bisect.bisect(tap_groups, offset, key=lambda each: each.offset) - 1]
+    return tap_group.place + offset - tap_group.offset
 
 
 def _packing(
@@ -114,11 +114,13 @@ def _packing(
     if not shape.packs_planes:
         narrow = channels < lanes and not shape.stage.winograd_tile
         pixel = channels if narrow else round_up(channels, lanes)
-        pixel += lanes * (pixel % 256 == 0)
+        if pixel % 256 == 0:
+            # Such a stride would put every pixel in the same few sets of the cache.
+            pixel += lanes
         row = width * pixel
         return Packing(1, height * row, 0, row, pixel, slices * height * row)
     row_phases, column_phases = (shape.y.input_step, shape.x.input_step) if shape.planar else (1, 1)
-    row = column_phases * bands.planar_pitch(shape, columns) if shape.planar else width
+    row = column_phases * panels.planar_pitch(shape, columns) if shape.planar else width
     row_phase = ceil_div(height, row_phases) * row
     plane = odd_multiple(slices * row_phases * row_phase, lanes * column_phases)
     strides = (plane, row_phases * row_phase, row_phase, row, 1)

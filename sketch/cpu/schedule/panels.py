@@ -1,6 +1,6 @@
-"""Chooses a contraction's register tile, and how its work is cut into bands and chunks.
+"""Chooses a contraction's register tile, and how its work is cut into panels and chunks.
 
-A band is a rectangle of the grid whose input is packed once. A chunk is the output channels that
+A panel is a rectangle of the grid whose input is packed once. A chunk is the output channels that
 one item computes from it. No choice here changes the order of a sum.
 """
 
@@ -79,7 +79,7 @@ def pieces(count: int, most: int) -> list[int]:
     return sizes + [most] * (count // most)
 
 
-def band_units(shape: ContractionShape, rows: Any, columns: Any, lanes: int) -> Any:
+def panel_units(shape: ContractionShape, rows: Any, columns: Any, lanes: int) -> Any:
     """What register tiles step through: Winograd tiles, vectors of the packed rows, or pixels."""
     if tile := shape.stage.winograd_tile:
         return ceil_div(rows, tile) * ceil_div(columns, tile)
@@ -140,7 +140,7 @@ def _cycles(
     """Until all threads are done, or one thread in a chain."""
     lanes, threads = setting.lanes, setting.threads
     block, size = block_channels(shape, tile, lanes), shape.dtype.itemsize
-    units = band_units(shape, rows, columns, lanes)
+    units = panel_units(shape, rows, columns, lanes)
     depth = shape.taps * shape.inputs
     phases = len(shape.phases)
 
@@ -159,7 +159,7 @@ def _cycles(
     width = _reach(shape.x, columns)
     held = channels * height * width * size
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
-    # Each chunk of a band goes through the prologue again, and bytes are narrowed as well.
+    # Each chunk of a panel goes through the prologue again, and bytes are narrowed as well.
     loaded = height * width * groups * shape.real_inputs / lanes
     cycles = cycles + loaded * (shape.prologue.cost + shape.stage.multiplies_bytes)
     if shape.stage.winograd_tile:
@@ -180,12 +180,12 @@ def _cycles(
     drain = moved(at_once * block, rows * phases, columns, shape.stores_last, not shape.planar)
     cycles = cycles + groups * blocks / at_once * drain
 
-    bands = shape.batch * math.prod(z.grid for z in shape.axes[:-2])
-    bands = bands * ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
+    panels = shape.batch * math.prod(z.grid for z in shape.axes[:-2])
+    panels = panels * ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
     weights = groups * blocks * block * depth
     touched = weights * size + held
     stays = (weights * size < machine.FAR_BYTES) & (touched < 2 * machine.FAR_BYTES)
-    fetching = weights / lanes * (0.5 + machine.COLD_WEIGHT_CYCLES / np.where(stays, bands, 1))
+    fetching = weights / lanes * (0.5 + machine.COLD_WEIGHT_CYCLES / np.where(stays, panels, 1))
     cycles = cycles + fetching * (touched > machine.NEAR_BYTES)
     if setting.chained:
         ring_rows = 2 * rows if shape.y.grid > 1 else 0
@@ -196,5 +196,5 @@ def _cycles(
 
     chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
     # A thread that is held up is best made up for in small steps.
-    turns = ceil_div(bands * chunks, threads) + 0.04 * (threads > 1)
-    return turns * (cycles + machine.BAND_CYCLES)
+    rounds = ceil_div(panels * chunks, threads) + 0.04 * (threads > 1)
+    return rounds * (cycles + machine.PANEL_CYCLES)
