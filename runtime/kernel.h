@@ -6,10 +6,9 @@
 
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
-/* It is no fault if a kernel has no use for one of these. */
+/* A function that a kernel need not use. */
 #define HELPER INLINE __attribute__((unused))
-#define CONSTANT __attribute__((unused)) static const
-#define SIZE CONSTANT int64_t
+#define SIZE static const int64_t
 
 /* Starts to fetch a line into the second-level cache. Any address will do: it never faults. */
 #define FETCH_AHEAD(base, bytes) __builtin_prefetch((const void *)((size_t)(base) + (bytes)), 0, 2)

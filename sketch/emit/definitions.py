@@ -13,16 +13,15 @@ from sketch.resources import resource_folder
 WORD = re.compile(r"[A-Za-z_]\w*")
 _COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"[^"\n]*"', re.DOTALL)
 _MACRO = re.compile(r"^ *# *define (\w+)(\(.*?\))?(.*)", re.MULTILINE)
-# Group 1 of each is the name that is defined. A function that is not static matches none.
+# Group 1 of each is the name that is defined. A function that is not static matches none, and
+# neither does a line of several constants.
 _FORMS = [
     re.compile(r"#define (\w+)"),
     re.compile(r"(?:INLINE|HELPER|OUT_OF_LINE|static) [^=(]*?(\w+)\("),
-    re.compile(r"(?:static const|CONSTANT|SIZE|enum \{) [^=]*?(\w+)(?:\[\w*\])* ="),
+    re.compile(r"(?:static const|SIZE|enum \{) [^=]*?(\w+)(?:\[\w*\])* = (?:\{|[^,;]*;)"),
     re.compile(r"struct (\w+) \{"),
     re.compile(r"typedef .*?(\w+)(?:\[\w+\])*;$", re.DOTALL),
 ]
-# Constants that share a line, as in `SIZE A = 1, B = 2;` and `enum { A = 1, B = 2 };`.
-CONSTANTS = re.compile(r"(SIZE |enum \{ )(.*?)((?: \})?;.*)", re.DOTALL)
 
 
 @dataclass(eq=False)
@@ -37,6 +36,13 @@ class Definition:
 
     def __post_init__(self) -> None:
         self.rewrite(self.text)
+
+    def __str__(self) -> str:
+        return f"{self.lead}{self.text}\n" if self.text else self.lead
+
+    def gap(self) -> "Definition":
+        """Returns what is left when this is taken out: the blank line ahead of it, if any."""
+        return Definition("\n" if self.lead.startswith("\n") else "", "")
 
     def rewrite(self, text: str) -> None:
         self.text, self.words = text, words_in(text)

@@ -20,7 +20,8 @@ def format_c(source: str) -> str:
                 lines.append("")
             continue
         if in_comment or line.startswith("/*"):
-            lines.append(_INDENT * blocks[-1] + (" " if in_comment else "") + line)
+            margin = " " if line.startswith("*") else "   " if in_comment else ""
+            lines.append(_INDENT * blocks[-1] + margin + line)
             in_comment = "*/" not in line
             continue
         code = line.partition("/*")[0].rstrip()

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from sketch.emit.definitions import (
-    CONSTANTS,
     WORD,
     Definition,
     macros_in,
@@ -50,7 +49,7 @@ def pruned(source: str, headers: str = "", scopes: Sequence[str] = ()) -> str:
     for each in definitions:
         if each.text.startswith(("INLINE", "HELPER")) and counts[each.name] == 1:
             _drop_parameters(each, definitions, macros)
-    return "".join(f"{each.lead}{each.text}\n" for each in _used(definitions, macros))
+    return "".join(map(str, _used(definitions, macros)))
 
 
 def _reached(names: Iterable[str], uses: Uses) -> set[str]:
@@ -63,59 +62,36 @@ def _reached(names: Iterable[str], uses: Uses) -> set[str]:
 
 
 def _used(definitions: Sequence[Definition], macros: Uses) -> list[Definition]:
-    """Returns the definitions that are reached from the text that defines no name."""
+    """Returns the definitions, with a gap for each that no entry point reaches."""
     uses, is_for_header = dict(macros), False
     for each in reversed(definitions):
         # The macros just ahead of an #include are that header's settings.
         is_setting = is_for_header and each.text.startswith("#")
         is_for_header = is_setting or each.text.startswith("#include")
-        for name, text in _parts(each).items():
-            words = each.words if text is each.text else words_in(text)
-            key = "" if is_setting else name
-            uses[key] = uses.get(key, set()) | words
-    reached, kept, blank = _reached([""], uses), [], ""
-    for each in definitions:
-        parts = _parts(each)
-        needed = [text for name, text in parts.items() if name in reached]
-        if not needed:
-            blank = blank or each.lead[: each.lead.startswith("\n")]
-            continue
-        if len(needed) < len(parts) and (line := CONSTANTS.match(each.text)):
-            each.rewrite(line[1] + ", ".join(needed) + line[3])
-            each.name = needed[0].split()[0]
-        each.lead, blank = blank + each.lead, ""
-        kept.append(each)
-    return kept
-
-
-def _parts(definition: Definition) -> dict[str, str]:
-    """Returns the text that defines each name. Only a line of constants has several."""
-    if line := CONSTANTS.match(definition.text):
-        return {text.split()[0]: text for text in split_list(line[2])[0]}
-    return {definition.name: definition.text}
+        name = "" if is_setting else each.name
+        uses[name] = uses.get(name, set()) | each.words
+    reached = _reached([""], uses)
+    return [each if each.name in reached else each.gap() for each in definitions]
 
 
 def _merged(definitions: Sequence[Definition], scopes: Sequence[str]) -> list[Definition]:
-    """Returns the definitions, less each that repeats one of an earlier stage."""
+    """Returns the definitions, with a gap for each that repeats one of an earlier stage."""
     scoped = re.compile(rf"\b(?:{'|'.join([*scopes, *map(str.upper, scopes)])})(\w+)")
     # The name of each repeat, and the name of the definition that it repeats.
     originals: dict[str, str] = {}
-    seen: dict[str, list[str]] = {}
+    seen: dict[str, str] = {}
     kept = []
     for each in definitions:
-        own = list(_parts(each))
 
-        def neutral(name: re.Match[str], own: Sequence[str] = own) -> str:
-            return f"${name[1]}" if name[0] in own else originals.get(name[0], name[0])
+        def neutral(name: re.Match[str], own: str = each.name) -> str:
+            return f"${name[1]}" if name[0] == own else originals.get(name[0], name[0])
 
-        first = own
+        first = each.name
         if scoped.match(each.name):
-            first = seen.setdefault(scoped.sub(neutral, each.text), own)
-        if first is own:
-            kept.append(each)
-        else:
-            originals.update(zip(own, first, strict=True))
-            kept.append(Definition("\n" if each.lead.startswith("\n") else "", ""))
+            first = seen.setdefault(scoped.sub(neutral, each.text), each.name)
+        if first != each.name:
+            originals[each.name] = first
+        kept.append(each.gap() if each.name in originals else each)
     names, shared = Names(), set(originals.values())
 
     def renamed(name: re.Match[str]) -> str:

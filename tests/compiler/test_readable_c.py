@@ -81,7 +81,8 @@ def test_pruning_keeps_what_a_macro_reaches():
     source = """
         #define SETTING 1
         #include "some.h"
-        SIZE A = lesser(1, 2), B = 2; /* both */
+        SIZE A = 1; /* one */
+        SIZE B = 2; /* two */
         #define TWICE (2 * B * a->n)
         /* Unused. */
         INLINE int unused(int x) { return A; }
@@ -89,7 +90,7 @@ def test_pruning_keeps_what_a_macro_reaches():
         void entry(const struct arrays *a) { used(a, 0); }
     """
     assert tidy(source) == (
-        '#define SETTING 1 #include "some.h" SIZE B = 2; /* both */ #define TWICE (2 * B * a->n) '
+        '#define SETTING 1 #include "some.h" SIZE B = 2; /* two */ #define TWICE (2 * B * a->n) '
         "INLINE int used(const struct arrays *a) { return TWICE; } "
         "void entry(const struct arrays *a) { used(a); }"
     )

@@ -54,7 +54,7 @@ class Arrays:
         self.arguments: dict[Hashable, Buffer] = {}
         self.offsets: dict[Buffer, int] = {}
         self.scratch_bytes = 0
-        self.strides: dict[str, dict[str, int]] = {}
+        self.strides: dict[str, int] = {}
         self.tables: dict[str, tuple[str, Sequence[int]]] = {}
         self._names = Names()
         self._passed_offsets: dict[tuple[str, int], str] = {}
@@ -115,7 +115,7 @@ class Arrays:
         if self.size.dynamic:
             return self.varying(stem, value)
         name = self._names.of(stem.upper(), (stem, value))
-        self.strides.setdefault(pointer, {})[name] = value
+        self.strides[name] = value
         return size(name, value)
 
     def offset(self, stem: str, value: int) -> Index:
@@ -162,7 +162,7 @@ class Arrays:
             pointers.append((name, kind, is_own, at if is_own else places[buffer]))
         form = Form(lanes=self.lanes, lane_bits=self.lane_bits, pointers=tuple(pointers))
         form |= {"numbers": tuple(self._numbers), "tables": tuple(self.tables.items())}
-        form["strides"] = tuple(tuple(each.items()) for each in self.strides.values())
+        form["strides"] = tuple(self.strides.items())
         return Form(form, sizes=tuple(self.size.block), sizes_at=len(self.arguments))
 
     def buffers(self, sizes: Sequence[str]) -> tuple[Buffer, ...]:

@@ -47,11 +47,12 @@ class _Contents(NamedTuple):
     """What goes into `kernel.c.j2`."""
 
     arrays: Arrays
-    headers: Sequence[str]
+    # The headers in order, and whether each is needed.
+    headers: dict[str, bool]
     # Each template in turn, with its values.
     parts: Sequence[tuple[str, Form]]
     # Each function that the threads call, with its items.
-    passes: dict[str, Pass]
+    phases: dict[str, Pass]
     tunings: tuple[Schedule, ...]
     method: str = ""
     # The prefix of each stage's own names.
@@ -69,15 +70,15 @@ def generate_kernel(
         else:
             dynamic = dynamic and all(x.positions < MOST_POSITIONS for x in kernel.stages)
             contents = _of_stages(kernel, target, threads, tuning, dynamic)
-    arrays, phases, tasks = contents.arrays, [], []
-    for function, (items, work) in contents.passes.items():
+    arrays, entries, tasks = contents.arrays, [], []
+    for function, (items, work) in contents.phases.items():
         size, per_task = arrays.size.within(f"{function}_"), tuning.items_per_task(items, work)
-        phases.append((function, size("items", items), size("per_task", per_task)))
+        entries.append((function, size("items", items), size("per_task", per_task)))
         tasks.append(ceil_div(items, per_task))
-    headers = target.header, *contents.headers
-    form = Form(headers=headers, arrays=arrays.form(), phases=tuple(phases))
+    headers = target.header, *(name for name, is_needed in contents.headers.items() if is_needed)
+    form = Form(headers=headers, arrays=arrays.form(), phases=tuple(entries))
     name, source, sizes = _written(kernel.ops, form, tuple(contents.parts), contents.scopes)
-    symbols = [*(f"{name}_{function}" for function, *_ in phases[:-1]), name]
+    symbols = [*(f"{name}_{function}" for function, *_ in entries[:-1]), name]
     code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
     return GeneratedKernel(code, arrays.buffers(sizes), tuning, contents.tunings, contents.method)
 
@@ -115,25 +116,27 @@ def _of_stages(
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
     rings, lanes = () if isinstance(driver, Tiles) else driver.rings, stages[0].setting.lanes
     arrays = Arrays(target, lanes, kernel.stores, SizeTable(dynamic), dynamic, rings)
-    arrays.passes_offsets = kernel.is_repeated
-    arrays.only_output = None if last.writes[1:] else last.stores[0].buffer
+    arrays.phases_offsets = kernel.is_repeated
+    arrays.only_output = None if len(last.writes) > 1 else last.stores[0].buffer
     scopes = _scopes(kernel.stages)
-    sizes, parts, passes = [arrays.size.within(scope) for scope in scopes], [], {}
+    sizes, parts, phases = [arrays.size.within(scope) for scope in scopes], [], {}
     for stage, scope, size in zip(stages, scopes, sizes, strict=True):
         values = Form(s=stage.form(size), holes=fill_holes(stage, scope, arrays), lanes=lanes)
         values |= {"template": stage.template, "line": stage.line}
         parts.append(("stage.c.j2", Form(values, scope=scope, SCOPE=scope.upper())))
         if first := stage.preparation:
-            passes[f"{scope}prepare"] = first
+            phases[f"{scope}prepare"] = first
     values = Form(s=driver.form(stages, sizes), scopes=scopes, shifts=arrays.shifts())
     parts.append((driver.template, values))
-    headers = [*["vector_math.h"] * any(map(_needs_math, kernel.stages)), "kernel.h"]
-    headers += ["checks.h"] * ("fault" in arrays.pointers)
-    headers += ["gather.h"] * any(isinstance(x, Lookup) for x in kernel.loads)
-    headers += ["quads.h"] * any(stage.multiplies_bytes for stage in kernel.stages)
-    return _Contents(
-        arrays, headers, parts, passes | {"run": driver.run}, schedule.tunings, "", scopes
-    )
+    needed = {
+        "vector_math.h": any(map(_needs_math, kernel.stages)),
+        "kernel.h": True,
+        "checks.h": "fault" in arrays.pointers,
+        "gather.h": any(isinstance(load, Lookup) for load in kernel.loads),
+        "quads.h": any(stage.multiplies_bytes for stage in kernel.stages),
+    }
+    phases["run"] = driver.run
+    return _Contents(arrays, needed, parts, phases, schedule.tunings, scopes=scopes)
 
 
 def _of_pipeline(
@@ -145,10 +148,10 @@ def _of_pipeline(
     parts = [("filters/pipeline.c.j2", pipeline_form(schedule, arrays))]
     steps = ((x.primitive, x.operands[-1].dtype) for x in kernel.nodes)
     has_math = any(isinstance(x, Map) and needs_math(x.function, dtype) for x, dtype in steps)
-    headers = [*["vector_math.h"] * has_math, "kernel.h", "filters.h"]
-    headers += ["quick_sums.h"] if schedule.has_quick_sums else []
-    method, passes = describe_passes(schedule), {"run": schedule.run}
-    return _Contents(arrays, headers, parts, passes, schedule.tunings, method)
+    needed = {"vector_math.h": has_math, "kernel.h": True, "filters.h": True}
+    needed["quick_sums.h"] = schedule.has_quick_sums
+    method, phases = describe_passes(schedule), {"run": schedule.run}
+    return _Contents(arrays, needed, parts, phases, schedule.tunings, method)
 
 
 def _needs_math(stage: Stage) -> bool:
