@@ -19,6 +19,11 @@ from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 def choose_algorithm(
     stage: Stage, target: Target, dynamic: bool = False, may_stream: bool = True
 ) -> Stage:
+    """Returns `stage` with the algorithm that suits its anchors and its shapes.
+
+    With `dynamic`, a choice that changes no bit is made as for any size. Without `may_stream`, a
+    matrix product is packed even if it has few rows or columns.
+    """
     if not stage.anchors:
         return stage
     anchor = stage.anchors[0]
@@ -40,17 +45,18 @@ def choose_algorithm(
 
 
 def row_overlap(axes: Sequence[Sliding]) -> float:
-    """How many times sliding loads each element."""
+    """Returns how many times a sliding kernel loads each element, once for each row of results."""
     return math.prod(max(1, axis.size / axis.stride) for axis in axes[:-1])
 
 
 def scans(axis: Sliding, outputs: int) -> bool:
-    """Whether a tiled window's overlap makes a scan cheaper than reducing each on its own."""
+    """Returns whether windows overlap so much that a scan is cheaper than reducing each alone."""
     most = machine.DIRECT_OVERLAP * (1 if axis.dilation == 1 else 4)
     return min(axis.size / axis.stride, outputs) > most
 
 
 def _slides(stage: Stage, axes: Sequence[Sliding]) -> bool:
+    """Returns whether a window is small enough for a sliding kernel to unroll its last axis."""
     last = axes[-1]
     inputs, outputs = stage.prologue.shape[last.axis], stage.shape[last.axis]
     overhang = max(abs(last.pad_begin), (outputs - 1) * last.stride - inputs)
@@ -66,7 +72,7 @@ def _slides(stage: Stage, axes: Sequence[Sliding]) -> bool:
 
 
 def real_depth(stage: Stage) -> float:
-    """A bound on the mean number of a contraction's terms that are not padding, for a result."""
+    """Returns a bound on the mean number of a result's terms that do not lie in the padding."""
     anchor = stage.anchors[0]
     assert isinstance(anchor, Contraction)
     depth: float = stage.weights.shape[-len(anchor.axes) - 1]
@@ -81,6 +87,7 @@ def real_depth(stage: Stage) -> float:
 def _choose_contraction(
     stage: Stage, anchor: Contraction, target: Target, dynamic: bool, may_stream: bool
 ) -> Stage:
+    """Returns `stage` with the algorithm that should take the fewest multiply-adds for a result."""
     lanes = target.vector_bytes * 8 // stage.lane_bits
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
@@ -100,10 +107,12 @@ def _choose_contraction(
         return replace(stage, algorithm="sparse")
 
     def filled(count: int) -> float:
+        """Returns the share of lanes that are used, when vectors run along `count` elements."""
         return count / round_up(count, lanes)
 
-    # Vectors along the row need no transposes for a channels-first result, and channels-last
-    # is the other way round. Each transpose costs about as much as this many multiply-adds.
+    # Vectors along the row ("planar") suit a channels-first result, and vectors along the channels
+    # ("direct") a channels-last one. Otherwise the results are transposed, which costs about as
+    # much as 8 multiply-adds.
     pixels = stage.extent(stage.spatial)
     stored_last = stage.stores[0].view.axes[anchor.channel_axis].stride == 1
     last = anchor.axes[-1]
@@ -129,20 +138,25 @@ def _choose_contraction(
         if winograd(tile) < 0.85 * min(planar, direct) and stage.lane_bits == 32:
             return replace(stage, algorithm="winograd", winograd_tile=tile)
     if dynamic:
-        # The two add in one order. Long rows, and wide weights that are passed, count as filling.
+        # The two add in the same order, so the choice must only not depend on the exact sizes. Long
+        # rows, and wide weights that are not constants, are taken to fill their vectors.
         planar = along_rows if width > lanes else planar
         direct *= filled(outputs) if outputs > lanes and not stage.weights.is_constant else 1
     return replace(stage, algorithm="planar" if planar < direct else "direct")
 
 
 def orders_float16(stage: Stage) -> bool:
-    """Whether its one anchor is a float16 max or min."""
+    """Returns whether the stage's only anchor is a float16 max or min."""
     combines = [isinstance(anchor, Window | Reduce) and anchor.combine for anchor in stage.anchors]
     return combines in (["max"], ["min"]) and stage.prologue.dtypes[0] == np.float16
 
 
 def order_float16_as_integers(stage: Stage) -> Stage:
-    """A bare float16 max or min compares 16-bit keys, which doubles the lanes."""
+    """Returns `stage`, comparing int16 keys if it is a float16 max or min with no other op.
+
+    The keys have the order of the floats. They need no widening to float32, so a vector holds twice
+    as many.
+    """
     load = stage.prologue.plain_load
     bare = all(isinstance(term, Result) for term in stage.epilogue.terms)
     if load is None or not orders_float16(stage) or not bare:

@@ -18,15 +18,20 @@ _HUGE_PAGE = 2 * 1024 * 1024
 # Sharing a constant keeps its whole block alive, which a small one is not worth.
 SHARED_BYTES = 4096
 
+# The constants and packings that some program still holds.
 _kept: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
 
 
 class _Block(np.ndarray):
-    """The memory of constants that have their final place."""
+    """A block of memory that holds constants in their final places."""
 
 
 def packing_of(value: Array, way: Hashable, pack: Callable[[], Array]) -> Buffer:
-    """`pack` is called only if no program holds these elements packed that `way`."""
+    """Returns a constant buffer with the elements of `value` as `pack` arranges them.
+
+    `way` tells that arrangement apart from others. `pack` is called only if no program already
+    holds the same elements packed the same way.
+    """
     key = Contents(value), way
     if (packed := _kept.get(key)) is None:
         packed = _kept[key] = pack()
@@ -35,7 +40,10 @@ def packing_of(value: Array, way: Hashable, pack: Callable[[], Array]) -> Buffer
 
 
 def placed(buffers: Sequence[Buffer]) -> tuple[list[Array], list[int]]:
-    """The distinct values, each row-major and aligned, and each buffer's place among them."""
+    """Returns the distinct values of constant `buffers`, and each buffer's index among them.
+
+    The values are row-major and aligned.
+    """
     places: dict[Hashable, int] = {}
     values: list[Array] = []
     keys = list(map(_key, buffers))
@@ -49,9 +57,9 @@ def placed(buffers: Sequence[Buffer]) -> tuple[list[Array], list[int]]:
 
 
 def move_to_blocks(values: list[Array]) -> None:
-    """Gives each its final place, which is that of the same bits if some program has them.
+    """Replaces each of `values` by an aligned copy, or by an equal one that a program holds.
 
-    Each is let go as soon as it is copied, so that they are never all in memory twice.
+    Each original is let go as soon as it is copied, so that they are never all in memory twice.
     """
     found = [each if isinstance(each.base, _Block) else _twin(each) for each in values]
     new = (value for value, twin in zip(values, found, strict=True) if twin is None)
@@ -66,7 +74,7 @@ def move_to_blocks(values: list[Array]) -> None:
 
 
 def _copy(value: Array, place: Array) -> None:
-    """In parts, since mapped weights take memory until they are released."""
+    """Copies `value` a part at a time, since a mapped file's pages take memory until released."""
     if value.nbytes < CHUNK_BYTES:
         place[...] = value
         return
@@ -78,6 +86,7 @@ def _copy(value: Array, place: Array) -> None:
 
 
 def _twin(value: Array) -> Array | None:
+    """Returns a large constant with the same contents that some program holds, if there is one."""
     twin = _kept.get(Contents(value).outline) if _is_shared(value) else None
     return twin if twin is not None and Contents(twin) == Contents(value) else None
 
@@ -87,6 +96,7 @@ def _is_shared(value: Array) -> bool:
 
 
 def _key(buffer: Buffer) -> Hashable:
+    """Returns a key that is equal for constant buffers that can share their memory."""
     assert buffer.value is not None
     is_small = buffer.nbytes < SHARED_BYTES
     return buffer.key or (
@@ -95,7 +105,10 @@ def _key(buffer: Buffer) -> Hashable:
 
 
 def side_by_side(forms: Sequence[tuple[Sequence[int], DType]]) -> list[Array]:
-    """Empty arrays in one block, in their order of use, which NumPy backs with huge pages."""
+    """Returns empty arrays of these shapes and types, aligned and in order in one block.
+
+    A large block is aligned so that it can have huge pages.
+    """
     sizes = [round_up(math.prod(shape) * dtype.itemsize, ALIGNMENT) for shape, dtype in forms]
     alignment = _HUGE_PAGE if sum(sizes) >= _HUGE_PAGE else ALIGNMENT
     block = _Block(sum(sizes) + alignment, np.uint8)

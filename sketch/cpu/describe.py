@@ -1,4 +1,4 @@
-"""A CPU kernel's methods in words."""
+"""Says in words how a CPU kernel computes."""
 
 from collections import Counter
 
@@ -34,11 +34,13 @@ _PASSES = {
 
 
 def describe_method(stage: Stage) -> str:
+    """Returns the algorithm of a stage, in a few words."""
     method = _METHODS[stage.algorithm].format(stage.winograd_tile)
     return f"{method}, of exact 8-bit dot products" if stage.multiplies_bytes else method
 
 
 def describe_passes(schedule: PipelineSchedule) -> str:
+    """Returns how many passes a pipeline has, their methods, and what its rings keep."""
     methods = Counter(_PASSES[each.made.method] for each in schedule.passes)
     passes = ", ".join(f"{count} {words}" for words, count in methods.items())
     passes = f": {passes}" if len(methods) > 1 else f" {next(iter(methods))}"

@@ -1,4 +1,4 @@
-"""Which axes a stage's vectors run along, and how that makes it load and store."""
+"""Decides which axes a stage's vectors run along, and how that makes it load and store."""
 
 import math
 from collections.abc import Sequence
@@ -16,6 +16,16 @@ Pattern = Literal[
 
 
 def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
+    """Returns how the elements of a vector's lanes lie in memory.
+
+    `runs` are the axes of a view that the lanes count through, slowest first, and `aligned` tells
+    whether every vector starts at a multiple of `lanes`.
+
+    The elements are "contiguous", "reversed", a few apart ("strided"), all one ("broadcast"), or
+    taken by a table from within one vector ("nearby"). With pixels of a few channels, all pixels
+    may be one ("repeating"), all channels one ("stretched"), each channel in a plane of its own
+    ("interleaved"), or all within a few vectors ("regrouped"). Anything else is "scattered".
+    """
     if all(run.stride == 0 for run in runs):
         return "broadcast"
     last = runs[-1]
@@ -42,24 +52,29 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
 
 
 def channel_offsets(channels: Axis) -> list[int]:
+    """Returns the offset of each channel within a pixel."""
     return [channels.stride * index for index in channels.table or range(channels.length)]
 
 
 def pixel_reach(runs: Sequence[Axis], lanes: int) -> int:
-    """How many elements lie under the pixels of a vector, at most."""
+    """Returns the most elements from the lowest to the highest under the pixels of a vector."""
     pixels, channels = runs
     offsets, further = channel_offsets(channels), (channels.length + lanes - 2) // channels.length
     return further * abs(pixels.stride) + max(offsets) - min(offsets) + 1
 
 
 def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:
+    """Returns the pattern of an aligned load or store. Most patterns of store are scattered."""
     pattern = lane_pattern(runs, lanes, aligned=True)
     storable = pattern in ("contiguous", "interleaved") or not runs
     return "scattered" if stores and not storable else pattern
 
 
 def woven_stores(stores: Sequence[Access]) -> list[tuple[Access, ...]]:
-    """The stores that between them fill all the channels of some pixels, in their order there."""
+    """Returns the groups of stores that between them fill all the channels of their pixels.
+
+    Each group is in the order of its channels, and can be written as whole vectors.
+    """
     found = []
     for first in stores:
         pitch = min((axis.stride for axis in first.view.axes if axis.stride), default=0)
@@ -67,12 +82,12 @@ def woven_stores(stores: Sequence[Access]) -> list[tuple[Access, ...]]:
             views = (replace(first.view, offset=first.view.offset + c) for c in range(pitch))
             found.append(tuple(replace(first, view=view) for view in views))
     whole = [group for group in found if set(group) <= set(stores)]
-    # Neighbouring pixels could be cut up in several ways.
+    # Groups may overlap, so one that starts inside another is dropped.
     return [x for x in whole if not any(x[0] in other[1:] for other in whole)]
 
 
 def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:
-    """The axes that a sort's vectors run along, and whether they are transposed to get there."""
+    """Returns the axes that a sort's lanes run along, and whether its loads are transposed."""
     if stage.extent(stage.inner) >= lanes:
         return stage.inner, False
     length = math.prod(stage.prologue.shape[axis] for axis in stage.spatial)
@@ -82,7 +97,12 @@ def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:
 def elementwise_run(
     stage: Stage, lanes: int, leading: Sequence[int] = ()
 ) -> tuple[list[int], list[int], list[Access]]:
-    """The axes that vectors run along, and those across which some loads are transposed."""
+    """Returns the cheapest way to run vectors through a stage that has no anchor.
+
+    That is the axes that they run along, the axes across which some loads are contiguous instead,
+    and those loads, which are transposed. The axes in `leading` are left out, since the kernel's
+    other stages cut their work along them.
+    """
     order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
     stores = set(stage.stores).difference(*woven_stores(stage.stores))
     accesses = stage.accesses
@@ -91,7 +111,7 @@ def elementwise_run(
         return [x for x in loads if lane_pattern(x.view.runs(axes), lanes, True) == pattern]
 
     def crosswise(along: Sequence[int]) -> tuple[list[int], list[Access]]:
-        """Axes that some loads are contiguous along, though they are scattered along `along`."""
+        """Returns axes along which some scattered loads are contiguous, and those loads."""
         plain = [load for load in stage.loads if not isinstance(load, Lookup)]
         if leading or not (scattered := lying("scattered", along, plain)):
             return [], []
@@ -105,11 +125,15 @@ def elementwise_run(
         return across, lying("contiguous", across, scattered)
 
     def joins_long_rows(along: Sequence[int]) -> bool:
-        """That pays only where rows are whole vectors by chance, and then very little."""
+        """Returns whether vectors would run on from one long row to the next.
+
+        That pays only where rows are whole vectors by chance, and then very little.
+        """
         each = (x.view.runs(along) for x in accesses)
         return any(len(runs) > 1 and runs[-1].length >= machine.LONG_ROW for runs in each)
 
     def cost(along: Sequence[int]) -> float:
+        """Returns the cycles for each element."""
         (across, transposed), length = crosswise(along), stage.extent(along)
         transposing = machine.TRANSPOSE_CYCLES * lanes / min(lanes, stage.extent(across))
         patterns = [(x, access_pattern(x.view.runs(along), lanes, x in stores)) for x in accesses]

@@ -17,7 +17,7 @@ def link(
     inputs: Tensors,
     outputs: Tensors,
 ) -> Program:
-    """`kernels` has those of each of the routine's graphs."""
+    """Returns the program of a routine, given the `kernels` of each of its graphs in order."""
     steps: list[Unplaced] = []
     uses: list[Sequence[Buffer]] = []
     graphs = iter(kernels)

@@ -1,8 +1,9 @@
 """The instruction sets that C is generated for, and every constant that is tuned to a CPU.
 
 The constants serve all targets. They are rough fits to timings on two Zen 4 cores with AVX-512 and
-gcc 12, and each group names the benchmark that judges a change to it. A CYCLES constant is in
-cycles for a vector, and a COST in vector instructions, unless it says otherwise.
+gcc 12, and each group names the benchmark that judges a change to it. A CYCLES constant is the
+cycles that something takes, and a COST is its vector instructions. Both are for one vector, unless
+the comment says otherwise.
 """
 
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ _FLAGS = {"asimddp": "-march=armv8.2-a+dotprod"}
 
 @dataclass(frozen=True)
 class Target:
+    """An instruction set: the size and the number of its vector registers, and what it needs."""
+
     name: str
     vector_bytes: int
     registers: int
@@ -25,6 +28,7 @@ class Target:
 
     @property
     def header(self) -> str:
+        """The header in `runtime/` that has its SIMD layer."""
         return f"simd_{self.name}.h"
 
     @property
@@ -33,7 +37,7 @@ class Target:
 
     @property
     def byte(self) -> np.dtype[Any]:
-        """The inputs that its dot products multiply by int8 weights."""
+        """The type of the inputs that its dot products multiply by int8 weights."""
         return np.dtype("int8" if self.name == "neon" else "uint8")
 
     @property
@@ -44,7 +48,7 @@ class Target:
 _AVX2 = ("avx2", "fma", "f16c")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
-# Best first.
+# The targets by name, the best first.
 TARGETS = {
     "avx512": Target("avx512", 64, 32, _AVX512, "x86_64"),
     "avx2": Target("avx2", 32, 16, _AVX2, "x86_64"),
@@ -52,7 +56,7 @@ TARGETS = {
     "generic": Target("generic", 16, 16),
 }
 
-# What a target also uses if the CPU that compiles has it.
+# The features that a target also uses, if the CPU that compiles has them.
 OPTIONAL_FEATURES = {"avx512": ("avx512vbmi", "avx512vnni"), "neon": ("asimddp",)}
 
 # No flag here may let the compiler change a result.
@@ -61,197 +65,316 @@ C_FLAGS = ("-std=gnu11", "-O2", "-ffp-contract=off", "-fwrapv", "-fno-math-errno
 
 # ---- Caches, in bytes: `python -m benchmarks scaling`.
 
-# What a core's first and second cache hold comfortably, and a ring of rows beside the weights.
-NEAR_BYTES, FAR_BYTES, RING_BYTES = 24 * 1024, 400 * 1024, 512 * 1024
-# A value this small stays in the core's cache, or in the shared one, when it is written whole.
-CORE_CACHE_BYTES, SHARED_CACHE_BYTES = 1024 * 1024, 8 * 1024 * 1024
-# Up to this much traffic the hardware's own prefetching keeps up. Past it, each array that is not
-# small is fetched some way ahead.
+# What a core's first cache holds comfortably.
+NEAR_BYTES = 24 * 1024
+# What a core's second cache holds comfortably.
+FAR_BYTES = 400 * 1024
+# The most that a ring of rows may take.
+RING_BYTES = 512 * 1024
+# A value this small stays in the core's own caches when it is written whole.
+CORE_CACHE_BYTES = 1024 * 1024
+# A value this small stays in the cache that the cores share.
+SHARED_CACHE_BYTES = 8 * 1024 * 1024
+# The hardware's own prefetching keeps up with a stage that moves at most this much.
 PREFETCHED_TRAFFIC = 20 * 1024 * 1024
+# In a stage that moves more, each array larger than this is prefetched.
 PREFETCHED_ARRAY = 256 * 1024
+# How far ahead it is prefetched.
 PREFETCH_DISTANCE = 6 * 1024
 
 # ---- Which values are stored, and which stages are chained: `python -m benchmarks.fusion`.
 
+# A load or a store, by the pattern of its lanes in `lanes.py`.
 ACCESS_CYCLES = {
     "contiguous": 1, "broadcast": 1, "repeating": 3, "stretched": 5, "nearby": 5, "strided": 6,
     "regrouped": 7, "reversed": 2, "interleaved": 10, "scattered": 30,
 }  # fmt: skip
-# Vectors that one load may be pieced together from.
+# The most vectors that one load may be pieced together from.
 MOST_PIECES = 4
+# A load that goes through a transpose.
 TRANSPOSE_CYCLES = 7
-# Elements of a row whose ends cost next to nothing.
+# The ends of a row of so many elements cost next to nothing.
 LONG_ROW = 256
-# Of a row's own address arithmetic, an element moved on its own, and a kernel's start.
-ROW_CYCLES, ELEMENT_CYCLES, KERNEL_CYCLES = 4, 2.5, 8000
-# Through a large window, and from a contraction's sums to its epilogue.
-TILED_CYCLES, DRAIN_CYCLES = 25, 6
-# A float16 addition waits for the rounding of the one before, and a lone multiply-add for its sum.
-ORDERED_TAP_CYCLES, SPARSE_TAP_CYCLES = 12, 4
-# Out to memory and back, if the shared cache holds the value and if it does not.
-NEAR_TRIP_CYCLES, FAR_TRIP_CYCLES = 6, 12
-# Tiles and bands overlap, so a prologue meets each element about this often.
+# The address arithmetic for each row.
+ROW_CYCLES = 4
+# Moving one element on its own.
+ELEMENT_CYCLES = 2.5
+# Starting a kernel, once.
+KERNEL_CYCLES = 8000
+# Taking a vector through a large window.
+TILED_CYCLES = 25
+# Taking a vector from a contraction's sums to its epilogue.
+DRAIN_CYCLES = 6
+# A float16 addition, which waits for the rounding of the one before.
+ORDERED_TAP_CYCLES = 12
+# A lone multiply-add, which waits for the one before.
+SPARSE_TAP_CYCLES = 4
+# Storing a vector and loading it again, if the shared cache holds the whole value.
+NEAR_TRIP_CYCLES = 6
+# The same, if it does not.
+FAR_TRIP_CYCLES = 12
+# Tiles and panels overlap, so a prologue computes each element about this often.
 TILE_OVERLAP = 1.15
-# Of an element that is read at a computed index.
+# Reading one element at a computed index.
 GATHER_CYCLES = 1
-# A value this large that is made of far smaller ones may be more than memory holds.
-HUGE_BYTES, HUGE_TRIPS = 1 << 26, 5
-# A cut also makes the other stages of a softmax or the like read their rows from memory.
+# A value of so many bytes that is made of far smaller ones may be more than memory holds.
+HUGE_BYTES = 1 << 26
+# Storing such a value is charged as this many trips through memory.
+HUGE_TRIPS = 5
+# The trips charged for a value whose storing makes the other stages of its kernel, as in a softmax,
+# read their rows from memory.
 TRIPS_IN_TURN = 3
-# Shares of the time of the stages that a cut changes.
-LEAST_GAIN, CLEAR_GAIN = 0.05, 0.25
-# Of a small window, a line buffer and a trip through memory.
-WINDOW_COST, LINE_BUFFER_COST, MEMORY_COST = 20, 10, 24
-MOST_STAGES, MOST_BLOCK_STAGES = 4, 8
-# A value that costs more is kept for a block of rows, and not computed again.
+# Estimates are rough, so storing an anchor's result must save at least this share of the time.
+LEAST_GAIN = 0.05
+# Saving this share of the time is always enough.
+CLEAR_GAIN = 0.25
+# Reducing a small window.
+WINDOW_COST = 20
+# Passing a vector through a line buffer.
+LINE_BUFFER_COST = 10
+# Passing a vector through memory.
+MEMORY_COST = 24
+# The most stages in a kernel.
+MOST_STAGES = 4
+# The most stages in a chain of matrix products that share a block of rows.
+MOST_BLOCK_STAGES = 8
+# In such a chain, a value that costs more is stored for the block and not recomputed.
 KEPT_COST = 4
-# An operand is copied if each element is loaded so often, and that saves so many cycles.
-PACKED_USES, PACKING_GAIN = 8, 30_000
-# A reduction's formula is compiled several times over, so it takes on stores only up to this cost.
+# An operand whose elements lie apart is copied only if each is loaded at least so often.
+PACKED_USES = 8
+# The copy must also save so many cycles in all.
+PACKING_GAIN = 30_000
+# A reduction's prologue is compiled several times over, so it takes on stores only up to this cost.
 SHARED_PASS_COST = 60
-# Past this many items, those of fewer elements than this are not taken one at a time.
-MANY_ITEMS, SHORTEST_ITEM = 1024, 8
-# Rows are shared out in about this many strips; each computes its first rows again.
+# An elementwise stage stays out of a reduction's kernel if that has more results than this,
+MANY_ITEMS = 1024
+# and each is of fewer elements than this.
+SHORTEST_ITEM = 8
+# Rows are shared out in about this many strips. Each computes its halo again.
 STRIPS = 4
-# Past this, a convolution gains more from other threads than from keeping its result close.
+# Past this, a convolution gains more from other threads than from keeping its result in the cache.
 SERIAL_MULTIPLY_ADDS = 8_000_000
 
 # ---- The order of sums: `python -m benchmarks`, both sets. A change here changes results' bits.
 
-# Sliding reads each row again for every window that holds it, and unrolls the last axis.
+# A window slides only if at most so many overlap, both down the rows and along them,
 SLIDING_OVERLAP = 9
+# and it spans at most so many elements of the row, since those taps are unrolled,
 SLIDING_SPAN = 17
+# and its size times its stride along the row is at most this, if vectors run that way,
 SLIDING_SHUFFLES = 64
+# and it has at most so many rows.
 SLIDING_ROWS = 64
-# Up to this many windows over an element, a tile reduces each on its own.
+# Where at most so many windows overlap, a tile reduces each on its own.
 DIRECT_OVERLAP = 3
-# A large window's tile, in vectors, and one that is too much memory, in positions.
-TILE_VECTORS, HUGE_TILE = 1024, 2**19
-# Independent vectors that hide the latency of a running result.
+# The vectors that a large window's tile should hold.
+TILE_VECTORS = 1024
+# A tile of more positions is too much memory, so it is cut even where that repeats much work.
+HUGE_TILE = 2**19
+# So many independent vectors hide the latency of a running result.
 BUNDLE = 4
-# Doubling holds the padding too, so that may be at most this many times the real work.
+# Doubling holds a row's padding too. That row may be this many times its inputs and outputs.
 MOST_PADDING = 6
-# A reduction's partial results, in bytes, that stay in the first cache while rows stream past.
+# So many bytes of running results stay in the first cache while rows stream past.
 PARTIAL_BYTES = 8192
-# Elements that its item should cover. With too few items to keep threads busy, it is cut in parts.
-ITEM_ELEMENTS, ENOUGH_ITEMS, ITEMS_IN_PARTS = 16384, 16, 32
+# The elements that one item of a reduction should cover.
+ITEM_ELEMENTS = 16384
+# A reduction with fewer items cuts each into parts, to keep the threads busy.
+ENOUGH_ITEMS = 16
+# It then aims for so many parts in all.
+ITEMS_IN_PARTS = 32
 # The fewest elements in such a part.
 PART_ELEMENTS = 4096
-# A reduction of more terms than this is halved. A contraction of more is summed in segments.
-LONGEST_RUN, LONGEST_SUM, SEGMENT = 256, 2304, 1024
-# Of transforming a point of a Winograd tile, and of fetching weights that no cache holds.
-WINOGRAD_POINT_COST, WINOGRAD_WEIGHT_COST = 9, 14
+# A reduction of more terms than this is halved, and its halves are combined pairwise.
+LONGEST_RUN = 256
+# A contraction of more terms than this is summed in segments.
+LONGEST_SUM = 2304
+# The terms of such a segment.
+SEGMENT = 1024
+# Transforming one point of a Winograd tile.
+WINOGRAD_POINT_COST = 9
+# Fetching transformed weights that no cache holds.
+WINOGRAD_WEIGHT_COST = 14
 # A Winograd tile is redone directly if a pixel is this many times the sum of one of its windows.
 WINOGRAD_CONTRAST = 6
-# Of a tap that is taken on its own, and the taps that the start of such a sum is worth.
-SPARSE_TAP_COST, SPARSE_START_TAPS = 64, 4
-# A band holds the sums of every phase, which outweighs this many times a result's terms.
+# A tap that is taken on its own, and not in a register tile.
+SPARSE_TAP_COST = 64
+# Starting a sum of such taps costs as much as this many of them.
+SPARSE_START_TAPS = 4
+# A panel holds the sums of every phase. With more phases than this for each term of a result, a
+# transposed convolution goes tap by tap instead.
 MOST_PHASES = 1024
-
-# A product with at most so many rows or columns reads the other matrix as it lies, if that has at
-# least so many elements. Rows of it that are scaled and added at once, and the vectors of a
-# row that is too short to share between threads.
-SKINNY, STREAMED_ELEMENTS, STREAMED_ROWS, STREAMED_VECTORS = 16, 4096, 4, 128
-# Up to so many are still few, beside a matrix that no core's cache holds.
+# A product with at most so many rows or columns reads its other matrix as that lies.
+SKINNY = 16
+# The same limit, beside a matrix that is larger than the shared cache.
 SKINNY_BESIDE_LARGE = 48
+# The fewest elements in a matrix that is read so.
+STREAMED_ELEMENTS = 4096
+# The rows of that matrix that are scaled and added at once.
+STREAMED_ROWS = 4
+# A row of at most so many vectors is too short for threads to share, so they take different rows.
+STREAMED_VECTORS = 128
 # The fewest rows in a thread's part, where two products share a pass over their matrix.
 SHARED_ROWS = 64
-# A scan of one row at a time is cut into parts of at least so many elements.
+# A scan of few rows cuts each into parts of at least so many elements.
 SCAN_PART = 65536
-
-# A box of more taps is summed from smaller boxes. More weights than this are looped over.
-LONGEST_BOX, UNROLLED_TAPS = 16, 81
+# A box of more taps is summed from smaller boxes.
+LONGEST_BOX = 16
+# A stencil of more taps is a loop, and is not written out.
+UNROLLED_TAPS = 81
 
 # ---- Pipelines, where they change no bit: `python -m benchmarks --group filters`.
 
-# A max or a min takes this many taps at once along a row, and down the rows, where a band shares
-# them. A footprint with more lengths of run than this builds them all from powers of two.
-EXTREME_TAPS, EXTREME_ROWS, RUN_LENGTHS = 7, 17, 5
+# The most taps that a max or a min takes at once along a row.
+EXTREME_TAPS = 7
+# The most that it takes down the rows, where a band shares them.
+EXTREME_ROWS = 17
+# A footprint with more lengths of run than this builds them all from powers of two.
+RUN_LENGTHS = 5
 # The most taps of a sorting network, by the bytes of an element.
 NETWORK_TAPS = {1: 49, 2: 81, 4: 125, 8: 125}
-# Cycles for a vector of taps: in a network, for each squared level of it, and to count them.
-NETWORK_CYCLES, COUNT_CYCLES = 0.28, 1.8
-# Cycles for a result: of moving a run through a histogram and through each level of a heap, of
-# finding a rank in a histogram, for each byte, and of each vector of a column's histogram.
-HISTOGRAM_RUN_CYCLES, HEAP_CYCLES, SEARCH_CYCLES, COLUMN_CYCLES = 13, 18, 80, 14
-# Rows that a pass makes at once: of a formula, which has at most so many terms, and of histograms.
-BAND_ROWS, BAND_TERMS, COLUMN_ROWS = 4, 700, 32
-# Rows for which each box of a pass is taken in turn.
+# A vector of taps in a sorting network, for each unit of log2(taps) squared.
+NETWORK_CYCLES = 0.28
+# Counting a vector of taps, for each bit of the rank.
+COUNT_CYCLES = 1.8
+# Moving one run of a footprint through a histogram, for one result.
+HISTOGRAM_RUN_CYCLES = 13
+# Moving one run through each level of a heap, for one result.
+HEAP_CYCLES = 18
+# Finding a rank in a histogram, for each byte of one result.
+SEARCH_CYCLES = 80
+# Each vector of a column's histogram, for one result.
+COLUMN_CYCLES = 14
+# The rows of a band.
+BAND_ROWS = 4
+# The most terms in a band's formula.
+BAND_TERMS = 700
+# The rows that a pass makes at once from histograms of columns.
+COLUMN_ROWS = 32
+# The rows that a pass makes of one box before it goes on to the next box.
 BOX_ROWS = 16
-# A longer formula is compiled once, not again for the end of a row.
+# A formula of more terms is compiled once, and not again for the end of a row.
 DOUBLED_TERMS = 160
 # An integer result is summed in float32 first, unless more than this share would have to be redone.
 DOUBTED_SHARE = 1 / 400
-# Of starting a row of a pass.
+# Starting a row of a pass.
 PASS_ROW_CYCLES = 50
-# Work that a cut may repeat while threads are idle, have unequal shares, and have equal ones.
+# The share of the work that smaller tiles may repeat: while some threads are idle, while they have
+# unequal shares, and once they have equal ones.
 HALO_SHARES = 0.7, 0.15, 0.03
-# Of keeping a value in a ring, beside loading it from there, and if wide pixels push the ring
-# out of the first cache.
-RING_COST, FAR_RING_COST = 5, 15
-# Of a load that crosses a cache line, if every other one does. A shuffle may take its place.
+# Keeping a value in a ring, besides loading it from there.
+RING_COST = 5
+# The same, where wide pixels push the ring out of the first cache.
+FAR_RING_COST = 15
+# A load that crosses a cache line, if every other one does. A shuffle may take its place.
 SPLIT_LOAD_COST = 2.3
-# Of adding floats, when that is weighed against loads. Recent cores have units that only add.
+# Adding floats, when that is weighed against loads. Recent cores have units that only add.
 FLOAT_ADD_COST = 0.3
-# More elements than this to a pixel make a row of their own, and fewer to a row are too few.
-WIDEST_PIXEL, SHORTEST_ROW = 128, 16
-# What a thread's rings should fit in if the first cache is too small, the least that a piece of a
-# row should hold, and the most that planes should.
-PIPELINE_BYTES, SHORTEST_PIECE_BYTES, PLANE_BYTES = 160 * 1024, 2048, 640 * 1024
-# The planes of time steps hold less, since the planes that stream past them need as much again.
+# A pixel of more elements than this is taken as a row of its own.
+WIDEST_PIXEL = 128
+# A row of fewer elements than this is too short, so vectors may run along another axis.
+SHORTEST_ROW = 16
+# What a thread's rings should fit in, if the first cache is too small for them.
+PIPELINE_BYTES = 160 * 1024
+# The least that a tile should hold of a row.
+SHORTEST_PIECE_BYTES = 2048
+# The most that rings of whole planes should hold.
+PLANE_BYTES = 640 * 1024
+# The same for time steps, where the planes that stream past need as much again.
 STEPPED_PLANE_BYTES = 384 * 1024
 
 # ---- Turns of a loop that share the cache, which changes no bit: `python -m benchmarks.whole`.
 
-# How many may be one body. A row has counts that serve about as well, with the best first.
+# How many turns may make one body. Each group has counts that serve about as well, the best first.
 INLINED_TURNS = (2,), (3,), (4, 5), (8, 7, 6, 9, 10)
-# A loop of at most so many turns, and nodes in all of those, may be written out whole.
-SHORT_LOOP_TURNS, SHORT_LOOP_NODES = 32, 600
-# What memory brings in a cycle, and what one call is charged for compiling a node of a graph. That
-# is about half of the cycles, since later calls use the same kernels.
-MEMORY_BYTES_PER_CYCLE, COMPILING_CYCLES = 10, 4_000_000
+# A loop of at most so many turns may be written out whole,
+SHORT_LOOP_TURNS = 32
+# if that gives at most so many nodes.
+SHORT_LOOP_NODES = 600
+# What memory brings in a cycle.
+MEMORY_BYTES_PER_CYCLE = 10
+# What one call is charged for compiling a node of a graph. That is about half of the real cycles,
+# since later calls use the same kernels.
+COMPILING_CYCLES = 4_000_000
 
 # ---- Schedules, which change no bit: `python -m benchmarks --engines sketch,tuned`.
 
-# Less work than this is not worth handing to another thread, nor starting an item for.
-TASK_CYCLES, ITEM_CYCLES = 12_000, 4000
+# Less work than this in all is not worth handing to another thread.
+TASK_CYCLES = 12_000
+# Less work than this in all is not worth an item of its own.
+ITEM_CYCLES = 4000
+# The most tasks in a phase.
 MOST_TASKS = 1024
-# Long rows go in pieces: of an elementwise stage, of a sliding one, and of a signal in a ring.
+# An elementwise stage takes a long row in pieces of at most so many vectors.
 ELEMENTWISE_PIECE_VECTORS = 256
+# The same for a sliding stage.
 SLIDING_PIECE_VECTORS = 1024
+# What stages may hand on for one piece of a 1-D signal.
 SIGNAL_PIECE_BYTES = 192 * 1024
-# Bounds on unrolling, which keep compile time flat.
+# The most that a sliding kernel's unrolled loop may cost. Such bounds keep compile time flat.
 UNROLLED_COST = 420
+# The most steps along a row that are unrolled.
 UNROLLED_STEPS = 9
+# The most rows of a window that are unrolled.
 UNROLLED_ROWS = 9
-UNROLLED_HOLE_COST, INTERLEAVED_COST = 12, 100
-# So many kernels that differ only in their offsets take those at run time.
+# The most that a hole may cost, for the loop around it to be unrolled.
+UNROLLED_HOLE_COST = 12
+# The most that an epilogue may cost, for it to take several vectors at once.
+INTERLEAVED_COST = 100
+# If so many kernels differ only in their offsets, they take those at run time and share their C.
 REPEATS = 4
+# The most columns in a sliding step, for vectors to run along a row of several channels.
 MOST_COLUMNS = 20
+# The most vectors of channels that slide together.
 MOST_CHANNEL_VECTORS = 32
+# The largest stride for which shuffles sort a panel's columns.
 SHUFFLED_STRIDE = 4
-# Sums this short make the way from registers to the results worth unrolling.
+# Sums of so few terms make the way from registers to the results worth unrolling.
 SHORT_SUM = 256
-# Each broadcast value of a register tile takes a general register for its address.
+# The most values that a register tile broadcasts. Each takes a general register for its address.
 MOST_TILE_ROWS = 8
-# Independent sums that keep two multiply-add units busy.
+# So many independent sums keep two multiply-add units busy.
 FMA_CHAINS = 8
-# Of moving a vector into or out of a band, straight and transposed, and of starting a run of them.
-MOVE_CYCLES, TRANSPOSED_MOVE_CYCLES, RUN_CYCLES = 3, 9, 60
+# Moving a vector into or out of a panel.
+MOVE_CYCLES = 3
+# The same, through a transpose.
+TRANSPOSED_MOVE_CYCLES = 9
+# Starting a contiguous run of such moves.
+RUN_CYCLES = 60
+# Transforming one point of a Winograd tile.
 WINOGRAD_POINT_CYCLES = 8
+# Fetching a vector of weights that the core's caches do not hold.
 COLD_WEIGHT_CYCLES = 2.5
-# A block is a multiple of these rows, which suits every register tile, and about so large.
-BLOCK_ROWS, BLOCK_BYTES = 24, 256 * 1024
-# Of starting a register tile, a band and a strip.
-TILE_CYCLES, PANEL_CYCLES, STRIP_CYCLES = 40, 400, 500
+# In a chain of products, a block is a multiple of these rows, which suits every register tile.
+BLOCK_ROWS = 24
+# What the stages may hand on for one such block.
+BLOCK_BYTES = 256 * 1024
+# Starting a register tile.
+TILE_CYCLES = 40
+# Starting a panel.
+PANEL_CYCLES = 400
+# Starting a strip.
+STRIP_CYCLES = 500
 
 # ---- Resizing, where they change no bit: `python -m benchmarks.resize`, on Emerald Rapids.
 
-# What a tile keeps in the first cache: with a ring, and where loading and shuffling take turns.
-RESAMPLED_RING_BYTES, RESAMPLED_CHUNK_BYTES = 28 * 1024, 10 * 1024
-# The most that a tile's weights should take along the row, and its taps down the rows.
-RESAMPLED_WEIGHT_BYTES, RESAMPLED_ROW_TAPS = 256 * 1024, 4096
-# Rows that share each load of weights, vectors of a pixel, and vectors that a tap is picked from.
-RESAMPLED_BAND, RESAMPLED_VECTORS, RESAMPLED_PIECES = 4, 16, 8
-# Tiles for each thread, taps that are written out, and how many of its halos a chunk should span.
-RESAMPLED_TILES, RESAMPLED_UNROLLED_TAPS, RESAMPLED_HALOS = 4, 4, 12
+# What a tile with a ring keeps in the first cache.
+RESAMPLED_RING_BYTES = 28 * 1024
+# What a tile without a ring keeps there, for one chunk of its rows.
+RESAMPLED_CHUNK_BYTES = 10 * 1024
+# The most that a tile's weights along the row should take.
+RESAMPLED_WEIGHT_BYTES = 256 * 1024
+# The most taps down the rows that a tile should have in all.
+RESAMPLED_ROW_TAPS = 4096
+# The rows that share each load of weights.
+RESAMPLED_BAND = 4
+# The most vectors of a pixel that a tile takes.
+RESAMPLED_VECTORS = 16
+# The most vectors that a tap is shuffled out of.
+RESAMPLED_PIECES = 8
+# The tiles for each thread.
+RESAMPLED_TILES = 4
+# The most taps that are written out.
+RESAMPLED_UNROLLED_TAPS = 4
+# A chunk should be at least so many times as long as its halo.
+RESAMPLED_HALOS = 12

@@ -9,15 +9,16 @@ from sketch.ir.graph import Array
 from sketch.ir.routine import Action
 from sketch.tensor_info import TensorInfo
 
-# Of the arena, each thread's scratch memory and every constant.
+# The arena, each thread's scratch memory and every constant start at a multiple of these bytes.
 ALIGNMENT = 64
 
 
 class Phase(NamedTuple):
-    """`void symbol(void *const *buffers, void *scratch, int64_t task)`, for tasks 0 to tasks-1.
+    """An entry point of a kernel, which is called once for each task from 0 to `tasks` - 1.
 
-    Tasks may run in any order on any thread; all end before the next phase starts. Neighbouring
-    tasks touch neighbouring memory. A phase of one task is too small to share out.
+    Its C is `void symbol(void *const *buffers, void *scratch, int64_t task)`. Tasks may run in any
+    order on any thread, and all end before the next phase starts. Neighbouring tasks touch
+    neighbouring memory. A phase of one task is too small to share out.
     """
 
     symbol: str
@@ -25,7 +26,7 @@ class Phase(NamedTuple):
 
 
 class KernelCode(NamedTuple):
-    """One C file. Equal names mean equal source, and symbols are unique to the name."""
+    """The C file of one kernel. Equal names mean equal source, and its symbols have the name."""
 
     name: str
     source: str
@@ -35,10 +36,11 @@ class KernelCode(NamedTuple):
 
 
 class Slot(NamedTuple):
-    """Where a buffer is: the index of an input, output or constant, or a byte of the arena.
+    """Says where a buffer is: the index of an input, output or constant, or a byte of the arena.
 
-    A call has one "fault": the `sk_fault` in which kernels report a check that fails.
-    A "pointer" is one of the call's variables, and a "counter" is the turn of the loop at a depth.
+    A call has one "fault", the `sk_fault` in which kernels report a check that fails. A "pointer"
+    is a variable that the runner sets to a buffer or a part of one. A "counter" holds the current
+    turn of the loop that is nested `position` deep.
     """
 
     space: Literal["input", "output", "constant", "arena", "fault", "pointer", "counter"]
@@ -46,12 +48,14 @@ class Slot(NamedTuple):
 
 
 class Step(NamedTuple):
+    """One call of a kernel, with its arguments in the order that its C takes them."""
+
     code: KernelCode
     buffers: tuple[Slot, ...]
 
 
 class ControlStep(NamedTuple):
-    """What the runner does itself, between kernels."""
+    """An action that the runner takes itself between kernels, such as repeating a loop."""
 
     action: Action
     buffers: tuple[Slot, ...]
@@ -59,7 +63,11 @@ class ControlStep(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Kernels take row-major arrays aligned to their element, and outputs that overlap nothing."""
+    """The steps of a workload, with the constants and the memory that they need.
+
+    Its kernels take row-major arrays that are aligned to their element, and outputs that overlap no
+    other array.
+    """
 
     target: Target
     inputs: Mapping[str, TensorInfo]

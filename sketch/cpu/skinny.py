@@ -1,4 +1,4 @@
-"""Recognises a matrix product that is bound by reading one of its matrices."""
+"""Recognises a matrix product whose time goes into reading one of its matrices."""
 
 import math
 from typing import NamedTuple
@@ -9,12 +9,14 @@ from sketch.ir.stages import Access, Formula, Stage
 
 
 class Side(NamedTuple):
-    """A matrix: its formula's axes for the batch, for its results and for the terms of a sum."""
+    """One matrix of a product."""
 
     formula: Formula
+    # The axes of `formula` that count the batch, that tell results apart, and that are summed.
     batch: tuple[int, ...]
     axes: tuple[int, ...]
     depth: tuple[int, ...]
+    # The axes of the stage's results that answer to `axes`.
     result_axes: tuple[int, ...]
 
     @property
@@ -23,9 +25,11 @@ class Side(NamedTuple):
 
 
 class Skinny(NamedTuple):
+    """A product of a matrix with `few` rows or columns, and one with `many`."""
+
     few: Side
     many: Side
-    # Whether the larger matrix lies along its sums, or else across them.
+    # Whether the larger matrix is contiguous along the sums, and not across them.
     along_depth: bool
 
     @property
@@ -34,6 +38,7 @@ class Skinny(NamedTuple):
 
 
 def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
+    """Returns the stage as a skinny product, or None if it is none or packing it would pay."""
     anchor, last = stage.anchors[0], len(stage.shape) - 1
     if anchor != Contraction(last, (Sliding(last - 1, 1),)) or stage.weights.shape[-4] != 1:
         return None
@@ -59,9 +64,9 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
 
 
 def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
-    """Whether one pass over a large matrix serves both, as in `f(A @ x) @ A`.
+    """Returns whether one pass over a large matrix can serve both stages, as in `f(A @ x) @ A`.
 
-    The first sums along each row, and the second weighs that row by the result.
+    The first must sum along each row, and the second weigh that same row by the result.
     """
     by_row, product = _by_row(first, lanes), None
     if second.algorithm == "streamed" and first.lane_bits == second.lane_bits:
@@ -73,7 +78,7 @@ def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
         return False
     if matrix.view.runs(by_row.axes) != again.view.runs(product.many.depth):
         return False
-    # Two rows at least, the vector that they meet, and the sums.
+    # The cache must hold two rows, the vector that they are multiplied by, and the sums.
     held = (3 + product.few.length) * again.nbytes // product.depth
     is_tall = product.depth >= machine.STRIPS * machine.SHARED_ROWS
     if not (is_tall and held <= machine.CORE_CACHE_BYTES < again.nbytes // 2):
@@ -81,6 +86,7 @@ def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
     written = {store.buffer: store.view for store in first.stores}
 
     def is_of_its_row(load: Access) -> bool:
+        """Returns whether `load` reads, for each row, only what `first` made of that row."""
         view = written[load.buffer]
         others = [axis for axis in range(len(view.axes)) if axis not in by_row.result_axes]
         across = [run for run in load.view.runs(product.few.axes) if run.stride]
@@ -94,7 +100,7 @@ def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
 
 
 def _by_row(stage: Stage, lanes: int) -> Side | None:
-    """The matrix of a stage that makes each row's results from that row alone."""
+    """Returns the matrix of a stage that makes each row's results from that row alone, if any."""
     if stage.algorithm == "reduction" and not stage.inner:
         return Side(stage.prologue, (), stage.outer, stage.spatial, stage.outer)
     product = skinny_product(stage, lanes) if stage.algorithm == "streamed" else None
@@ -104,4 +110,5 @@ def _by_row(stage: Stage, lanes: int) -> Side | None:
 
 
 def largest_load(formula: Formula) -> Access | None:
+    """Returns the load of `formula` that reads the most bytes, or None if it has none."""
     return max(formula.loads, key=lambda load: load.nbytes, default=None)

@@ -1,1 +1,1 @@
-"""What every target writes its C with: expressions, filled holes, headings and templates."""
+"""The parts of writing C that all targets share: expressions, holes, templates and tidying."""

@@ -1,4 +1,4 @@
-"""The C expression for each scalar function, in terms of a layer of vectors in `runtime/`.
+"""Gives the C expression for each scalar function, on the vectors that `runtime/` defines.
 
 An expression never depends on the target or on the kernel's lane width.
 """
@@ -14,17 +14,17 @@ from sketch.ir.scalars import SCALARS
 
 @functools.cache
 def type_name(dtype: DType) -> str:
-    """The C storage type, such as f32 or b8. With a `v` after it, it names the vector."""
+    """Returns the C type of an element, such as f32 or b8. A `v` after it names its vector."""
     return f"{dtype.kind}{8 * dtype.itemsize}"
 
 
 def needs_math(function: str, dtype: DType) -> bool:
-    """Whether the expression for `function` on `dtype` calls into vector_math.h."""
+    """Returns whether the expression for `function` on `dtype` calls into vector_math.h."""
     return SCALARS[function].c_for(dtype) is None
 
 
 def literal(value: np.generic) -> str:
-    """A vector with exactly `value` in every lane."""
+    """Returns the C for a vector with exactly `value` in every lane."""
     return f"splat_{type_name(value.dtype)}({scalar_literal(value)})"
 
 
@@ -36,11 +36,11 @@ def expression(
     constants: Sequence[np.generic | None],
     report: str = "",
 ) -> str:
-    """`function` of `operands`, which are identifiers or literals, as a vector of `result_dtype`.
+    """Returns the C that applies `function` to `operands`, as a vector of `result_dtype`.
 
-    `operand_dtype` is the last operand's. `constants` has the value of each operand that is a
-    number, and None for the others. Only whether it is a NaN shows in the C.
-    `report` has the arguments with which a check would fail the call.
+    `operands` are identifiers or literals, and `operand_dtype` is the last one's type. `constants`
+    has the value of each operand that is a number, and None for the others; the C depends only on
+    whether such a value is a NaN. `report` has the arguments through which a check fails the call.
     """
     row, kind, held = SCALARS[function], operand_dtype.kind, _held_as(operand_dtype)
     if function == "reinterpret" and "f" in (kind, result_dtype.kind):
@@ -71,6 +71,7 @@ def _call(name: str, *operands: str) -> str:
 
 
 def scalar_literal(value: np.generic) -> str:
+    """Returns a C literal that has exactly `value`."""
     number = value.item()
     if isinstance(number, float):
         if np.isnan(number):
@@ -93,15 +94,17 @@ def _float32_digits(number: float) -> str:
 
 
 def _held_as(dtype: DType) -> str:
-    """The type whose functions work on a vector of `dtype`."""
+    """Returns the type whose functions work on a vector of `dtype`. float16 is held as float32."""
     return "f32" if dtype == np.float16 else type_name(dtype)
 
 
 def _rounded(text: str, dtype: DType) -> str:
+    """Returns `text`, rounded to float16 if that is its `dtype`."""
     return f"round_f16({text})" if dtype.itemsize == 2 else text
 
 
 def _wrapped(text: str, dtype: DType) -> str:
+    """Returns `text`, wrapped around to the range of the integer type `dtype`."""
     # Only a 64-bit integer is sure to fill its lane.
     return text if dtype.itemsize == 8 else f"wrap_{type_name(dtype)}({text})"
 
@@ -123,7 +126,7 @@ def _cast(operand: str, source: DType, result: DType) -> str:
 
 
 def _reinterpreted(operand: str, source: DType, result: DType) -> str:
-    """Between a float and an integer of its width."""
+    """Returns the bits of a float as an integer of its width, or the other way round."""
     if source.kind != "f":
         # A float16 that a store is to round is asked for as a float32.
         return f"BITS_AS_f{8 * source.itemsize}({operand})"

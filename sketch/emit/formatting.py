@@ -9,9 +9,11 @@ _ONE_STATEMENT = ("for (", "while (", "if (", "else if (")
 
 
 def format_c(source: str) -> str:
+    """Returns `source` indented by its braces, and with its long lines of code wrapped."""
     lines: list[str] = []
-    # The level of the statements in each open block.
+    # For each open block, the level of its statements.
     blocks = [0]
+    # The parentheses that are open, and the `if` and `for` lines whose one statement is to come.
     brackets = hanging = 0
     in_comment = False
     for line in map(str.strip, source.splitlines()):
@@ -41,7 +43,7 @@ def format_c(source: str) -> str:
 
 
 def _wrapped(line: str, level: int) -> list[str]:
-    """Breaks code after the outermost comma or plus that lets it fit."""
+    """Returns the lines for `line`, broken after the outermost comma or plus that lets it fit."""
     parts, indent, start = [], _INDENT * level, 0
     while len(line) - start > (room := _WIDTH - len(indent)):
         ends = range(start + room - 1, start + room // 2, -1)

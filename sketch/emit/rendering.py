@@ -11,12 +11,14 @@ from jinja2.lexer import Token, TokenStream
 from sketch.locks import no_fork
 from sketch.resources import content_key, precompiled, resource_folder
 
-# What a template's code depends on besides its text: Jinja, and the options and extensions here.
+# A compiled template depends on Jinja, and on the options and extensions here, besides its text.
 _SOURCES = [path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))]
 _SETTING = content_key(jinja2.__version__, _SOURCES)
 
 
 class _PrecompiledLoader(jinja2.FileSystemLoader):
+    """Loads a template's Python from the package's precompiled files, which spares parsing it."""
+
     def load(self, environment: jinja2.Environment, name: str, globals: Any = None) -> Any:
         text, path, _ = self.get_source(environment, name)
         key = content_key(_SETTING, name, text)
@@ -26,7 +28,7 @@ class _PrecompiledLoader(jinja2.FileSystemLoader):
 
 
 class _Scoping(Extension):
-    """In a kernel's C, `$name` and `$NAME` get a stage's prefix: its `scope` or its `SCOPE`."""
+    """Puts a stage's prefix on its own names: `scope` in `$name`, and `SCOPE` in `$NAME`."""
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
         for token in stream:
@@ -54,6 +56,7 @@ ENVIRONMENT = jinja2.Environment(
 
 
 def render(template_name: str, /, **values: object) -> str:
-    # Jinja's cache of templates has a lock.
+    """Returns the text of a template in `templates/`, filled with `values`."""
+    # Jinja's cache of templates has a lock, which a forked child must not inherit while it is held.
     with no_fork:
         return ENVIRONMENT.get_template(template_name).render(values)

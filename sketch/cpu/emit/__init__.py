@@ -1,1 +1,1 @@
-"""Schedules to C."""
+"""Writes the C of a CPU kernel from its schedule."""

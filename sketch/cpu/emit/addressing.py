@@ -1,4 +1,4 @@
-"""C expressions that load or store a vector of an access, given where its lanes lie."""
+"""Writes the C that loads or stores one vector of an access, given where its lanes lie."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,11 @@ from sketch.ir.view import Axis, View
 
 
 class Address:
-    """`row` is C for a pointer and a position along it, where the caller has found the row."""
+    """One access at one position of a hole, with the C to load, store or prefetch it there.
+
+    The buffer's pointer is named after `stem`, unless it has a name already. A caller that has
+    found the row itself passes `row`: the C for a pointer to it, and the position along it.
+    """
 
     def __init__(
         self,
@@ -37,6 +41,7 @@ class Address:
         self._pattern = lane_pattern(self._runs, arrays.lanes, position.aligned)
 
     def load(self) -> str:
+        """Returns the C that loads `n` lanes, in the quickest way that their pattern allows."""
         kind, x = self._type, self._x
         match self._pattern:
             case "contiguous":
@@ -78,12 +83,16 @@ class Address:
         start, count = self._at(None, pixel * pitch + min(offsets)), further * pitch + span
         if (pieces := ceil_div(pixel_reach(self._runs, lanes), lanes)) == 1:
             return f"permute_{kind}(load_{kind}({start}, {count}), {indices})"
-        # Saying so lets the compiler see that a full vector's loads are whole.
+        # Spelling this out lets the compiler see that a full vector needs no partial load.
         is_whole = "n == LANES" if (lanes - 1) // period * pitch + span >= lanes else "0"
         return f"LOAD_PIXELS({kind}, {start}, {count}, {is_whole}, {pieces}, {indices})"
 
     def look_up(self, lookup: Lookup, indices: Sequence[str], is_shared: bool) -> str:
-        """`indices` are vectors. If they are `shared`, all the lanes of each are equal."""
+        """Returns the C that loads `n` lanes at computed indices.
+
+        `indices` has a vector for each axis of `lookup`. With `is_shared`, all the lanes of each
+        are equal, and one ordinary load serves.
+        """
         kind, arrays, name = self._type, self._arrays, self.name
         numbered = enumerate(lookup.axes)
         strides = [arrays.varying(f"{name}_{i}_stride", axis.stride) for i, axis in numbered]
@@ -109,10 +118,11 @@ class Address:
         return f"GATHER({kind}, {self._element()}, n)"
 
     def takes(self, channels: int) -> bool:
-        """Whether one store can weave so many vectors together."""
+        """Returns whether one store here can interleave so many vectors, one for each channel."""
         return channels == 1 or (self._pattern == "strided" and self._runs[-1].stride == channels)
 
     def store(self, value: str, *other_channels: str) -> str:
+        """Returns the C that stores `n` lanes of `value`, interleaved with any `other_channels`."""
         kind, x = self._type, self._x
         if other_channels:
             return f"STORE_WOVEN({kind}, {self._at(x)}, n, {', '.join([value, *other_channels])})"
@@ -123,7 +133,7 @@ class Address:
         return f"SCATTER({kind}, {self._element()}, {value}, n)"
 
     def fetch(self, nbytes: int) -> str:
-        """Starts to fetch what lies `nbytes` on. Empty where that would not help."""
+        """Returns the C that prefetches what lies `nbytes` on, or "" where that would not help."""
         if self._pattern != "contiguous" or self._ring:
             return ""
         ahead = self._arrays.varying(f"{self.name}_ahead", nbytes)
@@ -137,10 +147,12 @@ class Address:
         return _from_table(self._arrays, self.name, values, start)
 
     def _at(self, x: Index | None, more: Index = 0) -> str:
+        """Returns a pointer to the element at `x` along the lanes, moved on by `more`."""
         offset = self._offset(x) + more
         return self._base if offset == 0 else f"&{self._base}[{offset}]"
 
     def _element(self) -> str:
+        """Returns the element of one `lane`, for the macros that loop over the lanes."""
         return f"{self._base}[{self._offset(self._x + variable('lane'))}]"
 
     def _offset(self, x: Index | None) -> Index:
@@ -148,6 +160,7 @@ class Address:
 
 
 def offsets_vector(term: Offsets, position: Position, arrays: Arrays) -> str:
+    """Returns the C for a vector of the offsets that the lanes reach in `term.view`."""
     kind = type_name(term.dtype)
     if (places := _lane_offsets(term.view, "place", position, arrays)) is not None:
         return " + ".join(places) or f"splat_{kind}(0)"
@@ -156,7 +169,7 @@ def offsets_vector(term: Offsets, position: Position, arrays: Arrays) -> str:
 
 
 def _lane_offsets(view: View, stem: str, position: Position, arrays: Arrays) -> list[str] | None:
-    """Vectors that add up to the offset of each lane's element, if a few do."""
+    """Returns vectors that add up to the offset of each lane's element, or None if no few do."""
     x, runs = _along(position), view.runs(position.lane_axes)
     if (step := _lane_step(view, position, arrays.lanes)) is not None:
         first = _offset(view, stem, position, arrays, x)
@@ -188,23 +201,25 @@ def _pixel_offsets(runs: Sequence[Axis], lanes: int) -> list[int]:
 def _from_table(
     arrays: Arrays, stem: str, values: Sequence[int], start: Index, varies: bool = False
 ) -> str:
+    """Returns the C that loads a vector of indices from a table of `values`, from `start` on."""
     dtype = np.dtype(f"int{arrays.lane_bits}")
     table = arrays.table(f"{stem}_lanes", values, dtype, varies)
     return f"load_{type_name(dtype)}({table} + {start}, LANES)"
 
 
 def _in_lanes(factor: Index) -> Index:
-    """A vector is multiplied only by what is sure to fit its lanes."""
+    """Returns `factor` in a type that a vector can be multiplied by."""
     return factor if isinstance(factor, int) else called("LANE_OF({})", factor)
 
 
 def _multiples(values: Sequence[str], factors: Sequence[Index]) -> list[str]:
+    """Returns the C for each value times its factor, less those whose factor is zero."""
     pairs = zip(values, factors, strict=True)
     return [value if by == 1 else f"{value} * {by}" for value, by in pairs if by != 0]
 
 
 def _lane_step(view: View, position: Position, lanes: int) -> int | None:
-    """How far apart the elements of a vector's lanes lie, if that is even."""
+    """Returns the distance between the elements of neighbouring lanes, or None if it varies."""
     runs = view.runs(position.lane_axes)
     if not runs:
         return 0
@@ -220,7 +235,11 @@ def _offset(
     x: Index | None,
     ring: Ring | None = None,
 ) -> Index:
-    """In elements, with `x` for the lanes' own coordinate. None leaves that out."""
+    """Returns the offset in elements of a position in `view`.
+
+    `x` stands for the coordinate that the lanes run along, and None leaves that one out. In a
+    `ring`, the row is taken modulo the rows that it holds.
+    """
     offset = arrays.offset(f"{stem}_offset", view.offset)
     for name, axes in position.coordinates:
         index = variable(f"line.{name}" if name in position.line else name)

@@ -23,7 +23,7 @@ _FAULT = Buffer("fault", _INT64, 0)
 
 
 class PointerMember(NamedTuple):
-    """A member of the kernel's `struct arrays`."""
+    """A pointer in the kernel's `struct arrays`."""
 
     name: str
     type: str
@@ -31,7 +31,12 @@ class PointerMember(NamedTuple):
 
 
 class Arrays:
-    """With `passes_numbers`, a formula's numbers are in `struct arrays` too, and not in the C."""
+    """Collects what a kernel's `struct arrays`, strides and tables must hold.
+
+    Each method names one thing, notes it, and returns the C that refers to it. `stores` tell which
+    pointers are not const. With `passes_numbers`, a formula's numbers are members of the struct
+    too, so that one C file serves any values of them.
+    """
 
     def __init__(
         self,
@@ -46,12 +51,15 @@ class Arrays:
         self._numbers: list[tuple[str, str, int]] = []
         self.lanes, self.lane_bits = lanes, target.vector_bytes * 8 // lanes
         self.written = {store.buffer for store in stores}
+        # The buffer that is simply called `output`, if the kernel's last stage writes just one.
         self.only_output: Buffer | None = None
+        # Whether the offsets of views are members, so that kernels that differ in them share C.
         self.passes_offsets = False
         self.rings = {ring.buffer: ring for ring in rings}
         self.pointers: dict[str, PointerMember] = {}
-        # The kernel's buffers in order, and the bytes of its scratch memory at which others start.
+        # The buffers that the kernel is passed, in order.
         self.arguments: dict[Hashable, Buffer] = {}
+        # The byte of scratch memory at which each local buffer starts.
         self.offsets: dict[Buffer, int] = {}
         self.scratch_bytes = 0
         self.strides: dict[str, int] = {}
@@ -61,7 +69,11 @@ class Arrays:
         self._long_tables: dict[Hashable, Buffer] = {}
 
     def pointer(self, stem: str, buffer: Buffer, dtype: DType, own: bool = False) -> str:
-        """The first use of a buffer as a type gives its name, unless a stage names it its `own`."""
+        """Returns the name of the member that points at `buffer`, as elements of `dtype`.
+
+        The first use names it after `stem`. With `own`, it is an array that a stage's template
+        knows by that very name.
+        """
         name = self._names.of(stem, stem if own else (buffer, dtype))
         if buffer.space != "local":
             self.arguments[buffer] = buffer
@@ -74,7 +86,7 @@ class Arrays:
         return name
 
     def report(self, failure: str) -> str:
-        """The arguments with which a check fails the call. Its text is passed as a constant."""
+        """Returns the arguments with which a check fails the call. Its message is a constant."""
         self.arguments[_FAULT] = _FAULT
         self.pointers["fault"] = PointerMember("fault", "sk_fault", _FAULT)
         text = np.frombuffer(failure.encode(errors="backslashreplace") + b"\0", np.uint8)
@@ -82,33 +94,43 @@ class Arrays:
         return f"a->fault, a->{self.pointer('failure', buffer, text.dtype)}"
 
     def operand(self, step: Apply, place: int, number: Number, stem: str) -> str:
+        """Returns a vector of `number`, which is operand `place` of `step`.
+
+        It stays a literal where the function is much quicker for a known last operand.
+        """
         is_last = place == len(step.operands) - 1
         if is_last and not number.passed and has_quick_constant(step.function, step.dtype):
             return literal(number.value)
         return self.number(stem, number)
 
     def number(self, stem: str, number: Number) -> str:
-        """A vector of it. Each use has a member, so that the C does not show which are equal."""
+        """Returns a vector of `number`.
+
+        If it is passed, each use gets its own member, so that the C does not depend on which
+        numbers happen to be equal.
+        """
         value = number.value
-        # A NaN changes the C around it.
+        # A NaN stays a literal, since the expression around it depends on that.
         if number.passed or (self._passes_numbers and value == value):
             member = self._member(stem, value, number.passed)
             return f"broadcast_{type_name(value.dtype)}(&a->{member})"
         return literal(value)
 
     def scalar(self, stem: str, value: np.generic, arrays: str) -> str:
-        """`arrays` is the C for a pointer to `struct arrays`."""
+        """Returns the C for one number. `arrays` is the C for a pointer to `struct arrays`."""
         if self._passes_numbers:
             return f"{arrays}->{self._member(stem, value, None)}"
         return scalar_literal(value)
 
     def _member(self, stem: str, value: np.generic, passed: Buffer | None) -> str:
+        """Adds a member for a number, read from the input `passed` or else from a constant."""
         name = self._names.of(stem, object())
         self._numbers.append((name, type_name(value.dtype), len(self.arguments)))
         self.arguments[name] = passed or _holding(value.dtype, value.tobytes())
         return name
 
     def stride(self, pointer: str, coordinate: str, value: int) -> Index:
+        """Returns a stride of `pointer` along `coordinate`, under a name unless it is tiny."""
         if abs(value) <= (FEW if self.size.dynamic else 1):
             return value
         stem = f"{pointer}_{coordinate}_stride"
@@ -119,7 +141,7 @@ class Arrays:
         return size(name, value)
 
     def offset(self, stem: str, value: int) -> Index:
-        """Of a view in its buffer."""
+        """Returns the offset of a view in its buffer."""
         if not self.passes_offsets:
             return self.varying(stem, value)
         if (stem, value) not in self._passed_offsets:
@@ -127,18 +149,23 @@ class Arrays:
         return variable(f"a->{self._passed_offsets[stem, value]}")
 
     def varying(self, stem: str, value: int) -> Index:
-        """A number that follows from the sizes, unless it is small."""
+        """Returns a number that follows from the shapes: a member if dynamic, unless it is tiny."""
         if not self.size.dynamic or abs(value) <= FEW:
             return value
         return self.size.signed(self.name_of_size(stem, value), value)
 
     def name_of_size(self, stem: str, value: int) -> str:
+        """Returns a name for a member of `struct sizes`, which no other value has."""
         return self._names.of(stem, (stem, value))
 
     def table(
         self, stem: str, values: Sequence[int] | Array, dtype: DType = _INT64, varies: bool = False
     ) -> str:
-        """One too long to print, or one that follows from the sizes, is passed as a constant."""
+        """Returns the C for a table of `values`.
+
+        It is written into the C, unless it is too long for that, or it `varies` with the sizes of a
+        dynamic kernel. Then it is passed as a constant.
+        """
         array, is_passed = np.array(values).astype(dtype), varies and self.size.dynamic
         if is_passed or len(values) > _LONGEST_PRINTED_TABLE:
             key = stem if is_passed else "", array.tobytes()
@@ -149,12 +176,12 @@ class Arrays:
         return name
 
     def shifts(self) -> tuple[tuple[str, Index], ...]:
-        """How far the driver moves each pointer to a piece of a signal, or to a block."""
+        """Returns how far the driver moves each pointer to a piece of a signal, or to a block."""
         rings = ((name, self.rings.get(each.buffer)) for name, each in self.pointers.items())
         return tuple((n, shift_of(x, self.size.within(f"{n}_"))) for n, x in rings if x and x.piece)
 
     def form(self) -> Form:
-        """Once all is named."""
+        """Returns the values for `kernel.c.j2`. Everything must have been named by now."""
         pointers, places = [], {key: place for place, key in enumerate(self.arguments)}
         for name, kind, buffer in self.pointers.values():
             if is_own := buffer in self.offsets:

@@ -1,4 +1,4 @@
-"""Fills a stage's holes with their formulas."""
+"""Fills the holes of a stage for a CPU, with the C of their formulas."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,28 +15,34 @@ from sketch.ir.stages import Access, Apply, Lookup, Number, Offsets, Result, Ter
 
 
 class FilledHole(NamedTuple):
-    """A filled hole. Its results and what it is given are vectors: a type and a name for each."""
+    """The body of a hole, and what its signature needs."""
 
     position: Position
     statements: tuple[Statement, ...]
+    # The type and the C of each vector that it returns.
     results: tuple[tuple[str, str], ...] = ()
+    # The type and the name of each vector that its caller loads for it.
     given: tuple[tuple[str, str], ...] = ()
+    # The vectors that it takes at once.
     vectors: int = 1
 
 
 class Holes(NamedTuple):
-    # Each `FilledHole` by name.
+    """What a stage's template knows as `holes`."""
+
+    # Each `FilledHole`, by its name.
     functions: Form
     siblings: tuple[Sibling, ...]
     # The type of the divisor that `$finish` takes, if it takes one.
     divisor: str
-    # The stage's own members of `struct arrays`.
+    # The names of the stage's own arrays in `struct arrays`.
     memory: tuple[str, ...]
-    # The C name of each of its tables.
+    # The C for each of the stage's tables, by its name.
     tables: Form
 
 
 def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
+    """Returns the filled holes of a stage, whose own names start with `scope`."""
     stage, memory, functions = schedule.stage, schedule.memory(), Form()
     arrays.written |= {buffer for buffer in memory.values() if buffer.space != "constant"}
     for name, buffer in memory.items():
@@ -59,6 +65,8 @@ def _fetches(hole: Prefetch, arrays: Arrays) -> tuple[Statement, ...]:
 
 
 class _HoleFiller(Filler):
+    """Writes a formula whose arrays are read through `struct arrays`."""
+
     def __init__(self, hole: Hole, results: Sequence[Anchored], arrays: Arrays) -> None:
         stored = zip(hole.formula.results, hole.stores, strict=False)
         outputs = [at for at, store in stored if store.buffer.space == "output"]
@@ -90,6 +98,7 @@ class _HoleFiller(Filler):
 
 
 def _fill(hole: Hole, anchored: Sequence[Anchored], arrays: Arrays) -> FilledHole:
+    """Returns `hole` with its statements. Stores that can be interleaved as one are."""
     formula, filler = hole.formula, _HoleFiller(hole, anchored, arrays)
     values = dict(zip(formula.results, filler.fill(bool(hole.stores)), strict=True))
     statements, labels, given = filler.statements, filler.labels, filler.given
@@ -111,7 +120,7 @@ def _fill(hole: Hole, anchored: Sequence[Anchored], arrays: Arrays) -> FilledHol
 
 
 def _is_same_in_all_lanes(term: Term, position: Position) -> bool:
-    """If its operands are."""
+    """Returns whether `term` has one value in all lanes, provided that its operands do."""
     if isinstance(term, Access | Offsets):
         return not any(term.view.axes[axis].stride for axis in position.lane_axes)
     return not isinstance(term, Result)

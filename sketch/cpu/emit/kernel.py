@@ -1,4 +1,4 @@
-"""Writes the C file of one planned kernel, unless that of the same form is at hand."""
+"""Writes the C file of one planned kernel, and reuses the last few that it has written."""
 
 import functools
 from collections.abc import Sequence
@@ -33,25 +33,27 @@ _UNNAMED = "UNNAMED_KERNEL"
 
 
 class GeneratedKernel(NamedTuple):
+    """A kernel's C, with the arguments to call it with and the schedule that it follows."""
+
     code: KernelCode
     # In the order that the C takes them.
     buffers: tuple[Buffer, ...]
     schedule: Schedule
     # The default and every other schedule that is legal for this kernel.
     schedules: tuple[Schedule, ...]
-    # Of a pipeline, which only its schedule knows.
+    # A pipeline's method in words. A stage's can be told from the plan alone.
     method: str = ""
 
 
 class _Contents(NamedTuple):
-    """What goes into `kernel.c.j2`."""
+    """Everything that goes into `kernel.c.j2`."""
 
     arrays: Arrays
     # The headers in order, and whether each is needed.
     headers: dict[str, bool]
-    # Each template in turn, with its values.
+    # The templates of the file's middle in order, each with its values.
     parts: Sequence[tuple[str, Form]]
-    # Each function that the threads call, with its items.
+    # The functions that the entry points call in order, each with its items.
     phases: dict[str, Pass]
     tunings: tuple[Schedule, ...]
     method: str = ""
@@ -62,7 +64,10 @@ class _Contents(NamedTuple):
 def generate_kernel(
     kernel: AnyKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> GeneratedKernel:
-    """If `dynamic`, the C has none of its lengths and numbers. A pipeline never has the lengths."""
+    """Returns the C of `kernel`, scheduled for `threads` threads and with the choices in `tuning`.
+
+    With `dynamic`, its lengths and numbers are passed at run time. A pipeline's lengths always are.
+    """
     # Before Python 3.12, each cached_property has a lock.
     with no_fork:
         if isinstance(kernel, Pipeline):
@@ -116,7 +121,7 @@ def _of_stages(
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
     rings, lanes = () if isinstance(driver, Tiles) else driver.rings, stages[0].setting.lanes
     arrays = Arrays(target, lanes, kernel.stores, SizeTable(dynamic), dynamic, rings)
-    arrays.phases_offsets = kernel.is_repeated
+    arrays.passes_offsets = kernel.is_repeated
     arrays.only_output = None if len(last.writes) > 1 else last.stores[0].buffer
     scopes = _scopes(kernel.stages)
     sizes, parts, phases = [arrays.size.within(scope) for scope in scopes], [], {}
@@ -155,12 +160,14 @@ def _of_pipeline(
 
 
 def _needs_math(stage: Stage) -> bool:
+    """Returns whether any formula of `stage` calls into vector_math.h."""
     formulas = stage.prologue, stage.weights, stage.epilogue
     steps = ((x, f.terms[x.operands[-1]]) for f in formulas for x in f.terms if type(x) is Apply)
     return any(needs_math(step.function, operand.dtype) for step, operand in steps)
 
 
 def facts_of(kernel: AnyKernel, made: GeneratedKernel) -> list[Fact]:
+    """Returns what a kernel reads, does and writes, and by which method, in words."""
     if isinstance(kernel, Pipeline):
         return describe_pipeline(kernel, made.method)
     return [fact for x in kernel.stages for fact in describe_stage(x, describe_method(x))]

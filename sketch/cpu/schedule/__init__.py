@@ -1,1 +1,1 @@
-"""Each kernel family's choices and sizes, as frozen values."""
+"""Works out the choices and sizes of each kernel family, as frozen values."""

@@ -1,4 +1,4 @@
-"""What the schedules of all kernel families have in common."""
+"""Holds what the schedules of all kernel families have in common."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -23,25 +23,29 @@ _STACK_ARRAY_BYTES = 16 * 1024
 
 
 class Setting(NamedTuple):
-    """What a kernel's stages are scheduled for."""
+    """The machine and the circumstances that a kernel's stages are scheduled for."""
 
     target: Target
     lanes: int
     threads: int
     tuning: Schedule
+    # How many stages the kernel has.
     stages: int
-    # Whether its C is to serve other sizes too, and so must not turn on any of these.
+    # Whether the C is to serve other sizes too, and so must not depend on the exact ones.
     dynamic: bool = False
-    # The rows that its stages take at a time, in a chain of products.
+    # The rows that the stages take at a time in a chain of products, or else 0.
     block: int = 0
 
     @property
     def chained(self) -> bool:
-        """Whether a stage shares its kernel, so that one thread makes all of each region."""
+        """Whether the kernel has several stages. Then one thread makes all of each region."""
         return self.stages > 1
 
     def off_stack(self, vectors: Mapping[str, int]) -> dict[str, Buffer]:
-        """Scratch memory for those local arrays, of so many vectors, that the stack cannot hold."""
+        """Returns scratch buffers for those local arrays that do not fit on the stack.
+
+        `vectors` has the size of each array, by its name.
+        """
         spare, moved = _STACK_ARRAY_BYTES // self.stages, {}
         for name, count in vectors.items():
             nbytes = count * self.target.vector_bytes
@@ -52,9 +56,11 @@ class Setting(NamedTuple):
         return moved
 
     def prefetches(self, large: bool) -> bool:
+        """Returns whether to prefetch: as the tuning says, or else if the stage may be `large`."""
         return self.tuning.prefetch > 0 if self.tuning.prefetch else large or self.dynamic
 
     def worth_fetching(self, accesses: Sequence[Access]) -> list[Access]:
+        """Returns the accesses that are large enough to prefetch, and not at computed indices."""
         plain = [access for access in accesses if type(access) is Access]
         largest = max((access.nbytes for access in plain), default=0)
         least = largest // 8 if self.dynamic else machine.PREFETCHED_ARRAY
@@ -63,7 +69,11 @@ class Setting(NamedTuple):
     def fetch_hole(
         self, name: str, at: Position, accesses: Sequence[Access], axis: int | None, rows: int = 1
     ) -> Prefetch:
-        """A kernel that takes `rows` of `axis` at once fetches that place in later such rows."""
+        """Returns a hole that prefetches `accesses` well ahead of the position `at`.
+
+        For a kernel that takes `rows` rows of `axis` at once, the distance is a multiple of that
+        many rows, so that it fetches the same place in later rows.
+        """
 
         def distance(x: Access) -> int:
             pitch = 0 if axis is None else x.view.axes[axis].stride * x.dtype.itemsize * rows
@@ -73,18 +83,19 @@ class Setting(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    """One axis of the grid that a stage's work is cut along. A tile is `step` of it."""
+    """One axis of the grid that a stage's work is cut along. A tile takes `step` of it."""
 
     name: str
     extent: int
     step: int = 1
-    # Whether the family takes a tile's span of it at once, or else one index at a time.
+    # Whether `$compute` takes a tile's whole span of it, and not one index at a time.
     spans: bool = False
-    # `units` of it hold `positions` results, and a region starts at a multiple of `align` results.
+    # `units` of this dimension cover `positions` results. A unit may be a vector, for instance.
     units: int = 1
     positions: int = 1
+    # A region of results starts at a multiple of this.
     align: int = 1
-    # Whether an extent or a step of 1 is only by chance.
+    # Whether an extent or a step of 1 is only by chance, so that dynamic C must allow for others.
     varies: bool = False
 
     @property
@@ -92,7 +103,7 @@ class Dimension(NamedTuple):
         return ceil_div(self.extent, self.step)
 
     def sized(self, size: SizeTable) -> tuple[Index, Index]:
-        """Its extent and its step."""
+        """Returns the extent and the step, each a number or a member of `struct sizes`."""
         moves = self.varies or self.extent > 1
         step = size(f"{self.name}_step", self.step, self.varies or (moves and self.spans))
         return size(f"{self.name}_extent", self.extent, moves), step if moves else 1
@@ -102,7 +113,7 @@ class Dimension(NamedTuple):
 
 
 class Pass(NamedTuple):
-    """Independent `items`, and the cycles that they take between them."""
+    """The work of one entry point: independent `items`, and the cycles that they take in all."""
 
     items: int
     work: float
@@ -110,18 +121,20 @@ class Pass(NamedTuple):
 
 @dataclass(frozen=True)
 class StageSchedule:
-    """All that its template needs to define `$compute`, which computes one tile of the stage.
+    """All that a stage's template needs to define `$compute`, which computes one tile of it.
 
-    That takes the dimensions in order, slowest first, with those of `line` in one struct.
+    `$compute` takes the `dimensions` in order, slowest first, with those of `line` in one struct.
+    Each family adds its own numbers in a subclass.
     """
 
     stage: Stage = field(repr=False)
     setting: Setting = field(repr=False)
     template: str
     dimensions: tuple[Dimension, ...]
+    # An estimate of the stage's cycles, which decides how many tasks it is worth.
     work: float = field(repr=False)
     holes: tuple[Hole | Prefetch, ...] = field(repr=False)
-    # Other tunings that would change it.
+    # The other tunings that would change this schedule.
     alternatives: tuple[Schedule, ...] = field(repr=False)
 
     @property
@@ -131,18 +144,19 @@ class StageSchedule:
 
     @property
     def preparation(self) -> Pass | None:
-        """What `$prepare` has to do first, in a phase of its own."""
+        """The work of `$prepare`, which runs first in a phase of its own, if there is any."""
         return None
 
     def form(self, size: SizeTable) -> Form:
-        """What its template knows as `s`."""
+        """Returns the values that the template knows as `s`."""
         raise NotImplementedError
 
     def memory(self) -> dict[str, Buffer]:
-        """Its own arrays. A "local" one is in each thread's scratch memory."""
+        """Returns the stage's own arrays by name. A "local" one is in scratch memory."""
         return {}
 
     def tables(self) -> dict[str, Array]:
+        """Returns the tables of numbers that the template reads, by name."""
         return {}
 
     def __str__(self) -> str:
@@ -151,21 +165,23 @@ class StageSchedule:
 
 
 def scratch(dtype: DType, size: int) -> Buffer:
+    """Returns a buffer of `size` elements in each thread's scratch memory."""
     return Buffer("local", dtype, size)
 
 
 def is_large(stage: Stage) -> bool:
-    """Whether it moves more than the caches hold."""
+    """Returns whether `stage` moves too many bytes for the hardware's own prefetching."""
     moved = sum(each.nbytes for each in stage.accesses if each.buffer.space != "local")
     return moved > machine.PREFETCHED_TRAFFIC
 
 
 def other_prefetch(large: bool) -> Schedule:
+    """Returns the tuning that prefetches just where the default does not."""
     return Schedule(prefetch=-1 if large else 1)
 
 
 def stage_work(stage: Stage, lanes: int, taps: float = 0) -> float:
-    """Cycles for a whole stage that spends `taps` instructions on each vector of results."""
+    """Returns a stage's cycles, if its anchor takes `taps` instructions for a result vector."""
     inputs, outputs = math.prod(stage.prologue.shape), math.prod(stage.shape)
     arithmetic = inputs * (stage.prologue.cost + 1) + outputs * (stage.epilogue.cost + taps)
     return sum(each.nbytes for each in stage.accesses) / 16 + arithmetic / lanes

@@ -1,8 +1,8 @@
 """Schedules convolutions, transposed convolutions and matmul.
 
-An item packs a panel of input into scratch memory, through the ops ahead of the contraction and
-with zeros for padding; multiplies it by packed weights in register tiles; and drains the sums
-through the ops that follow.
+An item works in three steps. It packs a panel of the input into scratch memory, through the
+prologue and with zeros for the padding. It multiplies that by packed weights, in register tiles.
+Then it drains the sums, which is to store them through the epilogue.
 """
 
 import itertools
@@ -30,32 +30,37 @@ from sketch.ir.regions import Span, under
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
+# The places in the cost model's ranking of cuts that tuning tries.
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)
+# What the template is told of a `ContractionShape` as it is.
 _FACTS = "taps", "planar", "packs_planes", "loads_last", "stores_last", "checks_borders"
 
 
 class Registers(NamedTuple):
-    """How sums are made in registers."""
+    """Says how a contraction's sums are made in registers."""
 
     tile: Tile
-    # A tile's output channels, and its counts of a panel's units that get a function each.
+    # The output channels of a register tile.
     block: int
+    # The sizes of register tile, in a panel's units, that each get a C function.
     sizes: tuple[int, ...]
-    # The terms that are summed apart, or 0 for all.
+    # The terms that are summed apart before they join the total, or 0 if all are summed as one.
     segment: int
-    # Cache lines of the next weights that are fetched with each vector of them.
+    # The cache lines of the next weights that are prefetched for each input channel.
     fetched_lines: int
-    # Which of the loops around the "load" and the "finish", and the "drain", are unrolled.
+    # The loops that are unrolled: around the holes "load" and "finish", and over a tile's "drain".
     unrolled: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class ContractionSchedule(StageSchedule):
+    """The schedule of a contraction that packs its operands."""
+
     shape: ContractionShape
     cut: Cut
     registers: Registers
     panel: PanelMemory
-    # A few channels are packed as they lie, so a row of them is one run.
+    # Whether a few channels are packed just as they lie, so that a whole row is copied as one run.
     whole_pixels: bool
 
     @property
@@ -129,14 +134,14 @@ class ContractionSchedule(StageSchedule):
 
     @property
     def fill(self) -> int:
-        """The quad that stands for padding."""
+        """The int32 of four bytes that stands for padding in an integer contraction."""
         anchor = self.stage.anchors[0]
         assert isinstance(anchor, Contraction)
         return int.from_bytes([anchor.fill % 256] * 4, signed=True)
 
     @property
     def under_panel(self) -> list[Span]:
-        """On each axis, the inputs that one tap meets for the template's panel."""
+        """The inputs that one tap meets on each axis, for the template's variable `panel`."""
         unit, spans = self.stage.winograd_tile or 1, [Span(variable("panel->line.z"), 1)]
         for name in "yx":
             whole = (variable(f"panel->{name}.count") + unit - 1) // unit * unit
@@ -146,7 +151,11 @@ class ContractionSchedule(StageSchedule):
 
     @property
     def resorting(self) -> list[Shuffle]:
-        """Sorts a few vectors of a row by their columns' remainders, or merges sorted phases."""
+        """The shuffles that sort a few vectors of a row by column modulo the stride.
+
+        For a transposed convolution they do the reverse, and interleave the phases. There are none
+        if the stride is too large.
+        """
         x, lanes = self.shape.x, self.setting.lanes
         stride = x.window.stride
 
@@ -162,6 +171,7 @@ class ContractionSchedule(StageSchedule):
 
 
 def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a direct, planar or Winograd contraction."""
     shape, lanes, tuning = contraction_shape(stage, setting.chained), setting.lanes, setting.tuning
     tiles = panels.register_tiles(shape, setting)
     tile = Tile(tuning.tile_rows, tuning.tile_vectors)
@@ -199,7 +209,7 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
 def _registers(
     shape: ContractionShape, tile: Tile, cut: Cut, setting: Setting
 ) -> tuple[Registers, bool]:
-    """Also says whether the weights are too large for the cache."""
+    """Returns how the sums are made, and whether the weights are too large for the cache."""
     stage, lanes = shape.stage, setting.lanes
     block = panels.block_channels(shape, tile, lanes)
     units = panels.panel_units(shape, cut.rows, cut.columns, lanes)
@@ -234,9 +244,9 @@ def _registers(
 
 
 def _finishes_together(shape: ContractionShape, registers: Registers) -> bool:
-    """Whether a tile's row of vectors goes through the epilogue at once.
+    """Returns whether a register tile's row of vectors goes through the epilogue at once.
 
-    Sums of bytes are so quick that the wait for each step of a long epilogue shows.
+    Sums of bytes are so quick that waiting for each step of a long epilogue would show.
     """
     stage = shape.stage
     is_whole = shape.has_constant_weights and not shape.outputs % registers.block
@@ -247,7 +257,7 @@ def _finishes_together(shape: ContractionShape, registers: Registers) -> bool:
 def _fetch_holes(
     shape: ContractionShape, finish: Position, setting: Setting
 ) -> tuple[Prefetch, ...]:
-    """Short sums would otherwise wait for a residual and a result that the core's cache lacks."""
+    """Returns a hole that prefetches the epilogue's arrays, if short sums would wait for them."""
     stage = shape.stage
     met = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])
     is_far = sum(each.nbytes for each in met) > machine.CORE_CACHE_BYTES
@@ -258,7 +268,7 @@ def _fetch_holes(
 
 
 def _holes(shape: ContractionShape, whole_pixels: bool) -> tuple[Hole, ...]:
-    """The coordinate that lies fastest in an array comes last."""
+    """Returns a contraction's holes. In each, the coordinate that lies fastest comes last."""
     stage, line = shape.stage, dict(shape.coordinates)
     x, c = line.pop("x"), line.pop("c")
     first, last = Position.of(line, "x", False, c=c, x=x), Position.of(line, "c", False, x=x, c=c)

@@ -1,4 +1,4 @@
-"""A contraction as its kernel sees it: a grid of positions, each with phases, taps and channels."""
+"""Restates a contraction as its kernel sees it: a grid, with phases, taps and channels."""
 
 import itertools
 import math
@@ -15,7 +15,10 @@ from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 @dataclass(frozen=True)
 class ContractionShape:
+    """The lengths and layouts of a contraction, before any choice of tiles or panels."""
+
     stage: Stage = field(repr=False)
+    # The stage's formulas, less the positions that no tap meets and the weights that repeat.
     prologue: Formula = field(repr=False)
     weights: Formula = field(repr=False)
     # Always y and x, after z where there is one.
@@ -23,7 +26,7 @@ class ContractionShape:
     # The stage's axes that each C coordinate counts through.
     coordinates: Mapping[str, tuple[int, ...]] = field(repr=False, hash=False)
     groups: int
-    # Channels of one group. Four 8-bit inputs, a quad, count as one.
+    # The input and the output channels of one group. Four 8-bit inputs, a quad, count as one.
     inputs: int
     outputs: int
     # Batch item i uses set i % weight_sets.
@@ -47,17 +50,21 @@ class ContractionShape:
 
     @property
     def packs_planes(self) -> bool:
-        """Broadcasts read any layout, so a few planes are not worth transposing."""
+        """Whether a panel holds a plane for each channel, and not the channels of a pixel together.
+
+        Register tiles can broadcast from any layout, so a few planes are not worth transposing.
+        """
         few = self.inputs * self.groups < FEWEST_CHANNELS_LAST and not self.loads_last
         return self.planar or (few and not self.stage.winograd_tile)
 
     @property
     def dtype(self) -> DType:
-        """Of the packed panel, the packed weights and the sums."""
+        """The type of the packed panel, the packed weights and the sums."""
         return self.stage.sum_dtypes[0]
 
     @property
     def real_inputs(self) -> int:
+        """The input channels of one group, with each byte of a quad counted."""
         return self.weights.shape[-len(self.stage.spatial) - 1]
 
     @cached_property
@@ -75,7 +82,7 @@ class ContractionShape:
 
     @cached_property
     def phases(self) -> list[list[tuple[tuple[int, ...], int]]]:
-        """For each output phase, its taps: the input offsets of each, and its number."""
+        """The taps of each output phase, as pairs of their input offsets and their number."""
         phases = []
         for chosen in itertools.product(*(axis.phases for axis in self.axes)):
             along = [
@@ -93,6 +100,7 @@ class ContractionShape:
 
     @property
     def tap_order(self) -> list[int]:
+        """The numbers of the taps in the order of the packed weights, which is phase by phase."""
         return [number for phase in self.phases for _, number in phase]
 
     @property
@@ -101,16 +109,21 @@ class ContractionShape:
 
     @property
     def phase_starts(self) -> list[int]:
+        """Where each phase starts in `tap_order`, and where the last one ends."""
         return list(itertools.accumulate(map(len, self.phases), initial=0))
 
     @property
     def taps(self) -> int:
-        """Vectors of weights for each input channel: Winograd has one for each point."""
+        """The packed weights for a pair of channels: one for each tap, or each Winograd point."""
         tile = self.stage.winograd_tile
         return (tile + 2) ** 2 if tile else math.prod(axis.window.size for axis in self.axes)
 
 
 def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
+    """Returns the shape of a stage's contraction.
+
+    Unless the stage is `chained` to others by its rows, a pointwise one is taken as one long row.
+    """
     anchor = stage.anchors[0]
     assert isinstance(anchor, Contraction)
     channel = anchor.channel_axis
@@ -125,7 +138,7 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
 
     prologue, axes = stage.prologue, list(spatial_axes(stage))
     for index, axis in enumerate(axes):
-        # One tap skips what lies between its strides, so that is never packed.
+        # A window of one tap skips what lies between its strides, so that is never packed.
         w, may_skip = axis.window, loads_last or axis.name != "x"
         if may_skip and w.size == 1 and w.pad_begin == 0 and not axis.overhangs:
             prologue = _every(prologue, w.axis, w.stride, axis.outputs)
@@ -149,6 +162,7 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
 
 
 def _every(formula: Formula, axis: int, stride: int, count: int) -> Formula:
+    """Returns `formula` at only `count` positions along `axis`, which lie `stride` apart."""
     positions = range(0, count * stride, stride)
     terms = tuple(
         replace(term, view=term.view.select(axis, positions)) if isinstance(term, Access) else term

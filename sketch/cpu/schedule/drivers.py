@@ -1,4 +1,8 @@
-"""Decides which regions of its stages each item of a kernel computes."""
+"""Decides which regions of its stages each item of a kernel computes.
+
+An item is the unit of work that threads share out. A driver is the function `run` of a kernel's C,
+which calls the stages for one item. There are three: `Tiles`, `Rings` and `Blocks`.
+"""
 
 import functools
 import itertools
@@ -24,17 +28,18 @@ from sketch.ir.view import Axis, View
 
 
 class TileLoops(NamedTuple):
-    """Calls a stage's `$compute` on each tile of a region."""
+    """The loops that call a stage's `$compute` on each tile of a region."""
 
-    # The variable, span and step of each loop that it takes.
+    # The variable, the span and the step of each loop.
     loops: tuple[tuple[str, Span, Index], ...]
+    # The members of the `struct line` that `$compute` is passed, and its other arguments.
     line: tuple[tuple[str, Index], ...]
     arguments: tuple[Index | Span, ...]
 
 
 @dataclass(frozen=True)
 class Tiles:
-    """An item is a tile of the one stage, or the same few rows of each stage in turn."""
+    """A driver whose item is a tile of the one stage, or the same few rows of every stage."""
 
     template: ClassVar = "drivers/tiles.c.j2"
     run: Pass
@@ -68,41 +73,47 @@ class Tiles:
 
 
 class Link(NamedTuple):
-    """A stage in a ring, which makes up to `step` of its `rows` from a multiple of `align`."""
+    """One stage of a kernel with rings, and how it makes its rows."""
 
     # How it reads the rows of the stage before.
     window: Sliding
+    # The rows that it has in all.
     rows: int
+    # The most rows that it makes at once, and the multiple at which those start.
     step: int
     align: int
-    # Whether the step follows from the sizes.
+    # Whether `step` follows from the sizes.
     varies: bool = False
 
 
 class Ring(NamedTuple):
-    """Holds the last `rows` rows along `axis` of a local buffer, in `size` elements."""
+    """Scratch memory of `size` elements that holds the latest `rows` rows of a local buffer.
+
+    Those are counted along `axis`. With no axis, it holds a whole item, or else a `piece`.
+    """
 
     buffer: Buffer
-    # None where it is addressed as the whole buffer would be, through a pointer that is moved.
+    # How the buffer's elements lie in it. With None, they lie as in the whole buffer.
     view: View | None
     size: int
     axis: int | None = None
     rows: int = 1
-    # Whether their number follows from the sizes.
+    # Whether `rows` follows from the sizes.
     varies: bool = False
-    # Where it holds a piece of a signal or a block of rows: the C variable for its first place,
-    # the room ahead of that, and the stride along it.
+    # If it holds a piece of a signal or a block of rows, its pointer is moved to where the whole
+    # would start. That takes the C for the piece's first position, the positions of margin ahead of
+    # it, and the stride of a position.
     piece: tuple[str, int, int] | None = None
 
 
 @dataclass(frozen=True)
 class Rings:
-    """An item is a strip of the last stage's rows. Each stage hands rows on through a ring."""
+    """A driver whose item is a strip of the last stage's rows, which rings bring to it."""
 
     template: ClassVar = "drivers/rings.c.j2"
     run: Pass
     links: tuple[Link, ...]
-    # The rows of a strip, and the items that are cut into strips.
+    # The rows of a strip, and the independent planes or images that are each cut into strips.
     strip: int
     items: int
     # The name of the rows' dimension, and whether the last stage takes them in strips too.
@@ -111,8 +122,11 @@ class Rings:
     rings: tuple[Ring, ...] = field(repr=False)
 
     def form(self, stages: Sequence[StageSchedule], sizes: Sequence[SizeTable]) -> Form:
-        """For each stage: the rows of it that a strip needs, how it makes its next step of them,
-        and the row of the stage before that this step reads up to."""
+        """Returns the template's values.
+
+        For each stage, `needed` has the rows that a strip needs of it, `walks` the loops that make
+        its next few rows, and `until` the row of the stage before that those read up to.
+        """
         links, size, count = self.links, sizes[-1], len(self.links)
         rows = [its("rows", link.rows) for its, link in zip(sizes, links, strict=True)]
         most = [its("step", link.step, link.varies) for its, link in zip(sizes, links, strict=True)]
@@ -153,11 +167,11 @@ class Rings:
 
 @dataclass(frozen=True)
 class Blocks:
-    """An item is a block of a matrix's rows, which goes through every stage in turn."""
+    """A driver whose item is a block of a matrix's rows, which goes through all the stages."""
 
     template: ClassVar = "drivers/blocks.c.j2"
     run: Pass
-    # Of each matrix, and of a block.
+    # The rows of each matrix, and of a block.
     rows: int
     block: int
     rings: tuple[Ring, ...] = field(repr=False)
@@ -185,7 +199,7 @@ def _bounded(name: str, low: int, high: int, size: SizeTable) -> Index:
 
 
 def shift_of(ring: Ring, size: SizeTable) -> Index:
-    """How far the pointer of a ring that holds a piece of a signal, or a block, is moved."""
+    """Returns how far to move the pointer of a ring that holds a piece of a signal or a block."""
     assert ring.piece
     first, margin, stride = ring.piece
     return (margin - variable(first)) * size.channels("stride", stride)
@@ -194,7 +208,11 @@ def shift_of(ring: Ring, size: SizeTable) -> Index:
 def walk(
     schedule: StageSchedule, size: SizeTable, region: Mapping[str, Span], is_tile: bool = False
 ) -> TileLoops:
-    """A dimension that `region` does not name is taken whole. One that it names may be one tile."""
+    """Returns the loops that cover `region` with the tiles of a stage.
+
+    A dimension that `region` does not name is taken whole. With `is_tile`, those that it names are
+    known to be one tile.
+    """
     loops, tile, names = [], dict[str, Index | Span](), schedule.line
     for each in schedule.dimensions:
         extent, step = each.sized(size)
@@ -213,18 +231,22 @@ def walk(
 
 
 def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
+    """Returns the driver for one stage, or for several that share their first dimension."""
     grid = stages[0].dimensions[:1] if len(stages) > 1 else stages[0].dimensions
     items = math.prod(each.tiles for each in grid)
     return Tiles(Pass(items, sum(stage.work for stage in stages)), grid)
 
 
 def on_demand(second: RowsSchedule) -> Tiles:
-    """The second stage leads, since its parts set the order of its sums."""
+    """Returns the driver in which the `second` stage asks the first for a few rows at a time.
+
+    The second leads because its parts set the order of its sums.
+    """
     return replace(in_tiles([second]), on_demand=True)
 
 
 def block_rows(stages: Sequence[Stage], lanes: int, threads: int) -> int:
-    """Few enough to stay in the cache and to share out, and as even as they can be."""
+    """Returns the rows of a block: few enough to stay in the cache and to share out evenly."""
     rows, total = stages[0].shape[-2], row_count(stages[0])
     held = {x.buffer for stage in stages for x in stage.stores if x.buffer.space == "local"}
     nbytes = sum(buffer.nbytes for buffer in held) + stages[-1].prologue.loads[0].nbytes
@@ -235,6 +257,7 @@ def block_rows(stages: Sequence[Stage], lanes: int, threads: int) -> int:
 
 
 def in_blocks(stages: Sequence[StageSchedule]) -> Blocks:
+    """Returns the driver for a chain of matrix products, with the stages between them."""
     first, block = stages[0].stage, stages[0].setting.block
     rows, total = first.shape[-2], row_count(first)
     held = (x.buffer for each in stages for x in each.stage.stores if x.buffer.space == "local")
@@ -247,7 +270,7 @@ def in_blocks(stages: Sequence[StageSchedule]) -> Blocks:
 
 
 def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
-    """`lead` is the first stage with an anchor."""
+    """Returns the driver for stages that hand rows on. `lead` is the first with an anchor."""
     shared, axis = shared_axes(lead), spatial_axes(lead)[0]
     items, work = lead.extent(shared), sum(stage.work for stage in stages)
     # The last stage may take a whole item at a time. A signal's rows are single positions.
@@ -284,12 +307,16 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
 
 
 def _in_units(results: Span, dimension: Dimension) -> Span:
+    """Returns a span of `results` in the units of `dimension`."""
     units, each = dimension.units, dimension.positions
     return Span(results.first * units // each, (results.count * units + each - 1) // each)
 
 
 def _in_pieces(links: Sequence[Link], held_bytes: int) -> list[Link]:
-    """Each stage makes at once all that a piece of the signal needs."""
+    """Returns `links` with steps so long that each stage makes at once all that a piece needs.
+
+    `held_bytes` is what the stages would hand on for the whole signal.
+    """
     last = links[-1]
     step = even_part(last.rows, last.rows * machine.SIGNAL_PIECE_BYTES // held_bytes)
     pieces = [last._replace(step=round_up(step, last.align))]
@@ -299,7 +326,10 @@ def _in_pieces(links: Sequence[Link], held_bytes: int) -> list[Link]:
 
 
 def _ring(store: Access, shared: Sequence[int], axis: int | None, rows: int) -> Ring:
-    """With no `axis`, it holds a whole item."""
+    """Returns a ring of `rows` rows along `axis`, or with no axis of a whole item.
+
+    It leaves out the `shared` axes, which count the items.
+    """
     strides, size = _packed(store, store.view.shape, [*shared, axis])
     strides = [size if each == axis else stride for each, stride in enumerate(strides)]
     view = View(tuple(map(Axis, store.view.shape, strides)))
@@ -307,6 +337,7 @@ def _ring(store: Access, shared: Sequence[int], axis: int | None, rows: int) -> 
 
 
 def _piece(store: Access, shared: Sequence[int], link: Link, reader: Link, index: int) -> Ring:
+    """Returns the memory for a piece of a signal, which stage `index` writes for `reader`."""
     # Whole vectors are loaded and stored past both ends of a piece.
     margin = reader.window.span + (3 * reader.window.stride + 1) * reader.align + link.align
     shape, axis = list(store.view.shape), reader.window.axis
@@ -319,7 +350,10 @@ def _piece(store: Access, shared: Sequence[int], link: Link, reader: Link, index
 def _packed(
     store: Access, shape: Sequence[int], without: Sequence[int | None]
 ) -> tuple[list[int], int]:
-    """The strides of `shape` in the order of `store`, and its size in whole cache lines."""
+    """Returns dense strides for `shape` in the order of `store`, and its size in whole cache lines.
+
+    The axes in `without` get a stride of 0.
+    """
     strides, size = [0] * len(shape), 1
     for axis in reversed(store.view.order):
         if axis not in without and store.view.shape[axis] > 1:
@@ -328,7 +362,7 @@ def _packed(
 
 
 def _strip(links: Sequence[Link], items: int, work: float, setting: Setting) -> int:
-    """Rows of the last stage in a strip: few enough to share out, enough to repeat little."""
+    """Returns the rows of a strip: few enough to share out, and enough to repeat little."""
     rows = links[-1].rows
     scale = math.prod(link.window.stride for link in links[1:])
     unit = math.lcm(links[0].align // math.gcd(links[0].align, scale), links[-1].align)

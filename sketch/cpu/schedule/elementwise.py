@@ -15,9 +15,11 @@ from sketch.ir.stages import Buffer, Formula, Stage
 
 @dataclass(frozen=True)
 class ElementwiseSchedule(StageSchedule):
-    # The elements of a row's last vector, if it is not whole.
+    """The schedule of a stage that takes its rows a vector at a time."""
+
+    # The elements of a row's last vector, or 0 if that is whole.
     tail: int
-    # The holes of the loads that lie crosswise. Each fills a square of that name.
+    # For each load that is transposed, the name of its square. The hole `load_NAME` fills that.
     squares: tuple[str, ...]
 
     def form(self, size: SizeTable) -> Form:
@@ -28,7 +30,10 @@ class ElementwiseSchedule(StageSchedule):
 
 
 def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -> StageSchedule:
-    """`leading` are the coordinates that its kernel's other stages cut their regions along."""
+    """Returns the schedule of a stage with no anchor.
+
+    `leading` are the coordinates that the kernel's other stages cut their work along.
+    """
     lanes, taken = setting.lanes, [axis for axes in leading.values() for axis in axes]
     along, across, transposed = elementwise_run(stage, lanes, taken)
     rest = [a for a in stage.order if stage.shape[a] > 1 and a not in (*taken, *along, *across)]

@@ -1,4 +1,4 @@
-"""One spatial axis of a window or a contraction, as templates need it."""
+"""Describes each spatial axis of a window or a contraction, as templates need it."""
 
 import itertools
 import math
@@ -16,7 +16,10 @@ from sketch.ir.stages import Stage
 
 
 class OutputPhase(NamedTuple):
-    """The taps that reach every `output_step`-th output, in the order of the inputs they meet."""
+    """The taps that reach every `output_step`-th output, in the order of the inputs they meet.
+
+    A transposed convolution has a phase for each step of its stride. Any other window has one.
+    """
 
     # The input that the first of them meets, for the first such output.
     offset: int
@@ -24,23 +27,30 @@ class OutputPhase(NamedTuple):
 
 
 class TapGroup(NamedTuple):
-    """Inputs from `offset` on, under taps that span `halo` more, packed from `place` on."""
+    """Taps of one axis that lie close enough together to be packed as one piece of a panel."""
 
+    # The input that its first tap meets, and how much further its last tap lies.
     offset: int
     halo: int
+    # Where it starts in the panel.
     place: int
 
 
 @dataclass(frozen=True)
 class SpatialAxis:
-    """Output q*output_step + p and tap i of phase p meet input q*input_step + offset + i*gap."""
+    """One axis that a window slides along.
+
+    Its outputs are taken as a grid with `output_step` phases at each position. For position q and
+    phase p, tap i of output `q * output_step + p` meets the input `q * input_step +
+    phases[p].offset + i * gap`.
+    """
 
     name: str
     inputs: int
     outputs: int
     window: Sliding
     transposed: bool = False
-    # Then `window` is only a bound on its size.
+    # Whether the windows are those of an adaptive pool. Then `window` only bounds their size.
     adaptive: bool = False
     # Whether an average counts the taps in the padding.
     counts_padding: bool = False
@@ -64,11 +74,12 @@ class SpatialAxis:
 
     @property
     def gap(self) -> int:
+        """The distance between the inputs of neighbouring taps of a phase."""
         return self.window.dilation // math.gcd(self.window.dilation, self.output_step)
 
     @property
     def tap_step(self) -> int:
-        """From one tap of a phase to the next."""
+        """The difference between the numbers of neighbouring taps of a phase."""
         step = self.output_step // math.gcd(self.window.dilation, self.output_step)
         return -step if self.transposed else 1
 
@@ -87,7 +98,7 @@ class SpatialAxis:
 
     @property
     def grid(self) -> int:
-        """The outputs in a phase."""
+        """The positions of the grid, which are the outputs in a phase."""
         return ceil_div(self.outputs, self.output_step)
 
     @cached_property
@@ -97,11 +108,11 @@ class SpatialAxis:
 
     @property
     def one_tap(self) -> Sliding:
-        """From positions of the grid to the inputs that one tap meets."""
+        """The window that leads from positions of the grid to the inputs that one tap meets."""
         return Sliding(self.axis, 1, self.input_step)
 
     def tap_groups(self, positions: int) -> list[TapGroup]:
-        """What a panel of that many grid positions packs. Wide gaps between taps are left out."""
+        """Returns what a panel of so many `positions` packs, less wide gaps between taps."""
         under_tap = regions.reach(self.one_tap, positions)
         offsets = self.offsets
         starts = [i for i in self._after_gaps if offsets[i] - offsets[i - 1] > under_tap]
@@ -112,7 +123,7 @@ class SpatialAxis:
         return tap_groups
 
     def reach(self, positions: int) -> int:
-        """The inputs that such a panel packs."""
+        """Returns how many inputs a panel of so many `positions` packs."""
         if not self.has_gaps:
             return self.offsets[-1] - self.offsets[0] + (positions - 1) * self.input_step + 1
         last = self.tap_groups(positions)[-1]
@@ -120,6 +131,7 @@ class SpatialAxis:
 
     @property
     def has_gaps(self) -> bool:
+        """Whether some inputs between a window's first and last meet none of its taps."""
         return bool(self._after_gaps)
 
     @cached_property
@@ -127,18 +139,19 @@ class SpatialAxis:
         return [i + 1 for i, (a, b) in enumerate(itertools.pairwise(self.offsets)) if b - a > 1]
 
     def meetings(self, output: int) -> list[tuple[int, int]]:
-        """The (input, tap) pairs of an output, those in the padding included."""
+        """Returns the (input, tap) pairs of an output, those in the padding included."""
         grid, phase = divmod(output, self.output_step)
         chosen = self.phases[phase]
         first = grid * self.input_step + chosen.offset
         return [(first + i * self.gap, tap) for i, tap in enumerate(chosen.taps)]
 
     def count(self, output: int, padded: bool = False) -> int:
-        """How many of an output's taps meet real elements, or lie in the padded extent."""
+        """Returns how many of an output's taps lie in the input, or in the `padded` input."""
         begin, end = (self.window.pad_begin, self.window.pad_end) if padded else (0, 0)
         return sum(-begin <= i < self.inputs + end for i, _ in self.meetings(output))
 
     def divisor(self, output: int) -> int:
+        """Returns this axis's factor of the number that an average divides an output by."""
         return max(1, self.count(output, self.counts_padding))
 
     @property
@@ -160,6 +173,7 @@ class SpatialAxis:
 
 
 def spatial_axes(stage: Stage) -> tuple[SpatialAxis, ...]:
+    """Returns the axes of a stage's window or contraction, the last of which is called x."""
     anchor = stage.anchors[0]
     assert isinstance(anchor, Window | Contraction)
     transposed = isinstance(anchor, Contraction) and anchor.transposed
@@ -175,13 +189,14 @@ def spatial_axes(stage: Stage) -> tuple[SpatialAxis, ...]:
 
 
 def overhang(axes: Sequence[SpatialAxis], dynamic: bool) -> list[bool]:
-    """Whether each axis needs its bounds checked. At other sizes, any may if one does."""
+    """Returns whether each axis needs its bounds checked. If `dynamic`, all do or none does."""
     exact = [axis.overhangs for axis in axes]
     is_padded = any(axis.window.pad_begin or axis.window.pad_end for axis in axes)
     return [is_padded or any(exact)] * len(axes) if dynamic else exact
 
 
 def axis_forms(axes: Sequence[SpatialAxis], size: SizeTable) -> tuple[Form, ...]:
+    """Returns the values that templates know of each axis."""
     pairs = zip(axes, overhang(axes, size.dynamic), strict=True)
     return tuple(_form(axis, checks, size.within(f"{axis.name}_")) for axis, checks in pairs)
 
@@ -196,7 +211,7 @@ def _form(axis: SpatialAxis, overhangs: bool, size: SizeTable) -> Form:
         return Form(form, size=0, input_step=0, overhangs=False)
     form |= {"size": w.size, "input_step": axis.input_step, "overhangs": overhangs}
     form["phases"] = tuple(axis.phases) if axis.transposed else ()
-    # With a stride, "same" pads by what a length leaves over.
+    # With a stride, the padding of "same" depends on the length.
     is_shared_out = overhangs and axis.input_step > 1
     form["pad_begin"] = size.signed("pad_begin", w.pad_begin, is_shared_out)
     form["start"] = variable("output") * w.stride - form["pad_begin"]
@@ -206,5 +221,5 @@ def _form(axis: SpatialAxis, overhangs: bool, size: SizeTable) -> Form:
 
 
 def line_of(outer: Sequence[int], axes: Sequence[SpatialAxis]) -> dict[str, Sequence[int]]:
-    """The coordinates of a row."""
+    """Returns the coordinates of a row: `outer`, and all the spatial axes but the last."""
     return {"outer": outer, **{axis.name: (axis.axis,) for axis in axes[:-1]}}

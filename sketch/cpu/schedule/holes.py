@@ -1,4 +1,4 @@
-"""The functions through which a kernel family reads and writes, and where their vectors lie."""
+"""Describes the holes through which a template reads and writes, and where their vectors lie."""
 
 from __future__ import annotations
 
@@ -8,47 +8,53 @@ from typing import NamedTuple
 from sketch.ir.graph import DType
 from sketch.ir.stages import Access, Formula, Stage
 
-# Each coordinate counts through some axes, in row-major order.
+# For each coordinate of the C, the axes of the formula that it counts through in row-major order.
 Coordinates = Mapping[str, Sequence[int]]
 
 
 class Position(NamedTuple):
-    """A vector of `n` elements, which start at the coordinates and run along the one `along`."""
+    """Says how a hole's parameters pick a vector of `n` elements out of its formula's shape.
+
+    The vector starts at the `coordinates`, and its lanes run along the one named `along`. If that
+    is None, all lanes hold the same element.
+    """
 
     coordinates: tuple[tuple[str, tuple[int, ...]], ...]
-    # The first of them, which are passed together.
+    # The leading coordinates, which are passed together in a `struct line`.
     line: tuple[str, ...]
     along: str | None
-    # Whether that coordinate is always a multiple of the lane count.
+    # Whether the coordinate `along` is always a multiple of the lane count.
     aligned: bool
 
     @staticmethod
     def of(line: Coordinates, along: str | None, aligned: bool, **rest: Sequence[int]) -> Position:
+        """Returns the position whose coordinates are those of `line`, and then the `rest`."""
         coordinates = tuple((name, tuple(axes)) for name, axes in {**line, **rest}.items())
         return Position(coordinates, tuple(line), along, aligned)
 
     @property
     def lane_axes(self) -> tuple[int, ...]:
+        """The axes of the formula that the lanes count through."""
         return dict(self.coordinates).get(self.along or "", ())
 
 
 class Hole(NamedTuple):
-    """Computes `formula`, and then stores its results or returns them."""
+    """A C function that computes `formula`, and stores its results or else returns them."""
 
     name: str
     position: Position
     formula: Formula
     stores: tuple[Access, ...] = ()
-    # Loads that the caller makes for it.
+    # The loads that the caller makes, and passes as vectors.
     given: tuple[Access, ...] = ()
-    # Whole vectors that it takes at once, step by step, so that no step waits for the one before.
+    # The vectors that it takes at once, an op at a time, so that no op waits for the one before.
     vectors: int = 1
-    # Terms that it stores besides, each with its place.
+    # Terms that it stores on the way: the position of each in `formula`, and where it goes.
     kept: tuple[tuple[int, Access], ...] = ()
 
 
 class Prefetch(NamedTuple):
-    """Starts to fetch what lies so many bytes past each access."""
+    """A C function that prefetches what lies so many bytes past each access."""
 
     name: str
     position: Position
@@ -56,10 +62,12 @@ class Prefetch(NamedTuple):
 
 
 def anchor_holes(stage: Stage, load: Position, finish: Position) -> tuple[Hole, Hole]:
+    """Returns the holes `load` for the stage's prologue and `finish` for its epilogue."""
     loading = Hole("load", load, stage.prologue, kept=stage.kept)
     return loading, Hole("finish", finish, stage.epilogue, stage.stores)
 
 
 def divisor_dtype(stage: Stage) -> DType | None:
+    """Returns the type in which the stage's averages divide, or None if it has none."""
     pairs = zip(stage.anchors, stage.prologue.dtypes, strict=False)
     return next((dtype for anchor, dtype in pairs if anchor.divisor), None)

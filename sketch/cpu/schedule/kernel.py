@@ -1,4 +1,4 @@
-"""Schedules a kernel: each stage by its family, and the driver that asks them for regions."""
+"""Schedules a kernel: each stage by its family, and the driver that asks the stages for tiles."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -46,12 +46,14 @@ _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
 
 
 class KernelSchedule(NamedTuple):
+    """The schedule of each stage of a kernel, and the driver that calls them."""
+
     stages: tuple[StageSchedule, ...]
     driver: Tiles | Rings | Blocks
 
     @property
     def tunings(self) -> tuple[Schedule, ...]:
-        """The default and every other that is legal for this kernel."""
+        """Every tuning that is legal for this kernel, with the default first."""
         others = [other for stage in self.stages for other in stage.alternatives]
         if self.driver.run.items > 1:
             others += [Schedule(task_scale=scale) for scale in (0.25, 4, 16)]
@@ -64,6 +66,7 @@ class KernelSchedule(NamedTuple):
 def schedule_kernel(
     kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> KernelSchedule:
+    """Returns the schedule of `kernel`. With `dynamic`, its C is to serve other sizes too."""
     lanes = target.vector_bytes * 8 // max(stage.lane_bits for stage in kernel.stages)
     setting = Setting(target, lanes, threads, tuning, len(kernel.stages), dynamic)
     if is_in_blocks(kernel.stages):

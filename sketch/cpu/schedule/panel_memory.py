@@ -15,10 +15,11 @@ from sketch.ir.rounding import ceil_div, round_up
 
 
 class Packing(NamedTuple):
-    """Strides of the packed panel, in elements, and its size.
+    """The strides of a packed panel in elements, and its size.
 
-    With vectors along the row, rows and columns are sorted by their remainder modulo the stride,
-    so that every tap reads one contiguous run.
+    With vectors along the row, rows and columns are sorted by their remainder modulo the stride, so
+    that every tap reads one contiguous run. `row_phases` and `column_phases` count those
+    remainders.
     """
 
     channel: int
@@ -40,6 +41,7 @@ class Packing(NamedTuple):
         return form
 
     def tap(self, places: tuple[int, ...]) -> int:
+        """Returns the offset of the element with the coordinates `places` in the panel."""
         *z, y, x = places
         row = y % self.row_phases * self.row_phase + y // self.row_phases * self.row
         unsorted = sum(z) * self.slice + row + x * self.column
@@ -49,27 +51,28 @@ class Packing(NamedTuple):
 
 @dataclass(frozen=True)
 class PanelMemory:
-    """All sizes and places are in elements."""
+    """The scratch memory of a contraction. All sizes and places are in elements."""
 
     packing: Packing
-    # For each axis.
+    # The groups of taps on each axis.
     tap_groups: tuple[tuple[TapGroup, ...], ...] = field(repr=False)
     # Where each tap reads, in the order of the packed weights.
     tap_places: tuple[int, ...] = field(repr=False)
     # Whether each register tile is drained at once. If not, sums wait for their whole panel.
     tile_drains: bool
-    # Channels that are drained together, and the sums of one phase.
+    # The channels that are drained together, and the number of sums in one phase.
     drained: int
     phase_size: int
-    # From one of Winograd's points to the next, among the inputs and among the products.
+    # The strides from one of Winograd's points to the next, among the inputs and the products.
     point_strides: tuple[int, ...]
+    # The size of each array, by its name in the templates.
     sizes: Mapping[str, int] = field(hash=False)
 
 
 def panel_memory(
     shape: ContractionShape, cut: panels.Cut, block: int, most: int, lanes: int
 ) -> PanelMemory:
-    """For register tiles of `most` units by `block` channels."""
+    """Returns the scratch memory for register tiles of up to `most` units by `block` channels."""
     rows, columns, winograd = cut.rows, cut.columns, shape.stage.winograd_tile
     packing = _packing(shape, rows, columns, cut.groups * shape.inputs, lanes)
     extents = (1,) * (len(shape.axes) - 2) + (rows, columns)
@@ -101,7 +104,7 @@ def panel_memory(
 
 
 def _place(offset: int, tap_groups: Sequence[TapGroup]) -> int:
-    """Where the input at `offset` lies in a packed panel, along one axis."""
+    """Returns where the input at `offset` lies in a packed panel, along one axis."""
     tap_group = tap_groups[bisect.bisect(tap_groups, offset, key=lambda each: each.offset) - 1]
     return tap_group.place + offset - tap_group.offset
 
@@ -109,6 +112,7 @@ def _place(offset: int, tap_groups: Sequence[TapGroup]) -> int:
 def _packing(
     shape: ContractionShape, rows: int, columns: int, channels: int, lanes: int
 ) -> Packing:
+    """Returns the strides of a panel for so many `rows`, `columns` and `channels` of the grid."""
     slices = math.prod(z.reach(1) for z in shape.axes[:-2])
     height, width = shape.y.reach(rows), shape.x.reach(columns)
     if not shape.packs_planes:

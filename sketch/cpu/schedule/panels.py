@@ -19,27 +19,31 @@ from sketch.ir.rounding import ceil_div, round_up
 
 
 class Tile(NamedTuple):
-    """Sums in registers: `rows` broadcast values by `vectors`."""
+    """A register tile, which holds the sums of `rows` broadcast values by `vectors` vectors."""
 
     rows: int
     vectors: int
 
 
 class Cut(NamedTuple):
-    # Of the grid.
+    """The work of one item: a panel, and the chunk of output channels that is made of it."""
+
+    # The panel's positions of the grid.
     rows: int
     columns: int
-    # Of a chunk. It holds whole groups if it holds several.
+    # The chunk's groups, and its blocks of channels in each. With several groups, it has all
+    # blocks.
     groups: int
     blocks: int
 
 
 def block_channels(shape: ContractionShape, tile: Tile, lanes: int) -> int:
+    """Returns the output channels of a register tile, which are called a block."""
     return tile.rows if shape.planar else tile.vectors * lanes
 
 
 def register_tiles(shape: ContractionShape, setting: Setting) -> list[Tile]:
-    """The tiles that fit the target's registers, the likely best first."""
+    """Returns the register tiles that fit the target's registers, the likely best first."""
     outputs, lanes = shape.outputs, setting.lanes
     if setting.dynamic and not shape.has_constant_weights and outputs > lanes:
         outputs = 4 * lanes
@@ -52,6 +56,7 @@ def register_tiles(shape: ContractionShape, setting: Setting) -> list[Tile]:
 
 @functools.lru_cache(256)
 def _tiles(planar: bool, outputs: int, spare: int, lanes: int) -> list[Tile]:
+    """Returns the three quickest tiles for `outputs` channels that fit in `spare` registers."""
     most = machine.MOST_TILE_ROWS
     if planar:
         sizes = range(1, min(most, outputs) + 1)
@@ -71,7 +76,10 @@ def _tiles(planar: bool, outputs: int, spare: int, lanes: int) -> list[Tile]:
 
 
 def pieces(count: int, most: int) -> list[int]:
-    """The sizes that the C gives the tiles of `count` positions: none is left very small."""
+    """Returns the sizes of the register tiles that cover `count` units, as `$tile_size` does.
+
+    Tiles are one short of `most` until the rest divides evenly, so that none is left very small.
+    """
     sizes = []
     while count % most:
         sizes.append(min(count, most - 1))
@@ -80,7 +88,10 @@ def pieces(count: int, most: int) -> list[int]:
 
 
 def panel_units(shape: ContractionShape, rows: Any, columns: Any, lanes: int) -> Any:
-    """What register tiles step through: Winograd tiles, vectors of the packed rows, or pixels."""
+    """Returns the units of a panel, which its register tiles share out.
+
+    Those are Winograd tiles, vectors of the packed rows, or pixels. The lengths may be arrays.
+    """
     if tile := shape.stage.winograd_tile:
         return ceil_div(rows, tile) * ceil_div(columns, tile)
     if shape.planar:
@@ -90,18 +101,19 @@ def panel_units(shape: ContractionShape, rows: Any, columns: Any, lanes: int) ->
 
 
 def planar_pitch(shape: ContractionShape, columns: int) -> int:
+    """Returns the elements of one phase of a packed row, with vectors along the row."""
     return ceil_div(shape.x.reach(columns), shape.x.input_step)
 
 
 def _reach(axis: SpatialAxis, positions: Any) -> Any:
-    """Of a number or an array."""
+    """Returns `axis.reach(positions)`, where `positions` may be an array."""
     if axis.has_gaps and isinstance(positions, np.ndarray):
         return np.reshape([axis.reach(int(each)) for each in positions.flat], positions.shape)
     return axis.reach(positions)
 
 
 def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[Cut, float, int]:
-    """The way of the tuning's rank by the cost model, its cycles, and how many ways there are."""
+    """Returns the cut that the tuning asks for, its cycles, and how many cuts were ranked."""
     lanes, threads, unit = setting.lanes, setting.threads, shape.stage.winograd_tile or 1
     blocks = ceil_div(shape.outputs, block_channels(shape, tile, lanes))
     column_unit = unit
@@ -114,7 +126,7 @@ def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[C
     if not setting.chained:
         chunks += [(1, size) for size in _sizes(blocks, 1, blocks) if size < blocks]
     widths = [setting.block] if setting.block else _sizes(shape.x.grid, column_unit, 4096)
-    # Every way at once: heights by widths by chunks.
+    # All cuts are costed at once, as an array of heights by widths by chunks.
     rows, columns = np.array(heights, float)[:, None, None], np.array(widths, float)[:, None]
     group_counts, block_counts = np.array(chunks, float).T
     cycles = _cycles(rows, columns, group_counts, block_counts, shape, tile, setting).ravel()
@@ -125,7 +137,7 @@ def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[C
 
 @functools.lru_cache(256)
 def _sizes(total: int, unit: int, most: int) -> list[int]:
-    """A spread of part sizes, in whole units, that cut `total` about evenly."""
+    """Returns a spread of sizes up to `most`, in whole units, that cut `total` about evenly."""
     units = ceil_div(total, unit)
     limits = [ceil_div(units, parts) for parts in (1, 2, 3, 4, 6, 8)]
     limits += [2**power for power in range(13)]
@@ -137,7 +149,10 @@ def _cycles(
     rows: Any, columns: Any, groups: Any, blocks: Any, shape: ContractionShape, tile: Tile,
     setting: Setting,
 ) -> Any:  # fmt: skip
-    """Until all threads are done, or one thread in a chain."""
+    """Returns the cycles until all threads are done, for each cut that the arrays describe.
+
+    If the kernel has other stages, one thread is taken to do all the work.
+    """
     lanes, threads = setting.lanes, setting.threads
     block, size = block_channels(shape, tile, lanes), shape.dtype.itemsize
     units = panel_units(shape, rows, columns, lanes)
@@ -145,7 +160,10 @@ def _cycles(
     phases = len(shape.phases)
 
     def moved(channels: Any, height: Any, width: Any, last: bool, held_last: bool) -> Any:
-        """Moving a box between an array and scratch memory."""
+        """Returns the cycles to move a box between an array and scratch memory.
+
+        `last` and `held_last` tell whether channels lie fastest in the one and in the other.
+        """
         if last != held_last:
             vectors = height * round_up(width, lanes) * ceil_div(channels, lanes)
             cost = vectors * machine.TRANSPOSED_MOVE_CYCLES
@@ -195,6 +213,6 @@ def _cycles(
     cycles = cycles * (1 + 0.02 * (held > machine.NEAR_BYTES) + 0.15 * spilt)
 
     chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
-    # A thread that is held up is best made up for in small steps.
+    # Small items make up best for a thread that is held up, so each round counts a little more.
     rounds = ceil_div(panels * chunks, threads) + 0.04 * (threads > 1)
     return rounds * (cycles + machine.PANEL_CYCLES)

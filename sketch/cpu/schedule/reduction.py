@@ -16,14 +16,16 @@ from sketch.ir.stages import Buffer, Stage
 
 @dataclass(frozen=True)
 class ReductionTerms:
-    """The vectors that combine into one result."""
+    """Counts the terms of a reduction, which are the vectors that combine into one."""
 
     count: int
-    # Those that one thread takes.
+    # The terms that one thread takes.
     part: int
-    # With few channels, they are `step` elements each of `runs` runs of memory, and then a `tail`.
+    # With few channels, a result's elements lie in `runs` pieces of memory of `run_length`
+    # elements.
     runs: int
     run_length: int
+    # The elements of a run in each term, and those that are left over after the last term.
     step: int
     tail: int
 
@@ -34,11 +36,14 @@ class ReductionTerms:
 
 @dataclass(frozen=True)
 class ReductionSchedule(StageSchedule):
+    """The schedule of a reduction over whole axes."""
+
+    # The results whose elements lie side by side in memory.
     channels: int
     # Vectors of channels that are reduced side by side.
     tile: int
     terms: ReductionTerms
-    # Of the parts, where threads share a sum.
+    # The work of reducing the parts, if threads share one reduction.
     shared: Pass | None
 
     @property
@@ -78,11 +83,16 @@ class ReductionSchedule(StageSchedule):
 
 
 def _most_vectors(stage: Stage, setting: Setting) -> int:
+    """Returns the most vectors of channels whose running results stay in the first cache."""
     return machine.PARTIAL_BYTES // (setting.target.vector_bytes * len(stage.anchors))
 
 
 def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
-    """The order of a sum follows from the shapes alone. In a chain, no sum is shared."""
+    """Returns the schedule of a reduction, whose order of summing follows from the shapes alone.
+
+    With too few results to keep threads busy, each is cut into parts, unless the kernel has other
+    stages.
+    """
     lanes, shape = setting.lanes, stage.prologue.shape
     reduced = [axis for axis in stage.order if axis in stage.spatial and shape[axis] > 1]
     outers, channels = stage.extent(stage.outer), stage.extent(stage.inner)
@@ -129,7 +139,7 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     work = base.stage_work(stage, lanes)
     shared = Pass(items * terms.parts, work) if terms.parts > 1 else None
     work = items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work
-    # At another size there may be parts.
+    # A dynamic kernel needs the entry point, since at another size there may be parts.
     if not shared and setting.dynamic and not setting.chained:
         shared = Pass(0, 0)
     template = f"reduction/{'channels' if wide else 'pixels' if stage.inner else 'rows'}.c.j2"

@@ -1,6 +1,8 @@
 """Schedules resizing: one axis at a time, in tiles that work out their own weights.
 
-Every method adds the same taps in the same order, so no choice here changes a bit.
+Resampling "down" sums whole rows, and resampling "across" picks taps along the row. Whichever comes
+first leaves its rows in scratch memory. Every method adds the same taps in the same order, so no
+choice here changes a bit.
 """
 
 import functools
@@ -25,10 +27,13 @@ from sketch.ir.stages import Access, Buffer, Stage
 
 _INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
 _LINE_BYTES = 64
+# A dynamic kernel is scheduled for the least of these steps between outputs that covers its own.
 _SHUFFLED_STEPS = Fraction(1), Fraction(33, 16)
 
 
 class ResampledAxis(NamedTuple):
+    """One axis that is resized from `inputs` to `outputs` elements."""
+
     sampling: Sampling
     inputs: int
     outputs: int
@@ -39,15 +44,16 @@ class ResampledAxis(NamedTuple):
 
     @property
     def step(self) -> Fraction:
+        """The distance between neighbouring outputs, in inputs."""
         return Fraction(self.sampling.step, self.sampling.unit)
 
     def reach(self, outputs: int) -> int:
-        """The most inputs under that many neighbouring outputs."""
+        """Returns the most inputs under that many neighbouring outputs."""
         return min(self.inputs, math.ceil((outputs - 1) * self.step) + self.taps)
 
     @property
     def is_stretched(self) -> bool:
-        """Whether its taps follow from the ratio of its lengths."""
+        """Whether its filter is widened as it shrinks, so that its taps follow from its lengths."""
         return self.sampling.width > self.sampling.unit
 
     def form(self, size: SizeTable) -> Form:
@@ -63,7 +69,7 @@ class ResampledAxis(NamedTuple):
         return Form(form, is_wide=self.largest >= 2**31)
 
     def capacity(self, dynamic: bool) -> int:
-        """The most taps that its C can take."""
+        """Returns the most taps that the C for this axis can take."""
         return MOST_TAPS if dynamic and self.is_stretched else self.taps
 
     @property
@@ -75,21 +81,21 @@ class ResampledAxis(NamedTuple):
 
 
 class Across(NamedTuple):
-    """The pass along the row."""
+    """Says how a row is resampled along its length."""
 
     # Lanes take their taps by shuffles or by gathers, or else are the channels of one pixel.
     method: Literal["shuffles", "gathers", "pixels"]
-    # For a vector of outputs.
+    # An estimate for a vector of outputs.
     cycles: float
     # Whether a row holds just the taps of each output, and not the pixels between them.
     sparse: bool
-    # Vectors that a tap is shuffled out of, and whether all taps lie in the same ones.
+    # The vectors that a tap is shuffled out of, and whether all taps lie in the same ones.
     pieces: int = 0
     shares_loads: bool = False
 
 
 class Tiling(NamedTuple):
-    """What a tile keeps in scratch memory."""
+    """The sizes of what a tile keeps in scratch memory."""
 
     # Elements of a pixel.
     pitch: int
@@ -103,8 +109,10 @@ class Tiling(NamedTuple):
 
 @dataclass(frozen=True)
 class LongSchedule(StageSchedule):
+    """The schedule of one axis that has too many taps for their weights to be kept."""
+
     y: ResampledAxis
-    # Vectors of channels.
+    # The vectors of channels that an item takes.
     tile: int
 
     def form(self, size: SizeTable) -> Form:
@@ -118,7 +126,9 @@ class LongSchedule(StageSchedule):
 
 @dataclass(frozen=True)
 class ResamplingSchedule(StageSchedule):
-    # The axis that is summed down the rows, and the one along them.
+    """The schedule of resizing one axis or two."""
+
+    # The axis that is resampled down the rows, and the one that is resampled across.
     y: ResampledAxis | None
     x: ResampledAxis | None
     across: Across | None
@@ -132,7 +142,7 @@ class ResamplingSchedule(StageSchedule):
 
     @property
     def bundle(self) -> int:
-        """Vectors that are summed down the rows together. Each is a copy of a hole."""
+        """The vectors that are summed down the rows together. Each inlines the holes once more."""
         cost = max(self.stage.prologue.cost, self.stage.epilogue.cost)
         return machine.BUNDLE if cost <= machine.UNROLLED_HOLE_COST else 1
 
@@ -144,13 +154,13 @@ class ResamplingSchedule(StageSchedule):
 
     @property
     def finishes_at_once(self) -> bool:
-        """Whether the sums along the row are results as they stand in their registers."""
+        """Whether the sums along the row go from their registers straight to the epilogue."""
         fills_vectors = self.across is not None and self.across.method != "pixels"
         return fills_vectors and not self.across_first and self.bundle > 1
 
     @property
     def pixel_bytes(self) -> int:
-        """Of the narrowest vector that holds a pixel, or 0 if that is a whole one."""
+        """The bytes of the narrowest vector that holds a pixel, or 0 if that is a full one."""
         itemsize = self.stage.prologue.dtypes[0].itemsize
         nbytes = max(16, power_of_two(self.tiling.pitch * itemsize))
         return nbytes if nbytes < self.setting.lanes * itemsize else 0
@@ -177,7 +187,7 @@ class ResamplingSchedule(StageSchedule):
 
     @property
     def held(self) -> int:
-        """Elements of a row ahead of the pass along it, which loads whole vectors past its end."""
+        """The elements of a row that is to be resampled across, with slack for whole loads."""
         assert self.x and self.across
         pitch, _, _, chunk, _ = self.tiling
         pixels = chunk * self.x.taps if self.across.sparse else self.x.reach(chunk)
@@ -185,6 +195,7 @@ class ResamplingSchedule(StageSchedule):
 
     @property
     def made(self) -> int:
+        """The elements of a row that has been resampled across."""
         return odd_multiple(self.tiling.chunk * self.tiling.pitch + self.setting.lanes, 16)
 
     def memory(self) -> dict[str, Buffer]:
@@ -214,6 +225,7 @@ class ResamplingSchedule(StageSchedule):
 
 
 def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a stage that resizes."""
     anchor, lanes, channels = stage.anchors[0], setting.lanes, stage.extent(stage.inner)
     assert isinstance(anchor, Resample)
     samplings = sorted(anchor.axes, key=lambda each: stage.order.index(each.axis))
@@ -268,11 +280,13 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
 
 
 def _fetch(name: str, at: Position, accesses: Sequence[Access], axis: int, rows: int) -> Prefetch:
+    """Returns a hole that prefetches what lies `rows` further on along `axis`."""
     distances = [rows * x.view.axes[axis].stride * x.dtype.itemsize for x in accesses]
     return Prefetch(name, at, tuple(zip(accesses, distances, strict=True)))
 
 
 def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
+    """Returns the quickest way to resample a row whose pixels have `pitch` elements."""
     lanes, taps, step = setting.lanes, x.taps, x.step
     sparse = step * pitch > round_up(taps * pitch, lanes)
     if pitch >= lanes:
@@ -300,7 +314,7 @@ def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
 
 @functools.lru_cache(64)
 def _reach_of_tap(step: Fraction, pitch: int, lanes: int) -> int:
-    """The most elements from the lowest that a vector reads for one tap to the highest."""
+    """Returns the most elements from the lowest that a vector reads for one tap to the highest."""
     reach = 0
     for first in range(0, pitch, math.gcd(pitch, lanes)):
         for pixel, channel in (divmod(first + lane, pitch) for lane in range(lanes)):
@@ -320,7 +334,7 @@ def _tiling(
     rows: int,
     ringed: ResampledAxis | None,
 ) -> Tiling:
-    """`ringed` is the axis down the rows, if it is summed last."""
+    """Returns sizes that keep a tile in the cache. `ringed` is the y axis, if it comes last."""
     by_pixel = across.method == "pixels"
     band = machine.RESAMPLED_BAND // (2 if ringed and by_pixel else 1)
     band = min(band, ringed.inputs if ringed else rows)
@@ -347,6 +361,7 @@ def _tiling(
 def _cycles_for_taps(
     y: ResampledAxis | None, x: ResampledAxis | None, across: Across | None, across_first: bool
 ) -> float:
+    """Returns the cycles that both directions take, for each vector of results."""
     down, along = y.taps if y else 0, across.cycles if across else 0
     if y and across_first:
         along *= y.inputs / y.outputs
@@ -356,7 +371,7 @@ def _cycles_for_taps(
 
 
 def _tiles_wanted(work: float, setting: Setting) -> int:
-    """Each tile works out its weights again, so there are just enough for the threads to share."""
+    """Returns just enough tiles for the threads to share, since each works out its own weights."""
     if setting.threads == 1:
         return 1
     most = machine.RESAMPLED_TILES / (setting.tuning.task_scale or 1)
@@ -365,6 +380,7 @@ def _tiles_wanted(work: float, setting: Setting) -> int:
 
 
 def _strips(outers: int, rows: int, shares: int, taps: int, band: int) -> tuple[Dimension, ...]:
+    """Returns the outer and the y dimension, cut into about `shares` tiles of whole bands."""
     strip = ceil_div(rows, ceil_div(shares, outers))
     strip = even_part(rows, min(strip, machine.RESAMPLED_ROW_TAPS // taps) if taps else strip)
     group = Dimension("outer", outers, ceil_div(outers, shares), True)

@@ -15,21 +15,25 @@ from sketch.ir.stages import Buffer, Stage
 
 # Narrower tiles than this would share cache lines and pages to little purpose.
 _FEWEST_VECTORS = 16
-# Of a row that is scanned in order.
+# The vectors that are loaded at a time, where a row is scanned in order.
 _BLOCK_VECTORS = 32
 
 
 @dataclass(frozen=True)
 class ScanSchedule(StageSchedule):
+    """The schedule of a running result over `length` elements."""
+
     length: int
+    # Whether every running result is stored, and not just the last.
     stores_all: bool
-    # Vectors that run side by side, or the elements of a row that one thread takes.
+    # For the template `across`, the vectors that run side by side. For `along`, the elements of
+    # each of a row's `parts`. For `in_order`, the vectors that are loaded at a time.
     tile: int
     parts: int = 1
 
     @property
     def preparation(self) -> Pass | None:
-        """Each part but the last is totalled first."""
+        """The work of totalling each part of a row but the last, if threads share a row."""
         items = self.dimensions[0].extent * (self.parts - 1)
         may_share = self.setting.dynamic and self.template == "scan/along.c.j2"
         return Pass(items, self.work / 2) if items or may_share else None
@@ -56,6 +60,7 @@ def _most_vectors(setting: Setting) -> int:
 
 
 def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a running result, or of a product of floats."""
     anchor, lanes = stage.anchors[0], setting.lanes
     axes = [axis for axis in stage.order if axis in stage.spatial]
     length = math.prod(stage.prologue.shape[axis] for axis in axes)

@@ -8,13 +8,17 @@ Lane = tuple[str, int]
 
 
 class Shuffle(NamedTuple):
-    """`first`, shuffled with each other vector in turn."""
+    """A chain of two-source shuffles that starts from the vector `first`.
+
+    Each of `others` is the next vector's name, and the lanes to pick from the result so far and it.
+    """
 
     first: str
     others: tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def shuffle_of(lanes: Sequence[Lane]) -> Shuffle:
+    """Returns the shuffles that build a vector of these `lanes`."""
     count = len(lanes)
     first, *others = dict.fromkeys(name for name, _ in lanes)
     indices = [lane if name == first else index for index, (name, lane) in enumerate(lanes)]

@@ -1,4 +1,8 @@
-"""Parts what a kernel's C says from the numbers that follow from its shapes."""
+"""Separates a kernel's C from the numbers that follow from its shapes.
+
+Every such number reaches a template through a `SizeTable`. For a fixed kernel it is written into
+the C. For a dynamic one it is passed at run time, so that other shapes give the same C.
+"""
 
 from __future__ import annotations
 
@@ -8,24 +12,25 @@ from typing import Any
 from sketch.ir.index import Index, bounds, called, unravel, unsigned, variable
 from sketch.ir.rounding import ceil_div
 
-# A length or a stride up to this is taken for a count of channels, which stays in the C.
+# A length or a stride up to this is taken for a count of channels, and always stays in the C.
 FEW = 4
-# Below this, a product with a divisor's inverse gives the exact quotient.
+# A dynamic kernel divides by multiplying by an inverse, which is exact below this.
 MOST_POSITIONS = 2**31
 _ANY = -(2**63)
 
 
 class Form(dict[str, Any]):
-    """All that a template is given. Equal forms make equal C, so each is rendered only once."""
+    """All the values that a template is given. Equal forms make equal C, which is rendered once."""
 
     def __hash__(self) -> int:  # type: ignore[override]
         return hash(tuple(self.values()))
 
 
 class SizeTable:
-    """Gives a template a number: as it is, or if `dynamic` as a member of `struct sizes`.
+    """Gives a template each number as it is, or if `dynamic` as a member of `struct sizes`.
 
-    To a template, such a member is true, and cannot be compared.
+    `block` collects the members' values. A template cannot compare a member, and finds it true
+    whatever its value. `varies=False` keeps a number in the C.
     """
 
     def __init__(self, dynamic: bool, scope: str = "", block: dict[str, int] | None = None) -> None:
@@ -33,19 +38,23 @@ class SizeTable:
         self.block = {} if block is None else block
 
     def within(self, scope: str) -> SizeTable:
+        """Returns a table with the same members, that puts `scope` ahead of the names it adds."""
         return SizeTable(self.dynamic, self._scope + scope, self.block)
 
     def __call__(self, name: str, value: int, varies: bool = True) -> Index:
-        """Of a number that is never negative."""
+        """Returns a number that is never negative, or the member `name` that holds it."""
         return self._member(name, value, 0) if self.dynamic and varies else value
 
     def signed(self, name: str, value: int, varies: bool = True) -> Index:
+        """Returns a number that may be negative, or the member `name` that holds it."""
         return self._member(name, value, _ANY) if self.dynamic and varies else value
 
     def channels(self, name: str, count: int) -> Index:
+        """Returns a count of channels, which stays in the C if it is one of the usual few."""
         return self(name, count, count > FEW)
 
     def divmod(self, index: Index, name: str, divisor: int) -> tuple[Index, Index]:
+        """Returns the quotient and the remainder of `index` by `divisor`, the size `name`."""
         if not self.dynamic or index == 0:
             return index // divisor, index % divisor
         member = self._member(name, divisor, 0)
@@ -58,7 +67,11 @@ class SizeTable:
     def unravel(
         self, index: Index, lengths: Sequence[tuple[str, int]], is_unsigned: bool = False
     ) -> list[Index]:
-        """The coordinates of an element of a row-major box. A length with no name is a constant."""
+        """Returns the coordinates of element `index` of a row-major box.
+
+        Each of `lengths` has a name and a value, and one with no name stays in the C. With
+        `is_unsigned`, C divides in the unsigned type, which is quicker.
+        """
         if not (self.dynamic and any(name for name, _ in lengths[1:])):
             index = unsigned(index) if is_unsigned and len(lengths) > 1 else index
             return unravel(index, [length for _, length in lengths])

@@ -22,21 +22,25 @@ from sketch.ir.view import View
 
 @dataclass(frozen=True)
 class SlidingSchedule(StageSchedule):
+    """The schedule of a small window that slides along the row in registers."""
+
     axes: tuple[SpatialAxis, ...]
     channels: int
     # Vectors of channels that slide together, or 0 where vectors run along the row.
     block: int
     steps: Steps
-    # Which loops are unrolled: over the "rows", the "steps" or just their "edges", the "block".
+    # The loops that are unrolled: over a window's "rows", over the "steps" or just those at the
+    # "edges", and over the "block".
     unrolled: tuple[str, ...]
 
     @property
     def row_taps(self) -> int:
+        """The most rows of input under a window."""
         return math.prod(row.most_taps for row in self.axes[:-1])
 
     def form(self, size: SizeTable) -> Form:
         axes, lanes = axis_forms(self.axes, size), self.setting.lanes
-        # Among the rows of a window, that which the template's loops are at.
+        # The number, among a window's rows, of the one that the template's loops are at.
         number: Index = 0
         for row, form in zip(self.axes[:-1], axes, strict=False):
             number = number * row.most_taps + variable(f"d{row.name}")
@@ -59,7 +63,7 @@ class SlidingSchedule(StageSchedule):
         )
 
     def _plane_channel(self, size: SizeTable) -> Index:
-        """Which channel a depthwise convolution's row is of."""
+        """Returns the channel that the current row of a depthwise convolution belongs to."""
         anchor, outer, shape = self.stage.anchors[0], self.stage.outer, self.stage.shape
         if not isinstance(anchor, Contraction):
             return 0
@@ -77,7 +81,7 @@ class SlidingSchedule(StageSchedule):
         return self.setting.off_stack({"weights": weights, "carried": carried})
 
     def tables(self) -> dict[str, Array]:
-        """The row's share of an average's divisor, for the results of the edge steps."""
+        """Returns the row's factor of an average's divisor, for each result of an edge step."""
         x, dtype = self.axes[-1], divisor_dtype(self.stage)
         if dtype is None or not overhang(self.axes, self.setting.dynamic)[-1]:
             return {}
@@ -89,6 +93,7 @@ class SlidingSchedule(StageSchedule):
 
 
 def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a small window, with vectors along the row if channels are few."""
     *rows, x = axes = spatial_axes(stage)
     lanes, channels = setting.lanes, stage.extent(stage.inner)
     weighted = isinstance(stage.anchors[0], Contraction)
@@ -144,7 +149,10 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
 def _channel_blocks(
     stage: Stage, steps: Steps, vectors: int, step_size: int, taps: int, setting: Setting
 ) -> list[int]:
-    """How many channel vectors may slide together, the likely best first."""
+    """Returns the numbers of channel vectors that may slide together, the likely best first.
+
+    `step_size` is the instructions of one step, and `taps` the size of the window.
+    """
     divisors = [size for size in (4, 3, 2, 1) if vectors % size == 0]
     spare = setting.target.registers - 6
     if isinstance(stage.anchors[0], Contraction):
@@ -181,6 +189,7 @@ def _holes(
 
 
 def _channels_last(weights: Formula) -> Formula:
+    """Returns depthwise `weights` with their channels side by side, if they are constants."""
     if not weights.is_constant:
         return weights
     value = weights.constant

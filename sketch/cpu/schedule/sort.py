@@ -12,15 +12,18 @@ from sketch.ir.graph import Sort
 from sketch.ir.stages import Stage
 from sketch.plan.networks import Pair, exchanges
 
+# The loop that loads a list is unrolled if it takes at most so many instructions.
 _UNROLLED_COST = 256
 
 
 @dataclass(frozen=True)
 class SortSchedule(StageSchedule):
+    """The schedule of a sorting network for lists of `length` elements."""
+
     length: int
     # The rank that each anchor keeps. With none, the whole list is stored.
     ranks: tuple[int, ...]
-    # Whether the lists lie along the vectors, and are transposed.
+    # Whether a list is contiguous in memory, and so is transposed to get it into one lane.
     is_transposed: bool
     network: tuple[Pair, ...] = field(repr=False)
 
@@ -31,6 +34,7 @@ class SortSchedule(StageSchedule):
 
 
 def schedule_sort(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a sort, or of some ranks of one."""
     lanes, axes = setting.lanes, [axis for axis in stage.order if axis in stage.spatial]
     length = math.prod(stage.prologue.shape[axis] for axis in axes)
     ranks = tuple(a.rank for a in stage.anchors if isinstance(a, Sort) and a.rank is not None)

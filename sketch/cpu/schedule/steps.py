@@ -1,7 +1,8 @@
-"""How a sliding kernel walks a row.
+"""Works out how a sliding kernel walks a row.
 
-A column is a vector of the row, reduced over the other spatial axes. Each step computes the
-columns that are new to it and carries the rest over from the step before.
+A column is a vector of the row, reduced over the other spatial axes. Each step loads the columns
+that are new to it and carries the rest over from the step before. For a window of 3 with stride 1,
+a step carries the columns -1 and 0, loads column 1, and shuffles those into one vector of results.
 """
 
 import functools
@@ -19,7 +20,10 @@ from sketch.ir.rounding import ceil_div
 
 @dataclass(frozen=True)
 class Steps:
-    """Columns are numbered from the first one of a step."""
+    """What each step along a row does, and how many there are.
+
+    Columns are numbered from the first one of a step.
+    """
 
     # Columns that a step moves on, and result vectors that it makes.
     advance: int
@@ -28,9 +32,10 @@ class Steps:
     terms: tuple[tuple[Shuffle, ...], ...] = field(repr=False)
     # Whether some lanes of those meet no tap, and come from the vector `padding`.
     pads: bool = field(repr=False)
+    # The columns that a step takes over from the one before, and those that it loads.
     carried: tuple[int, ...]
     loaded: tuple[int, ...]
-    # In the row: steps, result vectors, and the steps that touch no edge of it.
+    # The steps and the result vectors of a row, and the steps that touch neither of its ends.
     count: int
     result_count: int
     inside: range
@@ -47,11 +52,12 @@ class Steps:
 
     @property
     def edges(self) -> list[int]:
+        """The steps that must check bounds."""
         return [*range(self.inside.start), *range(self.inside.stop, self.count)]
 
     @property
     def most_edges(self) -> tuple[int, int]:
-        """At the start and at the end, of this row and of nearly any longer or shorter."""
+        """The most edge steps at the start and at the end, for a row of nearly any length."""
         needed = self.carried + self.loaded
         at_end = max(0, max(needed)) // self.advance + 1
         at_start = max(0, ceil_div(-min(needed), self.advance))
@@ -59,7 +65,7 @@ class Steps:
 
     @property
     def warm_up(self) -> int:
-        """Steps ahead of a result that load a column it needs."""
+        """How many steps before a result load a column that it needs."""
         reaches = (
             next(n for n in itertools.count(1) if column + n * self.advance in self.loaded)
             for column in self.carried
@@ -73,11 +79,16 @@ class Steps:
 
     @staticmethod
     def name(column: int) -> str:
+        """Returns the C variable of a column."""
         return f"ahead_{column}" if column > 0 else f"behind_{-column}" if column else "here"
 
 
 def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps:
-    """`lanes` of the row, which has `channels` elements a position, make a column."""
+    """Returns the steps along a row that has `channels` elements at each position.
+
+    A column holds `lanes` of those elements. If the window is `weighted`, a column has one sum for
+    each tap along the row.
+    """
     steps = _pattern(replace(x, inputs=0, outputs=0), channels, lanes, weighted)
     advance, results, needed = steps.advance, steps.results, steps.carried + steps.loaded
     whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes
@@ -91,7 +102,7 @@ def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Ste
 
 @functools.lru_cache(256)
 def _pattern(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Steps:
-    """What each step does, which no length changes."""
+    """Returns what each step does, which does not depend on the length of the row."""
     period = 1 if x.window.stride == 1 else channels // math.gcd(channels, lanes)
     advance, results = period * x.input_step, period * x.output_step
     needed: set[int] = set()

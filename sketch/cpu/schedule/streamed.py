@@ -15,11 +15,14 @@ from sketch.ir.stages import Buffer, Stage
 
 
 class Lengths(NamedTuple):
+    """The lengths of a skinny product, and of the part of it that is in registers at once."""
+
     batch: int
+    # The results along the small matrix's side and the large one's, and the terms of each sum.
     few: int
     many: int
     depth: int
-    # In registers at once: so many of the few, by so many vectors of the large matrix.
+    # Registers hold the sums of a `group` of the few, for `step` vectors of the large matrix.
     group: int
     step: int
 
@@ -39,7 +42,11 @@ class Lengths(NamedTuple):
 
 @dataclass(frozen=True)
 class DotsSchedule(StageSchedule):
-    """Its first phase copies the small matrix, or else sums parts, if both matrices are small."""
+    """The schedule of a product whose large matrix is contiguous along the sums.
+
+    A first phase copies the small matrix. If both matrices have few rows and those are long, it
+    instead sums each `part` of the terms, so that the work can be `shared` between threads.
+    """
 
     sizes: Lengths
     part: int
@@ -47,7 +54,10 @@ class DotsSchedule(StageSchedule):
 
     @property
     def pitch(self) -> int:
-        """Between the rows of the small matrix's copy: never a power of two, for the cache."""
+        """The elements from one row of the small matrix's copy to the next.
+
+        It is an odd number of vectors, so that the rows spread over the cache's sets.
+        """
         return round_up(self.sizes.depth, 2 * self.setting.lanes) + self.setting.lanes
 
     @property
@@ -68,13 +78,16 @@ class DotsSchedule(StageSchedule):
 
 @dataclass(frozen=True)
 class RowsSchedule(StageSchedule):
+    """The schedule of a product that scales the rows of its large matrix, and adds them."""
+
     sizes: Lengths
-    # Vectors of a row that an item takes, rows at a time, and the rows that one thread takes.
+    # The vectors of a row that an item takes, and the rows that are added at a time.
     tile: int
     run: int
+    # The rows that one thread takes, and the work of summing such parts if there are several.
     part: int
     shared: Pass | None
-    # Rows that the stage before takes at a time, just ahead of this one.
+    # The rows that the stage before is asked for at a time, or 0 if there is no such stage.
     feed_rows: int
 
     @property
@@ -95,6 +108,7 @@ class RowsSchedule(StageSchedule):
 
 
 def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a product with few rows or columns."""
     lanes, product = setting.lanes, skinny_product(stage, setting.lanes)
     assert product
     few, many, is_dots = product.few, product.many, product.along_depth

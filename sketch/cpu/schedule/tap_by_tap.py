@@ -1,4 +1,4 @@
-"""Schedules the stages that take one window at a time, and its real taps one by one."""
+"""Schedules the stages that take one window at a time, and skip its taps in the padding."""
 
 import math
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from sketch.ir.stages import Stage
 
 @dataclass(frozen=True)
 class TapSchedule(StageSchedule):
+    """The schedule of a stage that visits the taps of each window one by one."""
+
     axes: tuple[SpatialAxis, ...]
 
     def form(self, size: SizeTable) -> Form:
@@ -24,7 +26,9 @@ class TapSchedule(StageSchedule):
 
 @dataclass(frozen=True)
 class SparseSchedule(TapSchedule):
-    # Channels of one group.
+    """The schedule of a convolution that does so."""
+
+    # The input and the output channels of one group.
     inputs: int
     outputs: int
 
@@ -35,7 +39,10 @@ class SparseSchedule(TapSchedule):
 
 
 def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:
-    """Float16 sums. Lanes run along channels, or else planes, so that they share one window."""
+    """Returns the schedule of windows that are summed in float16.
+
+    Lanes run along the channels, or else across planes, so that they all have the same window.
+    """
     axes = spatial_axes(stage)
     along, others = (stage.inner, stage.outer) if stage.inner else (stage.outer, ())
     position = Position.of(line_of(others, axes), "c", True, x=[axes[-1].axis], c=along)
@@ -52,7 +59,7 @@ def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:
 
 
 def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
-    """Convolutions whose taps nearly all fall in the padding."""
+    """Returns the schedule of a convolution whose taps nearly all fall in the padding."""
     anchor, axes = stage.anchors[0], spatial_axes(stage)
     assert isinstance(anchor, Contraction)
     groups, outputs, inputs = stage.weights.shape[:3]

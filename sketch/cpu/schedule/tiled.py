@@ -24,10 +24,14 @@ from sketch.ir.regions import Span, reach, under
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
 
+# How an axis is reduced: each window on its own, from suffixes and prefixes, or by combining
+# windows into ones of twice the size.
 Method = Literal["direct", "scan", "doubling"]
 
 
 class TiledAxis(NamedTuple):
+    """One axis of a large window, with its method and its tile."""
+
     geometry: SpatialAxis
     method: Method
     # Outputs in a tile.
@@ -35,24 +39,24 @@ class TiledAxis(NamedTuple):
 
     @property
     def reach(self) -> int:
-        """The inputs under a tile. Only doubling holds its padding."""
+        """The inputs under a tile. They include the padding only for the method "doubling"."""
         inputs = reach(self.geometry.window, self.tile)
         return inputs if self.method == "doubling" else min(inputs, self.geometry.inputs)
 
     @property
     def held(self) -> int:
-        """Positions in scratch memory. Direct rows are reduced as they are loaded."""
+        """The positions in scratch memory. The method "direct" reduces rows as it loads them."""
         loaded = self.method == "direct" and self.geometry.name != "x"
         return self.tile if loaded else max(self.tile, self.reach)
 
     @property
     def period(self) -> int:
-        """Outputs this far apart have their taps on the same comb of inputs."""
+        """The distance between outputs whose dilated windows share inputs."""
         window = self.geometry.window
         return window.dilation // math.gcd(window.dilation, window.stride)
 
     def halved(self, overlap: float) -> TiledAxis | None:
-        """None where a tile would take in more than `overlap` of its own size again."""
+        """Returns this with half the tile, or None if a window would exceed `overlap` tiles."""
         window = self.geometry.window
         tile = even_part(self.geometry.outputs, ceil_div(self.tile, 2))
         # A row is held whole, with what lies between dilated taps.
@@ -64,8 +68,11 @@ class TiledAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class TiledSchedule(StageSchedule):
+    """The schedule of a large or adaptive window."""
+
     tiling: tuple[TiledAxis, ...]
-    # In elements of the tile: from one position to the next on each axis, a row, and all of it.
+    # The elements from one position to the next on each axis, in a row, and in the whole tile.
+    # Scratch memory holds two tiles, so the last is `half` of it.
     pitches: tuple[int, ...]
     row_size: int
     half: int
@@ -82,7 +89,8 @@ class TiledSchedule(StageSchedule):
                 inputs = under(replace(each.geometry.window, pad_begin=0), tile)
                 form["under_tile"] = Span(inputs.first - form["pad_begin"], inputs.count)
                 form["period"] = each.period
-        # For each pass along the row: the taps in a window so far, and if it takes one more.
+        # For each doubling along the row: the taps in a window so far, and whether it takes one
+        # more.
         taps, pixel = axes[-1]["size"], self.pitches[-1]
         doublings = [(taps >> i, taps >> i - 1 & 1) for i in range(taps.bit_length() - 1, 0, -1)]
         return Form(
@@ -115,7 +123,7 @@ def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
 
 
 def tiled_axes(stage: Stage, lanes: int) -> tuple[list[TiledAxis], int]:
-    """Each axis's method and tile, and how many vectors of channels a tile holds."""
+    """Returns each axis with its method and tile, and how many vectors of channels a tile holds."""
     channels = stage.extent(stage.inner)
     flat = channels < lanes
     geometry = spatial_axes(stage)
@@ -141,6 +149,7 @@ def tiled_axes(stage: Stage, lanes: int) -> tuple[list[TiledAxis], int]:
 
 
 def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
+    """Returns the schedule of a large or adaptive window."""
     lanes, channels = setting.lanes, stage.extent(stage.inner)
     tiling, block = tiled_axes(stage, lanes)
     *rows, x = tiling

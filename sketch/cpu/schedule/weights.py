@@ -23,14 +23,17 @@ _LEAST_GAIN = 2.0**-64
 
 
 def packed_weights(shape: ContractionShape, block: int) -> Buffer:
-    """Weights that are not constants get room in the arena, and each call packs them."""
+    """Returns the buffer of the weights, packed in blocks of `block` output channels.
+
+    Weights that are not constants get space in the arena, and each call packs them.
+    """
     if not shape.has_constant_weights:
         return Buffer("arena", shape.dtype, panel_count(shape, block) * shape.inputs * block)
     return constant_weights(shape, block, shape.stage.winograd_tile)
 
 
 def channel_gains(shape: ContractionShape) -> Buffer:
-    """Each input channel's largest weight, and then the level from which Winograd may overflow.
+    """Returns each input channel's largest weight, then the level at which Winograd may overflow.
 
     templates/contraction/outliers.c.j2 says what a level is.
     """
@@ -47,13 +50,14 @@ def channel_gains(shape: ContractionShape) -> Buffer:
 
 
 def constant_weights(shape: ContractionShape, block: int, tile: int) -> Buffer:
+    """Returns constant weights packed for Winograd tiles of side `tile`, or with 0 as they are."""
     value = shape.weights.constant
     way = shape.outputs, shape.inputs, block, tile, *shape.tap_order
     return packing_of(value, way, lambda: _pack(value, shape, block, tile))
 
 
 def panel_count(shape: ContractionShape, block: int) -> int:
-    """A panel is one tap of a block of output channels."""
+    """Returns the panels of packed weights. Each is one tap of one block of output channels."""
     return shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
 
 
@@ -70,7 +74,7 @@ def weight_hole(shape: ContractionShape) -> Hole:
 
 
 def _pack(value: Array, shape: ContractionShape, block: int, tile: int) -> Array:
-    """As (group, block, tap, input, output in the block), with zeros past the last output."""
+    """Returns the weights as (group, block, tap, input, output), with zeros to fill a block."""
     weights = value.reshape(shape.weight_sets * shape.groups, shape.outputs, shape.real_inputs, -1)
     if shape.stage.multiplies_bytes:
         quads = np.zeros((*weights.shape[:2], weights.shape[3], 4 * shape.inputs), np.int8)
