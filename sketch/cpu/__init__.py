@@ -1,1 +1,1 @@
-"""The CPU target: stages to kernels, schedules and C."""
+"""The CPU target, which turns stages and pipelines into kernels, schedules and C."""

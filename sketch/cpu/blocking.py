@@ -18,16 +18,17 @@ from sketch.ir.stages import AnyKernel, Pipeline
 
 
 def turns_to_inline(loop: Loop, runs: int, target: Target) -> int:
-    """Returns how many turns of an innermost loop become one body, if a call `runs` it so often.
+    """Returns how many turns of an innermost loop become one body.
 
-    The loop's constants are in its body, and what is the same in every turn has been hoisted.
+    `runs` is how often a call runs the loop. The loop's constants must be in its body, and what is
+    the same in every turn must have been hoisted.
     """
     nodes, turns = topological_order(loop.body.roots), loop.turns
     arrays = {node for node in nodes if not node.operands}.union(loop.body.outputs.values())
     footprint = sum(x.nbytes for x in arrays)
     if footprint <= machine.SHARED_CACHE_BYTES:
         return 1
-    # A short function is compiled whole to be called again, and a short loop is no different.
+    # A short loop is written out whole if that saves traffic, whatever its compile costs.
     if turns <= machine.SHORT_LOOP_TURNS and turns * len(nodes) <= machine.SHORT_LOOP_NODES:
         whole, single = (_cycles_of_turn(loop, count, target) for count in (turns, 1))
         if whole < (1 - machine.CLEAR_GAIN) * single:
@@ -60,6 +61,7 @@ def _cycles_of_turn(loop: Loop, count: int, target: Target) -> float:
 
 
 def _cycles_of_kernel(kernel: AnyKernel, target: Target) -> float:
+    """Returns the cycles on memory and halos, or infinity if its rings outgrow the cache."""
     cycles = kernel.bytes_moved / machine.MEMORY_BYTES_PER_CYCLE
     if not isinstance(kernel, Pipeline):
         return cycles

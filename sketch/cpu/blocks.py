@@ -18,7 +18,7 @@ from sketch.ir.view import Axis, View
 
 
 def is_product(stage: Stage) -> bool:
-    """Whether it multiplies rows by a matrix, in register tiles."""
+    """Returns whether a stage multiplies rows by a matrix, in register tiles."""
     last = len(stage.shape) - 1
     return (
         stage.algorithm in ("direct", "planar")
@@ -29,6 +29,7 @@ def is_product(stage: Stage) -> bool:
 
 
 def is_in_blocks(chain: Sequence[Stage]) -> bool:
+    """Returns whether a kernel's stages are such a chain."""
     return len(chain) > 1 and is_product(chain[0]) and is_product(chain[-1])
 
 
@@ -37,8 +38,11 @@ def row_count(stage: Stage) -> int:
 
 
 def with_blocks(stages: Sequence[Stage], target: Target, dynamic: bool) -> list[tuple[Stage, ...]]:
-    """Each stage alone or in its chain. What lay between the stages of a chain goes ahead of it."""
-    # A product of many rows by a few columns would read its rows from memory, which a chain spares.
+    """Returns the stages, each alone or in its chain.
+
+    Unrelated stages that lay between those of a chain are moved ahead of it.
+    """
+    # A product of many rows by a few columns is streamed when alone, but in a chain it is tiled.
     tiled = [
         choose_algorithm(stage, target, dynamic, may_stream=False)
         if stage.algorithm == "streamed" and stage.shape[-2] > machine.SKINNY
@@ -51,13 +55,15 @@ def with_blocks(stages: Sequence[Stage], target: Target, dynamic: bool) -> list[
         if chain[-1] >= at + len(chain):
             finder.bring_together(chain)
             continue
-        done.append(finder.through_scratch(chain) if chain[1:] else (stages[finder.order[at]],))
+        done.append(
+            finder.through_scratch(chain) if len(chain) > 1 else (stages[finder.order[at]],)
+        )
         at += len(chain)
     return done
 
 
 class _BlockFinder:
-    """Stages go by their places in an order that it may change."""
+    """Finds chains. It refers to stages by their places in `order`, which it may change."""
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self._stages = stages
@@ -73,7 +79,7 @@ class _BlockFinder:
         return self._stages[self.order[place]]
 
     def chain_from(self, start: int) -> list[int]:
-        """Just `start`, unless a chain that pays starts there."""
+        """Returns the places of a chain that starts at `start` and pays, or else just `start`."""
         first, chain, written = self.stage_at(start), [start], dict[Buffer, Access]()
         while is_product(first) and len(chain) < machine.MOST_BLOCK_STAGES:
             written |= {store.buffer: store for store in self.stage_at(chain[-1]).stores}
@@ -87,27 +93,30 @@ class _BlockFinder:
         return [start]
 
     def bring_together(self, chain: Sequence[int]) -> None:
+        """Moves the stages that lie between those of a chain ahead of it."""
         span = range(chain[0], chain[-1] + 1)
         moved = [self.order[at] for at in sorted(span, key=chain.__contains__)]
         for at, index in zip(span, moved, strict=True):
             self.order[at], self._places[index] = index, at
 
     def through_scratch(self, chain: Sequence[int]) -> tuple[Stage, ...]:
+        """Returns a chain's stages, with what only they read kept in scratch memory."""
         local = {buffer: replace(buffer, space="local") for buffer in self._private(chain)}
         return tuple(_computed_once([self.stage_at(at).with_buffers(local) for at in chain]))
 
     def _read_at(self, buffer: Buffer) -> set[int]:
+        """Returns the places of the stages that load a buffer."""
         return {self._places[index] for index in self._readers[buffer]}
 
     def _private(self, chain: Sequence[int]) -> list[Buffer]:
-        """The buffers that nothing outside the chain touches."""
+        """Returns the buffers that nothing outside the chain touches."""
         written = (store.buffer for at in chain[:-1] for store in self.stage_at(at).stores)
         own = (x for x in written if x.space == "arena" and self._writers[x] == 1)
         return [buffer for buffer in own if self._read_at(buffer) <= {*chain}]
 
 
 def _takes_rows(stage: Stage, written: Mapping[Buffer, Access], first: Stage) -> bool:
-    """Whether each of its rows needs just the same row of what the chain has written."""
+    """Returns whether each row of a stage needs only that row of what the chain has `written`."""
     rows, last = row_count(first), len(stage.shape) - 1
     if is_product(stage):
         fits = stage.shape[-2] == first.shape[-2]
@@ -118,7 +127,7 @@ def _takes_rows(stage: Stage, written: Mapping[Buffer, Access], first: Stage) ->
         fits = fits and not stage.inner and moving == sorted(moving)
     else:
         fits = last > 0
-    # Other lanes would give a sum another order.
+    # Lanes of another width would change the order of a sum.
     fits &= (
         stage.lane_bits == first.lane_bits if stage.anchors else stage.lane_bits <= first.lane_bits
     )
@@ -128,7 +137,7 @@ def _takes_rows(stage: Stage, written: Mapping[Buffer, Access], first: Stage) ->
 
 
 def _lies_by_rows(access: Access, rows: int) -> bool:
-    """Whether its row r keeps to part r of its buffer, of `rows` equal parts."""
+    """Returns whether row r of an access keeps to part r of `rows` equal parts of its buffer."""
     view, (pitch, rest) = access.view, divmod(access.buffer.size, rows)
     if type(access) is not Access or rest or view.axes[-1].table:
         return False
@@ -138,7 +147,10 @@ def _lies_by_rows(access: Access, rows: int) -> bool:
 
 
 def _pays(chain: Sequence[Stage]) -> bool:
-    """Each block reads both matrices whole, where a product alone would share them out."""
+    """Returns whether running these stages over blocks is quicker than running them apart.
+
+    Each block reads both matrices whole, where a product alone would share them between threads.
+    """
     matrices = [stage.weights for stage in (chain[0], chain[-1])]
     nbytes = sum(math.prod(x.shape[-4:]) * x.dtypes[0].itemsize for x in matrices)
     rows = row_count(chain[0])
@@ -151,19 +163,23 @@ def _pays(chain: Sequence[Stage]) -> bool:
 
 
 def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
-    """Later stages load what one has stored, and what a reduction combines if that is costly."""
+    """Yields the stages of a chain, changed so that a costly value is computed only once.
+
+    Later stages load what an elementwise stage has stored. A reduction's costly prologue that later
+    ones repeat, as a softmax's exponential, becomes a stage of its own.
+    """
     for at in range(len(chain)):
         stage, terms = chain[at], chain[at].prologue
         if (
             stage.algorithm == "reduction"
-            and not terms.results[1:]
+            and len(terms.results) == 1
             and terms.cost > machine.KEPT_COST
         ):
             key, (dtype,) = _keys(terms)[terms.results[0]], terms.dtypes
             kept = Buffer.dense("local", terms.shape, dtype)
             rest = [_loading(each, key, kept) for each in chain[at:]]
             if rest[1:] != chain[at + 1 :]:
-                # It takes the place of its operand, if nothing reads that afterwards.
+                # The value overwrites its operand, if nothing reads that afterwards.
                 store = Access(kept, View.dense(terms.shape), dtype)
                 read = {load.buffer for each in rest for load in each.loads}
                 read |= {x.buffer for x in terms.loads if (x.view, x.dtype) != (store.view, dtype)}
@@ -190,7 +206,7 @@ def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
 
 
 def _keys(formula: Formula) -> list[Hashable]:
-    """Equal for terms with equal rows, however their leading axes are cut."""
+    """Returns a key for each term, equal for terms with equal rows however those are numbered."""
     keys: list[Hashable] = []
     for term in formula.terms:
         if isinstance(term, Apply):
@@ -206,7 +222,7 @@ def _keys(formula: Formula) -> list[Hashable]:
 
 
 def _loading(stage: Stage, key: Hashable, kept: Buffer) -> Stage:
-    """The stage, with a load from `kept` for the term of that `key` in its main formula."""
+    """Returns the stage with a load from `kept` in place of the term that has this `key`."""
     formula = stage.main_formula
     if key not in (keys := _keys(formula)):
         return stage

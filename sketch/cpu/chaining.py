@@ -23,35 +23,41 @@ _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 def chain_stages(
     stages: Sequence[Stage], target: Target, fuse: bool, dynamic: bool
 ) -> list[PlannedKernel]:
+    """Returns the stages as kernels.
+
+    Stages share a kernel over blocks of rows (`blocks.py`), item by item after a reduction, over a
+    shared matrix, or through a ring of rows.
+    """
     blocks = with_blocks(stages, target, dynamic) if fuse else [(stage,) for stage in stages]
     stages = [stage for block in blocks for stage in block]
     ends = {end - 1 for end in itertools.accumulate(map(len, blocks))}
     endings = endings_of(stages, fuse)
     kernels: list[PlannedKernel] = []
     chain: list[Stage] = []
-    # Where a chain is run in parts all the same. It still decides what follows, and so the bits.
+    # Where a dynamic plan ends a kernel inside the chain. The chain goes on all the same, so that
+    # what follows is decided as in a fixed plan and gives the same bits.
     starts = [0]
     for index, stage in enumerate(stages):
         chain = chain or [stage]
         if index not in ends:
             chain.append(stages[index + 1])
             continue
-        reader = stages[index + 1] if endings[index].feeds_next else None
-        if reader and shares_items(chain, reader) and (fuse or _same_op(stage, reader)):
-            chain.append(reader)
+        consumer = stages[index + 1] if endings[index].feeds_next else None
+        if consumer and shares_items(chain, consumer) and (fuse or _same_op(stage, consumer)):
+            chain.append(consumer)
             continue
         lanes = target.vector_bytes * 8 // stage.lane_bits
-        if reader and fuse and not chain[1:] and shares_matrix(stage, reader, lanes):
-            chain.append(reader)
+        if consumer and fuse and len(chain) == 1 and shares_matrix(stage, consumer, lanes):
+            chain.append(consumer)
             continue
         reason = endings[index].reason
-        if reader and not (reason := reason or _reason_against_ring(chain, reader, target)):
-            if dynamic and isinstance(reader.anchors[0], Contraction):
+        if consumer and not (reason := reason or _reason_against_ring(chain, consumer, target)):
+            if dynamic and isinstance(consumer.anchors[0], Contraction):
                 starts.append(len(chain))
-                chain.append(reader)
+                chain.append(consumer)
             else:
                 ring = {x.buffer: replace(x.buffer, space="local") for x in chain[-1].stores}
-                chain[-1:] = chain[-1].with_buffers(ring), reader.with_buffers(ring)
+                chain[-1:] = chain[-1].with_buffers(ring), consumer.with_buffers(ring)
             continue
         for start, end in itertools.pairwise([*starts, len(chain)]):
             part = chain[start:end]
@@ -63,19 +69,19 @@ def chain_stages(
 
 
 def reads_rows(stage: Stage) -> bool:
-    """Whether each row of results needs only a few rows of input, which move steadily down."""
+    """Returns whether each row of results needs only a few rows of input, which move down."""
     transposed = any(isinstance(a, Contraction) and a.transposed for a in stage.anchors)
     return stage.algorithm == "sliding" and not transposed
 
 
-def ring_axis(reader: Stage) -> Sliding | None:
-    """The axis that `reader` takes in strips. With None, it takes a whole item at a time."""
-    first = reader.anchors[0].axes[0] if reads_rows(reader) else None
+def ring_axis(consumer: Stage) -> Sliding | None:
+    """Returns the window on the axis that a stage takes in strips, or None for whole items."""
+    first = consumer.anchors[0].axes[0] if reads_rows(consumer) else None
     return first if isinstance(first, Sliding) else None
 
 
 def shared_axes(first: Stage) -> list[int]:
-    """The axes that a chain starting with `first` takes one item of at a time."""
+    """Returns the axes of which a chain that starts with `first` takes one item at a time."""
     axes = list(first.outer)
     if isinstance(anchor := first.anchors[0], Contraction) and first.algorithm != "sliding":
         axes = [axis for axis in range(len(first.shape)) if axis not in first.spatial]
@@ -83,87 +89,89 @@ def shared_axes(first: Stage) -> list[int]:
     return [axis for axis in axes if first.shape[axis] > 1]
 
 
-def _same_op(stage: Stage, reader: Stage) -> bool:
-    return stage.anchor_ops == (reader.anchor_ops or reader.after)
+def _same_op(stage: Stage, consumer: Stage) -> bool:
+    return stage.anchor_ops == (consumer.anchor_ops or consumer.after)
 
 
-def shares_items(chain: Sequence[Stage], reader: Stage) -> bool:
-    """Whether `reader` needs only its own item of a reduction's result, as softmax does."""
+def shares_items(chain: Sequence[Stage], consumer: Stage) -> bool:
+    """Returns whether `consumer` needs only its own item of the reductions, as in a softmax."""
     first = chain[0]
     if any(each.algorithm != "reduction" for each in chain) or len(chain) == machine.MOST_STAGES:
         return False
     shape, items = first.prologue.shape, first.extent(first.outer)
-    if reader.anchors:
-        if reader.algorithm != "reduction" or reader.prologue.shape != shape:
+    if consumer.anchors:
+        if consumer.algorithm != "reduction" or consumer.prologue.shape != shape:
             return False
-        if (reader.spatial, reader.order) != (first.spatial, first.order):
+        if (consumer.spatial, consumer.order) != (first.spatial, first.order):
             return False
-    elif reader.shape != shape:
+    elif consumer.shape != shape:
         return False
     elif items > max(machine.MANY_ITEMS, math.prod(shape) // machine.SHORTEST_ITEM):
-        # On its own it fills its vectors from several items.
+        # As a kernel of its own, it could fill each vector from several short items.
         return False
     item_bytes = math.prod(shape) // items * 4
     written = {store.buffer: store.view for stage in chain for store in stage.stores}
-    loads = [load for load in reader.loads if load.buffer in written]
+    loads = [load for load in consumer.loads if load.buffer in written]
     in_place = all(load.view == written[load.buffer].broadcast(load.view.shape) for load in loads)
     in_place &= not any(isinstance(load, Lookup) for load in loads)
     shared_out = items >= machine.STRIPS or item_bytes <= machine.CORE_CACHE_BYTES // 16
     return in_place and shared_out and item_bytes <= machine.CORE_CACHE_BYTES
 
 
-def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) -> str:
-    """Empty if `reader` should take the rows of the chain's last stage as they are made."""
-    writer = chain[-1]
-    name = next((op.name for op in reader.anchor_ops + reader.after), "the next kernel")
-    if not reader.anchors:
+def _reason_against_ring(chain: Sequence[Stage], consumer: Stage, target: Target) -> str:
+    """Returns why `consumer` cannot take the chain's rows as they are made, or "" if it can."""
+    producer = chain[-1]
+    name = next((op.name for op in consumer.anchor_ops + consumer.after), "the next kernel")
+    if not consumer.anchors:
         return f"{name} reads its result at other positions, or with another shape"
     if is_in_blocks(chain):
         return "it ends a chain over blocks of rows"
-    weighted = isinstance(reader.anchors[0], Contraction)
-    convolved = writer.algorithm not in ("sparse", "streamed") and writer.multiply_adds > 0
+    weighted = isinstance(consumer.anchors[0], Contraction)
+    convolved = producer.algorithm not in ("sparse", "streamed") and producer.multiply_adds > 0
     # With no channels to run along, an ordered sum runs its lanes across the items.
-    across_items = reader.algorithm == "ordered" and not reader.inner
-    by_item = reader.algorithm in ("reduction", "tiled", "ordered") and not across_items
+    across_items = consumer.algorithm == "ordered" and not consumer.inner
+    by_item = consumer.algorithm in ("reduction", "tiled", "ordered") and not across_items
     takes_items = by_item and not weighted and convolved and len(chain) == 1
-    if not (reads_rows(reader) or takes_items):
+    if not (reads_rows(consumer) or takes_items):
         return f"{name} needs much of its result at once, not a few rows at a time"
-    if not convolved and writer.algorithm != "sliding":
+    if not convolved and producer.algorithm != "sliding":
         return f"it does not make its result row by row, as {name} reads it"
-    written = {store.buffer: store.view for store in writer.stores}
-    loads = [load for load in reader.prologue.loads if load.buffer in written]
+    written = {store.buffer: store.view for store in producer.stores}
+    loads = [load for load in consumer.prologue.loads if load.buffer in written]
     if any(isinstance(load, Lookup) for load in loads):
         return f"a gather ahead of {name} may read any part of its result"
-    if writer.spatial != reader.spatial or any(written[each.buffer] != each.view for each in loads):
+    if producer.spatial != consumer.spatial or any(
+        written[each.buffer] != each.view for each in loads
+    ):
         return f"{name} reads its result along other axes"
-    if any(load.buffer in written for load in reader.epilogue.loads + reader.weights.loads):
+    if any(load.buffer in written for load in consumer.epilogue.loads + consumer.weights.loads):
         return f"the ops after {name} read its result too"
     if len(chain) == machine.MOST_STAGES:
         return f"a kernel holds at most {machine.MOST_STAGES} stages"
     shared = shared_axes(chain[0])
-    if [axis for axis in reader.outer if reader.shape[axis] > 1][: len(shared)] != shared:
+    if [axis for axis in consumer.outer if consumer.shape[axis] > 1][: len(shared)] != shared:
         return f"{name} takes the planes in another order"
 
-    items = writer.extent(shared)
-    nbytes = sum(store.nbytes for store in writer.stores)
-    axis = ring_axis(reader)
-    rows, span = (writer.shape[axis.axis], axis.span) if axis else (1, 1)
+    items = producer.extent(shared)
+    nbytes = sum(store.nbytes for store in producer.stores)
+    axis = ring_axis(consumer)
+    rows, span = (producer.shape[axis.axis], axis.span) if axis else (1, 1)
     # A convolution is slow enough to hide a ring that only a shared cache holds.
     largest = machine.RING_BYTES * (32 if convolved and not weighted else 1)
     if nbytes // items // rows * min(span, rows) > largest:
         return f"the rows that {name} needs at once would not fit in the cache"
     if weighted and nbytes <= machine.CORE_CACHE_BYTES:
         return f"its result stays in the cache for {name}, so strips would save nothing"
-    slow = writer.multiply_adds > machine.SERIAL_MULTIPLY_ADDS
-    strips = items * (reader.shape[axis.axis] if axis else 1)
+    slow = producer.multiply_adds > machine.SERIAL_MULTIPLY_ADDS
+    strips = items * (consumer.shape[axis.axis] if axis else 1)
     if strips < machine.STRIPS and (slow or (not axis and nbytes > machine.CORE_CACHE_BYTES // 4)):
         return f"one pass with {name} could not be shared between threads"
     repeated = max(0, span - axis.stride) * (machine.STRIPS // items - 1) / rows if axis else 0
-    cost = repeated * (writer.prologue.cost + writer.epilogue.cost + machine.WINDOW_COST)
+    cost = repeated * (producer.prologue.cost + producer.epilogue.cost + machine.WINDOW_COST)
     if not convolved and nbytes > machine.CORE_CACHE_BYTES // 16 and cost > machine.MEMORY_COST:
         return f"strips for {name} would repeat more work than they save in memory traffic"
-    if len(bits := {stage.lane_bits for stage in (*chain, reader)}) > 1:
-        estimates = [Estimate(stage, target) for stage in (*chain, reader)]
+    if len(bits := {stage.lane_bits for stage in (*chain, consumer)}) > 1:
+        estimates = [Estimate(stage, target) for stage in (*chain, consumer)]
         slower = sum(each.in_lanes_of(max(bits)) - each.total for each in estimates)
         if slower > storing_cost(nbytes, target):
             return f"it and {name} need lanes of different widths"
@@ -171,7 +179,10 @@ def _reason_against_ring(chain: Sequence[Stage], reader: Stage, target: Target) 
 
 
 def wants_line_buffer(stage: Stage, target: Target) -> bool:
-    """Whether the prologue is costly enough to become a stage of its own, and not be repeated."""
+    """Returns whether a pool's prologue is costly enough to be computed once, into a ring.
+
+    Otherwise it is computed again for each row of windows that overlaps an element.
+    """
     anchor = stage.anchors[0] if stage.algorithm == "sliding" else None
     axis = ring_axis(stage) if isinstance(anchor, Window) else None
     if not isinstance(anchor, Window) or axis is None:
@@ -185,6 +196,7 @@ def wants_line_buffer(stage: Stage, target: Target) -> bool:
 
 
 def _with_line_buffer(stage: Stage) -> list[Stage]:
+    """Returns a stage that stores the prologue in a ring, and the stage that now loads it."""
     prologue = stage.prologue
     lines = tuple(intermediate(prologue.shape, x, stage.order, "local") for x in prologue.dtypes)
     first = Stage(prologue, lines, stage.order, after=stage.before)

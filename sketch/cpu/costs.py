@@ -30,14 +30,18 @@ _KEPT_ESTIMATES = 256
 
 
 def storing_cost(nbytes: int, target: Target) -> float:
-    """Of ending a kernel at a value, for another to read."""
+    """Returns the cycles that it costs to end a kernel at a value and load that in the next."""
     is_cached = nbytes <= machine.SHARED_CACHE_BYTES
     trip = machine.NEAR_TRIP_CYCLES if is_cached else machine.FAR_TRIP_CYCLES
     return machine.KERNEL_CYCLES + trip * nbytes / target.vector_bytes
 
 
 class Site(NamedTuple):
-    """A formula is computed for `elements` positions, in vectors that run `along` some axes."""
+    """The loops in which a formula is computed, as far as they bear on its cost.
+
+    They visit `elements` positions, counting repeats. Their vectors run `along` some axes, which
+    together have `length` elements. Costs come as arrays, with an entry for each width of lane.
+    """
 
     target: Target
     lanes: int
@@ -45,29 +49,32 @@ class Site(NamedTuple):
     along: Sequence[int]
     length: int
     # Whether a load that lies crosswise is transposed a square at a time.
-    turns: bool = False
+    transposes: bool = False
 
     @property
     def vectors(self) -> Array:
+        """The number of vectors that the loops take."""
         return self.cycles(1)
 
     def cycles(self, each: float) -> Array:
-        """At so many for a vector."""
+        """Returns the cycles in all, if one vector takes `each`."""
         return _cycles(self.target.vector_bytes, self.elements, self.length, each)
 
     def access(self, view: View, stores: bool = False) -> Array:
+        """Returns the cycles of loading, or storing, through a view."""
         pattern = access_pattern(view.runs(self.along), self.lanes, stores)
         if pattern != "scattered":
             return self.cycles(machine.ACCESS_CYCLES[pattern])
         one_by_one = np.full(len(_LANE_BYTES), machine.ELEMENT_CYCLES * self.elements)
         across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
-        if stores or not (self.turns and across) or across[0].table:
+        if stores or not (self.transposes and across) or across[0].table:
             return one_by_one
         # A few channels are shuffled out of their pixels, at less cost than a square.
         spare = min(self.lanes / min(self.lanes, across[0].length), 2)
         return self.vectors * (machine.TRANSPOSE_CYCLES * spare)
 
     def term(self, term: Term) -> Array:
+        """Returns the cycles of one term of the formula."""
         if isinstance(term, Apply):
             return self.cycles(SCALARS[term.function].cost)
         if isinstance(term, Lookup):
@@ -85,13 +92,18 @@ def _cycles(vector_bytes: int, elements: float, length: int, each: float) -> Arr
 
 
 class Estimate:
-    """The steps of a stage: its prologue's terms, its weights', its anchors, its epilogue's terms
-    and its stores. `once` says that a line buffer saves the prologue from being repeated."""
+    """The cycles of a stage, step by step.
+
+    The steps are the terms of the prologue, those of the weights, the anchors, the terms of the
+    epilogue and the stores, in that order. `cycles` has a row for each, with an entry for each
+    width of lane. `widths` has the narrowest entry that each step allows, and `total` is the sum at
+    the widest of them. `once` says that a line buffer saves the prologue from being repeated.
+    """
 
     def __init__(self, stage: Stage, target: Target, once: bool = False) -> None:
         self.sites = _sites(stage, target, once)
         self._keyed = orders_float16(stage)
-        # Where each formula's terms start.
+        # The step at which the terms of each formula start.
         self.starts: list[int] = []
         steps: list[tuple[Array, int, Sequence[int]]] = []
         anchored: list[int] = []
@@ -104,7 +116,8 @@ class Estimate:
             for term in formula.terms:
                 given = term.operands if isinstance(term, Apply | Lookup) else ()
                 operands = [start + i for i in given]
-                operands += [start - 1] * isinstance(term, Result)
+                if isinstance(term, Result):
+                    operands.append(start - 1)
                 # A number is only as wide as what it is used with.
                 width = self.width_of(term.dtype, computed=isinstance(term, Apply))
                 steps.append((site.term(term), width * (not isinstance(term, Number)), operands))
@@ -124,7 +137,7 @@ class Estimate:
 
     @property
     def needs(self) -> Array:
-        """Row i marks step i and all that it needs."""
+        """A matrix whose row i marks step i and all the steps that it depends on."""
         if self._needs is None:
             self._needs = np.eye(len(self._operands), dtype=bool)
             for row, needed in zip(self._needs, self._operands, strict=True):
@@ -133,23 +146,24 @@ class Estimate:
         return self._needs
 
     def width_of(self, dtype: DType, computed: bool = False) -> int:
-        """The entry for the narrowest lanes that hold `dtype`. float16 is mostly held widened."""
+        """Returns the entry for the narrowest lanes that hold `dtype`. float16 is often widened."""
         widened = dtype.char == "e" and (computed or not self._keyed)
         return dtype.itemsize.bit_length() - 1 + int(widened)
 
     def ahead_of(self, steps: list[int]) -> Array:
-        """Marks `steps` and all that they need."""
+        """Returns a mask of `steps` and all the steps that they depend on."""
         return np.asarray(self.needs[steps].any(0))
 
     def in_lanes_of(self, bits: int) -> float:
+        """Returns the cycles of the stage if its lanes were so many bits wide."""
         return float(self.cycles[:, (bits // 8).bit_length() - 1].sum())
 
 
 def elementwise_site(stage: Stage, target: Target) -> Site:
-    """Of the stage's epilogue, as a pass of its own."""
+    """Returns the site that a stage's epilogue would have as a stage of its own."""
     lanes = target.vector_bytes * 8 // stage.lane_bits
     along = elementwise_run(Stage(stage.epilogue, stage.stores, stage.order), lanes)[0]
-    return Site(target, lanes, math.prod(stage.shape), along, stage.extent(along), turns=True)
+    return Site(target, lanes, math.prod(stage.shape), along, stage.extent(along), transposes=True)
 
 
 def main_site(stage: Stage, target: Target) -> Site:
@@ -158,13 +172,14 @@ def main_site(stage: Stage, target: Target) -> Site:
 
 
 def prologue_cost(stage: Stage, target: Target) -> float:
-    """For each vector, beyond loading its results."""
+    """Returns the cycles for one vector of the prologue, less those of loading its results."""
     site, width = main_site(stage, target), (stage.lane_bits // 8).bit_length() - 1
     loads = [site.term(load)[width] / site.vectors[width] for load in stage.prologue.loads]
     return stage.prologue.cost + float(sum(loads)) - len(stage.anchors)
 
 
 def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
+    """Returns the sites of a stage's prologue, weights and epilogue, under its algorithm."""
     if not stage.anchors:
         return [elementwise_site(stage, target)] * 3
     lanes, anchor, inner = target.vector_bytes * 8 // stage.lane_bits, stage.anchors[0], stage.inner
@@ -185,8 +200,8 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         load, repeats = inner or stage.spatial, 1
         finish = load
     elif stage.algorithm == "sort":
-        finish, is_turned = sorted_across(stage, lanes)
-        load, repeats = stage.spatial if is_turned else finish, 1
+        finish, is_transposed = sorted_across(stage, lanes)
+        load, repeats = stage.spatial if is_transposed else finish, 1
         finish = load if stage.extent(stage.spatial) > 1 else finish
     elif isinstance(anchor, Resample):
         # A sum down the rows of input loads a row again for each output that weighs it.
@@ -236,6 +251,7 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
 
 
 def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
+    """Returns the cycles of the anchors themselves, given the sites on each side of them."""
     anchor, count = stage.anchors[0], len(stage.anchors)
     if isinstance(anchor, Contraction):
         cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes

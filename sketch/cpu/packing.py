@@ -25,6 +25,7 @@ def with_packed_operands(kernels: Sequence[PlannedKernel], target: Target) -> li
 
 
 def _packed(kernel: PlannedKernel, target: Target) -> Iterator[PlannedKernel]:
+    """Yields the kernels that copy the operands of `kernel`, and then that kernel, changed."""
     stage, *others = kernel.stages
     if others or stage.algorithm not in ("elementwise", "reduction"):
         yield kernel
@@ -48,6 +49,7 @@ def _packed(kernel: PlannedKernel, target: Target) -> Iterator[PlannedKernel]:
 
 
 def _is_reused(view: View) -> bool:
+    """Returns whether a view reads each of its elements often enough to be worth a copy."""
     return 1 < math.prod(view.distinct_shape) <= math.prod(view.shape) // machine.PACKED_USES
 
 
@@ -69,4 +71,5 @@ def _worth_packing(
 
 
 def _without_repeats(view: View) -> View:
+    """Returns the view with each broadcast axis at length 1."""
     return View(tuple(axis if axis.stride else Axis(1, 0) for axis in view.axes), view.offset)

@@ -1,10 +1,10 @@
-"""Plans a graph for a CPU: stages by its costs, then their algorithms, then kernels."""
+"""Runs the planning passes for a CPU: stages by its costs, their algorithms, and kernels."""
 
 from sketch.cpu.algorithms import choose_algorithm, order_float16_as_integers
 from sketch.cpu.chaining import chain_stages
 from sketch.cpu.machine import REPEATS, Target
 from sketch.cpu.packing import with_packed_operands
-from sketch.cpu.sharing import with_shared_passes
+from sketch.cpu.sharing import with_shared_reductions
 from sketch.cpu.storing import CpuCostModel
 from sketch.ir.graph import Graph
 from sketch.ir.log import Log, no_log
@@ -31,7 +31,7 @@ def make_plan(
         log("algorithms and chaining", chained := chain_stages(stages, target, fuse, dynamic))
         if fuse:
             log("packing", chained := with_packed_operands(chained, target))
-            log("sharing", chained := with_shared_passes(chained, target))
+            log("sharing", chained := with_shared_reductions(chained, target))
         kernels += map(part.placed, chained)
     log("planning", plan := Plan(with_repeats(kernels, REPEATS), unfused_bytes(graph)))
     return plan

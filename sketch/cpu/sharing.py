@@ -1,7 +1,7 @@
-"""Has a reduction store what an elementwise kernel of its operand's shape would, in one pass.
+"""Merges an elementwise kernel into a reduction that reads the same arrays.
 
-`r -= a * p` and `sum(r * r)` then read their arrays once. The reduction keeps its lanes and its
-order, so no bit changes.
+`r -= a * p` and `sum(r * r)` then read their arrays once: the reduction's prologue stores `r` as it
+goes. The reduction keeps its lanes and its order, so no bit changes.
 """
 
 from collections.abc import Collection, Sequence
@@ -28,7 +28,7 @@ from sketch.plan.fusion import MOST_STREAMS
 _FARTHEST = 4
 
 
-def with_shared_passes(kernels: Sequence[PlannedKernel], target: Target) -> list[PlannedKernel]:
+def with_shared_reductions(kernels: Sequence[PlannedKernel], target: Target) -> list[PlannedKernel]:
     """Returns the kernels, less the elementwise ones whose work a reduction has taken over."""
     done: list[PlannedKernel] = []
     for kernel in kernels:
@@ -55,18 +55,20 @@ def _join_last(kernels: list[PlannedKernel], target: Target) -> bool:
 
 
 def _without_idle_stores(kernel: PlannedKernel, read: Collection[Buffer]) -> PlannedKernel:
-    """Drops the stores of intermediates whose readers have all joined their writer."""
+    """Returns the kernel without its stores of intermediates that nothing reads any more."""
     stage = kernel.stages[0]
     kept = tuple((at, x) for at, x in stage.kept if x.buffer.space != "arena" or x.buffer in read)
     return kernel if kept == stage.kept else replace(kernel, stages=(replace(stage, kept=kept),))
 
 
-def _feeds(writer: PlannedKernel, reader: PlannedKernel) -> bool:
-    return not {x.buffer for x in writer.stores}.isdisjoint(x.buffer for x in reader.loads)
+def _feeds(producer: PlannedKernel, consumer: PlannedKernel) -> bool:
+    """Returns whether `consumer` loads a buffer that `producer` stores."""
+    return not {x.buffer for x in producer.stores}.isdisjoint(x.buffer for x in consumer.loads)
 
 
 def _as_one(first: PlannedKernel, last: PlannedKernel, target: Target) -> PlannedKernel | None:
-    if first.stages[1:] or last.stages[1:]:
+    """Returns one kernel that does the work of both, or None if that would not do."""
+    if len(first.stages) > 1 or len(last.stages) > 1:
         return None
     maps, reduction = (*first.stages, *last.stages)
     if maps.anchors:

@@ -1,7 +1,7 @@
-"""Finds the values that are better stored than fused, by the estimated cycles of each choice.
+"""A CPU's costs of storing a value against computing it again, for `plan/storing.py`.
 
-A fused value is computed again for each shift, broadcast, tap and kernel that reads it, all its
-loads go through the reader's index maps, and it shares the reader's lanes.
+A fused value is computed again for each shift, broadcast, tap and kernel that reads it. All its
+loads go through the consumer's index maps, and it has to share the consumer's lanes.
 """
 
 from __future__ import annotations
@@ -67,7 +67,10 @@ class CpuCostModel(CostModel["_CpuStageCosts"]):
 
 
 def _gain_bound(node: Node, stages: Sequence[_CpuStageCosts], target: Target) -> float:
-    """At most, from storing `node`."""
+    """Returns an upper bound on the cycles saved by storing `node`.
+
+    It is what the `stages` would save, less the least that a stage for `node` could cost.
+    """
     trips = 1
     if node.nbytes > max(machine.HUGE_BYTES, *(4 * stage.nbytes for stage in stages)):
         trips = machine.HUGE_TRIPS
@@ -79,13 +82,16 @@ def _gain_bound(node: Node, stages: Sequence[_CpuStageCosts], target: Target) ->
         return 0
     # Estimates are rough, so a small gain counts only where fusion has saved little besides.
     spare = sum(stage.saved_trips * cost / 2 - stage.repeated for stage in stages)
-    least = machine.LEAST_GAIN * total * stages[0].is_anchored(node)
+    least = machine.LEAST_GAIN * total if stages[0].is_anchored(node) else 0
     cost += min(max(spare, least), machine.CLEAR_GAIN * total)
     return sum(stage.saving(node) for stage in stages) - stages[0].least_cycles(node) - cost
 
 
 class _CpuStageCosts(StageCosts):
-    """What storing each of a stage's nodes would save in that stage."""
+    """What storing each of a stage's nodes would save in that stage.
+
+    A stage is `chained` if it shares a kernel with a neighbour item by item, as in a softmax.
+    """
 
     def __init__(
         self, lowering: Lowering, stage: Stage, uses: Sequence[Use], target: Target, chained: bool
@@ -94,14 +100,15 @@ class _CpuStageCosts(StageCosts):
         self.estimate = Estimate(stage, target, wants_line_buffer(stage, target))
         self.nbytes = sum(access.nbytes for access in stage.accesses)
         self._largest_load = max((load.nbytes for load in stage.prologue.loads), default=0)
+        # The trips through memory that fusing its ops has saved, beyond the first.
         self.saved_trips = len(stage.before + stage.anchor_ops + stage.after) - 2
-        self.chained_size = chained * math.prod(stage.prologue.shape or stage.shape)
-        # The formula and path of each step that is the node.
+        self.chained_size = math.prod(stage.prologue.shape or stage.shape) if chained else 0
+        # For each node, the steps that compute it, each with its formula and its path.
         self.uses: dict[Node, dict[int, tuple[int, Path]]] = defaultdict(dict)
         for node, path, formula, term in uses:
             if isinstance(node.primitive, _STORABLE) and node.primitive != COPY:
                 self.uses[node][self.estimate.starts[formula] + term] = formula, path
-        # The cycles that go on computing a Map more than once.
+        # `repeated` is the cycles that are spent on computing a Map more than once.
         again = [
             s for n, at in self.uses.items() if isinstance(n.primitive, Map) for s in [*at][1:]
         ]
@@ -109,12 +116,11 @@ class _CpuStageCosts(StageCosts):
         self._accesses: dict[object, Array] = {}
         self._least_cycles: Array | None = None
         self._cycles_alone: Array | None = None
-        # The nodes that are worth weighing.
         may_hand_on = bool(stage.anchors) and self._may_hand_on()
         self.candidates = [node for node in self.uses if may_hand_on or not self.is_anchored(node)]
 
     def _may_hand_on(self) -> bool:
-        """Whether the epilogue and stores, in perfect vectors, would pay for another pass."""
+        """Returns whether the epilogue could gain enough in a stage of its own to pay for one."""
         estimate, stage = self.estimate, self._stage
         width = estimate.widths.max()
         if width != min(estimate.width_of(term.dtype) for term in stage.epilogue.terms):
@@ -125,11 +131,11 @@ class _CpuStageCosts(StageCosts):
         return bool(spare > storing_cost(int(vectors * self._target.vector_bytes), self._target))
 
     def is_anchored(self, node: Node) -> bool:
+        """Returns whether `node` is an anchor, or in the epilogue of one."""
         group = self._lowering.group_of.get(node)
         return bool(group and group.anchors)
 
     def elements(self, node: Node) -> float:
-        """How many times the stage computes an element of `node`."""
         return sum(self.estimate.sites[part].elements for part, _ in self.uses[node].values())
 
     def overlapping(self, node: Node, others: Collection[Node]) -> list[Node]:
@@ -138,7 +144,7 @@ class _CpuStageCosts(StageCosts):
         return [o for o in others if o in self.uses and related[list(self.uses[o])].any()]
 
     def least_cycles(self, node: Node) -> float:
-        """About the least that `node` could cost in a pass of its own, if it is to get one."""
+        """Returns about the least that `node` could cost as a new stage, or 0 if it needs none."""
         step, (_, path) = next(iter(self.uses[node].items()))
         estimate = self.estimate
         if self.is_anchored(node):
@@ -148,7 +154,11 @@ class _CpuStageCosts(StageCosts):
         return self._cycles(node, self._least(), estimate.needs[step]) * node.size
 
     def saving(self, node: Node) -> float:
-        """An anchor's stage hands on the steps after `node`; any other, the steps ahead of it."""
+        """Returns the cycles that this stage would save if `node` were stored.
+
+        If the node is anchored, the steps after it move to another stage. Otherwise the steps ahead
+        of it do, and this stage loads it.
+        """
         estimate, steps = self.estimate, list(self.uses[node])
         needs, stores = estimate.needs, np.arange(-len(estimate.stored), 0)
         if self.is_anchored(node):
@@ -165,10 +175,12 @@ class _CpuStageCosts(StageCosts):
         return estimate.total - self._cycles(node, estimate.cycles, ~estimate.ahead_of(steps), more)
 
     def _cycles(self, node: Node, cycles: Array, steps: Array, more: Array | int = 0) -> float:
+        """Returns the `cycles` of some `steps`, plus `more`, in the lanes that those need."""
         width = self.estimate.widths[steps].max(initial=self.estimate.width_of(node.dtype))
         return float((cycles[steps].sum(0) + more)[width])
 
     def _load(self, node: Node, part: int, path: Path) -> Array:
+        """Returns the cycles of loading a stored `node` through `path`, in formula `part`."""
         # A prologue's main load sets the order of the loops.
         if part == 0 and not path and node.nbytes >= self._largest_load:
             return self.estimate.sites[part].vectors
@@ -180,7 +192,7 @@ class _CpuStageCosts(StageCosts):
         return self._accesses[key]
 
     def _least(self) -> Array:
-        """The steps' cycles for an element, in whole vectors with plain loads."""
+        """Returns each step's cycles for one element, in whole vectors and with plain loads."""
         if self._least_cycles is None:
             site = Site(self._target, 1, 1, (), self._target.vector_bytes)
             least = self._least_cycles = np.zeros_like(self.estimate.cycles)
@@ -190,7 +202,7 @@ class _CpuStageCosts(StageCosts):
         return self._least_cycles
 
     def _alone(self) -> Array:
-        """The steps' cycles, with the epilogue and the stores as a pass of their own."""
+        """Returns each step's cycles if the epilogue and the stores were a stage of their own."""
         if self._cycles_alone is None:
             stage, site = self._stage, self.estimate.sites[2]
             cycles = self._cycles_alone = self.estimate.cycles.copy()

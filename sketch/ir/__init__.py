@@ -1,1 +1,1 @@
-"""The values that every step hands on: graphs, views, indices, regions and stages."""
+"""The values that the steps of the compiler hand on: graphs, views, indices and stages."""

@@ -1,4 +1,4 @@
-"""What stands beyond the ends of an axis."""
+"""Maps positions beyond the ends of an axis to the elements that a border repeats there."""
 
 import numpy as np
 
@@ -6,7 +6,10 @@ from sketch.ir.graph import Array, Border
 
 
 def sources(positions: Array, length: int, mode: Border) -> Array:
-    """The element at each position, inside the axis or outside it. For a constant, the nearest."""
+    """Returns the index of the element that stands at each position, inside the axis or outside.
+
+    A "constant" border repeats no element, so it gives the nearest index, which is safe to read.
+    """
     if mode in ("edge", "constant") or length == 1:
         return positions.clip(0, length - 1)
     if mode == "wrap":

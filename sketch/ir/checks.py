@@ -7,7 +7,7 @@ from sketch.ir.graph import Graph, Node
 
 
 def unread_checks(whole: Graph, reads_operands: Callable[[Node], bool]) -> list[Node]:
-    """The checks that have to be computed for their own sake, in the order they were recorded.
+    """Returns the checks that no output is sure to compute, in the order they were recorded.
 
     `reads_operands` says whether computing a node is sure to compute all of its operands.
     """

@@ -1,4 +1,4 @@
-"""Tells constants with the same elements from others, mostly without reading them."""
+"""Compares constant arrays by their elements, in most cases without reading all of them."""
 
 import hashlib
 
@@ -18,10 +18,10 @@ class Contents:
 
     def __init__(self, array: Array) -> None:
         self._array, is_sampled = array, array.size >= _SAMPLES
-        # An odd step, so as not to keep to one column.
+        # The step is odd, so that the sample does not come from a single column.
         sample = array.flat[:: array.size // _SAMPLES | 1] if is_sampled else array
         self.outline = array.shape, array.dtype, sample.tobytes()
-        # None where the outline has all the elements.
+        # Arrays at one address with equal strides are equal. A small one is all in `outline`.
         self._place = (array.ctypes.data, array.strides) if is_sampled else None
         self._digest = b""
 

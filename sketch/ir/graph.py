@@ -23,9 +23,9 @@ Shape = tuple[int, ...]
 DType = np.dtype[Any]
 Array = NDArray[Any]
 Combine = Literal["sum", "max", "min", "product"]
-# The scalar function that takes each one's next term.
+# The scalar function with which each `Combine` takes in another element.
 COMBINING = {"sum": "add", "max": "maximum", "min": "minimum", "product": "multiply"}
-# By the names of `numpy.pad`.
+# The modes have the names that `numpy.pad` gives them. SciPy calls "symmetric" "reflect".
 Border = Literal["constant", "edge", "reflect", "symmetric", "wrap"]
 
 # What a Stencil's sum of floats promises:
@@ -42,42 +42,46 @@ SumOrder = Literal["forward", "last_first", "symmetric", "antisymmetric"]
 
 @dataclass(frozen=True)
 class Input:
+    """Argument number `index` of the graph."""
+
     index: int
 
 
 @dataclass(frozen=True)
 class PassedNumber(Input):
-    """An input of one element, never a NaN, which is planned as a constant of one would be."""
+    """An input of one element that is never a NaN. It is planned as a constant number would be."""
 
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """`value` is in native byte order, may have any strides, and is never written to."""
+    """A fixed array. `value` is in native byte order, has any strides, and is never written."""
 
     value: Array
 
 
 @dataclass(frozen=True)
 class Count:
-    """The integers from `start` up, along its one axis. They are never stored."""
+    """The integers from `start` up, like `arange`. Kernels compute them and never store them."""
 
     start: int = 0
 
 
 @dataclass(frozen=True)
 class Map:
-    """A function of `scalars.SCALARS`, over operands that broadcast by NumPy's rule."""
+    """Applies a function of `scalars.SCALARS` to each element. Operands broadcast as in NumPy."""
 
     function: str
-    # What a function that can fail the call reports, as `errors.error_of_check` reads it.
+    # For a function that can fail the call: its message, in the form of `errors.error_of_check`.
     failure: str = ""
 
 
 @dataclass(frozen=True)
 class Gather:
-    """Of (table, *indices), of one rank: each index says where to read one of the table's `axes`.
+    """Reads a table at computed indices. Its operands are (table, *indices), all of one rank.
 
-    On the other axes all broadcast together. No index is out of range: "within" sees to that.
+    Each index operand says where to read on one of the table's `axes`. On the other axes, the table
+    and the indices broadcast together. No index is out of range, because the Map "within" has
+    checked each.
     """
 
     axes: tuple[int, ...]
@@ -85,7 +89,10 @@ class Gather:
 
 @dataclass(frozen=True)
 class Sliding:
-    """Output o and tap j meet input o*stride + j*dilation - pad_begin along `axis`."""
+    """A window that slides along one axis, as part of a `Window` or a `Contraction`.
+
+    Tap j of output o reads the input at o * stride + j * dilation - pad_begin.
+    """
 
     axis: int
     size: int
@@ -96,23 +103,29 @@ class Sliding:
 
     @property
     def span(self) -> int:
+        """The distance from the first tap to the last, both included."""
         return (self.size - 1) * self.dilation + 1
 
 
 @dataclass(frozen=True)
 class Adaptive:
-    """Output o of m covers inputs floor(o*n/m) up to ceil((o+1)*n/m) along `axis`."""
+    """The windows of an adaptive pool along one axis.
+
+    With n inputs and m outputs, output o covers the inputs from floor(o * n / m) up to but not
+    including ceil((o + 1) * n / m).
+    """
 
     axis: int
 
 
 @dataclass(frozen=True)
 class Window:
-    """Combines the real elements of each window, starting from the identity of `combine`.
+    """Pools: combines the elements of each window, leaving out the padding.
 
-    The node's shape gives the outputs on each axis. A sum is divided by its count of "real"
-    elements, or of taps in the "padded" extent, when `divisor` says so; an empty window gives 0.
-    A float16 sum adds tap by tap in row-major order and divides in float16.
+    The node's shape gives the number of outputs on each axis. A window with no element gives the
+    identity of `combine`. `divisor` makes a sum a mean: "real" divides by the number of elements,
+    and "padded" also counts the taps that lie in the declared padding. A mean of nothing is 0. A
+    float16 sum adds tap by tap in row-major order, and divides in float16.
     """
 
     combine: Combine
@@ -122,7 +135,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Reduce:
-    """Combines along `axes`, which stay at length 1. Floats are multiplied one after another."""
+    """Combines the elements along `axes`, which keep length 1. Floats are multiplied in order."""
 
     combine: Combine
     axes: tuple[int, ...]
@@ -131,7 +144,11 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Find:
-    """Of (x, places), which ascend along `axes`: the first where x is NaN, or else its extreme."""
+    """Finds where the maximum or the minimum along `axes` is, like `argmax`.
+
+    Its operands are (x, places), and the places ascend along `axes`. It gives the place of the
+    first NaN of x, or else that of the first extreme.
+    """
 
     combine: Literal["max", "min"]
     axes: tuple[int, ...]
@@ -140,7 +157,10 @@ class Find:
 
 @dataclass(frozen=True)
 class Scan:
-    """Combines each element with all before it on its one axis: one by one, if `in_order`."""
+    """Gives running results along one axis, like `cumsum`.
+
+    If `in_order`, the elements are combined strictly one after another, which gives NumPy's bits.
+    """
 
     combine: Combine
     axes: tuple[int]
@@ -150,9 +170,9 @@ class Scan:
 
 @dataclass(frozen=True)
 class Sort:
-    """Sorts along its one axis, or keeps just the element of some `rank` over several.
+    """Sorts along one axis, or with a `rank` keeps just that element of the sort over all `axes`.
 
-    One NaN makes all of its results NaN.
+    One NaN among the elements makes all of their results NaN. It takes at most `LONGEST` elements.
     """
 
     axes: tuple[int, ...]
@@ -164,7 +184,7 @@ class Sort:
 
 @dataclass(frozen=True)
 class Resample:
-    """Each output is a weighted sum of the inputs around its position, on each of `axes`."""
+    """Resizes: each output is a weighted sum of the inputs around its position on `axes`."""
 
     axes: tuple[Sampling, ...]
     combine: ClassVar[Combine] = "sum"
@@ -173,13 +193,15 @@ class Resample:
 
 @dataclass(frozen=True)
 class Contraction:
-    """A convolution of (x, weights), without bias; matmul is one too.
+    """Convolves x with weights, without a bias. A matrix product is one with a single tap.
 
-    Weights are (groups, outputs per group, inputs per group, *taps). Axes of x that are neither
-    `channel_axis` nor in `axes` are the batch; the weights may be led by the batch's shape, and
-    then differ for each item. When `transposed`, inputs and outputs swap roles in `Sliding`.
-    Pads may be negative, and `pad_end` is ignored: the node's shape gives the outputs.
-    8-bit integers with int8 weights give int32, which wraps. Their padding holds `fill`.
+    Its operands are (x, weights), and the weights are (groups, outputs per group, inputs per group,
+    *taps). The axes of x that are neither `channel_axis` nor in `axes` are the batch. The weights
+    may be led by the batch's shape, and then differ for each item.
+
+    When `transposed`, inputs and outputs swap roles in `Sliding`. Pads may be negative, and
+    `pad_end` is ignored, since the node's shape gives the outputs. 8-bit integers with int8 weights
+    give int32, which wraps, and their padding holds `fill`.
     """
 
     channel_axis: int
@@ -191,11 +213,14 @@ class Contraction:
 
 
 class SumSteps(NamedTuple):
-    """A `SumOrder` in numbers: tap `lead` comes first, if any does, and then the first `terms`."""
+    """A `SumOrder`, spelled out for one stencil.
+
+    The sum starts with tap number `lead`, if there is one, and goes on with the first `terms` taps.
+    """
 
     lead: int | None
     terms: int
-    # Each of those is first joined by this multiple of the tap that mirrors it.
+    # The mirror image of each of those is first added to it (1), subtracted (-1) or left (0).
     sign: int
 
     def values(self, taps: Sequence[int], apply: Callable[..., int]) -> list[tuple[int, int]]:
@@ -211,32 +236,34 @@ class SumSteps(NamedTuple):
 
 @dataclass(frozen=True)
 class Stencil:
-    """Combines the taps of a footprint, at each place where it fits whole inside the operand.
+    """Filters: combines the taps of a footprint, wherever that lies wholly inside the operand.
 
-    A sum multiplies each tap by its weight, and a max or a min adds that. A "rank" is the tap that
-    so many others come before. A NaN spreads through all four. A sum may take its weights from
-    a second operand of the footprint's shape, and then leaves out the taps whose weight is zero,
-    unless it `keeps_zeros`.
+    A sum multiplies each tap by its weight, and a max or a min adds the weight to it. "rank" gives
+    the tap that is number `rank` in sorted order. A NaN spreads through all four.
+
+    A sum may take its weights from a second operand that has the footprint's shape. It then leaves
+    out the taps whose weight is zero, unless `keeps_zeros` is set.
     """
 
     combine: Combine | Literal["rank"]
     size: Shape
-    # A bool for each element of `size`, and a weight for each that is true.
+    # The footprint, as the bytes of a bool array of shape `size`; and the weights of its taps.
     mask: bytes = field(repr=False)
     weights: bytes = field(default=b"", repr=False)
     rank: int = 0
     keeps_zeros: bool = False
     summation: Summation = "any"
     order: SumOrder = "forward"
-    # No tap of a "truncated" sum is farther from zero.
+    # For a "truncated" sum: a bound on the magnitude of the taps.
     largest: int = 0
 
     def weights_for(self, dtype: DType) -> Array:
-        """Returns the taps' weights. They are of the node's type, or float64 under a promise."""
+        """Returns the weights: in the node's `dtype` if `summation` is "any", else in float64."""
         return np.frombuffer(self.weights, dtype if self.summation == "any" else np.float64)
 
     @property
     def steps(self) -> SumSteps:
+        """The order in which its sum takes the taps."""
         if self.order in ("forward", "last_first"):
             leads = self.order == "last_first"
             return SumSteps(self.taps - 1 if leads else None, self.taps - leads, 0)
@@ -255,7 +282,7 @@ class Stencil:
 
 @dataclass(frozen=True)
 class Pad:
-    """The operand with a border on one axis. `fill` is the bytes of a "constant" one's value."""
+    """Adds a border to one axis. For a "constant" border, `fill` is the bytes of its value."""
 
     axis: int
     begin: int
@@ -276,12 +303,14 @@ class Broadcast:
 
 @dataclass(frozen=True)
 class Transpose:
+    """Axis i of the result is axis `permutation[i]` of the operand."""
+
     permutation: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Slice:
-    """Index i of each axis reads start + i*step. Steps may be negative."""
+    """Index i of each axis reads the operand at start + i * step. Steps may be negative."""
 
     starts: tuple[int, ...]
     steps: tuple[int, ...]
@@ -289,7 +318,7 @@ class Slice:
 
 @dataclass(frozen=True)
 class Take:
-    """Index i of `axis` reads indices[i]."""
+    """Index i of `axis` reads the operand at `indices[i]`."""
 
     axis: int
     indices: tuple[int, ...]
@@ -297,21 +326,24 @@ class Take:
 
 @dataclass(frozen=True)
 class Unfold:
-    """Index i of `axis` and j of a new last axis read i + j: every window that fits."""
+    """Gives each sliding window on `axis`: index i there and j on a new last axis read i + j."""
 
     axis: int
 
 
 @dataclass(frozen=True)
 class Concatenate:
+    """Joins its operands along `axis`. An assignment to a slice is made of these."""
+
     axis: int
 
 
 @dataclass(frozen=True)
 class ReadPart:
-    """Of (x, *starts): the box of x that has the node's shape and its first corner at `starts`.
+    """Reads the box of x that has the node's shape and its first corner at `starts`.
 
-    Each None stands for the next operand, an int64 number, which is clamped so that the box fits.
+    Its operands are x and an int64 number for each None in `starts`. Such a start is known only at
+    run time, and is clamped so that the box fits.
     """
 
     starts: tuple[int | None, ...]
@@ -319,7 +351,10 @@ class ReadPart:
 
 @dataclass(frozen=True)
 class WritePart:
-    """Of (x, part, *starts): x, with `part` in place of the box that a `ReadPart` would give."""
+    """Gives x with a box replaced by `part`. Its operands are (x, part, *starts).
+
+    The box is the one that a `ReadPart` with the same starts would read.
+    """
 
     starts: tuple[int | None, ...]
 
@@ -332,9 +367,10 @@ Source = int | Literal["same", "rows"]
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Runs `body` for one or more `turns`. Each of its inputs has an operand and a source.
+    """Runs the graph `body` for one or more `turns`.
 
-    The node has no elements of its own: a `LoopResult` reads it. Loops compare by structure.
+    Each input of the body has an operand, and a `Source` that says what each turn gets for it. The
+    node has no elements of its own: a `LoopResult` reads it. Loops compare by structure.
     """
 
     body: Graph = field(repr=False)
@@ -360,15 +396,17 @@ class Loop:
 
 @dataclass(frozen=True)
 class LoopResult:
-    """Of a `Loop`: output `index` of its body, as of the last turn."""
+    """Gives output `index` of the last turn of the `Loop` that is its operand."""
 
     index: int
 
 
-# These take the whole of each of their axes.
+# These read the whole length of each of their axes for a result.
 AlongAxes = Reduce | Find | Scan | Sort
+# A kernel's loops are built around one of these.
 Anchor = Window | Contraction | Resample | AlongAxes
 Elementwise = Map | Gather
+# These only rearrange elements, so they become the strides of a load or a store.
 IndexMap = Reshape | Broadcast | Transpose | Slice | Take | Unfold
 # No kernel computes these, and the planner never sees them: `sketch.control` cuts a graph there.
 Control = ReadPart | WritePart | Loop | LoopResult
@@ -386,7 +424,7 @@ class Origin:
     name: str
     # Its attributes as text, such as "avg 3x3, stride 2, pad 1". Never holds a tensor's name.
     detail: str = field(default="", compare=False)
-    # The name of the model's node that it is of. It is a user's text, and never goes into C.
+    # The name of the ONNX node that it belongs to. It is a user's text, and never goes into C.
     label: str = field(default="", compare=False)
     # The file and the line of the user's program at which `jit` first met it.
     line: tuple[str, int] | None = field(default=None, compare=False)
@@ -395,9 +433,11 @@ class Origin:
 NO_ORIGIN = Origin(-1, "")
 
 
-# Not frozen, which would make each three times as slow to build. None is ever changed.
+# A node is never changed. The class is not frozen: that makes it three times as slow to build.
 @dataclass(eq=False, slots=True, weakref_slot=True)
 class Node(Printable):
+    """One array in a graph: a primitive applied to earlier nodes. Nodes compare by identity."""
+
     primitive: Primitive
     operands: tuple[Node, ...] = field(repr=False)
     shape: Shape
@@ -409,7 +449,7 @@ class Node(Printable):
         self.size = math.prod(self.shape)
 
     def with_operands(self, operands: tuple[Node, ...]) -> Node:
-        """Itself, if they are its own."""
+        """Returns the same step on other operands, or this node if it has them already."""
         if operands == self.operands:
             return self
         return Node(self.primitive, operands, self.shape, self.dtype, self.origin)
@@ -421,7 +461,7 @@ class Node(Printable):
 
 @dataclass(frozen=True)
 class Graph(Printable):
-    """Inputs and outputs by name, in the order of a call. Two outputs may be one node."""
+    """A program, as its inputs and outputs by name in the order of a call. Outputs may repeat."""
 
     inputs: Mapping[str, Node]
     outputs: Mapping[str, Node]
@@ -430,10 +470,11 @@ class Graph(Printable):
 
     @property
     def roots(self) -> list[Node]:
+        """The nodes that a call has to compute: the outputs, and then the checks."""
         return [*self.outputs.values(), *self.checks]
 
     def with_inputs(self, inputs: Mapping[str, Node], replacements: Mapping[Node, Node]) -> Graph:
-        """The graph with other inputs, from which the `replacements` of some nodes are made."""
+        """Returns the graph with some nodes replaced by ones that are made of new `inputs`."""
         roots, count = with_nodes_replaced(self.roots, replacements), len(self.outputs)
         return Graph(inputs, dict(zip(self.outputs, roots, strict=False)), tuple(roots[count:]))
 
@@ -441,7 +482,11 @@ class Graph(Printable):
 def topological_order(
     roots: Iterable[Node], operands_of: Callable[[Node], Iterable[Node]] = attrgetter("operands")
 ) -> list[Node]:
-    """Every node that `roots` need, operands first. Iterative, since chains can be long."""
+    """Returns every node that `roots` need, each after its operands.
+
+    `operands_of` can end the search at a node, or order its operands. There is no recursion, since
+    chains can be long.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
@@ -460,6 +505,7 @@ def topological_order(
 
 
 def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """Returns `roots` rebuilt, with each key of `replacements` replaced by its value."""
     new, roots = dict(replacements), list(roots)
     for node in topological_order(roots):
         if node not in new:
@@ -468,16 +514,19 @@ def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]
 
 
 def can_fail(node: Node) -> bool:
+    """Returns whether computing the node can make the call raise an error."""
     if isinstance(node.primitive, Map):
         return bool(node.primitive.failure)
     return isinstance(node.primitive, Loop) and bool(node.primitive.body.checks)
 
 
 def is_number(node: Node) -> bool:
+    """Returns whether the node is a single constant, or a number that the call passes."""
     return node.size == 1 and isinstance(node.primitive, Constant | PassedNumber)
 
 
 def is_view_of_windows(node: Node) -> bool:
+    """Returns whether the node is an `Unfold`, or an index map of one."""
     while isinstance(node.primitive, IndexMap):
         if isinstance(node.primitive, Unfold):
             return True
@@ -486,7 +535,7 @@ def is_view_of_windows(node: Node) -> bool:
 
 
 def behind_views(node: Node) -> Node:
-    """What is left of it without its index maps."""
+    """Returns the node whose elements this one rearranges, or this one if it is no index map."""
     while isinstance(node.primitive, IndexMap):
         (node,) = node.operands
     return node

@@ -17,7 +17,11 @@ _OPERATORS = ("*", "/", "%")
 
 
 class Factor(NamedTuple):
-    """What a sum cannot take apart: a name, an operator, or a form that the operands fill."""
+    """A part of an expression that is not linear: a name, an operator or a call.
+
+    `form` is the name, one of `*`, `/` and `%`, or C with a `{}` for each operand. Its value lies
+    from `low` to `high`.
+    """
 
     form: str
     operands: tuple[Index, ...]
@@ -34,7 +38,7 @@ class Factor(NamedTuple):
 
 @dataclass(unsafe_hash=True, slots=True)
 class Expression:
-    """`constant` plus a multiple of each factor. It prints as C."""
+    """A linear combination of factors, plus `constant`. It prints as C."""
 
     terms: tuple[tuple[Factor, int], ...]
     constant: int = 0
@@ -83,7 +87,8 @@ class Expression:
 
     def __str__(self) -> str:
         parts = [(m, f"{f} * {abs(m)}" if abs(m) > 1 else str(f)) for f, m in self.terms]
-        parts += [(self.constant, str(abs(self.constant)))] * bool(self.constant)
+        if self.constant:
+            parts.append((self.constant, str(abs(self.constant))))
         added = " + ".join(text for multiple, text in parts if multiple > 0)
         return " - ".join([added or "0", *(text for multiple, text in parts if multiple < 0)])
 
@@ -93,6 +98,7 @@ class Expression:
         return all(multiple % divisor == 0 for _, multiple in self.terms)
 
     def _quotients(self, divisor: int) -> tuple[int, int]:
+        """Returns the least and the greatest value of the expression divided by `divisor`."""
         low, high = bounds(self)
         assert low >= 0, f"{self} may be negative, and C would not round its quotient down"
         return low // divisor, high // divisor
@@ -102,13 +108,14 @@ Index = int | Expression
 
 
 class Names:
-    """Gives each key a name of its own, which has a number only if its stem is taken."""
+    """Hands out unique names. A name is its stem, with a number added if the stem is taken."""
 
     def __init__(self) -> None:
         self._given: dict[Hashable, str] = {}
         self._uses: Counter[str] = Counter()
 
     def of(self, stem: str, key: Hashable) -> str:
+        """Returns the name of `key`, which is made from `stem` the first time."""
         if key not in self._given:
             name = stem
             while self._uses[name]:
@@ -119,7 +126,7 @@ class Names:
 
 
 def bounds(index: Index) -> tuple[int, int]:
-    """No value of `index` is below the first or above the second."""
+    """Returns the least and the greatest value that `index` can have."""
     if not isinstance(index, Expression):
         return index, index
     low = high = index.constant
@@ -131,15 +138,17 @@ def bounds(index: Index) -> tuple[int, int]:
 
 @lru_cache(_KEPT_NAMES)
 def variable(name: str, low: int = 0, high: int = _HUGE) -> Index:
+    """Returns a named variable that lies from `low` to `high`, or that number if they are equal."""
     return low if low == high else _factor(name, (), low, high)
 
 
 def size(name: str, value: int) -> Index:
-    """A number that goes by its name."""
+    """Returns a known number that prints as `name`. Its value still simplifies expressions."""
     return _factor(name, (), value, value)
 
 
 def lesser(a: Index, b: Index) -> Index:
+    """Returns the minimum of two indices, which is one of them if their bounds settle it."""
     low, high = bounds(a - b)
     if high <= 0 or low >= 0:
         return a if high <= 0 else b
@@ -147,6 +156,7 @@ def lesser(a: Index, b: Index) -> Index:
 
 
 def greater(a: Index, b: Index) -> Index:
+    """Returns the maximum of two indices, which is one of them if their bounds settle it."""
     low, high = bounds(a - b)
     if high <= 0 or low >= 0:
         return b if high <= 0 else a
@@ -154,23 +164,23 @@ def greater(a: Index, b: Index) -> Index:
 
 
 def entry(table: str, index: Index) -> Index:
-    """Of a table that holds no negative number."""
+    """Returns the entry at `index` of the C array `table`, which holds no negative number."""
     return called(table + "[{}]", index)
 
 
 def called(form: str, *operands: Index, high: int = _HUGE) -> Index:
-    """C that the operands fill, whose value is not negative."""
+    """Returns the C expression `form`, with `operands` for its `{}`. It lies from 0 to `high`."""
     return _factor(form, operands, 0, min(high, _HUGE))
 
 
 def unsigned(index: Index) -> Index:
-    """The same value, in the type that C divides quickest."""
+    """Returns `index` cast to `size_t`, which C divides more quickly than a signed type."""
     form = "(size_t){}" if operand(index) == str(index) else "(size_t)({})"
     return _factor(form, (index,), *bounds(index)) if isinstance(index, Expression) else index
 
 
 def unravel(index: Index, lengths: Sequence[int]) -> list[Index]:
-    """The coordinates of element `index` of a row-major box."""
+    """Returns the coordinates of element number `index` of a row-major box of these lengths."""
     coordinates, faster = [], 1
     for length in reversed(lengths[1:]):
         coordinates.append(index // faster % length)
@@ -179,7 +189,7 @@ def unravel(index: Index, lengths: Sequence[int]) -> list[Index]:
 
 
 def operand(index: Index) -> str:
-    """As C that can stand beside any operator."""
+    """Returns `index` as C, in parentheses unless it can stand beside any operator."""
     if isinstance(index, Expression):
         factor = index.terms[0][0]
         is_plain = index == Expression(((factor, 1),)) and factor.form not in _OPERATORS

@@ -1,4 +1,4 @@
-"""Makes the nodes of loops, and finds their parts."""
+"""Builds the nodes of loops, and looks inside them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -27,15 +27,18 @@ def graph_from(inputs: Sequence[Node], outputs: Sequence[Node], checks: Iterable
 
 
 def loop_node(loop: Loop, operands: Iterable[Node], origin: Origin) -> Node:
+    """Returns the node that runs `loop`. Its shape and type mean nothing."""
     return Node(loop, tuple(operands), (), np.dtype(bool), origin)
 
 
 def loop_of(node: Node) -> Loop:
+    """Returns the primitive of a node that is known to be a loop."""
     assert isinstance(node.primitive, Loop)
     return node.primitive
 
 
 def with_body(node: Node, body: Graph) -> Node:
+    """Returns a loop's node with another body."""
     return replace(node, primitive=replace(loop_of(node), body=body))
 
 

@@ -1,4 +1,7 @@
-"""What a region of a result reads: the one answer for rings, tiles and Dask's blocks."""
+"""Works out which region of its operands a region of a result reads.
+
+This is bounds inference. Rings, tiles and Dask's blocks all get their halos from here.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +20,21 @@ from sketch.ir.index import Index, greater, lesser
 from sketch.ir.reshaping import runs
 from sketch.ir.rounding import ceil_div
 
-# The indices taken on each axis, with step 1.
+# A box within an array: a range of indices with step 1 on each axis.
 Region = tuple[range, ...]
 
-# How many separate runs of an axis are kept apart, and a gap too small to be worth that.
+# A `Take` reads at most so many separate runs of an axis.
 MOST_RUNS = 8
+# Runs that lie no farther apart than this are read as one.
 _NEAR = 16
 
-# Kept, since each block of a long concatenation asks again.
+# Where the pieces of each concatenation start. Every block of a long one needs this.
 _piece_starts: WeakKeyDictionary[Node, list[int]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Span:
-    """`count` positions along one axis. In a kernel, its ends are known only at run time."""
+    """A range of `count` positions on one axis, whose ends may be known only at run time."""
 
     first: Index
     count: Index
@@ -45,11 +49,12 @@ class Span:
 
     @property
     def indices(self) -> range:
+        """The positions as a `range`, for a span whose ends are known."""
         assert isinstance(self.first, int) and isinstance(self.count, int)
         return range(self.first, self.first + self.count)
 
     def within(self, length: Index) -> Span:
-        """Its real elements. The count is not positive where it has none."""
+        """Returns the part on an axis of `length`. If there is none, its count is 0 or less."""
         return Span.between(greater(0, self.first), lesser(self.end, length))
 
     def __str__(self) -> str:
@@ -57,19 +62,19 @@ class Span:
 
 
 def under(window: Sliding, outputs: Span) -> Span:
-    """The inputs from the first tap of `outputs` to the last, padding included."""
+    """Returns the inputs from the first tap of `outputs` to their last, padding included."""
     first = outputs.first * window.stride - window.pad_begin
     return Span(first, (outputs.count - 1) * window.stride + window.span)
 
 
 def reach(window: Sliding, outputs: int) -> int:
-    """How many inputs lie under that many neighbouring outputs."""
+    """Returns how many inputs, padding included, so many neighbouring outputs span."""
     return len(under(window, Span(0, outputs)).indices)
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """How a region of a node is computed from regions of its operands."""
+    """A region of a node, with the primitive that computes it from regions of the operands."""
 
     region: Region
     primitive: graph.Primitive
@@ -77,6 +82,7 @@ class Part:
 
 
 def whole(shape: Shape) -> Region:
+    """Returns the region that covers all of a shape."""
     return tuple(map(range, shape))
 
 
@@ -89,7 +95,10 @@ def as_slices(region: Region) -> tuple[slice, ...]:
 
 
 def overlaps(starts: Sequence[int], needed: range) -> Iterator[tuple[int, slice, slice]]:
-    """Each piece of an axis that meets `needed`, and the overlap as slices of it and of that."""
+    """Yields the pieces of an axis that overlap `needed`. `starts` has their boundaries.
+
+    Each comes as its number, and the overlap as a slice of the piece and as a slice of `needed`.
+    """
     first = bisect.bisect_right(starts, needed.start) - 1
     for piece in range(first, bisect.bisect_left(starts, needed.stop)):
         start, stop = max(needed.start, starts[piece]), min(needed.stop, starts[piece + 1])
@@ -98,7 +107,10 @@ def overlaps(starts: Sequence[int], needed: range) -> Iterator[tuple[int, slice,
 
 
 def part_of(node: Node, wanted: Region) -> Part:
-    """The part's region holds `wanted`, and is larger where the op cannot start just anywhere."""
+    """Returns how to compute the region `wanted` of a node.
+
+    The part's region is larger than `wanted` where the primitive cannot start at just any index.
+    """
     primitive, region = node.primitive, list(wanted)
     if isinstance(primitive, graph.Input):
         return Part(wanted, primitive)
@@ -182,12 +194,16 @@ def part_of(node: Node, wanted: Region) -> Part:
 
 
 def _unbroadcast(operand: Node, region: Region) -> Region:
+    """Returns the region of an operand that broadcasts to `region` of the result."""
     trailing = zip(operand.shape, region[len(region) - len(operand.shape) :], strict=True)
     return tuple(range(1) if length == 1 else indices for length, indices in trailing)
 
 
 def _taken(source: Node, axis: int, indices: Sequence[int], wanted: Region) -> Part:
-    """Indices that lie in a few runs far apart, as at a wrapped edge, read only those runs."""
+    """Returns the part that takes `indices` along an axis.
+
+    If they lie in a few runs far apart, as at a wrapped border, only those runs are read.
+    """
     used = np.unique(indices)
     gaps = np.diff(used)
     widest = np.argsort(-gaps, kind="stable")[: MOST_RUNS - 1]
@@ -199,7 +215,7 @@ def _taken(source: Node, axis: int, indices: Sequence[int], wanted: Region) -> P
 
 
 def _bordered(source: Node, border: graph.Pad, wanted: Region) -> Part:
-    """A block keeps as much of the border as it meets, and reads what that repeats."""
+    """Returns the part of a `Pad`: the border that `wanted` meets, and what that repeats."""
     axis, begin, length = border.axis, border.begin, source.shape[border.axis]
     first, stop = wanted[axis].start - begin, wanted[axis].stop - begin
 
@@ -210,7 +226,7 @@ def _bordered(source: Node, border: graph.Pad, wanted: Region) -> Part:
         return Part(wanted, graph.Reshape(), [(source, on_axis(range(first, stop)))])
     if border.mode == "wrap" and stop - first < length:
         return _taken(source, axis, (np.arange(first, stop) % length).tolist(), wanted)
-    # From the outermost position in to an element. No position lies farther from its own.
+    # The region is widened to reach an element, so that there is something to put a border on.
     first, stop = min(first, length - 1), max(stop, 1)
     outside = np.r_[first : min(0, stop), max(first, length) : stop]
     met = [max(first, 0), min(stop, length) - 1, *sources(outside, length, border.mode).tolist()]
@@ -221,6 +237,7 @@ def _bordered(source: Node, border: graph.Pad, wanted: Region) -> Part:
 
 
 def _concatenated(node: Node, axis: int, wanted: Region) -> Part:
+    """Returns the part of a concatenation, which reads only the pieces that `wanted` meets."""
     if node not in _piece_starts:
         _piece_starts[node] = [0, *itertools.accumulate(x.shape[axis] for x in node.operands)]
     operands = [
@@ -233,6 +250,7 @@ def _concatenated(node: Node, axis: int, wanted: Region) -> Part:
 def _windowed(
     node: Node, window: graph.Window, region: list[range], read: list[range]
 ) -> graph.Window:
+    """Returns the window that computes `region`, and sets `region` and `read` on its axes."""
     shape, slidings = node.operands[0].shape, []
     for each in window.axes:
         axis = each.axis
@@ -247,7 +265,7 @@ def _windowed(
 
 
 def _narrow(window: Sliding, shape: Shape, region: list[range], read: list[range]) -> Sliding:
-    """Sets `region` and `read` on the window's axis, and returns the window between them."""
+    """Sets `region` and `read` on a window's axis, and returns the window between the two."""
     axis, length = window.axis, shape[window.axis]
     # A block that lies wholly in the end's padding reaches back for an element to count from.
     start = min(region[axis].start, (length - 1 + window.pad_begin) // window.stride)
@@ -261,9 +279,10 @@ def _narrow(window: Sliding, shape: Shape, region: list[range], read: list[range
 def _narrow_transposed(
     window: Sliding, shape: Shape, region: list[range], read: list[range]
 ) -> Sliding:
+    """Does what `_narrow` does, for an axis of a transposed convolution."""
     axis, last = window.axis, shape[window.axis] - 1
     start, stop = region[axis].start + window.pad_begin, region[axis].stop + window.pad_begin
-    # No later than the input that `start` follows, so that the pad is not negative.
+    # The first input must not lie past `start`, or the padding would be negative.
     first = min(-((window.span - 1 - start) // window.stride), start // window.stride)
     first = min(max(first, 0), last)
     read[axis] = range(first, min(max((stop - 1) // window.stride, first), last) + 1)

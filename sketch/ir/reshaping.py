@@ -1,4 +1,4 @@
-"""Which axes of a reshape's operand become which axes of its result."""
+"""Matches the axes of a reshape's operand with those of its result."""
 
 import math
 from typing import NamedTuple
@@ -7,9 +7,10 @@ from sketch.ir.graph import Shape
 
 
 class Run(NamedTuple):
-    """Neighbouring axes that hold the same elements before and after.
+    """Neighbouring axes of the operand, and the axes of the result that hold the same elements.
 
-    Only the first axis on each side can be cut, at multiples of its step.
+    A region can be cut only on the first axis of each side, at multiples of that side's step.
+    Reshaping (6, 4) to (3, 8) is one run, with steps 2 and 1.
     """
 
     before: tuple[int, ...]
@@ -19,7 +20,7 @@ class Run(NamedTuple):
 
 
 def runs(before: Shape, after: Shape) -> list[Run]:
-    """Axes of length 1 are in no run. The shapes are not empty."""
+    """Returns the runs of a reshape that has elements. Axes of length 1 are in no run."""
     old, new = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (before, after))
     found = []
     while old:

@@ -1,4 +1,4 @@
-"""Whole numbers, rounded up."""
+"""Integer arithmetic that rounds up."""
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -10,4 +10,5 @@ def round_up(a: int, multiple: int) -> int:
 
 
 def power_of_two(least: int) -> int:
+    """Returns the smallest power of two that is at least `least`."""
     return 1 << max(0, least - 1).bit_length()

@@ -1,4 +1,7 @@
-"""A graph with loops or parts, as a list of instructions over memory. It knows no target."""
+"""A routine: a graph with loops or parts, as a list of instructions over memory.
+
+An instruction is an action and the places that it works on. It knows no target.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Counter:
-    """The number of the current turn, as an int64, of the loop that `depth` others lie around."""
+    """The number of the current turn of a loop, as an int64. `depth` loops lie around that one."""
 
     depth: int
 
@@ -32,30 +35,30 @@ Place = Buffer | Pointer | Counter
 
 @dataclass(frozen=True, eq=False)
 class Compute:
-    """Of (*inputs, *outputs): runs the kernels of a straight graph, one with no loop or part."""
+    """Runs the kernels of a graph with no loop or part. Its places are (*inputs, *outputs)."""
 
     graph: Graph
 
 
 @dataclass(frozen=True)
 class Repeat:
-    """Of (counter): runs the instructions up to the matching `End` so many times."""
+    """Runs the instructions up to the matching `End` so many times. Its place is the counter."""
 
     turns: int
 
 
 @dataclass(frozen=True)
 class End:
-    """Of (counter): ends a turn."""
+    """Ends a turn. Its place is the counter."""
 
 
 @dataclass(frozen=True)
 class Swap:
-    """Of two pointers: exchanges their addresses."""
+    """Exchanges the addresses in the two pointers that are its places."""
 
 
 class Move(NamedTuple):
-    """A start is clamped to lie from 0 to `most`, and moves an address by `stride` bytes each."""
+    """How a start moves an address: by `stride` bytes a step, after clamping to 0 and `most`."""
 
     most: int
     stride: int
@@ -63,14 +66,17 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Point:
-    """Of (pointer, base, *starts): points `offset` bytes past the base, and on by each start."""
+    """Sets a pointer to `offset` bytes past a base, moved on by each start.
+
+    Its places are (pointer, base, *starts), and there is one of `moves` for each start.
+    """
 
     offset: int = 0
     moves: tuple[Move, ...] = ()
 
 
 class CopiedAxis(NamedTuple):
-    """The strides are in bytes."""
+    """One axis of a strided copy. The strides are in bytes."""
 
     length: int
     target_stride: int
@@ -79,7 +85,7 @@ class CopiedAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class Copy:
-    """Of (target, source), which do not overlap: copies `nbytes` for each index of `axes`."""
+    """Copies `nbytes` for each index of `axes`. Its places (target, source) do not overlap."""
 
     nbytes: int
     axes: tuple[CopiedAxis, ...] = ()
@@ -105,11 +111,13 @@ class Enclosing(NamedTuple):
 
 @dataclass(frozen=True)
 class Routine(Printable):
+    """The instructions that run a graph with loops or parts, in order."""
+
     instructions: tuple[Instruction, ...]
 
     @property
     def graphs(self) -> list[Graph]:
-        """Its straight graphs, in order."""
+        """The graphs of its `Compute` instructions, in order."""
         return [x.action.graph for x in self.instructions if isinstance(x.action, Compute)]
 
 

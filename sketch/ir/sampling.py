@@ -15,10 +15,12 @@ MOST_TAPS = 256
 
 @dataclass(frozen=True)
 class Sampling:
-    """Output o lies at input (first + o * step) / unit. All lengths count in steps of 1 / unit.
+    """How one axis is resized. Output o lies at the input position (first + o * step) / unit.
 
+    All lengths here are integers that count in 1 / unit of an input, so that positions are exact.
     "linear" weighs the inputs by a tent that reaches `width` to each side, and "cubic" by Keys's
     kernel, which reaches twice as far. "area" weighs each by its overlap with a box of `width`.
+
     Weights are divided by their sum, and a tap of weight zero is not read. An output that has no
     other tap is the input at the nearer end.
     """
@@ -29,43 +31,45 @@ class Sampling:
     unit: int
     width: int
     filter: Filter = "linear"
-    # Keys's a.
+    # The coefficient a of Keys's cubic kernel.
     coefficient: float = 0
     # Whether a tap outside the inputs reads the one at the end, or else weighs nothing.
     repeats_ends: bool = False
 
     @property
     def radius(self) -> int:
-        """An input this far from an output, or farther, weighs nothing."""
+        """The distance from an output at which the weight of an input has fallen to zero."""
         if self.filter == "area":
             return (self.width + self.unit) // 2
         return self.width * (2 if self.filter == "cubic" else 1)
 
     @property
     def taps(self) -> int:
-        """The most inputs within the radius of an output, however far the axis went on."""
+        """The most inputs that lie within the radius of any output, on an axis with no ends."""
         grid = math.gcd(self.step, self.unit)
         latest = self.unit - grid + (self.first - self.radius) % grid
         return max(1, (2 * self.radius + latest - 1) // self.unit)
 
     def place(self, output: int) -> tuple[int, int]:
-        """The first tap of `output`, and how far its radius starts past the input before that."""
+        """Returns an output's first tap, and how far past the previous input its radius starts."""
         return divmod(self.first + output * self.step - self.radius + self.unit, self.unit)
 
 
 def in_turn(samplings: Sequence[Sampling]) -> list[Sampling]:
-    """The order of the sums, which neither lengths nor the order in memory may change.
+    """Returns the resized axes in the order that they are summed.
 
-    The later axis mostly lies along the vectors and costs more, so it meets the fewer rows.
+    The order follows from the scale alone, so that no bit depends on the shape or the layout. The
+    last axis usually lies along the vectors and costs more, so it is summed when there are fewer
+    rows: first when enlarging, and last when shrinking.
     """
     grows = samplings[0].step < samplings[0].unit
     return list(reversed(samplings) if grows else samplings)
 
 
 def narrowed(sampling: Sampling, length: int, outputs: range) -> tuple[Sampling, range]:
-    """The inputs that `outputs` read of an axis of `length`, and the sampling between the two."""
+    """Returns the sampling that computes just `outputs`, and the range of inputs that it reads."""
     taps = min(sampling.taps, length)
-    # At an end the taps are moved inside as a whole, so a block keeps all of them.
+    # At an end, kernels shift the whole window of taps inside, so a block needs all of them.
     low, high = (min(max(sampling.place(outputs[end])[0], 0), length - taps) for end in (0, -1))
     first = sampling.first + outputs.start * sampling.step - low * sampling.unit
     return replace(sampling, first=first), range(low, high + taps)
@@ -74,7 +78,7 @@ def narrowed(sampling: Sampling, length: int, outputs: range) -> tuple[Sampling,
 def rules(
     samplings: Sequence[Sampling], source: Sequence[int], shape: Sequence[int], dtype: object
 ) -> Iterator[tuple[bool, str]]:
-    """For the verifier."""
+    """Yields whether each rule of a `Resample` holds, and the rule, for the verifier."""
     yield dtype in ("float32", "float64"), "the type must be float32 or float64"
     yield len(samplings) <= 2, "there must be one or two axes"
     for each in samplings:
@@ -88,5 +92,6 @@ def rules(
 
 
 def fits(sampling: Sampling, outputs: int) -> bool:
+    """Returns whether the positions of so many outputs fit a kernel's 64-bit integers."""
     farthest = (abs(sampling.first) + sampling.step * outputs) // sampling.unit
     return max(sampling.unit, sampling.width, farthest) <= LARGEST

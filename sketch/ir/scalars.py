@@ -13,13 +13,15 @@ FLOATS = frozenset(dtype for dtype in ANY if dtype.kind == "f")
 INTEGERS = frozenset(dtype for dtype in ANY if dtype.kind in "iu")
 NUMBERS = INTEGERS | FLOATS
 BITS = ANY - FLOATS
-# An op computes float16 in float32 for these.
+# A function with these types gets float16 as float32, and its op rounds the result back.
 WIDE_FLOATS = FLOATS - {TYPES["float16"]}
 INDICES = frozenset([TYPES["int32"], TYPES["int64"]])
 INT16 = frozenset([TYPES["int16"]])
 
 
 class Scalar(NamedTuple):
+    """A row of the table: one function of single elements."""
+
     name: str
     operands: int
     # The operands share one of these types.
@@ -27,26 +29,30 @@ class Scalar(NamedTuple):
     # Its C, or one for each group of NumPy's kinds. {0} is the first operand, {type} is f16, u8 and
     # so on, and {held} is the same but f32 for float16. None calls vector_math.h's `name_{held}`.
     c: str | Mapping[str, str] | None = None
-    # Roughly, in vector instructions. From 12 up, float64 takes about 1.4 times as many.
+    # Its rough cost in vector instructions. At 12 or more, float64 takes about 1.4 times as many.
     cost: int = 1
-    # Only where NumPy and the kernels agree on every bit. The rest is left to a kernel.
+    # The NumPy function that folds it on constants, if NumPy and the kernels agree on every bit.
     fold: Callable[..., Any] | None = None
-    # The kinds whose result can outgrow the type, and is wrapped or rounded.
+    # The dtype kinds for which the result has to be wrapped or rounded. Narrow types are computed
+    # in wider lanes, where a result can outgrow them.
     outgrows: str = ""
-    # A "test" gives bool, a bool leads the operands of a "choice", a "cast" gives any type,
-    # and "bits" gives a float for an integer of its width, or the reverse. A "check" is led by a
-    # bool and gives it back.
+    # How the types relate. "same": the result has the operands' type. "test": it is bool.
+    # "choice": the first operand is a bool. "cast": the result has any type. "bits": it is the
+    # float of an integer's width, or the reverse. "check": the first operand is a bool, and is
+    # the result.
     rule: Literal["same", "test", "choice", "cast", "bits", "check"] = "same"
-    # Whether it is an op too, and that op's docstring where NumPy has no such function.
+    # Whether `sketch` has an op of this name, and its docstring if NumPy has no such function.
     public: bool = True
     doc: str = ""
 
     def result_type(self, operand: DType) -> DType:
+        """Returns the type of the result. That of a cast is not known from its operand."""
         if self.rule == "bits":
             return np.dtype(f"{'i' if operand.kind == 'f' else 'f'}{operand.itemsize}")
         return TYPES["bool"] if self.rule in ("test", "check") else operand
 
     def c_for(self, dtype: DType) -> str | None:
+        """Returns the C for operands of this type, or None if `vector_math.h` has the function."""
         if self.c is None or isinstance(self.c, str):
             return self.c
         return next(c for kinds, c in self.c.items() if dtype.kind in kinds)
@@ -130,16 +136,17 @@ _ROWS = (
     # From a float to an integer, "cast" saturates and this does as `astype` below.
     Scalar("wrapping_cast", 1, FLOATS, "{0}", rule="cast", public=False),
     Scalar("reinterpret", 1, NUMBERS, "{0}", rule="cast", public=False),
-    # An index counted from the front, given its axis's length. One out of range fails the call.
+    # Takes an index and the length of its axis, and counts a negative index from the end. An index
+    # that is out of range fails the call.
     Scalar("within", 2, INDICES, "within_{type}({0}, {1}, n, {report})", cost=5, public=False),
-    # A condition that fails the call where it is false, with a number for the message.
+    # Takes a condition, which fails the call where it is false, and a number for the message.
     Scalar(
         "check", 2, INDICES, "check_{type}({0}, {1}, n, {report})", 2, rule="check", public=False
     ),
     Scalar("copy", 1, ANY, "{0}", cost=0, public=False),
     # A power whose exponent is one number that `is_short_exponent` accepts.
     Scalar("short_power", 2, WIDE_FLOATS, cost=20, public=False),
-    # For stencils, which may round a product and its sum as one, and sort without looking for NaN.
+    # Stencils use these: a fused multiply-add, and a minimum and a maximum that ignore NaN's rules.
     Scalar("multiply_add", 3, WIDE_FLOATS, "fma_{held}({0}, {1}, {2})", public=False),
     Scalar("lower", 2, WIDE_FLOATS, "at_most_{held}({0}, {1})", public=False),
     Scalar("higher", 2, WIDE_FLOATS, "at_least_{held}({0}, {1})", public=False),
@@ -157,7 +164,7 @@ SCALARS = {row.name: row for row in _ROWS}
 
 
 def astype(values: Array, dtype: DType) -> Array:
-    """NumPy's `astype` as it behaves on x86-64, whatever this machine is.
+    """Returns what NumPy's `astype` gives on x86-64, whatever this machine is.
 
     A float is truncated to int32, or to int64 if int32 cannot hold `dtype`, with the lowest value
     for NaN and for what does not fit. Then it wraps. uint64 keeps the values up to 2**64.
@@ -173,7 +180,7 @@ def astype(values: Array, dtype: DType) -> Array:
 
 
 def has_quick_constant(function: str, dtype: DType) -> bool:
-    """Whether it is several times quicker where the C compiler sees its last operand."""
+    """Returns whether the function is several times quicker if its last operand is a C literal."""
     dividing = ("floor_divide", "truncate_divide", "remainder", "fmod")
     on_integers = function in (*dividing, "power", "left_shift", "right_shift")
     return function == "short_power" or (dtype.kind in "iu" and on_integers)

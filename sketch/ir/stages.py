@@ -1,6 +1,7 @@
 """What planning produces: kernels made of stages, formulas and buffers.
 
-None is ever changed. Those that are built by the thousand are not frozen, which would be slow.
+No value here is ever changed. The classes that are built by the thousand are not frozen only
+because that would be slow. Print a formula, a stage, a kernel or a plan to see it as loops.
 """
 
 from __future__ import annotations
@@ -38,16 +39,20 @@ Space = Literal["input", "output", "constant", "arena", "local", "fault"]
 
 @dataclass(eq=False)
 class Buffer:
-    """A "local" buffer exists only as a few rows in each thread's scratch memory."""
+    """A piece of memory. Buffers compare by identity.
+
+    An "arena" buffer is an intermediate result. A "local" one is too, but only the part that is in
+    use exists, in each thread's scratch memory. A failed check is reported in the "fault" buffer.
+    """
 
     space: Space
     dtype: DType
     size: int
-    # Of an input or output.
+    # Which input or output of the call it is.
     index: int = 0
-    # Of a constant: its elements, in row-major order.
+    # A constant's elements. They are to be taken in row-major order, whatever their strides.
     value: Array | None = field(default=None, repr=False)
-    # Of a constant that is made from another: equal for those that are made alike.
+    # For a packed copy of a constant: equal for the copies that are packed alike from equal ones.
     key: Hashable = field(default=None, repr=False)
     # The shape of the array that it holds, if it holds one, and the order of its axes in memory.
     shape: Shape | None = None
@@ -62,6 +67,7 @@ class Buffer:
 
     @staticmethod
     def holding(value: Array) -> Buffer:
+        """Returns the buffer of a constant."""
         return Buffer("constant", value.dtype, value.size, value=value, shape=value.shape)
 
     @property
@@ -77,7 +83,7 @@ class Buffer:
 
 @dataclass(unsafe_hash=True, slots=True)
 class Access:
-    """Elements of a buffer, one for each position of the formula that loads or stores them."""
+    """A load or a store: an element of a buffer for each position of a formula."""
 
     buffer: Buffer
     view: View
@@ -85,6 +91,7 @@ class Access:
 
     @property
     def nbytes(self) -> int:
+        """The number of bytes that it touches, counting each element once."""
         return self.view.distinct * self.dtype.itemsize
 
     def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> Self:
@@ -94,7 +101,10 @@ class Access:
 
 @dataclass(unsafe_hash=True, slots=True)
 class Lookup(Access):
-    """A load whose place also moves along each of `axes`, by the value of an earlier term."""
+    """A load at computed indices, which is what a `Gather` becomes.
+
+    The term at each of `operands` gives the index along the matching one of `axes`.
+    """
 
     operands: tuple[int, ...]
     axes: tuple[Axis, ...]
@@ -107,7 +117,7 @@ class Lookup(Access):
 
 @dataclass(unsafe_hash=True, slots=True)
 class Offsets:
-    """The numbers of the elements that `view` reaches."""
+    """The offset that `view` gives for each position, as a value. A `Count` becomes this."""
 
     view: View
     dtype: DType
@@ -115,12 +125,15 @@ class Offsets:
 
 @dataclass(eq=False, slots=True)
 class Number:
+    """A term that has one value at every position."""
+
     value: np.generic
-    # The input that a call passes it in. Then `value` only stands for it.
+    # The input that holds it, if each call passes it. `value` then gives only the type.
     passed: Buffer | None = None
 
     @staticmethod
     def of(node: Node) -> Number:
+        """Returns the term for a node of which `is_number` holds."""
         if isinstance(node.primitive, Constant):
             return Number(node.primitive.value.flat[0])
         assert isinstance(node.primitive, PassedNumber)
@@ -144,7 +157,7 @@ class Number:
 
 @dataclass(unsafe_hash=True, slots=True)
 class Result:
-    """The value of the stage's anchor number `index`."""
+    """The result of the stage's anchor number `index`, as a term of the epilogue."""
 
     index: int
     dtype: DType
@@ -152,7 +165,7 @@ class Result:
 
 @dataclass(unsafe_hash=True, slots=True)
 class Apply:
-    """A Map function of earlier terms, given by position."""
+    """A scalar function of the earlier terms at the positions `operands`."""
 
     function: str
     operands: tuple[int, ...]
@@ -165,7 +178,7 @@ Term = Access | Offsets | Number | Result | Apply
 
 
 def renumbered(term: Term, new: Callable[[int], int]) -> Term:
-    """With the `new` position of each operand."""
+    """Returns the term with `new` applied to the position of each of its operands."""
     if isinstance(term, Apply | Lookup):
         return replace(term, operands=tuple(map(new, term.operands)))
     return term
@@ -173,7 +186,10 @@ def renumbered(term: Term, new: Callable[[int], int]) -> Term:
 
 @dataclass(unsafe_hash=True)
 class Formula(Printable):
-    """An elementwise graph over `shape`, operands first. `results` are positions in `terms`."""
+    """An elementwise computation over `shape`, as a list of terms with operands first.
+
+    `results` are positions in `terms`.
+    """
 
     shape: Shape = ()
     terms: tuple[Term, ...] = ()
@@ -189,10 +205,12 @@ class Formula(Printable):
 
     @property
     def dtypes(self) -> list[DType]:
+        """The type of each result."""
         return [self.terms[result].dtype for result in self.results]
 
     @property
     def cost(self) -> int:
+        """The rough number of vector instructions for one position, loads aside."""
         return sum(SCALARS[term.function].cost for term in self.terms if isinstance(term, Apply))
 
     def with_terms(self, replacement: Callable[[Term], Term]) -> Formula:
@@ -204,16 +222,17 @@ class Formula(Printable):
         return self.with_terms(lambda x: x.with_buffers(moved) if isinstance(x, Access) else x)
 
     def cone(self, position: int) -> list[Term]:
-        """A term, and all that it is made of."""
+        """Returns the term at `position`, and all the terms that it depends on."""
         return [self.terms[at] for at in self._needed([position])]
 
     def pruned(self) -> Formula:
-        """Without the terms that no result needs."""
+        """Returns the formula without the terms that no result needs."""
         new = {old: at for at, old in enumerate(self._needed(self.results))}
         terms = tuple(renumbered(self.terms[old], new.__getitem__) for old in new)
         return Formula(self.shape, terms, tuple(new[result] for result in self.results))
 
     def _needed(self, positions: Sequence[int]) -> list[int]:
+        """Returns `positions` and those of all the terms that they depend on, in order."""
         needed = set(positions)
         for at in reversed(range(max(positions, default=-1) + 1)):
             if at in needed and isinstance(term := self.terms[at], Apply | Lookup):
@@ -222,11 +241,12 @@ class Formula(Printable):
 
     @property
     def plain_load(self) -> Access | None:
-        """The load, if that is all there is."""
+        """The one load, if the formula has no other term, or else None."""
         return self.loads[0] if len(self.terms) == len(self.loads) == 1 else None
 
     @property
     def is_constant(self) -> bool:
+        """Whether it just loads a constant, at plain strides."""
         load = self.plain_load
         return bool(load and load.buffer.space == "constant") and not any(
             axis.table for axis in self.loads[0].view.axes
@@ -241,7 +261,7 @@ class Formula(Printable):
 
     @property
     def constant(self) -> Array:
-        """The values, if it `is_constant`."""
+        """The values of a formula that `is_constant`, as an array of its shape."""
         load = self.loads[0]
         assert load.buffer.value is not None
         strides = [axis.stride * load.dtype.itemsize for axis in load.view.axes]
@@ -254,33 +274,40 @@ NO_FORMULA = Formula()
 
 @dataclass(unsafe_hash=True)
 class Stage(Printable):
-    """Anchors between a prologue, with a result for each, and an epilogue, with one a store.
+    """One nest of loops: a prologue, some anchors and an epilogue.
 
-    A Find comes right after the Reduce that has its extreme.
+    The prologue is the formula that gives each anchor its input, one result an anchor. Several
+    anchors are siblings of one geometry, such as the sum and the maximum of the same windows. The
+    epilogue turns their results into the values of `stores`, one result a store. A stage with no
+    anchor is just an epilogue.
+
+    A `Find` comes right after the `Reduce` that finds its extreme.
     """
 
     epilogue: Formula
     stores: tuple[Access, ...]
-    # Of the prologue's axes in memory, or the epilogue's where there is no anchor.
+    # The order in memory of the axes of its `main_formula`, which its loops follow.
     order: Order
-    # The public ops that it does all or part of: ahead of the anchors, the anchors, and after.
+    # The ops that it computes, in whole or in part: in the prologue, the anchors and the epilogue.
     before: tuple[Origin, ...] = ()
     anchor_ops: tuple[Origin, ...] = ()
     after: tuple[Origin, ...] = ()
     anchors: tuple[Anchor, ...] = ()
     prologue: Formula = NO_FORMULA
+    # A contraction's second operand.
     weights: Formula = NO_FORMULA
-    # Why fusion ended it early, if it did.
+    # Why its result is stored, if fusion could have gone on.
     reason: str = ""
-    # Set by the target.
+    # The target chooses this and the next.
     algorithm: Algorithm = "elementwise"
     # Outputs along each side of a Winograd tile.
     winograd_tile: int = 0
-    # Terms of a reduction's prologue that are stored on the way, each with its place.
+    # The terms of a reduction's prologue that are also stored, by position, each with its store.
     kept: tuple[tuple[int, Access], ...] = ()
 
     @property
     def shape(self) -> Shape:
+        """The shape of its results."""
         return self.epilogue.shape
 
     @property
@@ -297,7 +324,7 @@ class Stage(Printable):
 
     @property
     def positions(self) -> int:
-        """Of its largest formula."""
+        """The number of positions of its largest formula."""
         return max(math.prod(x.shape) for x in self.formulas)
 
     @property
@@ -306,6 +333,7 @@ class Stage(Printable):
 
     @property
     def writes(self) -> list[Access]:
+        """All that it stores: the prologue's `kept` values, and then the epilogue's results."""
         return [*(store for _, store in self.kept), *self.stores]
 
     @property
@@ -314,7 +342,8 @@ class Stage(Printable):
 
     @property
     def lane_bits(self) -> int:
-        return max(self.prologue.lane_bits, self.weights.lane_bits, self.epilogue.lane_bits)
+        """The width of a lane, which is that of its widest type."""
+        return max(formula.lane_bits for formula in self.formulas)
 
     @property
     def spatial(self) -> tuple[int, ...]:
@@ -326,7 +355,7 @@ class Stage(Printable):
 
     @property
     def inner(self) -> tuple[int, ...]:
-        """The axes that lie faster in memory than the spatial ones: channels, if they are last."""
+        """The axes that lie faster in memory than the spatial ones, as channels do in NHWC."""
         shape = self.prologue.shape
         moving = [axis for axis in self.spatial if shape[axis] > 1] or self.spatial
         last = max(self.order.index(axis) for axis in moving)
@@ -337,6 +366,7 @@ class Stage(Printable):
 
     @property
     def outer(self) -> tuple[int, ...]:
+        """The axes that are neither spatial nor inner, from the slowest in memory."""
         taken = self.spatial + self.inner
         return tuple(axis for axis in self.order if axis not in taken)
 
@@ -352,11 +382,12 @@ class Stage(Printable):
         )
 
     def extent(self, axes: Sequence[int]) -> int:
-        """The number of results along `axes`."""
+        """Returns the number of results along `axes`."""
         return math.prod(self.shape[axis] for axis in axes)
 
     @property
     def multiplies_bytes(self) -> bool:
+        """Whether it is a contraction of 8-bit integers."""
         is_product = bool(self.anchors) and isinstance(self.anchors[0], Contraction)
         return is_product and self.prologue.dtypes[0].itemsize == 1
 
@@ -367,7 +398,7 @@ class Stage(Printable):
 
     @property
     def multiply_adds(self) -> int:
-        """Of a contraction, done directly."""
+        """The number that its contraction takes without Winograd's savings, or 0 if it has none."""
         anchor = self.anchors[0] if self.anchors else None
         if not isinstance(anchor, Contraction):
             return 0
@@ -377,7 +408,7 @@ class Stage(Printable):
 
 
 class Kernel(Printable):
-    """One pass over memory, by what it does and what it reads and writes."""
+    """What the planner knows of any kernel: the ops that it does, and what it reads and writes."""
 
     # Why it ends where it does.
     reason: str
@@ -395,6 +426,7 @@ class Kernel(Printable):
 
     @property
     def origins(self) -> tuple[Origin, ...]:
+        """The ops that it computes, in whole or in part, in order."""
         raise NotImplementedError
 
     @property
@@ -411,7 +443,7 @@ class Kernel(Printable):
 
     @property
     def bytes_moved(self) -> int:
-        """Read from and written to memory, counting an element of a buffer once."""
+        """The bytes that it reads from memory and writes to it, counting each element once."""
         moved: dict[Buffer, int] = {}
         for access in {*self.loads, *self.stores}:
             if access.buffer.space != "local":
@@ -421,11 +453,12 @@ class Kernel(Printable):
 
 @dataclass(frozen=True)
 class PlannedKernel(Kernel):
-    """Stages that run as one pass: over strips of rows, or over the same `outer` items."""
+    """Stages that run as one kernel, taking turns on a strip of rows or on an `outer` item."""
 
     stages: tuple[Stage, ...]
     reason: str
-    # Whether others do the same at other offsets, as a loop's steps do. They share their C.
+    # Whether other kernels differ from it only in their offsets, as the steps of an unrolled loop
+    # do. They then take the offsets at run time, and share their C.
     is_repeated: bool = False
 
     @property
@@ -452,17 +485,19 @@ class PlannedKernel(Kernel):
 
 @dataclass(frozen=True, eq=False)
 class Pipeline(Kernel):
-    """Stencils, with the Maps, Pads, Slices and Concatenates around them, as one pass.
+    """Stencils, with the Maps, Pads, Slices and Concatenates around them, as one kernel.
 
-    Its nodes have one rank, its slices have step 1, and its Maps broadcast nothing.
+    All its nodes have one rank, its slices have step 1, and its Maps broadcast nothing.
     """
 
     nodes: tuple[Node, ...]
-    # The operands that are not among `nodes`, and the nodes that are stored.
+    # Where each operand that is not among `nodes` comes from.
     leaves: Mapping[Node, Access | Number]
+    # The nodes that are stored, each with its place.
     results: Mapping[Node, Access]
-    # Of the axes in memory.
+    # The order of the axes in memory.
     order: Order
+    # Its `origins`, which include the index maps that have become strides.
     done: tuple[Origin, ...]
     reason: str
 
@@ -494,11 +529,12 @@ Planned = TypeVar("Planned", bound=Kernel, covariant=True)
 
 @dataclass(frozen=True)
 class Plan(Printable, Generic[Planned]):
-    """Kernels in the order that they run."""
+    """The kernels that compute a graph, in the order that they run."""
 
     kernels: tuple[Planned, ...]
     # What each public op would read and write as a kernel of its own.
     unfused_bytes: dict[Origin, int]
 
     def bytes_unfused(self, kernel: Kernel) -> int:
+        """Returns the bytes that a kernel's ops would move if each were a kernel of its own."""
         return max(kernel.bytes_moved, sum(self.unfused_bytes.get(o, 0) for o in kernel.origins))

@@ -1,4 +1,4 @@
-"""What a legal graph is. Ops refuse what a user gets wrong, so a failure here is a bug."""
+"""Checks that a graph is legal. Ops refuse what a user gets wrong, so a failure here is a bug."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +11,12 @@ from sketch.ir.graph import Adaptive, Node, Shape, Sliding
 from sketch.ir.rounding import ceil_div
 from sketch.ir.scalars import INDICES, SCALARS, WIDE_FLOATS
 
-# Whether each rule holds, and the rule. It may count on those before it.
+# Pairs of whether a rule holds and its wording. A rule may assume that those before it hold.
 Rules = Iterator[tuple[bool, str]]
 
 
 def verify(outputs: Iterable[Node]) -> None:
+    """Raises a SketchError that names the first rule that a node behind `outputs` breaks."""
     for node in graph.topological_order(outputs):
         for holds, rule in _rules(node):
             if not holds:
@@ -128,6 +129,7 @@ def loop_rules(loop: graph.Loop, operands: Sequence[Node]) -> Rules:
 
 
 def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:
+    """Yields the rules that relate the shape of a node to `source`, that of its first operand."""
     match node.primitive:
         case graph.Reshape():
             yield math.prod(source) == node.size, "the size must stay"
@@ -238,6 +240,7 @@ def _stencil(node: Node, stencil: graph.Stencil, source: Shape) -> Rules:
 
 
 def _along(axes: Sequence[int], source: Shape, shape: Shape) -> Rules:
+    """Yields the rules of a primitive that changes only the lengths of `axes`."""
     yield len(source) == len(shape), "the rank must stay"
     ordered = [axis for axis in range(len(shape)) if axis in axes]
     yield len(axes) > 0 and list(axes) == ordered, "axes must be in order and in range"
@@ -262,6 +265,7 @@ def _windows(windows: Sequence[Sliding | Adaptive]) -> Rules:
 
 
 def _broadcast(*shapes: Shape) -> Shape | None:
+    """Returns the shape that these broadcast to, or None if they do not."""
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Where the elements of a tensor lie in a buffer, and what index maps do to that."""
+"""Views: where the elements of a tensor lie in a buffer, and what index maps do to that."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _KEPT_VIEWS = 512
 
 
 class Axis(NamedTuple):
-    """Index i lies `stride` * i elements on, or `stride` * table[i] where there is a table."""
+    """An axis of a view. Index i lies `stride * i` elements on, or else `stride * table[i]`."""
 
     length: int
     stride: int
@@ -27,12 +27,18 @@ class Axis(NamedTuple):
 # Like a Node, it is never changed, and is built too often to be frozen.
 @dataclass(unsafe_hash=True, slots=True)
 class View:
+    """Maps each position of a tensor to an element of a buffer, as NumPy's strides do.
+
+    `offset` and the strides count elements. An axis of length 1, or a broadcast one, has stride 0.
+    """
+
     axes: tuple[Axis, ...]
     offset: int = 0
 
     @staticmethod
     @functools.lru_cache(_KEPT_VIEWS)
     def dense(shape: Shape, order: Order | None = None) -> View:
+        """Returns the view of an array with no gaps. Its axes lie in `order`, or row-major."""
         axes, stride = {}, 1
         for axis in reversed(order or range(len(shape))):
             axes[axis] = _axis(shape[axis], stride)
@@ -45,37 +51,37 @@ class View:
 
     @property
     def distinct_shape(self) -> Shape:
-        """With broadcast axes at length 1."""
+        """The shape, with each broadcast axis at length 1."""
         return tuple(axis.length if axis.stride else 1 for axis in self.axes)
 
     @property
     def distinct(self) -> int:
-        """How many elements it reaches, not counting broadcast repeats."""
+        """The number of elements that it reaches, not counting repeats."""
         count, span, has_table = 1, 1, False
         for length, stride, table in self.axes:
             if stride:
                 count *= len(set(table)) if table else length
                 span += abs(stride) * (length - 1)
                 has_table = has_table or bool(table)
-        # Windows overlap.
+        # The windows of an `Unfold` overlap, and so reach fewer elements than they have positions.
         return count if has_table else min(count, span)
 
     @property
     def reached(self) -> range:
-        """From its lowest offset to its highest, if no axis has a table."""
+        """The range from its lowest offset to its highest. No axis may have a table."""
         moves = [axis.stride * (axis.length - 1) for axis in self.axes]
         low, high = (self.offset + sum(end(0, move) for move in moves) for end in (min, max))
         return range(low, high + 1)
 
     @property
     def order(self) -> Order:
-        """Axes that never move through memory go first. Of two that move alike, the shorter."""
+        """The axes from the slowest in memory. Broadcast ones come first; in a tie, the shorter."""
         keys = [(-abs(a.stride), a.length) if a.stride else (-math.inf, 0) for a in self.axes]
         return tuple(sorted(range(len(keys)), key=keys.__getitem__))
 
     @property
     def moving_order(self) -> Order:
-        """Axes that never move through memory stay where they are written."""
+        """The axes from the slowest in memory, but with each broadcast axis left in its place."""
         order = list(range(len(self.axes)))
         moving = [axis for axis in self.order if self.axes[axis].stride]
         for slot, axis in zip(sorted(moving), moving, strict=True):
@@ -83,11 +89,15 @@ class View:
         return tuple(order)
 
     def lies_within(self, size: int) -> bool:
+        """Returns whether it stays inside a buffer of `size` elements."""
         reached = self.reached
         return reached.start >= 0 and reached.stop <= size
 
     def runs(self, axes: Sequence[int]) -> list[Axis]:
-        """`axes`, counted through in row-major order, as few axes as give the same offsets."""
+        """Returns `axes` merged into as few axes as give the same offsets in row-major order.
+
+        A contiguous box gives a single run of stride 1.
+        """
         runs: list[Axis] = []
         for each in axes:
             axis = self.axes[each]
@@ -109,7 +119,7 @@ class View:
         return View(tuple([self.axes[axis] for axis in permutation]), self.offset)
 
     def select(self, index: int, positions: Sequence[int]) -> View:
-        """Keeps some `positions` of one axis, as a stride if they are evenly spaced."""
+        """Returns the view of some `positions` of one axis: by a stride, or else by a table."""
         axis = self.axes[index]
         kept = positions if isinstance(positions, range | Table) else Table(positions)
         if kept == range(axis.length):
@@ -123,7 +133,7 @@ class View:
         return View((*self.axes[:index], chosen, *self.axes[index + 1 :]), self.offset + offset)
 
     def reshape(self, shape: Shape) -> View | None:
-        """None where no strides give that shape."""
+        """Returns the view in another shape, or None if strides cannot express that."""
         runs = self.runs(range(len(self.axes)))
         axes: list[Axis] = []
         for length in reversed(shape):
@@ -139,7 +149,7 @@ class View:
         return View(tuple(reversed(axes)), self.offset)
 
     def through(self, node: Node) -> View | None:
-        """The view of an index map's result, given this view of its operand."""
+        """Returns the view of an index map of this view, or None if strides cannot express it."""
         match node.primitive:
             case Reshape():
                 return self.reshape(node.shape)
@@ -167,7 +177,7 @@ def memory_order(array: Array) -> Order:
 
 
 def dense_order(array: Array) -> Order:
-    """The order of axes in which it is dense, or () if that is row-major or there is none."""
+    """Returns the order of axes in which an array is dense, or () if row-major or there is none."""
     if array.flags.c_contiguous:
         return ()
     order = memory_order(array)
@@ -175,6 +185,7 @@ def dense_order(array: Array) -> Order:
 
 
 def inverse(permutation: Sequence[int]) -> tuple[int, ...]:
+    """Returns the permutation that undoes this one."""
     return tuple(permutation.index(axis) for axis in range(len(permutation)))
 
 

@@ -1,4 +1,4 @@
-"""Plans a graph for an OpenCL device, without knowing which: stages, then kernels."""
+"""Runs the planning passes for OpenCL, without knowing the device: stages, then kernels."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,7 +25,10 @@ _REPEATS = 3
 def make_plan(
     graph: Graph, fuse: bool = True, has_float64: bool = True, log: Log = no_log
 ) -> Plan[DeviceKernel]:
-    """Without float64, means of narrow integers are summed in float32, and may be a level out."""
+    """Returns the kernels that compute a straight graph.
+
+    Without float64, means of narrow integers are summed in float32, and may be off by one.
+    """
     kernels: list[DeviceKernel] = []
     log("partition", parts := partition(graph, np.dtype("uint8"), fuse, log=log))
     for part in parts:
@@ -39,7 +42,7 @@ def make_plan(
 
 
 def _of_segment(segment: Segment, fuse: bool, log: Log) -> Iterator[DeviceKernel]:
-    """Windows that read only each other are chained."""
+    """Yields a segment's kernels. Windows that read only each other share one, tile by tile."""
     log("fusion", stages := plan_stages(segment.outputs, fuse, GpuCostModel()))
     pairs = zip(stages, endings_of(stages, fuse), strict=True)
     alone = [segment.placed(PlannedKernel((stage,), ending.reason)) for stage, ending in pairs]
@@ -58,10 +61,10 @@ def _of_segment(segment: Segment, fuse: bool, log: Log) -> Iterator[DeviceKernel
 
 
 def _reason_against_tiles(
-    writer: PlannedKernel, reader: PlannedKernel, passes: Sequence[Sequence[Pass]]
+    producer: PlannedKernel, consumer: PlannedKernel, passes: Sequence[Sequence[Pass]]
 ) -> str:
-    """Empty if `reader` may take the tiles of `writer` as they are made."""
-    stage = reader.stages[0]
+    """Returns why `consumer` cannot take the tiles of `producer` as they are made, or ""."""
+    stage = consumer.stages[0]
     name = next((op.name for op in stage.anchor_ops + stage.after), "the next kernel")
     if not (passes[1] or stage.anchors):
         return f"{name} reads its result at other positions, or with another shape"
@@ -69,5 +72,5 @@ def _reason_against_tiles(
         return f"{name} does not take its result a tile at a time"
     if not passes[0]:
         return f"it does not make its result in tiles with halos, as {name} would read it"
-    steps = (term for term in writer.stages[0].epilogue.terms if isinstance(term, Apply))
+    steps = (term for term in producer.stages[0].epilogue.terms if isinstance(term, Apply))
     return CHECKED if any(step.failure for step in steps) else ""

@@ -1,1 +1,1 @@
-"""Graph to stages: simplify, fuse, choose layouts and place buffers. It knows no target."""
+"""The planner, which turns a graph into stages and pipelines. It knows no target."""

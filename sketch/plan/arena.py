@@ -9,9 +9,10 @@ from sketch.ir.stages import Buffer
 def place_in_arena(
     steps: Sequence[Sequence[Buffer]], alignment: int
 ) -> tuple[dict[Buffer, int], int]:
-    """Gives the offset of each arena buffer that `steps` use, and the arena's size.
+    """Returns the offset of each arena buffer, and the size of the arena.
 
-    Each takes the lowest gap that fits, which keeps reusing the bytes that the cache holds.
+    `steps` lists the buffers that each step uses, in the order that the steps run. Each buffer
+    takes the lowest gap that fits, which keeps reusing the bytes that the cache already holds.
     """
     last_use = {buffer: index for index, buffers in enumerate(steps) for buffer in buffers}
     offsets: dict[Buffer, int] = {}

@@ -1,4 +1,8 @@
-"""Rewrites work on the few channels of many pixels, so that vectors run along the row."""
+"""Rewrites work on the few channels of many pixels, so that vectors run along the row.
+
+A sum over the three channels of an image would fill 3 lanes of a vector. As `r + g + b`, with a
+slice for each channel, it fills them all.
+"""
 
 import functools
 
@@ -8,22 +12,29 @@ from sketch.ir import graph
 from sketch.ir.graph import Node
 from sketch.ops.builder import Builder, constant, pieces_along, replaced
 
-# An axis this short holds a pixel's channels.
-MOST_CHANNELS, _MANY_PIXELS = 4, 4096
+# An axis no longer than this is taken for the channels of a pixel.
+MOST_CHANNELS = 4
+# A smaller array is not worth rewriting.
+_MANY_PIXELS = 4096
 # A sum of this many terms fills vectors without the help of its channels.
 _LONG_SUM = 32
 
 
 def has_channels(node: Node) -> bool:
+    """Returns whether the node is a large array whose last axis is just a few channels."""
     return bool(node.shape) and 1 < node.shape[-1] <= MOST_CHANNELS and node.size >= _MANY_PIXELS
 
 
 def joins_channels(node: Node) -> bool:
+    """Returns whether the node concatenates along such an axis."""
     return node.primitive == graph.Concatenate(len(node.shape) - 1) and has_channels(node)
 
 
 def joins_planes(node: Node) -> bool:
-    """Whether its channels are computed one by one. A kernel then weaves them as it stores."""
+    """Returns whether the node joins channels that are computed one by one.
+
+    One kernel then computes them all, and interleaves them as it stores.
+    """
     if not joins_channels(node) or len(node.operands) < node.shape[-1]:
         return False
     return any(
@@ -32,7 +43,10 @@ def joins_planes(node: Node) -> bool:
 
 
 def chosen_by_lane(b: Builder, join: Node) -> Node | None:
-    """Each lane takes its own channel's piece, so the result need not be stored."""
+    """Returns a concatenation of channels as a chain of `where`, or None if it is empty.
+
+    Each lane picks the piece that has its channel, so the result need not be stored.
+    """
     last = len(join.shape) - 1
     channels, joined = np.arange(join.shape[last]), None
     for piece, span in pieces_along(join, last):
@@ -46,7 +60,7 @@ def chosen_by_lane(b: Builder, join: Node) -> Node | None:
 
 
 def plane_by_plane(b: Builder, node: Node) -> Node:
-    """A Map of joined planes, as joined planes."""
+    """Returns a Map of joined channels as the concatenation of a Map for each channel."""
     planes = [
         b.node(
             node.primitive,
@@ -60,14 +74,16 @@ def plane_by_plane(b: Builder, node: Node) -> Node:
 
 
 def reduced_by_maps(b: Builder, x: Node, combine: graph.Combine) -> Node:
+    """Returns the reduction of `x` over its channels as a chain of Maps."""
     parts = [_channel(b, x, channel) for channel in range(x.shape[-1])]
     return functools.reduce(functools.partial(b.map, graph.COMBINING[combine]), parts)
 
 
 def shared_channel_axis(node: Node) -> int | None:
-    """Returns a short axis that a Reduce keeps, if a value that it computes is the same along it.
+    """Returns a short axis that a Reduce keeps, and along which it repeats some computed value.
 
-    With a sibling for each channel, that value is computed once and need not be stored.
+    With a sibling reduction for each channel, that value is computed once and need not be stored.
+    It returns None if there is no such axis.
     """
     (x,) = node.operands
     if x.size < _MANY_PIXELS or x.size < _LONG_SUM * node.size:
@@ -90,13 +106,14 @@ def shared_channel_axis(node: Node) -> int | None:
 
 
 def channel_by_channel(b: Builder, node: Node, axis: int) -> Node:
-    """Returns a Reduce as one for each index of `axis`, joined."""
+    """Returns a Reduce as the concatenation of one for each index of `axis`."""
     (x,), shape = node.operands, replaced(node.shape, axis, 1)
     parts = (_channel(b, x, channel, axis) for channel in range(x.shape[axis]))
     return b.concatenate([b.node(node.primitive, [part], shape) for part in parts], axis)
 
 
 def found_by_maps(b: Builder, x: Node, places: Node, combine: graph.Combine) -> Node:
+    """Returns a `Find` over the channels of `x` as comparisons and `where`."""
     best, last = reduced_by_maps(b, x, combine), x.shape[-1] - 1
     place = _channel(b, places, last)
     for channel in reversed(range(last)):
@@ -108,6 +125,7 @@ def found_by_maps(b: Builder, x: Node, places: Node, combine: graph.Combine) -> 
 
 
 def _channel(b: Builder, x: Node, channel: int, axis: int = -1) -> Node:
+    """Returns one channel of `x`, or all of `x` if it broadcasts along that axis."""
     if not x.shape or x.shape[axis] == 1:
         return x
     ranges = list(map(range, x.shape))

@@ -1,8 +1,8 @@
 """Marks the values that have to be written to a given place.
 
-Those are outputs, the pieces of a concatenation, and operands that an index map cannot address
-as they lie. Each gets a `copy` node. That is an ordinary Map, so it joins the kernel that
-computes its operand and costs nothing more than the store.
+Those are the outputs, the pieces of a concatenation, and the operands that an index map cannot
+address as they lie. Each gets a `copy` node. That is an ordinary Map, so it joins the stage that
+computes its operand, and costs nothing more than the store.
 """
 
 from collections.abc import Collection, Sequence
@@ -18,7 +18,9 @@ COPY = Map("copy")
 
 
 class Destinations(NamedTuple):
-    # None for an output with no elements.
+    """A graph with its copies, which `add_copies` returns."""
+
+    # The node that writes each output, or None for an output with no elements.
     outputs: tuple[Node | None, ...]
     # Copies that must lie in row-major order.
     row_major: frozenset[Node]
@@ -29,9 +31,11 @@ class Destinations(NamedTuple):
 def add_copies(
     outputs: Sequence[Node], blocked: Collection[Node], stored: Collection[Node], fuse: bool
 ) -> Destinations:
-    """`blocked` are the index maps and gathers whose first operands need a row-major buffer.
+    """Returns the graph with a copy ahead of each place that must be written.
 
-    `stored` are stored in their own order, and never through a transpose.
+    `blocked` are the index maps and gathers whose first operand needs a row-major buffer. `stored`
+    are the nodes that the planner has decided to store. They are written in their own order, and
+    never through a transpose.
     """
     originals: dict[Node, Node] = {}
     rebuilt: dict[Node, Node] = {}
@@ -39,7 +43,10 @@ def add_copies(
     placed: set[Node] = set()
 
     def written(node: Node, origin: Origin, kinds: Sequence[type]) -> Node:
-        """A producer can store through index maps of `kinds`, met in that order."""
+        """Returns `node` with a copy, which goes ahead of any last index maps of `kinds`.
+
+        Its producer then stores through those maps. They are met in the order of `kinds`.
+        """
         views, base = [], node
         for kind in kinds:
             if isinstance(base.primitive, kind) and (fuse or finishes_op(base)):
@@ -85,7 +92,7 @@ def add_copies(
 
 
 def _keeps_rows_of_product(node: Node) -> bool:
-    """Whether it transposes a contraction's result, as to join heads, and leaves its last axis."""
+    """Returns whether the node transposes a matrix product's result, but not its last axis."""
     if not isinstance(node.primitive, Transpose):
         return False
     product, last = node.operands[0].primitive, len(node.shape) - 1
@@ -94,7 +101,11 @@ def _keeps_rows_of_product(node: Node) -> bool:
 
 
 def _ways_into(join: Node, piece: Node) -> list[type]:
-    """Strides can undo a reshape that only adds or drops axes. Woven channels keep one shape."""
+    """Returns the kinds of index map through which a piece can be stored in a concatenation.
+
+    Strides can undo a reshape that only adds or drops axes of length 1. Channels that are
+    interleaved as they are stored must all keep one shape, so they allow no reshape.
+    """
     is_reshape = isinstance(piece.primitive, Reshape) and not joins_channels(join)
     if is_reshape and all(
         len(r.before) == len(r.after) == 1 for r in runs(piece.operands[0].shape, piece.shape)
@@ -104,7 +115,7 @@ def _ways_into(join: Node, piece: Node) -> list[type]:
 
 
 def finishes_op(node: Node) -> bool:
-    """Whether `node` only rearranges what its own op has computed."""
+    """Returns whether `node` only rearranges what its own op has computed."""
     return isinstance(node.primitive, graph.IndexMap) and node.origin == node.operands[0].origin
 
 

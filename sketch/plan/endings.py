@@ -1,4 +1,4 @@
-"""X."""
+"""Finds the stages that no target could chain with the next one, and the reason for each."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -9,13 +9,16 @@ from sketch.plan.reasons import OUTPUTS, UNFUSED
 
 
 class StageEnd(NamedTuple):
+    """What follows a stage."""
+
     # Whether the next stage reads its results.
     feeds_next: bool
-    # Empty where it is for the target to say.
+    # Why its kernel has to end here. It is empty where the target may decide.
     reason: str
 
 
 def endings_of(stages: Sequence[Stage], fuse: bool) -> list[StageEnd]:
+    """Returns what follows each of `stages`, which are in the order that they run."""
     readers: dict[Buffer, list[int]] = defaultdict(list)
     for index, stage in enumerate(stages):
         for buffer in dict.fromkeys(load.buffer for load in stage.loads):

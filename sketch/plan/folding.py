@@ -1,4 +1,4 @@
-"""Computes nodes whose operands are all constants."""
+"""Constant folding: computes nodes from known operands, where that gives a kernel's very bits."""
 
 from collections.abc import Sequence
 

@@ -1,8 +1,10 @@
-"""Decides which nodes are computed together.
+"""Decides which nodes are computed together, as one stage.
 
-Each anchor starts a group, and a Map joins the last group that it depends on if it reads that
-group's values position by position. Groups run in the order that they were started, so there can
-be no cycle. A node in no group is free: it is computed again inside each group that needs it.
+Each anchor starts a group. A Map joins the last group that it depends on, if it reads that group's
+values position by position. Groups run in the order that they were started, so there can be no
+cycle. A node in no group is inlined: each group that needs it computes it again.
+
+Fusion weighs no costs. It stores what `storing.py` has chosen, and keeps to a few hard limits.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -22,9 +24,12 @@ _MOST_SIBLINGS = 8
 # Past this many large arrays at once, they push each other out of the cache.
 MOST_STREAMS = 12
 _STREAM_BYTES = 64 * 1024
-_FREED = {Map(name) for name in ("cast", "reinterpret", "bitwise_xor", "subtract", "multiply")}
-_MOST_FREED = 12
-# A stored value joins the pass of the outputs if it shares this many nodes with them.
+# The functions that dequantizing is made of, and how many of them are left to the consumers.
+_DEQUANTIZING = {
+    Map(name) for name in ("cast", "reinterpret", "bitwise_xor", "subtract", "multiply")
+}
+_MOST_DEQUANTIZING = 12
+# A stored value joins the stage of the outputs if it shares this many nodes with them.
 _SHARED_NODES = 8
 
 TOO_LONG = f"the formula would be longer than {MOST_TERMS} terms"
@@ -33,25 +38,29 @@ TOO_WIDE = f"the formula would read more than {MOST_STREAMS} large arrays at onc
 
 @dataclass(eq=False)
 class Group:
+    """The nodes that become one stage: its anchors, and the Maps of its epilogue."""
+
     index: int
     shape: Shape
     anchors: list[Node] = field(default_factory=list)
     members: list[Node] = field(default_factory=list)
-    # In its prologue, and in its epilogue.
+    # The numbers of terms in its prologue and in its epilogue, and the large arrays that it loads.
     terms_before: int = 0
     terms: int = 0
     streams: frozenset[Node] = frozenset()
-    # Why it was cut short, if it was.
+    # Why its result is stored, if fusion could have gone on.
     reason: str = ""
 
 
 class _Work(NamedTuple):
+    """What it takes to compute a node: a number of terms, and some large arrays to load."""
+
     terms: int
-    # The large arrays that it loads.
     streams: frozenset[Node] = frozenset()
 
 
 def consumers_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
+    """Returns the nodes that read each of `nodes`, once for each operand that they read it as."""
     consumers: dict[Node, list[Node]] = {node: [] for node in nodes}
     for node in nodes:
         for operand in node.operands:
@@ -60,22 +69,25 @@ def consumers_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
 
 
 def multiplies_floats(anchor: Anchor, dtype: graph.DType) -> bool:
-    """In any order but NumPy's, such a product could overflow where that does not."""
+    """Returns whether an anchor multiplies floats, which could overflow in another order."""
     return anchor.combine == "product" and dtype.kind == "f"
 
 
 def group_nodes(nodes: Sequence[Node], stored: Mapping[Node, str], fuse: bool) -> list[Group]:
-    """`nodes` are in topological order. `stored` are those to store, each with its reason."""
+    """Returns the groups that compute `nodes`, which are in topological order.
+
+    `stored` has the nodes that must be stored and not inlined, each with its reason.
+    """
     grouper = _Grouper(nodes, stored, fuse)
     for node in nodes:
         grouper.visit(node)
     for group in grouper.groups if fuse else ():
-        grouper.leave_widening_to_readers(group)
+        grouper.leave_dequantizing_to_consumers(group)
     return grouper.groups
 
 
 def _key_of_copies(node: Node, cone: Iterable[Node]) -> Hashable:
-    """Values with equal keys can be stored in one pass, since their vectors have as many lanes."""
+    """Returns a key that is equal for values that one stage can store: of one shape and lanes."""
     return node.shape, any(each.dtype.itemsize == 8 for each in cone)
 
 
@@ -88,14 +100,16 @@ class _Grouper:
         self._group_of: dict[Node, Group] = {}
         # The index of the last group that must have run before a node can be read.
         self._level: dict[Node, int] = {}
-        # What computing a free node takes. An index map stands for all that is behind it, since
+        # What computing an inlined node takes. An index map stands for all that is behind it, since
         # each path through index maps computes those nodes again.
         self._cone: dict[Node, dict[Node, _Work]] = {}
+        # The latest group for each key, which later nodes of that key may join.
         self._open: dict[Hashable, Group] = {}
         # For each node behind a copy to an output, the last group that makes such a copy.
         self._copied: dict[Node, Group] = {}
 
     def visit(self, node: Node) -> None:
+        """Puts a node into a group, or leaves it to be inlined. Its operands have been visited."""
         level = self._level[node] = max([-1, *map(self._level.__getitem__, node.operands)])
         if not node.operands or isinstance(node.primitive, graph.Concatenate):
             return
@@ -113,7 +127,7 @@ class _Grouper:
             group = self._shared_group(node, _key_of_copies(node, cone), work)
             self._copied.update(dict.fromkeys(cone, group))
         elif reason := self._reason_to_store(node, work):
-            # In a pass of its own, it would compute again what the outputs' pass has computed.
+            # In a stage of its own, it would compute again what the outputs' stage has computed.
             copies = self._open.get(key := _key_of_copies(node, cone))
             shared = sum(self._copied.get(x) is copies for x in cone if x in self._cone)
             is_shared = (
@@ -133,8 +147,8 @@ class _Grouper:
         self._group_of[node] = group
         self._level[node] = group.index
 
-    def leave_widening_to_readers(self, group: Group) -> None:
-        """Frees the few cheap steps that end a group by dequantizing, so that it stores bytes."""
+    def leave_dequantizing_to_consumers(self, group: Group) -> None:
+        """Takes the steps that dequantize off the end of a group, so that it stores bytes."""
         for at in reversed(range(len(group.members) - 1)):
             levels = group.members[at]
             if levels.dtype.itemsize > 1 or levels.dtype.kind == "b":
@@ -144,25 +158,28 @@ class _Grouper:
                 if levels in member.operands or not tail.isdisjoint(member.operands):
                     tail.add(member)
             others = {x for member in tail for x in member.operands} - tail - {levels}
-            is_cheap = len(tail) <= _MOST_FREED and all(x.primitive in _FREED for x in tail)
+            is_cheap = len(tail) <= _MOST_DEQUANTIZING and all(
+                x.primitive in _DEQUANTIZING for x in tail
+            )
             converts = any(x.dtype != levels.dtype for x in tail)
             is_own = all(x.size < levels.size for x in others) and tail.isdisjoint(self._stored)
             if is_cheap and converts and is_own:
                 group.members = [member for member in group.members if member not in tail]
 
     def _cone_of(self, node: Node) -> dict[Node, _Work]:
+        """Returns the node and all the inlined nodes and loads that computing it takes."""
         cone = {node: _Work(1)}
         for operand in node.operands:
             if not graph.is_number(operand):
                 is_large = (
                     operand.nbytes >= _STREAM_BYTES and type(operand.primitive) is not graph.Count
                 )
-                load = _Work(1, frozenset([operand] * is_large))
+                load = _Work(1, frozenset([operand] if is_large else []))
                 cone.update(self._cone.get(operand) or {operand: load})
         return cone
 
     def _follows(self, node: Node, level: int, work: _Work) -> bool:
-        """Whether `node` can be part of the epilogue of the group at `level`."""
+        """Returns whether `node` can be part of the epilogue of the group at `level`."""
         if level < 0 or not isinstance(node.primitive, Elementwise):
             return False
         if isinstance(node.primitive, Gather) and self._level[node.operands[0]] == level:
@@ -183,12 +200,12 @@ class _Grouper:
         if len(group.streams | work.streams.difference(latest)) > MOST_STREAMS:
             group.reason = TOO_WIDE
             return False
-        # Widening is better left to the anchors that read the value: less is stored.
+        # A widening cast is better left to the anchors that read it, so that less is stored.
         widens = node.primitive == Map("cast") and node.nbytes > node.operands[0].nbytes
         return not (widens and all(isinstance(c.primitive, Anchor) for c in self._consumers[node]))
 
     def _shared_group(self, node: Node, key: Hashable, work: _Work) -> Group:
-        """The last group started under `key` if `node` can join it, or else a new one."""
+        """Returns the last group started under `key` if `node` can join it, or else a new one."""
         key = key if self._fuse else (key, node.origin)
         group = self._open.get(key)
         if (
@@ -204,7 +221,7 @@ class _Grouper:
 
     @staticmethod
     def _sibling_key(node: Node) -> Hashable:
-        """Anchors with equal keys can share one pass."""
+        """Returns a key that is equal for anchors that can share the loops of one stage."""
         anchor = node.primitive
         if isinstance(anchor, graph.Sort) and anchor.rank is not None:
             return anchor.axes, node.operands
@@ -215,6 +232,7 @@ class _Grouper:
         return anchor.axes, node.operands[0].shape, node.shape, ordered, padded, wide
 
     def _reason_to_store(self, node: Node, work: _Work) -> str:
+        """Returns why a node that follows no group has to be stored, or "" if it can be inlined."""
         consumers = self._consumers[node]
         if work.terms >= MOST_TERMS:
             return TOO_LONG
@@ -226,7 +244,7 @@ class _Grouper:
             if ends and not stored and not graph.is_view_of_windows(node):
                 return reasons.UNFUSED
             return self._stored.get(node, "")
-        # Where it is the last step, a load more or less is not worth a pass.
+        # If only the output follows, a few more loads cost less than another stage would.
         if len(work.streams) >= MOST_STREAMS and any(c.primitive != COPY for c in consumers):
             return TOO_WIDE
         return self._stored.get(node, "")

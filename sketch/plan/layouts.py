@@ -1,4 +1,4 @@
-"""Chooses the order in memory of each value that no user sees."""
+"""Chooses the order in memory of the axes of each intermediate value."""
 
 from collections.abc import Sequence
 
@@ -20,9 +20,10 @@ FEWEST_CHANNELS_LAST = 8
 
 
 def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
-    """Contractions hand channels-last values to each other; all else keeps its operand's order.
+    """Returns the order that each node would have in memory, if it were stored.
 
-    Constants, and values made only of them, have no entry.
+    Contractions hand channels-last values to each other, and all else keeps the order of its
+    largest operand. Constants, and values made only of them, have no entry.
     """
     wanted_last: set[Node] = set()
     for node in reversed(nodes):
@@ -35,7 +36,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
         if isinstance(primitive, Constant):
             continue
         known = [o for o in node.operands if o in orders and len(o.shape) == len(node.shape)]
-        # On a tie, a computed value wins: an input's order was nobody's choice.
+        # In a tie, a computed value wins over an input, since its order was chosen for speed.
         main = max(known, key=lambda o: (o.size, bool(o.operands))) if known else None
         if isinstance(primitive, Input | Reshape | Gather) and not is_number(node):
             orders[node] = written
@@ -55,6 +56,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
 
 
 def is_depthwise(node: Node) -> bool:
+    """Returns whether a contraction has one input and one output channel in each group."""
     assert isinstance(node.primitive, Contraction)
     shape = node.operands[1].shape
     return len(shape) == 3 + len(node.primitive.axes) and shape[1:3] == (1, 1)

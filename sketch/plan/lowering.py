@@ -1,4 +1,4 @@
-"""Gives each group its buffers and formulas, which makes it a stage."""
+"""Turns each group of nodes into a stage, by giving it buffers and formulas."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -42,7 +42,10 @@ class Use(NamedTuple):
 
 
 def follow(view: View, path: Path) -> tuple[View, Node | None]:
-    """The view at the end of `path`, or the index map at which strides could go no further."""
+    """Returns the view at the end of `path`, and None.
+
+    If strides cannot express some index map on the way, it returns the view so far and that node.
+    """
     for step in path:
         moved = view.through(step) if isinstance(step, Node) else view.broadcast(step)
         if moved is None:
@@ -53,7 +56,11 @@ def follow(view: View, path: Path) -> tuple[View, Node | None]:
 
 
 class Lowering:
-    """`stages` is of no use unless `blocked` is empty."""
+    """The stages of a grouped graph, and what the planner needs in order to improve on them.
+
+    `stages` is valid only if `blocked` is empty. `uses` says, for each stage, which nodes it
+    computes where, and `group_of` has the group of each node that is not inlined.
+    """
 
     def __init__(
         self, nodes: Sequence[Node], groups: Sequence[Group], destinations: Destinations
@@ -61,7 +68,8 @@ class Lowering:
         # Index maps and gathers that cannot address their operand as it lies.
         self.blocked: set[Node] = set()
         self.group_of = {member: group for group in groups for member in group.members}
-        # What may be stored: the results of ops, and an index while it is still narrow.
+        # Only an op's result may be stored, not a step within it. A `Find` may be too, since its
+        # places are narrower than those that its op returns.
         self.storable = {
             x
             for n in nodes
@@ -71,7 +79,7 @@ class Lowering:
         self.storable |= {node for node in nodes if isinstance(node.primitive, graph.Find)}
         self._orders = choose_orders(nodes)
         self._places = Placement()
-        # The ops that are done by storing a node where it is placed.
+        # The ops, such as a transpose, that are done just by storing a node where it is placed.
         self._done_by_store: dict[Node, set[Origin]] = defaultdict(set)
         self._place_destinations(nodes, destinations)
         self._stored = set(self._places)
@@ -84,16 +92,17 @@ class Lowering:
         self.stages = [self._stage(group) for group in reversed(groups)][::-1]
 
     def dense_view(self, node: Node) -> View:
-        """How `node` would lie if it were stored."""
+        """Returns how `node` would lie in memory if it were stored."""
         return View.dense(node.shape, self._orders.get(node))
 
     def alone(self, node: Node) -> Stage:
-        """The stage that would compute and store just `node`, which follows no anchor."""
+        """Returns the stage that would compute and store just `node`, which follows no anchor."""
         formula = _FormulaBuilder(self, self.group_of.get(node)).formula([node])
         store = intermediate(node.shape, node.dtype, self._orders.get(node))
         return Stage(formula, (store,), store.view.order)
 
     def _place_destinations(self, nodes: Sequence[Node], destinations: Destinations) -> None:
+        """Places the outputs and concatenations, and the values that are stored into them."""
         for index, node in enumerate(destinations.outputs):
             if node is not None:
                 buffer = Buffer.dense("output", node.shape, node.dtype, index=index)
@@ -121,6 +130,7 @@ class Lowering:
                     self._done_by_store[operand] = self._done_by_store[node] | {node.origin}
 
     def _order_of(self, group: Group) -> Order | None:
+        """Returns the order of a group's results: that of a fixed destination, if it has one."""
         fixed = next((self._places[m] for m in group.members if m in self._places), None)
         return fixed.view.order if fixed else self._orders.get(group.members[0])
 
@@ -152,7 +162,8 @@ class Lowering:
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
         anchors, operands = zip(*_anchors_and_operands(group.anchors), strict=True)
         prologue, first = before.formula(operands), group.anchors[0]
-        weighting = weights.formula(first.operands[1:] * (type(first.primitive) is not graph.Find))
+        is_product = isinstance(first.primitive, graph.Contraction)
+        weighting = weights.formula(first.operands[1:] if is_product else ())
         uses += before.uses(0) + weights.uses(1)
         anchor_ops = {anchor.origin for anchor in group.anchors}
         return Stage(
@@ -170,7 +181,7 @@ class Lowering:
 
 
 class _FormulaBuilder:
-    """Computes free nodes and the members of `group`, and loads the rest."""
+    """Builds a formula that computes inlined nodes and the members of `group`, and loads others."""
 
     def __init__(self, lowering: Lowering, group: Group | None) -> None:
         self.origins: set[Origin] = set()
@@ -181,6 +192,7 @@ class _FormulaBuilder:
         self._computed: list[tuple[Node, Path]] = []
 
     def uses(self, formula: int) -> list[Use]:
+        """Returns the nodes that it has computed, as uses in formula number `formula`."""
         return [Use(*each, formula, self._positions[each]) for each in self._computed]
 
     def formula(self, results: Sequence[Node]) -> Formula:
@@ -188,6 +200,7 @@ class _FormulaBuilder:
         return Formula(results[0].shape if results else (), tuple(self._terms.terms), positions)
 
     def term(self, node: Node, path: Path) -> int:
+        """Returns the position of the term for `node`, as it is read through `path`."""
         if (position := self._positions.get((node, path))) is not None:
             return position
         primitive, group = node.primitive, self._lowering.group_of.get(node)
@@ -240,7 +253,7 @@ class _FormulaBuilder:
         return self._terms.add(Access(place.buffer, self._follow(place.view, path), place.dtype))
 
     def _look_up(self, node: Node, gather: graph.Gather, path: Path) -> int:
-        """The table has to lie in memory, at even strides."""
+        """Adds the load for a gather. Unless its table lies in memory at strides, it is blocked."""
         indices = self._broadcast_terms(node.operands[1:], node.shape, path)
         table, maps, grouped = node.operands[0], list[Node](), self._lowering.group_of
         while isinstance(table.primitive, graph.IndexMap) and table not in grouped:
@@ -260,6 +273,7 @@ class _FormulaBuilder:
 
 
 def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
+    """Returns each anchor with its input. A `Find` is two: a `Reduce`, and then itself."""
     pairs: list[tuple[Anchor, Node]] = []
     for node in nodes:
         anchor = node.primitive
@@ -274,10 +288,10 @@ def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
 
 
 def _main_order(formula: Formula) -> Order:
-    """The order of the largest load."""
+    """Returns the order in which to go through a formula's axes: that of its largest load."""
     loads = [load for load in formula.loads if not isinstance(load, Lookup)]
     main = max(loads, key=lambda load: load.nbytes, default=None)
-    # A gather of whole rows is as its table lies, and the indices do not say how.
+    # A gather of whole rows follows the order of its table, of which the indices say nothing.
     if any(isinstance(load, Lookup) and load.view.distinct > 1 for load in formula.loads):
         main = None
     fits = main is not None and main.view.shape == formula.shape

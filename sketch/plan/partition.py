@@ -1,4 +1,4 @@
-"""Splits a graph into pipelines and the ordinary graphs between them, joined by buffers."""
+"""Splits a graph into pipelines, and the segments of ordinary graph between them."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -46,7 +46,7 @@ _ONLY_CHECKED = "it runs a check whose result nothing reads"
 class Segment(NamedTuple):
     """An ordinary graph between pipelines, which is planned as if it were the whole program."""
 
-    # They are simplified.
+    # The results of the graph, which is simplified.
     outputs: list[Node]
     # The buffer of the whole program that each of its inputs and outputs is, by space and index.
     buffers: Mapping[tuple[str, int], Buffer]
@@ -113,7 +113,7 @@ def partition(
 
 
 def _rebuilt(roots: Sequence[Node], stand_in: Callable[[Node], Node | None]) -> list[Node]:
-    """With no Pad, and with another node for each that `stand_in` has one for."""
+    """Returns `roots` with each `Pad` as a `Take`, and each node that has a `stand_in` replaced."""
     new: dict[Node, Node] = {}
 
     def operands_of(node: Node) -> Sequence[Node]:
@@ -130,6 +130,12 @@ def _rebuilt(roots: Sequence[Node], stand_in: Callable[[Node], Node | None]) -> 
 
 
 class _Partition:
+    """Makes the pipelines and the segments, and places the values that they hand to each other.
+
+    `groups` has the nodes of each pipeline. Each node has a level, and on each level a segment runs
+    first and then the pipelines. `unread` has the buffers of the results that are only checks.
+    """
+
     def __init__(
         self,
         nodes: Sequence[Node],
@@ -149,8 +155,9 @@ class _Partition:
         self._inputs = 1 + max(
             (n.primitive.index for n in nodes if isinstance(n.primitive, Input)), default=0
         )
-        # Where each value lies that one part hands to another, and the outputs that those are.
+        # Where each value lies that one part hands to another.
         self._places = Placement()
+        # The numbers of the outputs that have a producer.
         self._written: set[int] = set()
         # The stacks whose planes a pipeline stores in place.
         self._stacks: set[Node] = set()
@@ -172,6 +179,7 @@ class _Partition:
         return parts
 
     def _pipeline(self, group: Sequence[Node]) -> Pipeline:
+        """Returns the pipeline of these nodes, with a leaf for each operand from outside."""
         inside, done = set(group), {node.origin for node in group}
         new: dict[Node, Node] = {}
         leaves: dict[Node, Access | Number] = {}
@@ -208,7 +216,7 @@ class _Partition:
         )
 
     def _stacks_of(self, stored: Sequence[Node]) -> Iterator[Node]:
-        """Yields each stack whose planes are results that have no place yet, or are as given."""
+        """Yields each stack whose planes are all inputs, constants or results without a place."""
         readers = (
             x for node in stored for piece in self._consumers[node] for x in self._consumers[piece]
         )
@@ -240,6 +248,7 @@ class _Partition:
                 yield given, place
 
     def _reason(self, waiting: Sequence[Node], results: Mapping[Node, Access]) -> str:
+        """Returns why a pipeline ends. `waiting` are the nodes that read its intermediates."""
         if not self._fuse:
             return UNFUSED
         if not waiting:
@@ -253,7 +262,12 @@ class _Partition:
     def _read(
         self, node: Node, shape: graph.Shape, done: set[Origin], is_dense: bool
     ) -> Access | Number:
-        """Through index maps where strides can, unless those leave out most of a result."""
+        """Returns how a pipeline loads `node`, broadcast to `shape`.
+
+        Index maps become strides, and their ops are added to `done`. A copy is made instead where
+        strides cannot express them, where they would leave out most of a computed value, or where
+        the load has to be dense and is not.
+        """
         base, path = self._behind(node, IndexMap, done)
         if graph.is_number(base) and not is_dense:
             return Number.of(base)
@@ -268,7 +282,7 @@ class _Partition:
         return replace(self._place(base), view=view.broadcast(shape))
 
     def _behind(self, node: Node, kinds: Any, done: set[Origin]) -> tuple[Node, tuple[Node, ...]]:
-        """What index maps of `kinds` lead from to `node`, and those in order."""
+        """Returns the node that index maps of `kinds` turn into `node`, and those maps in order."""
         path: tuple[Node, ...] = ()
         while isinstance(node.primitive, kinds) and node not in self._members:
             if not (self._fuse or node.origin in done):
@@ -280,7 +294,7 @@ class _Partition:
         return node in self._members or node in self._stacks
 
     def _copied(self, node: Node) -> Node:
-        """A node with the same elements that an ordinary kernel stores."""
+        """Returns a node with the same elements, which a segment can be made to store."""
         if node not in self._members and not isinstance(node.primitive, graph.Count):
             return node
         copy = Node(graph.Reshape(), (node,), node.shape, node.dtype, node.origin)
@@ -296,17 +310,19 @@ class _Partition:
         return self._places.place(node)
 
     def _unshaped(self, node: Node) -> Node:
+        """Returns the operand of a reshape, which can be stored in its place, or else `node`."""
         is_reshaped = isinstance(node.primitive, graph.Reshape) and self._fuse
         return node.operands[0] if is_reshaped else node
 
     def _output_buffer(self, index: int) -> Buffer:
+        """Returns the buffer of an output, and notes that the output now has a producer."""
         self._written.add(index)
         output = self._outputs[index]
         own = Buffer.dense("output", output.shape, output.dtype, index=index)
         return self._unread.get(("output", index), own)
 
     def _store(self, node: Node, order: Order, done: set[Origin]) -> Access:
-        """In `order`: in an output, if one is this node with its elements in that order."""
+        """Places a pipeline's result in `order`: in an output, if one has its elements so."""
         view = View.dense(node.shape, order)
         for index, output in enumerate(self._outputs):
             base, path = self._behind(output, graph.Reshape | Transpose, done)
@@ -316,6 +332,7 @@ class _Partition:
         return self._places.place(node, order)
 
     def _segment(self, level: int) -> Iterator[Segment]:
+        """Yields the segment of a level, if that has anything to compute."""
         buffers: dict[tuple[str, int], Buffer] = {}
         places = self._places.items()
         made = {x: at.buffer for x, at in places if x.operands and not self._is_of_pipeline(x)}
@@ -325,6 +342,7 @@ class _Partition:
                 roots.append((output, self._output_buffer(index)))
 
         def stand_in(node: Node) -> Node | None:
+            """Returns an input of the segment in place of a value that an earlier part stores."""
             is_earlier = self._levels[node] < level and not isinstance(node.primitive, IndexMap)
             is_stored = self._is_of_pipeline(node) or (node in made and self._levels[node] < level)
             if not node.operands or not (is_earlier or is_stored):

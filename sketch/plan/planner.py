@@ -1,4 +1,4 @@
-"""Runs the planning passes in order."""
+"""Fuses a graph into stages, again and again until nothing more has to be stored."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -29,19 +29,19 @@ from sketch.plan.storing import CostModel
 
 
 def plan_stages(outputs: Sequence[Node], fuse: bool, costs: CostModel[Any]) -> list[Stage]:
-    """The stages that compute the `outputs` of a simplified graph, in the order that they run."""
+    """Returns the stages that compute the `outputs` of a simplified graph, in running order."""
     verify(outputs)
     blocked: set[Node] = set()
     reasons: dict[Node, str] = {}
     while True:
         destinations = add_copies(outputs, blocked, reasons, fuse)
         originals = destinations.originals
-        # Small operands first: then a Map finds its large operand's group still the latest.
+        # Small operands go first, so that a Map finds the group of its large one still the latest.
         nodes = topological_order(
             [node for node in destinations.outputs if node is not None],
             lambda node: sorted(node.operands, key=attrgetter("size")),
         )
-        nodes = _copied_early(nodes) if fuse and outputs[1:] else nodes
+        nodes = _copied_early(nodes) if fuse and len(outputs) > 1 else nodes
         stored = {
             node: reasons[original] for node, original in originals.items() if original in reasons
         }
@@ -59,7 +59,10 @@ def plan_stages(outputs: Sequence[Node], fuse: bool, costs: CostModel[Any]) -> l
 
 
 def _copied_early(nodes: list[Node]) -> list[Node]:
-    """An output that a contraction also reads is written ahead of that, so that they can chain."""
+    """Returns the nodes, with each output written ahead of a contraction that also reads it.
+
+    The output is then stored by the stage that computes it, which can chain with the contraction.
+    """
     read = {behind_views(x.operands[0]) for x in nodes if isinstance(x.primitive, Contraction)}
     places = {node: at for at, node in enumerate(nodes)}
     for node in nodes:
@@ -70,7 +73,7 @@ def _copied_early(nodes: list[Node]) -> list[Node]:
 
 
 def _partly_checked(lowering: Lowering) -> set[Node]:
-    """The checks that no stage is sure to compute all of."""
+    """Returns the checks of which no stage is sure to compute every element."""
     whole: dict[Node, bool] = defaultdict(bool)
     for stage, uses in zip(lowering.stages, lowering.uses, strict=True):
         skips = not all(isinstance(anchor, AlongAxes) for anchor in stage.anchors)
@@ -83,7 +86,7 @@ def _partly_checked(lowering: Lowering) -> set[Node]:
 
 
 def unfused_bytes(graph: Graph) -> dict[Origin, int]:
-    """What each public op would read and write as a kernel of its own."""
+    """Returns the bytes that each op would read and write as a kernel of its own."""
     touched: dict[Origin, set[Node]] = defaultdict(set)
     for output in graph.outputs.values():
         touched[output.origin].add(output)
@@ -96,7 +99,7 @@ def unfused_bytes(graph: Graph) -> dict[Origin, int]:
 
 
 def with_repeats(kernels: list[Planned], least: int) -> tuple[Planned, ...]:
-    """Marks the kernels of which at `least` so many differ only in their offsets."""
+    """Returns the kernels, marked as repeated where `least` or more differ only in offsets."""
     alike: dict[Hashable, dict[int, PlannedKernel]] = defaultdict(dict)
     for index, kernel in enumerate(kernels):
         if isinstance(kernel, PlannedKernel):

@@ -1,7 +1,8 @@
-"""Moves scales and zero points across a contraction, which then multiplies 8-bit integers.
+"""Turns a contraction of dequantized bytes into one of 8-bit integers, with the scaling after it.
 
-With x = (p - m) * s and w = (q - n) * t, the sum of x * w is
-s * t * (sum(p * q) - m * sum(q - n) - n * sum(p)), if the padding holds m.
+With x = (p - m) * s and w = (q - n) * t, the sum of x * w is s * t * (sum(p * q) - m * sum(q - n) -
+n * sum(p)), if the padding holds m. Here p and q are the levels, m and n the zero points, and s and
+t the scales.
 """
 
 import math
@@ -20,6 +21,7 @@ from sketch.plan.folding import known_value
 INT8, INT32 = np.dtype("int8"), np.dtype("int32")
 # Up to so many terms, no sum outgrows 32 bits.
 DEEPEST = (2**31 - 1) // 255**2
+# So many steps may lie between the bytes and the contraction.
 _LONGEST_SEARCH = 12
 _FEW_ROWS = 16
 
@@ -27,7 +29,10 @@ _CASTS = (Map("cast"), Map("wrapping_cast"))
 
 
 class _Affine(NamedTuple):
-    """(levels - zero) * scale. All have one rank, and `zero` has the type of `levels`."""
+    """A quantized value, which is (levels - zero) * scale.
+
+    All three have one rank, and `zero` has the type of `levels`. None stands for 0 or for 1.
+    """
 
     levels: Node
     zero: Node | None = None
@@ -35,7 +40,10 @@ class _Affine(NamedTuple):
 
 
 def with_integer_products(outputs: Sequence[Node], byte: DType) -> list[Node]:
-    """`byte` is the type of the inputs that the target multiplies by int8 weights."""
+    """Returns the outputs, with each contraction in integers where it can be.
+
+    `byte` is the 8-bit type that the target multiplies by int8 weights.
+    """
     nodes = graph.topological_order(outputs)
     if not any(node.dtype.itemsize == 1 and node.dtype.kind in "iu" for node in nodes):
         return list(outputs)
@@ -60,6 +68,7 @@ def with_integer_products(outputs: Sequence[Node], byte: DType) -> list[Node]:
 
 
 def _in_integers(node: Node, product: Contraction, byte: DType) -> Node:
+    """Returns a contraction in integers, or else as it is, with any reason in its op's detail."""
     b = Builder(node.origin)
     x, w = (_affine(b, operand, _LONGEST_SEARCH) for operand in node.operands)
     if w is None or not (node.size and w.levels.size and node.operands[0].size):
@@ -75,7 +84,7 @@ def _in_integers(node: Node, product: Contraction, byte: DType) -> Node:
     groups = w.levels.shape[summed[0] - 2]
 
     def by_output(value: Node) -> Node:
-        """Of a value for each of the weights' output channels."""
+        """Returns a value for each output channel of the weights, shaped to meet the result."""
         *batch, own_groups, outputs = value.shape[: summed[0]]
         if own_groups * outputs > 1:
             value = b.broadcast(
@@ -103,11 +112,12 @@ def _in_integers(node: Node, product: Contraction, byte: DType) -> Node:
         )
     scales = [each for each in (x.scale, w.scale and by_output(w.scale)) if each is not None]
     result = b.cast(total, node.dtype)
-    scale = b.map("multiply", *scales) if scales[1:] else scales[0] if scales else None
+    scale = b.map("multiply", *scales) if len(scales) > 1 else next(iter(scales), None)
     return result if scale is None else b.map("multiply", result, scale)
 
 
 def _reason_against(product: Contraction, x: _Affine, w: _Affine) -> str:
+    """Returns why this product cannot or should not be taken in integers, or "" if it can."""
     *_, groups, _, inputs = w.levels.shape[: -len(product.axes)]
     summed = slice(-len(product.axes) - 1, None)
     # Each row of a matrix may have a scale of its own.
@@ -140,7 +150,7 @@ def _is_pointwise(window: graph.Sliding) -> bool:
 
 
 def _affine(b: Builder, node: Node, depth: int) -> _Affine | None:
-    """How `node` is made from 8-bit integers, if every step but the scaling is exact."""
+    """Returns how `node` is made from bytes in `depth` steps, if all but the scaling are exact."""
     if node.dtype.kind in "iu" and node.dtype.itemsize == 1:
         return _Affine(node)
     if (
@@ -151,7 +161,7 @@ def _affine(b: Builder, node: Node, depth: int) -> _Affine | None:
         return None
     function = node.primitive.function if isinstance(node.primitive, Map) else ""
     function = "cast" if node.primitive in _CASTS else function
-    orders = [node.operands, node.operands[::-1]][: 1 + (function == "multiply")]
+    orders = [node.operands, node.operands[::-1]] if function == "multiply" else [node.operands]
     for first, *others in orders if function in ("", "cast", "subtract", "multiply") else ():
         is_whole = not function or first.shape == node.shape
         if not is_whole or (inner := _affine(b, first, depth - 1)) is None:
@@ -175,6 +185,7 @@ def _affine(b: Builder, node: Node, depth: int) -> _Affine | None:
 
 
 def _as_level(b: Builder, zero: Node, dtype: DType) -> Node | None:
+    """Returns a zero point in the type of the levels, or None if it may not fit that."""
     if (value := known_value(zero)) is not None:
         with np.errstate(all="ignore"):
             return constant(value.astype(dtype)) if (value.astype(dtype) == value).all() else None
@@ -187,7 +198,7 @@ def _as_level(b: Builder, zero: Node, dtype: DType) -> Node | None:
 
 
 def _through(b: Builder, view: Node, inner: _Affine) -> _Affine | None:
-    """The index map `view`, of each part."""
+    """Returns `inner` with the index map `view` applied to its levels, zero point and scale."""
     source, parts = view.operands[0].shape, list[Node | None]()
     for part in inner[1:]:
         if part is None or part.size == 1:
@@ -204,7 +215,7 @@ def _through(b: Builder, view: Node, inner: _Affine) -> _Affine | None:
 
 
 def _of_type(b: Builder, value: _Affine, dtype: DType) -> _Affine:
-    """Flipping the top bit of the levels and of the zero point keeps their difference."""
+    """Returns the same value with levels of `dtype`, by flipping their top bit and the zero's."""
     levels, zero, scale = value
     if levels.dtype != dtype:
         zero = zero or constant(np.zeros((1,) * len(levels.shape), levels.dtype))
@@ -214,6 +225,7 @@ def _of_type(b: Builder, value: _Affine, dtype: DType) -> _Affine:
 
 
 def _flipped(b: Builder, levels: Node, dtype: DType) -> Node:
+    """Returns bytes with their top bit flipped, as `dtype`. That adds or subtracts 128."""
     top = np.uint8(128).view(dtype)
     if (value := known_value(levels)) is not None:
         return constant(value.view(dtype) ^ top)
@@ -223,7 +235,7 @@ def _flipped(b: Builder, levels: Node, dtype: DType) -> Node:
 def _padded(
     b: Builder, x: _Affine, product: Contraction, shape: graph.Shape
 ) -> tuple[Node, Contraction]:
-    """The levels, and a contraction of them whose padding stands for zero."""
+    """Returns the levels, and a contraction of them whose padding holds the zero point."""
     ends = [
         (shape[a.axis] - 1) * a.stride + a.span - a.pad_begin - x.levels.shape[a.axis]
         for a in product.axes
@@ -243,7 +255,7 @@ def _padded(
 def _window_sums(
     b: Builder, levels: Node, product: Contraction, groups: int, shape: graph.Shape
 ) -> Node:
-    """Of the levels that each result meets."""
+    """Returns, for each result of a contraction, the sum of the levels that it reads."""
     channel = product.channel_axis
     if groups == 1 and all(map(_is_pointwise, product.axes)):
         return _sum(b, levels, [channel])
@@ -258,6 +270,7 @@ def _window_sums(
 
 
 def _sum(b: Builder, levels: Node, axes: Sequence[int]) -> Node:
+    """Returns the sum of the levels along `axes` in int32, as a constant if they are known."""
     if (value := known_value(levels)) is not None:
         return constant(value.sum(tuple(axes), INT32, keepdims=True))
     return b.reduce("sum", b.cast(levels, INT32), axes)

@@ -1,4 +1,4 @@
-"""Bounds on the values of a node, which prove that a check cannot fail."""
+"""Interval analysis: bounds on the values of a node, which prove that a check cannot fail."""
 
 import math
 
@@ -13,7 +13,7 @@ _DEEPEST = 8
 
 
 def value_range(node: Node, depth: int = 0) -> Range:
-    """No element is below the first or above the second. A float may also be NaN."""
+    """Returns bounds on the elements of a node. A float may also be NaN."""
     widest = _limits(node.dtype)
     found = _from_operands(node, depth + 1) if depth < _DEEPEST and node.size else None
     # What might wrap could be anything.
@@ -42,6 +42,7 @@ def _from_operands(node: Node, depth: int) -> Range | None:
 
 
 def _of_map(node: Node, function: str, ranges: list[Range]) -> Range | None:
+    """Returns bounds on a Map from the `ranges` of its operands, or None if none are known."""
     (low, high), (least, most) = ranges[0], ranges[-1]
     is_whole, is_finite = node.dtype.kind in "iu", math.isfinite(low) and math.isfinite(high)
     match function:

@@ -18,17 +18,20 @@ from sketch.plan.folding import fold
 from sketch.plan.ranges import value_range
 from sketch.plan.windows import as_window, beneath_windows
 
+# A Map moves ahead of at most so many reshapes and transposes.
 _DEEPEST_SINK = 4
-# A window may hold this many times its inputs and outputs between one axis and the next.
+# A window is split if what it holds between one axis and the next would exceed this many times its
+# inputs and outputs, plus `_SMALL`.
 _MOST_WASTE = 8
 _SMALL = 64
+# A contraction with no more taps than this keeps those that meet only padding.
 _FEW_TAPS = 64
 # Shorter rows are better joined than taken one by one.
 _SHORTEST_ROW = 16
 
 
 def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
-    """Drops dead and repeated nodes, folds constants, and moves Maps up to their anchors."""
+    """Returns the outputs with dead and repeated nodes dropped, and the others rewritten."""
     rewriter = _Rewriter(fuse)
     rewritten: dict[Node, Node] = {}
     tables: dict[Table, Table] = {}
@@ -44,7 +47,7 @@ def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
 
 
 def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
-    """What a window with no elements gives."""
+    """Returns the value that `combine` starts from, which is its result for no elements."""
     low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -53,12 +56,13 @@ def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
 
 
 def has_long_rows(node: Node) -> bool:
+    """Returns whether a node's rows fill vectors. A few channels count as part of the row."""
     row = node.shape[-2:] if node.shape[-1] <= channels.MOST_CHANNELS else node.shape[-1:]
     return math.prod(row) >= _SHORTEST_ROW
 
 
 def _keeps_all(choice: Node) -> bool:
-    """Whether a "where" is what remains of a check that cannot fail."""
+    """Returns whether a "where" always takes its first value, as after a dropped check."""
     holds, x, otherwise = graph.behind_views(choice.operands[0]), *choice.operands[1:]
     is_true = (
         isinstance(holds.primitive, Constant) and holds.size == 1 and holds.primitive.value.all()
@@ -66,8 +70,8 @@ def _keeps_all(choice: Node) -> bool:
     return bool(is_true) and x.shape == choice.shape and not otherwise.operands
 
 
-class _Adding(Builder):
-    """Simplifies each node that it makes."""
+class _SimplifyingBuilder(Builder):
+    """A builder that simplifies each node as it makes it."""
 
     def __init__(self, rewriter: "_Rewriter", origin: graph.Origin) -> None:
         super().__init__(origin)
@@ -78,6 +82,8 @@ class _Adding(Builder):
 
 
 class _Rewriter:
+    """Rewrites nodes one at a time, operands first, and keeps one copy of equal ones."""
+
     def __init__(self, fuse: bool) -> None:
         self._fuse = fuse
         self._known: dict[Hashable, Node] = {}
@@ -89,6 +95,7 @@ class _Rewriter:
         self._windows: set[Node] = set()
 
     def add(self, node: Node) -> Node:
+        """Returns the simplest form of a node whose operands are simplified already."""
         # Looked up first, so that each use of shared weights does not fold a copy of its own.
         key = self._key(node)
         if (known := self._known.get(key)) is None:
@@ -109,11 +116,12 @@ class _Rewriter:
         return node
 
     def _last(self, node: Node) -> int:
-        """The number of the last anchor whose kernel makes a full-size operand, or else 0."""
+        """Returns the number of the last anchor that gives a full-size operand, or else 0."""
         anchored, size = self._anchored, node.size
         return max([anchored.get(x, 0) for x in node.operands if x.size == size], default=0)
 
     def _key(self, node: Node) -> Hashable:
+        """Returns a key that is equal for nodes that compute the same."""
         if isinstance(node.primitive, Constant):
             return Contents(node.primitive.value)
         # Unfused, two ops may not share a step such as a cast: it would be a kernel of its own.
@@ -121,6 +129,7 @@ class _Rewriter:
         return node.primitive, node.operands, node.shape, node.dtype, op
 
     def _rewrite(self, node: Node) -> Node | None:
+        """Returns a simpler node with the same value, or None if no rule applies."""
         primitive = node.primitive
         if isinstance(primitive, graph.Input | Constant | graph.Count):
             return None
@@ -145,9 +154,10 @@ class _Rewriter:
         if isinstance(primitive, graph.Gather):
             operands = node.operands[0], *map(self._narrowed, node.operands[1:])
             return replace(node, operands=operands)
-        near = node.operands + node.operands[0].operands * isinstance(primitive, Reduce)
+        # A weighted sum of windows has a product between them and its `Reduce`.
+        near = node.operands + (node.operands[0].operands if isinstance(primitive, Reduce) else ())
         if self._fuse and not self._windows.isdisjoint(near):
-            b = _Adding(self, node.origin)
+            b = _SimplifyingBuilder(self, node.origin)
             if simpler := beneath_windows(b, node) or as_window(b, node):
                 return simpler
         if self._fuse and (by_channel := self._by_channel(node)):
@@ -160,10 +170,10 @@ class _Rewriter:
         return self.add(Node(Constant(value), (), value.shape, value.dtype))
 
     def _unchecked(self, node: Node) -> Node | None:
-        """Drops a check that cannot fail, and makes one of an index from a float in 32 bits."""
+        """Drops a check that cannot fail, or moves one of a float's index into 32 bits."""
         x, length = node.operands
         low, high = value_range(x)
-        b = _Adding(self, node.origin)
+        b = _SimplifyingBuilder(self, node.origin)
         if node.dtype == bool:
             return b.broadcast(self._constant(np.array(True)), node.shape) if low else None
         if low >= 0 and high < value_range(length)[0]:
@@ -178,8 +188,8 @@ class _Rewriter:
         return None
 
     def _narrowed(self, index: Node) -> Node:
-        """An index in 32 bits, if it is only cast to 64. Wide lanes are fewer."""
-        b = _Adding(self, index.origin)
+        """Returns an index in 32 bits if it is only cast to 64, which would halve the lanes."""
+        b = _SimplifyingBuilder(self, index.origin)
         if index.dtype != np.int64 or not index.operands:
             return index
         if isinstance(index.primitive, graph.IndexMap):
@@ -190,7 +200,12 @@ class _Rewriter:
         return b.cast(index.operands[0], np.dtype("int32")) if is_small else index
 
     def _by_channel(self, node: Node) -> Node | None:
-        primitive, b, first = node.primitive, _Adding(self, node.origin), node.operands[0]
+        """Applies the rules of `channels.py`."""
+        primitive, b, first = (
+            node.primitive,
+            _SimplifyingBuilder(self, node.origin),
+            node.operands[0],
+        )
         if channels.joins_channels(node):
             is_stored = channels.joins_planes(node) or not self._anchored.keys().isdisjoint(
                 node.operands
@@ -248,6 +263,7 @@ class _Rewriter:
         return None
 
     def _window(self, node: Node, window: Window) -> Node | None:
+        """Turns a window into a plainer primitive, into several, or into a sum in float64."""
         (x,) = node.operands
         lengths = [(x.shape[a.axis], node.shape[a.axis]) for a in window.axes]
         if isinstance(window.axes[0], graph.Adaptive) and all(n % m == 0 for n, m in lengths):
@@ -288,8 +304,8 @@ class _Rewriter:
         return None
 
     def _as_stencil(self, node: Node, window: Window) -> Node | None:
-        """A plain sliding window over a border, which only a stencil reads without a gather."""
-        (x,), b = node.operands, _Adding(self, node.origin)
+        """Returns a plain window over a `Pad` as a stencil, which needs no gather for that."""
+        (x,), b = node.operands, _SimplifyingBuilder(self, node.origin)
         size = [1] * len(x.shape)
         for each in window.axes:
             if each != graph.Sliding(each.axis, x.shape[each.axis] - node.shape[each.axis] + 1):
@@ -322,10 +338,10 @@ class _Rewriter:
         return self.add(replace(node, primitive=shortened, operands=operands))
 
     def _sink(self, node: Node) -> Node | None:
-        """f(reshape(y)) becomes reshape(f(y)), so that f can be the epilogue of y's kernel."""
+        """Turns f(reshape(y)) into reshape(f(y)), so that f can be the epilogue of y's stage."""
         if not self._fuse or self._sink_depth == _DEEPEST_SINK:
             return None
-        # An earlier anchor's kernel has run by then, as that of a residual has.
+        # Only the last anchor counts. An earlier one, such as a residual's, is stored by then.
         last = self._last(node)
         for moved in node.operands:
             if self._anchored.get(moved) != last or moved.size != node.size:
@@ -346,7 +362,7 @@ class _Rewriter:
         return None
 
     def _undo(self, moved: Node, operand: Node) -> Node | None:
-        """`operand` as it would lie ahead of the reshape or transpose `moved`."""
+        """Returns `operand` in the shape and order from before the reshape or transpose `moved`."""
 
         def reshaped(shape: graph.Shape) -> Node:
             return self.add(Node(Reshape(), (operand,), shape, operand.dtype, moved.origin))

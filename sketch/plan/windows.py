@@ -1,4 +1,7 @@
-"""Turns a reduction over the windows of an array into a window op, which shares their work."""
+"""Turns a reduction over `sliding_window_view` into a `Window` or a `Stencil`.
+
+Those share the work of overlapping windows, which a plain reduction would repeat.
+"""
 
 import math
 from typing import NamedTuple
@@ -14,14 +17,14 @@ _LONGEST_STENCIL = 64
 
 
 class _Walk(NamedTuple):
-    """An axis of the windows moves along an axis of their array, `step` at a time."""
+    """How one axis of a view moves through the array under it: along `axis`, by `step`."""
 
     axis: int
     step: int
 
 
 def beneath_windows(b: Builder, node: Node) -> Node | None:
-    """f(windows(x)) becomes windows(f(x)), so that f meets each element once."""
+    """Turns f(windows(x)) into windows(f(x)), so that f meets each element once."""
     if not isinstance(node.primitive, graph.Map):
         return None
     views = [x for x in node.operands if x.shape]
@@ -41,7 +44,10 @@ def beneath_windows(b: Builder, node: Node) -> Node | None:
 
 
 def as_window(b: Builder, node: Node) -> Node | None:
-    """For a Reduce or a rank, if each axis of the array has at most one of results and of taps."""
+    """Returns a `Reduce` or a rank over windows as a window op, or None if it is none.
+
+    Each axis of the array must be walked by at most one axis of results and one of taps.
+    """
     anchor, source, weights = node.primitive, node.operands[0], None
     if not isinstance(anchor, graph.Reduce | graph.Sort) or anchor.combine == "product":
         return None
@@ -92,6 +98,7 @@ def _combined(
     windows: list[Sliding],
     weights: Node | None,
 ) -> Node | None:
+    """Returns the stencil or the windows that combine `x` as `anchor` does, or None."""
     is_dense = all(each.stride == each.dilation == 1 for each in windows) and x.dtype != np.float16
     sizes = {each.axis: each.size for each in windows}
     size = [sizes.get(axis, 1) for axis in range(len(x.shape))]
@@ -116,7 +123,7 @@ def _combined(
 
 
 def _weighted(b: Builder, x: Node, weights: Node) -> Node:
-    """Unlike a filter's, a weight of zero counts: with a NaN or an infinity it gives NaN."""
+    """Returns a weighted sum. Unlike in a filter, a zero weight times an infinity gives NaN."""
     footprint, known = np.ones(weights.shape, bool), Value(weights).known
     if known is not None and known.all() and np.isfinite(known).all():
         return b.stencil("sum", x, footprint, known.ravel())
@@ -127,7 +134,10 @@ def _weighted(b: Builder, x: Node, weights: Node) -> Node:
 
 
 def _walks(view: Node) -> tuple[Node, list[int], dict[int, _Walk]] | None:
-    """The array under the last Unfold, where `view` starts in it, and how its long axes move."""
+    """Returns the array under a view of windows, or None if `view` is none.
+
+    With it come the index at which the view starts, and the walk of each axis longer than 1.
+    """
     maps: list[Node] = []
     node, count = view, 0
     while isinstance(node.primitive, graph.Unfold | graph.Slice | graph.Transpose | graph.Reshape):
