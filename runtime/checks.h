@@ -3,6 +3,7 @@
 
 #include "fault.h"
 
+// Notes the value of the first `wrong` lane in `fault`, unless a check has failed already.
 OUT_OF_LINE __attribute__((cold)) void report(sk_fault *fault, const u8 *failure, intv values,
                                               b8v wrong, int64_t length) {
     int lane = 0;

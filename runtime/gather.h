@@ -13,8 +13,9 @@
     __asm__(GATHER_INSTRUCTION(bits) " (%2,%3," #scale "), %0%{%1%}" \
             : "+&v"(v), "+Yk"(wanted) : "r"(p), "v"(offsets), "m"(ALL_FROM(p)))
 
-// Offsets that follow smooth data lie close together. Two vectors around the first lane's then hold
-// all the elements, which arrive far sooner than a gather's. Each step of a search waits for them.
+// Offsets that are computed from smooth data lie close together. Two vectors around the first lane's
+// element then hold them all, and arrive far sooner than a gather would. That matters in a binary
+// search, where each step waits for the load before.
 #define RETURN_IF_CLOSE(T, bits)                                                             \
     if (bits == LANE_BITS && n == LANES && size >= 2 * LANES) {                              \
         const int64_t wanted = offsets[0] < LANES ? 0 : offsets[0] - LANES;                  \
@@ -47,7 +48,8 @@
         return load_##T((const T *)&lanes, LANES);                              \
     }
 
-// No instruction gathers less than four bytes, so near the end those start early.
+// Gathers the bytes at `offsets` into the low end of each lane. No instruction gathers fewer than four,
+// so near the end of the array it starts early and shifts.
 INLINE intv gather_bytes(const void *p, int64_t size, intv offsets, int n) {
     const intv starts = minimum_signed(offsets, (intv){0} + (int_lane)(size - 4));
     packed32 words = {0};

@@ -1,4 +1,5 @@
-/* Index arithmetic that every kernel family shares. Include it after the SIMD layer. */
+/* The index arithmetic, and the irregular loads and stores, that every kernel family shares. Include it
+   after the SIMD layer. */
 #ifndef SKETCH_KERNEL_H
 #define SKETCH_KERNEL_H
 
@@ -8,19 +9,22 @@
 #define UNROLL(times) PRAGMA(GCC unroll times)
 /* A function that a kernel need not use. */
 #define HELPER INLINE __attribute__((unused))
+/* Declares a length or a stride that is fixed when the kernel is compiled. */
 #define SIZE static const int64_t
 
 /* Starts to fetch a line into the second-level cache. Any address will do: it never faults. */
 #define FETCH_AHEAD(base, bytes) __builtin_prefetch((const void *)((size_t)(base) + (bytes)), 0, 2)
 
-/* Leads a statement that is for each vector v, which lies at `place`, of VECTORS from `first` on. */
+/* Repeats the statement that follows for each of VECTORS vectors v. `place` is the coordinate of that
+   vector, and starts at `first`. */
 #define EACH_VECTOR(place) UNROLLED for (int64_t v = 0, place = first; v < VECTORS; v++, place += LANES)
 
 INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 
-/* Divides by a member of `struct sizes`, through its inverse: 2^63 over it, rounded up. That is
-   exact while both are below 2^31, and unlike a division it can be moved out of a loop. */
+/* These divide by a member of `struct sizes`, by multiplying by the member NAME_inverse, which is 2^63
+   over it, rounded up. That is exact while both numbers are below 2^31, and unlike a division the
+   compiler may move it out of a loop. */
 #define QUOTIENT(x, member) quotient_by(x, member##_inverse)
 #define REMAINDER(x, member) ((int64_t)(x) - QUOTIENT(x, member) * member)
 INLINE int64_t quotient_by(uint64_t x, uint64_t inverse) { return (unsigned __int128)(2 * x) * inverse >> 64; }
@@ -32,18 +36,23 @@ struct span {
 
 INLINE int is_within(int64_t at, struct span span) { return (uint64_t)(at - span.first) < (uint64_t)span.count; }
 INLINE struct span between(int64_t first, int64_t end) { return (struct span){first, end - first}; }
+/* What is left of `all` after its first n positions. */
 INLINE struct span after(struct span all, int64_t n) { return (struct span){all.first + n, all.count - n}; }
 INLINE int64_t end_of(struct span all) { return all.first + all.count; }
 
 /* The number of a position among those that are not `inside`. */
 INLINE int64_t among_edges(int64_t at, struct span inside) { return at < inside.first ? at : at - inside.count; }
 
-/* A window has `size` taps, `gap` inputs apart. The next position of the grid starts `input_step`
-   inputs on, and has the next `output_step` outputs. */
+/* One axis that a window slides along. Its positions make up a grid, which has one position for each
+   output unless it is of a transposed convolution. */
 struct axis {
-    int64_t inputs, outputs, size, gap, input_step, output_step;
+    int64_t inputs, outputs; /* its lengths */
+    int64_t size, gap;       /* a window's taps, and the distance between their inputs */
+    int64_t input_step;      /* inputs from one position of the grid to the next */
+    int64_t output_step;     /* outputs at each position */
 };
 
+/* The outputs at some positions of the grid. */
 INLINE struct span outputs_of(struct axis axis, struct span grid)
 {
     const int64_t first = grid.first * axis.output_step;
@@ -59,7 +68,7 @@ INLINE int lanes_within(int64_t x, int64_t length)
 
 #include "taps.h"
 
-/* Window `index` of `outputs` windows that cover `length` elements between them. */
+/* The taps of window `index`, among `outputs` windows that cover `length` elements between them. */
 INLINE struct taps adaptive_taps(int64_t index, int64_t outputs, int64_t length)
 {
     if (outputs <= INT64_MAX / 2 / length) {
@@ -72,15 +81,19 @@ INLINE struct taps adaptive_taps(int64_t index, int64_t outputs, int64_t length)
     return (struct taps){first, end - first, 0};
 }
 
-/* Inputs from `offset` on, under taps that span `halo` more, which a contraction packs from `place`
-   on. An axis has several where its taps lie far apart. */
+/* Taps of one axis that a contraction packs as one piece of a panel. An axis has several such groups
+   where its taps lie far apart. */
 struct tap_group {
-    int64_t offset, halo, place;
+    int64_t offset; /* the input that its first tap meets */
+    int64_t halo;   /* how much further its last tap lies */
+    int64_t place;  /* where it starts in the panel */
 };
 
+/* Casts a number to the integer type of a lane. */
 #define LANE_OF(value) ((__typeof__(lane_numbers()[0]))(value))
 
-/* Of two values' places, the lesser one at which the value is their extreme, or a NaN. */
+/* Given two values and their places, picks the place of their `extreme`. A NaN wins, and of two equal
+   values the lesser place does. */
 #define FIRST_PLACE(T, extreme, x, y, x_place, y_place) ({                                  \
     const __auto_type x_ = (x);                                                            \
     const __auto_type y_ = (y);                                                            \
@@ -92,11 +105,11 @@ struct tap_group {
 #define IS_NAN(v) ({ const __auto_type same_ = (v); (v) != same_; })
 #define AS_MASK(comparison) __builtin_convertvector(comparison, b8v)
 
-/* The n elements from p down. */
+/* Loads p[0], p[-1], and so on, into the first n lanes. */
 #define LOAD_REVERSED(T, p, n) \
     permute_##T(load_##T((p) - ((n) - 1), n), (LANE_OF((n) - 1) - lane_numbers()) & (LANES - 1))
 
-/* Every `stride`th element from p on, for a small constant stride. */
+/* Loads every `stride`th element from p on, for a small constant stride. */
 #define LOAD_STRIDED(T, p, stride, n) ({                                                   \
     const intv wanted_ = lane_numbers() * stride;                                          \
     T##v lanes_ = {0};                                                                     \
@@ -112,7 +125,8 @@ struct tap_group {
     lanes_;                                                                                \
 })
 
-/* Lane i takes element wanted[i] of the `count` from p on, which a few vectors cover. */
+/* Loads p[wanted[i]] into lane i. All lie among `count` elements, which `pieces` vectors cover.
+   `is_whole` promises that `count` is at least LANES. */
 #define LOAD_PIXELS(T, p, count, is_whole, pieces, wanted) ({                              \
     const int64_t count_ = (count), each_ = (is_whole) ? LANES : lesser(count_, LANES);    \
     const uintv wanted_ = (uintv)(wanted);                                                 \
@@ -167,7 +181,8 @@ struct tap_group {
     }                                                                                      \
 })
 
-/* For elements that lie in no pattern that a vector load covers. `element` may use `lane`. */
+/* These load and store one lane at a time, for elements that lie in no regular pattern. The expression
+   `element` may use the variable `lane`. */
 #define GATHER(T, element, n) ({                         \
     T lanes_[LANES] = {0};                               \
     for (size_t lane = 0; lane < (size_t)(n); lane++)    \

@@ -7,7 +7,8 @@ INLINE realv T(horner)(realv x, const real *terms, int count, int step) {
     return sum;
 }
 
-// A long one sums its even and odd powers apart, so that each step waits half as long.
+// Evaluates a polynomial. A long one sums its even and odd powers apart, which halves the chain of
+// operations that wait for each other.
 INLINE realv T(polynomial)(realv x, const real *terms, int count) {
     if (count <= BY_WIDTH(9, 6)) return T(horner)(x, terms, count, 1);
     realv first = T(horner)(x * x, terms, count, 2);

@@ -1,5 +1,5 @@
-// A truth for each lane, in whatever form the target chooses by fastest. Conditions combine with
-// &, | and ~, and each comparison is false for a NaN. Part of math_functions.h.
+// A condition has a truth value for each lane, in the form that the target selects by most quickly.
+// Conditions combine with &, | and ~, and each comparison is false for a NaN. Part of math_functions.h.
 
 #ifdef MASK_REGISTERS
 typedef lane_mask condition;
@@ -11,7 +11,7 @@ INLINE condition T(has_sign)(realv x) { return T(TEST)((signed_bits)x, (signed_b
 INLINE realv T(pick)(condition c, realv yes, realv no) { return T(MERGE)(no, yes, c); }
 INLINE int T(any)(condition c) { return c != 0; }
 #else
-// In 32-bit pieces even for float64, since gcc would take SSE2's 64-bit lanes one at a time.
+// This has 32-bit elements even for float64, since gcc would take SSE2's 64-bit ones one at a time.
 typedef i32 condition VECTOR(sizeof(realv));
 INLINE condition T(is_equal)(realv a, realv b) { return (condition)(a == b); }
 INLINE condition T(is_less)(realv a, realv b) { return (condition)(a < b); }

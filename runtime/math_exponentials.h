@@ -1,4 +1,4 @@
-// exp and what is made of it. Part of math_functions.h.
+// exp, and the functions that are built on it. Part of math_functions.h.
 
 // exp is 0 below the first of these, and infinite above the second. Intel's cores are ten times
 // slower for a product that only just underflows, so the first lies well clear of that.
@@ -24,7 +24,7 @@ INLINE realv T(exp_near_zero)(realv r) {
 // exp(min(x, highest)).
 INLINE realv T(exp_up_to)(realv x, real highest) {
 #ifdef NATIVE_SCALE
-    // This scale is slow for any underflow, unless what it scales is zero.
+    // The instruction that scales is slow for any underflow, unless what it scales is zero.
     condition is_kept = ~T(is_less)(x, K(BY_WIDTH(-104, -746)));
     x = T(at_most)(x, K(highest));
     realv n = T(exponent_of_exp)(x) - ROUNDER;
@@ -52,7 +52,7 @@ INLINE realv T(expm1)(realv x) {
     realv clamped = T(clamp)(x, -EXP_DWARFS_ONE, EXP_HIGHEST);
     realv rounded = T(exponent_of_exp)(clamped);
     realv p = T(expm1_near_zero)(T(subtract_ln2s)(clamped, rounded - ROUNDER));
-    // Half the result, because the largest 2^n is not a float.
+    // This works out half the result, because the largest 2^n is not a float.
     realv scale = T(power_of_two)(rounded, -1), half = T(fma)(scale, p, scale - 0.5f);
     return T(pick)(T(is_less)(T(abs)(x), K(BY_WIDTH(0x1p-25, 0x1p-54))), x, half + half);
 }
@@ -63,8 +63,8 @@ INLINE realv T(sigmoid)(realv x) {
     return e / (e + 1);
 }
 
-// The addition formulas for |x| = n ln(2) + r need no division. Over 2^(n - 1), the first part's
-// cosh is 1 + 4^-n and its sinh is 1 - 4^-n.
+// sinh and cosh use the addition formulas for |x| = n ln(2) + r, which need no division. Divided by 2^(n
+// - 1), the first part's cosh is 1 + 4^-n and its sinh is 1 - 4^-n.
 struct T(hyperbolic) { realv n, cosh_n, sinh_n, cosh_r_less_one, sinh_r; };
 
 INLINE struct T(hyperbolic) T(hyperbolic_parts)(realv x) {
@@ -87,11 +87,12 @@ INLINE realv T(cosh)(realv x) {
     return T(scale)(sum, h.n - 1);
 }
 
-// The addition formula, for x = n ln(2) / 2 + r. The first part's tanh is (2^n - 1) / (2^n + 1).
+// This uses the addition formula for x = n ln(2) / 2 + r. The first part's tanh is (2^n - 1) / (2^n +
+// 1).
 INLINE realv T(tanh)(realv x) {
     x = T(clamp)(x, BY_WIDTH(-9.5f, -20), BY_WIDTH(9.5f, 20));
     realv rounded = T(fma)(x, K(2 * LOG2_E), K(ROUNDER));
-    // What one-part ln 2 loses for large x, the quotient does not feel.
+    // ln 2 in one part is inexact for large x, but there the quotient hardly depends on r.
     realv r = T(fma)(rounded - ROUNDER, K(-LN2 / 2), x), square = r * r;
     realv t = r * T(fma)(POLYNOMIAL(TANH, square), square, K(1));
     // Negating 1 - 2^n keeps the sign of a zero.

@@ -1,4 +1,4 @@
-// Takes the quarter turns out of an angle of any size, one lane at a time.
+// Reduces an angle of any size modulo pi / 2, one lane at a time.
 #pragma once
 
 // The binary digits of 2 / pi, after a word of zeros.
@@ -28,18 +28,18 @@ static inline u64 bits_from(u64 high, u64 low, int shift) {
 // least 1.
 static inline f64 reduce_huge_angle(f64 x, int *quarters) {
     u64 bits = UNALIGNED(u64, &x), mantissa = (bits & ((1ull << 52) - 1)) | 1ull << 52;
-    // Earlier digits would add only whole turns to mantissa * 2^exponent / (2 pi).
+    // Earlier digits would add only a whole number to mantissa * 2^exponent / (2 pi).
     int exponent = (int)(bits >> 52) - 1075, first = exponent - 2 + 64, shift = first % 64;
     const u64 *digits = TWO_OVER_PI + first / 64;
     u64 middle = bits_from(digits[1], digits[2], shift), product = mantissa * middle;
 
-    // The fraction of a turn, in 128 bits.
+    // The fractional part of x / (2 pi), in 128 bits.
     u64 low = product + upper_product(mantissa, bits_from(digits[2], digits[3], shift));
     u64 high = mantissa * bits_from(digits[0], digits[1], shift) + upper_product(mantissa, middle);
     high += low < product;
     *quarters = (high + (1ull << 61)) >> 62;
 
-    // The size of what is left of a quarter. For no float64 are its first 62 bits all zero.
+    // The distance to the nearest multiple of pi / 2. For no float64 are its first 62 bits all zero.
     u64 negative = -(high >> 61 & 1);
     high = bits_from(high, low, 2) ^ negative;
     low = low << 2 ^ negative;

@@ -1,4 +1,4 @@
-// log and what is made of it. Part of math_functions.h.
+// log, and the functions that are built on it. Part of math_functions.h.
 
 // log(1 + f), for 1 + f within sqrt(2) of 1.
 INLINE realv T(log1p_near_zero)(realv f) {
@@ -16,7 +16,7 @@ INLINE realv T(log)(realv x) {
     return T(fma)(exponent, K(LN2), T(log1p_near_zero)(f));
 }
 
-// In float32 these two have polynomials of their own, which save three steps of the few there are.
+// In float32, log2 and log10 have polynomials of their own, which saves three operations.
 INLINE realv T(log2)(realv x) {
     realv exponent, f = T(split_exponent)(x, BY_WIDTH(0.75f, ROOT_HALF), &exponent) - 1;
     return BY_WIDTH(fma_f32(POLYNOMIAL(LOG2, f), f, exponent),
@@ -38,7 +38,7 @@ INLINE realv T(log10)(realv x) {
 // log(1 + x), or log(2 x) for the lanes that are `doubled`, which must be from DWARFS_ONE up.
 INLINE realv T(log1p_or_log_doubled)(realv x, condition doubled) {
     realv sum = x + 1, exponent, f = T(split_exponent)(sum, ROOT_HALF, &exponent) - 1;
-    // What the sum lost goes back into the mantissa.
+    // The rounding error of the sum is added back into the mantissa.
     realv lost = x - (sum - 1), unit = T(power_of_two)(ROUNDER - exponent, 0);
     f = T(pick)(T(is_less)(x, K(DWARFS_ONE)), T(fma)(lost, unit, f), f);
     return T(fma)(T(pick)(doubled, exponent + 1, exponent), K(LN2), T(log1p_near_zero)(f));
@@ -46,7 +46,7 @@ INLINE realv T(log1p_or_log_doubled)(realv x, condition doubled) {
 
 INLINE realv T(log1p)(realv x) {
 #if FLOAT_BITS == 32
-    // Here the divider is idle, and can put back what the sum lost more exactly.
+    // The CPU's divider is idle on this path, so a division can correct for the sum's rounding error.
     realv sum = x + 1, lost = (x - (sum - 1)) / sum;
     realv exponent, f = T(split_exponent)(sum, ROOT_HALF, &exponent) - 1;
     realv rest = T(fma)(POLYNOMIAL(LOG1P, f), f * f, T(pick)(T(is_equal)(lost, lost), lost, K(0)));

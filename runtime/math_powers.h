@@ -6,7 +6,7 @@ INLINE realv T(long_log)(realv x, realv *low) {
     // The mantissa's logarithm is u + u^3 / 12 + ..., for u = 2 (m - 1) / (m + 1).
     realv exponent, m = T(split_exponent)(x, ROOT_HALF, &exponent), f = m - 1;
     realv u = f / T(fma)(m, K(0.5f), K(0.5f)), square = u * u, cube = square * u;
-    // What u lacks adds missed / (1 + u / 2), of which a few digits are enough.
+    // The rounding error of u adds missed / (1 + u / 2), of which a few digits are enough.
     realv missed = T(residual)(u, f * -0.5f, f - u);
     realv slope = BY_WIDTH(fma_f32(fma_f32(u, K(0.256), K(-0.511)), u, K(1)),
                            fma_f64(u, K(-0.5), K(1)) * fma_f64(square, K(0.256), K(1)));
@@ -57,7 +57,7 @@ INLINE realv T(power)(realv x, realv y) {
     return T(pick)(T(is_equal)(x, K(1)) | T(is_equal)(y, K(0)), K(1), result);
 }
 
-// It is seldom called, so it stays out of the loop.
+// The general power, as a function that is not inlined, for the lanes that short_power cannot do.
 OUT_OF_LINE realv T(rare_power)(realv x, realv y) { return T(power)(x, y); }
 
 // About 1 / sqrt(x), with at least three quarters of its bits right if x is positive and finite.
@@ -70,15 +70,16 @@ INLINE realv T(inverse_root)(realv x) {
 #endif
 }
 
-// Returns high * factor. What that loses is added to *low, once this is multiplied by `scale`.
+// Returns high * factor. It also multiplies *low by `scale`, and adds the product's rounding error.
 INLINE realv T(long_product)(realv high, realv factor, realv *low, realv scale) {
     realv product = high * factor;
     *low = T(fma)(*low, scale, T(residual)(high, factor, -product));
     return product;
 }
 
-// x to the power y, which is the same multiple of a half in every lane, from 1.5 to 16 or from -16
-// to -0.5. It is a product of `count` bases, each of which lacks the share `miss` of its true value.
+// x to the power y, where y is the same multiple of a half in every lane, from 1.5 to 16 or from -16 to
+// -0.5. It multiplies `count` copies of a base: x, 1 / x or 1 / sqrt(x). `miss` is the base's relative
+// error, which is corrected at the end.
 INLINE realv T(short_power)(realv x, realv y) {
     const int halves = (int)(2 * y[0]), has_root = halves % 2 != 0;
     const int count = halves > 0 ? halves / 2 : has_root ? -halves : -halves / 2;

@@ -2,7 +2,7 @@
 
 #define HALF_PI 1.5707963267948966
 
-// n pi / 2 + rest, with the rest within about pi / 4. The last bits of `quarters` are those of n.
+// An angle n pi / 2 + rest, with the rest within about pi / 4. `quarters` has the last bits of n.
 struct T(angle) { realv rest; real_bits quarters; };
 
 // Each way of reducing holds pi / 2 in enough parts for the float that comes nearest to a multiple
@@ -37,53 +37,55 @@ INLINE struct T(angle) T(reduce_ordinary)(realv size) {
 }
 #endif
 
-// The sine and cosine of what is left of an angle by whole quarter turns.
-struct T(turn) { realv sine, cosine; real_bits quarters; };
+// The sine and the cosine of an angle's `rest`, with its `quarters`.
+struct T(rotation) { realv sine, cosine; real_bits quarters; };
 
-INLINE struct T(turn) T(turn_of)(struct T(angle) angle) {
+INLINE struct T(rotation) T(rotation_of)(struct T(angle) angle) {
     realv r = angle.rest, square = r * r;
-    return (struct T(turn)){T(fma)(POLYNOMIAL(SIN, square), square * r, r),
+    return (struct T(rotation)){T(fma)(POLYNOMIAL(SIN, square), square * r, r),
                             T(fma)(POLYNOMIAL(COS, square), square, K(1)), angle.quarters};
 }
 
-// Every lane but the huge ones comes out as on the quick path. An infinity is a NaN there.
-OUT_OF_LINE __attribute__((cold, const)) struct T(turn) T(turn_by_huge)(realv size) {
+// The slow path, for huge angles. Every other lane comes out as on the quick path, where an infinity
+// gives a NaN.
+OUT_OF_LINE __attribute__((cold, const)) struct T(rotation) T(rotation_by_huge)(realv size) {
     struct T(angle) angle = T(reduce_ordinary)(size);
     for (int i = 0, quarters; i < LANES; i++) {
         if (!(size[i] > HUGE_ANGLE && size[i] < INFINITY)) continue;
         angle.rest[i] = reduce_huge_angle(size[i], &quarters);
         angle.quarters[i] = quarters;
     }
-    return T(turn_of)(angle);
+    return T(rotation_of)(angle);
 }
 
-// The test comes last, so that sin(x) and cos(x) can share all that is before it.
-INLINE struct T(turn) T(turn_by)(realv x) {
+// The rotation by |x|. The test for huge angles comes last, so that sin(x) and cos(x) can share all that
+// is before it.
+INLINE struct T(rotation) T(rotation_by)(realv x) {
     realv size = T(abs)(x);
-    struct T(turn) turn = T(turn_of)(T(reduce_ordinary)(size));
+    struct T(rotation) result = T(rotation_of)(T(reduce_ordinary)(size));
     condition is_huge = T(is_less)(K(HUGE_ANGLE), size);
     if (__builtin_expect(T(any)(is_huge), 0) && T(any)(is_huge & T(is_less)(size, K(INFINITY))))
-        turn = T(turn_by_huge)(size);
-    return turn;
+        result = T(rotation_by_huge)(size);
+    return result;
 }
 
 // Moves the bit that is worth `value`, 1 or 2, to the sign's place.
 #define AS_SIGN(quarters, value) ((quarters) << (FLOAT_BITS - value))
 
 INLINE realv T(sin)(realv x) {
-    struct T(turn) t = T(turn_by)(x);
+    struct T(rotation) t = T(rotation_by)(x);
     real_bits sign = AS_SIGN(t.quarters, 2) ^ (real_bits)x;
     return T(flip_sign)(T(pick)(T(is_odd)(t.quarters), t.cosine, t.sine), sign);
 }
 
 INLINE realv T(cos)(realv x) {
-    struct T(turn) t = T(turn_by)(x);
+    struct T(rotation) t = T(rotation_by)(x);
     real_bits sign = AS_SIGN(t.quarters + 1, 2);
     return T(flip_sign)(T(pick)(T(is_odd)(t.quarters), t.sine, t.cosine), sign);
 }
 
 INLINE realv T(tan)(realv x) {
-    struct T(turn) t = T(turn_by)(x);
+    struct T(rotation) t = T(rotation_by)(x);
     condition is_odd = T(is_odd)(t.quarters);
     realv ratio = T(pick)(is_odd, t.cosine, t.sine) / T(pick)(is_odd, t.sine, t.cosine);
     return T(flip_sign)(ratio, AS_SIGN(t.quarters, 1) ^ (real_bits)x);
@@ -108,7 +110,7 @@ INLINE realv T(arccos)(realv x) {
     return T(pick)(T(is_less)(K(0.5), size), far, K(HALF_PI) - angle);
 }
 
-// For |t| <= 0.5.
+// arctan(t), for |t| <= 0.5.
 INLINE realv T(arctan_near_zero)(realv t) {
     realv square = t * t;
     return T(fma)(POLYNOMIAL(ARCTAN, square), square * t, t);

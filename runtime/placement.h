@@ -24,7 +24,7 @@ static inline void adopt_placement(placement *own) {
     own->narrowed = false;
 }
 
-/* Does nothing where `threads` have too few CPUs to stay apart. */
+/* Keeps a thread off `cpu`, unless there are too few CPUs for `threads` to stay apart. */
 static inline void avoid_cpu(placement *place, int cpu, int threads) {
     if (cpu < 0 || sched_getaffinity(place->thread, sizeof(cpu_set_t), &place->allowed) != 0) return;
     if (!CPU_ISSET(cpu, &place->allowed) || CPU_COUNT(&place->allowed) < threads) return;

@@ -28,7 +28,7 @@ typedef unsigned_pairs input_pairs;
 #define EVEN_BYTES(type, v) (signed_pairs)((type)((unsigned_pairs)(v) << 8) >> 8)
 #define ODD_BYTES(type, v) (signed_pairs)((type)(v) >> 8)
 
-// Adds the two products in each 32 bits. Each fits 16.
+// Multiplies 16-bit values, and adds the two products in each 32 bits. Each product fits 16 bits.
 INLINE quads dot_pairs(signed_pairs x, signed_pairs w) {
 #if defined __x86_64__ && VECTOR_BYTES > 16
     quads sums;
@@ -47,12 +47,12 @@ INLINE i32v dot_quads(i32v x, i32v w, i32v sum) {
 }
 #endif
 
-// Lane i of the result has lane i of each of the four.
+// Packs four vectors of bytes into quads. Quad i has lane i of each.
 INLINE i32v quads_across(const intv bytes[4]) {
     return (bytes[0] & 255) | (bytes[1] & 255) << 8 | (bytes[2] & 255) << 16 | (intv)((uintv)bytes[3] << 24);
 }
 
-// The result has the lanes of the four in order, four to a lane.
+// Packs four vectors of bytes into quads. Quad i has bytes 4 i to 4 i + 3, counting through them all.
 INLINE i32v quads_along(const intv bytes[4]) {
 #if defined __x86_64__ && VECTOR_BYTES > 16 && LANE_BITS == 32
     // Packing works within each 128 bits, and saturates.

@@ -22,14 +22,19 @@ INLINE realv splat(real value) { return OF_REAL(splat)(value); }
 INLINE realv read_vector(const real *p) { return OF_REAL(load)(p, LANES); }
 INLINE void write_vector(real *p, realv v) { OF_REAL(store)(p, v, LANES); }
 
-// The first tap of an output, and how far its radius starts past the input before that.
+// Where an output lies: the input that is its first tap, and how far past the input before that one its
+// filter starts.
 struct place {
     int64_t tap, past;
 };
 
+// One resized axis, as in sketch/ir/sampling.py. Its distances count in steps of 1 / unit.
 struct sampling {
-    int64_t inputs, outputs, taps, unit, width, radius;
-    struct place first, step;
+    int64_t inputs, outputs, taps;
+    int64_t unit;          // the distance between two inputs
+    int64_t width, radius; // the filter's scale, and how far it reaches to either side
+    struct place first;    // the place of output 0
+    struct place step;     // from one output to the next
     enum { LINEAR, CUBIC, AREA } filter;
     real coefficient;
     int repeats_ends;
@@ -51,11 +56,13 @@ INLINE int64_t first_tap(struct sampling s, int64_t output) {
     return lesser(greater(place_of(s, output).tap, 0), s.inputs - taps_inside(s));
 }
 
+// The inputs that some neighbouring outputs read.
 INLINE struct span inputs_under(struct sampling s, struct span outputs) {
     return between(first_tap(s, outputs.first), first_tap(s, end_of(outputs) - 1) + taps_inside(s));
 }
 
-// Of inputs `taps` on from the first, in proportion to their weights.
+// The filter's value for the taps with these numbers, of outputs whose places have `past`. It is in
+// proportion to their weights.
 INLINE realv filter_at(struct sampling s, const exactv *taps, const exactv *past) {
     const exactv offset = *taps * (EXACT)s.unit + (EXACT)(s.unit - s.radius) - *past;
     const exactv distance = (offset ^ SIGN_OF(offset)) - SIGN_OF(offset);
@@ -68,8 +75,9 @@ INLINE realv filter_at(struct sampling s, const exactv *taps, const exactv *past
     return to_one * OF_REAL(blend)(to_one > 0, 1 + x * (1 - (a + 2) * x), -a * to_two * to_two);
 }
 
-// Lane i has output `first` + further[i], and the lanes rise. Gives each one's first tap, and a
-// vector of weights for each tap. Zero weights are -0, for add_tap.
+// Works out the weights of a vector of outputs. Lane i has output `first` + further[i], and `further`
+// never falls. `start` gets each one's first tap, and `weights` a vector for each tap. A weight of zero
+// is -0, which add_tap relies on.
 INLINE void weigh(struct sampling s, int64_t first, const exactv *further, exactv *start,
                   realv *weights) {
     const struct place place = place_of(s, first);
@@ -111,7 +119,7 @@ INLINE void weigh(struct sampling s, int64_t first, const exactv *further, exact
     }
 }
 
-// Weighs a vector's worth of outputs at a time. weight_of finds a weight again.
+// Works out the first taps and the weights of `outputs`, a vector of them at a time.
 INLINE void weigh_outputs(struct sampling s, struct span outputs, int64_t *starts, real *weights) {
     for (int64_t at = 0; at < outputs.count; at += LANES) {
         exactv further = {EACH_LANE(ITSELF)}, start;
@@ -121,11 +129,13 @@ INLINE void weigh_outputs(struct sampling s, struct span outputs, int64_t *start
     }
 }
 
+// Finds a weight of output number `at` among those that weigh_outputs wrote.
 INLINE real weight_of(struct sampling s, const real *weights, size_t at, int tap) {
     return weights[(at / LANES * taps_inside(s) + tap) * LANES + at % LANES];
 }
 
-// sum + weight * x, where a weight of zero leaves the sum as it is even if x is not finite.
+// add_tap gives sum + weight * x, where a weight of zero leaves the sum as it is even if x is not
+// finite. Its mask comes from lanes_that_weigh.
 #if VECTOR_BYTES == 64
 typedef u16 tap_mask;
 INLINE tap_mask lanes_that_weigh(realv weight) {
@@ -145,7 +155,8 @@ INLINE realv add_tap(realv sum, realv weight, tap_mask mask, realv x) {
 }
 #endif
 
-// A vector that just holds a pixel's channels: unlike a whole one, it seldom spans two cache lines.
+// pixelv is just wide enough for a pixel's channels, so unlike a whole vector it seldom spans two cache
+// lines. add_pixel adds the pixel at p to a sum, times a weight.
 #if defined PIXEL_BYTES && VECTOR_BYTES > 16
 typedef real pixelv VECTOR(PIXEL_BYTES);
 INLINE pixelv add_pixel(pixelv sum, real weight, const real *p) {

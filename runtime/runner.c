@@ -1,3 +1,4 @@
+/* Runs a program's steps in order, in memory that calls reuse. runner.h describes each function. */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
@@ -11,17 +12,21 @@
 
 enum { DONE, BAD_ADDRESS, NO_MEMORY, CHECK_FAILED, PAUSED };
 enum { LINE_BYTES = 64, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
-enum { SPARES = 16, HEAD_BYTES = 64 };
-enum { NANOSECONDS_BETWEEN_PAUSES = 50000000, TIMED_TURNS = 3 };
+enum {
+    SPARES = 16,                           /* the most workspaces that are kept between calls */
+    HEAD_BYTES = 64,                       /* from a workspace's start to its arena */
+    NANOSECONDS_BETWEEN_PAUSES = 50000000, /* so that Python can handle signals during a loop */
+    TIMED_TURNS = 3,                       /* the turns that sk_time_steps takes of each loop */
+};
 
-/* What lies ahead of a call's intermediates and scratch memory. */
+/* The head of a workspace, which is the block of memory for one call's arena and scratch memory. */
 typedef struct {
     size_t bytes;
     const sk_program *made_for;
 } workspace;
 
-/* Left by earlier calls of any program, with their pages still mapped. They change hands without
-   a lock, so a fork cannot leave one held. */
+/* Workspaces that earlier calls of any program have left, with their pages still mapped. They change
+   hands without a lock, so a fork cannot leave one held. */
 static workspace *spares[SPARES];
 
 static void *allocate(size_t bytes) {
@@ -42,7 +47,8 @@ static void leave_spare(workspace *spare) {
     free(spare);
 }
 
-/* One that is too small is replaced, so there are no more of them than calls have run at once. */
+/* Returns a spare workspace, or a new one. A spare that is too small is freed, so there are never more
+   of them than calls have run at once. */
 static workspace *take_workspace(const sk_program *program, size_t bytes) {
     workspace *found = NULL;
     for (int i = 0; i < SPARES && !found; i++) found = take_spare(i);
@@ -90,6 +96,7 @@ static void *locate(call_state *call, sk_slot slot) {
     }
 }
 
+/* Returns the address at which a part of an array starts, with each of its `starts` clamped. */
 static char *corner_of_part(char *base, void *const *starts, int count, const int64_t *numbers) {
     base += *numbers++;
     for (int i = 0; i < count; i++, numbers += 2) {
@@ -99,6 +106,7 @@ static char *corner_of_part(char *base, void *const *starts, int count, const in
     return base;
 }
 
+/* Copies runs of `bytes`. `axes` has a length, the target's stride and the source's for each axis. */
 static void copy_part(char *target, const char *source, int64_t bytes, const int64_t *axes, int rank) {
     if (rank == 0) {
         memcpy(target, source, bytes);
@@ -157,7 +165,7 @@ static sk_team team_of(const call_state *call) {
                      program->scratch_bytes};
 }
 
-/* It is read after every step of a loop, and need not be exact. */
+/* A clock that is cheap but coarse, since it is read after every step of a loop. */
 static int64_t rough_nanoseconds(void) {
 #ifdef CLOCK_MONOTONIC_COARSE
     struct timespec now;
@@ -211,7 +219,8 @@ static bool outputs_overlap(const sk_program *program, void *const *arguments) {
 
 static size_t in_whole_lines(size_t bytes) { return (bytes + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES; }
 
-/* If the outputs are the user's, the early ones are computed in the workspace, and copied once all is well. */
+/* Checks the arguments, and sets a call up in a workspace. If the user gave the outputs, those that are
+   written before the call is sure to succeed are made in the workspace, and copied at the end. */
 static int start_call(const sk_program *program, void *const *arguments, bool is_given, call_state **started) {
     if (is_given && outputs_overlap(program, arguments)) return BAD_ADDRESS;
     const int count = program->inputs + program->outputs;

@@ -7,9 +7,9 @@
 
 typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT, SK_POINTER, SK_COUNTER } sk_space;
 
-/* Where a buffer is: the index of an input, output or constant, or a byte of the arena.
-   A call has one SK_FAULT, in which kernels report a check that fails. An SK_POINTER is one of
-   the call's variables, and an SK_COUNTER is the int64_t turn of the loop at that depth. */
+/* Where a buffer is: the index of an input, output or constant, or a byte of the arena. A call has one
+   SK_FAULT, in which kernels report a check that fails. An SK_POINTER is a variable that steps set to a
+   buffer or a part of one. An SK_COUNTER is the int64_t turn of the loop at that depth. */
 typedef struct {
     sk_space space;
     size_t position;
@@ -20,7 +20,8 @@ typedef struct {
     int64_t tasks;
 } sk_phase;
 
-/* What a step does, with its slots and then its numbers. Offsets and strides are in bytes. */
+/* What a step does. Each comment lists the step's slots, and after a semicolon its numbers. Offsets and
+   strides are in bytes. */
 typedef enum {
     SK_KERNEL, /* the kernel's buffers */
     SK_REPEAT, /* counter: starts a loop */
@@ -69,7 +70,8 @@ void sk_abandon(void **paused);
 /* How many turns a paused call has taken, of all its loops together. */
 int64_t sk_turns_taken(void **paused);
 
-/* Like sk_run, `repeats` times over, noting the best time of each step. Loops take a few turns. */
+/* Like sk_run, `repeats` times over, noting the best time of each step. Each loop is cut short after a
+   few turns. */
 int sk_time_steps(sk_program *program, void *const *arguments, int repeats, double *seconds);
 
 /* What made this thread's last call return 3. */

@@ -5,7 +5,7 @@
 
 INLINE int any_lane(b8v m) { return (((block64)m)[0] | ((block64)m)[1]) != 0; }
 
-// Up to four wide elements are quicker one by one than through a call.
+// Up to four wide elements are read more quickly one by one than through a call.
 INLINE void read_part(void *vector, int size, const void *p, int count, int element) {
     if (IS_CONSTANT(count) || element < 4 || count == 16) {
         *(block64 *)vector = read_block(p, count, element);

@@ -14,6 +14,7 @@ typedef u64 words4 VECTOR(32);
 typedef char chars32 VECTOR(32);
 
 INLINE int any_lane(b8v m) { return __builtin_ia32_pmovmskb256((chars32)m) != 0; }
+// A mask of the 32-bit elements among the first `count` bytes.
 INLINE ints8 first_ints(int count) { return (ints8){0, 4, 8, 12, 16, 20, 24, 28} < count; }
 INLINE block64 low_block(words4 v) { return (block64){v[0], v[1]}; }
 
@@ -40,7 +41,7 @@ INLINE void read_part(void *vector, int size, const void *p, int count, int elem
     }
 }
 
-// In pieces, because a masked store takes several times as long on AMD's cores.
+// This writes in pieces, because a masked store takes several times as long on AMD's cores.
 INLINE void write_part(void *p, const void *vector, int size, int count, int element) {
     if (size == 16) {
         write_block(p, *(const block64 *)vector, count, element);
@@ -58,7 +59,8 @@ INLINE void write_part(void *p, const void *vector, int size, int count, int ele
 
 DEFINE_BINARY(bytes32, shuffle_bytes, "vpshufb")
 
-// Each block moves its lanes' low bytes to where they lie in the result, and zeroes the rest.
+// Keeps the low `width` bytes of each lane. Each 128-bit block moves its own to where they lie in the
+// result, and zeroes the rest.
 INLINE block64 truncate_lanes(intv v, u8 width) {
     const u8 lane = LANE_BITS / 8;
     bytes32 place = {EACH_OF_32(ITSELF, 0)};

@@ -13,6 +13,7 @@ typedef char chars32 VECTOR(32);
 typedef char chars64 VECTOR(64);
 typedef int ints16 VECTOR(64);
 
+// Masks of the bytes, and of the 32-bit elements, among the first `count` bytes.
 INLINE u64 first_bits(int count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
 INLINE u16 first_ints(int count) { return (1u << (count >> 2)) - 1; }
 
@@ -69,7 +70,7 @@ EACH_FLOAT(DEFINE_EXTREMES)
     DEFINE_UNARY(T##v, off_whole_##T, T##v, "vreduce" SUFFIX_##T " $8,")
 EACH_FLOAT(DEFINE_EXPONENTS)
 
-// 1 / sqrt(x) to 14 bits.
+// rough_inverse_root_T(x) is 1 / sqrt(x) to 14 bits.
 #define NATIVE_ROUGH_ROOT
 #define DEFINE_ROUGH_ROOT(T) DEFINE_UNARY(T##v, rough_inverse_root_##T, T##v, "vrsqrt14" SUFFIX_##T)
 EACH_FLOAT(DEFINE_ROUGH_ROOT)

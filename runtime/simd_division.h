@@ -1,7 +1,7 @@
 // Division with remainder, integer powers and shifts, with NumPy's result for every operand.
 #pragma once
 
-// May fill two registers, so it is never an argument or a result.
+// This may fill two registers, so it is never an argument or a result.
 typedef f64 doubles VECTOR(LANES * 8);
 #define WIDEN(v) __builtin_convertvector(v, doubles)
 
@@ -11,7 +11,7 @@ typedef f64 doubles VECTOR(LANES * 8);
 typedef i32 signed_words VECTOR(VECTOR_BYTES);
 typedef u32 unsigned_words VECTOR(VECTOR_BYTES);
 typedef f32 float_words VECTOR(VECTOR_BYTES);
-// Each 32-bit word holds several lanes, which take turns.
+// Each 32-bit word holds several lanes, which are divided one after another.
 #define DEFINE_QUOTIENT(sign, lanes)                                                             \
     INLINE float_words sign##_part(lanes v, int shift) {                                         \
         sign##_words top = (sign##_words)((unsigned_words)v << (32 - LANE_BITS - shift));        \
@@ -58,6 +58,7 @@ INLINE uintv fmod_unsigned(uintv a, uintv b) {
     return (a - truncate_divide_unsigned(a, b) * b) & (uintv)(b != 0);
 }
 
+// A mask of the lanes in which truncating rounded a quotient up, given its remainder `rest`.
 INLINE intv rounds_up(intv rest, intv b) { return (rest != 0) & ((rest ^ b) < 0); }
 
 INLINE intv floor_divide_signed(intv a, intv b) {
@@ -113,7 +114,7 @@ INLINE intv right_shift_signed(intv a, intv count) {
     return a >> BLEND((intv)((uintv)count < LANE_BITS), count, LANE_BITS - 1);
 }
 
-// Each works on the whole lane and wraps the result.
+// Defines each function for an integer type: it works on the whole lane, and wraps the result.
 #define DEFINE_WRAPPED(name, bits)                                            \
     INLINE i##bits##v name##_i##bits(i##bits##v a, i##bits##v b) {            \
         return wrap_i##bits(name##_signed(a, b));                             \
@@ -128,7 +129,7 @@ INLINE intv right_shift_signed(intv a, intv count) {
     DEFINE_WRAPPED(power, bits)
 EACH_WIDTH(DEFINE_INTEGER_DIVISION)
 
-// size - quotient * step, exactly, for a whole quotient below LONG_QUOTIENT.
+// rest_of_T is size - quotient * step, exactly, for a whole quotient below LONG_QUOTIENT_T.
 #if LANE_BITS >= 32
 #define LONG_QUOTIENT_f32 0x1p24f
 INLINE f32v rest_of_f32(f32v size, f32v quotient, f32v step) {
@@ -153,8 +154,8 @@ INLINE f64v rest_of_f64(f64v size, f64v quotient, f64v step) {
 }
 #endif
 
-// A quotient that is not long truncates to the right number or the next. Long ones go to libm,
-// but not those of an infinity or by zero, which unused lanes often hold.
+// A quotient below LONG_QUOTIENT_T truncates to the right whole number or to the next. Larger ones go to
+// libm, but not those of an infinity or by zero, which unused lanes often hold.
 #define LIBM_FMOD_f32 __builtin_fmodf
 #define LIBM_FMOD_f64 __builtin_fmod
 #define DEFINE_FMOD(T)                                                                    \

@@ -1,4 +1,4 @@
-// Float lanes: the exact operations, and casts.
+// The exact operations on vectors of floats, and the casts to and from them.
 #pragma once
 
 // blend_T is select_T for a mask that comes straight from comparing T.
@@ -100,7 +100,7 @@ INLINE packed16 pack_f16(f32v v) {
 
 INLINE f16v round_f16(f32v v) { return unpack_f16(pack_f16(v)); }
 
-// Between a float and an integer of its width.
+// These reinterpret an integer as a float of its width, and the other way round.
 #define BITS_AS_f16(v) unpack_f16(pack_16(v))
 #define BITS_AS_f32(v) ((f32v)F32_FROM_LANES(v))
 #define BITS_AS_f64(v) ((f64v)(v))

@@ -1,4 +1,4 @@
-// Integer and bool lanes.
+// The basic operations on vectors of integers and of bools.
 #pragma once
 
 #ifndef NATIVE_INTEGER_EXTREMES
@@ -42,8 +42,9 @@ INLINE b8v minimum_b8(b8v a, b8v b) { return a & b; }
 DEFINE_FIRST_LANES(b8)
 
 #if LANE_BITS >= 16
-// Keys order as their float16 values do, so max and min can run on 16-bit lanes. Flipping the
-// magnitude of negative values leaves 1023 NaNs at either end; those at the wrong end wrap round.
+// A key is an int16 that is ordered as its float16 value is, so that max and min can run on 16-bit
+// lanes. Flipping the magnitude of negative values gives that, with 1023 NaNs at either end. A NaN must
+// win, so those at the losing end wrap round to the other.
 INLINE i16v float16_from_key(i16v key) { return key ^ ((key >> 15) & 0x7fff); }
 
 INLINE i16v float16_max_key(i16v bits) {

@@ -1,4 +1,4 @@
-// Loads and stores.
+// Defines load_T, store_T and broadcast_T for each type, from a target's read_part and write_part.
 #pragma once
 
 #define DEFINE_PACKED_ACCESS(bits)                                              \

@@ -43,7 +43,7 @@ DEFINE_BINARY(uintv, maximum_unsigned, "umax", LANE_SHAPE)
 DEFINE_BINARY(uintv, minimum_unsigned, "umin", LANE_SHAPE)
 #endif
 
-// For filters.h, whose integers may be narrower than the lane.
+// These define a maximum or minimum for filters.h, whose integers may be narrower than the lane.
 #define SHAPE_8 ".16b"
 #define SHAPE_16 ".8h"
 #define SHAPE_32 ".4s"

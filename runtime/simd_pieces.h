@@ -43,7 +43,7 @@ INLINE void write_pieces(u8 *p, block64 block, int count) {
     }
 }
 
-// For a count of 0, 4, 8 or 12.
+// Writes `count` bytes, which must be 0, 4, 8 or 12.
 INLINE void write_words(u8 *p, block64 block, int count) {
     if (count & 8) UNALIGNED(u64, p) = block[0];
     if (count & 4) UNALIGNED(u32, p + (count & 8)) = (u32)(count & 8 ? block[1] : block[0]);

@@ -1,4 +1,4 @@
-// Moves between lanes.
+// Defines permute_T and transpose_T, which move values between lanes.
 #pragma once
 
 #ifndef NATIVE_PERMUTE

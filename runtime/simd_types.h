@@ -129,7 +129,7 @@ typedef intv f64_bits;
 
 // A comparison, as a bool vector.
 #define to_bool(comparison) CONVERT_BITS(comparison, b8v)
-// All integers fill the lane, so one becomes another as it is. It has yet to be wrapped.
+// Converts to the integer type T. All integers fill the lane, so only the wrapping is left to do.
 #define AS_INTEGER(T, x) ((T##v)(x))
 
 // packedN holds LANES elements of N bits as they lie in memory, at the start of a register.

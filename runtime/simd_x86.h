@@ -1,5 +1,5 @@
-// What AVX2 and AVX-512 spell alike. Inline assembly is the same for gcc and clang and for every
-// register width, and spares each kernel the 100 ms that immintrin.h takes to parse.
+// The instructions that AVX2 and AVX-512 spell alike. Inline assembly is the same for gcc and clang and
+// for every register width, and spares each kernel the 100 ms that immintrin.h takes to parse.
 #pragma once
 
 // Given the choice, clang puts an operand in memory even when it is already in a register.
@@ -16,7 +16,7 @@
         return r;                                                                 \
     }
 
-// For instructions that cannot read memory.
+// The same as DEFINE_UNARY, for instructions that cannot read memory.
 #define DEFINE_NARROWING(result, name, operand, instruction)            \
     INLINE result name(operand a) {                                     \
         result r;                                                       \
@@ -55,7 +55,7 @@ DEFINE_BINARY(uintv, maximum_unsigned, "vpmaxu" LANE_SUFFIX)
 DEFINE_BINARY(uintv, minimum_unsigned, "vpminu" LANE_SUFFIX)
 #endif
 
-// For filters.h, whose integers may be narrower than the lane.
+// Defines a maximum or minimum for filters.h, whose integers may be narrower than the lane.
 #define DEFINE_FULL_EXTREME(T, name, extreme, sign, bits) \
     DEFINE_BINARY(T##_fullv, name##_##T##_full, "vp" extreme sign SUFFIX_##bits)
 
@@ -95,7 +95,7 @@ DEFINE_UNARY(intv, truncate_64, f64v, "vcvttpd2qq")
 EACH_FLOAT(DEFINE_FLOAT_INSTRUCTIONS)
 
 #if LANE_BITS == 8 && !(VECTOR_BYTES == 64 && defined __AVX512VBMI__)
-// vpshufb looks only within each 128-bit block, so every block in turn is offered to all.
+// vpshufb looks only within each 128-bit block, so each block of v is copied to all and looked up.
 #define NATIVE_PERMUTE
 DEFINE_BINARY(intv, permute_within_blocks, "vpshufb")
 

@@ -32,7 +32,8 @@ enum {
 #define GATE_THREADS(gate) ((int)((gate) >> 16 & 0xffff))
 #define GATE_JOB(gate) ((gate) >> 32)
 
-/* Its owner counts up from `first` and thieves down from `end`; either takes from `left` first. */
+/* One thread's share of the tasks. Its owner counts up from `first`, and other threads steal downwards
+   from `end`. Either must first claim a task by decrementing `left`. */
 typedef struct {
     APART _Atomic int64_t left, end;
     int64_t first;
@@ -41,9 +42,9 @@ typedef struct {
 typedef struct {
     APART atomic_bool asleep;
     pthread_mutex_t lock;
-    pthread_cond_t alarm;
-    placement place; /* its waker's while the worker is asleep, otherwise its own */
-} worker_bed;
+    pthread_cond_t wake_up;
+    placement place; /* belongs to whoever wakes the worker while it is asleep */
+} worker_state;
 
 static struct {
     APART _Atomic uint64_t gate;
@@ -62,7 +63,7 @@ static struct {
 } pool;
 
 static task_range ranges[SK_MAX_THREADS];
-static worker_bed beds[SK_MAX_THREADS];
+static worker_state workers[SK_MAX_THREADS];
 
 /* Rounding and flush-to-zero belong to a thread, and must not depend on who runs a task. */
 #if defined(__x86_64__)
@@ -94,6 +95,7 @@ static bool claim(task_range *range) {
            atomic_fetch_sub_explicit(&range->left, 1, memory_order_relaxed) > 0;
 }
 
+/* Runs this thread's own tasks, and then steals those that other threads have not yet started. */
 static void work(int self, int threads) {
     const sk_task task = job.task;
     void *const *buffers = job.buffers;
@@ -110,13 +112,13 @@ static void work(int self, int threads) {
 
 static int caller_cpu(void) { return atomic_load_explicit(&job.caller_cpu, memory_order_relaxed); }
 
-static void wake(worker_bed *bed, int threads) {
+static void wake(worker_state *worker, int threads) {
     /* A worker that lost its CPU while holding the lock is left behind rather than waited for. */
-    for (int tries = 0; tries < SPINS_PER_YIELD && atomic_load(&bed->asleep); tries++) {
-        if (pthread_mutex_trylock(&bed->lock) == 0) {
-            if (atomic_exchange(&bed->asleep, false)) avoid_cpu(&bed->place, caller_cpu(), threads);
-            pthread_mutex_unlock(&bed->lock);
-            pthread_cond_signal(&bed->alarm);
+    for (int tries = 0; tries < SPINS_PER_YIELD && atomic_load(&worker->asleep); tries++) {
+        if (pthread_mutex_trylock(&worker->lock) == 0) {
+            if (atomic_exchange(&worker->asleep, false)) avoid_cpu(&worker->place, caller_cpu(), threads);
+            pthread_mutex_unlock(&worker->lock);
+            pthread_cond_signal(&worker->wake_up);
             return;
         }
         relax();
@@ -126,42 +128,45 @@ static void wake(worker_bed *bed, int threads) {
 /* Each thread wakes two more, so that the caller does not pay a system call for every worker. */
 static void wake_followers(int self, int threads) {
     for (int other = 2 * self + 1; other <= 2 * self + 2 && other < threads; other++)
-        wake(&beds[other], threads);
+        wake(&workers[other], threads);
 }
 
+/* Whether the gate shows a new job that has a range for this worker. */
 static bool invites(uint64_t gate, int self, uint64_t last_job) {
     return GATE_JOB(gate) != last_job && self < GATE_THREADS(gate);
 }
 
 static void sleep_until_woken(int self, uint64_t last_job) {
-    worker_bed *bed = &beds[self];
-    pthread_mutex_lock(&bed->lock);
-    atomic_store(&bed->asleep, true);
-    while (atomic_load(&bed->asleep) && !invites(atomic_load(&job.gate), self, last_job))
-        pthread_cond_wait(&bed->alarm, &bed->lock);
-    atomic_store(&bed->asleep, false);
-    pthread_mutex_unlock(&bed->lock);
-    allow_every_cpu(&bed->place);
+    worker_state *worker = &workers[self];
+    pthread_mutex_lock(&worker->lock);
+    atomic_store(&worker->asleep, true);
+    while (atomic_load(&worker->asleep) && !invites(atomic_load(&job.gate), self, last_job))
+        pthread_cond_wait(&worker->wake_up, &worker->lock);
+    atomic_store(&worker->asleep, false);
+    pthread_mutex_unlock(&worker->lock);
+    allow_every_cpu(&worker->place);
 }
 
+/* Spins for a while and then sleeps, until a job invites this worker. Returns that job's gate. */
 static uint64_t await_job(int self, uint64_t last_job) {
-    int64_t bedtime = 0;
+    int64_t sleep_at = 0;
     for (;;) {
         for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
             const uint64_t gate = atomic_load(&job.gate);
             if (invites(gate, self, last_job)) return gate;
             relax();
         }
-        if (bedtime == 0) bedtime = sk_nanoseconds() + SPIN_NANOSECONDS;
-        if (sk_nanoseconds() < bedtime) {
+        if (sleep_at == 0) sleep_at = sk_nanoseconds() + SPIN_NANOSECONDS;
+        if (sk_nanoseconds() < sleep_at) {
             sched_yield();
         } else {
             sleep_until_woken(self, last_job);
-            bedtime = 0;
+            sleep_at = 0;
         }
     }
 }
 
+/* Counts this worker in, unless that job's gate has closed meanwhile. */
 static bool enter(uint64_t gate) {
     const uint64_t number = GATE_JOB(gate);
     while ((gate & GATE_OPEN) && GATE_JOB(gate) == number)
@@ -169,6 +174,7 @@ static bool enter(uint64_t gate) {
     return false;
 }
 
+/* Moves this worker to another CPU if it shares the caller's, but not too often. */
 static void step_aside(placement *own, int threads, int64_t *not_before) {
     const int cpu = current_cpu();
     if (cpu < 0 || cpu != caller_cpu() || sk_nanoseconds() < *not_before) return;
@@ -177,15 +183,16 @@ static void step_aside(placement *own, int threads, int64_t *not_before) {
     *not_before = sk_nanoseconds() + NANOSECONDS_BETWEEN_MOVES;
 }
 
+/* A worker's main loop. */
 static void *serve(void *index) {
     const int self = (int)(intptr_t)index;
     int64_t next_move = 0;
-    adopt_placement(&beds[self].place);
+    adopt_placement(&workers[self].place);
     for (uint64_t last_job = 0;;) {
         const uint64_t gate = await_job(self, last_job);
         last_job = GATE_JOB(gate);
         wake_followers(self, GATE_THREADS(gate));
-        step_aside(&beds[self].place, GATE_THREADS(gate), &next_move);
+        step_aside(&workers[self].place, GATE_THREADS(gate), &next_move);
         if (!enter(gate)) continue;
         if (get_float_mode() != job.float_mode) set_float_mode(job.float_mode);
         work(self, GATE_THREADS(gate));
@@ -195,9 +202,9 @@ static void *serve(void *index) {
 }
 
 static bool start_worker(int index) {
-    pthread_mutex_init(&beds[index].lock, NULL);
-    pthread_cond_init(&beds[index].alarm, NULL);
-    atomic_store(&beds[index].asleep, false);
+    pthread_mutex_init(&workers[index].lock, NULL);
+    pthread_cond_init(&workers[index].wake_up, NULL);
+    atomic_store(&workers[index].asleep, false);
 
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
