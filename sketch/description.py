@@ -34,7 +34,7 @@ from sketch.ops.builder import Value
 from sketch.ops.elementwise import Cast
 from sketch.ops.layouts import spatial_axes
 from sketch.ops.looping import repeat
-from sketch.tensor import Recorder, Tensor
+from sketch.tensor import SketchLike, Tensor
 from sketch.tensor_info import brief, type_name
 
 FORMAT = 3
@@ -93,7 +93,7 @@ def describe(
     return {**described, "labels": labels} if labels else described
 
 
-def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
+def replay(description: Mapping[str, Any], sketch: SketchLike) -> None:
     """Records the steps and the outputs in an empty sketch."""
     version = description.get("format")
     if version not in range(1, FORMAT + 1):
@@ -136,7 +136,7 @@ def replay(description: Mapping[str, Any], sketch: Recorder) -> None:
 
 
 def _with_saturating_cast(
-    sketch: Recorder, name: str, operands: list[Any], attributes: Mapping[str, Any]
+    sketch: SketchLike, name: str, operands: list[Any], attributes: Mapping[str, Any]
 ) -> list[Any]:
     """These ops cast their last operand themselves, and did so by saturating up to version 2."""
     if name == "assign":

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Operator = Callable[["Tensor", Any], "Tensor"]
 
 
-class Recorder(Protocol):
+class SketchLike(Protocol):
     """A WorkloadSketch, as its tensors and its description see it."""
 
     # One step for each tensor: an op, or the value of an input or a constant.
@@ -105,7 +105,7 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
 
     __slots__ = ("__weakref__", "_index", "_sketch", "_value")
 
-    def __init__(self, sketch: Recorder, index: int) -> None:
+    def __init__(self, sketch: SketchLike, index: int) -> None:
         step = sketch._steps[index]
         self._sketch = sketch
         self._index = index

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _REFUSALS_ON_ONE_LINE = 8
 
 
-class _Job:
+class _ModelJob:
     """A model, with the shapes and the arrays that the command line gives it."""
 
     def __init__(self, arguments: Namespace, destination: Path | None = None) -> None:
@@ -131,7 +131,7 @@ def _kernels(workload: Workload) -> list[dict[str, Any]]:
 
 def validate(arguments: Namespace) -> Reply:
     """give a verdict and a reason for each node, compiling nothing"""
-    verdicts = _Job(arguments).verdicts()
+    verdicts = _ModelJob(arguments).verdicts()
     refused = _refusals(verdicts)
     data: dict[str, Any] = {"valid": not refused, "inputs": [], "nodes": [], "outputs": []}
     rows = []
@@ -149,7 +149,7 @@ def validate(arguments: Namespace) -> Reply:
 
 def explain(arguments: Namespace) -> Reply:
     """show the plan: each kernel, its ops, and why it ends where it does"""
-    workload = _Job(arguments, arguments.report).compiled()
+    workload = _ModelJob(arguments, arguments.report).compiled()
     if arguments.report:
         workload.report(arguments.report)
     plan = workload.explain(detail=arguments.detail)
@@ -158,7 +158,7 @@ def explain(arguments: Namespace) -> Reply:
 
 def emit(arguments: Namespace) -> Reply:
     """print the generated C"""
-    workload = _Job(arguments, arguments.output).compiled()
+    workload = _ModelJob(arguments, arguments.output).compiled()
     data = {"kernels": _kernels(workload), "source": workload.source, "file": None}
     if not arguments.output:
         return Reply(workload.source, data)
@@ -168,7 +168,7 @@ def emit(arguments: Namespace) -> Reply:
 
 def run(arguments: Namespace) -> Reply:
     """run the model on .npy or .npz files"""
-    job = _Job(arguments, path := arguments.output)
+    job = _ModelJob(arguments, path := arguments.output)
     if missing := [name for name in job.model.needed_names if name not in job.arrays]:
         raise ValidationError(f"no array is given for {missing}; pass .npy files or a .npz file")
     if path:
@@ -187,7 +187,7 @@ def run(arguments: Namespace) -> Reply:
 
 def bench(arguments: Namespace) -> Reply:
     """time the model, on random inputs where no files are given"""
-    job = _Job(arguments)
+    job = _ModelJob(arguments)
     start = time.perf_counter()
     workload = job.compiled()
     compile_seconds = time.perf_counter() - start
@@ -249,7 +249,7 @@ def export(arguments: Namespace) -> Reply:
         raise ValidationError("name one folder to export to, as in `sketch export model.onnx out`")
     folder = arguments.folder or arguments.output
     name = _name_after(arguments.model) if arguments.name is None else arguments.name
-    workload = _Job(arguments).compiled()
+    workload = _ModelJob(arguments).compiled()
     (workload.build_extension if arguments.extension else workload.export_c)(folder, name=name)
     next_step = f"import {name}" if arguments.extension else "make"
     return Reply(

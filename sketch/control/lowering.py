@@ -20,14 +20,14 @@ from sketch.ir.stages import Buffer
 
 def lowered(whole: Graph) -> tuple[list[Instruction], list[Buffer]]:
     """Returns the instructions, and the buffer that holds each output after them."""
-    code, places = _Code(), list[Place]()
+    code, places = _Instructions(), list[Place]()
     for index, node in enumerate(whole.inputs.values()):
         places.append(buffer := Buffer("input", node.dtype, node.size, index))
         code.passed_numbers += [buffer] * isinstance(node.primitive, PassedNumber)
     return code.instructions, _Scope(code, whole, places, (), depth=0).outputs()
 
 
-class _Code:
+class _Instructions:
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self.passed_numbers: list[Buffer] = []
@@ -61,7 +61,7 @@ class _Scope:
 
     def __init__(
         self,
-        code: _Code,
+        code: _Instructions,
         whole: Graph,
         inputs: Sequence[Place],
         carried: Collection[Buffer],

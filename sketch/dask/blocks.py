@@ -24,7 +24,7 @@ class Whole:
         self.constants = {x: place for place, x in primitives if isinstance(x, graph.Constant)}
 
 
-class Block:
+class OutputBlock:
     """One region of an output. A node that is needed in places far apart has a part for each."""
 
     def __init__(self, of: Whole, region: Region) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from sketch.control.unrolling import unrolled
 from sketch.dask import cuts
-from sketch.dask.blocks import Block, Whole
+from sketch.dask.blocks import OutputBlock, Whole
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir import graph
 from sketch.ir.checks import unread_checks
@@ -47,7 +47,7 @@ _workloads = WorkloadCache(128)
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _BlockJob:
     """What every block of a call shares. The sketch travels as its public ops."""
 
     sketch: WorkloadSketch
@@ -56,7 +56,7 @@ class _Job:
 
 
 # Each output of the jobs in this process. Kept out of the job, which may be pickled again.
-_wholes: WeakKeyDictionary[_Job, dict[str | int, Whole]] = WeakKeyDictionary()
+_wholes: WeakKeyDictionary[_BlockJob, dict[str | int, Whole]] = WeakKeyDictionary()
 
 
 def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -106,7 +106,7 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     }
     options["dynamic"] = not options["tune"] if jitted.dynamic is None else jitted.dynamic
     token = hashlib.sha256(pickle.dumps((trace.sketch, options))).hexdigest()[:32]
-    job = _Job(trace.sketch, options, token)
+    job = _BlockJob(trace.sketch, options, token)
     results = [_output(job, key, x, carried[x], arrays) for key, x in _roots(whole).items()]
     results, checks = results[: len(whole.outputs)], results[len(whole.outputs) :]
     return trace.assemble(_after(results, checks) if checks else results)
@@ -136,7 +136,7 @@ def _first(chunk: Array, passed: object) -> Array:
 
 
 def _output(
-    job: _Job, output: str | int, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]
+    job: _BlockJob, output: str | int, node: graph.Node, cut: cuts.Cuts, arrays: Sequence[Any]
 ) -> Any:
     whole = Whole(node)
     primitives = (each.primitive for each in whole.order)
@@ -155,7 +155,7 @@ def _output(
     for index in np.ndindex(*map(len, spans)):
         region = tuple(on_axis[position] for on_axis, position in zip(spans, index, strict=True))
         gathered = []
-        for slot, (number, needed) in enumerate(Block(whole, region).reads):
+        for slot, (number, needed) in enumerate(OutputBlock(whole, region).reads):
             array, places, keys = arrays[number], [], []
             for chunk, inside_chunk, inside_block in _overlaps(edges[number], needed):
                 # A task of its own, so that only the halo crosses between workers.
@@ -189,13 +189,13 @@ def _gather(shape: graph.Shape, dtype: graph.DType, places: list[Any], pieces: l
     return block
 
 
-def _run_block(output: str | int, region: Region, job: _Job, inputs: list[Array]) -> Any:
+def _run_block(output: str | int, region: Region, job: _BlockJob, inputs: list[Array]) -> Any:
     wholes = _wholes.setdefault(job, {})
     if not wholes:
         wholes.update(
             {key: Whole(node) for key, node in _roots(_straight_graph_of(job.sketch)).items()}
         )
-    block = Block(wholes[output], region).graph()
+    block = OutputBlock(wholes[output], region).graph()
     key = job.token, output, _structure(block, wholes[output].constants)
 
     def build() -> tuple[Workload, graph.Graph]:

@@ -30,7 +30,7 @@ def _list_routine(
     routine: Routine, plans: Sequence[Plan[stages.Kernel]], written: Sequence[Sequence[Written]]
 ) -> tuple[Kernel, ...]:
     """Does so for a routine. `plans` and `written` have an item for each of its graphs."""
-    arrays, kernels = _Arrays(routine), list[Kernel]()
+    arrays, kernels = _JoinedPlaces(routine), list[Kernel]()
     listed = (list_kernels(*each, ArrayNames()) for each in zip(plans, written, strict=True))
     nests = loops_around([x.action for x in routine.instructions])
     for (action, places, _), loops in zip(routine.instructions, nests, strict=True):
@@ -50,7 +50,7 @@ def _list_routine(
     return tuple(kernels)
 
 
-class _Arrays:
+class _JoinedPlaces:
     """Takes the places that the runner swaps, points into or copies between for one array."""
 
     def __init__(self, routine: Routine) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sketch.ir.graph import Shape
 
 
-class Run(NamedTuple):
+class AxisRun(NamedTuple):
     """Neighbouring axes of the operand, and the axes of the result that hold the same elements.
 
     A region can be cut only on the first axis of each side, at multiples of that side's step.
@@ -19,7 +19,7 @@ class Run(NamedTuple):
     step_after: int
 
 
-def runs(before: Shape, after: Shape) -> list[Run]:
+def runs(before: Shape, after: Shape) -> list[AxisRun]:
     """Returns the runs of a reshape that has elements. Axes of length 1 are in no run."""
     old, new = ([axis for axis, n in enumerate(shape) if n != 1] for shape in (before, after))
     found = []
@@ -32,7 +32,9 @@ def runs(before: Shape, after: Shape) -> list[Run]:
                 right.append(new.pop(0))
         inner_before, inner_after = _size(before, left[1:]), _size(after, right[1:])
         common = math.lcm(inner_before, inner_after)
-        found.append(Run(tuple(left), tuple(right), common // inner_before, common // inner_after))
+        found.append(
+            AxisRun(tuple(left), tuple(right), common // inner_before, common // inner_after)
+        )
     return found
 
 

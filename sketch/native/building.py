@@ -119,13 +119,15 @@ def _compile_all(compiler: Compiler, names: dict[Unit, str]) -> dict[Unit, bytes
     """Saves each product under its name as soon as it is made."""
     # The longest start first, so that none is left to run alone at the end.
     waiting = sorted(names, key=lambda unit: len(unit.source))
-    running: list[_Job] = []
+    running: list[_CompileJob] = []
     products = {}
     jobs = usable_cpus()
     with work_folder() as folder, ProcessGroup() as group, Progress("compiling", len(names)) as bar:
         while waiting or running:
             while waiting and len(running) < jobs:
-                running.append(_Job(group, compiler, waiting.pop(), folder / f"unit{len(waiting)}"))
+                running.append(
+                    _CompileJob(group, compiler, waiting.pop(), folder / f"unit{len(waiting)}")
+                )
             ended = [job for job in running if job.has_ended()]
             for job in ended:
                 running.remove(job)
@@ -137,7 +139,7 @@ def _compile_all(compiler: Compiler, names: dict[Unit, str]) -> dict[Unit, bytes
     return products
 
 
-class _Job:
+class _CompileJob:
     """The compiling of one unit, whose files are `stem` with various suffixes."""
 
     def __init__(self, group: ProcessGroup, compiler: Compiler, unit: Unit, stem: Path) -> None:

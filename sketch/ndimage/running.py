@@ -26,7 +26,7 @@ _KEPT_WORKLOADS = 64
 
 
 @dataclass(frozen=True)
-class _Call:
+class _FilterCall:
     op: Op
     # Each array's name, type and shape, and the order of its axes in memory.
     arrays: tuple[tuple[str, DType, Shape, Order], ...]
@@ -50,7 +50,7 @@ def run(op: Op, given: dict[str, Any], output: Any) -> Any:
     order = orders[0] if place is None else _order_of(place)
     described = zip(arrays.items(), orders, strict=True)
     forms = tuple((name, plainest(x.dtype), x.shape, its) for (name, x), its in described)
-    call = _Call(op, forms, order, _frozen(list(settings.items())), settings)
+    call = _FilterCall(op, forms, order, _frozen(list(settings.items())), settings)
     workload = _workloads().get(call, functools.partial(_compiled, call))
     inputs = [x.transpose(its) for x, its in zip(arrays.values(), orders, strict=True)]
     if place is None:
@@ -67,7 +67,7 @@ def _workloads() -> "WorkloadCache":
     return WorkloadCache(_KEPT_WORKLOADS)
 
 
-def _compiled(call: _Call) -> tuple["Workload", Graph]:
+def _compiled(call: _FilterCall) -> tuple["Workload", Graph]:
     with no_fork:
         from sketch.targets import workload_of
 

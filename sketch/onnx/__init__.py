@@ -68,10 +68,10 @@ def from_onnx(model_or_path: Source, shapes: Shapes | None = None) -> WorkloadSk
     from sketch.onnx.examples import with_example
     from sketch.onnx.files import parse
     from sketch.onnx.importing import import_model
-    from sketch.onnx.outline import Outline
+    from sketch.onnx.outline import ModelOutline
     from sketch.onnx.sources import ModelFiles
 
-    outline = Outline(parse(ModelFiles(model_or_path)))
+    outline = ModelOutline(parse(ModelFiles(model_or_path)))
     importer = import_model(outline, shapes, evaluates=True)
     importer.verdicts = with_example(outline, importer.shapes.given, importer.verdicts)
     return importer.finished_sketch()

@@ -14,7 +14,7 @@ from sketch.ir import graph
 from sketch.ir.graph import Array, Node, Shape
 
 
-class Place(NamedTuple):
+class SampleAxis(NamedTuple):
     """Index i of `axis` belongs to sample i // run % batch."""
 
     axis: int
@@ -35,7 +35,7 @@ def check_samples(
 ) -> None:
     """`values` are a graph's, in order, at the first of `batches`; `other_shapes` at the second."""
     batch, other = batches
-    places: dict[Node, Place | None] = {values[name]: Place(0) for name in inputs}
+    places: dict[Node, SampleAxis | None] = {values[name]: SampleAxis(0) for name in inputs}
     for name, value in values.items():
         for node in graph.topological_order([value], lambda x: () if x in places else x.operands):
             if node not in places:
@@ -56,7 +56,11 @@ def check_samples(
 
 
 def _is_alike(
-    node: Node, operand: int, place: Place, batch: int, value_of: Callable[[Node], Array | None]
+    node: Node,
+    operand: int,
+    place: SampleAxis,
+    batch: int,
+    value_of: Callable[[Node], Array | None],
 ) -> bool:
     """Whether an operand that holds no samples is the same for each of those in the result."""
     x, axis = node.operands[operand], place.axis
@@ -76,15 +80,15 @@ def _is_alike(
     return np.array_equal(samples[:, 1:], samples[:, :-1], equal_nan=True)
 
 
-def _moved(node: Node, operand: int, place: Place, batch: int) -> Place | None:
+def _moved(node: Node, operand: int, place: SampleAxis, batch: int) -> SampleAxis | None:
     """Where the samples of an operand are in the result. None if they meet, or change places."""
     (axis, run), shape = place, node.operands[operand].shape
     touched: Iterable[int] = ()
     match node.primitive:
         case graph.Map() | graph.Broadcast():
-            return Place(axis + len(node.shape) - len(shape), run)
+            return SampleAxis(axis + len(node.shape) - len(shape), run)
         case graph.Transpose(permutation):
-            return Place(permutation.index(axis), run)
+            return SampleAxis(permutation.index(axis), run)
         case graph.Reshape():
             return _reshaped(run * math.prod(shape[axis + 1 :]), node.shape, batch)
         case graph.Contraction() as product if operand:
@@ -107,18 +111,20 @@ def _moved(node: Node, operand: int, place: Place, batch: int) -> Place | None:
     return None if axis in touched or node.shape[axis] != shape[axis] else place
 
 
-def _reshaped(stride: int, shape: Shape, batch: int) -> Place | None:
+def _reshaped(stride: int, shape: Shape, batch: int) -> SampleAxis | None:
     for axis, length in enumerate(shape):
         run, rest = divmod(stride, math.prod(shape[axis + 1 :]) or 1)
         if run and not rest and length % (run * batch) == 0:
-            return Place(axis, run)
+            return SampleAxis(axis, run)
     return None
 
 
-def _from_weights(product: graph.Contraction, own: int, rank: int, place: Place) -> Place | None:
+def _from_weights(
+    product: graph.Contraction, own: int, rank: int, place: SampleAxis
+) -> SampleAxis | None:
     """`own` is the rank of the weights, and `rank` that of the result."""
     inner = {product.channel_axis, *(each.axis for each in product.axes)}
     leading = [axis for axis in range(rank) if axis not in inner][: own - len(product.axes) - 3]
     # After those come the groups, and the outputs of each.
     axes = [*leading, None, product.channel_axis, *[None] * own]
-    return None if (axis := axes[place.axis]) is None else Place(axis, place.run)
+    return None if (axis := axes[place.axis]) is None else SampleAxis(axis, place.run)

@@ -7,7 +7,7 @@ from sketch.ir.graph import Shape
 from sketch.onnx.importer import Importer, Verdict
 from sketch.onnx.inputs import OpenShapeError
 from sketch.onnx.lengths import ScaledLengths
-from sketch.onnx.outline import Outline
+from sketch.onnx.outline import ModelOutline
 
 _USUAL_LENGTHS = (1, 3, 224, 32, 48, 64, 128, 256)
 # A length is often that of some weights, times the strides before them.
@@ -19,7 +19,7 @@ Unknown = str | tuple[str, int]
 
 
 def with_example(
-    outline: Outline, given: dict[str, Shape], verdicts: list[Verdict]
+    outline: ModelOutline, given: dict[str, Shape], verdicts: list[Verdict]
 ) -> list[Verdict]:
     """The same verdicts, where each that asks for a shape names some that all nodes accept."""
     errors = {
@@ -30,7 +30,7 @@ def with_example(
     if not errors:
         return verdicts
     refused = {(each.op, each.name) for each in verdicts if each.status == "refused"}
-    found = _Search(outline, given, errors, refused).example()
+    found = _ShapeSearch(outline, given, errors, refused).example()
     return [
         each._replace(error=each.error.with_example(found and given | found))
         if each.name in errors and isinstance(each.error, OpenShapeError)
@@ -39,12 +39,12 @@ def with_example(
     ]
 
 
-class _Search:
+class _ShapeSearch:
     """Changes one length at a time, and keeps a change that gets further through the graph."""
 
     def __init__(
         self,
-        outline: Outline,
+        outline: ModelOutline,
         given: Mapping[str, Shape],
         errors: Mapping[str, OpenShapeError],
         refused: set[tuple[str, str]],

@@ -14,7 +14,7 @@ import onnx
 from sketch.errors import ValidationError
 from sketch.ir.graph import Array, DType
 from sketch.onnx.narrow import NARROW_TYPES
-from sketch.onnx.sources import ModelFiles, Piece, UnreadableModelError
+from sketch.onnx.sources import FileSpan, ModelFiles, UnreadableModelError
 from sketch.onnx.wire import RawData
 from sketch.tensor_info import TYPES, check_shape
 
@@ -125,7 +125,7 @@ def tensors_in(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.Tenso
                 yield from tensors_in(node.attribute)
 
 
-def _piece_of(tensor: onnx.TensorProto) -> Piece:
+def _piece_of(tensor: onnx.TensorProto) -> FileSpan:
     entries = _entries(tensor)
     offset = int(entries.get("offset", 0))
     if narrow := NARROW_TYPES.get(tensor.data_type):
@@ -136,7 +136,7 @@ def _piece_of(tensor: onnx.TensorProto) -> Piece:
         raise ValueError(f"offset and length do not describe {needed} bytes")
     if "\0" in (location := entries.get("location", "")):
         raise ValueError(f"{location!r} is no name of a file")
-    return Piece(location, offset, needed)
+    return FileSpan(location, offset, needed)
 
 
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:

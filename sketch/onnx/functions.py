@@ -11,7 +11,7 @@ import onnx
 
 from sketch.errors import ValidationError
 from sketch.onnx.files import Model, domain_of, standard_opset, text
-from sketch.onnx.nodes import Node, name_clash, needed_in_order, read_node
+from sketch.onnx.nodes import OnnxNode, name_clash, needed_in_order, read_node
 from sketch.onnx.sources import UnreadableModelError
 from sketch.recording import MAX_STEPS
 
@@ -21,7 +21,7 @@ _Key = tuple[str, str, str]
 _MAX_NODES = 4 * MAX_STEPS
 
 
-class Inliner:
+class FunctionInliner:
     def __init__(self, model: Model) -> None:
         graph = model.graph
         # What the functions declare about their values, by the names that those have now.
@@ -36,11 +36,11 @@ class Inliner:
         self._taken = {text(each.name) for each in values}
         self._taken.update(name for node in self._nodes for name in (*node.inputs, *node.outputs))
 
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[OnnxNode]:
         """Those that the model's outputs need, operands first."""
         return self._inlined(self._nodes, self._results)
 
-    def branch(self, choice: Node, graph: onnx.GraphProto) -> list[Node]:
+    def branch(self, choice: OnnxNode, graph: onnx.GraphProto) -> list[OnnxNode]:
         """Nodes that give the results of an If as its branch `graph` does."""
         if graph.input or graph.sparse_initializer or len(graph.output) != len(choice.outputs):
             raise ValidationError(
@@ -51,16 +51,18 @@ class Inliner:
             name, value = text(weights.name), onnx.helper.make_attribute("value", weights)
             # Before opset 9, a Constant is a float.
             opset = max(choice.opset, 9)
-            nodes.append(Node(name, "", "Constant", "", opset, (), (name,), (("value", value),)))
+            nodes.append(
+                OnnxNode(name, "", "Constant", "", opset, (), (name,), (("value", value),))
+            )
         own = {name for node in nodes for name in node.outputs}
         names = {"": ""} | {inner: outer for inner, outer in choice.captures if inner not in own}
         body = [*self._renamed(nodes, names, choice.callers, choice.bound, graph.value_info)]
         for result, outer in zip(graph.output, choice.outputs, strict=True):
             inner = names[text(result.name)]
-            body.append(Node(choice.name, "", "Identity", "", choice.opset, (inner,), (outer,)))
+            body.append(OnnxNode(choice.name, "", "Identity", "", choice.opset, (inner,), (outer,)))
         return self._inlined(body, choice.outputs)
 
-    def _inlined(self, nodes: Sequence[Node], results: Sequence[str]) -> list[Node]:
+    def _inlined(self, nodes: Sequence[OnnxNode], results: Sequence[str]) -> list[OnnxNode]:
         done, waiting = [], needed_in_order(nodes, results)[::-1]
         while waiting:
             node = waiting.pop()
@@ -77,7 +79,7 @@ class Inliner:
             waiting += reversed(body)
         return needed_in_order(done, results)
 
-    def _body(self, call: Node, key: _Key) -> Iterator[Node]:
+    def _body(self, call: OnnxNode, key: _Key) -> Iterator[OnnxNode]:
         function, *others = self._functions[key]
         if any(other != function for other in others):
             raise _refusal(call, "is defined twice, in different ways")
@@ -107,16 +109,16 @@ class Inliner:
         for node in self._renamed(nodes, names, callers, attributes, function.value_info):
             yield replace(node, name=f"{call.name}/{node.name}")
         for inner, outer in copies:
-            yield Node(call.name, "", "Identity", "", opset, (names[inner],), (outer,))
+            yield OnnxNode(call.name, "", "Identity", "", opset, (names[inner],), (outer,))
 
     def _renamed(
         self,
-        nodes: Iterable[Node],
+        nodes: Iterable[OnnxNode],
         names: dict[str, str],
         callers: tuple[Hashable, ...],
         bound: Mapping[str, onnx.AttributeProto] | None,
         declared: Iterable[onnx.ValueInfoProto],
-    ) -> Iterator[Node]:
+    ) -> Iterator[OnnxNode]:
         """Each name that `names` lacks is added to it, as one that nothing else has."""
 
         def renamed(name: str) -> str:
@@ -145,7 +147,7 @@ class Inliner:
 
 
 def _resolved(
-    node: Node, attributes: Mapping[str, onnx.AttributeProto]
+    node: OnnxNode, attributes: Mapping[str, onnx.AttributeProto]
 ) -> Iterator[tuple[str, onnx.AttributeProto]]:
     """A reference that neither the call nor a default fills is left out, for the op's default."""
     for name, attribute in node.attributes:
@@ -156,7 +158,7 @@ def _resolved(
             yield name, attributes[reference]
 
 
-def _refusal(call: Node, problem: str) -> UnreadableModelError:
+def _refusal(call: OnnxNode, problem: str) -> UnreadableModelError:
     return UnreadableModelError(
         f"function {call.op!r}, which node {call.name!r} calls, {problem}; "
         "export the model again without functions"

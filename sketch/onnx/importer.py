@@ -20,10 +20,10 @@ from sketch.onnx.inputs import InputShapes, OpenShapeError, Shapes, declared_typ
 from sketch.onnx.known import KnownValues, RunTimeValueError
 from sketch.onnx.lengths import ScaledLengths
 from sketch.onnx.narrow import NarrowType
-from sketch.onnx.nodes import Node
-from sketch.onnx.outline import Outline
+from sketch.onnx.nodes import OnnxNode
+from sketch.onnx.outline import ModelOutline
 from sketch.onnx.sources import UnreadableModelError
-from sketch.onnx.table import LOWERINGS, Context, Lowering, require
+from sketch.onnx.table import LOWERINGS, Context, NodeLowering, require
 from sketch.onnx.unrounded import Unrounded
 from sketch.ops.builder import Value, constant
 from sketch.recording import WorkloadSketch, adopted
@@ -66,9 +66,9 @@ class Verdict(NamedTuple):
 class _Checked(NamedTuple):
     """All of a node that is the same at every shape."""
 
-    lowering: Lowering
+    lowering: NodeLowering
     schema: OpSchema
-    node: Node
+    node: OnnxNode
     attributes: dict[str, Any]
     # The schema's name for each input, and the types of inputs that it was found to take.
     labels: list[str]
@@ -96,7 +96,7 @@ class RefusedModelError(ValidationError):
 class Importer:
     def __init__(
         self,
-        outline: Outline,
+        outline: ModelOutline,
         shapes: Shapes | None,
         feeds: Mapping[str, Array] | None,
         lengths: ScaledLengths,
@@ -107,7 +107,7 @@ class Importer:
         self.lengths = lengths
         # What nodes compute on, beside an input. Those that only decide a shape are not here.
         self.operands: dict[str, Tensor] = {}
-        self.latest: Node | None = None
+        self.latest: OnnxNode | None = None
         self._outline = outline
         self._sketch = WorkloadSketch()
         self.shapes = InputShapes(outline.inputs, shapes)
@@ -217,7 +217,7 @@ class Importer:
         self._sketch.output(self._settled(tensor) if self._evaluates else tensor, name=name)
         return (tensor,)
 
-    def _checked(self, node: Node) -> _Checked:
+    def _checked(self, node: OnnxNode) -> _Checked:
         lowering = LOWERINGS[node.qualified_op]
         schema = schemas.find_schema(node)
         node = schemas.fit_operands(node, schema)
@@ -226,7 +226,7 @@ class Importer:
         labels = [schemas.formal_input(schema, index).name for index in range(len(node.inputs))]
         return _Checked(lowering, schema, node, attributes, labels, set())
 
-    def _node(self, node: Node) -> tuple[Tensor, ...]:
+    def _node(self, node: OnnxNode) -> tuple[Tensor, ...]:
         if node.op == "Constant" and node.outputs[0] in self._outline.constants:
             return (self._constant(node.outputs[0]),)
         if node.domain and node.qualified_op not in LOWERINGS:
@@ -275,7 +275,7 @@ class Importer:
             del checked[key]
         return results[: len(node.outputs)]
 
-    def _varies(self, node: Node) -> bool:
+    def _varies(self, node: OnnxNode) -> bool:
         if node.op in ("If", "Shape", "Size", "EyeLike"):
             return False
         return not self._varying.isdisjoint(
@@ -295,7 +295,7 @@ class Importer:
             raise _UnknownOperandError
         return self.known.require(tensor, label)
 
-    def _branch(self, node: Node) -> tuple[()]:
+    def _branch(self, node: OnnxNode) -> tuple[()]:
         """The nodes of the branch that an If takes come next."""
         schema = schemas.find_schema(node)
         name = schemas.fit_operands(node, schema).inputs[0]
@@ -309,7 +309,7 @@ class Importer:
         self._waiting += reversed(self._outline.branch(node, condition.item(), taken))
         return ()
 
-    def _evaluated(self, node: Node) -> tuple[Tensor, ...]:
+    def _evaluated(self, node: OnnxNode) -> tuple[Tensor, ...]:
         """Any standard op will do where its operands are constants."""
         if self._varies(node) or not reference.can_evaluate(node):
             raise _unsupported(node)
@@ -326,7 +326,7 @@ class Importer:
                 self._foreign[name] = value
         return tuple(results)
 
-    def _of_arrays(self, node: Node, arrays: Sequence[Array | None]) -> list[Array]:
+    def _of_arrays(self, node: OnnxNode, arrays: Sequence[Array | None]) -> list[Array]:
         sketch, known = WorkloadSketch(), KnownValues(None)
         lowering, schema, node, attributes, labels, _ = self._checked(node)
         schemas.check_input_types(schema, [None if x is None else x.dtype for x in arrays])
@@ -355,7 +355,7 @@ class Importer:
         tensor = self._tensors[name] = adopted(self._sketch, constants[name])
         return tensor
 
-    def _stand_in_for(self, node: Node) -> None:
+    def _stand_in_for(self, node: OnnxNode) -> None:
         """Where the file describes a refused node's results, what follows can still be checked."""
         operands = map(self._tensors.get, node.inputs)
         varies = any(each is not None and not self.known.is_constant(each) for each in operands)
@@ -373,7 +373,7 @@ def refusals(verdicts: list[Verdict]) -> list[Verdict]:
     return [each for each in verdicts if each.status == "refused"]
 
 
-def _unsupported(node: Node) -> ValidationError:
+def _unsupported(node: OnnxNode) -> ValidationError:
     if node.domain and node.domain != contributed.DOMAIN:
         return ValidationError(
             f"ops of domain {node.domain!r} are not supported; export with standard ops only"

@@ -10,11 +10,11 @@ from sketch.onnx.files import text
 from sketch.onnx.importer import Importer, refusals
 from sketch.onnx.inputs import Shapes
 from sketch.onnx.lengths import ScaledLengths
-from sketch.onnx.outline import Outline
+from sketch.onnx.outline import ModelOutline
 
 
 def import_model(
-    outline: Outline,
+    outline: ModelOutline,
     shapes: Shapes | None,
     feeds: Mapping[str, Array] | None = None,
     evaluates: bool = False,
@@ -37,7 +37,7 @@ def import_model(
 
 
 def _imported(
-    outline: Outline,
+    outline: ModelOutline,
     shapes: Shapes | None,
     feeds: Mapping[str, Array] | None,
     evaluates: bool = False,
@@ -55,7 +55,11 @@ def _imported(
 
 
 def _held_to_batch(
-    outline: Outline, new: Importer, original: Importer, inputs: list[str], batches: tuple[int, int]
+    outline: ModelOutline,
+    new: Importer,
+    original: Importer,
+    inputs: list[str],
+    batches: tuple[int, int],
 ) -> str | None:
     """Why the new batch cannot be trusted, unless the model is refused at any."""
     if refusals(original.verdicts):

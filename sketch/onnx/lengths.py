@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from sketch.ir.graph import Shape
-from sketch.onnx.outline import Outline
+from sketch.onnx.outline import ModelOutline
 from sketch.ops.ratios import simplest_fraction
 
 # How far, relatively, a float32 scale and then a product of floats may be from what was meant.
@@ -16,7 +16,7 @@ _ROUNDING = Fraction(1, 2**23)
 class ScaledLengths:
     """`literal` takes a scale at its float32 value, as ONNX's shape inference does."""
 
-    def __init__(self, outline: Outline, *, literal: bool) -> None:
+    def __init__(self, outline: ModelOutline, *, literal: bool) -> None:
         # Whether `literal` would change a length that was asked for.
         self.in_doubt = False
         self._outline = outline

@@ -20,7 +20,7 @@ from sketch.mapped import digest_of
 from sketch.native import host, programs
 from sketch.native.arguments import as_array, is_on_device
 from sketch.native.executable import Executable
-from sketch.onnx.sources import ModelFiles, Piece
+from sketch.onnx.sources import FileSpan, ModelFiles
 from sketch.ops import attributes
 from sketch.recording import compiled, read_dynamic, read_options, storable
 from sketch.tensor_info import TensorInfo
@@ -28,8 +28,8 @@ from sketch.tensor_info import TensorInfo
 if TYPE_CHECKING:
     from sketch.onnx.importer import Importer
     from sketch.onnx.inputs import Shapes
-    from sketch.onnx.outline import Outline
-    from sketch.targets.budget import Budget
+    from sketch.onnx.outline import ModelOutline
+    from sketch.targets.budget import CacheBudget
     from sketch.workload import Workload
 
 PICKLE_FORMAT = 1
@@ -51,7 +51,7 @@ class _Interface(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Entry:
+class _KeptModel:
     run: Executable | Workload
     is_dynamic: bool
     last_used: int = 0
@@ -80,11 +80,11 @@ class LoadedModel:
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._options = read_options(threads, fuse, tune, target, device)
         self._files = files
-        self._entries: dict[Hashable, _Entry] = {}
-        self._budget: Budget | None = None
+        self._entries: dict[Hashable, _KeptModel] = {}
+        self._budget: CacheBudget | None = None
         self._shown: tuple[Hashable, Workload] | None = None
         # The entry of the last call, with its arrays' shapes and types, and the deciding bytes.
-        self._latest: tuple[_Entry | None, list[Any], list[tuple[int, bytes]]] = None, [], []
+        self._latest: tuple[_KeptModel | None, list[Any], list[tuple[int, bytes]]] = None, [], []
         self._lock = ForkSafeLock()
         # None for a model that cannot be cached.
         self._key = _key_of(files)
@@ -182,11 +182,11 @@ class LoadedModel:
         return self.outline.model.weight_files() if self._interface.has_external_weights else []
 
     @cached_property
-    def outline(self) -> Outline:
+    def outline(self) -> ModelOutline:
         from sketch.onnx.files import parse
-        from sketch.onnx.outline import Outline
+        from sketch.onnx.outline import ModelOutline
 
-        return Outline(parse(self._files))
+        return ModelOutline(parse(self._files))
 
     def imported(
         self,
@@ -242,7 +242,7 @@ class LoadedModel:
             return self._dynamic
         return bool(self._entries) or self._interface.has_varied
 
-    def _prepared(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> _Entry:
+    def _prepared(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> _KeptModel:
         with self._lock:
             signature, dynamic = self._signature(shapes, feeds), self._is_next_dynamic()
             if entry := self._entries.get(signature) or self._stored_entry(signature):
@@ -250,12 +250,12 @@ class LoadedModel:
             workload = self._compiled(shapes, feeds, dynamic)
             signature = self._signature(shapes, feeds)
             if not isinstance(workload, Executable):
-                return self._remember(signature, _Entry(workload, dynamic))
+                return self._remember(signature, _KeptModel(workload, dynamic))
             # Without its plan, and called in the one way that a stored program can be.
             run = Executable(workload.program, workload.threads, workload.libraries)
             if self._key:
                 programs.store_program(self._program_key(signature, dynamic), run)
-            return self._remember(signature, _Entry(run, dynamic))
+            return self._remember(signature, _KeptModel(run, dynamic))
 
     def _compiled(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
@@ -272,7 +272,7 @@ class LoadedModel:
             self._save_interface()
         return workload
 
-    def _remember(self, signature: Hashable, entry: _Entry) -> _Entry:
+    def _remember(self, signature: Hashable, entry: _KeptModel) -> _KeptModel:
         entry.last_used = next(_clock)
         self._entries[signature] = entry
         if len(self._entries) > self._cache_size:
@@ -281,13 +281,13 @@ class LoadedModel:
             self._trim(signature, entry)
         return entry
 
-    def _trim(self, newest: Hashable, entry: _Entry) -> None:
+    def _trim(self, newest: Hashable, entry: _KeptModel) -> None:
         """Drops the least recently used shapes whose own constants do not fit the budget."""
         # A warm start at one shape imports nothing of the compiler.
         with no_fork:
-            from sketch.targets.budget import Budget, Tally, footprint_of_program
+            from sketch.targets.budget import CacheBudget, Tally, footprint_of_program
 
-        self._budget = self._budget or Budget()
+        self._budget = self._budget or CacheBudget()
         self._budget.note_miss(newest)
         tally = Tally(self._budget.limit, footprint_of_program(entry.run.program))
         for signature, each in sorted(self._entries.items(), key=lambda pair: -pair[1].last_used):
@@ -295,7 +295,7 @@ class LoadedModel:
                 self._budget.note_drop(signature, tally.extra(footprint))
                 del self._entries[signature]
 
-    def _stored_entry(self, signature: Hashable) -> _Entry | None:
+    def _stored_entry(self, signature: Hashable) -> _KeptModel | None:
         if self._key and self._is_checked and self._options["target"] != "opencl":
             target = host.resolve_target(self._options["target"])
             threads = self._options["threads"] or host.default_threads()
@@ -303,7 +303,7 @@ class LoadedModel:
                 if run := programs.find_program(
                     self._program_key(signature, mode), target, threads
                 ):
-                    return _Entry(run, mode)
+                    return _KeptModel(run, mode)
         return None
 
     def _program_key(self, signature: Hashable, dynamic: bool) -> object:
@@ -318,7 +318,7 @@ class LoadedModel:
     def _stored_interface(self) -> _Interface | None:
         try:
             pieces, fields = programs.read_entry(self._key)
-            self._files.read_pieces(Piece(*piece) for piece in pieces)
+            self._files.read_pieces(FileSpan(*piece) for piece in pieces)
             # If external weights cannot be read, the importer says which.
             return None if self._files.faults else _Interface(*fields)
         except (TypeError, ValueError):
@@ -366,7 +366,7 @@ def restore_model(stored: Mapping[str, Any]) -> LoadedModel:
         )
     files = ModelFiles(stored["model"])
     files.suffix = stored["suffix"]
-    files.pieces = {Piece(*piece): memoryview(data) for *piece, data in stored["pieces"]}
+    files.pieces = {FileSpan(*piece): memoryview(data) for *piece, data in stored["pieces"]}
     return LoadedModel(files, **stored["options"])
 
 
@@ -384,7 +384,7 @@ def _key_of(files: ModelFiles) -> object:
     return digest_of([contents]), files.suffix, release
 
 
-def _interface_of(outline: Outline) -> _Interface:
+def _interface_of(outline: ModelOutline) -> _Interface:
     types = {name: outline.input_type(name) for name in outline.inputs}
     names = {name: None if dtype is None else dtype.name for name, dtype in types.items()}
     needed = [name for name in outline.inputs if name in outline.used]

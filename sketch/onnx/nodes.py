@@ -12,7 +12,7 @@ from sketch.onnx.sources import UnreadableModelError
 
 
 @dataclass(frozen=True)
-class Node:
+class OnnxNode:
     """Unlike a NodeProto, it can be renamed without a copy of the weights in its attributes."""
 
     # Its own, or else that of its first result.
@@ -43,9 +43,9 @@ class Node:
         yield from (name for _, name in self.captures)
 
 
-def read_node(proto: onnx.NodeProto, opset: int) -> Node:
+def read_node(proto: onnx.NodeProto, opset: int) -> OnnxNode:
     outputs = tuple(map(text, proto.output))
-    return Node(
+    return OnnxNode(
         text(proto.name) or next(filter(None, outputs), ""),
         domain_of(proto),
         text(proto.op_type),
@@ -70,7 +70,7 @@ def _taken_by(graph: onnx.GraphProto) -> Iterator[str]:
     return (name for name in used if name and name not in own)
 
 
-def needed_in_order(nodes: Sequence[Node], results: Iterable[str]) -> list[Node]:
+def needed_in_order(nodes: Sequence[OnnxNode], results: Iterable[str]) -> list[OnnxNode]:
     """The nodes that `results` need. Graph editors leave others behind, and leave all unsorted."""
     producers = defaultdict(list)
     for index, node in enumerate(nodes):

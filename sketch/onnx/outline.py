@@ -10,17 +10,17 @@ from sketch.errors import ValidationError
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array, DType, Shape
 from sketch.onnx.files import Model, tensors_in, text
-from sketch.onnx.functions import Inliner
+from sketch.onnx.functions import FunctionInliner
 from sketch.onnx.inputs import Dimension, declared_shape, declared_type
 from sketch.onnx.narrow import NARROW_TYPES
-from sketch.onnx.nodes import Node, name_clash
+from sketch.onnx.nodes import OnnxNode, name_clash
 from sketch.onnx.sources import UnreadableModelError
 from sketch.ops.builder import Value
 
 Named = TypeVar("Named", onnx.ValueInfoProto, onnx.TensorProto)
 
 
-class Outline:
+class ModelOutline:
     """A name may be listed twice for one value. What no output needs is never looked at."""
 
     def __init__(self, model: Model) -> None:
@@ -28,9 +28,9 @@ class Outline:
         if not graph.output:
             raise UnreadableModelError("the model has no outputs")
         self.model = model
-        self._inliner = Inliner(model)
+        self._inliner = FunctionInliner(model)
         self.nodes = self._inliner.nodes()
-        self._branches: dict[tuple[int, bool], list[Node]] = {}
+        self._branches: dict[tuple[int, bool], list[OnnxNode]] = {}
         self.outputs = _outputs(graph)
         self.used = {name for node in self.nodes for name in node.reads()}
         self.used |= {text(each.name) for each in graph.output}
@@ -58,7 +58,7 @@ class Outline:
             if name in self.inputs or name in self._weights:
                 raise name_clash(name)
 
-    def branch(self, choice: Node, condition: bool, graph: onnx.GraphProto) -> list[Node]:
+    def branch(self, choice: OnnxNode, condition: bool, graph: onnx.GraphProto) -> list[OnnxNode]:
         if (key := (id(choice), condition)) not in self._branches:
             self._branches[key] = self._inliner.branch(choice, graph)
             self._take_declarations()

@@ -19,7 +19,7 @@ from sketch.locks import no_fork
 from sketch.onnx import schemas
 from sketch.onnx.files import Model, text
 from sketch.onnx.inputs import declared_shape, declared_type
-from sketch.onnx.nodes import Node, needed_in_order, read_node
+from sketch.onnx.nodes import OnnxNode, needed_in_order, read_node
 from sketch.onnx.table import LOWERINGS, require
 from sketch.onnx.validity import check_operands
 from sketch.tensor_info import TYPES
@@ -31,7 +31,7 @@ _RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "Rand
            "RandomUniformLike"}  # fmt: skip
 
 
-def can_evaluate(node: Node) -> bool:
+def can_evaluate(node: OnnxNode) -> bool:
     return not node.domain and onnx.defs.has(node.op) and node.op not in _RANDOM
 
 
@@ -43,11 +43,11 @@ class Evaluator:
     """`lowered` gives the results of a node that has a lowering, from arrays."""
 
     def __init__(
-        self, model: Model, lowered: Callable[[Node, Sequence[Any]], Sequence[Any]]
+        self, model: Model, lowered: Callable[[OnnxNode, Sequence[Any]], Sequence[Any]]
     ) -> None:
         self._model, self._lowered, self._steps = model, lowered, 0
 
-    def results(self, node: Node, values: Values) -> Sequence[Any]:
+    def results(self, node: OnnxNode, values: Values) -> Sequence[Any]:
         """`values` has all that it reads. A result may be a sequence, or have any ONNX type."""
         require(can_evaluate(node), "this op is not supported")
         require(values.keys() >= {*node.reads()}, "nothing in the model gives one of its operands")
@@ -74,7 +74,9 @@ class Evaluator:
         require(len(results) >= len(node.outputs), f"it has only {len(results)} results to give")
         return results
 
-    def _unlowered(self, node: Node, inputs: list[Any], given: Values, around: Values) -> list[Any]:
+    def _unlowered(
+        self, node: OnnxNode, inputs: list[Any], given: Values, around: Values
+    ) -> list[Any]:
         def run(graph: onnx.GraphProto, *arguments: Any) -> list[Any]:
             own = zip((text(each.name) for each in graph.input), arguments, strict=True)
             return self._graph(graph, {**around, **dict(own)}, node.opset)
@@ -109,7 +111,7 @@ class Evaluator:
                 values.update(zip(node.outputs, self.results(node, values), strict=False))
         return [values[name] for name in names]
 
-    def _by_reference(self, node: Node, inputs: list[Any]) -> list[Any]:
+    def _by_reference(self, node: OnnxNode, inputs: list[Any]) -> list[Any]:
         with no_fork:
             from onnx.reference import ReferenceEvaluator
 
@@ -149,7 +151,7 @@ def _affine_grid(theta: Any, size: list[int], align_corners: int) -> Any:
     return np.einsum("nij,...j->n...i", theta, points).astype(theta.dtype)
 
 
-def _with_weights_by_output(node: Node, given: Values) -> Node:
+def _with_weights_by_output(node: OnnxNode, given: Values) -> OnnxNode:
     """The op has its weights in the order of its pool, and the reference in that of its result."""
     weights = np.ones(max(given["ngram_indexes"]) + 1)
     weights[list(given["ngram_indexes"])] = given["weights"]

@@ -12,13 +12,13 @@ from sketch.ir.graph import DType
 from sketch.onnx import contributed
 from sketch.onnx.files import onnx_type_name, text
 from sketch.onnx.narrow import NarrowType
-from sketch.onnx.nodes import Node
+from sketch.onnx.nodes import OnnxNode
 
 _OLDEST_OPSET = 7
 _OPTIONAL = OpSchema.FormalParameterOption.Optional
 
 
-def find_schema(node: Node) -> OpSchema:
+def find_schema(node: OnnxNode) -> OpSchema:
     op, opset = node.op, node.opset
     if node.domain == contributed.DOMAIN:
         return contributed.contributed_schema(op)
@@ -37,7 +37,7 @@ def find_schema(node: Node) -> OpSchema:
     return schema
 
 
-def fit_operands(node: Node, schema: OpSchema) -> Node:
+def fit_operands(node: OnnxNode, schema: OpSchema) -> OnnxNode:
     """Checks their counts, and drops the empty names that trail past the op's last operand."""
     if not any(node.inputs[schema.max_input :]):
         node = replace(node, inputs=node.inputs[: schema.max_input])
@@ -82,7 +82,7 @@ def check_input_types(schema: OpSchema, types: Sequence[DType | NarrowType | Non
             raise ValidationError(f"its inputs mix {first} and {dtype}; add a Cast")
 
 
-def attribute_values(node: Node, schema: OpSchema) -> dict[str, Any]:
+def attribute_values(node: OnnxNode, schema: OpSchema) -> dict[str, Any]:
     """The node's attributes, over the defaults of this version of the op."""
     formals = schema.attributes
     given: dict[str, onnx.AttributeProto] = {}

@@ -25,7 +25,7 @@ class UnreadableModelError(ValidationError):
     """A fault of the files as a whole, which no single node is to blame for."""
 
 
-class Piece(NamedTuple):
+class FileSpan(NamedTuple):
     """Some bytes of a file of external weights."""
 
     location: str
@@ -41,9 +41,9 @@ class ModelFiles:
         # None for a model that was handed over in memory.
         self.path: Path | None = None
         self.suffix = ""
-        self.pieces: dict[Piece, memoryview] = {}
+        self.pieces: dict[FileSpan, memoryview] = {}
         # What is wrong with each of the other pieces that were asked for.
-        self.faults: dict[Piece, str] = {}
+        self.faults: dict[FileSpan, str] = {}
         if isinstance(source, str | os.PathLike):
             self.path = Path(source)
             self.contents, self.suffix = _read(self.path), self.path.suffix.lower()
@@ -83,7 +83,7 @@ class ModelFiles:
     def weights_digest(self) -> object:
         return digest_of(self.pieces[piece] for piece in sorted(self.pieces)), sorted(self.faults)
 
-    def read_pieces(self, wanted: Iterable[Piece]) -> None:
+    def read_pieces(self, wanted: Iterable[FileSpan]) -> None:
         """A piece that cannot be read is an error only once it is used."""
         files = {}
         for piece in set(wanted).difference(self.pieces, self.faults):
@@ -96,7 +96,7 @@ class ModelFiles:
         ends = itertools.accumulate(piece.size for piece in pieces)
         self.pieces |= {x: copy[end - x.size : end] for x, end in zip(pieces, ends, strict=True)}
 
-    def piece(self, piece: Piece, label: str) -> memoryview:
+    def piece(self, piece: FileSpan, label: str) -> memoryview:
         self.read_pieces([piece])
         if piece in self.faults:
             raise UnreadableModelError(f"{label} {self.faults[piece]}")
@@ -116,7 +116,7 @@ class ModelFiles:
             )
         return file
 
-    def _file_with(self, piece: Piece) -> Path:
+    def _file_with(self, piece: FileSpan) -> Path:
         file = self.weights_file(piece.location)
         try:
             if not file.is_file():
@@ -148,7 +148,7 @@ def _read(path: Path) -> memoryview:
         raise UnreadableModelError(f"cannot read the model {str(path)!r}: {reason}") from None
 
 
-def _chunks(file: Path, piece: Piece) -> Iterator[bytes]:
+def _chunks(file: Path, piece: FileSpan) -> Iterator[bytes]:
     try:
         with file.open("rb") as stream:
             stream.seek(piece.offset)

@@ -30,7 +30,7 @@ from sketch.onnx.files import Model, element_type, text
 from sketch.onnx.known import KnownValues
 from sketch.onnx.lengths import ScaledLengths
 from sketch.onnx.narrow import NarrowType
-from sketch.onnx.nodes import Node
+from sketch.onnx.nodes import OnnxNode
 from sketch.onnx.unrounded import Unrounded
 from sketch.ops.attributes import MAX_INDICES
 from sketch.ops.builder import Value, constant
@@ -51,7 +51,7 @@ class Context:
     # The true types of the values that are held in wider ones, by name. A lowering adds its own.
     narrow: dict[str, NarrowType]
     # The node that is being lowered.
-    source: Node
+    source: OnnxNode
 
     @property
     def opset(self) -> int:
@@ -86,7 +86,7 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Lowering:
+class NodeLowering:
     function: Callable[..., Tensor | Sequence[Tensor]]
     # Attributes that cannot change a result which this entry gives.
     inert: tuple[str, ...] = ()
@@ -163,7 +163,7 @@ def _check_call(function: Callable[..., Any], inputs: int, keywords: tuple[str, 
         raise ValidationError(f"this version of the op is not supported: {error}") from None
 
 
-LOWERINGS: dict[str, Lowering] = {}
+LOWERINGS: dict[str, NodeLowering] = {}
 
 
 def lowers(
@@ -174,14 +174,14 @@ def lowers(
     takes_narrow: bool = False,
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        LOWERINGS[op] = Lowering(function, inert, only or {}, takes_narrow)
+        LOWERINGS[op] = NodeLowering(function, inert, only or {}, takes_narrow)
         return function
 
     return register
 
 
 def lower_each(functions: Mapping[str, Callable[..., Tensor]]) -> None:
-    LOWERINGS.update({op: Lowering(function) for op, function in functions.items()})
+    LOWERINGS.update({op: NodeLowering(function) for op, function in functions.items()})
 
 
 def require(condition: object, reason: str) -> None:

@@ -30,7 +30,7 @@ _WHOLE_VECTORS = 16
 _LARGEST_COEFFICIENT = 4
 
 
-class _Kernel(NamedTuple):
+class _Weighting(NamedTuple):
     """How the inputs around a position are weighed."""
 
     filter: Filter
@@ -121,7 +121,7 @@ def resize(
         for axis in resized:
             result = _pick(b, result, axis.rounded(rounding))
     else:
-        result = _blend(b, x, resized, _Kernel(cast(Filter, mode), antialias, a, excludes))
+        result = _blend(b, x, resized, _Weighting(cast(Filter, mode), antialias, a, excludes))
     for axis in resized:
         if coordinates == CROP and len(axis.inside) < axis.outputs:
             fill = _fill(extrapolation, x.dtype, mode)
@@ -202,7 +202,7 @@ def _suits_tables(x: Value, resized: Sequence[ResizedAxis]) -> bool:
     return is_wide or x.known is not None
 
 
-def _blend(b: Builder, x: Value, resized: Sequence[ResizedAxis], kernel: _Kernel) -> Node:
+def _blend(b: Builder, x: Value, resized: Sequence[ResizedAxis], kernel: _Weighting) -> Node:
     widths = [kernel.width(axis) for axis in resized]
     is_plain = kernel.filter == "linear" and x.dtype.kind == "f" and set(widths) == {1}
     # With a table, a position is exact whatever its digits.

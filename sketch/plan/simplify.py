@@ -32,7 +32,7 @@ _SHORTEST_ROW = 16
 
 def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
     """Returns the outputs with dead and repeated nodes dropped, and the others rewritten."""
-    rewriter = _Rewriter(fuse)
+    simplifier = _Simplifier(fuse)
     rewritten: dict[Node, Node] = {}
     tables: dict[Table, Table] = {}
     for node in graph.topological_order(outputs):
@@ -40,7 +40,7 @@ def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
         if isinstance(primitive, graph.Take) and primitive.indices:
             table = Table(primitive.indices)
             primitive = graph.Take(primitive.axis, tables.setdefault(table, table))
-        rewritten[node] = rewriter.add(
+        rewritten[node] = simplifier.add(
             Node(primitive, operands, node.shape, node.dtype, node.origin)
         )
     return [rewritten[output] for output in outputs]
@@ -73,15 +73,15 @@ def _keeps_all(choice: Node) -> bool:
 class _SimplifyingBuilder(Builder):
     """A builder that simplifies each node as it makes it."""
 
-    def __init__(self, rewriter: "_Rewriter", origin: graph.Origin) -> None:
+    def __init__(self, simplifier: "_Simplifier", origin: graph.Origin) -> None:
         super().__init__(origin)
-        self._rewriter = rewriter
+        self._simplifier = simplifier
 
     def node(self, *arguments: Any, **options: Any) -> Node:
-        return self._rewriter.add(super().node(*arguments, **options))
+        return self._simplifier.add(super().node(*arguments, **options))
 
 
-class _Rewriter:
+class _Simplifier:
     """Rewrites nodes one at a time, operands first, and keeps one copy of equal ones."""
 
     def __init__(self, fuse: bool) -> None:

@@ -16,7 +16,7 @@ from sketch.ops.builder import Builder, Value, replaced
 _LONGEST_STENCIL = 64
 
 
-class _Walk(NamedTuple):
+class _AxisWalk(NamedTuple):
     """How one axis of a view moves through the array under it: along `axis`, by `step`."""
 
     axis: int
@@ -133,7 +133,7 @@ def _weighted(b: Builder, x: Node, weights: Node) -> Node:
     )
 
 
-def _walks(view: Node) -> tuple[Node, list[int], dict[int, _Walk]] | None:
+def _walks(view: Node) -> tuple[Node, list[int], dict[int, _AxisWalk]] | None:
     """Returns the array under a view of windows, or None if `view` is none.
 
     With it come the index at which the view starts, and the walk of each axis longer than 1.
@@ -149,7 +149,7 @@ def _walks(view: Node) -> tuple[Node, list[int], dict[int, _Walk]] | None:
     if not count:
         return None
     (array,) = maps[count - 1].operands
-    starts, walks = [0] * len(array.shape), [_Walk(axis, 1) for axis in range(len(array.shape))]
+    starts, walks = [0] * len(array.shape), [_AxisWalk(axis, 1) for axis in range(len(array.shape))]
     for node in reversed(maps[:count]):
         match node.primitive:
             case graph.Unfold(axis):
@@ -159,10 +159,10 @@ def _walks(view: Node) -> tuple[Node, list[int], dict[int, _Walk]] | None:
             case graph.Slice(firsts, steps):
                 for walk, first in zip(walks, firsts, strict=True):
                     starts[walk.axis] += first * walk.step
-                walks = [_Walk(w.axis, w.step * by) for w, by in zip(walks, steps, strict=True)]
+                walks = [_AxisWalk(w.axis, w.step * by) for w, by in zip(walks, steps, strict=True)]
             case _:
                 long = (w for w, n in zip(walks, node.operands[0].shape, strict=True) if n > 1)
-                walks = [next(long) if length > 1 else _Walk(0, 0) for length in node.shape]
+                walks = [next(long) if length > 1 else _AxisWalk(0, 0) for length in node.shape]
     return array, starts, {axis: walk for axis, walk in enumerate(walks) if view.shape[axis] > 1}
 
 

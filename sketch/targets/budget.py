@@ -82,7 +82,7 @@ class Tally:
         return True
 
 
-class Budget:
+class CacheBudget:
     """A limit in bytes. Unless one is given, it grows when a key that was dropped comes back.
 
     So keys that never repeat keep little memory, while a loop over a few large ones stays quick.
@@ -116,7 +116,7 @@ class WorkloadCache:
     """The most recently used workloads, up to a count and within a budget. Threads may share it."""
 
     def __init__(self, count: int) -> None:
-        self._count, self._budget = count, Budget()
+        self._count, self._budget = count, CacheBudget()
         # With two locks, a workload that is kept does not wait for another thread's compiler.
         self._lock, self._building = ForkSafeLock(), ForkSafeLock()
         self._kept: OrderedDict[Hashable, tuple[Workload, Footprint]] = OrderedDict()

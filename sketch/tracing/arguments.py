@@ -42,7 +42,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class _Nest:
+class _CopiedNest:
     """A list or a dict: the caller's, the function's, and a copy of that from before the call."""
 
     given: Any
@@ -66,7 +66,7 @@ class Arguments:
         self.arrays: list[Argument] = []
         self._parameters, self._tensor_for = parameters, tensor_for
         self._remaining = iter(arrays)
-        self._nests: list[_Nest] = []
+        self._nests: list[_CopiedNest] = []
         self._originals: dict[int, tuple[object, Any]] = {}
         self.positional = [self._bound(each, (0, index)) for index, each in enumerate(call[0])]
         self.keywords = {name: self._bound(each, (1, name)) for name, each in call[1].items()}
@@ -88,7 +88,7 @@ class Arguments:
         if len(self.arrays) > count:
             bound = getattr(nest, "_make", type(nest))(items if is_dict else items.values())
         if not isinstance(nest, tuple):
-            self._nests.append(_Nest(nest, bound, bound.copy()))
+            self._nests.append(_CopiedNest(nest, bound, bound.copy()))
         return bound
 
     def _bound_array(self, given: Any, path: Path) -> Any:

@@ -15,15 +15,15 @@ from sketch.tracing.selections import UNKNOWN_LENGTH
 from sketch.tracing.signatures import SCALARS, Path, map_leaves, parts_of, signature_of
 from sketch.tracing.tape.effects import Walk
 from sketch.tracing.tape.lazy import LAZY
-from sketch.tracing.tape.lowering import Lowering
+from sketch.tracing.tape.lowering import StretchLowering
 from sketch.tracing.tape.operands import NoKernel, Operands
-from sketch.tracing.tape.steps import Constant
+from sketch.tracing.tape.steps import FixedArgument
 from sketch.tracing.tape.tape import Tape
 from sketch.tracing.trace import Trace
 from sketch.tracing.variables import value_of
 
 
-class _Value(int):
+class _ValueNumber(int):
     """The number of a value of the stretch."""
 
     __slots__ = ()
@@ -40,7 +40,7 @@ class Ending:
 
     def __init__(self, tape: Tape, result: Any, written: Sequence[Argument]) -> None:
         """`written` are the arguments, if changes are written back. Raises NoKernel."""
-        self._constants: list[Constant] = []
+        self._constants: list[FixedArgument] = []
         # The place among the arrays and the name of each changed argument, by its value.
         self._changed = {
             each.root.index: (place, each.name)
@@ -74,11 +74,11 @@ class Ending:
                 "and dicts"
             )
         (entered,), _ = Operands(tape, None, []).entered([leaf], None, None)
-        if type(entered) is Constant:
+        if type(entered) is FixedArgument:
             self._constants.append(entered)
             return _Kept(len(self._constants) - 1)
         self.has_tensors = True
-        return _Value(entered._elements.index)
+        return _ValueNumber(entered._elements.index)
 
     def require_outputs(self) -> None:
         if not self.has_tensors and not self._constants:
@@ -88,7 +88,7 @@ class Ending:
                 "if it changes its arguments"
             )
 
-    def trace(self, lowering: Lowering, described: Call) -> Trace:
+    def trace(self, lowering: StretchLowering, described: Call) -> Trace:
         """`lowering` is that of the call's one stretch, and is used up."""
         sketch, changed = lowering.sketch, dict(self._changed)
         written, scalars = dict[int, int](), set[int]()
@@ -96,7 +96,7 @@ class Ending:
         def new_output(leaf: Any, path: Path) -> Any:
             if type(leaf) is _Kept:
                 tensor = sketch.constant(self._constants[leaf].value)
-            elif type(leaf) is _Value:
+            elif type(leaf) is _ValueNumber:
                 tensor = lowering.values[leaf]
                 if leaf in changed:
                     written[len(sketch._outputs)], _ = changed.pop(leaf)
@@ -110,7 +110,7 @@ class Ending:
 
         returned = map_leaves(new_output, self._returned)
         for index, (_, name) in list(changed.items()):
-            new_output(_Value(index), (name,))
+            new_output(_ValueNumber(index), (name,))
         return Trace(sketch, described, returned, written, None, frozenset(scalars))
 
     def on_host(self, tape: Tape) -> Any:
@@ -121,11 +121,11 @@ class Ending:
                 "recorded; pass a tensor of the calling jit function"
             )
         given = [x if isinstance(x, Tensor) else tape.host.constant(x) for x in tape.inputs]
-        values = Lowering(tape.step, tape.host, tape.draft.numbers, given).values
+        values = StretchLowering(tape.step, tape.host, tape.draft.numbers, given).values
 
         def handed_over(leaf: Any, path: Path) -> Any:
             if type(leaf) is _Kept:
                 return self._constants[leaf].value.copy()
-            return value_of(values[leaf]) if type(leaf) is _Value else leaf
+            return value_of(values[leaf]) if type(leaf) is _ValueNumber else leaf
 
         return map_leaves(handed_over, self._returned)

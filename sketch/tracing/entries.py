@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
-from sketch.targets.budget import Budget, Footprint, Tally
+from sketch.targets.budget import CacheBudget, Footprint, Tally
 from sketch.tensor_info import brief
 from sketch.tracing import signatures
 from sketch.tracing.arguments import Call
@@ -98,7 +98,7 @@ class Entries:
         self,
         subject: Subject,
         size: int,
-        budget: Budget,
+        budget: CacheBudget,
         options: Mapping[str, Any],
         dynamic: bool | None,
     ) -> None:

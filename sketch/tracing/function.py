@@ -18,7 +18,7 @@ from sketch.errors import NotFinite, SketchError, ValidationError, refusals_led_
 from sketch.ops import attributes
 from sketch.ops.profiles import read_profile
 from sketch.recording import read_dynamic, read_options
-from sketch.targets.budget import Budget
+from sketch.targets.budget import CacheBudget
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo, brief
 from sketch.tracing import results
@@ -35,7 +35,7 @@ from sketch.tracing.tape.context import current_tape, errstate, errstate_traps
 from sketch.tracing.tape.journal import Journal
 from sketch.tracing.tape.lazy import LAZY
 from sketch.tracing.tape.steps import Tree
-from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.stretches import StretchCompiler
 from sketch.tracing.tape.tape import Tape
 from sketch.tracing.trace import Trace
 from sketch.workload import Workload
@@ -93,10 +93,10 @@ class JitFunction(Wrapper):
         parameters = Parameters(function, layout)
         self._takes_out = "out" in parameters.names
         self._subject = subject = Subject(function, parameters, self._inplace)
-        budget, options = Budget(cache_bytes), self.compile_options
+        budget, options = CacheBudget(cache_bytes), self.compile_options
         self._entries = entries = Entries(subject, self._cache_size, budget, options, self.dynamic)
         self._current = entries.current
-        self._compiler = Compiler(Tree(), profile, entries.graphs, budget, entries.lock)
+        self._compiler = StretchCompiler(Tree(), profile, entries.graphs, budget, entries.lock)
         self._bypass = Bypass(function, self._inplace)
         # Whether the last call left no entry, and whether any has not been one graph.
         self._has_just_passed = self.has_broken = False
@@ -351,7 +351,7 @@ class JitFunction(Wrapper):
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         is_bound = type(self._function) is MethodType
-        return self if instance is None or is_bound else _Method(self, instance)
+        return self if instance is None or is_bound else _BoundJitFunction(self, instance)
 
     @property
     def _name(self) -> str:
@@ -374,7 +374,7 @@ class JitFunction(Wrapper):
         return twin
 
 
-class _Method(functools.partial[Any]):
+class _BoundJitFunction(functools.partial[Any]):
     """A jit function with its instance."""
 
     def workload(self, /, *arguments: Any, **keywords: Any) -> Workload:

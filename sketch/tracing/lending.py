@@ -85,7 +85,7 @@ class _Data(NamedTuple):
     reached: frozenset[Key] = frozenset()
 
 
-class _Method(NamedTuple):
+class _MethodName(NamedTuple):
     name: str
     owner: _Data
 
@@ -105,7 +105,7 @@ class _Keywords(NamedTuple):
 
 
 # None is an empty place on the stack, or a variable that has no value yet.
-_Value = _Data | _Method | _Known | _Keywords | None
+_Value = _Data | _MethodName | _Known | _Keywords | None
 _State = tuple[list[_Value], dict[str, _Value]]
 
 
@@ -128,7 +128,7 @@ def only_read(function: Any, call: Call) -> Reading:
         key: _Data(_Kind.NUMERIC, frozenset([key])) if key in arrays else _Known(each)
         for key, each in given.items()
     }
-    search = _Search(arrays)
+    search = _WriteSearch(arrays)
     try:
         positional = [values[at] for at in range(len(call[0]))]
         search.spoil(search.follow(function, positional, {name: values[name] for name in call[1]}))
@@ -168,7 +168,7 @@ def _instructions_of(code: CodeType) -> dict[int, tuple[dis.Instruction, int | N
     return {each.offset: (each, after and after.offset) for each, after in pairs if each}
 
 
-class _Search:
+class _WriteSearch:
     def __init__(self, arrays: frozenset[Key]) -> None:
         self._arrays = arrays
         self.spoiled: set[Key] = set()
@@ -181,7 +181,7 @@ class _Search:
         """Forgets which very object a value is."""
         if isinstance(value, _Data):
             return value
-        if isinstance(value, _Method):
+        if isinstance(value, _MethodName):
             self.spoil(value.owner)
         if not isinstance(value, _Known):
             return _Data(_Kind.ANY)
@@ -340,7 +340,7 @@ class _Search:
             if name in ("T", "real"):
                 return data
             if name in _METHODS:
-                return _Method(name, data)
+                return _MethodName(name, data)
         self.spoil(data)
         return _Data(_Kind.ANY)
 
@@ -352,7 +352,7 @@ class _Search:
         if first is not None and second is not None:
             raise _Unproven
         callee, function = second if first is None else first, None
-        if isinstance(callee, _Method):
+        if isinstance(callee, _MethodName):
             function, arguments = member(callee.name), [callee.owner, *arguments]
         elif isinstance(callee, _Known) and not _is_harmless(function := callee.value):
             return self.follow(function, arguments, keywords)

@@ -33,10 +33,10 @@ from sketch.tracing.tape import strictness
 from sketch.tracing.tape.calls import member
 from sketch.tracing.tape.context import Escape, current_tape
 from sketch.tracing.tape.effects import Walk
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, ValueForm
 from sketch.tracing.tape.lazy import Lazy, LazyArray
 from sketch.tracing.tape.operands import NoKernel
-from sketch.tracing.tape.steps import Input
+from sketch.tracing.tape.steps import StretchInput
 from sketch.tracing.tape.tape import Tape
 from sketch.tracing.trace import Trace, with_infos
 
@@ -178,11 +178,11 @@ class Run:
         if layout is not None or not isinstance(array, ndarray):
             layout = TensorInfo(array.shape, dtype, layout).layout
             check_shape(array.shape)
-        root = Elements(tape, Form(array.shape, dtype, layout, False, is_torch(given)))
+        root = Elements(tape, ValueForm(array.shape, dtype, layout, False, is_torch(given)))
         root.array, root.loan = array, "K" if inplace else "C"
         # Otherwise the function has a copy, which is row-major.
         strides, is_swapped = strides_of(array) if inplace else None, not array.dtype.isnative
-        tape.take_input(root, Input(root.form, strides, root.loan, False, is_swapped, name))
+        tape.take_input(root, StretchInput(root.form, strides, root.loan, False, is_swapped, name))
         tape.loans.add(root)
         return LazyArray(root)
 

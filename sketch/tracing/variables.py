@@ -55,7 +55,7 @@ def _in_place(symbol: str, name: str) -> Callable[[Variable, Any], Any]:
     return operator
 
 
-class _Box(NamedTuple):
+class _RunTimePart(NamedTuple):
     """What makes a view whose place is known only at run time."""
 
     starts: list[Any]
@@ -73,7 +73,7 @@ class Variable(Tensor):
         self._strides = laid_out
         self._memory, self._writes_seen = Memory(), 0
         self._parent: Variable | None = None
-        self._made_by: Application | _Box | None = None
+        self._made_by: Application | _RunTimePart | None = None
         # Of a view that computed indices pick, as they were then.
         self._indices: list[Any] = []
         # NumPy's scalars are immutable, unlike its 0-d arrays.
@@ -97,7 +97,7 @@ class Variable(Tensor):
             variable = variable._parent
         for view in reversed(stale):
             assert view._made_by is not None
-            if isinstance(made_by := view._made_by, _Box):
+            if isinstance(made_by := view._made_by, _RunTimePart):
                 view._held = loops.read_part(variable._held, made_by.starts, made_by.shape)
             else:
                 inputs = [variable._held, *view._indices]
@@ -169,7 +169,7 @@ class Variable(Tensor):
 
     def _box(self, starts: Sequence[Any], shape: Shape) -> Variable:
         """Returns the view of that shape from `starts` on, which may be tensors."""
-        box = _Box([value_of(each) for each in starts], shape)
+        box = _RunTimePart([value_of(each) for each in starts], shape)
         view = Variable(loops.read_part(self._current(), box.starts, shape))
         laid_out = self._strides or View.dense(self.shape)
         for axis, length in enumerate(shape):
@@ -281,9 +281,9 @@ def _with_layout(tensor: Tensor, layout: str | None) -> Tensor:
     return tensor if tensor.layout == layout else ops.with_layout(tensor, layout)
 
 
-def _undone(made_by: Application | _Box, parent: Tensor, view: Tensor) -> Tensor:
+def _undone(made_by: Application | _RunTimePart, parent: Tensor, view: Tensor) -> Tensor:
     """The parent whose view has the elements of `view`."""
-    if isinstance(made_by, _Box):
+    if isinstance(made_by, _RunTimePart):
         return loops.write_part(parent, view, made_by.starts)
     if made_by.name == "slice":
         return ops.assign(parent, view, **made_by.attributes)

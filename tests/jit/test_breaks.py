@@ -405,9 +405,9 @@ def smoothed_until_flat(x):
 @pytest.fixture
 def validated(monkeypatch):
     """A list that grows with each step that is validated."""
-    made, original = [], lowering.Lowering.validate
+    made, original = [], lowering.StretchLowering.validate
     monkeypatch.setattr(
-        lowering.Lowering, "validate", lambda *given: made.append(1) or original(*given)
+        lowering.StretchLowering, "validate", lambda *given: made.append(1) or original(*given)
     )
     return made
 

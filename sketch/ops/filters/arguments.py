@@ -39,7 +39,7 @@ _NARROW_SETTINGS = ("sigma", "percentile")
 _NARROW = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?) in (float32|float16)")
 
 
-class Placement(NamedTuple):
+class WindowPlacement(NamedTuple):
     """How a window lies on each axis of a tensor."""
 
     size: Shape
@@ -48,7 +48,9 @@ class Placement(NamedTuple):
     cval: float
 
     @staticmethod
-    def of(size: Shape, origins: Sequence[Any], modes: Sequence[Any], cval: Any) -> "Placement":
+    def of(
+        size: Shape, origins: Sequence[Any], modes: Sequence[Any], cval: Any
+    ) -> "WindowPlacement":
         if math.prod(size) > MAX_WINDOW:
             raise ValidationError(f"a window of {size} is past the limit of 2**24 taps; use less")
         for origin, taps in zip(origins, size, strict=True):
@@ -59,15 +61,17 @@ class Placement(NamedTuple):
                     f"mirrored, if this filter does that, it is {origin!r} and must be an integer "
                     f"from {low} to {high}"
                 )
-        return Placement(size, origins, list(map(read_mode, modes)), number("cval", cval))
+        return WindowPlacement(size, origins, list(map(read_mode, modes)), number("cval", cval))
 
     @staticmethod
-    def along(x: Node, axis: int, taps: int, origin: Any, mode: Any, cval: Any) -> "Placement":
+    def along(
+        x: Node, axis: int, taps: int, origin: Any, mode: Any, cval: Any
+    ) -> "WindowPlacement":
         rank = len(x.shape)
         size, origins = replaced([1] * rank, axis, taps), replaced([0] * rank, axis, origin)
-        return Placement.of(size, origins, [mode] * rank, cval)
+        return WindowPlacement.of(size, origins, [mode] * rank, cval)
 
-    def by_axes(self) -> list["Placement"]:
+    def by_axes(self) -> list["WindowPlacement"]:
         """A box as one window after another."""
         rank = len(self.size)
         return [
@@ -158,7 +162,7 @@ def on_axes(name: str, value: object, axes: Sequence[int], rank: int, rest: Any)
 
 def passes(
     x: Node, axes: Sequence[int], size: Any, origin: Any, mode: Any, cval: Any
-) -> list[Placement]:
+) -> list[WindowPlacement]:
     """A box as one window after another. As in SciPy, a size of 1 or less leaves its axis alone."""
     given = {"size": size, "origin": origin, "mode": mode}
     sizes, origins, modes = (spread(name, each, len(axes)) for name, each in given.items())
@@ -166,17 +170,17 @@ def passes(
     for axis, taps, shift, border in zip(axes, sizes, origins, modes, strict=True):
         read_mode(border)
         if real("size", taps) > 1:
-            found.append(Placement.along(x, axis, int(taps), shift, border, cval))
+            found.append(WindowPlacement.along(x, axis, int(taps), shift, border, cval))
     return found
 
 
-def size_of(windows: Sequence[Placement], rank: int) -> list[int]:
+def size_of(windows: Sequence[WindowPlacement], rank: int) -> list[int]:
     return [math.prod(each.size[axis] for each in windows) for axis in range(rank)]
 
 
 def single_axis(x: Value, axis: Any, size: Any, origin: Any, mode: Any, cval: Any) -> int:
     """Of a filter along one axis, whose settings are each a single value."""
-    Placement.of((integer("size", size, 1),), [origin], [mode], cval)
+    WindowPlacement.of((integer("size", size, 1),), [origin], [mode], cval)
     return one_axis(axis, x.ndim)
 
 

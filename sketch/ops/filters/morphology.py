@@ -9,7 +9,7 @@ from sketch.ir.graph import Array, DType, Node
 from sketch.ops.attributes import integer, plain, real, spread
 from sketch.ops.builder import BOOL, Builder, Value, scalar
 from sketch.ops.filters import arguments as read
-from sketch.ops.filters.arguments import Placement, by, result_type
+from sketch.ops.filters.arguments import WindowPlacement, by, result_type
 from sketch.ops.filters.order import extreme
 
 MOST_ITERATIONS = 10_000
@@ -211,7 +211,7 @@ def _binary(
         if combine == "max":
             footprint, origins = np.flip(taps), tuple(read.mirrored_origins(origins, taps.shape))
         placed = read.array_origins(origins, axes, x.ndim)
-        at = Placement.of(whole, placed, ["constant"] * x.ndim, int(border))
+        at = WindowPlacement.of(whole, placed, ["constant"] * x.ndim, int(border))
         for _ in range(iterations):
             changed = b.broadcast(scalar(combine == "min", BOOL), x.shape)
             if taps.any():

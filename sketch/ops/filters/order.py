@@ -11,7 +11,14 @@ from sketch.ir.graph import Array, DType, Node
 from sketch.ops.attributes import integer, real, refusal, spread
 from sketch.ops.builder import FLOAT64, Builder, Value
 from sketch.ops.filters import arguments as read
-from sketch.ops.filters.arguments import Placement, by, converted, describe, result_type, stored
+from sketch.ops.filters.arguments import (
+    WindowPlacement,
+    by,
+    converted,
+    describe,
+    result_type,
+    stored,
+)
 
 
 def minimum_filter(
@@ -108,7 +115,7 @@ def extreme(
         describe(b, by(read.size_of(passes, x.ndim)), mode)
         return _by_axes(b, combine, x.node, passes, dtype)
 
-    at = Placement.of(whole, read.array_origins(origin, axes, x.ndim), [mode] * x.ndim, cval)
+    at = WindowPlacement.of(whole, read.array_origins(origin, axes, x.ndim), [mode] * x.ndim, cval)
     describe(b, f"{int(taps.sum())} of {by(whole)}", mode)
     taps = (np.flip(taps) if mirrored else taps).reshape(whole)
     if heights is None or not heights.any():
@@ -131,7 +138,9 @@ def _footprint(size: Any, footprint: Any) -> Array | None:
     return np.asarray(taps)
 
 
-def _by_axes(b: Builder, combine: str, x: Node, passes: Sequence[Placement], dtype: DType) -> Node:
+def _by_axes(
+    b: Builder, combine: str, x: Node, passes: Sequence[WindowPlacement], dtype: DType
+) -> Node:
     """SciPy compares with the border as a float64 here, and stores each pass as its result."""
     for at in passes:
         x = b.widen(x)
@@ -150,7 +159,13 @@ def _by_axes(b: Builder, combine: str, x: Node, passes: Sequence[Placement], dty
 
 
 def _raised(
-    b: Builder, combine: str, x: Node, taps: Array, heights: Array, at: Placement, dtype: DType
+    b: Builder,
+    combine: str,
+    x: Node,
+    taps: Array,
+    heights: Array,
+    at: WindowPlacement,
+    dtype: DType,
 ) -> Node:
     """SciPy adds the first height in float64, and the rest in the input's type, which may wrap."""
     x = b.cast(x, read.carrier(x.dtype))
@@ -169,20 +184,20 @@ def _raised(
 
 def _window(
     x: Value, size: Any, footprint: Any, mode: Any, cval: Any, origin: Any, axes: Any
-) -> tuple[Array, Placement]:
+) -> tuple[Array, WindowPlacement]:
     axes, taps = read.read_axes(axes, x), _footprint(size, footprint)
     modes = read.on_axes("mode", mode, axes, x.ndim, "nearest")
     if taps is None:
         whole = tuple(integer("size", n, 1) for n in read.on_axes("size", size, axes, x.ndim, 1))
-        at = Placement.of(whole, read.on_axes("origin", origin, axes, x.ndim, 0), modes, cval)
+        at = WindowPlacement.of(whole, read.on_axes("origin", origin, axes, x.ndim, 0), modes, cval)
         return np.ones(whole, bool), at
     whole = read.full_shape("footprint", taps.shape, axes, x.ndim)
-    at = Placement.of(whole, read.array_origins(origin, axes, x.ndim), modes, cval)
+    at = WindowPlacement.of(whole, read.array_origins(origin, axes, x.ndim), modes, cval)
     return taps.reshape(whole), at
 
 
 def _ranked(
-    b: Builder, x: Value, rank: int, taps: Array, at: Placement, output: Any, mode: Any
+    b: Builder, x: Value, rank: int, taps: Array, at: WindowPlacement, output: Any, mode: Any
 ) -> Node:
     count, dtype, node = int(taps.sum()), result_type(x, output), b.widen(x.node)
     combine = {0: "min", count - 1: "max"}.get(rank, "rank")

@@ -8,7 +8,7 @@ import numpy as np
 from sketch.ir.graph import Array, DType, Node, Summation, SumOrder
 from sketch.ops.builder import FLOAT32, FLOAT64, Builder, scalar
 from sketch.ops.filters import levels
-from sketch.ops.filters.arguments import INT64, Placement, converted, stored
+from sketch.ops.filters.arguments import INT64, WindowPlacement, converted, stored
 
 # A float32 sum of more taps could drift past the promised 1e-5.
 _MOST_FLOAT32_TAPS = 8192
@@ -23,7 +23,7 @@ _LONGEST_ORDERED_LINE, _LONGEST_ORDERED_BOX = 81, 25
 
 
 def weighted_sum(
-    b: Builder, x: Node, weights: Array, at: Placement, dtype: DType, is_line: bool
+    b: Builder, x: Node, weights: Array, at: WindowPlacement, dtype: DType, is_line: bool
 ) -> Node:
     """Returns one pass of a filter. `is_line` says that SciPy's 1-D function would take it."""
     is_float, has_whole_taps = dtype.kind == "f", _has_whole_taps(x, at)
@@ -50,12 +50,12 @@ def weighted_sum(
     return stored(b, _sum(b, b.cast(x, working), weights, footprint, at, **promise), dtype)
 
 
-def _has_whole_taps(x: Node, at: Placement) -> bool:
+def _has_whole_taps(x: Node, at: WindowPlacement) -> bool:
     return x.dtype.kind != "f" and _is_whole(np.array(float(at.fill)))
 
 
 def _sum(
-    b: Builder, x: Node, weights: Array, footprint: Array, at: Placement, **promise: object
+    b: Builder, x: Node, weights: Array, footprint: Array, at: WindowPlacement, **promise: object
 ) -> Node:
     if not footprint.any():
         return b.broadcast(scalar(0, x.dtype), x.shape)
@@ -86,7 +86,7 @@ def _float64_summation(taps: Array, order: SumOrder, is_float: bool) -> Summatio
 
 
 def sum_by_tensor(
-    b: Builder, x: Node, weights: Node, at: Placement, dtype: DType, is_line: bool
+    b: Builder, x: Node, weights: Node, at: WindowPlacement, dtype: DType, is_line: bool
 ) -> Node:
     """Does as `weighted_sum`, with weights that are known only at run time."""
     kinds, box = {x.dtype.kind, weights.dtype.kind}, np.ones(weights.shape, bool)
@@ -106,7 +106,9 @@ def sum_by_tensor(
     return b.cast(levels.unscaled(b.map, total, divisor, flat), dtype)
 
 
-def _ordered_by_tensor(b: Builder, x: Node, weights: Node, at: Placement, is_line: bool) -> Node:
+def _ordered_by_tensor(
+    b: Builder, x: Node, weights: Node, at: WindowPlacement, is_line: bool
+) -> Node:
     """SciPy's order depends on the weights. The other orders get zeros, which a sum skips."""
     box, axes = np.ones(weights.shape, bool), range(len(weights.shape))
 
@@ -128,7 +130,7 @@ def _ordered_by_tensor(b: Builder, x: Node, weights: Node, at: Placement, is_lin
     return b.map("add", paired, summed("last_first", b.map("invert", b.map("maximum", even, odd))))
 
 
-def mean(b: Builder, x: Node, at: Placement, dtype: DType) -> Node:
+def mean(b: Builder, x: Node, at: WindowPlacement, dtype: DType) -> Node:
     taps, box = math.prod(at.size), np.ones(at.size, bool)
     if dtype.kind == "f":
         working = FLOAT32 if dtype == FLOAT32 and _fits_float32(x, at) else FLOAT64
@@ -148,7 +150,7 @@ def mean(b: Builder, x: Node, at: Placement, dtype: DType) -> Node:
     return b.cast(b.map("multiply", b.map("add", total, 0.5), 1 / taps), dtype)
 
 
-def _mean_in_halves(b: Builder, x: Node, at: Placement) -> Node:
+def _mean_in_halves(b: Builder, x: Node, at: WindowPlacement) -> Node:
     """Long division, of sums that float64 holds exactly."""
     taps, box, fill = math.prod(at.size), np.ones(at.size, bool), int(at.fill)
     x = b.cast(x, x.dtype if x.dtype.itemsize == 8 else INT64)
@@ -178,7 +180,7 @@ def _in_float32_range(values: Array) -> bool:
     return bool(((_FLOAT32_RANGE[0] < sizes) & (sizes < _FLOAT32_RANGE[1])).all())
 
 
-def _fits_float32(x: Node, at: Placement) -> bool:
+def _fits_float32(x: Node, at: WindowPlacement) -> bool:
     return bool(np.can_cast(x.dtype, FLOAT32)) and _in_float32_range(np.array([float(at.fill)]))
 
 
@@ -190,7 +192,7 @@ def _largest(dtype: DType) -> int:
     return max(map(abs, _range(dtype)))
 
 
-def _holds(dtype: DType, x: Node, at: Placement) -> bool:
+def _holds(dtype: DType, x: Node, at: WindowPlacement) -> bool:
     """Whether an integer type holds every mean of the integers `x` and their border."""
     if x.dtype.kind == "f":
         return False

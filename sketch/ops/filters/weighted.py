@@ -12,7 +12,7 @@ from sketch.ir.graph import Array, DType, Node
 from sketch.ops.attributes import MAX_WINDOW, integer, one_axis, real, refusal, spread
 from sketch.ops.builder import BOOL, FLOAT16, Builder, Value
 from sketch.ops.filters import arguments as read
-from sketch.ops.filters.arguments import Placement, by, carrier, describe, result_type, stored
+from sketch.ops.filters.arguments import WindowPlacement, by, carrier, describe, result_type, stored
 from sketch.ops.filters.sums import mean, sum_by_tensor, weighted_sum
 
 # SciPy leaves an axis alone for a sigma up to this.
@@ -181,7 +181,7 @@ def _dense(
     size = read.full_shape("weights", weights.shape, axes, x.ndim)
     origins = read.array_origins(origin, axes, x.ndim)
     origins = read.mirrored_origins(origins, size) if mirrored else origins
-    at = Placement.of(size, origins, [mode] * x.ndim, cval)
+    at = WindowPlacement.of(size, origins, [mode] * x.ndim, cval)
     describe(b, by(size), mode)
     if known is not None:
         known = (np.flip(known) if mirrored else known).reshape(size)
@@ -194,7 +194,7 @@ def _dense(
 def _along(
     b: Builder, x: Node, weights: Any, axis: int, mode: Any, cval: Any, dtype: DType
 ) -> Node:
-    at = Placement.along(x, axis, len(weights), 0, mode, cval)
+    at = WindowPlacement.along(x, axis, len(weights), 0, mode, cval)
     return weighted_sum(b, x, np.reshape(weights, at.size), at, carrier(dtype), is_line=True)
 
 

@@ -19,7 +19,7 @@ LAST_IN_BLOCK = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT", 
                  "RERAISE", "RETURN_CONST", "RETURN_VALUE")  # fmt: skip
 
 
-class Instruction(NamedTuple):
+class Bytecode(NamedTuple):
     name: str
     argument: int = 0
     # The label of the block that it jumps to, which has to lie the way that its name says.
@@ -36,12 +36,12 @@ class Handler(NamedTuple):
     lasti: bool
 
 
-class Block(NamedTuple):
+class CodeBlock(NamedTuple):
     """Instructions that have the source position and the handler of the one at offset `origin`."""
 
     label: Hashable
     origin: int
-    instructions: Sequence[Instruction]
+    instructions: Sequence[Bytecode]
     # Gives the label for the offset of a handler.
     label_of: Callable[[int], Hashable] = int
 
@@ -71,7 +71,7 @@ def handlers_of(code: CodeType) -> list[Handler]:
     return [Handler(*entry) for entry in bytecode.exception_entries]
 
 
-def assembled(code: CodeType, blocks: Sequence[Block], **parts: Any) -> CodeType:
+def assembled(code: CodeType, blocks: Sequence[CodeBlock], **parts: Any) -> CodeType:
     """Returns `code` with the blocks in place of its instructions, and with other `parts`."""
     flat = [each for block in blocks for each in block.instructions]
     counts = [len(block.instructions) for block in blocks]

@@ -21,7 +21,7 @@ from sketch.tracing.proof.libraries import HEAP_TYPE, is_pure
 from sketch.tracing.tape.context import is_installed
 
 
-class Origin(enum.Enum):
+class CodeOwner(enum.Enum):
     """Whose code a module is."""
 
     OWN = enum.auto()
@@ -35,7 +35,7 @@ class Origin(enum.Enum):
 
 
 # Code of these origins is read and followed.
-FOLLOWED = (Origin.USER, Origin.LIBRARY)
+FOLLOWED = (CodeOwner.USER, CodeOwner.LIBRARY)
 # These parts of Python's library pass values on or use their operators, and never reach for memory.
 TRANSPARENT_MODULES = frozenset(
     ["abc", "bisect", "builtins", "cmath", "collections", "contextlib", "copy", "dataclasses",
@@ -81,47 +81,47 @@ def package_of(callee: Any) -> str:
     return package.removeprefix("_py_").lstrip("_") if is_pythons else package
 
 
-def origin_of_function(function: types.FunctionType) -> Origin:
+def origin_of_function(function: types.FunctionType) -> CodeOwner:
     """A function made by `exec` in a library's name, as a dataclass's are, is the user's."""
     path = function.__code__.co_filename
     origin = origin_of(module_of(function), is_installed(path))
-    return Origin.USER if origin is Origin.PYTHON and path == "<string>" else origin
+    return CodeOwner.USER if origin is CodeOwner.PYTHON and path == "<string>" else origin
 
 
-def origin_of_class(kind: type) -> Origin:
+def origin_of_class(kind: type) -> CodeOwner:
     module = sys.modules.get(str(kind.__module__))
     path = getattr(module, "__file__", None)
     origin = origin_of(str(kind.__module__), path is not None and is_installed(path))
     is_listed = getattr(module, kind.__name__, None) is kind or not kind.__flags__ & HEAP_TYPE
-    return Origin.USER if origin is Origin.PYTHON and not is_listed else origin
+    return CodeOwner.USER if origin is CodeOwner.PYTHON and not is_listed else origin
 
 
 def is_foreign_class(kind: type) -> bool:
     """Whether its objects may hand what they are given to compiled code."""
     if kind.__module__ == "builtins":
         return False
-    return kind is not np.ndarray and origin_of_class(kind) in (Origin.COMPILED, Origin.NUMPY)
+    return kind is not np.ndarray and origin_of_class(kind) in (CodeOwner.COMPILED, CodeOwner.NUMPY)
 
 
 def is_foreign_frame(frame: types.FrameType) -> bool:
     """Whether it runs a compiled package's code with no hooks, or that of NumPy's subclasses."""
     module, code = str(frame.f_globals.get("__name__")), frame.f_code
-    if origin_of(module, is_installed(code.co_filename)) is Origin.COMPILED:
+    if origin_of(module, is_installed(code.co_filename)) is CodeOwner.COMPILED:
         return not is_rewritten(code)
     return module.startswith(("numpy.ma.", "numpy.matrixlib."))
 
 
 @functools.lru_cache(maxsize=4096)
-def origin_of(module: str, is_installed: bool) -> Origin:
+def origin_of(module: str, is_installed: bool) -> CodeOwner:
     package = module.partition(".")[0]
     if package in ("sketch", "numpy"):
-        return Origin.OWN if package == "sketch" else Origin.NUMPY
+        return CodeOwner.OWN if package == "sketch" else CodeOwner.NUMPY
     if package in sys.stdlib_module_names:
-        return Origin.PYTHON
+        return CodeOwner.PYTHON
     if not is_installed:
-        return Origin.USER
+        return CodeOwner.USER
     is_compiled = package in CONTAINER_PACKAGES or _has_extensions(package)
-    return Origin.COMPILED if is_compiled else Origin.LIBRARY
+    return CodeOwner.COMPILED if is_compiled else CodeOwner.LIBRARY
 
 
 @functools.cache
@@ -151,7 +151,7 @@ def wraps_users_code(function: Any) -> bool:
     if "__wrapped__" not in vars(function):
         return False
     inner = inspect.unwrap(function)
-    return type(inner) is types.FunctionType and origin_of_function(inner) is Origin.USER
+    return type(inner) is types.FunctionType and origin_of_function(inner) is CodeOwner.USER
 
 
 def is_array_api_code(function: Any) -> bool:

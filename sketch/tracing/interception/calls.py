@@ -19,7 +19,7 @@ from numpy import ndarray
 from sketch.errors import is_own_frame
 from sketch.ops.base import Op
 from sketch.tracing.interception import callees, changes
-from sketch.tracing.interception.callees import CONTAINERS, Origin
+from sketch.tracing.interception.callees import CONTAINERS, CodeOwner
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
 from sketch.tracing.interception.loop_code import LoopHooks
 from sketch.tracing.interception.operators import Operators, identifying
@@ -136,19 +136,19 @@ def _always(callee: Any, replacement: Any) -> Any:
 
 def _for_function(function: Any, given: Given, is_method: bool = False) -> Any:
     origin = callees.origin_of_function(function)
-    if origin is Origin.USER or callees.wraps_users_code(function):
+    if origin is CodeOwner.USER or callees.wraps_users_code(function):
         return _followed(function)
-    if origin is Origin.OWN:
+    if origin is CodeOwner.OWN:
         return function if function.__name__ in _ASKING else _for_foreign(function, given)
-    if origin is Origin.PYTHON:
+    if origin is CodeOwner.PYTHON:
         return _for_pythons(function, given)
-    is_step = origin is Origin.NUMPY and not is_method and callees.is_numpys_step(function)
+    is_step = origin is CodeOwner.NUMPY and not is_method and callees.is_numpys_step(function)
     if is_step or is_scipys_filter(function):
         return _always(function, partial(_call_numpy, function))
     if _is_called_at_home(function):
         return _followed(function)
     if holds_tensors(given) and (
-        origin is Origin.LIBRARY or (not is_method and callees.is_array_api_code(function))
+        origin is CodeOwner.LIBRARY or (not is_method and callees.is_array_api_code(function))
     ):
         return _followed(function)
     return _for_foreign(function, given)
@@ -236,15 +236,15 @@ def _for_pythons(callee: Any, given: Given) -> Any:
 
 def _for_class(kind: Any, given: Given) -> Any:
     origin = callees.origin_of_class(kind)
-    if issubclass(kind, BaseException | tuple) and origin is not Origin.COMPILED:
+    if issubclass(kind, BaseException | tuple) and origin is not CodeOwner.COMPILED:
         return kind
-    if origin is Origin.NUMPY and callees.is_numpys_step(kind):
+    if origin is CodeOwner.NUMPY and callees.is_numpys_step(kind):
         return _always(kind, partial(_call_numpy, kind))
-    if origin is Origin.PYTHON:
+    if origin is CodeOwner.PYTHON:
         # This is how `contextmanager` calls the generator that it was given.
         is_manager = kind.__name__ == "_GeneratorContextManager"
         return _for_mapping(kind, given) if is_manager else _for_pythons(kind, given)
-    if origin is not Origin.USER and (origin is Origin.NUMPY or not _is_called_at_home(kind)):
+    if origin is not CodeOwner.USER and (origin is CodeOwner.NUMPY or not _is_called_at_home(kind)):
         return _for_foreign(kind, given)
     is_usual = type(kind).__call__ is type.__call__ and kind.__new__ is object.__new__
     if is_usual and type(kind.__init__) is FunctionType:

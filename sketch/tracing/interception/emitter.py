@@ -6,7 +6,7 @@ import dis
 from collections.abc import Sequence
 from typing import Any
 
-from sketch.tracing.interception.assembler import Instruction
+from sketch.tracing.interception.assembler import Bytecode
 
 
 class Emitter:
@@ -15,33 +15,33 @@ class Emitter:
         self._constants = constants
         self._places: dict[object, int] = {}
 
-    def _load(self, constant: object) -> Instruction:
+    def _load(self, constant: object) -> Bytecode:
         if constant not in self._places:
             self._places[constant] = len(self._constants)
             self._constants.append(constant)
-        return Instruction("LOAD_CONST", self._places[constant])
+        return Bytecode("LOAD_CONST", self._places[constant])
 
-    def _calling(self, hook: object, arguments: Sequence[int | Instruction]) -> list[Instruction]:
+    def _calling(self, hook: object, arguments: Sequence[int | Bytecode]) -> list[Bytecode]:
         """An integer stands for the value that lies so deep in the stack, 1 being the top."""
         loads = [
-            Instruction("COPY", each + above) if isinstance(each, int) else each
+            Bytecode("COPY", each + above) if isinstance(each, int) else each
             for above, each in enumerate(arguments, 1)
         ]
         return [self._load(hook), *loads, *_call(len(loads))]
 
-    def _telling(self, hook: object, *arguments: int | Instruction) -> list[Instruction]:
-        return [*self._calling(hook, arguments), Instruction("POP_TOP")]
+    def _telling(self, hook: object, *arguments: int | Bytecode) -> list[Bytecode]:
+        return [*self._calling(hook, arguments), Bytecode("POP_TOP")]
 
-    def _asking(self, hook: object, depth: int, *arguments: int | Instruction) -> list[Instruction]:
+    def _asking(self, hook: object, depth: int, *arguments: int | Bytecode) -> list[Bytecode]:
         """Calls a hook, and puts its result in place of the value that lies `depth` deep."""
         return [
             *self._calling(hook, arguments),
-            Instruction("SWAP", depth + 1),
-            Instruction("POP_TOP"),
+            Bytecode("SWAP", depth + 1),
+            Bytecode("POP_TOP"),
         ]
 
 
-def _call(count: int) -> list[Instruction]:
+def _call(count: int) -> list[Bytecode]:
     """Calls a function that has no NULL beside it. Its first argument takes the place of `self`."""
     names = ["PRECALL", "CALL"] if "PRECALL" in dis.opmap else ["CALL"]
-    return [Instruction(name, count - 1) for name in names]
+    return [Bytecode(name, count - 1) for name in names]

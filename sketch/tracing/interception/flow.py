@@ -24,7 +24,7 @@ class Watchers(list[object]):
 
 
 @dataclass(eq=False)
-class Loop:
+class BytecodeLoop:
     """A loop in bytecode. Each of its turns starts at the offset `head`."""
 
     head: int
@@ -48,7 +48,7 @@ class Loop:
     watchers: Watchers = field(default_factory=Watchers)
 
 
-def loops_of(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> list[Loop]:
+def loops_of(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> list[BytecodeLoop]:
     """Returns the loops that can be watched, which one that yields cannot."""
     jumps = [(offset, target_of(each)) for offset, each in instructions.items()]
     backward = [(offset, to) for offset, to in jumps if to is not None and to <= offset]
@@ -56,7 +56,7 @@ def loops_of(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> lis
         return []
     if not _REFLECTIVE.isdisjoint(code.co_names):
         return []
-    flow = _Flow(code, instructions)
+    flow = _ControlFlow(code, instructions)
     bodies: dict[int, set[int]] = {}
     for offset, head in backward:
         # A handler that was moved to the end of the code jumps back too, but closes no loop.
@@ -66,7 +66,7 @@ def loops_of(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> lis
     return [each for each in found if each is not None]
 
 
-class _Flow:
+class _ControlFlow:
     """Which instruction may follow which."""
 
     def __init__(self, code: CodeType, instructions: Mapping[int, dis.Instruction]) -> None:
@@ -96,7 +96,7 @@ class _Flow:
                 waiting += self._predecessors[offset]
         return body
 
-    def loop(self, head: int, body: set[int]) -> Loop | None:
+    def loop(self, head: int, body: set[int]) -> BytecodeLoop | None:
         own = {offset: self._instructions[offset] for offset in sorted(body)}
         if any(each.opname in _SUSPENDING for each in own.values()):
             return None
@@ -119,7 +119,9 @@ class _Flow:
         lines = (x.positions.lineno for x in own.values() if x.positions and x.positions.lineno)
         line = min(lines, default=self._code.co_firstlineno)
         names = tuple(sorted(carried)), tuple(sorted(cells)), tuple(sorted(kept))
-        return Loop(head, own, exits, *names, is_for, ignores_item, line, len(exits) > is_for)
+        return BytecodeLoop(
+            head, own, exits, *names, is_for, ignores_item, line, len(exits) > is_for
+        )
 
     def _is_live(self, name: str, head: int, body: Container[int]) -> bool:
         """Whether the instructions of `body` may read it, from `head` on, before assigning it."""

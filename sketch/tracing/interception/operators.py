@@ -12,7 +12,7 @@ from numpy import ndarray
 
 from sketch.tracing.interception.callees import (
     CONTAINERS,
-    Origin,
+    CodeOwner,
     is_foreign_class,
     origin_of_function,
 )
@@ -21,7 +21,7 @@ from sketch.tracing.interception.foreign import call_foreign, holds_tensors
 from sketch.tracing.interception.rewriting import METHODS_OF_TENSORS
 from sketch.tracing.tape.calls import BINARY_OPERATORS
 from sketch.tracing.tape.context import current_tape
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form, spreads
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, ValueForm, spreads
 from sketch.tracing.tape.lazy import LAZY, LazyArray
 
 # These types have no code that could need a hook.
@@ -153,13 +153,13 @@ def _spreading(left: Any, right: Any, name: str) -> Any:
 
 
 def _is_users(function: Any) -> bool:
-    return type(function) is FunctionType and origin_of_function(function) is Origin.USER
+    return type(function) is FunctionType and origin_of_function(function) is CodeOwner.USER
 
 
 def _as_tensor(array: Any) -> Any:
     tape = current_tape.get()
     if tape is None or array.dtype not in KERNEL_TYPES:
         return array
-    elements = Elements(tape, Form(array.shape, array.dtype))
+    elements = Elements(tape, ValueForm(array.shape, array.dtype))
     elements.array, elements.is_constant = array, not tape.is_loose
     return LazyArray(elements)

@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 from sketch.tracing.interception.assembler import (
     LAST_IN_BLOCK,
-    Block,
-    Instruction,
+    Bytecode,
+    CodeBlock,
     assembled,
     handlers_of,
     instructions_of,
@@ -76,7 +76,7 @@ class Hooks(NamedTuple):
     made: Callable[[Any], None]
 
 
-class _Site(NamedTuple):
+class _CallSite(NamedTuple):
     """A call: how deep in the stack its callee lies, and whether it has `*` or `**`."""
 
     depth: int
@@ -131,35 +131,31 @@ class _Editor(Emitter):
         self._code, self._hooks, self._instructions = code, hooks, instructions_of(code)
         self._loops = LoopEditor(code, self._instructions, constants, loop_hooks)
 
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[CodeBlock]:
         callees = _callees(self._code, self._instructions)
         blocks = []
         for offset, original in self._instructions.items():
             added = self._around_callee(callees.get(offset))
             blocks += self._loops.ahead_of(offset)
-            blocks.append(Block(None, offset, [*added, *self._replacing(original, offset)]))
+            blocks.append(CodeBlock(None, offset, [*added, *self._replacing(original, offset)]))
         return blocks + self._loops.plain_copies()
 
-    def _around_callee(self, site: _Site | None) -> list[Instruction]:
+    def _around_callee(self, site: _CallSite | None) -> list[Bytecode]:
         if site is None:
             return []
         count = site.depth - (2 if _IS_NULL_ABOVE else 1)
         is_shown = count <= _MOST_SHOWN and not site.is_packed
-        given: Sequence[int | Instruction] = (
-            range(count, 0, -1) if is_shown else [self._load(Unseen)]
-        )
+        given: Sequence[int | Bytecode] = range(count, 0, -1) if is_shown else [self._load(Unseen)]
         return self._asking(self._hooks.callee, site.depth, site.depth, *given)
 
-    def _replacing(self, original: dis.Instruction, offset: int) -> list[Instruction]:
+    def _replacing(self, original: dis.Instruction, offset: int) -> list[Bytecode]:
         name, argument, hooks = original.opname, original.arg or 0, self._hooks
-        itself = [
-            Instruction(name, argument, self._loops.label_of_jump(offset, target_of(original)))
-        ]
+        itself = [Bytecode(name, argument, self._loops.label_of_jump(offset, target_of(original)))]
         if _loads_method(original):
             # The hook is to see a bound method, and not a function with its object as an argument.
             load = ("LOAD_ATTR", argument) if name == "LOAD_METHOD" else (name, argument - 1)
-            swap = [] if _IS_NULL_ABOVE else [Instruction("SWAP", 2)]
-            itself = [Instruction(*load), Instruction("PUSH_NULL"), *swap]
+            swap = [] if _IS_NULL_ABOVE else [Bytecode("SWAP", 2)]
+            itself = [Bytecode(*load), Bytecode("PUSH_NULL"), *swap]
         match "BINARY_SUBSCR" if (name, original.argrepr) == ("BINARY_OP", "[]") else name:
             case "BINARY_SUBSCR":
                 return self._asking(hooks.loaded, 2, 2, 1) + itself
@@ -186,7 +182,7 @@ class _Editor(Emitter):
             case "STORE_GLOBAL" | "DELETE_GLOBAL":
                 return self._telling(hooks.global_name, self._load(original.argval)) + itself
             case "STORE_DEREF" | "DELETE_DEREF" if original.argval in self._code.co_freevars:
-                cell = Instruction(LOAD_CELL, argument)
+                cell = Bytecode(LOAD_CELL, argument)
                 return self._telling(hooks.change, cell) + itself
             case "LOAD_ATTR" | "LOAD_METHOD" if (
                 original.argval in METHODS_OF_TENSORS or not _loads_method(original)
@@ -207,7 +203,7 @@ def _loads_method(instruction: dis.Instruction) -> bool:
     return is_attribute and bool((instruction.arg or 0) & 1)
 
 
-def _callees(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> dict[int, _Site]:
+def _callees(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> dict[int, _CallSite]:
     """Returns the calls, by the offset at which each starts.
 
     It follows the stack's depth and its NULLs along the code. A call without a NULL is one that the
@@ -235,7 +231,9 @@ def _callees(code: CodeType, instructions: Mapping[int, dis.Instruction]) -> dic
             if name in _CALLS and call_start:
                 null, callee = (depth, depth - 1) if _IS_NULL_ABOVE else (depth - 1, depth)
                 if null in nulls:
-                    found[call_start[0]] = _Site(call_start[1] - callee, name == "CALL_FUNCTION_EX")
+                    found[call_start[0]] = _CallSite(
+                        call_start[1] - callee, name == "CALL_FUNCTION_EX"
+                    )
                 nulls, call_start = nulls - {depth - 1}, None
             nulls = frozenset(x for x in nulls if x < depth)
             if name == "PUSH_NULL":

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import SMALL
-from sketch.tracing.tape.turns import Repeat
+from sketch.tracing.tape.turns import EqualTurns
 
 # A loop of up to this many turns is recorded as straight code, unless it can be skipped.
 MOST_STRAIGHT = 16
@@ -45,7 +45,7 @@ class Balance:
     # The microseconds lost since the first weighing, and at how many in a row that has grown.
     loss, _losses = 0.0, 0
 
-    def __init__(self, tape: Any, loop: Loop, total: int | None) -> None:
+    def __init__(self, tape: Any, loop: BytecodeLoop, total: int | None) -> None:
         """The loop is to take a `total` of turns, if that is known."""
         self._tape, self._loop, self._total = tape, loop, total
         account = tape.costs
@@ -93,7 +93,7 @@ class Balance:
         to_come = self._growth * self._halves_left * (1 if is_short else costs.UNFOLDED)
         return bool(self._cost + to_come > allowance + saved)
 
-    def is_losing(self, was_plain: bool, has_folded: bool, repeat: Repeat | None) -> bool:
+    def is_losing(self, was_plain: bool, has_folded: bool, repeat: EqualTurns | None) -> bool:
         """Whether the rest of the loop would lose more than leaving it to NumPy costs.
 
         It `was_plain` if an earlier run of it in this call was left to NumPy.

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.looping.variables import adopt, carried_values
 from sketch.tracing.looping.visits import Visit
 from sketch.tracing.tape.context import current_tape
@@ -15,14 +15,14 @@ from sketch.tracing.tape.context import current_tape
 _MOST_VISITS = 256
 
 
-def entering(loop: Loop, iterator: Any) -> None:
+def entering(loop: BytecodeLoop, iterator: Any) -> None:
     if (tape := current_tape.get()) is not None:
         if len(tape.visits) > _MOST_VISITS:
             _end_visits(tape, 0)
         tape.visits.append(Visit(tape, loop, iterator))
 
 
-def turning(loop: Loop, iterator: Any) -> Sequence[Any] | None:
+def turning(loop: BytecodeLoop, iterator: Any) -> Sequence[Any] | None:
     if (tape := current_tape.get()) is None:
         return None
     visits = tape.visits
@@ -38,7 +38,7 @@ def turning(loop: Loop, iterator: Any) -> Sequence[Any] | None:
         return visit.look(iterator, sys._getframe(1))
 
 
-def replaying(loop: Loop, iterator: Any, item: Any, *cells: Any) -> Sequence[Any] | None:
+def replaying(loop: BytecodeLoop, iterator: Any, item: Any, *cells: Any) -> Sequence[Any] | None:
     if (tape := current_tape.get()) is None or not tape.visits:
         return None
     visit: Visit = tape.visits[-1]
@@ -47,7 +47,7 @@ def replaying(loop: Loop, iterator: Any, item: Any, *cells: Any) -> Sequence[Any
     return visit.watcher.turn(iterator, item, cells, sys._getframe(1))
 
 
-def leaving(loop: Loop) -> Sequence[Any] | None:
+def leaving(loop: BytecodeLoop) -> Sequence[Any] | None:
     if (tape := current_tape.get()) is None or (depth := _depth_of(tape, loop)) is None:
         return None
     plain = tape.visits[depth].plain
@@ -61,7 +61,7 @@ def end_loops(tape: Any) -> None:
     _end_visits(tape, 0)
 
 
-def _depth_of(tape: Any, loop: Loop) -> int | None:
+def _depth_of(tape: Any, loop: BytecodeLoop) -> int | None:
     depths = range(len(tape.visits) - 1, -1, -1)
     return next((depth for depth in depths if tape.visits[depth].loop is loop), None)
 

@@ -9,7 +9,7 @@ from sys import getrefcount
 from types import FrameType
 from typing import Any
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.interception.rewriting import original_of
 from sketch.tracing.looping.reach import Reach, names_in
 from sketch.tracing.tape.effects import Walk
@@ -19,7 +19,9 @@ from sketch.tracing.tape.lazy import LAZY, Lazy
 class Plain:
     """A loop that runs without hooks. No tensor and no code with hooks may be in its reach."""
 
-    def __init__(self, tape: Any, loop: Loop, frame: FrameType, reason: Callable[[], str]) -> None:
+    def __init__(
+        self, tape: Any, loop: BytecodeLoop, frame: FrameType, reason: Callable[[], str]
+    ) -> None:
         """`reason` says afterwards why NumPy has run its turns."""
         self._tape, self._loop, self._reason = tape, loop, reason
         self._scope, self._line = frame.f_globals, (frame.f_code.co_filename, loop.line)

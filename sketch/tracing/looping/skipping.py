@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.looping.variables import carried_values
 from sketch.tracing.proof import Doubt, guard_for_turn
 from sketch.tracing.proof.bytecode import reads_among
@@ -21,7 +21,7 @@ from sketch.tracing.tape import costs
 from sketch.tracing.tape.elements import Elements
 from sketch.tracing.tape.lazy import LAZY
 from sketch.tracing.tape.symbols import Symbol
-from sketch.tracing.tape.turns import Repeat
+from sketch.tracing.tape.turns import EqualTurns
 
 # The microseconds that a search takes, which skipping has to save before one is made.
 _COST_OF_A_SEARCH = 1000
@@ -31,7 +31,7 @@ _UNGUARDED = LAZY | {Symbol}
 _BY_VALUE = (bool, bytes, complex, float, int, range, str, np.generic)
 
 
-class Proof:
+class LoopProof:
     """What one call knows of the values that a loop reads. It may enter the loop many times."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class _Witness(NamedTuple):
 class Skipper:
     """Watches one run of a loop over a range, whose turns do not look at their number."""
 
-    def __init__(self, tape: Any, loop: Loop, proof: Proof) -> None:
+    def __init__(self, tape: Any, loop: BytecodeLoop, proof: LoopProof) -> None:
         self._tape, self._loop, self._proof = tape, loop, proof
         self._witness: _Witness | None = None
         # How many turns in a row have changed nothing but the tape.
@@ -68,7 +68,7 @@ class Skipper:
     def _count_of_changes(self) -> int:
         return int(self._tape.changes + self._tape.breaks)
 
-    def skip(self, repeat: Repeat | None, iterator: Any, frame: FrameType, most: int) -> int:
+    def skip(self, repeat: EqualTurns | None, iterator: Any, frame: FrameType, most: int) -> int:
         """A turn has ended. Skips at `most` so many, and never the last, and returns how many."""
         changes, self._changes = self._changes, self._count_of_changes()
         self._quiet_turns = self._quiet_turns + 1 if changes == self._changes else 0
@@ -90,7 +90,7 @@ class Skipper:
             self._witness = _Witness(self._state(values, repeat), left)
         return 0
 
-    def _advance(self, repeat: Repeat, iterator: Any, count: int) -> int:
+    def _advance(self, repeat: EqualTurns, iterator: Any, count: int) -> int:
         if repeat.table_length and repeat.table_length + count > LONGEST_TABLE:
             return 0
         repeat.add_turns(count)
@@ -123,7 +123,7 @@ class Skipper:
         self._tries_left = 0
         return False
 
-    def _state(self, values: list[Any], repeat: Repeat) -> list[Any]:
+    def _state(self, values: list[Any], repeat: EqualTurns) -> list[Any]:
         """Describes the variables and the tensors behind them, as seen from the latest turn."""
         firsts: dict[int, int] = {}
         return [
@@ -154,7 +154,7 @@ def _described(value: Any) -> Any:
     return (kind, *map(_described, value)) if kind is tuple else _Same(value)
 
 
-def _place_of(elements: Elements, repeat: Repeat) -> Any:
+def _place_of(elements: Elements, repeat: EqualTurns) -> Any:
     if (recipe := elements.recipe) is not None:
         call = recipe.call
         made_by = _described((call.function, call.arguments, tuple(call.keywords.items())))

@@ -10,8 +10,8 @@ from typing import Any
 from numpy import ndarray
 
 from sketch.tensor_info import MAX_RANK
-from sketch.tracing.interception.flow import Loop
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
+from sketch.tracing.interception.flow import BytecodeLoop
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, ValueForm
 from sketch.tracing.tape.lazy import Lazy, LazyArray
 
 
@@ -25,7 +25,7 @@ def values_of(frame: FrameType, names: Iterable[str]) -> dict[str, Any]:
     return found
 
 
-def carried_values(frame: FrameType, loop: Loop) -> list[Any] | None:
+def carried_values(frame: FrameType, loop: BytecodeLoop) -> list[Any] | None:
     """Returns their values in order, or None while one of them has none."""
     values = list(values_of(frame, loop.carried).values())
     return values if len(values) == len(loop.carried) else None
@@ -47,7 +47,7 @@ def adopt(tape: Any, values: list[Any], lent: Iterable[Lazy] = ()) -> bool:
         if getrefcount(values[holders[0]]) != 2 * len(holders) + 1 + (key in tensors):
             continue
         if key not in tensors:
-            elements = Elements(tape, Form(values[holders[0]].shape, values[holders[0]].dtype))
+            elements = Elements(tape, ValueForm(values[holders[0]].shape, values[holders[0]].dtype))
             elements.array, elements.is_constant = values[holders[0]], not tape.is_loose
             tensors[key] = LazyArray(elements)
         for place in holders:

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any, cast
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.looping.balance import COST_OF_PLAIN, MOST_STRAIGHT, Balance
 from sketch.tracing.looping.lengths import RANGE_ITERATOR, length_of
 from sketch.tracing.looping.plain import Plain
-from sketch.tracing.looping.skipping import LONGEST_TABLE, Proof, Skipper
+from sketch.tracing.looping.skipping import LONGEST_TABLE, LoopProof, Skipper
 from sketch.tracing.looping.variables import adopt, carried_values
 from sketch.tracing.looping.watching import Watcher
 from sketch.tracing.replay.replayer import Replayer
@@ -20,7 +20,7 @@ from sketch.tracing.tape.context import errstate_traps, is_inside_handler
 from sketch.tracing.tape.costs import MOST_WORK_AHEAD
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import SMALL
-from sketch.tracing.tape.turns import Repeat
+from sketch.tracing.tape.turns import EqualTurns
 
 # A loop that can be skipped is straight code only up to this many turns.
 _MOST_STRAIGHT_IF_SKIPPED = 4
@@ -42,8 +42,8 @@ _DEARER_THAN_NUMPY = 4
 class _History:
     """What a call has learnt of a loop, for when it enters that again."""
 
-    def __init__(self, tape: Any, loop: Loop) -> None:
-        self.proof, self.replayer = Proof(), Replayer(tape, loop)
+    def __init__(self, tape: Any, loop: BytecodeLoop) -> None:
+        self.proof, self.replayer = LoopProof(), Replayer(tape, loop)
         # Whether it was left to NumPy, and whether that was only for the sake of replaying it.
         self.was_plain = self.is_optional = False
 
@@ -65,7 +65,7 @@ class Visit:
     # Whether a handler or another object would see what a Ctrl-C leaves, so it runs in batches.
     _is_watched = False
 
-    def __init__(self, tape: Any, loop: Loop, iterator: Any) -> None:
+    def __init__(self, tape: Any, loop: BytecodeLoop, iterator: Any) -> None:
         self._tape, self.loop = tape, loop
         # How many turns have ended, and after which it is next looked at.
         self.turns = -1
@@ -192,7 +192,7 @@ class Visit:
                 self._run("a batch of turns ends, so that a Ctrl-C would find the loop in step")
 
     @property
-    def _repeat(self) -> Repeat | None:
+    def _repeat(self) -> EqualTurns | None:
         """The equal turns that wait."""
         return self._draft.repeat if self._draft is not None else None
 
@@ -295,7 +295,7 @@ class Visit:
         return (*values, True)
 
 
-def _batch_of(repeat: Repeat) -> int:
+def _batch_of(repeat: EqualTurns) -> int:
     """Returns how many such turns take a good while."""
     return max(MOST_WORK_AHEAD // max(repeat.work_of_turn, 1), _LEAST_BATCH)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.looping.lengths import length_of
 from sketch.tracing.looping.variables import values_of
 from sketch.tracing.replay.replayer import Replayer
@@ -21,7 +21,9 @@ from sketch.tracing.tape.context import errstate
 class Watcher:
     """One run of a plain copy. If it `is_optional`, the tape would be better than NumPy alone."""
 
-    def __init__(self, loop: Loop, replayer: Replayer, iterator: Any, is_optional: bool) -> None:
+    def __init__(
+        self, loop: BytecodeLoop, replayer: Replayer, iterator: Any, is_optional: bool
+    ) -> None:
         self._loop, self._replayer, self._is_optional = loop, replayer, is_optional
         self._errstate, self._filters = errstate(), _filters_that_show()
         # Whether any signal has a handler, which is looked up when the first turn is followed.

@@ -24,12 +24,12 @@ _BYTES_A_SECOND = 10e9
 _BYTES_OF_AN_ITEM = 40
 
 
-class _Copy(bytearray):
+class _SavedBytes(bytearray):
     """A buffer's bytes as they were. Unlike a bytearray, it can be referred to weakly."""
 
 
 # By the id of what was copied. The guards of all signatures share one copy of unchanged weights.
-_copies: WeakValueDictionary[int, _Copy] = WeakValueDictionary()
+_copies: WeakValueDictionary[int, _SavedBytes] = WeakValueDictionary()
 
 
 def _equal(now: object, then: object) -> bool:
@@ -53,7 +53,7 @@ class Guard:
 
     def __init__(self) -> None:
         self.cost = 0
-        self._copies: list[_Copy] = []
+        self._copies: list[_SavedBytes] = []
         self.arrays: list[Any] = []
         # By the id of its code, each function that stores, prints or logs.
         self.with_effects: dict[int, str] = {}
@@ -105,7 +105,7 @@ class Guard:
         # A bytearray compares itself with any contiguous buffer by memcmp, without a copy.
         copy = _copies.get(id(owner))
         if copy is None or copy.__eq__(contents) is not True:
-            copy = _copies[id(owner)] = _Copy(memoryview(contents))
+            copy = _copies[id(owner)] = _SavedBytes(memoryview(contents))
         self.require(f"{self.name(copy.__eq__)}({expression}) is True", label)
         self._copies.append(copy)
         self._costs[label] += len(copy) // 256

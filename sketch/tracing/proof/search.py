@@ -68,7 +68,7 @@ _IDENTITY = frozenset(["id", "is_", "is_not"])
 def guard_for(function: Callable[..., Any], arguments: Iterable[Argument]) -> Guard:
     """`arguments` are those that are neither arrays nor plain numbers. Raises a Doubt."""
     with _doubting():
-        return _searched(_Search(), function, arguments)
+        return _searched(_ReadSearch(), function, arguments)
 
 
 def guard_for_turn(
@@ -78,7 +78,7 @@ def guard_for_turn(
 
     It leaves out the frame's `variables` themselves, and the tensors' elements. Raises a Doubt.
     """
-    search = _Search()
+    search = _ReadSearch()
     search.tensors = tensors = list[Any]()
     with _doubting():
         search.follow_code(reads, frame.f_globals, frame.f_builtins, frame.f_code.co_name)
@@ -98,7 +98,7 @@ def _doubting() -> Iterator[None]:
         raise Doubt(f"looking at what it reads raised {error!r}") from None
 
 
-def _searched(search: _Search, function: Any, arguments: Iterable[Argument]) -> Guard:
+def _searched(search: _ReadSearch, function: Any, arguments: Iterable[Argument]) -> Guard:
     bound: dict[str, object] = {}
     first = 0
     if type(function) is types.MethodType and is_readable(function.__func__):
@@ -147,7 +147,7 @@ class _Namespace:
     followed: set[tuple[str, Path]] = field(default_factory=set)
 
 
-class _Search:
+class _ReadSearch:
     def __init__(self) -> None:
         self._guard = Guard()
         self._waiting: deque[tuple[Any, Path, str]] = deque()

@@ -15,7 +15,7 @@ from numpy import ndarray
 from sketch.ndimage.filter import Filter
 from sketch.tracing.interception import callees
 from sketch.tracing.proof.libraries import is_pure, is_scipys_filter
-from sketch.tracing.replay.frames import Frame, Function
+from sketch.tracing.replay.frames import FollowedFunction, Frame
 from sketch.tracing.replay.objects import Bound, Objects
 from sketch.tracing.replay.routes import Effect, Itself, NoRoute, mapped, parts_of
 from sketch.tracing.replay.samples import (
@@ -57,7 +57,7 @@ class Follower(Objects):
             if type(callee.function) is str:
                 return self._call_method(callee.owner, callee.function, arguments, keywords)
             return self.call(callee.function, [callee.owner, *arguments], keywords)
-        if kind is Function:
+        if kind is FollowedFunction:
             return self._run(callee, arguments, keywords)
         if type(callee) is not Sample:
             return self._call_constant(callee, arguments, keywords)
@@ -82,7 +82,7 @@ class Follower(Objects):
             raise NoRoute(f"it unpacks a {name_of(kind_of(table))}")
         return {key: self.item(table, key) for key in self.items(table)}
 
-    def _function(self, sample: Sample) -> Function:
+    def _function(self, sample: Sample) -> FollowedFunction:
         function = sample.value
         if callees.origin_of_function(function) not in callees.FOLLOWED:
             raise NoRoute(f"it calls {name_of(function)}")
@@ -92,13 +92,15 @@ class Follower(Objects):
             Itself(function.__code__),
             Itself(function.__globals__),
         )
-        made = Function(function.__code__, function.__globals__, function.__builtins__)
+        made = FollowedFunction(function.__code__, function.__globals__, function.__builtins__)
         made.closure = self.items(self.part(sample, "__closure__")) if function.__closure__ else []
         made.defaults = self.part(sample, "__defaults__")
         made.keyword_defaults = self.part(sample, "__kwdefaults__")
         return made
 
-    def _run(self, function: Function, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+    def _run(
+        self, function: FollowedFunction, arguments: list[Any], keywords: dict[str, Any]
+    ) -> Any:
         if self._depth >= _DEEPEST_CALL:
             raise NoRoute("its calls are nested too deeply")
         self._depth += 1
@@ -125,7 +127,7 @@ class Follower(Objects):
             key, default = arguments if len(arguments) > 1 else (*arguments, None)
             return self.item(owner, key) if self.contains(owner, key) else default
         if kind is dict and name in _OF_DICTS and not (arguments or keywords):
-            return _View(self._entries, owner, name)
+            return _DictView(self._entries, owner, name)
         raise NoRoute(f"it calls {name_of(kind)}.{name}")
 
     def _entries(self, table: Any, name: str) -> Any:
@@ -134,7 +136,7 @@ class Follower(Objects):
             yield key if name == "keys" else value if name == "values" else (key, value)
 
     def iterator(self, holder: Any) -> Any:
-        return holder.entries() if type(holder) is _View else super().iterator(holder)
+        return holder.entries() if type(holder) is _DictView else super().iterator(holder)
 
     def _extend(self, holder: Any, items: list[Any]) -> None:
         for each in items:
@@ -270,7 +272,7 @@ class Follower(Objects):
         return kind_of(held)
 
 
-class _View:
+class _DictView:
     """The keys, the values or the items of a dict. It can only be iterated."""
 
     def __init__(self, entries: Callable[..., Any], *given: Any) -> None:

@@ -18,7 +18,7 @@ from types import CellType, CodeType, FrameType
 from typing import Any
 
 from sketch.tracing.interception.assembler import instructions_of
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.interception.loop_code import DEPTH_OF_ITERATOR
 from sketch.tracing.interception.rewriting import OPERATORS, is_rewritten, original_of
 from sketch.tracing.replay.routes import NoRoute
@@ -37,7 +37,7 @@ _OTHER_THAN_GENERATORS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 @dataclass
-class Function:
+class FollowedFunction:
     """A function as far as calling it goes. Its last three fields hold what stands for theirs."""
 
     code: CodeType
@@ -73,7 +73,9 @@ def _listing(code: CodeType, _: str) -> dict[int, tuple[dis.Instruction, int, in
 
 
 class Frame:
-    def __init__(self, follower: Any, function: Function, variables: dict[str, Any]) -> None:
+    def __init__(
+        self, follower: Any, function: FollowedFunction, variables: dict[str, Any]
+    ) -> None:
         self.follower, self.function, self.variables = follower, function, variables
         self.code = original_of(function.code)
         if is_rewritten(self.code):
@@ -86,7 +88,7 @@ class Frame:
 
     @staticmethod
     def of_call(
-        follower: Any, function: Function, arguments: list[Any], keywords: dict[str, Any]
+        follower: Any, function: FollowedFunction, arguments: list[Any], keywords: dict[str, Any]
     ) -> Frame:
         code = function.code
         if code.co_flags & _OTHER_THAN_GENERATORS:
@@ -97,10 +99,10 @@ class Frame:
 
     @staticmethod
     def follow_turn(
-        follower: Any, loop: Loop, real: FrameType, variables: Mapping[str, Any], item: Any
+        follower: Any, loop: BytecodeLoop, real: FrameType, variables: Mapping[str, Any], item: Any
     ) -> None:
         """Follows a turn of a loop in the `real` frame. A cell's variable holds the cell."""
-        frame = Frame(follower, Function(real.f_code, real.f_globals, real.f_builtins), {})
+        frame = Frame(follower, FollowedFunction(real.f_code, real.f_globals, real.f_builtins), {})
         frame._outer, start = variables, loop.head
         if loop.is_for:
             frame.stack.append(follower.load(item, "item"))
@@ -119,7 +121,7 @@ class Frame:
         except StopIteration as returned:
             return returned.value
 
-    def _run(self, offset: int, loop: Loop | None) -> Generator[Any, None, Any]:
+    def _run(self, offset: int, loop: BytecodeLoop | None) -> Generator[Any, None, Any]:
         """Yields what the code yields. With a `loop`, it ends where the next turn would start."""
         follower, path = self.follower, self.code.co_filename
         listing = _listing(self.code, path)
@@ -177,7 +179,7 @@ _ASIDE = object()
 
 
 def _bound(
-    follower: Any, function: Function, arguments: list[Any], keywords: dict[str, Any]
+    follower: Any, function: FollowedFunction, arguments: list[Any], keywords: dict[str, Any]
 ) -> dict[str, Any]:
     """Returns the values of a function's parameters in a call."""
     code, keywords = function.code, dict(keywords)
@@ -530,7 +532,7 @@ def _call_unpacking(frame: Frame, instruction: dis.Instruction) -> None:
 
 @_handles("MAKE_FUNCTION")
 def _make_function(frame: Frame, instruction: dis.Instruction) -> None:
-    made = Function(frame.stack.pop(), frame.function.globals, frame.function.builtins)
+    made = FollowedFunction(frame.stack.pop(), frame.function.globals, frame.function.builtins)
     for flag in reversed(_OF_FUNCTIONS):
         if flag & (instruction.arg or 0):
             _set_part(made, flag, frame.stack.pop())
@@ -544,6 +546,6 @@ def _complete_function(frame: Frame, instruction: dis.Instruction) -> None:
     frame.stack.append(made)
 
 
-def _set_part(function: Function, flag: int, value: Any) -> None:
+def _set_part(function: FollowedFunction, flag: int, value: Any) -> None:
     if (name := _OF_FUNCTIONS[flag]) is not None:
         setattr(function, name, value)

@@ -65,7 +65,7 @@ class Undo(list[Callable[[], Any]]):
             self.pop()
 
 
-class Contents(dict[int, tuple[Any, Any]]):
+class WrittenArrays(dict[int, tuple[Any, Any]]):
     """By the id of its owner, each array that kernels have written, and its present elements.
 
     Kernels write to new memory. Unless a thread or a signal's handler might look, the elements are

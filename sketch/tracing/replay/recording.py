@@ -13,14 +13,14 @@ from sketch.ndimage.filter import Filter
 from sketch.tensor_info import MAX_RANK
 from sketch.tracing.replay.routes import ArrayForm, Computation, Register, mapped
 from sketch.tracing.tape.drafts import Draft
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, ValueForm
 from sketch.tracing.tape.lazy import LAZY, Lazy, class_of
 from sketch.tracing.tape.lowering import can_record
 from sketch.tracing.tape.numbers import TAKING_NUMBERS, with_blanks
 from sketch.tracing.tape.sizes import FILLS, filling_of
-from sketch.tracing.tape.steps import Blank, Input, Step, extend_key
+from sketch.tracing.tape.steps import Blank, StretchInput, TapeStep, extend_key
 from sketch.tracing.tape.stream import Stream
-from sketch.tracing.tape.stretches import Compiler, Stretch
+from sketch.tracing.tape.stretches import Stretch, StretchCompiler
 
 
 class Refused(Exception):
@@ -31,7 +31,9 @@ class Refused(Exception):
 
 
 class StretchRecorder:
-    def __init__(self, compiler: Compiler, host_views: Set[Register], passes_all: bool) -> None:
+    def __init__(
+        self, compiler: StretchCompiler, host_views: Set[Register], passes_all: bool
+    ) -> None:
         """The `host_views` are inputs, and any other view is a step.
 
         If it `passes_all` the numbers that it can, those that have not varied are among them.
@@ -104,7 +106,7 @@ class StretchRecorder:
             raise Refused(computation)
         self._note_numbers(computation, given, arguments, varying)
         step, operands, numbers = self._stream.step_for(function, arguments, keywords)
-        if not isinstance(step, Step) or bool(step.written) != (computation.target is not None):
+        if not isinstance(step, TapeStep) or bool(step.written) != (computation.target is not None):
             raise Refused(computation)
         returned = self._stream.append(step, operands, numbers)
         results = returned if computation.is_several else [returned][: len(computation.results)]
@@ -139,7 +141,7 @@ class StretchRecorder:
 
     def _take_input(self, register: Register) -> None:
         if (array := register.form) is None:
-            given = Input(Form((), np.dtype(register.kind), is_scalar=True))
+            given = StretchInput(ValueForm((), np.dtype(register.kind), is_scalar=True))
         elif (
             register.recipe is None
             and array.dtype in KERNEL_TYPES
@@ -147,11 +149,13 @@ class StretchRecorder:
         ):
             self.orders[register] = order
             shape = tuple(array.shape[axis] for axis in order)
-            given = Input(Form(shape, array.dtype))
+            given = StretchInput(ValueForm(shape, array.dtype))
         else:
             # A stretch would write an array that is not row-major in place, unless it is a loan.
             loan, is_snapshot = "K" if array.strides else None, register.recipe is not None
-            given = Input(Form(array.shape, array.dtype), array.strides, loan, is_snapshot)
+            given = StretchInput(
+                ValueForm(array.shape, array.dtype), array.strides, loan, is_snapshot
+            )
             self.strided += [register] if array.strides else []
         elements = Elements(self._stream, given.form)
         self._stream.take_input(elements, given)
@@ -159,7 +163,7 @@ class StretchRecorder:
         self.inputs.append(register)
         if order := self.orders.get(register):
             step, operands, _ = self._stream.step_for(np.transpose, (tensor, inverse(order)), None)
-            assert isinstance(step, Step)
+            assert isinstance(step, TapeStep)
             self._tensors[register] = self._stream.append(step, operands)
 
 

@@ -10,13 +10,13 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from sketch.tracing.interception.flow import Loop
+from sketch.tracing.interception.flow import BytecodeLoop
 from sketch.tracing.replay.following import Follower
 from sketch.tracing.replay.frames import Frame
 from sketch.tracing.replay.iterators import ENDLESS, read_ahead
-from sketch.tracing.replay.memory import Contents, Spares, Undo
+from sketch.tracing.replay.memory import Spares, Undo, WrittenArrays
 from sketch.tracing.replay.routes import Computation, NoRoute, Route, Signature
-from sketch.tracing.replay.schedules import Launch, Schedule, time_in_numpy
+from sketch.tracing.replay.schedules import RouteSchedule, WorkloadCall, time_in_numpy
 from sketch.tracing.replay.scheduling import Findings, scheduled
 from sketch.tracing.replay.source import raise_if_signalled
 from sketch.tracing.tape import costs
@@ -35,7 +35,7 @@ _MOST_ROUTES, _MOST_MISSES = 6, 16
 _HURRY = 4
 # So many turns in a row may be followed in vain: before any is replayed, and ever.
 _FRUITLESS_AT_FIRST, _MOST_FRUITLESS = 6, 12
-# `Contents` is settled once it holds this many arrays for each that a turn writes.
+# `WrittenArrays` is settled once it holds this many arrays for each that a turn writes.
 _KEPT_FOR_EACH = 3
 _LITTLE_GAIN = "kernels would save little of a turn"
 _UNLIKE = "its turns are too unlike each other"
@@ -49,7 +49,7 @@ class _Sighting:
     route: Route
     varying: set[int] = field(default_factory=set)
     unsteady: set[int] = field(default_factory=set)
-    schedule: Schedule | None = None
+    schedule: RouteSchedule | None = None
     is_scheduled: bool = False
 
     def compare(self, route: Route) -> bool:
@@ -67,11 +67,11 @@ class _Sighting:
 class Replayer:
     """What one call knows of one loop's routes. All that it does goes by counted work."""
 
-    def __init__(self, tape: Any, loop: Loop) -> None:
+    def __init__(self, tape: Any, loop: BytecodeLoop) -> None:
         self._tape, self._loop, self._is_nested = tape, loop, len(tape.visits) > 1
         self._sightings: dict[Signature, _Sighting] = {}
         # The latest to have held comes first.
-        self.schedules: list[Schedule] = []
+        self.schedules: list[RouteSchedule] = []
         # About how many microseconds a turn takes in NumPy.
         self.turn_time = 0.0
         # The time of the turns that NumPy has run since a route was last compiled, and from which
@@ -89,7 +89,7 @@ class Replayer:
         self.has_followed = False
         # Whether the latest replay ended at a turn for which no route held, which is the next.
         self.has_just_missed = False
-        self._contents, self._undo = Contents(), Undo()
+        self._contents, self._undo = WrittenArrays(), Undo()
 
     def note_miss(self) -> None:
         """NumPy runs a turn."""
@@ -200,7 +200,9 @@ class Replayer:
         self.schedules.insert(0, sighting.schedule)
         return True
 
-    def _schedule(self, signature: Signature, sighting: _Sighting, at_stake: float) -> Schedule:
+    def _schedule(
+        self, signature: Signature, sighting: _Sighting, at_stake: float
+    ) -> RouteSchedule:
         """Returns the route's compiled schedule. Earlier calls only spare it the work."""
         compiler, account, route = self._tape.compiler, self._tape.costs, sighting.route
         varying, unsteady = frozenset(sighting.varying), frozenset(sighting.unsteady)
@@ -241,7 +243,7 @@ class Replayer:
                     return place
         return None
 
-    def _compile(self, launch: Launch) -> bool:
+    def _compile(self, launch: WorkloadCall) -> bool:
         if launch.kernels is None:
             given = self._tape.compiler, launch.numbers, launch.passed
             kernels = launch.stretch.known_kernels(*given) or launch.stretch.compile(*given)
@@ -304,7 +306,7 @@ class Replayer:
         self._undo.run()
         self._contents.settle()
 
-    def _run_timed(self, call: Any, launch: Launch, inputs: list[Any], numbers: Any) -> Any:
+    def _run_timed(self, call: Any, launch: WorkloadCall, inputs: list[Any], numbers: Any) -> Any:
         assert launch.kernels is not None
         with self._tape.timed("", _REASON, launch.lines, launch.kernels.compiled.workload):
             return _run(call, launch, inputs, numbers)

@@ -31,7 +31,7 @@ _KERNEL_SHARE = 0.15
 
 
 @dataclass(eq=False)
-class Launch:
+class WorkloadCall:
     """A stretch of a route, which is one call of a workload."""
 
     stretch: Stretch
@@ -71,9 +71,9 @@ class Launch:
 
 
 @dataclass
-class Schedule:
+class RouteSchedule:
     replay: Replay
-    launches: list[Launch]
+    launches: list[WorkloadCall]
     # The microseconds that its checks and its undo log take, and that its lines take in NumPy.
     overhead: float
     in_numpy: float

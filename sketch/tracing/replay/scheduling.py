@@ -29,11 +29,11 @@ from sketch.tracing.replay.routes import (
     registers_in,
 )
 from sketch.tracing.replay.samples import equality, is_generator
-from sketch.tracing.replay.schedules import Launch, Schedule, overhead_of
+from sketch.tracing.replay.schedules import RouteSchedule, WorkloadCall, overhead_of
 from sketch.tracing.replay.source import Source
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.parts import SMALL_PART
-from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.stretches import StretchCompiler
 
 
 def _operands_of(operation: Operation) -> Sequence[Register]:
@@ -54,7 +54,9 @@ class Findings(NamedTuple):
     is_nested: bool
 
 
-def scheduled(route: Route, findings: Findings, compiler: Compiler, hosted: set[Any]) -> Schedule:
+def scheduled(
+    route: Route, findings: Findings, compiler: StretchCompiler, hosted: set[Any]
+) -> RouteSchedule:
     """Returns a route's schedule, whose launches are yet to be compiled.
 
     The `hosted` computations are those that kernels have refused, so that NumPy takes them. This
@@ -68,7 +70,9 @@ def scheduled(route: Route, findings: Findings, compiler: Compiler, hosted: set[
 
 
 class _Scheduler:
-    def __init__(self, route: Route, findings: Findings, compiler: Compiler, hosted: Any) -> None:
+    def __init__(
+        self, route: Route, findings: Findings, compiler: StretchCompiler, hosted: Any
+    ) -> None:
         varying, unsteady, self._cut, self._is_nested = findings
         self._route, self._compiler, self._hosted = route, compiler, hosted
         self._source = Source()
@@ -90,7 +94,7 @@ class _Scheduler:
         self._fixed: set[Register] = set()
         # The random generators whose states are in the undo log.
         self._saved: set[Register] = set()
-        self._launches: list[Launch] = []
+        self._launches: list[WorkloadCall] = []
         self._recorder = StretchRecorder(compiler, self._host_views, self._is_nested)
         self._place, self._in_numpy = 0, 0.0
         self._look_ahead()
@@ -118,7 +122,7 @@ class _Scheduler:
                 if is_on_arrays or not self._feeding.isdisjoint(each.results):
                     self._feeding.update(_operands_of(each))
 
-    def schedule(self) -> Schedule:
+    def schedule(self) -> RouteSchedule:
         route, source = self._route, self._source
         for self._place, operation in enumerate(route.operations):
             if self._place == self._cut:
@@ -142,7 +146,7 @@ class _Scheduler:
         revocable = [*self._first, *self._lines, *making]
         replay = source.function(revocable, final, arrays)
         overhead = overhead_of(revocable, self._saved)
-        return Schedule(replay, self._launches, overhead, self._in_numpy, len(moved))
+        return RouteSchedule(replay, self._launches, overhead, self._in_numpy, len(moved))
 
     # Lines of Python.
 
@@ -307,7 +311,7 @@ class _Scheduler:
         if root is not None:
             self._written[root] = True
 
-    def _add_launch(self, launch: Launch, wanted: Sequence[Register]) -> None:
+    def _add_launch(self, launch: WorkloadCall, wanted: Sequence[Register]) -> None:
         """An array whose axes lie in another order goes in and out as its row-major transpose."""
         recorder, source = self._recorder, self._source
         inputs = []
@@ -332,7 +336,7 @@ class _Scheduler:
         if recorder.computations:
             wanted = list(filter(self._is_wanted, recorder.waiting))
             given = recorder.numbers, tuple(recorder.passed), recorder.computations
-            launch = Launch(recorder.stretch(wanted), *given, recorder.strided)
+            launch = WorkloadCall(recorder.stretch(wanted), *given, recorder.strided)
             if launch.gain <= 0 or not wanted:
                 raise Refused(*recorder.computations)
             self._launches.append(launch)

@@ -20,14 +20,18 @@ from sketch.tracing.tape.lazy import Lazy
 from sketch.tracing.tape.loans import Loans
 from sketch.tracing.tape.steps import Refusal
 from sketch.tracing.tape.stream import Stream
-from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.stretches import StretchCompiler
 
 Keywords = Mapping[str, Any] | None
 
 
 class Breaks(Stream):
     def __init__(
-        self, compiler: Compiler, is_strict: bool, is_one_graph: bool, journal: Journal | None
+        self,
+        compiler: StretchCompiler,
+        is_strict: bool,
+        is_one_graph: bool,
+        journal: Journal | None,
     ) -> None:
         super().__init__(compiler, is_strict or is_one_graph, journal)
         self.is_one_graph, self.is_open = is_one_graph, True

@@ -23,7 +23,7 @@ IN_PLACE = frozenset(
 _OUT_KEYWORDS = ("out", "output")
 
 
-class Slot(int):
+class OperandSlot(int):
     """Stands for the operand of a call at this position."""
 
     __slots__ = ()
@@ -75,12 +75,12 @@ def template_of(value: Any, leaf: Callable[[Any], Any]) -> Any:
     if kind is slice:
         kind, value = _slice, (value.start, value.stop, value.step)
     items, kind = [template_of(item, leaf) for item in value], getattr(kind, "_make", kind)
-    has_slot = any(type(item) is Slot or type(item) is _Nest for item in items)
+    has_slot = any(type(item) is OperandSlot or type(item) is _Nest for item in items)
     return _Nest(kind, tuple(items)) if has_slot else kind(items)
 
 
 def filled(template: Any, operands: Sequence[Any]) -> Any:
-    if type(template) is Slot:
+    if type(template) is OperandSlot:
         return operands[template]
     if type(template) is _Nest:
         return template.kind([filled(item, operands) for item in template.items])

@@ -10,7 +10,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 
 from sketch.ir.graph import Shape
-from sketch.tracing.tape.steps import Step
+from sketch.tracing.tape.steps import TapeStep
 
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
 # line; a break; the end of a turn; a call that is followed; and one instruction's share of hooks.
@@ -96,7 +96,7 @@ class Costs:
         is_lost = self.spent > 2 * self.saved + _NOTABLE_LOSS
         return not self.has_kernels or (is_lost and not self.is_inexact)
 
-    def note_steps(self, last: Step) -> bool:
+    def note_steps(self, last: TapeStep) -> bool:
         """Counts the recording of a stretch or a turn, and returns whether it has come before."""
         is_known = last.digest in self._seen
         if not is_known:
@@ -108,11 +108,11 @@ class Costs:
         self.spent += _PART * last.listing.part_count
         return is_known
 
-    def is_lost_on(self, last: Step) -> bool:
+    def is_lost_on(self, last: TapeStep) -> bool:
         """Whether recording a first stretch's loops has taken longer than NumPy would have."""
         return last.has_loop and not last.has_op and self.gain + saving(last.work) < -_NOTABLE_LOSS
 
-    def grants(self, stretches: Mapping[Hashable, Step], at_stake: float) -> bool:
+    def grants(self, stretches: Mapping[Hashable, TapeStep], at_stake: float) -> bool:
         """Whether a route's stretches may be compiled, if its turns take so many microseconds."""
         new = stretches.keys() - self._granted
         costs = (x.cost * max(x.length / _LINEAR_STEPS, 1) for x in map(stretches.__getitem__, new))
@@ -131,7 +131,7 @@ class Costs:
         return lasting_loss > _SLIGHT_LOSS or self.gain + saving(work) < -_HEAVY_LOSS
 
     def objection(
-        self, last: Step, digest: int, variant: Hashable, stored: int, must_repeat: bool
+        self, last: TapeStep, digest: int, variant: Hashable, stored: int, must_repeat: bool
     ) -> str | None:
         """Returns why NumPy is to run a stretch this time, or None if kernels are.
 

@@ -6,13 +6,13 @@ import weakref
 from typing import Any
 
 from sketch.tracing.tape.elements import Elements
-from sketch.tracing.tape.steps import Step
+from sketch.tracing.tape.steps import TapeStep
 
 
 class Draft:
     """The steps that wait. One turn of a loop has a draft of its own, inside the `outer` one."""
 
-    def __init__(self, step: Step, outer: Draft | None = None) -> None:
+    def __init__(self, step: TapeStep, outer: Draft | None = None) -> None:
         self.step, self.outer, self.is_open = step, outer, True
         # What it takes: arrays, or for a turn the roots that it has `Taken`.
         self.inputs: list[Any] = []
@@ -35,4 +35,4 @@ class Draft:
         self.lowering = self.repeat = None
 
 
-_NO_STEP = Step()
+_NO_STEP = TapeStep()

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from sketch.tracing.tape.calls import Call, Slot
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form, Recipe
+from sketch.tracing.tape.calls import Call, OperandSlot
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Recipe, ValueForm
 from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, Lazy, LazyArray, may_hold, tensors_in
 
 # A view that is more views than this away from its root is left to NumPy.
@@ -141,12 +141,12 @@ def _as_view(
     def leaf(value: Any) -> Any:
         nonlocal is_static
         is_static &= type(value) is not ndarray
-        return Slot(0) if value is tensor else value
+        return OperandSlot(0) if value is tensor else value
 
     call = Call.of(function, arguments, keywords, leaf)
     if not is_static:
         return None
-    view = Elements(tape, Form(array.shape, array.dtype))
+    view = Elements(tape, ValueForm(array.shape, array.dtype))
     view.base, view.depth, view.recipe = root, parent.depth + 1, Recipe(call, call, (parent,), 0)
     return LazyArray(view)
 
@@ -170,7 +170,7 @@ def adopted(tape: Any, box: list[Any], passed: Passed) -> Any:
     is_small = tape.is_loose and box[0].size < tape.small
     if is_small or box[0].dtype not in KERNEL_TYPES:
         return box.pop()
-    elements = Elements(tape, Form(box[0].shape, box[0].dtype))
+    elements = Elements(tape, ValueForm(box[0].shape, box[0].dtype))
     elements.array, elements.is_constant = box.pop(), not tape.is_loose
     elements.made_during = tape.draft
     return LazyArray(elements) if elements.is_private() else elements.array

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sketch.protocols import CONTAINER_PACKAGES
-from sketch.tracing.interception.callees import Origin, origin_of_class
+from sketch.tracing.interception.callees import CodeOwner, origin_of_class
 from sketch.tracing.proof.libraries import IMMUTABLE, is_namespace, is_users
 from sketch.tracing.tape.calls import name_of
 from sketch.tracing.tape.lazy import LAZY, Lazy, may_hold
@@ -27,7 +27,7 @@ _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.ite
 _LEAVES = IMMUTABLE | {np.ndarray}
 
 
-class _Place:
+class _ChangedObject:
     """An object that was changed, with the keys or the names that were, if they are few."""
 
     def __init__(self, holder: Any) -> None:
@@ -42,7 +42,7 @@ class Effects:
         self._deed: Any = None
         # The ids of the objects that it made, while none of them can have got outside.
         self.local: set[int] = set()
-        self._places: dict[int, _Place] = {}
+        self._places: dict[int, _ChangedObject] = {}
         self._pruned_at = 0
 
     @property
@@ -59,7 +59,7 @@ class Effects:
         if (place := self._places.get(id(holder))) is None:
             if len(self._places) < _MOST_KEYS or len(self._places) > 2 * self._pruned_at:
                 self.prune()
-            place = self._places[id(holder)] = _Place(holder)
+            place = self._places[id(holder)] = _ChangedObject(holder)
         if place.keys is not None:
             if type(key) not in (int, str):
                 place.keys = None
@@ -188,7 +188,7 @@ class Walk:
             return True
         if not is_users(kind) or kind.__module__.partition(".")[0] in CONTAINER_PACKAGES:
             return False
-        return self._most == math.inf or origin_of_class(kind) is Origin.USER
+        return self._most == math.inf or origin_of_class(kind) is CodeOwner.USER
 
     def _keys(self, holder: Any, base: Any, depth: int) -> None:
         pairs = list(base.items(holder))

@@ -28,7 +28,7 @@ class _Closed:
     is_open = False
 
 
-class Form(NamedTuple):
+class ValueForm(NamedTuple):
     """All that recording a step depends on in an operand, but for its order in memory."""
 
     # None where it depends on the data, as that of `x[mask]` does.
@@ -84,7 +84,7 @@ class Elements:
     # Whether its address was given out, which no count of references shows.
     is_pinned = False
 
-    def __init__(self, tape: Any, form: Form) -> None:
+    def __init__(self, tape: Any, form: ValueForm) -> None:
         self.tape, self.form = tape, form
 
     @property

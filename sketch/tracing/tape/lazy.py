@@ -27,7 +27,7 @@ from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.interception.callees import is_foreign_class, is_foreign_frame
 from sketch.tracing.tape.calls import BINARY_OPERATORS, SUBSCRIPT, Operation, member, target_of
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, ValueForm
 
 _COMPARISONS = ("eq", "ge", "gt", "le", "lt", "ne")
 _UNARY = ("abs", "invert", "neg", "pos")
@@ -137,7 +137,7 @@ class Lazy(Recordable):
         tape = self._elements.tape
         array = remake(tape.expose(self, "changing an array's shape or type in place"))
         was_constant = self._elements.root.is_constant
-        self._elements = Elements(tape, Form(array.shape, array.dtype))
+        self._elements = Elements(tape, ValueForm(array.shape, array.dtype))
         self._elements.array, self._elements.is_constant = array, was_constant
         self._elements.is_pinned = array.dtype not in KERNEL_TYPES
 
@@ -396,7 +396,7 @@ LAZY = frozenset([LazyArray, *_SCALAR_CLASSES.values()])
 USUAL_OPERANDS = LAZY | _NUMBERS | {ndarray}
 
 
-def class_of(form: Form) -> type[Lazy]:
+def class_of(form: ValueForm) -> type[Lazy]:
     return _SCALAR_CLASSES[form.dtype] if form.is_scalar else LazyArray
 
 

@@ -25,14 +25,14 @@ from sketch.tracing.conversions import CONVERSIONS, stacked
 from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.selections import Selection
 from sketch.tracing.tape import costs
-from sketch.tracing.tape.calls import Call, Member, Slot, name_of, template_of
+from sketch.tracing.tape.calls import Call, Member, OperandSlot, name_of, template_of
 from sketch.tracing.tape.context import users_line
-from sketch.tracing.tape.elements import UNSURE, Form
+from sketch.tracing.tape.elements import UNSURE, ValueForm
 from sketch.tracing.tape.lazy import class_of
 from sketch.tracing.tape.numbers import Passed, as_array, shape_of
 from sketch.tracing.tape.orders import lay_out, settle_order
-from sketch.tracing.tape.parts import Part
-from sketch.tracing.tape.steps import Input, Result, Step, Turns
+from sketch.tracing.tape.parts import PartAccess
+from sketch.tracing.tape.steps import StepResult, StretchInput, TapeStep, Turns
 from sketch.tracing.variables import Variable, value_of
 
 # They take a list of arrays as just that. For any other function such a list is one array.
@@ -75,12 +75,12 @@ def can_record(function: Any) -> bool:
     return is_known or is_pythons or is_scipys_filter(function)
 
 
-class Lowering:
+class StretchLowering:
     """The sketch of a stretch up to `step`, with a variable or a selection for each value."""
 
     def __init__(
         self,
-        step: Step,
+        step: TapeStep,
         sketch: WorkloadSketch,
         numbers: Sequence[Any],
         given: Sequence[Any] | None = None,
@@ -105,7 +105,7 @@ class Lowering:
         variable._is_scalar = not number.shape
         return variable
 
-    def _take(self, step: Step) -> None:
+    def _take(self, step: TapeStep) -> None:
         if step.input is not None:
             return self.values.append(self._new_input(step.input))
         operands = [self.values[index] for index in step.operands]
@@ -129,7 +129,7 @@ class Lowering:
             values, first = self._loop(turns, operands, numbers)
         for turn in range(first, turns.count):
             inputs = inputs if values is None else [values[each] for each in turns.sources]
-            values = Lowering(
+            values = StretchLowering(
                 turns.body, self.sketch, turns.numbers_of(turn, numbers), inputs
             ).values
         for position, value in turns.stored if first else ():
@@ -147,7 +147,7 @@ class Lowering:
         for place in passed:
             shape = numbers[place].shape if type(own[place]) is Variable else shape_of(own[place])
             own[place] = Passed(shape[place in turns.varying :], listing.number_types[place])
-        body = Lowering(turns.body, WorkloadSketch(), own)
+        body = StretchLowering(turns.body, WorkloadSketch(), own)
         # A selection, or an array that may share memory with another, cannot leave a loop. The
         # last turn is then recorded on its own.
         count = turns.count - any(not _can_leave(body.values[each]) for each in turns.results)
@@ -178,7 +178,7 @@ class Lowering:
             same[value] = body.values[value]._alike(result)
         return same, count
 
-    def catch_up(self, step: Step) -> bool:
+    def catch_up(self, step: TapeStep) -> bool:
         """Takes the further steps up to `step`. Returns False if its own do not lead there."""
         missed = []
         while step is not self.step:
@@ -190,7 +190,7 @@ class Lowering:
             self._take(self.step)
         return True
 
-    def _new_input(self, given: Input) -> Variable:
+    def _new_input(self, given: StretchInput) -> Variable:
         shape, dtype, layout, is_scalar, *_ = given.form
         assert shape is not None
         if self._given is not None:
@@ -244,10 +244,10 @@ class Lowering:
         self,
         call: Call,
         operands: Sequence[int],
-        forms: Sequence[Form],
+        forms: Sequence[ValueForm],
         numbers: Sequence[Any],
         kind: int,
-    ) -> Step:
+    ) -> TapeStep:
         """Returns the step for a call that comes next. If it raises, this lowering is spoilt."""
         given = [self.values[index] for index in operands]
         writes = [_memory_of(each).writes for each in given]
@@ -275,7 +275,7 @@ class Lowering:
         return step
 
     def _add_results(
-        self, step: Step, returned: Any, given: Sequence[Any], is_torch: bool
+        self, step: TapeStep, returned: Any, given: Sequence[Any], is_torch: bool
     ) -> list[Any]:
         """Notes in the step what its call returned, and returns the new values among that."""
         assert step.call is not None
@@ -295,15 +295,15 @@ class Lowering:
                 )
             for position, each in enumerate([*given, *made]):
                 if each is value:
-                    return Slot(position)
+                    return OperandSlot(position)
             step.results += (_result_of(value, given, path, is_torch),)
             made.append(value)
-            return Slot(len(given) + len(made) - 1)
+            return OperandSlot(len(given) + len(made) - 1)
 
         step.returned = template_of(returned, leaf)
         self.values += made
         step.value_count = len(self.values)
-        if type(step.returned) is Slot and made and not step.written:
+        if type(step.returned) is OperandSlot and made and not step.written:
             (result,) = step.results
             # An empty slice counts as a new array here, though NumPy's is a view.
             step.sole = None if 0 in (result.form.shape or ()) else result
@@ -311,11 +311,11 @@ class Lowering:
                 step.numpy_call = _view_in_numpy(made[0], given[result.viewed], result.viewed)
         return made
 
-    def _weigh(self, step: Step, values: Sequence[Any], applied: Sequence[Application]) -> None:
+    def _weigh(self, step: TapeStep, values: Sequence[Any], applied: Sequence[Application]) -> None:
         """Adds the step's work and cost to its stretch's. `values` are its operands and results."""
         assert step.call is not None
         function = step.call.function
-        before = cast(Step, step.parent)
+        before = cast(TapeStep, step.parent)
         step.length += 1
         is_view = not step.written and all(each.viewed is not None for each in step.results)
         step.add_cost(max(1, len(step.operands) // 2), set() if is_view else {step.kind})
@@ -330,7 +330,7 @@ class Lowering:
             is_numpys = not is_filter and not isinstance(function, Op)
             step.may_trap = is_numpys and any(map(_traps, applied))
 
-    def _add_checks(self, step: Step, checks: Sequence[Node]) -> None:
+    def _add_checks(self, step: TapeStep, checks: Sequence[Node]) -> None:
         failing = [each for each in checks if not scipy_filters.is_redo(each)]
         step.has_redo |= len(failing) < len(checks)
         if failing and len(self.sketch._steps) < _LONGEST_PROOF:
@@ -369,21 +369,21 @@ def _paths_in(value: Any, path: tuple[int, ...] = ()) -> list[tuple[int, ...]]:
 
 def _result_of(
     value: Any, operands: Sequence[Any], path: tuple[int, ...], is_torch: bool
-) -> Result:
+) -> StepResult:
     if isinstance(value, Selection):
-        form = Form(None, value.dtype, is_torch=is_torch, order=UNSURE)
-        return Result(class_of(form), form, path)
+        form = ValueForm(None, value.dtype, is_torch=is_torch, order=UNSURE)
+        return StepResult(class_of(form), form, path)
     held, memories = value._value, list(map(_memory_of, operands))
     viewed = memories.index(value._memory) if value._memory in memories else None
     is_unsure = value._is_order_unsure or value._memory.has_twins or value._is_read_only
     order = None if viewed is not None else UNSURE if is_unsure else value._strides
-    form = Form(held.shape, held.dtype, held.layout, value._is_scalar, is_torch, order)
-    return Result(class_of(form), form, path, viewed)
+    form = ValueForm(held.shape, held.dtype, held.layout, value._is_scalar, is_torch, order)
+    return StepResult(class_of(form), form, path, viewed)
 
 
 def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) -> int:
     """Returns about how many elements NumPy passes over for a step that is no view."""
-    if type(call.function) is Part:
+    if type(call.function) is PartAccess:
         return math.prod(call.function.shape)
     if call.function is operator.getitem:
         return 0 if isinstance(values[-1], Selection) else int(values[-1].size)
@@ -425,7 +425,7 @@ def _view_in_numpy(view: Variable, operand: Variable, position: int) -> Call:
     def viewed(array: Any) -> Any:
         return functools.reduce(lambda each, make: make(each), reversed(makers), array.view())
 
-    return Call(viewed, (Slot(position),), {})
+    return Call(viewed, (OperandSlot(position),), {})
 
 
 def _makers_of(applied: Application) -> list[Callable[[Any], Any]]:

@@ -13,7 +13,7 @@ import numpy as np
 from sketch.ir.graph import Array, DType, Shape
 from sketch.tracing.tape.context import SILENT
 from sketch.tracing.tape.lazy import LAZY
-from sketch.tracing.tape.parts import Part
+from sketch.tracing.tape.parts import PartAccess
 from sketch.tracing.tape.steps import BLANKS
 
 # These take any number alike: each converts it to the type that it computes in. The numbers may be
@@ -60,7 +60,7 @@ def differ(number: Any, other: Any) -> bool:
 
 def with_blanks(function: Any, arguments: Sequence[Any]) -> tuple[Sequence[Any], Sequence[Any]]:
     """Returns a call's arguments with a blank for each number that may vary, and those numbers."""
-    is_part = type(function) is Part
+    is_part = type(function) is PartAccess
     first = function.first_start if is_part else TAKING_NUMBERS.get(function)
     if first is None:
         return arguments, ()
@@ -105,7 +105,7 @@ def types_of(function: Any, arguments: Sequence[Any], count: int) -> tuple[DType
     """Returns the type that a call converts each of its `count` blanked numbers to."""
     if not count:
         return ()
-    if type(function) is Part:
+    if type(function) is PartAccess:
         starts = len(arguments) - function.first_start
         return (_type_of(arguments[0]),) * (count - starts) + (np.dtype(np.int64),) * starts
     if function is operator.setitem:

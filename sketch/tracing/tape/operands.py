@@ -22,9 +22,9 @@ from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.signatures import as_array, elements_of, has_own_rules
 from sketch.tracing.strides import strides_of
 from sketch.tracing.tape.eager import DEEPEST_VIEW
-from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, ValueForm
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of
-from sketch.tracing.tape.steps import BOUNDS, Constant, Input, Refusal, is_keyed
+from sketch.tracing.tape.steps import BOUNDS, FixedArgument, Refusal, StretchInput, is_keyed
 
 
 class NoKernel(Exception):
@@ -84,9 +84,9 @@ class Operands:
             items = [self._value(item, is_data) for item in value]
             return items if issubclass(kind, list) else tuple(items)
         if issubclass(kind, int | float | str | enum.Enum | np.dtype | type):
-            return Constant((id(kind), value, repr(value)), value)
+            return FixedArgument((id(kind), value, repr(value)), value)
         if kind is set or kind is frozenset:
-            return Constant((kind, frozenset(map(repr, value))), kind(value))
+            return FixedArgument((kind, frozenset(map(repr, value))), kind(value))
         if isinstance(value, Tensor):
             return self._hosted(value)
         if is_on_device(value):
@@ -100,7 +100,7 @@ class Operands:
             return self._plain(array.view(ndarray), is_data)
         if self._is_op:
             # It is for the op to say what is wrong with it.
-            return Constant(object(), value)
+            return FixedArgument(object(), value)
         raise NoKernel(f"no kernel takes a {kind.__name__}; use arrays and real numbers")
 
     def _elements_of(self, value: Any) -> Any:
@@ -112,31 +112,33 @@ class Operands:
     def _hosted(self, tensor: Tensor) -> Lazy:
         if tensor._sketch is not self._tape.host:
             raise NoKernel("an operand belongs to a WorkloadSketch; pass it as an argument")
-        return self._input(tensor, Input(Form(tensor.shape, tensor.dtype, tensor.layout)))
+        return self._input(
+            tensor, StretchInput(ValueForm(tensor.shape, tensor.dtype, tensor.layout))
+        )
 
-    def _input(self, array: Any, given: Input) -> Lazy:
+    def _input(self, array: Any, given: StretchInput) -> Lazy:
         root = Elements(self._tape, given.form)
         root.array = array
         self._tape.take_input(root, given)
         return LazyArray(root)
 
-    def _plain(self, array: Any, is_data: bool, layout: str | None = None) -> Lazy | Constant:
+    def _plain(self, array: Any, is_data: bool, layout: str | None = None) -> Lazy | FixedArgument:
         """Other code may write to it before the step runs, so the step gets a copy."""
         if array.dtype.newbyteorder("=") not in KERNEL_TYPES:
             if self._is_op:
-                return Constant(object(), array)
+                return FixedArgument(object(), array)
             raise NoKernel(f"no kernel takes {array.dtype}; use a real type of up to 64 bits")
         if not is_data or not array.dtype.isnative:
-            return Constant.of(array)
+            return FixedArgument.of(array)
         if array.size >= SMALL and not self._is_op:
             shapes = (each._elements.form.shape or () for each in self._tensors)
             if array.size > max(map(math.prod, shapes), default=0) and not self._is_spreading:
                 raise NoKernel("copying its plain array would take longer than the step")
         copy = array.copy("K")
-        form = Form(array.shape, array.dtype, layout)
-        return self._input(copy, Input(form, strides_of(copy), is_snapshot=True))
+        form = ValueForm(array.shape, array.dtype, layout)
+        return self._input(copy, StretchInput(form, strides_of(copy), is_snapshot=True))
 
-    def _tensor(self, tensor: Lazy, is_data: bool) -> Lazy | Constant:
+    def _tensor(self, tensor: Lazy, is_data: bool) -> Lazy | FixedArgument:
         tape, elements = self._tape, tensor._elements
         if elements.stretch is tape.draft:
             return tensor
@@ -176,7 +178,7 @@ class Operands:
             if array.size and array.flags.c_contiguous and bits.min() == bits.max():
                 step, *_ = tape.step_for(np.full, (array.shape, array.flat[0]), None)
             else:
-                step, *_ = tape.step_for(copy_of_constant, (Constant.of(array),), None)
+                step, *_ = tape.step_for(copy_of_constant, (FixedArgument.of(array),), None)
             if isinstance(step, Refusal):
                 raise NoKernel(step.message)
             made = tape.append(step, [])._elements

@@ -18,7 +18,7 @@ _INTEGERS = frozenset([int, np.int32, np.int64])
 _BOUNDS = _INTEGERS | {type(None)}
 
 
-class Part(NamedTuple):
+class PartAccess(NamedTuple):
     """A subscript as a function of the array, of any value to store, and of where the part starts.
 
     The part is a box, which has a start on each axis that it does not span.
@@ -50,7 +50,9 @@ def _item(step: int, start: int, length: int) -> int | slice:
     return slice(start, start + length, step) if step else start
 
 
-def as_part(function: Any, arguments: Sequence[Any], shape: Shape) -> tuple[Part, list[Any]] | None:
+def as_part(
+    function: Any, arguments: Sequence[Any], shape: Shape
+) -> tuple[PartAccess, list[Any]] | None:
     """Returns a subscript of an array of `shape` as a part and its arguments, if it can be one."""
     array, key, *value = arguments
     key = key if type(key) is tuple else (key,)
@@ -76,7 +78,7 @@ def as_part(function: Any, arguments: Sequence[Any], shape: Shape) -> tuple[Part
     if SMALL_PART * math.prod(box) > math.prod(shape):
         return None
     moves = tuple(map(operator.lt, box, shape))
-    part = Part(tuple(box), moves, tuple(items), 1 if function is operator.getitem else 2)
+    part = PartAccess(tuple(box), moves, tuple(items), 1 if function is operator.getitem else 2)
     return part, [array, *value, *starts]
 
 

@@ -35,8 +35,8 @@ from sketch.tracing.tape.operands import NoKernel, Operands
 from sketch.tracing.tape.parts import as_part
 from sketch.tracing.tape.requests import Request, run_on_arrays
 from sketch.tracing.tape.sizes import FILLS, Sizes, is_spreading
-from sketch.tracing.tape.steps import Refusal, Shortcut, Step, extend_key
-from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.steps import Refusal, Shortcut, TapeStep, extend_key
+from sketch.tracing.tape.stretches import StretchCompiler
 from sketch.tracing.tape.symbols import Symbol, Symbols
 
 # After a break, a stretch that goes on and on is cut between these lengths.
@@ -50,7 +50,7 @@ _MOST_SHORTCUTS = 8
 class Recorder(Sizes):
     def __init__(
         self,
-        compiler: Compiler,
+        compiler: StretchCompiler,
         *,
         is_strict: bool = False,
         is_one_graph: bool = False,
@@ -111,7 +111,7 @@ class Recorder(Sizes):
         is_filling = not is_op and function in FILLS and not self.is_disabled
         if is_filling and (filling := self._as_filling(request)) is not None:
             step, *_ = self.step_for(np.full, filling, None)
-            if isinstance(step, Step):
+            if isinstance(step, TapeStep):
                 return self.append(step, ())
         tensors, waits = tensors_in(arguments, []), False
         for tensor in tensors_in(keywords.values(), tensors) if keywords else tensors:
@@ -154,7 +154,7 @@ class Recorder(Sizes):
 
     def _step_of(
         self, function: Any, arguments: Sequence[Any], keywords: Keywords
-    ) -> tuple[Step | Refusal, list[Lazy], Sequence[Any]]:
+    ) -> tuple[TapeStep | Refusal, list[Lazy], Sequence[Any]]:
         """In a turn, a subscript that picks a small part is a step that takes any place alike."""
         is_subscript = function is operator.getitem or function is operator.setitem
         if not is_subscript or self.draft.outer is None or type(arguments[0]) is not LazyArray:
@@ -164,11 +164,13 @@ class Recorder(Sizes):
             return self.step_for(function, arguments, keywords)
         step, _, numbers = found = self.step_for(*part, None)
         key = [function]
-        if type(step) is Step and extend_key(key, arguments, self.draft, []):
+        if type(step) is TapeStep and extend_key(key, arguments, self.draft, []):
             self._add_shortcut(self.step, tuple(key), step, numbers)
         return found
 
-    def _add_shortcut(self, parent: Step, key: Any, step: Step, numbers: Sequence[Any]) -> None:
+    def _add_shortcut(
+        self, parent: TapeStep, key: Any, step: TapeStep, numbers: Sequence[Any]
+    ) -> None:
         if len(parent.children) < _MOST_SHORTCUTS:
             self.compiler.tree.add(parent, key, Shortcut(step, numbers))
 
@@ -177,7 +179,7 @@ class Recorder(Sizes):
         tape = tensor._elements.tape
         return tensor if tape is self else tape.expose(tensor, "another jit function")
 
-    def _why_at_its_line(self, step: Step) -> str:
+    def _why_at_its_line(self, step: TapeStep) -> str:
         """Returns why a step that has a kernel cannot wait, if it cannot."""
         if self.is_disabled:
             return "SKETCH_DISABLE_JIT is set"
@@ -204,7 +206,7 @@ class Recorder(Sizes):
     def listen_for_warnings(self) -> None:
         self.wants_warnings, self._quiet_state = True, None
 
-    def _cut_if_long(self, step: Step) -> None:
+    def _cut_if_long(self, step: TapeStep) -> None:
         """Ends a long stretch. In a loop each cut follows the same step, so stretches repeat."""
         if step.trifles >= MOST_TRIFLES and self.is_loose and not step.has_op:
             return self.flush("its last steps are small")
@@ -246,7 +248,7 @@ class Recorder(Sizes):
             self.refused = (id(error), refusal) if refusal else None
             raise
 
-    def _at_its_line(self, step: Step, request: Request, reason: str) -> Any:
+    def _at_its_line(self, step: TapeStep, request: Request, reason: str) -> Any:
         """Has NumPy take a step that was validated. Its result keeps the layout that it had."""
         self.flush(reason)
         result = self._in_numpy(request, reason)

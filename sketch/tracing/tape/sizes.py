@@ -17,7 +17,7 @@ from sketch.tracing.tape.journal import Journal
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, tensors_in
 from sketch.tracing.tape.parts import SMALL_PART
 from sketch.tracing.tape.requests import Request
-from sketch.tracing.tape.stretches import Compiler
+from sketch.tracing.tape.stretches import StretchCompiler
 
 BASIC_INDICES = frozenset([int, slice, type(None), type(...)])
 FILLS: dict[Any, int] = {np.zeros: 0, np.ones: 1}
@@ -28,7 +28,11 @@ _MOST_CONSTANT_STEPS = 256
 
 class Sizes(Breaks):
     def __init__(
-        self, compiler: Compiler, is_strict: bool, is_one_graph: bool, journal: Journal | None
+        self,
+        compiler: StretchCompiler,
+        is_strict: bool,
+        is_one_graph: bool,
+        journal: Journal | None,
     ) -> None:
         super().__init__(compiler, is_strict, is_one_graph, journal)
         # After a break, a step on fewer elements than this is NumPy's. A long loop lowers it.

@@ -19,9 +19,9 @@ from sketch.ops.application import shared_constant
 from sketch.tracing.signatures import FLOATS
 from sketch.tracing.strides import Strides
 from sketch.tracing.tape.calls import Call
-from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Form
+from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, ValueForm
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray
-from sketch.tracing.tape.parts import Part
+from sketch.tracing.tape.parts import PartAccess
 
 # Estimates of the Python objects behind a step, and behind a route's schedule.
 _STEP_BYTES, _ROUTE_BYTES = 1500, 100_000
@@ -46,10 +46,10 @@ BLANKS = {kind: Blank() for kind in (int, *FLOATS)}
 _PLAIN = frozenset([int, str, type(None), type(...), Blank])
 
 
-class Input(NamedTuple):
+class StretchInput(NamedTuple):
     """An array that a stretch takes when it runs."""
 
-    form: Form
+    form: ValueForm
     strides: Strides = None
     # As in `Elements`.
     loan: str | None = None
@@ -60,11 +60,11 @@ class Input(NamedTuple):
     name: str | None = None
 
 
-class Result(NamedTuple):
+class StepResult(NamedTuple):
     """A value that a step makes."""
 
     kind: type[Lazy]
-    form: Form
+    form: ValueForm
     # Where it lies in what the step's function returns.
     path: tuple[int, ...] = ()
     # The position of the operand that it is a view of.
@@ -82,7 +82,7 @@ class Turns(NamedTuple):
     """Equal turns of a loop, as one step. Its operands are the inputs of the first turn."""
 
     # The last step of a turn, whose values are those that the fields below name.
-    body: Step
+    body: TapeStep
     count: int  # type: ignore[assignment]
     is_unrolled: bool
     # For each input of a turn after the first, the value of the turn before that it is.
@@ -102,16 +102,16 @@ class Turns(NamedTuple):
 class Shortcut(NamedTuple):
     """Leads from the key of a call as it was made to its step, and the numbers that that takes."""
 
-    step: Step
+    step: TapeStep
     numbers: Sequence[Any]
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class TapeStep:
     """One call, input or loop, after the steps that lead to it. A root of the tree is none."""
 
-    parent: Step | None = None
-    input: Input | None = None
+    parent: TapeStep | None = None
+    input: StretchInput | None = None
     turns: Turns | None = None
     # Its slots are for the operands, and then for the numbers.
     call: Call | None = None
@@ -120,11 +120,11 @@ class Step:
     # The numbers of the values that fill the call's slots, and the positions of those it writes.
     operands: tuple[int, ...] = ()
     written: tuple[int, ...] = ()
-    results: tuple[Result, ...] = ()
+    results: tuple[StepResult, ...] = ()
     # What the call returns, with slots for its operands and then its results.
     returned: Any = None
     # Set where that is just one array, view or scalar.
-    sole: Result | None = None
+    sole: StepResult | None = None
     # Whether it can raise for some data, and whether it can under an `np.errstate`.
     may_fail: bool = False
     may_trap: bool = False
@@ -166,16 +166,16 @@ class Step:
 
     # It tells this step from all others, and does not keep the tree alive.
     serial: int = field(default_factory=itertools.count().__next__)
-    children: dict[Hashable, Step | Shortcut | Refusal] = field(default_factory=dict)
+    children: dict[Hashable, TapeStep | Shortcut | Refusal] = field(default_factory=dict)
     # Those children that operators lead to, by keys that are quicker to make.
-    operations: dict[Hashable, Step] = field(default_factory=dict)
+    operations: dict[Hashable, TapeStep] = field(default_factory=dict)
     # The ways to run the stretch that ends here, by the values that are wanted.
     endings: dict[Hashable, Any] = field(default_factory=dict)
-    _listing: Listing | None = None
+    _listing: StretchSteps | None = None
 
-    def next(self, digest: int) -> Step:
+    def next(self, digest: int) -> TapeStep:
         """Returns a step after this one, with the stretch's totals so far. `digest` is its own."""
-        step = Step(self, value_count=self.value_count, digest=hash((self.digest, digest)))
+        step = TapeStep(self, value_count=self.value_count, digest=hash((self.digest, digest)))
         step.length, step.work, step.cost = self.length, self.work, self.cost
         step.number_count, step.effort, step.kinds = self.number_count, self.effort, self.kinds
         step.has_op, step.has_checks, step.has_redo = self.has_op, self.has_checks, self.has_redo
@@ -193,12 +193,12 @@ class Step:
         return numbers[self.number_count - len(self.number_types) : self.number_count]
 
     @property
-    def listing(self) -> Listing:
+    def listing(self) -> StretchSteps:
         if self._listing is None:
-            self._listing = Listing(self.path())
+            self._listing = StretchSteps(self.path())
         return self._listing
 
-    def path(self) -> list[Step]:
+    def path(self) -> list[TapeStep]:
         """Returns the steps of the stretch that ends here, in order."""
         steps, step = [], self
         while step.parent is not None:
@@ -207,24 +207,26 @@ class Step:
         return steps[::-1]
 
 
-def input_step(parent: Step, given: Input) -> Step:
+def input_step(parent: TapeStep, given: StretchInput) -> TapeStep:
     step = parent.next(hash(given.form))
     step.input, step.value_count = given, parent.value_count + 1
     step.has_swapped_bytes |= given.is_swapped
     return step
 
 
-class Listing:
+class StretchSteps:
     """The steps of a stretch, and what they say of its values."""
 
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[TapeStep]) -> None:
         self.steps = steps
         self.inputs = {x.value_count - 1: x.input for x in steps if x.input is not None}
         self.input_values = list(self.inputs)
         self.number_types = tuple(each for step in steps for each in step.number_types)
         self.places = list(dict.fromkeys(x.place for x in steps if x.may_fail and x.place))
-        self.part_count = sum(type(x.call.function) is Part for x in steps if x.call is not None)
-        self.forms: list[Form] = []
+        self.part_count = sum(
+            type(x.call.function) is PartAccess for x in steps if x.call is not None
+        )
+        self.forms: list[ValueForm] = []
         # The roots that some step writes, and for each value the last step that needs it.
         self.written: set[int] = set()
         self.last_reads: dict[int, int] = {}
@@ -246,7 +248,7 @@ class Tree:
 
     def __init__(self) -> None:
         # The roots of a call's first stretch, of those after a break, and of a loop's turns.
-        self.first, self.later, self.turn = Step(), Step(digest=1), Step(digest=2)
+        self.first, self.later, self.turn = TapeStep(), TapeStep(digest=1), TapeStep(digest=2)
         self.nbytes = self._largest = 0
         self._blocks: set[int] = set()
         # The schedules of the routes that replayed loops have taken.
@@ -256,7 +258,7 @@ class Tree:
         self.nbytes += _ROUTE_BYTES * (key not in self.routes)
         self.routes[key] = schedule
 
-    def add(self, parent: Step, key: Hashable, child: Step | Shortcut | Refusal) -> Any:
+    def add(self, parent: TapeStep, key: Hashable, child: TapeStep | Shortcut | Refusal) -> Any:
         self.nbytes += _STEP_BYTES
         return parent.children.setdefault(key, child)
 
@@ -274,34 +276,34 @@ class Tree:
     def clear(self) -> None:
         """Starts again. Steps refer to each other, so their links are cut to free them at once."""
         waiting: list[Any] = [self.first, self.later, self.turn]
-        self.first, self.later, self.turn = Step(), Step(digest=1), Step(digest=2)
+        self.first, self.later, self.turn = TapeStep(), TapeStep(digest=1), TapeStep(digest=2)
         self.nbytes, self._largest, self._blocks, self.routes = 0, 0, set(), {}
         while waiting:
-            if isinstance(step := waiting.pop(), Step):
+            if isinstance(step := waiting.pop(), TapeStep):
                 children, step.children, step.endings = step.children, {}, {}
                 step.operations, step._listing = {}, None
                 waiting += list(children.values())
 
 
 @dataclass(slots=True)
-class Constant:
+class FixedArgument:
     """An argument that is compiled in: what tells it from others, and a copy that never changes."""
 
     key: Hashable
     value: Any
 
     @staticmethod
-    def of(array: Array) -> Constant:
+    def of(array: Array) -> FixedArgument:
         form = array.shape, array.dtype, array.strides
         if array.nbytes < _KEYED_BYTES or not array.dtype.isnative:
             copy = array.copy("K")
             copy.flags.writeable = False
-            return Constant((*form, array.tobytes()), copy)
+            return FixedArgument((*form, array.tobytes()), copy)
         order = np.argsort(np.negative(np.abs(array.strides)), kind="stable")
         dense = array if array.flags.forc else array.transpose(order)
         node = shared_constant(dense)
         known = node.primitive.value  # type: ignore[union-attr]
-        return Constant(
+        return FixedArgument(
             (*form, node), known if dense is array else known.transpose(order.argsort())
         )
 
@@ -309,7 +311,7 @@ class Constant:
 def extend_key(key: list[Any], values: Iterable[Any], stretch: object, operands: list[Any]) -> bool:
     """Adds what tells these arguments from others to `key`, and their tensors to `operands`.
 
-    Returns False if one of them has first to be made a value of the stretch, or a `Constant`.
+    Returns False if one of them has first to be made a value of the stretch, or a `FixedArgument`.
     Every step comes through here, so the usual cases are first.
     """
     for each in values:
@@ -335,7 +337,7 @@ def extend_key(key: list[Any], values: Iterable[Any], stretch: object, operands:
                 return False
         elif kind in _HASHED:
             key += kind, _OTHER, each
-        elif kind is Constant:
+        elif kind is FixedArgument:
             key += _OTHER, each.key
         elif kind is dict:
             key += dict, _OTHER, tuple(each)

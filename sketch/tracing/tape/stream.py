@@ -15,28 +15,28 @@ from sketch.ops.base import Function, Op
 from sketch.targets.budget import footprint_of_arrays
 from sketch.tracing.strides import strides_of
 from sketch.tracing.tape import costs
-from sketch.tracing.tape.calls import Call, Slot, filled, name_of
+from sketch.tracing.tape.calls import Call, OperandSlot, filled, name_of
 from sketch.tracing.tape.context import Escape
 from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import Elements, Recipe
 from sketch.tracing.tape.journal import Journal
 from sketch.tracing.tape.lazy import LAZY, Lazy
-from sketch.tracing.tape.lowering import Lowering
+from sketch.tracing.tape.lowering import StretchLowering
 from sketch.tracing.tape.numbers import Variation, types_of, with_blanks
 from sketch.tracing.tape.steps import (
     Blank,
-    Constant,
-    Input,
+    FixedArgument,
     Refusal,
-    Step,
+    StretchInput,
+    TapeStep,
     extend_key,
     kind_of,
 )
-from sketch.tracing.tape.stretches import Compiler, Kernels, Stretch
-from sketch.tracing.tape.turns import Repeat, take_input
+from sketch.tracing.tape.stretches import Kernels, Stretch, StretchCompiler
+from sketch.tracing.tape.turns import EqualTurns, take_input
 
 _NOT_TIMED = nullcontext()
-_FIRST_SLOT = Slot(0)
+_FIRST_SLOT = OperandSlot(0)
 _new: Any = object.__new__
 _new_tuple: Any = tuple.__new__
 
@@ -44,7 +44,7 @@ _new_tuple: Any = tuple.__new__
 class Stream:
     """The steps that wait in one call, with the arrays that they take and the tensors they make."""
 
-    def __init__(self, compiler: Compiler, is_strict: bool, journal: Journal | None) -> None:
+    def __init__(self, compiler: StretchCompiler, is_strict: bool, journal: Journal | None) -> None:
         """If it `is_strict`, every stretch is compiled."""
         self.compiler, self.is_strict, self.journal = compiler, is_strict, journal
         # Other threads may be handed the function's tensors.
@@ -66,7 +66,7 @@ class Stream:
         self.costs, self._variation = costs.Costs(), Variation()
 
     @property
-    def step(self) -> Step:
+    def step(self) -> TapeStep:
         """The last step that waits, in the turn that is being recorded if there is one."""
         return self.draft.step
 
@@ -84,7 +84,7 @@ class Stream:
     def compiling(self) -> AbstractContextManager[None]:
         return self.journal.compiling() if self.journal else _NOT_TIMED
 
-    def take_input(self, root: Elements, given: Input) -> None:
+    def take_input(self, root: Elements, given: StretchInput) -> None:
         take_input(self.compiler.tree, self.draft, root, given)
 
     def take_root(self, root: Elements) -> None:
@@ -93,15 +93,17 @@ class Stream:
             return
         form, array = root.form, root.array
         if array is None:
-            given = Input(form if form.order is None else form._replace(order=None), form.order)
+            given = StretchInput(
+                form if form.order is None else form._replace(order=None), form.order
+            )
         else:
             strides = None if form.is_scalar or root.loan == "C" else strides_of(array)
-            given = Input(form, strides, root.loan, False, not array.dtype.isnative)
+            given = StretchInput(form, strides, root.loan, False, not array.dtype.isnative)
         take_input(self.compiler.tree, self.draft, root, given)
 
     def step_for(
         self, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | None
-    ) -> tuple[Step | Refusal, list[Lazy], Sequence[Any]]:
+    ) -> tuple[TapeStep | Refusal, list[Lazy], Sequence[Any]]:
         """Returns the step of a call, its operands, which are values of the draft, and numbers."""
         draft, is_op = self.draft, isinstance(function, Op)
         key = [_key_of_op(function) if is_op else function]
@@ -118,7 +120,7 @@ class Stream:
         if step is None:
             with self.compiling():
                 new = self._validated(whole, function, blanked, keywords, operands, numbers)
-                if isinstance(new, Step):
+                if isinstance(new, TapeStep):
                     new.number_types = types_of(function, arguments, len(numbers))
             step = self.compiler.tree.add(draft.step, whole, new)
         return step, operands, numbers
@@ -131,17 +133,17 @@ class Stream:
         keywords: Mapping[str, Any] | None,
         operands: Sequence[Lazy],
         numbers: Sequence[Any],
-    ) -> Step | Refusal:
+    ) -> TapeStep | Refusal:
         positions, places = itertools.count(), itertools.count(len(operands))
 
         def leaf(value: Any) -> Any:
-            if type(value) is Constant:
+            if type(value) is FixedArgument:
                 if hasattr(value.value, "base"):
                     self.compiler.tree.count(footprint_of_arrays([value.value]))
                 return value.value
             if type(value) is Blank:
-                return Slot(next(places))
-            return Slot(next(positions)) if type(value) in LAZY else value
+                return OperandSlot(next(places))
+            return OperandSlot(next(positions)) if type(value) in LAZY else value
 
         call, given = Call.of(function, arguments, keywords, leaf), [x._elements for x in operands]
         try:
@@ -157,15 +159,15 @@ class Stream:
         self.draft.lowering = lowering
         return step
 
-    def lowering(self) -> Lowering:
+    def lowering(self) -> StretchLowering:
         """Returns a lowering of the draft so far, which the caller may use up."""
         draft = self.draft
         lowering, draft.lowering = draft.lowering, None
         if lowering is not None and lowering.catch_up(draft.step):
-            return cast(Lowering, lowering)
+            return cast(StretchLowering, lowering)
         return self.compiler.lowering(draft.step, draft.numbers)
 
-    def append(self, step: Step, operands: Sequence[Lazy], numbers: Sequence[Any] = ()) -> Any:
+    def append(self, step: TapeStep, operands: Sequence[Lazy], numbers: Sequence[Any] = ()) -> Any:
         """Puts a step on the tape, and returns what its call does."""
         draft = self.draft
         index, draft.step = draft.step.value_count, step
@@ -212,14 +214,14 @@ class Stream:
         """Ends the present turn and starts another, whose `repeat` then ends with that one."""
         turn, outer = self.draft, self.draft.outer
         assert outer is not None
-        repeat: Repeat | None = turn.repeat
+        repeat: EqualTurns | None = turn.repeat
         if turn.step.parent is not None:
             self.costs.note_steps(turn.step)
             self.has_swapped_bytes |= turn.step.has_swapped_bytes
             if repeat is None or not repeat.absorbs(turn):
                 if repeat is not None:
                     repeat.join_outer(turn)
-                repeat = Repeat(self.compiler.tree, self._variation, turn, outer)
+                repeat = EqualTurns(self.compiler.tree, self._variation, turn, outer)
         self.costs.spent += costs.TURN
         self.draft = following = Draft(self.compiler.tree.turn, outer)
         following.repeat = repeat

@@ -17,26 +17,26 @@ from sketch.locks import ForkSafeLock
 from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch
-from sketch.targets.budget import Budget, Tally
+from sketch.targets.budget import CacheBudget, Tally
 from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.selections import Selection
 from sketch.tracing.strides import strides_of
 from sketch.tracing.tape.context import SILENT
 from sketch.tracing.tape.elements import SMALL, copy_of_loan, lent
-from sketch.tracing.tape.lowering import Lowering
+from sketch.tracing.tape.lowering import StretchLowering
 from sketch.tracing.tape.numbers import Passed, are_same, as_array, shape_of
-from sketch.tracing.tape.steps import Input, Step, Tree, Turns, input_step
+from sketch.tracing.tape.steps import StretchInput, TapeStep, Tree, Turns, input_step
 
 
 @dataclass
-class Compiler:
+class StretchCompiler:
     """What the calls of one function share: its tree of steps, and the way to its kernels."""
 
     tree: Tree
     profile: str | None
     graphs: CompiledGraphs
-    budget: Budget
+    budget: CacheBudget
     # Held while compiling, so that threads which arrive together do it once.
     lock: ForkSafeLock
 
@@ -47,8 +47,8 @@ class Compiler:
             self.graphs.trim(Tally(self.budget.limit, found.footprint))
             return found, constants
 
-    def lowering(self, step: Step, numbers: Sequence[Any]) -> Lowering:
-        return Lowering(step, WorkloadSketch(self.profile), numbers)
+    def lowering(self, step: TapeStep, numbers: Sequence[Any]) -> StretchLowering:
+        return StretchLowering(step, WorkloadSketch(self.profile), numbers)
 
 
 class _Output(NamedTuple):
@@ -78,7 +78,7 @@ class Kernels(NamedTuple):
 class Stretch:
     """The steps up to `last`, of which the `wanted` values are still held by the function."""
 
-    def __init__(self, last: Step, wanted: tuple[int, ...], is_final: bool = False) -> None:
+    def __init__(self, last: TapeStep, wanted: tuple[int, ...], is_final: bool = False) -> None:
         """If it `is_final`, no later step depends on how its values lie in memory."""
         self.last, self.wanted, self.is_final = last, wanted, is_final
         self._keeps_byte_order = last.has_swapped_bytes and not isinstance(
@@ -102,7 +102,7 @@ class Stretch:
         self._known: dict[tuple[int, ...], tuple[Kernels, Rebinding] | str] = {}
 
     @staticmethod
-    def of(last: Step, wanted: tuple[int, ...], is_final: bool = False) -> Stretch:
+    def of(last: TapeStep, wanted: tuple[int, ...], is_final: bool = False) -> Stretch:
         stretch: Stretch | None = last.endings.get(key := (is_final, wanted))
         if stretch is None:
             stretch = last.endings[key] = Stretch(last, wanted, is_final)
@@ -115,7 +115,7 @@ class Stretch:
         return numbers
 
     def known_kernels(
-        self, compiler: Compiler, numbers: list[Any], passed: tuple[int, ...]
+        self, compiler: StretchCompiler, numbers: list[Any], passed: tuple[int, ...]
     ) -> Kernels | str | None:
         """Returns its kernels or why there can be none, unless that takes `compile`."""
         if not isinstance(known := self._known.get(passed), tuple):
@@ -131,10 +131,10 @@ class Stretch:
 
     def compile(
         self,
-        compiler: Compiler,
+        compiler: StretchCompiler,
         numbers: list[Any],
         passed: tuple[int, ...],
-        lowering: Lowering | None = None,
+        lowering: StretchLowering | None = None,
     ) -> Kernels | str:
         """`lowering`, if given, ends at this stretch's last step, and is used up."""
         numbers = self._compiled_in(numbers, passed)
@@ -152,10 +152,10 @@ class Stretch:
         compiler.tree.count(compiled.footprint)
         return kernels
 
-    def _recorded(self, lowering: Lowering) -> tuple[WorkloadSketch, list[_Output]]:
+    def _recorded(self, lowering: StretchLowering) -> tuple[WorkloadSketch, list[_Output]]:
         return lowering.sketch, [self._add_output(lowering, index) for index in self.wanted]
 
-    def _add_output(self, lowering: Lowering, index: int) -> _Output:
+    def _add_output(self, lowering: StretchLowering, index: int) -> _Output:
         value, sketch = lowering.values[index], lowering.sketch
         if isinstance(value, Selection):
             node = value.elements._value.node
@@ -212,7 +212,11 @@ class Stretch:
         return array[()] if output.is_scalar else array
 
     def run_in_numpy(
-        self, compiler: Compiler, inputs: list[Any], numbers: Sequence[Any], values: list[Any]
+        self,
+        compiler: StretchCompiler,
+        inputs: list[Any],
+        numbers: Sequence[Any],
+        values: list[Any],
     ) -> None:
         """Appends each value to `values`, so that those before a failing step are there.
 
@@ -222,7 +226,11 @@ class Stretch:
         SILENT.copy().run(self._replay, compiler, inputs, numbers, values)
 
     def _replay(
-        self, compiler: Compiler, inputs: list[Any], numbers: Sequence[Any], values: list[Any]
+        self,
+        compiler: StretchCompiler,
+        inputs: list[Any],
+        numbers: Sequence[Any],
+        values: list[Any],
     ) -> None:
         inputs.reverse()
         for step, dead in zip(self._steps, self._dead, strict=True):
@@ -253,15 +261,17 @@ class Stretch:
         view = None if is_copied else lent(array, loan)
         return copy_of_loan(array, loan) if view is None else view
 
-    def _run_alone(self, compiler: Compiler, step: Step, operands: list[Any]) -> Sequence[Any]:
+    def _run_alone(
+        self, compiler: StretchCompiler, step: TapeStep, operands: list[Any]
+    ) -> Sequence[Any]:
         """Returns the results of an op that NumPy lacks, from a kernel of its own."""
         if not step.results:
             return []
         if (alone := step.endings.get("alone")) is None:
-            last = Step()
+            last = TapeStep()
             for index, array in zip(step.operands, operands, strict=True):
                 form = self._forms[index]._replace(shape=array.shape, order=None)
-                last = input_step(last, Input(form, strides_of(array)))
+                last = input_step(last, StretchInput(form, strides_of(array)))
             count = len(operands)
             last = replace(step, parent=last, operands=tuple(range(count)), children={}, endings={})
             last.value_count, last.number_count, last._listing = count + len(step.results), 0, None
@@ -273,13 +283,17 @@ class Stretch:
         return alone.run_kernels(kernels, operands, [])
 
 
-def _needs_kernel(step: Step) -> bool:
+def _needs_kernel(step: TapeStep) -> bool:
     function = step.numpy_call and step.numpy_call.function
     return isinstance(function, Op) and not isinstance(function, Filter)
 
 
 def _replay_turns(
-    compiler: Compiler, turns: Turns, inputs: list[Any], numbers: Sequence[Any], values: list[Any]
+    compiler: StretchCompiler,
+    turns: Turns,
+    inputs: list[Any],
+    numbers: Sequence[Any],
+    values: list[Any],
 ) -> None:
     """Appends a loop's results to `values`. If its last turn fails, the later ones are None."""
     body = Stretch.of(turns.body, tuple(sorted({*turns.sources, *turns.results})))
@@ -293,7 +307,7 @@ def _replay_turns(
             values += [own[each] if each < len(own) else None for each in turns.results]
 
 
-def _results_of(step: Step, returned: Any) -> list[Any]:
+def _results_of(step: TapeStep, returned: Any) -> list[Any]:
     results = []
     for result in step.results:
         value = returned

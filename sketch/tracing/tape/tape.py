@@ -23,7 +23,7 @@ from sketch.tracing.tape.numbers import EXACT_INTEGERS, TAKING_NUMBERS, with_bla
 from sketch.tracing.tape.recorder import MOST_TRIFLES, Recorder
 from sketch.tracing.tape.requests import Request, run_on_arrays
 from sketch.tracing.tape.sizes import BASIC_INDICES
-from sketch.tracing.tape.steps import BLANKS, BOUNDS, Shortcut, Step, extend_key
+from sketch.tracing.tape.steps import BLANKS, BOUNDS, Shortcut, TapeStep, extend_key
 
 
 class Tape(Recorder):
@@ -55,7 +55,7 @@ class Tape(Recorder):
                     step, numbers = step
                 elif step is None and function in TAKING_NUMBERS and not keywords:
                     step, numbers = self._with_other_numbers(whole, arguments)
-                if type(step) is Step and not step.may_fail:
+                if type(step) is TapeStep and not step.may_fail:
                     result = self.append(step, operands, numbers)
                     if step.length >= self._cut_from or step.trifles >= MOST_TRIFLES:
                         self._cut_if_long(step)
@@ -128,7 +128,7 @@ class Tape(Recorder):
         blanked, numbers = with_blanks(key[0], arguments)
         general, parent = [key[0]], self.draft.step
         extend_key(general, blanked, self.draft, [])
-        if type(step := parent.children.get(tuple(general))) is Step:
+        if type(step := parent.children.get(tuple(general))) is TapeStep:
             self._add_shortcut(parent, key, step, numbers)
         return step, numbers
 

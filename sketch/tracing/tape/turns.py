@@ -11,7 +11,7 @@ from sketch.tracing.tape.drafts import Draft
 from sketch.tracing.tape.elements import Elements
 from sketch.tracing.tape.lazy import class_of
 from sketch.tracing.tape.numbers import Variation, are_same
-from sketch.tracing.tape.steps import Input, Result, Step, Tree, Turns, input_step
+from sketch.tracing.tape.steps import StepResult, StretchInput, TapeStep, Tree, Turns, input_step
 
 # Up to this many turns are unrolled, and so fused, if they have no more than that many steps in all
 # and as many come before them.
@@ -27,12 +27,12 @@ class Taken(NamedTuple):
 
     root: Elements
     # The outer draft, the repeat before the turn, or None for a copy of a plain array.
-    source: Draft | Repeat | None
+    source: Draft | EqualTurns | None
     number: int
-    given: Input
+    given: StretchInput
 
 
-def take_input(tree: Tree, draft: Draft, root: Elements, given: Input) -> None:
+def take_input(tree: Tree, draft: Draft, root: Elements, given: StretchInput) -> None:
     """Makes a root a value of the draft. For a turn, it first becomes one of the outer draft."""
     if draft.outer is None:
         draft.inputs.append(root.array)
@@ -41,14 +41,14 @@ def take_input(tree: Tree, draft: Draft, root: Elements, given: Input) -> None:
         if not is_copy and root.stretch is not draft.outer and root.stretch is not draft.repeat:
             take_input(tree, draft.outer, root, given)
         draft.inputs.append(Taken(root, None if is_copy else root.stretch, root.index, given))
-        given = Input(given.form, given.strides, None, is_copy)
+        given = StretchInput(given.form, given.strides, None, is_copy)
     step: Any = draft.step.children.get(given)
     if step is None:
         step = tree.add(draft.step, given, input_step(draft.step, given))
     root.stretch, root.index, draft.step = draft, draft.step.value_count, step
 
 
-class Repeat:
+class EqualTurns:
     """Turns that have followed each other with the same steps, and have not run.
 
     A root that names it as its stretch is that value of the latest turn. What is left of an earlier
@@ -208,13 +208,13 @@ class Repeat:
         outer.numbers += numbers
 
 
-def _step_of(turns: Turns, parent: Step, operands: Sequence[int]) -> Step:
+def _step_of(turns: Turns, parent: TapeStep, operands: Sequence[int]) -> TapeStep:
     body, listing = turns.body, turns.body.listing
     step = parent.next(hash((body.digest, *turns[1:], *operands)))
     step.turns, step.operands = turns, tuple(operands)
     step.written = tuple(position for position, _ in turns.stored)
     forms = (listing.forms[value] for value in turns.results)
-    step.results = tuple(Result(class_of(form), form) for form in forms)
+    step.results = tuple(StepResult(class_of(form), form) for form in forms)
     step.value_count += len(step.results)
     step.number_types = listing.number_types
     step.number_count += len(step.number_types)
