@@ -48,6 +48,21 @@ def small_heap():
     gc.freeze()
 
 
+def pytest_generate_tests(metafunc):
+    if "outputs_of" in metafunc.fixturenames:
+        ways = ["interpreted", pytest.param("compiled", marks=pytest.mark.slow)]
+        ways = ["compiled"] if metafunc.config.getoption("opencl") else ways
+        metafunc.parametrize("outputs_of", ways, indirect=True)
+
+
+@pytest.fixture
+def outputs_of(request):
+    """Runs a sketch for a test of what its ops lower to. Only the slow tests compile it too."""
+    from tests.ops import support
+
+    return getattr(support, request.param)
+
+
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
     """A list that grows each time that kernels are compiled, starting from an empty cache."""

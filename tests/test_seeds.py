@@ -34,9 +34,8 @@ def command(text):
     return subprocess.run(words, cwd=REPOSITORY, capture_output=True, text=True)
 
 
-@pytest.mark.parametrize(
-    "fault", ["crash", *(pytest.param(x, marks=pytest.mark.slow) for x in ("wrong", "hang"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["wrong", "crash", "hang"])
 def test_a_failure_is_reported_and_the_other_seeds_still_run(fault):
     run = command(f"python -m tests.test_seeds --jobs 1 --targets default,avx2 --fault {fault}")
     assert run.returncode == 1 and "5 seeds: 2 failed" in run.stdout

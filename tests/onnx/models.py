@@ -8,6 +8,7 @@ import onnx.parser
 import pytest
 
 import sketch as sk
+from tests.ops.support import compiled, interpreted
 
 # "[name] y = ...", which the parser of onnx 1.17 cannot read.
 NODE_NAME = re.compile(r"(?<=\s)\[([a-z]\w*)\] (?=(\w+))")
@@ -28,12 +29,19 @@ def normal(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
-def compute(body, *, opset=22, outputs="y", **arrays):
+def compute(body, *, opset=22, outputs="y", outputs_of=compiled, **arrays):
     """Runs `body` on x. The other arrays are weights."""
     x = arrays.pop("x")
     kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(x.dtype)).lower()
     graph = f"({kind}{list(x.shape)} x) => ({outputs}) {{ {body} }}"
-    return sk.from_onnx(parse(graph, opset, **arrays)).compile()(x)
+    results = outputs_of(sk.from_onnx(parse(graph, opset, **arrays)), x)
+    return results if results[1:] else results[0]
+
+
+def meaning(model, *arrays, shapes=None):
+    """Returns what a call of the model would, with no compiler."""
+    results = interpreted(sk.from_onnx(model, shapes), *arrays)
+    return results if results[1:] else results[0]
 
 
 def refusal(model, shapes=None):

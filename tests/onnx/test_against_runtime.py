@@ -6,6 +6,7 @@ import pytest
 
 import sketch as sk
 from tests.onnx.models import node_model, normal, parse, runtime_session
+from tests.ops.support import compiled
 
 slow = pytest.mark.slow
 
@@ -19,14 +20,15 @@ def model_of(body, outputs, inputs, opset=22, **weights):
     return parse(f"({', '.join(listed)}) => ({outputs}) {{ {body} }}", opset, **weights)
 
 
-def agree(body, outputs, inputs, opset=22, **weights):
+def agree(body, outputs, inputs, opset=22, outputs_of=compiled, **weights):
+    """Returns the sketch, once its results have proved to be the runtime's."""
     runtime = pytest.importorskip("onnxruntime")
     model = model_of(body, outputs, inputs, opset, **weights)
     expected = runtime.InferenceSession(model.SerializeToString()).run(None, inputs)
-    workload = sk.from_onnx(model).compile()
-    for result, wanted in zip(workload(inputs).values(), expected, strict=True):
+    sketch = sk.from_onnx(model)
+    for result, wanted in zip(outputs_of(sketch, *inputs.values()), expected, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=2e-5, strict=True)
-    return workload
+    return sketch
 
 
 def layer(op, steps, sides=1, batch=3, size=20):
@@ -42,23 +44,22 @@ def layer(op, steps, sides=1, batch=3, size=20):
     ("op", "options"),
     [
         ("LSTM", 'direction = "bidirectional", clip = 0.9'),
-        pytest.param("LSTM", 'direction = "reverse", input_forget = 1', marks=slow),
-        pytest.param(
+        ("LSTM", 'direction = "reverse", input_forget = 1'),
+        (
             "LSTM",
             'activations = ["HardSigmoid", "Softsign", "LeakyRelu"], '
             "activation_alpha = [0.3, 0.1], activation_beta = [0.4]",
-            marks=slow,
         ),
         ("GRU", "linear_before_reset = 1"),
-        pytest.param("GRU", 'direction = "bidirectional", clip = 0.9', marks=slow),
-        pytest.param("RNN", 'direction = "reverse", activations = ["Relu"]', marks=slow),
+        ("GRU", 'direction = "bidirectional", clip = 0.9'),
+        ("RNN", 'direction = "reverse", activations = ["Relu"]'),
     ],
 )
-def test_recurrent_layers_over_sequences_of_different_lengths(op, options):
+def test_recurrent_layers_over_sequences_of_different_lengths(op, options, outputs_of):
     inputs, weights = layer(op, 5, 1 + ("bidirectional" in options))
     outputs, more = ("y, yh, yc", ", h, p") if op == "LSTM" else ("y, yh", "")
     body = f"{outputs} = {op}<hidden_size = 20, {options}>(x, w, r, b, n, h{more})"
-    agree(body, outputs, inputs, **weights)
+    agree(body, outputs, inputs, outputs_of=outputs_of, **weights)
 
 
 @pytest.mark.parametrize("op", ["LSTM", pytest.param("GRU", marks=slow)])
@@ -66,7 +67,7 @@ def test_the_c_does_not_grow_with_the_sequence(op):
     def kernels(steps):
         inputs, weights = layer(op, steps, batch=1)
         body = f"y = {op}<hidden_size = 20>(x, w, r, b)"
-        return {each.source for each in agree(body, "y", inputs, **weights).kernels}
+        return {each.source for each in agree(body, "y", inputs, **weights).compile().kernels}
 
     assert len(kernels(70)) <= len(kernels(10)) <= 6
 
@@ -75,29 +76,28 @@ def test_the_c_does_not_grow_with_the_sequence(op):
     "options",
     [
         "kernel_shape = [3, 2], strides = [2, 1], pads = [1, 0, 2, 1], ceil_mode = 1",
-        pytest.param("kernel_shape = [2, 3], dilations = [3, 2], pads = [1, 2, 1, 1]", marks=slow),
-        pytest.param(
-            'kernel_shape = [4, 3], auto_pad = "SAME_LOWER", storage_order = 1', marks=slow
-        ),
-        pytest.param("kernel_shape = [1, 1]", marks=slow),
-        pytest.param("kernel_shape = [7, 9]", marks=slow),
+        "kernel_shape = [2, 3], dilations = [3, 2], pads = [1, 2, 1, 1]",
+        'kernel_shape = [4, 3], auto_pad = "SAME_LOWER", storage_order = 1',
+        "kernel_shape = [1, 1]",
+        "kernel_shape = [7, 9]",
     ],
 )
-def test_indices_are_of_the_first_maximum(options):
-    agree(f"y, at = MaxPool<{options}>(x)", "y, at", {"x": normal(2, 3, 7, 9).round()})
+def test_indices_are_of_the_first_maximum(options, outputs_of):
+    inputs = {"x": normal(2, 3, 7, 9).round()}
+    agree(f"y, at = MaxPool<{options}>(x)", "y, at", inputs, outputs_of=outputs_of)
 
 
-@pytest.mark.parametrize("largest", [1, pytest.param(0, marks=slow)])
-def test_top_k_keeps_ties_in_order(largest):
+@pytest.mark.parametrize("largest", [1, 0])
+def test_top_k_keeps_ties_in_order(largest, outputs_of):
     body, x = f"y, at = TopK<axis = 1, largest = {largest}>(x, k)", (normal(2, 300, 3) * 9).round()
-    agree(body, "y, at", {"x": x}, k=np.array([40]))
+    agree(body, "y, at", {"x": x}, outputs_of=outputs_of, k=np.array([40]))
 
 
 @slow
 def test_grouped_causal_attention_with_a_padding_mask():
     inputs = {"q": normal(2, 4, 50, 32), "k": normal(2, 2, 50, 32), "v": normal(2, 2, 50, 24)}
     inputs["m"] = np.broadcast_to(np.arange(50) < [[[[50]]], [[[31]]]], (2, 1, 50, 50)).copy()
-    workload = agree("y = Attention<is_causal = 1>(q, k, v, m)", "y", inputs, 23)
+    workload = agree("y = Attention<is_causal = 1>(q, k, v, m)", "y", inputs, 23).compile()
     assert any(kernel.ops.count("matmul") == 2 for kernel in workload.kernels)
 
 
@@ -121,18 +121,21 @@ def assert_node_agrees(op, operands, **attributes):
     ("version", "mask"),
     [
         (23, np.array([[True], [False], [True]])),
-        pytest.param(23, normal(2, 1, 1, 1), marks=slow),
-        pytest.param(23, np.arange(5) != 1, marks=slow),
-        pytest.param(24, np.ones((3, 1), bool), marks=slow),
+        (23, normal(2, 1, 1, 1)),
+        (23, np.arange(5) != 1),
+        (24, np.ones((3, 1), bool)),
     ],
 )
-def test_a_mask_of_one_column_broadcasts_in_opset_23_and_is_padded_from_24(version, mask):
+def test_a_mask_of_one_column_broadcasts_in_opset_23_and_is_padded_from_24(
+    version, mask, outputs_of
+):
     q, k, v = normal(2, 2, 3, 4), normal(2, 2, 5, 4), normal(2, 2, 5, 4, seed=1)
     whole = np.broadcast_to(mask, (2, 2, 3, 5)) if version == 23 else mask & (np.arange(5) < 1)
     weights = np.exp(q @ k.swapaxes(2, 3) / 2) * (whole if mask.dtype == bool else np.exp(whole))
     expected = weights / np.maximum(weights.sum(-1, keepdims=True), 1e-30) @ v
     model, _ = node_model("Attention", [q, k, v, mask], version=version)
-    np.testing.assert_allclose(sk.onnx.load(model)(q), expected, atol=1e-5)
+    (result,) = outputs_of(sk.from_onnx(model), q)
+    np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("bounds", [[], [np.float32(0)], [None, np.float32(0)]])

@@ -8,7 +8,7 @@ import pytest
 
 import sketch as sk
 from sketch.onnx import backend
-from tests.onnx.models import compute, normal, parse, refusal
+from tests.onnx.models import compute, meaning, normal, parse, refusal
 
 INTEGERS = ["int32", "int64", "uint32", "uint64"]
 FLOATS = ["float16", "float32", "float64"]
@@ -205,7 +205,7 @@ def range_model(dtype, *bounds):
     ],
 )
 def test_range(dtype, bounds, wanted):
-    result = sk.from_onnx(range_model(dtype, *bounds)).compile()()
+    result = meaning(range_model(dtype, *bounds))
     np.testing.assert_array_equal(result, np.array(wanted, dtype), strict=True)
 
 

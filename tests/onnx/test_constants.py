@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import sketch as sk
-from tests.onnx.models import normal, parse, refusal
+from tests.onnx.models import meaning, normal, parse, refusal
 
 X = normal(2, 3)
 COUNTED = """
@@ -133,7 +133,7 @@ def test_an_if_in_a_function_with_weights_of_its_own():
                 else_branch = b () => (float[2,3] x) { x = Identity(value) }>
         }""")
     expected = np.where(X < 0, X / 8, X) * 3 * 3
-    np.testing.assert_array_equal(sk.from_onnx(model).compile()(X), expected)
+    np.testing.assert_array_equal(meaning(model, X), expected)
 
 
 def test_a_body_has_the_meaning_of_its_opset_and_a_long_sum_stays_accurate():

@@ -161,20 +161,18 @@ CASES = [
     ("GatherBlockQuantized", [levels((9, 24), u8), -IDS, normal(9, 2)],
      {"block_size": 16, "bits": 8, "passed": [1]}),
 ]  # fmt: skip
-QUICK, ROUNDS = 7, 10
+ROUNDS = 10
 
 
 @pytest.mark.parametrize(
     ("op", "operands", "attributes"),
-    [
-        pytest.param(*case, id=f"{case[0]}-{at}", marks=[pytest.mark.slow] * (at >= QUICK))
-        for at, case in enumerate(CASES)
-    ],
+    [pytest.param(*case, id=f"{case[0]}-{at}") for at, case in enumerate(CASES)],
 )
-def test_results_are_the_runtimes(op, operands, attributes):
+def test_results_are_the_runtimes(op, operands, attributes, outputs_of):
     model, inputs = node_model(f"{DOMAIN}.{op}", operands, **attributes)
     expected = runtime_session(model).run(None, inputs)
-    for result, wanted in zip(sk.onnx.load(model)(inputs).values(), expected, strict=True):
+    results = outputs_of(sk.from_onnx(model), *inputs.values())
+    for result, wanted in zip(results, expected, strict=True):
         assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
         if result.dtype.kind == "f":
             np.testing.assert_allclose(result, wanted, rtol=1e-4, atol=1e-4)

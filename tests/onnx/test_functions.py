@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import sketch as sk
-from tests.onnx.models import normal, parse, refusal
+from tests.onnx.models import meaning, normal, parse, refusal
 
 X = np.float32([[[-4, 0], [4, -8]]])
 LEAK = "Leak <slope: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @slope>(a) }"
@@ -19,7 +19,7 @@ def model_of(body, *functions, outputs="y", opset=22, inner=22):
 
 
 def run(model, x=X):
-    return sk.from_onnx(model).compile()(x)
+    return meaning(model, x)
 
 
 def test_an_attribute_comes_from_the_call_or_else_the_nearest_default():

@@ -12,7 +12,7 @@ import pytest
 import sketch as sk
 from sketch.onnx import backend
 from sketch.onnx.table import LOWERINGS
-from tests.onnx.models import normal, parse, refusal
+from tests.onnx.models import meaning, normal, parse, refusal
 
 ADD = "(float[N,3] a, float[N,3] b) => (float[N,3] y) { y = Add(a, b) }"
 
@@ -79,7 +79,7 @@ def test_exporters_shape_arithmetic():
         one=np.array([1]),
     )
     x = normal(2, 3, 4, 5)
-    result = sk.from_onnx(model, {"x": x.shape}).compile()(x)
+    result = meaning(model, x, shapes={"x": x.shape})
     np.testing.assert_array_equal(result, x.reshape(2, 6, 10), strict=True)
 
 
@@ -88,7 +88,7 @@ def test_unsorted_nodes_and_local_functions():
         """(float[4] x) => (float[4] y) { y = custom.Twice(negated) negated = Neg(x) }
         <domain: "custom", opset_import: ["" : 22]> Twice (a) => (b) { b = Add(a, a) }"""
     )
-    np.testing.assert_array_equal(sk.from_onnx(model).compile()(normal(4)), -2 * normal(4))
+    np.testing.assert_array_equal(meaning(model, normal(4)), -2 * normal(4))
 
 
 def test_one_error_lists_every_unsupported_part():

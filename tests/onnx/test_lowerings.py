@@ -27,7 +27,7 @@ def standardised(x, axis):
 
 def build(body, opset, x, weights):
     model = parse(f"(float[{','.join(map(str, x.shape))}] x) => (y) {{ {body} }}", opset, **weights)
-    return sk.from_onnx(model).compile()
+    return sk.from_onnx(model)
 
 
 S = np.abs(normal(4, 3, 5))
@@ -84,10 +84,9 @@ CASES = {
 }  # fmt: skip
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("body", "opset", "weights", "expected"), CASES.values(), ids=CASES)
-def test_against_numpy(body, opset, weights, expected):
-    result = build(body, opset, X, weights)(X)
+def test_against_numpy(body, opset, weights, expected, outputs_of):
+    (result,) = outputs_of(build(body, opset, X, weights), X)
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5, strict=True)
 
 
@@ -96,7 +95,7 @@ def test_convolution_batch_norm_and_relu_are_one_kernel():
     variance = np.abs(normal(6))
     weights = {"w": w, "scale": scale, "bias": bias, "mean": mean, "variance": variance}
     body = "c = Conv(x, w) n = BatchNormalization(c, scale, bias, mean, variance) y = Relu(n)"
-    workload = build(body, 15, X, weights)
+    workload = build(body, 15, X, weights).compile()
     assert len(workload.kernels) == 1
     convolved = np.einsum("nchw,oc->nhwo", X, w[:, :, 0, 0])
     expected = np.maximum((convolved - mean) / np.sqrt(variance + 1e-5) * scale + bias, 0)

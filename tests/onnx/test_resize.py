@@ -21,21 +21,24 @@ def shape_of(graph, scales, shapes=None, opset=22, **weights):
     return sk.from_onnx(model, shapes).outputs["y"].shape
 
 
-def test_whole_positions_stay_whole():
+def test_whole_positions_stay_whole(outputs_of):
     policy = 'keep_aspect_ratio_policy = "not_larger"'
     body = f"""a = Resize<{FLOOR}>(x, , , size) b = Resize<{FLOOR}, {policy}>(x, , , size)
         c = Resize<{FLOOR}>(x, , up) d = {RESIZE}"""
     weights = {"size": np.int64([224]), "up": np.float32([2.24]), "s": np.float32([1 / 3])}
-    *grown, shrunk = compute(body, outputs="a, b, c, d", x=ramp(100), **weights)
+    *grown, shrunk = compute(
+        body, outputs="a, b, c, d", x=ramp(100), outputs_of=outputs_of, **weights
+    )
     np.testing.assert_array_equal(grown, [np.arange(224) * 100 // 224] * 3)
     np.testing.assert_array_equal(shrunk, np.arange(0, 99, 3))
 
 
 @pytest.mark.parametrize("kind", ["float16", "float32", "float64"])
-def test_a_crop_starts_and_ends_where_it_says(kind):
+def test_a_crop_starts_and_ends_where_it_says(kind, outputs_of):
     body = """y = Resize<coordinate_transformation_mode = "tf_crop_and_resize",
         nearest_mode = "floor", extrapolation_value = -1.0>(x, roi, , size)"""
-    result = compute(body, x=ramp(11), roi=np.array([0.7, 1.2], kind), size=np.int64([6]))
+    weights = {"roi": np.array([0.7, 1.2], kind), "size": np.int64([6])}
+    result = compute(body, x=ramp(11), outputs_of=outputs_of, **weights)
     assert result.tolist() == [7, 8, 9, 10, -1, -1]
 
 
@@ -85,24 +88,20 @@ def test_the_backend_keeps_a_declared_length():
     "attributes",
     [
         'mode = "cubic", antialias = 1',
-        *(
-            pytest.param(each, marks=pytest.mark.slow)
-            for each in [
-                'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1',
-                'mode = "cubic", coordinate_transformation_mode = "asymmetric"',
-                'mode = "cubic", antialias = 1, coordinate_transformation_mode = "align_corners"',
-                'mode = "linear", antialias = 1',
-                'mode = "linear", antialias = 1, exclude_outside = 1',
-            ]
-        ),
+        'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1',
+        'mode = "cubic", coordinate_transformation_mode = "asymmetric"',
+        'mode = "cubic", antialias = 1, coordinate_transformation_mode = "align_corners"',
+        'mode = "linear", antialias = 1',
+        'mode = "linear", antialias = 1, exclude_outside = 1',
     ],
 )
-def test_cubic_and_antialias_keep_onnxs_defaults(attributes):
+def test_cubic_and_antialias_keep_onnxs_defaults(attributes, outputs_of):
     x, scales = np.float32(np.random.default_rng(0).random((11, 9))), np.float32([0.375, 1.75])
     graph = f"(float[11,9] x) => (float[4,15] y) {{ y = Resize<{attributes}>(x, , s) }}"
     model = parse(graph, s=scales)
     (expected,) = ReferenceEvaluator(model).run(None, {"x": x})
-    np.testing.assert_allclose(sk.from_onnx(model).compile()(x), expected, atol=2e-6)
+    (result,) = outputs_of(sk.from_onnx(model), x)
+    np.testing.assert_allclose(result, expected, atol=2e-6)
 
 
 def test_antialias_leaves_nearest_as_it_is():

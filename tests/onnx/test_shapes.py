@@ -78,13 +78,12 @@ def batched(body, constants, batch=1):
 
 
 @pytest.mark.parametrize("body", KEEPING)
-def test_another_batch_gives_what_each_sample_gives(body):
+def test_another_batch_gives_what_each_sample_gives(body, outputs_of):
     model, x = batched(body, KEEPING[body]), normal(3, 4, 2, 3)
     alone = [ReferenceEvaluator(model).run(None, {"x": sample[None]})[0] for sample in x]
     expected = np.concatenate(alone, axis=int("Transpose(m)" in body))
-    np.testing.assert_allclose(
-        sk.from_onnx(model, {"x": x.shape}).compile()(x), expected, atol=1e-5
-    )
+    (result,) = outputs_of(sk.from_onnx(model, {"x": x.shape}), x)
+    np.testing.assert_allclose(result, expected, atol=1e-5)
     for batch in (1, 6):
         assert sk.from_onnx(batched(body, KEEPING[body], 2), {"x": (batch, 4, 2, 3)})
 

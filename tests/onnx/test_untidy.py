@@ -6,7 +6,7 @@ import pytest
 
 import sketch as sk
 from sketch.onnx import backend
-from tests.onnx.models import compute, normal, parse, refusal
+from tests.onnx.models import compute, meaning, normal, parse, refusal
 
 X, W = normal(2, 3), normal(3)
 
@@ -16,7 +16,7 @@ def scaling(inputs="", body=""):
 
 
 def assert_scales(model):
-    np.testing.assert_array_equal(sk.from_onnx(model).compile()(X), X * W)
+    np.testing.assert_array_equal(meaning(model, X), X * W)
 
 
 @pytest.mark.parametrize(
@@ -116,6 +116,6 @@ def test_a_repeated_attribute_and_empty_names_past_the_last_operand():
     node = model.graph.node[0]
     node.input.append("")
     node.output.append("")
-    np.testing.assert_array_equal(sk.from_onnx(model).compile()(X), np.where(X < 0, X / 2, X))
+    np.testing.assert_array_equal(meaning(model, X), np.where(X < 0, X / 2, X))
     node.attribute[1].f = 2
     assert "given twice" in refusal(model)

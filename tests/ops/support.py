@@ -3,6 +3,9 @@
 import numpy as np
 
 import sketch as sk
+from sketch.ir.verify import verify
+from sketch.recording import graph_of
+from tests.interpreter import evaluate
 
 
 def record(function, *arrays, layout=None):
@@ -17,22 +20,33 @@ def record(function, *arrays, layout=None):
     return sketch
 
 
+def compiled(sketch, *arrays, **options):
+    """Returns a list of the sketch's outputs, as its kernels compute them."""
+    results = sketch.compile(**options)(*arrays)
+    return list(results) if isinstance(results, tuple) else [results]
+
+
+def interpreted(sketch, *arrays):
+    """Returns a list of the sketch's outputs, as its primitives define them, with no compiler."""
+    whole = graph_of(sketch)
+    verify(whole.roots)
+    return evaluate(whole, arrays)
+
+
 def run_all(function, *arrays, layout=None, **options):
-    results = record(function, *arrays, layout=layout).compile(**options)(*arrays)
-    return results if isinstance(results, tuple) else (results,)
+    return tuple(compiled(record(function, *arrays, layout=layout), *arrays, **options))
 
 
 def run(function, *arrays, **options):
     return run_all(lambda *inputs: [function(*inputs)], *arrays, **options)[0]
 
 
-def assert_like_numpy(function, *arrays, rtol=0):
+def assert_like_numpy(function, *arrays, rtol=0, outputs_of=compiled):
     """`function` returns a list, and gives the same on tensors as on arrays."""
     with np.errstate(all="ignore"):
         wanted = [np.asarray(each) for each in function(*arrays)]
-    for index, (actual, expected) in enumerate(
-        zip(run_all(function, *arrays), wanted, strict=True)
-    ):
+    results = outputs_of(record(function, *arrays), *arrays)
+    for index, (actual, expected) in enumerate(zip(results, wanted, strict=True)):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), index
         if rtol and expected.dtype.kind == "f":
             np.testing.assert_allclose(actual, expected, rtol, rtol, err_msg=f"output {index}")

@@ -69,7 +69,7 @@ def test_types_of_functions():
         assert_same_type(getattr(np, name), getattr(np, name), dtype)
 
 
-def test_integers_compare_exactly():
+def test_integers_compare_exactly(outputs_of):
     signed = np.array([-(2**63), -1, 0, 2**63 - 1, 2**53 + 1])
     unsigned = np.array([2**63, 2**64 - 1, 0, 2**63, 2**53], "uint64")
     comparisons = [getattr(operator, name) for name in OPERATORS[-6:]]
@@ -78,7 +78,7 @@ def test_integers_compare_exactly():
         pairs = [(a, b), (b, a), (b, -1), (2**63, a), (a.astype("int8"), 300), (-(2**70), a)]
         return [holds(*pair) for holds in comparisons for pair in pairs]
 
-    assert_like_numpy(compare, signed, unsigned)
+    assert_like_numpy(compare, signed, unsigned, outputs_of=outputs_of)
 
 
 def test_arithmetic_on_masks():
@@ -109,11 +109,12 @@ KEYS = [
 ]  # fmt: skip
 
 
-def test_indexing():
-    assert_like_numpy(lambda x: [x[key] for key in KEYS], np.arange(60).reshape(3, 4, 5))
+def test_indexing(outputs_of):
+    x = np.arange(60).reshape(3, 4, 5)
+    assert_like_numpy(lambda x: [x[key] for key in KEYS], x, outputs_of=outputs_of)
 
 
-def test_rearranging_functions():
+def test_rearranging_functions(outputs_of):
     def rearrange(x):
         return [
             x.T, x.mT, x.reshape(4, -1), x.reshape((5, 12), order="F"), x.transpose(1, 0, 2),
@@ -124,10 +125,10 @@ def test_rearranging_functions():
             *np.split(x, 2, 1), *np.split(x, [1, -1], -1), np.astype(x, np.result_type(x, "f8")),
         ]  # fmt: skip
 
-    assert_like_numpy(rearrange, normal((3, 4, 5)))
+    assert_like_numpy(rearrange, normal((3, 4, 5)), outputs_of=outputs_of)
 
 
-def test_computing_functions():
+def test_computing_functions(outputs_of):
     def compute(x):
         return [
             np.var(x, 1), x.std(ddof=1), np.any(x > 2, 0), (x > -2).all(1), np.round(x, 2),
@@ -135,7 +136,7 @@ def test_computing_functions():
             *divmod(x, 0.75), np.amax(x, axis=0, keepdims=True), x.sum(dtype="float64"),
         ]  # fmt: skip
 
-    assert_like_numpy(compute, normal((6, 20)), rtol=1e-5)
+    assert_like_numpy(compute, normal((6, 20)), rtol=1e-5, outputs_of=outputs_of)
 
 
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric", "wrap"])
