@@ -1,12 +1,9 @@
 """Interprets a random program of loops and parts after each pass of `control`, with no compiler."""
 
-from sketch.control.hoisting import hoisted
-from sketch.control.inlining import Inliner
 from sketch.control.routines import is_straight, routine_of
-from sketch.control.simplify import simplify_loops
-from sketch.control.splitting import blocked, peeled
 from sketch.control.unrolling import unrolled
 from sketch.errors import ValidationError
+from sketch.ir.graph import Graph
 from sketch.ir.verify import verify
 from sketch.recording import graph_of
 from tests.interpreter import evaluate
@@ -21,29 +18,26 @@ def check(seed, large=False, inlined=1):
     print(program)
     recorded = graph_of(drawing.InSketch(program).sketch)
 
-    def judge(whole):
-        verify(whole.roots)
-        drawing.compare(program, arrays, lambda *given: evaluate(whole, given))
+    judged = []
 
-    def turns_to_inline(loop, runs):
-        return inlined
-
-    rewrites = [
-        ("recording", lambda whole: whole),
-        ("inlining", lambda whole: Inliner().graph(whole)),
-        ("simplify, with rims", simplify_loops),
-        ("hoisting", hoisted),
-        ("peeling", peeled),
-        ("blocking", lambda whole: blocked(whole, turns_to_inline)),
-    ]
-    with drawing.rearranging(large):
-        whole = recorded
-        for name, rewrite in rewrites:
-            with blaming(name):
-                judge(whole := rewrite(whole))
-        with blaming("ordering, lowering or memory"):
-            steps = routine_of(recorded, turns_to_inline).instructions
+    def judge(value):
+        if isinstance(value, Graph):
+            verify(value.roots)
+            drawing.compare(program, arrays, lambda *given: evaluate(value, given))
+        else:
+            steps = value.instructions
             drawing.compare(program, arrays, lambda *given: run_routine(steps, recorded, given))
+
+    def log(name, value):
+        # Many passes find nothing to do.
+        if not any(value is each for each in judged):
+            judged.append(value)
+            with blaming(name):
+                judge(value)
+
+    log("recording", recorded)
+    with drawing.rearranging(large):
+        routine_of(recorded, lambda loop, runs: inlined, log)
     with blaming("unrolling"):
         if straight := written_out(recorded):
             assert is_straight(straight)

@@ -18,7 +18,7 @@ import scipy.ndimage
 import sketch as sk
 from sketch.cpu.filters.frame import frame_of
 from sketch.cpu.filters.joins import with_joins
-from sketch.cpu.filters.methods import habits_of
+from sketch.cpu.filters.methods import stencil_limits
 from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
 from sketch.ir.graph import Graph, Node
@@ -169,7 +169,7 @@ def check_pipelines(case, target, kernels):
     """Takes the passes from a pipeline to a pipeline, which run only when it is scheduled."""
 
     def expand(pipeline, **changes):
-        return expanded(pipeline, habits_of(frame_of(pipeline), target)._replace(**changes))
+        return expanded(pipeline, stencil_limits(frame_of(pipeline), target)._replace(**changes))
 
     case = case._replace(judge=case.judge_reordered or case.judge)
     rewrites = {
