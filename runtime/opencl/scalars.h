@@ -90,7 +90,7 @@
         return is_zero ? (T##v)((T)0) : result;                                                  \
     }
 
-/* The number of the first check that failed, or else 0, and the numbers for its message. */
+/* A launch reports here the number of the first check that failed, or else 0, and the numbers for its message. */
 struct fault {
     int check;
     long value, length;
@@ -118,8 +118,8 @@ struct fault {
 #define BUILT_IN(T, name, function) INLINE T##v name##_##T(T##v v) { return function(v); }
 #define BUILT_IN_OF_TWO(T, name, function) INLINE T##v name##_##T(T##v a, T##v b) { return function(a, b); }
 
-/* In some of PoCL's functions of vectors one lane spoils the others: a huge angle does, and in
-   float64 a power of zero. Those are taken a lane at a time. */
+/* In some of PoCL's vector functions, one lane's operand can spoil the other lanes' results: a huge angle
+   does, and so does a power of zero in float64. Those are computed a lane at a time. */
 #define OF_ANGLES(T, name)                                                                       \
     static T##v name##_##T(T##v v) {                                                             \
         const T##v usual = name(fabs(v) < (T)0x1p22f ? v : splat_##T(0));                        \
@@ -137,8 +137,8 @@ struct fault {
 #define short_power_f64 power_f64
 #define DEFINE_WIDE_POWER static f64v power_f64(f64v a, f64v b) { return (f64v)(EACH_LANE(POWER_OF_LANE)); }
 
-/* Long division, 16 bits at a time, in which every step is exact. PoCL's own fmod never returns
-   from some large quotients. */
+/* fmod is long division, 16 bits at a time, in which every step is exact. PoCL's own
+   never returns for some large quotients. */
 #define DEFINE_FMOD(T, mask)                                                                     \
     static T##v fmod_##T(T##v a, T##v b) {                                                       \
         const VECTOR(mask) exists = (fabs(a) < (T)INFINITY) & (fabs(b) > (T)0);                  \
@@ -156,7 +156,8 @@ struct fault {
     }
 
 /* at_least and at_most are maximum and minimum for a limit that is known not to be a NaN. A remainder
-   takes the divisor's sign, and a quotient agrees with it. A key is an integer that orders as its float. */
+   takes the divisor's sign, and a quotient agrees with it. An order key is an integer that sorts
+   as its float does. */
 #define DEFINE_FLOAT(T, C, I, mask, largest)                                                     \
     DEFINE_VECTOR(T, C, mask)                                                                    \
     BUILT_IN(T, abs, fabs) BUILT_IN(T, sqrt, sqrt) BUILT_IN(T, cbrt, cbrt) BUILT_IN(T, erf, erf) \
@@ -197,12 +198,14 @@ struct fault {
     INLINE VECTOR(mask) order_key_##T(T##v v) { return flipped_##T(BITS_AS(mask, v)); }          \
     INLINE T##v from_order_key_##I(VECTOR(mask) key) { return BITS_AS(C, flipped_##T(key)); }
 
-/* Rounding twice comes out right if the first time is to odd, which keeps a near tie from becoming one. */
+/* float64 goes to float16 by way of float32. Rounding twice gives the right result if the first rounding is
+   to odd, since that keeps a near tie from becoming an exact one. */
 #define LOST_BITS ((1L << 29) - 1)
 #define f16_from_f64(v) round_f16(to_f32(rounded_to_odd(BITS_OF_f64(v))))
 #define rounded_to_odd(bits) BITS_AS_f64(((bits) | (((bits) & LOST_BITS) + LOST_BITS)) & ~LOST_BITS)
 
-/* Of two values' places, the lesser one at which the value is their extreme, or a NaN. */
+/* For argmin and argmax: returns the index of whichever of x and y is their extreme, or is a NaN. If both are,
+   it returns the lesser index. */
 #define HOLDS(x, best) to_bool((x == best) | (x != x))
 #define FIRST_PLACE(T, extreme, x, y, x_place, y_place)                                          \
     minimum_##T(select_##T(HOLDS(x, extreme(x, y)), x_place, y_place), select_##T(HOLDS(y, extreme(x, y)), y_place, x_place))
@@ -221,6 +224,6 @@ struct fault {
 #define USE_u64 DEFINE_INTEGER(u64, ulong, long, 0, ULONG_MAX)
 #define USE_f32 DEFINE_FLOAT(f32, float, i32, int, INT_MAX)
 #define USE_f64 DEFINE_FLOAT(f64, double, i64, long, LONG_MAX) DEFINE_WIDE_POWER
-/* These follow the two types that each is made of. */
+/* Each of these must come after the two types that it is made of: i8 and u8, or f32 and u16. */
 #define USE_b8 DEFINE_BOOL
 #define USE_f16 DEFINE_HALF

@@ -1,5 +1,6 @@
-/* Vectors of each type, and how they are loaded and stored. Every kernel is built after this file,
-   scalars.h and groups.h. LANES is 4, 8 or 16, and PLACE is the integer type of an index. */
+/* Vectors of each type, and how they are loaded and stored. This is the first of the headers that every
+   kernel is built after. The build's options define LANES, which is 4, 8 or 16, and INDEX, which is int or
+   long. A type's name with a v after it, such as f32v, is a vector of LANES of those. */
 #pragma OPENCL FP_CONTRACT OFF
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
@@ -11,7 +12,8 @@
 #define VECTOR(name) PASTE(name, LANES)
 #define BITS_AS(type, v) PASTE(as_, VECTOR(type))(v)
 
-/* A CPU's driver may build vloadn and convert_ out of halves, which its compiler then keeps apart. */
+/* A CPU's driver may build a wide vloadn or convert_ out of two narrow ones, which its compiler then does
+   not join again. Clang's own vector operations avoid that. */
 #if LANES > 4 && defined __clang__ && (defined __x86_64__ || defined __aarch64__)
 #define UNALIGNED(space, C, p) ((space struct __attribute__((packed, may_alias)) { VECTOR(C) whole; } *)(p))->whole
 #define VLOAD(space, C, p) UNALIGNED(const space, C, p)
@@ -23,8 +25,8 @@
 #define CONVERT(type, v) PASTE(convert_, VECTOR(type))(v)
 #endif
 
-/* EACH_LANE(F) is F(s0), F(s1) and so on. EACH_HALF(F) gives F the lanes that are to meet the
-   first half of a vector, then its first quarter, down to its first lane. */
+/* EACH_LANE(F) is F(s0), F(s1) and so on. EACH_HALF(F) gives F the shuffles that reduce a vector by halves:
+   the one that moves its second half onto its first, then its second quarter, and so on down to one lane. */
 #if LANES == 4
 #define EACH_LANE(F) F(s0), F(s1), F(s2), F(s3)
 #define EACH_HALF(F) F(s2323), F(s1111)
@@ -40,20 +42,21 @@
 #define NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
 #endif
 
-typedef PLACE place;
-typedef VECTOR(PLACE) placev;
-#define LANE_NUMBERS ((placev)(NUMBERS))
-#define to_places(v) CONVERT(PLACE, v)
+/* An index or an offset, and a vector of them. */
+typedef INDEX idx;
+typedef VECTOR(INDEX) idxv;
+#define LANE_NUMBERS ((idxv)(NUMBERS))
+#define to_indices(v) CONVERT(INDEX, v)
 
 /* A bool is a byte in an array, and in a vector all ones or all zeros. */
 typedef uchar b8;
 typedef VECTOR(char) b8v;
 #define to_bool(comparison) CONVERT(char, comparison)
 
-/* The lanes from n on get the first lane's place, which is sure to be inside the array. */
-INLINE placev first_places(placev at, int n) { return LANE_NUMBERS < (place)n ? at : (placev)(at.s0); }
+/* Returns `at` with the first lane's index, which is sure to be inside the array, in the lanes from n on. */
+INLINE idxv first_indices(idxv at, int n) { return LANE_NUMBERS < (idx)n ? at : (idxv)(at.s0); }
 
-/* Fewer elements than a vector holds, by halves, so that nothing past them is touched. */
+/* These load or store fewer elements than a vector holds. They go by halves, and touch nothing past those. */
 #define DEFINE_LOAD_PART(T, C, whole, part)                                                      \
     static C##whole load_part##whole##_##T(const __global C *p, int n) {                         \
         const C##part rest = load_part##part##_##T(p + (n & part), n & (part - 1));              \
@@ -79,9 +82,14 @@ INLINE placev first_places(placev at, int n) { return LANE_NUMBERS < (place)n ? 
 #define AT_LANE(s) p[at.s]
 #define PUT_LANE(s) (at.s >= 0 ? p[at.s] = v.s : 0)
 
-/* load, gather, store and scatter are for global memory, and touch only the first n lanes' elements.
-   scatter skips a negative place too. read, pick, write and spread are for local memory, where
-   an array ends in two vectors that may be read. */
+/* Defines the type T, which OpenCL C calls C, and its accesses. `mask` is the signed integer of its width.
+
+                    lanes side by side    an index for each lane
+   global memory    load, store           gather, scatter
+   local memory     read, write           pick, spread
+
+   Those that take n touch only the first n lanes' elements, and scatter skips a negative index too. read and
+   read_even (every other element) take whole vectors, so a tile has two vectors to spare at its end. */
 #define DEFINE_VECTOR(T, C, mask)                                                                \
     typedef C T;                                                                                 \
     typedef VECTOR(C) T##v;                                                                      \
@@ -98,37 +106,37 @@ INLINE placev first_places(placev at, int n) { return LANE_NUMBERS < (place)n ? 
         return n == LANES ? VLOAD(__global, C, p) : PASTE(VECTOR(load_part), _##T)(p, n);        \
     }                                                                                            \
     INLINE T##v broadcast_##T(const __global T *p) { return (T##v)(*p); }                        \
-    static T##v gather_##T(const __global T *p, placev at, int n) {                              \
-        at = first_places(at, n);                                                                \
+    static T##v gather_##T(const __global T *p, idxv at, int n) {                              \
+        at = first_indices(at, n);                                                                \
         return (T##v)(EACH_LANE(AT_LANE));                                                       \
     }                                                                                            \
     DEFINE_STORE(store, __global, T, C)                                                          \
-    static void scatter_##T(__global T *p, placev at, T##v v, int n) {                           \
-        at = LANE_NUMBERS < (place)n ? at : (placev)(-1);                                        \
+    static void scatter_##T(__global T *p, idxv at, T##v v, int n) {                           \
+        at = LANE_NUMBERS < (idx)n ? at : (idxv)(-1);                                        \
         EACH_LANE(PUT_LANE);                                                                     \
     }                                                                                            \
     INLINE T##v read_##T(const __local T *p) { return VLOAD(__local, C, p); }                    \
     INLINE T##v read_even_##T(const __local T *p) {                                              \
         return (T##v)(read_##T(p).even, read_##T(p + LANES).even);                               \
     }                                                                                            \
-    INLINE T##v pick_##T(const __local T *p, placev at, int n) {                                 \
-        at = first_places(at, n);                                                                \
+    INLINE T##v pick_##T(const __local T *p, idxv at, int n) {                                 \
+        at = first_indices(at, n);                                                                \
         return (T##v)(EACH_LANE(AT_LANE));                                                       \
     }                                                                                            \
     DEFINE_STORE(write, __local, T, C)                                                           \
-    INLINE void spread_##T(__local T *p, placev at, T##v v) { EACH_LANE(PUT_LANE); }
+    INLINE void spread_##T(__local T *p, idxv at, T##v v) { EACH_LANE(PUT_LANE); }
 
-/* A type that arrays hold as a STORED, and vectors as a HELD. */
+/* Defines the accesses of a type that arrays hold as a STORED, and vectors as a HELD. */
 #define DEFINE_PACKED(T, STORED, HELD)                                                           \
     INLINE T##v select_##T(b8v m, T##v yes, T##v no) { return select_##HELD(m, yes, no); }       \
     INLINE T##v first_lanes_##T(T##v v, int n, T##v rest) { return first_lanes_##HELD(v, n, rest); } \
     INLINE T##v load_##T(const __global T *p, int n) { return unpack_##T(load_##STORED(p, n)); } \
     INLINE T##v broadcast_##T(const __global T *p) { return unpack_##T(broadcast_##STORED(p)); } \
-    INLINE T##v gather_##T(const __global T *p, placev at, int n) {                              \
+    INLINE T##v gather_##T(const __global T *p, idxv at, int n) {                              \
         return unpack_##T(gather_##STORED(p, at, n));                                            \
     }                                                                                            \
     INLINE void store_##T(__global T *p, T##v v, int n) { store_##STORED(p, pack_##T(v), n); }   \
-    INLINE void scatter_##T(__global T *p, placev at, T##v v, int n) {                           \
+    INLINE void scatter_##T(__global T *p, idxv at, T##v v, int n) {                           \
         scatter_##STORED(p, at, pack_##T(v), n);                                                 \
     }
 

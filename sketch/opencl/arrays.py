@@ -1,22 +1,25 @@
-"""PyOpenCL's arrays as arguments."""
+"""Checks PyOpenCL's arrays as arguments, and copies those that are not row-major."""
 
 import functools
 from typing import Any
 
 from sketch.errors import DeviceError, ValidationError
 from sketch.ir.graph import DType
-from sketch.ir.stages import Access, Buffer, PlannedKernel, Stage
+from sketch.ir.stages import Access, Buffer, PlannedKernel, Space, Stage
 from sketch.ir.terms import loading
 from sketch.ir.view import Axis, View
 from sketch.opencl.devices import Device
 from sketch.opencl.generating import generate_kernel
 from sketch.opencl.program import Program, assemble
+from sketch.opencl.running import DeviceAddress
 from sketch.tensor_info import TensorInfo
 
+# The number of copying programs that are cached.
 _KEPT_COPIES = 64
 
 
-def check_place(array: Any, label: str, device: Device, is_written: bool = False) -> None:
+def check_usable(array: Any, label: str, device: Device, is_written: bool = False) -> None:
+    """Raises unless kernels on `device` can read the array, or write it. `label` names it."""
     if not array.size:
         return
     if array.context != device.context:
@@ -32,9 +35,7 @@ def check_place(array: Any, label: str, device: Device, is_written: bool = False
         problem = "has its bytes swapped"
     elif not _in_buffer(array).lies_within(array.base_data.size // array.dtype.itemsize):
         problem = "reaches outside its buffer"
-    elif is_written and 0 in (
-        by for by, n in zip(array.strides, array.shape, strict=True) if n > 1
-    ):
+    elif is_written and _in_buffer(array).distinct_shape != array.shape:
         problem = "is broadcast, so that its elements share memory"
     else:
         return
@@ -43,29 +44,25 @@ def check_place(array: Any, label: str, device: Device, is_written: bool = False
     )
 
 
-def lowest_byte(array: Any) -> int:
-    """The byte of its buffer at which its lowest element lies."""
-    return int(_in_buffer(array).reached.start * array.dtype.itemsize)
-
-
-def view_of(array: Any) -> View:
-    """From its lowest element."""
+def located(array: Any) -> tuple[DeviceAddress, View]:
+    """Returns the address of an array's lowest element, and where the others lie from there."""
     view = _in_buffer(array)
-    return View(view.axes, view.offset - view.reached.start)
+    lowest = DeviceAddress(array.base_data, int(view.reached.start * array.dtype.itemsize))
+    return lowest, View(view.axes, view.offset - view.reached.start)
 
 
 def _in_buffer(array: Any) -> View:
     size = array.dtype.itemsize
     pairs = zip(array.shape, array.strides, strict=True)
-    axes = tuple(Axis(n, stride // size * (n > 1)) for n, stride in pairs)
+    axes = tuple(Axis(n, stride // size if n > 1 else 0) for n, stride in pairs)
     return View(axes, array.offset // size)
 
 
 @functools.lru_cache(_KEPT_COPIES)
 def copying(source: View, destination: View, dtype: DType) -> Program:
-    """From its one input to its one output, whatever their strides."""
+    """Returns a program that copies its one input to its one output, whatever their strides."""
 
-    def access(space: Any, view: View) -> Access:
+    def access(space: Space, view: View) -> Access:
         return Access(Buffer(space, dtype, len(view.reached)), view, dtype)
 
     formula = loading([access("input", source)], source.shape)

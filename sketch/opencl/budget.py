@@ -1,7 +1,7 @@
-"""What a work-group may use. It sizes kernels, and never changes a bit of a result."""
+"""What a work-group may use. That sizes kernels, but never changes a bit of a result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from sketch.emit.describe import describe_choices
@@ -9,40 +9,48 @@ from sketch.ir.rounding import power_of_two
 
 # A vector has 4, 8 or 16 lanes.
 FEWEST_LANES, MOST_LANES = 4, 16
-# Every kernel fits this much local memory, which is half of what OpenCL 1.2 promises, with a little
-# left for the driver's own use.
-LEAST_LOCAL_BYTES, DRIVERS_LOCAL_BYTES = 16 * 1024, 256
-# Groups for each compute unit, below which groups are made smaller.
-_GROUPS_A_UNIT = 4
+# Every kernel fits this much local memory, which is half of what OpenCL 1.2 promises.
+LEAST_LOCAL_BYTES = 16 * 1024
+# So much of a device's local memory is left for the driver's own use.
+DRIVERS_LOCAL_BYTES = 256
+# With fewer groups than this for each compute unit, each group is given less work.
+_GROUPS_PER_UNIT = 4
 
 
 @dataclass(frozen=True)
-class Budget:
-    # Work-items in a group, and the vectors that each takes in a kernel that shares nothing.
+class GroupBudget:
+    """The most that one work-group may use, and how many compute units run such groups."""
+
+    # The work-items in a group.
     group: int
-    turns: int
+    # The vectors that each takes, in a kernel whose work-items share nothing.
+    vectors_per_item: int
     lanes: int
     local_bytes: int
     units: int
 
     @property
     def enough_groups(self) -> int:
-        return self.units * _GROUPS_A_UNIT
+        """The number of groups that keeps the whole device busy."""
+        return self.units * _GROUPS_PER_UNIT
 
     def lanes_for(self, length: int) -> int:
-        """For vectors along `length` elements."""
+        """Returns the number of lanes for vectors that run along `length` elements."""
         return max(FEWEST_LANES, min(self.lanes, power_of_two(length)))
 
 
 # Plans are weighed for this one, so that they need no device.
-TYPICAL_GPU = Budget(group=256, turns=1, lanes=4, local_bytes=32 * 1024, units=1)
-# Where local memory is ordinary memory, work-items are turns of a loop and share nothing by it.
-TYPICAL_CPU = Budget(group=1, turns=1024, lanes=16, local_bytes=128 * 1024, units=1)
+TYPICAL_GPU = GroupBudget(group=256, vectors_per_item=1, lanes=4, local_bytes=32 * 1024, units=1)
+# A CPU's driver runs a group's work-items one after another, so a group has one, with wide vectors.
+TYPICAL_CPU = GroupBudget(group=1, vectors_per_item=1024, lanes=16, local_bytes=128 * 1024, units=1)
 
 
 @dataclass(frozen=True)
 class WorkGroups:
-    """Zero leaves a choice to the device's limits. Tuning records store these names: keep them."""
+    """The choices that tuning varies. Zero leaves one at the device's usual value.
+
+    Tuning records store the names of these fields, so they must not change.
+    """
 
     group: int = 0
     lanes: int = 0
@@ -51,14 +59,15 @@ class WorkGroups:
     def __str__(self) -> str:
         return describe_choices(vars(self))
 
-    def within(self, usual: Budget, limits: Budget) -> Budget:
+    def within(self, usual: GroupBudget, limits: GroupBudget) -> GroupBudget:
+        """Returns the `usual` budget with these choices, as far as the device's `limits` allow."""
         group = min(self.group or usual.group, limits.group)
         local_bytes = min(self.local_kibibytes * 1024 or usual.local_bytes, limits.local_bytes)
-        turns, lanes = max(1, usual.group * usual.turns // group), self.lanes or usual.lanes
-        return replace(limits, group=group, turns=turns, lanes=lanes, local_bytes=local_bytes)
+        vectors = max(1, usual.group * usual.vectors_per_item // group)
+        return GroupBudget(group, vectors, self.lanes or usual.lanes, local_bytes, limits.units)
 
 
-# The default first.
+# What tuning tries, with the default first.
 CHOICES = (
     WorkGroups(),
     *(WorkGroups(group=group) for group in (32, 64, 128, 512)),
@@ -67,8 +76,15 @@ CHOICES = (
 )
 
 
-class Sizing(NamedTuple):
-    """A kernel's `-D` options, among them GROUP and LANES, and how many groups run it."""
+class LaunchSize(NamedTuple):
+    """A kernel's macros, among them GROUP and LANES, and how many groups run it."""
 
     defines: Mapping[str, int]
     groups: int
+    # The C type of an index.
+    index_type: str = "int"
+
+    @property
+    def options(self) -> list[str]:
+        """The `-D` options for the build."""
+        return [f"-D{x}={value}" for x, value in {"INDEX": self.index_type, **self.defines}.items()]

@@ -1,4 +1,4 @@
-"""One kernel's OpenCL C: its arrays, its filled holes, and the file around its template."""
+"""Writes the OpenCL C of one launch: its arrays, its holes, and the file around its template."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,75 +7,87 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sketch.emit.describe import Fact, as_lines, kernel_name
-from sketch.emit.expressions import literal, type_name
+from sketch.emit.describe import kernel_name
+from sketch.emit.expressions import expression, literal, type_name
 from sketch.emit.formatting import format_c
 from sketch.emit.holes import Anchored, Filler, Statement
+from sketch.emit.pruning import pruned
 from sketch.emit.rendering import render
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Number, Offsets
 from sketch.ir.table import Table
 from sketch.ir.view import View
-from sketch.opencl.addressing import Address, Position, coordinates_in, held_name, lane_step
-from sketch.opencl.budget import TYPICAL_GPU, Budget, Sizing
+from sketch.opencl.addressing import GlobalAddress, VectorPosition, lane_type
+from sketch.opencl.budget import TYPICAL_GPU, GroupBudget, LaunchSize
+from sketch.opencl.divisors import Divisor
 
-# OpenCL promises 1,024 bytes of arguments, and an array may take 16.
+# The most arrays that are arguments. OpenCL promises 1,024 bytes of those, and one may take 16.
 _MOST_PASSED = 60
-# A smaller constant lies in the arena. A larger one is shared by the workloads that have it.
-SHARED_BYTES = 4096
-# Below this, sums of a few indices fit 32 bits.
+# A constant of this size is uploaded once for all workloads. A smaller one lies in the arena.
+_SHARED_BYTES = 4096
+# Indices have 64 bits if any number is this large. Below it, a sum of a few fits 32.
 LONG_INDEX = 2**29
-# The types that others are made of, and the order in which all are defined.
+# The types that runtime/opencl/ builds each of these two on.
 _MADE_OF = {"b8": ("i8", "u8"), "f16": ("f32", "u16")}
+# The order in which a kernel defines the types that it uses.
 _TYPES = ("i8", "u8", "i16", "u16", "i32", "u32", "i64", "u64", "f32", "f64", "b8", "f16")
+# A stride this long is written as a named macro.
 _NAMED_STRIDE = 16
-_ROUNDED = ("divide", "floor_divide", "sqrt")
+# The functions that some devices do not round correctly in float32.
+_DIVIDING = ("divide", "floor_divide", "sqrt")
 
 
 @dataclass(frozen=True, eq=False)
-class Launch:
-    """One `__kernel`. It takes `passed`, then the arena and the places of `placed` in that."""
+class KernelLaunch:
+    """One `__kernel` function, with what the host has to know to build and enqueue it.
+
+    Its arguments are `passed`, then the arena if anything is `placed`, and then a table of where
+    those lie in the arena, followed by `offsets`, if that table is not empty.
+    """
 
     name: str
     source: str = field(repr=False)
     passed: tuple[Buffer, ...]
     placed: tuple[Buffer, ...]
-    # They follow those places.
+    # The offsets of its views, where it takes those at run time.
     offsets: tuple[int, ...]
     written: frozenset[Buffer]
-    size: Callable[[Budget], Sizing]
-    has_long_indices: bool
+    size: Callable[[GroupBudget], LaunchSize]
     has_float64: bool
     # Whether it divides, or takes roots of, float32.
     divides: bool
     # The failures that it can report, by their numbers from 1.
     checks: tuple[str, ...]
 
-    def options(self, sizing: Sizing) -> list[str]:
-        return _options(sizing, self.has_long_indices)
 
-
-class Hole(NamedTuple):
-    """A function that computes a formula, and stores its results or returns them."""
+class DeviceHole(NamedTuple):
+    """A C function that computes a formula on one vector, and stores or returns its results."""
 
     name: str
-    parameters: list[str]
+    # The C type of each parameter after `a`, the arrays. Pruning takes out those that are not read.
+    parameters: Mapping[str, str]
     statements: list[Statement]
+    # The C for what it returns, which is nothing if it stores, and the formula's result types.
     results: list[str]
     types: list[str]
+    # Whether the kernel has the same function already, under this name.
+    is_duplicate: bool
+
+    def call(self, **arguments: object) -> str:
+        """Returns the C for a call. An argument that is not given is the variable of its name."""
+        return f"{self.name}(a, {', '.join(str(arguments.get(x, x)) for x in self.parameters)})"
 
 
-class Heading(NamedTuple):
-    ops: Sequence[str]
-    facts: Sequence[Fact]
-    # Whether it takes its offsets at run time, to share its C with others.
-    is_repeated: bool = False
+class LaunchWriter:
+    """Collects the arrays, types and strides that a launch's holes use, and then renders it.
 
+    The launch is named after `ops`. If it `is_repeated`, it takes its views' offsets at run time,
+    so that kernels which differ only in those share their C.
+    """
 
-class Code:
-    def __init__(self, heading: Heading) -> None:
-        self._heading, self._names = heading, Names()
+    def __init__(self, ops: Sequence[str], is_repeated: bool = False) -> None:
+        self._ops, self._is_repeated, self.names = ops, is_repeated, Names()
         self._pointers: dict[Buffer, str] = {}
         self._written: set[Buffer] = set()
         self._tables: dict[Table, Buffer] = {}
@@ -83,36 +95,38 @@ class Code:
         self._offsets: list[int] = []
         self._strides: dict[str, int] = {}
         self._checks: dict[str, int] = {}
+        self._hole_names: dict[object, str] = {}
         self._fault = Buffer("fault", np.dtype("int64"), 3)
         self._largest, self.divides = 0, False
-        for taken in ("arena", "places", "arrays", "a", "offsets"):
-            self._names.of(taken, taken)
-
-    def name(self, stem: str, key: object) -> str:
-        return self._names.of(stem, key)
+        for reserved in ("arena", "arrays", "a", "offsets"):
+            self.names.of(reserved, reserved)
 
     def pointer(self, stem: str, buffer: Buffer, is_written: bool = False) -> str:
-        """Of global memory, or of a tile."""
+        """Returns the C for a pointer to `buffer`, which is named after `stem` at its first use."""
         self.reaches(buffer.size)
         self.uses(buffer.dtype)
         # OpenCL C has a keyword `constant`.
-        name = self._names.of("constants" if stem == "constant" else stem, buffer)
+        name = self.names.of("constants" if stem == "constant" else stem, buffer)
         if buffer.space != "local":
             self._pointers[buffer] = name
-            self._written |= {buffer} if is_written else set()
+            if is_written:
+                self._written.add(buffer)
         return f"a->{name}"
 
     def constant(self, stem: str, values: Array) -> str:
+        """Returns the C for a pointer to a new constant array."""
         return self.pointer(stem, Buffer.holding(values))
 
     def uses(self, dtype: DType) -> None:
+        """Notes that the kernel needs the vector functions of `dtype`."""
         self._types.add(type_name(dtype))
 
     def reaches(self, *numbers: int) -> None:
-        """Notes numbers that an index has to hold."""
+        """Notes numbers that an index has to hold, which decide between 32 and 64 bits."""
         self._largest = max([self._largest, *map(abs, numbers)])
 
     def report(self, failure: str) -> str:
+        """Returns the C arguments with which a check reports `failure`."""
         number = self._checks.setdefault(failure, len(self._checks) + 1)
         return f"{self.pointer('fault', self._fault, True)}, {number}"
 
@@ -123,145 +137,172 @@ class Code:
         return self.pointer("indices", self._tables[table]), type_name(self._tables[table].dtype)
 
     def stride(self, access: Access | None, coordinate: str, stride: int) -> Index:
-        """A long one goes by a name."""
         if abs(stride) < _NAMED_STRIDE:
             return stride
         stem = f"{self._pointers[access.buffer] if access else 'position'}_{coordinate}_stride"
-        name = self._names.of(stem.upper(), (stem, abs(stride)))
+        name = self.names.of(stem.upper(), (stem, abs(stride)))
         self._strides[name] = abs(stride)
         return size(name, abs(stride)) * (1 if stride > 0 else -1)
 
-    def address(self, view: View, position: Position, access: Access | None = None) -> Address:
+    def address(
+        self, view: View, position: VectorPosition, access: Access | None = None
+    ) -> GlobalAddress:
+        """Returns where the lanes at `position` lie in `view`."""
         self.reaches(view.offset, *(axis.stride * axis.length for axis in view.axes))
         start: Index = view.offset
-        if self._heading.is_repeated:
+        if self._is_repeated:
             start = variable(f"a->offsets[{len(self._offsets)}]")
             self._offsets.append(view.offset)
-        return Address(view, start, position, self, access)
+        return GlobalAddress(view, start, position, self, access)
+
+    def tile_offset(self, access: Access, position: VectorPosition, each_lane: bool = False) -> str:
+        """Returns the C for an offset in local memory. The template defines the macro in it."""
+        coordinates = position.coordinates_in(access, each_lane).values()
+        return f"{self.names.of('', access.buffer).upper()}_AT({', '.join(map(str, coordinates))})"
 
     def hole(
         self,
         name: str,
         formula: Formula,
-        position: Position,
+        position: VectorPosition,
         stores: Sequence[Access] = (),
         results: Sequence[Anchored] = (),
-        skipped: str = "",
-    ) -> Hole:
-        """`skipped` is C for a mask of the lanes that are not to be stored."""
+        more: Mapping[str, str] | None = None,
+        is_weights: bool = False,
+    ) -> DeviceHole:
+        """Returns a function that computes `formula`. With no `stores`, it returns the results.
+
+        `results` has the C for each `Result` term. `more` has the C types of further parameters. A
+        parameter `is_outside` is a mask of the lanes that are not to be stored.
+        """
         self.reaches(math.prod(formula.shape))
         for term in formula.terms:
             self.uses(term.dtype)
             is_single = term.dtype.kind == "f" and term.dtype.itemsize < 8
-            self.divides |= is_single and isinstance(term, Apply) and term.function in _ROUNDED
-        filler = _Filler(self, formula, position, results, name == "weight")
+            self.divides |= is_single and isinstance(term, Apply) and term.function in _DIVIDING
+        parameters = position.parameters | dict(more or {})
+        filler = _DeviceFiller(self, formula, position, results, is_weights)
+        for parameter in parameters:
+            filler.names.of(parameter, parameter)
         values = filler.fill(bool(stores) and all(x.buffer.space != "local" for x in stores))
         for store, value, result in zip(stores, values, formula.results, strict=False):
-            text = self._store(store, value, filler.labels[result], position, skipped)
+            stem = f"{filler.labels[result]}_output" if self._written else "output"
+            base = self.pointer(stem, store.buffer, is_written=True)
+            if store.buffer.space == "local":
+                offset = self.tile_offset(store, position)
+                text = f"write_{lane_type(store.dtype)}({base} + {offset}, {value}, n)"
+            else:
+                skipped = "is_outside" if "is_outside" in parameters else ""
+                text = self.address(store.view, position, store).store(base, value, skipped)
             filler.statements.append(Statement(text))
-        types = list(map(type_name, formula.dtypes))
-        return Hole(name, position.parameters, filler.statements, values * (not stores), types)
+        returned, types = [] if stores else values, list(map(type_name, formula.dtypes))
+        first = self._hole_names.setdefault(
+            (*filler.statements, *returned, *parameters.items()), name
+        )
+        return DeviceHole(first, parameters, filler.statements, returned, types, first != name)
 
     def launch(
-        self, template: str, sizer: Callable[[Budget], Sizing], /, **values: object
-    ) -> Launch:
-        """A template defines its functions, and in its block `body` the kernel's statements."""
+        self, template: str, size: Callable[[GroupBudget], LaunchSize], /, **values: object
+    ) -> KernelLaunch:
+        """Renders a template of templates/opencl/ with `values`. Fill all its holes first."""
         can_pass = [x for x in self._pointers if _has_own_memory(x)]
         largest = set(sorted(can_pass, key=lambda x: -x.nbytes)[:_MOST_PASSED])
         passed = tuple(x for x in can_pass if x in largest)
         placed = tuple(x for x in self._pointers if x not in largest)
         types = self._types.union(*(_MADE_OF.get(name, ()) for name in self._types))
-        is_long = self._largest >= LONG_INDEX
+        index = "long" if self._largest >= LONG_INDEX else "int"
+
+        def sized(budget: GroupBudget) -> LaunchSize:
+            return size(budget)._replace(index_type=index)
+
         values |= {
-            "heading": as_lines(self._heading.facts),
-            "options": _options(sizer(TYPICAL_GPU), is_long),
+            "options": sized(TYPICAL_GPU).options,
             "types": [name for name in _TYPES if name in types],
             "strides": self._strides,
             "offsets": len(self._offsets),
-            "passed": list(map(self._described, passed)),
-            "placed": list(map(self._described, placed)),
+            "passed": list(map(self._declaration, passed)),
+            "placed": list(map(self._declaration, placed)),
         }
-        path = f"opencl/{template}.c.j2"
-        name = kernel_name(self._heading.ops, render(path, name="", **values))
-        source, written = format_c(render(path, name=name, **values)), frozenset(self._written)
-        needs = is_long, "f64" in types, self.divides, tuple(self._checks)
-        return Launch(name, source, passed, placed, (*self._offsets,), written, sizer, *needs)
+        # The name ends in a digest of the text, so the template leaves a placeholder for it.
+        text = pruned(render(f"opencl/{template}.c.j2", **values), "opencl")
+        name = kernel_name(self._ops, text)
+        source, written = format_c(text.replace("KERNEL_NAME", name)), frozenset(self._written)
+        needs = "f64" in types, self.divides, tuple(self._checks)
+        return KernelLaunch(name, source, passed, placed, (*self._offsets,), written, sized, *needs)
 
-    def tile_offset(self, access: Access, position: Position, in_lanes: bool = False) -> str:
-        """A macro of the tile's name gives it."""
-        coordinates = coordinates_in(access, position, in_lanes).values()
-        return f"{self._names.of('', access.buffer).upper()}_AT({', '.join(map(str, coordinates))})"
-
-    def _store(
-        self, store: Access, value: str, label: str, position: Position, skipped: str
-    ) -> str:
-        base = self.pointer(f"{label}_output" if self._written else "output", store.buffer, True)
-        if store.buffer.space == "local":
-            place = f"{base} + {self.tile_offset(store, position)}"
-            return f"write_{held_name(store.dtype)}({place}, {value}, n)"
-        return self.address(store.view, position, store).store(base, value, skipped)
-
-    def _described(self, buffer: Buffer) -> Mapping[str, object]:
+    def _declaration(self, buffer: Buffer) -> Mapping[str, object]:
+        """Returns what the template needs to declare a pointer to global memory."""
         kind = "struct fault" if buffer is self._fault else type_name(buffer.dtype)
         const = "" if buffer in self._written else "const "
-        has_offset = buffer.space in ("input", "output")
         return {
             "name": self._pointers[buffer],
             "type": f"{const}__global {kind} *",
-            "has_offset": has_offset,
+            "has_offset": buffer.space in ("input", "output"),
         }
 
 
-class _Filler(Filler):
+class _DeviceFiller(Filler):
+    """Writes a formula's loads, of global memory and of tiles in local memory."""
+
     def __init__(
         self,
-        code: Code,
+        writer: LaunchWriter,
         formula: Formula,
-        position: Position,
+        position: VectorPosition,
         results: Sequence[Anchored],
         is_weights: bool,
     ) -> None:
         super().__init__(formula, results, is_weights)
-        self._code, self._position = code, position
+        self._writer, self._position = writer, position
 
     def number(self, stem: str, number: Number, reader: tuple[Apply, int] | None = None) -> str:
         if number.passed is None:
             return literal(number.value)
-        return f"broadcast_{type_name(number.dtype)}({self._code.pointer(stem, number.passed)})"
+        return f"broadcast_{type_name(number.dtype)}({self._writer.pointer(stem, number.passed)})"
 
     def report(self, failure: str) -> str:
-        return self._code.report(failure)
+        return self._writer.report(failure)
 
     def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
-        code, position = self._code, self._position
+        writer, position = self._writer, self._position
+        if isinstance(term, Divisor):
+            return "divisor", self._divisor(term)
         if isinstance(term, Offsets):
-            offsets = code.address(term.view, position).offsets()
+            offsets = writer.address(term.view, position).offsets()
             return "position", f"to_{type_name(term.dtype)}({offsets})"
-        base = code.pointer(self.labels[index], term.buffer)
+        base = writer.pointer(self.labels[index], term.buffer)
         stem = base.removeprefix("a->")
         if term.buffer.space == "local":
-            return stem, self._read(term, base)
-        address = code.address(term.view, position, term)
+            return stem, self._read_tile(term, base)
+        address = writer.address(term.view, position, term)
         if isinstance(term, Lookup):
             indices = [self.value(at, "index") for at in term.operands]
             return "picked", address.look_up(base, term, indices)
         return stem, address.load(base)
 
-    def _read(self, term: Access, base: str) -> str:
-        kind, position = held_name(term.dtype), self._position
-        step, first = lane_step(term, position), self._code.tile_offset(term, position)
+    def _read_tile(self, term: Access, base: str) -> str:
+        kind, position = lane_type(term.dtype), self._position
+        step, first = position.lane_step(term), self._writer.tile_offset(term, position)
         if step == 0:
             return f"splat_{kind}({base}[{first}])"
-        if step == 1 or (step == 2 and len(position.coordinates[position.along or ""]) == 1):
-            return f"read{'_even' * (step - 1)}_{kind}({base} + {first})"
-        return f"pick_{kind}({base}, {self._code.tile_offset(term, position, True)}, n)"
+        if step == 1:
+            return f"read_{kind}({base} + {first})"
+        if step == 2 and len(position.lane_axes) == 1:
+            return f"read_even_{kind}({base} + {first})"
+        return f"pick_{kind}({base}, {self._writer.tile_offset(term, position, True)}, n)"
+
+    def _divisor(self, term: Divisor) -> str:
+        factors = []
+        for function, view, numbers in term.counts:
+            self._writer.reaches(term.largest, *numbers)
+            first = self._writer.address(view, self._position).offset(each_lane=True)
+            factors.append(f"{function}({', '.join(map(str, (first, *numbers)))})")
+        if term.factor > 1:
+            factors.append(str(term.factor))
+        return expression("cast", [" * ".join(factors)], np.dtype("int32"), term.dtype, [None])
 
 
 def _has_own_memory(buffer: Buffer) -> bool:
-    is_large = buffer.space == "constant" and buffer.nbytes >= SHARED_BYTES
+    """Returns whether `buffer` lies outside the arena, if the kernel has an argument to spare."""
+    is_large = buffer.space == "constant" and buffer.nbytes >= _SHARED_BYTES
     return is_large or buffer.space in ("input", "output")
-
-
-def _options(sizing: Sizing, has_long_indices: bool) -> list[str]:
-    defines = {"PLACE": "long" if has_long_indices else "int", **sizing.defines}
-    return [f"-D{name}={value}" for name, value in defines.items()]

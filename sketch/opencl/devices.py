@@ -27,30 +27,35 @@ from sketch.opencl.budget import (
     MOST_LANES,
     TYPICAL_CPU,
     TYPICAL_GPU,
-    Budget,
+    GroupBudget,
     WorkGroups,
 )
-from sketch.opencl.code import Launch
+from sketch.opencl.code import KernelLaunch
 from sketch.resources import resource_folder
 
-_HEADERS = ("opencl/vectors.h", "opencl/scalars.h", "opencl/groups.h", "taps.h")
+_HEADERS = ("opencl/vectors.h", "opencl/scalars.h", "opencl/groups.h", "taps.h", "opencl/windows.h")
+# The number of built kernels that each device caches.
 _KEPT_PROGRAMS = 1024
+# The way out that ends most errors.
 _WITHOUT = "or leave target= out to run on the CPU"
 
 _lock = ForkSafeLock()
-# The process that has started a driver.
+# The id of the process that has started a driver.
 _owner: int | None = None
 
 
 @functools.cache
 def headers() -> str:
-    """What every kernel is built after."""
+    """Returns the text of the headers that every kernel is built after."""
     folder = resource_folder("runtime")
     return "\n".join((folder / name).read_text("utf-8") for name in _HEADERS)
 
 
 def claim() -> None:
-    """A driver's threads do not survive a fork, and a call would wait for them for ever."""
+    """Notes that this process uses OpenCL, or raises if it was forked from one that did.
+
+    A driver's threads do not survive a fork, and a call would wait for them for ever.
+    """
     global _owner
     _owner = _owner or os.getpid()
     if _owner != os.getpid():
@@ -61,6 +66,7 @@ def claim() -> None:
 
 
 def pyopencl() -> ModuleType:
+    """Returns the PyOpenCL module, or raises an error that says how to install it."""
     try:
         with no_fork:
             import pyopencl
@@ -74,7 +80,7 @@ def pyopencl() -> ModuleType:
 
 
 def all_devices() -> list[Any]:
-    """The default first: GPUs, and then the rest."""
+    """Returns PyOpenCL's devices, GPUs first. The first is the default."""
     cl, found = pyopencl(), []
     claim()
     try:
@@ -92,7 +98,7 @@ def all_devices() -> list[Any]:
 
 
 def lacks(device: Any) -> list[str]:
-    """Of what the numerical promises count on."""
+    """Returns the features that the numerical promises count on and a PyOpenCL device lacks."""
     config, single = pyopencl().device_fp_config, device.single_fp_config
     has = {
         "float64": "cl_khr_fp64" in device.extensions.split(),
@@ -103,6 +109,7 @@ def lacks(device: Any) -> list[str]:
 
 
 def described(device: Any) -> dict[str, Any]:
+    """Returns what `sketch info` shows of a PyOpenCL device."""
     types = pyopencl().device_type
     kinds = (kind for kind in ("GPU", "CPU") if device.type & getattr(types, kind))
     return {
@@ -117,13 +124,13 @@ def described(device: Any) -> dict[str, Any]:
 
 @dataclass(eq=False)
 class Weights:
-    """Can be held weakly, as a buffer cannot."""
+    """An uploaded constant. It is a wrapper because a PyOpenCL buffer cannot be held weakly."""
 
     buffer: Any
 
 
 class Device:
-    """A queue, with the limits of its device."""
+    """A PyOpenCL queue, with its device's limits and the kernels and weights that are there."""
 
     def __init__(self, queue: Any) -> None:
         self.cl, self.queue, self.context, device = pyopencl(), queue, queue.context, queue.device
@@ -142,38 +149,43 @@ class Device:
             )
         is_cpu = device.local_mem_type == self.cl.device_local_mem_type.GLOBAL
         is_cpu &= not device.type & self.cl.device_type.GPU
-        # A CPU's driver may prefer scalars, to make vectors of work-items. A group here has one.
+        # A CPU's driver may say that it prefers scalars, which it vectorises across work-items.
+        # Groups here have only one work-item on a CPU, so they need its native width.
         width = device.native_vector_width_float if is_cpu else device.preferred_vector_width_float
         lanes = min(MOST_LANES, max(FEWEST_LANES, width))
         self._usual = replace(TYPICAL_CPU if is_cpu else TYPICAL_GPU, lanes=lanes)
         group = min(device.max_work_group_size, device.max_work_item_sizes[0])
         local_bytes = device.local_mem_size - DRIVERS_LOCAL_BYTES
-        self._limits = Budget(group, 1, MOST_LANES, local_bytes, device.max_compute_units)
+        self._limits = GroupBudget(group, 1, MOST_LANES, local_bytes, device.max_compute_units)
         self._program = functools.lru_cache(_KEPT_PROGRAMS)(
             functools.partial(_built, self.context, device)
         )
         self._weights: WeakValueDictionary[Contents, Weights] = WeakValueDictionary()
 
-    def budget(self, choice: WorkGroups) -> Budget:
+    def budget(self, choice: WorkGroups) -> GroupBudget:
+        """Returns what a work-group may use on this device, given a choice of tuning."""
         return choice.within(self._usual, self._limits)
 
-    def kernel(self, launch: Launch, choice: WorkGroups) -> tuple[Any, int, int]:
-        """A kernel of the caller's own, with its work-items in all and in a group."""
+    def kernel(self, launch: KernelLaunch, choice: WorkGroups) -> tuple[Any, int, int]:
+        """Returns a PyOpenCL kernel, and its number of work-items in all and in a group.
+
+        The build is cached, but the kernel is a new object, so the caller may set its arguments.
+        """
         self._refuse_what_it_lacks(launch)
         budget, info = self.budget(choice), self.cl.kernel_work_group_info
-        exact = ["-cl-fp32-correctly-rounded-divide-sqrt"] * ("exact division" not in self.lacks)
+        exact = [] if "exact division" in self.lacks else ["-cl-fp32-correctly-rounded-divide-sqrt"]
         while True:
-            sizing = launch.size(budget)
-            options = ("-cl-std=CL1.2", "-w", *exact, *launch.options(sizing))
+            size = launch.size(budget)
+            options = ("-cl-std=CL1.2", "-w", *exact, *size.options)
             with _lock:
                 kernel = self.cl.Kernel(self._program(launch.source, options), launch.name)
-            group = sizing.defines["GROUP"]
+            group = size.defines["GROUP"]
             # A kernel that takes many registers may be held to fewer work-items than the device.
             if group <= max(1, kernel.get_work_group_info(info.WORK_GROUP_SIZE, self.queue.device)):
-                return kernel, sizing.groups * group, group
+                return kernel, size.groups * group, group
             budget = replace(budget, group=group // 2)
 
-    def _refuse_what_it_lacks(self, launch: Launch) -> None:
+    def _refuse_what_it_lacks(self, launch: KernelLaunch) -> None:
         if launch.has_float64 and "float64" in self.lacks:
             raise DeviceError(
                 f"opencl: {self.name} has no float64, which kernel {launch.name} computes in; see "
@@ -186,11 +198,12 @@ class Device:
             )
 
     def empty(self, nbytes: int, what: str) -> Any:
+        """Returns a new buffer. `what` names it in an error."""
         self._require_in_one_buffer(nbytes, what)
         return self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(1, nbytes))
 
     def holding(self, value: Array) -> Any:
-        """A buffer that kernels only read."""
+        """Returns a new buffer with a copy of `value`, which kernels may only read."""
         self._require_in_one_buffer(value.nbytes, "an array")
         flags = self.cl.mem_flags.READ_ONLY | self.cl.mem_flags.COPY_HOST_PTR
         return self.cl.Buffer(self.context, flags, hostbuf=np.ascontiguousarray(value))
@@ -200,7 +213,7 @@ class Device:
             raise self._too_little(f"{what} takes {nbytes:,} bytes")
 
     def weights(self, value: Array) -> Weights:
-        """Uploaded once for all the workloads that have these elements."""
+        """Returns `value` on the device, uploaded once for all the workloads that hold it."""
         with _lock:
             if (found := self._weights.get(key := Contents(value))) is None:
                 found = self._weights[key] = Weights(self.holding(value))
@@ -208,12 +221,16 @@ class Device:
         return found
 
     def require(self, nbytes: int) -> None:
+        """Raises if the device has less memory than this."""
         if nbytes > self.memory_bytes:
             raise self._too_little(f"the workload's arrays take {nbytes:,} bytes")
 
     @contextmanager
     def failures(self) -> Iterator[None]:
-        """A driver may find out only while it runs that memory is short."""
+        """Raises PyOpenCL's errors as `DeviceError`s that say what to do.
+
+        A driver may find out that memory is short only once it runs the kernels.
+        """
         try:
             yield
         except self.cl.MemoryError as error:
@@ -241,7 +258,7 @@ _of_queues: WeakValueDictionary[Any, Device] = WeakValueDictionary()
 
 
 def open_device(choice: Any) -> Device:
-    """`choice` is None, part of a name, or a PyOpenCL device or queue."""
+    """Returns the device for None, part of a name, or a PyOpenCL device or queue."""
     cl = pyopencl()
     claim()
     with _lock:
@@ -275,7 +292,7 @@ def _with_own_queue(device: Any) -> Device:
 
 
 def _built(context: Any, device: Any, source: str, options: tuple[str, ...]) -> Any:
-    """PyOpenCL keeps binaries on disk, where the driver does not do so itself."""
+    """Returns a built PyOpenCL program. The driver or PyOpenCL caches the binary on disk."""
     cl, whole = pyopencl(), f"{headers()}\n{source}"
     try:
         # Some drivers write a log even when all is well.

@@ -21,20 +21,26 @@ from sketch.opencl.devices import Device, claim, open_device
 from sketch.opencl.linking import LinkedProgram
 from sketch.opencl.looping import LoadedRoutine
 from sketch.opencl.program import Program
-from sketch.opencl.running import Loaded, Place
+from sketch.opencl.running import DeviceAddress, Loaded
 from sketch.tensor_info import TensorInfo
 
+# The number of programs for copying strided arrays that each executable keeps loaded.
 _KEPT_COPIERS = 16
+# An address on the device, and where an array's elements lie from there.
+_Located = tuple[DeviceAddress, View]
 
 
 class DeviceExecutable(Callee[TensorInfo]):
+    """A program that can be called. `device` is whatever `open_device` takes."""
+
     def __init__(self, program: Program | LinkedProgram, device: Any) -> None:
         super().__init__(program.inputs, program.outputs)
         self.program, self._choice = program, device
         self._lock = ForkSafeLock()
         self._device: Device | None = None
         self._loaded: Loaded | LoadedRoutine | None = None
-        # Where NumPy's arrays are copied to and from, by their places among inputs and outputs.
+        # The buffers that stand in for arrays which kernels cannot use directly, such as NumPy's.
+        # They are numbered through the inputs and then the outputs.
         self._staging: dict[int, Any] = {}
         self._copiers: dict[Program, Loaded] = {}
 
@@ -45,7 +51,7 @@ class DeviceExecutable(Callee[TensorInfo]):
         return self._device
 
     def time_steps(self, *values: Any, repeats: int) -> list[float]:
-        """The best seconds of each kernel over `repeats` runs of the whole program."""
+        """Returns each kernel's best time in seconds, over `repeats` runs of the whole program."""
         check_repeats(repeats)
         inputs, device = self._input_arrays(values), self.device
         with self._lock, device.failures():
@@ -55,7 +61,9 @@ class DeviceExecutable(Callee[TensorInfo]):
             timed = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(device.context, device.queue.device, timed)
             sources, after = self._sources(inputs)
-            outputs = [Place(self._staged(len(inputs) + at)) for at in range(len(self._outputs))]
+            outputs = [
+                DeviceAddress(self._staged(len(inputs) + at)) for at in range(len(self._outputs))
+            ]
             device.queue.flush()
             for _ in range(repeats):
                 events = loaded.enqueue(sources, outputs, after, queue)
@@ -68,7 +76,7 @@ class DeviceExecutable(Callee[TensorInfo]):
         if not is_on_device(value):
             return super()._input_array(value, name, expected)
         check_form(value, f"input {name!r}", expected)
-        arrays.check_place(value, f"input {name!r}", self.device)
+        arrays.check_usable(value, f"input {name!r}", self.device)
         return value
 
     def _compute(self, inputs: list[Any], given: Sequence[Any] | None) -> Sequence[Any]:
@@ -91,15 +99,20 @@ class DeviceExecutable(Callee[TensorInfo]):
         outputs: Sequence[Any],
         spares_outputs: bool,
     ) -> None:
+        """Enqueues one run, and the copies into outputs that kernels cannot write directly.
+
+        With `spares_outputs`, no output is written until the whole run has succeeded.
+        """
         sources, after = self._sources(inputs)
         resident, places, aside = list(filter(is_on_device, inputs)), [], []
         for at, output in enumerate(outputs, len(inputs)):
             is_direct = is_on_device(output) and output.flags.c_contiguous and not spares_outputs
             if is_direct and not any(shares_memory(output, each) for each in resident):
-                places.append(Place(output.base_data, output.offset))
+                places.append(DeviceAddress(output.base_data, output.offset))
             else:
-                places.append(Place(self._staged(at)))
-                aside += [(places[-1], output)] * bool(output.size)
+                places.append(DeviceAddress(self._staged(at)))
+                if output.size:
+                    aside.append((places[-1], output))
         resident += filter(is_on_device, outputs)
         after += (event for array in resident for event in self._events_of(array))
         if loaded.is_idle:
@@ -108,17 +121,18 @@ class DeviceExecutable(Callee[TensorInfo]):
         loaded.raise_faults()
         for place, output in aside:
             loaded.done = self._delivered(place, output, loaded.done)
-        # This comes after all that they were waiting for, and adding to those could block.
+        # The run comes after their earlier events, so it replaces those. `add_event` could block.
         for array in resident:
             array.events[:] = loaded.done
 
     def _events_of(self, array: Any) -> list[Any]:
-        """Another queue has to be flushed before its events can be waited for."""
+        """Returns an array's pending events, and flushes its queue so that they can complete."""
         if array.events and array.queue not in (None, self.device.queue):
             array.queue.flush()
         return list(array.events)
 
     def _ready(self) -> Loaded | LoadedRoutine:
+        """Returns the program on the device, where the first call loads it."""
         if isinstance(self.program, LinkedProgram):
             self._loaded = self._loaded or LoadedRoutine(self.program, self.device)
         else:
@@ -126,17 +140,18 @@ class DeviceExecutable(Callee[TensorInfo]):
         return self._loaded
 
     def _checked(self, given: Sequence[Any]) -> list[Any]:
+        """Returns the arrays of `out=`, or raises if they cannot take the results."""
         outputs = {}
         for value, (name, expected) in zip(given, self._outputs.items(), strict=True):
             if is_on_device(value):
                 check_form(value, label := f"out= for output {name!r}", expected)
-                arrays.check_place(value, label, self.device, is_written=True)
+                arrays.check_usable(value, label, self.device, is_written=True)
             outputs[name] = value if is_on_device(value) else output_array(value, name, expected)
         refuse_shared_memory(outputs)
         return list(outputs.values())
 
     def _new_outputs(self, inputs: Sequence[Any]) -> list[Any]:
-        """On the device, if any input is."""
+        """Returns new arrays for the results, which are on the device if any input is."""
         if not any(map(is_on_device, inputs)):
             return [allocate() for allocate in self._allocators]
         device, outputs = self.device, []
@@ -151,36 +166,35 @@ class DeviceExecutable(Callee[TensorInfo]):
             self._staging[at] = self.device.empty(info.nbytes, repr(name))
         return self._staging[at]
 
-    def _sources(self, inputs: Sequence[Any]) -> tuple[list[Place], list[Any]]:
-        """Where kernels can read each, and the events to wait for."""
+    def _sources(self, inputs: Sequence[Any]) -> tuple[list[DeviceAddress], list[Any]]:
+        """Returns where kernels can read each input, copied if need be, and events to wait for."""
         device, places, after, earlier = self.device, [], [], self._ready().done
         is_mixed = any(map(is_on_device, inputs))
         for at, array in enumerate(inputs):
             if is_on_device(array) and array.flags.c_contiguous:
-                places.append(Place(array.base_data, array.offset))
+                places.append(DeviceAddress(array.base_data, array.offset))
                 after += self._events_of(array)
                 continue
             if is_mixed and array.size and not is_on_device(array):
                 # A copy through the queue would wait for all that is ahead of it.
-                places.append(Place(device.holding(array)))
+                places.append(DeviceAddress(device.holding(array)))
                 continue
-            places.append(Place(self._staged(at)))
+            places.append(DeviceAddress(self._staged(at)))
             if is_on_device(array) and array.size:
-                source = Place(array.base_data, arrays.lowest_byte(array))
-                views = arrays.view_of(array), View.dense(array.shape)
+                dense, waits = View.dense(array.shape), earlier + self._events_of(array)
                 after += self._copied(
-                    source, places[-1], views, array.dtype, earlier + self._events_of(array)
+                    arrays.located(array), (places[-1], dense), array.dtype, waits
                 )
             elif array.size:
                 device.cl.enqueue_copy(device.queue, places[-1].buffer, array, wait_for=earlier)
         return places, after
 
-    def _delivered(self, place: Place, output: Any, after: list[Any]) -> list[Any]:
+    def _delivered(self, place: DeviceAddress, output: Any, after: list[Any]) -> list[Any]:
+        """Copies a result from `place` into `output`, and returns the events that end the copy."""
         device = self.device
         if is_on_device(output):
-            destination = Place(output.base_data, arrays.lowest_byte(output))
-            views = View.dense(output.shape), arrays.view_of(output)
-            return self._copied(place, destination, views, output.dtype, after)
+            source = place, View.dense(output.shape)
+            return self._copied(source, arrays.located(output), output.dtype, after)
         is_plain = output.flags.c_contiguous and output.dtype.isnative
         array = output if is_plain else np.empty(output.shape, output.dtype.newbyteorder("="))
         device.cl.enqueue_copy(device.queue, array, place.buffer, wait_for=after)
@@ -188,10 +202,9 @@ class DeviceExecutable(Callee[TensorInfo]):
             output[...] = array
         return after
 
-    def _copied(
-        self, source: Place, to: Place, views: tuple[View, View], dtype: Any, after: list[Any]
-    ) -> list[Any]:
-        program = arrays.copying(*views, dtype)
+    def _copied(self, source: _Located, to: _Located, dtype: Any, after: list[Any]) -> list[Any]:
+        """Enqueues a copy between two views on the device, and returns its events."""
+        program = arrays.copying(source[1], to[1], dtype)
         copier = self._copiers.pop(program, None) or Loaded(program, self.device)
         self._copiers = dict([*self._copiers.items(), (program, copier)][-_KEPT_COPIERS:])
-        return copier.enqueue([source], [to], after)
+        return copier.enqueue([source[0]], [to[0]], after)

@@ -3,23 +3,38 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sketch.emit.describe import Fact, describe_pipeline, describe_stage, describe_work
+from sketch.emit.describe import Fact
 from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sort
-from sketch.ir.stages import Stage
-from sketch.opencl.code import Heading, Launch
-from sketch.opencl.families import contraction, items, lists, reduction, resampling, turned, windows
+from sketch.ir.stages import PlannedKernel, Stage
+from sketch.opencl.code import KernelLaunch
+from sketch.opencl.families import (
+    contraction,
+    elementwise,
+    lists,
+    reduction,
+    resampling,
+    transposing,
+    windows,
+)
 from sketch.opencl.planning import DeviceKernel
-from sketch.opencl.tiles.emit import tiles
+from sketch.opencl.tiles.emit import tile_launch
 from sketch.opencl.tiles.kernels import TileKernel
+from sketch.opencl.tiles.layout import TileLayout
 from sketch.plan.fusion import multiplies_floats
 
-_Family = Callable[[Stage, Heading], list[Launch]]
+_Family = Callable[[Stage, PlannedKernel], list[KernelLaunch]]
 
 
-class GeneratedKernel(NamedTuple):
-    # A long sum takes several, each of which waits for the whole of the one before.
-    launches: list[Launch]
-    facts: list[Fact]
+class GeneratedLaunches(NamedTuple):
+    """The OpenCL C of one planned kernel, and its method in the words of `explain()`."""
+
+    # A long sum or scan takes several, each of which waits for the whole of the one before.
+    launches: list[KernelLaunch]
+    method: str
+
+    @property
+    def facts(self) -> list[Fact]:
+        return [("method:", self.method)]
 
     @property
     def name(self) -> str:
@@ -30,23 +45,23 @@ class GeneratedKernel(NamedTuple):
         return "\n".join(launch.source for launch in self.launches)
 
 
-def generate_kernel(kernel: DeviceKernel) -> GeneratedKernel:
+def generate_kernel(kernel: DeviceKernel) -> GeneratedLaunches:
+    """Returns the launches that compute `kernel`."""
     if isinstance(kernel, TileKernel):
-        facts = _facts_of_tiles(kernel)
-        return GeneratedKernel(tiles(kernel.layout, Heading(kernel.ops, facts)), facts)
+        return GeneratedLaunches(
+            [tile_launch(kernel.layout, kernel.ops)], _method_of(kernel.layout)
+        )
     (stage,) = kernel.stages
     family, method = _family_of(stage)
-    facts = describe_stage(stage, method)
-    # A slice's details would tell the steps of a loop apart.
-    shown = describe_stage(stage, method, detailed=not kernel.is_repeated)
-    return GeneratedKernel(family(stage, Heading(kernel.ops, shown, kernel.is_repeated)), facts)
+    return GeneratedLaunches(family(stage, kernel), method)
 
 
 def _family_of(stage: Stage) -> tuple[_Family, str]:
-    if not stage.anchors and turned.turning_of(stage):
-        return turned.turned, "one pass, turning squares in local memory"
+    """Returns the function that writes a stage's launches, and its method in words."""
+    if not stage.anchors and transposing.crosswise_loads(stage):
+        return transposing.transposing, "one pass, transposing squares in local memory"
     if not stage.anchors:
-        return items.elementwise, "one pass"
+        return elementwise.elementwise, "one pass"
     anchor = stage.anchors[0]
     if isinstance(anchor, Scan) or multiplies_floats(anchor, stage.sum_dtypes[0]):
         return lists.scan, "a running result, with a list in each lane"
@@ -57,16 +72,14 @@ def _family_of(stage: Stage) -> tuple[_Family, str]:
     if isinstance(anchor, Resample):
         return resampling.resampling, "each lane works out its own weights"
     if isinstance(anchor, Contraction) and not windows.is_depthwise(stage):
-        exact = ", of exact 8-bit products" * stage.multiplies_bytes
+        exact = ", of exact 8-bit products" if stage.multiplies_bytes else ""
         return contraction.contraction, f"tiles in local memory and in registers{exact}"
     return windows.tap_by_tap, "tap by tap, skipping the padding"
 
 
-def _facts_of_tiles(kernel: TileKernel) -> list[Fact]:
-    layout = kernel.layout
-    stages = {id(each.stage): each.stage for each in layout.passes if each.stage}
-    work = [fact for stage in stages.values() for fact in describe_work(stage)]
+def _method_of(layout: TileLayout) -> str:
     passes, kept = len(layout.passes), len(layout.tiles)
-    method = f"tile by tile, in {passes} pass{'es' * (passes > 1)}"
-    method += f"; {kept} value{'s' * (kept > 1)} kept in local memory" * bool(kept)
-    return describe_pipeline(kernel, method, work=work)
+    method = f"tile by tile, in {passes} {'pass' if passes == 1 else 'passes'}"
+    if kept:
+        method += f"; {kept} {'value' if kept == 1 else 'values'} kept in local memory"
+    return method

@@ -5,17 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from sketch.ir.stages import Buffer
-from sketch.opencl.budget import Budget, Sizing
-from sketch.opencl.code import Code, Heading, Launch
+from sketch.opencl.budget import GroupBudget, LaunchSize
+from sketch.opencl.code import KernelLaunch, LaunchWriter
 from sketch.opencl.program import Program, assemble
 from sketch.tensor_info import TensorInfo
 
 _FLOAT32 = np.dtype("float32")
+# The independent sums that each work-item keeps, so that no multiply-add waits for the one before.
 _CHAINS = 12
 
 
 def limit_program(amounts: Sequence[tuple[int, int, int]]) -> Program:
-    """Two kernels for each of `amounts`: its bytes read and written, then its multiply-adds."""
+    """Returns a program with two kernels for each of `amounts`.
+
+    An amount is the bytes read, the bytes written and the multiply-adds of a real kernel. The first
+    kernel only moves those bytes, and the second only does that arithmetic.
+    """
     info = TensorInfo((max(max(each[:2]) for each in amounts) // 4 + 1,), _FLOAT32)
     kernels = [
         [_launch((read // 4, written // 4, products), multiplies, info.size)]
@@ -25,16 +30,16 @@ def limit_program(amounts: Sequence[tuple[int, int, int]]) -> Program:
     return assemble(kernels, {"source": info}, {"sink": info})
 
 
-def _launch(amounts: tuple[int, int, int], multiplies: bool, floats: int) -> Launch:
-    def size(budget: Budget) -> Sizing:
+def _launch(amounts: tuple[int, int, int], multiplies: bool, floats: int) -> KernelLaunch:
+    def size(budget: GroupBudget) -> LaunchSize:
         work = amounts[2] // _CHAINS if multiplies else max(amounts[:2])
         groups = min(max(1, work // (budget.group * budget.lanes * 16)), 4 * budget.enough_groups)
-        return Sizing({"GROUP": budget.group, "LANES": budget.lanes}, groups)
+        return LaunchSize({"GROUP": budget.group, "LANES": budget.lanes}, groups)
 
-    code = Code(Heading(["limit"], []))
+    writer = LaunchWriter(["limit"])
     values = {
-        "amounts": code.constant("amounts", np.array(amounts, np.int64)),
-        "source": code.pointer("source", Buffer("input", _FLOAT32, floats)),
-        "sink": code.pointer("sink", Buffer("output", _FLOAT32, floats), is_written=True),
+        "amounts": writer.constant("amounts", np.array(amounts, np.int64)),
+        "source": writer.pointer("source", Buffer("input", _FLOAT32, floats)),
+        "sink": writer.pointer("sink", Buffer("output", _FLOAT32, floats), is_written=True),
     }
-    return code.launch("limits", size, multiplies=multiplies, chains=_CHAINS, **values)
+    return writer.launch("limits", size, multiplies=multiplies, chains=_CHAINS, **values)

@@ -1,4 +1,4 @@
-"""A routine with a program for each of its straight graphs. It needs no device."""
+"""Joins a routine, which has loops, with a program for each of its graphs. It needs no device."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,27 +6,26 @@ from dataclasses import dataclass, replace
 from sketch.ir.routine import Routine
 from sketch.ir.stages import Buffer
 from sketch.opencl.budget import WorkGroups
-from sketch.opencl.code import Launch
-from sketch.opencl.program import Program, Step, assemble
+from sketch.opencl.code import KernelLaunch
+from sketch.opencl.program import DeviceStep, Program, assemble
 from sketch.plan.arena import place_in_arena
 from sketch.tensor_info import TensorInfo
 
 
 @dataclass(frozen=True, eq=False)
 class LinkedProgram:
-    """It shows the kernels of all its parts as a `Program` shows its own."""
+    """A routine and its parts. Its properties let it be listed and tuned as one plain program."""
 
     inputs: Mapping[str, TensorInfo]
     outputs: Mapping[str, TensorInfo]
     routine: Routine
-    # Their kernels are numbered through all of them.
+    # One for each of the routine's graphs. The kernels are numbered through all of them.
     parts: tuple[Program, ...]
-    # The block of the device's memory that each of the routine's buffers is, and each one's bytes.
-    blocks: Mapping[Buffer, int]
-    block_bytes: Mapping[int, int]
+    # The routine's buffers, in groups that share one allocation because their lifetimes are apart.
+    blocks: Sequence[Sequence[Buffer]]
 
     @property
-    def steps(self) -> tuple[Step, ...]:
+    def steps(self) -> tuple[DeviceStep, ...]:
         return tuple(step for part in self.parts for step in part.steps)
 
     @property
@@ -35,7 +34,8 @@ class LinkedProgram:
 
     @property
     def arena_bytes(self) -> int:
-        return sum(self.block_bytes.values()) + sum(part.arena_bytes for part in self.parts)
+        shared = sum(max(buffer.nbytes for buffer in block) for block in self.blocks)
+        return shared + sum(part.arena_bytes for part in self.parts)
 
     def choosing(self, choices: Sequence[WorkGroups]) -> "LinkedProgram":
         return replace(self, parts=tuple(part.choosing(choices) for part in self.parts))
@@ -43,11 +43,11 @@ class LinkedProgram:
 
 def link(
     routine: Routine,
-    kernels: Sequence[Sequence[Sequence[Launch]]],
+    kernels: Sequence[Sequence[Sequence[KernelLaunch]]],
     inputs: Mapping[str, TensorInfo],
     outputs: Mapping[str, TensorInfo],
 ) -> LinkedProgram:
-    """`kernels` has those of each of the routine's graphs."""
+    """Returns the linked program, given the launches of each kernel of each of its graphs."""
     parts, count = [], 0
     for graph, own in zip(routine.graphs, kernels, strict=True):
         sides = graph.inputs, graph.outputs
@@ -56,9 +56,8 @@ def link(
         steps = tuple(step._replace(kernel=count + step.kernel) for step in part.steps)
         parts.append(replace(part, steps=steps))
         count += len(own)
-    # OpenCL cannot copy a box within one buffer, so each place in an arena is a block of its own.
-    blocks, _ = place_in_arena([x.live for x in routine.instructions], 1)
-    block_bytes: dict[int, int] = {}
-    for buffer, block in blocks.items():
-        block_bytes[block] = max(block_bytes.get(block, 0), buffer.nbytes)
-    return LinkedProgram(inputs, outputs, routine, tuple(parts), blocks, block_bytes)
+    # OpenCL cannot copy a box within one allocation, so each offset in the arena becomes a block.
+    blocks: dict[int, list[Buffer]] = {}
+    for buffer, offset in place_in_arena([x.live for x in routine.instructions], 1)[0].items():
+        blocks.setdefault(offset, []).append(buffer)
+    return LinkedProgram(inputs, outputs, routine, tuple(parts), list(blocks.values()))

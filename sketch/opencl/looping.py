@@ -13,15 +13,16 @@ from sketch.ir.routine import CopiedAxis, Counter, Pointer
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
 from sketch.opencl.linking import LinkedProgram
-from sketch.opencl.running import Loaded, Place
+from sketch.opencl.running import DeviceAddress, Loaded
 
 # The host stays at most so many turns ahead, which keeps the queue short and Ctrl-C prompt.
 _TURNS_AHEAD = 3
+# The turns that each loop takes for a profile or for tuning.
 _TIMED_TURNS = 3
 
 
 class LoadedRoutine:
-    """It is used as a `Loaded` is."""
+    """A linked program on a device. It has the same methods as a loaded straight program."""
 
     is_idle = False
 
@@ -31,35 +32,41 @@ class LoadedRoutine:
         device.require(program.arena_at + program.arena_bytes)
         graphs = (x.action for x in instructions if isinstance(x.action, routine.Compute))
         self.parts = {x: Loaded(y, device) for x, y in zip(graphs, program.parts, strict=True)}
-        blocks = {at: device.empty(n, "an array") for at, n in program.block_bytes.items()}
-        self.places: dict[routine.Place, Place] = {
-            buffer: Place(blocks[at]) for buffer, at in program.blocks.items()
-        }
+        self.places: dict[routine.Place, DeviceAddress] = {}
+        for block in program.blocks:
+            memory = device.empty(max(buffer.nbytes for buffer in block), "an array")
+            self.places |= dict.fromkeys(block, DeviceAddress(memory))
         self._weights = []
         for place in dict.fromkeys(x for each in instructions for x in each.places):
             if isinstance(place, Buffer) and place.value is not None:
                 self._weights.append(device.weights(place.value if place.size else np.zeros(1)))
-                self.places[place] = Place(self._weights[-1].buffer)
+                self.places[place] = DeviceAddress(self._weights[-1].buffer)
         self.done: list[Any] = []
 
     def enqueue(
         self,
-        inputs: Sequence[Place],
-        outputs: Sequence[Place],
+        inputs: Sequence[DeviceAddress],
+        outputs: Sequence[DeviceAddress],
         after: Sequence[Any],
         queue: Any = None,
     ) -> list[Any]:
         """Returns each step's last event. On a `queue` for timing, loops take only a few turns."""
         self.done = [*self.done, *after]
-        return _Call(self, inputs, outputs, queue).run()
+        return _RoutineCall(self, inputs, outputs, queue).run()
 
     def raise_faults(self) -> None:
-        """There is none left: a check is looked at as soon as it has run."""
+        """Does nothing, since `enqueue` has looked at each check as soon as it had run."""
 
 
-class _Call:
+class _RoutineCall:
+    """The state of one run: where each buffer is after the swaps so far, and each loop's turn."""
+
     def __init__(
-        self, loaded: LoadedRoutine, inputs: Sequence[Place], outputs: Sequence[Place], queue: Any
+        self,
+        loaded: LoadedRoutine,
+        inputs: Sequence[DeviceAddress],
+        outputs: Sequence[DeviceAddress],
+        queue: Any,
     ) -> None:
         self._loaded, self._cl = loaded, loaded.device.cl
         self._queue, self._is_timed = queue or loaded.device.queue, queue is not None
@@ -73,16 +80,18 @@ class _Call:
         self._events: dict[routine.Compute, list[Any]] = {}
 
     def run(self) -> list[Any]:
+        """Enqueues every instruction, and returns the last event of each step."""
         instructions, at = self._loaded.program.routine.instructions, 0
+        # For each open loop: its turns, and the instruction at which its body starts.
         loops: list[tuple[int, int]] = []
+        # The events that end the latest turns.
         ends: deque[list[Any]] = deque()
         while at < len(instructions):
             (action, places, _), at = instructions[at], at + 1
             if isinstance(action, routine.Repeat):
                 self._counters[places[0]] = 0
-                loops.append(
-                    (min(action.turns, _TIMED_TURNS) if self._is_timed else action.turns, at)
-                )
+                turns = min(action.turns, _TIMED_TURNS) if self._is_timed else action.turns
+                loops.append((turns, at))
             elif isinstance(action, routine.End):
                 self._counters[places[0]] += 1
                 if self._counters[places[0]] < loops[-1][0]:
@@ -93,10 +102,10 @@ class _Call:
                 for event in ends.popleft() if len(ends) > _TURNS_AHEAD else ():
                     event.wait()
             else:
-                self._take(action, places)
+                self._execute(action, places)
         return [event for events in self._events.values() for event in events]
 
-    def _take(self, action: object, places: Sequence[routine.Place]) -> None:
+    def _execute(self, action: object, places: Sequence[routine.Place]) -> None:
         addresses = self._places
         match action:
             case routine.Compute():
@@ -108,11 +117,11 @@ class _Call:
                 for (most, stride), start in zip(moves, places[2:], strict=True):
                     offset += min(max(self._start(start), 0), most) * stride
                 buffer, byte = addresses[places[1]]
-                addresses[places[0]] = Place(buffer, byte + offset)
+                addresses[places[0]] = DeviceAddress(buffer, byte + offset)
             case routine.Copy(nbytes, axes):
                 self._copy(addresses[places[0]], addresses[places[1]], nbytes, axes)
 
-    def _compute(self, action: routine.Compute, places: Sequence[Place]) -> None:
+    def _compute(self, action: routine.Compute, places: Sequence[DeviceAddress]) -> None:
         loaded, count = self._loaded, len(action.graph.inputs)
         part = loaded.parts[action]
         self._events[action] = part.enqueue(
@@ -123,7 +132,10 @@ class _Call:
             part.raise_faults()
 
     def _start(self, place: routine.Place) -> int:
-        """Only a start that kernels compute makes the host wait for the device in each turn."""
+        """Returns the index at which a part starts: a loop's turn, or a number on the device.
+
+        Only a start that kernels compute makes the host wait for the device in each turn.
+        """
         if isinstance(place, Counter):
             return self._counters[place]
         table: routine.Place = place
@@ -141,8 +153,13 @@ class _Call:
         self._cl.enqueue_copy(self._queue, numbers, buffer, src_offset=byte, wait_for=after)
         return numbers
 
-    def _copy(self, target: Place, source: Place, nbytes: int, axes: Sequence[CopiedAxis]) -> None:
-        """One command copies a box of up to two axes, besides the bytes that lie in a row."""
+    def _copy(
+        self, target: DeviceAddress, source: DeviceAddress, nbytes: int, axes: Sequence[CopiedAxis]
+    ) -> None:
+        """Enqueues the copy of a box whose rows have `nbytes`.
+
+        One command takes the rows along two more axes, and the host loops over any others.
+        """
         outer, inner = axes[:-2], axes[:-3:-1]
         for index in itertools.product(*(range(axis.length) for axis in outer)):
             steps = list(zip(index, outer, strict=True))

@@ -1,4 +1,4 @@
-"""A whole workload as launches, with a place for every buffer. It needs no device."""
+"""Puts a workload's launches in order, and gives every buffer a place. It needs no device."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,17 +9,20 @@ from sketch.ir.graph import Array
 from sketch.ir.rounding import round_up
 from sketch.ir.stages import Buffer
 from sketch.opencl.budget import WorkGroups
-from sketch.opencl.code import Launch
+from sketch.opencl.code import KernelLaunch
 from sketch.plan.arena import place_in_arena
 from sketch.tensor_info import TensorInfo
 
 # A whole line of any GPU's cache.
 _ALIGNMENT = 256
+# The size of `struct fault`, in which a launch reports a check that failed.
 FAULT_BYTES = 24
 
 
-class Step(NamedTuple):
-    launch: Launch
+class DeviceStep(NamedTuple):
+    """One launch of a program."""
+
+    launch: KernelLaunch
     # The number of the kernel that it is part of.
     kernel: int
     # The byte of the arena at which each of `launch.placed` lies.
@@ -29,12 +32,16 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """The arena holds the small constants, then the faults, then the intermediates."""
+    """The launches of a graph with no loops, and the layout of their arena.
+
+    The arena holds the small constants, the faults from byte `faults_at`, and `arena_bytes` of
+    intermediates from byte `arena_at`.
+    """
 
     inputs: Mapping[str, TensorInfo]
     outputs: Mapping[str, TensorInfo]
-    steps: tuple[Step, ...]
-    # Each with its place.
+    steps: tuple[DeviceStep, ...]
+    # The small constants, each after its offset in the arena.
     constants: tuple[tuple[int, Array], ...]
     faults_at: int
     # The failures that can be reported into each fault.
@@ -43,15 +50,16 @@ class Program:
     arena_bytes: int
 
     def choosing(self, choices: Sequence[WorkGroups]) -> "Program":
-        """With one for each kernel."""
+        """Returns the program with other work-groups, given a choice for each kernel."""
         return replace(self, steps=tuple(x._replace(choice=choices[x.kernel]) for x in self.steps))
 
 
 def assemble(
-    kernels: Sequence[Sequence[Launch]],
+    kernels: Sequence[Sequence[KernelLaunch]],
     inputs: Mapping[str, TensorInfo],
     outputs: Mapping[str, TensorInfo],
 ) -> Program:
+    """Returns the program that runs `kernels`, each of which is a sequence of launches."""
     launches = [(number, launch) for number, kernel in enumerate(kernels) for launch in kernel]
     places: dict[Buffer, int] = {}
     known: dict[Contents, int] = {}
@@ -73,7 +81,7 @@ def assemble(
     arena_at, (offsets, arena_bytes) = round_up(end, _ALIGNMENT), place_in_arena(held, _ALIGNMENT)
     places |= {buffer: arena_at + offset for buffer, offset in offsets.items()}
     steps = tuple(
-        Step(launch, number, tuple(places[x] for x in buffers), WorkGroups())
+        DeviceStep(launch, number, tuple(places[x] for x in buffers), WorkGroups())
         for (number, launch), buffers in zip(launches, held, strict=True)
     )
     return Program(

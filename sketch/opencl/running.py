@@ -1,4 +1,4 @@
-"""A program on a device: its kernels, its arena and its weights."""
+"""Loads a program onto a device, with its kernels, arena and weights, and enqueues its runs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,43 +8,47 @@ import numpy as np
 from sketch.errors import error_of_check
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
-from sketch.opencl.program import FAULT_BYTES, Program, Step
+from sketch.opencl.program import FAULT_BYTES, DeviceStep, Program
 
-_FAULT = np.dtype(
-    {"names": ["check", "value", "length"], "formats": ["i4", "i8", "i8"]}, align=True
-)
+# The layout of `struct fault` in runtime/opencl/scalars.h.
+_FAULT = np.dtype([("check", "i4"), ("value", "i8"), ("length", "i8")], align=True)
 
 
-class Place(NamedTuple):
-    """Of an array on the device."""
+class DeviceAddress(NamedTuple):
+    """Where an array starts: a PyOpenCL buffer, and a byte in it."""
 
     buffer: Any
     byte: int = 0
 
 
-class _Ready(NamedTuple):
-    step: Step
+class _BoundStep(NamedTuple):
+    """A step's built kernel, with every argument set but for the call's inputs and outputs."""
+
+    step: DeviceStep
     kernel: Any
+    # The number of work-items in all, and in a group.
     items: int
     group: int
     # The inputs and outputs that it is passed, each with the number of its argument.
     passed: list[tuple[int, Buffer]]
-    # Those that are copied through the arena instead, each with its place there.
-    staged: list[tuple[Buffer, Place]]
+    # Those that are copied through the arena instead, each with its byte there.
+    staged: list[tuple[Buffer, int]]
+    # The byte that each passed array started at in the last call, by its argument.
     bytes_set: dict[int, int]
-    # What its other arguments point to.
+    # What its other arguments point to, which must be kept alive.
     owners: list[object]
 
 
 class Loaded:
-    """For one thread at a time. Each run waits for the one before, as they share the arena."""
+    """A program on a device, for one thread at a time.
+
+    Each run waits for the one before, since they share the arena.
+    """
 
     def __init__(self, program: Program, device: Device) -> None:
         self.program, self._device, cl = program, device, device.cl
-        launches = [step.launch for step in program.steps]
-        large = {
-            id(x.value): x.nbytes for each in launches for x in each.passed if x.space == "constant"
-        }
+        passed = (buffer for step in program.steps for buffer in step.launch.passed)
+        large = {id(x.value): x.nbytes for x in passed if x.space == "constant"}
         infos = (*program.inputs.values(), *program.outputs.values())
         arena_bytes = program.arena_at + program.arena_bytes
         device.require(arena_bytes + sum(large.values()) + sum(info.nbytes for info in infos))
@@ -54,85 +58,85 @@ class Loaded:
             start[at : at + value.nbytes] = np.frombuffer(value.tobytes(), np.uint8)
         if start.size:
             cl.enqueue_copy(device.queue, self._arena, start)
-        self._steps = list(map(self._ready, program.steps))
+        self._steps = list(map(self._bind, program.steps))
         self.is_idle = not program.steps
         # The events that end the last run.
         self.done: list[Any] = []
 
-    def _ready(self, step: Step) -> _Ready:
+    def _bind(self, step: DeviceStep) -> _BoundStep:
         device = self._device
         kernel, items, group = device.kernel(step.launch, step.choice)
         passed, owners, at = [], list[object](), 0
         for buffer in step.launch.passed:
             if buffer.value is None:
+                # Its buffer and its offset are set for each call.
                 passed.append((at, buffer))
+                at += 2
             else:
                 weights = device.weights(buffer.value)
                 kernel.set_arg(at, weights.buffer)
                 owners.append(weights)
-            at += 1 + (buffer.value is None)
-        places = device.holding(np.array(step.places + step.launch.offsets or [0], np.int64))
-        kernel.set_arg(at, self._arena)
-        kernel.set_arg(at + 1, places)
+                at += 1
+        if step.places:
+            kernel.set_arg(at, self._arena)
+        if offsets := step.places + step.launch.offsets:
+            owners.append(device.holding(np.array(offsets, np.int64)))
+            kernel.set_arg(kernel.num_args - 1, owners[-1])
         pairs = zip(step.launch.placed, step.places, strict=True)
-        staged = [
-            (x, Place(self._arena, byte)) for x, byte in pairs if x.space in ("input", "output")
-        ]
-        return _Ready(step, kernel, items, group, passed, staged, {}, [*owners, places])
+        staged = [(x, byte) for x, byte in pairs if x.space in ("input", "output")]
+        return _BoundStep(step, kernel, items, group, passed, staged, {}, owners)
 
     def enqueue(
         self,
-        inputs: Sequence[Place],
-        outputs: Sequence[Place],
+        inputs: Sequence[DeviceAddress],
+        outputs: Sequence[DeviceAddress],
         after: Sequence[Any],
         queue: Any = None,
     ) -> list[Any]:
-        """An event for each step."""
-        cl, queue = self._device.cl, queue or self._device.queue
+        """Enqueues one run after the events `after`, and returns an event for each step."""
+        cl, queue, arena = self._device.cl, queue or self._device.queue, self._arena
         sides, waits, events = {"input": inputs, "output": outputs}, [*self.done, *after], []
         if faults := FAULT_BYTES * len(self.program.checks):
-            cleared = self._arena, np.int32(0), self.program.faults_at, faults
+            cleared = arena, np.int32(0), self.program.faults_at, faults
             waits = [cl.enqueue_fill_buffer(queue, *cleared, wait_for=waits)]
-        for ready in self._steps:
-            self._pass_arrays(ready, sides)
-            launch, sizes = ready.step.launch, ((ready.items,), (ready.group,))
-            for buffer, inside in ready.staged:
-                outside = sides[buffer.space][buffer.index]
+        for bound in self._steps:
+            self._pass_arrays(bound, sides)
+            launch, sizes = bound.step.launch, ((bound.items,), (bound.group,))
+            for buffer, byte in bound.staged:
+                outside, inside = sides[buffer.space][buffer.index], DeviceAddress(arena, byte)
                 waits = self._copy(queue, outside, inside, buffer.nbytes, waits)
-            waits = [cl.enqueue_nd_range_kernel(queue, ready.kernel, *sizes, None, waits)]
+            waits = [cl.enqueue_nd_range_kernel(queue, bound.kernel, *sizes, None, waits)]
             events += waits
-            for buffer, inside in ready.staged:
+            for buffer, byte in bound.staged:
                 if buffer in launch.written:
-                    outside = sides[buffer.space][buffer.index]
+                    outside, inside = sides[buffer.space][buffer.index], DeviceAddress(arena, byte)
                     waits = self._copy(queue, inside, outside, buffer.nbytes, waits)
             self.done = waits
         return events
 
-    def _pass_arrays(self, ready: _Ready, sides: Mapping[str, Sequence[Place]]) -> None:
-        for at, buffer in ready.passed:
+    def _pass_arrays(self, bound: _BoundStep, sides: Mapping[str, Sequence[DeviceAddress]]) -> None:
+        for at, buffer in bound.passed:
             place = sides[buffer.space][buffer.index]
-            ready.kernel.set_arg(at, place.buffer)
-            # PyOpenCL takes long to find that an argument is a number.
-            if ready.bytes_set.get(at) != place.byte:
-                ready.kernel.set_arg(at + 1, np.int64(place.byte // buffer.dtype.itemsize))
-                ready.bytes_set[at] = place.byte
+            bound.kernel.set_arg(at, place.buffer)
+            # Setting a number is slow in PyOpenCL, so one that has not changed is left alone.
+            if bound.bytes_set.get(at) != place.byte:
+                bound.kernel.set_arg(at + 1, np.int64(place.byte // buffer.dtype.itemsize))
+                bound.bytes_set[at] = place.byte
 
     def _copy(
-        self, queue: Any, source: Place, to: Place, nbytes: int, after: list[Any]
+        self, queue: Any, source: DeviceAddress, to: DeviceAddress, nbytes: int, after: list[Any]
     ) -> list[Any]:
         amounts = {"src_offset": source.byte, "dst_offset": to.byte, "byte_count": nbytes}
         copy = self._device.cl.enqueue_copy
         return [copy(queue, to.buffer, source.buffer, **amounts, wait_for=after)]
 
     def raise_faults(self) -> None:
-        """Waits for the last run, if it has checks."""
+        """Raises the error of any check that failed, for which it waits for the last run."""
         if not self.program.checks:
             return
         faults, device = np.empty(len(self.program.checks), _FAULT), self._device
-        start = self.program.faults_at
-        device.cl.enqueue_copy(
-            device.queue, faults, self._arena, src_offset=start, wait_for=self.done
-        )
+        copy, start = device.cl.enqueue_copy, self.program.faults_at
+        copy(device.queue, faults, self._arena, src_offset=start, wait_for=self.done)
         for failures, (check, *numbers) in zip(self.program.checks, faults.tolist(), strict=True):
             if check:
                 raise error_of_check(failures[check - 1], *numbers)

@@ -16,7 +16,10 @@ from sketch.tuning import outlined, parse_record, winners
 def chosen_work_groups(
     kernels: Sequence[DeviceKernel], program: Program | LinkedProgram, device: Device, tune: bool
 ) -> list[WorkGroups]:
-    """Each kernel's recorded choice. Without one, the default, or if `tune` the quickest."""
+    """Returns the recorded choice of work-groups for each kernel.
+
+    A kernel with no record gets the default, or with `tune` whichever is timed to be quickest.
+    """
     if not (tune or cache.records()):
         return [WorkGroups()] * len(kernels)
     keys = [_record_key(kernel, device) for kernel in kernels]
@@ -37,7 +40,7 @@ def chosen_work_groups(
 def _distinct_choices(
     program: Program | LinkedProgram, kernel: int, device: Device
 ) -> list[WorkGroups]:
-    """Those that this device would build otherwise than the default, and than each other."""
+    """Returns the choices worth timing: those that size the kernel in a new way on this device."""
     launches = [step.launch for step in program.steps if step.kernel == kernel]
     found: dict[str, WorkGroups] = {}
     for choice in CHOICES:

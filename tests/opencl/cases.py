@@ -18,9 +18,9 @@ from tests.ops.support import normal, record
 class Case(NamedTuple):
     arrays: list[Any]
     function: Any
-    # Words of `explain()`.
+    # Words that `explain()` must have.
     method: str
-    # Where `function` takes no arrays.
+    # What computes the answer, where `function` cannot be called on NumPy's arrays.
     expected: Any = None
     layout: str | None = None
 
@@ -70,7 +70,7 @@ def life(x):
 
 SCALES = normal((3,))
 CASES = {
-    "turned": Case([normal((2, 35, 41))], lambda x: x.transpose(0, 2, 1) + 1, "turning squares"),
+    "transpose": Case([normal((2, 35, 41))], lambda x: x.transpose(0, 2, 1) + 1, "transposing"),
     "shifted slices": Case([normal((30, 70))], lambda x: x[2:, 1:] - x[:-2, :-1], "local memory"),
     "more arrays than arguments": Case(
         [normal((5,), seed=n) for n in range(70)], lambda *xs: sum(xs[1:], xs[0]), "one pass"
@@ -80,6 +80,20 @@ CASES = {
     "pool of channels": pool((1, 12, 11, 21), "NHWC", "local", "avg", 3, stride=1, pad=1),
     "long pool": pool((1, 1, 900), "NCW", "local memory", "avg", 300, stride=1, pad=100),
     "sparse pool": pool((1, 5, 40, 40), "NCHW", "tap by tap", "max", 2, stride=9, dilation=6),
+    "sparse average": pool(
+        (1, 40, 40, 8), "NHWC", "tap by tap", "avg", 2, stride=9, dilation=6, pad=3
+    ),
+    "average with its padding": pool(
+        (1, 2, 10, 21),
+        "NCHW",
+        "local",
+        "avg",
+        3,
+        stride=2,
+        pad=1,
+        rounding="ceil",
+        exclude_padding=False,
+    ),
     "rows": Case([normal((19, 150))], lambda x: x.argmax(1) + x.sum(1), "work-group reduction"),
     "columns in parts": Case([normal((2100, 5))], lambda x: x.sum(0), "work-group reduction"),
     "scan in parts": Case([image((2, 1500), "int64") >> 30], lambda x: x.cumsum(1), "running"),

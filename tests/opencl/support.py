@@ -11,13 +11,13 @@ from sketch.opencl.budget import WorkGroups
 from sketch.opencl.devices import all_devices
 from sketch.opencl.executable import DeviceExecutable
 
-# Those of a small GPU, whatever the device is.
+# The work-groups of a small GPU, to be used whatever the device is.
 SMALL_GROUPS = WorkGroups(group=64, lanes=4, local_kibibytes=16)
 
 
 @functools.cache
 def absence():
-    """Why nothing can run, or else nothing."""
+    """Returns why no OpenCL kernel can run here, or an empty string if one can."""
     try:
         all_devices()
     except sk.DeviceError as error:
@@ -36,7 +36,7 @@ def with_work_groups(workload, choice):
 
 @contextlib.contextmanager
 def opencl_by_default():
-    """So that tests which were written for the CPU run unchanged."""
+    """Makes OpenCL the default target, so that tests written for the CPU run on it unchanged."""
     native = targets.NativeWorkload
 
     def chosen(*arguments, target=None, **options):

@@ -40,7 +40,7 @@ def test_neither_work_groups_nor_long_indices_change_a_bit(name, monkeypatch):
     expected = case.compiled()(*case.arrays)
     monkeypatch.setattr("sketch.opencl.code.LONG_INDEX", 0)
     workload = case.compiled()
-    assert "-DPLACE=long" in workload.source
+    assert "-DINDEX=long" in workload.source
     assert with_work_groups(workload, SMALL_GROUPS)(*case.arrays).tobytes() == expected.tobytes()
 
 
@@ -91,7 +91,7 @@ def test_fuzzed_graphs():
 
 
 def under_oclgrind(*arguments):
-    """What it complains of."""
+    """Runs Python with these arguments under Oclgrind, and returns its complaints."""
     command = ["oclgrind", "--data-races", *OCLGRIND["tight"], sys.executable]
     finished = subprocess.run(
         [*command, "-W", "ignore", *arguments], cwd=REPOSITORY, capture_output=True, text=True

@@ -11,6 +11,7 @@ from benchmarks.engines.ours import record as record_row
 from benchmarks.rows import all_rows
 from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
+from sketch.opencl.planning import make_plan as make_device_plan
 from sketch.recording import graph_of
 from tests.compiler.test_schedules import UNREADABLE
 from tests.opencl.cases import CASES
@@ -25,6 +26,11 @@ def planned(function, *arrays, layout="NCHW", **options):
     return record(lambda *xs: [function(*xs)], *arrays, layout=layout).compile(
         target="opencl", **options
     )
+
+
+def compiled_text(workload):
+    """Returns what a driver is given, which has no heading."""
+    return "\n".join(step.launch.source for step in workload.program.steps)
 
 
 def pooled(x):
@@ -116,8 +122,8 @@ def test_the_steps_of_a_loop_share_their_source():
             state = np.tanh(state @ weights + xs[step])
         return state
 
-    kernels = planned(recurrence, normal((12, 4, 32)), normal((32, 32)), layout=None).kernels
-    assert len(kernels) == 11 and len({kernel.source for kernel in kernels}) <= 3
+    steps = planned(recurrence, normal((12, 4, 32)), normal((32, 32)), layout=None).program.steps
+    assert len(steps) == 11 and len({step.launch.source for step in steps}) <= 3
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -127,6 +133,60 @@ def test_the_source_is_fit_to_read(name):
         # In OpenCL C a long has 64 bits.
         for fault in UNREADABLE.keys() - {"a type whose width varies"}:
             assert not re.findall(f".*(?:{UNREADABLE[fault]}).*", code), fault
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_every_function_macro_and_member_is_used_and_defined_once(name):
+    for step in CASES[name].compiled().program.steps:
+        code = re.sub(r"(?s)/\*.*?\*/", "", step.launch.source)
+        defined = re.findall(
+            r"(?m)^(?:INLINE .*?(\w+)\(|#define (\w+)| +.*__global .*\*(\w+);)", code
+        )
+        for word in map("".join, defined):
+            assert len(re.findall(rf"\b{word}\b", code)) > 1, word
+        functions = re.findall(r"(?ms)^INLINE [^(]*(\(.*?^\})", code)
+        assert len(set(functions)) == len(functions)
+        assert ("arena" in code) == bool(step.launch.placed)
+
+
+def test_an_average_has_one_line_for_its_divisor_in_a_pass_named_after_the_pool():
+    source = compiled_text(planned(pooled, normal((1, 12, 14, 64)), layout="NHWC"))
+    assert re.findall(r"pass_(\w+)\(a\);", source) == ["relu", "pool2d"]
+    (line,) = (line for line in source.splitlines() if "divisor =" in line)
+    assert "count_taps(y * 2 - 1, 3, 1, 12) * count_taps(x * 2 - 1, 3, 1, 14)" in line
+
+
+def test_a_filters_passes_are_named_after_it_and_their_axes():
+    (kernel,) = planned(
+        lambda x: sk.ndimage.gaussian_filter(x, 1) + 1, X[0, 0], layout=None
+    ).kernels
+    passes = re.findall(r"pass_(\w+)\(a\);", kernel.source)
+    assert passes == ["input", "gaussian_filter_y", "gaussian_filter_x"]
+
+
+def test_two_passes_that_load_alike_share_a_function():
+    def two_borders(x):
+        return sk.ndimage.laplace(x, mode="mirror") + sk.ndimage.laplace(x, mode="nearest")
+
+    source = compiled_text(planned(two_borders, X[0, 0], layout=None))
+    assert "pass_padded_2(a);" in source and "compute_padded_2" not in source
+
+
+def test_tiles_that_are_never_needed_together_share_local_memory():
+    pool = sk.Pool2d("max", 3, stride=1)
+    source = compiled_text(planned(lambda x: pool(pool(pool(pool(x)))), X))
+    assert len(re.findall(r"#define \w+_AT\(", source)) >= 4
+    assert len(re.findall(r"__local f32 \w+\[", source)) == 2
+
+
+def test_only_a_kernel_that_does_a_whole_stage_is_shown_with_its_loops():
+    (whole,) = make_device_plan(graph_of(record(lambda x: [pooled(x)], X, layout="NCHW"))).kernels
+    assert len(whole.work) == 1
+    huge = record(
+        lambda x: [sk.Pool2d("max", 150, stride=1)(x)], normal((1, 1, 900, 900)), layout="NCHW"
+    )
+    parts = make_device_plan(graph_of(huge)).kernels
+    assert len(parts) > 1 and not any(kernel.work for kernel in parts)
 
 
 def test_a_pickle_keeps_the_target_and_the_devices_name():

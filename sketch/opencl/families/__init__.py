@@ -1,1 +1,1 @@
-"""A module for each kind of stage. Each gives the launches that compute one."""
+"""A module for each kind of stage, with a function that returns the launches that compute one."""

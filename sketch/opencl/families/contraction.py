@@ -1,7 +1,10 @@
-"""Convolution, its transpose and matmul, as one product of pixels by output channels.
+"""Convolution, its transpose and matmul, each as a matrix product of pixels by output channels.
 
-A sum runs tap by tap, and within a tap channel by channel. A work-group brings DEPTH terms of
-each side into local memory at a time, and each work-item keeps a tile of sums in registers.
+The *terms* of a sum run tap by tap, and within a tap channel by channel. A work-group brings DEPTH
+terms of the pixels and of the weights into local memory at a time, and each work-item keeps a
+register tile of sums. A launch has a product for each group of channels, each batch item with
+weights of its own, each *phase* (the outputs of a strided transpose that take the same taps) and
+each part of a long sum.
 """
 
 import math
@@ -10,39 +13,48 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from sketch.emit.expressions import literal, type_name
-from sketch.emit.holes import siblings_of
 from sketch.ir.graph import Contraction, Reduce
 from sketch.ir.rounding import ceil_div, round_up
-from sketch.ir.stages import Access, Buffer, Formula, Stage
-from sketch.ir.terms import Terms, intermediate, loading
+from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
+from sketch.ir.terms import intermediate, loading
 from sketch.ir.view import Axis, View, inverse
-from sketch.opencl.addressing import Position
-from sketch.opencl.budget import MOST_LANES, Budget, Sizing
-from sketch.opencl.code import Code, Heading, Launch
-from sketch.opencl.families.items import finishing
-from sketch.opencl.families.reduction import reduction, storing
-from sketch.opencl.families.windows import AXIS_NAMES, described_axes
+from sketch.opencl.addressing import VectorPosition
+from sketch.opencl.budget import MOST_LANES, GroupBudget, LaunchSize
+from sketch.opencl.code import KernelLaunch, LaunchWriter
+from sketch.opencl.families.elementwise import anchor_holes, weight_hole
+from sketch.opencl.families.reduction import reduction, storing_totals
+from sketch.opencl.families.windows import spatial_coordinates, window_axes
 from sketch.opencl.formulas import with_view
 
-# A longer sum of floats is made of segments. With few results, groups share those out.
-_LONGEST_SUM, _SEGMENT, _FEW_RESULTS = 2304, 1024, 16384
+# A longer sum of floats is added in segments, to keep its error small.
+_LONGEST_SUM = 2304
+# The number of terms in a segment.
+_SEGMENT = 1024
+# With no more results than this, each segment goes to other groups, so that the device is busy.
+_FEW_RESULTS = 16384
 # With fewer output channels, vectors run along the pixels however the result lies.
 _FEWEST_OUTPUTS = 8
-# Channels that are worth padding to whole vectors, so that a vector stays within one tap.
+# So many input channels are worth padding to whole vectors, so that a vector stays within one tap.
 _FEWEST_PADDED = 24
 
 
-class _Sides(NamedTuple):
-    """Vectors of sums run along the wide side. Each element of the tall one scales such vectors."""
+class _ProductShape(NamedTuple):
+    """The sizes of a launch's matrix products.
+
+    Either the pixels or the output channels are the *wide* side, which the vectors of sums run
+    along. The other is the *tall* side, each of whose elements scales such vectors.
+    """
 
     wide: int
     tall: int
+    # The number of terms in each sum.
     depth: int
-    # How many such products there are, and the bytes of a sum.
     products: int
+    # The bytes of one sum.
     itemsize: int
 
-    def size(self, budget: Budget) -> Sizing:
+    def size(self, budget: GroupBudget) -> LaunchSize:
+        """Returns the register tile, and how many of those a work-group has across and down."""
         lanes, is_shared = budget.lanes_for(self.wide), budget.group > 1
         # A GPU's registers hold 64 sums, and a CPU's 24 of its own vectors.
         vectors, rows = (max(1, 8 // lanes), 8) if is_shared else (4 * 4 // self.itemsize, 6)
@@ -60,11 +72,12 @@ class _Sides(NamedTuple):
             return ceil_div(self.wide, wide) * ceil_div(self.tall, tall) * self.products
 
         def is_better(shape: Sequence[int], than: Sequence[int]) -> bool:
-            room = (depth + 1) * (sum(sides(shape)) + 2 * lanes) * self.itemsize
+            nbytes = (depth + 1) * (sum(sides(shape)) + 2 * lanes) * self.itemsize
             is_busy = is_shared or groups(shape) >= budget.enough_groups
-            fits = room <= budget.local_bytes and math.prod(shape) <= slots
+            fits = nbytes <= budget.local_bytes and math.prod(shape) <= slots
             return fits and is_busy and groups(shape) < groups(than)
 
+        # The group's tile doubles on one side at a time, and stays as square as it can.
         shape = 1, 1
         while True:
             larger = [(2 * shape[0], shape[1]), (shape[0], 2 * shape[1])]
@@ -73,25 +86,25 @@ class _Sides(NamedTuple):
             shape = min(larger, key=lambda each: sum(sides(each)))
         defines = {"GROUP": min(budget.group, max(math.prod(shape), 64)), "LANES": lanes}
         defines |= {"DEPTH": depth, "ROWS": rows, "WIDTH": vectors}
-        return Sizing(defines | {"ACROSS": shape[0], "DOWN": shape[1]}, groups(shape))
+        return LaunchSize(defines | {"ACROSS": shape[0], "DOWN": shape[1]}, groups(shape))
 
 
-def contraction(stage: Stage, heading: Heading) -> list[Launch]:
-    anchor, code = stage.anchors[0], Code(heading)
+def contraction(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+    """Returns the launch of the products, and then any that add up the parts of their sums."""
+    anchor, writer = stage.anchors[0], LaunchWriter(kernel.ops, kernel.is_repeated)
     assert isinstance(anchor, Contraction)
-    count, channel, dtype = len(anchor.axes), anchor.channel_axis, stage.sum_dtypes[0]
-    *leading, groups, outputs, inputs = stage.weights.shape[:-count]
-    batch = tuple(x for x in range(len(stage.shape)) if x not in (*stage.spatial, channel))
-    # Items with weights of their own are products of their own. Others are more pixels.
-    items, planes = (batch, ()) if leading else ((), batch)
-    axes, taps, phases = described_axes(code, stage), 1, 1
-    pixels = stage.extent(planes)
-    for described, each in zip(axes, anchor.axes, strict=True):
+    channel, dtype, spatial = anchor.channel_axis, stage.sum_dtypes[0], spatial_coordinates(stage)
+    *leading, groups, outputs, inputs = stage.weights.shape[: -len(spatial)]
+    others = tuple(x for x in range(len(stage.shape)) if x not in (*stage.spatial, channel))
+    # Batch items with weights of their own are products of their own. Others are more pixels.
+    batch, planes = (others, ()) if leading else ((), others)
+    axes, taps, phases, pixels = window_axes(writer, stage), 1, 1, stage.extent(planes)
+    for axis, each in zip(axes, anchor.axes, strict=True):
         # A transpose is a convolution for each phase of its outputs, with every few of its taps.
         step, length = each.stride if anchor.transposed else 1, stage.shape[each.axis]
         skip = step // math.gcd(step, each.dilation)
         own = ceil_div(each.size, skip), min(step, length), ceil_div(length, step)
-        described |= dict(zip(("taps", "phases", "steps"), own, strict=True), skip=skip)
+        axis |= dict(zip(("taps", "phases", "steps"), own, strict=True), skip=skip)
         taps, phases, pixels = taps * own[0], phases * own[1], pixels * own[2]
     is_pointwise = all(
         (x.size, x.stride, x.pad_begin) == (1, 1, 0)
@@ -99,70 +112,65 @@ def contraction(stage: Stage, heading: Heading) -> list[Launch]:
         for x in anchor.axes
     )
     is_phased = anchor.transposed and not is_pointwise
+    # A side is loaded "by term" if its vectors run along the input channels.
     fills_vectors = is_pointwise or inputs % MOST_LANES == 0 or inputs >= _FEWEST_PADDED
     input_by_term = channel in stage.inner and inputs > 1 and fills_vectors
-    is_padded = input_by_term and taps > 1
-    padded = round_up(inputs, MOST_LANES) if is_padded else inputs
+    padded = round_up(inputs, MOST_LANES) if input_by_term and taps > 1 else inputs
     is_last = stage.stores[0].view.axes[channel].stride == 1 and outputs >= _FEWEST_OUTPUTS
     wide_is_outputs = is_last or pixels < min(outputs, _FEWEST_OUTPUTS)
 
-    weights = _packed(stage.weights) if stage.weights.is_constant and not leading else stage.weights
-    main = max(weights.loads, key=lambda load: load.nbytes, default=None)
-    at = len(leading)
+    checks_borders = is_phased and not stage.weights.is_known_finite
+    if stage.weights.is_constant and not leading:
+        stage = replace(stage, weights=_packed(stage.weights))
+    main, at = max(stage.weights.loads, key=lambda load: load.nbytes, default=None), len(leading)
     weights_by_term = taps == 1 and main is not None and main.view.axes[at + 2].stride == 1
-    of_weights = {"item": range(at), "group": (at,), "output": (at + 1,), "c": (at + 2,)}
-    of_weights |= {f"tap_{x}": (at + 3 + i,) for i, x in enumerate(AXIS_NAMES[-count:])}
-    weight = Position(of_weights, "c" if weights_by_term else "output", aligned=False)
+    of_weights = {"batch": range(at), "group": (at,), "output": (at + 1,), "c": (at + 2,)}
+    of_weights |= {f"tap_{name}": (axis,) for axis, name in enumerate(spatial, at + 3)}
+    weight = VectorPosition(of_weights, "c" if weights_by_term else "output", aligned=False)
 
-    spatial = {x: (axis,) for x, axis in zip(AXIS_NAMES[-count:], stage.spatial, strict=True)}
-    apart = {"item": items, "plane": planes, **spatial, "c": (channel,)}
-    together = {"item": items, "pixel": (*planes, *stage.spatial), "c": (channel,)}
+    def position(is_flat: bool, by_channel: bool, **more: Sequence[int]) -> VectorPosition:
+        """Returns a position with one coordinate for all the pixels, or else one for each axis."""
+        pixel = {"pixel": (*planes, *stage.spatial)} if is_flat else {"plane": planes, **spatial}
+        coordinates = {"batch": batch, **pixel, "c": (channel,), **more}
+        if by_channel or is_flat:
+            return VectorPosition(coordinates, "c" if by_channel else "pixel", aligned=False)
+        return VectorPosition(coordinates, varying=tuple(pixel))
 
-    def position(is_together: bool, by_channel: bool, **more: Sequence[int]) -> Position:
-        coordinates = {**(together if is_together else apart), **more}
-        if by_channel or is_together:
-            return Position(coordinates, "c" if by_channel else "pixel", aligned=False)
-        return Position(coordinates, varying=("plane", *spatial))
-
-    depth, rest = taps * padded, list[Launch]()
+    depth, rest = taps * padded, list[KernelLaunch]()
     is_long = depth > _LONGEST_SUM
     parts = ceil_div(depth, _SEGMENT) if is_long and math.prod(stage.shape) <= _FEW_RESULTS else 1
-    load = code.hole("load", stage.prologue, position(is_pointwise, input_by_term))
-    finish = position(not is_phased, wide_is_outputs, part=(len(stage.shape),) * (parts > 1))
-    finish = replace(finish, more=["placev is_outside"] * bool(finish.varying))
+    load = position(is_pointwise, input_by_term)
+    finish = position(not is_phased, wide_is_outputs, part=[len(stage.shape)] if parts > 1 else [])
     if parts > 1:
         stage, last = _in_parts(stage, parts)
-        rest = reduction(last, heading)
-    code.uses(dtype)
-    code.reaches(depth + _SEGMENT, pixels * phases)
+        rest = reduction(last, kernel)
+    writer.uses(dtype)
+    writer.reaches(depth + _SEGMENT, pixels * phases)
     lengths = (outputs, pixels) if wide_is_outputs else (pixels, outputs)
-    products = stage.extent(items) * groups * phases * parts
-    sides = _Sides(*lengths, depth, products, dtype.itemsize)
-    values = {
-        "siblings": list(siblings_of(stage)),
-        "load": load,
-        "weight": code.hole("weight", weights, weight),
-        "finish": finishing(code, stage, finish, "is_outside" * bool(finish.varying)),
+    counts = {"part": parts, "group": groups, "batch": stage.extent(batch)}
+    shape = _ProductShape(*lengths, depth, phases * math.prod(counts.values()), dtype.itemsize)
+    more = {"is_outside": "idxv"} if finish.varying else {}
+    values = anchor_holes(writer, stage, load, finish, **more) | {
+        "weight": weight_hole(writer, stage, weight),
         "T": type_name(dtype),
         "fill": literal(dtype.type(anchor.fill)),
         "axes": axes,
-        "sizes": {"GROUPS": groups, "INPUTS": inputs, "OUTPUTS": outputs, "PIXELS": pixels},
+        "sizes": {"INPUTS": inputs, "OUTPUTS": outputs, "PIXELS": pixels, "TERMS": depth},
+        "counts": {name: count for name, count in counts.items() if count > 1},
         "padded": padded,
-        "depth": depth,
         "segment": _SEGMENT,
-        "parts": parts,
         "has_segments": is_long and parts == 1 and dtype.kind == "f",
         "is_pointwise": is_pointwise,
         "is_phased": is_phased,
-        "checks_borders": is_phased and not stage.weights.is_known_finite,
+        "checks_borders": checks_borders,
         "wide": "output" if wide_is_outputs else "pixel",
         "by_term": {"pixel": input_by_term, "output": weights_by_term},
     }
-    return [code.launch("contraction", sides.size, **values), *rest]
+    return [writer.launch("contraction", shape.size, **values), *rest]
 
 
 def _packed(weights: Formula) -> Formula:
-    """With the output channels of each term side by side."""
+    """Returns constant weights, copied so that each term's output channels lie side by side."""
     order = (0, *range(3, len(weights.shape)), 2, 1)
     value = weights.constant.transpose(order)
     view = View.dense(value.shape).transpose(inverse(order))
@@ -170,22 +178,22 @@ def _packed(weights: Formula) -> Formula:
 
 
 def _in_parts(stage: Stage, parts: int) -> tuple[Stage, Stage]:
-    """One that stores each part's sums along a new last axis, and one that adds those up."""
+    """Returns a stage that stores each part's sums on a new last axis, and one that adds them."""
     shape, rank = (*stage.shape, parts), len(stage.shape)
     order = (rank, *stage.stores[0].view.order)
-    sums, terms = intermediate(shape, stage.sum_dtypes[0], order), Terms()
+    sums = intermediate(shape, stage.sum_dtypes[0], order)
 
     def longer(view: View) -> View:
         return View((*view.axes, Axis(1, 0)), view.offset)
 
-    results = terms.include(stage.epilogue, lambda term: with_view(term, longer))
+    epilogue = stage.epilogue.with_terms(lambda term: with_view(term, longer))
     last = replace(
         stage,
-        epilogue=terms.formula((*stage.shape, 1), results),
+        epilogue=replace(epilogue, shape=(*stage.shape, 1)),
         stores=tuple(replace(store, view=longer(store.view)) for store in stage.stores),
         order=order,
         anchors=(Reduce("sum", (rank,)),),
         prologue=loading([sums], shape),
         weights=Formula(),
     )
-    return storing(stage, [sums], shape), last
+    return storing_totals(stage, [sums], shape), last

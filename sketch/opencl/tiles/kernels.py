@@ -6,25 +6,31 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sketch.ir.graph import Origin
-from sketch.ir.stages import Access, Buffer, Kernel
+from sketch.ir.stages import Access, Buffer, Kernel, Pipeline, Stage
 from sketch.opencl.budget import DRIVERS_LOCAL_BYTES, LEAST_LOCAL_BYTES, TYPICAL_GPU
-from sketch.opencl.tiles.layout import Layout, Misfit, lay_out
+from sketch.opencl.tiles.layout import CannotFuseError, TileLayout, lay_out
 from sketch.opencl.tiles.passes import Pass, with_borders_apart, with_earlier_results_in_tiles
-from sketch.opencl.tiles.sizing import Sizer
+from sketch.opencl.tiles.sizing import TileSizer
 
-# Halos that leave a kernel's cost within so many times the least are not weighed against a cut.
+# No cuts are searched for if one kernel costs at most this many times what it would with no halos.
 _SURELY_WORTH = 1.5
-# In arithmetic on a vector.
+# The cost of starting a kernel, in the units of `TileSizer`.
 _LAUNCH_COST = 1_000_000
 _HALOS = "halos for the next pass would repeat more work than they save in traffic"
-# Build time follows a kernel's terms.
-_MOST_TERMS, _PASS_TERMS = 2000, 40
+# The most terms in a kernel, since its build time grows with them.
+_MOST_TERMS = 2000
+# The number of terms that a pass's own loops count as.
+_PASS_TERMS = 40
 
 
 @dataclass(frozen=True, eq=False)
 class TileKernel(Kernel):
-    layout: Layout
+    """A planned kernel whose passes hand tiles to each other through local memory."""
+
+    layout: TileLayout
     reason: str
+    # What it computes, or nothing where it does only a part of a stage or of a pipeline.
+    work: tuple[Stage | Pipeline, ...] = ()
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -45,59 +51,74 @@ class TileKernel(Kernel):
         return sum(each.multiply_adds for each in self.layout.passes)
 
 
-class _Way(NamedTuple):
-    """To run the passes from some point on: their cost, and where the first kernel ends."""
+class _Split(NamedTuple):
+    """A way to run the passes from some point on."""
 
     cost: float
-    layout: Layout
+    # Its first kernel, the number of the pass after that, and why the kernel ends there.
+    layout: TileLayout
     end: int
     reason: str
 
 
 def tile_kernels(passes: Sequence[Pass], kept: Collection[Buffer], reason: str) -> list[TileKernel]:
-    """Later kernels read what is `kept`. `reason` is why the last one ends."""
-    with suppress(Misfit):
-        sizer = Sizer(whole := _fitted(passes, (), kept))
+    """Returns the cheapest way to run a chain of passes as one or more kernels.
+
+    Later kernels read the buffers that are `kept`, and `reason` is why the chain ends. The cuts are
+    found by dynamic programming, from the last pass back.
+    """
+    with suppress(CannotFuseError):
+        sizer = TileSizer(whole := _fitted(passes, (), kept))
         if sizer.cost(TYPICAL_GPU) <= _SURELY_WORTH * sizer.least_cost(TYPICAL_GPU) + _LAUNCH_COST:
-            return [TileKernel(whole, reason)]
+            return [TileKernel(whole, reason, _whole_stages(passes, ()))]
     passes, joined = with_borders_apart(passes)
     # The pieces of one value stay together.
     buffers = [each.stores[0].buffer for each in passes]
     starts = [at for at in range(len(passes)) if at == 0 or buffers[at] is not buffers[at - 1]]
-    ways: dict[int, _Way] = {}
+    best: dict[int, _Split] = {}
     for start in reversed(starts):
-        ends, found = [at for at in (*starts, len(passes)) if at > start], list[_Way]()
+        ends, found = [at for at in (*starts, len(passes)) if at > start], list[_Split]()
         for end in ends:
             try:
                 own, others = joined(passes[start:end]), [*passes[:start], *passes[end:]]
-                layout = _fitted(own, others, kept, is_least=end == ends[0])
-            except Misfit as misfit:
-                found[-1] = found[-1]._replace(reason=str(misfit))
+                layout = _fitted(own, others, kept, is_smallest=end == ends[0])
+            except CannotFuseError as refusal:
+                found[-1] = found[-1]._replace(reason=str(refusal))
                 break
-            cost = Sizer(layout).cost(TYPICAL_GPU) + _LAUNCH_COST
-            rest, why = (ways[end].cost, _HALOS) if end in ways else (0, reason)
-            found.append(_Way(cost + rest, layout, end, why))
-        ways[start] = min(found, key=lambda way: way.cost)
+            cost = TileSizer(layout).cost(TYPICAL_GPU) + _LAUNCH_COST
+            rest, why = (best[end].cost, _HALOS) if end in best else (0, reason)
+            found.append(_Split(cost + rest, layout, end, why))
+        best[start] = min(found, key=lambda split: split.cost)
     kernels, start = [], 0
-    while way := ways.get(start):
-        kernels.append(TileKernel(way.layout, way.reason))
-        start = way.end
+    while split := best.get(start):
+        work = _whole_stages(passes[start : split.end], [*passes[:start], *passes[split.end :]])
+        kernels.append(TileKernel(split.layout, split.reason, work))
+        start = split.end
     return kernels
 
 
+def _whole_stages(own: Sequence[Pass], others: Sequence[Pass]) -> tuple[Stage, ...]:
+    """Returns the stages that the passes `own` make up, or none if `others` have a part of one."""
+    stages = {id(each.stage): each.stage for each in own if each.stage}
+    return () if any(id(each.stage) in stages for each in others) else tuple(stages.values())
+
+
 def _fitted(
-    own: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buffer], is_least: bool = False
-) -> Layout:
-    """The least kernel always fits, since it can read global memory alone."""
-    if not is_least and sum(len(each.formula.terms) + _PASS_TERMS for each in own) > _MOST_TERMS:
-        raise Misfit("more passes would take too long to build")
+    own: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buffer], is_smallest: bool = False
+) -> TileLayout:
+    """Returns a layout of `own` that fits local memory, or raises `CannotFuseError`.
+
+    The smallest kernel, of just one value, always fits, since it can read global memory directly.
+    """
+    if not is_smallest and sum(len(each.formula.terms) + _PASS_TERMS for each in own) > _MOST_TERMS:
+        raise CannotFuseError("more passes would take too long to build")
     if len(staged := with_earlier_results_in_tiles(own)) > len(own):
-        with suppress(Misfit):
+        with suppress(CannotFuseError):
             return _within_local_memory(lay_out(staged, others, kept))
     return _within_local_memory(lay_out(own, others, kept))
 
 
-def _within_local_memory(layout: Layout) -> Layout:
-    if not Sizer(layout).fits(LEAST_LOCAL_BYTES - DRIVERS_LOCAL_BYTES):
-        raise Misfit("the tiles of the next pass would not fit in local memory")
+def _within_local_memory(layout: TileLayout) -> TileLayout:
+    if not TileSizer(layout).fits(LEAST_LOCAL_BYTES - DRIVERS_LOCAL_BYTES):
+        raise CannotFuseError("the tiles of the next pass would not fit in local memory")
     return layout

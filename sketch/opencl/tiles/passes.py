@@ -1,8 +1,12 @@
-"""A pass computes one formula over a region, from arrays and from the results of earlier passes."""
+"""The passes that a kernel of tiles is made of, and rewrites that give reused values a tile.
+
+A pass is described over whole arrays. Which of its buffers become tiles in local memory, and which
+part of them a work-group computes, is decided later, in `layout`.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
@@ -10,20 +14,25 @@ import numpy as np
 
 from sketch.ir.graph import Array, Border, Combine, Origin, Shape
 from sketch.ir.index import Expression, Index, unravel, variable
-from sketch.ir.stages import Access, Apply, Formula, Stage, Term
-from sketch.ir.terms import Terms, intermediate, loading
+from sketch.ir.stages import Access, Apply, Buffer, Formula, Stage, Term
+from sketch.ir.terms import intermediate, loading
 from sketch.ir.view import Axis, Order, View
 from sketch.opencl.formulas import Shifted
 from sketch.plan.channels import MOST_CHANNELS
 
 # More taps than this are looped over.
 UNROLLED_TAPS = 49
-# Loads count as shifts of each other up to this far apart, and so many broadcast ones get a tile.
-_FARTHEST_SHIFT, _MOST_BROADCASTS = 32, 4
+# Loads share a tile only if they are no farther apart than this on any axis.
+_FARTHEST_SHIFT = 32
+# A pass with more broadcast operands than this gives none of them a tile.
+_MOST_BROADCASTS = 4
 
 
 class Margin(NamedTuple):
-    """A border on one axis. A constant one has a fill for each of the pass's stores."""
+    """The border that a pass stores around its result on one axis, `begin` and `end` wide.
+
+    A constant one has a fill for each of the pass's stores.
+    """
 
     axis: int
     begin: int
@@ -33,11 +42,15 @@ class Margin(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Combines a formula of `tap`, which counts through a box of taps or through those listed."""
+    """A sum, extreme or rank over more taps than are written out.
+
+    `formula` gives one tap's value. Its shifts depend on the variable `tap`: see `tap_of`.
+    """
 
     combine: Combine | Literal["rank"]
     formula: Formula
     taps: int
+    # The values that `tap` takes, where they are not 0, 1, 2 and so on.
     listed: Array | None = None
     rank: int = 0
     # Whether the taps must be added one after another, and not in blocks.
@@ -46,12 +59,15 @@ class Loop(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pass:
-    """Position p of `formula` is stored at p + `place`. `Result` i is that of loop i."""
+    """One sweep of a formula, whose result at position p is stored at p + `place`.
+
+    A term `Result(i)` of the formula is the result of `loops[i]`.
+    """
 
     formula: Formula
     stores: tuple[Access, ...]
     place: tuple[int, ...]
-    # Of the axes in memory.
+    # The order of the axes in memory.
     order: Order
     origins: tuple[Origin, ...]
     # The outermost first, and at most one an axis.
@@ -68,29 +84,39 @@ class Pass:
     def multiply_adds(self) -> int:
         steps = (term.function for term in self.formula.terms if isinstance(term, Apply))
         each = sum(function == "multiply_add" for function in steps)
-        each += sum(x.taps for x in self.loops if x.combine == "sum" and x.formula.loads[1:])
+        each += sum(x.taps for x in self.loops if x.combine == "sum" and len(x.formula.loads) > 1)
         return each * math.prod(self.formula.shape)
 
     def with_terms(self, other: Callable[[Term], Term]) -> "Pass":
-        def changed(formula: Formula) -> Formula:
-            terms = Terms()
-            return terms.formula(formula.shape, terms.include(formula, other))
+        """Returns the pass with each term replaced, in its loops too."""
+        loops = tuple(x._replace(formula=x.formula.with_terms(other)) for x in self.loops)
+        return replace(self, formula=self.formula.with_terms(other), loops=loops)
 
-        loops = tuple(loop._replace(formula=changed(loop.formula)) for loop in self.loops)
-        return replace(self, formula=changed(self.formula), loops=loops)
+    def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> "Pass":
+        """Returns the pass with its loads and stores pointed at the buffers that `moved` gives."""
+        loops = tuple(x._replace(formula=x.formula.with_buffers(moved)) for x in self.loops)
+        stores = tuple(store.with_buffers(moved) for store in self.stores)
+        return replace(self, formula=self.formula.with_buffers(moved), stores=stores, loops=loops)
+
+
+def copying(load: Access, store: Access, order: Order, stage: Stage | None = None) -> Pass:
+    """Returns a pass that only copies."""
+    shape = load.view.shape
+    return Pass(loading([load], shape), (store,), (0,) * len(shape), order, (), stage=stage)
 
 
 def tap_of(size: Shape) -> list[Index]:
-    """A loop's tap, on each axis of a box."""
+    """Returns the position of a loop's `tap`, which counts through a box of `size`."""
     return unravel(variable("tap", 0, math.prod(size) - 1), size)
 
 
 def phases_of(passes: Sequence[Pass]) -> tuple[tuple[Pass, ...], ...]:
-    """Runs of passes that do not read each other."""
+    """Returns the passes in runs that do not read each other, and so need no barrier."""
     phases: list[list[Pass]] = [[]]
     for each in passes:
         written = {store.buffer for earlier in phases[-1] for store in earlier.stores}
-        phases += [[]] * any(load.buffer in written for load in each.loads)
+        if any(load.buffer in written for load in each.loads):
+            phases.append([])
         phases[-1].append(each)
     return tuple(map(tuple, phases))
 
@@ -98,8 +124,12 @@ def phases_of(passes: Sequence[Pass]) -> tuple[tuple[Pass, ...], ...]:
 def with_borders_apart(
     passes: Sequence[Pass],
 ) -> tuple[list[Pass], Callable[[Sequence[Pass]], list[Pass]]]:
-    """So that a kernel can end ahead of a border. The function joins halves again."""
+    """Splits each pass that both takes taps and has margins, so that a kernel can end between.
+
+    Returns the new passes, and a function that rejoins the halves that are both among some of them.
+    """
     apart: list[Pass] = []
+    # For each first half: its second half, and the whole.
     halves: dict[Pass, tuple[Pass, Pass]] = {}
     for phase in phases_of(passes):
         borders = []
@@ -107,13 +137,11 @@ def with_borders_apart(
             shape, zero = each.formula.shape, (0,) * len(each.place)
             if each.margins and any(isinstance(load, Shifted) for load in each.loads):
                 values = tuple(intermediate(shape, x.dtype, each.order) for x in each.stores)
+                apart.append(replace(each, stores=values, place=zero, margins=()))
                 borders.append(replace(each, formula=loading(values, shape), loops=(), origins=()))
-                halves[first := replace(each, stores=values, place=zero, margins=())] = (
-                    borders[-1],
-                    each,
-                )
-                each = first
-            apart.append(each)
+                halves[apart[-1]] = borders[-1], each
+            else:
+                apart.append(each)
         apart += borders
 
     def joined(some: Sequence[Pass]) -> list[Pass]:
@@ -125,20 +153,21 @@ def with_borders_apart(
 
 
 def with_shifts_in_tiles(reader: Pass) -> list[Pass]:
-    """Loads that are shifts of each other read one tile, which a pass ahead of theirs fills."""
+    """Gives loads that are shifts of each other, such as `x[1:]` and `x[:-1]`, one tile to share.
+
+    Returns the passes that fill such tiles, and then `reader`.
+    """
     alike: dict[object, list[Access]] = defaultdict(list)
     for load in _plain_loads(reader):
         alike[load.buffer, load.view.axes].append(load)
-    tiled: dict[Access, Shifted] = {}
+    tiled: dict[Term, Shifted] = {}
     passes = []
     for first, *others in alike.values():
         found = ((x, _shift(first.view, x.view.offset - first.view.offset)) for x in others)
         shifts = {first: (0,) * len(first.view.axes)} | {x: at for x, at in found if at}
         low, high = (list(map(end, zip(*shifts.values(), strict=True))) for end in (min, max))
-        axes = [
-            a._replace(length=a.length + h - b)
-            for a, b, h in zip(first.view.axes, low, high, strict=True)
-        ]
+        ends = zip(first.view.axes, low, high, strict=True)
+        axes = [axis._replace(length=axis.length + last - least) for axis, least, last in ends]
         start = first.view.offset + sum(a.stride * at for a, at in zip(axes, low, strict=True))
         whole = View(tuple(axes), start)
         if len(shifts) > 1 and whole.lies_within(first.buffer.size):
@@ -149,8 +178,11 @@ def with_shifts_in_tiles(reader: Pass) -> list[Pass]:
 
 
 def with_broadcasts_in_tiles(reader: Pass) -> list[Pass]:
-    """An operand that many positions share, as a scale for each channel, is loaded once a tile."""
-    shape, tiled, passes = reader.formula.shape, dict[Access, Shifted](), []
+    """Gives a tile to an operand that many positions share, such as a scale for each channel.
+
+    Returns the passes that fill such tiles, and then `reader`.
+    """
+    shape, tiled, passes = reader.formula.shape, dict[Term, Shifted](), []
     shared = [x for x in _plain_loads(reader) if 8 * x.view.distinct <= math.prod(shape)]
     row = _short_pixels(shape, reader.order)
     for load in shared if len(shared) <= _MOST_BROADCASTS else ():
@@ -165,7 +197,7 @@ def with_broadcasts_in_tiles(reader: Pass) -> list[Pass]:
 
 
 def with_earlier_results_in_tiles(passes: Sequence[Pass]) -> list[Pass]:
-    """What an earlier kernel has stored is loaded once, if these read it at several places."""
+    """Returns `passes` after new ones that load into tiles what they read at several shifts."""
     own = {store.buffer for each in passes for store in each.stores}
     shifts: dict[Access, set[tuple[Index, ...]]] = defaultdict(set)
     for load in (x for each in passes for x in each.loads if isinstance(x, Shifted)):
@@ -186,6 +218,7 @@ def with_earlier_results_in_tiles(passes: Sequence[Pass]) -> list[Pass]:
 
 
 def _plain_loads(reader: Pass) -> Iterator[Access]:
+    """Yields the loads that could be served from a tile."""
     # A tile cannot hold what a wrapped border reads.
     if all(margin.mode != "wrap" for margin in reader.margins):
         for load in reader.formula.loads:
@@ -194,13 +227,14 @@ def _plain_loads(reader: Pass) -> Iterator[Access]:
 
 
 def _short_pixels(shape: Shape, order: Order) -> Sequence[int]:
-    """The axes of a row of pixels with a few channels, if the last axes are that."""
+    """Returns the axes of a row of pixels with a few channels, or none in any other layout."""
     moving = [axis for axis in order if shape[axis] > 1]
     count = sum(math.prod(shape[x] for x in moving[-n:]) <= MOST_CHANNELS for n in (1, 2))
     return moving[-count - 1 :] if count else ()
 
 
 def _shift(view: View, distance: int) -> tuple[int, ...] | None:
+    """Returns the small shift on each axis that moves `view` by `distance`, if there is one."""
     shift = [0] * len(view.axes)
     for at in view.order:
         if stride := view.axes[at].stride:
@@ -212,15 +246,10 @@ def _shift(view: View, distance: int) -> tuple[int, ...] | None:
 
 
 def _filling(load: Access, reader: Pass) -> Pass:
-    shape = load.view.shape
-    tile = intermediate(shape, load.dtype, reader.order)
-    place = (0,) * len(shape)
-    return Pass(loading([load], shape), (tile,), place, reader.order, (), stage=reader.stage)
+    """Returns a pass that copies `load` into a new buffer, for `reader` to read as a tile."""
+    tile = intermediate(load.view.shape, load.dtype, reader.order)
+    return copying(load, tile, reader.order, reader.stage)
 
 
-def _reading(reader: Pass, tiled: dict[Access, Shifted]) -> Pass:
-    return (
-        reader.with_terms(lambda x: tiled.get(x, x) if isinstance(x, Access) else x)
-        if tiled
-        else reader
-    )
+def _reading(reader: Pass, tiled: Mapping[Term, Shifted]) -> Pass:
+    return reader.with_terms(lambda term: tiled.get(term, term)) if tiled else reader
