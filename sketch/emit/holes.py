@@ -197,6 +197,7 @@ def _labels(
     terms = formula.terms
     steps = {at: term for at, term in enumerate(terms) if isinstance(term, Apply)}
     readers = {at: step.origin for step in reversed(steps.values()) for at in step.operands}
+    indices = {at for term in terms if isinstance(term, Lookup) for at in term.operands}
     counts = Counter(step.origin for step in steps.values())
     last_steps = {step.origin: at for at, step in steps.items()}
     # An op that has the anchor too may go on in another stage.
@@ -212,7 +213,9 @@ def _labels(
             op = term.origin.name.lower()
             is_whole_op = counts[term.origin] == 1 and op not in anchor_words
             ends_op = last_steps[term.origin] == at and (at in readers or at in outputs)
-            if op and (is_whole_op or ends_op):
+            if at in indices and op != term.function:
+                words = [op, "index"]
+            elif op and (is_whole_op or ends_op):
                 words = [op]
             elif term.function == "cast":
                 operand = labels[term.operands[0]].partition("_as_")[0]

@@ -53,7 +53,7 @@ def pruned(source: str, headers: str = "", scopes: Sequence[str] = ()) -> str:
 
 
 def _reached(names: Iterable[str], uses: Uses) -> set[str]:
-    """Returns `names`, and all that they use directly or in turn."""
+    """Returns `names`, and all that they use directly or through others."""
     reached = set(names)
     new = reached
     while new := set().union(*(uses[name] for name in new & uses.keys())) - reached:
@@ -76,7 +76,7 @@ def _used(definitions: Sequence[Definition], macros: Uses) -> list[Definition]:
 
 def _merged(definitions: Sequence[Definition], scopes: Sequence[str]) -> list[Definition]:
     """Returns the definitions, with a gap for each that repeats one of an earlier stage."""
-    scoped = re.compile(rf"\b(?:{'|'.join([*scopes, *map(str.upper, scopes)])})(\w+)")
+    scoped = re.compile(rf"(?<![\w.>])(?:{'|'.join([*scopes, *map(str.upper, scopes)])})(\w+)")
     # The name of each repeat, and the name of the definition that it repeats.
     originals: dict[str, str] = {}
     seen: dict[str, str] = {}
@@ -116,7 +116,11 @@ def _drop_parameters(function: Definition, definitions: Sequence[Definition], ma
     if not unused or parameters == ["void"]:
         return
     calls = re.compile(rf"\b{function.name}\(")
+    handed_on = re.compile(rf"[(,] ?{function.name}[,)]")
     callers = [each for each in definitions if function.name in each.words and each is not function]
+    # A macro that is handed its name may call it in any way.
+    if any(handed_on.search(caller.text) for caller in callers):
+        return
     for caller in callers:
         may_go = _may_go_unread(caller)
         for call in calls.finditer(caller.text):

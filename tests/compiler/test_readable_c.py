@@ -43,6 +43,11 @@ def test_a_promoted_operand_is_named_after_what_it_was():
     assert "input_as_f64" in values_of(lambda x: x * 0.5, np.ones((5, 70), "int32"))
 
 
+def test_an_index_is_not_named_like_the_result_of_its_op():
+    names = values_of(lambda x: x[0][x % 37], np.ones((9, 37), "uint8"))
+    assert names == ["input", "remainder", "gather_index", "picked"]
+
+
 def test_no_value_hides_a_name_that_a_macro_needs():
     names = {op.rpartition(".")[2].lower() for op in OPS} | set(SCALARS)
     for folder in ("", "opencl"):
@@ -99,6 +104,11 @@ def test_pruning_keeps_what_a_macro_reaches():
 @pytest.mark.parametrize("argument", ["x++", "check(x)", "CHECK(x)"])
 def test_pruning_keeps_an_argument_that_may_have_a_side_effect(argument):
     source = f"INLINE void f(int spare) {{ }}\nvoid entry(int x) {{ f({argument}); }}"
+    assert tidy(source) == source.replace("\n", " ")
+
+
+def test_pruning_keeps_the_parameters_of_a_function_that_a_macro_is_handed():
+    source = "INLINE void f(int spare) { }\nvoid entry(int x) { f(x); APPLY(f, x); }"
     assert tidy(source) == source.replace("\n", " ")
 
 

@@ -11,7 +11,6 @@ from sketch.cpu.emit.pipeline import pipeline_form
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase
 from sketch.cpu.schedule.base import Pass
-from sketch.cpu.schedule.drivers import Tiles
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
 from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, SizeTable
@@ -97,9 +96,7 @@ def _written(
     body = pruned(render("kernel.c.j2", name=_UNNAMED, sources=sources, **form), scopes=scopes)
     words = words_in(body)
     # QUOTIENT names a divisor, and uses its inverse.
-    sizes = [
-        each for each in form["arrays"]["sizes"] if {each, each.removesuffix("_inverse")} & words
-    ]
+    sizes = [name for name in form["arrays"]["sizes"] if name.removesuffix("_inverse") in words]
     source = format_c(render("head.c.j2", sizes=sizes, **form) + body)
     name = kernel_name(ops, source)
     return name, source.replace(_UNNAMED, name), sizes
@@ -119,10 +116,11 @@ def _of_stages(
 ) -> _Contents:
     schedule = schedule_kernel(kernel, target, threads, tuning, dynamic)
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
-    rings, lanes = () if isinstance(driver, Tiles) else driver.rings, stages[0].setting.lanes
-    arrays = Arrays(target, lanes, kernel.stores, SizeTable(dynamic), dynamic, rings)
+    lanes = stages[0].setting.lanes
+    arrays = Arrays(target, lanes, kernel.stores, SizeTable(dynamic), dynamic, driver.rings)
     arrays.passes_offsets = kernel.is_repeated
-    arrays.only_output = None if len(last.writes) > 1 else last.stores[0].buffer
+    if len({store.buffer for store in last.writes}) == 1:
+        arrays.only_output = last.stores[0].buffer
     scopes = _scopes(kernel.stages)
     sizes, parts, phases = [arrays.size.within(scope) for scope in scopes], [], {}
     for stage, scope, size in zip(stages, scopes, sizes, strict=True):

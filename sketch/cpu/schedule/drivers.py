@@ -42,6 +42,7 @@ class Tiles:
     """A driver whose item is a tile of the one stage, or the same few rows of every stage."""
 
     template: ClassVar = "drivers/tiles.c.j2"
+    rings: ClassVar[tuple["Ring", ...]] = ()
     run: Pass
     grid: tuple[Dimension, ...]
     # Whether the second stage leads, and asks the first for a few `rows` at a time.

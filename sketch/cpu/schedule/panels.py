@@ -95,14 +95,13 @@ def panel_units(shape: ContractionShape, rows: Any, columns: Any, lanes: int) ->
     if tile := shape.stage.winograd_tile:
         return ceil_div(rows, tile) * ceil_div(columns, tile)
     if shape.planar:
-        pitch = ceil_div(_reach(shape.x, columns), shape.x.input_step)
-        return ceil_div((rows - 1) * pitch + columns, lanes)
+        return ceil_div((rows - 1) * planar_pitch(shape, columns) + columns, lanes)
     return rows * columns
 
 
-def planar_pitch(shape: ContractionShape, columns: int) -> int:
+def planar_pitch(shape: ContractionShape, columns: Any) -> Any:
     """Returns the elements of one phase of a packed row, with vectors along the row."""
-    return ceil_div(shape.x.reach(columns), shape.x.input_step)
+    return ceil_div(_reach(shape.x, columns), shape.x.input_step)
 
 
 def _reach(axis: SpatialAxis, positions: Any) -> Any:

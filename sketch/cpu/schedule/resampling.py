@@ -212,7 +212,8 @@ class ResamplingSchedule(StageSchedule):
             method = self.across.method
             weighed = columns if method == "pixels" else columns * self.tiling.pitch
             memory["x_weights"] = scratch(real, weighed * self.x.taps)
-            if self.across.sparse or method == "pixels" or self.setting.dynamic:
+            may_be_sparse = self.across.sparse or (self.setting.dynamic and method == "gathers")
+            if may_be_sparse or method == "pixels":
                 memory["x_starts"] = scratch(_INT64, columns)
             if method != "pixels":
                 memory["places"] = scratch(np.dtype(f"int{self.stage.lane_bits}"), weighed)

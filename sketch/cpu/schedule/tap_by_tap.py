@@ -28,14 +28,10 @@ class TapSchedule(StageSchedule):
 class SparseSchedule(TapSchedule):
     """The schedule of a convolution that does so."""
 
-    # The input and the output channels of one group.
-    inputs: int
-    outputs: int
-
     def form(self, size: SizeTable) -> Form:
-        form = Form(super().form(size), segment=machine.SEGMENT)
-        form["inputs"] = size.channels("inputs", self.inputs)
-        return Form(form, outputs=size.channels("outputs", self.outputs))
+        _, outputs, inputs = self.stage.weights.shape[:3]
+        form = Form(super().form(size), inputs=size.channels("inputs", inputs))
+        return Form(form, outputs=size.channels("outputs", outputs), segment=machine.SEGMENT)
 
 
 def schedule_ordered(stage: Stage, setting: Setting) -> StageSchedule:
@@ -62,7 +58,7 @@ def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
     """Returns the schedule of a convolution whose taps nearly all fall in the padding."""
     anchor, axes = stage.anchors[0], spatial_axes(stage)
     assert isinstance(anchor, Contraction)
-    groups, outputs, inputs = stage.weights.shape[:3]
+    groups, outputs = stage.weights.shape[:2]
     batch = [a for a in range(len(stage.shape)) if a not in (anchor.channel_axis, *stage.spatial)]
     load, finish = (
         Position.of(line_of(batch, axes), along, False, x=[axes[-1].axis], c=[anchor.channel_axis])
@@ -79,5 +75,4 @@ def schedule_sparse(stage: Stage, setting: Setting) -> StageSchedule:
     )
     work = vectors * (1 + real_depth(stage)) * machine.SPARSE_TAP_CYCLES
     holes = Hole("weight", weight, stage.weights), *anchor_holes(stage, load, finish)
-    common = stage, setting, "sparse.c.j2", dimensions, work, holes, ()
-    return SparseSchedule(*common, axes, inputs, outputs)
+    return SparseSchedule(stage, setting, "sparse.c.j2", dimensions, work, holes, (), axes)
