@@ -157,7 +157,7 @@ def test_a_selection_from_an_input_has_kernels_only_for_its_mask(writes):
 
     jitted = sk.jit(ring_means)
     assert_same(jitted(PLATE.T, PLATE), ring_means(PLATE.T.copy(), PLATE))
-    assert ("writes: bool[400, 400]\n" in jitted.explain(PLATE.T, PLATE)) != writes
+    assert ("writes: bool[400, 400] output0\n" in jitted.explain(PLATE.T, PLATE)) != writes
 
 
 def test_slices_that_change_each_turn_compile_nothing(compiles):
