@@ -2,7 +2,8 @@
 #ifndef SKETCH_FILTERS_H
 #define SKETCH_FILTERS_H
 
-/* The element that stands at `at`, inside an axis of `length` or outside it, by numpy.pad's modes. */
+/* These return the index of the element that stands at `at`, which may lie outside an axis of
+   `length`. There is one for each of numpy.pad's modes. */
 HELPER int64_t edge_source(int64_t at, int64_t length) { return lesser(greater(at, 0), length - 1); }
 
 HELPER int64_t wrap_source(int64_t at, int64_t length)
@@ -23,7 +24,8 @@ HELPER int64_t reflect_source(int64_t at, int64_t length)
     return lesser(phase, period - phase);
 }
 
-/* How far from one end lies the element that stands `out` + 1 places beyond it, or -1 if none does. */
+/* These say which element stands `out` + 1 places beyond one end of an axis. They return how far in
+   from that end it lies, or -1 for a constant. */
 HELPER int64_t constant_inward(int64_t out, int64_t length) { return -1; }
 HELPER int64_t edge_inward(int64_t out, int64_t length) { return 0; }
 HELPER int64_t wrap_inward(int64_t out, int64_t length) { return wrap_source(-1 - out, length); }
@@ -38,7 +40,8 @@ HELPER int64_t reflect_inward(int64_t out, int64_t length)
     return __builtin_expect(out + 1 < length, 1) ? out + 1 : reflect_source(-1 - out, length);
 }
 
-/* Fills `count` pixels of a border, from the pixel at one end of a row on in `direction`. */
+/* Fills `count` pixels of a border. They lie in `direction` from `end`, the first or last pixel of a
+   row that has so many `pixels`. */
 #define FILL_BORDER(end, direction, pixels, channels, count, mode, fill)                 \
     for (int64_t out_ = 0, pixels_ = (pixels); out_ < (count); out_++) {                 \
         const int64_t in_ = mode##_inward(out_, pixels_);                                \
@@ -55,10 +58,11 @@ HELPER int64_t reflect_inward(int64_t out, int64_t length)
 #define LANES_FROM(first, a, b) ({ enum { FIRST_ = first }; SHUFFLE(a, b, EACH_LANE(FROM_FIRST)); })
 #define FROM_FIRST(i) (FIRST_ + (i))
 
-/* More pointers than registers are quicker read from their array each time than moved about. */
+/* Makes the compiler load each of an array of pointers when it is needed. With more pointers than
+   registers, that is quicker than the spilling that it would choose. */
 #define LEAVE_IN_MEMORY(pointers) __asm__ volatile("" : "+r"(pointers))
 
-/* Takes the fastest coordinate off `item`, and gives its tile. The last one ends with the axis. */
+/* Takes the fastest coordinate off `item`, and returns that tile's span. The last runs to the axis's end. */
 HELPER struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t extent)
 {
     const int64_t tile = *item % tiles;
@@ -66,17 +70,20 @@ HELPER struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t
     return between(tile * step, tile == tiles - 1 ? extent : (tile + 1) * step);
 }
 
-/* With x added, and over `shares`, it goes through one of so many shares of a span as x does through all. */
+/* As x goes through `all`, (share_of(...) + x) / shares goes through one of its so many equal shares. */
 HELPER int64_t share_of(struct span all, int share, int shares) { return all.first * (shares - 1) + share * all.count; }
 
-/* Where a ring keeps a band. If the axis wraps, its first bands have slots of their own.
-   A period that is `masked` is a power of two. */
-HELPER int64_t slot_of(size_t band, size_t period, int masked, int wraps)
+enum { ANY_PERIOD, POWER_OF_TWO };
+enum { DOES_NOT_WRAP, WRAPS };
+
+/* Returns the slot in which a ring keeps a band. A period that is a power of two needs no division.
+   If the axis wraps, its first bands have slots of their own. */
+HELPER int64_t slot_of(size_t band, size_t period, int is_power_of_two, int wraps)
 {
-    return (masked ? band & (period - 1) : band % period) + (wraps && band >= period ? period : 0);
+    return (is_power_of_two ? band & (period - 1) : band % period) + (wraps && band >= period ? period : 0);
 }
 
-/* T_full has as many of an integer type as a register holds, whatever the kernel's lanes are. */
+/* A T_fullv holds as many integers of type T as fit a register, whatever the kernel's LANES is. */
 #define FULL_LANES(T) (int)(VECTOR_BYTES / sizeof(T))
 #define DEFINE_FULL(T)                                                          \
     typedef T T##_fullv VECTOR(VECTOR_BYTES);                                   \

@@ -1,19 +1,20 @@
 /* Sums that are taken quickly, and redone where that may be wrong. Include it after kernel.h.
 
-   A function that has such sums runs first with `redoes` at 0, and only notes its `doubts`. For the
-   few vectors that had any, it runs again with `redoes` at 1, and takes them as SciPy does. */
+   A function that has such sums runs first with `redoes` at QUICKLY, and only notes its `doubts`.
+   For the few vectors that had any, it runs again IN_FLOAT64, and takes the sums as SciPy does. */
 #ifndef SKETCH_QUICK_SUMS_H
 #define SKETCH_QUICK_SUMS_H
 
+enum { QUICKLY, IN_FLOAT64 };
 enum sum_order { FORWARD, LAST_FIRST, SYMMETRIC, ANTISYMMETRIC };
 
-/* One register of float64, and as many elements of other types. A vector is one or two of them. */
+/* A part has as many elements as one register holds of float64. A vector is one or two parts. */
 enum { WIDE_LANES = VECTOR_BYTES / 8, WIDE_PARTS = LANES / WIDE_LANES };
 typedef f64 f64_part VECTOR(WIDE_LANES * 8);
 typedef f32 f32_part VECTOR(WIDE_LANES * 4);
 typedef i32 i32_part VECTOR(WIDE_LANES * 4);
 
-/* On x86, gcc 12 would convert in two halves. */
+/* On x86 the instruction is named, since gcc 12 would convert in two halves. */
 #ifdef REGISTER_OR_MEMORY
 DEFINE_UNARY(f64_part, widened_f32, f32_part, "vcvtps2pd")
 #else
@@ -22,7 +23,7 @@ INLINE f64_part widened_f32(f32_part v) { return __builtin_convertvector(v, f64_
 INLINE f64_part widened_f64(f64_part v) { return v; }
 
 /* Sums in float64, with a rounding for each product and each addition. The weights are multiplied
-   by `scale`. Two taps that `are_whole` can be joined before they are widened. */
+   by `scale`. If the taps `are_whole` numbers, a mirrored pair adds exactly before it is widened. */
 #define DEFINE_ORDERED_SUM(T)                                                                           \
     INLINE void ordered_sum_##T(f64_part *total, enum sum_order order, const f64 *weights,              \
                                 f64 scale, const T##v *vectors, int count, int are_whole) {             \
@@ -44,7 +45,8 @@ INLINE f64_part widened_f64(f64_part v) { return v; }
     }
 EACH_FLOAT(DEFINE_ORDERED_SUM)
 
-/* These replace the lanes of `sum` that are not finite. No lane depends on those beside it. */
+/* These return `sum` with the lanes that are not finite redone. The others keep their bits, so no
+   result depends on those beside it. */
 OUT_OF_LINE f32v finite_sum_f32(f32v sum, enum sum_order order, const f64 *weights, const f32v *taps, int count)
 {
     f64_part total[WIDE_PARTS];
@@ -56,7 +58,7 @@ OUT_OF_LINE f32v finite_sum_f32(f32v sum, enum sum_order order, const f64 *weigh
 }
 
 #if LANE_BITS == 64
-/* With no wider type, the sum is scaled down. One that only rounding takes out of range is kept in. */
+/* With no wider type, the sum is scaled down. If only rounding takes it out of range, it is clamped. */
 OUT_OF_LINE f64v finite_sum_f64(f64v sum, enum sum_order order, const f64 *weights, const f64v *taps, int count)
 {
     const f64v largest = splat_f64(__DBL_MAX__);
@@ -68,6 +70,7 @@ OUT_OF_LINE f64v finite_sum_f64(f64v sum, enum sum_order order, const f64 *weigh
 }
 #endif
 
+/* Returns the float64 sum, truncated. */
 OUT_OF_LINE i32v whole_part_of_sum(enum sum_order order, const f64 *weights, const f32v *taps, int count)
 {
     f64_part total[WIDE_PARTS];
@@ -87,8 +90,9 @@ OUT_OF_LINE i32v whole_part_of_sum(enum sum_order order, const f64 *weights, con
     HELPER T##v where_equal_##T(T##v a, T##v b, T##v yes, T##v no) { return WHERE_EQUAL(T, a, b, yes, no); }
 EACH_FLOAT(DEFINE_WHERE_EQUAL)
 
-/* The sum of all the quick sums, which is finite only if each is, and the bits in which whole
-   parts could differ. Adding to -0.0 is no work. */
+/* `doubts` holds the total of all the quick sums of each type, which is finite only if each of them
+   is, and the bits in which their whole parts could differ. A total starts at -0.0, since the
+   compiler can leave out an addition to that. */
 #define DECLARE_TOTAL(T) T##v T##_total;
 #define START_TOTAL(T) splat_##T(-0.0),
 #define OR_NOT_FINITE(T) | to_bool(doubts.T##_total - doubts.T##_total != 0)
@@ -102,14 +106,14 @@ INLINE int any_doubt(struct doubts doubts)
 
 #define TAPS_OF(T, ...) (const T##v[]){__VA_ARGS__}, sizeof((const T##v[]){__VA_ARGS__}) / sizeof(T##v)
 
-/* A sum of the taps that follow it, which may have overflowed on its way. */
+/* Gives `sum`, the quick sum of the taps that follow it. It is in doubt if it is not finite. */
 #define QUICK_SUM(T, order, weights, sum, ...)                                       \
     ({                                                                               \
         doubts.T##_total += sum;                                                     \
         redoes ? finite_sum_##T(sum, order, weights, TAPS_OF(T, __VA_ARGS__)) : sum; \
     })
 
-/* The whole part of a sum of the taps that follow it, which may be out by `margin`. */
+/* Gives the whole part of `sum`. It is in doubt if an error of `margin` could change that. */
 #define QUICK_WHOLE_PART(order, weights, sum, margin, ...)                            \
     ({                                                                                \
         const i32v most = i32_wrapped_from_f32(sum + margin);                         \

@@ -13,17 +13,21 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.ir import graph
-from sketch.ir.graph import Array, Node, Stencil
-from sketch.ir.stages import Access, Number, Pipeline
+from sketch.ir.graph import Array, Node, Origin, Stencil
+from sketch.ir.stages import Number, Pipeline
 from sketch.ir.view import Order
 from sketch.ops.builder import FLOAT64, Builder, replaced
 from sketch.ops.filters import levels
 from sketch.plan.factors import factors_of
-from sketch.plan.pipelines import rewritten
+from sketch.plan.pipelines import Leaves, rewritten
 
 # Without float64, a mean of bytes is scaled up by this before it is truncated. It is more than a
 # float32 sum can fall short by, so a flat image does not lose a level.
 _NUDGE = 1 + 2**-20
+# A line of equal weights is built from sums of four, or from sums of eight past so many taps.
+_LONGEST_OF_FOURS = 256
+# A footprint whose runs have more lengths than this builds them all from powers of two.
+_MOST_RUN_LENGTHS = 5
 
 
 class StencilLimits(NamedTuple):
@@ -31,22 +35,17 @@ class StencilLimits(NamedTuple):
 
     # The axis along which its vectors run.
     x: int
-    # The axis along which it computes several rows at once, if it does.
-    y: int | None
     # Whether it finds a node's rank with a sorting network. Its other ways need integer keys.
     uses_network: Callable[[Node], bool]
     # Whether it keeps the promise of a "level" or a "truncated" sum that is left as it is.
     keeps_promise: Callable[[Node], bool]
     # The most taps of a line of equal weights that is summed directly.
     longest_box: int
-    # The most taps of such a line that is built from sums of four. A longer one uses eights.
-    longest_run: int
     # The most taps that a max or a min takes at once.
     extreme_taps: int
-    # The same along `y`, where the rows of a band share their comparisons.
-    extreme_rows: int
-    # A footprint whose runs have more lengths than this builds them all from powers of two.
-    run_lengths: int
+    # The axis along which it computes a band of rows, if any, and the same limit along that.
+    y: int | None = None
+    extreme_rows: int = 0
     has_float64: bool = True
 
 
@@ -65,13 +64,7 @@ def expanded(pipeline: Pipeline, limits: StencilLimits) -> Pipeline:
 class _Expansion(Builder):
     """Builds the nodes that replace one stencil. The numbers that they use go into `leaves`."""
 
-    def __init__(
-        self,
-        origin: graph.Origin,
-        order: Order,
-        limits: StencilLimits,
-        leaves: dict[Node, Access | Number],
-    ) -> None:
+    def __init__(self, origin: Origin, order: Order, limits: StencilLimits, leaves: Leaves) -> None:
         super().__init__(origin)
         self._order, self._limits, self._leaves = order, limits, leaves
 
@@ -185,7 +178,7 @@ class _Expansion(Builder):
         offsets = np.arange(taps) * gap
         if taps <= self._limits.longest_box:
             return self._line("sum", x, axis, offsets, weight)
-        step = 4 if taps <= self._limits.longest_run else 8
+        step = 4 if taps <= _LONGEST_OF_FOURS else 8
         count, rest = divmod(taps, step)
         short = self._line("sum", x, axis, offsets[:step], weight)
         total = self._box(short, axis, count, gap * step, None)
@@ -224,15 +217,14 @@ class _Expansion(Builder):
         if lengths.sum() <= 2 * len(lengths) + self._limits.extreme_taps:
             return self.stencil(combine, x, footprint)
         reaches = lengths
-        if len(set(lengths)) > self._limits.run_lengths:
+        if len(set(lengths)) > _MOST_RUN_LENGTHS:
             reaches = 2 ** np.log2(lengths).astype(int)
         parts, shorter = [], 1
         for reach in sorted(set(reaches.tolist())):
             x, shorter = self._lengthened(combine, x, axis, shorter, reach), reach
-            taps = np.zeros(
-                replaced(footprint.shape, axis, footprint.shape[axis] - reach + 1), bool
-            )
-            places = starts[reaches == reach]
+            shape = replaced(footprint.shape, axis, footprint.shape[axis] - reach + 1)
+            taps, places = np.zeros(shape, bool), starts[reaches == reach]
+            # A run is covered by two shorter extremes, one from each of its ends.
             taps[tuple(places.T)] = True
             places[:, axis] += lengths[reaches == reach] - reach
             taps[tuple(places.T)] = True

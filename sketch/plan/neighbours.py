@@ -155,11 +155,6 @@ def _is_nearly_all(part: Node, whole: Node) -> bool:
     return all(n - m <= min(_FARTHEST_SHIFT, m - 1) for m, n in pairs)
 
 
-def _is_kept(piece: Node, able: Collection[Node]) -> bool:
-    """Returns whether it is what an assignment leaves of a value that a pipeline could make."""
-    return isinstance(piece.primitive, Slice) and piece in able
-
-
 def _where_shifts_meet(nodes: Sequence[Node]) -> Iterator[Node]:
     """Yields each Map that brings two slices of one value together, and each slice of a Pad."""
     # For a node, the slice that it has of each value that it is made of.
@@ -229,8 +224,11 @@ def _grown(nodes: Sequence[Node], seeds: set[Node], fuse: bool) -> set[Node]:
     for node in nodes:
         primitive, follows = node.primitive, True
         if isinstance(primitive, Concatenate):
-            is_able = _fits_rows(node)
-            is_able &= any(_is_nearly_all(x, node) or _is_kept(x, able) for x in node.operands)
+            # One piece is most of it, or is what an assignment leaves of a value that is `able`.
+            is_able = _fits_rows(node) and any(
+                _is_nearly_all(x, node) or (isinstance(x.primitive, Slice) and x in able)
+                for x in node.operands
+            )
         elif isinstance(primitive, Slice):
             is_able = _is_plain_slice(node) and node.operands[0] in able
         elif isinstance(primitive, Pad):

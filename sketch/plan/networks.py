@@ -104,7 +104,13 @@ class Network:
 
 def exchanges(length: int, ranks: Collection[int]) -> tuple[Pair, ...]:
     """Returns the pairs of places to put in order, to find some `ranks` or with none to sort."""
-    return _needed(list(_merge_exchanges(length)), ranks or range(length))
+    # A pair is needed if it bears on what ends up at a wanted place.
+    live, kept = set(ranks or range(length)), []
+    for pair in reversed(list(_merge_exchanges(length))):
+        if live.intersection(pair):
+            live.update(pair)
+            kept.append(pair)
+    return tuple(reversed(kept))
 
 
 def _merge_exchanges(length: int) -> Iterator[Pair]:
@@ -126,13 +132,3 @@ def _merge_exchanges(length: int) -> Iterator[Pair]:
 
     # Places past the end count as infinite, and so never move.
     return (pair for pair in in_order(range(power_of_two(length))) if pair[1] < length)
-
-
-def _needed(network: list[Pair], wanted: Collection[int]) -> tuple[Pair, ...]:
-    """Returns the pairs that bear on what ends up at the `wanted` places."""
-    live, kept = set(wanted), []
-    for pair in reversed(network):
-        if live.intersection(pair):
-            live.update(pair)
-            kept.append(pair)
-    return tuple(reversed(kept))

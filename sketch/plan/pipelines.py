@@ -1,7 +1,7 @@
 """What both targets ask of a pipeline's nodes: where each reads, and how to replace some."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,8 @@ from sketch.ir.stages import Access, Number, Pipeline
 
 # How far one position lies from another, on each axis.
 Offset = tuple[int, ...]
+Leaves = dict[Node, Access | Number]
+Rewrite = Callable[[Node, Node], Node]
 
 
 def added(a: Sequence[Any], b: Sequence[Any]) -> tuple[Any, ...]:
@@ -39,11 +41,7 @@ def operands_at(node: Node, offset: tuple[Any, ...]) -> list[tuple[Node, tuple[A
     return [(operand, offset) for operand in node.operands]
 
 
-def rewritten(
-    pipeline: Pipeline,
-    rewrite: Callable[[Node, Node], Node],
-    leaves: Mapping[Node, Access | Number],
-) -> Pipeline:
+def rewritten(pipeline: Pipeline, rewrite: Rewrite, leaves: Leaves) -> Pipeline:
     """Returns the pipeline with each node replaced, operands first.
 
     `rewrite` is given a node, and then the same node with its operands already replaced. It returns

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 
 import dask.array as da
 import numpy as np
@@ -221,3 +222,65 @@ def test_an_image_can_be_masked_by_its_own_cleaned_threshold(dtype):
 
     x = np.random.default_rng(0).integers(0, 50, (100, 120)).astype(dtype)
     assert_array_equal(strict_jit(lambda x: foreground(ndi, x))(x), foreground(scipy.ndimage, x))
+
+
+def source_of(function, dtype="float32"):
+    (kernel,) = generated(function, sk.TensorInfo((200, 300), dtype))
+    return kernel.source
+
+
+def passes_in(source):
+    return re.findall(r"-{16} (\w+) -{16}", source)
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "names"),
+    [
+        (lambda x: ndi.gaussian_filter(x, 1), "float32", "gaussian_filter_y gaussian_filter_x"),
+        (lambda x: ndi.median_filter(x, 3) + 1, "uint8", "input_copy median_filter"),
+        (lambda x: ndi.sobel(x.astype("float32")), "uint8", "input_as_f32 sobel"),
+    ],
+)
+def test_passes_are_named_after_their_ops(function, dtype, names):
+    assert passes_in(source_of(function, dtype)) == names.split()
+
+
+def test_a_pass_says_what_it_computes_from_what():
+    text = " ".join(source_of(lambda x: ndi.gaussian_filter(x, 1)).split())
+    assert "Computes gaussian_filter (sum along y) from input into gaussian_filter_y_ring." in text
+    assert "Computes gaussian_filter (sum along x) from gaussian_filter_y_ring into output." in text
+
+
+def test_values_are_named_after_their_ops_and_taps_after_their_places():
+    source = source_of(lambda x: np.hypot(ndi.sobel(x, 0), ndi.sobel(x, 1)))
+    names = re.findall(r"const f32v (\w+) =", source)
+    assert {name.split("_")[0] for name in names} <= {"tap", "aligned", "sobel", "hypot"}
+    assert {"tap_row0_left1", "sobel_row0_difference", "sobel_row0", "hypot_row0"} <= set(names)
+
+
+def test_passes_with_one_formula_share_its_function():
+    def functions(iterations):
+        source = source_of(lambda x: ndi.binary_erosion(x, iterations=iterations), bool)
+        assert len(passes_in(source)) >= iterations
+        return len(re.findall(r"INLINE void \w+_vector\(", source))
+
+    assert functions(8) == functions(4)
+
+
+def test_two_loops_share_their_helper():
+    first, second = image((10, 10), seed=1), image((11, 12), seed=2)
+    source = source_of(lambda x: ndi.correlate(ndi.correlate(x, first), second))
+    assert len(re.findall(r"INLINE void \w+_vectors\(", source)) == 2
+    assert len(re.findall(r"INLINE void \w+_line\(", source)) == 1
+
+
+@pytest.mark.parametrize("label", ROWS)
+def test_a_pipeline_declares_nothing_that_it_does_not_use(label):
+    (kernel,) = row_kernels(ROWS[label])
+    code = re.sub(r"(?s)/\*.*?\*/", "", kernel.source)
+    assert "unused" not in code and ("*scratch;" in code) == ("SCRATCH(" in code)
+    for function in re.findall(r"(?ms)^(?:INLINE|static) [^=(]*\(.*?^}", code):
+        words = Counter(re.findall(r"(?<![\w>])\w+", function))
+        declared = re.findall(r"(?:\*|\*const |int |int64_t |\dv )(\w+)(?: =|,|\))", function)
+        # The macros of quick_sums.h read `redoes`.
+        assert {name for name in declared if words[name] < 2} <= {"redoes"}

@@ -1,65 +1,45 @@
-"""The tables and the memory of a pass that loops over a stencil's taps."""
-
-from typing import NamedTuple
+"""Makes the tables and the scratch memory of a pass that loops over a stencil's taps."""
 
 import numpy as np
 
-from sketch.cpu.emit.symbols import PipelineSymbols, RowsCode
-from sketch.cpu.filters.methods import column_axis, rows_at_once
-from sketch.cpu.filters.parts import PassPart
+from sketch.cpu.emit.symbols import PipelineSymbols
+from sketch.cpu.filters.methods import column_axis
 from sketch.cpu.program import ALIGNMENT
-from sketch.cpu.schedule.bounds import stencil_of
+from sketch.cpu.schedule.bounds import PassSchedule, stencil_of
 from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import expression, literal
-from sketch.ir.graph import Array, Node, Stencil
+from sketch.ir.graph import COMBINING, Array, Node, Stencil
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.expansion import runs_of
 from sketch.plan.pipelines import shifted
 from sketch.plan.simplify import identity
 
-# Terms of a sum that are added up on their own, where those are not a column's.
+# A long sum is taken in blocks of so many taps, unless it is taken by columns or in SciPy's order.
 _BLOCK = 64
 
 
-class LoopCode(NamedTuple):
-    """A stencil that is a loop over `total` taps, or over as many runs of them along the row."""
+def loop_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
+    """Returns the values for a pass whose method is a loop.
 
-    source: RowsCode
-    taps: int
-    rank: int
-    total: int
-    # Tables: each row's offset on each row axis, and where its taps end among all.
-    offsets: tuple[str, ...]
-    ends: str
-    row_count: int
-    # Tables: each tap's offset along the row, and the length of each run.
-    columns: str
-    lengths: str
-    # The C of each piece of scratch memory, and the method's own values.
-    memory: Form
-    values: Form
-
-
-def loop_code(part: PassPart, rows: int, name: str, symbols: PipelineSymbols) -> LoopCode:
-    (stencil, source, corner), frame, method = stencil_of(part), symbols.frame, part.parent.method
-    node, footprint = part.results[0].node, stencil.footprint
-    starts, lengths = np.argwhere(footprint), np.ones(0, int)
-    if method in ("histogram", "heap"):
-        starts, lengths = runs_of(footprint, frame.x)
-    elif method in ("columns", "pairs"):
-        _, down = rows_at_once(method, node, frame)
-        assert down is not None
-        height = stencil.size[down] + rows - 1
-        starts = np.array([shifted([0] * len(corner), down, row) for row in range(height)])
-    weights = stencil.weights_for(node.dtype)
+    The kernel first works out `total` pointers from tables. Each is to a tap, to the start of a run
+    of taps, or to a row of taps that a band reads, as the method needs.
+    """
+    (part,), method, frame = each.made.parts, each.made.method, symbols.frame
+    (stencil, source, corner), node = stencil_of(part), part.results[0].node
+    # Where each pointer goes within the stencil's box.
+    starts, weights = np.argwhere(stencil.footprint), stencil.weights_for(node.dtype)
     block = stencil.taps if stencil.summation == "ordered" else _BLOCK
     if (axis := column_axis(node, frame)) is not None:
         block, order = stencil.size[axis], [*(a for a in frame.order if a != axis), axis]
         by_column = np.arange(stencil.taps).reshape(stencil.size).transpose(order).ravel()
         starts, weights = starts[by_column], weights[by_column]
-        if method == "bands":
-            line = np.array([shifted([0] * len(corner), axis, i) for i in range(block + rows - 1)])
-            starts = (line[:, None] + starts[::block]).reshape(-1, len(corner))
+    if method in ("histogram", "heap"):
+        starts, lengths = runs_of(stencil.footprint, frame.x)
+    elif each.rows > 1 and each.axis is not None:
+        # A column is as much longer as the band has more rows. Only "bands" points to every column.
+        tops = starts[::block] if method == "bands" else np.zeros_like(starts[:1])
+        down = range(stencil.size[each.axis] + each.rows - 1)
+        starts = np.array([shifted(top, each.axis, row) for row in down for top in tops.tolist()])
     starts = starts + corner
     # Taps keep their order, and neighbours in one row share its address.
     lines = starts[:, list(frame.rows)]
@@ -68,39 +48,41 @@ def loop_code(part: PassPart, rows: int, name: str, symbols: PipelineSymbols) ->
     def table(stem: str, values: Array) -> str:
         return symbols.arrays.table(f"{name}_{stem}", values.tolist(), np.dtype("int32"))
 
-    offsets = tuple(table(f"d{n}", lines[ends - 1, index]) for index, n in enumerate(frame.names))
-    memory = {"taps": symbols.scratch(f"{name}_taps", 8 * len(starts))}
-    values: dict[str, object] = {
-        "bits": 8 * node.dtype.itemsize,
-        "is_signed": node.dtype.kind == "i",
-    }
-    if method in ("taps", "bands", "pairs"):
-        values |= {"block": block, **_loop_values(node, weights, name, symbols)}
-    elif method == "counting":
-        memory["vectors"] = symbols.scratch(f"{name}_vectors", ALIGNMENT * stencil.taps)
+    form = Form(source=symbols.rows_of(source), taps=stencil.taps, rank=stencil.rank)
+    form |= {"bits": 8 * node.dtype.itemsize, "is_signed": node.dtype.kind == "i"}
+    form |= {"total": len(starts), "pointers": symbols.scratch(f"{name}_taps", 8 * len(starts))}
+    # For each row that the pointers go into: its offset on each row axis, and how many pointers
+    # have been made by its end.
+    form["offsets"] = tuple(table(f"d{n}", lines[ends - 1, i]) for i, n in enumerate(frame.names))
+    form |= {"ends": table("ends", ends), "row_count": len(ends)}
+    # Each pointer's offset along its row, in pixels.
+    form["columns"] = table("dx", starts[:, frame.x])
+    if method == "counting":
+        form["memory"] = symbols.scratch(f"{name}_vectors", ALIGNMENT * stencil.taps)
     elif method == "histogram":
-        memory["counts"] = symbols.scratch(f"{name}_counts", 5 * 256**node.dtype.itemsize, fill=0)
+        # There is a 4-byte count for each level, and room for those of the blocks of levels.
+        form["memory"] = symbols.scratch(f"{name}_counts", 5 * 2 ** form["bits"], fill=0)
     elif method == "heap":
-        memory["heaps"] = symbols.scratch(
-            f"{name}_heaps", 20 * (stencil.taps + 4) + 8 * len(starts)
-        )
+        # Each tap has an entry of up to 16 bytes and a place, and each run has a counter.
+        form["memory"] = symbols.scratch(f"{name}_heaps", 20 * (stencil.taps + 4) + 8 * len(starts))
     elif method == "columns":
-        values |= {"width": stencil.size[frame.x], "height": stencil.size[frame.rows[-1]]}
-        memory["columns"] = symbols.scratch(
-            f"{name}_columns", 256 * (256 + stencil.size[frame.x] * frame.pixel)
-        )
-    tables = table("ends", ends), len(ends), table("dx", starts[:, frame.x])
-    runs = table("lengths", lengths) if lengths.size else ""
-    counts = stencil.taps, stencil.rank, len(starts)
-    return LoopCode(
-        symbols.source(source), *counts, offsets, *tables, runs, Form(memory), Form(values)
-    )
+        form |= {"width": stencil.size[frame.x], "height": stencil.size[frame.rows[-1]]}
+        # There are 256 counts for each column under a block of 256 results.
+        columns = 256 + stencil.size[frame.x] * frame.pixel
+        form["memory"] = symbols.scratch(f"{name}_columns", 256 * columns)
+    else:
+        form |= Form(_arithmetic(node, weights, name, symbols), block=block)
+    if method in ("histogram", "heap"):
+        form["lengths"] = table("lengths", lengths)
+    return form
 
 
-def _loop_values(
-    node: Node, weights: Array, name: str, symbols: PipelineSymbols
-) -> dict[str, object]:
-    """C that takes a `value` and its `weight` into `part[k]`, and that into `total[k]`."""
+def _arithmetic(node: Node, weights: Array, name: str, symbols: PipelineSymbols) -> Form:
+    """Returns the values for a loop that sums its taps, or takes their extreme.
+
+    `step` is the C that takes a `value` and its `weight` into `part[k]`, the result of a block.
+    `merge` takes that into `total[k]`.
+    """
     dtype, stencil = node.dtype, node.primitive
     buffer = Buffer.holding(weights) if weights.size else None
     for given in node.operands[1:]:
@@ -112,18 +94,13 @@ def _loop_values(
         return expression(function, operands, dtype, dtype, [None] * len(operands))
 
     assert isinstance(stencil, Stencil) and stencil.combine != "rank"
-    is_sum, value = stencil.combine == "sum", "value"
-    combine = "add" if is_sum else f"{stencil.combine}imum"
-    if buffer:
-        value = f"({apply('multiply' if is_sum else 'add', 'value', 'weight')})"
-    step = apply(combine, "part[k]", value)
+    is_sum, combine = stencil.combine == "sum", COMBINING[stencil.combine]
+    weighted = f"({apply('multiply' if is_sum else 'add', 'value', 'weight')})"
+    step = apply(combine, "part[k]", weighted if buffer else "value")
     if buffer and is_sum and dtype.kind == "f" and stencil.summation != "ordered":
         step = apply("multiply_add", "value", "weight", "part[k]")
-    return {
-        "weights": symbols.arrays.pointer(f"{name}_weights", buffer, dtype) if buffer else "",
-        "skips_zeros": bool(node.operands[1:]) and not stencil.keeps_zeros,
-        "start": literal(identity(stencil.combine, dtype)),
-        "step": step,
-        "steps": stencil.steps if stencil.summation == "ordered" else None,
-        "merge": apply(combine, "total[k]", "part[k]"),
-    }
+    form = Form(start=literal(identity(stencil.combine, dtype)), step=step)
+    form["merge"] = apply(combine, "total[k]", "part[k]")
+    form["weights"] = symbols.arrays.pointer(f"{name}_weights", buffer, dtype) if buffer else ""
+    form["skips_zeros"] = len(node.operands) > 1 and not stencil.keeps_zeros
+    return Form(form, steps=stencil.steps if stencil.summation == "ordered" else None)

@@ -1,44 +1,29 @@
-"""Gathers what the templates of a pipeline need. Its extents go in `struct sizes`, not in C."""
+"""Gathers what the templates of a pipeline need. Its extents go in `struct sizes`, not in the C."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from sketch.cpu.emit.arrays import Arrays
-from sketch.cpu.emit.boxes import boxes_code
-from sketch.cpu.emit.formulas import unsplit_code
-from sketch.cpu.emit.loops import loop_code
-from sketch.cpu.emit.symbols import PipelineSymbols, RowsCode, SlotsCode
-from sketch.cpu.filters.parts import RowPass, RowSource
+from sketch.cpu.emit.boxes import box_forms
+from sketch.cpu.emit.formulas import formula_form
+from sketch.cpu.emit.loops import loop_form
+from sketch.cpu.emit.symbols import PipelineSymbols, results_name, stem_of
+from sketch.cpu.filters.frame import RowFrame
+from sketch.cpu.filters.parts import RowPass
 from sketch.cpu.schedule.bounds import PassSchedule
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.cpu.schedule.sizes import Form
-from sketch.ir.graph import Origin
+from sketch.emit.expressions import type_name
+from sketch.ir.graph import Concatenate, Map, Node, Stencil
 from sketch.ir.stages import Buffer
 
-
-class PassCode(NamedTuple):
-    name: str
-    ops: str
-    template: str
-    # So many rows are made by one call: as a band, or else one after another.
-    block: int
-    rows: int
-    # The coordinate along which they follow each other.
-    along: str
-    # C for its lengths along the row axes and the row, and for the columns that an item needs.
-    extents: Form
-    width: str
-    before: str
-    after: str
-    targets: tuple[RowsCode, ...]
-    parts: tuple[object, ...]
-    slots: SlotsCode | None
+_WORK = Map | Stencil | Concatenate
 
 
 def pipeline_form(s: PipelineSchedule, arrays: Arrays) -> Form:
+    """Returns the values for filters/pipeline.c.j2, and adds to `arrays` all that they name."""
     symbols = PipelineSymbols(s, arrays)
     for dimension, tiles in zip(s.dimensions, s.tiles, strict=True):
         values = {"extent": dimension.extent, "step": dimension.step, "tiles": tiles}
@@ -47,66 +32,109 @@ def pipeline_form(s: PipelineSchedule, arrays: Arrays) -> Form:
         lanes = arrays.lanes * arrays.lane_bits // (8 * min(dtype.itemsize for dtype in copied))
         for name, span in zip(("direct", "uncopied"), s.middles(lanes), strict=True):
             symbols.sizes |= {f"{name}_first": span.start, f"{name}_end": span.stop}
-    passes = tuple(_pass_values(each, symbols) for each in s.passes)
-    scratch = Buffer("local", np.dtype("uint8"), symbols.scratch_bytes)
-    arrays.written.add(scratch)
-    arrays.pointer("scratch", scratch, scratch.dtype)
-    shared = Form(channels=symbols.channels, cleared=tuple(symbols.cleared))
-    shared["rows"], dimensions = tuple(symbols.rows.values()), tuple(x.name for x in s.dimensions)
-    return Form(passes=passes, layout=shared, rows=tuple(s.frame.names), dimensions=dimensions)
+    titles = [_title(each.made, s.frame) for each in s.passes]
+    counts, passes = Counter(stem for stem, _ in titles), []
+    for each, (stem, axis) in zip(s.passes, titles, strict=True):
+        name = symbols.name(f"{stem}_{axis}" if axis and counts[stem] > 1 else stem)
+        passes.append(_pass_form(each, name, symbols))
+    if symbols.scratch_bytes:
+        scratch = Buffer("local", np.dtype("uint8"), symbols.scratch_bytes)
+        arrays.written.add(scratch)
+        arrays.pointer("scratch", scratch, scratch.dtype)
+    form = Form(passes=tuple(passes), values=tuple(symbols.rows.values()))
+    form |= {"channels": symbols.channels, "cleared": tuple(symbols.cleared)}
+    return Form(form, rows=tuple(s.frame.names), dimensions=tuple(x.name for x in s.dimensions))
 
 
-def _pass_values(each: PassSchedule, symbols: PipelineSymbols) -> PassCode:
+def _computed(each: RowPass) -> list[Node]:
+    """Returns the nodes that a pass computes, less Pads and Slices, in the order of their ops."""
+    nodes = [read.node for part in each.parts for read, x in part.sources.items() if x is None]
+    if each.method != "formula":
+        nodes = [each.parts[0].results[0].node]
+    work = (x for x in reversed(nodes) if isinstance(x.primitive, _WORK) and x.origin.name)
+    return sorted(work, key=lambda node: node.origin.serial)
+
+
+def _axes_of(node: Node, frame: RowFrame) -> list[str]:
+    """Returns the names of the axes along which a Stencil has several taps, if it is one."""
+    if not isinstance(node.primitive, Stencil):
+        return []
+    axes = zip((*frame.names, "x"), (*frame.rows, frame.x), strict=True)
+    return [name for name, axis in axes if node.primitive.size[axis] > 1]
+
+
+def _title(each: RowPass, frame: RowFrame) -> tuple[str, str]:
+    """Returns the stem of a pass's name, and the one axis along which it filters, if it has one.
+
+    The stem is the op of its last Stencil, or else its last op. A pass that only converts or
+    copies is named after what it reads.
+    """
+    nodes = _computed(each)
+    if work := [node for node in nodes if node.primitive != Map("cast")]:
+        main = max(reversed(work), key=lambda node: isinstance(node.primitive, Stencil))
+        axes = {axis for x in work if x.origin == main.origin for axis in _axes_of(x, frame)}
+        return main.origin.name.lower(), axes.pop() if len(axes) == 1 else ""
+    stem = next(map(stem_of, each.sources), "constant")
+    return f"{stem}_as_{type_name(nodes[-1].dtype)}" if nodes else f"{stem}_copy", ""
+
+
+def _described(each: RowPass, frame: RowFrame) -> tuple[str, ...]:
+    """Returns each op of a pass with its steps there, as in "sobel (cast, sum along x)"."""
+    ops: dict[str, dict[str, None]] = defaultdict(dict)
+    for node in _computed(each):
+        steps, primitive = ops[node.origin.name], node.primitive
+        if isinstance(primitive, Stencil) and (axes := _axes_of(node, frame)):
+            steps[f"{primitive.combine} along {' and '.join(axes)}"] = None
+        elif isinstance(primitive, Map) and primitive.function != node.origin.name.lower():
+            steps[primitive.function] = None
+    return tuple(f"{op} ({', '.join(steps)})" if steps else op for op, steps in ops.items())
+
+
+def _pass_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
+    """Returns what a template in templates/filters/ is given as `p`."""
     made, frame = each.made, symbols.frame
-    nodes = [
-        read.node for part in made.parts for read, source in part.sources.items() if not source
-    ]
-    nodes = [node for node in (*nodes, *(x.node for x in made.parts[0].results)) if node.operands]
-    origins = sorted({node.origin for node in nodes if node.origin.name})
-    name = symbols.name(_stem(made, origins), made)
-    extents = {
-        n: symbols.size(f"{name}_{n}", made.shape[a])
-        for n, a in zip(frame.names, frame.rows, strict=True)
-    }
-    width = symbols.size(f"{name}_width", frame.width(made.shape))
-    slots = _slots(each, name, symbols) if each.rings else None
-    targets = tuple(symbols.target(x, name, extents, slots) for x in made.targets)
-    parts: tuple[object, ...]
-    if made.is_split:
-        parts = boxes_code(each, name, symbols)
-    elif each.bands:
-        parts = (unsplit_code(made.parts[0], each.bands[0], name, symbols),)
-    else:
-        parts = (loop_code(made.parts[0], each.rows, name, symbols),)
-    reach = [str(symbols.pixels(f"{name}_reach", x[frame.x])) for x in (each.before, each.after)]
-    ops = ", ".join(dict.fromkeys(x.name for x in origins)) or "a copy, with room for its border"
+    # One call computes `block` rows one after another, or else `rows` rows as a band. They follow
+    # each other `along` one coordinate.
     along = frame.names[frame.rows.index(each.axis)] if each.axis in frame.rows else ""
-    along = "y" if each.block > 1 else along
-    heading = name, ops, "boxes" if made.is_split else made.method, each.block, each.rows, along
-    return PassCode(*heading, Form(extents), width, reach[0], reach[1], targets, parts, slots)
+    p = Form(name=name, block=each.block, rows=each.rows, along="y" if each.block > 1 else along)
+    p["template"] = "boxes" if made.is_split else made.method
+    p["extents"] = Form(symbols.extents(name, made.shape))
+    p["width"] = symbols.size(f"{name}_width", frame.width(made.shape))
+    p["slots"] = _slots_form(each, name, p["extents"], symbols) if each.rings else None
+    # The rows of each target, by the name of the local pointers to them.
+    p["targets"] = Form({results_name(at): symbols.rows_of(x) for at, x in enumerate(made.targets)})
+    if made.is_split:
+        p["parts"] = box_forms(each, name, symbols)
+    elif each.bands:
+        p["part"] = formula_form(made.parts[0], each.bands[0], name, symbols)
+    else:
+        p["part"] = loop_form(each, name, symbols)
+    p["before"] = symbols.halo(f"{name}_halo", each.before[frame.x])
+    p["after"] = symbols.halo(f"{name}_halo", each.after[frame.x])
+    # Its comment says what it computes, and from what.
+    sources = (symbols.rows[x].name if x.producer else stem_of(x) for x in made.sources)
+    return Form(p, ops=_described(made, frame), sources=tuple(dict.fromkeys(sources)))
 
 
-def _stem(made: RowPass, origins: Sequence[Origin]) -> str:
-    """A pass is named after the op whose value it makes."""
-    rings = [x.node.origin for x in made.targets if isinstance(x, RowSource) and x.node.operands]
-    return next((x.name.lower() for x in (*rings, *origins[::-1]) if x.name), "bordered")
-
-
-def _slots(each: PassSchedule, name: str, symbols: PipelineSymbols) -> SlotsCode:
-    s, periods, counts = symbols.schedule, list[str](), list[str]()
+def _slots_form(each: PassSchedule, name: str, extents: Form, symbols: PipelineSymbols) -> Form:
+    """Adds the rings of a pass to `symbols`, and returns what finds a row's place in them."""
+    s, frame, axes = symbols.schedule, symbols.frame, list[tuple[str, str, str, bool]]()
     slots = s.slots(each, masked=True)
-    for n, whole, (period, count) in zip(s.frame.names, each.whole, slots, strict=True):
-        periods.append(symbols.size(f"{name}_{n}_period", period) if whole else str(period))
-        counts.append(symbols.size(f"{name}_{n}_slots", count) if counts else "")
+    for at, (n, (period, count)) in enumerate(zip(frame.names, slots, strict=True)):
+        repeat = symbols.size(f"{name}_{n}_period", period) if each.whole[at] else str(period)
+        # No slot's number depends on how many the first axis has.
+        counted = symbols.size(f"{name}_{n}_slots", count) if at else ""
+        axes.append((n, repeat, counted, frame.rows[at] in s.wrapped))
     total = math.prod(count for _, count in slots)
-    wraps = [axis in s.wrapped for axis in s.frame.rows]
-    tags = symbols.scratch(f"{name}_tags", 8 * total, fill=255)
-    planes, reach = "", (0, 0)
-    reads_rings = any(x and x.producer for part in each.made.parts for x in part.sources.values())
-    if each.whole[-1:] == (True,) and reads_rings:
-        planes = symbols.scratch(f"{name}_planes", 8 * total // slots[-1][1], fill=255)
-        reach = each.before[s.frame.rows[-1]], each.after[s.frame.rows[-1]]
-    axes = tuple(zip(s.frame.names, periods, counts, wraps, strict=True))
+    # A tag says which band a slot holds. Bytes of 255 make it -1, which is no band's.
+    form = Form(axes=tuple(axes), tags=symbols.scratch(f"{name}_tags", 8 * total, fill=255))
+    if any(each.whole) and any(x.producer for x in each.made.sources):
+        # The pass computes the tile's rows of a plane in one go, so each plane has a tag too.
+        form["planes"] = symbols.scratch(f"{name}_planes", 8 * total // slots[-1][1], fill=255)
+        form["halo"] = each.before[frame.rows[-1]], each.after[frame.rows[-1]]
     margin, pitch = s.row_layout([each])
-    row = symbols.size(f"{name}_margin", margin), symbols.size(f"{name}_pitch", pitch)
-    return SlotsCode(axes, total * each.rows * pitch, *row, tags, planes, reach)
+    form["margin"] = symbols.size(f"{name}_margin", margin)
+    form["pitch"] = symbols.size(f"{name}_pitch", pitch)
+    for ring in each.rings:
+        symbols.add_ring(ring, symbols.name(f"{name}_ring"), extents, total * each.rows * pitch)
+    return form

@@ -1,13 +1,13 @@
 """Names what the passes of a pipeline share: sizes, scratch memory, and the rows of each value."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.emit.arrays import Arrays
-from sketch.cpu.filters.parts import AxisBorder, Borders, RowSource
+from sketch.cpu.filters.parts import Borders, RowSource
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.cpu.schedule.sizes import FEW
@@ -18,162 +18,187 @@ from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access
 from sketch.plan.channels import MOST_CHANNELS
 
-_LARGEST_LITERAL = 128
-
-
-class SlotsCode(NamedTuple):
-    """Of a pass's rings. A row axis has its name, period, number of slots and whether it wraps."""
-
-    axes: tuple[tuple[str, str, str, bool], ...]
-    elements: int
-    # C for the room before a tile's first element in a row, and from one row to the next.
-    margin: str
-    pitch: str
-    tags: str
-    # Set where a plane is made whole, with the rows of it that lie before and after the item's.
-    planes: str
-    reach: tuple[int, int]
+# A longer halo tends to follow an extent, and so is not written in the C.
+_LONGEST_LITERAL_HALO = 128
+_EXTENTS = {"y": "height", "z": "depth"}
 
 
 class RowsCode(NamedTuple):
-    """A value whose function `{name}_row` gives the address of any row, inside it or not."""
+    """An array or a ring, whose function `{name}_row` gives the address of any row.
+
+    That row may lie outside the value, in its border. All the strings are C.
+    """
 
     name: str
     type: str
-    # The name, border and extent of each row axis.
+    # For each row axis: its coordinate, the mode of its border, and its extent.
     borders: tuple[tuple[str, str, str], ...]
-    # Of a constant border: its value, and a row of it.
+    # The value of a constant border, and scratch memory for a row that is filled with it.
     fill: str
     filled: str
-    # Of an array: the address of a row.
+    # The address of a row, if it is an array.
     address: str = ""
-    # Of a ring: where it lies, and the mode and the pixels of its border along the row.
-    at: str = ""
-    margin: tuple[str, int, int] | None = None
+    # Its scratch memory, if it is a ring.
+    memory: str = ""
+    # A ring's border along the row: its mode, and its pixels before and after.
+    row_border: tuple[str, int, int] | None = None
 
     def row(self, coordinates: Sequence[Index]) -> str:
         """Returns the C for the address of a row."""
         return f"{self.name}_row({', '.join(['t', *map(str, coordinates)])})"
 
 
+class RowPointers(NamedTuple):
+    """A local array of pointers, to the rows that a formula reads or writes of one value."""
+
+    name: str
+    type: str
+    # The C for the address of each row.
+    rows: tuple[str, ...]
+    # The same in the array that a ring copies, which is read instead away from the ends of a row.
+    middles: tuple[str, ...] = ()
+    # If this is not 0, there are so many rows, and `rows` has one expression in `i` for them all.
+    run: int = 0
+
+
+def stem_of(source: RowSource) -> str:
+    """Returns what to call a value: the op that computes it, or else "input" or "constant"."""
+    if source.node.operands:
+        return source.node.origin.name.lower() or "value"
+    array = (source.middle or source).access
+    return "constant" if array and array.buffer.space == "constant" else "input"
+
+
+def pointers_stem(source: RowSource) -> str:
+    """Returns what a pass calls the rows that it reads of `source`.
+
+    That has no pass's name in it, so passes with the same formula can share one function.
+    """
+    return f"{stem_of(source)}_rows" if source.node.operands else stem_of(source)
+
+
+def results_name(index: int) -> str:
+    """Returns what a pass calls the rows that it writes of its target number `index`."""
+    return f"results_{index + 1}" if index else "results"
+
+
 class PipelineSymbols:
+    """Declares members of `struct sizes`, scratch memory and rows, and returns the C for each.
+
+    In that C, `t` is the kernel's `struct tile` and `a` is its `struct arrays`.
+    """
+
     def __init__(self, schedule: PipelineSchedule, arrays: Arrays) -> None:
         self.schedule, self.frame, self.arrays = schedule, schedule.frame, arrays
         self.sizes = arrays.size.block
         self.scratch_bytes = 0
-        # Scratch memory that an item starts by setting: its address, its byte and its length.
+        # The scratch memory that each tile starts by setting: its address, the byte and the length.
         self.cleared: list[tuple[str, int, str]] = []
         self.rows: dict[RowSource | Access, RowsCode] = {}
         self._names, self._doubted = Names(), ""
         self.has_wide_vectors = arrays.lanes * arrays.lane_bits >= 512
+        # The elements of a pixel. Only a few are a constant in the C.
         self.channels: Index = self.frame.pixel
-        # Only a few channels are a constant in the C.
         if self.frame.pixel > MOST_CHANNELS:
             self.size("channels", self.frame.pixel)
             self.channels = variable("channels")
 
-    def name(self, stem: str, key: Hashable) -> str:
-        return self._names.of(stem, key)
+    def name(self, stem: str) -> str:
+        """Returns a new name, which is `stem` with a number after it if that is taken."""
+        return self._names.of(stem, object())
 
     def size(self, stem: str, value: int) -> str:
-        name = self._names.of(stem, object())
+        name = self.name(stem)
         self.sizes[name] = value
         return f"t->size->{name}"
 
-    def pixels(self, stem: str, count: int) -> Index:
-        """In elements. A large count tends to follow an extent, and so is not in the C."""
-        if count > _LARGEST_LITERAL:
-            return variable(self.size(stem, count * self.frame.pixel))
-        return count * self.channels
+    def extents(self, name: str, shape: Sequence[int]) -> dict[str, str]:
+        """Returns the length of a value along each row axis, by the name of that coordinate."""
+        axes = zip(self.frame.names, self.frame.rows, strict=True)
+        return {n: self.size(f"{name}_{_EXTENTS.get(n, n)}", shape[axis]) for n, axis in axes}
+
+    def halo(self, stem: str, pixels: int) -> str:
+        """Returns the number of elements in so many pixels."""
+        if pixels > _LONGEST_LITERAL_HALO:
+            return self.size(stem, pixels * self.frame.pixel)
+        return str(pixels * self.channels)
 
     def scratch(self, stem: str, nbytes: int, fill: int | None = None) -> str:
-        address = f"(void *)&t->a->scratch[{self.size(f'{stem}_at', self.scratch_bytes)}]"
+        """Returns the address of new scratch memory. Each tile first sets its bytes to `fill`."""
+        address = f"SCRATCH({self.size(f'{stem}_at', self.scratch_bytes)})"
         self.scratch_bytes += round_up(nbytes, ALIGNMENT)
         if fill is not None:
             self.cleared.append((address, fill, self.size(f"{stem}_bytes", nbytes)))
         return address
 
     def doubted(self) -> str:
-        """Returns the C of a list with room for the place of each vector in a row."""
+        """Returns the list of vectors to redo, which has room for all those of a row."""
         if not self._doubted:
             _, pitch = self.schedule.row_layout(self.schedule.passes)
             self._doubted = self.scratch("doubted", 8 * ceil_div(pitch, self.arrays.lanes))
         return self._doubted
 
-    def target(
-        self,
-        target: RowSource | Access,
-        name: str,
-        extents: Mapping[str, str],
-        slots: SlotsCode | None,
-    ) -> RowsCode:
-        if isinstance(target, Access):
-            return self.source(target)
-        assert slots is not None
-        dtype, edge = target.node.dtype, target.borders.on(self.frame.x)
-        stem = self.name(f"{name}_ring", target)
-        at = self.scratch(stem, slots.elements * dtype.itemsize)
-        rows = self._bordered(stem, dtype, target.borders, extents)
-        self.rows[target] = rows._replace(at=at, margin=edge and (edge.mode, edge.begin, edge.end))
-        return self.rows[target]
+    def add_ring(
+        self, ring: RowSource, name: str, extents: Mapping[str, str], elements: int
+    ) -> None:
+        dtype, border = ring.node.dtype, ring.borders.on(self.frame.x)
+        memory = self.scratch(name, elements * dtype.itemsize)
+        row_border = border and (border.mode, border.begin, border.end)
+        rows = self._bordered(name, dtype, ring.borders, extents)
+        self.rows[ring] = rows._replace(memory=memory, row_border=row_border)
 
-    def ahead(self, array: RowSource | Access) -> str:
-        """The bytes from a row to one that is needed soon: below it, or else beside it."""
-        access, step = (
-            array if isinstance(array, Access) else array.access,
-            self.schedule.dimensions[-1].step,
-        )
+    def rows_of(self, value: RowSource | Access) -> RowsCode:
+        """Returns the rows of a source, or of an array that is written. A ring has been added."""
+        if value not in self.rows:
+            if isinstance(value, Access):
+                self.rows[value] = self._array(value, "output", Borders())
+            else:
+                assert value.access is not None
+                self.rows[value] = self._array(value.access, stem_of(value), value.borders)
+        return self.rows[value]
+
+    def prefetch_distance(self, array: RowSource | Access) -> str:
+        """Returns the bytes from a row to one that is needed soon. A 1-D signal's is beside it."""
+        access = array if isinstance(array, Access) else array.access
         assert access is not None
-        rows = max(
-            ceil_div(machine.PREFETCH_DISTANCE, step * access.dtype.itemsize), machine.BAND_ROWS
-        )
+        step, itemsize = self.schedule.dimensions[-1].step, access.dtype.itemsize
+        rows = max(ceil_div(machine.PREFETCH_DISTANCE, step * itemsize), machine.BAND_ROWS)
         pitch = access.view.axes[self.frame.rows[-1]].stride if self.frame.rows else 0
-        return self.size(
-            f"{self.source(array).name}_ahead", (rows * pitch or step) * access.dtype.itemsize
-        )
+        return self.size(f"{self.rows_of(array).name}_ahead", (rows * pitch or step) * itemsize)
 
-    def source(self, source: RowSource | Access) -> RowsCode:
-        if source not in self.rows and isinstance(source, Access):
-            self.rows[source] = self._array(source, "output", Borders())
-        elif source not in self.rows and isinstance(source, RowSource):
-            assert source.access is not None
-            stem = "constant" if source.access.buffer.space == "constant" else "input"
-            self.rows[source] = self._array(source.access, stem, source.borders)
-        return self.rows[source]
+    def coordinates(self) -> list[tuple[int, str, str]]:
+        """Returns each outer axis and row axis, with its name and the C for the index along it."""
+        frame, names = self.frame, [dimension.name for dimension in self.schedule.dimensions]
+        axes = zip((*frame.outer, *frame.rows), names, strict=False)
+        return [(axis, n, f"t->{n}.first" if axis in frame.outer else n) for axis, n in axes]
 
     def _bordered(
         self, name: str, dtype: DType, borders: Borders, extents: Mapping[str, str]
     ) -> RowsCode:
-        edges = [borders.on(axis) or AxisBorder(axis, "edge", 0, 0) for axis in self.frame.rows]
-        modes = tuple((n, edge.mode, extents[n]) for n, edge in zip(extents, edges, strict=True))
+        # Even with no border, a band's last rows may lie past the end. They repeat the edge.
+        modes = [x.mode if (x := borders.on(axis)) else "edge" for axis in self.frame.rows]
         fill = filled = ""
         if borders.fill:
             stored = np.dtype("uint16") if dtype == np.float16 else dtype
             fill = self.arrays.scalar("fill", np.frombuffer(borders.fill, stored)[0], "t->a")
-        if any(edge.mode == "constant" for edge in edges):
+        if "constant" in modes:
             if "fill_pitch" not in self.sizes:
                 margin, pitch = self.schedule.fill_layout()
                 self.sizes |= {"fill_margin": margin, "fill_pitch": pitch}
             filled = self.scratch(f"{name}_fill", self.sizes["fill_pitch"] * dtype.itemsize)
-        return RowsCode(name, type_name(dtype), modes, fill, filled)
+        axes = tuple(zip(extents, modes, extents.values(), strict=True))
+        return RowsCode(name, type_name(dtype), axes, fill, filled)
 
     def _array(self, access: Access, stem: str, borders: Borders) -> RowsCode:
-        s, view = self.schedule, access.view
-        name, pointer = (
-            self.name(stem, object()),
-            self.arrays.pointer(stem, access.buffer, access.dtype),
-        )
-        axes = dict(zip(self.frame.names, self.frame.rows, strict=True))
-        extents = {n: self.size(f"{name}_{n}", view.axes[axis].length) for n, axis in axes.items()}
+        name, view = self.name(stem), access.view
+        pointer = self.arrays.pointer(stem, access.buffer, access.dtype)
+        extents = self.extents(name, view.shape)
         terms = [f"a->{pointer}", self.size(f"{name}_offset", view.offset)]
-        for dimension, axis in zip(
-            s.dimensions, (*self.frame.outer, *self.frame.rows), strict=False
-        ):
-            n, (_, stride, table) = dimension.name, view.axes[axis]
-            index = n if n in axes else f"t->{n}.first"
+        for axis, n, index in self.coordinates():
+            _, stride, table = view.axes[axis]
             if table:
                 indices = self.arrays.table(f"{name}_indices", table, varies=len(table) > FEW)
                 index = f"{indices}[{index}]"
             terms.append(f"{index} * {self.size(f'{name}_{n}_stride', stride)}")
-        rows_of = self._bordered(name, access.dtype, borders, extents)
-        return rows_of._replace(address=" + ".join(terms))
+        rows = self._bordered(name, access.dtype, borders, extents)
+        return rows._replace(address=" + ".join(terms))

@@ -15,7 +15,7 @@ from sketch.ir.borders import sources
 from sketch.ir.graph import Array, Concatenate, Input, Map, Node, Pad, Slice, Stencil
 from sketch.ir.stages import Access, Number, Pipeline
 from sketch.ops.builder import replaced
-from sketch.plan.pipelines import rewritten
+from sketch.plan.pipelines import Leaves, rewritten
 
 # The widest border to rewrite, both ends together. Each shift into it adds a part to the pass.
 _WIDEST_BORDER = 4
@@ -96,7 +96,7 @@ def _narrow_pads(pipeline: Pipeline, frame: RowFrame) -> set[Node]:
     return pads - needs_whole_rows
 
 
-def _pad_as_join(node: Node, leaves: dict[Node, Access | Number]) -> Node | None:
+def _pad_as_join(node: Node, leaves: Leaves) -> Node | None:
     """Returns a Pad as a concatenation, or None unless each end is one slice or one number.
 
     Such a number is added to `leaves`.

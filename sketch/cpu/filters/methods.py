@@ -91,14 +91,8 @@ def rows_at_once(method: Method, node: Node, frame: RowFrame) -> tuple[int, int 
 
 
 def stencil_limits(frame: RowFrame, target: Target) -> StencilLimits:
-    return StencilLimits(
-        x=frame.x,
-        y=frame.y,
-        uses_network=lambda node: method_of(node, frame, target) == "formula",
-        keeps_promise=can_be_quick,
-        longest_box=machine.LONGEST_BOX,
-        longest_run=machine.LONGEST_RUN,
-        extreme_taps=machine.EXTREME_TAPS,
-        extreme_rows=machine.EXTREME_ROWS,
-        run_lengths=machine.RUN_LENGTHS,
-    )
+    def uses_network(node: Node) -> bool:
+        return method_of(node, frame, target) == "formula"
+
+    taps = machine.LONGEST_BOX, machine.EXTREME_TAPS
+    return StencilLimits(frame.x, uses_network, can_be_quick, *taps, frame.y, machine.EXTREME_ROWS)

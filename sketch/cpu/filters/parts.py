@@ -156,6 +156,11 @@ class RowPass:
     def is_split(self) -> bool:
         return len(self.parts) > 1
 
+    @property
+    def sources(self) -> list[RowSource]:
+        """All that its parts load from, some of them more than once."""
+        return [x for part in self.parts for x in part.sources.values() if x]
+
     def new_part(self) -> PassPart:
         """Adds a part that covers the whole pass, and returns it."""
         self.parts.append(PassPart(self, (0,) * len(self.shape), self.shape))

@@ -177,7 +177,7 @@ def schedule_pipeline(
     found = find_passes(pipeline, frame, lane_bits, methods)
     passes = schedule_passes(found, pipeline, frame)
 
-    sources = [x for each in found for part in each.parts for x in part.sources.values() if x]
+    sources = [x for each in found for x in each.sources]
     wrapped = {edge.axis for x in sources for edge in x.borders.axes if edge.mode == "wrap"}
     edges = [edge for x in sources if (edge := x.borders.on(frame.x))]
     before = max(x.before[frame.x] for x in passes) + max((x.begin for x in edges), default=0)

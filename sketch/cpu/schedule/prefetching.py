@@ -58,7 +58,7 @@ def prefetches_of(passes: Sequence[PassSchedule], frame: RowFrame) -> tuple[RowP
             if is_last and frame.is_contiguous(access) and access.buffer.space != "constant":
                 leads[access.buffer] = array, each.after + offset
                 starts[access.buffer] = access.view.offset
-    if not hosts:
+    if not hosts or not leads:
         return ()
     if len(hosts) > 1 and any(each.made.is_split for each in passes):
         return tuple(_shared_out(list(leads.values()), hosts, frame))
@@ -76,7 +76,7 @@ def _shared_out(
 
     One step alone is done with a row sooner than memory can bring the next.
     """
-    hosts_per_array = max(len(hosts) // max(len(leads), 1), 1)
+    hosts_per_array = max(len(hosts) // len(leads), 1)
     shares = 1 << (hosts_per_array.bit_length() - 1)
     by_planes = any(any(each.whole) for each in hosts.values())
     rotation = itertools.cycle(reversed(list(hosts)))

@@ -57,39 +57,25 @@ class _Write(NamedTuple):
         """What is equal in writes that cover the same positions, and so may become one pass."""
         return self.source.shape, self.place, tuple(x[:4] for x in self.margins)
 
-    @property
-    def wraps(self) -> bool:
-        return any(margin.mode == "wrap" for margin in self.margins)
-
 
 def passes_of_pipeline(planned: Pipeline, has_float64: bool) -> list[Pass]:
     """Returns the passes that compute a pipeline, each ahead of those that read it."""
     shape = max((node.shape for node in planned.results), key=np.prod)
     x = [planned.order[-1], *(axis for axis in planned.order if shape[axis] > MOST_CHANNELS)][-1]
     # Each pass costs a barrier and a tile, so stencils are cut into fewer parts than on a CPU.
-    limits = StencilLimits(
-        x=x,
-        y=None,
-        uses_network=lambda node: not _is_loop(node),
-        keeps_promise=_keeps_promise,
-        longest_box=32,
-        longest_run=256,
-        extreme_taps=9,
-        extreme_rows=0,
-        run_lengths=5,
-        has_float64=has_float64,
-    )
-    return _TilePassPlanner(with_wraps_at_arrays(expanded(planned, limits))).passes()
+    limits = StencilLimits(x, _is_unrolled, _keeps_promise, longest_box=32, extreme_taps=9)
+    pipeline = expanded(planned, limits._replace(has_float64=has_float64))
+    return _TilePassPlanner(with_wraps_at_arrays(pipeline)).passes()
 
 
-def _is_loop(node: Node) -> bool:
-    """Returns whether it is a stencil with too many taps to write out."""
-    return isinstance(node.primitive, Stencil) and node.primitive.taps > UNROLLED_TAPS
+def _is_unrolled(node: Node) -> bool:
+    """Returns whether `node` is written out in a formula, as all are but stencils of many taps."""
+    return not isinstance(node.primitive, Stencil) or node.primitive.taps <= UNROLLED_TAPS
 
 
 def _keeps_promise(node: Node) -> bool:
     assert isinstance(node.primitive, Stencil)
-    return node.primitive.summation == "level" and not _is_loop(node)
+    return node.primitive.summation == "level" and _is_unrolled(node)
 
 
 class _TilePassPlanner:
@@ -202,8 +188,8 @@ class _TilePassPlanner:
         yield _Write(node, target, tuple(begins), tuple(margins), tuple(origins))
 
     def _pass(self, write: _Write) -> Pass:
-        writer = _FormulaWriter(self._pipeline, write, functools.partial(self._stored, write))
-        formula = writer.formula(write.source, self._zero)
+        writer = _FormulaWriter(self._pipeline, write, self._stored)
+        formula = writer.formula(writer.term(write.source, self._zero))
         origins = tuple(each for each in (*writer.origins, *write.origins) if each.name)
         store, order = self._stores[write.target], self._pipeline.order
         return Pass(formula, (store,), write.place, order, origins, write.margins, (*writer.loops,))
@@ -215,82 +201,75 @@ class _TilePassPlanner:
         # Two values with one border are made in one pass, which shares their work.
         is_merged = producer.margins and write.region == producer.region and shift == self._zero
         # A wrapped border reads the other end of an axis, which is in no tile.
-        if is_merged or (write.wraps and write.source in self._plain):
+        wraps = any(margin.mode == "wrap" for margin in write.margins)
+        if is_merged or (wraps and write.source in self._plain):
             return None
         return Shifted.of(self._stores[producer.target], added(shift, producer.place))
+
+
+_FindsStored = Callable[[_Write, Node, Sequence[Index]], Access | None]
 
 
 class _FormulaWriter:
     """Builds the formula of one write, and a loop for each stencil that is not written out."""
 
-    def __init__(
-        self,
-        pipeline: Pipeline,
-        write: _Write,
-        stored: Callable[[Node, Sequence[Index]], Access | None],
-    ) -> None:
+    def __init__(self, pipeline: Pipeline, write: _Write, stored: _FindsStored) -> None:
         self._pipeline, self._write, self._stored, self._terms = pipeline, write, stored, Terms()
         self._positions: dict[tuple[Node, tuple[Index, ...]], int] = {}
         self.origins: dict[Origin, None] = {}
         self.loops: list[Loop] = []
 
-    def formula(self, node: Node, shift: tuple[Index, ...]) -> Formula:
-        return self._terms.formula(self._write.source.shape, [self._term(node, shift)])
+    def formula(self, result: int) -> Formula:
+        return self._terms.formula(self._write.source.shape, [result])
 
-    def _term(self, node: Node, shift: tuple[Index, ...]) -> int:
+    def term(self, node: Node, shift: tuple[Index, ...]) -> int:
         """Returns the term for `node` at an offset. Chains can be long, so it does not recurse."""
-        waiting = [(node, shift)]
+        waiting, positions = [(node, shift)], self._positions
         while waiting:
             each, at = key = waiting[-1]
-            operands = [] if self._stored(*key) or _is_loop(each) else operands_at(each, at)
-            if missing := [x for x in operands if x not in self._positions]:
+            load = self._load(each, at)
+            reads = operands_at(each, at) if load is None and _is_unrolled(each) else []
+            if missing := [x for x in reads if x not in positions]:
                 waiting += reversed(missing)
-            elif waiting.pop() not in self._positions:
-                self._positions[key] = self._new_term(
-                    each, at, [self._positions[x] for x in operands]
-                )
-        return self._positions[node, shift]
+            elif waiting.pop() not in positions:
+                operands = [positions[x] for x in reads]
+                positions[key] = self._terms.add(load) if load else self._apply(each, at, operands)
+        return positions[node, shift]
 
-    def _new_term(self, node: Node, shift: tuple[Index, ...], operands: list[int]) -> int:
-        """Adds the term for `node` at an offset, given those of its operands."""
-        terms, leaf = self._terms, self._pipeline.leaves.get(node)
-        if (term := self._stored(node, shift) or leaf) is not None:
-            return terms.add(self._moved(term, shift) if term is leaf else term)
-        self.origins[node.origin] = None
-        if isinstance(node.primitive, Stencil):
-            return self._stencil(node, node.primitive, shift, operands)
-        if isinstance(node.primitive, Slice) or node.primitive == COPY:
-            return operands[0]
-        assert isinstance(node.primitive, Map)
-        return terms.apply(node.primitive.function, node.origin, *operands, dtype=node.dtype)
-
-    def _moved(self, leaf: Access | Number, shift: Sequence[Index]) -> Access | Number:
-        """Returns the leaf's load at an offset, which becomes part of its view."""
-        if isinstance(leaf, Number):
-            return leaf
+    def _load(self, node: Node, shift: Sequence[Index]) -> Access | Number | None:
+        """Returns the term that loads `node` at an offset, or None if it has to be computed."""
+        stored, leaf = self._stored(self._write, node, shift), self._pipeline.leaves.get(node)
+        if stored or not isinstance(leaf, Access):
+            return stored or leaf
         view = leaf.view
         for axis, (at, length) in enumerate(zip(shift, self._write.source.shape, strict=True)):
             assert isinstance(at, int)
             view = view.select(axis, range(at, at + length))
         return replace(leaf, view=view)
 
-    def _stencil(
-        self, node: Node, stencil: Stencil, shift: tuple[Index, ...], taps: list[int]
-    ) -> int:
-        if _is_loop(node):
-            return self._loop(node, stencil, shift)
+    def _apply(self, node: Node, shift: tuple[Index, ...], operands: list[int]) -> int:
+        """Adds the terms that compute `node` at an offset, given those of its operands."""
+        primitive = node.primitive
+        self.origins[node.origin] = None
+        if isinstance(primitive, Map) and primitive != COPY:
+            return self._terms.apply(primitive.function, node.origin, *operands, dtype=node.dtype)
+        if not isinstance(primitive, Stencil):
+            assert isinstance(primitive, Slice | Map)
+            return operands[0]
+        if not _is_unrolled(node):
+            return self._loop(node, primitive, shift)
 
         def weigh(value: int, tap: int) -> int:
-            return self._weighted(node, value, np.argwhere(stencil.footprint)[tap].tolist())
+            return self._weighted(node, value, np.argwhere(primitive.footprint)[tap].tolist())
 
         given = weigh if len(node.operands) > 1 else None
-        writer = StencilWriter(self._terms, stencil, node.dtype, node.origin, given)
-        return writer.write([taps], x=len(shift) - 1)[0]
+        writer = StencilWriter(self._terms, primitive, node.dtype, node.origin, given)
+        return writer.write([operands], x=len(shift) - 1)[0]
 
     def _loop(self, node: Node, stencil: Stencil, shift: tuple[Index, ...]) -> int:
         """Adds a loop over the stencil's taps, and returns the term for its result."""
         body = _FormulaWriter(self._pipeline, self._write, self._stored)
-        formula = body._terms.formula(self._write.source.shape, [body._tap(node, stencil, shift)])
+        formula = body.formula(body._tap(node, stencil, shift))
         (lead, count, _), places = stencil.steps, np.flatnonzero(stencil.footprint)
         listed = places[:count] if lead is None else np.r_[places[lead], places[:count]]
         is_whole_box = lead is None and count == len(stencil.mask)
@@ -301,10 +280,10 @@ class _FormulaWriter:
     def _tap(self, node: Node, stencil: Stencil, shift: tuple[Index, ...]) -> int:
         """Returns what one step of a loop combines: a tap or a mirrored pair, with its weight."""
         at, apply, origin = tap_of(stencil.size), self._terms.apply, node.origin
-        tap = self._term(node.operands[0], added(shift, at))
+        tap = self.term(node.operands[0], added(shift, at))
         if sign := stencil.steps.sign:
             mirrored = [length - 1 - index for length, index in zip(stencil.size, at, strict=True)]
-            other = self._term(node.operands[0], added(shift, mirrored))
+            other = self.term(node.operands[0], added(shift, mirrored))
             centre = np.arange(len(stencil.mask)) == len(stencil.mask) // 2
             is_centre = self._looked_up(_table(centre.reshape(stencil.size)), at)
             pair = apply("add" if sign > 0 else "subtract", origin, tap, other)
@@ -342,7 +321,7 @@ def _table(values: Array) -> Access:
 def _operands_or_corners(node: Node) -> list[tuple[Node, Offset]]:
     """Returns what `node` reads and where. Two corners of a loop's box stand for all its taps."""
     zero = (0,) * len(node.shape)
-    if isinstance(node.primitive, Stencil) and _is_loop(node):
+    if isinstance(node.primitive, Stencil) and not _is_unrolled(node):
         return [(node.operands[0], zero), (node.operands[0], node.primitive.size)]
     return operands_at(node, zero)
 

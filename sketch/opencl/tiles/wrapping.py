@@ -37,7 +37,7 @@ def with_wraps_at_arrays(pipeline: Pipeline) -> Pipeline:
     def rewrite(old: Node, node: Node) -> Node:
         return mover.moved(node.operands[0], pads[old]) if old in pads else node
 
-    new = rewritten(pipeline, rewrite, pipeline.leaves)
+    new = rewritten(pipeline, rewrite, dict(pipeline.leaves))
     # Two results may have become one node, which could be stored in only one place.
     return new if len(new.results) == len(pipeline.results) else pipeline
 
