@@ -6,13 +6,16 @@ something that has to stay.
 
 import functools
 import re
-from dataclasses import dataclass, field
+import string
+from dataclasses import dataclass
 
 from sketch.resources import resource_folder
 
-WORD = re.compile(r"[A-Za-z_]\w*")
+# Splitting at these is several times as quick as finding identifiers with a pattern.
+_TO_SPACES = str.maketrans(dict.fromkeys(string.punctuation.replace("_", ""), " "))
 _COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"[^"\n]*"', re.DOTALL)
 _MACRO = re.compile(r"^ *# *define (\w+)(\(.*?\))?(.*)", re.MULTILINE)
+_BRACKET_OR_COMMA = re.compile(r"[][(){},]")
 # Group 1 of each is the name that is defined. A function that is not static matches none, and
 # neither does a line of several constants.
 _FORMS = [
@@ -32,10 +35,6 @@ class Definition:
     lead: str
     text: str
     name: str = ""
-    words: set[str] = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.rewrite(self.text)
 
     def __str__(self) -> str:
         return f"{self.lead}{self.text}\n" if self.text else self.lead
@@ -44,13 +43,21 @@ class Definition:
         """Returns what is left when this is taken out: the blank line ahead of it, if any."""
         return Definition("\n" if self.lead.startswith("\n") else "", "")
 
-    def rewrite(self, text: str) -> None:
-        self.text, self.words = text, words_in(text)
+    @property
+    def words(self) -> frozenset[str]:
+        """The identifiers that it mentions."""
+        return _distinct_words(self.text)
 
 
-def words_in(code: str) -> set[str]:
-    """Returns the identifiers in `code`, comments and strings aside."""
-    return set(WORD.findall(_COMMENT_OR_STRING.sub(" ", code)))
+def words_in(code: str) -> list[str]:
+    """Returns the identifiers and the numbers in `code`, in order, comments and strings aside."""
+    return _COMMENT_OR_STRING.sub(" ", code).translate(_TO_SPACES).split()
+
+
+# Kernels of one family have many definitions in common.
+@functools.lru_cache(1024)
+def _distinct_words(code: str) -> frozenset[str]:
+    return frozenset(words_in(code))
 
 
 def split(source: str) -> list[Definition]:
@@ -58,8 +65,7 @@ def split(source: str) -> list[Definition]:
     definitions, lead, depth = [], "", 0
     lines: list[str] = []
     for line in map(str.strip, source.splitlines()):
-        in_comment = lead.rfind("/*") > lead.rfind("*/")
-        if not lines and (in_comment or not line or line.startswith("/*")):
+        if not lines and (not line or line.startswith("/*") or lead.rfind("/*") > lead.rfind("*/")):
             lead += line + "\n"
             if not line and lead.strip():
                 # A comment that stands apart belongs to no definition.
@@ -67,6 +73,8 @@ def split(source: str) -> list[Definition]:
                 lead = "\n"
             continue
         lines.append(line)
+        if depth and "{" not in line and "}" not in line:
+            continue
         code = line.partition("/*")[0].rstrip()
         depth += code.count("{") - code.count("}")
         ends_statement = depth == 0 and (not line or code.endswith((";", "}")))
@@ -81,7 +89,7 @@ def split(source: str) -> list[Definition]:
 def split_list(text: str, start: int = 0) -> tuple[list[str], int]:
     """Returns the comma-separated items from `start` up to a closing bracket, and its place."""
     items, depth, end = [], 0, len(text)
-    for mark in re.compile(r"[][(){},]").finditer(text, start):
+    for mark in _BRACKET_OR_COMMA.finditer(text, start):
         if mark[0] in "([{":
             depth += 1
         elif mark[0] != "," and depth:
@@ -99,7 +107,7 @@ def macros_in(source: str) -> dict[str, set[str]]:
     """Returns, for each macro in `source`, the names in its body other than its parameters."""
     macros: dict[str, set[str]] = {}
     for name, parameters, body in _MACRO.findall(source.replace("\\\n", " ")):
-        macros.setdefault(name, set()).update(words_in(body) - words_in(parameters))
+        macros.setdefault(name, set()).update(set(words_in(body)).difference(words_in(parameters)))
     return macros
 
 

@@ -3,9 +3,12 @@
 It changes white space alone.
 """
 
+import re
+
 _WIDTH = 110
 _INDENT = "    "
 _ONE_STATEMENT = ("for (", "while (", "if (", "else if (")
+_BRACE = re.compile("[{}]")
 
 
 def format_c(source: str) -> str:
@@ -30,9 +33,12 @@ def format_c(source: str) -> str:
         if code.startswith(("}", "return")) and lines and not lines[-1]:
             lines.pop()
         level = blocks[-1] + hanging + (brackets > 0) - code.startswith("}")
-        is_code = line == code and line[0] != "#"
-        lines += _wrapped(line, level) if is_code else [_INDENT * level + line]
-        for brace in (each for each in code if each in "{}"):
+        indented = _INDENT * level + line
+        if len(indented) > _WIDTH and line == code and line[0] != "#":
+            lines += _wrapped(line, level)
+        else:
+            lines.append(indented)
+        for brace in _BRACE.findall(code):
             blocks = [*blocks, level + 1] if brace == "{" else blocks[:-1]
         brackets += code.count("(") - code.count(")")
         if code == "else" or (code.startswith(_ONE_STATEMENT) and code.endswith(")")):
@@ -45,8 +51,8 @@ def format_c(source: str) -> str:
 def _wrapped(line: str, level: int) -> list[str]:
     """Returns the lines for `line`, broken after the outermost comma or plus that lets it fit."""
     parts, indent, start = [], _INDENT * level, 0
-    while len(line) - start > (room := _WIDTH - len(indent)):
-        ends = range(start + room - 1, start + room // 2, -1)
+    while len(line) - start > (width := _WIDTH - len(indent)):
+        ends = range(start + width - 1, start + width // 2, -1)
         breaks = [end for end in ends if line[end] == " " and line[end - 1] in ",+"]
         if not breaks:
             break

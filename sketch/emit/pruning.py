@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from sketch.emit.definitions import (
-    WORD,
     Definition,
     macros_in,
     runtime_macros,
@@ -26,8 +25,10 @@ Uses = Mapping[str, set[str]]
 _PURE = ("lesser", "greater", "end_of")
 # A line that defines one local constant, with no side effect.
 _LOCAL_CONSTANT = re.compile(
-    rf"^const [\w *]*?(\w+) = (?!.*(?: = |\+\+|\b(?!{'|'.join(_PURE)})\w+\()).*;\n", re.MULTILINE
+    rf"\nconst [\w *]*?(\w+) = (?!.*(?: = |\+\+|\b(?!{'|'.join(_PURE)})\w+\()).*;(?=\n)"
 )
+# The first arguments of a macro, up to any parenthesis within them.
+_MACRO_ARGUMENTS = re.compile(r"[A-Z]\(([^()]*[,)])")
 _COUNTER = re.compile(r"for \(\w+ (\w+) = ")
 # What an argument is made of, besides constants, types and members.
 _OPERAND = re.compile(r"(?<![.\w])(?<!->)(?!struct )(?<!struct )[a-z]\w*|\w+(?=\()|\+\+")
@@ -69,7 +70,7 @@ def _used(definitions: Sequence[Definition], macros: Uses) -> list[Definition]:
         is_setting = is_for_header and each.text.startswith("#")
         is_for_header = is_setting or each.text.startswith("#include")
         name = "" if is_setting else each.name
-        uses[name] = uses.get(name, set()) | each.words
+        uses[name] = uses.get(name, set()).union(each.words)
     reached = _reached([""], uses)
     return [each if each.name in reached else each.gap() for each in definitions]
 
@@ -100,62 +101,67 @@ def _merged(definitions: Sequence[Definition], scopes: Sequence[str]) -> list[De
             return original
         return names.of(("SHARED_" if name[1].isupper() else "shared_") + name[1], original)
 
+    mentioned = shared.union(originals)
     for each in kept:
-        if not (each.words.isdisjoint(shared) and each.words.isdisjoint(originals)):
-            each.rewrite(scoped.sub(renamed, each.text))
-            each.name = scoped.sub(renamed, each.name)
+        if not mentioned.isdisjoint(each.words):
+            each.text, each.name = scoped.sub(renamed, each.text), scoped.sub(renamed, each.name)
     return kept
 
 
 def _drop_parameters(function: Definition, definitions: Sequence[Definition], macros: Uses) -> None:
     """Takes the parameters that `function` does not use out of it, and out of its calls."""
-    start = function.text.index(f"{function.name}(") + len(function.name) + 1
-    parameters, end = split_list(function.text, start)
-    used = _reached(words_in(function.text[end:]), macros)
-    unused = {at for at, each in enumerate(parameters) if _declared(each) not in used}
+    name = function.name
+    parameters, end = split_list(function.text, _calls(function.text, name)[0])
+    used = _used_in(function.text[end:], macros)
+    declared = (words_in(each.partition("[")[0])[-1] for each in parameters)
+    unused = {at for at, each in enumerate(declared) if each not in used}
     if not unused or parameters == ["void"]:
         return
-    calls = re.compile(rf"\b{function.name}\(")
-    handed_on = re.compile(rf"[(,] ?{function.name}[,)]")
-    callers = [each for each in definitions if function.name in each.words and each is not function]
-    # A macro that is handed its name may call it in any way.
-    if any(handed_on.search(caller.text) for caller in callers):
-        return
+    callers = [x for x in definitions if name in x.text and name in x.words and x is not function]
     for caller in callers:
-        may_go = _may_go_unread(caller)
-        for call in calls.finditer(caller.text):
-            arguments = split_list(caller.text, call.end())[0]
+        # A macro that is handed the function may call it in any way.
+        if any(name in words_in(each) for each in _MACRO_ARGUMENTS.findall(caller.text)):
+            return
+        may_go = _may_go_unread(caller.text)
+        for start in _calls(caller.text, name):
+            arguments = split_list(caller.text, start)[0]
             if len(arguments) != len(parameters):
                 return
             unused = {at for at in unused if may_go.issuperset(_OPERAND.findall(arguments[at]))}
     for each in [function, *callers] if unused else []:
-        text = each.text
-        for start in reversed([call.end() for call in calls.finditer(text)]):
-            arguments, end = split_list(text, start)
+        for start in reversed(_calls(each.text, name)):
+            arguments, end = split_list(each.text, start)
             left = ", ".join(argument for at, argument in enumerate(arguments) if at not in unused)
-            text = text[:start] + (left or ("void" if each is function else "")) + text[end:]
-        each.rewrite(_without_unread_constants(text, macros))
+            empty = "void" if each is function else ""
+            each.text = each.text[:start] + (left or empty) + each.text[end:]
+        each.text = _without_unread_constants(each.text, macros)
 
 
-def _declared(parameter: str) -> str:
-    """Returns the name that a parameter's declaration ends in, as `sums` of `f32 sums[4]`."""
-    name: str = WORD.findall(parameter.partition("[")[0])[-1]
-    return name
+def _calls(code: str, name: str) -> list[int]:
+    """Returns where the arguments start, in each call or definition of the function `name`."""
+    starts, at = [], 0
+    while (at := code.find(f"{name}(", at + 1)) > 0:
+        if not (code[at - 1].isalnum() or code[at - 1] == "_"):
+            starts.append(at + len(name) + 1)
+    return starts
 
 
-def _may_go_unread(caller: Definition) -> set[str]:
+def _used_in(code: str, macros: Uses) -> set[str]:
+    """Returns the names in `code`, and those that its macros bring in."""
+    return _reached(words_in(code), macros)
+
+
+def _may_go_unread(caller: str) -> set[str]:
     """Returns the names that a function can stop passing on, and leave no dead code."""
-    signature = caller.text.partition("{")[0]
-    constants, counters = _LOCAL_CONSTANT.findall(caller.text), _COUNTER.findall(caller.text)
-    return {*WORD.findall(signature), *constants, *counters, *_PURE}
+    signature = words_in(caller.partition("{")[0])
+    return {*signature, *_LOCAL_CONSTANT.findall(caller), *_COUNTER.findall(caller), *_PURE}
 
 
 def _without_unread_constants(function: str, macros: Uses) -> str:
-    while True:
-        counts = Counter(WORD.findall(function))
-        hidden = _reached(set().union(*(macros[name] for name in counts.keys() & macros)), macros)
-        lines = _LOCAL_CONSTANT.finditer(function)
-        unread = [line[0] for line in lines if counts[line[1]] == 1 and line[1] not in hidden]
-        if not unread:
-            return function
-        function = function.replace(unread[0], "")
+    """Returns `function` less the local constants that nothing reads any more."""
+    # A constant can be read only after its line, so the later ones go first.
+    for line in reversed([*_LOCAL_CONSTANT.finditer(function)]):
+        rest = function[line.end() :]
+        if line[1] not in _used_in(rest, macros):
+            function = function[: line.start()] + rest
+    return function

@@ -16,7 +16,7 @@ class Case:
     layout: str
     # Each step is a pair of functions: of a tensor, and of an array and the layout.
     steps: tuple
-    # Words that `explain()` must hold, so that the case stays on its path.
+    # Words that `explain()` or the C must hold, so that the case stays on its path.
     method: str
     dtype: str = "float32"
 

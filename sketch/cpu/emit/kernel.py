@@ -94,7 +94,7 @@ def _written(
     """Returns a kernel's name, its C, and the members of its `struct sizes`."""
     sources = [render(template, **values) for template, values in parts]
     body = pruned(render("kernel.c.j2", name=_UNNAMED, sources=sources, **form), scopes=scopes)
-    words = words_in(body)
+    words = set(words_in(body))
     # QUOTIENT names a divisor, and uses its inverse.
     sizes = [name for name in form["arrays"]["sizes"] if name.removesuffix("_inverse") in words]
     source = format_c(render("head.c.j2", sizes=sizes, **form) + body)
