@@ -20,7 +20,7 @@ _BRACKET_OR_COMMA = re.compile(r"[][(){},]")
 # neither does a line of several constants.
 _FORMS = [
     re.compile(r"#define (\w+)"),
-    re.compile(r"(?:INLINE|HELPER|OUT_OF_LINE|static) [^=(]*?(\w+)\("),
+    re.compile(r"(?:INLINE|OUT_OF_LINE|static) [^=(]*?(\w+)\("),
     re.compile(r"(?:static const|SIZE|enum \{) [^=]*?(\w+)(?:\[\w*\])* = (?:\{|[^,;]*;)"),
     re.compile(r"struct (\w+) \{"),
     re.compile(r"typedef .*?(\w+)(?:\[\w+\])*;$", re.DOTALL),

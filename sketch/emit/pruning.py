@@ -48,7 +48,7 @@ def pruned(source: str, headers: str = "", scopes: Sequence[str] = ()) -> str:
     counts = Counter(each.name for each in definitions)
     # A function comes before its callers, so one sweep reaches them all.
     for each in definitions:
-        if each.text.startswith(("INLINE", "HELPER")) and counts[each.name] == 1:
+        if each.text.startswith("INLINE") and counts[each.name] == 1:
             _drop_parameters(each, definitions, macros)
     return "".join(map(str, _used(definitions, macros)))
 
