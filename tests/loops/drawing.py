@@ -225,17 +225,24 @@ class InSketch:
         return loops.repeat(self.sketch, InSketch(body).sketch, turns, operands, sources)
 
 
-def compare(program, arrays, run):
+def judge_of(program, arrays):
+    """Returns a function that raises unless `run(*arrays)` does what the program does in NumPy."""
     before = [x.copy() for x in arrays]
     try:
         expected = evaluate(program, before, InNumPy())
     except ValueError:
-        with pytest.raises(ValueError, match="the greatest number"):
-            run(*arrays)
-        return
-    results = run(*arrays)
-    for result, wanted in zip([*results, *arrays], [*expected, *before], strict=True):
-        np.testing.assert_array_equal(result, wanted, strict=True)
+        expected = None
+
+    def judge(run):
+        if expected is None:
+            with pytest.raises(ValueError, match="the greatest number"):
+                run(*arrays)
+            return
+        for result, wanted in zip([*run(*arrays), *arrays], [*expected, *before], strict=True):
+            assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+            assert (result == wanted).all(), f"{result}, not {wanted}"
+
+    return judge
 
 
 @contextlib.contextmanager
@@ -257,7 +264,7 @@ def check(seed, target=None, fused=False, large=False, inlined=False, dynamic=Fa
     three = mock.patch.object(blocking, "turns_to_inline", lambda loop, runs, **_: 3)
     with rearranging(large), three if inlined else contextlib.nullcontext():
         options = read_options(None, fused or seed % 5 > 0, False, target)
-        compare(program, arrays, compiled(sketch, options, dynamic))
+        judge_of(program, arrays)(compiled(sketch, options, dynamic))
 
 
 LARGE = Option("rearrange these small loops as large ones would be")

@@ -18,15 +18,14 @@ def check(seed, large=False, inlined=1):
     print(program)
     recorded = graph_of(drawing.InSketch(program).sketch)
 
-    judged = []
+    compare, judged = drawing.judge_of(program, arrays), []
 
     def judge(value):
         if isinstance(value, Graph):
             verify(value.roots)
-            drawing.compare(program, arrays, lambda *given: evaluate(value, given))
+            compare(lambda *given: evaluate(value, given))
         else:
-            steps = value.instructions
-            drawing.compare(program, arrays, lambda *given: run_routine(steps, recorded, given))
+            compare(lambda *given: run_routine(value.instructions, recorded, given))
 
     def log(name, value):
         # Many passes find nothing to do.

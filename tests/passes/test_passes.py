@@ -11,20 +11,28 @@ from tests.loops import drawing
 from tests.passes import loops, planning
 from tests.seeds import batches, sample
 
+# These reach the passes for bytes, channels and windows, as few of the fuzzer's own scripts do.
+# Each has its number of quick seeds.
+SCRIPTS = {"q": 10, "xr": 30, "xo": 20, "v": 50}
+
 
 @pytest.mark.parametrize(
     ("source", "count"),
-    [
-        ("fuzz", 60),
-        ("everyday", 60),
-        ("calls", 32),
-        ("programs", 6),
-        ("time_steps", 8),
-        ("mixed", 10),
-    ],
+    [("fuzz", 28), ("everyday", 90), ("calls", 32), ("programs", 5), ("time_steps", 30)],
 )
 def test_small_graphs(source, count):
     planning.tester.run(range(count), source=source, small=True)
+
+
+@pytest.mark.parametrize(("script", "count"), SCRIPTS.items())
+def test_small_graphs_of_rarer_ops(script, count):
+    planning.tester.run(range(count), script=script, small=True)
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+@sample(slow=[range(150)])
+def test_graphs_of_rarer_ops(seeds, script):
+    planning.tester.run(seeds, script=script)
 
 
 @sample(slow=batches(0, 1500, 100))
