@@ -23,6 +23,7 @@ from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
 from sketch.ir.graph import Graph, Node
 from sketch.ir.stages import Pipeline, Plan, PlannedKernel, Stage
+from sketch.ir.verify import verify
 from sketch.opencl import planning as opencl
 from sketch.plan.expansion import expanded
 from sketch.plan.partition import Segment
@@ -125,32 +126,46 @@ SOURCES = {
 }
 
 
+class WrongPass(AssertionError):
+    """A failure whose message names the pass."""
+
+
 @contextlib.contextmanager
 def blaming(name):
     """Names the pass in whatever goes wrong while it runs, or while its result is judged."""
     try:
         yield
+    except WrongPass:
+        raise
     except (Exception, pytest.fail.Exception) as error:
-        raise AssertionError(f"the first wrong pass is {name}: {error!r}") from error
+        raise WrongPass(f"the first wrong pass is {name}: {error!r}") from error
 
 
 def check_passes(case, planner):
     """Judges the value of each pass that `planner(log=...)` logs, and returns its plan."""
-    logged, parts = collections.defaultdict(list), []
-    plan = planner(log=lambda name, value: logged[name].append(value))
-    for name, values in logged.items():
+    parts, of_segments = [], collections.defaultdict(list)
+
+    def log(name, value):
+        print("after", name)
         with blaming(name):
-            match values[0]:
+            match value:
                 case [Node(), *_]:
-                    for roots in values:
-                        case.require(outputs_among, roots, case)
+                    verify(value)
+                    case.require(outputs_among, value, case)
                 case [Segment() | Pipeline(), *_]:
-                    (parts,) = values
+                    parts[:] = value
                     case.require(outputs_of, parts, case)
                 case [Stage() | PlannedKernel(), *_] | []:
-                    case.require(outputs_of, with_segments_planned(parts, values), case)
-                case other:
-                    assert isinstance(other, Plan), f"a {type(other)} cannot be interpreted"
+                    of_segments[name].append(value)
+                case _:
+                    assert isinstance(value, Plan), f"a {type(value)} cannot be interpreted"
+
+    with blaming("the one after the last that is printed"):
+        plan = planner(log=log)
+    # These passes take one segment at a time, and only all of them give the graph's outputs.
+    for name, values in of_segments.items():
+        with blaming(name):
+            case.require(outputs_of, with_segments_planned(parts, values), case)
     return plan
 
 
