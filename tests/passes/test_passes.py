@@ -11,9 +11,9 @@ from tests.loops import drawing
 from tests.passes import loops, planning
 from tests.seeds import batches, sample
 
-# These reach the passes for bytes, channels and windows, as few of the fuzzer's own scripts do.
+# These reach the passes for bytes, ranges, channels and windows, which the usual mix seldom does.
 # Each has its number of quick seeds.
-SCRIPTS = {"q": 10, "xr": 30, "xo": 20, "v": 50}
+SCRIPTS = {"q": 10, "g": 10, "xr": 30, "xo": 20, "v": 50}
 
 
 @pytest.mark.parametrize(
