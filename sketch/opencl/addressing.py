@@ -12,15 +12,16 @@ from typing import Protocol
 from sketch.emit.expressions import type_name
 from sketch.ir.graph import DType
 from sketch.ir.index import Index, called, operand, unravel, variable
-from sketch.ir.stages import Access, Lookup
+from sketch.ir.stages import Access, Lookup, Offsets
 from sketch.ir.table import Table
-from sketch.ir.view import View
 from sketch.opencl.budget import MOST_LANES
 from sketch.opencl.formulas import Shifted
 
 # A vector seldom lies within a shorter run of evenly spaced elements, so that is not tested for.
 _SHORTEST_RUN = 8
 _LANES = variable("LANE_NUMBERS")
+# A term that has a view.
+Viewed = Access | Offsets
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class VectorPosition:
         """The axes that `along` counts through."""
         return self.coordinates[self.along] if self.along else ()
 
-    def coordinates_in(self, access: Access | None, each_lane: bool = False) -> dict[str, Index]:
+    def coordinates_in(self, access: Viewed, each_lane: bool = False) -> dict[str, Index]:
         """Returns the coordinates of the element that the first lane reads, with any shift applied.
 
         With `each_lane`, the coordinate `along` is a vector with every lane's value.
@@ -69,7 +70,7 @@ class VectorPosition:
             found[name] = at
         return found
 
-    def lane_step(self, access: Access | None) -> int:
+    def lane_step(self, access: Viewed) -> int:
         """Returns how many pixels `access` moves on for each pixel that the lanes move on."""
         axes = self.lane_axes
         return access.steps[axes[0]] if isinstance(access, Shifted) and axes else 1
@@ -91,30 +92,25 @@ class AddressNames(Protocol):
     def table(self, table: Table) -> tuple[str, str]:
         """Returns the C for a pointer to a table of indices, and the type of its entries."""
 
-    def stride(self, access: Access | None, coordinate: str, stride: int) -> Index:
+    def stride(self, term: Viewed, coordinate: str, stride: int) -> Index:
         """Returns the stride as a number, or as the name of a macro."""
 
 
 class GlobalAddress:
-    """Where the lanes at `position` lie in `view`.
+    """Where the lanes at `position` lie in the view of `term`.
 
-    `start` stands for the view's offset, which a kernel may get at run time. With no `access` there
-    is nothing to load or store, and only `offsets` is of use.
+    `start` stands for the view's offset, which a kernel may get at run time. An `Offsets` has
+    nothing to load or store, so only its offsets are of use.
     """
 
     def __init__(
-        self,
-        view: View,
-        start: Index,
-        position: VectorPosition,
-        names: AddressNames,
-        access: Access | None,
+        self, term: Viewed, start: Index, position: VectorPosition, names: AddressNames
     ) -> None:
-        self._view, self._position, self._names, self._access = view, position, names, access
-        self._start, self._type = start, type_name(access.dtype) if access else ""
+        self._term, self._position, self._names, view = term, position, names, term.view
+        self._start, self._type = start, type_name(term.dtype)
         # The evenly spaced runs that the lanes go through. Empty if they stay on one element.
         runs = view.runs(position.lane_axes)
-        moves = position.lane_step(access) and any(run.stride for run in runs)
+        moves = position.lane_step(term) and any(run.stride for run in runs)
         self._lane_runs = runs if moves else []
         varying = (axis for name in position.varying for axis in position.coordinates[name])
         # Whether a coordinate that is passed as a vector matters to this view.
@@ -154,16 +150,16 @@ class GlobalAddress:
         into the next, the C chooses between the two at run time.
         """
         position = self._position
-        if self._varies or position.lane_step(self._access) > 1:
+        if self._varies or position.lane_step(self._term) > 1:
             return general
         *slower, (length, stride, table) = self._lane_runs
         if table or stride not in by_stride or (slower and length < _SHORTEST_RUN):
             return general
         quick = by_stride[stride].format(self._type, self._first(base))
-        is_aligned = position.aligned and not isinstance(self._access, Shifted)
+        is_aligned = position.aligned and not isinstance(self._term, Shifted)
         if not slower or (is_aligned and length % MOST_LANES == 0):
             return quick
-        at = position.coordinates_in(self._access)[position.along or ""]
+        at = position.coordinates_in(self._term)[position.along or ""]
         return f"{operand(at)} % {length} + n <= {length} ? {quick} : {general}"
 
     def _first(self, base: str) -> str:
@@ -173,8 +169,8 @@ class GlobalAddress:
     def offset(self, each_lane: bool = False) -> Index:
         """Returns the first lane's offset. With `each_lane` it is a vector, if the lanes differ."""
         position, offset = self._position, self._start
-        for name, at in position.coordinates_in(self._access, each_lane).items():
-            runs = self._view.runs(position.coordinates[name])
+        for name, at in position.coordinates_in(self._term, each_lane).items():
+            runs = self._term.view.runs(position.coordinates[name])
             is_vector = name in position.varying or (
                 each_lane and name == position.along and bool(self._lane_runs)
             )
@@ -183,5 +179,5 @@ class GlobalAddress:
                     table, kind = self._names.table(run.table)
                     gathered = f"to_indices(gather_{kind}({table}, {{}}, n))"
                     index = called(gathered if is_vector else table + "[{}]", index)
-                offset += index * self._names.stride(self._access, name, run.stride)
+                offset += index * self._names.stride(self._term, name, run.stride)
         return offset

@@ -17,8 +17,7 @@ from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Number, Offsets
 from sketch.ir.table import Table
-from sketch.ir.view import View
-from sketch.opencl.addressing import GlobalAddress, VectorPosition, lane_type
+from sketch.opencl.addressing import GlobalAddress, VectorPosition, Viewed, lane_type
 from sketch.opencl.budget import TYPICAL_GPU, GroupBudget, LaunchSize
 from sketch.opencl.divisors import Divisor
 
@@ -98,8 +97,6 @@ class LaunchWriter:
         self._hole_names: dict[object, str] = {}
         self._fault = Buffer("fault", np.dtype("int64"), 3)
         self._largest, self.divides = 0, False
-        for reserved in ("arena", "arrays", "a", "offsets"):
-            self.names.of(reserved, reserved)
 
     def pointer(self, stem: str, buffer: Buffer, is_written: bool = False) -> str:
         """Returns the C for a pointer to `buffer`, which is named after `stem` at its first use."""
@@ -136,24 +133,24 @@ class LaunchWriter:
             self._tables[table] = Buffer.holding(np.array(table, dtype))
         return self.pointer("indices", self._tables[table]), type_name(self._tables[table].dtype)
 
-    def stride(self, access: Access | None, coordinate: str, stride: int) -> Index:
+    def stride(self, term: Viewed, coordinate: str, stride: int) -> Index:
         if abs(stride) < _NAMED_STRIDE:
             return stride
-        stem = f"{self._pointers[access.buffer] if access else 'position'}_{coordinate}_stride"
-        name = self.names.of(stem.upper(), (stem, abs(stride)))
+        array = self._pointers[term.buffer] if isinstance(term, Access) else "position"
+        stem = f"{array}_{coordinate}_stride".upper()
+        name = self.names.of(stem, (stem, abs(stride)))
         self._strides[name] = abs(stride)
         return size(name, abs(stride)) * (1 if stride > 0 else -1)
 
-    def address(
-        self, view: View, position: VectorPosition, access: Access | None = None
-    ) -> GlobalAddress:
-        """Returns where the lanes at `position` lie in `view`."""
+    def address(self, term: Viewed, position: VectorPosition) -> GlobalAddress:
+        """Returns where the lanes at `position` lie in the view of `term`."""
+        view = term.view
         self.reaches(view.offset, *(axis.stride * axis.length for axis in view.axes))
         start: Index = view.offset
         if self._is_repeated:
             start = variable(f"a->offsets[{len(self._offsets)}]")
             self._offsets.append(view.offset)
-        return GlobalAddress(view, start, position, self, access)
+        return GlobalAddress(term, start, position, self)
 
     def tile_offset(self, access: Access, position: VectorPosition, each_lane: bool = False) -> str:
         """Returns the C for an offset in local memory. The template defines the macro in it."""
@@ -193,12 +190,11 @@ class LaunchWriter:
                 text = f"write_{lane_type(store.dtype)}({base} + {offset}, {value}, n)"
             else:
                 skipped = "is_outside" if "is_outside" in parameters else ""
-                text = self.address(store.view, position, store).store(base, value, skipped)
+                text = self.address(store, position).store(base, value, skipped)
             filler.statements.append(Statement(text))
         returned, types = [] if stores else values, list(map(type_name, formula.dtypes))
-        first = self._hole_names.setdefault(
-            (*filler.statements, *returned, *parameters.items()), name
-        )
+        definition = *parameters.items(), *filler.statements, *returned
+        first = self._hole_names.setdefault(definition, name)
         return DeviceHole(first, parameters, filler.statements, returned, types, first != name)
 
     def launch(
@@ -263,18 +259,18 @@ class _DeviceFiller(Filler):
     def report(self, failure: str) -> str:
         return self._writer.report(failure)
 
-    def load(self, index: int, term: Access | Offsets) -> tuple[str, str]:
+    def load(self, index: int, term: Viewed) -> tuple[str, str]:
         writer, position = self._writer, self._position
         if isinstance(term, Divisor):
             return "divisor", self._divisor(term)
         if isinstance(term, Offsets):
-            offsets = writer.address(term.view, position).offsets()
+            offsets = writer.address(term, position).offsets()
             return "position", f"to_{type_name(term.dtype)}({offsets})"
         base = writer.pointer(self.labels[index], term.buffer)
         stem = base.removeprefix("a->")
         if term.buffer.space == "local":
             return stem, self._read_tile(term, base)
-        address = writer.address(term.view, position, term)
+        address = writer.address(term, position)
         if isinstance(term, Lookup):
             indices = [self.value(at, "index") for at in term.operands]
             return "picked", address.look_up(base, term, indices)
@@ -293,9 +289,9 @@ class _DeviceFiller(Filler):
 
     def _divisor(self, term: Divisor) -> str:
         factors = []
-        for function, view, numbers in term.counts:
+        for function, argument, numbers in term.counts:
             self._writer.reaches(term.largest, *numbers)
-            first = self._writer.address(view, self._position).offset(each_lane=True)
+            first = self._writer.address(argument, self._position).offset(each_lane=True)
             factors.append(f"{function}({', '.join(map(str, (first, *numbers)))})")
         if term.factor > 1:
             factors.append(str(term.factor))

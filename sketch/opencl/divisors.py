@@ -20,9 +20,8 @@ class TapCount(NamedTuple):
     """A call to a function of runtime/opencl/windows.h that counts a window's taps on one axis."""
 
     function: str
-    # Its first argument, at each position of the formula, is the offset that this view has there.
-    view: View
-    # Its other arguments.
+    # Its first argument, which depends on the position, and then the others.
+    first: Offsets
     numbers: tuple[int, ...]
 
 
@@ -78,16 +77,15 @@ def _divisor(stage: Stage, window: Window, dtype: DType) -> Divisor | Number:
             counts.append(TapCount("count_taps", start, numbers))
         most_taps *= min(each.size, begin + inputs + end)
     if counts:
-        return Divisor(
-            View.dense(stage.shape), dtype, tuple(counts), factor, max(largest, most_taps)
-        )
+        view = View.dense(stage.shape)
+        return Divisor(view, dtype, tuple(counts), factor, max(largest, most_taps))
     with np.errstate(over="ignore"):
         return Number(dtype.type(factor))
 
 
-def _ramp(stage: Stage, axis: int, start: int, step: int) -> View:
-    """Returns the view whose offset at position p of the result is `start + step * p[axis]`."""
+def _ramp(stage: Stage, axis: int, start: int, step: int) -> Offsets:
+    """Returns the term whose value at position p of the result is `start + step * p[axis]`."""
     axes = [Axis(length, 0) for length in stage.shape]
     if stage.shape[axis] > 1:
         axes[axis] = Axis(stage.shape[axis], step)
-    return View(tuple(axes), start)
+    return Offsets(View(tuple(axes), start), np.dtype("int64"))

@@ -41,7 +41,7 @@ class DeviceExecutable(Callee[TensorInfo]):
         self._loaded: Loaded | LoadedRoutine | None = None
         # The buffers that stand in for arrays which kernels cannot use directly, such as NumPy's.
         # They are numbered through the inputs and then the outputs.
-        self._staging: dict[int, Any] = {}
+        self._staging: dict[int, DeviceAddress] = {}
         self._copiers: dict[Program, Loaded] = {}
 
     @property
@@ -61,12 +61,10 @@ class DeviceExecutable(Callee[TensorInfo]):
             timed = cl.command_queue_properties.PROFILING_ENABLE
             queue = cl.CommandQueue(device.context, device.queue.device, timed)
             sources, after = self._sources(inputs)
-            outputs = [
-                DeviceAddress(self._staged(len(inputs) + at)) for at in range(len(self._outputs))
-            ]
+            outputs = [self._staged(len(inputs) + at) for at in range(len(self._outputs))]
             device.queue.flush()
             for _ in range(repeats):
-                events = loaded.enqueue(sources, outputs, after, queue)
+                events = loaded.enqueue({"input": sources, "output": outputs}, after, queue)
                 queue.finish()
                 seconds = [(event.profile.end - event.profile.start) / 1e9 for event in events]
                 best = np.minimum(best, np.bincount(kernels, seconds)) if kernels else best
@@ -83,41 +81,35 @@ class DeviceExecutable(Callee[TensorInfo]):
         device = self.device
         outputs = self._checked(given) if given is not None else None
         with self._lock, device.failures():
-            loaded = self._ready()
+            self._ready()
             outputs = self._new_outputs(inputs) if outputs is None else outputs
             # A call that fails a check, or is interrupted in a loop, must leave the arrays that it
             # was given as they were.
             may_stop = isinstance(self.program, LinkedProgram) or bool(self.program.checks)
-            self._run(loaded, inputs, outputs, given is not None and may_stop)
+            self._run(inputs, outputs, given is not None and may_stop)
             device.queue.flush()
         return outputs if given is None else given
 
-    def _run(
-        self,
-        loaded: Loaded | LoadedRoutine,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        spares_outputs: bool,
-    ) -> None:
+    def _run(self, inputs: Sequence[Any], outputs: Sequence[Any], spares_outputs: bool) -> None:
         """Enqueues one run, and the copies into outputs that kernels cannot write directly.
 
         With `spares_outputs`, no output is written until the whole run has succeeded.
         """
-        sources, after = self._sources(inputs)
+        loaded, (sources, after) = self._ready(), self._sources(inputs)
         resident, places, aside = list(filter(is_on_device, inputs)), [], []
         for at, output in enumerate(outputs, len(inputs)):
             is_direct = is_on_device(output) and output.flags.c_contiguous and not spares_outputs
             if is_direct and not any(shares_memory(output, each) for each in resident):
                 places.append(DeviceAddress(output.base_data, output.offset))
             else:
-                places.append(DeviceAddress(self._staged(at)))
+                places.append(self._staged(at))
                 if output.size:
                     aside.append((places[-1], output))
         resident += filter(is_on_device, outputs)
         after += (event for array in resident for event in self._events_of(array))
         if loaded.is_idle:
             return
-        loaded.enqueue(sources, places, after)
+        loaded.enqueue({"input": sources, "output": places}, after)
         loaded.raise_faults()
         for place, output in aside:
             loaded.done = self._delivered(place, output, loaded.done)
@@ -160,10 +152,10 @@ class DeviceExecutable(Callee[TensorInfo]):
             outputs.append(device.cl.array.Array(device.queue, info.shape, info.dtype, data=data))
         return outputs
 
-    def _staged(self, at: int) -> Any:
+    def _staged(self, at: int) -> DeviceAddress:
         if at not in self._staging:
             name, info = [*self.program.inputs.items(), *self.program.outputs.items()][at]
-            self._staging[at] = self.device.empty(info.nbytes, repr(name))
+            self._staging[at] = DeviceAddress(self.device.empty(info.nbytes, repr(name)))
         return self._staging[at]
 
     def _sources(self, inputs: Sequence[Any]) -> tuple[list[DeviceAddress], list[Any]]:
@@ -179,12 +171,10 @@ class DeviceExecutable(Callee[TensorInfo]):
                 # A copy through the queue would wait for all that is ahead of it.
                 places.append(DeviceAddress(device.holding(array)))
                 continue
-            places.append(DeviceAddress(self._staged(at)))
+            places.append(self._staged(at))
             if is_on_device(array) and array.size:
-                dense, waits = View.dense(array.shape), earlier + self._events_of(array)
-                after += self._copied(
-                    arrays.located(array), (places[-1], dense), array.dtype, waits
-                )
+                to, waits = (places[-1], View.dense(array.shape)), earlier + self._events_of(array)
+                after += self._copied(arrays.located(array), to, array.dtype, waits)
             elif array.size:
                 device.cl.enqueue_copy(device.queue, places[-1].buffer, array, wait_for=earlier)
         return places, after
@@ -207,4 +197,4 @@ class DeviceExecutable(Callee[TensorInfo]):
         program = arrays.copying(source[1], to[1], dtype)
         copier = self._copiers.pop(program, None) or Loaded(program, self.device)
         self._copiers = dict([*self._copiers.items(), (program, copier)][-_KEPT_COPIERS:])
-        return copier.enqueue([source[0]], [to[0]], after)
+        return copier.enqueue({"input": [source[0]], "output": [to[0]]}, after)

@@ -48,9 +48,8 @@ class GeneratedLaunches(NamedTuple):
 def generate_kernel(kernel: DeviceKernel) -> GeneratedLaunches:
     """Returns the launches that compute `kernel`."""
     if isinstance(kernel, TileKernel):
-        return GeneratedLaunches(
-            [tile_launch(kernel.layout, kernel.ops)], _method_of(kernel.layout)
-        )
+        launch = tile_launch(kernel.layout, kernel.ops)
+        return GeneratedLaunches([launch], _method_of(kernel.layout))
     (stage,) = kernel.stages
     family, method = _family_of(stage)
     return GeneratedLaunches(family(stage, kernel), method)

@@ -1,6 +1,5 @@
 """Runs a routine on a device. The host takes the turns, and the arrays stay where they are."""
 
-import itertools
 from collections import deque
 from collections.abc import Sequence
 from typing import Any
@@ -9,11 +8,11 @@ import numpy as np
 
 from sketch.ir import routine
 from sketch.ir.graph import Array
-from sketch.ir.routine import CopiedAxis, Counter, Pointer
+from sketch.ir.routine import Counter, Pointer
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
 from sketch.opencl.linking import LinkedProgram
-from sketch.opencl.running import DeviceAddress, Loaded
+from sketch.opencl.running import CallArrays, DeviceAddress, Loaded, copy_box
 
 # The host stays at most so many turns ahead, which keeps the queue short and Ctrl-C prompt.
 _TURNS_AHEAD = 3
@@ -43,16 +42,10 @@ class LoadedRoutine:
                 self.places[place] = DeviceAddress(self._weights[-1].buffer)
         self.done: list[Any] = []
 
-    def enqueue(
-        self,
-        inputs: Sequence[DeviceAddress],
-        outputs: Sequence[DeviceAddress],
-        after: Sequence[Any],
-        queue: Any = None,
-    ) -> list[Any]:
+    def enqueue(self, arrays: CallArrays, after: Sequence[Any], queue: Any = None) -> list[Any]:
         """Returns each step's last event. On a `queue` for timing, loops take only a few turns."""
         self.done = [*self.done, *after]
-        return _RoutineCall(self, inputs, outputs, queue).run()
+        return _RoutineCall(self, arrays, queue).run()
 
     def raise_faults(self) -> None:
         """Does nothing, since `enqueue` has looked at each check as soon as it had run."""
@@ -61,19 +54,13 @@ class LoadedRoutine:
 class _RoutineCall:
     """The state of one run: where each buffer is after the swaps so far, and each loop's turn."""
 
-    def __init__(
-        self,
-        loaded: LoadedRoutine,
-        inputs: Sequence[DeviceAddress],
-        outputs: Sequence[DeviceAddress],
-        queue: Any,
-    ) -> None:
+    def __init__(self, loaded: LoadedRoutine, arrays: CallArrays, queue: Any) -> None:
         self._loaded, self._cl = loaded, loaded.device.cl
         self._queue, self._is_timed = queue or loaded.device.queue, queue is not None
-        self._places, sides = dict(loaded.places), {"input": inputs, "output": outputs}
+        self._places = dict(loaded.places)
         for place in (x for each in loaded.program.routine.instructions for x in each.places):
-            if isinstance(place, Buffer) and place.space in sides:
-                self._places[place] = sides[place.space][place.index]
+            if isinstance(place, Buffer) and place.space in arrays:
+                self._places[place] = arrays[place.space][place.index]
         self._counters: dict[routine.Place, int] = {}
         # The tables of starts that cannot change during the call.
         self._tables: dict[Buffer, Array] = {}
@@ -106,7 +93,7 @@ class _RoutineCall:
         return [event for events in self._events.values() for event in events]
 
     def _execute(self, action: object, places: Sequence[routine.Place]) -> None:
-        addresses = self._places
+        addresses, loaded = self._places, self._loaded
         match action:
             case routine.Compute():
                 self._compute(action, [addresses[x] for x in places])
@@ -118,15 +105,14 @@ class _RoutineCall:
                     offset += min(max(self._start(start), 0), most) * stride
                 buffer, byte = addresses[places[1]]
                 addresses[places[0]] = DeviceAddress(buffer, byte + offset)
-            case routine.Copy(nbytes, axes):
-                self._copy(addresses[places[0]], addresses[places[1]], nbytes, axes)
+            case routine.Copy():
+                to, source = (addresses[x] for x in places)
+                loaded.done = copy_box(self._cl, self._queue, source, to, action, loaded.done)
 
     def _compute(self, action: routine.Compute, places: Sequence[DeviceAddress]) -> None:
         loaded, count = self._loaded, len(action.graph.inputs)
-        part = loaded.parts[action]
-        self._events[action] = part.enqueue(
-            places[:count], places[count:], loaded.done, self._queue
-        )
+        part, arrays = loaded.parts[action], {"input": places[:count], "output": places[count:]}
+        self._events[action] = part.enqueue(arrays, loaded.done, self._queue)
         loaded.done = loaded.done if part.is_idle else part.done
         if not self._is_timed:
             part.raise_faults()
@@ -152,25 +138,3 @@ class _RoutineCall:
         after = self._loaded.done
         self._cl.enqueue_copy(self._queue, numbers, buffer, src_offset=byte, wait_for=after)
         return numbers
-
-    def _copy(
-        self, target: DeviceAddress, source: DeviceAddress, nbytes: int, axes: Sequence[CopiedAxis]
-    ) -> None:
-        """Enqueues the copy of a box whose rows have `nbytes`.
-
-        One command takes the rows along two more axes, and the host loops over any others.
-        """
-        outer, inner = axes[:-2], axes[:-3:-1]
-        for index in itertools.product(*(range(axis.length) for axis in outer)):
-            steps = list(zip(index, outer, strict=True))
-            to = target.byte + sum(i * axis.target_stride for i, axis in steps)
-            of = source.byte + sum(i * axis.source_stride for i, axis in steps)
-            box: dict[str, object] = {"src_offset": of, "dst_offset": to, "byte_count": nbytes}
-            if inner:
-                lengths, to_pitches, of_pitches = zip(*inner, strict=True)
-                box = {"src_origin": (of,), "dst_origin": (to,), "region": (nbytes, *lengths)}
-                box |= {"src_pitches": of_pitches, "dst_pitches": to_pitches}
-            buffers, after = (target.buffer, source.buffer), self._loaded.done
-            self._loaded.done = [
-                self._cl.enqueue_copy(self._queue, *buffers, **box, wait_for=after)
-            ]

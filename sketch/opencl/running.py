@@ -1,11 +1,13 @@
 """Loads a program onto a device, with its kernels, arena and weights, and enqueues its runs."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketch.errors import error_of_check
+from sketch.ir.routine import Copy
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
 from sketch.opencl.program import FAULT_BYTES, DeviceStep, Program
@@ -19,6 +21,10 @@ class DeviceAddress(NamedTuple):
 
     buffer: Any
     byte: int = 0
+
+
+# Where a call's arrays are, in order, under the keys "input" and "output".
+CallArrays = Mapping[str, Sequence[DeviceAddress]]
 
 
 class _BoundStep(NamedTuple):
@@ -86,49 +92,36 @@ class Loaded:
         staged = [(x, byte) for x, byte in pairs if x.space in ("input", "output")]
         return _BoundStep(step, kernel, items, group, passed, staged, {}, owners)
 
-    def enqueue(
-        self,
-        inputs: Sequence[DeviceAddress],
-        outputs: Sequence[DeviceAddress],
-        after: Sequence[Any],
-        queue: Any = None,
-    ) -> list[Any]:
+    def enqueue(self, arrays: CallArrays, after: Sequence[Any], queue: Any = None) -> list[Any]:
         """Enqueues one run after the events `after`, and returns an event for each step."""
         cl, queue, arena = self._device.cl, queue or self._device.queue, self._arena
-        sides, waits, events = {"input": inputs, "output": outputs}, [*self.done, *after], []
+        waits, events = [*self.done, *after], []
         if faults := FAULT_BYTES * len(self.program.checks):
             cleared = arena, np.int32(0), self.program.faults_at, faults
             waits = [cl.enqueue_fill_buffer(queue, *cleared, wait_for=waits)]
         for bound in self._steps:
-            self._pass_arrays(bound, sides)
+            self._pass_arrays(bound, arrays)
             launch, sizes = bound.step.launch, ((bound.items,), (bound.group,))
             for buffer, byte in bound.staged:
-                outside, inside = sides[buffer.space][buffer.index], DeviceAddress(arena, byte)
-                waits = self._copy(queue, outside, inside, buffer.nbytes, waits)
+                outside, inside = arrays[buffer.space][buffer.index], DeviceAddress(arena, byte)
+                waits = copy_box(cl, queue, outside, inside, Copy(buffer.nbytes), waits)
             waits = [cl.enqueue_nd_range_kernel(queue, bound.kernel, *sizes, None, waits)]
             events += waits
             for buffer, byte in bound.staged:
                 if buffer in launch.written:
-                    outside, inside = sides[buffer.space][buffer.index], DeviceAddress(arena, byte)
-                    waits = self._copy(queue, inside, outside, buffer.nbytes, waits)
+                    outside, inside = arrays[buffer.space][buffer.index], DeviceAddress(arena, byte)
+                    waits = copy_box(cl, queue, inside, outside, Copy(buffer.nbytes), waits)
             self.done = waits
         return events
 
-    def _pass_arrays(self, bound: _BoundStep, sides: Mapping[str, Sequence[DeviceAddress]]) -> None:
+    def _pass_arrays(self, bound: _BoundStep, arrays: CallArrays) -> None:
         for at, buffer in bound.passed:
-            place = sides[buffer.space][buffer.index]
+            place = arrays[buffer.space][buffer.index]
             bound.kernel.set_arg(at, place.buffer)
             # Setting a number is slow in PyOpenCL, so one that has not changed is left alone.
             if bound.bytes_set.get(at) != place.byte:
                 bound.kernel.set_arg(at + 1, np.int64(place.byte // buffer.dtype.itemsize))
                 bound.bytes_set[at] = place.byte
-
-    def _copy(
-        self, queue: Any, source: DeviceAddress, to: DeviceAddress, nbytes: int, after: list[Any]
-    ) -> list[Any]:
-        amounts = {"src_offset": source.byte, "dst_offset": to.byte, "byte_count": nbytes}
-        copy = self._device.cl.enqueue_copy
-        return [copy(queue, to.buffer, source.buffer, **amounts, wait_for=after)]
 
     def raise_faults(self) -> None:
         """Raises the error of any check that failed, for which it waits for the last run."""
@@ -140,3 +133,24 @@ class Loaded:
         for failures, (check, *numbers) in zip(self.program.checks, faults.tolist(), strict=True):
             if check:
                 raise error_of_check(failures[check - 1], *numbers)
+
+
+def copy_box(
+    cl: Any, queue: Any, source: DeviceAddress, to: DeviceAddress, box: Copy, after: list[Any]
+) -> list[Any]:
+    """Enqueues the copy of a box after the events `after`, and returns the event that ends it.
+
+    One command takes the rows along two axes, and the host loops over any others.
+    """
+    outer, inner = box.axes[:-2], box.axes[:-3:-1]
+    for index in itertools.product(*(range(axis.length) for axis in outer)):
+        steps = list(zip(index, outer, strict=True))
+        at = to.byte + sum(i * axis.target_stride for i, axis in steps)
+        of = source.byte + sum(i * axis.source_stride for i, axis in steps)
+        part: dict[str, object] = {"src_offset": of, "dst_offset": at, "byte_count": box.nbytes}
+        if inner:
+            lengths, to_pitches, of_pitches = zip(*inner, strict=True)
+            part = {"src_origin": (of,), "dst_origin": (at,), "region": (box.nbytes, *lengths)}
+            part |= {"src_pitches": of_pitches, "dst_pitches": to_pitches}
+        after = [cl.enqueue_copy(queue, to.buffer, source.buffer, **part, wait_for=after)]
+    return after

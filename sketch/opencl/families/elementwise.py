@@ -35,10 +35,8 @@ class VectorGrid(NamedTuple):
 
 def elementwise(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
     """Returns the launch for a stage with no anchor, which takes all its axes as one."""
-    writer, grid = (
-        LaunchWriter(kernel.ops, kernel.is_repeated),
-        VectorGrid({"x": math.prod(stage.shape)}, "x"),
-    )
+    writer = LaunchWriter(kernel.ops, kernel.is_repeated)
+    grid = VectorGrid({"x": math.prod(stage.shape)}, "x")
     position = VectorPosition({"x": stage.order}, "x")
     compute = writer.hole("compute", stage.epilogue, position, stage.stores)
     return [writer.launch("elementwise", grid.size, grid=grid, compute=compute)]
@@ -76,9 +74,8 @@ def anchor_holes(
 
 def weight_hole(writer: LaunchWriter, stage: Stage, position: VectorPosition) -> DeviceHole:
     """Returns the hole that computes a contraction's weights."""
-    return writer.hole(
-        f"load_{_anchor_name(stage)}_weight", stage.weights, position, is_weights=True
-    )
+    name = f"load_{_anchor_name(stage)}_weight"
+    return writer.hole(name, stage.weights, position, is_weights=True)
 
 
 def _anchor_name(stage: Stage) -> str:

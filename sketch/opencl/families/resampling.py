@@ -28,9 +28,8 @@ def resampling(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
         load = finish = VectorPosition(coordinates, "c")
     else:
         load = VectorPosition(coordinates, varying=("x", "c"))
-        finish = VectorPosition(
-            {"plane": stage.outer, **spatial, "x": (sampled[-1], *stage.inner)}, "x"
-        )
+        row = (sampled[-1], *stage.inner)
+        finish = VectorPosition({"plane": stage.outer, **spatial, "x": row}, "x")
     lengths = {name: stage.extent(axes) for name, axes in finish.coordinates.items()}
     grid, axes = VectorGrid(lengths, finish.along or ""), []
     for each in reversed(in_turn(anchor.axes)):
@@ -38,9 +37,8 @@ def resampling(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
         outputs, (tap, past) = stage.shape[each.axis], each.place(0)
         step, step_past = divmod(each.step, each.unit)
         product = each.unit + step_past * (outputs + MOST_LANES)
-        writer.reaches(
-            product, abs(tap) + (step + 1) * (outputs + MOST_LANES), each.unit * (each.taps + 1)
-        )
+        last_tap = abs(tap) + (step + 1) * (outputs + MOST_LANES)
+        writer.reaches(product, last_tap, each.unit * (each.taps + 1))
         numbers = {"inputs": stage.prologue.shape[each.axis], "tap": tap, "past": past}
         numbers |= {"step_tap": step, "step_past": step_past, "overflows": product >= 2**63}
         coefficient = scalar_literal(dtype.type(each.coefficient))

@@ -87,10 +87,8 @@ def lay_out(passes: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buf
     extents = tuple(max(map(each.length, shapes)) for each in coordinates)
     tiles: dict[Buffer, Spans] = {}
     spans = [_spans(each, coordinates, extents, tiles) for each in reversed(passes)]
-    phases = phases_of(passes)
-    return TileLayout(
-        coordinates, extents, phases, tuple(spans[::-1]), tiles, _local_arrays(phases)
-    )
+    arrays = _local_arrays(phases := phases_of(passes))
+    return TileLayout(coordinates, extents, phases, tuple(spans[::-1]), tiles, arrays)
 
 
 def _with_tiles(
