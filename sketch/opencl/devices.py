@@ -144,8 +144,8 @@ class Device:
             )
         if self.name.startswith("llvmpipe"):
             raise DeviceError(
-                f"opencl: {self.name} silently ends loops after 65,535 turns, which gives wrong "
-                f"results; install PoCL and choose it with device=, {_WITHOUT}"
+                f"opencl: {self.name} silently ends loops after 65,535 iterations, which gives "
+                f"wrong results; install PoCL and choose it with device=, {_WITHOUT}"
             )
         is_cpu = device.local_mem_type == self.cl.device_local_mem_type.GLOBAL
         is_cpu &= not device.type & self.cl.device_type.GPU

@@ -180,7 +180,7 @@ def test_a_device_without_float64_still_smooths_bytes(monkeypatch):
 def test_a_driver_that_cuts_loops_short_is_refused(monkeypatch):
     queue = cl.CommandQueue(devices.open_device(None).context)
     monkeypatch.setattr(cl.Device, "name", "llvmpipe (LLVM 15.0.6, 256 bits)")
-    with pytest.raises(sk.DeviceError, match="ends loops after 65,535 turns"):
+    with pytest.raises(sk.DeviceError, match="ends loops after 65,535 iterations"):
         sum_and_product(device=queue)(X, Y)
 
 
