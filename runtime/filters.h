@@ -4,21 +4,21 @@
 
 /* These return the index of the element that stands at `at`, which may lie outside an axis of
    `length`. There is one for each of numpy.pad's modes. */
-HELPER int64_t edge_source(int64_t at, int64_t length) { return lesser(greater(at, 0), length - 1); }
+INLINE int64_t edge_source(int64_t at, int64_t length) { return lesser(greater(at, 0), length - 1); }
 
-HELPER int64_t wrap_source(int64_t at, int64_t length)
+INLINE int64_t wrap_source(int64_t at, int64_t length)
 {
     if (at < -length || at >= 2 * length) at %= length;
     return at < 0 ? at + length : at >= length ? at - length : at;
 }
 
-HELPER int64_t symmetric_source(int64_t at, int64_t length)
+INLINE int64_t symmetric_source(int64_t at, int64_t length)
 {
     const int64_t phase = wrap_source(at, 2 * length);
     return lesser(phase, 2 * length - 1 - phase);
 }
 
-HELPER int64_t reflect_source(int64_t at, int64_t length)
+INLINE int64_t reflect_source(int64_t at, int64_t length)
 {
     const int64_t period = greater(2 * length - 2, 1), phase = wrap_source(at, period);
     return lesser(phase, period - phase);
@@ -26,16 +26,16 @@ HELPER int64_t reflect_source(int64_t at, int64_t length)
 
 /* These say which element stands `out` + 1 places beyond one end of an axis. They return how far in
    from that end it lies, or -1 for a constant. */
-HELPER int64_t constant_inward(int64_t out, int64_t length) { return -1; }
-HELPER int64_t edge_inward(int64_t out, int64_t length) { return 0; }
-HELPER int64_t wrap_inward(int64_t out, int64_t length) { return wrap_source(-1 - out, length); }
+INLINE int64_t constant_inward(int64_t out, int64_t length) { return -1; }
+INLINE int64_t edge_inward(int64_t out, int64_t length) { return 0; }
+INLINE int64_t wrap_inward(int64_t out, int64_t length) { return wrap_source(-1 - out, length); }
 
-HELPER int64_t symmetric_inward(int64_t out, int64_t length)
+INLINE int64_t symmetric_inward(int64_t out, int64_t length)
 {
     return __builtin_expect(out < length, 1) ? out : symmetric_source(-1 - out, length);
 }
 
-HELPER int64_t reflect_inward(int64_t out, int64_t length)
+INLINE int64_t reflect_inward(int64_t out, int64_t length)
 {
     return __builtin_expect(out + 1 < length, 1) ? out + 1 : reflect_source(-1 - out, length);
 }
@@ -63,7 +63,7 @@ HELPER int64_t reflect_inward(int64_t out, int64_t length)
 #define LEAVE_IN_MEMORY(pointers) __asm__ volatile("" : "+r"(pointers))
 
 /* Takes the fastest coordinate off `item`, and returns that tile's span. The last runs to the axis's end. */
-HELPER struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t extent)
+INLINE struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t extent)
 {
     const int64_t tile = *item % tiles;
     *item /= tiles;
@@ -71,14 +71,14 @@ HELPER struct span next_tile(int64_t *item, int64_t tiles, int64_t step, int64_t
 }
 
 /* As x goes through `all`, (share_of(...) + x) / shares goes through one of its so many equal shares. */
-HELPER int64_t share_of(struct span all, int share, int shares) { return all.first * (shares - 1) + share * all.count; }
+INLINE int64_t share_of(struct span all, int share, int shares) { return all.first * (shares - 1) + share * all.count; }
 
 enum { ANY_PERIOD, POWER_OF_TWO };
 enum { DOES_NOT_WRAP, WRAPS };
 
 /* Returns the slot in which a ring keeps a band. A period that is a power of two needs no division.
    If the axis wraps, its first bands have slots of their own. */
-HELPER int64_t slot_of(size_t band, size_t period, int is_power_of_two, int wraps)
+INLINE int64_t slot_of(size_t band, size_t period, int is_power_of_two, int wraps)
 {
     return (is_power_of_two ? band & (period - 1) : band % period) + (wraps && band >= period ? period : 0);
 }
@@ -87,13 +87,13 @@ HELPER int64_t slot_of(size_t band, size_t period, int is_power_of_two, int wrap
 #define FULL_LANES(T) (int)(VECTOR_BYTES / sizeof(T))
 #define DEFINE_FULL(T)                                                          \
     typedef T T##_fullv VECTOR(VECTOR_BYTES);                                   \
-    HELPER T##_fullv load_##T##_full(const T *p, int n) {                       \
+    INLINE T##_fullv load_##T##_full(const T *p, int n) {                       \
         if (n == FULL_LANES(T)) return UNALIGNED(T##_fullv, p);                 \
         T##_fullv v;                                                            \
         read_part(&v, VECTOR_BYTES, p, n * sizeof(T), sizeof(T));               \
         return v;                                                               \
     }                                                                           \
-    HELPER void store_##T##_full(T *p, T##_fullv v, int n) {                    \
+    INLINE void store_##T##_full(T *p, T##_fullv v, int n) {                    \
         if (n == FULL_LANES(T)) UNALIGNED(T##_fullv, p) = v;                    \
         else write_part(p, &v, VECTOR_BYTES, n * sizeof(T), sizeof(T));         \
     }
@@ -123,13 +123,13 @@ DEFINE_FULL(i64)
 
 /* With the magnitude of a negative float flipped, its bits order as a signed integer. */
 #define DEFINE_ORDER_KEY(F, I, bits)                                            \
-    HELPER F##_bits flipped_##F(F##_bits v) {                                   \
+    INLINE F##_bits flipped_##F(F##_bits v) {                                   \
         return v ^ ((v >> (bits - 1)) & INT##bits##_MAX);                       \
     }                                                                           \
-    HELPER I##v order_key_##F(F##v v) {                                         \
+    INLINE I##v order_key_##F(F##v v) {                                         \
         return __builtin_convertvector(flipped_##F((F##_bits)v), I##v);         \
     }                                                                           \
-    HELPER F##v from_order_key_##I(I##v v) {                                    \
+    INLINE F##v from_order_key_##I(I##v v) {                                    \
         return (F##v)flipped_##F(__builtin_convertvector(v, F##_bits));         \
     }
 #if LANE_BITS >= 32

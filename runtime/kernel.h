@@ -7,8 +7,6 @@
 
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL(times) PRAGMA(GCC unroll times)
-/* A function that a kernel need not use. */
-#define HELPER INLINE __attribute__((unused))
 /* Declares a length or a stride that is fixed when the kernel is compiled. */
 #define SIZE static const int64_t
 

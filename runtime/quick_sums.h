@@ -87,7 +87,7 @@ OUT_OF_LINE i32v whole_part_of_sum(enum sum_order order, const f64 *weights, con
 #define WHERE_EQUAL(T, a, b, yes, no) blend_##T(a == b, yes, no)
 #endif
 #define DEFINE_WHERE_EQUAL(T) \
-    HELPER T##v where_equal_##T(T##v a, T##v b, T##v yes, T##v no) { return WHERE_EQUAL(T, a, b, yes, no); }
+    INLINE T##v where_equal_##T(T##v a, T##v b, T##v yes, T##v no) { return WHERE_EQUAL(T, a, b, yes, no); }
 EACH_FLOAT(DEFINE_WHERE_EQUAL)
 
 /* `doubts` holds the total of all the quick sums of each type, which is finite only if each of them

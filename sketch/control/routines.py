@@ -14,7 +14,7 @@ from sketch.control.splitting import TurnsToInline, blocked, peeled
 from sketch.ir.graph import Control, Graph, Loop, topological_order
 from sketch.ir.log import Log, no_log
 from sketch.ir.routine import Routine
-from sketch.ir.stages import Kernel, Plan, Planned
+from sketch.ir.stages import Plan, Planned, PlannedKernel
 from sketch.ir.verify import verify
 
 Item = TypeVar("Item")
@@ -58,7 +58,7 @@ def joined(plans: Sequence[Plan[Planned]]) -> Plan[Planned]:
     return Plan(kernels, {k: n for plan in plans for k, n in plan.unfused_bytes.items()})
 
 
-def by_plan(items: Sequence[Item], plans: Sequence[Plan[Kernel]]) -> list[Sequence[Item]]:
+def by_plan(items: Sequence[Item], plans: Sequence[Plan[PlannedKernel]]) -> list[Sequence[Item]]:
     """Groups `items`, of which there is one for each kernel of the joined plans."""
     ends = itertools.accumulate((len(plan.kernels) for plan in plans), initial=0)
     return [items[start:end] for start, end in itertools.pairwise(ends)]

@@ -12,7 +12,7 @@ from sketch.cpu.costs import Estimate, prologue_cost, storing_cost
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import shares_matrix
 from sketch.ir.graph import Contraction, Sliding, Window
-from sketch.ir.stages import Lookup, PlannedKernel, Stage
+from sketch.ir.stages import Lookup, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
 from sketch.plan.endings import endings_of
 from sketch.plan.storing import gain_of_storing
@@ -22,7 +22,7 @@ _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 
 def chain_stages(
     stages: Sequence[Stage], target: Target, fuse: bool, dynamic: bool
-) -> list[PlannedKernel]:
+) -> list[StageKernel]:
     """Returns the stages as kernels.
 
     Stages share a kernel over blocks of rows (`blocks.py`), item by item after a reduction, over a
@@ -32,7 +32,7 @@ def chain_stages(
     stages = [stage for block in blocks for stage in block]
     ends = {end - 1 for end in itertools.accumulate(map(len, blocks))}
     endings = endings_of(stages, fuse)
-    kernels: list[PlannedKernel] = []
+    kernels: list[StageKernel] = []
     chain: list[Stage] = []
     # Where a dynamic plan ends a kernel inside the chain. The chain goes on all the same, so that
     # what follows is decided as in a fixed plan and gives the same bits.
@@ -63,7 +63,7 @@ def chain_stages(
             part = chain[start:end]
             if wants_line_buffer(part[0], target):
                 part[:1] = _with_line_buffer(part[0])
-            kernels.append(PlannedKernel(tuple(part), reason if end == len(chain) else _BY_SIZE))
+            kernels.append(StageKernel(tuple(part), reason if end == len(chain) else _BY_SIZE))
         chain, starts = [], [0]
     return kernels
 

@@ -41,11 +41,11 @@ def describe_method(stage: Stage) -> str:
 
 def describe_passes(schedule: PipelineSchedule) -> str:
     """Returns how many passes a pipeline has, their methods, and what its rings keep."""
-    methods = Counter(_PASSES[each.made.method] for each in schedule.passes)
+    methods = Counter(_PASSES[each.row_pass.method] for each in schedule.passes)
     passes = ", ".join(f"{count} {words}" for words, count in methods.items())
     passes = f": {passes}" if len(methods) > 1 else f" {next(iter(methods))}"
     rings = sum(len(each.rings) for each in schedule.passes)
-    unit = "planes" if any(any(each.whole) for each in schedule.passes) else "rows"
+    unit = "planes" if any(any(each.spans_tile) for each in schedule.passes) else "rows"
     kept = f"; {rings} value{'s' * (rings > 1)} kept as a few {unit} at a time" * bool(rings)
     if schedule.has_quick_sums:
         kept += "; a sum that overflows, or whose whole part is in doubt, is redone in float64"

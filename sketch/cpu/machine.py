@@ -123,7 +123,7 @@ HUGE_BYTES = 1 << 26
 HUGE_TRIPS = 5
 # The trips charged for a value whose storing makes the other stages of its kernel, as in a softmax,
 # read their rows from memory.
-TRIPS_IN_TURN = 3
+CHAINED_TRIPS = 3
 # Estimates are rough, so storing an anchor's result must save at least this share of the time.
 LEAST_GAIN = 0.05
 # Saving this share of the time is always enough.
@@ -229,8 +229,6 @@ UNROLLED_TAPS = 81
 EXTREME_TAPS = 7
 # The most that it takes down the rows, where a band shares them.
 EXTREME_ROWS = 17
-# A footprint with more lengths of run than this builds them all from powers of two.
-RUN_LENGTHS = 5
 # The most taps of a sorting network, by the bytes of an element.
 NETWORK_TAPS = {1: 49, 2: 81, 4: 125, 8: 125}
 # A vector of taps in a sorting network, for each unit of log2(taps) squared.

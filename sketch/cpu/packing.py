@@ -12,19 +12,19 @@ from dataclasses import replace
 from sketch.cpu import machine
 from sketch.cpu.costs import Site, main_site, storing_cost
 from sketch.cpu.machine import Target
-from sketch.ir.stages import Access, PlannedKernel, Stage
+from sketch.ir.stages import Access, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
 from sketch.ir.view import Axis, View
 
 PACKED = "every row of the next kernel reads this copy, whose elements lie side by side"
 
 
-def with_packed_operands(kernels: Sequence[PlannedKernel], target: Target) -> list[PlannedKernel]:
+def with_packed_operands(kernels: Sequence[StageKernel], target: Target) -> list[StageKernel]:
     """Returns the kernels, each after those that copy its operands."""
     return [each for kernel in kernels for each in _packed(kernel, target)]
 
 
-def _packed(kernel: PlannedKernel, target: Target) -> Iterator[PlannedKernel]:
+def _packed(kernel: StageKernel, target: Target) -> Iterator[StageKernel]:
     """Yields the kernels that copy the operands of `kernel`, and then that kernel, changed."""
     stage, *others = kernel.stages
     if others or stage.algorithm not in ("elementwise", "reduction"):
@@ -39,7 +39,7 @@ def _packed(kernel: PlannedKernel, target: Target) -> Iterator[PlannedKernel]:
         for shape, loads in _worth_packing(reused, site, stage.lane_bits).items():
             stores = tuple(intermediate(shape, load.dtype, order) for load in loads)
             sources = tuple(replace(x, view=_without_repeats(x.view)) for x in loads)
-            yield PlannedKernel((Stage(loading(sources, shape), stores, order),), PACKED)
+            yield StageKernel((Stage(loading(sources, shape), stores, order),), PACKED)
             for load, store in zip(loads, stores, strict=True):
                 copies[load] = replace(store, view=store.view.broadcast(formula.shape))
     if copies:

@@ -17,8 +17,8 @@ from sketch.ir.stages import (
     Buffer,
     Formula,
     Lookup,
-    PlannedKernel,
     Stage,
+    StageKernel,
     Term,
 )
 from sketch.ir.terms import Terms
@@ -28,9 +28,9 @@ from sketch.plan.fusion import MOST_STREAMS
 _FARTHEST = 4
 
 
-def with_shared_reductions(kernels: Sequence[PlannedKernel], target: Target) -> list[PlannedKernel]:
+def with_shared_reductions(kernels: Sequence[StageKernel], target: Target) -> list[StageKernel]:
     """Returns the kernels, less the elementwise ones whose work a reduction has taken over."""
-    done: list[PlannedKernel] = []
+    done: list[StageKernel] = []
     for kernel in kernels:
         done.append(kernel)
         while _join_last(done, target):
@@ -39,7 +39,7 @@ def with_shared_reductions(kernels: Sequence[PlannedKernel], target: Target) -> 
     return [_without_idle_stores(kernel, read) for kernel in done]
 
 
-def _join_last(kernels: list[PlannedKernel], target: Target) -> bool:
+def _join_last(kernels: list[StageKernel], target: Target) -> bool:
     """Makes one kernel of the last and an earlier one, and returns whether it could."""
     for at in reversed(range(len(kernels) - 1)[-1 - _FARTHEST :]):
         first, *between, last = kernels[at:]
@@ -54,19 +54,19 @@ def _join_last(kernels: list[PlannedKernel], target: Target) -> bool:
     return False
 
 
-def _without_idle_stores(kernel: PlannedKernel, read: Collection[Buffer]) -> PlannedKernel:
+def _without_idle_stores(kernel: StageKernel, read: Collection[Buffer]) -> StageKernel:
     """Returns the kernel without its stores of intermediates that nothing reads any more."""
     stage = kernel.stages[0]
     kept = tuple((at, x) for at, x in stage.kept if x.buffer.space != "arena" or x.buffer in read)
     return kernel if kept == stage.kept else replace(kernel, stages=(replace(stage, kept=kept),))
 
 
-def _feeds(producer: PlannedKernel, consumer: PlannedKernel) -> bool:
+def _feeds(producer: StageKernel, consumer: StageKernel) -> bool:
     """Returns whether `consumer` loads a buffer that `producer` stores."""
     return not {x.buffer for x in producer.stores}.isdisjoint(x.buffer for x in consumer.loads)
 
 
-def _as_one(first: PlannedKernel, last: PlannedKernel, target: Target) -> PlannedKernel | None:
+def _as_one(first: StageKernel, last: StageKernel, target: Target) -> StageKernel | None:
     """Returns one kernel that does the work of both, or None if that would not do."""
     if len(first.stages) > 1 or len(last.stages) > 1:
         return None
@@ -81,7 +81,7 @@ def _as_one(first: PlannedKernel, last: PlannedKernel, target: Target) -> Planne
     streams = len(both.prologue.loads) + len(both.kept)
     if both.prologue.cost > machine.SHARED_PASS_COST or streams > MOST_STREAMS:
         return None
-    return PlannedKernel((both,), (first if first.stages[0] is reduction else last).reason)
+    return StageKernel((both,), (first if first.stages[0] is reduction else last).reason)
 
 
 def _fits(maps: Stage, reduction: Stage, target: Target) -> bool:

@@ -75,7 +75,7 @@ def _gain_bound(node: Node, stages: Sequence[_CpuStageCosts], target: Target) ->
     if node.nbytes > max(machine.HUGE_BYTES, *(4 * stage.nbytes for stage in stages)):
         trips = machine.HUGE_TRIPS
     elif node.size >= max(stage.chained_size for stage in stages) > 0:
-        trips = machine.TRIPS_IN_TURN
+        trips = machine.CHAINED_TRIPS
     cost = trips * storing_cost(node.nbytes, target)
     total = sum(stage.estimate.total for stage in stages)
     if total < cost:

@@ -96,7 +96,7 @@ class Kernel:
 
 
 def list_kernels(
-    plan: Plan[stages.Kernel], generated: Sequence[Written], arrays: ArrayNames
+    plan: Plan[stages.PlannedKernel], generated: Sequence[Written], arrays: ArrayNames
 ) -> tuple[Kernel, ...]:
     """Returns the description of each kernel of a straight graph's plan."""
     numbers: dict[Buffer, int] = {}

@@ -15,7 +15,9 @@ _MOST_OPS, _MOST_ARRAYS = 40, 12
 _WIDTH, _LABEL_WIDTH = 92, 8
 
 
-def describe_kernel(kernel: stages.Kernel, methods: Sequence[str], arrays: ArrayNames) -> list[str]:
+def describe_kernel(
+    kernel: stages.PlannedKernel, methods: Sequence[str], arrays: ArrayNames
+) -> list[str]:
     """Returns lines such as "reads:  float32[8, 64] x".
 
     `methods` says how each of the kernel's stages is computed, or else how the whole kernel is.

@@ -21,7 +21,9 @@ _LONGEST_SOURCE_LINE = 160
 _UNSAFE = re.compile(r"\*(?=/)|/(?=\*)|\?(?=\?)|\\$")
 
 
-def heading_of(name: str, kernel: stages.Kernel, facts: Sequence[str], arrays: ArrayNames) -> str:
+def heading_of(
+    name: str, kernel: stages.PlannedKernel, facts: Sequence[str], arrays: ArrayNames
+) -> str:
     """Returns a C comment with the kernel's source lines, its `facts` and its scalar loops."""
     lines = [name]
     if source := _source_lines(kernel):
@@ -40,7 +42,7 @@ def comment(lines: Sequence[str]) -> str:
     return "/*" + "\n *".join(f" {line}" if line else "" for line in safe) + "\n */\n"
 
 
-def _source_lines(kernel: stages.Kernel) -> list[str]:
+def _source_lines(kernel: stages.PlannedKernel) -> list[str]:
     places = sorted({origin.line for origin in kernel.origins if origin.line})
     texts = (linecache.getline(*place).strip()[:_LONGEST_SOURCE_LINE] for place in places)
     return [f"{Path(path).name}:{n}  {text}" for (path, n), text in zip(places, texts, strict=True)]

@@ -16,7 +16,7 @@ from sketch.plan.reasons import OUTPUTS
 
 def list_workload(
     routine: Routine | None,
-    plans: Sequence[Plan[stages.Kernel]],
+    plans: Sequence[Plan[stages.PlannedKernel]],
     written: Sequence[Written],
     arrays: ArrayNames,
 ) -> tuple[Kernel, ...]:
@@ -27,7 +27,9 @@ def list_workload(
 
 
 def _list_routine(
-    routine: Routine, plans: Sequence[Plan[stages.Kernel]], written: Sequence[Sequence[Written]]
+    routine: Routine,
+    plans: Sequence[Plan[stages.PlannedKernel]],
+    written: Sequence[Sequence[Written]],
 ) -> tuple[Kernel, ...]:
     """Does so for a routine. `plans` and `written` have an item for each of its graphs."""
     arrays, kernels = _JoinedPlaces(routine), list[Kernel]()

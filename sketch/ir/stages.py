@@ -407,7 +407,7 @@ class Stage(Printable):
         return math.prod(self.shape) * depth // phases
 
 
-class Kernel(Printable):
+class PlannedKernel(Printable):
     """What the planner knows of any kernel: the ops that it does, and what it reads and writes."""
 
     # Why it ends where it does.
@@ -452,7 +452,7 @@ class Kernel(Printable):
 
 
 @dataclass(frozen=True)
-class PlannedKernel(Kernel):
+class StageKernel(PlannedKernel):
     """Stages that run as one kernel, taking turns on a strip of rows or on an `outer` item."""
 
     stages: tuple[Stage, ...]
@@ -484,7 +484,7 @@ class PlannedKernel(Kernel):
 
 
 @dataclass(frozen=True, eq=False)
-class Pipeline(Kernel):
+class Pipeline(PlannedKernel):
     """Stencils, with the Maps, Pads, Slices and Concatenates around them, as one kernel.
 
     All its nodes have one rank, its slices have step 1, and its Maps broadcast nothing.
@@ -523,8 +523,8 @@ class Pipeline(Kernel):
         return sum(n * x.taps for n, x in pairs if isinstance(x, Stencil) and x.combine == "sum")
 
 
-AnyKernel = PlannedKernel | Pipeline
-Planned = TypeVar("Planned", bound=Kernel, covariant=True)
+AnyKernel = StageKernel | Pipeline
+Planned = TypeVar("Planned", bound=PlannedKernel, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -535,6 +535,6 @@ class Plan(Printable, Generic[Planned]):
     # What each public op would read and write as a kernel of its own.
     unfused_bytes: dict[Origin, int]
 
-    def bytes_unfused(self, kernel: Kernel) -> int:
+    def bytes_unfused(self, kernel: PlannedKernel) -> int:
         """Returns the bytes that a kernel's ops would move if each were a kernel of its own."""
         return max(kernel.bytes_moved, sum(self.unfused_bytes.get(o, 0) for o in kernel.origins))

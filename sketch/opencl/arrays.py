@@ -5,12 +5,12 @@ from typing import Any
 
 from sketch.errors import DeviceError, ValidationError
 from sketch.ir.graph import DType
-from sketch.ir.stages import Access, Buffer, PlannedKernel, Space, Stage
+from sketch.ir.stages import Access, Buffer, Space, Stage, StageKernel
 from sketch.ir.terms import loading
 from sketch.ir.view import Axis, View
 from sketch.opencl.devices import Device
 from sketch.opencl.generating import generate_kernel
-from sketch.opencl.program import Program, assemble
+from sketch.opencl.program import DeviceProgram, assemble
 from sketch.opencl.running import DeviceAddress
 from sketch.tensor_info import TensorInfo
 
@@ -59,7 +59,7 @@ def _in_buffer(array: Any) -> View:
 
 
 @functools.lru_cache(_KEPT_COPIES)
-def copying(source: View, destination: View, dtype: DType) -> Program:
+def copying(source: View, destination: View, dtype: DType) -> DeviceProgram:
     """Returns a program that copies its one input to its one output, whatever their strides."""
 
     def access(space: Space, view: View) -> Access:
@@ -68,4 +68,4 @@ def copying(source: View, destination: View, dtype: DType) -> Program:
     formula = loading([access("input", source)], source.shape)
     stage = Stage(formula, (access("output", destination),), destination.order)
     info = {"array": TensorInfo(source.shape, dtype)}
-    return assemble([generate_kernel(PlannedKernel((stage,), "")).launches], info, info)
+    return assemble([generate_kernel(StageKernel((stage,), "")).launches], info, info)

@@ -20,8 +20,8 @@ from sketch.opencl import arrays
 from sketch.opencl.devices import Device, claim, open_device
 from sketch.opencl.linking import LinkedProgram
 from sketch.opencl.looping import LoadedRoutine
-from sketch.opencl.program import Program
-from sketch.opencl.running import DeviceAddress, Loaded
+from sketch.opencl.program import DeviceProgram
+from sketch.opencl.running import DeviceAddress, LoadedProgram
 from sketch.tensor_info import TensorInfo
 
 # The number of programs for copying strided arrays that each executable keeps loaded.
@@ -33,16 +33,16 @@ _Located = tuple[DeviceAddress, View]
 class DeviceExecutable(Callee[TensorInfo]):
     """A program that can be called. `device` is whatever `open_device` takes."""
 
-    def __init__(self, program: Program | LinkedProgram, device: Any) -> None:
+    def __init__(self, program: DeviceProgram | LinkedProgram, device: Any) -> None:
         super().__init__(program.inputs, program.outputs)
         self.program, self._choice = program, device
         self._lock = ForkSafeLock()
         self._device: Device | None = None
-        self._loaded: Loaded | LoadedRoutine | None = None
+        self._loaded: LoadedProgram | LoadedRoutine | None = None
         # The buffers that stand in for arrays which kernels cannot use directly, such as NumPy's.
         # They are numbered through the inputs and then the outputs.
         self._staging: dict[int, DeviceAddress] = {}
-        self._copiers: dict[Program, Loaded] = {}
+        self._copiers: dict[DeviceProgram, LoadedProgram] = {}
 
     @property
     def device(self) -> Device:
@@ -123,12 +123,12 @@ class DeviceExecutable(Callee[TensorInfo]):
             array.queue.flush()
         return list(array.events)
 
-    def _ready(self) -> Loaded | LoadedRoutine:
+    def _ready(self) -> LoadedProgram | LoadedRoutine:
         """Returns the program on the device, where the first call loads it."""
         if isinstance(self.program, LinkedProgram):
             self._loaded = self._loaded or LoadedRoutine(self.program, self.device)
         else:
-            self._loaded = self._loaded or Loaded(self.program, self.device)
+            self._loaded = self._loaded or LoadedProgram(self.program, self.device)
         return self._loaded
 
     def _checked(self, given: Sequence[Any]) -> list[Any]:
@@ -195,6 +195,6 @@ class DeviceExecutable(Callee[TensorInfo]):
     def _copied(self, source: _Located, to: _Located, dtype: Any, after: list[Any]) -> list[Any]:
         """Enqueues a copy between two views on the device, and returns its events."""
         program = arrays.copying(source[1], to[1], dtype)
-        copier = self._copiers.pop(program, None) or Loaded(program, self.device)
+        copier = self._copiers.pop(program, None) or LoadedProgram(program, self.device)
         self._copiers = dict([*self._copiers.items(), (program, copier)][-_KEPT_COPIERS:])
         return copier.enqueue({"input": [source[0]], "output": [to[0]]}, after)

@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sketch.emit.describe import Fact
 from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sort
-from sketch.ir.stages import PlannedKernel, Stage
+from sketch.ir.stages import Stage, StageKernel
 from sketch.opencl.code import KernelLaunch
 from sketch.opencl.families import (
     contraction,
@@ -22,7 +21,7 @@ from sketch.opencl.tiles.kernels import TileKernel
 from sketch.opencl.tiles.layout import TileLayout
 from sketch.plan.fusion import multiplies_floats
 
-_Family = Callable[[Stage, PlannedKernel], list[KernelLaunch]]
+_Family = Callable[[Stage, StageKernel], list[KernelLaunch]]
 
 
 class GeneratedLaunches(NamedTuple):
@@ -33,16 +32,8 @@ class GeneratedLaunches(NamedTuple):
     method: str
 
     @property
-    def facts(self) -> list[Fact]:
-        return [("method:", self.method)]
-
-    @property
     def name(self) -> str:
         return self.launches[-1].name
-
-    @property
-    def source(self) -> str:
-        return "\n".join(launch.source for launch in self.launches)
 
 
 def generate_kernel(kernel: DeviceKernel) -> GeneratedLaunches:

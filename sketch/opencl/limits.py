@@ -7,7 +7,7 @@ import numpy as np
 from sketch.ir.stages import Buffer
 from sketch.opencl.budget import GroupBudget, LaunchSize
 from sketch.opencl.code import KernelLaunch, LaunchWriter
-from sketch.opencl.program import Program, assemble
+from sketch.opencl.program import DeviceProgram, assemble
 from sketch.tensor_info import TensorInfo
 
 _FLOAT32 = np.dtype("float32")
@@ -15,7 +15,7 @@ _FLOAT32 = np.dtype("float32")
 _CHAINS = 12
 
 
-def limit_program(amounts: Sequence[tuple[int, int, int]]) -> Program:
+def limit_program(amounts: Sequence[tuple[int, int, int]]) -> DeviceProgram:
     """Returns a program with two kernels for each of `amounts`.
 
     An amount is the bytes read, the bytes written and the multiply-adds of a real kernel. The first

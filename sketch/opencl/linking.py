@@ -7,7 +7,7 @@ from sketch.ir.routine import Routine
 from sketch.ir.stages import Buffer
 from sketch.opencl.budget import WorkGroups
 from sketch.opencl.code import KernelLaunch
-from sketch.opencl.program import DeviceStep, Program, assemble
+from sketch.opencl.program import DeviceProgram, DeviceStep, assemble
 from sketch.plan.arena import place_in_arena
 from sketch.tensor_info import TensorInfo
 
@@ -20,7 +20,7 @@ class LinkedProgram:
     outputs: Mapping[str, TensorInfo]
     routine: Routine
     # One for each of the routine's graphs. The kernels are numbered through all of them.
-    parts: tuple[Program, ...]
+    parts: tuple[DeviceProgram, ...]
     # The routine's buffers, in groups that share one allocation because their lifetimes are apart.
     blocks: Sequence[Sequence[Buffer]]
 

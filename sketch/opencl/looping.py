@@ -12,7 +12,7 @@ from sketch.ir.routine import Counter, Pointer
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
 from sketch.opencl.linking import LinkedProgram
-from sketch.opencl.running import CallArrays, DeviceAddress, Loaded, copy_box
+from sketch.opencl.running import CallArrays, DeviceAddress, LoadedProgram, copy_box
 
 # The host stays at most so many turns ahead, which keeps the queue short and Ctrl-C prompt.
 _TURNS_AHEAD = 3
@@ -30,7 +30,9 @@ class LoadedRoutine:
         instructions = program.routine.instructions
         device.require(program.arena_at + program.arena_bytes)
         graphs = (x.action for x in instructions if isinstance(x.action, routine.Compute))
-        self.parts = {x: Loaded(y, device) for x, y in zip(graphs, program.parts, strict=True)}
+        self.parts = {
+            x: LoadedProgram(y, device) for x, y in zip(graphs, program.parts, strict=True)
+        }
         self.places: dict[routine.Place, DeviceAddress] = {}
         for block in program.blocks:
             memory = device.empty(max(buffer.nbytes for buffer in block), "an array")

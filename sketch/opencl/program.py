@@ -31,7 +31,7 @@ class DeviceStep(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class DeviceProgram:
     """The launches of a graph with no loops, and the layout of their arena.
 
     The arena holds the small constants, the faults from byte `faults_at`, and `arena_bytes` of
@@ -49,7 +49,7 @@ class Program:
     arena_at: int
     arena_bytes: int
 
-    def choosing(self, choices: Sequence[WorkGroups]) -> "Program":
+    def choosing(self, choices: Sequence[WorkGroups]) -> "DeviceProgram":
         """Returns the program with other work-groups, given a choice for each kernel."""
         return replace(self, steps=tuple(x._replace(choice=choices[x.kernel]) for x in self.steps))
 
@@ -58,7 +58,7 @@ def assemble(
     kernels: Sequence[Sequence[KernelLaunch]],
     inputs: Mapping[str, TensorInfo],
     outputs: Mapping[str, TensorInfo],
-) -> Program:
+) -> DeviceProgram:
     """Returns the program that runs `kernels`, each of which is a sequence of launches."""
     launches = [(number, launch) for number, kernel in enumerate(kernels) for launch in kernel]
     places: dict[Buffer, int] = {}
@@ -84,6 +84,6 @@ def assemble(
         DeviceStep(launch, number, tuple(places[x] for x in buffers), WorkGroups())
         for (number, launch), buffers in zip(launches, held, strict=True)
     )
-    return Program(
+    return DeviceProgram(
         inputs, outputs, steps, tuple(constants), faults_at, tuple(checks), arena_at, arena_bytes
     )

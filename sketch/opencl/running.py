@@ -10,7 +10,7 @@ from sketch.errors import error_of_check
 from sketch.ir.routine import Copy
 from sketch.ir.stages import Buffer
 from sketch.opencl.devices import Device
-from sketch.opencl.program import FAULT_BYTES, DeviceStep, Program
+from sketch.opencl.program import FAULT_BYTES, DeviceProgram, DeviceStep
 
 # The layout of `struct fault` in runtime/opencl/scalars.h.
 _FAULT = np.dtype([("check", "i4"), ("value", "i8"), ("length", "i8")], align=True)
@@ -45,13 +45,13 @@ class _BoundStep(NamedTuple):
     owners: list[object]
 
 
-class Loaded:
+class LoadedProgram:
     """A program on a device, for one thread at a time.
 
     Each run waits for the one before, since they share the arena.
     """
 
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, program: DeviceProgram, device: Device) -> None:
         self.program, self._device, cl = program, device, device.cl
         passed = (buffer for step in program.steps for buffer in step.launch.passed)
         large = {id(x.value): x.nbytes for x in passed if x.space == "constant"}

@@ -9,12 +9,15 @@ from sketch.opencl.devices import Device
 from sketch.opencl.executable import DeviceExecutable
 from sketch.opencl.linking import LinkedProgram
 from sketch.opencl.planning import DeviceKernel
-from sketch.opencl.program import Program
+from sketch.opencl.program import DeviceProgram
 from sketch.tuning import outlined, parse_record, winners
 
 
 def chosen_work_groups(
-    kernels: Sequence[DeviceKernel], program: Program | LinkedProgram, device: Device, tune: bool
+    kernels: Sequence[DeviceKernel],
+    program: DeviceProgram | LinkedProgram,
+    device: Device,
+    tune: bool,
 ) -> list[WorkGroups]:
     """Returns the recorded choice of work-groups for each kernel.
 
@@ -38,7 +41,7 @@ def chosen_work_groups(
 
 
 def _distinct_choices(
-    program: Program | LinkedProgram, kernel: int, device: Device
+    program: DeviceProgram | LinkedProgram, kernel: int, device: Device
 ) -> list[WorkGroups]:
     """Returns the choices worth timing: those that size the kernel in a new way on this device."""
     launches = [step.launch for step in program.steps if step.kernel == kernel]

@@ -21,11 +21,12 @@ from sketch.ir.graph import (
     Transpose,
 )
 from sketch.ir.log import Log, no_log
-from sketch.ir.stages import Access, Buffer, Number, Pipeline, PlannedKernel
+from sketch.ir.stages import Access, Buffer, Number, Pipeline, StageKernel
 from sketch.ir.verify import verify
 from sketch.ir.view import Order, View, inverse
 from sketch.ops.builder import Builder
 from sketch.ops.padding import without_border
+from sketch.plan.assignments import reading_assigned_arrays
 from sketch.plan.checks import those_that_may_fail
 from sketch.plan.destinations import COPY
 from sketch.plan.fusion import consumers_of
@@ -37,7 +38,6 @@ from sketch.plan.quantized import with_integer_products
 from sketch.plan.ranks import at_full_rank
 from sketch.plan.reasons import OUTPUTS, UNFUSED
 from sketch.plan.simplify import simplify
-from sketch.plan.wholes import reading_wholes
 
 _HANDED_ON = "a filter's kernel, or one after it, reads its result"
 _ONLY_CHECKED = "it runs a check whose result nothing reads"
@@ -56,7 +56,7 @@ class Segment(NamedTuple):
     def __str__(self) -> str:
         return str(Graph({}, {str(at): node for at, node in enumerate(self.outputs)}))
 
-    def placed(self, kernel: PlannedKernel) -> PlannedKernel:
+    def placed(self, kernel: StageKernel) -> StageKernel:
         """Returns one of the segment's kernels, on the buffers of the whole program."""
         keys = {x.buffer: (x.buffer.space, x.buffer.index) for x in kernel.loads + kernel.stores}
         moved = {buffer: self.buffers[key] for buffer, key in keys.items() if key in self.buffers}
@@ -66,7 +66,7 @@ class Segment(NamedTuple):
             x.buffer.space == "output" != moved.get(x.buffer, x.buffer).space for x in kernel.stores
         )
         reason = self.reason if is_inner and kernel.reason != UNFUSED else kernel.reason
-        return PlannedKernel(tuple(stage.with_buffers(moved) for stage in kernel.stages), reason)
+        return StageKernel(tuple(stage.with_buffers(moved) for stage in kernel.stages), reason)
 
 
 def partition(
@@ -96,7 +96,7 @@ def partition(
         levels, groups = arrange(nodes, outputs, fuse, by_planes)
         members = {node for group in groups for node in group}
         if any(isinstance(node.primitive, Concatenate) for node in members):
-            log("assignments", outputs := reading_wholes(nodes, outputs, members))
+            log("assignments", outputs := reading_assigned_arrays(nodes, outputs, members))
             nodes = graph.topological_order(outputs)
             levels, groups = arrange(nodes, outputs, fuse, by_planes)
         if groups:

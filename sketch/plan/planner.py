@@ -19,7 +19,7 @@ from sketch.ir.graph import (
     can_fail,
     topological_order,
 )
-from sketch.ir.stages import Planned, PlannedKernel, Stage
+from sketch.ir.stages import Planned, Stage, StageKernel
 from sketch.ir.verify import verify
 from sketch.plan.destinations import COPY, add_copies
 from sketch.plan.fusion import group_nodes
@@ -100,9 +100,9 @@ def unfused_bytes(graph: Graph) -> dict[Origin, int]:
 
 def with_repeats(kernels: list[Planned], least: int) -> tuple[Planned, ...]:
     """Returns the kernels, marked as repeated where `least` or more differ only in offsets."""
-    alike: dict[Hashable, dict[int, PlannedKernel]] = defaultdict(dict)
+    alike: dict[Hashable, dict[int, StageKernel]] = defaultdict(dict)
     for index, kernel in enumerate(kernels):
-        if isinstance(kernel, PlannedKernel):
+        if isinstance(kernel, StageKernel):
             views = (access.view.axes for access in kernel.loads + kernel.stores)
             alike[kernel.ops, *views][index] = kernel
     for group in alike.values():

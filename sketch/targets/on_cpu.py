@@ -12,7 +12,7 @@ import numpy as np
 from sketch.control.routines import by_plan, is_straight, joined, routine_of
 from sketch.cpu import blocking
 from sketch.cpu.emit.assembly import assemble
-from sketch.cpu.emit.kernel import GeneratedKernel, facts_of
+from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.linking import link
 from sketch.cpu.machine import Target
 from sketch.cpu.planning import make_plan
@@ -132,14 +132,8 @@ class NativeWorkload(Executable, Workload):
         if not self._listed:
             routine, plans, generated = self._planned
             written = [
-                Written(
-                    x.code.name,
-                    (x.code.source,),
-                    [text for word, text in facts_of(planned, x) if word == "method:"],
-                    x.schedule,
-                    x.schedules,
-                )
-                for planned, x in zip(joined(plans).kernels, generated, strict=True)
+                Written(x.code.name, (x.code.source,), x.methods, x.schedule, x.schedules)
+                for x in generated
             ]
             arrays = ArrayNames(self.inputs, self.outputs)
             self._listed = list_workload(routine, plans, written, arrays)

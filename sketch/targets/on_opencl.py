@@ -20,8 +20,8 @@ from sketch.opencl.limits import limit_program
 from sketch.opencl.linking import LinkedProgram, link
 from sketch.opencl.looping import LoadedRoutine
 from sketch.opencl.planning import make_plan
-from sketch.opencl.program import Program, assemble
-from sketch.opencl.running import Loaded
+from sketch.opencl.program import DeviceProgram, assemble
+from sketch.opencl.running import LoadedProgram
 from sketch.opencl.tuning import chosen_work_groups
 from sketch.tensor_info import TensorInfo
 from sketch.workload import Workload
@@ -61,7 +61,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
             Written(
                 each.name,
                 tuple(x.source for x in each.launches),
-                [text for word, text in each.facts if word == "method:"],
+                [each.method],
                 choices[number],
                 CHOICES,
             )
@@ -84,7 +84,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
 
     def _planned(
         self, inputs: Mapping[str, TensorInfo], outputs: Mapping[str, TensorInfo], has_float64: bool
-    ) -> Program | LinkedProgram:
+    ) -> DeviceProgram | LinkedProgram:
         self._has_float64 = has_float64
         graphs = self._routine.graphs if self._routine else [self._graph]
         self._plans = [make_plan(graph, self._fuses, has_float64) for graph in graphs]
@@ -95,7 +95,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
             return link(self._routine, by_plan(launches, self._plans), inputs, outputs)
         return assemble(launches, inputs, outputs)
 
-    def _ready(self) -> Loaded | LoadedRoutine:
+    def _ready(self) -> LoadedProgram | LoadedRoutine:
         if self._loaded is None:
             program = self.program
             if "float64" in self.device.lacks and any(x.launch.has_float64 for x in program.steps):

@@ -36,7 +36,7 @@ def as_stages(kernel):
         return kernel.stages
     stages = [Stage(Formula((0,), tuple(kernel.loads)), (), ())]
     for each in schedule_pipeline(kernel, TARGETS["avx512"], 1, Schedule()).passes:
-        for part, band in zip(each.made.parts, each.bands, strict=True):
+        for part, band in zip(each.row_pass.parts, each.bands, strict=True):
             stages.append(Stage(Formula((math.prod(part.shape) // each.rows,), band.terms), (), ()))
     return stages
 

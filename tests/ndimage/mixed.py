@@ -80,7 +80,7 @@ def check_plan(seed, target=None):
         sketch.output(result)
     if target == "opencl":
         kernels = planning.make_plan(graph_of(sketch)).kernels
-        sources = [generating.generate_kernel(each).source for each in kernels]
+        sources = [x.source for each in kernels for x in generating.generate_kernel(each).launches]
     else:
         kernels, machine = make_plan(graph_of(sketch), TARGETS[target]).kernels, TARGETS[target]
         sources = [generate_kernel(x, machine, 2, Schedule()).code.source for x in kernels]

@@ -77,7 +77,7 @@ def scheduled(function, shape):
 def test_a_step_is_one_pass_of_a_few_formulas(step, shape, formulas):
     schedule = scheduled(step, shape)
     (only,) = schedule.passes
-    assert len(alike_parts(only.made.parts, only.bands, schedule.frame)) == formulas
+    assert len(alike_parts(only.row_pass.parts, only.bands, schedule.frame)) == formulas
     x = image(shape, "float64")
     assert_array_equal(strict_jit(step)(x), step(x))
 
@@ -124,8 +124,10 @@ def test_strided_assignments_are_a_few_kernels_that_gather_nothing():
 
 
 def test_the_passes_of_several_steps_share_the_fetching():
-    fetches = scheduled(lambda u: sweep(sweep(sweep(sweep(u)))), (900, 3000)).fetches
-    assert len({each.host for each in fetches}) == 4 and {each.shares for each in fetches} == {2}
+    prefetches = scheduled(lambda u: sweep(sweep(sweep(sweep(u)))), (900, 3000)).prefetches
+    assert len({each.host for each in prefetches}) == 4 and {
+        each.shares for each in prefetches
+    } == {2}
 
 
 def repeated(step, turns):
@@ -183,8 +185,8 @@ def test_rings_are_asked_for_their_rows_from_the_top_down():
         return u
 
     source = sk.jit(steps).workload(np.zeros((1100, 1100))).source
-    makers = re.findall(r"(?ms)^static void \w+_make\(.*?^}", source)
-    asked = [re.findall(r"_ring_row\(t, y( [-+] \d)?\)", each) for each in makers]
+    functions = re.findall(r"(?ms)^static void \w+_compute\(.*?^}", source)
+    asked = [re.findall(r"_ring_row\(t, y( [-+] \d)?\)", each) for each in functions]
     assert [each[:3] for each in asked if each] == [[" - 1", "", " + 1"]] * 3
 
 

@@ -46,7 +46,7 @@ class Memory:
 
     def run(self, part):
         """Runs a kernel of stages, a pipeline, or the ordinary graph between two pipelines."""
-        if isinstance(part, stages.PlannedKernel):
+        if isinstance(part, stages.StageKernel):
             for stage in part.stages:
                 self._run_stage(stage)
         elif isinstance(part, stages.Pipeline):

@@ -22,7 +22,7 @@ from sketch.cpu.filters.methods import stencil_limits
 from sketch.cpu.machine import TARGETS
 from sketch.cpu.planning import make_plan
 from sketch.ir.graph import Graph, Node
-from sketch.ir.stages import Pipeline, Plan, PlannedKernel, Stage
+from sketch.ir.stages import Pipeline, Plan, Stage, StageKernel
 from sketch.ir.verify import verify
 from sketch.opencl import planning as opencl
 from sketch.plan.expansion import expanded
@@ -155,7 +155,7 @@ def check_passes(case, planner):
                 case [Segment() | Pipeline(), *_]:
                     parts[:] = value
                     case.require(outputs_of, parts, case)
-                case [Stage() | PlannedKernel(), *_] | []:
+                case [Stage() | StageKernel(), *_] | []:
                     of_segments[name].append(value)
                 case _:
                     assert isinstance(value, Plan), f"a {type(value)} cannot be interpreted"
@@ -177,7 +177,7 @@ def with_segments_planned(parts, values):
             yield part
             continue
         for made in next(values):
-            yield part.placed(PlannedKernel((made,), "") if isinstance(made, Stage) else made)
+            yield part.placed(StageKernel((made,), "") if isinstance(made, Stage) else made)
 
 
 def check_pipelines(case, target, kernels):

@@ -49,7 +49,7 @@ def box_forms(each: PassSchedule, name: str, symbols: PipelineSymbols) -> tuple[
     def top_row(group: Sequence[PartFormula]) -> Offset:
         return min((row_of(tap, frame) for tap in group[0].taps if tap.source.producer), default=())
 
-    groups = sorted(alike_parts(each.made.parts, each.bands, frame), key=top_row)
+    groups = sorted(alike_parts(each.row_pass.parts, each.bands, frame), key=top_row)
     return tuple(_BoxTable(x, symbols).form(symbols.name(f"{name}_box")) for x in groups)
 
 

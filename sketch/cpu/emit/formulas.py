@@ -151,7 +151,7 @@ class FormulaWriter:
             member = symbols.arrays.pointer(f"{self._name}_weights", buffer, dtype)
             weights.append((type_name(dtype), member, len(listed)))
         form = Form(name=self._name, sources=tuple(sources), weights=tuple(weights))
-        own = (x for x in symbols.schedule.fetches if x.host is self._part)
+        own = (x for x in symbols.schedule.prefetches if x.host is self._part)
         form["prefetches"] = tuple(_prefetch_form(x, symbols) for x in own)
         form["statements"] = self._statements(sources)
         text = " ".join(statement.expression for statement in form["statements"])

@@ -10,20 +10,20 @@ from sketch.cpu.emit.holes import fill_holes
 from sketch.cpu.emit.pipeline import pipeline_form
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode, Phase
-from sketch.cpu.schedule.base import Pass
+from sketch.cpu.schedule.base import Job
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
 from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.emit.definitions import words_in
-from sketch.emit.describe import Fact, describe_pipeline, describe_stage, kernel_name
+from sketch.emit.describe import kernel_name
 from sketch.emit.expressions import needs_math
 from sketch.emit.formatting import format_c
 from sketch.emit.pruning import pruned
 from sketch.emit.rendering import render
 from sketch.ir.graph import Map
 from sketch.ir.rounding import ceil_div
-from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, PlannedKernel, Stage
+from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, Stage, StageKernel
 from sketch.locks import no_fork
 
 _KEPT_FORMS = 256
@@ -40,11 +40,11 @@ class GeneratedKernel(NamedTuple):
     schedule: Schedule
     # The default and every other schedule that is legal for this kernel.
     schedules: tuple[Schedule, ...]
-    # A pipeline's method in words. A stage's can be told from the plan alone.
-    method: str = ""
+    # How it computes each of its stages, or its pipeline, in words.
+    methods: Sequence[str]
 
 
-class _Contents(NamedTuple):
+class _KernelFile(NamedTuple):
     """Everything that goes into `kernel.c.j2`."""
 
     arrays: Arrays
@@ -53,9 +53,9 @@ class _Contents(NamedTuple):
     # The templates of the file's middle in order, each with its values.
     parts: Sequence[tuple[str, Form]]
     # The functions that the entry points call in order, each with its items.
-    phases: dict[str, Pass]
+    phases: dict[str, Job]
     tunings: tuple[Schedule, ...]
-    method: str = ""
+    methods: Sequence[str]
     # The prefix of each stage's own names.
     scopes: tuple[str, ...] = ()
 
@@ -84,7 +84,7 @@ def generate_kernel(
     name, source, sizes = _written(kernel.ops, form, tuple(contents.parts), contents.scopes)
     symbols = [*(f"{name}_{function}" for function, *_ in entries[:-1]), name]
     code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
-    return GeneratedKernel(code, arrays.buffers(sizes), tuning, contents.tunings, contents.method)
+    return GeneratedKernel(code, arrays.buffers(sizes), tuning, contents.tunings, contents.methods)
 
 
 @functools.lru_cache(_KEPT_FORMS)
@@ -112,8 +112,8 @@ def _scopes(stages: Sequence[Stage]) -> tuple[str, ...]:
 
 
 def _of_stages(
-    kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool
-) -> _Contents:
+    kernel: StageKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool
+) -> _KernelFile:
     schedule = schedule_kernel(kernel, target, threads, tuning, dynamic)
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
     lanes = stages[0].setting.lanes
@@ -139,12 +139,13 @@ def _of_stages(
         "quads.h": any(stage.multiplies_bytes for stage in kernel.stages),
     }
     phases["run"] = driver.run
-    return _Contents(arrays, needed, parts, phases, schedule.tunings, scopes=scopes)
+    methods = tuple(map(describe_method, kernel.stages))
+    return _KernelFile(arrays, needed, parts, phases, schedule.tunings, methods, scopes)
 
 
 def _of_pipeline(
     kernel: Pipeline, target: Target, threads: int, tuning: Schedule, dynamic: bool
-) -> _Contents:
+) -> _KernelFile:
     schedule = schedule_pipeline(kernel, target, threads, tuning)
     lanes = target.vector_bytes * 8 // schedule.lane_bits
     arrays = Arrays(target, lanes, kernel.stores, SizeTable(True), dynamic)
@@ -153,19 +154,12 @@ def _of_pipeline(
     has_math = any(isinstance(x, Map) and needs_math(x.function, dtype) for x, dtype in steps)
     needed = {"vector_math.h": has_math, "kernel.h": True, "filters.h": True}
     needed["quick_sums.h"] = schedule.has_quick_sums
-    method, phases = describe_passes(schedule), {"run": schedule.run}
-    return _Contents(arrays, needed, parts, phases, schedule.tunings, method)
+    methods, phases = (describe_passes(schedule),), {"run": schedule.run}
+    return _KernelFile(arrays, needed, parts, phases, schedule.tunings, methods)
 
 
 def _needs_math(stage: Stage) -> bool:
     """Returns whether any formula of `stage` calls into vector_math.h."""
-    formulas = stage.prologue, stage.weights, stage.epilogue
+    formulas = stage.formulas
     steps = ((x, f.terms[x.operands[-1]]) for f in formulas for x in f.terms if type(x) is Apply)
     return any(needs_math(step.function, operand.dtype) for step, operand in steps)
-
-
-def facts_of(kernel: AnyKernel, made: GeneratedKernel) -> list[Fact]:
-    """Returns what a kernel reads, does and writes, and by which method, in words."""
-    if isinstance(kernel, Pipeline):
-        return describe_pipeline(kernel, made.method)
-    return [fact for x in kernel.stages for fact in describe_stage(x, describe_method(x))]

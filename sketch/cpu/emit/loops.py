@@ -24,7 +24,7 @@ def loop_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
     The kernel first works out `total` pointers from tables. Each is to a tap, to the start of a run
     of taps, or to a row of taps that a band reads, as the method needs.
     """
-    (part,), method, frame = each.made.parts, each.made.method, symbols.frame
+    (part,), method, frame = each.row_pass.parts, each.row_pass.method, symbols.frame
     (stencil, source, corner), node = stencil_of(part), part.results[0].node
     # Where each pointer goes within the stencil's box.
     starts, weights = np.argwhere(stencil.footprint), stencil.weights_for(node.dtype)

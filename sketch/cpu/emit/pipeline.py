@@ -32,7 +32,7 @@ def pipeline_form(s: PipelineSchedule, arrays: Arrays) -> Form:
         lanes = arrays.lanes * arrays.lane_bits // (8 * min(dtype.itemsize for dtype in copied))
         for name, span in zip(("direct", "uncopied"), s.middles(lanes), strict=True):
             symbols.sizes |= {f"{name}_first": span.start, f"{name}_end": span.stop}
-    titles = [_title(each.made, s.frame) for each in s.passes]
+    titles = [_title(each.row_pass, s.frame) for each in s.passes]
     counts, passes = Counter(stem for stem, _ in titles), []
     for each, (stem, axis) in zip(s.passes, titles, strict=True):
         name = symbols.name(f"{stem}_{axis}" if axis and counts[stem] > 1 else stem)
@@ -92,28 +92,30 @@ def _described(each: RowPass, frame: RowFrame) -> tuple[str, ...]:
 
 def _pass_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
     """Returns what a template in templates/filters/ is given as `p`."""
-    made, frame = each.made, symbols.frame
+    row_pass, frame = each.row_pass, symbols.frame
     # One call computes `block` rows one after another, or else `rows` rows as a band. They follow
     # each other `along` one coordinate.
     along = frame.names[frame.rows.index(each.axis)] if each.axis in frame.rows else ""
     p = Form(name=name, block=each.block, rows=each.rows, along="y" if each.block > 1 else along)
-    p["template"] = "boxes" if made.is_split else made.method
-    p["extents"] = Form(symbols.extents(name, made.shape))
-    p["width"] = symbols.size(f"{name}_width", frame.width(made.shape))
+    p["template"] = "boxes" if row_pass.is_split else row_pass.method
+    p["extents"] = Form(symbols.extents(name, row_pass.shape))
+    p["width"] = symbols.size(f"{name}_width", frame.width(row_pass.shape))
     p["slots"] = _slots_form(each, name, p["extents"], symbols) if each.rings else None
     # The rows of each target, by the name of the local pointers to them.
-    p["targets"] = Form({results_name(at): symbols.rows_of(x) for at, x in enumerate(made.targets)})
-    if made.is_split:
+    p["targets"] = Form(
+        {results_name(at): symbols.rows_of(x) for at, x in enumerate(row_pass.targets)}
+    )
+    if row_pass.is_split:
         p["parts"] = box_forms(each, name, symbols)
     elif each.bands:
-        p["part"] = formula_form(made.parts[0], each.bands[0], name, symbols)
+        p["part"] = formula_form(row_pass.parts[0], each.bands[0], name, symbols)
     else:
         p["part"] = loop_form(each, name, symbols)
     p["before"] = symbols.halo(f"{name}_halo", each.before[frame.x])
     p["after"] = symbols.halo(f"{name}_halo", each.after[frame.x])
     # Its comment says what it computes, and from what.
-    sources = (symbols.rows[x].name if x.producer else stem_of(x) for x in made.sources)
-    return Form(p, ops=_described(made, frame), sources=tuple(dict.fromkeys(sources)))
+    sources = (symbols.rows[x].name if x.producer else stem_of(x) for x in row_pass.sources)
+    return Form(p, ops=_described(row_pass, frame), sources=tuple(dict.fromkeys(sources)))
 
 
 def _slots_form(each: PassSchedule, name: str, extents: Form, symbols: PipelineSymbols) -> Form:
@@ -121,14 +123,14 @@ def _slots_form(each: PassSchedule, name: str, extents: Form, symbols: PipelineS
     s, frame, axes = symbols.schedule, symbols.frame, list[tuple[str, str, str, bool]]()
     slots = s.slots(each, masked=True)
     for at, (n, (period, count)) in enumerate(zip(frame.names, slots, strict=True)):
-        repeat = symbols.size(f"{name}_{n}_period", period) if each.whole[at] else str(period)
+        repeat = symbols.size(f"{name}_{n}_period", period) if each.spans_tile[at] else str(period)
         # No slot's number depends on how many the first axis has.
         counted = symbols.size(f"{name}_{n}_slots", count) if at else ""
         axes.append((n, repeat, counted, frame.rows[at] in s.wrapped))
     total = math.prod(count for _, count in slots)
     # A tag says which band a slot holds. Bytes of 255 make it -1, which is no band's.
     form = Form(axes=tuple(axes), tags=symbols.scratch(f"{name}_tags", 8 * total, fill=255))
-    if any(each.whole) and any(x.producer for x in each.made.sources):
+    if any(each.spans_tile) and any(x.producer for x in each.row_pass.sources):
         # The pass computes the tile's rows of a plane in one go, so each plane has a tag too.
         form["planes"] = symbols.scratch(f"{name}_planes", 8 * total // slots[-1][1], fill=255)
         form["halo"] = each.before[frame.rows[-1]], each.after[frame.rows[-1]]

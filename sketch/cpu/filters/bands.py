@@ -56,7 +56,7 @@ class Band(NamedTuple):
         return sum(map(_is_work, self.terms)) / len(self.results)
 
 
-class _Operation(NamedTuple):
+class _BandStep(NamedTuple):
     """A node that is computed at `offset`. It has no shape, so one band serves all sizes."""
 
     # The node's number in its pipeline.
@@ -76,7 +76,7 @@ class _Placeholder(Result):
     offset: Offset | None
 
 
-_Read = _Operation | _Placeholder
+_Read = _BandStep | _Placeholder
 
 
 def _is_work(term: BandTerm | _Placeholder) -> bool:
@@ -98,7 +98,7 @@ def best_band(part: PassPart, pipeline: Pipeline, frame: RowFrame) -> Band:
         if source is None:
             operands = tuple(places[x] for x in part.operands(read))
             about = serials[node], node.primitive, node.dtype, node.origin
-            reads.append(_Operation(*about, read.offset, operands))
+            reads.append(_BandStep(*about, read.offset, operands))
         else:
             is_number = isinstance(source, Number)
             index = indices.setdefault(node if is_number else source, len(indices))
@@ -181,7 +181,7 @@ class _BandBuilder:
 
     def _adds_mirrored_rows(self) -> bool:
         """Returns whether some sum takes its first and last rows together, and goes on inwards."""
-        primitives = (read.primitive for read in self._reads if isinstance(read, _Operation))
+        primitives = (read.primitive for read in self._reads if isinstance(read, _BandStep))
         return self._rows > 1 and any(isinstance(x, Stencil) and x.steps.sign for x in primitives)
 
     def _earliest(self, live: Collection[int]) -> dict[int, float]:
@@ -210,7 +210,7 @@ class _BandBuilder:
         offsets = (shifted(read.offset, self._axis, row) for row in range(self._rows))
         return [self._builder.add(_Placeholder(read.index, read.dtype, at)) for at in offsets]
 
-    def _computed(self, read: _Operation) -> Sequence[int]:
+    def _computed(self, read: _BandStep) -> Sequence[int]:
         primitive, operands = read.primitive, [self._values[each] for each in read.operands]
         if isinstance(primitive, Stencil):
             dtype, windows = self._terms[operands[0][0]].dtype, list(zip(*operands, strict=True))

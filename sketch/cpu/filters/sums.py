@@ -51,7 +51,7 @@ class QuickSum(Apply):
     stencil: Stencil = field(kw_only=True)
 
 
-class _TapGroup(NamedTuple):
+class _EqualWeights(NamedTuple):
     """The taps that share one multiplication, by their numbers in the footprint."""
 
     weight: float
@@ -61,7 +61,7 @@ class _TapGroup(NamedTuple):
     singles: tuple[int, ...]
 
 
-class _Recipe(NamedTuple):
+class _SumRecipe(NamedTuple):
     """How a quick sum is taken.
 
     The sum is `gain` times the `reference` tap, plus the weighted differences of the other taps
@@ -69,7 +69,7 @@ class _Recipe(NamedTuple):
     reference, the groups are plain sums.
     """
 
-    groups: tuple[_TapGroup, ...]
+    groups: tuple[_EqualWeights, ...]
     reference: int | None
     # The sum of all the weights.
     gain: float
@@ -109,7 +109,7 @@ def _doubted_share(stencil: Stencil) -> float:
 
 
 @functools.lru_cache(_CACHED_RECIPES)
-def _recipe(stencil: Stencil, dtype: DType) -> _Recipe:
+def _recipe(stencil: Stencil, dtype: DType) -> _SumRecipe:
     weights = stencil.weights_for(dtype)
     by_size: dict[float, list[int]] = defaultdict(list)
     for tap, weight in enumerate(weights):
@@ -119,7 +119,7 @@ def _recipe(stencil: Stencil, dtype: DType) -> _Recipe:
         sides = [tap for tap in taps if weights[tap] > 0], [tap for tap in taps if weights[tap] < 0]
         more, fewer = sorted(sides, key=len, reverse=True)
         opposites, unpaired = tuple(zip(more, fewer, strict=False)), tuple(more[len(fewer) :])
-        groups.append(_TapGroup(math.copysign(size, weights[more[0]]), opposites, unpaired))
+        groups.append(_EqualWeights(math.copysign(size, weights[more[0]]), opposites, unpaired))
 
     gain, reference = gain_of(weights, dtype), None
     singles = [tap for group in groups for tap in group.singles]
@@ -138,7 +138,7 @@ def _recipe(stencil: Stencil, dtype: DType) -> _Recipe:
     sizes = [(abs(x.weight) * (2 * len(x.opposites) + len(x.singles)), x.weight) for x in groups]
     partial_sums = sum(np.cumsum([size for size, _ in chain]).sum() for chain in _chains(sizes))
     error = _ROUNDOFF * (partial_sums + 4 * np.abs(weights).sum())
-    return _Recipe(tuple(groups), reference, gain, float(error))
+    return _SumRecipe(tuple(groups), reference, gain, float(error))
 
 
 def _chains(values: Sequence[tuple[_T, Any]]) -> list[list[tuple[_T, Any]]]:
@@ -202,7 +202,7 @@ class QuickStencilWriter(StencilWriter):
         differences = groups if len(groups) == 1 else [(self._sum(groups), 1.0)]
         return self._sum([*differences, (reference, recipe.gain)])
 
-    def _group(self, group: _TapGroup, taps: Taps, reference: int | None) -> int:
+    def _group(self, group: _EqualWeights, taps: Taps, reference: int | None) -> int:
         """Returns what the group's weight is to multiply."""
         parts = [self._apply("subtract", taps[a], taps[b]) for a, b in group.opposites]
         singles = [taps[tap] for tap in group.singles]

@@ -112,7 +112,7 @@ class Dimension(NamedTuple):
         return f"{self.name}: {self.extent}" + (f" by {self.step}" if self.step > 1 else "")
 
 
-class Pass(NamedTuple):
+class Job(NamedTuple):
     """The work of one entry point: independent `items`, and the cycles that they take in all."""
 
     items: int
@@ -143,7 +143,7 @@ class StageSchedule:
         return self.holes[-1].position.line
 
     @property
-    def preparation(self) -> Pass | None:
+    def preparation(self) -> Job | None:
         """The work of `$prepare`, which runs first in a phase of its own, if there is any."""
         return None
 

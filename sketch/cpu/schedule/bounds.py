@@ -26,7 +26,7 @@ from sketch.plan.pipelines import shifted
 class PassSchedule(NamedTuple):
     """A pass with its formulas, its halo and the size of its rings."""
 
-    made: RowPass
+    row_pass: RowPass
     # The formula of each part. A pass that is a loop has none.
     bands: tuple[Band, ...]
     # How many rows it computes at once, and along which axis those follow each other.
@@ -39,11 +39,11 @@ class PassSchedule(NamedTuple):
     held: Shape = ()
     # On each row axis, whether they must hold those for all the tile's positions together. That is
     # so once an earlier axis holds several: a 3-D stencil keeps a few planes of the tile.
-    whole: tuple[bool, ...] = ()
+    spans_tile: tuple[bool, ...] = ()
 
     @property
     def rings(self) -> list[RowSource]:
-        return [target for target in self.made.targets if isinstance(target, RowSource)]
+        return [target for target in self.row_pass.targets if isinstance(target, RowSource)]
 
     @property
     def block(self) -> int:
@@ -52,12 +52,12 @@ class PassSchedule(NamedTuple):
         Several at a time save set-up, but only a pass that touches no ring is free to do that.
         """
         has_rings = self.rings or any(x.source.producer for band in self.bands for x in band.taps)
-        return machine.BOX_ROWS if self.made.is_split and not has_rings else 1
+        return machine.BOX_ROWS if self.row_pass.is_split and not has_rings else 1
 
     def __repr__(self) -> str:
-        ops = dict.fromkeys(x.node.origin.name or "input" for x in self.made.parts[0].results)
+        ops = dict.fromkeys(x.node.origin.name or "input" for x in self.row_pass.parts[0].results)
         held = f", holds {self.held}" if self.held else ""
-        return f"{', '.join(ops)}: {self.made.method}, {self.rows} at once{held}"
+        return f"{', '.join(ops)}: {self.row_pass.method}, {self.rows} at once{held}"
 
 
 def stencil_of(part: PassPart) -> tuple[Stencil, RowSource, Array]:
@@ -108,7 +108,7 @@ def schedule_passes(
 
 
 def _with_rings(each: PassSchedule, at_once: Array, needed: Array, frame: RowFrame) -> PassSchedule:
-    """Returns the schedule with `held` and `whole` filled in.
+    """Returns the schedule with `held` and `spans_tile` filled in.
 
     `at_once` bounds the rows that must be in its rings together, and `needed` bounds its halo.
     """
@@ -117,14 +117,14 @@ def _with_rings(each: PassSchedule, at_once: Array, needed: Array, frame: RowFra
         held.append(int(np.ptp((needed if is_whole else at_once)[:, axis])) + 1)
         whole.append(is_whole)
         is_whole = is_whole or held[-1] > 1 or (axis == each.axis and each.rows > 1)
-    return each._replace(held=tuple(held), whole=tuple(whole))
+    return each._replace(held=tuple(held), spans_tile=tuple(whole))
 
 
 def _bounds_read(each: PassSchedule) -> Mapping[RowPass, Array]:
     """Returns the bounds of the offsets at which one band reads each other pass."""
     taps = [(tap.source, np.array(tap.offset)) for band in each.bands for tap in band.taps]
     if not each.bands:
-        stencil, source, corner = stencil_of(each.made.parts[0])
+        stencil, source, corner = stencil_of(each.row_pass.parts[0])
         far_corner = corner + shifted(stencil.size, each.axis, each.rows - 1) - 1
         taps = [(source, corner), (source, far_corner)]
     found = defaultdict(list)

@@ -15,7 +15,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base, panels, weights
-from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.base import Dimension, Job, Setting, StageSchedule
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
 from sketch.cpu.schedule.geometry import axis_forms
 from sketch.cpu.schedule.holes import Hole, Position, Prefetch
@@ -64,11 +64,11 @@ class ContractionSchedule(StageSchedule):
     whole_pixels: bool
 
     @property
-    def preparation(self) -> Pass | None:
+    def preparation(self) -> Job | None:
         if self.shape.has_constant_weights:
             return None
         count = weights.panel_count(self.shape, self.registers.block)
-        return Pass(count, 2 * count * self.shape.inputs * self.registers.block)
+        return Job(count, 2 * count * self.shape.inputs * self.registers.block)
 
     def memory(self) -> dict[str, Buffer]:
         dtype = self.shape.dtype

@@ -14,7 +14,7 @@ from typing import ClassVar, NamedTuple
 from sketch.cpu import machine
 from sketch.cpu.blocks import is_product, row_count
 from sketch.cpu.chaining import ring_axis, shared_axes
-from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.base import Dimension, Job, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.streamed import RowsSchedule
@@ -43,7 +43,7 @@ class Tiles:
 
     template: ClassVar = "drivers/tiles.c.j2"
     rings: ClassVar[tuple["Ring", ...]] = ()
-    run: Pass
+    run: Job
     grid: tuple[Dimension, ...]
     # Whether the second stage leads, and asks the first for a few `rows` at a time.
     on_demand: bool = False
@@ -112,7 +112,7 @@ class Rings:
     """A driver whose item is a strip of the last stage's rows, which rings bring to it."""
 
     template: ClassVar = "drivers/rings.c.j2"
-    run: Pass
+    run: Job
     links: tuple[Link, ...]
     # The rows of a strip, and the independent planes or images that are each cut into strips.
     strip: int
@@ -171,7 +171,7 @@ class Blocks:
     """A driver whose item is a block of a matrix's rows, which goes through all the stages."""
 
     template: ClassVar = "drivers/blocks.c.j2"
-    run: Pass
+    run: Job
     # The rows of each matrix, and of a block.
     rows: int
     block: int
@@ -235,7 +235,7 @@ def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
     """Returns the driver for one stage, or for several that share their first dimension."""
     grid = stages[0].dimensions[:1] if len(stages) > 1 else stages[0].dimensions
     items = math.prod(each.tiles for each in grid)
-    return Tiles(Pass(items, sum(stage.work for stage in stages)), grid)
+    return Tiles(Job(items, sum(stage.work for stage in stages)), grid)
 
 
 def on_demand(second: RowsSchedule) -> Tiles:
@@ -267,7 +267,7 @@ def in_blocks(stages: Sequence[StageSchedule]) -> Blocks:
         for x in dict.fromkeys(held)
     )
     items = total // rows * ceil_div(rows, block)
-    return Blocks(Pass(items, sum(stage.work for stage in stages)), rows, block, rings)
+    return Blocks(Job(items, sum(stage.work for stage in stages)), rows, block, rings)
 
 
 def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
@@ -303,7 +303,7 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
                 held = min(link.rows, reach(reader.window, 1) + link.step - 1)
                 ring = _ring(store, shared, axis.axis if in_strips else None, held)
                 rings.append(ring._replace(varies=link.varies))
-    run = Pass(items * ceil_div(links[-1].rows, strip), work)
+    run = Job(items * ceil_div(links[-1].rows, strip), work)
     return Rings(run, tuple(links), strip, items, axis.name, in_strips, tuple(rings))
 
 

@@ -29,7 +29,7 @@ from sketch.cpu.schedule.streamed import RowsSchedule, schedule_streamed
 from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
 from sketch.cpu.schedule.tiled import schedule_tiled
 from sketch.cpu.schedule.tuning import Schedule
-from sketch.ir.stages import PlannedKernel, Stage
+from sketch.ir.stages import Stage, StageKernel
 
 _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
     "reduction": schedule_reduction,
@@ -64,7 +64,7 @@ class KernelSchedule(NamedTuple):
 
 
 def schedule_kernel(
-    kernel: PlannedKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
+    kernel: StageKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> KernelSchedule:
     """Returns the schedule of `kernel`. With `dynamic`, its C is to serve other sizes too."""
     lanes = target.vector_bytes * 8 // max(stage.lane_bits for stage in kernel.stages)

@@ -17,7 +17,7 @@ from sketch.cpu.filters.methods import method_of, stencil_limits
 from sketch.cpu.filters.passes import find_passes
 from sketch.cpu.filters.sums import QuickSum
 from sketch.cpu.machine import Target
-from sketch.cpu.schedule.base import Dimension, Pass
+from sketch.cpu.schedule.base import Dimension, Job
 from sketch.cpu.schedule.bounds import PassSchedule, schedule_passes, stencil_of
 from sketch.cpu.schedule.prefetching import RowPrefetch, prefetches_of
 from sketch.cpu.schedule.tuning import Schedule, odd_multiple
@@ -43,7 +43,7 @@ class PipelineSchedule:
     dimensions: tuple[Dimension, ...]
     # The axes that some border wraps around.
     wrapped: frozenset[int]
-    fetches: tuple[RowPrefetch, ...] = field(repr=False)
+    prefetches: tuple[RowPrefetch, ...] = field(repr=False)
     # The estimated cycles of the whole kernel.
     work: float = field(repr=False)
 
@@ -54,8 +54,8 @@ class PipelineSchedule:
         return [*(each.tiles for each in rows), max(1, x.extent // x.step)]
 
     @property
-    def run(self) -> Pass:
-        return Pass(math.prod(self.tiles), self.work)
+    def run(self) -> Job:
+        return Job(math.prod(self.tiles), self.work)
 
     @property
     def halo_share(self) -> float:
@@ -91,7 +91,7 @@ class PipelineSchedule:
         """
         found, tiles = [], self.dimensions[len(self.frame.outer) : -1]
         for axis, tile, held, whole in zip(
-            self.frame.rows, tiles, each.held, each.whole, strict=True
+            self.frame.rows, tiles, each.held, each.spans_tile, strict=True
         ):
             rows, wraps = each.rows if axis == each.axis else 1, axis in self.wrapped
             span = held + tile.step - 1 if whole else held
@@ -103,7 +103,7 @@ class PipelineSchedule:
                 period = power_of_two(period)
             # Where it wraps, the first rows have slots of their own, and never push out the last.
             count = 2 * period if wraps else period
-            found.append((period, min(count, ceil_div(each.made.shape[axis], rows))))
+            found.append((period, min(count, ceil_div(each.row_pass.shape[axis], rows))))
         return found
 
     def middles(self, lanes: int) -> tuple[range, range]:
@@ -137,7 +137,9 @@ class PipelineSchedule:
             end = max((edge.end for edge in edges), default=0)
             halo = each.before[frame.x] if pieces > 1 else 0
             before = max(before, (halo + begin) * frame.pixel)
-            length = min(longest + each.after[frame.x] * frame.pixel, frame.width(each.made.shape))
+            length = min(
+                longest + each.after[frame.x] * frame.pixel, frame.width(each.row_pass.shape)
+            )
             after = max(after, length + end * frame.pixel)
         # Whole vectors are loaded around the elements that are wanted.
         margin = round_up(before, _ALIGN) + _ALIGN
@@ -192,9 +194,9 @@ def schedule_pipeline(
     lanes = target.vector_bytes * 8 // lane_bits
     work = sum(_cycles(each, frame, lanes) for each in passes) + planned.bytes_moved / 16
     # Split passes with no ring between them stream whole rows, which the hardware prefetches.
-    is_fetched = tuning.prefetch >= 0 and not all(each.block > 1 for each in passes)
-    fetches = prefetches_of(passes, frame) if is_fetched else ()
-    settings = tuple(dimensions), frozenset(wrapped), fetches, work
+    is_prefetched = tuning.prefetch >= 0 and not all(each.block > 1 for each in passes)
+    prefetches = prefetches_of(passes, frame) if is_prefetched else ()
+    settings = tuple(dimensions), frozenset(wrapped), prefetches, work
     uncut = PipelineSchedule(pipeline, frame, lane_bits, passes, *settings)
     # A border is copied from the piece that it lies beside, so that must be long enough.
     reach = (before + after) * frame.pixel + max(widths) - min(widths)
@@ -205,10 +207,10 @@ def schedule_pipeline(
 def _cycles(each: PassSchedule, frame: RowFrame, lanes: int) -> float:
     """Returns about how many cycles a pass takes, without its halo."""
     total = 0.0
-    for index, part in enumerate(each.made.parts):
+    for index, part in enumerate(each.row_pass.parts):
         cost = each.bands[index].cost if each.bands else stencil_of(part)[0].taps
         # Finding a rank goes over its taps several times.
-        if each.made.method not in ("formula", "taps", "bands", "pairs"):
+        if each.row_pass.method not in ("formula", "taps", "bands", "pairs"):
             cost *= 8
         width = frame.width(part.shape)
         row = ceil_div(width, lanes) * cost + machine.PASS_ROW_CYCLES
@@ -246,13 +248,13 @@ def _tiled(
     held = max(uncut.ring_bytes(), 2 * lane_bytes)
     least = machine.SHORTEST_PIECE_BYTES // lane_bytes
     piece = machine.NEAR_BYTES // held
-    has_steps = any(each.made.is_split for each in uncut.passes)
-    if piece < least or any(each.made.method != "formula" for each in uncut.passes):
+    has_steps = any(each.row_pass.is_split for each in uncut.passes)
+    if piece < least or any(each.row_pass.method != "formula" for each in uncut.passes):
         # Time steps do little for each element, so the start of a piece weighs more.
         room = machine.FAR_BYTES if has_steps else machine.PIPELINE_BYTES
         piece = max(room // held, 2 * least)
     schedule = cut(uncut, x, max(piece, 4 * shortest))
-    if any(any(each.whole) for each in uncut.passes):
+    if any(any(each.spans_tile) for each in uncut.passes):
         # Rings that hold planes also need the inner row axes cut.
         most = machine.STEPPED_PLANE_BYTES if has_steps else machine.PLANE_BYTES
         while schedule.ring_bytes() * schedule.dimensions[x].step > most:

@@ -43,12 +43,12 @@ def prefetches_of(passes: Sequence[PassSchedule], frame: RowFrame) -> tuple[RowP
     hosts: dict[PassPart, PassSchedule] = {}
     costs: dict[PassPart, float] = {}
     for each in passes:
-        part = max(each.made.parts, key=lambda part: part.size)
+        part = max(each.row_pass.parts, key=lambda part: part.size)
         here: Array = np.zeros(len(part.shape), int)
         touched: list[tuple[Access, RowSource | Access, Array]]
-        touched = [(x, x, here) for x in each.made.targets if isinstance(x, Access)]
+        touched = [(x, x, here) for x in each.row_pass.targets if isinstance(x, Access)]
         if each.bands:
-            band = each.bands[each.made.parts.index(part)]
+            band = each.bands[each.row_pass.parts.index(part)]
             hosts[part], costs[part] = each, band.cost
             last = bounds_of([np.array(tap.offset) for tap in band.taps] or [here])[1]
             touched += [(x.source.access, x.source, last) for x in band.taps if x.source.access]
@@ -60,7 +60,7 @@ def prefetches_of(passes: Sequence[PassSchedule], frame: RowFrame) -> tuple[RowP
                 starts[access.buffer] = access.view.offset
     if not hosts or not leads:
         return ()
-    if len(hosts) > 1 and any(each.made.is_split for each in passes):
+    if len(hosts) > 1 and any(each.row_pass.is_split for each in passes):
         return tuple(_shared_out(list(leads.values()), hosts, frame))
     found: list[RowPrefetch] = []
     for array, lead in leads.values():
@@ -78,7 +78,7 @@ def _shared_out(
     """
     hosts_per_array = max(len(hosts) // len(leads), 1)
     shares = 1 << (hosts_per_array.bit_length() - 1)
-    by_planes = any(any(each.whole) for each in hosts.values())
+    by_planes = any(any(each.spans_tile) for each in hosts.values())
     rotation = itertools.cycle(reversed(list(hosts)))
     for share, (array, lead) in itertools.product(range(shares), leads):
         host = next(rotation)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
-from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.base import BYTE, Dimension, Job, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Hole, Position, Prefetch, anchor_holes
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
@@ -44,10 +44,10 @@ class ReductionSchedule(StageSchedule):
     tile: int
     terms: ReductionTerms
     # The work of reducing the parts, if threads share one reduction.
-    shared: Pass | None
+    shared: Job | None
 
     @property
-    def preparation(self) -> Pass | None:
+    def preparation(self) -> Job | None:
         return self.shared
 
     def form(self, size: SizeTable) -> Form:
@@ -137,11 +137,11 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     terms = ReductionTerms(count, part, runs, length * channels, step, tail)
 
     work = base.stage_work(stage, lanes)
-    shared = Pass(items * terms.parts, work) if terms.parts > 1 else None
+    shared = Job(items * terms.parts, work) if terms.parts > 1 else None
     work = items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work
     # A dynamic kernel needs the entry point, since at another size there may be parts.
     if not shared and setting.dynamic and not setting.chained:
-        shared = Pass(0, 0)
+        shared = Job(0, 0)
     template = f"reduction/{'channels' if wide else 'pixels' if stage.inner else 'rows'}.c.j2"
     others = (base.other_prefetch(large),)
     common = stage, setting, template, tuple(dimensions), work, tuple(holes), others

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
-from sketch.cpu.schedule.base import BYTE, Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.base import BYTE, Dimension, Job, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Position, anchor_holes
 from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
@@ -32,11 +32,11 @@ class ScanSchedule(StageSchedule):
     parts: int = 1
 
     @property
-    def preparation(self) -> Pass | None:
+    def preparation(self) -> Job | None:
         """The work of totalling each part of a row but the last, if threads share a row."""
         items = self.dimensions[0].extent * (self.parts - 1)
         may_share = self.setting.dynamic and self.template == "scan/along.c.j2"
-        return Pass(items, self.work / 2) if items or may_share else None
+        return Job(items, self.work / 2) if items or may_share else None
 
     def form(self, size: SizeTable) -> Form:
         form = Form(length=size("length", self.length), stores_all=self.stores_all)

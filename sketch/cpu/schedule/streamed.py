@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
-from sketch.cpu.schedule.base import Dimension, Pass, Setting, StageSchedule
+from sketch.cpu.schedule.base import Dimension, Job, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Hole, Position, Prefetch
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
@@ -30,7 +30,7 @@ class Lengths(NamedTuple):
     def groups(self) -> int:
         return ceil_div(self.few, self.group)
 
-    def form(self, size: SizeTable, part: int, shared: Pass | None) -> Form:
+    def form(self, size: SizeTable, part: int, shared: Job | None) -> Form:
         form = Form(few=size("few", self.few, self.few > 1), depth=size("depth", self.depth))
         form["many"] = size("many", self.many, self.many > 1)
         form["groups"] = size("groups", self.groups, self.few > 1)
@@ -50,7 +50,7 @@ class DotsSchedule(StageSchedule):
 
     sizes: Lengths
     part: int
-    shared: Pass | None
+    shared: Job | None
 
     @property
     def pitch(self) -> int:
@@ -61,9 +61,9 @@ class DotsSchedule(StageSchedule):
         return round_up(self.sizes.depth, 2 * self.setting.lanes) + self.setting.lanes
 
     @property
-    def preparation(self) -> Pass:
+    def preparation(self) -> Job:
         items = self.sizes.batch * self.sizes.few
-        return self.shared or Pass(items, items * self.sizes.depth)
+        return self.shared or Job(items, items * self.sizes.depth)
 
     def form(self, size: SizeTable) -> Form:
         return Form(self.sizes.form(size, self.part, self.shared), pitch=size("pitch", self.pitch))
@@ -86,12 +86,12 @@ class RowsSchedule(StageSchedule):
     run: int
     # The rows that one thread takes, and the work of summing such parts if there are several.
     part: int
-    shared: Pass | None
+    shared: Job | None
     # The rows that the stage before is asked for at a time, or 0 if there is no such stage.
     feed_rows: int
 
     @property
-    def preparation(self) -> Pass | None:
+    def preparation(self) -> Job | None:
         return self.shared
 
     def form(self, size: SizeTable) -> Form:
@@ -150,7 +150,7 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
         # The rows of a part stay in the cache while each meets the others.
         part = machine.SEGMENT * 4
         is_cut = many.length <= machine.SKINNY and product.depth > 2 * part
-        shared = Pass(batch * ceil_div(product.depth, part), work) if is_cut else None
+        shared = Job(batch * ceil_div(product.depth, part), work) if is_cut else None
         work = shared.items * vectors * few.length if shared else work
         common = stage, setting, "streamed/dots.c.j2", dimensions(lanes), work, tuple(holes), others
         return DotsSchedule(*common, sizes, part, shared)
@@ -166,7 +166,7 @@ def schedule_streamed(stage: Stage, setting: Setting) -> StageSchedule:
     part = round_up(ceil_div(product.depth, parts), unit)
     tiles = 1 if parts > 1 else round_up(ceil_div(vectors, most), ceil_div(setting.threads, batch))
     tile = round_up(ceil_div(vectors, tiles), sizes.step)
-    shared = Pass(batch * ceil_div(product.depth, part), work) if parts > 1 else None
+    shared = Job(batch * ceil_div(product.depth, part), work) if parts > 1 else None
     work = shared.items * tile * few.length if shared else work
     template, grid = "streamed/rows.c.j2", dimensions(tile * lanes)
     common = stage, setting, template, grid, work, tuple(holes), others

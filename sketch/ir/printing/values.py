@@ -8,7 +8,7 @@ from sketch.ir.printing.listing import ArrayNames, Listing, name_after
 from sketch.ir.printing.pipelines import write_pipeline
 from sketch.ir.printing.stages import write_formula, write_stage
 from sketch.ir.routine import Routine
-from sketch.ir.stages import Access, Apply, Formula, Kernel, Pipeline, Plan, Stage
+from sketch.ir.stages import Access, Apply, Formula, Pipeline, Plan, PlannedKernel, Stage
 
 
 def text_of(value: object, arrays: ArrayNames | None = None) -> str:
@@ -64,7 +64,7 @@ def _lines(value: object, arrays: ArrayNames) -> list[str]:
             return listing.lines
         case Stage():
             return loops_of([value], arrays).lines
-        case Kernel():
+        case PlannedKernel():
             return [*loops_of(value.work, arrays).lines, f"# ends: {value.reason}"]
         case Plan():
             return _lines(value.kernels, arrays)
@@ -79,7 +79,7 @@ def _lines(value: object, arrays: ArrayNames) -> list[str]:
 
 
 def _title(item: object, number: int) -> str:
-    if isinstance(item, Stage) or not isinstance(item, Kernel):
+    if isinstance(item, Stage) or not isinstance(item, PlannedKernel):
         return f"{type(item).__name__.lower()} {number}:"
     algorithms = (x.algorithm if isinstance(x, Stage) else "pipeline" for x in item.work)
     return f"kernel {number} ({', '.join(algorithms)}):"

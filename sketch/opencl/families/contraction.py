@@ -15,7 +15,7 @@ from typing import NamedTuple
 from sketch.emit.expressions import literal, type_name
 from sketch.ir.graph import Contraction, Reduce
 from sketch.ir.rounding import ceil_div, round_up
-from sketch.ir.stages import Access, Buffer, Formula, PlannedKernel, Stage
+from sketch.ir.stages import Access, Buffer, Formula, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
 from sketch.ir.view import Axis, View, inverse
 from sketch.opencl.addressing import VectorPosition
@@ -89,7 +89,7 @@ class _ProductShape(NamedTuple):
         return LaunchSize(defines | {"ACROSS": shape[0], "DOWN": shape[1]}, groups(shape))
 
 
-def contraction(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def contraction(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch of the products, and then any that add up the parts of their sums."""
     anchor, writer = stage.anchors[0], LaunchWriter(kernel.ops, kernel.is_repeated)
     assert isinstance(anchor, Contraction)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sketch.emit.holes import results_of, siblings_of
 from sketch.ir.rounding import ceil_div
-from sketch.ir.stages import PlannedKernel, Stage
+from sketch.ir.stages import Stage, StageKernel
 from sketch.opencl.addressing import VectorPosition
 from sketch.opencl.budget import GroupBudget, LaunchSize
 from sketch.opencl.code import DeviceHole, KernelLaunch, LaunchWriter
@@ -33,7 +33,7 @@ class VectorGrid(NamedTuple):
         return LaunchSize(defines, ceil_div(vectors, budget.group * each))
 
 
-def elementwise(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def elementwise(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch for a stage with no anchor, which takes all its axes as one."""
     writer = LaunchWriter(kernel.ops, kernel.is_repeated)
     grid = VectorGrid({"x": math.prod(stage.shape)}, "x")

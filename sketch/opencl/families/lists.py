@@ -9,7 +9,7 @@ import math
 from sketch.emit.expressions import expression
 from sketch.ir.graph import Scan, Sort
 from sketch.ir.rounding import ceil_div
-from sketch.ir.stages import Access, PlannedKernel, Stage
+from sketch.ir.stages import Access, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
 from sketch.opencl.code import KernelLaunch, LaunchWriter
 from sketch.opencl.families.elementwise import VectorGrid, across_channels, anchor_holes
@@ -22,7 +22,7 @@ _FEW_LISTS = 16384
 _PART = 256
 
 
-def scan(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def scan(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launches for a scan, or for a product, which is the last result of one.
 
     A few long lists are cut into parts. One launch totals each part, the next scans those totals,
@@ -45,7 +45,7 @@ def scan(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
 
 def _scan_parts(
     stage: Stage,
-    kernel: PlannedKernel,
+    kernel: StageKernel,
     part_length: int,
     only_last: bool = False,
     carried: Access | None = None,
@@ -65,7 +65,7 @@ def _scan_parts(
     return writer.launch("scan", grid.size, **values)
 
 
-def sort(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def sort(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch that sorts short lists, or picks ranks from them, by a sorting network."""
     writer = LaunchWriter(kernel.ops, kernel.is_repeated)
     length, dtype = _length(stage), stage.sum_dtypes[0]

@@ -13,7 +13,7 @@ from dataclasses import replace
 from sketch.emit.holes import sibling_names
 from sketch.ir.graph import Shape
 from sketch.ir.rounding import ceil_div, power_of_two
-from sketch.ir.stages import Access, PlannedKernel, Stage
+from sketch.ir.stages import Access, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
 from sketch.opencl.addressing import VectorPosition, lane_type
 from sketch.opencl.budget import MOST_LANES, GroupBudget, LaunchSize
@@ -33,7 +33,7 @@ _MOST_STRANDS_ALONG = 64
 _MOST_STRANDS_ACROSS = 16
 
 
-def reduction(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def reduction(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch that reduces each list, or each part and then the parts' totals."""
     axes = [axis for axis in stage.order if axis in stage.spatial]
     kept = (*stage.outer, *stage.inner)

@@ -3,7 +3,7 @@
 from sketch.emit.expressions import scalar_literal
 from sketch.ir.graph import Resample
 from sketch.ir.sampling import in_turn
-from sketch.ir.stages import PlannedKernel, Stage
+from sketch.ir.stages import Stage, StageKernel
 from sketch.opencl.addressing import VectorPosition
 from sketch.opencl.budget import MOST_LANES
 from sketch.opencl.code import KernelLaunch, LaunchWriter
@@ -11,7 +11,7 @@ from sketch.opencl.families.elementwise import VectorGrid, anchor_holes
 from sketch.plan.channels import MOST_CHANNELS
 
 
-def resampling(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def resampling(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch that resizes one or two axes.
 
     Vectors run along the channels where there are many, and else along a row's elements.

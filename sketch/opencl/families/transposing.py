@@ -7,7 +7,7 @@ memory. So both the loads and the stores go through global memory in order.
 from typing import NamedTuple
 
 from sketch.ir.rounding import ceil_div
-from sketch.ir.stages import Access, Buffer, PlannedKernel, Stage
+from sketch.ir.stages import Access, Buffer, Stage, StageKernel
 from sketch.ir.terms import loading
 from sketch.opencl.addressing import VectorPosition, bytes_per_lane, lane_type
 from sketch.opencl.budget import GroupBudget, LaunchSize
@@ -50,7 +50,7 @@ def crosswise_loads(stage: Stage) -> Crosswise | None:
     return Crosswise(loads[:_MOST_SQUARES], x, y)
 
 
-def transposing(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def transposing(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch for a stage that has `crosswise_loads`."""
     writer, crosswise = LaunchWriter(kernel.ops, kernel.is_repeated), crosswise_loads(stage)
     assert crosswise

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from sketch.ir.graph import Adaptive, Contraction, DType, Sliding, Window
 from sketch.ir.regions import reach
-from sketch.ir.stages import PlannedKernel, Stage
+from sketch.ir.stages import Stage, StageKernel
 from sketch.opencl.addressing import VectorPosition
 from sketch.opencl.code import KernelLaunch, LaunchWriter
 from sketch.opencl.divisors import without_divisors
@@ -48,7 +48,7 @@ def window_axes(writer: LaunchWriter, stage: Stage) -> list[dict[str, object]]:
     return axes
 
 
-def tap_by_tap(stage: Stage, kernel: PlannedKernel) -> list[KernelLaunch]:
+def tap_by_tap(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     """Returns the launch for a pool, a depthwise convolution, or the transpose of one."""
     stage, writer = without_divisors(stage), LaunchWriter(kernel.ops, kernel.is_repeated)
     anchor, spatial, weight = stage.anchors[0], spatial_coordinates(stage), None

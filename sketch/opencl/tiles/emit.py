@@ -15,7 +15,7 @@ from sketch.opencl.code import KernelLaunch, LaunchWriter
 from sketch.opencl.families.windows import sums_in_blocks
 from sketch.opencl.formulas import Shifted, passing_on
 from sketch.opencl.tiles.layout import Coordinate, Spans, TileLayout
-from sketch.opencl.tiles.passes import Loop, Pass
+from sketch.opencl.tiles.passes import TapLoop, TilePass
 from sketch.opencl.tiles.sizing import TileSizer
 from sketch.plan.simplify import identity
 
@@ -44,7 +44,7 @@ def tile_launch(layout: TileLayout, ops: Sequence[str]) -> KernelLaunch:
     )
 
 
-def _pass_name(each: Pass, coordinates: Sequence[Coordinate]) -> str:
+def _pass_name(each: TilePass, coordinates: Sequence[Coordinate]) -> str:
     """Returns what to call a pass. One whose taps lie along one axis gets `_y` or `_x`."""
     name, along = _main_work(each), []
     taps = [load for load in each.loads if isinstance(load, Shifted) and any(load.steps)]
@@ -55,7 +55,7 @@ def _pass_name(each: Pass, coordinates: Sequence[Coordinate]) -> str:
     return f"{name}_{along[0]}" if len(along) == 1 else name
 
 
-def _main_work(each: Pass) -> str:
+def _main_work(each: TilePass) -> str:
     """Returns the op that does most of a pass's work, or a word for what it only copies."""
     terms = each.formula.terms
     steps = Counter(x.origin.name for x in terms if isinstance(x, Apply) and x.origin.name)
@@ -86,7 +86,7 @@ def _tile(name: str, spans: Spans, coordinates: Sequence[Coordinate]) -> dict[st
     return {"name": name, "offset": offset, "size": size}
 
 
-def _axes(each: Pass, spans: Spans, layout: TileLayout) -> list[dict[str, object]]:
+def _axes(each: TilePass, spans: Spans, layout: TileLayout) -> list[dict[str, object]]:
     """Returns the bounds of a pass on each coordinate.
 
     The value exists from `low` to `high`, which is 0 to `length` and the margins. The work-group
@@ -114,7 +114,7 @@ def _at_most(count: Index, most: int) -> str:
 
 
 def _pass(
-    writer: LaunchWriter, name: str, each: Pass, position: VectorPosition
+    writer: LaunchWriter, name: str, each: TilePass, position: VectorPosition
 ) -> dict[str, object]:
     """Returns the functions of a pass.
 
@@ -144,7 +144,7 @@ def _pass(
     return values
 
 
-def _loop(writer: LaunchWriter, name: str, loop: Loop, position: VectorPosition) -> object:
+def _loop(writer: LaunchWriter, name: str, loop: TapLoop, position: VectorPosition) -> object:
     """Returns the values for the function `{name}_of_taps`, which loops over taps."""
     dtype = loop.formula.dtypes[0]
     values: dict[str, object] = {"name": name, "taps": loop.taps, "type": type_name(dtype)}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from sketch.ir.graph import Origin
-from sketch.ir.stages import Access, Buffer, Kernel, Pipeline, Stage
+from sketch.ir.stages import Access, Buffer, Pipeline, PlannedKernel, Stage
 from sketch.opencl.budget import DRIVERS_LOCAL_BYTES, LEAST_LOCAL_BYTES, TYPICAL_GPU
 from sketch.opencl.tiles.layout import CannotFuseError, TileLayout, lay_out
-from sketch.opencl.tiles.passes import Pass, with_borders_apart, with_earlier_results_in_tiles
+from sketch.opencl.tiles.passes import TilePass, with_borders_apart, with_earlier_results_in_tiles
 from sketch.opencl.tiles.sizing import TileSizer
 
 # No cuts are searched for if one kernel costs at most this many times what it would with no halos.
@@ -24,13 +24,13 @@ _PASS_TERMS = 40
 
 
 @dataclass(frozen=True, eq=False)
-class TileKernel(Kernel):
+class TileKernel(PlannedKernel):
     """A planned kernel whose passes hand tiles to each other through local memory."""
 
     layout: TileLayout
     reason: str
-    # What it computes, or nothing where it does only a part of a stage or of a pipeline.
     work: tuple[Stage | Pipeline, ...] = ()
+    is_part: bool = False
 
     @property
     def origins(self) -> tuple[Origin, ...]:
@@ -61,7 +61,9 @@ class _Split(NamedTuple):
     reason: str
 
 
-def tile_kernels(passes: Sequence[Pass], kept: Collection[Buffer], reason: str) -> list[TileKernel]:
+def tile_kernels(
+    passes: Sequence[TilePass], kept: Collection[Buffer], reason: str
+) -> list[TileKernel]:
     """Returns the cheapest way to run a chain of passes as one or more kernels.
 
     Later kernels read the buffers that are `kept`, and `reason` is why the chain ends. The cuts are
@@ -70,7 +72,7 @@ def tile_kernels(passes: Sequence[Pass], kept: Collection[Buffer], reason: str) 
     with suppress(CannotFuseError):
         sizer = TileSizer(whole := _fitted(passes, (), kept))
         if sizer.cost(TYPICAL_GPU) <= _SURELY_WORTH * sizer.least_cost(TYPICAL_GPU) + _LAUNCH_COST:
-            return [TileKernel(whole, reason, _whole_stages(passes, ()))]
+            return [TileKernel(whole, reason, _stages_of(passes))]
     passes, joined = with_borders_apart(passes)
     # The pieces of one value stay together.
     buffers = [each.stores[0].buffer for each in passes]
@@ -91,20 +93,25 @@ def tile_kernels(passes: Sequence[Pass], kept: Collection[Buffer], reason: str) 
         best[start] = min(found, key=lambda split: split.cost)
     kernels, start = [], 0
     while split := best.get(start):
-        work = _whole_stages(passes[start : split.end], [*passes[:start], *passes[split.end :]])
-        kernels.append(TileKernel(split.layout, split.reason, work))
+        work, others = (
+            _stages_of(passes[start : split.end]),
+            [*passes[:start], *passes[split.end :]],
+        )
+        is_part = any(x is y for x in _stages_of(others) for y in work)
+        kernels.append(TileKernel(split.layout, split.reason, work, is_part))
         start = split.end
     return kernels
 
 
-def _whole_stages(own: Sequence[Pass], others: Sequence[Pass]) -> tuple[Stage, ...]:
-    """Returns the stages that the passes `own` make up, or none if `others` have a part of one."""
-    stages = {id(each.stage): each.stage for each in own if each.stage}
-    return () if any(id(each.stage) in stages for each in others) else tuple(stages.values())
+def _stages_of(passes: Sequence[TilePass]) -> tuple[Stage, ...]:
+    return tuple({id(each.stage): each.stage for each in passes if each.stage}.values())
 
 
 def _fitted(
-    own: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buffer], is_smallest: bool = False
+    own: Sequence[TilePass],
+    others: Sequence[TilePass],
+    kept: Collection[Buffer],
+    is_smallest: bool = False,
 ) -> TileLayout:
     """Returns a layout of `own` that fits local memory, or raises `CannotFuseError`.
 

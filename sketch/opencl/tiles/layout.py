@@ -20,7 +20,7 @@ from sketch.ir.regions import Span, under
 from sketch.ir.stages import Buffer, Lookup
 from sketch.opencl.addressing import lane_type
 from sketch.opencl.formulas import Shifted
-from sketch.opencl.tiles.passes import Margin, Pass, copying, phases_of
+from sketch.opencl.tiles.passes import Margin, TilePass, copying, phases_of
 from sketch.plan.arena import place_in_arena
 from sketch.plan.channels import MOST_CHANNELS
 
@@ -63,7 +63,7 @@ class TileLayout:
     # The length of the kernel's results on each coordinate.
     extents: tuple[int, ...]
     # A phase is a run of passes with no barrier between them. Tiles are "local" buffers in these.
-    phases: tuple[tuple[Pass, ...], ...]
+    phases: tuple[tuple[TilePass, ...], ...]
     # The positions that each pass computes, and those that each tile holds.
     spans: tuple[Spans, ...]
     tiles: Mapping[Buffer, Spans]
@@ -71,11 +71,13 @@ class TileLayout:
     local_arrays: tuple[tuple[Buffer, ...], ...]
 
     @property
-    def passes(self) -> list[Pass]:
+    def passes(self) -> list[TilePass]:
         return [each for phase in self.phases for each in phase]
 
 
-def lay_out(passes: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buffer]) -> TileLayout:
+def lay_out(
+    passes: Sequence[TilePass], others: Sequence[TilePass], kept: Collection[Buffer]
+) -> TileLayout:
     """Returns the layout of `passes` as one kernel, or raises `CannotFuseError`.
 
     `others` are the passes of the same chain that are left to other kernels. Kernels after the
@@ -92,8 +94,8 @@ def lay_out(passes: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buf
 
 
 def _with_tiles(
-    passes: Sequence[Pass], others: Sequence[Pass], kept: Collection[Buffer]
-) -> list[Pass]:
+    passes: Sequence[TilePass], others: Sequence[TilePass], kept: Collection[Buffer]
+) -> list[TilePass]:
     """Returns the passes with the values that they hand to each other in local memory.
 
     A value that is needed outside the kernel too gets a further pass, which copies it out.
@@ -123,7 +125,7 @@ def _with_tiles(
     return [each.with_buffers(local) for each in passes] + copies
 
 
-def _coordinates(passes: Sequence[Pass]) -> tuple[Coordinate, ...]:
+def _coordinates(passes: Sequence[TilePass]) -> tuple[Coordinate, ...]:
     """Returns the kernel's coordinates, from the slowest in memory to the fastest.
 
     An axis *moves* if a load shifts or strides along it, or if its length differs between passes.
@@ -162,7 +164,7 @@ def _coordinates(passes: Sequence[Pass]) -> tuple[Coordinate, ...]:
 
 
 def _spans(
-    each: Pass,
+    each: TilePass,
     coordinates: Sequence[Coordinate],
     extents: Sequence[int],
     tiles: dict[Buffer, Spans],
@@ -214,7 +216,7 @@ def _hull(one: Spans, other: Spans) -> Spans:
     return tuple(Span.between(lesser(a.first, b.first), greater(a.end, b.end)) for a, b in pairs)
 
 
-def _local_arrays(phases: Sequence[Sequence[Pass]]) -> tuple[tuple[Buffer, ...], ...]:
+def _local_arrays(phases: Sequence[Sequence[TilePass]]) -> tuple[tuple[Buffer, ...], ...]:
     """Returns groups of tiles that can share an array, since no phase needs two of them.
 
     Their sizes are not known yet, so each is placed as one byte, whose offset numbers its array. An

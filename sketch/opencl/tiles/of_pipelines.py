@@ -21,9 +21,9 @@ from sketch.ir.view import View
 from sketch.opencl.formulas import Shifted
 from sketch.opencl.tiles.passes import (
     UNROLLED_TAPS,
-    Loop,
     Margin,
-    Pass,
+    TapLoop,
+    TilePass,
     tap_of,
     with_shifts_in_tiles,
 )
@@ -58,7 +58,7 @@ class _Write(NamedTuple):
         return self.source.shape, self.place, tuple(x[:4] for x in self.margins)
 
 
-def passes_of_pipeline(planned: Pipeline, has_float64: bool) -> list[Pass]:
+def passes_of_pipeline(planned: Pipeline, has_float64: bool) -> list[TilePass]:
     """Returns the passes that compute a pipeline, each ahead of those that read it."""
     shape = max((node.shape for node in planned.results), key=np.prod)
     x = [planned.order[-1], *(axis for axis in planned.order if shape[axis] > MOST_CHANNELS)][-1]
@@ -93,7 +93,7 @@ class _TilePassPlanner:
             for node in dict.fromkeys(write.target for write in self._writes)
         }
 
-    def passes(self) -> list[Pass]:
+    def passes(self) -> list[TilePass]:
         """Returns the passes by level, which is the length of the longest chain that leads to one.
 
         The passes of a level that cover the same positions are merged.
@@ -109,13 +109,13 @@ class _TilePassPlanner:
             earlier = (writers[load.buffer][0] for load in loads if load.buffer in writers)
             return 1 + max(map(level, earlier), default=0)
 
-        alike: dict[Hashable, list[Pass]] = defaultdict(list)
+        alike: dict[Hashable, list[TilePass]] = defaultdict(list)
         for index in sorted(range(len(made)), key=level):
             each = made[index]
             is_alone = each.loops or len(writers[each.stores[0].buffer]) > 1
             key = level(index), each.formula.shape, tuple(x[:4] for x in each.margins)
             alike[index if is_alone else key].append(each)
-        passes: list[Pass] = []
+        passes: list[TilePass] = []
         for _, groups in itertools.groupby(alike.values(), lambda group: group[0].stores[0].buffer):
             # The pieces of a value stay side by side, after the tiles that they read.
             pieces = [with_shifts_in_tiles(_merged(group)) for group in groups]
@@ -187,12 +187,14 @@ class _TilePassPlanner:
             begins[pad.axis], node = pad.begin, node.operands[0]
         yield _Write(node, target, tuple(begins), tuple(margins), tuple(origins))
 
-    def _pass(self, write: _Write) -> Pass:
-        writer = _FormulaWriter(self._pipeline, write, self._stored)
+    def _pass(self, write: _Write) -> TilePass:
+        writer = _PassFormula(self._pipeline, write, self._stored)
         formula = writer.formula(writer.term(write.source, self._zero))
         origins = tuple(each for each in (*writer.origins, *write.origins) if each.name)
         store, order = self._stores[write.target], self._pipeline.order
-        return Pass(formula, (store,), write.place, order, origins, write.margins, (*writer.loops,))
+        return TilePass(
+            formula, (store,), write.place, order, origins, write.margins, (*writer.loops,)
+        )
 
     def _stored(self, write: _Write, node: Node, shift: Sequence[Index]) -> Access | None:
         """Returns the load by which `write` reads `node`, or None if it computes that itself."""
@@ -210,14 +212,14 @@ class _TilePassPlanner:
 _FindsStored = Callable[[_Write, Node, Sequence[Index]], Access | None]
 
 
-class _FormulaWriter:
+class _PassFormula:
     """Builds the formula of one write, and a loop for each stencil that is not written out."""
 
     def __init__(self, pipeline: Pipeline, write: _Write, stored: _FindsStored) -> None:
         self._pipeline, self._write, self._stored, self._terms = pipeline, write, stored, Terms()
         self._positions: dict[tuple[Node, tuple[Index, ...]], int] = {}
         self.origins: dict[Origin, None] = {}
-        self.loops: list[Loop] = []
+        self.loops: list[TapLoop] = []
 
     def formula(self, result: int) -> Formula:
         return self._terms.formula(self._write.source.shape, [result])
@@ -268,13 +270,13 @@ class _FormulaWriter:
 
     def _loop(self, node: Node, stencil: Stencil, shift: tuple[Index, ...]) -> int:
         """Adds a loop over the stencil's taps, and returns the term for its result."""
-        body = _FormulaWriter(self._pipeline, self._write, self._stored)
+        body = _PassFormula(self._pipeline, self._write, self._stored)
         formula = body.formula(body._tap(node, stencil, shift))
         (lead, count, _), places = stencil.steps, np.flatnonzero(stencil.footprint)
         listed = places[:count] if lead is None else np.r_[places[lead], places[:count]]
         is_whole_box = lead is None and count == len(stencil.mask)
         how = None if is_whole_box else listed, stencil.rank, stencil.summation == "ordered"
-        self.loops.append(Loop(stencil.combine, formula, len(listed), *how))
+        self.loops.append(TapLoop(stencil.combine, formula, len(listed), *how))
         return self._terms.add(Result(len(self.loops) - 1, node.dtype))
 
     def _tap(self, node: Node, stencil: Stencil, shift: tuple[Index, ...]) -> int:
@@ -326,7 +328,7 @@ def _operands_or_corners(node: Node) -> list[tuple[Node, Offset]]:
     return operands_at(node, zero)
 
 
-def _merged(passes: Sequence[Pass]) -> Pass:
+def _merged(passes: Sequence[TilePass]) -> TilePass:
     """Returns one pass that does the work of several over the same positions."""
     first, terms = passes[0], Terms()
     if len(passes) == 1:

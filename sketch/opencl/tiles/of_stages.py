@@ -21,9 +21,9 @@ from sketch.opencl.families.windows import is_depthwise, sums_in_blocks
 from sketch.opencl.formulas import Shifted, with_view
 from sketch.opencl.tiles.passes import (
     UNROLLED_TAPS,
-    Loop,
     Margin,
-    Pass,
+    TapLoop,
+    TilePass,
     tap_of,
     with_broadcasts_in_tiles,
     with_shifts_in_tiles,
@@ -37,11 +37,11 @@ _WHOLE_WINDOW = 9
 _MOST_WASTE = 4
 
 
-def passes_of_stage(stage: Stage) -> list[Pass]:
+def passes_of_stage(stage: Stage) -> list[TilePass]:
     """Returns the passes that compute a stage, or none where tiles would save nothing."""
     if not stage.anchors:
         place = (0,) * len(stage.shape)
-        whole = Pass(stage.epilogue, stage.stores, place, stage.order, stage.after, stage=stage)
+        whole = TilePass(stage.epilogue, stage.stores, place, stage.order, stage.after, stage=stage)
         passes = with_shifts_in_tiles(whole)
         return passes if len(passes) > 1 else []
     if not suits_tiles(stage):
@@ -86,9 +86,9 @@ class _WindowPasses:
 
     def __init__(self, stage: Stage, windows: Sequence[Sliding]) -> None:
         self._stage, self._windows, self._rank = without_divisors(stage), windows, len(stage.shape)
-        self._pass = partial(Pass, place=(0,) * self._rank, order=stage.order, stage=stage)
+        self._pass = partial(TilePass, place=(0,) * self._rank, order=stage.order, stage=stage)
 
-    def passes(self) -> list[Pass]:
+    def passes(self) -> list[TilePass]:
         stage, passes = self._stage, [self._padded()]
         *earlier, last = self._axes_by_pass()
         for windows in earlier:
@@ -117,7 +117,7 @@ class _WindowPasses:
             return [slower, [fastest]]
         return [[each] for each in (*slower, fastest)]
 
-    def _padded(self) -> Pass:
+    def _padded(self) -> TilePass:
         """Returns the pass that stores the prologue, padded with what leaves a total as it is."""
         stage, margins = self._stage, []
         shape, place = list(stage.prologue.shape), [0] * self._rank
@@ -134,8 +134,8 @@ class _WindowPasses:
         return replace(first, margins=tuple(margins))
 
     def _finishing(
-        self, first: Pass, sources: Sequence[Access], windows: Sequence[Sliding]
-    ) -> Pass:
+        self, first: TilePass, sources: Sequence[Access], windows: Sequence[Sliding]
+    ) -> TilePass:
         """Returns the last pass, which combines the taps along `windows` and does the epilogue."""
         stage, terms = self._stage, Terms()
         totals, loops = self._totals(terms, sources, windows, stage.shape)
@@ -163,12 +163,12 @@ class _WindowPasses:
         sources: Sequence[Access],
         windows: Sequence[Sliding],
         shape: tuple[int, ...],
-    ) -> tuple[list[int], tuple[Loop, ...]]:
+    ) -> tuple[list[int], tuple[TapLoop, ...]]:
         """Adds each anchor's total along `windows` to `terms`.
 
         Returns the positions of those terms, and the loops that large windows need.
         """
-        stage, totals, loops = self._stage, [], list[Loop]()
+        stage, totals, loops = self._stage, [], list[TapLoop]()
         size, origin = tuple(each.size for each in windows), stage.anchor_ops[0]
 
         def tap(source: Access, at: Sequence[Index]) -> Shifted:
@@ -183,7 +183,7 @@ class _WindowPasses:
             if math.prod(size) > UNROLLED_TAPS:
                 formula = loading([tap(source, tap_of(size))], shape)
                 totals.append(terms.add(Result(len(loops), source.dtype)))
-                loops.append(Loop(anchor.combine, formula, math.prod(size)))
+                loops.append(TapLoop(anchor.combine, formula, math.prod(size)))
                 continue
             total = terms.number(0, source.dtype) if anchor.combine == "sum" else None
             for at in itertools.product(*map(range, size)):

@@ -41,7 +41,7 @@ class Margin(NamedTuple):
     fills: tuple[np.generic, ...] = ()
 
 
-class Loop(NamedTuple):
+class TapLoop(NamedTuple):
     """A sum, extreme or rank over more taps than are written out.
 
     `formula` gives one tap's value. Its shifts depend on the variable `tap`: see `tap_of`.
@@ -58,7 +58,7 @@ class Loop(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Pass:
+class TilePass:
     """One sweep of a formula, whose result at position p is stored at p + `place`.
 
     A term `Result(i)` of the formula is the result of `loops[i]`.
@@ -72,7 +72,7 @@ class Pass:
     origins: tuple[Origin, ...]
     # The outermost first, and at most one an axis.
     margins: tuple[Margin, ...] = ()
-    loops: tuple[Loop, ...] = ()
+    loops: tuple[TapLoop, ...] = ()
     # The stage that it is part of, if any.
     stage: Stage | None = field(default=None, repr=False)
 
@@ -87,22 +87,22 @@ class Pass:
         each += sum(x.taps for x in self.loops if x.combine == "sum" and len(x.formula.loads) > 1)
         return each * math.prod(self.formula.shape)
 
-    def with_terms(self, other: Callable[[Term], Term]) -> "Pass":
+    def with_terms(self, other: Callable[[Term], Term]) -> "TilePass":
         """Returns the pass with each term replaced, in its loops too."""
         loops = tuple(x._replace(formula=x.formula.with_terms(other)) for x in self.loops)
         return replace(self, formula=self.formula.with_terms(other), loops=loops)
 
-    def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> "Pass":
+    def with_buffers(self, moved: Mapping[Buffer, Buffer]) -> "TilePass":
         """Returns the pass with its loads and stores pointed at the buffers that `moved` gives."""
         loops = tuple(x._replace(formula=x.formula.with_buffers(moved)) for x in self.loops)
         stores = tuple(store.with_buffers(moved) for store in self.stores)
         return replace(self, formula=self.formula.with_buffers(moved), stores=stores, loops=loops)
 
 
-def copying(load: Access, store: Access, order: Order, stage: Stage | None = None) -> Pass:
+def copying(load: Access, store: Access, order: Order, stage: Stage | None = None) -> TilePass:
     """Returns a pass that only copies."""
     shape = load.view.shape
-    return Pass(loading([load], shape), (store,), (0,) * len(shape), order, (), stage=stage)
+    return TilePass(loading([load], shape), (store,), (0,) * len(shape), order, (), stage=stage)
 
 
 def tap_of(size: Shape) -> list[Index]:
@@ -110,9 +110,9 @@ def tap_of(size: Shape) -> list[Index]:
     return unravel(variable("tap", 0, math.prod(size) - 1), size)
 
 
-def phases_of(passes: Sequence[Pass]) -> tuple[tuple[Pass, ...], ...]:
+def phases_of(passes: Sequence[TilePass]) -> tuple[tuple[TilePass, ...], ...]:
     """Returns the passes in runs that do not read each other, and so need no barrier."""
-    phases: list[list[Pass]] = [[]]
+    phases: list[list[TilePass]] = [[]]
     for each in passes:
         written = {store.buffer for earlier in phases[-1] for store in earlier.stores}
         if any(load.buffer in written for load in each.loads):
@@ -122,15 +122,15 @@ def phases_of(passes: Sequence[Pass]) -> tuple[tuple[Pass, ...], ...]:
 
 
 def with_borders_apart(
-    passes: Sequence[Pass],
-) -> tuple[list[Pass], Callable[[Sequence[Pass]], list[Pass]]]:
+    passes: Sequence[TilePass],
+) -> tuple[list[TilePass], Callable[[Sequence[TilePass]], list[TilePass]]]:
     """Splits each pass that both takes taps and has margins, so that a kernel can end between.
 
     Returns the new passes, and a function that rejoins the halves that are both among some of them.
     """
-    apart: list[Pass] = []
+    apart: list[TilePass] = []
     # For each first half: its second half, and the whole.
-    halves: dict[Pass, tuple[Pass, Pass]] = {}
+    halves: dict[TilePass, tuple[TilePass, TilePass]] = {}
     for phase in phases_of(passes):
         borders = []
         for each in phase:
@@ -144,7 +144,7 @@ def with_borders_apart(
                 apart.append(each)
         apart += borders
 
-    def joined(some: Sequence[Pass]) -> list[Pass]:
+    def joined(some: Sequence[TilePass]) -> list[TilePass]:
         whole = {x: halves[x] for x in some if x in halves and halves[x][0] in some}
         seconds = {second for second, _ in whole.values()}
         return [whole[x][1] if x in whole else x for x in some if x not in seconds]
@@ -152,7 +152,7 @@ def with_borders_apart(
     return apart, joined
 
 
-def with_shifts_in_tiles(reader: Pass) -> list[Pass]:
+def with_shifts_in_tiles(reader: TilePass) -> list[TilePass]:
     """Gives loads that are shifts of each other, such as `x[1:]` and `x[:-1]`, one tile to share.
 
     Returns the passes that fill such tiles, and then `reader`.
@@ -177,7 +177,7 @@ def with_shifts_in_tiles(reader: Pass) -> list[Pass]:
     return [*passes, _reading(reader, tiled)]
 
 
-def with_broadcasts_in_tiles(reader: Pass) -> list[Pass]:
+def with_broadcasts_in_tiles(reader: TilePass) -> list[TilePass]:
     """Gives a tile to an operand that many positions share, such as a scale for each channel.
 
     Returns the passes that fill such tiles, and then `reader`.
@@ -196,7 +196,7 @@ def with_broadcasts_in_tiles(reader: Pass) -> list[Pass]:
     return [*passes, _reading(reader, tiled)]
 
 
-def with_earlier_results_in_tiles(passes: Sequence[Pass]) -> list[Pass]:
+def with_earlier_results_in_tiles(passes: Sequence[TilePass]) -> list[TilePass]:
     """Returns `passes` after new ones that load into tiles what they read at several shifts."""
     own = {store.buffer for each in passes for store in each.stores}
     shifts: dict[Access, set[tuple[Index, ...]]] = defaultdict(set)
@@ -217,7 +217,7 @@ def with_earlier_results_in_tiles(passes: Sequence[Pass]) -> list[Pass]:
     return [*fillings.values(), *(each.with_terms(tiled) if fillings else each for each in passes)]
 
 
-def _plain_loads(reader: Pass) -> Iterator[Access]:
+def _plain_loads(reader: TilePass) -> Iterator[Access]:
     """Yields the loads that could be served from a tile."""
     # A tile cannot hold what a wrapped border reads.
     if all(margin.mode != "wrap" for margin in reader.margins):
@@ -245,11 +245,11 @@ def _shift(view: View, distance: int) -> tuple[int, ...] | None:
     return tuple(shift) if is_near and not distance else None
 
 
-def _filling(load: Access, reader: Pass) -> Pass:
+def _filling(load: Access, reader: TilePass) -> TilePass:
     """Returns a pass that copies `load` into a new buffer, for `reader` to read as a tile."""
     tile = intermediate(load.view.shape, load.dtype, reader.order)
     return copying(load, tile, reader.order, reader.stage)
 
 
-def _reading(reader: Pass, tiled: Mapping[Term, Shifted]) -> Pass:
+def _reading(reader: TilePass, tiled: Mapping[Term, Shifted]) -> TilePass:
     return reader.with_terms(lambda term: tiled.get(term, term)) if tiled else reader

@@ -12,7 +12,7 @@ from sketch.opencl.addressing import bytes_per_lane
 from sketch.opencl.budget import FEWEST_LANES, GroupBudget, LaunchSize
 from sketch.opencl.divisors import Divisor
 from sketch.opencl.tiles.layout import Spans, TileLayout
-from sketch.opencl.tiles.passes import Pass
+from sketch.opencl.tiles.passes import TilePass
 
 # Costs are in arithmetic instructions on a vector. This is that of an access to local memory.
 _LOCAL_COST = 2
@@ -178,7 +178,7 @@ def _at(lengths: _Lengths, tile: Sequence[int]) -> list[int]:
     return [times * n + more for (times, more), n in zip(lengths, tile, strict=True)]
 
 
-def _bordered(each: Pass, layout: TileLayout) -> list[int]:
+def _bordered(each: TilePass, layout: TileLayout) -> list[int]:
     """Returns the whole length of a pass on each coordinate, with its margins."""
     shape = list(each.formula.shape)
     for margin in each.margins:
@@ -186,7 +186,7 @@ def _bordered(each: Pass, layout: TileLayout) -> list[int]:
     return [coordinate.length(shape) for coordinate in layout.coordinates]
 
 
-def _costs(each: Pass) -> tuple[int, int]:
+def _costs(each: TilePass) -> tuple[int, int]:
     """Returns two costs for one vector of a pass: its instructions, and its global memory."""
 
     def traffic_of(accesses: Sequence[Access]) -> int:

@@ -13,7 +13,7 @@ from sketch.ir.graph import Concatenate, Node, Slice
 from sketch.plan.pipelines import added
 
 
-def reading_wholes(
+def reading_assigned_arrays(
     nodes: Sequence[Node], outputs: Sequence[Node], members: Collection[Node]
 ) -> list[Node]:
     """Returns the rewritten outputs. Only pieces and concatenations among `members` are changed."""
