@@ -1,6 +1,7 @@
 """Imports run one way, inside functions and for types too. Calls and templates stay small."""
 
 import ast
+import collections
 import graphlib
 
 import pytest
@@ -103,6 +104,12 @@ def test_no_module_imports_a_package_that_it_lies_in():
 def test_what_comes_before_a_target_imports_none(part):
     imported = {part_of(other) for module, other in EDGES if part_of(module) == part}
     assert not imported & TARGET_PARTS
+
+
+def test_no_two_classes_have_one_name():
+    classes = (x for tree in TREES.values() for x in ast.walk(tree) if isinstance(x, ast.ClassDef))
+    counts = collections.Counter(each.name.lstrip("_") for each in classes)
+    assert not [name for name, count in counts.items() if count > 1]
 
 
 def test_no_call_passes_a_heap_of_keywords():

@@ -31,7 +31,7 @@ def _hoisted_loop(node: Node, runs: int) -> Outcome:
     chosen = _worth_hoisting(body, set(inputs).difference(same), runs * (loop.turns - 1))
     moved = set(topological_order(chosen))
     checks = [x for x in body.checks if x in moved]
-    outside = graph.with_nodes_replaced([*chosen, *checks], same)
+    outside = graph.rebuilt([*chosen, *checks], stand_in=same.get)
     left = [x for x in body.checks if x not in moved]
     body = graph_from([*inputs, *chosen], list(body.outputs.values()), left)
     sources: list[graph.Source] = ["same"] * len(chosen)

@@ -16,8 +16,8 @@ from sketch.ir.graph import (
     Node,
     Source,
     behind_views,
+    rebuilt,
     topological_order,
-    with_nodes_replaced,
 )
 from sketch.ir.loops import graph_from, loop_node, loop_of
 
@@ -56,7 +56,7 @@ def _settled(node: Node) -> Outcome:
         return _viewed(operand, passed, input_for(passed, passed, "same"))
 
     new = {x: inside(same[x]) if x in same else input_for(x, *rest) for x, *rest in given}  # type: ignore[arg-type]
-    roots = with_nodes_replaced(loop.body.roots, new)
+    roots = rebuilt(loop.body.roots, stand_in=new.get)
     body = graph_from([x[0] for x in kept.values()], roots[: len(outputs)], roots[len(outputs) :])
     sources = tuple(x[2] for x in kept.values())
     settled = Loop(with_loops_replaced(body, _settled), loop.turns, sources)

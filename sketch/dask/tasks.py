@@ -17,11 +17,10 @@ from sketch.dask import cuts
 from sketch.dask.blocks import OutputBlock, Whole
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir import graph
-from sketch.ir.checks import unread_checks
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.ndimage.filter import Filter
-from sketch.plan.checks import those_that_may_fail
+from sketch.plan.checks import those_that_may_fail, unread_checks
 from sketch.recording import MAX_STEPS, WorkloadSketch, graph_of, storable
 from sketch.targets import workload_of
 from sketch.targets.budget import WorkloadCache

@@ -28,12 +28,11 @@ def heading_of(
     lines = [name]
     if source := _source_lines(kernel):
         lines += ["", "It comes from these lines:", *_section(source)]
-    lines += ["", *facts]
-    if kernel.work:
-        title = "It computes part of" if kernel.is_part else "It computes"
-        loops = _section(loops_of(kernel.work, arrays).lines)
-        lines += ["", f"{title} what these loops do, in NumPy's terms:", *loops]
-    return comment(lines)
+    title = "It computes part of" if kernel.is_part else "It computes"
+    loops = _section(loops_of(kernel.work, arrays).lines)
+    return comment(
+        [*lines, "", *facts, "", f"{title} what these loops do, in NumPy's terms:", *loops]
+    )
 
 
 def comment(lines: Sequence[str]) -> str:

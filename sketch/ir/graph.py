@@ -211,6 +211,10 @@ class Contraction:
     combine: ClassVar[Combine] = "sum"
     divisor: ClassVar[None] = None
 
+    def is_depthwise(self, weights: Shape) -> bool:
+        """Returns whether weights of this shape have no batch, and one channel in each group."""
+        return weights[1 : -len(self.axes)] == (1, 1)
+
 
 class SumSteps(NamedTuple):
     """A `SumOrder`, spelled out for one stencil.
@@ -475,7 +479,7 @@ class Graph(Printable):
 
     def with_inputs(self, inputs: Mapping[str, Node], replacements: Mapping[Node, Node]) -> Graph:
         """Returns the graph with some nodes replaced by ones that are made of new `inputs`."""
-        roots, count = with_nodes_replaced(self.roots, replacements), len(self.outputs)
+        roots, count = rebuilt(self.roots, stand_in=replacements.get), len(self.outputs)
         return Graph(inputs, dict(zip(self.outputs, roots, strict=False)), tuple(roots[count:]))
 
 
@@ -504,12 +508,26 @@ def topological_order(
     return order
 
 
-def with_nodes_replaced(roots: Iterable[Node], replacements: Mapping[Node, Node]) -> list[Node]:
-    """Returns `roots` rebuilt, with each key of `replacements` replaced by its value."""
-    new, roots = dict(replacements), list(roots)
-    for node in topological_order(roots):
+def rebuilt(
+    roots: Sequence[Node],
+    rewrite: Callable[[Node, Node], Node] = lambda old, new: new,
+    stand_in: Callable[[Node], Node | None] = lambda node: None,
+) -> list[Node]:
+    """Returns `roots` with every node behind them rewritten, operands first.
+
+    `rewrite` is given a node, and the same step on operands that are rewritten already. It returns
+    the replacement. A node that has a `stand_in` is replaced by that, and not looked behind.
+    """
+    new: dict[Node, Node] = {}
+
+    def operands_of(node: Node) -> Sequence[Node]:
+        if other := stand_in(node):
+            new[node] = other
+        return () if other else node.operands
+
+    for node in topological_order(roots, operands_of):
         if node not in new:
-            new[node] = node.with_operands(tuple([new[operand] for operand in node.operands]))
+            new[node] = rewrite(node, node.with_operands(tuple([new[x] for x in node.operands])))
     return [new[root] for root in roots]
 
 

@@ -12,8 +12,8 @@ from sketch.ir.graph import (
     LoopResult,
     Node,
     Origin,
+    rebuilt,
     topological_order,
-    with_nodes_replaced,
 )
 
 
@@ -63,7 +63,7 @@ def nodes_within(roots: Iterable[Node]) -> Iterator[Node]:
             if isinstance(loop := node.primitive, Loop):
                 given = zip(loop.body.inputs.values(), node.operands, loop.sources, strict=True)
                 same = {x: operand for x, operand, source in given if source == "same"}
-                yield from visit(with_nodes_replaced(loop.body.roots, same))
+                yield from visit(rebuilt(loop.body.roots, stand_in=same.get))
             yield node
 
     return visit(roots)

@@ -418,7 +418,7 @@ class PlannedKernel(Printable):
     @property
     def work(self) -> tuple[Stage | Pipeline, ...]:
         """The stages or the pipeline that it computes."""
-        return ()
+        raise NotImplementedError
 
     @property
     def multiply_adds(self) -> int:

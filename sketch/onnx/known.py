@@ -132,7 +132,7 @@ class KnownValues:
                 "large for that; store its value as an initializer"
             )
         known = {x: constant(self._values[x]) for x in steps if x in self._values and x.operands}
-        outputs = {"value": graph.with_nodes_replaced([node], known)[0]}
+        outputs = {"value": graph.rebuilt([node], stand_in=known.get)[0]}
         infos = {"value": TensorInfo(node.shape, node.dtype)}
         # With run-time sizes, the next shape finds these kernels compiled.
         return np.array(workload_of(graph.Graph({}, outputs), {}, infos, None, dynamic=True)())

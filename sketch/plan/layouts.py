@@ -42,7 +42,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
             orders[node] = written
         elif isinstance(primitive, Contraction):
             channel = primitive.channel_axis
-            if is_depthwise(node) and node.operands[0] in orders:
+            if primitive.is_depthwise(node.operands[1].shape) and node.operands[0] in orders:
                 orders[node] = orders[node.operands[0]]
             elif node in wanted_last and node.shape[channel] >= FEWEST_CHANNELS_LAST:
                 orders[node] = (*(axis for axis in written if axis != channel), channel)
@@ -53,10 +53,3 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
         elif main is not None:
             orders[node] = orders[main]
     return orders
-
-
-def is_depthwise(node: Node) -> bool:
-    """Returns whether a contraction has one input and one output channel in each group."""
-    assert isinstance(node.primitive, Contraction)
-    shape = node.operands[1].shape
-    return len(shape) == 3 + len(node.primitive.axes) and shape[1:3] == (1, 1)

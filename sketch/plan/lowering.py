@@ -1,7 +1,7 @@
 """Turns each group of nodes into a stage, by giving it buffers and formulas."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from sketch.ir.stages import (
 )
 from sketch.ir.terms import Terms, intermediate
 from sketch.ir.view import Axis, Order, View, inverse, memory_order
+from sketch.ops.builder import pieces_along
 from sketch.plan.destinations import COPY, Destinations, finishes_op
 from sketch.plan.fusion import Group
 from sketch.plan.layouts import choose_orders
@@ -108,24 +109,12 @@ class Lowering:
                 buffer = Buffer.dense("output", node.shape, node.dtype, index=index)
                 self._places.place(node, into=buffer)
         for node in reversed(nodes):
-            primitive = node.primitive
             if node in destinations.row_major:
                 self._places.place(node)
-            if isinstance(primitive, Concatenate):
+            if isinstance(node.primitive, Concatenate):
                 self._places.place(node, self._orders.get(node))
-            place = self._places.get(node)
-            start = 0
-            for operand in node.operands if place else ():
-                assert place is not None
-                view: View | None = None
-                if isinstance(primitive, graph.Reshape):
-                    view = place.view.reshape(operand.shape)
-                elif isinstance(primitive, graph.Transpose):
-                    view = place.view.transpose(inverse(primitive.permutation))
-                elif isinstance(primitive, Concatenate):
-                    end = start + operand.shape[primitive.axis]
-                    view, start = place.view.select(primitive.axis, range(start, end)), end
-                if view is not None:
+            if (place := self._places.get(node)) is not None:
+                for operand, view in _operands_within(node, place.view):
                     self._places[operand] = replace(place, view=view)
                     self._done_by_store[operand] = self._done_by_store[node] | {node.origin}
 
@@ -270,6 +259,17 @@ class _FormulaBuilder:
                 return self._terms.add(Lookup(place.buffer, view, node.dtype, indices, picked))
         self._lowering.blocked.add(node)
         return self._terms.add(Number(node.dtype.type(0)), node)
+
+
+def _operands_within(node: Node, view: View) -> Iterator[tuple[Node, View]]:
+    """Yields the operands that can be stored straight into a node's `view`, each with its own."""
+    match node.primitive:
+        case graph.Reshape() if undone := view.reshape(node.operands[0].shape):
+            yield node.operands[0], undone
+        case graph.Transpose(permutation):
+            yield node.operands[0], view.transpose(inverse(permutation))
+        case Concatenate(axis):
+            yield from ((x, view.select(axis, span)) for x, span in pieces_along(node, axis))
 
 
 def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:

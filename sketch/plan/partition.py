@@ -1,12 +1,11 @@
 """Splits a graph into pipelines, and the segments of ordinary graph between them."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sketch.ir import graph
-from sketch.ir.checks import unread_checks
 from sketch.ir.graph import (
     Concatenate,
     Constant,
@@ -27,7 +26,7 @@ from sketch.ir.view import Order, View, inverse
 from sketch.ops.builder import Builder
 from sketch.ops.padding import without_border
 from sketch.plan.assignments import reading_assigned_arrays
-from sketch.plan.checks import those_that_may_fail
+from sketch.plan.checks import those_that_may_fail, unread_checks
 from sketch.plan.destinations import COPY
 from sketch.plan.fusion import consumers_of
 from sketch.plan.lowering import follow
@@ -107,26 +106,14 @@ def partition(
         # Stencils that have not become pipelines were empty or unused, and are gone from `outputs`.
         roots = outputs if Stencil in kinds else roots
     if kinds & {Stencil, Pad}:
-        roots = _rebuilt(roots, lambda node: None)
+        roots = graph.rebuilt(roots, _unpadded)
     log("simplify", roots := simplify(roots, fuse))
     return [Segment(roots, unread)]
 
 
-def _rebuilt(roots: Sequence[Node], stand_in: Callable[[Node], Node | None]) -> list[Node]:
-    """Returns `roots` with each `Pad` as a `Take`, and each node that has a `stand_in` replaced."""
-    new: dict[Node, Node] = {}
-
-    def operands_of(node: Node) -> Sequence[Node]:
-        if other := stand_in(node):
-            new[node] = other
-        return () if other else node.operands
-
-    for node in graph.topological_order(roots, operands_of):
-        if node not in new:
-            new[node] = replace(node, operands=tuple(new[x] for x in node.operands))
-            if isinstance(node.primitive, Pad):
-                new[node] = without_border(new[node])
-    return [new[root] for root in roots]
+def _unpadded(old: Node, node: Node) -> Node:
+    """Rewrites a `Pad` as a `Take`, since only pipelines know borders."""
+    return without_border(node) if isinstance(node.primitive, Pad) else node
 
 
 class _Partition:
@@ -172,10 +159,8 @@ class _Partition:
         # Last to first, since a level stores only what later ones turn out to read.
         for level in reversed(range(self._last + 1)):
             pairs = zip(pipelines, self._groups, strict=True)
-            parts[:0] = [
-                *self._segment(level),
-                *(x for x, g in pairs if self._levels[g[0]] == level),
-            ]
+            own = [pipeline for pipeline, group in pairs if self._levels[group[0]] == level]
+            parts[:0] = [*self._segment(level), *own]
         return parts
 
     def _pipeline(self, group: Sequence[Node]) -> Pipeline:
@@ -357,7 +342,7 @@ class _Partition:
             return Node(Transpose(inverse(order)), (lying,), node.shape, node.dtype)
 
         if roots:
-            outputs = _rebuilt([node for node, _ in roots], stand_in)
+            outputs = graph.rebuilt([node for node, _ in roots], _unpadded, stand_in)
             buffers |= {("output", index): buffer for index, (_, buffer) in enumerate(roots)}
             reason = _ONLY_CHECKED if level == self._last else _HANDED_ON
             yield Segment(simplify(outputs, self._fuse), buffers, reason)

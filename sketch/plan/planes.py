@@ -22,18 +22,15 @@ _MOST_NODES = 3000
 
 def plane_by_plane(outputs: Sequence[Node]) -> Sequence[Node]:
     """Returns the outputs, computed plane by plane where that pays. It runs before `simplify`."""
-    nodes = graph.topological_order(outputs)
-    split = _around_stacks(nodes)
-    if not split:
-        return outputs
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        new[node] = node.with_operands(tuple([new[x] for x in node.operands]))
-        if node in split:
-            b, shape = Builder(node.origin), (1, *node.shape[1:])
-            planes = [b.node(Reshape(), [x], shape) for x in _planes(b, new[node])]
-            new[node] = b.concatenate(planes, 0)
-    return [new[output] for output in outputs]
+    split = _around_stacks(graph.topological_order(outputs))
+
+    def rewrite(old: Node, node: Node) -> Node:
+        if old not in split:
+            return node
+        b, shape = Builder(node.origin), (1, *node.shape[1:])
+        return b.concatenate([b.node(Reshape(), [x], shape) for x in _planes(b, node)], 0)
+
+    return graph.rebuilt(outputs, rewrite) if split else outputs
 
 
 def is_stack(node: Node) -> bool:

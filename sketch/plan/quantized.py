@@ -47,11 +47,10 @@ def with_integer_products(outputs: Sequence[Node], byte: DType) -> list[Node]:
     nodes = graph.topological_order(outputs)
     if not any(node.dtype.itemsize == 1 and node.dtype.kind in "iu" for node in nodes):
         return list(outputs)
-    new: dict[Node, Node] = {}
     # The int32 sums that some wider values are casts of.
     sums: dict[Node, Node] = {}
-    for old in nodes:
-        node = old.with_operands(tuple([new[operand] for operand in old.operands]))
+
+    def rewrite(old: Node, node: Node) -> Node:
         if isinstance(node.primitive, Contraction):
             node = _in_integers(node, node.primitive, byte)
             if node.primitive == Map("cast") and node.dtype == np.float64:
@@ -62,9 +61,11 @@ def with_integer_products(outputs: Sequence[Node], byte: DType) -> list[Node]:
             wraps |= node.primitive == Map("wrapping_cast")
             if wraps or node.dtype == np.int64:
                 node = Builder(node.origin).cast(sums[source], node.dtype)
-                sums |= {node: sums[source]} if node.dtype == np.int64 else {}
-        new[old] = node
-    return [new[output] for output in outputs]
+                if node.dtype == np.int64:
+                    sums[node] = sums[source]
+        return node
+
+    return graph.rebuilt(outputs, rewrite)
 
 
 def _in_integers(node: Node, product: Contraction, byte: DType) -> Node:

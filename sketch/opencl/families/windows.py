@@ -22,10 +22,9 @@ from sketch.opencl.families.elementwise import (
 
 def is_depthwise(stage: Stage) -> bool:
     """Returns whether the anchor is a convolution, not of bytes, with one channel in each group."""
-    anchor, shape = stage.anchors[0], stage.weights.shape
-    if not isinstance(anchor, Contraction) or stage.multiplies_bytes:
-        return False
-    return shape[1 : -len(anchor.axes)] == (1, 1)
+    anchor = stage.anchors[0]
+    is_convolution = isinstance(anchor, Contraction) and anchor.is_depthwise(stage.weights.shape)
+    return is_convolution and not stage.multiplies_bytes
 
 
 def spatial_coordinates(stage: Stage) -> dict[str, tuple[int]]:
