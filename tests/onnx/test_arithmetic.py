@@ -55,13 +55,14 @@ def hard_rows(limits):
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
-def test_an_integer_reduction_is_exact_where_its_result_fits(dtype):
+def test_an_integer_reduction_is_exact_where_its_result_fits(dtype, outputs_of):
     limits = np.iinfo(dtype)
     rows = hard_rows(limits)
     body = " ".join(f"to{op} = {op}<axes = [1], keepdims = 0>(x)" for op in REDUCTIONS)
     body = body.replace("ReduceSum<axes = [1], keepdims = 0>(x)", "ReduceSum<keepdims = 0>(x, one)")
     outputs = ", ".join(f"to{op}" for op in REDUCTIONS)
-    results = compute(body, opset=13, outputs=outputs, x=np.array(rows, dtype), one=np.int64([1]))
+    arrays = {"x": np.array(rows, dtype), "one": np.int64([1])}
+    results = compute(body, opset=13, outputs=outputs, outputs_of=outputs_of, **arrays)
     for (op, exact), result in zip(REDUCTIONS.items(), results, strict=True):
         assert result.dtype == dtype
         for row, got in zip(rows, result.tolist(), strict=True):
