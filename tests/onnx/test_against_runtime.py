@@ -67,7 +67,7 @@ def test_the_c_does_not_grow_with_the_sequence(op):
     def kernels(steps):
         inputs, weights = layer(op, steps, batch=1)
         body = f"y = {op}<hidden_size = 20>(x, w, r, b)"
-        return {each.source for each in agree(body, "y", inputs, **weights).compile().kernels}
+        return {each.name for each in agree(body, "y", inputs, **weights).compile().kernels}
 
     assert len(kernels(70)) <= len(kernels(10)) <= 6
 
