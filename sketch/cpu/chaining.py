@@ -133,7 +133,7 @@ def _reason_against_ring(chain: Sequence[Stage], consumer: Stage, target: Target
     by_item = consumer.algorithm in ("reduction", "tiled", "ordered") and not across_items
     takes_items = by_item and not weighted and convolved and len(chain) == 1
     if not (reads_rows(consumer) or takes_items):
-        return f"{name} needs much of its result at once, not a few rows at a time"
+        return f"{name} cannot take its rows as they are made, as small pools can"
     if not convolved and producer.algorithm != "sliding":
         return f"it does not make its result row by row, as {name} reads it"
     written = {store.buffer: store.view for store in producer.stores}

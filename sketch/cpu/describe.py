@@ -48,5 +48,5 @@ def describe_passes(schedule: PipelineSchedule) -> str:
     unit = "planes" if any(any(each.spans_tile) for each in schedule.passes) else "rows"
     kept = f"; {rings} value{'s' * (rings > 1)} kept as a few {unit} at a time" * bool(rings)
     if schedule.has_quick_sums:
-        kept += "; a sum that overflows, or whose whole part is in doubt, is redone in float64"
+        kept += "; a quick sum that may be wrong, as by overflow, is redone in float64"
     return f"row by row, in {methods.total()} pass{'es' * (methods.total() > 1)}{passes}{kept}"

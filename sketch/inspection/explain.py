@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -27,6 +27,8 @@ class Written(NamedTuple):
     methods: Sequence[str]
     schedule: Any
     schedules: tuple[Any, ...]
+    # The buffer that each member of its `struct arrays` points at.
+    pointers: Mapping[str, Buffer]
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,7 @@ def list_kernels(
         loads = [load for load in planned.loads if load.buffer not in own]
         name_results(planned.work, arrays)
         description = describe_kernel(planned, made.methods, arrays)
-        heading = heading_of(made.name, planned, description, arrays)
+        heading = heading_of(made.name, planned, description, made.pointers, arrays)
         kernel = Kernel(
             made.name,
             planned.ops,

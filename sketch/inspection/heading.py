@@ -6,33 +6,46 @@ move, and still serves every shape and number that it can.
 
 import linecache
 import re
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sketch.ir import stages
 from sketch.ir.printing.listing import ArrayNames
 from sketch.ir.printing.values import loops_of
+from sketch.ir.stages import Buffer
 from sketch.tensor_info import printable
 
 # Of a longer section, the start and the end are shown.
 _MOST_LINES, _LAST_LINES = 32, 6
-_LONGEST_SOURCE_LINE = 160
+_WIDTH, _LONGEST_SOURCE_LINE = 92, 160
 # In a C comment, these would end it, start another, make a trigraph, or join the next line to it.
 _UNSAFE = re.compile(r"\*(?=/)|/(?=\*)|\?(?=\?)|\\$")
 
 
 def heading_of(
-    name: str, kernel: stages.PlannedKernel, facts: Sequence[str], arrays: ArrayNames
+    name: str,
+    kernel: stages.PlannedKernel,
+    facts: Sequence[str],
+    pointers: Mapping[str, Buffer],
+    arrays: ArrayNames,
 ) -> str:
-    """Returns a C comment with the kernel's source lines, its `facts` and its scalar loops."""
+    """Returns a C comment with the kernel's source lines, its `facts` and its scalar loops.
+
+    `pointers` are the members of its `struct arrays`, with the buffer that each points at.
+    """
     lines = [name]
     if source := _source_lines(kernel):
         lines += ["", "It comes from these lines:", *_section(source)]
     title = "It computes part of" if kernel.is_part else "It computes"
     loops = _section(loops_of(kernel.work, arrays).lines)
-    return comment(
-        [*lines, "", *facts, "", f"{title} what these loops do, in NumPy's terms:", *loops]
-    )
+    lines += ["", *facts, "", f"{title} what these loops do, in NumPy's terms:", *loops]
+    own = {each.buffer for each in (*kernel.loads, *kernel.stores)}
+    names = [f"{arrays.of(x)}~is~a->{name}" for name, x in pointers.items() if x in own]
+    if names:
+        wrapped = textwrap.wrap(f"In the C, {', '.join(names)}.", _WIDTH, break_on_hyphens=False)
+        lines += ["", *(line.replace("~", " ") for line in wrapped)]
+    return comment(lines)
 
 
 def comment(lines: Sequence[str]) -> str:
@@ -44,7 +57,8 @@ def comment(lines: Sequence[str]) -> str:
 def _source_lines(kernel: stages.PlannedKernel) -> list[str]:
     places = sorted({origin.line for origin in kernel.origins if origin.line})
     texts = (linecache.getline(*place).strip()[:_LONGEST_SOURCE_LINE] for place in places)
-    return [f"{Path(path).name}:{n}  {text}" for (path, n), text in zip(places, texts, strict=True)]
+    pairs = zip(places, texts, strict=True)
+    return [f"{Path(path).name}:{n}  {text}" for (path, n), text in pairs if text]
 
 
 def _section(lines: list[str]) -> list[str]:

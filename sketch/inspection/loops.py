@@ -9,7 +9,7 @@ from sketch.control.routines import by_plan
 from sketch.inspection.explain import Flow, Kernel, Written, list_kernels
 from sketch.ir import stages
 from sketch.ir.printing.listing import ArrayNames
-from sketch.ir.routine import Compute, Copy, Place, Point, Routine, Swap, loops_around
+from sketch.ir.routine import Compute, Copy, Counter, Place, Point, Routine, Swap, loops_around
 from sketch.ir.stages import Buffer, Plan
 from sketch.plan.reasons import OUTPUTS
 
@@ -23,23 +23,27 @@ def list_workload(
     """Returns the description of each kernel. Without a routine there is just one plan."""
     if routine is None:
         return list_kernels(plans[0], written, arrays)
-    return _list_routine(routine, plans, by_plan(written, plans))
+    return _list_routine(routine, plans, by_plan(written, plans), arrays)
 
 
 def _list_routine(
     routine: Routine,
     plans: Sequence[Plan[stages.PlannedKernel]],
     written: Sequence[Sequence[Written]],
+    names: ArrayNames,
 ) -> tuple[Kernel, ...]:
     """Does so for a routine. `plans` and `written` have an item for each of its graphs."""
     arrays, kernels = _JoinedPlaces(routine), list[Kernel]()
-    listed = (list_kernels(*each, ArrayNames()) for each in zip(plans, written, strict=True))
+    parts = zip(plans, written, strict=True)
     nests = loops_around([x.action for x in routine.instructions])
     for (action, places, _), loops in zip(routine.instructions, nests, strict=True):
         if not isinstance(action, Compute):
             continue
         sides = {"input": places, "output": places[len(action.graph.inputs) :]}
-        for kernel in next(listed):
+        read = [arrays.name_of(x, names) for x in places[: len(action.graph.inputs)]]
+        stored = [arrays.name_of(x, names) for x in sides["output"]]
+        own = ArrayNames(read, [f"next_{x}" if x in read else x for x in stored])
+        for kernel in list_kernels(*next(parts), own):
             reads = tuple(arrays.flows(kernel._reads, sides, action, "input"))
             writes = tuple(arrays.flows(kernel._writes, sides, action, "output"))
             reason = kernel.reason
@@ -70,6 +74,19 @@ class _JoinedPlaces:
         while place in self._joined:
             place = self._joined[place]
         return place
+
+    def name_of(self, place: Place, names: ArrayNames) -> str:
+        """Returns the name of the input that a place starts as, or the output that it ends as."""
+        if isinstance(place, Counter):
+            return "turn"
+        array = self._array_of(place)
+        buffers = [x for x in self._members[array] if isinstance(x, Buffer)]
+        for space in ("input", "output"):
+            for buffer in (x for x in buffers if x.space == space):
+                return names.of(buffer)
+        if any(x.space == "constant" for x in buffers):
+            return "constant" if isinstance(place, Buffer) else "table_row"
+        return f"stored{self._numbers[array]}"
 
     def flows(
         self, own: Sequence[Flow], sides: dict[str, tuple[Place, ...]], graph: Compute, end: str

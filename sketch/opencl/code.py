@@ -58,6 +58,8 @@ class KernelLaunch:
     divides: bool
     # The failures that it can report, by their numbers from 1.
     checks: tuple[str, ...]
+    # The buffer that each member of its `struct arrays` points at.
+    pointers: Mapping[str, Buffer] = field(repr=False)
 
 
 class DeviceHole(NamedTuple):
@@ -224,7 +226,10 @@ class LaunchWriter:
         name = kernel_name(self._ops, text)
         source, written = format_c(text.replace("KERNEL_NAME", name)), frozenset(self._written)
         needs = "f64" in types, self.divides, tuple(self._checks)
-        return KernelLaunch(name, source, passed, placed, (*self._offsets,), written, sized, *needs)
+        pointers = {name: buffer for buffer, name in self._pointers.items()}
+        return KernelLaunch(
+            name, source, passed, placed, (*self._offsets,), written, sized, *needs, pointers
+        )
 
     def _declaration(self, buffer: Buffer) -> Mapping[str, object]:
         """Returns what the template needs to declare a pointer to global memory."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sort
-from sketch.ir.stages import Stage, StageKernel
+from sketch.ir.stages import Pipeline, Stage, StageKernel
 from sketch.opencl.code import KernelLaunch
 from sketch.opencl.families import (
     contraction,
@@ -18,7 +18,6 @@ from sketch.opencl.families import (
 from sketch.opencl.planning import DeviceKernel
 from sketch.opencl.tiles.emit import tile_launch
 from sketch.opencl.tiles.kernels import TileKernel
-from sketch.opencl.tiles.layout import TileLayout
 from sketch.plan.fusion import multiplies_floats
 
 _Family = Callable[[Stage, StageKernel], list[KernelLaunch]]
@@ -40,7 +39,7 @@ def generate_kernel(kernel: DeviceKernel) -> GeneratedLaunches:
     """Returns the launches that compute `kernel`."""
     if isinstance(kernel, TileKernel):
         launch = tile_launch(kernel.layout, kernel.ops)
-        return GeneratedLaunches([launch], _method_of(kernel.layout))
+        return GeneratedLaunches([launch], _method_of(kernel))
     (stage,) = kernel.stages
     family, method = _family_of(stage)
     return GeneratedLaunches(family(stage, kernel), method)
@@ -67,9 +66,12 @@ def _family_of(stage: Stage) -> tuple[_Family, str]:
     return windows.tap_by_tap, "tap by tap, skipping the padding"
 
 
-def _method_of(layout: TileLayout) -> str:
-    passes, kept = len(layout.passes), len(layout.tiles)
+def _method_of(kernel: TileKernel) -> str:
+    passes, kept = len(kernel.layout.passes), len(kernel.layout.tiles)
     method = f"tile by tile, in {passes} {'pass' if passes == 1 else 'passes'}"
     if kept:
         method += f"; {kept} {'value' if kept == 1 else 'values'} kept in local memory"
+    nodes = (x for each in kernel.work if isinstance(each, Pipeline) for x in each.nodes)
+    if any(getattr(x.primitive, "summation", "") == "level" for x in nodes):
+        method += "; sums are scaled down against overflow, and a flat window keeps its level"
     return method

@@ -39,7 +39,9 @@ def endings_of(stages: Sequence[Stage], fuse: bool) -> list[StageEnd]:
         elif any(writers[store.buffer] > 1 for store in stage.stores):
             reason = "its result is written in place, as a piece of a concatenation"
         elif len(later) > 1:
-            reason = f"{len(later)} kernels read its results"
+            ops = ((stages[i].anchor_ops or stages[i].after)[:1] for i in later)
+            names = ", ".join(dict.fromkeys(each[0].name if each else "a copy" for each in ops))
+            reason = f"its results are read in {len(later)} separate passes, by {names}"
         elif not feeds_next:
             reason = "the kernel that reads its result has to wait for another one"
         return StageEnd(feeds_next, reason)

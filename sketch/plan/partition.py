@@ -242,7 +242,7 @@ class _Partition:
         name = waiting[0].origin.name
         if waiting[0] in self._members:
             return f"{name} needs a whole result first, or would make this too long to compile"
-        return f"{name} does not read its result at fixed offsets"
+        return f"{name} cannot join a pipeline, which has only filters, shifts and elementwise ops"
 
     def _read(
         self, node: Node, shape: graph.Shape, done: set[Origin], is_dense: bool

@@ -132,7 +132,9 @@ class NativeWorkload(Executable, Workload):
         if not self._listed:
             routine, plans, generated = self._planned
             written = [
-                Written(x.code.name, (x.code.source,), x.methods, x.schedule, x.schedules)
+                Written(
+                    x.code.name, (x.code.source,), x.methods, x.schedule, x.schedules, x.pointers
+                )
                 for x in generated
             ]
             arrays = ArrayNames(self.inputs, self.outputs)

@@ -64,6 +64,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
                 [each.method],
                 choices[number],
                 CHOICES,
+                each.launches[0].pointers if len(each.launches) == 1 else {},
             )
             for number, each in enumerate(self._generated)
         ]

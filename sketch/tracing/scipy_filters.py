@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from sketch import ndimage, ops
+from sketch import ndimage
 from sketch.errors import ValidationError
 from sketch.ir.graph import Node
 from sketch.ndimage.filter import BinaryFilter, Filter
 from sketch.ops.application import Application
 from sketch.ops.builder import Value
+from sketch.ops.checking import REDO, check_for_scipy
 from sketch.tensor import Tensor
 from sketch.tracing.conversions import stacked
 from sketch.tracing.variables import Variable
 
-_REDO = "FloatingPointError"
 _RANKS = ("median_filter", "percentile_filter", "rank_filter")
 _BOXES = ("uniform_filter", "uniform_filter1d")
 _WEIGHTED = (*_BOXES, "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter",
@@ -38,7 +38,7 @@ _LARGEST_GAIN = 16
 
 def is_redo(check: Node) -> bool:
     """Whether failing it means only that SciPy has to do the work."""
-    return str(getattr(check.primitive, "failure", "")).startswith(_REDO)
+    return str(getattr(check.primitive, "failure", "")).startswith(REDO)
 
 
 def record(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
@@ -54,13 +54,8 @@ def record(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any])
         )
     limit = _limit_of(ours, x, given)
     if limit is not None and not _bound_of(x) < limit:
-        message = (
-            f"scipy.ndimage.{name}: SciPy's result for a NaN, an infinity or a huge value is not "
-            "the kernel's; call the jit function itself, or import sketch.ndimage"
-        )
         # The filter does not read the check, which would keep it from fusing with what makes `x`.
-        holds = ((x < limit) & (x > -limit)).all()
-        ops.check(holds, holds, message, _REDO)
+        check_for_scipy(x, limit, name)
     return ours(**given | {"input": x})
 
 

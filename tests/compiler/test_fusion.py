@@ -142,8 +142,8 @@ def test_convolutions_hand_on_channels_last_and_convert_at_the_edge():
     ("function", "words"),
     [
         (lambda x: (MIN3(x), HALVE(MIN3(x))), "is an output"),
-        (lambda x: conv(conv(x)), "Conv2d needs much of its result"),
-        (lambda x: HALVE(MAX3(x)) + sk.Pool2d("min", 3, stride=2, pad=1)(MAX3(x)), "2 kernels"),
+        (lambda x: conv(conv(x)), "Conv2d cannot take its rows as they are made"),
+        (lambda x: HALVE(MAX3(x)) + sk.Pool2d("min", 3, stride=2, pad=1)(MAX3(x)), "in 2 sep"),
         (lambda x: HALVE(x)[..., ::-1] + 1, "other positions"),
         (lambda x: chain(x, 200), "longer than"),
         (lambda x: (HALVE(abs(x) ** 1.7), AVG7(abs(x) ** 1.7)), "more to compute again"),

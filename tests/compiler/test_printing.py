@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+import re
 import runpy
 import subprocess
 
@@ -125,7 +126,7 @@ def test_a_graph_a_stage_and_a_formula_print_in_a_few_lines():
     assert str(graph_of(s)).splitlines() == [
         "x: float32[4, 6] = input 0",
         "multiply: float32[4, 6] = multiply(x, 2)",
-        "sum: float32[4, 1] = Reduce(multiply, combine=sum, axes=(1))",
+        "sum: float32[4, 1] = Reduce(multiply, combine=sum, axes=(1,))",
         "add: float32[4, 1] = add(sum, 1)",
         "return add",
     ]
@@ -194,6 +195,32 @@ def test_a_kernel_opens_with_its_source_lines_settings_and_loops(target):
     assert "gaussian_filter(sigma 1.5, reflect)" in heading
     assert "photo[symmetric(i + u - 6, 256), j]" in heading
     assert heading in run.source and '#include "workload' not in run.source
+
+
+@pytest.mark.parametrize("target", [None, "opencl"])
+def test_a_heading_says_what_the_c_calls_each_array(target):
+    def swing(angle, speed):
+        for _ in range(60):
+            speed = speed - 0.1 * np.sin(angle)
+            angle = angle + 0.1 * speed
+        return angle, speed
+
+    (kernel,) = sk.jit(swing, target=target).workload(PLANE, PLANE).kernels
+    heading, _, code = kernel.source.partition("*/")
+    members = dict(re.findall(r"(\w+) is (a->\w+)", heading))
+    assert members.keys() == {"angle", "speed", "next_angle", "next_speed"}
+    assert members["angle"] == "a->sin_input" and "sin(angle[i, j])" in heading
+    assert all(member in code for member in members.values())
+
+
+def test_what_scipy_needs_checked_is_one_named_op():
+    run = sk.jit(lambda x: scipys.median_filter(x, 3)).workload(PLANE)
+    assert {op for each in run.kernels for op in each.ops} == {"check_for_scipy", "median_filter"}
+
+
+def test_a_reason_counts_the_passes_that_read_a_result_and_names_them():
+    first, _ = sk.jit(lambda a: sk.softmax(a @ a)).workload(PLANE).kernels
+    assert first.reason == "its results are read in 3 separate passes, by softmax"
 
 
 def test_source_lines_stay_out_of_the_compiled_text_and_of_pickles():

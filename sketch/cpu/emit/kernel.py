@@ -42,6 +42,8 @@ class GeneratedKernel(NamedTuple):
     schedules: tuple[Schedule, ...]
     # How it computes each of its stages, or its pipeline, in words.
     methods: Sequence[str]
+    # The members of its `struct arrays`, less packed weights, which need not be kept alive.
+    pointers: dict[str, Buffer]
 
 
 class _KernelFile(NamedTuple):
@@ -84,7 +86,9 @@ def generate_kernel(
     name, source, sizes = _written(kernel.ops, form, tuple(contents.parts), contents.scopes)
     symbols = [*(f"{name}_{function}" for function, *_ in entries[:-1]), name]
     code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
-    return GeneratedKernel(code, arrays.buffers(sizes), tuning, contents.tunings, contents.methods)
+    pointers = {name: x.buffer for name, x in arrays.pointers.items() if not x.buffer.key}
+    buffers = arrays.buffers(sizes)
+    return GeneratedKernel(code, buffers, tuning, contents.tunings, contents.methods, pointers)
 
 
 @functools.lru_cache(_KEPT_FORMS)

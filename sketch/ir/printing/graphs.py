@@ -82,7 +82,7 @@ def _setting(value: object) -> str:
             *map(_setting, value[:_SHOWN_ITEMS]),
             *(["..."] if len(value) > _SHOWN_ITEMS else []),
         ]
-        return f"({', '.join(items)})"
+        return f"({', '.join(items)}{',' * (len(items) == 1)})"
     return str(value)
 
 

@@ -15,9 +15,10 @@ from sketch.ir.stages import Access, Buffer, Number
 from sketch.ir.view import Axis, View
 
 _WIDTH, _INDENT = 94, "    "
-_LOOP_VARIABLES, _TAPS, _POSITIONS = "ijklmnab", "uvwcdefg", "pqrstyzh"
+_LOOP_VARIABLES, _TAPS, _POSITIONS = "ijklmn", "uvwcdefg", "pqrstyzh"
 # So many elements of a table are shown.
 _SHOWN_ELEMENTS = 16
+_LONGEST_NAME = 40
 
 # How tightly each of Python's operators binds.
 CHOICE, _COMPARISON, _SUM, _PRODUCT, _UNARY, _POWER, _ATOM = 0, 1, 6, 7, 8, 9, 10
@@ -40,11 +41,13 @@ _LEGEND = {
     "within": "within(p, n) is index p counted from the front; one out of range fails the call",
     "check": "check(holds, value) fails the call unless it holds",
     "resize_taps": "resize_taps yields each input around a position, and its weight",
+    "erf": "erf is the error function",
+    "sigmoid": "sigmoid(x) is 1 / (1 + exp(-x))",
     "float16_from_key": "a key is an int16 that orders as the float16 does",
 }
 _RESERVED = frozenset(
-    [*keyword.kwlist, *SCALARS, *_LEGEND, *_LOOP_VARIABLES, "clip", "max", "mean", "min", "ndindex",
-     "prod", "range", "sorted", "sum", "inf", "nan"]
+    [*keyword.kwlist, *SCALARS, *_LEGEND, *_LOOP_VARIABLES, *(f"i{n}" for n in range(6, 32)),
+     "clip", "max", "mean", "min", "ndindex", "prod", "range", "sorted", "sum", "inf", "nan"]
 )  # fmt: skip
 
 
@@ -100,15 +103,16 @@ def name_after(origin: Origin, otherwise: str) -> str:
 
 
 class ArrayNames:
-    """Gives each array of a program one name: the user's own, if that is a plain identifier."""
+    """Gives each array of a program one name: the user's own, made an identifier."""
 
     def __init__(self, inputs: Iterable[str] = (), outputs: Iterable[str] = ()) -> None:
         self._names = Names()
         self._known: dict[Hashable, str] = {}
         for space, names in ("input", inputs), ("output", outputs):
             for index, name in enumerate(names):
-                if name.isidentifier() and name.isascii():
-                    self._add((space, index), name)
+                plain = re.sub(r"\W+", "_", name[:_LONGEST_NAME], flags=re.ASCII).strip("_")
+                if plain.isidentifier():
+                    self._add((space, index), plain)
 
     def of(self, buffer: Buffer, stem: str = "") -> str:
         """Returns a buffer's name. The first call for an intermediate makes it of `stem`."""
@@ -172,7 +176,7 @@ class Listing:
         if value is None or len(line + value.code) <= _WIDTH:
             self._lines.append(line + (value.code if value else ""))
         else:
-            self._lines += _wrapped(line + value.beside(_ATOM), _INDENT * (depth + 1))
+            self._lines += _wrapped(line + value.beside(_ATOM), len(line), _INDENT * (depth + 1))
 
     def open_loops(self, shape: Shape) -> tuple[list[Index], int]:
         """Adds the loops over a shape. Returns its coordinates, and the depth of their body."""
@@ -191,7 +195,9 @@ class Listing:
 
     def number(self, number: Number) -> Text:
         if number.passed:
-            return Text(f"{self.arrays.of(number.passed)}.flat[0]")
+            name = self.arrays.of(number.passed)
+            self.notes[f"{name} holds a number that may differ from one run to the next"] = None
+            return Text(f"{name}.flat[0]")
         return number_text(number.value)
 
     def offset(self, view: View, at: Sequence[Index]) -> Index:
@@ -275,7 +281,8 @@ def _table_text(table: Array) -> str:
     if table.size > _SHOWN_ELEMENTS:
         first = ", ".join(map(_short, table.flat[:4]))
         return f"{tensor_text(table.shape, table.dtype)}, starting {first}"
-    return _short(table)
+    is_rounded = table.dtype.kind == "f" and any(float(_short(x)) != x for x in table.flat)
+    return "about " * is_rounded + _short(table)
 
 
 def _short(value: Array) -> str:
@@ -284,12 +291,13 @@ def _short(value: Array) -> str:
     return f"{value:.3g}" if value.dtype.kind == "f" else str(int(value))
 
 
-def _wrapped(line: str, indent: str) -> list[str]:
-    """Breaks a line at its outermost spaces within brackets, ahead of a `for` if it can."""
+def _wrapped(line: str, first: int, indent: str) -> list[str]:
+    """Breaks a line from `first` on, at its outermost spaces in brackets, and best at a `for`."""
     depths = np.cumsum([(each in "([") - (each in ")]") for each in line])
     lines, start, lead = [], 0, ""
     while len(line) - start > (room := _WIDTH - len(lead)):
-        spaces = [at for at in range(start + 1, len(line)) if line[at] == " " and depths[at] > 0]
+        places = range(max(first, start + 1), len(line))
+        spaces = [at for at in places if line[at] == " " and depths[at] > 0]
         fitting = [at for at in spaces if start + room // 4 < at <= start + room] or spaces[:1]
         if not fitting:
             break
