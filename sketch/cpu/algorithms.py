@@ -88,7 +88,7 @@ def _choose_contraction(
     stage: Stage, anchor: Contraction, target: Target, dynamic: bool, may_stream: bool
 ) -> Stage:
     """Returns `stage` with the algorithm that should take the fewest multiply-adds for a result."""
-    lanes = target.vector_bytes * 8 // stage.lane_bits
+    lanes = target.lanes(stage.lane_bits)
     *batch, groups, outputs, inputs = stage.weights.shape[: -len(anchor.axes)]
     taps = math.prod(axis.size for axis in anchor.axes)
     if stage.multiplies_bytes:
@@ -115,14 +115,15 @@ def _choose_contraction(
     # much as 8 multiply-adds.
     pixels = stage.extent(stage.spatial)
     stored_last = stage.stores[0].view.axes[anchor.channel_axis].stride == 1
+    to_last, to_first = (8, 0) if stored_last else (0, 8)
     last = anchor.axes[-1]
     width = stage.shape[last.axis]
-    between_rows = min(last.span - 1, (last.size - 1) * width) * (pixels > width)
-    along_rows = 1.1 * depth + 8 * stored_last
+    between_rows = min(last.span - 1, (last.size - 1) * width) if pixels > width else 0
+    along_rows = 1.1 * depth + to_last
     if not anchor.transposed and max(axis.stride for axis in anchor.axes) > machine.SLIDING_SPAN:
         along_rows = math.inf
     planar = along_rows * (width + between_rows) / width / filled(pixels)
-    direct = (depth + 8 * (not stored_last)) / filled(outputs)
+    direct = (depth + to_first) / filled(outputs)
 
     square = [(a.size, a.stride, a.dilation) for a in anchor.axes] == [(3, 1, 1)] * 2
     if square and groups == 1 and not anchor.transposed and stage.weights.is_constant:
@@ -132,7 +133,7 @@ def _choose_contraction(
             transforms = machine.WINOGRAD_POINT_COST * (1 + inputs / outputs / filled(inputs))
             weights = machine.WINOGRAD_WEIGHT_COST * inputs * (tile + 2) ** 2 / pixels
             products = (inputs + transforms) * tiles * (tile + 2) ** 2 / pixels
-            return (max(products, weights) + 8 * (not stored_last)) / filled(outputs)
+            return (max(products, weights) + to_first) / filled(outputs)
 
         tile = min((2, 4), key=winograd)
         if winograd(tile) < 0.85 * min(planar, direct) and stage.lane_bits == 32:

@@ -12,20 +12,15 @@ from dataclasses import replace
 from sketch.cpu import machine
 from sketch.cpu.algorithms import choose_algorithm
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Contraction, Sliding
+from sketch.cpu.skinny import is_matmul
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Number, Stage, Term
+from sketch.ir.terms import intermediate
 from sketch.ir.view import Axis, View
 
 
 def is_product(stage: Stage) -> bool:
     """Returns whether a stage multiplies rows by a matrix, in register tiles."""
-    last = len(stage.shape) - 1
-    return (
-        stage.algorithm in ("direct", "planar")
-        and stage.anchors[0] == Contraction(last, (Sliding(last - 1, 1),))
-        and stage.weights.shape[-4] == 1
-        and stage.shape[:-1] == stage.prologue.shape[:-1]
-    )
+    return stage.algorithm in ("direct", "planar") and is_matmul(stage)
 
 
 def is_in_blocks(chain: Sequence[Stage]) -> bool:
@@ -52,12 +47,13 @@ def with_blocks(stages: Sequence[Stage], target: Target, dynamic: bool) -> list[
     finder, done, at = _BlockFinder(tiled), list[tuple[Stage, ...]](), 0
     while at < len(stages):
         chain = finder.chain_from(at)
-        if chain[-1] >= at + len(chain):
+        if len(chain) == 1:
+            done.append((stages[finder.order[at]],))
+        elif chain[-1] < at + len(chain):
+            done.append(finder.through_scratch(chain))
+        else:
             finder.bring_together(chain)
             continue
-        done.append(
-            finder.through_scratch(chain) if len(chain) > 1 else (stages[finder.order[at]],)
-        )
         at += len(chain)
     return done
 
@@ -128,9 +124,8 @@ def _takes_rows(stage: Stage, written: Mapping[Buffer, Access], first: Stage) ->
     else:
         fits = last > 0
     # Lanes of another width would change the order of a sum.
-    fits &= (
-        stage.lane_bits == first.lane_bits if stage.anchors else stage.lane_bits <= first.lane_bits
-    )
+    bits = stage.lane_bits
+    fits &= bits == first.lane_bits if stage.anchors else bits <= first.lane_bits
     loads = [load for load in stage.loads if load.buffer in written]
     sides = (side for load in loads for side in (load, written[load.buffer]))
     return fits and row_count(stage) == rows and all(_lies_by_rows(x, rows) for x in sides)
@@ -169,40 +164,38 @@ def _computed_once(chain: list[Stage]) -> Iterator[Stage]:
     ones repeat, as a softmax's exponential, becomes a stage of its own.
     """
     for at in range(len(chain)):
-        stage, terms = chain[at], chain[at].prologue
-        if (
-            stage.algorithm == "reduction"
-            and len(terms.results) == 1
-            and terms.cost > machine.KEPT_COST
-        ):
-            key, (dtype,) = _keys(terms)[terms.results[0]], terms.dtypes
-            kept = Buffer.dense("local", terms.shape, dtype)
-            rest = [_loading(each, key, kept) for each in chain[at:]]
-            if rest[1:] != chain[at + 1 :]:
-                # The value overwrites its operand, if nothing reads that afterwards.
-                store = Access(kept, View.dense(terms.shape), dtype)
-                read = {load.buffer for each in rest for load in each.loads}
-                read |= {x.buffer for x in terms.loads if (x.view, x.dtype) != (store.view, dtype)}
-                spare = (
-                    x for x in terms.loads if x.buffer.space == "local" and x.buffer not in read
-                )
-                store = next((x for x in spare if x.buffer.size == kept.size), store)
-                chain[at:] = (each.with_buffers({kept: store.buffer}) for each in rest)
-                yield Stage(
-                    terms, (store,), store.view.order, after=stage.before or stage.anchor_ops
-                )
-        yield chain[at]
-        if not (stage := chain[at]).anchors:
-            keys = _keys(stage.epilogue)
-            for result, store in zip(stage.epilogue.results, stage.stores, strict=True):
-                is_whole = (
-                    store.view == View.dense(stage.shape)
-                    and store.buffer.size == store.view.distinct
-                )
-                if is_whole and isinstance(stage.epilogue.terms[result], Apply):
-                    chain[at + 1 :] = (
-                        _loading(x, keys[result], store.buffer) for x in chain[at + 1 :]
-                    )
+        if chain[at].algorithm == "reduction" and (apart := _prologue_apart(chain[at:])):
+            first, *chain[at:] = apart
+            yield first
+        yield (stage := chain[at])
+        if stage.anchors:
+            continue
+        keys, dense = _keys(stage.epilogue), View.dense(stage.shape)
+        for result, store in zip(stage.epilogue.results, stage.stores, strict=True):
+            is_whole = store.view == dense and store.buffer.size == dense.distinct
+            if is_whole and isinstance(stage.epilogue.terms[result], Apply):
+                chain[at + 1 :] = (_loading(x, keys[result], store.buffer) for x in chain[at + 1 :])
+
+
+def _prologue_apart(stages: list[Stage]) -> list[Stage]:
+    """Returns a stage that stores the first one's prologue, and then `stages` loading that.
+
+    It returns none unless the prologue is costly and a later stage repeats it.
+    """
+    stage, formula = stages[0], stages[0].prologue
+    if len(formula.results) > 1 or formula.cost <= machine.KEPT_COST:
+        return []
+    new = intermediate(formula.shape, formula.dtypes[0], space="local")
+    rest = [_loading(each, _keys(formula)[formula.results[0]], new.buffer) for each in stages]
+    if rest[1:] == stages[1:]:
+        return []
+    # The value overwrites its operand, if nothing reads that afterwards.
+    read = {load.buffer for each in rest for load in each.loads}
+    read |= {x.buffer for x in formula.loads if (x.view, x.dtype) != (new.view, new.dtype)}
+    spare = (x for x in formula.loads if x.buffer.space == "local" and x.buffer not in read)
+    store = next((x for x in spare if x.buffer.size == new.buffer.size), new)
+    first = Stage(formula, (store,), store.view.order, after=stage.before or stage.anchor_ops)
+    return [first, *(each.with_buffers({new.buffer: store.buffer}) for each in rest)]
 
 
 def _keys(formula: Formula) -> list[Hashable]:

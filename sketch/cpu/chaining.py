@@ -43,11 +43,7 @@ def chain_stages(
             chain.append(stages[index + 1])
             continue
         consumer = stages[index + 1] if endings[index].feeds_next else None
-        if consumer and shares_items(chain, consumer) and (fuse or _same_op(stage, consumer)):
-            chain.append(consumer)
-            continue
-        lanes = target.vector_bytes * 8 // stage.lane_bits
-        if consumer and fuse and len(chain) == 1 and shares_matrix(stage, consumer, lanes):
+        if consumer and _joins_directly(chain, consumer, target, fuse):
             chain.append(consumer)
             continue
         reason = endings[index].reason
@@ -68,16 +64,15 @@ def chain_stages(
     return kernels
 
 
-def reads_rows(stage: Stage) -> bool:
-    """Returns whether each row of results needs only a few rows of input, which move down."""
-    transposed = any(isinstance(a, Contraction) and a.transposed for a in stage.anchors)
-    return stage.algorithm == "sliding" and not transposed
-
-
 def ring_axis(consumer: Stage) -> Sliding | None:
-    """Returns the window on the axis that a stage takes in strips, or None for whole items."""
-    first = consumer.anchors[0].axes[0] if reads_rows(consumer) else None
-    return first if isinstance(first, Sliding) else None
+    """Returns the window on the axis that a stage takes in strips, or None for whole items.
+
+    It takes strips if each row of its results needs only a few rows of input, which move down.
+    """
+    anchor = consumer.anchors[0] if consumer.algorithm == "sliding" else None
+    if anchor is None or (isinstance(anchor, Contraction) and anchor.transposed):
+        return None
+    return first if isinstance(first := anchor.axes[0], Sliding) else None
 
 
 def shared_axes(first: Stage) -> list[int]:
@@ -89,8 +84,12 @@ def shared_axes(first: Stage) -> list[int]:
     return [axis for axis in axes if first.shape[axis] > 1]
 
 
-def _same_op(stage: Stage, consumer: Stage) -> bool:
-    return stage.anchor_ops == (consumer.anchor_ops or consumer.after)
+def _joins_directly(chain: Sequence[Stage], consumer: Stage, target: Target, fuse: bool) -> bool:
+    """Returns whether `consumer` shares the chain's items or its matrix, and so needs no ring."""
+    last = chain[-1]
+    if shares_items(chain, consumer):
+        return fuse or last.anchor_ops == (consumer.anchor_ops or consumer.after)
+    return fuse and len(chain) == 1 and shares_matrix(last, consumer, target.lanes(last.lane_bits))
 
 
 def shares_items(chain: Sequence[Stage], consumer: Stage) -> bool:
@@ -132,7 +131,7 @@ def _reason_against_ring(chain: Sequence[Stage], consumer: Stage, target: Target
     across_items = consumer.algorithm == "ordered" and not consumer.inner
     by_item = consumer.algorithm in ("reduction", "tiled", "ordered") and not across_items
     takes_items = by_item and not weighted and convolved and len(chain) == 1
-    if not (reads_rows(consumer) or takes_items):
+    if not (axis := ring_axis(consumer)) and not takes_items:
         return f"{name} cannot take its rows as they are made, as small pools can"
     if not convolved and producer.algorithm != "sliding":
         return f"it does not make its result row by row, as {name} reads it"
@@ -140,21 +139,18 @@ def _reason_against_ring(chain: Sequence[Stage], consumer: Stage, target: Target
     loads = [load for load in consumer.prologue.loads if load.buffer in written]
     if any(isinstance(load, Lookup) for load in loads):
         return f"a gather ahead of {name} may read any part of its result"
-    if producer.spatial != consumer.spatial or any(
-        written[each.buffer] != each.view for each in loads
-    ):
+    if producer.spatial != consumer.spatial or any(written[x.buffer] != x.view for x in loads):
         return f"{name} reads its result along other axes"
     if any(load.buffer in written for load in consumer.epilogue.loads + consumer.weights.loads):
         return f"the ops after {name} read its result too"
     if len(chain) == machine.MOST_STAGES:
         return f"a kernel holds at most {machine.MOST_STAGES} stages"
     shared = shared_axes(chain[0])
-    if [axis for axis in consumer.outer if consumer.shape[axis] > 1][: len(shared)] != shared:
+    if [each for each in consumer.outer if consumer.shape[each] > 1][: len(shared)] != shared:
         return f"{name} takes the planes in another order"
 
     items = producer.extent(shared)
     nbytes = sum(store.nbytes for store in producer.stores)
-    axis = ring_axis(consumer)
     rows, span = (producer.shape[axis.axis], axis.span) if axis else (1, 1)
     # A convolution is slow enough to hide a ring that only a shared cache holds.
     largest = machine.RING_BYTES * (32 if convolved and not weighted else 1)
@@ -183,9 +179,7 @@ def wants_line_buffer(stage: Stage, target: Target) -> bool:
 
     Otherwise it is computed again for each row of windows that overlaps an element.
     """
-    anchor = stage.anchors[0] if stage.algorithm == "sliding" else None
-    axis = ring_axis(stage) if isinstance(anchor, Window) else None
-    if not isinstance(anchor, Window) or axis is None:
+    if not (axis := ring_axis(stage)) or not isinstance(anchor := stage.anchors[0], Window):
         return False
     shape, dtypes = stage.prologue.shape, stage.prologue.dtypes
     row = math.prod(shape) // (stage.extent(stage.outer) * shape[axis.axis])

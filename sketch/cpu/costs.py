@@ -9,13 +9,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
-from sketch.cpu.lanes import (
-    access_pattern,
-    elementwise_run,
-    lane_pattern,
-    sorted_across,
-    woven_stores,
-)
+from sketch.cpu.lanes import access_pattern, elementwise_run, lone_stores, sorted_across
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Resample, Sliding
@@ -34,6 +28,11 @@ def storing_cost(nbytes: int, target: Target) -> float:
     is_cached = nbytes <= machine.SHARED_CACHE_BYTES
     trip = machine.NEAR_TRIP_CYCLES if is_cached else machine.FAR_TRIP_CYCLES
     return machine.KERNEL_CYCLES + trip * nbytes / target.vector_bytes
+
+
+def width_index(bits: int) -> int:
+    """Returns which entry of an estimate is for lanes of so many `bits`."""
+    return (bits // 8).bit_length() - 1
 
 
 class Site(NamedTuple):
@@ -78,8 +77,8 @@ class Site(NamedTuple):
         if isinstance(term, Apply):
             return self.cycles(SCALARS[term.function].cost)
         if isinstance(term, Lookup):
-            runs = term.view.runs(self.along)
-            if lane_pattern(runs, self.lanes, aligned=True) != "contiguous":
+            pattern = access_pattern(term.view.runs(self.along), self.lanes)
+            if pattern != "contiguous":
                 return np.full(len(_LANE_BYTES), machine.GATHER_CYCLES * self.elements)
         return self.access(term.view) if isinstance(term, Access | Offsets) else self.cycles(0)
 
@@ -120,15 +119,14 @@ class Estimate:
                     operands.append(start - 1)
                 # A number is only as wide as what it is used with.
                 width = self.width_of(term.dtype, computed=isinstance(term, Apply))
-                steps.append((site.term(term), width * (not isinstance(term, Number)), operands))
+                steps.append((site.term(term), 0 if isinstance(term, Number) else width, operands))
             anchored = anchored + [start + result for result in formula.results]
         # The step that each store writes.
         self.stored = anchored[-len(stage.stores) :]
-        alone = set(stage.stores).difference(*woven_stores(stage.stores))
+        alone = lone_stores(stage)
         for store, step in zip(stage.stores, self.stored, strict=True):
-            steps.append(
-                (site.access(store.view, store in alone), self.width_of(store.dtype), [step])
-            )
+            cycles = site.access(store.view, store in alone)
+            steps.append((cycles, self.width_of(store.dtype), [step]))
         self.cycles = np.array([cycles for cycles, _, _ in steps])
         self.widths = np.array([width for _, width, _ in steps])
         self.total = float(self.cycles[:, self.widths.max()].sum())
@@ -148,7 +146,7 @@ class Estimate:
     def width_of(self, dtype: DType, computed: bool = False) -> int:
         """Returns the entry for the narrowest lanes that hold `dtype`. float16 is often widened."""
         widened = dtype.char == "e" and (computed or not self._keyed)
-        return dtype.itemsize.bit_length() - 1 + int(widened)
+        return width_index(32 if widened else 8 * dtype.itemsize)
 
     def ahead_of(self, steps: list[int]) -> Array:
         """Returns a mask of `steps` and all the steps that they depend on."""
@@ -156,12 +154,12 @@ class Estimate:
 
     def in_lanes_of(self, bits: int) -> float:
         """Returns the cycles of the stage if its lanes were so many bits wide."""
-        return float(self.cycles[:, (bits // 8).bit_length() - 1].sum())
+        return float(self.cycles[:, width_index(bits)].sum())
 
 
 def elementwise_site(stage: Stage, target: Target) -> Site:
     """Returns the site that a stage's epilogue would have as a stage of its own."""
-    lanes = target.vector_bytes * 8 // stage.lane_bits
+    lanes = target.lanes(stage.lane_bits)
     along = elementwise_run(Stage(stage.epilogue, stage.stores, stage.order), lanes)[0]
     return Site(target, lanes, math.prod(stage.shape), along, stage.extent(along), transposes=True)
 
@@ -173,7 +171,7 @@ def main_site(stage: Stage, target: Target) -> Site:
 
 def prologue_cost(stage: Stage, target: Target) -> float:
     """Returns the cycles for one vector of the prologue, less those of loading its results."""
-    site, width = main_site(stage, target), (stage.lane_bits // 8).bit_length() - 1
+    site, width = main_site(stage, target), width_index(stage.lane_bits)
     loads = [site.term(load)[width] / site.vectors[width] for load in stage.prologue.loads]
     return stage.prologue.cost + float(sum(loads)) - len(stage.anchors)
 
@@ -182,7 +180,7 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
     """Returns the sites of a stage's prologue, weights and epilogue, under its algorithm."""
     if not stage.anchors:
         return [elementwise_site(stage, target)] * 3
-    lanes, anchor, inner = target.vector_bytes * 8 // stage.lane_bits, stage.anchors[0], stage.inner
+    lanes, anchor, inner = target.lanes(stage.lane_bits), stage.anchors[0], stage.inner
 
     def site(formula: Formula, along: Sequence[int], repeats: float = 1) -> Site:
         length = math.prod(formula.shape[axis] for axis in along)
@@ -197,8 +195,8 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         load = inner if load == inner else (*reduced, *inner)
         finish, repeats = inner or stage.outer, 1
     elif stage.algorithm == "scan":
-        load, repeats = inner or stage.spatial, 1
-        finish = load
+        load = finish = inner or stage.spatial
+        repeats = 1
     elif stage.algorithm == "sort":
         finish, is_transposed = sorted_across(stage, lanes)
         load, repeats = stage.spatial if is_transposed else finish, 1
@@ -207,14 +205,15 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         # A sum down the rows of input loads a row again for each output that weighs it.
         first = in_turn(anchor.axes)[0]
         is_slowest = first.axis == min(stage.spatial, key=stage.order.index)
-        if is_slowest and (anchor.axes[1:] or stage.extent(inner) >= lanes):
+        if is_slowest and (len(anchor.axes) > 1 or stage.extent(inner) >= lanes):
             repeats = first.taps * stage.shape[first.axis] / stage.prologue.shape[first.axis]
     elif stage.algorithm == "streamed":
         product = skinny_product(stage, lanes)
         assert product
-        few, many = site(product.few.formula, product.few.depth * product.along_depth), product.many
-        streamed = site(many.formula, many.depth if product.along_depth else many.axes)
-        sides = [streamed, few] if many.formula is stage.prologue else [few, streamed]
+        few, many, along_depth = product
+        small = site(few.formula, few.depth if along_depth else ())
+        large = site(many.formula, many.depth if along_depth else many.axes)
+        sides = [large, small] if many.formula is stage.prologue else [small, large]
         return [*sides, site(stage.epilogue, many.result_axes)]
     elif stage.algorithm == "ordered":
         load = finish = inner or stage.outer

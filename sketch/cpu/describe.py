@@ -44,9 +44,14 @@ def describe_passes(schedule: PipelineSchedule) -> str:
     methods = Counter(_PASSES[each.row_pass.method] for each in schedule.passes)
     passes = ", ".join(f"{count} {words}" for words, count in methods.items())
     passes = f": {passes}" if len(methods) > 1 else f" {next(iter(methods))}"
-    rings = sum(len(each.rings) for each in schedule.passes)
-    unit = "planes" if any(any(each.spans_tile) for each in schedule.passes) else "rows"
-    kept = f"; {rings} value{'s' * (rings > 1)} kept as a few {unit} at a time" * bool(rings)
+    text = f"row by row, in {_counted(len(schedule.passes), 'pass', 'passes')}{passes}"
+    if rings := sum(len(each.rings) for each in schedule.passes):
+        unit = "planes" if any(any(each.spans_tile) for each in schedule.passes) else "rows"
+        text += f"; {_counted(rings, 'value', 'values')} kept as a few {unit} at a time"
     if schedule.has_quick_sums:
-        kept += "; a quick sum that may be wrong, as by overflow, is redone in float64"
-    return f"row by row, in {methods.total()} pass{'es' * (methods.total() > 1)}{passes}{kept}"
+        text += "; a quick sum that may be wrong, as by overflow, is redone in float64"
+    return text
+
+
+def _counted(count: int, one: str, several: str) -> str:
+    return f"{count} {several if count > 1 else one}"

@@ -38,17 +38,16 @@ def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
             return "strided"
         if last.table and len(runs) == 1 and last.stride == 1 and last.table.reach(lanes) < lanes:
             return "nearby"
-    if len(runs) == 2 and last.length <= lanes and not (runs[0].table or last.table):
+    if len(runs) != 2 or last.length > lanes or runs[0].table:
+        return "scattered"
+    if not last.table:
         if (runs[0].stride, last.stride) == (0, 1):
             return "repeating"
         if (runs[0].stride, last.stride) == (1, 0):
             return "stretched"
         if runs[0].stride == 1 and last.length <= machine.MOST_PIECES:
             return "interleaved"
-    has_pixels = len(runs) == 2 and last.length <= lanes and not runs[0].table
-    if has_pixels and pixel_reach(runs, lanes) <= machine.MOST_PIECES * lanes:
-        return "regrouped"
-    return "scattered"
+    return "regrouped" if pixel_reach(runs, lanes) <= machine.MOST_PIECES * lanes else "scattered"
 
 
 def channel_offsets(channels: Axis) -> list[int]:
@@ -63,7 +62,7 @@ def pixel_reach(runs: Sequence[Axis], lanes: int) -> int:
     return further * abs(pixels.stride) + max(offsets) - min(offsets) + 1
 
 
-def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool) -> Pattern:
+def access_pattern(runs: Sequence[Axis], lanes: int, stores: bool = False) -> Pattern:
     """Returns the pattern of an aligned load or store. Most patterns of store are scattered."""
     pattern = lane_pattern(runs, lanes, aligned=True)
     storable = pattern in ("contiguous", "interleaved") or not runs
@@ -86,6 +85,11 @@ def woven_stores(stores: Sequence[Access]) -> list[tuple[Access, ...]]:
     return [x for x in whole if not any(x[0] in other[1:] for other in whole)]
 
 
+def lone_stores(stage: Stage) -> set[Access]:
+    """Returns the stores that are in no woven group."""
+    return set(stage.stores).difference(*woven_stores(stage.stores))
+
+
 def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:
     """Returns the axes that a sort's lanes run along, and whether its loads are transposed."""
     if stage.extent(stage.inner) >= lanes:
@@ -104,11 +108,10 @@ def elementwise_run(
     other stages cut their work along them.
     """
     order = [axis for axis in stage.order if stage.shape[axis] > 1 and axis not in leading]
-    stores = set(stage.stores).difference(*woven_stores(stage.stores))
-    accesses = stage.accesses
+    stores, accesses = lone_stores(stage), stage.accesses
 
     def lying(pattern: Pattern, axes: Sequence[int], loads: Sequence[Access]) -> list[Access]:
-        return [x for x in loads if lane_pattern(x.view.runs(axes), lanes, True) == pattern]
+        return [x for x in loads if access_pattern(x.view.runs(axes), lanes) == pattern]
 
     def crosswise(along: Sequence[int]) -> tuple[list[int], list[Access]]:
         """Returns axes along which some scattered loads are contiguous, and those loads."""

@@ -26,6 +26,10 @@ class Target:
     # "x86_64", "aarch64", or None where any will do.
     architecture: str | None = None
 
+    def lanes(self, bits: int) -> int:
+        """Returns how many lanes of so many `bits` a vector has."""
+        return self.vector_bytes * 8 // bits
+
     @property
     def header(self) -> str:
         """The header in `runtime/` that has its SIMD layer."""

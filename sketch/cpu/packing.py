@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sketch.cpu import machine
-from sketch.cpu.costs import Site, main_site, storing_cost
+from sketch.cpu.costs import Site, main_site, storing_cost, width_index
 from sketch.cpu.machine import Target
 from sketch.ir.stages import Access, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
@@ -27,14 +27,10 @@ def with_packed_operands(kernels: Sequence[StageKernel], target: Target) -> list
 def _packed(kernel: StageKernel, target: Target) -> Iterator[StageKernel]:
     """Yields the kernels that copy the operands of `kernel`, and then that kernel, changed."""
     stage, *others = kernel.stages
-    if others or stage.algorithm not in ("elementwise", "reduction"):
-        yield kernel
-        return
     formula = stage.main_formula
     reused = [x for x in formula.loads if type(x) is Access and _is_reused(x.view)]
-    copies: dict[Access, Access] = {}
-    if reused:
-        site = main_site(stage, target)
+    if reused and not others and stage.algorithm in ("elementwise", "reduction"):
+        site, copies = main_site(stage, target), {}
         order = (*(axis for axis in stage.order if axis not in site.along), *site.along)
         for shape, loads in _worth_packing(reused, site, stage.lane_bits).items():
             stores = tuple(intermediate(shape, load.dtype, order) for load in loads)
@@ -42,7 +38,6 @@ def _packed(kernel: StageKernel, target: Target) -> Iterator[StageKernel]:
             yield StageKernel((Stage(loading(sources, shape), stores, order),), PACKED)
             for load, store in zip(loads, stores, strict=True):
                 copies[load] = replace(store, view=store.view.broadcast(formula.shape))
-    if copies:
         formula = formula.with_terms(lambda x: copies.get(x, x) if type(x) is Access else x)
         kernel = replace(kernel, stages=(stage.with_main_formula(formula),))
     yield kernel
@@ -57,12 +52,11 @@ def _worth_packing(
     loads: Sequence[Access], site: Site, lane_bits: int
 ) -> Mapping[tuple[int, ...], list[Access]]:
     """Returns the loads by the shape of their copies. One kernel makes all those of a shape."""
-    width = (lane_bits // 8).bit_length() - 1
     groups: dict[tuple[int, ...], list[Access]] = defaultdict(list)
     gains: dict[tuple[int, ...], float] = defaultdict(float)
     for load in loads:
         shape = load.view.distinct_shape
-        gain = (site.access(load.view) - site.vectors)[width]
+        gain = (site.access(load.view) - site.vectors)[width_index(lane_bits)]
         # What is repeated within a vector would be so in the copy too.
         if gain > 0 and all(shape[axis] == load.view.shape[axis] for axis in site.along):
             groups[shape].append(load)

@@ -11,16 +11,7 @@ from sketch.cpu import machine
 from sketch.cpu.costs import main_site
 from sketch.cpu.lanes import lane_pattern
 from sketch.cpu.machine import Target
-from sketch.ir.stages import (
-    Access,
-    Apply,
-    Buffer,
-    Formula,
-    Lookup,
-    Stage,
-    StageKernel,
-    Term,
-)
+from sketch.ir.stages import Access, Apply, Buffer, Formula, Lookup, Stage, StageKernel, Term
 from sketch.ir.terms import Terms
 from sketch.plan.fusion import MOST_STREAMS
 
@@ -106,9 +97,8 @@ def _fits(maps: Stage, reduction: Stage, target: Target) -> bool:
     def lies(access: Access) -> str:
         return lane_pattern(access.view.runs(site.along), site.lanes, aligned=False)
 
-    return all(lies(x) == "contiguous" for x in maps.stores) and all(
-        lies(x) in ("contiguous", "broadcast") for x in formula.loads
-    )
+    loads_lie_well = all(lies(x) in ("contiguous", "broadcast") for x in formula.loads)
+    return loads_lie_well and all(lies(x) == "contiguous" for x in maps.stores)
 
 
 def _joined(maps: Stage, reduction: Stage) -> Stage:
@@ -120,7 +110,6 @@ def _joined(maps: Stage, reduction: Stage) -> Stage:
     new = terms.include(every, lambda term: stored.get(term, term))
     kept = [(stored[x], x) for x in maps.stores] + [(new[at], x) for at, x in reduction.kept]
     ops = {*reduction.before, *maps.after}.difference(reduction.anchor_ops)
-    prologue = Formula(
-        maps.shape, tuple(terms.terms), tuple(new[at] for at in reduction.prologue.results)
-    )
+    results = tuple(new[at] for at in reduction.prologue.results)
+    prologue = Formula(maps.shape, tuple(terms.terms), results)
     return replace(reduction, prologue=prologue, kept=tuple(kept), before=tuple(sorted(ops)))

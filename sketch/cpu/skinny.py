@@ -37,14 +37,19 @@ class Skinny(NamedTuple):
         return self.few.formula.shape[self.few.depth[0]]
 
 
+def is_matmul(stage: Stage) -> bool:
+    """Returns whether a stage's contraction multiplies each of its rows by a matrix."""
+    last = len(stage.shape) - 1
+    is_pointwise = stage.anchors[0] == Contraction(last, (Sliding(last - 1, 1),))
+    keeps_rows = stage.shape[:-1] == stage.prologue.shape[:-1]
+    return is_pointwise and keeps_rows and stage.weights.shape[-4] == 1
+
+
 def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     """Returns the stage as a skinny product, or None if it is none or packing it would pay."""
-    anchor, last = stage.anchors[0], len(stage.shape) - 1
-    if anchor != Contraction(last, (Sliding(last - 1, 1),)) or stage.weights.shape[-4] != 1:
+    if not is_matmul(stage):
         return None
-    if stage.shape[:-1] != stage.prologue.shape[:-1]:
-        return None
-    lead = len(stage.weights.shape) - 4
+    lead, last = len(stage.weights.shape) - 4, len(stage.shape) - 1
     batch, row_axes = tuple(range(lead)), tuple(range(lead, last))
     rows = Side(stage.prologue, batch, row_axes, (last,), row_axes)
     columns = Side(stage.weights, batch, (lead + 1,), (lead + 2,), (last,))
@@ -68,9 +73,9 @@ def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
 
     The first must sum along each row, and the second weigh that same row by the result.
     """
-    by_row, product = _by_row(first, lanes), None
-    if second.algorithm == "streamed" and first.lane_bits == second.lane_bits:
-        product = skinny_product(second, lanes)
+    if second.algorithm != "streamed" or first.lane_bits != second.lane_bits:
+        return False
+    by_row, product = _by_row(first, lanes), skinny_product(second, lanes)
     if not by_row or not product or product.along_depth or second.extent(product.few.batch) > 1:
         return False
     matrix, again = largest_load(by_row.formula), largest_load(product.many.formula)

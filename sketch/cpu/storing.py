@@ -44,7 +44,7 @@ class CpuCostModel(CostModel["_CpuStageCosts"]):
         stages = [choose_algorithm(stage, self._target) for stage in lowering.stages]
         chained: set[int] = set()
         for index, (stage, uses) in enumerate(zip(stages, lowering.uses, strict=True)):
-            if stages[index + 1 : index + 2] and shares_items([stage], stages[index + 1]):
+            if index + 1 < len(stages) and shares_items([stage], stages[index + 1]):
                 chained |= {index, index + 1}
             views = tuple([access.view for access in stage.accesses])
             key = tuple(uses), views, stage.epilogue.results, index in chained
@@ -109,9 +109,8 @@ class _CpuStageCosts(StageCosts):
             if isinstance(node.primitive, _STORABLE) and node.primitive != COPY:
                 self.uses[node][self.estimate.starts[formula] + term] = formula, path
         # `repeated` is the cycles that are spent on computing a Map more than once.
-        again = [
-            s for n, at in self.uses.items() if isinstance(n.primitive, Map) for s in [*at][1:]
-        ]
+        maps = (steps for node, steps in self.uses.items() if isinstance(node.primitive, Map))
+        again = [step for steps in maps for step in list(steps)[1:]]
         self.repeated = float(self.estimate.cycles[again, self.estimate.widths.max()].sum())
         self._accesses: dict[object, Array] = {}
         self._least_cycles: Array | None = None

@@ -1,6 +1,7 @@
 """Writes the C that loads or stores one vector of an access, given where its lanes lie."""
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -13,32 +14,110 @@ from sketch.emit.expressions import type_name
 from sketch.ir.index import Index, called, entry, unsigned, variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Lookup, Offsets
-from sketch.ir.view import Axis, View
+from sketch.ir.view import View
 
 
-class Address:
-    """One access at one position of a hole, with the C to load, store or prefetch it there.
+class _Lanes:
+    """Works out where the lanes of a vector lie in `view`, at one position of a hole.
 
-    The buffer's pointer is named after `stem`, unless it has a name already. A caller that has
-    found the row itself passes `row`: the C for a pointer to it, and the position along it.
+    Its strides and tables are named after `name`. In a `ring`, the row is taken modulo the rows
+    that the ring holds.
     """
 
     def __init__(
-        self,
-        access: Access,
-        stem: str,
-        position: Position,
-        arrays: Arrays,
-        row: tuple[str, Index] | None = None,
+        self, view: View, name: str, position: Position, arrays: Arrays, ring: Ring | None = None
     ) -> None:
-        self.name = arrays.pointer(stem, access.buffer, access.dtype)
-        self._arrays, self._position = arrays, position
-        self._ring = arrays.rings.get(access.buffer)
-        self._view = (self._ring and self._ring.view) or access.view
-        self._type = type_name(access.dtype)
-        self._base, self._x = row or (f"a->{self.name}", _along(position))
-        self._runs = self._view.runs(position.lane_axes)
+        self.name, self._view, self._position = name, view, position
+        self._arrays, self._ring = arrays, ring
+        self._runs = view.runs(position.lane_axes)
+        # The coordinate that the lanes run along, or 0 if they all hold one element.
+        self._x = variable(position.along) if position.along else 0
+
+    def offset(self, x: Index | None) -> Index:
+        """Returns the offset in elements at `x` along the lanes. None leaves that axis out."""
+        arrays, stem, position, ring = self._arrays, self.name, self._position, self._ring
+        offset = arrays.offset(f"{stem}_offset", self._view.offset)
+        for name, axes in position.coordinates:
+            index = variable(f"line.{name}" if name in position.line else name)
+            if name == position.along:
+                if x is None:
+                    continue
+                index = x
+            if ring and axes == (ring.axis,):
+                slots = arrays.name_of_size(f"{stem}_slots", ring.rows) if ring.varies else ""
+                _, index = arrays.size.unravel(index, [("", 1), (slots, ring.rows)], True)
+            runs = self._view.runs(axes)
+            lengths = [("", run.length) for run in runs]
+            for at, (length, _, _) in enumerate(runs):
+                if at and length > FEW:
+                    lengths[at] = arrays.name_of_size(f"{stem}_{name}_length", length), length
+            places = arrays.size.unravel(index, lengths, is_unsigned=True)
+            for run, place in zip(runs, places, strict=True):
+                if run.table:
+                    table = arrays.table(f"{stem}_indices", run.table, varies=run.length > FEW)
+                    place = entry(table, place)
+                if run.stride:
+                    offset += place * arrays.stride(stem, name, run.stride)
+        return offset
+
+    def lane_offset(self) -> Index:
+        """Returns the offset of one `lane`, for the macros that loop over the lanes."""
+        return self.offset(self._x + variable("lane"))
+
+    def offset_vectors(self) -> list[str] | None:
+        """Returns vectors that add up to the offset of each lane, or None if no few do."""
+        arrays, runs, x = self._arrays, self._runs, self._x
+        if (step := self._step()) is not None:
+            first = self.offset(x)
+            lane_step = _in_lanes(arrays.varying(f"{self.name}_lane_step", step))
+            more = _multiples(["lane_numbers()"], [lane_step])
+        elif len(runs) == 2 and runs[1].length <= arrays.lanes and not runs[0].table:
+            period, places, first = runs[1].length, self._pixel_offsets(), self.offset(None)
+            first += unsigned(x) // period * arrays.varying(f"{self.name}_pitch", runs[0].stride)
+            varies = max(map(abs, places)) > FEW * len(places)
+            more = [self._indices(places, unsigned(x) % period, varies)]
+        else:
+            return None
+        return more if first == 0 else [f"splat_i{arrays.lane_bits}({first})", *more]
+
+    def _step(self) -> int | None:
+        """Returns the distance between the elements of neighbouring lanes, or None if it varies."""
+        if not (runs := self._runs):
+            return 0
+        fills_vectors = self._position.aligned and runs[-1].length % self._arrays.lanes == 0
+        return runs[-1].stride if (len(runs) == 1 or fills_vectors) and not runs[-1].table else None
+
+    def _pixel_offsets(self) -> list[int]:
+        """Returns the offsets of a row's first elements, enough for a vector from any channel."""
+        pixels, channels = self._runs
+        offsets, period = channel_offsets(channels), channels.length
+        steps = range(period + self._arrays.lanes)
+        return [at // period * pixels.stride + offsets[at % period] for at in steps]
+
+    def _indices(self, values: Sequence[int], start: Index, varies: bool = False) -> str:
+        """Returns the C that loads a vector from a table of `values`, from `start` on."""
+        dtype = np.dtype(f"int{self._arrays.lane_bits}")
+        table = self._arrays.table(f"{self.name}_lanes", values, dtype, varies)
+        return f"load_{type_name(dtype)}({table} + {start}, LANES)"
+
+
+class Address(_Lanes):
+    """One access at one position of a hole, with the C to load, store or prefetch it there.
+
+    The buffer's pointer is named after `stem`, unless it has a name already.
+    """
+
+    def __init__(self, access: Access, stem: str, position: Position, arrays: Arrays) -> None:
+        name = arrays.pointer(stem, access.buffer, access.dtype)
+        ring = arrays.rings.get(access.buffer)
+        super().__init__((ring and ring.view) or access.view, name, position, arrays, ring)
+        self._type, self._base = type_name(access.dtype), f"a->{name}"
         self._pattern = lane_pattern(self._runs, arrays.lanes, position.aligned)
+
+    def in_row(self, row: str, x: Index) -> Self:
+        """Moves it to `x` in a row that the caller has found, and to which the C `row` points."""
+        self._base, self._x = row, x
+        return self
 
     def load(self) -> str:
         """Returns the C that loads `n` lanes, in the quickest way that their pattern allows."""
@@ -63,7 +142,7 @@ class Address:
             loaded = f"load_{kind}({self._at(None, low)}, lesser(LANES, {left}))"
             # Narrow lanes wrap, and the difference is right all the same.
             padded = last.table + last.table[-1:] * lanes
-            wanted = _from_table(self._arrays, self.name, padded, x, varies=True)
+            wanted = self._indices(padded, x, varies=True)
             return f"permute_{kind}({loaded}, {wanted} - splat_i{self._arrays.lane_bits}({low}))"
         period = last.length
         pixel, channel, steps = unsigned(x) // period, unsigned(x) % period, range(period + lanes)
@@ -74,7 +153,7 @@ class Address:
             first = f"{self._at(None, pixel)}, {self._planes()}"
             return f"LOAD_INTERLEAVED({kind}, {first}, {further + 1}, {pixels}, {channels})"
         pitch, offsets = self._runs[0].stride, channel_offsets(last)
-        places = [place - min(offsets) for place in _pixel_offsets(self._runs, lanes)]
+        places = [place - min(offsets) for place in self._pixel_offsets()]
         indices, span = self._indices(places, channel), max(offsets) - min(offsets) + 1
         if pitch < 0:
             # The last pixel lies first.
@@ -104,12 +183,11 @@ class Address:
         if is_shared or not any(strides):
             move_by("0")
             return self.load()
-        step = _lane_step(self._view, self._position, arrays.lanes)
-        if (step, strides) == (0, [1]) and lookup.axes[0].length <= arrays.lanes:
+        if (self._step(), strides) == (0, [1]) and lookup.axes[0].length <= arrays.lanes:
             length = arrays.varying(f"{name}_length", lookup.axes[0].length)
             table = f"load_{kind}({self._at(self._x)}, n ? {length} : 0)"
             return f"permute_{kind}({table}, {indices[0]})"
-        places = _lane_offsets(self._view, self.name, self._position, arrays)
+        places = self.offset_vectors()
         if places is not None and 4 <= lookup.buffer.nbytes < 2 ** (arrays.lane_bits - 1):
             offsets = " + ".join(_multiples(indices, list(map(_in_lanes, strides))) + places)
             size = arrays.varying(f"{name}_size", lookup.buffer.size)
@@ -143,68 +221,21 @@ class Address:
         planes = self._runs[-1]
         return f"{planes.length}, {self._arrays.stride(self.name, 'plane', planes.stride)}"
 
-    def _indices(self, values: Sequence[int], start: Index) -> str:
-        return _from_table(self._arrays, self.name, values, start)
-
     def _at(self, x: Index | None, more: Index = 0) -> str:
         """Returns a pointer to the element at `x` along the lanes, moved on by `more`."""
-        offset = self._offset(x) + more
+        offset = self.offset(x) + more
         return self._base if offset == 0 else f"&{self._base}[{offset}]"
 
     def _element(self) -> str:
-        """Returns the element of one `lane`, for the macros that loop over the lanes."""
-        return f"{self._base}[{self._offset(self._x + variable('lane'))}]"
-
-    def _offset(self, x: Index | None) -> Index:
-        return _offset(self._view, self.name, self._position, self._arrays, x, self._ring)
+        return f"{self._base}[{self.lane_offset()}]"
 
 
 def offsets_vector(term: Offsets, position: Position, arrays: Arrays) -> str:
     """Returns the C for a vector of the offsets that the lanes reach in `term.view`."""
-    kind = type_name(term.dtype)
-    if (places := _lane_offsets(term.view, "place", position, arrays)) is not None:
+    kind, lanes = type_name(term.dtype), _Lanes(term.view, "place", position, arrays)
+    if (places := lanes.offset_vectors()) is not None:
         return " + ".join(places) or f"splat_{kind}(0)"
-    lane = variable(position.along or "") + variable("lane")
-    return f"GATHER({kind}, {_offset(term.view, 'place', position, arrays, lane)}, n)"
-
-
-def _lane_offsets(view: View, stem: str, position: Position, arrays: Arrays) -> list[str] | None:
-    """Returns vectors that add up to the offset of each lane's element, or None if no few do."""
-    x, runs = _along(position), view.runs(position.lane_axes)
-    if (step := _lane_step(view, position, arrays.lanes)) is not None:
-        first = _offset(view, stem, position, arrays, x)
-        lane_step = _in_lanes(arrays.varying(f"{stem}_lane_step", step))
-        more = _multiples(["lane_numbers()"], [lane_step])
-    elif len(runs) == 2 and runs[1].length <= arrays.lanes and not runs[0].table:
-        period, pitch = runs[1].length, runs[0].stride
-        places = _pixel_offsets(runs, arrays.lanes)
-        first = _offset(view, stem, position, arrays, None)
-        first += unsigned(x) // period * arrays.varying(f"{stem}_pitch", pitch)
-        varies = max(map(abs, places)) > FEW * len(places)
-        more = [_from_table(arrays, stem, places, unsigned(x) % period, varies)]
-    else:
-        return None
-    return more if first == 0 else [f"splat_i{arrays.lane_bits}({first})", *more]
-
-
-def _along(position: Position) -> Index:
-    """Returns the coordinate that the lanes run along, or 0 if they all hold one element."""
-    return variable(position.along) if position.along else 0
-
-
-def _pixel_offsets(runs: Sequence[Axis], lanes: int) -> list[int]:
-    """Returns the offsets of a row's first elements: enough for a vector from any channel on."""
-    period, channels = runs[1].length, channel_offsets(runs[1])
-    return [at // period * runs[0].stride + channels[at % period] for at in range(period + lanes)]
-
-
-def _from_table(
-    arrays: Arrays, stem: str, values: Sequence[int], start: Index, varies: bool = False
-) -> str:
-    """Returns the C that loads a vector of indices from a table of `values`, from `start` on."""
-    dtype = np.dtype(f"int{arrays.lane_bits}")
-    table = arrays.table(f"{stem}_lanes", values, dtype, varies)
-    return f"load_{type_name(dtype)}({table} + {start}, LANES)"
+    return f"GATHER({kind}, {lanes.lane_offset()}, n)"
 
 
 def _in_lanes(factor: Index) -> Index:
@@ -216,53 +247,3 @@ def _multiples(values: Sequence[str], factors: Sequence[Index]) -> list[str]:
     """Returns the C for each value times its factor, less those whose factor is zero."""
     pairs = zip(values, factors, strict=True)
     return [value if by == 1 else f"{value} * {by}" for value, by in pairs if by != 0]
-
-
-def _lane_step(view: View, position: Position, lanes: int) -> int | None:
-    """Returns the distance between the elements of neighbouring lanes, or None if it varies."""
-    runs = view.runs(position.lane_axes)
-    if not runs:
-        return 0
-    stays_in_run = len(runs) == 1 or (position.aligned and runs[-1].length % lanes == 0)
-    return runs[-1].stride if stays_in_run and not runs[-1].table else None
-
-
-def _offset(
-    view: View,
-    stem: str,
-    position: Position,
-    arrays: Arrays,
-    x: Index | None,
-    ring: Ring | None = None,
-) -> Index:
-    """Returns the offset in elements of a position in `view`.
-
-    `x` stands for the coordinate that the lanes run along, and None leaves that one out. In a
-    `ring`, the row is taken modulo the rows that it holds.
-    """
-    offset = arrays.offset(f"{stem}_offset", view.offset)
-    for name, axes in position.coordinates:
-        index = variable(f"line.{name}" if name in position.line else name)
-        if name == position.along:
-            if x is None:
-                continue
-            index = x
-        if ring and axes == (ring.axis,):
-            slots = [
-                ("", 1),
-                (arrays.name_of_size(f"{stem}_slots", ring.rows) if ring.varies else "", ring.rows),
-            ]
-            index = arrays.size.unravel(index, slots, is_unsigned=True)[1]
-        runs = view.runs(axes)
-        lengths = [("", run.length) for run in runs]
-        for at, run in enumerate(runs):
-            if at and run.length > FEW:
-                lengths[at] = arrays.name_of_size(f"{stem}_{name}_length", run.length), run.length
-        places = arrays.size.unravel(index, lengths, is_unsigned=True)
-        for run, place in zip(runs, places, strict=True):
-            if run.table:
-                table = arrays.table(f"{stem}_indices", run.table, varies=run.length > FEW)
-                place = entry(table, place)
-            if run.stride:
-                offset += place * arrays.stride(stem, name, run.stride)
-    return offset

@@ -1,62 +1,48 @@
 """Names the pointers, numbers, strides and tables of one kernel, as its holes come to need them."""
 
 import functools
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT
-from sketch.cpu.schedule.drivers import Ring, shift_of
+from sketch.cpu.schedule.drivers import Ring
 from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
 from sketch.emit.expressions import literal, scalar_literal, type_name
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.rounding import round_up
 from sketch.ir.scalars import has_quick_constant
-from sketch.ir.stages import Access, Apply, Buffer, Number
+from sketch.ir.stages import AnyKernel, Apply, Buffer, Number, Pipeline, StageKernel
 
 _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
 _FAULT = Buffer("fault", _INT64, 0)
 
 
-class PointerMember(NamedTuple):
-    """A pointer in the kernel's `struct arrays`."""
-
-    name: str
-    type: str
-    buffer: Buffer
-
-
 class Arrays:
     """Collects what a kernel's `struct arrays`, strides and tables must hold.
 
-    Each method names one thing, notes it, and returns the C that refers to it. `stores` tell which
-    pointers are not const. With `passes_numbers`, a formula's numbers are members of the struct
-    too, so that one C file serves any values of them.
+    Each method names one thing, notes it, and returns the C that refers to it. With `dynamic`,
+    lengths and a formula's numbers are members of the struct too, so that one C file serves any
+    values of them. A pipeline's lengths always are.
     """
 
-    def __init__(
-        self,
-        target: Target,
-        lanes: int,
-        stores: Sequence[Access],
-        size: SizeTable,
-        passes_numbers: bool,
-        rings: Sequence[Ring] = (),
-    ) -> None:
-        self.size, self._passes_numbers = size, passes_numbers
+    def __init__(self, kernel: AnyKernel, target: Target, lane_bits: int, dynamic: bool) -> None:
+        self.size = SizeTable(dynamic or isinstance(kernel, Pipeline))
+        self._passes_numbers = dynamic
         self._numbers: list[tuple[str, str, int]] = []
-        self.lanes, self.lane_bits = lanes, target.vector_bytes * 8 // lanes
-        self.written = {store.buffer for store in stores}
+        self.lanes, self.lane_bits = target.lanes(lane_bits), lane_bits
+        # The buffers whose pointers are not const.
+        self.written = {store.buffer for store in kernel.stores}
         # The buffer that is simply called `output`, if the kernel's last stage writes just one.
         self.only_output: Buffer | None = None
         # Whether the offsets of views are members, so that kernels that differ in them share C.
-        self.passes_offsets = False
-        self.rings = {ring.buffer: ring for ring in rings}
-        self.pointers: dict[str, PointerMember] = {}
+        self._passes_offsets = isinstance(kernel, StageKernel) and kernel.is_repeated
+        self.rings: dict[Buffer, Ring] = {}
+        # The C type and the buffer of each pointer, by its name.
+        self.pointers: dict[str, tuple[str, Buffer]] = {}
         # The buffers that the kernel is passed, in order.
         self.arguments: dict[Hashable, Buffer] = {}
         # The byte of scratch memory at which each local buffer starts.
@@ -82,13 +68,13 @@ class Arrays:
             self.offsets[buffer] = self.scratch_bytes
             self.scratch_bytes += round_up(count * buffer.dtype.itemsize, ALIGNMENT)
         constant = "" if buffer in self.written else "const "
-        self.pointers[name] = PointerMember(name, constant + type_name(dtype), buffer)
+        self.pointers[name] = constant + type_name(dtype), buffer
         return name
 
     def report(self, failure: str) -> str:
         """Returns the arguments with which a check fails the call. Its message is a constant."""
         self.arguments[_FAULT] = _FAULT
-        self.pointers["fault"] = PointerMember("fault", "sk_fault", _FAULT)
+        self.pointers["fault"] = "sk_fault", _FAULT
         text = np.frombuffer(failure.encode(errors="backslashreplace") + b"\0", np.uint8)
         buffer = self._long_tables.setdefault(failure, Buffer.holding(text))
         return f"a->fault, a->{self.pointer('failure', buffer, text.dtype)}"
@@ -116,13 +102,13 @@ class Arrays:
             return f"broadcast_{type_name(value.dtype)}(&a->{member})"
         return literal(value)
 
-    def scalar(self, stem: str, value: np.generic, arrays: str) -> str:
-        """Returns the C for one number. `arrays` is the C for a pointer to `struct arrays`."""
+    def scalar(self, stem: str, value: np.generic) -> str:
+        """Returns the C for one number, in a function of a pipeline that has the tile `t`."""
         if self._passes_numbers:
-            return f"{arrays}->{self._member(stem, value, None)}"
+            return f"t->a->{self._member(stem, value)}"
         return scalar_literal(value)
 
-    def _member(self, stem: str, value: np.generic, passed: Buffer | None) -> str:
+    def _member(self, stem: str, value: np.generic, passed: Buffer | None = None) -> str:
         """Adds a member for a number, read from the input `passed` or else from a constant."""
         name = self._names.of(stem, object())
         self._numbers.append((name, type_name(value.dtype), len(self.arguments)))
@@ -142,10 +128,10 @@ class Arrays:
 
     def offset(self, stem: str, value: int) -> Index:
         """Returns the offset of a view in its buffer."""
-        if not self.passes_offsets:
+        if not self._passes_offsets:
             return self.varying(stem, value)
         if (stem, value) not in self._passed_offsets:
-            self._passed_offsets[stem, value] = self._member(stem, np.int64(value), None)
+            self._passed_offsets[stem, value] = self._member(stem, np.int64(value))
         return variable(f"a->{self._passed_offsets[stem, value]}")
 
     def varying(self, stem: str, value: int) -> Index:
@@ -175,15 +161,18 @@ class Arrays:
         self.tables[name] = type_name(dtype), tuple(array.tolist())
         return name
 
-    def shifts(self) -> tuple[tuple[str, Index], ...]:
-        """Returns how far the driver moves each pointer to a piece of a signal, or to a block."""
-        rings = ((name, self.rings.get(each.buffer)) for name, each in self.pointers.items())
-        return tuple((n, shift_of(x, self.size.within(f"{n}_"))) for n, x in rings if x and x.piece)
+    def shifts(self) -> Iterator[tuple[str, Index]]:
+        """Yields how far the driver moves each pointer to a piece of a signal, or to a block."""
+        for name, (_, buffer) in self.pointers.items():
+            if (ring := self.rings.get(buffer)) and ring.piece:
+                first, margin, stride = ring.piece
+                pitch = self.size.channels(f"{name}_stride", stride)
+                yield name, (margin - variable(first)) * pitch
 
     def form(self) -> Form:
         """Returns the values for `kernel.c.j2`. Everything must have been named by now."""
         pointers, places = [], {key: place for place, key in enumerate(self.arguments)}
-        for name, kind, buffer in self.pointers.values():
+        for name, (kind, buffer) in self.pointers.items():
             if is_own := buffer in self.offsets:
                 at = self.size(f"{name}_at", self.offsets[buffer], self.offsets[buffer] > 0)
             pointers.append((name, kind, is_own, at if is_own else places[buffer]))

@@ -78,12 +78,12 @@ class _BoxTable:
         order = in_asking_order(tap.source for tap in taps)
         alike = zip(*(each.taps for each in self._group), strict=True)
         asked = sorted(alike, key=lambda x: (order.index(x[0].source), row_of(x[0], self._frame)))
-        addresses = {x[0]: self._tap_address(x) for x in asked}
+        writer = FormulaWriter(part, band, name, symbols)
+        writer.addresses = {x[0]: self._tap_address(x) for x in asked}
         sources = [RowPointers(x.name, x.type, tuple(x.rows.values())) for _, x in self._clusters]
         values = np.ascontiguousarray(np.array(list(self._columns.values()), np.int64).T)
         table = symbols.arrays.pointer(f"{name}_table", Buffer.holding(values), values.dtype)
-        form = FormulaWriter(part, band, name, symbols, addresses).form(sources)
-        form["stores"] = stores
+        form = Form(writer.form(sources), stores=stores)
         return Form(form, members=tuple(self._columns), table=table, boxes=len(values))
 
     def _member(self, name: str, values: Sequence[int] | Array) -> Index:

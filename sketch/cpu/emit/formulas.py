@@ -8,7 +8,7 @@ serves:
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,20 +47,22 @@ class TapAddress(NamedTuple):
 
 def formula_form(part: PassPart, band: Band, name: str, symbols: PipelineSymbols) -> Form:
     """Returns the values for the formula of a pass that has just one part."""
-    frame, addresses, sources, names = symbols.frame, dict[Tap, TapAddress](), [], Names()
+    frame, sources, names = symbols.frame, [], Names()
+    writer = FormulaWriter(part, band, name, symbols)
     for source in in_asking_order(tap.source for tap in band.taps):
         rows, taps = symbols.rows_of(source), [tap for tap in band.taps if tap.source is source]
         local = names.of(pointers_stem(source), source)
         lines = sorted({row_of(tap, frame) for tap in taps})
         for tap in taps:
-            addresses[tap] = TapAddress(local, lines.index(row_of(tap, frame)), tap.offset[frame.x])
+            line = lines.index(row_of(tap, frame))
+            writer.addresses[tap] = TapAddress(local, line, tap.offset[frame.x])
         last, run = len(frame.rows) - 1, 0
-        at = [[variable(n) + d for n, d in zip(frame.names, line, strict=True)] for line in lines]
+        at = [[variable(n) + d for n, d in zip(frame.names, each, strict=True)] for each in lines]
         if len(lines) > 3 and lines == [shifted(lines[0], last, i) for i in range(len(lines))]:
             at, run = [[*at[0][:-1], at[0][-1] + variable("i")]], len(lines)
         middles = tuple(map(symbols.rows_of(source.middle).row, at)) if source.middle else ()
         sources.append(RowPointers(local, rows.type, tuple(map(rows.row, at)), middles, run))
-    return FormulaWriter(part, band, name, symbols, addresses).form(sources)
+    return writer.form(sources)
 
 
 def row_of(tap: Tap, frame: RowFrame) -> Offset:
@@ -117,18 +119,15 @@ def _step_names(band: Band) -> dict[int, str]:
 
 
 class FormulaWriter:
-    """Writes the statements that compute and store one vector of each row of a band."""
+    """Writes the statements that compute and store one vector of each row of a band.
 
-    def __init__(
-        self,
-        part: PassPart,
-        band: Band,
-        name: str,
-        symbols: PipelineSymbols,
-        addresses: Mapping[Tap, TapAddress],
-    ) -> None:
+    The caller first says in `addresses` where each tap is loaded.
+    """
+
+    def __init__(self, part: PassPart, band: Band, name: str, symbols: PipelineSymbols) -> None:
         self._part, self._band, self._name, self._symbols = part, band, name, symbols
-        self._addresses, self._names = addresses, Names()
+        self.addresses: dict[Tap, TapAddress] = {}
+        self._names = Names()
         # Each value that has been named, by its expression.
         self._definitions: dict[str, Statement] = {}
         # The float64 weights of each quick sum, and the weights that are passed, by their type.
@@ -192,7 +191,7 @@ class FormulaWriter:
         return *self._definitions.values(), *stores
 
     def _tap_name(self, tap: Tap, sources: Sequence[RowPointers]) -> str:
-        pointers, row, pixels = self._addresses[tap]
+        pointers, row, pixels = self.addresses[tap]
         name = "tap" if len(sources) == 1 else f"{pointers.replace('_rows', '')}_tap"
         if any(x.run or len(x.rows) > 1 for x in sources):
             name += f"_row{row}"
@@ -217,10 +216,10 @@ class FormulaWriter:
         position = Position.of({}, "x", False, x=(frame.x, *frame.channels))
         within = replace(access, view=replace(access.view, offset=0))
         x = column if column == variable("x") else variable(f"({column})")
-        return Address(within, "input", position, self._symbols.arrays, (row, x))
+        return Address(within, "input", position, self._symbols.arrays).in_row(row, x)
 
     def _load(self, tap: Tap) -> str:
-        (pointers, row, pixels), access = self._addresses[tap], tap.source.access
+        (pointers, row, pixels), access = self.addresses[tap], tap.source.access
         column = variable("x") + pixels * self._symbols.channels
         if access and not self._symbols.frame.is_contiguous(access):
             return self._scattered(access, f"{pointers}[{row}]", column).load()
@@ -238,7 +237,7 @@ class FormulaWriter:
         lane_bytes = symbols.arrays.lane_bits // 8
         if not symbols.has_wide_vectors or lane_bytes < 4 or not isinstance(symbols.channels, int):
             return {}
-        columns = ((tap, self._addresses[tap].pixels) for tap in band.taps)
+        columns = ((tap, self.addresses[tap].pixels) for tap in band.taps)
         offsets = {tap: at * symbols.channels for tap, at in columns if isinstance(at, int)}
         unaligned = [tap for tap, offset in offsets.items() if offset % lanes]
         loads = len(offsets) + (machine.SPLIT_LOAD_COST - 1) * len(unaligned)
@@ -247,7 +246,7 @@ class FormulaWriter:
         groups: dict[Hashable, list[Tap]] = defaultdict(list)
         for tap in unaligned:
             if tap.source.producer and tap.dtype.itemsize == lane_bytes:
-                pointers, row, _ = self._addresses[tap]
+                pointers, row, _ = self.addresses[tap]
                 groups[pointers, row, offsets[tap] // lanes].append(tap)
         chosen: dict[Tap, int] = {}
         for group in sorted(groups.values(), key=len, reverse=True):
@@ -259,7 +258,7 @@ class FormulaWriter:
         return chosen
 
     def _shuffle(self, tap: Tap, offset: int) -> str:
-        (pointers, row, _), lanes = self._addresses[tap], self._symbols.arrays.lanes
+        (pointers, row, _), lanes = self.addresses[tap], self._symbols.arrays.lanes
         starts = (variable("x") + (offset // lanes + i) * lanes for i in (0, 1))
         loads = (f"load_{type_name(tap.dtype)}(&{pointers}[{row}][{at}], LANES)" for at in starts)
         pair = [self._defined("aligned", load, tap.dtype) for load in loads]
@@ -268,11 +267,8 @@ class FormulaWriter:
     def _expression(self, term: Apply, operands: Sequence[str]) -> str:
         if isinstance(term, QuickSum):
             return self._quick_sum(term, operands)
-        if (
-            term.function == "maximum"
-            and term.dtype.kind in "iu"
-            and self._symbols.has_wide_vectors
-        ):
+        is_integer_maximum = term.function == "maximum" and term.dtype.kind in "iu"
+        if is_integer_maximum and self._symbols.has_wide_vectors:
             # Some cores have one unit for wide integer extremes, and two for a ^ b ^ c.
             minimum = self._expression(replace(term, function="minimum"), operands)
             if low := self._definitions.get(minimum):

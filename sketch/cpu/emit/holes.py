@@ -47,7 +47,6 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
     arrays.written |= {buffer for buffer in memory.values() if buffer.space != "constant"}
     for name, buffer in memory.items():
         arrays.pointer(scope + name, buffer, buffer.dtype, own=True)
-    siblings = tuple(siblings_of(stage))
     results = results_of(stage)
     for hole in schedule.holes:
         if isinstance(hole, Hole):
@@ -56,7 +55,7 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
             functions[hole.name] = FilledHole(hole.position, statements)
     tables = Form({n: arrays.table(n, v, v.dtype, True) for n, v in schedule.tables().items()})
     divisor = "" if (dtype := divisor_dtype(stage)) is None else type_name(dtype)
-    return Holes(functions, siblings, divisor, tuple(memory), tables)
+    return Holes(functions, tuple(siblings_of(stage)), divisor, tuple(memory), tables)
 
 
 def _fetches(hole: Prefetch, arrays: Arrays) -> tuple[Statement, ...]:

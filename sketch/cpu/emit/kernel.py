@@ -13,7 +13,7 @@ from sketch.cpu.program import KernelCode, Phase
 from sketch.cpu.schedule.base import Job
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.pipeline import schedule_pipeline
-from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form, SizeTable
+from sketch.cpu.schedule.sizes import MOST_POSITIONS, Form
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.emit.definitions import words_in
 from sketch.emit.describe import kernel_name
@@ -86,7 +86,7 @@ def generate_kernel(
     name, source, sizes = _written(kernel.ops, form, tuple(contents.parts), contents.scopes)
     symbols = [*(f"{name}_{function}" for function, *_ in entries[:-1]), name]
     code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
-    pointers = {name: x.buffer for name, x in arrays.pointers.items() if not x.buffer.key}
+    pointers = {name: buffer for name, (_, buffer) in arrays.pointers.items() if not buffer.key}
     buffers = arrays.buffers(sizes)
     return GeneratedKernel(code, buffers, tuning, contents.tunings, contents.methods, pointers)
 
@@ -120,20 +120,21 @@ def _of_stages(
 ) -> _KernelFile:
     schedule = schedule_kernel(kernel, target, threads, tuning, dynamic)
     stages, driver, last = schedule.stages, schedule.driver, kernel.stages[-1]
-    lanes = stages[0].setting.lanes
-    arrays = Arrays(target, lanes, kernel.stores, SizeTable(dynamic), dynamic, driver.rings)
-    arrays.passes_offsets = kernel.is_repeated
+    arrays = Arrays(kernel, target, max(stage.lane_bits for stage in kernel.stages), dynamic)
+    arrays.rings = {ring.buffer: ring for ring in driver.rings}
     if len({store.buffer for store in last.writes}) == 1:
         arrays.only_output = last.stores[0].buffer
     scopes = _scopes(kernel.stages)
     sizes, parts, phases = [arrays.size.within(scope) for scope in scopes], [], {}
     for stage, scope, size in zip(stages, scopes, sizes, strict=True):
-        values = Form(s=stage.form(size), holes=fill_holes(stage, scope, arrays), lanes=lanes)
+        values = Form(
+            s=stage.form(size), holes=fill_holes(stage, scope, arrays), lanes=arrays.lanes
+        )
         values |= {"template": stage.template, "line": stage.line}
         parts.append(("stage.c.j2", Form(values, scope=scope, SCOPE=scope.upper())))
         if first := stage.preparation:
             phases[f"{scope}prepare"] = first
-    values = Form(s=driver.form(stages, sizes), scopes=scopes, shifts=arrays.shifts())
+    values = Form(s=driver.form(stages, sizes), scopes=scopes, shifts=tuple(arrays.shifts()))
     parts.append((driver.template, values))
     needed = {
         "vector_math.h": any(map(_needs_math, kernel.stages)),
@@ -151,8 +152,7 @@ def _of_pipeline(
     kernel: Pipeline, target: Target, threads: int, tuning: Schedule, dynamic: bool
 ) -> _KernelFile:
     schedule = schedule_pipeline(kernel, target, threads, tuning)
-    lanes = target.vector_bytes * 8 // schedule.lane_bits
-    arrays = Arrays(target, lanes, kernel.stores, SizeTable(True), dynamic)
+    arrays = Arrays(kernel, target, schedule.lane_bits, dynamic)
     parts = [("filters/pipeline.c.j2", pipeline_form(schedule, arrays))]
     steps = ((x.primitive, x.operands[-1].dtype) for x in kernel.nodes)
     has_math = any(isinstance(x, Map) and needs_math(x.function, dtype) for x, dtype in steps)

@@ -102,9 +102,8 @@ def _pass_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
     p["width"] = symbols.size(f"{name}_width", frame.width(row_pass.shape))
     p["slots"] = _slots_form(each, name, p["extents"], symbols) if each.rings else None
     # The rows of each target, by the name of the local pointers to them.
-    p["targets"] = Form(
-        {results_name(at): symbols.rows_of(x) for at, x in enumerate(row_pass.targets)}
-    )
+    targets = map(symbols.rows_of, row_pass.targets)
+    p["targets"] = Form({results_name(at): rows for at, rows in enumerate(targets)})
     if row_pass.is_split:
         p["parts"] = box_forms(each, name, symbols)
     elif each.bands:

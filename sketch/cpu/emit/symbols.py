@@ -180,7 +180,7 @@ class PipelineSymbols:
         fill = filled = ""
         if borders.fill:
             stored = np.dtype("uint16") if dtype == np.float16 else dtype
-            fill = self.arrays.scalar("fill", np.frombuffer(borders.fill, stored)[0], "t->a")
+            fill = self.arrays.scalar("fill", np.frombuffer(borders.fill, stored)[0])
         if "constant" in modes:
             if "fill_pitch" not in self.sizes:
                 margin, pitch = self.schedule.fill_layout()

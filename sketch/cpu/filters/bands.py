@@ -104,10 +104,12 @@ def best_band(part: PassPart, pipeline: Pipeline, frame: RowFrame) -> Band:
             index = indices.setdefault(node if is_number else source, len(indices))
             loaded[index] = source
             reads.append(_Placeholder(index, node.dtype, None if is_number else read.offset))
-    most_rows = 1 if part.parent.is_split else machine.BAND_ROWS
+    # The rows follow each other along the axis on which the reads have the most offsets.
+    counts = {axis: len({read.offset[axis] for read in places}) for axis in reversed(frame.rows)}
+    axis = max(counts, key=counts.__getitem__, default=None)
+    has_one_row = part.parent.is_split or axis is None or counts[axis] == 1
     results = tuple(places[x] for x in part.results)
-    offsets = frozenset(read.offset for read in places)
-    band = _tallest(tuple(reads), results, offsets, frame.rows, frame.x, most_rows)
+    band = _tallest(tuple(reads), results, frame.x, axis, 1 if has_one_row else machine.BAND_ROWS)
 
     def filled(term: Any) -> Any:
         if not isinstance(term, _Placeholder):
@@ -119,22 +121,10 @@ def best_band(part: PassPart, pipeline: Pipeline, frame: RowFrame) -> Band:
 
 @functools.lru_cache(_CACHED_BANDS)
 def _tallest(
-    reads: Sequence[_Read],
-    results: Sequence[int],
-    offsets: Collection[Offset],
-    row_axes: Sequence[int],
-    x: int,
-    most_rows: int,
+    reads: Sequence[_Read], results: Sequence[int], x: int, axis: int | None, most_rows: int
 ) -> Band:
-    """Returns the band whose rows are doubled for as long as that saves 5% and is not too long.
-
-    The rows follow each other along the axis on which the reads have the most `offsets`.
-    """
-    counts = {axis: len({offset[axis] for offset in offsets}) for axis in reversed(row_axes)}
-    axis = max(counts, key=counts.__getitem__, default=None)
+    """Returns the band whose rows are doubled for as long as that saves 5% and is not too long."""
     best = _BandBuilder(reads, x, axis, 1).band(results)
-    if axis is None or counts[axis] == 1:
-        return best
     while len(best.results) < most_rows and len(best.terms) <= 1.5 * machine.BAND_TERMS:
         taller = _BandBuilder(reads, x, axis, 2 * len(best.results)).band(results)
         too_long = len(taller.terms) > machine.BAND_TERMS and len(best.results) > 1

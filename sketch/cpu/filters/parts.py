@@ -69,9 +69,8 @@ class Read(NamedTuple):
             borders = self.borders.joined(Borders((own,), primitive.fill))
             if not borders or self.borders.on(own.axis):
                 return []
-            return [
-                Read(self.node.operands[0], shifted(self.offset, own.axis, -own.begin), borders)
-            ]
+            offset = shifted(self.offset, own.axis, -own.begin)
+            return [Read(self.node.operands[0], offset, borders)]
         if isinstance(primitive, Slice) and self.borders.axes:
             return []
         return [Read(x, at, self.borders) for x, at in operands_at(self.node, self.offset)]

@@ -136,16 +136,13 @@ class StageSchedule:
     holes: tuple[Hole | Prefetch, ...] = field(repr=False)
     # The other tunings that would change this schedule.
     alternatives: tuple[Schedule, ...] = field(repr=False)
+    # The work of `$prepare`, which runs first in a phase of its own, if there is any.
+    preparation: Job | None = field(default=None, kw_only=True)
 
     @property
     def line(self) -> tuple[str, ...]:
         """The coordinates that say which row of the stage a vector is in."""
         return self.holes[-1].position.line
-
-    @property
-    def preparation(self) -> Job | None:
-        """The work of `$prepare`, which runs first in a phase of its own, if there is any."""
-        return None
 
     def form(self, size: SizeTable) -> Form:
         """Returns the values that the template knows as `s`."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu import machine
-from sketch.cpu.filters.bands import Band, best_band
+from sketch.cpu.filters.bands import Band, Tap, best_band
 from sketch.cpu.filters.frame import RowFrame
 from sketch.cpu.filters.methods import rows_at_once
 from sketch.cpu.filters.parts import PassPart, Read, RowPass, RowSource
@@ -46,13 +46,21 @@ class PassSchedule(NamedTuple):
         return [target for target in self.row_pass.targets if isinstance(target, RowSource)]
 
     @property
+    def taps(self) -> list[Tap]:
+        return [tap for band in self.bands for tap in band.taps]
+
+    @property
     def block(self) -> int:
         """How many rows of one part are computed before the next part's.
 
         Several at a time save set-up, but only a pass that touches no ring is free to do that.
         """
-        has_rings = self.rings or any(x.source.producer for band in self.bands for x in band.taps)
+        has_rings = self.rings or any(x.source.producer for x in self.taps)
         return machine.BOX_ROWS if self.row_pass.is_split and not has_rings else 1
+
+    def halo(self, axis: int) -> int:
+        """Returns how much longer than a tile it is needed along `axis`."""
+        return self.before[axis] + self.after[axis]
 
     def __repr__(self) -> str:
         ops = dict.fromkeys(x.node.origin.name or "input" for x in self.row_pass.parts[0].results)
@@ -122,7 +130,7 @@ def _with_rings(each: PassSchedule, at_once: Array, needed: Array, frame: RowFra
 
 def _bounds_read(each: PassSchedule) -> Mapping[RowPass, Array]:
     """Returns the bounds of the offsets at which one band reads each other pass."""
-    taps = [(tap.source, np.array(tap.offset)) for band in each.bands for tap in band.taps]
+    taps = [(tap.source, np.array(tap.offset)) for tap in each.taps]
     if not each.bands:
         stencil, source, corner = stencil_of(each.row_pass.parts[0])
         far_corner = corner + shifted(stencil.size, each.axis, each.rows - 1) - 1

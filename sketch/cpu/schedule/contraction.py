@@ -15,7 +15,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base, panels, weights
-from sketch.cpu.schedule.base import Dimension, Job, Setting, StageSchedule
+from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.contraction_shape import ContractionShape, contraction_shape
 from sketch.cpu.schedule.geometry import axis_forms
 from sketch.cpu.schedule.holes import Hole, Position, Prefetch
@@ -33,7 +33,7 @@ from sketch.ir.stages import Buffer, Stage
 # The places in the cost model's ranking of cuts that tuning tries.
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)
 # What the template is told of a `ContractionShape` as it is.
-_FACTS = "taps", "planar", "packs_planes", "loads_last", "stores_last", "checks_borders"
+_FACTS = "taps", "planar", "packs_planes", "loads_last", "stores_last", "tile_drains"
 
 
 class Registers(NamedTuple):
@@ -54,7 +54,10 @@ class Registers(NamedTuple):
 
 @dataclass(frozen=True)
 class ContractionSchedule(StageSchedule):
-    """The schedule of a contraction that packs its operands."""
+    """The schedule of a contraction that packs its operands.
+
+    If its weights are not constants, its `preparation` packs them.
+    """
 
     shape: ContractionShape
     cut: Cut
@@ -63,21 +66,17 @@ class ContractionSchedule(StageSchedule):
     # Whether a few channels are packed just as they lie, so that a whole row is copied as one run.
     whole_pixels: bool
 
-    @property
-    def preparation(self) -> Job | None:
-        if self.shape.has_constant_weights:
-            return None
-        count = weights.panel_count(self.shape, self.registers.block)
-        return Job(count, 2 * count * self.shape.inputs * self.registers.block)
-
     def memory(self) -> dict[str, Buffer]:
-        dtype = self.shape.dtype
-        memory = {name: base.scratch(dtype, size) for name, size in self.panel.sizes.items()}
-        if self.stage.winograd_tile:
+        shape, block, winograd = self.shape, self.registers.block, self.stage.winograd_tile
+        memory = {name: base.scratch(shape.dtype, size) for name, size in self.panel.sizes.items()}
+        if winograd:
             memory["verdicts"] = base.scratch(np.dtype("int32"), self.panel.sizes["verdicts"])
-            memory["gains"] = weights.channel_gains(self.shape)
-            memory["plain_weights"] = weights.constant_weights(self.shape, self.registers.block, 0)
-        return memory | {"packed_weights": weights.packed_weights(self.shape, self.registers.block)}
+            memory["gains"] = weights.channel_gains(shape)
+            memory["plain_weights"] = weights.constant_weights(shape, block, 0)
+        if shape.has_constant_weights:
+            return memory | {"packed_weights": weights.constant_weights(shape, block, winograd)}
+        packed = Buffer("arena", shape.dtype, weights.packed_size(shape, block))
+        return memory | {"packed_weights": packed}
 
     def tables(self) -> dict[str, Array]:
         shape, panel = self.shape, self.panel
@@ -104,7 +103,7 @@ class ContractionSchedule(StageSchedule):
         form = Form(axes=axes, registers=self.registers, whole_pixels=self.whole_pixels)
         form |= {name: getattr(shape, name) for name in _FACTS}
         form |= {"phase_starts": tuple(shape.phase_starts), "winograd": winograd}
-        form |= {"under_panel": tuple(self.under_panel), "tile_drains": panel.tile_drains}
+        form |= {"under_panel": tuple(self.under_panel), "checks_borders": shape.checks_borders}
         form["one_row"] = shape.y.grid == 1 or (self.cut.rows == 1 and not size.dynamic)
         form["prepares"] = self.preparation is not None
         for name in ("groups", "inputs", "outputs"):
@@ -119,7 +118,7 @@ class ContractionSchedule(StageSchedule):
         form["fills_vectors"] = is_known and shape.outputs % lanes == 0
         form["fills_blocks"] = is_known and shape.outputs % self.registers.block == 0
         form["packing"] = panel.packing.form(size)
-        if not panel.tile_drains:
+        if not shape.tile_drains:
             form["phase_size"] = size("phase_size", panel.phase_size)
         if winograd:
             strides = zip(("input_points", "product_points"), panel.point_strides, strict=True)
@@ -199,11 +198,12 @@ def schedule_contraction(stage: Stage, setting: Setting) -> StageSchedule:
         alternatives.append(base.other_prefetch(large))
     work = cycles * items / ceil_div(items, 1 if setting.chained else setting.threads)
     template, holes = f"contraction/{stage.algorithm}.c.j2", _holes(shape, whole_pixels)
-    if panel.tile_drains and _finishes_together(shape, registers):
+    if shape.tile_drains and _finishes_together(shape, registers):
         holes = (*holes[:-1], holes[-1]._replace(vectors=tile.vectors))
-    fetches = _fetch_holes(shape, holes[-1].position, setting) if panel.tile_drains else ()
+    fetches = _fetch_holes(shape, holes[-1].position, setting) if shape.tile_drains else ()
     common = stage, setting, template, dimensions, work, holes + fetches, tuple(alternatives)
-    return ContractionSchedule(*common, shape, cut, registers, panel, whole_pixels)
+    job = weights.packing_job(shape, registers.block)
+    return ContractionSchedule(*common, shape, cut, registers, panel, whole_pixels, preparation=job)
 
 
 def _registers(
@@ -226,7 +226,7 @@ def _registers(
             count = panels.panel_units(shape, height, cut.columns if shape.planar else width, lanes)
             sizes += panels.pieces(count, most)[:most]
 
-    nbytes = weights.panel_count(shape, block) * shape.inputs * block * shape.dtype.itemsize
+    nbytes = weights.packed_size(shape, block) * shape.dtype.itemsize
     # Weights that are passed may have any size next time.
     is_known = not setting.dynamic or shape.has_constant_weights
     # Bytes leave a quarter of the time to wait for each line of weights.

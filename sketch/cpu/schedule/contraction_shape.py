@@ -58,6 +58,11 @@ class ContractionShape:
         return self.planar or (few and not self.stage.winograd_tile)
 
     @property
+    def tile_drains(self) -> bool:
+        """Whether each register tile is drained at once. If not, sums wait for their panel."""
+        return self.stores_last and self.stage.algorithm == "direct"
+
+    @property
     def dtype(self) -> DType:
         """The type of the packed panel, the packed weights and the sums."""
         return self.stage.sum_dtypes[0]

@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from sketch.cpu import machine
@@ -46,7 +46,7 @@ class Tiles:
     run: Job
     grid: tuple[Dimension, ...]
     # Whether the second stage leads, and asks the first for a few `rows` at a time.
-    on_demand: bool = False
+    on_demand: bool
 
     def form(self, stages: Sequence[StageSchedule], sizes: Sequence[SizeTable]) -> Form:
         feed = None
@@ -54,13 +54,11 @@ class Tiles:
             rows = Span(variable("rows.first"), variable("rows.count", 1, stages[0].setting.lanes))
             feed = walk(stages[0], sizes[0], {stages[0].dimensions[-1].name: rows})
             stages, sizes = stages[1:], sizes[1:]
-        size = sizes[0]
-        tiles = [
-            (f"{d.name}_tiles" if d.varies or d.extent > 1 else "", d.tiles) for d in self.grid
-        ]
+        size, grid = sizes[0], self.grid
+        tiles = [(f"{d.name}_tiles" if d.varies or d.extent > 1 else "", d.tiles) for d in grid]
         item = _bounded("item", 0, self.run.items - 1, size)
         starts, region = {}, {}
-        for each, place in zip(self.grid, size.unravel(item, tiles), strict=True):
+        for each, place in zip(grid, size.unravel(item, tiles), strict=True):
             extent, step = each.sized(size)
             start = 0 if extent == 1 else place * step
             known = bounds(start) if not size.dynamic or start == 0 else ()
@@ -144,11 +142,8 @@ class Rings:
         for index, link in enumerate(links[:-1]):
             span = read_by(index + 1, left[index + 1]).within(rows[index])
             needed.append(Span.between(span.first // link.align * link.align, span.end))
-        lengths = [
-            ("", self.items),
-            ("strips" if self.in_strips else "", self.run.items // self.items),
-        ]
-        item, place = size.unravel(variable("item"), lengths)
+        strips = ("strips" if self.in_strips else "", self.run.items // self.items)
+        item, place = size.unravel(variable("item"), [("", self.items), strips])
         strip = size("strip", self.strip)
         needed.append(Span.between(place * strip, lesser(place * strip + strip, rows[-1])))
 
@@ -199,13 +194,6 @@ def _bounded(name: str, low: int, high: int, size: SizeTable) -> Index:
     return variable(name, low) if size.dynamic else variable(name, low, high)
 
 
-def shift_of(ring: Ring, size: SizeTable) -> Index:
-    """Returns how far to move the pointer of a ring that holds a piece of a signal or a block."""
-    assert ring.piece
-    first, margin, stride = ring.piece
-    return (margin - variable(first)) * size.channels("stride", stride)
-
-
 def walk(
     schedule: StageSchedule, size: SizeTable, region: Mapping[str, Span], is_tile: bool = False
 ) -> TileLoops:
@@ -232,18 +220,15 @@ def walk(
 
 
 def in_tiles(stages: Sequence[StageSchedule]) -> Tiles:
-    """Returns the driver for one stage, or for several that share their first dimension."""
-    grid = stages[0].dimensions[:1] if len(stages) > 1 else stages[0].dimensions
-    items = math.prod(each.tiles for each in grid)
-    return Tiles(Job(items, sum(stage.work for stage in stages)), grid)
+    """Returns the driver for one stage, or for several that share their first dimension.
 
-
-def on_demand(second: RowsSchedule) -> Tiles:
-    """Returns the driver in which the `second` stage asks the first for a few rows at a time.
-
-    The second leads because its parts set the order of its sums.
+    A product that adds up rows leads the stage before it, since its parts set the order of sums.
     """
-    return replace(in_tiles([second]), on_demand=True)
+    on_demand = len(stages) > 1 and isinstance(stages[-1], RowsSchedule)
+    leading = stages[1:] if on_demand else stages
+    grid = leading[0].dimensions[:1] if len(leading) > 1 else leading[0].dimensions
+    items = math.prod(each.tiles for each in grid)
+    return Tiles(Job(items, sum(stage.work for stage in leading)), grid, on_demand)
 
 
 def block_rows(stages: Sequence[Stage], lanes: int, threads: int) -> int:
@@ -277,15 +262,14 @@ def through_rings(stages: Sequence[StageSchedule], lead: Stage) -> Rings:
     # The last stage may take a whole item at a time. A signal's rows are single positions.
     in_strips, is_signal = ring_axis(stages[-1].stage) is not None, len(lead.spatial) == 1
     in_pieces = in_strips and is_signal
-    along = [next((d for d in s.dimensions if d.name == axis.name), None) for s in stages]
 
     links: list[Link] = []
-    for schedule, dimension in zip(stages, along, strict=True):
+    for schedule in stages:
         rows, window = schedule.stage.shape[axis.axis], ring_axis(schedule.stage)
         if links and window is None:
             links.append(Link(Sliding(axis.axis, links[-1].rows), 1, 1, 1))
         else:
-            assert dimension
+            dimension = next(each for each in schedule.dimensions if each.name == axis.name)
             step = rows if is_signal else dimension.step * dimension.positions
             window, varies = window or Sliding(axis.axis, 1), is_signal or dimension.spans
             links.append(Link(window, rows, step, dimension.align, varies))

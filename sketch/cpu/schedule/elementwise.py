@@ -10,7 +10,8 @@ from sketch.cpu.schedule.holes import Coordinates, Hole, Position, Prefetch
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.rounding import ceil_div
-from sketch.ir.stages import Buffer, Formula, Stage
+from sketch.ir.stages import Buffer, Stage
+from sketch.ir.terms import loading
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,8 @@ def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -
     line = {**leading, "row": rest}
     axes = {"x": along, "across": across} if transposed else {"x": along}
 
-    length, most = (
-        stage.extent(along),
-        machine.ELEMENTWISE_PIECE_VECTORS // (8 if transposed else 1),
-    )
+    length = stage.extent(along)
+    most = machine.ELEMENTWISE_PIECE_VECTORS // (8 if transposed else 1)
     dimensions = [Dimension(name, stage.extent(each)) for name, each in line.items()]
     dimensions += [Dimension("x", length, lanes * even_part(ceil_div(length, lanes), most), True)]
     if transposed:
@@ -52,7 +51,7 @@ def schedule_elementwise(stage: Stage, setting: Setting, leading: Coordinates) -
     position, crosswise = (Position.of(line, name, True, **axes) for name in ("x", "across"))
     squares = tuple(f"square_{index}" for index in range(1, len(transposed) + 1))
     holes: list[Hole | Prefetch] = [
-        Hole(f"load_{square}", crosswise, Formula(stage.shape, (load,), (0,)))
+        Hole(f"load_{square}", crosswise, loading([load], stage.shape))
         for square, load in zip(squares, transposed, strict=True)
     ]
     holes.append(Hole("finish", position, stage.epilogue, stage.stores, tuple(transposed)))

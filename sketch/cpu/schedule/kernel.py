@@ -1,22 +1,13 @@
 """Schedules a kernel: each stage by its family, and the driver that asks the stages for tiles."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from sketch.cpu.blocks import is_in_blocks
 from sketch.cpu.machine import Target
+from sketch.cpu.schedule import drivers
 from sketch.cpu.schedule.base import Setting, StageSchedule
 from sketch.cpu.schedule.contraction import schedule_contraction
-from sketch.cpu.schedule.drivers import (
-    Blocks,
-    Rings,
-    Tiles,
-    block_rows,
-    in_blocks,
-    in_tiles,
-    on_demand,
-    through_rings,
-)
 from sketch.cpu.schedule.elementwise import schedule_elementwise
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.holes import Coordinates
@@ -25,7 +16,7 @@ from sketch.cpu.schedule.resampling import schedule_resampling
 from sketch.cpu.schedule.scan import schedule_scan
 from sketch.cpu.schedule.sliding import schedule_sliding
 from sketch.cpu.schedule.sort import schedule_sort
-from sketch.cpu.schedule.streamed import RowsSchedule, schedule_streamed
+from sketch.cpu.schedule.streamed import schedule_streamed
 from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
 from sketch.cpu.schedule.tiled import schedule_tiled
 from sketch.cpu.schedule.tuning import Schedule
@@ -48,8 +39,8 @@ _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
 class KernelSchedule(NamedTuple):
     """The schedule of each stage of a kernel, and the driver that calls them."""
 
-    stages: tuple[StageSchedule, ...]
-    driver: Tiles | Rings | Blocks
+    stages: Sequence[StageSchedule]
+    driver: drivers.Tiles | drivers.Rings | drivers.Blocks
 
     @property
     def tunings(self) -> tuple[Schedule, ...]:
@@ -67,26 +58,21 @@ def schedule_kernel(
     kernel: StageKernel, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> KernelSchedule:
     """Returns the schedule of `kernel`. With `dynamic`, its C is to serve other sizes too."""
-    lanes = target.vector_bytes * 8 // max(stage.lane_bits for stage in kernel.stages)
+    lanes = target.lanes(max(stage.lane_bits for stage in kernel.stages))
     setting = Setting(target, lanes, threads, tuning, len(kernel.stages), dynamic)
     if is_in_blocks(kernel.stages):
-        setting = setting._replace(block=block_rows(kernel.stages, lanes, threads))
-        stages = tuple(
-            _scheduled(stage, setting, {"outer": range(len(stage.shape) - 1)})
-            for stage in kernel.stages
-        )
-        return KernelSchedule(stages, in_blocks(stages))
+        setting = setting._replace(block=drivers.block_rows(kernel.stages, lanes, threads))
+        stages = [_scheduled(x, setting, {"outer": range(len(x.shape) - 1)}) for x in kernel.stages]
+        return KernelSchedule(stages, drivers.in_blocks(stages))
     # The first anchor decides what the kernel's regions are cut along.
     lead = next((stage for stage in kernel.stages if stage.anchors), None)
     leading = {"outer": lead.outer} if lead else {}
-    shares_rows = not lead or lead.algorithm in ("reduction", "streamed")
-    ringed = lead if setting.chained and not shares_rows else None
-    if ringed:
-        leading[spatial_axes(ringed)[0].name] = ringed.spatial[:1]
-    stages = tuple(_scheduled(stage, setting, leading) for stage in kernel.stages)
-    if setting.chained and isinstance(stages[-1], RowsSchedule):
-        return KernelSchedule(stages, on_demand(stages[-1]))
-    return KernelSchedule(stages, through_rings(stages, ringed) if ringed else in_tiles(stages))
+    if lead and setting.chained and lead.algorithm not in ("reduction", "streamed"):
+        leading[spatial_axes(lead)[0].name] = lead.spatial[:1]
+        stages = [_scheduled(stage, setting, leading) for stage in kernel.stages]
+        return KernelSchedule(stages, drivers.through_rings(stages, lead))
+    stages = [_scheduled(stage, setting, leading) for stage in kernel.stages]
+    return KernelSchedule(stages, drivers.in_tiles(stages))
 
 
 def _scheduled(stage: Stage, setting: Setting, leading: Coordinates) -> StageSchedule:

@@ -58,8 +58,6 @@ class PanelMemory:
     tap_groups: tuple[tuple[TapGroup, ...], ...] = field(repr=False)
     # Where each tap reads, in the order of the packed weights.
     tap_places: tuple[int, ...] = field(repr=False)
-    # Whether each register tile is drained at once. If not, sums wait for their whole panel.
-    tile_drains: bool
     # The channels that are drained together, and the number of sums in one phase.
     drained: int
     phase_size: int
@@ -80,13 +78,12 @@ def panel_memory(
     places = tuple(packing.tap(tuple(map(_place, each, tap_groups))) for each in shape.tap_offsets)
 
     units = panels.panel_units(shape, rows, columns, lanes)
-    tile_drains = shape.stores_last and not shape.planar and not winograd
     drained = block * (cut.groups * cut.blocks if shape.planar and shape.stores_last else 1)
     phase_size = (units + most) * lanes if shape.planar else (rows * columns + most) * block
     # Tiles read, and moves write, whole vectors past what they need.
     slack = (most + 1) * max(lanes * packing.column_phases, packing.column)
     sizes = {"packed": packing.size + slack}
-    if not tile_drains:
+    if not shape.tile_drains:
         sizes["sums"] = len(shape.phases) * phase_size * (drained if shape.planar else 1) + slack
     if packing.column_phases > 1:
         sizes["sorted"] = sizes["packed"]
@@ -100,7 +97,7 @@ def panel_memory(
         # Pixels are measured a vector's worth at a time.
         sizes["packed"] += lanes * packing.column
         sizes |= {"levels": packing.size // packing.column + lanes, "verdicts": units}
-    return PanelMemory(packing, tap_groups, places, tile_drains, drained, phase_size, points, sizes)
+    return PanelMemory(packing, tap_groups, places, drained, phase_size, points, sizes)
 
 
 def _place(offset: int, tap_groups: Sequence[TapGroup]) -> int:

@@ -31,8 +31,7 @@ class Cut(NamedTuple):
     # The panel's positions of the grid.
     rows: int
     columns: int
-    # The chunk's groups, and its blocks of channels in each. With several groups, it has all
-    # blocks.
+    # The chunk's groups, and its blocks of channels in each. Several groups have all their blocks.
     groups: int
     blocks: int
 
@@ -178,7 +177,7 @@ def _cycles(
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
     # Each chunk of a panel goes through the prologue again, and bytes are narrowed as well.
     loaded = height * width * groups * shape.real_inputs / lanes
-    cycles = cycles + loaded * (shape.prologue.cost + shape.stage.multiplies_bytes)
+    cycles = cycles + loaded * (shape.prologue.cost + (1 if shape.stage.multiplies_bytes else 0))
     if shape.stage.winograd_tile:
         held = held // 4 + shape.taps * units * (channels + block) * size
         points = shape.taps * units * (channels + blocks * block) / lanes
@@ -192,7 +191,7 @@ def _cycles(
     cycles = cycles + groups * blocks * (steps * depth + calls * machine.TILE_CYCLES)
 
     at_once = groups * blocks if shape.planar and shape.stores_last else 1
-    if shape.planar or shape.stage.winograd_tile or not shape.stores_last:
+    if not shape.tile_drains:
         held = held + at_once * block * rows * columns * phases * size
     drain = moved(at_once * block, rows * phases, columns, shape.stores_last, not shape.planar)
     cycles = cycles + groups * blocks / at_once * drain
@@ -203,15 +202,15 @@ def _cycles(
     touched = weights * size + held
     stays = (weights * size < machine.FAR_BYTES) & (touched < 2 * machine.FAR_BYTES)
     fetching = weights / lanes * (0.5 + machine.COLD_WEIGHT_CYCLES / np.where(stays, panels, 1))
-    cycles = cycles + fetching * (touched > machine.NEAR_BYTES)
+    cycles = cycles + np.where(touched > machine.NEAR_BYTES, fetching, 0)
     if setting.chained:
         ring_rows = 2 * rows if shape.y.grid > 1 else 0
         held = held + ring_rows * shape.x.grid * phases * shape.groups * shape.outputs * size
         threads = 1
     spilt = np.maximum(0, held / machine.FAR_BYTES - 1)
-    cycles = cycles * (1 + 0.02 * (held > machine.NEAR_BYTES) + 0.15 * spilt)
+    cycles = cycles * (1 + np.where(held > machine.NEAR_BYTES, 0.02, 0) + 0.15 * spilt)
 
     chunks = ceil_div(shape.groups, groups) * ceil_div(ceil_div(shape.outputs, block), blocks)
     # Small items make up best for a thread that is held up, so each round counts a little more.
-    rounds = ceil_div(panels * chunks, threads) + 0.04 * (threads > 1)
+    rounds = ceil_div(panels * chunks, threads) + (0.04 if threads > 1 else 0)
     return rounds * (cycles + machine.PANEL_CYCLES)

@@ -61,13 +61,9 @@ class PipelineSchedule:
     def halo_share(self) -> float:
         """The work that is repeated in halos, as a share of the rest, averaged over the passes."""
         axes = (*self.frame.outer, *self.frame.rows, self.frame.x)
-        cuts = [
-            (a, x.step) for a, x, n in zip(axes, self.dimensions, self.tiles, strict=True) if n > 1
-        ]
-        grown = (
-            math.prod(1 + (x.before[a] + x.after[a]) / step for a, step in cuts)
-            for x in self.passes
-        )
+        sides = zip(axes, self.dimensions, self.tiles, strict=True)
+        cuts = [(axis, dimension.step) for axis, dimension, tiles in sides if tiles > 1]
+        grown = (math.prod(1 + x.halo(axis) / step for axis, step in cuts) for x in self.passes)
         return sum(grown) / len(self.passes) - 1
 
     @property
@@ -78,7 +74,7 @@ class PipelineSchedule:
     @property
     def tunings(self) -> tuple[Schedule, ...]:
         tunings = [Schedule(), Schedule(prefetch=-1)]
-        if math.prod(self.tiles) > 1:
+        if self.run.items > 1:
             tunings += [Schedule(task_scale=0.25), Schedule(task_scale=4)]
         return tuple(tunings)
 
@@ -90,9 +86,8 @@ class PipelineSchedule:
         The slots that this adds are never touched together, so they take no room in the cache.
         """
         found, tiles = [], self.dimensions[len(self.frame.outer) : -1]
-        for axis, tile, held, whole in zip(
-            self.frame.rows, tiles, each.held, each.spans_tile, strict=True
-        ):
+        axes = zip(self.frame.rows, tiles, each.held, each.spans_tile, strict=True)
+        for axis, tile, held, whole in axes:
             rows, wraps = each.rows if axis == each.axis else 1, axis in self.wrapped
             span = held + tile.step - 1 if whole else held
             # The rows may start anywhere in a band.
@@ -112,8 +107,8 @@ class PipelineSchedule:
         The first holds the results that read an array in place, and not its bordered copy. The
         second holds the elements that no other result reads. Both are empty for a short row.
         """
-        frame, bands = self.frame, [band for each in self.passes for band in each.bands]
-        taps = [tap for band in bands for tap in band.taps if tap.source.middle]
+        frame = self.frame
+        taps = [tap for each in self.passes for tap in each.taps if tap.source.middle]
         edges = [edge.begin + edge.end for tap in taps for edge in tap.source.borders.axes]
         reach = max(*edges, *(abs(tap.offset[frame.x]) for tap in taps)) * frame.pixel
         # A reader's loads may start a vector before its taps, and end a vector after.
@@ -137,9 +132,8 @@ class PipelineSchedule:
             end = max((edge.end for edge in edges), default=0)
             halo = each.before[frame.x] if pieces > 1 else 0
             before = max(before, (halo + begin) * frame.pixel)
-            length = min(
-                longest + each.after[frame.x] * frame.pixel, frame.width(each.row_pass.shape)
-            )
+            width = frame.width(each.row_pass.shape)
+            length = min(longest + each.after[frame.x] * frame.pixel, width)
             after = max(after, length + end * frame.pixel)
         # Whole vectors are loaded around the elements that are wanted.
         margin = round_up(before, _ALIGN) + _ALIGN
@@ -149,8 +143,8 @@ class PipelineSchedule:
         """Returns the margin and the pitch of a row that lies wholly in a constant border."""
         margin, pitch = self.row_layout(self.passes)
         # It stands in for the rows of arrays too, which may be read at any offset.
-        taps = (tap for each in self.passes for band in each.bands for tap in band.taps)
-        offsets = [x.offset[self.frame.x] * self.frame.pixel for x in taps if x.source.borders.fill]
+        taps = (tap for each in self.passes for tap in each.taps if tap.source.borders.fill)
+        offsets = [tap.offset[self.frame.x] * self.frame.pixel for tap in taps]
         before = round_up(-min([0, *offsets]), _ALIGN)
         return margin + before, pitch + before + max([0, *offsets])
 
@@ -191,7 +185,7 @@ def schedule_pipeline(
     axes = zip(names, (*frame.outer, *frame.rows), strict=True)
     dimensions = [Dimension(name, grid[a], 1 if a in frame.outer else grid[a]) for name, a in axes]
     dimensions.append(Dimension("x", max(widths), max(widths)))
-    lanes = target.vector_bytes * 8 // lane_bits
+    lanes = target.lanes(lane_bits)
     work = sum(_cycles(each, frame, lanes) for each in passes) + planned.bytes_moved / 16
     # Split passes with no ring between them stream whole rows, which the hardware prefetches.
     is_prefetched = tuning.prefetch >= 0 and not all(each.block > 1 for each in passes)
@@ -227,7 +221,7 @@ def _tiled(
     """
     frame, first_row = uncut.frame, len(uncut.frame.outer)
     units = [max([1, *(x.rows for x in uncut.passes if x.axis == a)]) for a in frame.rows]
-    halos = [max(x.before[a] + x.after[a] for x in uncut.passes) for a in frame.rows]
+    halos = [max(x.halo(a) for x in uncut.passes) for a in frame.rows]
 
     def cut(schedule: PipelineSchedule, index: int, step: int) -> PipelineSchedule:
         """Returns the schedule with one dimension cut evenly, into tiles of about `step`."""
@@ -265,13 +259,13 @@ def _tiled(
             schedule = cut(schedule, first_row + index, ceil_div(steps[index], 2))
 
     tasks = min(uncut.work / tuning.task_work, machine.STRIPS * threads / (tuning.task_scale or 1))
-    while (items := math.prod(schedule.tiles)) < (int(tasks) if threads > 1 else 1):
+    while (items := schedule.run.items) < (int(tasks) if threads > 1 else 1):
         # The share of the work that halving each dimension would do twice.
         steps = [each.step for each in schedule.dimensions]
         wastes = {first_row + i: (halo + 1) / steps[first_row + i] for i, halo in enumerate(halos)}
         wastes[x] = (shortest / 2 + 8 * _ALIGN) / steps[x]
         options = [(wastes[i], cut(schedule, i, ceil_div(steps[i], 2))) for i in wastes]
-        options = [(waste, each) for waste, each in options if math.prod(each.tiles) > items]
+        options = [(waste, each) for waste, each in options if each.run.items > items]
         waste, finer = min(options, key=lambda pair: pair[0], default=(math.inf, schedule))
         # More waste is worth it while threads are idle, or have unequal shares.
         idle, uneven, even = machine.HALO_SHARES

@@ -21,8 +21,7 @@ class ReductionTerms:
     count: int
     # The terms that one thread takes.
     part: int
-    # With few channels, a result's elements lie in `runs` pieces of memory of `run_length`
-    # elements.
+    # With few channels, the pieces of memory that a result's elements lie in, and their length.
     runs: int
     run_length: int
     # The elements of a run in each term, and those that are left over after the last term.
@@ -36,19 +35,16 @@ class ReductionTerms:
 
 @dataclass(frozen=True)
 class ReductionSchedule(StageSchedule):
-    """The schedule of a reduction over whole axes."""
+    """The schedule of a reduction over whole axes.
+
+    If threads share one reduction, its `preparation` is the reducing of the parts.
+    """
 
     # The results whose elements lie side by side in memory.
     channels: int
     # Vectors of channels that are reduced side by side.
     tile: int
     terms: ReductionTerms
-    # The work of reducing the parts, if threads share one reduction.
-    shared: Job | None
-
-    @property
-    def preparation(self) -> Job | None:
-        return self.shared
 
     def form(self, size: SizeTable) -> Form:
         terms, lanes = self.terms, self.setting.lanes
@@ -59,23 +55,23 @@ class ReductionSchedule(StageSchedule):
         is_any_tile = size.dynamic and is_wide
         form["capacity"] = _most_vectors(self.stage, self.setting) if is_any_tile else self.tile
         form |= {"terms": size("terms", terms.count), "longest": machine.LONGEST_RUN}
-        if self.shared:
+        if self.preparation:
             form |= {"parts": size("parts", terms.parts), "part": size("part", terms.part)}
         if not is_wide:
             form |= {"run": size("run", terms.run_length), "step": terms.step}
-        if not is_wide and terms.runs > 1:
-            form["place"] = size.divmod(variable("i"), "in_run", terms.count // terms.runs)
+            if terms.runs > 1:
+                form["place"] = size.divmod(variable("i"), "in_run", terms.count // terms.runs)
         tail = size("tail", terms.tail, not is_wide and terms.runs == 1)
-        return Form(form, tail=tail, is_shared=self.shared is not None)
+        return Form(form, tail=tail, is_shared=self.preparation is not None)
 
     def memory(self) -> dict[str, Buffer]:
         setting, siblings = self.setting, len(self.stage.anchors)
-        memory = setting.off_stack(
-            {"totals": setting.lanes * siblings} if self.channels == 1 else {}
-        )
+        memory = {}
+        if self.channels == 1:
+            memory = setting.off_stack({"totals": setting.lanes * siblings})
         nbytes = self.tile * siblings * setting.target.vector_bytes
-        if self.shared:
-            memory["partials"] = Buffer("arena", BYTE, self.shared.items * nbytes)
+        if self.preparation:
+            memory["partials"] = Buffer("arena", BYTE, self.preparation.items * nbytes)
         if self.terms.part > machine.LONGEST_RUN or setting.dynamic:
             levels = (self.terms.part // machine.LONGEST_RUN).bit_length() + 1
             memory["halves"] = base.scratch(BYTE, levels * nbytes)
@@ -137,12 +133,14 @@ def schedule_reduction(stage: Stage, setting: Setting) -> StageSchedule:
     terms = ReductionTerms(count, part, runs, length * channels, step, tail)
 
     work = base.stage_work(stage, lanes)
-    shared = Job(items * terms.parts, work) if terms.parts > 1 else None
-    work = items * tile * (4 * terms.parts + stage.epilogue.cost) if shared else work
-    # A dynamic kernel needs the entry point, since at another size there may be parts.
-    if not shared and setting.dynamic and not setting.chained:
-        shared = Job(0, 0)
+    shared: Job | None
+    if terms.parts > 1:
+        shared = Job(items * terms.parts, work)
+        work = items * tile * (4 * terms.parts + stage.epilogue.cost)
+    else:
+        # A dynamic kernel needs the entry point, since at another size there may be parts.
+        shared = Job(0, 0) if setting.dynamic and not setting.chained else None
     template = f"reduction/{'channels' if wide else 'pixels' if stage.inner else 'rows'}.c.j2"
     others = (base.other_prefetch(large),)
     common = stage, setting, template, tuple(dimensions), work, tuple(holes), others
-    return ReductionSchedule(*common, channels, tile, terms, shared)
+    return ReductionSchedule(*common, channels, tile, terms, preparation=shared)

@@ -83,6 +83,7 @@ class ResampledAxis(NamedTuple):
 class Across(NamedTuple):
     """Says how a row is resampled along its length."""
 
+    x: ResampledAxis
     # Lanes take their taps by shuffles or by gathers, or else are the channels of one pixel.
     method: Literal["shuffles", "gathers", "pixels"]
     # An estimate for a vector of outputs.
@@ -128,9 +129,8 @@ class LongSchedule(StageSchedule):
 class ResamplingSchedule(StageSchedule):
     """The schedule of resizing one axis or two."""
 
-    # The axis that is resampled down the rows, and the one that is resampled across.
+    # The axis that is resampled down the rows, and how the other is resampled across.
     y: ResampledAxis | None
-    x: ResampledAxis | None
     across: Across | None
     across_first: bool
     tiling: Tiling
@@ -166,7 +166,8 @@ class ResamplingSchedule(StageSchedule):
         return nbytes if nbytes < self.setting.lanes * itemsize else 0
 
     def form(self, size: SizeTable) -> Form:
-        y, x = (a and a.form(size.within(f"{n}_")) for n, a in (("y", self.y), ("x", self.x)))
+        y = self.y and self.y.form(size.within("y_"))
+        x = self.across and self.across.x.form(size.within("x_"))
         form = Form(y=y, x=x, across_first=self.across_first, is_wide=self.is_wide)
         form |= {"bundle": self.bundle, "unrolls": self.unrolls, "band": self.tiling.band}
         form["finishes_at_once"] = self.finishes_at_once
@@ -176,7 +177,7 @@ class ResamplingSchedule(StageSchedule):
             widest = max(access.dtype.itemsize for access, _ in hole.distances)
             form[hole.name] = max(1, _LINE_BYTES // (self.setting.lanes * widest))
         if self.across:
-            method, _, sparse, pieces, shares_loads = self.across
+            _, method, _, sparse, pieces, shares_loads = self.across
             form |= {"method": method, "pieces": pieces, "shares_loads": shares_loads}
             form["sparse"] = size("sparse", int(sparse), method != "shuffles")
             form["pitch"] = size("pitch", self.tiling.pitch, self.is_wide)
@@ -188,9 +189,9 @@ class ResamplingSchedule(StageSchedule):
     @property
     def held(self) -> int:
         """The elements of a row that is to be resampled across, with slack for whole loads."""
-        assert self.x and self.across
-        pitch, _, _, chunk, _ = self.tiling
-        pixels = chunk * self.x.taps if self.across.sparse else self.x.reach(chunk)
+        assert self.across
+        x, pitch, chunk = self.across.x, self.tiling.pitch, self.tiling.chunk
+        pixels = chunk * x.taps if self.across.sparse else x.reach(chunk)
         return odd_multiple(pixels * pitch + (self.across.pieces + 1) * self.setting.lanes, 16)
 
     @property
@@ -202,16 +203,15 @@ class ResamplingSchedule(StageSchedule):
         real, lanes, memory = self.stage.prologue.dtypes[0], self.setting.lanes, {}
         rows, columns = self.dimensions[1].step, round_up(self.tiling.columns, lanes)
         if self.y:
-            memory["y_taps"] = scratch(
-                _INT64, rows * (1 + 2 * self.y.capacity(self.setting.dynamic))
-            )
+            taps = self.y.capacity(self.setting.dynamic)
+            memory["y_taps"] = scratch(_INT64, rows * (1 + 2 * taps))
             memory["y_weights"] = scratch(real, lanes * self.y.taps)
         if self.across_first:
             memory["y_starts"] = scratch(_INT64, rows)
-        if self.x and self.across:
+        if self.across:
             method = self.across.method
             weighed = columns if method == "pixels" else columns * self.tiling.pitch
-            memory["x_weights"] = scratch(real, weighed * self.x.taps)
+            memory["x_weights"] = scratch(real, weighed * self.across.x.taps)
             may_be_sparse = self.across.sparse or (self.setting.dynamic and method == "gathers")
             if may_be_sparse or method == "pixels":
                 memory["x_starts"] = scratch(_INT64, columns)
@@ -255,13 +255,13 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
         most = min(machine.RESAMPLED_VECTORS, max(fitting, 1))
     tiling = Tiling(even_part(ceil_div(channels, lanes), most) * lanes if is_wide else channels)
     across, rows = _across(x, tiling.pitch, setting) if x else None, stage.extent(down)
-    if x and across:
-        tiling = _tiling(stage, lanes, tiling.pitch, x, across, rows, y if across_first else None)
+    if across:
+        tiling = _tiling(stage, lanes, tiling.pitch, across, rows, y if across_first else None)
     sides = (
         Dimension("x", x.outputs if x else 1, tiling.columns, True),
         Dimension("c", channels, tiling.pitch, True),
     )
-    work = base.stage_work(stage, lanes, _cycles_for_taps(y, x, across, across_first))
+    work = base.stage_work(stage, lanes, _cycles_for_taps(y, across, across_first))
     shares = ceil_div(_tiles_wanted(work, setting), math.prod(side.tiles for side in sides))
     taps = max(y.taps, y.capacity(setting.dynamic) // 4) if y else 0
     strips = _strips(stage.extent(outer), rows, shares, taps, tiling.band)
@@ -277,7 +277,7 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
     template = "across_first" if across_first else "down_first" if x else "down"
     common = stage, setting, f"resampling/{template}.c.j2", (*strips, *sides), work
     others = (base.other_prefetch(is_large),) if across_first else ()
-    return ResamplingSchedule(*common, tuple(holes), others, y, x, across, across_first, tiling)
+    return ResamplingSchedule(*common, tuple(holes), others, y, across, across_first, tiling)
 
 
 def _fetch(name: str, at: Position, accesses: Sequence[Access], axis: int, rows: int) -> Prefetch:
@@ -291,14 +291,14 @@ def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
     lanes, taps, step = setting.lanes, x.taps, x.step
     sparse = step * pitch > round_up(taps * pitch, lanes)
     if pitch >= lanes:
-        return Across("pixels", taps, sparse)
+        return Across(x, "pixels", taps, sparse)
     if setting.dynamic:
         # The way is chosen for a range of ratios: to grow, to about halve, and to shrink further.
         taps = 2 * machine.RESAMPLED_UNROLLED_TAPS if x.is_stretched else taps
         step = next((most for most in _SHUFFLED_STEPS if step <= most), Fraction(LARGEST))
     ways = [
-        Across("pixels", lanes / pitch * (taps + 2), sparse),
-        Across("gathers", 0.7 * lanes * taps, sparse),
+        Across(x, "pixels", lanes / pitch * (taps + 2), sparse),
+        Across(x, "gathers", 0.7 * lanes * taps, sparse),
     ]
     sparse &= not setting.dynamic
     reach = _reach_of_tap(Fraction(taps) if sparse else step, pitch, lanes)
@@ -309,7 +309,7 @@ def _across(x: ResampledAxis, pitch: int, setting: Setting) -> Across:
         shuffles = max(1, pieces - 1) if setting.target.name == "avx512" else 3 * pieces - 2
         if pieces <= machine.RESAMPLED_PIECES and setting.target.name != "generic":
             cycles = taps * shuffles + loads / 2
-            ways.append(Across("shuffles", cycles, sparse, pieces, shares_loads))
+            ways.append(Across(x, "shuffles", cycles, sparse, pieces, shares_loads))
     return min(ways, key=lambda way: way.cycles)
 
 
@@ -327,16 +327,10 @@ def _reach_of_tap(step: Fraction, pitch: int, lanes: int) -> int:
 
 
 def _tiling(
-    stage: Stage,
-    lanes: int,
-    pitch: int,
-    x: ResampledAxis,
-    across: Across,
-    rows: int,
-    ringed: ResampledAxis | None,
+    stage: Stage, lanes: int, pitch: int, across: Across, rows: int, ringed: ResampledAxis | None
 ) -> Tiling:
     """Returns sizes that keep a tile in the cache. `ringed` is the y axis, if it comes last."""
-    by_pixel = across.method == "pixels"
+    x, by_pixel = across.x, across.method == "pixels"
     band = machine.RESAMPLED_BAND // (2 if ringed and by_pixel else 1)
     band = min(band, ringed.inputs if ringed else rows)
     ring = round_up(ringed.taps + band - 1, band) if ringed else band
@@ -359,15 +353,13 @@ def _tiling(
     return Tiling(pitch, band, ring, chunk, part(chunk, machine.RESAMPLED_WEIGHT_BYTES / weights))
 
 
-def _cycles_for_taps(
-    y: ResampledAxis | None, x: ResampledAxis | None, across: Across | None, across_first: bool
-) -> float:
+def _cycles_for_taps(y: ResampledAxis | None, across: Across | None, across_first: bool) -> float:
     """Returns the cycles that both directions take, for each vector of results."""
     down, along = y.taps if y else 0, across.cycles if across else 0
     if y and across_first:
         along *= y.inputs / y.outputs
-    elif x:
-        down *= ceil_div(x.inputs, x.outputs)
+    elif across:
+        down *= ceil_div(across.x.inputs, across.x.outputs)
     return down + along
 
 
@@ -401,6 +393,5 @@ def _schedule_long(stage: Stage, setting: Setting, y: ResampledAxis) -> LongSche
     along = "c" if stage.inner else "y"
     at = Position.of({}, along, along == "c", outer=stage.outer, y=stage.spatial, c=stage.inner)
     work, holes = base.stage_work(stage, lanes, 4 * y.sampling.taps), anchor_holes(stage, at, at)
-    return LongSchedule(
-        stage, setting, "resampling/long.c.j2", dimensions, work, holes, (), y, tile
-    )
+    common = stage, setting, "resampling/long.c.j2", dimensions, work, holes, ()
+    return LongSchedule(*common, y, tile)

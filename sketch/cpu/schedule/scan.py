@@ -21,28 +21,24 @@ _BLOCK_VECTORS = 32
 
 @dataclass(frozen=True)
 class ScanSchedule(StageSchedule):
-    """The schedule of a running result over `length` elements."""
+    """The schedule of a running result over `length` elements.
+
+    If threads share a row, its `preparation` is the totalling of each part but the last.
+    """
 
     length: int
-    # Whether every running result is stored, and not just the last.
-    stores_all: bool
     # For the template `across`, the vectors that run side by side. For `along`, the elements of
-    # each of a row's `parts`. For `in_order`, the vectors that are loaded at a time.
+    # each part of a row. For `in_order`, the vectors that are loaded at a time.
     tile: int
-    parts: int = 1
-
-    @property
-    def preparation(self) -> Job | None:
-        """The work of totalling each part of a row but the last, if threads share a row."""
-        items = self.dimensions[0].extent * (self.parts - 1)
-        may_share = self.setting.dynamic and self.template == "scan/along.c.j2"
-        return Job(items, self.work / 2) if items or may_share else None
 
     def form(self, size: SizeTable) -> Form:
-        form = Form(length=size("length", self.length), stores_all=self.stores_all)
-        form["is_sum"], lanes = self.stage.anchors[0].combine == "sum", self.setting.lanes
+        anchor, lanes = self.stage.anchors[0], self.setting.lanes
+        form = Form(length=size("length", self.length), is_sum=anchor.combine == "sum")
+        # A product keeps only its last running result.
+        form["stores_all"] = isinstance(anchor, Scan)
         if self.preparation:
-            return Form(form, parts=size("parts", self.parts), part=size("part", self.tile))
+            parts = self.dimensions[1].tiles
+            return Form(form, parts=size("parts", parts), part=size("part", self.tile))
         if not self.stage.inner:
             return Form(form, tile=_BLOCK_VECTORS if size.dynamic else self.tile, parts=0)
         channels, most = self.dimensions[1].extent, _most_vectors(self.setting)
@@ -67,7 +63,8 @@ def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
     rows, channels = stage.extent(stage.outer), stage.extent(stage.inner)
     along = "c" if stage.inner else "x"
     position = Position.of({}, along, True, outer=stage.outer, x=axes, c=stage.inner)
-    dimensions, parts, work = [Dimension("outer", rows)], 1, base.stage_work(stage, lanes, taps=8)
+    dimensions, work = [Dimension("outer", rows)], base.stage_work(stage, lanes, taps=8)
+    totalling = None
     if stage.inner:
         vectors = ceil_div(channels, lanes)
         share = max(_FEWEST_VECTORS, ceil_div(vectors, ceil_div(setting.threads, rows)))
@@ -75,15 +72,15 @@ def schedule_scan(stage: Stage, setting: Setting) -> StageSchedule:
         dimensions.append(Dimension("c", channels, tile * lanes, spans=True))
         template = "across"
     elif isinstance(anchor, Scan) and not anchor.in_order:
-        if rows < machine.ENOUGH_ITEMS // 4:
-            parts = max(1, min(machine.ITEMS_IN_PARTS, length // machine.SCAN_PART))
-        tile = round_up(ceil_div(length, parts), lanes)
-        parts = ceil_div(length, tile)
+        most = machine.ITEMS_IN_PARTS if rows < machine.ENOUGH_ITEMS // 4 else 1
+        tile = round_up(ceil_div(length, max(1, min(most, length // machine.SCAN_PART))), lanes)
         dimensions.append(Dimension("x", length, tile, spans=True))
+        if tile < length or setting.dynamic:
+            totalling = Job(rows * (dimensions[1].tiles - 1), work / 2)
         template = "along"
     else:
         template, tile = "in_order", min(ceil_div(length, lanes), _BLOCK_VECTORS)
         work += 3 * rows * length
     holes = anchor_holes(stage, position, position)
     common = stage, setting, f"scan/{template}.c.j2", tuple(dimensions), work, holes, ()
-    return ScanSchedule(*common, length, isinstance(anchor, Scan), tile, parts)
+    return ScanSchedule(*common, length, tile, preparation=totalling)

@@ -17,6 +17,7 @@ from sketch.ir.graph import Array, Contraction
 from sketch.ir.index import Index, variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Buffer, Formula, Stage
+from sketch.ir.terms import loading
 from sketch.ir.view import View
 
 
@@ -25,6 +26,8 @@ class SlidingSchedule(StageSchedule):
     """The schedule of a small window that slides along the row in registers."""
 
     axes: tuple[SpatialAxis, ...]
+    # The most rows of input under a window.
+    row_taps: int
     channels: int
     # Vectors of channels that slide together, or 0 where vectors run along the row.
     block: int
@@ -33,11 +36,6 @@ class SlidingSchedule(StageSchedule):
     # "edges", and over the "block".
     unrolled: tuple[str, ...]
 
-    @property
-    def row_taps(self) -> int:
-        """The most rows of input under a window."""
-        return math.prod(row.most_taps for row in self.axes[:-1])
-
     def form(self, size: SizeTable) -> Form:
         axes, lanes = axis_forms(self.axes, size), self.setting.lanes
         # The number, among a window's rows, of the one that the template's loops are at.
@@ -45,7 +43,7 @@ class SlidingSchedule(StageSchedule):
         for row, form in zip(self.axes[:-1], axes, strict=False):
             number = number * row.most_taps + variable(f"d{row.name}")
             may_miss = size.dynamic and form["overhangs"]
-            least = min(row.least_taps, row.most_taps - may_miss)
+            least = min(row.least_taps, row.most_taps - (1 if may_miss else 0))
             form |= {"most_taps": row.most_taps, "least_taps": least}
         is_wide, vectors = self.block > 0 and self.channels >= lanes, ceil_div(self.channels, lanes)
         return Form(
@@ -74,10 +72,8 @@ class SlidingSchedule(StageSchedule):
     def memory(self) -> dict[str, Buffer]:
         weighted = isinstance(self.stage.anchors[0], Contraction)
         column = self.block * (self.axes[-1].window.size if weighted else len(self.stage.anchors))
-        weights, carried = (
-            column * self.row_taps if weighted else 0,
-            column * len(self.steps.carried),
-        )
+        weights = column * self.row_taps if weighted else 0
+        carried = column * len(self.steps.carried)
         return self.setting.off_stack({"weights": weights, "carried": carried})
 
     def tables(self) -> dict[str, Array]:
@@ -143,7 +139,7 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     holes = _holes(stage, axes, flat, setting, setting.prefetches(large := base.is_large(stage)))
     others = *(Schedule(channel_vectors=n) for n in blocks[1:]), base.other_prefetch(large)
     common = stage, setting, template, tuple(dimensions), work, holes, others
-    return SlidingSchedule(*common, axes, channels, 0 if flat else block, steps, unrolled)
+    return SlidingSchedule(*common, axes, row_taps, channels, 0 if flat else block, steps, unrolled)
 
 
 def _channel_blocks(
@@ -195,5 +191,4 @@ def _channels_last(weights: Formula) -> Formula:
     value = weights.constant
     order = (*range(1, value.ndim), 0)
     buffer = Buffer.holding(value.transpose(order))
-    load = Access(buffer, View.dense(value.shape, order), value.dtype)
-    return Formula(weights.shape, (load,), (0,))
+    return loading([Access(buffer, View.dense(value.shape, order), value.dtype)], weights.shape)

@@ -92,12 +92,11 @@ def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Ste
     steps = _pattern(replace(x, inputs=0, outputs=0), channels, lanes, weighted)
     advance, results, needed = steps.advance, steps.results, steps.carried + steps.loaded
     whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes
-    begin = max(0, ceil_div(-min(needed), advance))
     end = min(whole_outputs // results, (whole_inputs - 1 - max(needed)) // advance + 1)
     vectors = ceil_div(x.outputs * channels, lanes)
     count = ceil_div(vectors, results)
-    inside = range(min(begin, count), max(min(begin, count), end))
-    return replace(steps, count=count, result_count=vectors, inside=inside)
+    begin = min(steps.most_edges[0], count)
+    return replace(steps, count=count, result_count=vectors, inside=range(begin, max(begin, end)))
 
 
 @functools.lru_cache(256)

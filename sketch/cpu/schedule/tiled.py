@@ -89,8 +89,7 @@ class TiledSchedule(StageSchedule):
                 inputs = under(replace(each.geometry.window, pad_begin=0), tile)
                 form["under_tile"] = Span(inputs.first - form["pad_begin"], inputs.count)
                 form["period"] = each.period
-        # For each doubling along the row: the taps in a window so far, and whether it takes one
-        # more.
+        # For each doubling along the row: a window's taps so far, and whether it takes one more.
         taps, pixel = axes[-1]["size"], self.pitches[-1]
         doublings = [(taps >> i, taps >> i - 1 & 1) for i in range(taps.bit_length() - 1, 0, -1)]
         return Form(
@@ -123,13 +122,13 @@ def _method(axis: SpatialAxis, along_lanes: bool) -> Method:
 
 
 def tiled_axes(stage: Stage, lanes: int) -> tuple[list[TiledAxis], int]:
-    """Returns each axis with its method and tile, and how many vectors of channels a tile holds."""
+    """Returns each axis with its method and tile, and the elements that a tile holds of a pixel."""
     channels = stage.extent(stage.inner)
     flat = channels < lanes
     geometry = spatial_axes(stage)
     # Tiles are some four windows wide. Where that is too much memory, they repeat more work.
     huge = math.prod(min(4 * g.window.span, g.inputs) for g in geometry) > machine.HUGE_TILE
-    block = 1 if flat or huge else even_part(ceil_div(channels, lanes), machine.BUNDLE)
+    block = 1 if huge else even_part(ceil_div(channels, lanes), machine.BUNDLE)
     pixel = channels if flat else block * lanes
     axes = [TiledAxis(g, _method(g, flat and g.name == "x"), g.outputs) for g in geometry]
 
@@ -145,19 +144,18 @@ def tiled_axes(stage: Stage, lanes: int) -> tuple[list[TiledAxis], int]:
         long_row = axes[-1].held * pixel > machine.TILE_VECTORS * lanes // 8
         index, half = halves[-1] if long_row else halves[0]
         axes[index] = half
-    return axes, block
+    return axes, pixel
 
 
 def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
     """Returns the schedule of a large or adaptive window."""
     lanes, channels = setting.lanes, stage.extent(stage.inner)
-    tiling, block = tiled_axes(stage, lanes)
+    tiling, pixel = tiled_axes(stage, lanes)
     *rows, x = tiling
     flat = channels < lanes
-    pixel = channels if flat else block * lanes
     line_vectors = ceil_div(x.held * pixel, lanes)
     bundle = machine.BUNDLE if setting.dynamic else even_part(line_vectors, machine.BUNDLE)
-    bundle = bundle if flat else block
+    bundle = bundle if flat else pixel // lanes
     line = round_up(line_vectors, bundle) * lanes
     heights = [row.held for row in reversed(rows)]
     *pitches, held = itertools.accumulate(heights, operator.mul, initial=line)

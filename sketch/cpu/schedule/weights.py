@@ -3,12 +3,13 @@
 import numpy as np
 
 from sketch.cpu.constants import packing_of
+from sketch.cpu.schedule.base import Job
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.holes import Hole, Position
 from sketch.cpu.schedule.sizes import FEW
 from sketch.cpu.skinny import largest_load
 from sketch.ir.graph import Array
-from sketch.ir.rounding import ceil_div
+from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer
 
 # Each row evaluates three taps at one point; runtime/winograd.h has the other two transforms.
@@ -22,14 +23,16 @@ _SAFE_MAGNITUDE = 1e35
 _LEAST_GAIN = 2.0**-64
 
 
-def packed_weights(shape: ContractionShape, block: int) -> Buffer:
-    """Returns the buffer of the weights, packed in blocks of `block` output channels.
+def packed_size(shape: ContractionShape, block: int) -> int:
+    """Returns the elements of the weights, once packed in blocks of `block` output channels."""
+    outputs = shape.weight_sets * shape.groups * round_up(shape.outputs, block)
+    return outputs * shape.taps * shape.inputs
 
-    Weights that are not constants get space in the arena, and each call packs them.
-    """
-    if not shape.has_constant_weights:
-        return Buffer("arena", shape.dtype, panel_count(shape, block) * shape.inputs * block)
-    return constant_weights(shape, block, shape.stage.winograd_tile)
+
+def packing_job(shape: ContractionShape, block: int) -> Job | None:
+    """Returns the work of packing weights that are not constants, by taps of blocks."""
+    size = packed_size(shape, block)
+    return None if shape.has_constant_weights else Job(size // (shape.inputs * block), 2 * size)
 
 
 def channel_gains(shape: ContractionShape) -> Buffer:
@@ -54,11 +57,6 @@ def constant_weights(shape: ContractionShape, block: int, tile: int) -> Buffer:
     value = shape.weights.constant
     way = shape.outputs, shape.inputs, block, tile, *shape.tap_order
     return packing_of(value, way, lambda: _pack(value, shape, block, tile))
-
-
-def panel_count(shape: ContractionShape, block: int) -> int:
-    """Returns the panels of packed weights. Each is one tap of one block of output channels."""
-    return shape.weight_sets * shape.groups * ceil_div(shape.outputs, block) * shape.taps
 
 
 def weight_hole(shape: ContractionShape) -> Hole:
