@@ -86,7 +86,7 @@ def woven_stores(stores: Sequence[Access]) -> list[tuple[Access, ...]]:
 
 
 def lone_stores(stage: Stage) -> set[Access]:
-    """Returns the stores that are in no woven group."""
+    """Returns the stores that are in none of the groups of `woven_stores`."""
     return set(stage.stores).difference(*woven_stores(stage.stores))
 
 

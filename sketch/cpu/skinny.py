@@ -69,7 +69,7 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
 
 
 def shares_matrix(first: Stage, second: Stage, lanes: int) -> bool:
-    """Returns whether one pass over a large matrix can serve both stages, as in `f(A @ x) @ A`.
+    """Returns whether one reading of a large matrix can serve both stages, as in `f(A @ x) @ A`.
 
     The first must sum along each row, and the second weigh that same row by the result.
     """

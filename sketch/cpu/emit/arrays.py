@@ -31,7 +31,7 @@ class Arrays:
 
     def __init__(self, kernel: AnyKernel, target: Target, lane_bits: int, dynamic: bool) -> None:
         self.size = SizeTable(dynamic or isinstance(kernel, Pipeline))
-        self._passes_numbers = dynamic
+        self.target, self._passes_numbers = target, dynamic
         self._numbers: list[tuple[str, str, int]] = []
         self.lanes, self.lane_bits = target.lanes(lane_bits), lane_bits
         # The buffers whose pointers are not const.

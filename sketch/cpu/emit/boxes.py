@@ -65,7 +65,7 @@ class _BoxTable:
         frame, parts = symbols.frame, [each.part for each in group]
         # The farthest that a tap may lie from the base of its cluster.
         self._near = np.array([_NEAR] * len(frame.rows) + [_NEAR * frame.pixel])
-        for n, axis in zip([*frame.names, "x"], (*frame.rows, frame.x), strict=True):
+        for n, axis in (frame.row_axes | {"x": frame.x}).items():
             scale = frame.pixel if n == "x" else 1
             self._columns[f"{n}_first"] = [x.starts[axis] * scale for x in parts]
             self._columns[f"{n}_end"] = [(x.starts[axis] + x.shape[axis]) * scale for x in parts]
@@ -124,17 +124,18 @@ class _BoxTable:
         cluster, line, pixels = self._cluster(source, taps[0], offsets, bases)
         shifts = [
             self._member(f"{cluster.name}_{n}_shift", column) if column.any() else 0
-            for n, column in zip([*frame.names, "x"], cluster.bases.T, strict=True)
+            for n, column in zip([*frame.row_axes, "x"], cluster.bases.T, strict=True)
         ]
-        at_row = [variable(n) + d + by for n, d, by in zip(frame.names, line, shifts, strict=False)]
+        axes = zip(frame.row_axes, line, shifts, strict=False)
+        at_row = [variable(n) + d + by for n, d, by in axes]
         cluster.rows.setdefault(line, rows.row(at_row) + (f" + {shifts[-1]}" if shifts[-1] else ""))
         return TapAddress(cluster.name, list(cluster.rows).index(line), sum(along, pixels))
 
     def _address_in_array(self, taps: Sequence[Tap]) -> TapAddress:
-        """Returns the same for an array that `is_strided`, whose offsets become one number."""
+        """Returns where a term is loaded from an array that `is_strided`, by one offset a box."""
         frame = self._frame
         arrays = [tap.source.access for tap in taps if tap.source.access]
-        strides = [[x.view.axes[a].stride for a in (*frame.outer, *frame.rows)] for x in arrays]
+        strides = [[x.view.axes[a].stride for a in frame.leading_axes.values()] for x in arrays]
         offsets = np.zeros((len(taps), len(frame.rows) + 1), np.int64)
         for row, array, tap in zip(offsets, arrays, taps, strict=True):
             down = sum(tap.offset[axis] * array.view.axes[axis].stride for axis in frame.rows)

@@ -57,7 +57,7 @@ def formula_form(part: PassPart, band: Band, name: str, symbols: PipelineSymbols
             line = lines.index(row_of(tap, frame))
             writer.addresses[tap] = TapAddress(local, line, tap.offset[frame.x])
         last, run = len(frame.rows) - 1, 0
-        at = [[variable(n) + d for n, d in zip(frame.names, each, strict=True)] for each in lines]
+        at = [[variable(n) + d for n, d in zip(frame.row_axes, x, strict=True)] for x in lines]
         if len(lines) > 3 and lines == [shifted(lines[0], last, i) for i in range(len(lines))]:
             at, run = [[*at[0][:-1], at[0][-1] + variable("i")]], len(lines)
         middles = tuple(map(symbols.rows_of(source.middle).row, at)) if source.middle else ()
@@ -81,8 +81,7 @@ def in_asking_order(sources: Iterable[RowSource]) -> list[RowSource]:
 def _prefetch_form(prefetch: RowPrefetch, symbols: PipelineSymbols) -> Form:
     """Returns the coordinates of a row, and how many bytes `ahead` of that to prefetch."""
     rows, frame = symbols.rows_of(prefetch.array), symbols.frame
-    axes = zip(frame.names, frame.rows, strict=True)
-    at = tuple(variable(n) + prefetch.offset[axis] for n, axis in axes)
+    at = tuple(variable(n) + prefetch.offset[axis] for n, axis in frame.row_axes.items())
     ahead = "" if prefetch.is_exact else symbols.prefetch_distance(prefetch.array)
     return Form(rows=rows, at=at, ahead=ahead, share=prefetch.share, shares=prefetch.shares)
 

@@ -53,7 +53,7 @@ def loop_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
     form |= {"total": len(starts), "pointers": symbols.scratch(f"{name}_taps", 8 * len(starts))}
     # For each row that the pointers go into: its offset on each row axis, and how many pointers
     # have been made by its end.
-    form["offsets"] = tuple(table(f"d{n}", lines[ends - 1, i]) for i, n in enumerate(frame.names))
+    form["offsets"] = tuple(table(f"d{n}", starts[ends - 1, a]) for n, a in frame.row_axes.items())
     form |= {"ends": table("ends", ends), "row_count": len(ends)}
     # Each pointer's offset along its row, in pixels.
     form["columns"] = table("dx", starts[:, frame.x])

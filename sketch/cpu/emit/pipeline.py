@@ -29,7 +29,7 @@ def pipeline_form(s: PipelineSchedule, arrays: Arrays) -> Form:
         values = {"extent": dimension.extent, "step": dimension.step, "tiles": tiles}
         symbols.sizes |= {f"{dimension.name}_{name}": value for name, value in values.items()}
     if copied := [ring.node.dtype for each in s.passes for ring in each.rings if ring.middle]:
-        lanes = arrays.lanes * arrays.lane_bits // (8 * min(dtype.itemsize for dtype in copied))
+        lanes = arrays.target.lanes(8 * min(dtype.itemsize for dtype in copied))
         for name, span in zip(("direct", "uncopied"), s.middles(lanes), strict=True):
             symbols.sizes |= {f"{name}_first": span.start, f"{name}_end": span.stop}
     titles = [_title(each.row_pass, s.frame) for each in s.passes]
@@ -43,7 +43,7 @@ def pipeline_form(s: PipelineSchedule, arrays: Arrays) -> Form:
         arrays.pointer("scratch", scratch, scratch.dtype)
     form = Form(passes=tuple(passes), values=tuple(symbols.rows.values()))
     form |= {"channels": symbols.channels, "cleared": tuple(symbols.cleared)}
-    return Form(form, rows=tuple(s.frame.names), dimensions=tuple(x.name for x in s.dimensions))
+    return Form(form, rows=tuple(s.frame.row_axes), dimensions=tuple(x.name for x in s.dimensions))
 
 
 def _computed(each: RowPass) -> list[Node]:
@@ -59,7 +59,7 @@ def _axes_of(node: Node, frame: RowFrame) -> list[str]:
     """Returns the names of the axes along which a Stencil has several taps, if it is one."""
     if not isinstance(node.primitive, Stencil):
         return []
-    axes = zip((*frame.names, "x"), (*frame.rows, frame.x), strict=True)
+    axes = (frame.row_axes | {"x": frame.x}).items()
     return [name for name, axis in axes if node.primitive.size[axis] > 1]
 
 
@@ -95,7 +95,7 @@ def _pass_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
     row_pass, frame = each.row_pass, symbols.frame
     # One call computes `block` rows one after another, or else `rows` rows as a band. They follow
     # each other `along` one coordinate.
-    along = frame.names[frame.rows.index(each.axis)] if each.axis in frame.rows else ""
+    along = next((n for n, axis in frame.row_axes.items() if axis == each.axis), "")
     p = Form(name=name, block=each.block, rows=each.rows, along="y" if each.block > 1 else along)
     p["template"] = "boxes" if row_pass.is_split else row_pass.method
     p["extents"] = Form(symbols.extents(name, row_pass.shape))
@@ -121,7 +121,7 @@ def _slots_form(each: PassSchedule, name: str, extents: Form, symbols: PipelineS
     """Adds the rings of a pass to `symbols`, and returns what finds a row's place in them."""
     s, frame, axes = symbols.schedule, symbols.frame, list[tuple[str, str, str, bool]]()
     slots = s.slots(each, masked=True)
-    for at, (n, (period, count)) in enumerate(zip(frame.names, slots, strict=True)):
+    for at, (n, (period, count)) in enumerate(zip(frame.row_axes, slots, strict=True)):
         repeat = symbols.size(f"{name}_{n}_period", period) if each.spans_tile[at] else str(period)
         # No slot's number depends on how many the first axis has.
         counted = symbols.size(f"{name}_{n}_slots", count) if at else ""

@@ -96,7 +96,7 @@ class PipelineSymbols:
         self.cleared: list[tuple[str, int, str]] = []
         self.rows: dict[RowSource | Access, RowsCode] = {}
         self._names, self._doubted = Names(), ""
-        self.has_wide_vectors = arrays.lanes * arrays.lane_bits >= 512
+        self.has_wide_vectors = arrays.target.vector_bytes >= 64
         # The elements of a pixel. Only a few are a constant in the C.
         self.channels: Index = self.frame.pixel
         if self.frame.pixel > MOST_CHANNELS:
@@ -114,7 +114,7 @@ class PipelineSymbols:
 
     def extents(self, name: str, shape: Sequence[int]) -> dict[str, str]:
         """Returns the length of a value along each row axis, by the name of that coordinate."""
-        axes = zip(self.frame.names, self.frame.rows, strict=True)
+        axes = self.frame.row_axes.items()
         return {n: self.size(f"{name}_{_EXTENTS.get(n, n)}", shape[axis]) for n, axis in axes}
 
     def halo(self, stem: str, pixels: int) -> str:
@@ -168,9 +168,8 @@ class PipelineSymbols:
 
     def coordinates(self) -> list[tuple[int, str, str]]:
         """Returns each outer axis and row axis, with its name and the C for the index along it."""
-        frame, names = self.frame, [dimension.name for dimension in self.schedule.dimensions]
-        axes = zip((*frame.outer, *frame.rows), names, strict=False)
-        return [(axis, n, f"t->{n}.first" if axis in frame.outer else n) for axis, n in axes]
+        axes = self.frame.leading_axes.items()
+        return [(axis, n, f"t->{n}.first" if axis in self.frame.outer else n) for n, axis in axes]
 
     def _bordered(
         self, name: str, dtype: DType, borders: Borders, extents: Mapping[str, str]

@@ -34,10 +34,15 @@ class RowFrame(NamedTuple):
         return self.rows[-1] if self.rows else None
 
     @property
-    def names(self) -> list[str]:
-        """The C names of the coordinates along `rows`, which end in "z2", "z" and "y"."""
-        more = [f"z{number}" for number in range(len(self.rows) - 1, 1, -1)]
-        return [*more, "z", "y"][-len(self.rows) :] if self.rows else []
+    def row_axes(self) -> dict[str, int]:
+        """Each of `rows` by the C name of its coordinate. The names end in "z2", "z" and "y"."""
+        names = [*(f"z{number}" for number in range(len(self.rows) - 1, 1, -1)), "z", "y"]
+        return dict(zip(names[len(names) - len(self.rows) :], self.rows, strict=True))
+
+    @property
+    def leading_axes(self) -> dict[str, int]:
+        """The `outer` axes and then the `rows`, each by the C name of its coordinate."""
+        return {f"outer_{n}": axis for n, axis in enumerate(self.outer, 1)} | self.row_axes
 
     def width(self, shape: Shape) -> int:
         """Returns the number of elements in a row of a value of this shape."""

@@ -91,6 +91,8 @@ def rows_at_once(method: Method, node: Node, frame: RowFrame) -> tuple[int, int 
 
 
 def stencil_limits(frame: RowFrame, target: Target) -> StencilLimits:
+    """Returns what `plan/expansion.py` needs to know of the CPU, to rewrite large stencils."""
+
     def uses_network(node: Node) -> bool:
         return method_of(node, frame, target) == "formula"
 

@@ -120,12 +120,12 @@ def _with_rings(each: PassSchedule, at_once: Array, needed: Array, frame: RowFra
 
     `at_once` bounds the rows that must be in its rings together, and `needed` bounds its halo.
     """
-    held, whole, is_whole = [], [], False
+    held, spans_tile, spans = [], [], False
     for axis in frame.rows:
-        held.append(int(np.ptp((needed if is_whole else at_once)[:, axis])) + 1)
-        whole.append(is_whole)
-        is_whole = is_whole or held[-1] > 1 or (axis == each.axis and each.rows > 1)
-    return each._replace(held=tuple(held), spans_tile=tuple(whole))
+        held.append(int(np.ptp((needed if spans else at_once)[:, axis])) + 1)
+        spans_tile.append(spans)
+        spans = spans or held[-1] > 1 or (axis == each.axis and each.rows > 1)
+    return each._replace(held=tuple(held), spans_tile=tuple(spans_tile))
 
 
 def _bounds_read(each: PassSchedule) -> Mapping[RowPass, Array]:

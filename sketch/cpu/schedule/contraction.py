@@ -24,7 +24,7 @@ from sketch.cpu.schedule.panels import Cut, Tile
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule, even_part
-from sketch.ir.graph import Array, Contraction
+from sketch.ir.graph import Array
 from sketch.ir.index import variable
 from sketch.ir.regions import Span, under
 from sketch.ir.rounding import ceil_div, round_up
@@ -110,7 +110,7 @@ class ContractionSchedule(StageSchedule):
             form[name] = size.channels(name, getattr(shape, name))
         form["bytes"] = self.stage.multiplies_bytes and size.channels("bytes", shape.real_inputs)
         has_fill = self.stage.multiplies_bytes and any(axis["overhangs"] for axis in axes)
-        form["fill"] = size.signed("fill", self.fill, has_fill)
+        form["fill"] = size.signed("fill", shape.fill, has_fill)
         form["weight_sets"] = size("weight_sets", shape.weight_sets, shape.weight_sets > 1)
         form["blocks"] = size("blocks", self.dimensions[0].extent)
         # The width of weights that are passed is as likely to change as any other length.
@@ -121,8 +121,8 @@ class ContractionSchedule(StageSchedule):
         if not shape.tile_drains:
             form["phase_size"] = size("phase_size", panel.phase_size)
         if winograd:
-            strides = zip(("input_points", "product_points"), panel.point_strides, strict=True)
-            form["point_strides"] = tuple(size(*pair) for pair in strides)
+            inputs, products = panel.point_strides
+            form["point_strides"] = size("input_points", inputs), size("product_points", products)
             form["columns"] = size("panel_columns", self.cut.columns)
             form["inputs_fill_vectors"] = shape.inputs % lanes == 0
             form["most_contrast"] = machine.WINOGRAD_CONTRAST
@@ -130,13 +130,6 @@ class ContractionSchedule(StageSchedule):
             form["pitch"] = size("pitch", panels.planar_pitch(shape, self.cut.columns))
             form |= {"drained": size("drained", panel.drained), "resorting": tuple(self.resorting)}
         return form
-
-    @property
-    def fill(self) -> int:
-        """The int32 of four bytes that stands for padding in an integer contraction."""
-        anchor = self.stage.anchors[0]
-        assert isinstance(anchor, Contraction)
-        return int.from_bytes([anchor.fill % 256] * 4, signed=True)
 
     @property
     def under_panel(self) -> list[Span]:

@@ -10,6 +10,7 @@ from sketch.cpu.schedule.geometry import SpatialAxis, spatial_axes
 from sketch.ir.graph import Contraction, DType, Sliding
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Formula, Stage
+from sketch.ops.builder import replaced
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 
 
@@ -34,6 +35,8 @@ class ContractionShape:
     # Whether channels lie fastest in the input, and in the results.
     loads_last: bool
     stores_last: bool
+    # The int32 of four bytes that stands for padding, in a contraction of bytes.
+    fill: int = field(repr=False)
 
     @property
     def y(self) -> SpatialAxis:
@@ -78,7 +81,7 @@ class ContractionShape:
 
     @cached_property
     def checks_borders(self) -> bool:
-        """Whether a transpose's weight that is not finite could meet the zeros around its input."""
+        """Whether a transposed convolution could multiply its padding by a NaN or an infinity."""
         return self.x.transposed and not self.weights.is_known_finite
 
     @property
@@ -162,8 +165,11 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
         coordinates = {"outer": coordinates["outer"], "y": (), "x": coordinates["x"]}
     coordinates["c"] = (channel,)
     inputs = ceil_div(inputs, 4) if stage.multiplies_bytes else inputs
-    counts, lying = (groups, inputs, outputs, math.prod(sets)), (loads_last, stores_last)
-    return ContractionShape(stage, prologue, weights, tuple(axes), coordinates, *counts, *lying)
+    counts = groups, inputs, outputs, math.prod(sets)
+    fill = int.from_bytes([anchor.fill % 256] * 4, signed=True)
+    return ContractionShape(
+        stage, prologue, weights, tuple(axes), coordinates, *counts, loads_last, stores_last, fill
+    )
 
 
 def _every(formula: Formula, axis: int, stride: int, count: int) -> Formula:
@@ -173,5 +179,4 @@ def _every(formula: Formula, axis: int, stride: int, count: int) -> Formula:
         replace(term, view=term.view.select(axis, positions)) if isinstance(term, Access) else term
         for term in formula.terms
     )
-    shape = (*formula.shape[:axis], count, *formula.shape[axis + 1 :])
-    return Formula(shape, terms, formula.results)
+    return Formula(replaced(formula.shape, axis, count), terms, formula.results)

@@ -45,7 +45,7 @@ class Tiles:
     rings: ClassVar[tuple["Ring", ...]] = ()
     run: Job
     grid: tuple[Dimension, ...]
-    # Whether the second stage leads, and asks the first for a few `rows` at a time.
+    # Whether the grid is the second stage's, which asks the first for a few rows at a time.
     on_demand: bool
 
     def form(self, stages: Sequence[StageSchedule], sizes: Sequence[SizeTable]) -> Form:

@@ -32,13 +32,11 @@ class Packing(NamedTuple):
     column_phases: int = 1
 
     def form(self, size: SizeTable) -> Form:
-        form = Form(row_phases=self.row_phases, column_phases=self.column_phases)
-        lies_in_planes = self.row_phase > 0
-        form["channel"] = size("packed_channel", self.channel, lies_in_planes)
-        form["column"] = size.channels("packed_column", self.column)
-        for name in ("slice", "row_phase", "row", "size"):
-            form[name] = size(f"packed_{name}", getattr(self, name))
-        return form
+        size, lies_in_planes = size.within("packed_"), self.row_phase > 0
+        form = size.form(lies_in_planes, channel=self.channel)
+        form["column"] = size.channels("column", self.column)
+        form |= size.form(slice=self.slice, row_phase=self.row_phase, row=self.row, size=self.size)
+        return Form(form, row_phases=self.row_phases, column_phases=self.column_phases)
 
     def tap(self, places: tuple[int, ...]) -> int:
         """Returns the offset of the element with the coordinates `places` in the panel."""

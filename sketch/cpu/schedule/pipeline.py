@@ -87,14 +87,14 @@ class PipelineSchedule:
         """
         found, tiles = [], self.dimensions[len(self.frame.outer) : -1]
         axes = zip(self.frame.rows, tiles, each.held, each.spans_tile, strict=True)
-        for axis, tile, held, whole in axes:
+        for axis, tile, held, spans_tile in axes:
             rows, wraps = each.rows if axis == each.axis else 1, axis in self.wrapped
-            span = held + tile.step - 1 if whole else held
+            span = held + tile.step - 1 if spans_tile else held
             # The rows may start anywhere in a band.
             period = ceil_div(span - 1, rows) + 1
             if wraps and rows > 1:
                 period += 1
-            if masked and whole:
+            if masked and spans_tile:
                 period = power_of_two(period)
             # Where it wraps, the first rows have slots of their own, and never push out the last.
             count = 2 * period if wraps else period
@@ -102,10 +102,10 @@ class PipelineSchedule:
         return found
 
     def middles(self, lanes: int) -> tuple[range, range]:
-        """Returns the two spans of a row that make the copying of its middle needless.
+        """Returns two spans of a row, for the rings that copy an array to give it a border.
 
-        The first holds the results that read an array in place, and not its bordered copy. The
-        second holds the elements that no other result reads. Both are empty for a short row.
+        The results in the first read the array itself, and not the copy. So the elements in the
+        second need not be copied. Both are empty for a short row.
         """
         frame = self.frame
         taps = [tap for each in self.passes for tap in each.taps if tap.source.middle]
@@ -181,8 +181,7 @@ def schedule_pipeline(
     shapes = [each.shape for each in found if not each.depth]
     grid = [max(lengths) for lengths in zip(*shapes, strict=True)]
     widths = [frame.width(each.shape) for each in found]
-    names = [*(f"outer_{n}" for n in range(1, len(frame.outer) + 1)), *frame.names]
-    axes = zip(names, (*frame.outer, *frame.rows), strict=True)
+    axes = frame.leading_axes.items()
     dimensions = [Dimension(name, grid[a], 1 if a in frame.outer else grid[a]) for name, a in axes]
     dimensions.append(Dimension("x", max(widths), max(widths)))
     lanes = target.lanes(lane_bits)
@@ -245,8 +244,8 @@ def _tiled(
     has_steps = any(each.row_pass.is_split for each in uncut.passes)
     if piece < least or any(each.row_pass.method != "formula" for each in uncut.passes):
         # Time steps do little for each element, so the start of a piece weighs more.
-        room = machine.FAR_BYTES if has_steps else machine.PIPELINE_BYTES
-        piece = max(room // held, 2 * least)
+        capacity = machine.FAR_BYTES if has_steps else machine.PIPELINE_BYTES
+        piece = max(capacity // held, 2 * least)
     schedule = cut(uncut, x, max(piece, 4 * shortest))
     if any(any(each.spans_tile) for each in uncut.passes):
         # Rings that hold planes also need the inner row axes cut.

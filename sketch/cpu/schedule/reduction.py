@@ -49,20 +49,19 @@ class ReductionSchedule(StageSchedule):
     def form(self, size: SizeTable) -> Form:
         terms, lanes = self.terms, self.setting.lanes
         is_wide = self.channels >= lanes
-        form = Form(channels=size("channels", self.channels, is_wide), is_wide=is_wide)
-        form["tile"] = size("tile", self.tile, is_wide)
-        form["tiles"] = size("tiles", ceil_div(self.channels, self.tile * lanes), is_wide)
+        tiles = ceil_div(self.channels, self.tile * lanes)
+        form = size.form(is_wide, channels=self.channels, tile=self.tile, tiles=tiles)
         is_any_tile = size.dynamic and is_wide
         form["capacity"] = _most_vectors(self.stage, self.setting) if is_any_tile else self.tile
         form |= {"terms": size("terms", terms.count), "longest": machine.LONGEST_RUN}
         if self.preparation:
-            form |= {"parts": size("parts", terms.parts), "part": size("part", terms.part)}
+            form |= size.form(parts=terms.parts, part=terms.part)
         if not is_wide:
             form |= {"run": size("run", terms.run_length), "step": terms.step}
             if terms.runs > 1:
                 form["place"] = size.divmod(variable("i"), "in_run", terms.count // terms.runs)
         tail = size("tail", terms.tail, not is_wide and terms.runs == 1)
-        return Form(form, tail=tail, is_shared=self.preparation is not None)
+        return Form(form, tail=tail, is_wide=is_wide, is_shared=self.preparation is not None)
 
     def memory(self) -> dict[str, Buffer]:
         setting, siblings = self.setting, len(self.stage.anchors)

@@ -59,14 +59,12 @@ class ResampledAxis(NamedTuple):
     def form(self, size: SizeTable) -> Form:
         each, whole_and_rest = self.sampling, divmod(self.sampling.step, self.sampling.unit)
         form = Form({x: getattr(each, x) for x in ("filter", "coefficient", "repeats_ends")})
-        form |= {"inputs": size("inputs", self.inputs), "outputs": size("outputs", self.outputs)}
-        form |= {name: size(name, getattr(each, name)) for name in ("unit", "width", "radius")}
+        form |= size.form(inputs=self.inputs, outputs=self.outputs)
+        form |= size.form(unit=each.unit, width=each.width, radius=each.radius)
         for name, (tap, past) in (("first", each.place(0)), ("step", whole_and_rest)):
             form[name] = size.signed(f"{name}_tap", tap), size(f"{name}_past", past)
-        form["all_taps"] = size("all_taps", each.taps, self.is_stretched)
-        form["taps"] = size("taps", self.taps, self.is_stretched)
-        form["capacity"] = self.capacity(size.dynamic)
-        return Form(form, is_wide=self.largest >= 2**31)
+        form |= size.form(self.is_stretched, all_taps=each.taps, taps=self.taps)
+        return Form(form, capacity=self.capacity(size.dynamic), is_wide=self.largest >= 2**31)
 
     def capacity(self, dynamic: bool) -> int:
         """Returns the most taps that the C for this axis can take."""
@@ -178,12 +176,12 @@ class ResamplingSchedule(StageSchedule):
             form[hole.name] = max(1, _LINE_BYTES // (self.setting.lanes * widest))
         if self.across:
             _, method, _, sparse, pieces, shares_loads = self.across
-            form |= {"method": method, "pieces": pieces, "shares_loads": shares_loads}
-            form["sparse"] = size("sparse", int(sparse), method != "shuffles")
-            form["pitch"] = size("pitch", self.tiling.pitch, self.is_wide)
-            form |= {"chunk": size("chunk", self.tiling.chunk), "pixel_bytes": self.pixel_bytes}
-            form |= {"held": size("held", self.held), "made": size("made", self.made)}
-            form["ring"] = size("ring", self.tiling.ring, self.across_first)
+            form |= Form(method=method, pieces=pieces, shares_loads=shares_loads)
+            form |= size.form(method != "shuffles", sparse=int(sparse))
+            form |= size.form(self.is_wide, pitch=self.tiling.pitch)
+            form |= size.form(chunk=self.tiling.chunk, held=self.held, made=self.made)
+            form |= size.form(self.across_first, ring=self.tiling.ring)
+            form["pixel_bytes"] = self.pixel_bytes
         return form
 
     @property

@@ -37,8 +37,7 @@ class ScanSchedule(StageSchedule):
         # A product keeps only its last running result.
         form["stores_all"] = isinstance(anchor, Scan)
         if self.preparation:
-            parts = self.dimensions[1].tiles
-            return Form(form, parts=size("parts", parts), part=size("part", self.tile))
+            return Form(form | size.form(parts=self.dimensions[1].tiles, part=self.tile))
         if not self.stage.inner:
             return Form(form, tile=_BLOCK_VECTORS if size.dynamic else self.tile, parts=0)
         channels, most = self.dimensions[1].extent, _most_vectors(self.setting)

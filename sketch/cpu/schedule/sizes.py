@@ -45,6 +45,10 @@ class SizeTable:
         """Returns a number that is never negative, or the member `name` that holds it."""
         return self._member(name, value, 0) if self.dynamic and varies else value
 
+    def form(self, varies: bool = True, /, **values: int) -> Form:
+        """Returns several such numbers, each under the name that its member has."""
+        return Form({name: self(name, value, varies) for name, value in values.items()})
+
     def signed(self, name: str, value: int, varies: bool = True) -> Index:
         """Returns a number that may be negative, or the member `name` that holds it."""
         return self._member(name, value, _ANY) if self.dynamic and varies else value

@@ -37,8 +37,7 @@ class StreamedSchedule(StageSchedule):
         form["groups"] = size("groups", ceil_div(self.few, self.group), self.few > 1)
         form |= {"group": self.group, "step": self.step, "segment": machine.SEGMENT}
         if self.is_shared:
-            parts = ceil_div(self.depth, self.part)
-            form |= {"part": size("part", self.part), "parts": size("parts", parts)}
+            form |= size.form(part=self.part, parts=ceil_div(self.depth, self.part))
         return Form(form, is_shared=self.is_shared)
 
 

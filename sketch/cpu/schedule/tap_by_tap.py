@@ -16,7 +16,7 @@ from sketch.ir.stages import Stage
 
 @dataclass(frozen=True)
 class TapSchedule(StageSchedule):
-    """The schedule of a stage that visits the taps of each window one by one."""
+    """The schedule of a pool that visits the taps of each window one by one."""
 
     axes: tuple[SpatialAxis, ...]
 
@@ -26,7 +26,7 @@ class TapSchedule(StageSchedule):
 
 @dataclass(frozen=True)
 class SparseSchedule(TapSchedule):
-    """The schedule of a convolution that does so."""
+    """The schedule of a convolution that visits the taps of each window one by one."""
 
     def form(self, size: SizeTable) -> Form:
         _, outputs, inputs = self.stage.weights.shape[:3]

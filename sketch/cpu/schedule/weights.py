@@ -30,7 +30,7 @@ def packed_size(shape: ContractionShape, block: int) -> int:
 
 
 def packing_job(shape: ContractionShape, block: int) -> Job | None:
-    """Returns the work of packing weights that are not constants, by taps of blocks."""
+    """Returns the work of packing weights that are not constants. An item is a tap of a block."""
     size = packed_size(shape, block)
     return None if shape.has_constant_weights else Job(size // (shape.inputs * block), 2 * size)
 
