@@ -46,7 +46,7 @@ class Definition:
     @property
     def words(self) -> frozenset[str]:
         """The identifiers that it mentions."""
-        return _distinct_words(self.text)
+        return distinct_words(self.text)
 
 
 def words_in(code: str) -> list[str]:
@@ -56,7 +56,8 @@ def words_in(code: str) -> list[str]:
 
 # Kernels of one family have many definitions in common.
 @functools.lru_cache(1024)
-def _distinct_words(code: str) -> frozenset[str]:
+def distinct_words(code: str) -> frozenset[str]:
+    """Returns the set of `words_in` some code."""
     return frozenset(words_in(code))
 
 
@@ -65,6 +66,9 @@ def split(source: str) -> list[Definition]:
     definitions, lead, depth = [], "", 0
     lines: list[str] = []
     for line in map(str.strip, source.splitlines()):
+        if depth and "{" not in line and "}" not in line:
+            lines.append(line)
+            continue
         if not lines and (not line or line.startswith("/*") or lead.rfind("/*") > lead.rfind("*/")):
             lead += line + "\n"
             if not line and lead.strip():
@@ -73,8 +77,6 @@ def split(source: str) -> list[Definition]:
                 lead = "\n"
             continue
         lines.append(line)
-        if depth and "{" not in line and "}" not in line:
-            continue
         code = line.partition("/*")[0].rstrip()
         depth += code.count("{") - code.count("}")
         ends_statement = depth == 0 and (not line or code.endswith((";", "}")))

@@ -4,12 +4,14 @@ A template can therefore write every helper, constant and parameter that any ker
 might need. The compiler would discard the same things, so this is for the reader's sake alone.
 """
 
+import functools
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 
 from sketch.emit.definitions import (
     Definition,
+    distinct_words,
     macros_in,
     runtime_macros,
     split,
@@ -19,7 +21,7 @@ from sketch.emit.definitions import (
 from sketch.ir.index import Names
 
 # For each name, the names that using it brings in.
-Uses = Mapping[str, set[str]]
+Uses = Mapping[str, Set[str]]
 
 # Leaving out a call of any other function might leave out a side effect.
 _PURE = ("lesser", "greater", "end_of")
@@ -70,7 +72,7 @@ def _used(definitions: Sequence[Definition], macros: Uses) -> list[Definition]:
         is_setting = is_for_header and each.text.startswith("#")
         is_for_header = is_setting or each.text.startswith("#include")
         name = "" if is_setting else each.name
-        uses[name] = uses.get(name, set()).union(each.words)
+        uses[name] = each.words | uses[name] if name in uses else each.words
     reached = _reached([""], uses)
     return [each if each.name in reached else each.gap() for each in definitions]
 
@@ -111,16 +113,17 @@ def _merged(definitions: Sequence[Definition], scopes: Sequence[str]) -> list[De
 def _drop_parameters(function: Definition, definitions: Sequence[Definition], macros: Uses) -> None:
     """Takes the parameters that `function` does not use out of it, and out of its calls."""
     name = function.name
-    parameters, end = split_list(function.text, _calls(function.text, name)[0])
-    used = _used_in(function.text[end:], macros)
-    declared = (words_in(each.partition("[")[0])[-1] for each in parameters)
-    unused = {at for at, each in enumerate(declared) if each not in used}
+    parameters, body = _parameters(function.text, name)
+    unused = {at for at, each in enumerate(parameters) if each not in body}
+    if unused:
+        used = _reached(body, macros)
+        unused = {at for at in unused if parameters[at] not in used}
     if not unused or parameters == ["void"]:
         return
     callers = [x for x in definitions if name in x.text and name in x.words and x is not function]
     for caller in callers:
         # A macro that is handed the function may call it in any way.
-        if any(name in words_in(each) for each in _MACRO_ARGUMENTS.findall(caller.text)):
+        if name in _handed_to_macros(caller.text):
             return
         may_go = _may_go_unread(caller.text)
         for start in _calls(caller.text, name):
@@ -146,11 +149,22 @@ def _calls(code: str, name: str) -> list[int]:
     return starts
 
 
-def _used_in(code: str, macros: Uses) -> set[str]:
-    """Returns the names in `code`, and those that its macros bring in."""
-    return _reached(words_in(code), macros)
+# Kernels of one family have many functions in common.
+@functools.lru_cache(1024)
+def _parameters(function: str, name: str) -> tuple[list[str], frozenset[str]]:
+    """Returns the names of a function's parameters, and the words of its body."""
+    declarations, end = split_list(function, _calls(function, name)[0])
+    names = [words_in(each.partition("[")[0])[-1] for each in declarations]
+    return names, frozenset(words_in(function[end:]))
 
 
+@functools.lru_cache(1024)
+def _handed_to_macros(caller: str) -> frozenset[str]:
+    """Returns the words in the first arguments of the macros that a function uses."""
+    return frozenset(words_in("\n".join(_MACRO_ARGUMENTS.findall(caller))))
+
+
+@functools.lru_cache(1024)
 def _may_go_unread(caller: str) -> set[str]:
     """Returns the names that a function can stop passing on, and leave no dead code."""
     signature = words_in(caller.partition("{")[0])
@@ -162,6 +176,7 @@ def _without_unread_constants(function: str, macros: Uses) -> str:
     # A constant can be read only after its line, so the later ones go first.
     for line in reversed([*_LOCAL_CONSTANT.finditer(function)]):
         rest = function[line.end() :]
-        if line[1] not in _used_in(rest, macros):
+        words = distinct_words(rest)
+        if line[1] not in words and line[1] not in _reached(words, macros):
             function = function[: line.start()] + rest
     return function
