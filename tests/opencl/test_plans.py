@@ -179,14 +179,14 @@ def test_tiles_that_are_never_needed_together_share_local_memory():
     assert len(re.findall(r"__local f32 \w+\[", source)) == 2
 
 
-def test_only_a_kernel_that_does_a_whole_stage_is_shown_with_its_loops():
+def test_a_kernel_that_does_part_of_a_stage_says_so():
     (whole,) = make_device_plan(graph_of(record(lambda x: [pooled(x)], X, layout="NCHW"))).kernels
     assert len(whole.work) == 1
     huge = record(
         lambda x: [sk.Pool2d("max", 150, stride=1)(x)], normal((1, 1, 900, 900)), layout="NCHW"
     )
     parts = make_device_plan(graph_of(huge)).kernels
-    assert len(parts) > 1 and not any(kernel.work for kernel in parts)
+    assert not whole.is_part and len(parts) > 1 and all(kernel.is_part for kernel in parts)
 
 
 def test_a_pickle_keeps_the_target_and_the_devices_name():
