@@ -90,7 +90,11 @@ def test_the_backend_keeps_a_declared_length():
         'mode = "cubic", antialias = 1',
         'mode = "cubic", cubic_coeff_a = -0.5, exclude_outside = 1',
         'mode = "cubic", coordinate_transformation_mode = "asymmetric"',
-        'mode = "cubic", antialias = 1, coordinate_transformation_mode = "align_corners"',
+        # The reference of onnx 1.17 gives other results here. The slow tests have a newer one.
+        pytest.param(
+            'mode = "cubic", antialias = 1, coordinate_transformation_mode = "align_corners"',
+            marks=pytest.mark.slow,
+        ),
         'mode = "linear", antialias = 1',
         'mode = "linear", antialias = 1, exclude_outside = 1',
     ],
