@@ -13,12 +13,12 @@ prepare_cache() {
         dpkg-query --show binutils libc6-dev 'pocl*' 'libpocl*' || true
     } 2>/dev/null | sha256sum)
     if [ "$recipe" != "$(cat "$1/recipe" 2>/dev/null)" ]; then
-        rm -rf "$1/builds" "$1/records" "$1/pocl"
+        rm -rf "$1/builds" "$1/plans" "$1/records" "$1/pocl"
         echo "$recipe" >"$1/recipe"
         return
     fi
     # Tuning records, stored plans and trials of the compiler would let the tests skip work.
-    rm -rf "$1/records"
+    rm -rf "$1/plans" "$1/records"
     find "$1/builds" -type f ! -name '*.so' ! -name '*.o' -delete
     # PoCL neither bounds nor checks its own cache, so only that of a run that passed is kept, and
     # only while it is small.

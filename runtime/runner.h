@@ -11,7 +11,7 @@ typedef enum { SK_INPUT, SK_OUTPUT, SK_CONSTANT, SK_ARENA, SK_FAULT, SK_POINTER,
    SK_FAULT, in which kernels report a check that fails. An SK_POINTER is a variable that steps set to a
    buffer or a part of one. An SK_COUNTER is the int64_t turn of the loop at that depth. */
 typedef struct {
-    sk_space space;
+    int64_t space; /* an sk_space */
     size_t position;
 } sk_slot;
 
@@ -33,17 +33,18 @@ typedef enum {
 
 /* How many of the program's phases, slots and numbers are the step's, and where those start. */
 typedef struct {
-    int phases, slots, numbers;
-    int first_phase, first_slot, first_number;
-    sk_action action;
+    int64_t phases, slots, numbers;
+    int64_t first_phase, first_slot, first_number;
+    int64_t action; /* an sk_action */
 } sk_step;
 
 typedef struct {
     size_t bytes, alignment;
 } sk_argument;
 
+/* Every member here and in the tables takes eight bytes, so that binding.h can treat them as words. */
 typedef struct {
-    int inputs, outputs, step_count, threads, pointers, counters;
+    int64_t inputs, outputs, step_count, threads, pointers, counters;
     const sk_argument *arguments; /* inputs, then outputs */
     const sk_step *steps;
     const sk_phase *phases;

@@ -72,7 +72,7 @@ def _operators(op: Callable[..., Any], ufunc: np.ufunc) -> tuple[Operator, Opera
 
 def _power(base: Any, exponent: Any) -> Any:
     # NumPy's operator squares a mask into int8, where its function gives int64.
-    if type(exponent) is int and exponent == 2 and base.dtype == bool:
+    if exponent.__class__ is int and exponent == 2 and base.dtype == bool:
         return ops.square(base)
     return ops.power(base, exponent)
 

@@ -7,11 +7,12 @@ import operator
 import reprlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from sketch.errors import ValidationError
+from sketch.symbolic import is_symbolic
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -58,6 +59,13 @@ class TensorInfo:
         object.__setattr__(self, "shape", _parse_shape(shape))
         object.__setattr__(self, "dtype", parse_dtype(dtype))
         object.__setattr__(self, "layout", parse_layout(layout, self.shape))
+
+    @classmethod
+    def _unchecked(cls, shape: tuple[int, ...], dtype: np.dtype[Any], layout: str | None) -> Self:
+        """Returns the info of parts that are known to be valid and in their plainest form."""
+        info = object.__new__(cls)
+        info.__dict__.update(shape=shape, dtype=dtype, layout=layout)
+        return info
 
     @property
     def ndim(self) -> int:
@@ -183,7 +191,7 @@ def check_elements(shape: tuple[int, ...]) -> None:
 def _parse_shape(shape: Any) -> tuple[int, ...]:
     try:
         lengths = tuple(shape) if np.iterable(shape) else (shape,)
-        parsed = tuple(operator.index(length) for length in lengths)
+        parsed = tuple(x if is_symbolic(x) else operator.index(x) for x in lengths)
         valid = not isinstance(shape, str | bytes | set | dict) and not any(
             isinstance(length, bool) or length < 0 for length in lengths
         )

@@ -16,6 +16,7 @@ from sketch.ir.stages import Access, AnyKernel, Pipeline, Plan, Stage
 from sketch.native import cache, host
 from sketch.native.executable import Executable
 from sketch.native.progress import Progress
+from sketch.symbolic import estimate
 from sketch.tensor_info import TensorInfo
 
 RECORD_VERSION = 1
@@ -116,7 +117,7 @@ def record_key(kernel: AnyKernel, target: Target, threads: int, dynamic: bool = 
     else:
         stages = list(map(_outline, kernel.stages))
     setting = target.name, host.cpu_name(), threads, *["dynamic"] * dynamic
-    return cache.content_key(json.dumps([stages, *setting]))
+    return cache.content_key(json.dumps([stages, *setting], default=estimate))
 
 
 def _outline(stage: Stage) -> list[object]:

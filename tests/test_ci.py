@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="CI runs on Linu
 
 KERNELS = {"builds/kernel.so", "builds/kernel.o"}
 DRIVERS = {"pocl/program.bc"}
-OTHERS = {"builds/plan.json", "builds/trial.accepted", "records/tuned"}
+OTHERS = {"plans/plan.json", "builds/trial.accepted", "records/tuned"}
 
 
 def shell(commands, folder, **options):

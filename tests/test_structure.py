@@ -10,7 +10,7 @@ from tests.scripts import REPOSITORY
 
 # A part of `sketch` may import itself and the parts on earlier rows.
 ORDER = [
-    {"errors", "locks", "mapped", "resources", "saving", "spellings", "version"},
+    {"errors", "locks", "mapped", "resources", "saving", "spellings", "symbolic", "version"},
     {"tensor_info"},
     {"ir"},
     {"ops"},

@@ -10,6 +10,7 @@ from sketch.ir import graph
 from sketch.ir.graph import Constant, Control, Graph, IndexMap, Node, topological_order
 from sketch.ir.loops import graph_from, loop_node, loop_of
 from sketch.plan.folding import fold
+from sketch.symbolic import max, min
 
 # So much arithmetic on an element hides behind the loads, and storing it would only take cache.
 _FREE_WORK = 1

@@ -17,6 +17,7 @@ from sketch.ir.graph import (
     topological_order,
 )
 from sketch.ir.loops import loop_node
+from sketch.symbolic import max
 
 
 def rows_of(table: Node, first: int, count: int) -> Node:

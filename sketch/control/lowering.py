@@ -16,6 +16,7 @@ from sketch.ir import graph, routine
 from sketch.ir.graph import Graph, Node, PassedNumber
 from sketch.ir.routine import Action, Compute, Counter, Instruction, Place, Pointer
 from sketch.ir.stages import Buffer
+from sketch.symbolic import max
 
 
 def lowered(whole: Graph) -> tuple[list[Instruction], list[Buffer]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sketch.ir import graph
 from sketch.ir.graph import Control, Graph, Input, Node, Reshape, topological_order
+from sketch.symbolic import max
 
 
 class Straight(NamedTuple):

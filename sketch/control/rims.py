@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from sketch.ir.graph import Concatenate, Loop, Node, Shape, Slice, topological_order
 from sketch.ops.builder import pieces_along, replaced
+from sketch.symbolic import max, min, range_of
 
 Box = list[range]
 
@@ -35,14 +36,14 @@ def _changed(piece: Node, x: Node, starts: Shape) -> Iterator[Box]:
         for each, span in pieces_along(piece, axis):
             yield from _changed(each, x, replaced(starts, axis, starts[axis] + span.start))
     elif (piece.primitive, piece.operands) != (Slice(starts, (1,) * len(starts)), (x,)):
-        yield [range(start, start + n) for start, n in zip(starts, piece.shape, strict=True)]
+        yield [range_of(start, start + n) for start, n in zip(starts, piece.shape, strict=True)]
 
 
 def _box_read(part: Node) -> Box:
     assert isinstance(part.primitive, Slice)
     triples = zip(part.primitive.starts, part.primitive.steps, part.shape, strict=True)
     ends = ((start, start + step * (n - 1)) for start, step, n in triples)
-    return [range(min(pair), max(pair) + 1) for pair in ends]
+    return [range_of(min(pair), max(pair) + 1) for pair in ends]
 
 
 def _meet(one: Box, other: Box) -> bool:

@@ -9,6 +9,7 @@ from sketch.control.rewriting import Outcome, with_loops_replaced
 from sketch.control.work import ACCESS, COMPILING, work_of
 from sketch.ir.graph import Constant, Graph, Loop, Node, Reshape, WritePart, topological_order
 from sketch.ir.loops import graph_from, loop_node, loop_of, with_body
+from sketch.symbolic import min
 
 # How many turns of an innermost loop a target would plan as one body, if it runs so many times.
 TurnsToInline = Callable[[Loop, int], int]

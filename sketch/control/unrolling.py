@@ -13,6 +13,7 @@ from sketch.ir.graph import Constant, Graph, Loop, Node, ReadPart, WritePart
 from sketch.ops.assignment import with_places_written
 from sketch.ops.builder import Builder, constant
 from sketch.plan.folding import fold
+from sketch.symbolic import max, min
 
 
 def unrolled(whole: Graph, most_ops: int) -> Graph:

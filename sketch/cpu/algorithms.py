@@ -14,6 +14,7 @@ from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Apply, Formula, Number, Result, Stage
 from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
+from sketch.symbolic import max, min
 
 
 def choose_algorithm(

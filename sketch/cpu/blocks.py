@@ -16,6 +16,7 @@ from sketch.cpu.skinny import is_matmul
 from sketch.ir.stages import Access, Apply, Buffer, Formula, Number, Stage, Term
 from sketch.ir.terms import intermediate
 from sketch.ir.view import Axis, View
+from sketch.symbolic import max, min
 
 
 def is_product(stage: Stage) -> bool:

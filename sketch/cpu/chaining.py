@@ -16,6 +16,7 @@ from sketch.ir.stages import Lookup, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
 from sketch.plan.endings import endings_of
 from sketch.plan.storing import gain_of_storing
+from sketch.symbolic import max, min
 
 _BY_SIZE = "strips for the convolution after it would pay only at some sizes"
 

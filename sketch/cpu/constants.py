@@ -13,6 +13,7 @@ from sketch.ir.graph import Array, DType
 from sketch.ir.rounding import round_up
 from sketch.ir.stages import Buffer
 from sketch.mapped import CHUNK_BYTES, release
+from sketch.symbolic import max
 
 _HUGE_PAGE = 2 * 1024 * 1024
 # Sharing a constant keeps its whole block alive, which a small one is not worth.

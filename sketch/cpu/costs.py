@@ -17,9 +17,11 @@ from sketch.ir.sampling import in_turn
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage, Term
 from sketch.ir.view import View
+from sketch.symbolic import as_float, min
 
 # Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
 _LANE_BYTES = np.array([1, 2, 4, 8])
+_ANY_WIDTH: Array = np.ones(len(_LANE_BYTES))
 _KEPT_ESTIMATES = 256
 
 
@@ -64,7 +66,7 @@ class Site(NamedTuple):
         pattern = access_pattern(view.runs(self.along), self.lanes, stores)
         if pattern != "scattered":
             return self.cycles(machine.ACCESS_CYCLES[pattern])
-        one_by_one = np.full(len(_LANE_BYTES), machine.ELEMENT_CYCLES * self.elements)
+        one_by_one = machine.ELEMENT_CYCLES * self.elements * _ANY_WIDTH
         across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
         if stores or not (self.transposes and across) or across[0].table:
             return one_by_one
@@ -79,7 +81,7 @@ class Site(NamedTuple):
         if isinstance(term, Lookup):
             pattern = access_pattern(term.view.runs(self.along), self.lanes)
             if pattern != "contiguous":
-                return np.full(len(_LANE_BYTES), machine.GATHER_CYCLES * self.elements)
+                return machine.GATHER_CYCLES * self.elements * _ANY_WIDTH
         return self.access(term.view) if isinstance(term, Access | Offsets) else self.cycles(0)
 
 
@@ -129,7 +131,7 @@ class Estimate:
             steps.append((cycles, self.width_of(store.dtype), [step]))
         self.cycles = np.array([cycles for cycles, _, _ in steps])
         self.widths = np.array([width for _, width, _ in steps])
-        self.total = float(self.cycles[:, self.widths.max()].sum())
+        self.total = as_float(self.cycles[:, self.widths.max()].sum())
         self._operands = [operands for _, _, operands in steps]
         self._needs: Array | None = None
 
@@ -154,7 +156,7 @@ class Estimate:
 
     def in_lanes_of(self, bits: int) -> float:
         """Returns the cycles of the stage if its lanes were so many bits wide."""
-        return float(self.cycles[:, width_index(bits)].sum())
+        return as_float(self.cycles[:, width_index(bits)].sum())
 
 
 def elementwise_site(stage: Stage, target: Target) -> Site:
@@ -173,7 +175,7 @@ def prologue_cost(stage: Stage, target: Target) -> float:
     """Returns the cycles for one vector of the prologue, less those of loading its results."""
     site, width = main_site(stage, target), width_index(stage.lane_bits)
     loads = [site.term(load)[width] / site.vectors[width] for load in stage.prologue.loads]
-    return stage.prologue.cost + float(sum(loads)) - len(stage.anchors)
+    return stage.prologue.cost + as_float(sum(loads)) - len(stage.anchors)
 
 
 def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:

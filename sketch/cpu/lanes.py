@@ -8,6 +8,7 @@ from typing import Literal
 from sketch.cpu import machine
 from sketch.ir.stages import Access, Lookup, Stage
 from sketch.ir.view import Axis
+from sketch.symbolic import max, min
 
 Pattern = Literal[
     "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",

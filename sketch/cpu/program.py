@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from sketch.cpu.machine import Target
-from sketch.ir.graph import Array
+from sketch.ir.graph import Array, DType
 from sketch.ir.routine import Action
 from sketch.tensor_info import TensorInfo
 
@@ -61,6 +61,13 @@ class ControlStep(NamedTuple):
     buffers: tuple[Slot, ...]
 
 
+class DerivedConstant(NamedTuple):
+    """Numbers that follow from the lengths of a call: some int64s, or just one of another type."""
+
+    dtype: DType
+    numbers: tuple[float, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """The steps of a workload, with the constants and the memory that they need.
@@ -76,6 +83,8 @@ class Program:
     constants: tuple[Array, ...]
     arena_bytes: int
     steps: tuple[Step | ControlStep, ...]
+    # In a program for a class of shapes, these are numbered on from the other constants.
+    derived: tuple[DerivedConstant, ...] = ()
 
     @property
     def kernel_steps(self) -> list[Step]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sketch.cpu import machine
 from sketch.ir.graph import Contraction, Sliding
 from sketch.ir.stages import Access, Formula, Stage
+from sketch.symbolic import max
 
 
 class Side(NamedTuple):

@@ -22,6 +22,7 @@ from sketch.ir.stages import Access, Stage
 from sketch.plan.destinations import COPY
 from sketch.plan.lowering import Lowering, Path, Use, follow
 from sketch.plan.storing import CostModel, StageCosts
+from sketch.symbolic import as_float, max, min
 
 _STORABLE = Elementwise | Anchor | IndexMap
 
@@ -111,7 +112,7 @@ class _CpuStageCosts(StageCosts):
         # `repeated` is the cycles that are spent on computing a Map more than once.
         maps = (steps for node, steps in self.uses.items() if isinstance(node.primitive, Map))
         again = [step for steps in maps for step in list(steps)[1:]]
-        self.repeated = float(self.estimate.cycles[again, self.estimate.widths.max()].sum())
+        self.repeated = as_float(self.estimate.cycles[again, self.estimate.widths.max()].sum())
         self._accesses: dict[object, Array] = {}
         self._least_cycles: Array | None = None
         self._cycles_alone: Array | None = None
@@ -127,7 +128,9 @@ class _CpuStageCosts(StageCosts):
         vectors = (math.prod(stage.shape) << int(width)) / self._target.vector_bytes
         least = vectors * (stage.epilogue.cost + len(stage.epilogue.loads) + len(stage.stores))
         spare = estimate.cycles[estimate.starts[2] :, width].sum() - least
-        return bool(spare > storing_cost(int(vectors * self._target.vector_bytes), self._target))
+        return bool(
+            spare > storing_cost(math.trunc(vectors * self._target.vector_bytes), self._target)
+        )
 
     def is_anchored(self, node: Node) -> bool:
         """Returns whether `node` is an anchor, or in the epilogue of one."""
@@ -176,7 +179,7 @@ class _CpuStageCosts(StageCosts):
     def _cycles(self, node: Node, cycles: Array, steps: Array, more: Array | int = 0) -> float:
         """Returns the `cycles` of some `steps`, plus `more`, in the lanes that those need."""
         width = self.estimate.widths[steps].max(initial=self.estimate.width_of(node.dtype))
-        return float((cycles[steps].sum(0) + more)[width])
+        return as_float((cycles[steps].sum(0) + more)[width])
 
     def _load(self, node: Node, part: int, path: Path) -> Array:
         """Returns the cycles of loading a stored `node` through `path`, in formula `part`."""

@@ -200,7 +200,7 @@ def _run_block(output: str | int, region: Region, job: _BlockJob, inputs: list[A
     def build() -> tuple[Workload, graph.Graph]:
         sides = (block.inputs, block.outputs)
         infos = [{name: TensorInfo(n.shape, n.dtype) for name, n in s.items()} for s in sides]
-        return workload_of(block, infos[0], infos[1], None, **job.options), block
+        return workload_of(block, infos[0], infos[1], None, **job.options, cached=True), block
 
     return _workloads.get(key, build)(*inputs)
 

@@ -52,6 +52,16 @@ class PassedNumber(Input):
     """An input of one element that is never a NaN. It is planned as a constant number would be."""
 
 
+@dataclass(frozen=True)
+class DerivedNumber(PassedNumber):
+    """A symbolic number, such as the count of a mean, which is set when a shape is bound.
+
+    It is no argument of the graph. Its `index` is negative, and only tells it from the others.
+    """
+
+    number: float = field(compare=False, repr=False)
+
+
 @dataclass(frozen=True, eq=False)
 class Constant:
     """A fixed array. `value` is in native byte order, has any strides, and is never written."""

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from sketch.symbolic import max, min
+
 _HUGE = 2**63
 _KEPT_NAMES = 4096
 _OPERATORS = ("*", "/", "%")

@@ -19,6 +19,7 @@ from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ir.index import Index, greater, lesser
 from sketch.ir.reshaping import runs
 from sketch.ir.rounding import ceil_div
+from sketch.symbolic import max, min, range_of
 
 # A box within an array: a range of indices with step 1 on each axis.
 Region = tuple[range, ...]
@@ -51,7 +52,7 @@ class Span:
     def indices(self) -> range:
         """The positions as a `range`, for a span whose ends are known."""
         assert isinstance(self.first, int) and isinstance(self.count, int)
-        return range(self.first, self.first + self.count)
+        return range_of(self.first, self.first + self.count)
 
     def within(self, length: Index) -> Span:
         """Returns the part on an axis of `length`. If there is none, its count is 0 or less."""
@@ -83,7 +84,7 @@ class Part:
 
 def whole(shape: Shape) -> Region:
     """Returns the region that covers all of a shape."""
-    return tuple(map(range, shape))
+    return tuple(map(range_of, shape))
 
 
 def shape_of(region: Region) -> Shape:

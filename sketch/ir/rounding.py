@@ -1,5 +1,7 @@
 """Integer arithmetic that rounds up."""
 
+from sketch.symbolic import max
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)

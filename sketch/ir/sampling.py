@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from sketch.symbolic import max, min
+
 Filter = Literal["linear", "cubic", "area"]
 
 # No unit, width or position in inputs is larger, so that a kernel's integers fit 64 bits.

@@ -19,16 +19,18 @@ from sketch.ir.graph import (
     Array,
     Constant,
     Contraction,
+    DerivedNumber,
     DType,
+    Input,
     Node,
     Origin,
-    PassedNumber,
     Shape,
     Stencil,
 )
 from sketch.ir.printable import Printable
 from sketch.ir.scalars import SCALARS
 from sketch.ir.view import Axis, Order, View, inverse
+from sketch.symbolic import is_symbolic, max, min
 
 Algorithm = Literal[
     "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
@@ -57,6 +59,8 @@ class Buffer:
     # The shape of the array that it holds, if it holds one, and the order of its axes in memory.
     shape: Shape | None = None
     order: Order | None = None
+    # In place of `value`, the elements of a constant of which some are symbolic.
+    numbers: tuple[float, ...] = field(default=(), repr=False)
 
     @staticmethod
     def dense(
@@ -69,6 +73,22 @@ class Buffer:
     def holding(value: Array) -> Buffer:
         """Returns the buffer of a constant."""
         return Buffer("constant", value.dtype, value.size, value=value, shape=value.shape)
+
+    @staticmethod
+    def of_numbers(numbers: Sequence[float], dtype: DType, index: int = 0) -> Buffer:
+        """Returns the buffer of a constant whose elements may be symbolic."""
+        if not any(map(is_symbolic, numbers)):
+            return Buffer.holding(np.array(numbers, dtype))
+        return Buffer("constant", dtype, len(numbers), index, numbers=tuple(numbers))
+
+    @staticmethod
+    def of_input(node: Node) -> Buffer:
+        """Returns the buffer that holds an `Input`."""
+        given = node.primitive
+        assert isinstance(given, Input)
+        if isinstance(given, DerivedNumber):
+            return Buffer.of_numbers([given.number], node.dtype, given.index)
+        return Buffer.dense("input", node.shape, node.dtype, index=given.index)
 
     @property
     def nbytes(self) -> int:
@@ -136,8 +156,7 @@ class Number:
         """Returns the term for a node of which `is_number` holds."""
         if isinstance(node.primitive, Constant):
             return Number(node.primitive.value.flat[0])
-        assert isinstance(node.primitive, PassedNumber)
-        return Number(node.dtype.type(1), Buffer("input", node.dtype, 1, node.primitive.index))
+        return Number(node.dtype.type(1), Buffer.of_input(node))
 
     @property
     def dtype(self) -> DType:

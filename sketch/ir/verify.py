@@ -1,5 +1,6 @@
 """Checks that a graph is legal. Ops refuse what a user gets wrong, so a failure here is a bug."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -266,7 +267,9 @@ def _windows(windows: Sequence[Sliding | Adaptive]) -> Rules:
 
 def _broadcast(*shapes: Shape) -> Shape | None:
     """Returns the shape that these broadcast to, or None if they do not."""
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        return None
+    result = []
+    for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
+        result.append(next((length for length in lengths if length != 1), 1))
+        if any(length not in (1, result[-1]) for length in lengths):
+            return None
+    return tuple(reversed(result))

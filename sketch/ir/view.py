@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sketch.ir.graph import Array, Broadcast, Node, Reshape, Shape, Slice, Take, Transpose, Unfold
 from sketch.ir.table import Table
+from sketch.symbolic import count_of, max, min, range_of
 
 # Axes from the slowest to the fastest in memory.
 Order = tuple[int, ...]
@@ -71,7 +72,7 @@ class View:
         """The range from its lowest offset to its highest. No axis may have a table."""
         moves = [axis.stride * (axis.length - 1) for axis in self.axes]
         low, high = (self.offset + sum(end(0, move) for move in moves) for end in (min, max))
-        return range(low, high + 1)
+        return range_of(low, high + 1)
 
     @property
     def order(self) -> Order:
@@ -122,14 +123,17 @@ class View:
         """Returns the view of some `positions` of one axis: by a stride, or else by a table."""
         axis = self.axes[index]
         kept = positions if isinstance(positions, range | Table) else Table(positions)
-        if kept == range(axis.length):
+        if kept == range_of(axis.length):
             return self
         if axis.table:
             kept = axis.table.at(kept)
         if isinstance(kept, Table) and kept.step is None and axis.stride:
             chosen, offset = Axis(len(kept), axis.stride, kept), 0
         else:
-            chosen, offset = _axis(len(kept), axis.stride * (kept.step or 0)), kept[0] * axis.stride
+            chosen, offset = (
+                _axis(count_of(kept), axis.stride * (kept.step or 0)),
+                kept[0] * axis.stride,
+            )
         return View((*self.axes[:index], chosen, *self.axes[index + 1 :]), self.offset + offset)
 
     def reshape(self, shape: Shape) -> View | None:
@@ -161,11 +165,13 @@ class View:
                 if self.axes[axis].table:
                     return None
                 taps = _axis(node.shape[-1], self.axes[axis].stride)
-                return View((*self.select(axis, range(node.shape[axis])).axes, taps), self.offset)
+                return View(
+                    (*self.select(axis, range_of(node.shape[axis])).axes, taps), self.offset
+                )
             case Slice(starts, steps):
                 view = self
                 for axis, (start, step) in enumerate(zip(starts, steps, strict=True)):
-                    view = view.select(axis, range(start, start + step * node.shape[axis], step))
+                    view = view.select(axis, range_of(start, start + step * node.shape[axis], step))
                 return view
         assert isinstance(node.primitive, Broadcast)
         return self.broadcast(node.shape)

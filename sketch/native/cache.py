@@ -17,7 +17,7 @@ from sketch.resources import read_checked, replace_file, with_digest
 
 DEFAULT_LIMIT_MEGABYTES = 1024
 
-_BUILDS, _RECORDS = "builds", "records"
+_BUILDS, _PLANS, _RECORDS = "builds", "plans", "records"
 # The folder may be one that the user keeps other things in: only these are ever deleted.
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.\w+)*")
 
@@ -60,13 +60,13 @@ def cache_limit() -> int:
 
 
 def cache_usage() -> CacheUsage:
-    files = _own_files(_BUILDS) | _own_files(_RECORDS)
+    files = _own_files(_BUILDS, _PLANS, _RECORDS)
     return CacheUsage(len(files), sum(status.st_size for status in files.values()))
 
 
 def clear_cache() -> CacheUsage:
-    """Deletes libraries and records, and returns what that freed. Loaded workloads still run."""
-    files = _own_files(_BUILDS) | _own_files(_RECORDS)
+    """Deletes all of its files, and returns what that freed. Loaded workloads still run."""
+    files = _own_files(_BUILDS, _PLANS, _RECORDS)
     sizes = [status.st_size for path, status in files.items() if _delete(path)]
     return CacheUsage(len(sizes), sum(sizes))
 
@@ -95,7 +95,7 @@ def write_record(key: str, data: bytes) -> None:
 
 def read_build(name: str) -> bytes | None:
     """`name` is a `content_key` and a suffix."""
-    data = _read(_BUILDS, name)
+    data = _read(_section_of(name), name)
     if data is not None:
         touch_build(name)
     return data
@@ -104,14 +104,14 @@ def read_build(name: str) -> bytes | None:
 def touch_build(name: str) -> bool:
     """Marks it as used just now. False if it is not there."""
     try:
-        os.utime(cache_folder() / _BUILDS / name)
+        os.utime(cache_folder() / _section_of(name) / name)
     except OSError:
         return False
     return True
 
 
 def write_build(name: str, data: bytes | memoryview) -> None:
-    if _write(_BUILDS, name, *with_digest(name, data)):
+    if _write(_section_of(name), name, *with_digest(name, data)):
         _trim(len(data))
 
 
@@ -134,6 +134,10 @@ def warn_unsaved(error: OSError, outcome: str) -> None:
         RuntimeWarning,
         stacklevel=1,
     )
+
+
+def _section_of(name: str) -> str:
+    return _PLANS if name.endswith(".json") else _BUILDS
 
 
 def _private_folder(section: str) -> Path:
@@ -160,13 +164,13 @@ def _write(section: str, name: str, *parts: bytes | memoryview) -> Path | None:
         return None
 
 
-def _own_files(section: str) -> dict[Path, os.stat_result]:
+def _own_files(*sections: str) -> dict[Path, os.stat_result]:
     files = {}
-    folder = cache_folder() / section
-    with contextlib.suppress(OSError):
-        for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
-            with contextlib.suppress(OSError):
-                files[folder / name] = os.lstat(folder / name)
+    for folder in (cache_folder() / section for section in sections):
+        with contextlib.suppress(OSError):
+            for name in filter(_OWN_FILE.fullmatch, os.listdir(folder)):
+                with contextlib.suppress(OSError):
+                    files[folder / name] = os.lstat(folder / name)
     return files
 
 
@@ -185,7 +189,7 @@ def _trim(written: int) -> None:
     if _written_since_trim[folder] < limit * _TRIM_EVERY:
         return
     _written_since_trim[folder] = 0
-    files = _own_files(_BUILDS)
+    files = _own_files(_BUILDS, _PLANS)
     excess = sum(status.st_size for status in files.values()) - limit * (1 - _TRIM_EVERY)
     for path in sorted(files, key=lambda path: files[path].st_mtime_ns):
         if excess <= 0:

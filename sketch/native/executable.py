@@ -1,7 +1,6 @@
 """A program, compiled and loaded."""
 
-import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from numbers import Integral
 from types import SimpleNamespace
@@ -13,42 +12,46 @@ from sketch.errors import SketchError, ValidationError
 from sketch.native import host
 from sketch.native.building import Unit
 from sketch.native.calling import Caller, LoopRunner, check_repeats
+from sketch.native.images import Binding, LoadedImage, image_of
 from sketch.native.loading import Library, ffi, load, runtime
 from sketch.native.progress import RUN_DELAY_SECONDS, Progress
-from sketch.native.tables import Tables, tabulate
 from sketch.native.threads import MAX_THREADS
 from sketch.tensor_info import TensorInfo
 
 
-class Executable(Caller[TensorInfo]):
-    """Callable where the CPU has the program's target; elsewhere nothing is compiled."""
+class BoundProgram(Caller[TensorInfo]):
+    """Runs the program for one shape. It knows nothing of the plan that led to it."""
 
     def __init__(
-        self, program: Program, threads: int, libraries: Sequence[Library] | None = None
+        self,
+        binding: Binding,
+        inputs: Mapping[str, TensorInfo] | None = None,
+        outputs: Mapping[str, TensorInfo] | None = None,
     ) -> None:
-        """`libraries` are those of its distinct kernels, if they are loaded already."""
-        whole = isinstance(threads, Integral) and not isinstance(threads, bool)
-        if not whole or not 1 <= threads <= MAX_THREADS:
-            raise ValidationError(
-                f"compile: threads={threads!r} is not a whole number from 1 to {MAX_THREADS}; "
-                "pass one, or None to use every CPU"
-            )
-        self.program = program
-        self.threads = int(threads)
-        self.libraries: Sequence[Library] = ()
+        """A caller that has the infos of the inputs and the outputs can save making them again."""
+        self.loaded, image, runner = binding.loaded, binding.loaded.image, runtime().functions
+        if image.turns:
+            runner = _ShownLoopRunner(runner, image.turns)
+        if inputs is None or outputs is None:
+            inputs, outputs = binding.infos(image.inputs), binding.infos(image.outputs)
+        Caller.__init__(self, inputs, outputs, runner, binding.tables)
+
+
+class Executable(BoundProgram):
+    """Callable where the CPU has the program's target; elsewhere nothing is compiled."""
+
+    program: Program
+
+    def __init__(self, program: Program, threads: int) -> None:
+        self.threads = checked_threads(threads)
         if host.can_run(program.target):
-            numbers = tabulate(program)
-            if libraries is None:
-                libraries = load([kernel_unit(code, program.target) for code in numbers.kernels])
-            self.libraries, self._runner = libraries, runtime().functions
-            tables, self._owners = _linked(program, numbers, libraries, self.threads)
-            weakref.finalize(self, self._runner.sk_free_workspaces, tables).atexit = False
-            if numbers.turns:
-                self._runner = _ShownLoopRunner(self._runner, numbers.turns)
+            libraries = load_kernels(program)
+            binding = LoadedImage(image_of(program, self.threads), libraries).bind_own(())
+            super().__init__(binding, program.inputs, program.outputs)
         else:
-            self._runner = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse)
-            tables = program.target
-        super().__init__(program.inputs, program.outputs, self._runner, tables)
+            runner = SimpleNamespace(sk_run=_refuse, sk_run_into=_refuse)
+            Caller.__init__(self, program.inputs, program.outputs, runner, program.target)
+        self.program = program
 
     def time_steps(self, *arrays: Any, repeats: int) -> list[float]:
         """The best seconds of each kernel over `repeats` runs of the whole program.
@@ -95,30 +98,17 @@ def _refuse(target: Target, *_: object) -> NoReturn:
     )
 
 
-def _linked(
-    program: Program, tables: Tables, libraries: Sequence[Library], threads: int
-) -> tuple[Any, object]:
-    """An `sk_program *`, and what owns the tables that it points to."""
-    runner = runtime().functions
-    loaded = zip(tables.kernels, libraries, strict=True)
-    tasks = {p.symbol: library.task(p.symbol) for code, library in loaded for p in code.phases}
-    slots = [(getattr(runner, f"SK_{slot.space.upper()}"), slot.position) for slot in tables.slots]
-    steps = [(*step[:-1], getattr(runner, step.action)) for step in tables.steps]
-    constants = [ffi.from_buffer(constant) for constant in program.constants]
-    fields = {
-        "inputs": len(program.inputs),
-        "outputs": len(program.outputs),
-        "step_count": len(tables.steps),
-        "threads": min(threads, tables.useful_threads),
-        "arguments": ffi.new("sk_argument[]", tables.arguments),
-        "steps": ffi.new("sk_step[]", steps),
-        "phases": ffi.new("sk_phase[]", [(tasks[p.symbol], p.tasks) for p in tables.phases]),
-        "slots": ffi.new("sk_slot[]", slots),
-        "numbers": ffi.new("int64_t[]", tables.numbers),
-        "pointers": tables.pointers,
-        "counters": tables.counters,
-        "constants": ffi.new("void *[]", constants),
-        "arena_bytes": tables.arena_bytes,
-        "scratch_bytes": tables.scratch_bytes,
-    }
-    return ffi.new("sk_program *", fields), (constants, fields)
+def load_kernels(program: Program) -> list[Library]:
+    """Returns the library of each distinct kernel, and compiles those that the cache lacks."""
+    codes = {step.code.name: step.code for step in program.kernel_steps}
+    return load([kernel_unit(code, program.target) for code in codes.values()])
+
+
+def checked_threads(threads: Any) -> int:
+    whole = isinstance(threads, Integral) and not isinstance(threads, bool)
+    if not whole or not 1 <= threads <= MAX_THREADS:
+        raise ValidationError(
+            f"compile: threads={threads!r} is not a whole number from 1 to {MAX_THREADS}; "
+            "pass one, or None to use every CPU"
+        )
+    return int(threads)

@@ -23,7 +23,8 @@ from sketch.native.compiler import find_compiler
 from sketch.resources import content_key, precompiled, replace_file, resource_folder
 
 _RUNTIME_UNIT = Unit(
-    '#include "thread_pool.c"\n#include "runner.c"\n', ("-std=gnu11", "-O1", "-pthread")
+    "".join(f'#include "{name}.c"\n' for name in ("thread_pool", "runner", "binding")),
+    ("-std=gnu11", "-O1", "-pthread"),
 )
 
 _runtime: Library | None = None
@@ -31,11 +32,11 @@ _runtime: Library | None = None
 _loaded: weakref.WeakValueDictionary[str, Library] = weakref.WeakValueDictionary()
 
 
-def runner_declarations() -> str:
-    """runner.h, as cffi wants it."""
+def runner_declarations(*more: str) -> str:
+    """Returns runner.h, and any `more` headers, as cffi wants them."""
     folder = resource_folder("runtime")
     task = re.findall(r"(?m)^typedef .*sk_task.*", (folder / "thread_pool.h").read_text("utf-8"))
-    headers = "".join((folder / name).read_text("utf-8") for name in ("fault.h", "runner.h"))
+    headers = "".join((folder / name).read_text("utf-8") for name in ("fault.h", "runner.h", *more))
     return "".join(task) + re.sub(r"(?m)^#.*", "", headers)
 
 
@@ -51,7 +52,7 @@ def _runner_ffi() -> Any:
         recompiler.make_py_source(builder, "runner", module)
         return module.getvalue()
 
-    declarations = runner_declarations()
+    declarations = runner_declarations("binding.h")
     names: dict[str, Any] = {}
     key = content_key(declarations, _cffi_backend.__version__)
     exec(precompiled("runner.h", key, generate), names)
@@ -72,8 +73,8 @@ class Library:
         # Not at exit, when a daemon thread may still be inside it.
         weakref.finalize(self, ffi.dlclose, self.functions).atexit = False
 
-    def task(self, symbol: str) -> object:
-        return ffi.cast("sk_task", ctypes.cast(self._symbols[symbol], ctypes.c_void_p).value)
+    def address(self, symbol: str) -> int:
+        return ctypes.cast(self._symbols[symbol], ctypes.c_void_p).value or 0
 
 
 def load(units: Sequence[Unit]) -> list[Library]:

@@ -1,32 +1,33 @@
 """Whole programs in the cache, so that a later process neither plans nor generates them.
 
-An entry is JSON: the tables, with the names of the libraries and of the large constants, which are
+An entry is JSON: an image, with the names of the libraries and of the large constants, which are
 files of their own that programs share. Whatever is missing or damaged makes the entry a miss.
 """
 
 import base64
+import contextlib
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from sketch.cpu.constants import SHARED_BYTES, move_to_blocks
-from sketch.cpu.machine import Target
-from sketch.cpu.program import KernelCode, Phase, Program, Slot, Step
 from sketch.ir.graph import Array
 from sketch.native import cache, host
 from sketch.native.building import current_setting
-from sketch.native.executable import Executable
+from sketch.native.images import Argument, Image, LoadedImage
 from sketch.native.loading import load_by_name
 from sketch.resources import content_key, package_key
-from sketch.tensor_info import TensorInfo
+from sketch.tensor_info import TYPES
 
 # A larger program would push everything else out of the cache, and then itself.
 _MOST_OF_CACHE = 0.5
+# So many classes of one graph are tried for a new shape. The others serve only their first.
+_LISTED_CLASSES = 16
 _NAME = re.compile(r"[0-9a-f]{64}\.\w+")
 
 # The constants that this process has written or checked, by the names of their files.
@@ -45,66 +46,76 @@ def write_entry(key: object, entry: object) -> None:
     cache.write_build(_entry_name(key), json.dumps(entry).encode())
 
 
-def store_program(key: object, executable: Executable) -> None:
-    """`key` stands for the graph and the options. What this machine adds is seen to here."""
-    program = executable.program
-    size = sum(each.nbytes for each in program.constants)
-    if not host.can_run(program.target) or size > cache.cache_limit() * _MOST_OF_CACHE:
+def store_image(key: object, lengths: Sequence[int], loaded: LoadedImage) -> None:
+    """Stores the image that was planned at `lengths`.
+
+    `key` stands for the graph, the target and the options. What this machine adds is seen to here.
+    """
+    image, key = loaded.image, _with_machine(key)
+    if sum(each.nbytes for each in image.constants) > cache.cache_limit() * _MOST_OF_CACHE:
         return
-    assert len(program.kernel_steps) == len(program.steps), "an entry holds no loop"
     names = {id(array): name for name, array in list(_constants.items())}
-    entry = {
-        "inputs": _described(program.inputs),
-        "outputs": _described(program.outputs),
-        "constants": [_stored(each, names.get(id(each))) for each in program.constants],
-        "arena_bytes": program.arena_bytes,
-        "steps": [
-            (x.code.name, x.code.phases, x.code.scratch_bytes, x.buffers)
-            for x in program.kernel_steps
-        ],
-        "libraries": [library.name for library in executable.libraries],
+    entry = vars(image) | {
+        "words": _inline(image.words),
+        "instructions": _inline(image.instructions),
+        "constants": [_stored(each, names.get(id(each))) for each in image.constants],
+        "inputs": [(name, dtype.name, *rest) for name, dtype, *rest in image.inputs],
+        "outputs": [(name, dtype.name, *rest) for name, dtype, *rest in image.outputs],
+        "libraries": [library.name for library in loaded.libraries],
     }
-    write_entry(_program_key(key, program.target, executable.threads), entry)
+    write_entry((key, tuple(lengths)), entry)
+    if lengths:
+        others = [each for each in _shapes_planned(key) if each != tuple(lengths)]
+        write_entry(key, [lengths, *others][:_LISTED_CLASSES])
 
 
-def find_program(key: object, target: Target, threads: int) -> Executable | None:
-    """Its kernels come without their C."""
-    if (entry := read_entry(_program_key(key, target, threads))) is None:
+def find_image(key: object, lengths: Sequence[int]) -> LoadedImage | None:
+    """Returns a stored image whose class has these lengths, if there is one."""
+    key = _with_machine(key)
+    for planned in dict.fromkeys([tuple(lengths), *(_shapes_planned(key) if lengths else ())]):
+        with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+            if found := _loaded(read_entry((key, planned)), lengths):
+                return found
+    return None
+
+
+def _shapes_planned(key: object) -> list[tuple[int, ...]]:
+    """Returns the lengths at which the latest classes of a key were planned."""
+    return list(map(tuple, read_entry(key) or ()))
+
+
+def _loaded(entry: dict[str, Any], lengths: Sequence[int]) -> LoadedImage | None:
+    names = entry.pop("libraries")
+    entry |= {name: _array(*entry[name]) for name in ("words", "instructions")}
+    for side in ("inputs", "outputs"):
+        entry[side] = [Argument(name, TYPES[dtype], *rest) for name, dtype, *rest in entry[side]]
+    image = Image(**entry)
+    if not image.serves(lengths) or (libraries := load_by_name([*map(_checked, names)])) is None:
         return None
-    try:
-        steps = tuple(
-            Step(
-                KernelCode(name, "", tuple(Phase(*each) for each in phases), scratch_bytes),
-                tuple(Slot(*each) for each in slots),
-            )
-            for name, phases, scratch_bytes, slots in entry["steps"]
-        )
-        sides = [{k: TensorInfo(*x) for k, *x in entry[side]} for side in ("inputs", "outputs")]
-        if (libraries := load_by_name(list(map(_checked, entry["libraries"])))) is None:
-            return None
-        constants = _restored(entry["constants"])
-        program = Program(target, sides[0], sides[1], constants, entry["arena_bytes"], steps)
-        return Executable(program, threads, libraries)
-    except (AttributeError, LookupError, TypeError, ValueError):
-        return None
+    image.constants = _restored(entry["constants"])
+    return LoadedImage(image, libraries)
 
 
 def _entry_name(key: object) -> str:
     return f"{content_key(key, package_key(), np.__version__)}.json"
 
 
-def _program_key(key: object, target: Target, threads: int) -> object:
-    return key, target, threads, current_setting(), host.cpu_name(), cache.state_of_records()
+def _with_machine(key: object) -> object:
+    return key, current_setting(), host.cpu_name(), cache.state_of_records()
 
 
-def _described(infos: Mapping[str, TensorInfo]) -> list[object]:
-    return [(name, info.shape, info.dtype.name, info.layout) for name, info in infos.items()]
+def _inline(array: Array) -> tuple[object, ...]:
+    return array.dtype.name, array.shape, base64.b64encode(array.tobytes()).decode()
+
+
+def _array(dtype: str, shape: Sequence[int], text: str) -> Array:
+    return np.frombuffer(base64.b64decode(text), dtype).reshape(shape)
 
 
 def _stored(array: Array, name: str | None) -> tuple[object, ...]:
     form = array.dtype.name, array.shape
     if array.nbytes < SHARED_BYTES:
-        return *form, base64.b64encode(array.tobytes()).decode()
+        return _inline(array)
     if name is None or not cache.touch_build(name):
         name = f"{content_key(form, hashlib.sha256(array.data).digest())}.bin"
         cache.write_build(name, array.data.cast("B"))

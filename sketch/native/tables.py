@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sketch.cpu.program import ALIGNMENT, ControlStep, KernelCode, Phase, Program, Slot, Step
 from sketch.ir import routine
 from sketch.ir.rounding import round_up
+from sketch.symbolic import max
 
 
 def aligned(size: int) -> int:

@@ -38,7 +38,7 @@ def _result_type(*operands: Any) -> Any:
 def _copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     if np.ndim(src) > np.ndim(dst):
         src = np.reshape(src, fitted(np.shape(src), np.shape(dst)))
-    if type(src) is int and isinstance(dst, Tensor) and dst.dtype.kind != "b":
+    if src.__class__ is int and isinstance(dst, Tensor) and dst.dtype.kind != "b":
         src = copied(src, dst.dtype, dst)
     stored("numpy.copyto", src, dst, casting, as_mask(where))
 

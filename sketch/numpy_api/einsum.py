@@ -132,7 +132,7 @@ def _read_subscripts(text: str, arrays: Sequence[Any]) -> tuple[list[list[Any]],
         raise refusal("subscripts", text, f"one term for each of the {len(arrays)} operands")
     inputs = [read(term, x.ndim) for term, x in zip(terms, arrays, strict=True)]
     counts = Counter(label for labels in inputs for label in labels)
-    spare = sum(type(label) is int for label in counts)
+    spare = sum(label.__class__ is int for label in counts)
     if not arrow:
         right = "..." + "".join(sorted(x for x, n in counts.items() if n == 1 and type(x) is str))
     output = read(right, len(right.replace("...", "")) + spare)

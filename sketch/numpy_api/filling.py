@@ -12,7 +12,7 @@ from sketch.tensor import Tensor
 
 def copied(value: Any, dtype: Any, like: Tensor) -> Any:
     """As `np.copyto` casts it: a Python integer has to fit, and anything else wraps."""
-    if type(value) is int:
+    if value.__class__ is int:
         value = ask_numpy(np.full, (), value, dtype)
     return tensors(like, value)[1].astype(dtype)
 

@@ -38,7 +38,7 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise UnsupportedCall("every condition must be of type bool; compare it, as in x != 0")
     dtype = _common_type(given, arrays)
     # Versions of NumPy differ on the Python integers that they let the type hold.
-    numbers = [x if type(x) is int else dtype.type(0) for x in given]
+    numbers = [x if x.__class__ is int else dtype.type(0) for x in given]
     ask_numpy(np.select, [True] * len(given), [dtype.type(0), *numbers[:-1]], numbers[-1])
     *choices, result = (x.astype(dtype) for x in arrays)
     for condition, chosen in reversed(list(zip(conditions, choices, strict=True))):
@@ -49,7 +49,9 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 def _common_type(given: Any, arrays: list[Any]) -> np.dtype[Any]:
     """Of `arrays`, but a Python number among those `given` takes the type of the others."""
     pairs = zip(given, arrays, strict=True)
-    return np.result_type(*(x if type(x) in (int, float) else array.dtype for x, array in pairs))
+    return np.result_type(
+        *(x if x.__class__ in (int, float) else array.dtype for x, array in pairs)
+    )
 
 
 @translates(np.choose)
@@ -62,7 +64,7 @@ def _choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Any:
         raise UnsupportedCall(f"the indices are {index.dtype}; cast them with .astype(int) first")
     dtype, count = _common_type(choices, arrays), len(arrays)
     # Versions of NumPy differ on the types of indices, and on the Python integers that fit.
-    numbers = [x for x in choices if type(x) is int]
+    numbers = [x for x in choices if x.__class__ is int]
     extremes = [min(numbers), max(numbers)] if numbers else []
     ask_numpy(np.choose, np.zeros(1, index.dtype), [dtype.type(0), *extremes])
     if one_of("mode", mode, MODES) == "raise" and all(x.size for x in arrays):
@@ -128,7 +130,7 @@ def _interp(
         x, xp = x % period, (xp % period)[order]
         fp = ops.take(fp, order) if isinstance(order, Tensor) else fp[order]
         xp, fp = np.hstack([xp[-1] - period, xp, xp[0] + period]), np.hstack([fp[-1], fp, fp[0]])
-    ends = [float(end) if type(end) is int else end for end in (left, right) if end is not None]
+    ends = [float(end) if end.__class__ is int else end for end in (left, right) if end is not None]
     x, xp, fp, *_ = tensors(x, xp, fp, *ends)
     result = np.full_like(x, fp[0])
     if len(xp) > 1:

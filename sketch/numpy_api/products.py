@@ -16,7 +16,7 @@ from sketch.ops.attributes import no_out, plain, refusal, several_axes
 def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     a, b = tensors(a, b)
     pair = plain(axes)
-    if type(pair) is int:
+    if pair.__class__ is int:
         pair = list(range(-pair, 0)), list(range(pair))
     if not isinstance(pair, list | tuple) or len(pair) != 2:
         raise refusal("axes", axes, "a count, or the axes of each of the two")

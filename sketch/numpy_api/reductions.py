@@ -186,7 +186,7 @@ def spread(finish: Translation, counted: Translation | None = None) -> Translati
         a = a if where is True else tensors(a, where)[0]
         result_type = dtype or as_float(a).dtype
         if mean is not None:
-            mean = mean if type(mean) in (int, float) else tensors(a, mean)[1]
+            mean = mean if mean.__class__ in (int, float) else tensors(a, mean)[1]
             if dtype is None and a.dtype.kind == "f" and not counted:
                 result_type = np.result_type(a.dtype, getattr(mean, "dtype", mean))
         where = counted(a, where) if counted else where

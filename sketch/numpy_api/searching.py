@@ -40,7 +40,7 @@ def _exact(operand: Any) -> Any:
 
 
 def _is_of_python_integers(x: Any) -> bool:
-    return bool(x.dtype == object) and all(type(each) is int for each in x.flat)
+    return bool(x.dtype == object) and all(each.__class__ is int for each in x.flat)
 
 
 def _nearest(numbers: Array, dtype: DType, upward: bool = False) -> tuple[Array, Array, Array]:

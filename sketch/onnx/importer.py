@@ -243,7 +243,10 @@ class Importer:
         lowering, schema, node, attributes, labels, accepted = checked[key]
         tensors = [self._tensor(x, lowering.takes_narrow) if x else None for x in node.inputs]
         if self._evaluates and (node.op in _GROWING or self._varies(node)):
-            tensors = [None if each is None else self._settled(each) for each in tensors]
+            tensors = [
+                each if each is None or lowering.takes_integers(index) else self._settled(each)
+                for index, each in enumerate(tensors)
+            ]
         pairs = zip(node.inputs, tensors, strict=True)
         types = tuple([None if x is None else self._narrow.get(k, x.dtype) for k, x in pairs])
         if types not in accepted:

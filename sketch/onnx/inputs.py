@@ -8,6 +8,7 @@ import onnx
 from sketch.errors import ValidationError
 from sketch.ir.graph import DType, Shape
 from sketch.onnx.files import element_type, text
+from sketch.symbolic import pinned
 from sketch.tensor_info import TensorInfo, brief
 
 # A length, or the name of one that the model leaves open.
@@ -105,6 +106,8 @@ class InputShapes:
                 f"the inputs are given different batches than the model fixes ({first}, {second}); "
                 "change them all alike, or none"
             )
+        lengths = zip(declared, shape, strict=True)
+        self.given[name] = tuple(pinned(n) if isinstance(x, int) else n for x, n in lengths)
         for wanted, length in pairs:
             if isinstance(wanted, str) and wanted != "?":
                 self._lengths.setdefault(wanted, set()).add(length)

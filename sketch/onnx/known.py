@@ -4,6 +4,7 @@ Exporters spell a shape as arithmetic on Shape, Gather and Concat. That is recor
 op, and evaluated here only when it is asked for: by NumPy where that is quick, or else by kernels.
 """
 
+import operator
 from collections.abc import Callable, Mapping
 from typing import cast
 
@@ -16,6 +17,7 @@ from sketch.locks import no_fork
 from sketch.ops.builder import Value, constant
 from sketch.ops.indexing import read_indices
 from sketch.plan.folding import evaluate
+from sketch.symbolic import is_symbolic, max, min, objects
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 
@@ -29,6 +31,13 @@ _NUMPYS = ("floor_divide", "fmod", "left_shift", "power", "remainder", "right_sh
 _FUNCTIONS: dict[str, Callable[..., Array]] = {name: getattr(np, name) for name in _NUMPYS}
 _FUNCTIONS |= {"short_power": np.power}
 _FUNCTIONS |= {"copy": np.asarray, "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b}
+# The same on single integers, which may be symbolic. None leaves a case to the plain evaluation.
+_ON_LENGTHS: dict[str, Callable[..., int | None]] = {
+    "add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "maximum": max,
+    "minimum": min, "cast": lambda a: a, "copy": lambda a: a,
+    "floor_divide": lambda a, b: a // b if b else None,
+    "truncate_divide": lambda a, b: a // b if a >= 0 and b > 0 else None,
+}  # fmt: skip
 
 
 class RunTimeValueError(ValidationError):
@@ -63,7 +72,7 @@ class KnownValues:
 
     def _is_constant(self, root: Node) -> bool:
         for node in _not_yet_in(self._constant, root):
-            self._constant[node] = not isinstance(node.primitive, graph.Input) and all(
+            self._constant[node] = not _is_input(node) and all(
                 self._constant[operand] for operand in node.operands
             )
         return self._constant[root]
@@ -80,9 +89,20 @@ class KnownValues:
     def require(self, tensor: Tensor, label: str) -> Array:
         return self._required(tensor._value.node, label)
 
+    def integers(self, tensor: Tensor, label: str) -> tuple[int, ...]:
+        """Returns its elements, which are symbolic where they follow from symbolic lengths."""
+        value = self._evaluated(tensor._value.node, label)
+        return tuple(x if is_symbolic(x) else int(x) for x in value.reshape(-1))
+
     def _required(self, root: Node, label: str) -> Array:
+        return _plain(self._evaluated(root, label), root)
+
+    def _evaluated(self, root: Node, label: str) -> Array:
+        """Returns the value of a node. One with symbolic elements is an array of objects."""
         for node in _not_yet_in(self._values, root):
-            if isinstance(node.primitive, graph.Input):
+            if isinstance(node.primitive, graph.DerivedNumber):
+                self._values[node] = objects([node.primitive.number], node.shape)
+            elif isinstance(node.primitive, graph.Input):
                 self._values[node] = self._feed(node, label)
             elif (value := self._quickly(node)) is not None:
                 self._values[node] = value
@@ -118,6 +138,10 @@ class KnownValues:
 
     def _quickly(self, node: Node) -> Array | None:
         values = [self._values[operand] for operand in node.operands]
+        if any(value.dtype == object for value in values):
+            if (derived := _derived(node, values)) is not None:
+                return derived
+            values = list(map(_plain, values, node.operands))
         is_small = node.size <= max([_MAX_ELEMENTS, *(each.size for each in values)])
         return _evaluate(node, values) if is_small or not values else None
 
@@ -131,7 +155,8 @@ class KnownValues:
                 f"its input {label} must be known at compile time, and shape {node.shape} is too "
                 "large for that; store its value as an initializer"
             )
-        known = {x: constant(self._values[x]) for x in steps if x in self._values and x.operands}
+        found = (x for x in steps if x in self._values and type(x.primitive) is not graph.Constant)
+        known = {x: constant(_plain(self._values[x], x)) for x in found}
         outputs = {"value": graph.rebuilt([node], stand_in=known.get)[0]}
         infos = {"value": TensorInfo(node.shape, node.dtype)}
         # With run-time sizes, the next shape finds these kernels compiled.
@@ -147,6 +172,37 @@ class KnownValues:
             )
         self.used_feeds.add(name)
         return np.asarray(self._feeds[name], node.dtype)
+
+
+def _is_input(node: Node) -> bool:
+    return (
+        isinstance(node.primitive, graph.Input) and type(node.primitive) is not graph.DerivedNumber
+    )
+
+
+def _plain(value: Array, node: Node) -> Array:
+    """Returns a node's value in its own type. That pins any symbolic elements."""
+    return value.astype(node.dtype) if value.dtype == object else value
+
+
+def _derived(node: Node, values: list[Array]) -> Array | None:
+    """Returns the value of a step on symbolic integers, or None if those have to be pinned."""
+    primitive, operands = node.primitive, [value.astype(object) for value in values]
+    if node.dtype.kind != "i":
+        return None
+    if not isinstance(primitive, graph.Map):
+        result = evaluate(node, operands)
+    elif primitive.function in _ON_LENGTHS and all(x.dtype.kind == "i" for x in node.operands):
+        elements = (each.flat for each in np.broadcast_arrays(*operands))
+        result = objects(list(map(_ON_LENGTHS[primitive.function], *elements)), node.shape)
+    else:
+        return None
+    limits = np.iinfo(node.dtype)
+    if result is None or not all(
+        x is not None and limits.min <= x <= limits.max for x in result.flat
+    ):
+        return None
+    return result if any(map(is_symbolic, result.flat)) else _plain(result, node)
 
 
 def _evaluate(node: Node, values: list[Array]) -> Array | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -13,16 +14,26 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from sketch.cpu.machine import Target
 from sketch.errors import SketchError, ValidationError, refusals_led_by
-from sketch.ir.graph import Array, Shape
+from sketch.ir.graph import Array, Graph, Shape
 from sketch.locks import ForkSafeLock, no_fork
 from sketch.mapped import digest_of
 from sketch.native import host, programs
 from sketch.native.arguments import as_array, is_on_device
-from sketch.native.executable import Executable
+from sketch.native.executable import BoundProgram, checked_threads
 from sketch.onnx.sources import FileSpan, ModelFiles
 from sketch.ops import attributes
-from sketch.recording import compiled, read_dynamic, read_options, storable
+from sketch.recording import (
+    WorkloadSketch,
+    compiled,
+    graph_of,
+    read_dynamic,
+    read_options,
+    storable,
+)
+from sketch.resources import content_key
+from sketch.targets import plans
 from sketch.tensor_info import TensorInfo
 
 if TYPE_CHECKING:
@@ -50,9 +61,13 @@ class _Interface(NamedTuple):
     has_varied: bool = False
 
 
+class _NewDecidingInputError(Exception):
+    """An import has shown that some input's values belong in the key of its plan."""
+
+
 @dataclass(slots=True)
 class _KeptModel:
-    run: Executable | Workload
+    run: BoundProgram | Workload
     is_dynamic: bool
     last_used: int = 0
 
@@ -86,8 +101,8 @@ class LoadedModel:
         # The entry of the last call, with its arrays' shapes and types, and the deciding bytes.
         self._latest: tuple[_KeptModel | None, list[Any], list[tuple[int, bytes]]] = None, [], []
         self._lock = ForkSafeLock()
-        # None for a model that cannot be cached.
-        self._key = _key_of(files)
+        # A model that cannot be cached on disk has no key, and goes by its token.
+        self._key, self._token = _key_of(files), object()
         stored = self._stored_interface() if self._key else None
         self._is_checked = bool(stored)
         self._interface = stored or _interface_of(self.outline)
@@ -131,7 +146,7 @@ class LoadedModel:
         shapes = {name: array.shape for name, array in feeds.items()}
         entry = self._entries.get(self._signature(shapes, feeds)) or self._prepared(shapes, feeds)
         entry.last_used = next(_clock)
-        inputs = entry.run.program.inputs
+        inputs = entry.run.inputs
         if len(inputs) != len(feeds):
             # Those that are unused need not be given.
             feeds = {
@@ -167,7 +182,10 @@ class LoadedModel:
             if self._shown is None or self._shown[0] != signature:
                 entry = self._entries.get(signature)
                 is_dynamic = entry.is_dynamic if entry else self._is_next_dynamic()
-                workload = self._compiled(shapes, feeds, is_dynamic)
+                workload = compiled(
+                    self._sketch(shapes, feeds, is_dynamic), self._options, is_dynamic
+                )
+                self._files.release()
                 self._shown = self._signature(shapes, feeds), workload
             return self._shown[1]
 
@@ -231,7 +249,9 @@ class LoadedModel:
                 feeds[name] = array
         return feeds
 
-    def _signature(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> Hashable:
+    def _signature(
+        self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]
+    ) -> tuple[Any, Any]:
         deciding = (name for name in self._interface.deciding if name in feeds)
         values = ((k, _on_host(feeds[k]).astype(self.input_types[k]).tobytes()) for k in deciding)
         return tuple(shapes.items()), tuple(values)
@@ -244,33 +264,70 @@ class LoadedModel:
 
     def _prepared(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> _KeptModel:
         with self._lock:
-            signature, dynamic = self._signature(shapes, feeds), self._is_next_dynamic()
-            if entry := self._entries.get(signature) or self._stored_entry(signature):
-                return self._remember(signature, entry)
-            workload = self._compiled(shapes, feeds, dynamic)
-            signature = self._signature(shapes, feeds)
-            if not isinstance(workload, Executable):
-                return self._remember(signature, _KeptModel(workload, dynamic))
-            # Without its plan, and called in the one way that a stored program can be.
-            run = Executable(workload.program, workload.threads, workload.libraries)
-            if self._key:
-                programs.store_program(self._program_key(signature, dynamic), run)
-            return self._remember(signature, _KeptModel(run, dynamic))
+            entry = self._entries.get(self._signature(shapes, feeds))
+            while entry is None:
+                with suppress(_NewDecidingInputError):
+                    entry = self._new_entry(shapes, feeds, self._is_next_dynamic())
+                    self._files.release()
+            return self._remember(self._signature(shapes, feeds), entry)
 
-    def _compiled(
+    def _new_entry(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
-    ) -> Workload:
+    ) -> _KeptModel:
+        options, deciding = self._options, self._interface.deciding
+        if options["target"] == "opencl" or not host.can_run(self._target):
+            return _KeptModel(
+                compiled(self._sketch(shapes, feeds, dynamic), options, dynamic), dynamic
+            )
+        threads = checked_threads(options["threads"] or host.default_threads())
+
+        def request(dynamic: bool) -> tuple[Hashable, list[int], plans.PlanOptions]:
+            """Returns the key, the lengths and the options by which the cache knows this call."""
+            ranks = [(name, len(shape) if dynamic else shape) for name, shape in shapes.items()]
+            parts = self._key, ranks, self._signature(shapes, feeds)[1]
+            key = (
+                content_key(parts, self._weights_digest)
+                if self._key
+                else (self._token, repr(parts))
+            )
+            lengths = [length for shape in shapes.values() for length in shape] if dynamic else []
+            chosen = self._target, threads, options["fuse"], dynamic, options["tune"]
+            return key, lengths, plans.PlanOptions(*chosen)
+
+        def record(lengths: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
+            given = iter(lengths)
+            own = {k: tuple(itertools.islice(given, len(shape))) for k, shape in shapes.items()}
+            sketch = self._sketch(own if dynamic else shapes, feeds, dynamic)
+            if self._interface.deciding != deciding:
+                raise _NewDecidingInputError
+            with refusals_led_by("compile:"):
+                return graph_of(sketch), sketch.inputs, sketch.outputs
+
+        # An earlier process may have compiled this shape in the other way.
+        if self._dynamic is None and not self._entries:
+            for mode in (False, True):
+                if binding := plans.found(*request(mode)):
+                    return _KeptModel(BoundProgram(binding), mode)
+        return _KeptModel(BoundProgram(plans.bound(*request(dynamic), record)), dynamic)
+
+    @cached_property
+    def _target(self) -> Target:
+        return host.resolve_target(self._options["target"])
+
+    def _sketch(
+        self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
+    ) -> WorkloadSketch:
+        """Imports the model, and notes what that shows of its interface."""
         feeds = {name: _on_host(array) for name, array in feeds.items()}
         importer = self.imported(shapes, feeds, evaluates=True)
-        workload = compiled(importer.finished_sketch(), self._options, dynamic)
-        self._files.release()
+        sketch = importer.finished_sketch()
         deciding = sorted({*self._interface.deciding, *importer.known.used_feeds})
         has_varied = self._interface.has_varied or (dynamic and self._dynamic is None)
         learnt = self._interface._replace(deciding=deciding, has_varied=has_varied)
         if learnt != self._interface or not self._is_checked:
             self._interface = learnt
             self._save_interface()
-        return workload
+        return sketch
 
     def _remember(self, signature: Hashable, entry: _KeptModel) -> _KeptModel:
         entry.last_used = next(_clock)
@@ -289,26 +346,11 @@ class LoadedModel:
 
         self._budget = self._budget or CacheBudget()
         self._budget.note_miss(newest)
-        tally = Tally(self._budget.limit, footprint_of_program(entry.run.program))
+        tally = Tally(self._budget.limit, footprint_of_program(entry.run))
         for signature, each in sorted(self._entries.items(), key=lambda pair: -pair[1].last_used):
-            if not tally.admits(footprint := footprint_of_program(each.run.program)):
+            if not tally.admits(footprint := footprint_of_program(each.run)):
                 self._budget.note_drop(signature, tally.extra(footprint))
                 del self._entries[signature]
-
-    def _stored_entry(self, signature: Hashable) -> _KeptModel | None:
-        if self._key and self._is_checked and self._options["target"] != "opencl":
-            target = host.resolve_target(self._options["target"])
-            threads = self._options["threads"] or host.default_threads()
-            for mode in (False, True) if self._dynamic is None else (self._dynamic,):
-                if run := programs.find_program(
-                    self._program_key(signature, mode), target, threads
-                ):
-                    return _KeptModel(run, mode)
-        return None
-
-    def _program_key(self, signature: Hashable, dynamic: bool) -> object:
-        options = self._options["fuse"], self._options["tune"], dynamic
-        return self._key, self._weights_digest, signature, options
 
     @cached_property
     def _weights_digest(self) -> object:

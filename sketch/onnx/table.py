@@ -139,12 +139,16 @@ class NodeLowering:
         hint = hints[index] if index < len(hints) else None
         if hint not in (Ints, Array):
             return tensor
-        value = known.require(tensor, label)
         if hint == Array:
-            return value
-        if value.ndim > 1:
-            raise ValidationError(f"its input {label} must be a list, not of shape {value.shape}")
-        return tuple(map(int, value.reshape(-1)))
+            return known.require(tensor, label)
+        integers = known.integers(tensor, label)
+        if tensor.ndim > 1:
+            raise ValidationError(f"its input {label} must be a list, not of shape {tensor.shape}")
+        return integers
+
+    def takes_integers(self, index: int) -> bool:
+        """Whether an input is a list of known integers, such as a shape."""
+        return index < len(self._input_hints) and self._input_hints[index] == Ints
 
     def record(
         self, inputs: Sequence[Any], attributes: Mapping[str, Any], context: Context

@@ -177,13 +177,13 @@ def _take_operands(
 
 
 def _literal(data: Any) -> Value:
-    if type(data) is int and not -(2**63) <= data < 2**64:
+    if data.__class__ is int and not -(2**63) <= data < 2**64:
         # Past float64's range it can still be compared with integers.
         stand_in = data if abs(data) <= sys.float_info.max else math.inf * (data // abs(data))
         return Value(scalar(stand_in, FLOAT64), number=data, untyped=True)
     if type(data) is np.ndarray and data.nbytes >= _SHARED_BYTES and data.dtype.kind in "biuf":
         return Value(shared_constant(data))
-    number = data if type(data) in (int, float) else None
+    number = data if data.__class__ in (int, float) else None
     array = copy_of(data)
     # A list of NumPy scalars or arrays does have a type of its own.
     has_default_type = array.size > 0 and array.dtype in _DEFAULT_TYPES

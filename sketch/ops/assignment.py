@@ -12,6 +12,7 @@ from sketch.ops.attributes import MAX_INDICES
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, pieces_along, replaced
 from sketch.ops.indexing import Key, read_key
+from sketch.symbolic import range_of
 
 # Writing through a mask fuses with its neighbours, but past this length the mask would rival
 # the data in size.
@@ -68,7 +69,9 @@ def _on_sliced_axes(b: Builder, value: Node, picked: Key) -> Node:
 
 def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fill: bool) -> Node:
     """Works on the first axis that is not written in full, and leaves the rest to itself."""
-    whole = [isinstance(p, range) and p == range(n) for p, n in zip(places, x.shape, strict=True)]
+    whole = [
+        isinstance(p, range) and p == range_of(n) for p, n in zip(places, x.shape, strict=True)
+    ]
     if all(whole):
         return b.broadcast(value, x.shape)
     axis = whole.index(False)
@@ -80,7 +83,7 @@ def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fil
         )
 
     def cut(node: Node, part: slice) -> Node:
-        ranges = [range(each) for each in node.shape]
+        ranges = [range_of(each) for each in node.shape]
         return b.slice(node, [*ranges[:axis], ranges[axis][part], *ranges[axis + 1 :]])
 
     def cut_value(part: slice) -> Node:
@@ -92,7 +95,7 @@ def with_places_written(b: Builder, x: Node, value: Node, places: Places, is_fil
         sources, is_written = _sources(np.asarray(place), length)
         spread = value if value.shape[axis] == 1 else b.take(value, axis, sources)
         mask = along(is_written, axis, len(x.shape))
-        return b.map("where", mask, placed(x, spread, range(length)), x)
+        return b.map("where", mask, placed(x, spread, range_of(length)), x)
     if place.step < 0:
         return placed(x, cut_value(slice(None, None, -1)), place[::-1])
 

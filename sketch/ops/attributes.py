@@ -22,7 +22,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
     What has no such form comes back as it is, for the op to refuse.
     """
-    if value is None or type(value) in (bool, int, float, str):
+    if value is None or value.__class__ in (bool, int, float, str):
         return value
     if depth > _MAX_NESTING:
         raise ValidationError("an attribute is nested too deeply; use numbers and flat tuples")
@@ -86,7 +86,7 @@ def real(name: str, value: object) -> float:
 
 
 def integer(name: str, value: object, least: int, most: int = MAX_WINDOW) -> int:
-    if type(value) is not int or value < least:
+    if value.__class__ is not int or value < least:
         raise refusal(name, value, f"an integer of at least {least}")
     if value > most:
         raise ValidationError(f"{name}={brief(value)} is past the limit of {most}; use less")
@@ -96,7 +96,7 @@ def integer(name: str, value: object, least: int, most: int = MAX_WINDOW) -> int
 def integers(name: str, value: object) -> tuple[int, ...]:
     """One integer or several, of any sign."""
     items = tuple(value) if isinstance(value, list | tuple) else (value,)
-    if any(type(item) is not int or abs(item) >= 2**63 for item in items):
+    if any(item.__class__ is not int or abs(item) >= 2**63 for item in items):
         raise refusal(name, value, "a 64-bit integer or a tuple of them")
     return items
 
@@ -117,7 +117,7 @@ def per_axis(
 
 
 def one_axis(value: object, rank: int, name: str = "axis") -> int:
-    if type(value) is int and -rank <= value < rank:
+    if value.__class__ is int and -rank <= value < rank:
         return value % rank
     if rank == 0:
         raise ValidationError(f"{name}={brief(value)} names no axis of a 0-d tensor; use x[None]")

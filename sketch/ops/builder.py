@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from sketch.errors import NumberOutOfRange, ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Array, DType, Node, Origin, Shape
 from sketch.ir.scalars import SCALARS
+from sketch.symbolic import count_of, is_symbolic, range_of
 from sketch.tensor_info import TYPES, TensorInfo, brief, check_elements, plainest
 
 BOOL, FLOAT16, FLOAT32, FLOAT64 = (TYPES[n] for n in ("bool", "float16", "float32", "float64"))
@@ -61,6 +62,8 @@ def constant(array: Array, dtype: DType | None = None) -> Node:
 
 def scalar(number: float, dtype: DType) -> Node:
     """A Python number in the computing type, converted as NumPy converts it."""
+    if is_symbolic(number) and _is_bound_exactly(number, dtype):
+        return Node(graph.DerivedNumber(-1 - cast(Any, number).register, number), (), (), dtype)
     try:
         with np.errstate(all="ignore"):
             return constant(np.array(number, dtype))
@@ -69,6 +72,13 @@ def scalar(number: float, dtype: DType) -> Node:
             f"the number {brief(number)} does not fit {dtype}; "
             "cast the tensor to a wider type first"
         ) from None
+
+
+def _is_bound_exactly(number: float, dtype: DType) -> bool:
+    """Returns whether binding a shape converts a symbolic number to `dtype` as NumPy would."""
+    if dtype.kind in "iu" and isinstance(number, int):
+        return bool(np.iinfo(dtype).min <= number <= min(np.iinfo(dtype).max, 2**63 - 1))
+    return dtype in (FLOAT32, FLOAT64) and abs(number) < 2**53
 
 
 def index_type(count: int) -> DType:
@@ -103,7 +113,7 @@ def pieces_along(x: Node, axis: int) -> Iterator[tuple[Node, range]]:
     """The pieces that `x` is joined from on `axis`, or else itself, and where each lies."""
     start = 0
     for piece in x.operands if x.primitive == graph.Concatenate(axis) else [x]:
-        yield piece, range(start, start := start + piece.shape[axis])
+        yield piece, range_of(start, start := start + piece.shape[axis])
 
 
 def _inner_source(x: Node, ranges: list[range]) -> tuple[Node, list[range]] | None:
@@ -111,14 +121,16 @@ def _inner_source(x: Node, ranges: list[range]) -> tuple[Node, list[range]] | No
     match x.primitive:
         case graph.Slice(starts, steps):
             return x.operands[0], [
-                range(start + each.start * step, start + each.stop * step, each.step * step)
+                range_of(start + each.start * step, start + each.stop * step, each.step * step)
                 for each, start, step in zip(ranges, starts, steps, strict=True)
             ]
         case graph.Concatenate(axis):
             wanted = ranges[axis]
             for piece, span in pieces_along(x, axis):
                 if wanted[0] in span and wanted[-1] in span:
-                    inside = range(wanted.start - span.start, wanted.stop - span.start, wanted.step)
+                    inside = range_of(
+                        wanted.start - span.start, wanted.stop - span.start, wanted.step
+                    )
                     return piece, [*ranges[:axis], inside, *ranges[axis + 1 :]]
     return None
 
@@ -227,11 +239,11 @@ class Builder:
         ranges = list(ranges)
         while all(ranges) and (inner := _inner_source(x, ranges)):
             x, ranges = inner
-        if ranges == [range(length) for length in x.shape]:
+        if ranges == [range_of(length) for length in x.shape]:
             return x
         starts = tuple(each.start for each in ranges)
-        steps = tuple(each.step if len(each) > 1 else 1 for each in ranges)
-        return self.node(graph.Slice(starts, steps), [x], [len(each) for each in ranges])
+        steps = tuple(each.step if count_of(each) > 1 else 1 for each in ranges)
+        return self.node(graph.Slice(starts, steps), [x], [count_of(each) for each in ranges])
 
     def take(self, x: Node, axis: int, indices: Array) -> Node:
         if len(indices) == x.shape[axis] and np.array_equal(indices, np.arange(len(indices))):

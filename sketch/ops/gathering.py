@@ -94,7 +94,9 @@ def gather(b: Builder, arrays: Sequence[Value], key: Any) -> Value:
     sliced = b.reshape(b.slice(x.node, picked.ranges), picked.sliced_shape)
     places, rank = [], len(sliced.shape)
     for at in (at for at, item in enumerate(items) if item == INDEX):
-        ahead, behind = (sum(type(i) is not int for i in part) for part in (marks[:at], marks[at:]))
+        ahead, behind = (
+            sum(i.__class__ is not int for i in part) for part in (marks[:at], marks[at:])
+        )
         places.append(rank - behind if Ellipsis in marks[:at] else ahead)
     pairs = zip(arrays[1:], places, strict=True)
     indices = [_in_range(b, index, sliced.shape[axis]) for index, axis in pairs]

@@ -12,6 +12,7 @@ from sketch.ir.graph import Array, Node
 from sketch.ops.attributes import choice, no_out, one_axis, refusal
 from sketch.ops.base import Recordable, function
 from sketch.ops.builder import Builder, Value
+from sketch.symbolic import range_of, sliced
 from sketch.tensor_info import check_rank
 
 MODES = ("raise", "wrap", "clip")
@@ -85,10 +86,10 @@ def read_key(key: Any, x: Value) -> Key:
             ranges.append(_read_slice(item, length))
         elif isinstance(item, list | tuple):
             table, table_axis = read_indices(item, length, masks=True), len(sources)
-            ranges.append(range(length))
+            ranges.append(range_of(length))
         else:
             start = int(read_indices(item, length))
-            ranges.append(range(start, start + 1))
+            ranges.append(range_of(start, start + 1))
             continue
         sources.append(len(ranges) - 1)
     return Key(ranges, sources, table, table_axis, 0 if picks_lie_apart(items) else table_axis)
@@ -125,12 +126,12 @@ def _one_item_per_axis(items: list[Any], x: Value) -> list[Any]:
 
 def _read_slice(item: slice, length: int) -> range:
     parts = (item.start, item.stop, item.step)
-    if any(part is not None and type(part) is not int for part in parts) or item.step == 0:
+    if any(part is not None and part.__class__ is not int for part in parts) or item.step == 0:
         raise refusal("index", item, "made of integers or None, with a step other than 0")
-    picked = range(length)[item]
+    picked = sliced(length, item)
     if len(picked) > 1:
         return picked
-    return range(picked.start, picked.start + 1) if picked else range(0)
+    return range_of(picked.start, picked.start + 1) if picked else range_of(0)
 
 
 def read_indices(value: object, length: int, masks: bool = False, mode: str = "raise") -> Array:

@@ -19,6 +19,7 @@ from sketch.ir.graph import (
 from sketch.ops.base import function
 from sketch.ops.builder import BOOL, FLOAT64, Builder, Value, broadcast_shapes
 from sketch.ops.elementwise import promoted
+from sketch.symbolic import range_of
 
 _FEW_RESULTS = 16
 _MOST_EXACT_TERMS = 2**34
@@ -119,13 +120,13 @@ def _contract_in_pieces(b: Builder, left: Node, right: Node) -> Node:
     count = depth // _PIECE
 
     def operands(terms: range) -> tuple[Node, Node]:
-        return b.slice(left, [range(rows), terms]), b.slice(right, [terms, range(columns)])
+        return b.slice(left, [range_of(rows), terms]), b.slice(right, [terms, range_of(columns)])
 
-    lefts, rights = operands(range(count * _PIECE))
+    lefts, rights = operands(range_of(count * _PIECE))
     lefts = b.transpose(b.reshape(lefts, (rows, count, _PIECE)), (1, 0, 2))
     pieces = _contract(b, lefts, b.reshape(rights, (count, _PIECE, columns)), (count,))
     total = b.reshape(b.reduce("sum", pieces, [0]), (rows, columns))
-    rest = range(count * _PIECE, depth)
+    rest = range_of(count * _PIECE, depth)
     return b.map("add", total, _contract(b, *operands(rest), ())) if rest else total
 
 

@@ -10,6 +10,7 @@ from sketch.ir.graph import Border, DType, Node, Pad
 from sketch.ops.attributes import MAX_INDICES, choice, integer, integers, one_axis, refusal
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, along, constant, replaced, scalar
+from sketch.symbolic import range_of
 from sketch.tensor_info import check_elements
 
 # A table of indices fuses best, but past this length it would rival the data in size.
@@ -121,9 +122,9 @@ def roll(b: Builder, a: Value, shift: Any, axis: Any = None) -> Value:
             continue
         # The shorter way round.
         by = (by + length // 2) % length - length // 2
-        ranges = [range(n) for n in x.shape]
+        ranges = [range_of(n) for n in x.shape]
         if abs(by) <= _LONGEST_TABLE:
-            ranges[each] = range(max(-by, 0), max(-by, 0) + length)
+            ranges[each] = range_of(max(-by, 0), max(-by, 0) + length)
             x = b.slice(b.pad(x, each, max(by, 0), max(-by, 0), "wrap"), ranges)
         else:
             parts = (ranges[each][-by:], ranges[each][:-by])

@@ -117,7 +117,7 @@ def log_softmax(b: Builder, x: Node, axis: Axes = -1) -> Node:
 def _read_axes(b: Builder, x: Node, axis: object, out: object = None) -> tuple[int, ...]:
     no_out(out)
     # NumPy lets a 0-d array be reduced along axis 0 or -1.
-    if not x.shape and type(axis) is int and axis in (0, -1):
+    if not x.shape and axis.__class__ is int and axis in (0, -1):
         return ()
     axes = tuple(sorted(several_axes(axis, len(x.shape))))
     b.describe(f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes}")

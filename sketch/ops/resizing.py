@@ -20,6 +20,7 @@ from sketch.ops.layouts import spatial_axes
 from sketch.ops.positions import COORDINATES, CROP, ResizedAxis, line
 from sketch.ops.ratios import ratio
 from sketch.ops.windows import PerAxis, by
+from sketch.symbolic import range_of
 
 _MODES = ("linear", "nearest", "cubic", "area")
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
@@ -287,7 +288,7 @@ def _interpolate(b: Builder, x: Node, axis: ResizedAxis) -> Node:
 def _reversed(b: Builder, x: Node, sampled: Sequence[ResizedAxis]) -> Node:
     """A kernel's positions only rise, so outputs that run backward are turned afterwards."""
     backward = {axis.index for axis in sampled if axis.step < 0}
-    ranges = [range(n)[:: -1 if axis in backward else 1] for axis, n in enumerate(x.shape)]
+    ranges = [range_of(n)[:: -1 if axis in backward else 1] for axis, n in enumerate(x.shape)]
     return b.slice(x, ranges) if backward else x
 
 

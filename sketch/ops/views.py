@@ -11,6 +11,7 @@ from sketch.ir.graph import DType, Node
 from sketch.ops.attributes import data_type, flag, integers, one_axis, refusal
 from sketch.ops.base import function
 from sketch.ops.builder import BOOL, Builder, Value, constant, index_type, replaced
+from sketch.symbolic import range_of
 from sketch.tensor_info import TYPES, check_rank
 
 
@@ -47,7 +48,7 @@ def sliding_window_view(
 def diagonal(b: Builder, a: Value, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Value:
     """Returns the diagonal of two axes as a new last axis, as `numpy.diagonal` does."""
     pair = one_axis(axis1, a.ndim, "axis1"), one_axis(axis2, a.ndim, "axis2")
-    if pair[0] == pair[1] or type(offset) is not int:
+    if pair[0] == pair[1] or offset.__class__ is not int:
         raise ValidationError(f"axes {pair} must differ, and the offset must be an integer")
     x = b.transpose(a.node, [*(axis for axis in range(a.ndim) if axis not in pair), *pair])
     *others, rows, columns = x.shape
@@ -81,7 +82,7 @@ def view(b: Builder, a: Value, dtype: object) -> Value:
         parts = b.map("right_shift", b.reshape(x, (*x.shape, 1)), constant(shifts))
         bits = b.reshape(b.cast(parts, _unsigned(size)), (*x.shape[:-1], x.shape[-1] * len(shifts)))
     else:
-        ranges, moved = [range(length) for length in x.shape], []
+        ranges, moved = [range_of(length) for length in x.shape], []
         for at, shift in enumerate(shifts.tolist()):
             part = b.slice(x, [*ranges[:-1], ranges[-1][at :: len(shifts)] or range(0)])
             moved.append(b.map("left_shift", b.cast(part, wide), shift))

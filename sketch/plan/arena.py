@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sketch.ir.rounding import round_up
 from sketch.ir.stages import Buffer
+from sketch.symbolic import max
 
 
 def place_in_arena(

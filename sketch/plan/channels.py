@@ -11,6 +11,7 @@ import numpy as np
 from sketch.ir import graph
 from sketch.ir.graph import Node
 from sketch.ops.builder import Builder, constant, pieces_along, replaced
+from sketch.symbolic import range_of
 
 # An axis no longer than this is taken for the channels of a pixel.
 MOST_CHANNELS = 4
@@ -128,6 +129,6 @@ def _channel(b: Builder, x: Node, channel: int, axis: int = -1) -> Node:
     """Returns one channel of `x`, or all of `x` if it broadcasts along that axis."""
     if not x.shape or x.shape[axis] == 1:
         return x
-    ranges = list(map(range, x.shape))
+    ranges = list(map(range_of, x.shape))
     ranges[axis] = range(channel, channel + 1)
     return b.slice(x, ranges)

@@ -20,6 +20,7 @@ from sketch.ops.builder import FLOAT64, Builder, replaced
 from sketch.ops.filters import levels
 from sketch.plan.factors import factors_of
 from sketch.plan.pipelines import Leaves, rewritten
+from sketch.symbolic import min, range_of
 
 # Without float64, a mean of bytes is scaled up by this before it is truncated. It is more than a
 # float32 sum can fall short by, so a flat image does not lose a level.
@@ -185,7 +186,7 @@ class _Expansion(Builder):
         if not rest:
             return total
         last = self._line("sum", x, axis, offsets[-rest:], weight)
-        return self.map("add", self.slice(total, [range(n) for n in last.shape]), last)
+        return self.map("add", self.slice(total, [range_of(n) for n in last.shape]), last)
 
     def _lengthened(self, combine: str, x: Node, axis: int, reach: int, taps: int) -> Node:
         """Returns the extreme of each `taps` elements, given that of each `reach` in `x`.

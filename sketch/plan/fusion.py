@@ -17,6 +17,7 @@ from sketch.ir import graph
 from sketch.ir.graph import Anchor, Elementwise, Find, Gather, Map, Node, Reduce, Shape, Window
 from sketch.plan import reasons
 from sketch.plan.destinations import COPY, finishes_op
+from sketch.symbolic import max
 
 # Compile time grows faster than a function's length, so long formulas are cut.
 MOST_TERMS = 256

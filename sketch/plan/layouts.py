@@ -14,6 +14,7 @@ from sketch.ir.graph import (
     is_number,
 )
 from sketch.ir.view import Order
+from sketch.symbolic import max
 
 # With fewer channels than this, vectors are better filled along the row.
 FEWEST_CHANNELS_LAST = 8

@@ -26,6 +26,7 @@ from sketch.plan.destinations import COPY, Destinations, finishes_op
 from sketch.plan.fusion import Group
 from sketch.plan.layouts import choose_orders
 from sketch.plan.placement import Placement
+from sketch.symbolic import max
 
 # What lies between a node and the formula that reads it, nearest first: index maps, and the
 # shapes that Maps broadcast to.

@@ -31,6 +31,7 @@ from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.fusion import consumers_of
 from sketch.plan.planes import is_stack, plane_of
 from sketch.plan.simplify import has_long_rows
+from sketch.symbolic import max, min
 
 # Slices count as shifts of each other up to this far apart.
 _FARTHEST_SHIFT = 32

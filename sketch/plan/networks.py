@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from sketch.ir.rounding import power_of_two
+from sketch.symbolic import max, min
 
 Pair = tuple[int, int]
 Pick = Callable[[int, int], int]

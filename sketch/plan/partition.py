@@ -37,6 +37,7 @@ from sketch.plan.quantized import with_integer_products
 from sketch.plan.ranks import at_full_rank
 from sketch.plan.reasons import OUTPUTS, UNFUSED
 from sketch.plan.simplify import simplify
+from sketch.symbolic import max, range_of
 
 _HANDED_ON = "a filter's kernel, or one after it, reads its result"
 _ONLY_CHECKED = "it runs a check whose result nothing reads"
@@ -338,7 +339,7 @@ class _Partition:
             if node.size < place.buffer.size:
                 b, first = Builder(graph.NO_ORIGIN), place.view.offset
                 stack = replace(lying, shape=(place.buffer.size,))
-                lying = b.reshape(b.slice(stack, [range(first, first + node.size)]), lying.shape)
+                lying = b.reshape(b.slice(stack, [range_of(first, first + node.size)]), lying.shape)
             return Node(Transpose(inverse(order)), (lying,), node.shape, node.dtype)
 
         if roots:

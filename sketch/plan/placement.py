@@ -27,8 +27,8 @@ class Placement(dict[Node, Access]):
 
 def _own_buffer(node: Node, order: Order | None) -> Buffer:
     match node.primitive:
-        case Input(index):
-            return Buffer.dense("input", node.shape, node.dtype, index=index)
+        case Input():
+            return Buffer.of_input(node)
         case Constant(value):
             lying = value.transpose(order) if order else value
             return replace(Buffer.holding(lying), shape=node.shape, order=order)

@@ -13,6 +13,7 @@ from sketch.ir import graph
 from sketch.ir.graph import Concatenate, Map, Node, Pad, Reduce, Reshape, Slice, Take
 from sketch.ops.builder import Builder
 from sketch.plan.simplify import has_long_rows
+from sketch.symbolic import max, range_of
 
 # The most planes in a stack. Each has its own copy of every formula, to be planned and compiled.
 _MOST_PLANES = 27
@@ -111,7 +112,7 @@ def _planes(b: Builder, node: Node) -> list[Node]:
         if len(x.shape) < len(node.shape):
             return x
         index %= x.shape[0]
-        part = b.slice(x, [range(index, index + 1), *map(range, x.shape[1:])])
+        part = b.slice(x, [range_of(index, index + 1), *map(range_of, x.shape[1:])])
         if isinstance(part.primitive, Concatenate) and _is_joined_plane(part):
             return b.concatenate(
                 [plane(each, 0) for each in part.operands], part.primitive.axis - 1

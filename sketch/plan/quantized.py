@@ -17,6 +17,7 @@ from sketch.ir.graph import Contraction, DType, Map, Node
 from sketch.ir.view import View
 from sketch.ops.builder import Builder, constant, replaced
 from sketch.plan.folding import known_value
+from sketch.symbolic import max, min
 
 INT8, INT32 = np.dtype("int8"), np.dtype("int32")
 # Up to so many terms, no sum outgrows 32 bits.

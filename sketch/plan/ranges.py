@@ -7,6 +7,7 @@ import numpy as np
 from sketch.ir import graph
 from sketch.ir.graph import DType, Node
 from sketch.ir.scalars import astype
+from sketch.symbolic import max, min
 
 Range = tuple[float, float]
 _DEEPEST = 8

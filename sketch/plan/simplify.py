@@ -12,11 +12,12 @@ from sketch.ir.contents import Contents
 from sketch.ir.graph import Anchor, Constant, Map, Node, Reduce, Reshape, Transpose, Window
 from sketch.ir.table import Table
 from sketch.ir.view import View, inverse
-from sketch.ops.builder import LONGEST_FLOAT32_RUN, Builder
+from sketch.ops.builder import LONGEST_FLOAT32_RUN, Builder, scalar
 from sketch.plan import channels
 from sketch.plan.folding import fold
 from sketch.plan.ranges import value_range
 from sketch.plan.windows import as_window, beneath_windows
+from sketch.symbolic import max, min
 
 # A Map moves ahead of at most so many reshapes and transposes.
 _DEEPEST_SINK = 4
@@ -282,7 +283,7 @@ class _Simplifier:
             total = self.add(replace(node, primitive=reduce))
             if window.divisor is None:
                 return total
-            count = self._constant(np.asarray(math.prod(n for n, _ in lengths), node.dtype))
+            count = self.add(scalar(math.prod(n for n, _ in lengths), node.dtype))
             return self.add(replace(node, primitive=Map("divide"), operands=(total, count)))
         sizes = [math.prod(side) for side in zip(*lengths, strict=True)]
         if math.prod(map(max, lengths)) > _MOST_WASTE * (sum(sizes) + _SMALL):

@@ -13,6 +13,7 @@ from typing import Generic, TypeVar
 from sketch.ir.graph import Node
 from sketch.plan import reasons
 from sketch.plan.lowering import Lowering
+from sketch.symbolic import max
 
 
 def gain_of_storing(times: float, computing: float, storing: float) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 from sketch.ir import graph
 from sketch.ir.graph import Node, Sliding
 from sketch.ops.builder import Builder, Value, replaced
+from sketch.symbolic import max, min, range_of
 
 # A stencil fuses with its neighbours. Past this many taps on an axis, a Window is quicker.
 _LONGEST_STENCIL = 64
@@ -67,13 +68,13 @@ def as_window(b: Builder, node: Node) -> Node | None:
     if len(places) + len(taps) < len(walks) or not taps.keys() <= places.keys() or not taps:
         return None
 
-    ranges, windows = [range(start, start + 1) for start in starts], []
+    ranges, windows = [range_of(start, start + 1) for start in starts], []
     for along, axis in sorted(places.items()):
         start, stride, count = starts[along], walks[axis].step, node.shape[axis]
-        ranges[along] = range(start, start + count * stride, stride)
+        ranges[along] = range_of(start, start + count * stride, stride)
         if along in taps:
             window = Sliding(along, source.shape[taps[along]], stride, walks[taps[along]].step)
-            ranges[along] = range(start, start + (count - 1) * stride + window.span)
+            ranges[along] = range_of(start, start + (count - 1) * stride + window.span)
             windows.append(window)
     if any(min(each.stride, each.dilation) < 0 for each in windows):
         return None

@@ -64,7 +64,8 @@ def _sources(program: Program, name: str, headings: Mapping[str, str]) -> dict[s
 def _runtime_sources() -> dict[str, str]:
     runtime = resource_folder("runtime")
     paths = [runtime / "thread_pool.c", *runtime.glob("*.h")]
-    return {f"sketch_runtime/{p.name}": p.read_text("utf-8") for p in paths if p.name != "runner.h"}
+    used = (path for path in paths if path.name not in ("runner.h", "binding.h"))
+    return {f"sketch_runtime/{path.name}": path.read_text("utf-8") for path in used}
 
 
 def _is_generated(path: Path) -> bool:

@@ -1,13 +1,14 @@
 """A kind of workload for each kind of target."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sketch.ir.graph import Graph
 from sketch.locks import no_fork
-from sketch.targets.on_cpu import NativeWorkload
 from sketch.tensor_info import TensorInfo
-from sketch.workload import Workload
+
+if TYPE_CHECKING:
+    from sketch.workload import Workload
 
 
 def workload_of(
@@ -16,9 +17,12 @@ def workload_of(
     outputs: Mapping[str, TensorInfo],
     recipe: Any,
     **options: Any,
-) -> Workload:
-    """`options` are those of `compile`, and `dynamic`. `recipe` is what it is pickled as."""
+) -> "Workload":
+    """`options` are `dynamic`, `cached` and those of `compile`. It is pickled as `recipe`."""
     if options.get("target") != "opencl":
+        with no_fork:
+            from sketch.targets.on_cpu import NativeWorkload
+
         return NativeWorkload(graph, inputs, outputs, recipe, **options)
     with no_fork:
         from sketch.targets.on_opencl import DeviceWorkload

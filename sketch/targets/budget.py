@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from sketch.cpu.program import Program
 from sketch.ir.graph import Constant, Graph, Loop, Node, Stencil, Take, topological_order
 from sketch.locks import ForkSafeLock
+from sketch.native.executable import BoundProgram
 from sketch.workload import Workload
 
 # The bytes of each block of memory, by the id of the object that owns it.
@@ -53,13 +53,17 @@ def footprint_of_nodes(owner: object, nodes: Iterable[Node]) -> Footprint:
 
 
 def footprint_of_workload(workload: Workload, graph: Graph) -> Footprint:
-    return footprint_of_nodes(workload, graph.roots) | footprint_of_program(workload.program)
+    return footprint_of_nodes(workload, graph.roots) | footprint_of_program(workload)
 
 
-def footprint_of_program(program: Any) -> Footprint:
+def footprint_of_program(run: Any) -> Footprint:
     """On a CPU all programs share their memory for intermediates. On a device each has its own."""
-    if isinstance(program, Program):
-        return footprint_of_arrays(program.constants)
+    if isinstance(run, BoundProgram):
+        loaded = getattr(run, "loaded", None)
+        if loaded is None:
+            return footprint_of_arrays(run.program.constants)  # type: ignore[attr-defined]
+        return footprint_of_arrays(loaded.image.constants) | {id(loaded): loaded.own_bytes}
+    program = run.program
     return {id(program): program.arena_at + program.arena_bytes}
 
 

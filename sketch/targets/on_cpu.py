@@ -9,24 +9,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from sketch.control.routines import by_plan, is_straight, joined, routine_of
-from sketch.cpu import blocking
-from sketch.cpu.emit.assembly import assemble
-from sketch.cpu.emit.kernel import GeneratedKernel
-from sketch.cpu.linking import link
-from sketch.cpu.machine import Target
-from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
-from sketch.ir.graph import NO_ORIGIN, Graph, Stencil, topological_order
-from sketch.ir.log import Log, no_log
-from sketch.ir.routine import Routine
-from sketch.ir.stages import AnyKernel, Plan
+from sketch.ir.graph import NO_ORIGIN, Array, Graph, Stencil, topological_order
 from sketch.ir.view import Order, dense_order, inverse
 from sketch.native import host
-from sketch.native.executable import Executable
+from sketch.native.executable import BoundProgram, Executable, checked_threads
 from sketch.ops.builder import Builder
+from sketch.targets.compiling import compilation_of, plans_of
+from sketch.targets.plans import PlanOptions, bound_graph
 from sketch.tensor_info import TensorInfo
-from sketch.tuning import scheduled_kernels, tuned_kernels
 from sketch.workload import Workload
 
 if TYPE_CHECKING:
@@ -39,6 +30,8 @@ _IN_PLACE_BYTES, _KEPT_ORDERS = 256 * 1024, 8
 
 
 class NativeWorkload(Executable, Workload):
+    _listed: tuple[Kernel, ...] = ()
+
     def __init__(
         self,
         graph: Graph,
@@ -51,43 +44,63 @@ class NativeWorkload(Executable, Workload):
         tune: bool = False,
         target: str | None = None,
         dynamic: bool = False,
+        cached: bool = False,
     ) -> None:
-        """If `dynamic`, its kernels take their lengths and numbers at run time."""
-        chosen = host.resolve_target(target)
-        threads = host.default_threads() if threads is None else threads
-        self._plan_again = functools.partial(_plans, graph, chosen, fuse, dynamic)
-        routine, plans = self._plan_again()
-        plan = joined(plans)
-        generated = scheduled_kernels(plan, chosen, threads, dynamic)
+        """If `dynamic`, its kernels take their lengths and numbers at run time.
 
-        def program_of(kernels: Sequence[GeneratedKernel]) -> Program:
-            if routine is None:
-                return assemble(kernels, chosen, inputs, outputs)
-            return link(routine, by_plan(kernels, plans), chosen, inputs, outputs)
+        If `cached`, its program comes from the cache of plans. It is then planned for itself only
+        when it is inspected.
+        """
+        self._graph, self._recipe = graph, recipe
+        self.threads = host.default_threads() if threads is None else checked_threads(threads)
+        self._options = options = PlanOptions(
+            host.resolve_target(target), self.threads, fuse, dynamic, tune
+        )
+        self._inputs, self._outputs = inputs, outputs
+        if cached and host.can_run(options.target):
+            binding = bound_graph(graph, inputs, outputs, options)
+            BoundProgram.__init__(self, binding, inputs, outputs)
+        else:
+            self._compile()
+        self.target = options.target.name
+        self._setting = f"{self.target} on {self.threads} thread{'s' * (self.threads != 1)}"
+        again = {"threads": self.threads, "fuse": fuse, "tune": tune, "target": target}
+        self._again: dict[str, Any] | None = again | {"dynamic": dynamic, "cached": cached}
 
-        if tune:
-            generated = tuned_kernels(plan, generated, program_of, chosen, threads, dynamic)
-        super().__init__(program_of(generated), threads)
-        self._recipe, self._is_dynamic = recipe, dynamic
-        # Without the buffers, which hold packed weights that the program has copied.
-        self._planned = routine, plans, [each._replace(buffers=()) for each in generated]
-        self._listed: tuple[Kernel, ...] = ()
-        self.target = chosen.name
-        self._setting = f"{chosen.name} on {self.threads} thread{'s' * (self.threads != 1)}"
-        options: dict[str, Any] = {"threads": threads, "fuse": fuse, "tune": tune, "target": target}
-        options["dynamic"] = dynamic
-        self._reordered: Reorderer | None = functools.lru_cache(_KEPT_ORDERS)(
-            functools.partial(_reordered, graph, options)
+    def _compile(self) -> None:
+        """Plans the graph for these very shapes, and runs that plan from now on."""
+        made = compilation_of(self._graph, self._inputs, self._outputs, self._options)
+        self._compilation = made
+        Executable.__init__(self, made.program, self.threads)
+
+    @functools.cached_property
+    def program(self) -> Program:  # type: ignore[override]
+        self._compile()
+        return self._compilation.program
+
+    @property
+    def constants(self) -> Sequence[Array]:
+        return self.loaded.image.constants if hasattr(self, "loaded") else self.program.constants
+
+    @functools.cached_property
+    def _reordered(self) -> Reorderer:
+        return functools.lru_cache(_KEPT_ORDERS)(
+            functools.partial(_reordered, self._graph, self._again or {})
         )
-        # Filters give a Fortran-order result for a Fortran-order array, at any size.
-        self._is_filter = any(
-            type(x.primitive) is Stencil for x in topological_order(graph.outputs.values())
-        )
-        # Another plan takes a compile, and packs the constants again.
-        self._least_in_place = max(_IN_PLACE_BYTES, sum(x.nbytes for x in self.program.constants))
+
+    @functools.cached_property
+    def _is_filter(self) -> bool:
+        """Filters give a Fortran-order result for a Fortran-order array, at any size."""
+        nodes = topological_order(self._graph.outputs.values())
+        return any(type(node.primitive) is Stencil for node in nodes)
+
+    @functools.cached_property
+    def _least_in_place(self) -> int:
+        """Another plan takes a compile, and packs the constants again."""
+        return max(_IN_PLACE_BYTES, sum(x.nbytes for x in self.constants))
 
     def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
-        if self._reordered is None or len(values) != len(self._input_forms):
+        if self._again is None or len(values) != len(self._input_forms):
             return super()._call_in_general(values, out)
         places = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
         inputs, outputs = self._orders_of(values, places)
@@ -130,7 +143,8 @@ class NativeWorkload(Executable, Workload):
         from sketch.ir.printing.listing import ArrayNames
 
         if not self._listed:
-            routine, plans, generated = self._planned
+            assert self.program
+            _, routine, plans, generated = self._compilation
             written = [
                 Written(
                     x.code.name, (x.code.source,), x.methods, x.schedule, x.schedules, x.pointers
@@ -150,7 +164,7 @@ class NativeWorkload(Executable, Workload):
     def _passes(self) -> str:
         from sketch.inspection.passes import passes_text
 
-        return passes_text(self._plan_again.args[0], self._plan_again)
+        return passes_text(self._graph, functools.partial(plans_of, self._graph, self._options))
 
     def _limits(self) -> Executable:
         from sketch.inspection.profile import native_limits
@@ -159,20 +173,10 @@ class NativeWorkload(Executable, Workload):
 
     def _shipped(self) -> Workload:
         """Exported C has its lengths in it, so a dynamic workload is compiled again."""
-        if not (self._is_dynamic and self._recipe):
+        if not (self._options.dynamic and self._recipe):
             return self
         restore, arguments = self.__reduce__()
         return cast(Workload, restore(*arguments))
-
-
-def _plans(
-    graph: Graph, target: Target, fuse: bool, dynamic: bool, log: Log = no_log
-) -> tuple[Routine | None, list[Plan[AnyKernel]]]:
-    """Returns the routine that runs a graph's loops, if it has any, and the plan of each piece."""
-    inlined = functools.partial(blocking.turns_to_inline, target=target)
-    routine = None if is_straight(graph) else routine_of(graph, inlined, log)
-    graphs = routine.graphs if routine else [graph]
-    return routine, [make_plan(each, target, fuse, dynamic, log) for each in graphs]
 
 
 def _transposed(array: Any, order: Order) -> Any:
@@ -194,5 +198,5 @@ def _reordered(
         {k: TensorInfo(x.shape, x.dtype) for k, x in side.items()} for side in (inputs, outputs)
     ]
     workload = NativeWorkload(replace(graph, outputs=outputs), infos[0], infos[1], None, **options)
-    workload._reordered = None
+    workload._again = None
     return workload

@@ -151,7 +151,7 @@ class CompiledGraphs:
             graph = graph.with_inputs(inputs, replacements)
         dynamic = self._has_varied if self._dynamic is None else self._dynamic
         workload = workload_of(
-            graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic
+            graph, infos, sketch.outputs, recipe, **self._options, dynamic=dynamic, cached=True
         )
         pairs = enumerate(zip(nodes, contents, strict=True))
         compiled_in = {n: value for n, (node, value) in pairs if node not in replacements}

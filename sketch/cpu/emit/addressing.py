@@ -9,12 +9,12 @@ from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.lanes import channel_offsets, lane_pattern, pixel_reach
 from sketch.cpu.schedule.drivers import Ring
 from sketch.cpu.schedule.holes import Position
-from sketch.cpu.schedule.sizes import FEW
 from sketch.emit.expressions import type_name
 from sketch.ir.index import Index, called, entry, unsigned, variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Lookup, Offsets
 from sketch.ir.view import View
+from sketch.symbolic import FEW, max, min
 
 
 class _Lanes:

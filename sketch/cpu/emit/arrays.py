@@ -8,13 +8,14 @@ import numpy as np
 from sketch.cpu.machine import Target
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.drivers import Ring
-from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.emit.expressions import literal, scalar_literal, type_name
 from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.rounding import round_up
 from sketch.ir.scalars import has_quick_constant
 from sketch.ir.stages import AnyKernel, Apply, Buffer, Number, Pipeline, StageKernel
+from sketch.symbolic import FEW
 
 _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
@@ -185,8 +186,8 @@ class Arrays:
         """Returns the kernel's arguments. The last holds the members `sizes` of `struct sizes`."""
         if not self.size.dynamic:
             return tuple(self.arguments.values())
-        block = np.array([self.size.block[name] for name in sizes], _INT64)
-        return *self.arguments.values(), Buffer.holding(block)
+        block = [self.size.block[name] for name in sizes]
+        return *self.arguments.values(), Buffer.of_numbers(block, _INT64)
 
 
 @functools.lru_cache(1024)

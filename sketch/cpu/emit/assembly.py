@@ -5,7 +5,15 @@ from collections.abc import Mapping, Sequence
 from sketch.cpu.constants import placed
 from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.machine import Target
-from sketch.cpu.program import ALIGNMENT, ControlStep, KernelCode, Program, Slot, Step
+from sketch.cpu.program import (
+    ALIGNMENT,
+    ControlStep,
+    DerivedConstant,
+    KernelCode,
+    Program,
+    Slot,
+    Step,
+)
 from sketch.ir.routine import Action, Counter, Place, Pointer
 from sketch.ir.stages import Buffer
 from sketch.plan.arena import place_in_arena
@@ -38,9 +46,12 @@ def program_of(
     """
     positions, arena_bytes = place_in_arena(uses, ALIGNMENT)
     buffers = (x for _, places in steps for x in places if isinstance(x, Buffer))
-    constants = [x for x in buffers if x.space == "constant"]
+    all_constants = dict.fromkeys(x for x in buffers if x.space == "constant")
+    constants = [x for x in all_constants if not x.numbers]
+    derived = {x: DerivedConstant(x.dtype, x.numbers) for x in all_constants if x.numbers}
     values, numbers = placed(constants)
     positions.update(zip(constants, numbers, strict=True))
+    positions.update((x, at) for at, x in enumerate(derived, len(values)))
     pointers: dict[Pointer, int] = {}
 
     def slot(place: Place) -> Slot:
@@ -56,4 +67,6 @@ def program_of(
         return Step(what, slots) if isinstance(what, KernelCode) else ControlStep(what, slots)
 
     linked = tuple(step(*each) for each in steps)
-    return Program(target, inputs, outputs, tuple(values), arena_bytes, linked)
+    return Program(
+        target, inputs, outputs, tuple(values), arena_bytes, linked, (*derived.values(),)
+    )

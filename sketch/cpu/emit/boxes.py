@@ -20,6 +20,7 @@ from sketch.ir.graph import Array
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.pipelines import Offset
+from sketch.symbolic import min
 
 # An offset up to this far is a constant in the C. A larger one tends to follow an extent.
 _NEAR = 8

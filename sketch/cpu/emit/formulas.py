@@ -31,6 +31,7 @@ from sketch.ir.index import Index, Names, variable
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Apply, Buffer, Number
 from sketch.plan.pipelines import Offset, shifted
+from sketch.symbolic import min
 
 # What a step within an op is called, where that is not its function.
 _NOUNS = {"add": "sum", "multiply_add": "sum", "subtract": "difference", "multiply": "product"}

@@ -25,6 +25,7 @@ from sketch.ir.graph import Map
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import AnyKernel, Apply, Buffer, Lookup, Pipeline, Stage, StageKernel
 from sketch.locks import no_fork
+from sketch.symbolic import max
 
 _KEPT_FORMS = 256
 # Stands for a kernel's name, which has a digest of the rest of its C.

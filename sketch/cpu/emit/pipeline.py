@@ -18,6 +18,7 @@ from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import type_name
 from sketch.ir.graph import Concatenate, Map, Node, Stencil
 from sketch.ir.stages import Buffer
+from sketch.symbolic import max, min
 
 _WORK = Map | Stencil | Concatenate
 

@@ -10,13 +10,13 @@ from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.filters.parts import Borders, RowSource
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.pipeline import PipelineSchedule
-from sketch.cpu.schedule.sizes import FEW
 from sketch.emit.expressions import type_name
 from sketch.ir.graph import DType
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access
 from sketch.plan.channels import MOST_CHANNELS
+from sketch.symbolic import FEW, max
 
 # A longer halo tends to follow an extent, and so is not written in the C.
 _LONGEST_LITERAL_HALO = 128

@@ -19,6 +19,7 @@ from sketch.ir.graph import DType, Map, Origin, Primitive, Stencil
 from sketch.ir.stages import Apply, Number, Pipeline, Result, renumbered
 from sketch.ir.terms import Terms
 from sketch.plan.pipelines import Offset, shifted
+from sketch.symbolic import max, min
 
 _CACHED_BANDS = 256
 

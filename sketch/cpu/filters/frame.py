@@ -8,6 +8,7 @@ from sketch.cpu import machine
 from sketch.ir.graph import Node, Shape, Stencil
 from sketch.ir.stages import Access, Pipeline
 from sketch.ir.view import Order
+from sketch.symbolic import max, min
 
 
 class RowFrame(NamedTuple):

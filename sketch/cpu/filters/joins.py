@@ -16,6 +16,7 @@ from sketch.ir.graph import Array, Concatenate, Input, Map, Node, Pad, Slice, St
 from sketch.ir.stages import Access, Number, Pipeline
 from sketch.ops.builder import replaced
 from sketch.plan.pipelines import Leaves, rewritten
+from sketch.symbolic import max
 
 # The widest border to rewrite, both ends together. Each shift into it adds a part to the pass.
 _WIDEST_BORDER = 4

@@ -10,6 +10,7 @@ from sketch.cpu.machine import Target
 from sketch.ir.graph import Node, Stencil
 from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.expansion import StencilLimits, runs_of
+from sketch.symbolic import max, min
 
 # Each method has the template of its name in templates/filters/.
 # - "formula" writes every tap out. Each of the others is a loop, and a pass of its own.

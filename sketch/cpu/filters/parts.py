@@ -12,6 +12,7 @@ from sketch.ir.graph import Border, Concatenate, Node, Pad, Shape, Slice
 from sketch.ir.stages import Access
 from sketch.ops.builder import pieces_along, replaced
 from sketch.plan.pipelines import Offset, operands_at, shifted
+from sketch.symbolic import max, min, range_of
 
 
 class AxisBorder(NamedTuple):
@@ -116,7 +117,9 @@ class PassPart:
         axis = read.node.primitive.axis
         first, at = self.starts[axis], read.offset[axis]
         for piece, span in pieces_along(read.node, axis):
-            met = range(max(span.start - at, first), min(span.stop - at, first + self.shape[axis]))
+            met = range_of(
+                max(span.start - at, first), min(span.stop - at, first + self.shape[axis])
+            )
             if met:
                 yield Read(piece, shifted(read.offset, axis, -span.start)), met
 

@@ -18,6 +18,7 @@ from sketch.ir.stages import Access, Number, Pipeline
 from sketch.plan.channels import MOST_CHANNELS
 from sketch.plan.pipelines import Offset, shifted
 from sketch.plan.storing import gain_of_storing
+from sketch.symbolic import max, min
 
 # The most rings that one pass fills.
 _MOST_TARGETS = 4

@@ -21,6 +21,7 @@ from sketch.ir.graph import DType, Node, Stencil
 from sketch.ir.stages import Apply, Number
 from sketch.ops.filters.levels import gain_of
 from sketch.plan.stencils import StencilWriter, Taps, Weighted
+from sketch.symbolic import max, min
 
 # A longer sum is taken as two chains of additions, which do not wait for each other.
 _LONGEST_CHAIN = 8

@@ -16,6 +16,7 @@ from sketch.ir.graph import Array, DType
 from sketch.ir.index import Index
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Stage
+from sketch.symbolic import max
 
 BYTE = np.dtype("uint8")
 # A kernel runs on its caller's stack, which may be only 128 KiB.

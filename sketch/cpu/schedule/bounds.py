@@ -21,6 +21,7 @@ from sketch.cpu.filters.parts import PassPart, Read, RowPass, RowSource
 from sketch.ir.graph import Array, Shape, Stencil
 from sketch.ir.stages import Pipeline
 from sketch.plan.pipelines import shifted
+from sketch.symbolic import max, min
 
 
 class PassSchedule(NamedTuple):

@@ -29,6 +29,7 @@ from sketch.ir.index import variable
 from sketch.ir.regions import Span, under
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
+from sketch.symbolic import max, min
 
 # The places in the cost model's ranking of cuts that tuning tries.
 _OTHER_CUTS = (1, 2, 4, 8, 16, 32)

@@ -25,6 +25,7 @@ from sketch.ir.regions import Span, reach, under
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Stage
 from sketch.ir.view import Axis, View
+from sketch.symbolic import max, min
 
 
 class TileLoops(NamedTuple):

@@ -13,6 +13,7 @@ from sketch.ir.graph import Adaptive, Contraction, Sliding, Window
 from sketch.ir.index import variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Stage
+from sketch.symbolic import max, min
 
 
 class OutputPhase(NamedTuple):

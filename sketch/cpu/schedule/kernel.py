@@ -21,6 +21,7 @@ from sketch.cpu.schedule.tap_by_tap import schedule_ordered, schedule_sparse
 from sketch.cpu.schedule.tiled import schedule_tiled
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.stages import Stage, StageKernel
+from sketch.symbolic import max
 
 _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
     "reduction": schedule_reduction,

@@ -12,6 +12,7 @@ from sketch.cpu.schedule.geometry import TapGroup
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import odd_multiple
 from sketch.ir.rounding import ceil_div, round_up
+from sketch.symbolic import max
 
 
 class Packing(NamedTuple):

@@ -16,6 +16,7 @@ from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.geometry import SpatialAxis
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.rounding import ceil_div, round_up
+from sketch.symbolic import max, min
 
 
 class Tile(NamedTuple):

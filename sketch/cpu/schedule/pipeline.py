@@ -24,6 +24,7 @@ from sketch.cpu.schedule.tuning import Schedule, odd_multiple
 from sketch.ir.rounding import ceil_div, power_of_two, round_up
 from sketch.ir.stages import Pipeline
 from sketch.plan.expansion import expanded
+from sketch.symbolic import max, min, range_of
 
 # Pieces of a row start at a multiple of this many elements, which suits every width of lane.
 _ALIGN = 64
@@ -116,7 +117,7 @@ class PipelineSchedule:
         end = (min(frame.width(tap.source.node.shape) for tap in taps) - first) // lanes * lanes
         if end - first < 4 * (reach + lanes):
             return range(0), range(0)
-        return range(first, end), range(first + reach, end - reach)
+        return range_of(first, end), range_of(first + reach, end - reach)
 
     def row_layout(self, passes: Sequence[PassSchedule]) -> tuple[int, int]:
         """Returns the margin and the pitch of a ring's row that would serve any of `passes`.

@@ -16,6 +16,7 @@ from sketch.cpu.schedule.bounds import PassSchedule, bounds_of
 from sketch.ir.graph import Array
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.pipelines import Offset, shifted
+from sketch.symbolic import max
 
 
 class RowPrefetch(NamedTuple):

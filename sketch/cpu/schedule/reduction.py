@@ -12,6 +12,7 @@ from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.index import variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer, Stage
+from sketch.symbolic import max, min
 
 
 @dataclass(frozen=True)

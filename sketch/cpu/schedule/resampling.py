@@ -24,6 +24,7 @@ from sketch.ir.graph import Resample
 from sketch.ir.rounding import ceil_div, power_of_two, round_up
 from sketch.ir.sampling import LARGEST, MOST_TAPS, Sampling, in_turn
 from sketch.ir.stages import Access, Buffer, Stage
+from sketch.symbolic import max, min
 
 _INT32, _INT64 = np.dtype("int32"), np.dtype("int64")
 _LINE_BYTES = 64

@@ -7,11 +7,12 @@ from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import BYTE, Dimension, Job, Setting, StageSchedule
 from sketch.cpu.schedule.holes import Position, anchor_holes
-from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.graph import Scan
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
+from sketch.symbolic import FEW, max, min
 
 # Narrower tiles than this would share cache lines and pages to little purpose.
 _FEWEST_VECTORS = 16

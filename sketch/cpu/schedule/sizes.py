@@ -11,9 +11,8 @@ from typing import Any
 
 from sketch.ir.index import Index, bounds, called, unravel, unsigned, variable
 from sketch.ir.rounding import ceil_div
+from sketch.symbolic import FEW
 
-# A length or a stride up to this is taken for a count of channels, and always stays in the C.
-FEW = 4
 # A dynamic kernel divides by multiplying by an inverse, which is exact below this.
 MOST_POSITIONS = 2**31
 _ANY = -(2**63)

@@ -10,7 +10,7 @@ from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
 from sketch.cpu.schedule.geometry import SpatialAxis, axis_forms, line_of, overhang, spatial_axes
 from sketch.cpu.schedule.holes import Hole, Position, Prefetch, anchor_holes, divisor_dtype
-from sketch.cpu.schedule.sizes import FEW, Form, SizeTable
+from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.steps import Steps, plan_steps
 from sketch.cpu.schedule.tuning import Schedule, even_part
 from sketch.ir.graph import Array, Contraction
@@ -19,6 +19,7 @@ from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Buffer, Formula, Stage
 from sketch.ir.terms import loading
 from sketch.ir.view import View
+from sketch.symbolic import FEW, max, min
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.ir.index import variable
 from sketch.ir.regions import Span
 from sketch.ir.rounding import ceil_div
+from sketch.symbolic import max, min, range_of
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,9 @@ def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Ste
     vectors = ceil_div(x.outputs * channels, lanes)
     count = ceil_div(vectors, results)
     begin = min(steps.most_edges[0], count)
-    return replace(steps, count=count, result_count=vectors, inside=range(begin, max(begin, end)))
+    return replace(
+        steps, count=count, result_count=vectors, inside=range_of(begin, max(begin, end))
+    )
 
 
 @functools.lru_cache(256)

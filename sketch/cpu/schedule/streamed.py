@@ -11,6 +11,7 @@ from sketch.cpu.schedule.tuning import even_part
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.rounding import ceil_div, power_of_two, round_up
 from sketch.ir.stages import Buffer, Stage
+from sketch.symbolic import max, min
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.ir.graph import Contraction
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Stage
+from sketch.symbolic import min
 
 
 @dataclass(frozen=True)

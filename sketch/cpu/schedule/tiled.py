@@ -23,6 +23,7 @@ from sketch.ir.index import variable
 from sketch.ir.regions import Span, reach, under
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer, Stage
+from sketch.symbolic import max, min
 
 # How an axis is reduced: each window on its own, from suffixes and prefixes, or by combining
 # windows into ones of twice the size.

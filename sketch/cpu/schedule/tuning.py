@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sketch.cpu import machine
 from sketch.emit.describe import describe_choices
 from sketch.ir.rounding import ceil_div
+from sketch.symbolic import max, min
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from sketch.cpu.constants import packing_of
 from sketch.cpu.schedule.base import Job
 from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.holes import Hole, Position
-from sketch.cpu.schedule.sizes import FEW
 from sketch.cpu.skinny import largest_load
 from sketch.ir.graph import Array
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Buffer
+from sketch.symbolic import FEW, min
 
 # Each row evaluates three taps at one point; runtime/winograd.h has the other two transforms.
 _WINOGRAD = {

@@ -1,6 +1,7 @@
 """Ops whose results are known at compile time."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -8,7 +9,9 @@ from sketch import ops
 from sketch.ir.graph import Array, DType
 from sketch.onnx.table import Context, Ints, lowers, require
 from sketch.ops.attributes import MAX_INDICES
-from sketch.ops.builder import FLOAT32
+from sketch.ops.builder import FLOAT32, Value, scalar
+from sketch.recording import adopted
+from sketch.symbolic import is_symbolic
 from sketch.tensor import Tensor
 from sketch.tensor_info import check_shape
 
@@ -70,12 +73,24 @@ def number_range(
 
 @lowers("Shape")
 def shape_of(x: Tensor, *, start: int = 0, end: int | None = None, node: Context) -> Tensor:
-    return node.sketch.constant(np.array(x.shape[start:end], np.int64))
+    return _lengths(x.shape[start:end], node)
 
 
 @lowers("Size")
 def size_of(x: Tensor, *, node: Context) -> Tensor:
-    return node.sketch.constant(np.array(x.size, np.int64))
+    return (
+        _lengths([x.size], node).reshape(())
+        if is_symbolic(x.size)
+        else node.sketch.constant(np.array(x.size, np.int64))
+    )
+
+
+def _lengths(lengths: Sequence[int], node: Context) -> Tensor:
+    """Returns a constant list. If some lengths are symbolic, `KnownValues` follows them."""
+    if not any(map(is_symbolic, lengths)):
+        return node.sketch.constant(np.array(lengths, np.int64))
+    numbers = (Value(scalar(length, np.dtype("int64"))) for length in lengths)
+    return ops.concatenate([adopted(node.sketch, each).reshape(1) for each in numbers])
 
 
 @lowers("EyeLike")

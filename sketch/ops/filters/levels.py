@@ -13,6 +13,7 @@ import numpy as np
 
 from sketch.ir.graph import Array, DType, Node, Shape
 from sketch.ops.builder import Builder
+from sketch.symbolic import range_of
 
 # A sum may be out by this share, so one that is no farther past the largest float stands for it.
 _ROUNDING = 1e-5
@@ -117,4 +118,6 @@ def _finite(apply: Callable[..., Operand], x: Operand) -> Operand:
 
 def _tap(b: Builder, x: Node, size: Shape, at: Shape) -> Node:
     """Returns one tap of every window of `size`."""
-    return b.slice(x, [range(i, i + n - k + 1) for i, n, k in zip(at, x.shape, size, strict=True)])
+    return b.slice(
+        x, [range_of(i, i + n - k + 1) for i, n, k in zip(at, x.shape, size, strict=True)]
+    )

@@ -1,0 +1,130 @@
+"""Splits a graph into its lengths and the rest, so that other sizes can share its plan."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+from sketch.ir import graph
+from sketch.ir.contents import Contents
+from sketch.ir.graph import Constant, Graph, Loop, Node, Shape, topological_order
+from sketch.symbolic import FEW, UNGUARDED
+
+# A constant of this size is compared, and not read into a digest.
+_LARGE_BYTES = 4096
+# The fields of primitives that are places along an axis, and so tend to follow its length.
+_PLACES: Mapping[type, str] = {
+    graph.Slice: "starts",
+    graph.ReadPart: "starts",
+    graph.WritePart: "starts",
+    graph.Count: "start",
+}
+
+
+class Skeleton:
+    """A graph less its `lengths`, which are its distinct lengths and places in order of appearance.
+
+    Graphs with equal `key`s differ in those alone, and have the same ones equal to each other.
+    Unless they `vary`, there are none. Those of constants never count, nor does any equal to one.
+    """
+
+    def __init__(self, whole: Graph, vary: bool) -> None:
+        self._whole, self._vary = whole, vary
+        self._large: list[Contents] = []
+        self._positions: dict[int, int] = {}
+        constants = (x for x in _all_nodes(whole) if type(x.primitive) is Constant) if vary else ()
+        self._fixed = {length for node in constants for length in node.shape}
+        digest = hashlib.sha256(ascii(self._described(whole)).encode()).hexdigest()
+        self.lengths = list(self._positions)
+        # It is a string if it can stand for the graph in another process.
+        self.key: Hashable = (digest, *self._large) if self._large else digest
+
+    def at(self, lengths: Sequence[int]) -> Graph:
+        """Returns the graph with other lengths."""
+        others = dict(zip(self.lengths, lengths, strict=True))
+        return _with_lengths(self._whole, lambda x: others.get(x, x)) if others else self._whole
+
+    def _length(self, length: Any) -> object:
+        if not self._vary or length is None or length <= FEW or length in self._fixed:
+            return length
+        return [self._positions.setdefault(int(length), len(self._positions))]
+
+    def _described(self, whole: Graph) -> object:
+        nodes = topological_order([*whole.inputs.values(), *whole.roots])
+        places = {node: at for at, node in enumerate(nodes)}
+        # The planner keeps ops in their order, and unfused it keeps them apart.
+        serials = {x: at for at, x in enumerate(sorted({node.origin.serial for node in nodes}))}
+        steps = [
+            (
+                self._primitive(node.primitive),
+                [places[x] for x in node.operands],
+                [self._length(x) for x in node.shape],
+                node.dtype.str,
+                serials[node.origin.serial],
+                node.origin.name,
+            )
+            for node in nodes
+        ]
+        ends = [[places[x] for x in side.values()] for side in (whole.inputs, whole.outputs)]
+        return steps, ends, [places[x] for x in whole.checks]
+
+    def _primitive(self, primitive: Any) -> object:
+        if (kind := type(primitive)) is Constant:
+            if is_large := primitive.value.nbytes >= _LARGE_BYTES:
+                self._large.append(Contents(primitive.value))
+            # The order of its axes in memory may decide how it is read.
+            return primitive.value.strides, is_large or primitive.value.tobytes()
+        if kind is Loop:
+            return self._described(primitive.body), primitive.turns, primitive.sources
+        return kind.__name__, *vars(_with_places(primitive, self._length)).values()
+
+
+def _all_nodes(whole: Graph) -> Iterator[Node]:
+    for node in topological_order(whole.roots):
+        yield node
+        if type(node.primitive) is Loop:
+            yield from _all_nodes(node.primitive.body)
+
+
+def _with_places(primitive: Any, changed: Callable[[Any], Any]) -> Any:
+    if (name := _PLACES.get(type(primitive))) is None:
+        return primitive
+    old = getattr(primitive, name)
+    new = tuple(map(changed, old)) if isinstance(old, tuple) else changed(old)
+    return dataclasses.replace(primitive, **{name: new})
+
+
+def _rebuilt(whole: Graph, rewrite: Callable[[Node], tuple[Any, Shape]]) -> Graph:
+    """Returns the graph with the primitive and the shape that `rewrite` gives for each node."""
+
+    def new_node(old: Node, new: Node) -> Node:
+        primitive, shape = rewrite(old)
+        return Node(primitive, new.operands, shape, old.dtype, old.origin)
+
+    nodes = iter(graph.rebuilt([*whole.inputs.values(), *whole.roots], new_node))
+    inputs, outputs = ({name: next(nodes) for name in x} for x in (whole.inputs, whole.outputs))
+    return Graph(inputs, outputs, tuple(nodes))
+
+
+def _with_lengths(whole: Graph, changed: Callable[[Any], Any]) -> Graph:
+    def rewrite(node: Node) -> tuple[Any, Shape]:
+        primitive = _with_places(node.primitive, changed)
+        if type(primitive) is Loop:
+            primitive = dataclasses.replace(primitive, body=_with_lengths(primitive.body, changed))
+        return primitive, tuple(map(changed, node.shape))
+
+    return _rebuilt(whole, rewrite)
+
+
+def with_equal_shapes_shared(whole: Graph) -> Graph:
+    """Returns a graph of symbolic lengths in which equal shapes are the same numbers.
+
+    A symbolic number does not hash as the plain one that it equals, so a dict would miss that.
+    Comparing the shapes here also guards that those which differ go on differing.
+    """
+    if any(UNGUARDED in getattr(x.primitive, "failure", "") for x in _all_nodes(whole)):
+        raise ValueError("the message of a check has a symbolic number")
+    shapes = [x.shape for x in topological_order([*whole.inputs.values(), *whole.roots])]
+    plain = [x for x in dict.fromkeys(shapes) if all(type(length) is int for length in x)]
+    shared = {x: next((other for other in plain if other == x), x) for x in dict.fromkeys(shapes)}
+    return _rebuilt(whole, lambda node: (node.primitive, shared[node.shape]))

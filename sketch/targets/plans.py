@@ -1,0 +1,107 @@
+"""The cache of plans: it plans a class of shapes once, and binds each shape in microseconds.
+
+A class is planned on symbolic lengths, so it holds the guards under which that plan is the one for
+another shape too. Classes are kept on disk, and in memory for as long as any of their shapes is.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from sketch.cpu.machine import Target
+from sketch.ir.graph import Graph
+from sketch.ir.lengths import Skeleton
+from sketch.locks import no_fork
+from sketch.native import programs
+from sketch.native.images import Binding, LoadedImage
+from sketch.tensor_info import TensorInfo
+
+Infos = Mapping[str, TensorInfo]
+# Symbolic lengths make planning slower, so they are given up after so many classes that served
+# no second shape.
+_MOST_MISSES = 8
+# Given some lengths, it returns the graph for those, with the infos of its inputs and its outputs.
+Recorder = Callable[[Sequence[int]], tuple[Graph, Infos, Infos]]
+
+
+class PlanOptions(NamedTuple):
+    """All that a program depends on besides its graph."""
+
+    target: Target
+    threads: int
+    fuse: bool
+    dynamic: bool
+    tune: bool = False
+
+
+class _Classes:
+    """The classes of one key that are in memory, the latest first. Each keeps this object alive."""
+
+    def __init__(self) -> None:
+        self.references: list[weakref.ref[LoadedImage]] = []
+        # How many have been planned since one last served a new shape.
+        self.misses = 0
+
+
+_classes: weakref.WeakValueDictionary[Hashable, _Classes] = weakref.WeakValueDictionary()
+_owners: weakref.WeakKeyDictionary[LoadedImage, _Classes] = weakref.WeakKeyDictionary()
+
+
+def found(key: Hashable, lengths: Sequence[int], options: PlanOptions) -> Binding | None:
+    """Returns the program for these lengths, if their class is in memory or on disk."""
+    if classes := _classes.get((key, options)):
+        for reference in classes.references:
+            if (loaded := reference()) and (binding := loaded.bind(lengths)):
+                classes.misses = 0
+                return binding
+    if isinstance(key, str) and (loaded := programs.find_image((key, options), lengths)):
+        return _kept((key, options), loaded, lengths)
+    return None
+
+
+def bound(key: Hashable, lengths: Sequence[int], options: PlanOptions, record: Recorder) -> Binding:
+    """Returns the program for the graph that `record(lengths)` gives, which is seldom called.
+
+    `key` stands for all that the graph depends on but `lengths`. If it is a string, it means the
+    same in any process, and its plans are kept on disk. `record` may be given symbolic lengths.
+    """
+    if binding := found(key, lengths, options):
+        return binding
+    # A warm start imports nothing of the compiler.
+    with no_fork:
+        from sketch.targets.compiling import image_for_class, image_for_shape
+
+        classes = _classes.setdefault((key, options), _Classes())
+    classes.misses += 1
+    may_serve_others = lengths and not options.tune and classes.misses <= _MOST_MISSES
+    loaded = image_for_class(lengths, options, record) if may_serve_others else None
+    loaded = loaded or image_for_shape(lengths, options, record)
+    if isinstance(key, str):
+        programs.store_image((key, options), lengths, loaded)
+    return _kept((key, options), loaded, lengths)
+
+
+def _kept(key: Hashable, loaded: LoadedImage, lengths: Sequence[int]) -> Binding:
+    with no_fork:
+        classes = _owners[loaded] = _classes.setdefault(key, _Classes())
+        classes.references = [weakref.ref(loaded), *(x for x in classes.references if x())]
+    return loaded.bind_own(lengths)
+
+
+def bound_graph(graph: Graph, inputs: Infos, outputs: Infos, options: PlanOptions) -> Binding:
+    """Returns the program for a graph. If dynamic, it shares a plan with those of other lengths."""
+    skeleton = Skeleton(graph, vary=options.dynamic)
+
+    def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
+        own = skeleton.at(lengths)
+        sides = zip((inputs, outputs), (own.inputs, own.outputs), strict=True)
+        inward, outward = (
+            {name: replace(infos[name], shape=node.shape) for name, node in nodes.items()}
+            for infos, nodes in sides
+        )
+        return own, inward, outward
+
+    return bound(skeleton.key, skeleton.lengths, options, record)
