@@ -86,12 +86,14 @@ static bool compute(const sk_instruction *step, const int64_t *lengths, number *
 }
 
 static bool store(const sk_instruction *step, const number *registers, int64_t *words) {
+    if (step->operation == SK_STORE_FLOAT) {
+        const float real = (float)registers[step->a].real;
+        memcpy((char *)words + step->b * sizeof real, &real, sizeof real);
+        return true;
+    }
     int64_t *word = &words[step->b];
     if (step->operation == SK_STORE_ADDRESS) {
         *word = (int64_t)(intptr_t)&words[step->a];
-    } else if (step->operation == SK_STORE_FLOAT) {
-        const float real = (float)registers[step->a].real;
-        memcpy(word, &real, sizeof real);
     } else if (step->is_real) {
         memcpy(word, &registers[step->a].real, sizeof(double));
     } else {

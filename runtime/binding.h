@@ -13,8 +13,8 @@ typedef enum {
     SK_REAL, SK_FLOOR, SK_ROUND, SK_BIT_LENGTH, SK_POWER_OF_TWO,
     /* Guards, which have to hold. */
     SK_LESS, SK_AT_MOST, SK_EQUAL, SK_UNEQUAL,
-    /* These come last, and set word b of the program: to register a, as 64 bits or as a float, or to the
-       address of word a. */
+    /* These come last, and change the program. They set word b to register a, half-word b to that as a
+       float, and word b to the address of word a. */
     SK_STORE, SK_STORE_FLOAT, SK_STORE_ADDRESS
 } sk_operation;
 

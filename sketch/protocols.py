@@ -12,6 +12,7 @@ import numpy as np
 from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ops.base import Recordable
 from sketch.spellings import way_out
+from sketch.symbolic import is_symbolic
 
 # What each of NumPy's functions does on tensors, which `numpy_api` fills in. Keyed by NumPy's own
 # function objects, so that namesakes in other modules are not mistaken; by (ufunc, method); or by
@@ -49,7 +50,7 @@ def _overrides(protocol: str) -> Callable[[object], bool]:
     def overrides(value: object) -> bool:
         if isinstance(value, Recordable) or getattr(type(value), protocol, None) in (None, default):
             return False
-        return package_of(value) not in CONTAINER_PACKAGES
+        return not is_symbolic(value) and package_of(value) not in CONTAINER_PACKAGES
 
     return overrides
 

@@ -7,12 +7,13 @@ same one with the arithmetic done again. runtime/binding.c does that.
 
 Whatever needs the plain number, as `range`, NumPy and formatting do, *pins* it: the guard is that
 it keeps its value. So code that knows nothing of this module stays right, and at worst serves one
-shape only. To keep a class wide, use this module's `min`, `max`, `range_of`, `count_of` and `estimate`.
+shape only. The functions at the end of this module do such things without pinning.
 """
 
 from __future__ import annotations
 
 import builtins
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -94,6 +95,17 @@ class Derivation:
             Instruction(operation, is_real, *registers), float(value) if is_real else value
         )
 
+    @contextlib.contextmanager
+    def unnoted(self) -> Iterator[None]:
+        """Forgets what is noted meanwhile, for code that decides nothing about the plan."""
+        count = len(self.instructions)
+        try:
+            yield
+        finally:
+            for instruction in self.instructions[count:]:
+                del self._results[instruction]
+            del self.instructions[count:]
+
     def close(self) -> list[Instruction]:
         """Returns the instructions and lets go of them, as a cache may still hold some number."""
         instructions, self.instructions, self._results = self.instructions, [], {}
@@ -105,17 +117,20 @@ def _plain(number: Any) -> Any:
     return number.value if type(number) is Symbolic else number
 
 
+def _for_numpy(operands: Sequence[Any]) -> list[Any]:
+    """Returns operands for NumPy, which stay symbolic only beside an array of objects."""
+    if any(type(each) is np.ndarray and each.dtype == object for each in operands):
+        return [array_of([x], object, ()) if type(x) is Symbolic else x for x in operands]
+    return list(map(pinned, operands))
+
+
 def _arithmetic(name: str, function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
     def method(self: Symbolic, other: Any) -> Any:
-        if type(other) in (np.int64, np.float64):
-            other = other.item()
-        if type(other) is np.ndarray and other.dtype in (np.int64, np.float64, object):
-            return objects([method(self, each) for each in other.ravel().tolist()], other.shape)
         a, b = (other, self) if is_reflected else (self, other)
         if type(other) in (Symbolic, int, float, bool):
             return _combined(self.derivation, name, function, a, b)
         if isinstance(other, Sequence | np.generic | np.ndarray):
-            return function(pinned(a), pinned(b))
+            return function(*_for_numpy((a, b)))
         return NotImplemented
 
     return method
@@ -141,11 +156,9 @@ def _combined(
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Any:
     def method(self: Symbolic, other: Any) -> Any:
-        if type(other) in (np.int64, np.float64):
-            other = other.item()
         if type(other) not in (Symbolic, int, float, bool):
             is_numpys = isinstance(other, np.generic | np.ndarray)
-            return function(pinned(self), other) if is_numpys else NotImplemented
+            return function(*_for_numpy((self, other))) if is_numpys else NotImplemented
         if type(other) is Symbolic and other.derivation is not self.derivation:
             return NotImplemented
         holds = function(self.value, _plain(other))
@@ -177,8 +190,6 @@ class Symbolic:
     """
 
     __slots__ = ("derivation", "register", "value")
-    # NumPy then leaves an operator to this class.
-    __array_ufunc__ = None
 
     def __init__(self, value: Any, register: int, derivation: Derivation) -> None:
         self.value, self.register, self.derivation = value, register, derivation
@@ -186,6 +197,14 @@ class Symbolic:
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return type(self.value)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*_for_numpy(operands), **options)
+
+    def __getattr__(self, name: str) -> Any:
+        # Asking for what no number has must not pin it.
+        getattr(self.value, name)
+        return getattr(pinned(self), name)
 
     def __array__(self, dtype: Any = None, copy: object = None) -> Any:
         return np.array(pinned(self), dtype)
@@ -278,9 +297,10 @@ def pinned(number: Any) -> Any:
     return number.value
 
 
-def objects(numbers: Sequence[Any], shape: Sequence[int]) -> Any:
-    """Returns an array of objects that holds the numbers themselves, symbolic or not."""
-    return np.fromiter(numbers, object, len(numbers)).reshape(shape)
+def array_of(numbers: Sequence[Any], dtype: Any, shape: Sequence[int] = (-1,)) -> Any:
+    """Returns some numbers as an array of `dtype`, or as one of objects if any is symbolic."""
+    dtype = object if Symbolic in map(type, numbers) else dtype
+    return np.fromiter(numbers, dtype, len(numbers)).reshape(shape)
 
 
 def as_float(number: Any) -> float:
@@ -298,7 +318,7 @@ def estimate(number: _Number) -> _Number:
         return number
     size, slack = abs(symbolic.value), _ESTIMATE_RANGE
     symbolic.derivation.apply("at_most", abs(symbolic), (size + 1) * slack, 0)
-    symbolic.derivation.apply("at_most", size // slack, abs(symbolic), 0)
+    symbolic.derivation.apply("at_most", size, (abs(symbolic) + 1) * slack, 0)
     return cast(_Number, symbolic.value)
 
 

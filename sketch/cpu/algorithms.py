@@ -14,7 +14,7 @@ from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Apply, Formula, Number, Result, Stage
 from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
-from sketch.symbolic import max, min
+from sketch.symbolic import estimate, max, min
 
 
 def choose_algorithm(
@@ -142,9 +142,9 @@ def _choose_contraction(
     if dynamic:
         # The two add in the same order, so the choice must only not depend on the exact sizes. Long
         # rows, and wide weights that are not constants, are taken to fill their vectors.
-        planar = along_rows if width > lanes else planar
+        planar = along_rows if estimate(width) > lanes else planar
         direct *= filled(outputs) if outputs > lanes and not stage.weights.is_constant else 1
-    return replace(stage, algorithm="planar" if planar < direct else "direct")
+    return replace(stage, algorithm="planar" if estimate(planar) < estimate(direct) else "direct")
 
 
 def orders_float16(stage: Stage) -> bool:

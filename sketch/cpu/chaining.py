@@ -14,7 +14,7 @@ from sketch.cpu.skinny import shares_matrix
 from sketch.ir.graph import Contraction, Sliding, Window
 from sketch.ir.stages import Lookup, Stage, StageKernel
 from sketch.ir.terms import intermediate, loading
-from sketch.plan.endings import endings_of
+from sketch.plan.endings import StageEnd, endings_of
 from sketch.plan.storing import gain_of_storing
 from sketch.symbolic import max, min
 
@@ -48,6 +48,11 @@ def chain_stages(
             chain.append(consumer)
             continue
         reason = endings[index].reason
+        is_depthwise = (
+            consumer and ring_axis(consumer) and isinstance(consumer.anchors[0], Contraction)
+        )
+        if dynamic and is_depthwise and not reason and not _may_reach_pool(stages, endings, index):
+            reason = _BY_SIZE
         if consumer and not (reason := reason or _reason_against_ring(chain, consumer, target)):
             if dynamic and isinstance(consumer.anchors[0], Contraction):
                 starts.append(len(chain))
@@ -63,6 +68,18 @@ def chain_stages(
             kernels.append(StageKernel(tuple(part), reason if end == len(chain) else _BY_SIZE))
         chain, starts = [], [0]
     return kernels
+
+
+def _may_reach_pool(stages: Sequence[Stage], endings: Sequence[StageEnd], index: int) -> bool:
+    """Returns whether a chain through stage `index` could go on to more than convolutions."""
+    for ending, consumer in zip(endings[index:], stages[index + 1 :], strict=False):
+        if ending.reason or not consumer.anchors:
+            return False
+        if not isinstance(consumer.anchors[0], Contraction):
+            return True
+        if not ring_axis(consumer):
+            return False
+    return False
 
 
 def ring_axis(consumer: Stage) -> Sliding | None:
@@ -184,10 +201,11 @@ def wants_line_buffer(stage: Stage, target: Target) -> bool:
         return False
     shape, dtypes = stage.prologue.shape, stage.prologue.dtypes
     row = math.prod(shape) // (stage.extent(stage.outer) * shape[axis.axis])
-    fits = row * sum(dtype.itemsize for dtype in dtypes) * axis.span <= machine.RING_BYTES
+    held = row * sum(dtype.itemsize for dtype in dtypes) * axis.span
     overlap = row_overlap([each for each in anchor.axes if isinstance(each, Sliding)])
     storing = (machine.LINE_BUFFER_COST + overlap) * len(dtypes)
-    return fits and gain_of_storing(overlap, prologue_cost(stage, target), storing) > 0
+    gain = gain_of_storing(overlap, prologue_cost(stage, target), storing)
+    return gain > 0 and held <= machine.RING_BYTES
 
 
 def _with_line_buffer(stage: Stage) -> list[Stage]:

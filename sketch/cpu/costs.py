@@ -13,15 +13,15 @@ from sketch.cpu.lanes import access_pattern, elementwise_run, lone_stores, sorte
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Resample, Sliding
+from sketch.ir.rounding import ceil_div
 from sketch.ir.sampling import in_turn
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage, Term
 from sketch.ir.view import View
-from sketch.symbolic import as_float, min
+from sketch.symbolic import array_of, as_float, min
 
 # Each estimate is an array with an entry for lanes of 1, 2, 4 and 8 bytes.
-_LANE_BYTES = np.array([1, 2, 4, 8])
-_ANY_WIDTH: Array = np.ones(len(_LANE_BYTES))
+_LANE_BYTES = (1, 2, 4, 8)
 _KEPT_ESTIMATES = 256
 
 
@@ -66,7 +66,7 @@ class Site(NamedTuple):
         pattern = access_pattern(view.runs(self.along), self.lanes, stores)
         if pattern != "scattered":
             return self.cycles(machine.ACCESS_CYCLES[pattern])
-        one_by_one = machine.ELEMENT_CYCLES * self.elements * _ANY_WIDTH
+        one_by_one = _at_any_width(machine.ELEMENT_CYCLES * self.elements)
         across = [a for i, a in enumerate(view.axes) if i != self.along[-1] and a.stride == 1]
         if stores or not (self.transposes and across) or across[0].table:
             return one_by_one
@@ -81,15 +81,20 @@ class Site(NamedTuple):
         if isinstance(term, Lookup):
             pattern = access_pattern(term.view.runs(self.along), self.lanes)
             if pattern != "contiguous":
-                return machine.GATHER_CYCLES * self.elements * _ANY_WIDTH
+                return _at_any_width(machine.GATHER_CYCLES * self.elements)
         return self.access(term.view) if isinstance(term, Access | Offsets) else self.cycles(0)
 
 
 @functools.lru_cache(_KEPT_ESTIMATES)
 def _cycles(vector_bytes: int, elements: float, length: int, each: float) -> Array:
-    counts: Array = elements / length * -(-length // (vector_bytes // _LANE_BYTES)) * each
+    vectors = (ceil_div(length, vector_bytes // nbytes) for nbytes in _LANE_BYTES)
+    counts: Array = array_of([elements / length * count * each for count in vectors], float)
     counts.flags.writeable = False
     return counts
+
+
+def _at_any_width(cycles: float) -> Array:
+    return np.asarray(array_of([cycles] * len(_LANE_BYTES), float))
 
 
 class Estimate:
@@ -255,7 +260,8 @@ def _anchor_cycles(stage: Stage, loads: Site, results: Site) -> Array:
     """Returns the cycles of the anchors themselves, given the sites on each side of them."""
     anchor, count = stage.anchors[0], len(stage.anchors)
     if isinstance(anchor, Contraction):
-        cycles: Array = stage.multiply_adds * _LANE_BYTES / loads.target.vector_bytes
+        products = stage.multiply_adds / loads.target.vector_bytes
+        cycles: Array = array_of([products * nbytes for nbytes in _LANE_BYTES], float)
         cycles = cycles / 4 if stage.multiplies_bytes else cycles
         return np.asarray(cycles + results.vectors * machine.DRAIN_CYCLES)
     slow = {"tiled": machine.TILED_CYCLES, "ordered": machine.ORDERED_TAP_CYCLES}

@@ -62,7 +62,7 @@ class ControlStep(NamedTuple):
 
 
 class DerivedConstant(NamedTuple):
-    """Numbers that follow from the lengths of a call: some int64s, or just one of another type."""
+    """Numbers that follow from the lengths of a call: int64s, floats, or one narrower integer."""
 
     dtype: DType
     numbers: tuple[float, ...]

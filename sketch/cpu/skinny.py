@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sketch.cpu import machine
 from sketch.ir.graph import Contraction, Sliding
 from sketch.ir.stages import Access, Formula, Stage
-from sketch.symbolic import max
+from sketch.symbolic import max, min
 
 
 class Side(NamedTuple):
@@ -54,6 +54,8 @@ def skinny_product(stage: Stage, lanes: int) -> Skinny | None:
     batch, row_axes = tuple(range(lead)), tuple(range(lead, last))
     rows = Side(stage.prologue, batch, row_axes, (last,), row_axes)
     columns = Side(stage.weights, batch, (lead + 1,), (lead + 2,), (last,))
+    if min(rows.length, columns.length) > max(machine.SKINNY_BESIDE_LARGE, machine.SKINNY):
+        return None
     few, many = sorted([rows, columns], key=lambda side: side.length)
     main = largest_load(many.formula)
     # A constant matrix is packed ahead of time.

@@ -5,9 +5,11 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from sketch.ir import graph
 from sketch.ir.contents import Contents
-from sketch.ir.graph import Constant, Graph, Loop, Node, Shape, topological_order
+from sketch.ir.graph import Constant, DType, Graph, Loop, Node, Shape, topological_order
 from sketch.symbolic import FEW, UNGUARDED
 
 # A constant of this size is compared, and not read into a digest.
@@ -128,3 +130,29 @@ def with_equal_shapes_shared(whole: Graph) -> Graph:
     plain = [x for x in dict.fromkeys(shapes) if all(type(length) is int for length in x)]
     shared = {x: next((other for other in plain if other == x), x) for x in dict.fromkeys(shapes)}
     return _rebuilt(whole, lambda node: (node.primitive, shared[node.shape]))
+
+
+def is_same_graph(symbolic: Graph, plain: Graph) -> bool:
+    """Returns whether a graph of symbolic lengths has the steps of the one for their plain values.
+
+    Ops are written for plain numbers, and may take a symbolic one another way, as by its type.
+    """
+    ours, theirs = ([*x.inputs.values(), *x.roots] for x in (symbolic, plain))
+    nodes, others = topological_order(ours), topological_order(theirs)
+    if len(nodes) != len(others):
+        return False
+    twin = dict(zip(nodes, others, strict=True))
+    return [twin[x] for x in ours] == theirs and all(
+        (x.shape, x.dtype, x.origin) == (other.shape, other.dtype, other.origin)
+        and tuple(twin[operand] for operand in x.operands) == other.operands
+        and _is_same_step(x.primitive, other.primitive, x.dtype)
+        for x, other in twin.items()
+    )
+
+
+def _is_same_step(symbolic: object, plain: object, dtype: DType) -> bool:
+    if not isinstance(plain, Constant):
+        return symbolic == plain
+    if isinstance(symbolic, graph.DerivedNumber):
+        return np.array(symbolic.number, dtype).tobytes() == plain.value.tobytes()
+    return isinstance(symbolic, Constant) and Contents(symbolic.value) == Contents(plain.value)

@@ -19,7 +19,7 @@ from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ir.index import Index, greater, lesser
 from sketch.ir.reshaping import runs
 from sketch.ir.rounding import ceil_div
-from sketch.symbolic import max, min, range_of
+from sketch.symbolic import count_of, max, min, range_of
 
 # A box within an array: a range of indices with step 1 on each axis.
 Region = tuple[range, ...]
@@ -70,7 +70,7 @@ def under(window: Sliding, outputs: Span) -> Span:
 
 def reach(window: Sliding, outputs: int) -> int:
     """Returns how many inputs, padding included, so many neighbouring outputs span."""
-    return len(under(window, Span(0, outputs)).indices)
+    return count_of(under(window, Span(0, outputs)).indices)
 
 
 @dataclass(frozen=True, eq=False)

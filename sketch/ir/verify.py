@@ -32,6 +32,8 @@ def verify(outputs: Iterable[Node]) -> None:
 def _rules(node: Node) -> Rules:
     count, shape = len(node.operands), node.shape
     match node.primitive:
+        case graph.DerivedNumber():
+            yield count == 0 and node.size == 1, "there must be one element and no operand"
         case graph.Input(index):
             yield count == 0 and index >= 0, "there must be an index and no operand"
         case graph.Constant(value):

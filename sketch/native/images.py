@@ -11,6 +11,7 @@ import numpy as np
 
 from sketch.cpu.program import DerivedConstant, Program, Step
 from sketch.ir.graph import Array, DType
+from sketch.ir.rounding import ceil_div
 from sketch.native.loading import Library, ffi, runtime
 from sketch.native.tables import tabulate
 from sketch.symbolic import GUARDS, Derivation, Instruction, Symbolic, is_symbolic, min
@@ -167,12 +168,14 @@ class _ImageWriter:
 
     def add_constant(self, word: int, constant: DerivedConstant) -> None:
         dtype, numbers = constant
-        start = self.add_table(word, [[0] if dtype.kind == "f" else numbers])
-        if dtype.kind == "f":
-            (number,) = numbers
-            operation = "store" if dtype.itemsize == 8 else "store_float"
+        if dtype.kind != "f":
+            self.add_table(word, [numbers])
+            return
+        operation, in_word = ("store", 1) if dtype.itemsize == 8 else ("store_float", 2)
+        start = self.add_table(word, [[0] * ceil_div(len(numbers), in_word)])
+        for place, number in enumerate(numbers, start * in_word):
             register = self._derivation.register(number, is_real=True)
-            self._stores.append(Instruction(operation, True, register, start))
+            self._stores.append(Instruction(operation, True, register, place))
 
     def add_shapes(self, infos: Mapping[str, TensorInfo]) -> list[Argument]:
         arguments = []

@@ -17,7 +17,7 @@ from sketch.locks import no_fork
 from sketch.ops.builder import Value, constant
 from sketch.ops.indexing import read_indices
 from sketch.plan.folding import evaluate
-from sketch.symbolic import is_symbolic, max, min, objects
+from sketch.symbolic import array_of, is_symbolic, max, min
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 
@@ -101,7 +101,7 @@ class KnownValues:
         """Returns the value of a node. One with symbolic elements is an array of objects."""
         for node in _not_yet_in(self._values, root):
             if isinstance(node.primitive, graph.DerivedNumber):
-                self._values[node] = objects([node.primitive.number], node.shape)
+                self._values[node] = array_of([node.primitive.number], object, node.shape)
             elif isinstance(node.primitive, graph.Input):
                 self._values[node] = self._feed(node, label)
             elif (value := self._quickly(node)) is not None:
@@ -194,7 +194,7 @@ def _derived(node: Node, values: list[Array]) -> Array | None:
         result = evaluate(node, operands)
     elif primitive.function in _ON_LENGTHS and all(x.dtype.kind == "i" for x in node.operands):
         elements = (each.flat for each in np.broadcast_arrays(*operands))
-        result = objects(list(map(_ON_LENGTHS[primitive.function], *elements)), node.shape)
+        result = array_of(list(map(_ON_LENGTHS[primitive.function], *elements)), object, node.shape)
     else:
         return None
     limits = np.iinfo(node.dtype)

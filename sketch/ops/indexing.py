@@ -12,7 +12,7 @@ from sketch.ir.graph import Array, Node
 from sketch.ops.attributes import choice, no_out, one_axis, refusal
 from sketch.ops.base import Recordable, function
 from sketch.ops.builder import Builder, Value
-from sketch.symbolic import range_of, sliced
+from sketch.symbolic import count_of, range_of, sliced
 from sketch.tensor_info import check_rank
 
 MODES = ("raise", "wrap", "clip")
@@ -52,7 +52,7 @@ class Key:
 
     @property
     def sliced_shape(self) -> list[int]:
-        return [1 if axis is None else len(self.ranges[axis]) for axis in self.sources]
+        return [1 if axis is None else count_of(self.ranges[axis]) for axis in self.sources]
 
     @property
     def order(self) -> list[int]:
@@ -88,7 +88,10 @@ def read_key(key: Any, x: Value) -> Key:
             table, table_axis = read_indices(item, length, masks=True), len(sources)
             ranges.append(range_of(length))
         else:
-            start = int(read_indices(item, length))
+            if item.__class__ is int and -length <= item < length:
+                start = item + length if item < 0 else item
+            else:
+                start = int(read_indices(item, length))
             ranges.append(range_of(start, start + 1))
             continue
         sources.append(len(ranges) - 1)
@@ -129,7 +132,7 @@ def _read_slice(item: slice, length: int) -> range:
     if any(part is not None and part.__class__ is not int for part in parts) or item.step == 0:
         raise refusal("index", item, "made of integers or None, with a step other than 0")
     picked = sliced(length, item)
-    if len(picked) > 1:
+    if count_of(picked) > 1:
         return picked
     return range_of(picked.start, picked.start + 1) if picked else range_of(0)
 

@@ -87,7 +87,8 @@ def shared_channel_axis(node: Node) -> int | None:
     It returns None if there is no such axis.
     """
     (x,) = node.operands
-    if x.size < _MANY_PIXELS or x.size < _LONG_SUM * node.size:
+    short = [axis for axis, length in enumerate(node.shape) if 1 < length <= MOST_CHANNELS]
+    if not short or x.size < _MANY_PIXELS or x.size < _LONG_SUM * node.size:
         return None
 
     def through(each: Node) -> tuple[Node, ...]:
@@ -95,8 +96,7 @@ def shared_channel_axis(node: Node) -> int | None:
             each.operands if isinstance(each.primitive, graph.Map) and each.shape == x.shape else ()
         )
 
-    short = [axis for axis, length in enumerate(node.shape) if 1 < length <= MOST_CHANNELS]
-    for each in graph.topological_order([x], through) if short else ():
+    for each in graph.topological_order([x], through):
         source = graph.behind_views(each)
         if isinstance(source.primitive, graph.Map) and source.size == each.size:
             lengths = (1,) * (len(x.shape) - len(each.shape)) + each.shape

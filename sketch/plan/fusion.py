@@ -54,10 +54,15 @@ class Group:
 
 
 class _Work(NamedTuple):
-    """What it takes to compute a node: a number of terms, and some large arrays to load."""
+    """What it takes to compute a node: a number of terms, and some arrays to load."""
 
     terms: int
     streams: frozenset[Node] = frozenset()
+
+
+def _count_large(arrays: frozenset[Node]) -> int:
+    """Returns how many of the arrays are large, or 0 if there are too few for that to matter."""
+    return sum(x.nbytes >= _STREAM_BYTES for x in arrays) if len(arrays) >= MOST_STREAMS else 0
 
 
 def consumers_of(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
@@ -172,10 +177,8 @@ class _Grouper:
         cone = {node: _Work(1)}
         for operand in node.operands:
             if not graph.is_number(operand):
-                is_large = (
-                    operand.nbytes >= _STREAM_BYTES and type(operand.primitive) is not graph.Count
-                )
-                load = _Work(1, frozenset([operand] if is_large else []))
+                is_array = type(operand.primitive) is not graph.Count
+                load = _Work(1, frozenset([operand] if is_array else []))
                 cone.update(self._cone.get(operand) or {operand: load})
         return cone
 
@@ -198,7 +201,7 @@ class _Grouper:
         if group.terms + work.terms > MOST_TERMS:
             group.reason = TOO_LONG
             return False
-        if len(group.streams | work.streams.difference(latest)) > MOST_STREAMS:
+        if _count_large(group.streams | work.streams.difference(latest)) > MOST_STREAMS:
             group.reason = TOO_WIDE
             return False
         # A widening cast is better left to the anchors that read it, so that less is stored.
@@ -213,7 +216,8 @@ class _Grouper:
             group is None
             or group.index <= self._level[node]
             or (group.terms_before or group.terms) + work.terms > MOST_TERMS
-            or len(group.streams | work.streams) > max(MOST_STREAMS, len(group.streams))
+            or _count_large(group.streams | work.streams)
+            > max(MOST_STREAMS, _count_large(group.streams))
             or len(group.anchors) == _MOST_SIBLINGS
         ):
             group = self._open[key] = Group(len(self.groups), node.shape)
@@ -246,6 +250,8 @@ class _Grouper:
                 return reasons.UNFUSED
             return self._stored.get(node, "")
         # If only the output follows, a few more loads cost less than another stage would.
-        if len(work.streams) >= MOST_STREAMS and any(c.primitive != COPY for c in consumers):
+        if _count_large(work.streams) >= MOST_STREAMS and any(
+            c.primitive != COPY for c in consumers
+        ):
             return TOO_WIDE
         return self._stored.get(node, "")

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from operator import attrgetter
 from typing import Any, cast
 
 from sketch.ir.graph import (
@@ -39,7 +38,7 @@ def plan_stages(outputs: Sequence[Node], fuse: bool, costs: CostModel[Any]) -> l
         # Small operands go first, so that a Map finds the group of its large one still the latest.
         nodes = topological_order(
             [node for node in destinations.outputs if node is not None],
-            lambda node: sorted(node.operands, key=attrgetter("size")),
+            lambda node: sorted(node.operands, key=lambda x: x.size if x.operands else 0),
         )
         nodes = _copied_early(nodes) if fuse and len(outputs) > 1 else nodes
         stored = {

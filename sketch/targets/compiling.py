@@ -12,7 +12,7 @@ from sketch.cpu.linking import link
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
 from sketch.ir.graph import Graph
-from sketch.ir.lengths import with_equal_shapes_shared
+from sketch.ir.lengths import is_same_graph, with_equal_shapes_shared
 from sketch.ir.log import Log, no_log
 from sketch.ir.routine import Routine
 from sketch.ir.stages import AnyKernel, Plan
@@ -85,6 +85,9 @@ def symbolic_program(
     derivation.guards_text = False
     graph, inputs, outputs = record(derivation.lengths(lengths))
     derivation.guards_text = True
+    with derivation.unnoted():
+        if not is_same_graph(graph, record(lengths)[0]):
+            raise ValueError("symbolic lengths give another graph than plain ones")
     return compilation_of(with_equal_shapes_shared(graph), inputs, outputs, options).program
 
 

@@ -15,10 +15,12 @@ from sketch.ir.index import Index, Names, size, variable
 from sketch.ir.rounding import round_up
 from sketch.ir.scalars import has_quick_constant
 from sketch.ir.stages import AnyKernel, Apply, Buffer, Number, Pipeline, StageKernel
-from sketch.symbolic import FEW
+from sketch.symbolic import FEW, is_symbolic
 
 _LONGEST_PRINTED_TABLE = 512
 _INT64 = np.dtype("int64")
+# The types of the tables that binding a shape can fill.
+_DERIVED_TYPES = (_INT64, np.dtype("float32"), np.dtype("float64"))
 _FAULT = Buffer("fault", _INT64, 0)
 
 
@@ -153,7 +155,10 @@ class Arrays:
         It is written into the C, unless it is too long for that, or it `varies` with the sizes of a
         dynamic kernel. Then it is passed as a constant.
         """
-        array, is_passed = np.array(values).astype(dtype), varies and self.size.dynamic
+        is_passed = varies and self.size.dynamic
+        if is_passed and dtype in _DERIVED_TYPES and any(map(is_symbolic, values)):
+            return f"a->{self.pointer(stem, Buffer.of_numbers(list(values), dtype), dtype)}"
+        array = np.array(values).astype(dtype)
         if is_passed or len(values) > _LONGEST_PRINTED_TABLE:
             key = stem if is_passed else "", array.tobytes()
             buffer = self._long_tables.setdefault(key, Buffer.holding(array))

@@ -20,10 +20,11 @@ from sketch.ir.graph import Array
 from sketch.ir.index import Index, Names, variable
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.pipelines import Offset
-from sketch.symbolic import min
+from sketch.symbolic import array_of, min
 
 # An offset up to this far is a constant in the C. A larger one tends to follow an extent.
 _NEAR = 8
+_INT64 = np.dtype("int64")
 
 
 @dataclass
@@ -65,7 +66,7 @@ class _BoxTable:
         self._names = Names()
         frame, parts = symbols.frame, [each.part for each in group]
         # The farthest that a tap may lie from the base of its cluster.
-        self._near = np.array([_NEAR] * len(frame.rows) + [_NEAR * frame.pixel])
+        self._near = array_of([_NEAR] * len(frame.rows) + [_NEAR * frame.pixel], _INT64)
         for n, axis in (frame.row_axes | {"x": frame.x}).items():
             scale = frame.pixel if n == "x" else 1
             self._columns[f"{n}_first"] = [x.starts[axis] * scale for x in parts]
@@ -82,10 +83,11 @@ class _BoxTable:
         writer = FormulaWriter(part, band, name, symbols)
         writer.addresses = {x[0]: self._tap_address(x) for x in asked}
         sources = [RowPointers(x.name, x.type, tuple(x.rows.values())) for _, x in self._clusters]
-        values = np.ascontiguousarray(np.array(list(self._columns.values()), np.int64).T)
-        table = symbols.arrays.pointer(f"{name}_table", Buffer.holding(values), values.dtype)
+        rows = zip(*self._columns.values(), strict=True)
+        buffer = Buffer.of_numbers([number for row in rows for number in row], _INT64)
+        table = symbols.arrays.pointer(f"{name}_table", buffer, _INT64)
         form = Form(writer.form(sources), stores=stores)
-        return Form(form, members=tuple(self._columns), table=table, boxes=len(values))
+        return Form(form, members=tuple(self._columns), table=table, boxes=len(self._group))
 
     def _member(self, name: str, values: Sequence[int] | Array) -> Index:
         """Adds a column with a value for each box, and returns the C that reads it."""
@@ -114,7 +116,7 @@ class _BoxTable:
         if is_strided(source, frame):
             return self._address_in_array(taps)
         rows, along = self._symbols.rows_of(source), list[Index]()
-        offsets = np.array([[x.offset[axis] for axis in (*frame.rows, frame.x)] for x in taps])
+        offsets = _in_rows([[x.offset[axis] for axis in (*frame.rows, frame.x)] for x in taps])
         if source.access and not frame.is_contiguous(source.access):
             # Such a row cannot be moved along by moving its pointer.
             at, offsets[:, -1] = taps[0].offset[frame.x], 0
@@ -137,10 +139,11 @@ class _BoxTable:
         frame = self._frame
         arrays = [tap.source.access for tap in taps if tap.source.access]
         strides = [[x.view.axes[a].stride for a in frame.leading_axes.values()] for x in arrays]
-        offsets = np.zeros((len(taps), len(frame.rows) + 1), np.int64)
-        for row, array, tap in zip(offsets, arrays, taps, strict=True):
+        starts = []
+        for array, tap in zip(arrays, taps, strict=True):
             down = sum(tap.offset[axis] * array.view.axes[axis].stride for axis in frame.rows)
-            row[-1] = array.view.offset + down + tap.offset[frame.x] * frame.pixel
+            starts.append(array.view.offset + down + tap.offset[frame.x] * frame.pixel)
+        offsets = _in_rows([[0] * len(frame.rows) + [start] for start in starts])
         key = arrays[0].buffer, arrays[0].dtype, *map(tuple, strides)
         cluster, line, pixels = self._cluster(key, taps[0], offsets, offsets)
         cluster.rows[line] = self._array_row(cluster.name, arrays, cluster.bases[:, -1])
@@ -165,3 +168,7 @@ class _BoxTable:
             self._clusters.append((key, cluster))
         *line, elements = (offsets[0] - cluster.bases[0]).tolist()
         return cluster, tuple(line), elements // pixel
+
+
+def _in_rows(rows: Sequence[Sequence[int]]) -> Array:
+    return np.asarray(array_of([x for row in rows for x in row], _INT64, (len(rows), -1)))

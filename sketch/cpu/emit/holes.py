@@ -53,7 +53,7 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
             functions[hole.name] = _fill(hole, results, arrays)
         elif statements := _fetches(hole, arrays):
             functions[hole.name] = FilledHole(hole.position, statements)
-    tables = Form({n: arrays.table(n, v, v.dtype, True) for n, v in schedule.tables().items()})
+    tables = Form({n: arrays.table(n, *each, varies=True) for n, each in schedule.tables().items()})
     divisor = "" if (dtype := divisor_dtype(stage)) is None else type_name(dtype)
     return Holes(functions, tuple(siblings_of(stage)), divisor, tuple(memory), tables)
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 
 from sketch.cpu.filters.frame import RowFrame
-from sketch.ir.borders import sources
 from sketch.ir.graph import Array, Concatenate, Input, Map, Node, Pad, Slice, Stencil
 from sketch.ir.stages import Access, Number, Pipeline
 from sketch.ops.builder import replaced
@@ -107,14 +106,19 @@ def _pad_as_join(node: Node, leaves: Leaves) -> Node | None:
     length, ends = x.shape[pad.axis], list[list[Node]]()
     for first, count in ((-pad.begin, pad.begin), (length, pad.end)):
         shape = replaced(x.shape, pad.axis, count)
-        taken = sources(np.arange(first, first + count), length, pad.mode)
         if not count:
             ends.append([])
         elif pad.mode == "constant":
             ends.append([Node(Input(len(leaves)), (), shape, x.dtype, node.origin)])
             leaves[ends[-1][0]] = Number(np.frombuffer(pad.fill, x.dtype)[0])
-        elif (np.diff(taken) == 1).all():
-            ends.append([_slice(x, pad.axis, int(taken[0]), count, node)])
+        elif pad.mode == "wrap" and count <= length:
+            ends.append([_slice(x, pad.axis, first % length, count, node)])
+        elif count == 1:
+            # The element at the edge, or for "reflect" the one next to that.
+            inward = 1 if pad.mode == "reflect" and length > 1 else 0
+            ends.append(
+                [_slice(x, pad.axis, inward if first < 0 else length - 1 - inward, 1, node)]
+            )
         else:
             return None
     return replace(node, primitive=Concatenate(pad.axis), operands=(*ends[0], x, *ends[1]))

@@ -12,7 +12,7 @@ from sketch.ir.graph import Border, Concatenate, Node, Pad, Shape, Slice
 from sketch.ir.stages import Access
 from sketch.ops.builder import pieces_along, replaced
 from sketch.plan.pipelines import Offset, operands_at, shifted
-from sketch.symbolic import max, min, range_of
+from sketch.symbolic import count_of, max, min, range_of
 
 
 class AxisBorder(NamedTuple):
@@ -128,7 +128,7 @@ class PassPart:
         return replace(
             self,
             starts=replaced(self.starts, axis, span.start),
-            shape=replaced(self.shape, axis, len(span)),
+            shape=replaced(self.shape, axis, count_of(span)),
             results=self.results.copy(),
             sources=self.sources.copy(),
             pieces=self.pieces.copy(),

@@ -12,7 +12,7 @@ from sketch.cpu.machine import Target
 from sketch.cpu.schedule.holes import Hole, Position, Prefetch
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule
-from sketch.ir.graph import Array, DType
+from sketch.ir.graph import DType
 from sketch.ir.index import Index
 from sketch.ir.rounding import ceil_div, round_up
 from sketch.ir.stages import Access, Buffer, Stage
@@ -21,6 +21,9 @@ from sketch.symbolic import max
 BYTE = np.dtype("uint8")
 # A kernel runs on its caller's stack, which may be only 128 KiB.
 _STACK_ARRAY_BYTES = 16 * 1024
+
+# Tables of numbers by name, each with its type.
+Tables = dict[str, tuple[Sequence[int], DType]]
 
 
 class Setting(NamedTuple):
@@ -153,7 +156,7 @@ class StageSchedule:
         """Returns the stage's own arrays by name. A "local" one is in scratch memory."""
         return {}
 
-    def tables(self) -> dict[str, Array]:
+    def tables(self) -> Tables:
         """Returns the tables of numbers that the template reads, by name."""
         return {}
 

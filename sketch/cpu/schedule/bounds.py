@@ -131,7 +131,7 @@ def _with_rings(each: PassSchedule, at_once: Array, needed: Array, frame: RowFra
 
 def _bounds_read(each: PassSchedule) -> Mapping[RowPass, Array]:
     """Returns the bounds of the offsets at which one band reads each other pass."""
-    taps = [(tap.source, np.array(tap.offset)) for tap in each.taps]
+    taps = [(tap.source, np.array(tap.offset)) for tap in each.taps if tap.source.producer]
     if not each.bands:
         stencil, source, corner = stencil_of(each.row_pass.parts[0])
         far_corner = corner + shifted(stencil.size, each.axis, each.rows - 1) - 1

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from sketch.cpu.schedule.panels import Cut, Tile
 from sketch.cpu.schedule.shuffles import Lane, Shuffle, shuffle_of
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule, even_part
-from sketch.ir.graph import Array
 from sketch.ir.index import variable
 from sketch.ir.regions import Span, under
 from sketch.ir.rounding import ceil_div, round_up
@@ -79,9 +78,9 @@ class ContractionSchedule(StageSchedule):
         packed = Buffer("arena", shape.dtype, weights.packed_size(shape, block))
         return memory | {"packed_weights": packed}
 
-    def tables(self) -> dict[str, Array]:
+    def tables(self) -> base.Tables:
         shape, panel = self.shape, self.panel
-        tables: dict[str, Sequence[object]] = {}
+        tables: dict[str, Sequence[Any]] = {}
         if shape.taps > 1 and not self.stage.winograd_tile:
             tables["tap_places"] = panel.tap_places
         if self.preparation:
@@ -90,7 +89,11 @@ class ContractionSchedule(StageSchedule):
         tables |= {f"{axis.name}_tap_groups": each for axis, each in pairs if axis.has_gaps}
         if shape.checks_borders:
             tables["tap_offsets"] = shape.tap_offsets
-        return {name: np.array(each, np.int64).ravel() for name, each in tables.items()}
+        flat = {
+            name: [x for row in rows for x in (row if isinstance(row, tuple) else [row])]
+            for name, rows in tables.items()
+        }
+        return {name: (numbers, np.dtype("int64")) for name, numbers in flat.items()}
 
     def form(self, size: SizeTable) -> Form:
         shape, panel, lanes = self.shape, self.panel, self.setting.lanes
@@ -253,10 +256,12 @@ def _fetch_holes(
 ) -> tuple[Prefetch, ...]:
     """Returns a hole that prefetches the epilogue's arrays, if short sums would wait for them."""
     stage = shape.stage
+    if setting.chained or setting.dynamic:
+        return ()
     met = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])
     is_far = sum(each.nbytes for each in met) > machine.CORE_CACHE_BYTES
     is_short = shape.inputs * shape.taps <= min(machine.SHORT_SUM, shape.outputs // 2)
-    if setting.chained or setting.dynamic or not (is_far and is_short):
+    if not (is_far and is_short):
         return ()
     return (Prefetch("fetch", finish, tuple((each, 0) for each in met)),)
 

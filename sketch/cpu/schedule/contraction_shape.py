@@ -12,6 +12,7 @@ from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Formula, Stage
 from sketch.ops.builder import replaced
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
+from sketch.symbolic import estimate, range_of
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class ContractionShape:
     stores_last: bool
     # The int32 of four bytes that stands for padding, in a contraction of bytes.
     fill: int = field(repr=False)
+
+    def estimated(self) -> "ContractionShape":
+        """Returns the shape with estimates for its lengths, but for those that its stage holds."""
+        axes = (
+            replace(x, inputs=estimate(x.inputs), outputs=estimate(x.outputs)) for x in self.axes
+        )
+        inputs, outputs = estimate(self.inputs), estimate(self.outputs)
+        return replace(self, axes=tuple(axes), inputs=inputs, outputs=outputs)
 
     @property
     def y(self) -> SpatialAxis:
@@ -174,7 +183,7 @@ def contraction_shape(stage: Stage, chained: bool) -> ContractionShape:
 
 def _every(formula: Formula, axis: int, stride: int, count: int) -> Formula:
     """Returns `formula` at only `count` positions along `axis`, which lie `stride` apart."""
-    positions = range(0, count * stride, stride)
+    positions = range_of(0, count * stride, stride)
     terms = tuple(
         replace(term, view=term.view.select(axis, positions)) if isinstance(term, Access) else term
         for term in formula.terms

@@ -149,7 +149,9 @@ class SpatialAxis:
     def count(self, output: int, padded: bool = False) -> int:
         """Returns how many of an output's taps lie in the input, or in the `padded` input."""
         begin, end = (self.window.pad_begin, self.window.pad_end) if padded else (0, 0)
-        return sum(-begin <= i < self.inputs + end for i, _ in self.meetings(output))
+        first = output * self.input_step - self.window.pad_begin
+        low, high = (ceil_div(edge - first, self.gap) for edge in (-begin, self.inputs + end))
+        return max(0, min(high, self.window.size) - max(low, 0))
 
     def divisor(self, output: int) -> int:
         """Returns this axis's factor of the number that an average divides an output by."""

@@ -16,7 +16,7 @@ from sketch.cpu.schedule.contraction_shape import ContractionShape
 from sketch.cpu.schedule.geometry import SpatialAxis
 from sketch.cpu.schedule.tuning import even_part
 from sketch.ir.rounding import ceil_div, round_up
-from sketch.symbolic import max, min
+from sketch.symbolic import estimate, max, min
 
 
 class Tile(NamedTuple):
@@ -113,11 +113,32 @@ def _reach(axis: SpatialAxis, positions: Any) -> Any:
 
 def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[Cut, float, int]:
     """Returns the cut that the tuning asks for, its cycles, and how many cuts were ranked."""
-    lanes, threads, unit = setting.lanes, setting.threads, shape.stage.winograd_tile or 1
-    blocks = ceil_div(shape.outputs, block_channels(shape, tile, lanes))
+    lanes, unit = setting.lanes, shape.stage.winograd_tile or 1
     column_unit = unit
     if shape.y.grid == 1:
         column_unit = tile.vectors * lanes if shape.planar else max(unit, tile.rows)
+    rough, block = shape.estimated(), block_channels(shape, tile, lanes)
+    cut, cycles, count = _best_cut(
+        rough, tile, setting._replace(block=estimate(setting.block)), (unit, column_unit)
+    )
+    # The estimate's cut bounds this shape's, whose parts are made even again.
+    has_all_blocks = cut.blocks == ceil_div(rough.outputs, block)
+    cut = Cut(
+        _evenly(shape.y.grid, unit, cut.rows),
+        setting.block or _evenly(shape.x.grid, column_unit, cut.columns),
+        cut.groups,
+        ceil_div(shape.outputs, block) if has_all_blocks else cut.blocks,
+    )
+    work = max(1, shape.stage.multiply_adds)
+    return cut, cycles * (work / estimate(work)), count
+
+
+def _best_cut(
+    shape: ContractionShape, tile: Tile, setting: Setting, units: tuple[int, int]
+) -> tuple[Cut, float, int]:
+    """Does as `choose_cut`, on plain lengths. A panel's rows and columns come in whole `units`."""
+    threads, (unit, column_unit) = setting.threads, units
+    blocks = ceil_div(shape.outputs, block_channels(shape, tile, setting.lanes))
     heights = _sizes(shape.y.grid, unit, 64)
     if setting.chained and shape.batch < threads:
         heights = [h for h in heights if h <= round_up(ceil_div(shape.y.grid, threads), unit)]
@@ -132,6 +153,11 @@ def choose_cut(shape: ContractionShape, tile: Tile, setting: Setting) -> tuple[C
     way = int(cycles.argsort(kind="stable")[min(setting.tuning.band_rank, cycles.size - 1)])
     (row, column), chunk = divmod(way // len(chunks), len(widths)), chunks[way % len(chunks)]
     return Cut(heights[row], widths[column], *chunk), float(cycles[way]), cycles.size
+
+
+def _evenly(total: int, unit: int, most: int) -> int:
+    """Returns the size in whole units, up to about `most`, that cuts `total` most evenly."""
+    return min(even_part(ceil_div(total, unit), ceil_div(most, unit)) * unit, max(total, unit))
 
 
 @functools.lru_cache(256)
@@ -177,7 +203,7 @@ def _cycles(
     held = channels * height * width * size
     cycles = moved(channels, height, width, shape.loads_last, not shape.packs_planes)
     # Each chunk of a panel goes through the prologue again, and bytes are narrowed as well.
-    loaded = height * width * groups * shape.real_inputs / lanes
+    loaded = height * width * groups * estimate(shape.real_inputs) / lanes
     cycles = cycles + loaded * (shape.prologue.cost + (1 if shape.stage.multiplies_bytes else 0))
     if shape.stage.winograd_tile:
         held = held // 4 + shape.taps * units * (channels + block) * size
@@ -197,7 +223,7 @@ def _cycles(
     drain = moved(at_once * block, rows * phases, columns, shape.stores_last, not shape.planar)
     cycles = cycles + groups * blocks / at_once * drain
 
-    panels = shape.batch * math.prod(z.grid for z in shape.axes[:-2])
+    panels = estimate(shape.batch) * math.prod(z.grid for z in shape.axes[:-2])
     panels = panels * ceil_div(shape.y.grid, rows) * ceil_div(shape.x.grid, columns)
     weights = groups * blocks * block * depth
     touched = weights * size + held

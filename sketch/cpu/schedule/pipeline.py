@@ -259,7 +259,7 @@ def _tiled(
             schedule = cut(schedule, first_row + index, ceil_div(steps[index], 2))
 
     tasks = min(uncut.work / tuning.task_work, machine.STRIPS * threads / (tuning.task_scale or 1))
-    while (items := schedule.run.items) < (int(tasks) if threads > 1 else 1):
+    while (items := schedule.run.items) < (math.trunc(tasks) if threads > 1 else 1):
         # The share of the work that halving each dimension would do twice.
         steps = [each.step for each in schedule.dimensions]
         wastes = {first_row + i: (halo + 1) / steps[first_row + i] for i, halo in enumerate(halos)}

@@ -11,7 +11,7 @@ from typing import Any
 
 from sketch.ir.index import Index, bounds, called, unravel, unsigned, variable
 from sketch.ir.rounding import ceil_div
-from sketch.symbolic import FEW
+from sketch.symbolic import FEW, max
 
 # A dynamic kernel divides by multiplying by an inverse, which is exact below this.
 MOST_POSITIONS = 2**31
@@ -62,7 +62,9 @@ class SizeTable:
             return index // divisor, index % divisor
         member = self._member(name, divisor, 0)
         # As an int64_t, the inverse of 1 wraps.
-        self._member(f"{name}_inverse", ceil_div(2**63, divisor) if divisor > 1 else _ANY, _ANY)
+        self._member(
+            f"{name}_inverse", (ceil_div(2**63, max(1, divisor)) - _ANY) % 2**64 + _ANY, _ANY
+        )
         forms = (f"{macro}({{}}, {member})" for macro in ("QUOTIENT", "REMAINDER"))
         quotient, remainder = (called(form, index, high=bounds(index)[1]) for form in forms)
         return quotient, remainder

@@ -3,8 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
 from sketch.cpu.schedule.base import Dimension, Setting, StageSchedule
@@ -13,13 +11,13 @@ from sketch.cpu.schedule.holes import Hole, Position, Prefetch, anchor_holes, di
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.steps import Steps, plan_steps
 from sketch.cpu.schedule.tuning import Schedule, even_part
-from sketch.ir.graph import Array, Contraction
+from sketch.ir.graph import Contraction
 from sketch.ir.index import Index, variable
 from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Access, Buffer, Formula, Stage
 from sketch.ir.terms import loading
 from sketch.ir.view import View
-from sketch.symbolic import FEW, max, min
+from sketch.symbolic import FEW, estimate, max, min
 
 
 @dataclass(frozen=True)
@@ -76,16 +74,16 @@ class SlidingSchedule(StageSchedule):
         carried = column * len(self.steps.carried)
         return self.setting.off_stack({"weights": weights, "carried": carried})
 
-    def tables(self) -> dict[str, Array]:
+    def tables(self) -> base.Tables:
         """Returns the row's factor of an average's divisor, for each result of an edge step."""
         x, dtype = self.axes[-1], divisor_dtype(self.stage)
         if dtype is None or not overhang(self.axes, self.setting.dynamic)[-1]:
             return {}
         width, repeat = (1, 1) if self.block else (self.setting.lanes, self.channels)
         width *= self.steps.results
-        elements = [e for step in self.steps.edges for e in range(step * width, (step + 1) * width)]
+        elements = [step * width + lane for step in self.steps.edges for lane in range(width)]
         divisors = [x.divisor(element // repeat) for element in elements]
-        return {"edge_divisors": np.array(divisors, dtype)}
+        return {"edge_divisors": (divisors, dtype)}
 
 
 def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
@@ -118,19 +116,19 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     if not setting.chained:
         # Short rows are taken several at a time, and a few long ones in pieces.
         if rows:
-            height = even_part(rows[-1].outputs, int(machine.ITEM_CYCLES * lines / work))
+            height = even_part(rows[-1].outputs, math.trunc(machine.ITEM_CYCLES * lines / work))
             dimensions[-1] = Dimension("y", rows[-1].outputs, height, varies=rows[-1].outputs > 1)
-        if lines < 64:
+        if estimate(lines) < 64:
             most = machine.SLIDING_PIECE_VECTORS // (vectors * steps.advance)
             piece = even_part(piece, max(16, most))
     positions, align = steps.results * width, x.output_step * width
     dimensions.append(Dimension("x", steps.count, piece, True, elements, positions, align, True))
 
-    whole_rows = piece == steps.count and bool(rows or not setting.chained)
-    few_steps = steps.count - steps.first <= machine.UNROLLED_STEPS and not setting.dynamic
+    few_steps = not setting.dynamic and steps.count - steps.first <= machine.UNROLLED_STEPS
+    few_steps = few_steps and piece == steps.count and bool(rows or not setting.chained)
     loops = {
         "rows": (row_taps <= machine.UNROLLED_ROWS, row_taps * per_tap),
-        "steps": (flat and whole_rows and few_steps, steps.count * step_size),
+        "steps": (flat and few_steps, steps.count * step_size),
         "edges": (flat and setting.dynamic, (steps.warm_up + sum(steps.most_edges)) * step_size),
         "block": (not flat and block <= 4, block * step_size),
     }

@@ -54,7 +54,7 @@ class Steps:
     @property
     def edges(self) -> list[int]:
         """The steps that must check bounds."""
-        return [*range(self.inside.start), *range(self.inside.stop, self.count)]
+        return [*range(self.inside.start), *range_of(self.inside.stop, self.count)]
 
     @property
     def most_edges(self) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Holds the choices that change a kernel's speed and never its results."""
 
+import math
 from dataclasses import dataclass
 
 from sketch.cpu import machine
@@ -37,7 +38,7 @@ class Schedule:
 
     def items_per_task(self, items: int, work: float) -> int:
         """Returns how many of `items` a task takes, given the cycles `work` of them all."""
-        tasks = max(1, min(items, machine.MOST_TASKS, int(work / self.task_work)))
+        tasks = max(1, min(items, machine.MOST_TASKS, math.trunc(work / self.task_work)))
         return max(1, ceil_div(items, tasks))
 
 
@@ -46,7 +47,7 @@ def odd_multiple(size: int, unit: int) -> int:
 
     A stride of an odd number of cache lines spreads over all of a cache's sets.
     """
-    return (ceil_div(size, unit) | 1) * unit
+    return (ceil_div(size, unit) // 2 * 2 + 1) * unit
 
 
 def even_part(total: int, most: int) -> int:
