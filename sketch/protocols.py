@@ -127,7 +127,7 @@ def key_of_ufunc(ufunc: np.ufunc) -> Any:
 
 def _in_loop_types(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:
     inputs = [x if isinstance(x, Recordable | int | float) else np.asarray(x) for x in inputs]
-    types = [type(x) if x.__class__ in (int, float) else np.result_type(x) for x in inputs]
+    types = [x.__class__ if x.__class__ in (int, float) else np.result_type(x) for x in inputs]
     try:
         wanted = (None,) * ufunc.nin + (None if dtype is None else np.dtype(dtype),) * ufunc.nout
         loop = ufunc.resolve_dtypes(

@@ -5,12 +5,10 @@ import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from sketch.ir import graph
 from sketch.ir.contents import Contents
-from sketch.ir.graph import Constant, DType, Graph, Loop, Node, Shape, topological_order
-from sketch.symbolic import FEW, UNGUARDED
+from sketch.ir.graph import Constant, Graph, Loop, Node, Shape, topological_order
+from sketch.symbolic import FEW, UNGUARDED, is_symbolic, pinned
 
 # A constant of this size is compared, and not read into a digest.
 _LARGE_BYTES = 4096
@@ -118,41 +116,25 @@ def _with_lengths(whole: Graph, changed: Callable[[Any], Any]) -> Graph:
     return _rebuilt(whole, rewrite)
 
 
-def with_equal_shapes_shared(whole: Graph) -> Graph:
-    """Returns a graph of symbolic lengths in which equal shapes are the same numbers.
+def with_plain_where_known(whole: Graph) -> Graph:
+    """Returns a symbolic graph in which pads, and shapes that equal plain ones, are plain.
 
     A symbolic number does not hash as the plain one that it equals, so a dict would miss that.
     Comparing the shapes here also guards that those which differ go on differing.
     """
     if any(UNGUARDED in getattr(x.primitive, "failure", "") for x in _all_nodes(whole)):
         raise ValueError("the message of a check has a symbolic number")
-    shapes = [x.shape for x in topological_order([*whole.inputs.values(), *whole.roots])]
-    plain = [x for x in dict.fromkeys(shapes) if all(type(length) is int for length in x)]
-    shared = {x: next((other for other in plain if other == x), x) for x in dict.fromkeys(shapes)}
-    return _rebuilt(whole, lambda node: (node.primitive, shared[node.shape]))
+    nodes = topological_order([*whole.inputs.values(), *whole.roots])
+    shapes = dict.fromkeys(node.shape for node in nodes)
+    plain = [shape for shape in shapes if not any(map(is_symbolic, shape))]
+    known = {shape: next((x for x in plain if x == shape), shape) for shape in shapes}
+    return _rebuilt(whole, lambda node: (_with_plain_pads(node.primitive), known[node.shape]))
 
 
-def is_same_graph(symbolic: Graph, plain: Graph) -> bool:
-    """Returns whether a graph of symbolic lengths has the steps of the one for their plain values.
-
-    Ops are written for plain numbers, and may take a symbolic one another way, as by its type.
-    """
-    ours, theirs = ([*x.inputs.values(), *x.roots] for x in (symbolic, plain))
-    nodes, others = topological_order(ours), topological_order(theirs)
-    if len(nodes) != len(others):
-        return False
-    twin = dict(zip(nodes, others, strict=True))
-    return [twin[x] for x in ours] == theirs and all(
-        (x.shape, x.dtype, x.origin) == (other.shape, other.dtype, other.origin)
-        and tuple(twin[operand] for operand in x.operands) == other.operands
-        and _is_same_step(x.primitive, other.primitive, x.dtype)
-        for x, other in twin.items()
-    )
-
-
-def _is_same_step(symbolic: object, plain: object, dtype: DType) -> bool:
-    if not isinstance(plain, Constant):
-        return symbolic == plain
-    if isinstance(symbolic, graph.DerivedNumber):
-        return np.array(symbolic.number, dtype).tobytes() == plain.value.tobytes()
-    return isinstance(symbolic, Constant) and Contents(symbolic.value) == Contents(plain.value)
+def _with_plain_pads(primitive: Any) -> Any:
+    if isinstance(primitive, graph.Sliding):
+        pads = {name: pinned(getattr(primitive, name)) for name in ("pad_begin", "pad_end")}
+        return dataclasses.replace(primitive, **pads)
+    if isinstance(primitive, graph.Window | graph.Contraction):
+        return dataclasses.replace(primitive, axes=tuple(map(_with_plain_pads, primitive.axes)))
+    return primitive

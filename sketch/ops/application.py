@@ -15,6 +15,7 @@ from sketch.ir.graph import Array, Node, Origin
 from sketch.ops.attributes import loses_axes, plain
 from sketch.ops.base import COMPUTED, Op, Recordable
 from sketch.ops.builder import FLOAT64, Builder, Value, constant, scalar
+from sketch.symbolic import is_symbolic
 from sketch.tensor_info import TensorInfo, brief, check_rank, check_shape, check_type, plainest
 
 # NumPy has two spellings of these.
@@ -181,6 +182,8 @@ def _literal(data: Any) -> Value:
         # Past float64's range it can still be compared with integers.
         stand_in = data if abs(data) <= sys.float_info.max else math.inf * (data // abs(data))
         return Value(scalar(stand_in, FLOAT64), number=data, untyped=True)
+    if is_symbolic(data):
+        return Value(scalar(data, np.dtype(data.__class__)), number=data, untyped=True)
     if type(data) is np.ndarray and data.nbytes >= _SHARED_BYTES and data.dtype.kind in "biuf":
         return Value(shared_constant(data))
     number = data if data.__class__ in (int, float) else None

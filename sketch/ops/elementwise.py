@@ -30,7 +30,7 @@ def result_of(node: Node, *operands: Value) -> Value:
 
 def loop_types(ufunc: np.ufunc, operands: Sequence[Value]) -> list[DType]:
     """The types to which NumPy would convert the operands of `ufunc`."""
-    given = [each.dtype if each.number is None else type(each.number) for each in operands]
+    given = [each.dtype if each.number is None else each.number.__class__ for each in operands]
     if all(each.number is not None for each in operands):
         given = [each.dtype for each in operands]
     try:
@@ -45,7 +45,7 @@ def loop_types(ufunc: np.ufunc, operands: Sequence[Value]) -> list[DType]:
 
 
 def common_type(operands: Sequence[Value]) -> DType:
-    weak = [each.dtype if each.number is None else type(each.number)() for each in operands]
+    weak = [each.dtype if each.number is None else each.number.__class__() for each in operands]
     return plainest(np.result_type(*weak))
 
 

@@ -1,8 +1,11 @@
 """Takes a graph through planning and code generation, to a program for a CPU."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from sketch.control.routines import by_plan, is_straight, joined, routine_of
 from sketch.cpu import blocking
@@ -11,13 +14,14 @@ from sketch.cpu.emit.kernel import GeneratedKernel
 from sketch.cpu.linking import link
 from sketch.cpu.planning import make_plan
 from sketch.cpu.program import Program
+from sketch.ir.contents import Contents
 from sketch.ir.graph import Graph
-from sketch.ir.lengths import is_same_graph, with_equal_shapes_shared
+from sketch.ir.lengths import with_plain_where_known
 from sketch.ir.log import Log, no_log
 from sketch.ir.routine import Routine
 from sketch.ir.stages import AnyKernel, Plan
 from sketch.native.executable import load_kernels
-from sketch.native.images import LoadedImage, image_of
+from sketch.native.images import Image, LoadedImage, image_of
 from sketch.symbolic import Derivation, pinned
 from sketch.targets.plans import Infos, PlanOptions, Recorder
 from sketch.tuning import scheduled_kernels, tuned_kernels
@@ -63,39 +67,50 @@ def compilation_of(
     return Compilation(program_of(generated), routine, plans, kernels)
 
 
-def image_for_class(
-    lengths: Sequence[int], options: PlanOptions, record: Recorder
-) -> LoadedImage | None:
-    """Plans on symbolic lengths. Returns None if some step cannot take those, or is refused."""
-    derivation = Derivation()
-    try:
-        program = symbolic_program(derivation, lengths, options, record)
-    # Planning on plain lengths then raises again whatever is no fault of the symbolic ones.
-    except Exception:
-        return None
+def image_for(
+    lengths: Sequence[int], options: PlanOptions, record: Recorder, is_wanted_wide: bool
+) -> LoadedImage:
+    """Plans and compiles a class of shapes, which unless it `is_wanted_wide` has just this one."""
+    program = compilation_of(*record(lengths), options).program
     libraries = load_kernels(program)
-    image = image_of(program, options.threads, derivation)
-    return LoadedImage(image, libraries) if image.serves(lengths) else None
-
-
-def symbolic_program(
-    derivation: Derivation, lengths: Sequence[int], options: PlanOptions, record: Recorder
-) -> Program:
-    """Returns a program whose numbers are of `derivation`, which gets the guards of its class."""
-    derivation.guards_text = False
-    graph, inputs, outputs = record(derivation.lengths(lengths))
-    derivation.guards_text = True
-    with derivation.unnoted():
-        if not is_same_graph(graph, record(lengths)[0]):
-            raise ValueError("symbolic lengths give another graph than plain ones")
-    return compilation_of(with_equal_shapes_shared(graph), inputs, outputs, options).program
-
-
-def image_for_shape(lengths: Sequence[int], options: PlanOptions, record: Recorder) -> LoadedImage:
-    """Plans on plain lengths, for a class that has just those."""
+    if is_wanted_wide:
+        # The plain lengths have passed, so an error is that of code which takes no symbolic ones.
+        with contextlib.suppress(Exception):
+            return LoadedImage(class_of(program, lengths, options, record), libraries)
     derivation = Derivation()
     for length in derivation.lengths(lengths):
         pinned(length)
-    program = compilation_of(*record(lengths), options).program
-    libraries = load_kernels(program)
     return LoadedImage(image_of(program, options.threads, derivation), libraries)
+
+
+def class_of(
+    program: Program, lengths: Sequence[int], options: PlanOptions, record: Recorder
+) -> Image:
+    """Plans `program` again on symbolic lengths, and returns the image of its class.
+
+    Code may take a symbolic number another way than a plain one and leave no guard, as by its type
+    or its hash. The two programs then differ, and this raises.
+    """
+    derivation = Derivation()
+    derivation.guards_text = False
+    graph, inputs, outputs = record(derivation.lengths(lengths))
+    derivation.guards_text = True
+    general = compilation_of(with_plain_where_known(graph), inputs, outputs, options).program
+    with derivation.unnoted():
+        if _contents(general) != _contents(program):
+            raise ValueError("symbolic lengths give another program than plain ones")
+    image = image_of(general, options.threads, derivation)
+    if not image.serves(lengths):
+        raise ValueError("binding does not follow the derivation")
+    return image
+
+
+def _contents(program: Program) -> object:
+    """Returns all that a program does, with each constant by its elements and not its number."""
+    derived = (np.array(each.numbers, each.dtype) for each in program.derived)
+    constants = [Contents(each.ravel()) for each in (*program.constants, *derived)]
+    steps = [
+        (step[0], [constants[x.position] if x.space == "constant" else x for x in step.buffers])
+        for step in program.steps
+    ]
+    return steps, dict(program.inputs), dict(program.outputs), program.arena_bytes

@@ -72,13 +72,12 @@ def bound(key: Hashable, lengths: Sequence[int], options: PlanOptions, record: R
         return binding
     # A warm start imports nothing of the compiler.
     with no_fork:
-        from sketch.targets.compiling import image_for_class, image_for_shape
+        from sketch.targets.compiling import image_for
 
         classes = _classes.setdefault((key, options), _Classes())
     classes.misses += 1
-    may_serve_others = lengths and not options.tune and classes.misses <= _MOST_MISSES
-    loaded = image_for_class(lengths, options, record) if may_serve_others else None
-    loaded = loaded or image_for_shape(lengths, options, record)
+    may_serve_others = bool(lengths) and not options.tune and classes.misses <= _MOST_MISSES
+    loaded = image_for(lengths, options, record, may_serve_others)
     if isinstance(key, str):
         programs.store_image((key, options), lengths, loaded)
     return _kept((key, options), loaded, lengths)
@@ -94,7 +93,10 @@ def _kept(key: Hashable, loaded: LoadedImage, lengths: Sequence[int]) -> Binding
 def bound_graph(graph: Graph, inputs: Infos, outputs: Infos, options: PlanOptions) -> Binding:
     """Returns the program for a graph. If dynamic, it shares a plan with those of other lengths."""
     skeleton = Skeleton(graph, vary=options.dynamic)
+    return bound(skeleton.key, skeleton.lengths, options, recorder_of(skeleton, inputs, outputs))
 
+
+def recorder_of(skeleton: Skeleton, inputs: Infos, outputs: Infos) -> Recorder:
     def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
         own = skeleton.at(lengths)
         sides = zip((inputs, outputs), (own.inputs, own.outputs), strict=True)
@@ -104,4 +106,4 @@ def bound_graph(graph: Graph, inputs: Infos, outputs: Infos, options: PlanOption
         )
         return own, inward, outward
 
-    return bound(skeleton.key, skeleton.lengths, options, record)
+    return record

@@ -4,13 +4,14 @@ The unfused workload outputs every tensor, so each op is held to its own promise
 on the very operands that it had. The fused workload must then give the same bits, except for
 the slack that reordered sums allow, which is carried through the ops that follow them. Kernels
 that take their sizes and numbers at run time must give the fused bits exactly, and so must
-OpenCL kernels in other work-groups.
+OpenCL kernels in other work-groups. Their plan is also bound to other lengths: see `classes`.
 """
 
 import numpy as np
 
 from sketch.recording import graph_of
 from sketch.targets import workload_of
+from tests.fuzz.classes import check_classes
 from tests.fuzz.guards import guarded
 from tests.opencl.support import SMALL_GROUPS, with_work_groups
 from tests.reference import cast
@@ -28,6 +29,9 @@ def check_graph(graph, target=None, tune=False, dynamic=True):
             if actual.dtype.kind == "f":
                 same &= (np.signbit(actual) == np.signbit(fused[name])) | np.isnan(actual)
             _require(same, f"{other} changes {name}", actual, fused[name])
+    if dynamic and target != "opencl":
+        arrays = [each.array for each in graph.entries if each.is_input]
+        check_classes(graph.replay(graph.outputs), arrays, target)
     if tune:
         tuned = _run(graph, graph.outputs, tune=True, threads=3, target=target)
         for name, actual in tuned.items():
