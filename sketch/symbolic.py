@@ -50,9 +50,13 @@ class Derivation:
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self._results: dict[Instruction, Symbolic] = {}
-        # While this is false, formatting a number pins nothing and adds `UNGUARDED` to the text.
-        # That suits the recording of ops, whose text is for messages and descriptions.
-        self.guards_text = True
+        # Until planning starts, text is only for messages and descriptions. Formatting a number
+        # then pins nothing, and gives `UNGUARDED` and its register.
+        self.is_planning = False
+        # Whether any number but a count of up to `FEW` has been pinned.
+        self.has_pinned = False
+        # The registers that a guard holds to one value.
+        self.fixed: set[int] = set()
 
     def lengths(self, values: Sequence[int]) -> list[int]:
         """Returns numbers that stand for the lengths of a call. Equal ones have to stay equal.
@@ -91,6 +95,8 @@ class Derivation:
         """Returns the result of an operation on two numbers, which is real if either one is."""
         is_real = isinstance(a, float) or isinstance(b, float) or operation == "divide"
         registers = self.register(a, is_real), self.register(b, is_real)
+        if operation == "equal" and type(b) is not Symbolic:
+            self.fixed.add(registers[0])
         return self.note(
             Instruction(operation, is_real, *registers), float(value) if is_real else value
         )
@@ -98,13 +104,14 @@ class Derivation:
     @contextlib.contextmanager
     def unnoted(self) -> Iterator[None]:
         """Forgets what is noted meanwhile, for code that decides nothing about the plan."""
-        count = len(self.instructions)
+        count, fixed = len(self.instructions), set(self.fixed)
         try:
             yield
         finally:
             for instruction in self.instructions[count:]:
                 del self._results[instruction]
             del self.instructions[count:]
+            self.fixed = fixed
 
     def close(self) -> list[Instruction]:
         """Returns the instructions and lets go of them, as a cache may still hold some number."""
@@ -277,9 +284,9 @@ class Symbolic:
         return float(pinned(self))
 
     def __format__(self, style: str) -> str:
-        if self.derivation.guards_text:
+        if self.derivation.is_planning:
             return format(pinned(self), style)
-        return f"{self.value:{style}}{UNGUARDED}{self.register}"
+        return f"{UNGUARDED}{self.register}"
 
     def __repr__(self) -> str:
         return format(self)
@@ -294,6 +301,7 @@ def pinned(number: Any) -> Any:
     if type(number) is not Symbolic:
         return number
     number.derivation.apply("equal", number, number.value, 0)
+    number.derivation.has_pinned |= abs(number.value) > FEW
     return number.value
 
 
@@ -306,6 +314,13 @@ def array_of(numbers: Sequence[Any], dtype: Any, shape: Sequence[int] = (-1,)) -
 def as_float(number: Any) -> float:
     """Returns `float(number)`, but keeps a symbolic number so."""
     return cast(float, number * 1.0) if type(number) is Symbolic else float(number)
+
+
+def plain_if_fixed(number: _Number) -> _Number:
+    """Returns the plain number if a guard holds it to that already, and else the number itself."""
+    symbolic: Any = number
+    is_fixed = type(symbolic) is Symbolic and symbolic.register in symbolic.derivation.fixed
+    return cast(_Number, symbolic.value) if is_fixed else number
 
 
 def estimate(number: _Number) -> _Number:

@@ -23,7 +23,7 @@ from sketch.ndimage.filter import Filter
 from sketch.plan.checks import those_that_may_fail, unread_checks
 from sketch.recording import MAX_STEPS, WorkloadSketch, graph_of, storable
 from sketch.targets import workload_of
-from sketch.targets.budget import WorkloadCache
+from sketch.targets.budget import Footprint, WorkloadCache, footprint_of_workload
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
 from sketch.tracing.signatures import Path, as_array, map_leaves
@@ -42,7 +42,7 @@ except ImportError as error:
 _da: Any = dask.array
 
 # The workloads of this process, by the shape of their graphs, which most blocks share.
-_workloads = WorkloadCache(128)
+_workloads = WorkloadCache[Workload](128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,10 +197,11 @@ def _run_block(output: str | int, region: Region, job: _BlockJob, inputs: list[A
     block = OutputBlock(wholes[output], region).graph()
     key = job.token, output, _structure(block, wholes[output].constants)
 
-    def build() -> tuple[Workload, graph.Graph]:
+    def build() -> tuple[Workload, Footprint]:
         sides = (block.inputs, block.outputs)
         infos = [{name: TensorInfo(n.shape, n.dtype) for name, n in s.items()} for s in sides]
-        return workload_of(block, infos[0], infos[1], None, **job.options, cached=True), block
+        workload = workload_of(block, infos[0], infos[1], None, **job.options, cached=True)
+        return workload, footprint_of_workload(workload, block)
 
     return _workloads.get(key, build)(*inputs)
 

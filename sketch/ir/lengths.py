@@ -1,14 +1,14 @@
 """Splits a graph into its lengths and the rest, so that other sizes can share its plan."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from sketch.ir import graph
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Constant, Graph, Loop, Node, Shape, topological_order
-from sketch.symbolic import FEW, UNGUARDED, is_symbolic, pinned
+from sketch.resources import content_key
+from sketch.symbolic import FEW, UNGUARDED, Derivation, is_symbolic, pinned, plain_if_fixed
 
 # A constant of this size is compared, and not read into a digest.
 _LARGE_BYTES = 4096
@@ -34,10 +34,15 @@ class Skeleton:
         self._positions: dict[int, int] = {}
         constants = (x for x in _all_nodes(whole) if type(x.primitive) is Constant) if vary else ()
         self._fixed = {length for node in constants for length in node.shape}
-        digest = hashlib.sha256(ascii(self._described(whole)).encode()).hexdigest()
+        self._digest = content_key(self._described(whole))
         self.lengths = list(self._positions)
         # It is a string if it can stand for the graph in another process.
-        self.key: Hashable = (digest, *self._large) if self._large else digest
+        self.key: Hashable = (self._digest, *self._large) if self._large else self._digest
+
+    def key_with(self, derivation: Derivation) -> Hashable:
+        """Returns the key of a graph that has just been recorded on a derivation's numbers."""
+        digest = content_key(self._digest, derivation.instructions)
+        return (digest, *self._large) if self._large else digest
 
     def at(self, lengths: Sequence[int]) -> Graph:
         """Returns the graph with other lengths."""
@@ -117,7 +122,7 @@ def _with_lengths(whole: Graph, changed: Callable[[Any], Any]) -> Graph:
 
 
 def with_plain_where_known(whole: Graph) -> Graph:
-    """Returns a symbolic graph in which pads, and shapes that equal plain ones, are plain.
+    """Returns a symbolic graph with plain pads, and plain lengths wherever those are known.
 
     A symbolic number does not hash as the plain one that it equals, so a dict would miss that.
     Comparing the shapes here also guards that those which differ go on differing.
@@ -125,9 +130,9 @@ def with_plain_where_known(whole: Graph) -> Graph:
     if any(UNGUARDED in getattr(x.primitive, "failure", "") for x in _all_nodes(whole)):
         raise ValueError("the message of a check has a symbolic number")
     nodes = topological_order([*whole.inputs.values(), *whole.roots])
-    shapes = dict.fromkeys(node.shape for node in nodes)
-    plain = [shape for shape in shapes if not any(map(is_symbolic, shape))]
-    known = {shape: next((x for x in plain if x == shape), shape) for shape in shapes}
+    shapes = {node.shape: tuple(map(plain_if_fixed, node.shape)) for node in nodes}
+    plain = [shape for shape in shapes.values() if not any(map(is_symbolic, shape))]
+    known = {old: next((x for x in plain if x == new), new) for old, new in shapes.items()}
     return _rebuilt(whole, lambda node: (_with_plain_pads(node.primitive), known[node.shape]))
 
 

@@ -81,7 +81,7 @@ def _compiled(call: _FilterCall) -> tuple["Workload", Graph]:
         raise FilterError(str(error)) from None
     sketch.output(_transposed(result, call.result_order))
     graph = graph_of(sketch)
-    return workload_of(graph, sketch.inputs, sketch.outputs, None, dynamic=True, cached=True), graph
+    return workload_of(graph, sketch.inputs, sketch.outputs, None, dynamic=True), graph
 
 
 def _transposed(tensor: Any, order: Order) -> Any:

@@ -14,14 +14,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sketch.cpu.machine import Target
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir.graph import Array, Graph, Shape
 from sketch.locks import ForkSafeLock, no_fork
 from sketch.mapped import digest_of
-from sketch.native import host, programs
+from sketch.native import programs
 from sketch.native.arguments import as_array, is_on_device
-from sketch.native.executable import BoundProgram, checked_threads
+from sketch.native.executable import BoundProgram
 from sketch.onnx.sources import FileSpan, ModelFiles
 from sketch.ops import attributes
 from sketch.recording import (
@@ -34,17 +33,16 @@ from sketch.recording import (
 )
 from sketch.resources import content_key
 from sketch.targets import plans
+from sketch.targets.budget import WorkloadCache, footprint_of_program
 from sketch.tensor_info import TensorInfo
 
 if TYPE_CHECKING:
     from sketch.onnx.importer import Importer
     from sketch.onnx.inputs import Shapes
     from sketch.onnx.outline import ModelOutline
-    from sketch.targets.budget import CacheBudget
     from sketch.workload import Workload
 
 PICKLE_FORMAT = 1
-_clock = itertools.count()
 
 
 class _Interface(NamedTuple):
@@ -65,11 +63,9 @@ class _NewDecidingInputError(Exception):
     """An import has shown that some input's values belong in the key of its plan."""
 
 
-@dataclass(slots=True)
-class _KeptModel:
+class _KeptModel(NamedTuple):
     run: BoundProgram | Workload
     is_dynamic: bool
-    last_used: int = 0
 
 
 class LoadedModel:
@@ -95,8 +91,7 @@ class LoadedModel:
             self._cache_size = attributes.integer("cache_size", attributes.plain(cache_size), 1)
             self._options = read_options(threads, fuse, tune, target, device)
         self._files = files
-        self._entries: dict[Hashable, _KeptModel] = {}
-        self._budget: CacheBudget | None = None
+        self._entries = WorkloadCache[_KeptModel](self._cache_size)
         self._shown: tuple[Hashable, Workload] | None = None
         # The entry of the last call, with its arrays' shapes and types, and the deciding bytes.
         self._latest: tuple[_KeptModel | None, list[Any], list[tuple[int, bytes]]] = None, [], []
@@ -144,8 +139,7 @@ class LoadedModel:
                 return entry.run(*arrays, out=out, **unknown)
         feeds = self._feeds(self.by_name(arrays))
         shapes = {name: array.shape for name, array in feeds.items()}
-        entry = self._entries.get(self._signature(shapes, feeds)) or self._prepared(shapes, feeds)
-        entry.last_used = next(_clock)
+        entry = self._entries.find(self._signature(shapes, feeds)) or self._prepared(shapes, feeds)
         inputs = entry.run.inputs
         if len(inputs) != len(feeds):
             # Those that are unused need not be given.
@@ -180,7 +174,7 @@ class LoadedModel:
         with self._lock:
             signature = self._signature(shapes, feeds)
             if self._shown is None or self._shown[0] != signature:
-                entry = self._entries.get(signature)
+                entry = self._entries.find(signature)
                 is_dynamic = entry.is_dynamic if entry else self._is_next_dynamic()
                 workload = compiled(
                     self._sketch(shapes, feeds, is_dynamic), self._options, is_dynamic
@@ -264,22 +258,24 @@ class LoadedModel:
 
     def _prepared(self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array]) -> _KeptModel:
         with self._lock:
-            entry = self._entries.get(self._signature(shapes, feeds))
+            entry = self._entries.find(self._signature(shapes, feeds))
             while entry is None:
                 with suppress(_NewDecidingInputError):
                     entry = self._new_entry(shapes, feeds, self._is_next_dynamic())
                     self._files.release()
-            return self._remember(self._signature(shapes, feeds), entry)
+            self._entries.keep(self._signature(shapes, feeds), entry, footprint_of_program(entry.run))
+            return entry
 
     def _new_entry(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
     ) -> _KeptModel:
-        options, deciding = self._options, self._interface.deciding
-        if options["target"] == "opencl" or not host.can_run(self._target):
-            return _KeptModel(
-                compiled(self._sketch(shapes, feeds, dynamic), options, dynamic), dynamic
-            )
-        threads = checked_threads(options["threads"] or host.default_threads())
+        options, deciding = (
+            plans.options_if_cached(self._options, dynamic),
+            self._interface.deciding,
+        )
+        if options is None:
+            sketch = self._sketch(shapes, feeds, dynamic)
+            return _KeptModel(compiled(sketch, self._options, dynamic), dynamic)
 
         def request(dynamic: bool) -> tuple[Hashable, list[int], plans.PlanOptions]:
             """Returns the key, the lengths and the options by which the cache knows this call."""
@@ -291,8 +287,7 @@ class LoadedModel:
                 else (self._token, repr(parts))
             )
             lengths = [length for shape in shapes.values() for length in shape] if dynamic else []
-            chosen = self._target, threads, options["fuse"], dynamic, options["tune"]
-            return key, lengths, plans.PlanOptions(*chosen)
+            return key, lengths, options._replace(dynamic=dynamic)
 
         def record(lengths: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
             given = iter(lengths)
@@ -310,10 +305,6 @@ class LoadedModel:
                     return _KeptModel(BoundProgram(binding), mode)
         return _KeptModel(BoundProgram(plans.bound(*request(dynamic), record)), dynamic)
 
-    @cached_property
-    def _target(self) -> Target:
-        return host.resolve_target(self._options["target"])
-
     def _sketch(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
     ) -> WorkloadSketch:
@@ -328,29 +319,6 @@ class LoadedModel:
             self._interface = learnt
             self._save_interface()
         return sketch
-
-    def _remember(self, signature: Hashable, entry: _KeptModel) -> _KeptModel:
-        entry.last_used = next(_clock)
-        self._entries[signature] = entry
-        if len(self._entries) > self._cache_size:
-            del self._entries[min(self._entries, key=lambda key: self._entries[key].last_used)]
-        if len(self._entries) > 1:
-            self._trim(signature, entry)
-        return entry
-
-    def _trim(self, newest: Hashable, entry: _KeptModel) -> None:
-        """Drops the least recently used shapes whose own constants do not fit the budget."""
-        # A warm start at one shape imports nothing of the compiler.
-        with no_fork:
-            from sketch.targets.budget import CacheBudget, Tally, footprint_of_program
-
-        self._budget = self._budget or CacheBudget()
-        self._budget.note_miss(newest)
-        tally = Tally(self._budget.limit, footprint_of_program(entry.run))
-        for signature, each in sorted(self._entries.items(), key=lambda pair: -pair[1].last_used):
-            if not tally.admits(footprint := footprint_of_program(each.run)):
-                self._budget.note_drop(signature, tally.extra(footprint))
-                del self._entries[signature]
 
     @cached_property
     def _weights_digest(self) -> object:

@@ -7,17 +7,20 @@ a footprint that names its blocks of memory, and a block is counted once however
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from sketch.ir.graph import Constant, Graph, Loop, Node, Stencil, Take, topological_order
 from sketch.locks import ForkSafeLock
 from sketch.native.executable import BoundProgram
-from sketch.workload import Workload
+
+if TYPE_CHECKING:
+    from sketch.workload import Workload
 
 # The bytes of each block of memory, by the id of the object that owns it.
 Footprint = dict[int, int]
+Kept = TypeVar("Kept")
 
 FIRST_LIMIT, HIGHEST_LIMIT = 64 << 20, 1 << 30
 # Estimates of the Python objects behind a node, and behind one of a Take's indices.
@@ -52,7 +55,7 @@ def footprint_of_nodes(owner: object, nodes: Iterable[Node]) -> Footprint:
     return footprint_of_arrays(arrays) | {id(owner): own}
 
 
-def footprint_of_workload(workload: Workload, graph: Graph) -> Footprint:
+def footprint_of_workload(workload: "Workload", graph: Graph) -> Footprint:
     return footprint_of_nodes(workload, graph.roots) | footprint_of_program(workload)
 
 
@@ -116,40 +119,67 @@ class CacheBudget:
             self.limit = min(self.limit + nbytes, self._highest)
 
 
-class WorkloadCache:
+class WorkloadCache(Generic[Kept]):
     """The most recently used workloads, up to a count and within a budget. Threads may share it."""
 
     def __init__(self, count: int) -> None:
         self._count, self._budget = count, CacheBudget()
         # With two locks, a workload that is kept does not wait for another thread's compiler.
         self._lock, self._building = ForkSafeLock(), ForkSafeLock()
-        self._kept: OrderedDict[Hashable, tuple[Workload, Footprint]] = OrderedDict()
+        self._kept: OrderedDict[Hashable, tuple[Kept, Footprint]] = OrderedDict()
+        # How many of them hold each block of memory, and the bytes of all those blocks.
+        self._holders: dict[int, int] = {}
+        self._nbytes = 0
 
-    def get(self, key: Hashable, build: Callable[[], tuple[Workload, Graph]]) -> Workload:
-        """`build` gives the workload for a key that is not kept, and the graph that it runs."""
-        if (workload := self._found(key)) is not None:
+    def __len__(self) -> int:
+        return len(self._kept)
+
+    def values(self) -> list[Kept]:
+        """Returns what it keeps, the most recently used last."""
+        with self._lock:
+            return [workload for workload, _ in self._kept.values()]
+
+    def get(self, key: Hashable, build: Callable[[], tuple[Kept, Footprint]]) -> Kept:
+        """`build` gives the workload for a key that is not kept, and its footprint."""
+        if (workload := self.find(key)) is not None:
             return workload
         with self._building:
-            if (workload := self._found(key)) is None:
-                self._budget.note_miss(key)
-                workload, graph = build()
-                self._keep(key, workload, footprint_of_workload(workload, graph))
+            if (workload := self.find(key)) is None:
+                workload, footprint = build()
+                self.keep(key, workload, footprint)
             return workload
 
-    def _found(self, key: Hashable) -> Workload | None:
+    def find(self, key: Hashable) -> Kept | None:
         with self._lock:
             if (kept := self._kept.get(key)) is None:
                 return None
             self._kept.move_to_end(key)
             return kept[0]
 
-    def _keep(self, key: Hashable, workload: Workload, footprint: Footprint) -> None:
+    def keep(self, key: Hashable, workload: Kept, footprint: Footprint) -> None:
+        """Adds a workload whatever its size, and drops the oldest until the others fit."""
         with self._lock:
-            tally = Tally(self._budget.limit, footprint)
-            for other, (_, its) in reversed(list(self._kept.items())):
-                if not tally.admits(its):
-                    self._budget.note_drop(other, tally.extra(its))
-                    del self._kept[other]
+            self._budget.note_miss(key)
+            if key in self._kept:
+                self._release(self._kept.pop(key)[1])
             self._kept[key] = workload, footprint
+            for block, nbytes in footprint.items():
+                self._holders[block] = holders = self._holders.get(block, 0) + 1
+                self._nbytes += nbytes if holders == 1 else 0
             if len(self._kept) > self._count:
-                self._kept.popitem(last=False)
+                self._release(self._kept.popitem(last=False)[1][1])
+            most = self._budget.limit + sum(footprint.values())
+            while self._nbytes > most and len(self._kept) > 1:
+                oldest, (_, its) = self._kept.popitem(last=False)
+                self._budget.note_drop(oldest, self._release(its))
+
+    def _release(self, footprint: Footprint) -> int:
+        """Returns the bytes that no other workload holds."""
+        freed = 0
+        for block, nbytes in footprint.items():
+            self._holders[block] -= 1
+            if not self._holders[block]:
+                del self._holders[block]
+                freed += nbytes
+        self._nbytes -= freed
+        return freed

@@ -92,9 +92,8 @@ def class_of(
     or its hash. The two programs then differ, and this raises.
     """
     derivation = Derivation()
-    derivation.guards_text = False
     graph, inputs, outputs = record(derivation.lengths(lengths))
-    derivation.guards_text = True
+    derivation.is_planning = True
     general = compilation_of(with_plain_where_known(graph), inputs, outputs, options).program
     with derivation.unnoted():
         if _contents(general) != _contents(program):

@@ -13,7 +13,8 @@ from sketch.cpu.program import Program
 from sketch.ir.graph import NO_ORIGIN, Array, Graph, Stencil, topological_order
 from sketch.ir.view import Order, dense_order, inverse
 from sketch.native import host
-from sketch.native.executable import BoundProgram, Executable, checked_threads
+from sketch.native.executable import BoundProgram, Executable
+from sketch.native.images import Binding
 from sketch.ops.builder import Builder
 from sketch.targets.compiling import compilation_of, plans_of
 from sketch.targets.plans import PlanOptions, bound_graph
@@ -45,20 +46,18 @@ class NativeWorkload(Executable, Workload):
         target: str | None = None,
         dynamic: bool = False,
         cached: bool = False,
+        binding: Binding | None = None,
     ) -> None:
         """If `dynamic`, its kernels take their lengths and numbers at run time.
 
-        If `cached`, its program comes from the cache of plans. It is then planned for itself only
-        when it is inspected.
+        If `cached`, its program comes from the cache of plans, unless the caller has its `binding`
+        already. It is then planned for itself only when it is inspected.
         """
         self._graph, self._recipe = graph, recipe
-        self.threads = host.default_threads() if threads is None else checked_threads(threads)
-        self._options = options = PlanOptions(
-            host.resolve_target(target), self.threads, fuse, dynamic, tune
-        )
-        self._inputs, self._outputs = inputs, outputs
+        self._options = options = PlanOptions.of(dynamic, threads, fuse, tune, target)
+        self._inputs, self._outputs, self.threads = inputs, outputs, options.threads
         if cached and host.can_run(options.target):
-            binding = bound_graph(graph, inputs, outputs, options)
+            binding = binding or bound_graph(graph, inputs, outputs, options)
             BoundProgram.__init__(self, binding, inputs, outputs)
         else:
             self._compile()

@@ -9,13 +9,14 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sketch.cpu.machine import Target
 from sketch.ir.graph import Graph
 from sketch.ir.lengths import Skeleton
 from sketch.locks import no_fork
-from sketch.native import programs
+from sketch.native import host, programs
+from sketch.native.executable import checked_threads
 from sketch.native.images import Binding, LoadedImage
 from sketch.tensor_info import TensorInfo
 
@@ -35,6 +36,26 @@ class PlanOptions(NamedTuple):
     fuse: bool
     dynamic: bool
     tune: bool = False
+
+    @staticmethod
+    def of(
+        dynamic: bool,
+        threads: int | None = None,
+        fuse: bool = True,
+        tune: bool = False,
+        target: str | None = None,
+    ) -> PlanOptions:
+        """Returns the options of `compile`, with the defaults of this machine filled in."""
+        count = host.default_threads() if threads is None else checked_threads(threads)
+        return PlanOptions(host.resolve_target(target), count, fuse, dynamic, tune)
+
+
+def options_if_cached(given: Mapping[str, Any], dynamic: bool) -> PlanOptions | None:
+    """Returns the options for the cache, or None if `compile`'s name a target that it lacks."""
+    if given["target"] == "opencl":
+        return None
+    options = PlanOptions.of(dynamic, *(given[x] for x in ("threads", "fuse", "tune", "target")))
+    return options if host.can_run(options.target) else None
 
 
 class _Classes:

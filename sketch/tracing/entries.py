@@ -9,18 +9,24 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
+from sketch.native.executable import BoundProgram
 from sketch.targets.budget import CacheBudget, Footprint, Tally
+from sketch.targets.plans import options_if_cached
 from sketch.tensor_info import brief
 from sketch.tracing import signatures
 from sketch.tracing.arguments import Call
+from sketch.tracing.classes import ShapeClass, class_of, without_shapes
 from sketch.tracing.footprints import footprint_of_trace, objects_in
 from sketch.tracing.formulas import Formulas, formulas_of
 from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, guard_for
 from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.running import Run, Subject
+from sketch.tracing.tape.context import is_disabled
 from sketch.tracing.tape.numbers import are_same, differ
 from sketch.tracing.trace import Trace
 from sketch.workload import Workload
@@ -58,6 +64,11 @@ class Entry:
     direct: Callable[..., Any] | None = None
     # The files and lines of the steps that can fail for some data.
     failing: Sequence[tuple[str, int]] = ()
+    # The class of shapes that its plan serves, and the programs for the latest of those, by their
+    # signatures. `is_narrow` says that the function has been found to have no such class.
+    shape_class: ShapeClass | None = None
+    programs: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    is_narrow: bool = False
     guard_footprint: Footprint = field(default_factory=dict)
     # Measured when it is first needed, since a function may be traced again at every call.
     _footprint: Footprint | None = None
@@ -117,6 +128,12 @@ class Entries:
         self._siblings: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
         # By a signature without its floats, the entry that has formulas for those.
         self._with_formulas: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
+        # By a signature without its shapes, the latest entry, and the latest with a class.
+        self._other_shapes: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
+        self._with_class: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
+        # By signature, the entry that has a program for it.
+        self._lenders: WeakValueDictionary[Hashable, Entry] = WeakValueDictionary()
+        self._options = options
         # The hashes of the latest calls' signatures and numbers that had no entry of their own.
         self._passing: set[int] = set()
 
@@ -217,6 +234,49 @@ class Entries:
         return Entry(kept.trace, bool, None, captured=kept.captured, compiled=kept.compiled,
                      values=values, failing=kept.failing)  # fmt: skip
 
+    def widen(self, entry: Entry, run: Run, signature: Hashable) -> None:
+        """Compiles a new entry for a class of shapes, if an earlier one differs only in those."""
+        key, trace, tape = without_shapes(signature), entry.trace, run.tape
+        other, self._other_shapes[key] = self._other_shapes.get(key), entry
+        if other is None or entry.doubt or not other.is_proven() or not self.graphs.may_vary:
+            return
+        # What becomes of a loop depends on sizes in ways that a run of one graph does not follow.
+        is_plain = trace.is_flat and not (
+            trace.written or tape.step.has_checks or tape.has_had_turns
+        )
+        is_plain &= not self._subject.inplace and all(type(x) is np.ndarray for x in run.arrays)
+        entry.is_narrow = other.is_narrow or not is_plain
+        if entry.is_narrow or not (options := options_if_cached(self._options, dynamic=True)):
+            return
+        with self.lock:
+            if found := class_of(run, trace.sketch, options):
+                entry.shape_class, binding = found
+                self._finish(
+                    entry, self.graphs.of_binding(trace.sketch, entry.owner, binding), True
+                )
+                self._with_class[key] = entry
+            entry.is_narrow = not found
+
+    def of_class(self, signature: Hashable, arrays: Sequence[Any]) -> Callable[..., Any] | None:
+        """Returns what runs a call that has no entry, if it is in the class of one that has."""
+        lender = self._lenders.get(signature)
+        if lender is not None and (program := lender.programs.get(signature)):
+            return program if lender.is_proven() else None
+        lender = self._with_class.get(without_shapes(signature)) if self._with_class else None
+        if lender is None or lender.shape_class is None or not lender.is_proven() or is_disabled():
+            return None
+        is_plain = all(type(array) is np.ndarray for array in arrays)
+        if not is_plain or not (bound := lender.shape_class.program_for(arrays)):
+            return None
+        if program := _direct_call(bound, bool(lender.trace.scalars)):
+            with self.lock:
+                lender.programs[signature], self._lenders[signature] = program, lender
+                if len(lender.programs) > self._size:
+                    self._lenders.pop(oldest := next(iter(lender.programs)), None)
+                    del lender.programs[oldest]
+        lender.last_used = next(clock)
+        return program
+
     def add(
         self, run: Run, ending: Hashable, signature: Hashable, proof: Proof | None
     ) -> Entry | None:
@@ -270,15 +330,19 @@ class Entries:
         """Returns the entry, once it has its workload."""
         with self.lock:
             if entry.compiled is None:
-                trace, count = entry.trace, self.graphs.count
-                found, entry.values = self.graphs.find(trace.sketch, entry.owner)
-                if trace.is_flat and not (entry.values or trace.written or entry.failing):
-                    entry.direct = _direct_call(found.workload, bool(trace.scalars))
-                # Last, since other threads take it to mean that the entry is ready.
-                entry.compiled = found
-                if entry.doubted <= 1 or self.graphs.count != count:
-                    self.trim(entry)
+                count = self.graphs.count
+                found, entry.values = self.graphs.find(entry.trace.sketch, entry.owner)
+                self._finish(entry, found, is_new=self.graphs.count != count)
         return entry
+
+    def _finish(self, entry: Entry, compiled: Compiled, is_new: bool) -> None:
+        trace = entry.trace
+        if trace.is_flat and not (entry.values or trace.written or entry.failing):
+            entry.direct = _direct_call(compiled.workload, bool(trace.scalars))
+        # Last, since other threads take it to mean that the entry is ready.
+        entry.compiled = compiled
+        if entry.doubted <= 1 or is_new:
+            self.trim(entry)
 
     def shown(self, entry: Entry) -> Workload:
         """Returns a workload that takes just the call's arrays, and explains how `jit` uses it."""
@@ -303,10 +367,10 @@ class Entries:
             self.graphs.trim(tally)
 
 
-def _direct_call(workload: Workload, has_scalars: bool) -> Callable[..., Any] | None:
+def _direct_call(workload: Workload | BoundProgram, has_scalars: bool) -> Callable[..., Any] | None:
     if not has_scalars:
         return workload.__call__
-    if len(workload.outputs) > 1 or workload.target == "opencl":
+    if len(workload.outputs) > 1 or not isinstance(workload, BoundProgram):
         return None
     return lambda *arrays, out=None: (
         workload(*arrays)[()] if out is None else workload(*arrays, out=out)

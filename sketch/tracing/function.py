@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import os
 import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import nullcontext, suppress
@@ -24,6 +23,7 @@ from sketch.tensor_info import TensorInfo, brief
 from sketch.tracing import results
 from sketch.tracing.arguments import Call, copied, with_elements
 from sketch.tracing.bypass import Bypass
+from sketch.tracing.classes import NotPlainError
 from sketch.tracing.entries import Entries, Entry, Proof, clock
 from sketch.tracing.looping.progress import showing_progress
 from sketch.tracing.parameters import Layout, Parameters
@@ -31,7 +31,7 @@ from sketch.tracing.proof import Wrapper
 from sketch.tracing.running import Run, Subject, inline
 from sketch.tracing.signatures import arrays_in, has_own_rules, signature_of_call
 from sketch.tracing.strides import strides_of
-from sketch.tracing.tape.context import current_tape, errstate, errstate_traps
+from sketch.tracing.tape.context import current_tape, errstate, errstate_traps, is_disabled
 from sketch.tracing.tape.journal import Journal
 from sketch.tracing.tape.lazy import LAZY
 from sketch.tracing.tape.steps import Tree
@@ -127,6 +127,10 @@ class JitFunction(Wrapper):
             or errstate() is not self._quiet_state
             or not entry.is_proven()
         ):
+            is_new = entry is None and errstate() is self._quiet_state
+            if is_new and (run := self._entries.of_class(signature, arrays)):
+                with suppress(NotPlainError):
+                    return run(*arrays, out=out)
             return self._call_in_general((arguments, keywords), arrays, signature, out)
         entry.last_used = next(clock)
         try:
@@ -236,7 +240,7 @@ class JitFunction(Wrapper):
                 )
         if errstate() is not self._quiet_state and not errstate_traps():
             self._quiet_state = errstate()
-        may_skip = errstate() is self._quiet_state and not _is_disabled()
+        may_skip = errstate() is self._quiet_state and not is_disabled()
         if (may_skip or not self._entries.may_drop) and (
             entry := self._proven(call, arrays, signature)
         ):
@@ -266,11 +270,11 @@ class JitFunction(Wrapper):
         if (outer := current_tape.get()) is not None:
             # The function that calls this one cannot see what it changes.
             outer.before_write(self)
-        is_disabled = _is_disabled()
+        is_off = is_disabled()
         # Only a profile's refusals are of use in an explanation.
         is_strict = self._compiler.profile is not None if journal else self._strict
-        is_strict &= not is_disabled
-        tape = Tape(self._compiler, is_strict=is_strict, is_disabled=is_disabled, journal=journal)
+        is_strict &= not is_off
+        tape = Tape(self._compiler, is_strict=is_strict, is_disabled=is_off, journal=journal)
         tape.runs_again = self.has_broken
         with tape.compiling():
             # A function that has just had a break or new numbers will most likely have them again.
@@ -288,7 +292,7 @@ class JitFunction(Wrapper):
                 outer.effects.note("it calls a jit function that runs at each call")
             result, is_spare = self._result_of(run, entry, signature, out)
         may_bypass = self._settings["layout"] is None and not self._strict
-        if is_spare is not None and may_bypass and not is_disabled:
+        if is_spare is not None and may_bypass and not is_off:
             is_bypassed = self._bypass.note(run, signature, is_spare)
             if journal is not None:
                 journal.is_bypassed = is_bypassed
@@ -317,7 +321,10 @@ class JitFunction(Wrapper):
             ):
                 self._has_just_passed = True
                 return entry
+            is_new = signature not in entries.current
             if (entry := entries.add(run, ending, signature, proof)) is not None:
+                if is_new and not run.tape.journal:
+                    entries.widen(entry, run, signature)
                 entries.compile(entry)
         self._note_call(entry)
         return entry
@@ -401,12 +408,8 @@ def _run(entry: Entry, call: Call, arrays: Sequence[Any], out: Any) -> Any:
         outputs = workload(*arrays, *entry.values, out=places)
     except ValidationError as error:
         raise entry.located(error) from None
-    outputs = outputs if len(workload.program.outputs) > 1 else [outputs]
+    outputs = outputs if len(workload.outputs) > 1 else [outputs]
     return trace.assemble(trace.with_scalars(outputs) if trace.scalars and out is None else outputs)
-
-
-def _is_disabled() -> bool:
-    return os.environ.get("SKETCH_DISABLE_JIT", "") not in ("", "0")
 
 
 @overload

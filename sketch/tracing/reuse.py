@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Array
+from sketch.native.images import Binding
 from sketch.recording import WorkloadSketch, graph_of, recipe_of
 from sketch.targets import workload_of
 from sketch.targets.budget import Footprint, Tally, footprint_of_workload
@@ -96,6 +97,20 @@ class CompiledGraphs:
         others = [each for each in self._kept if each is not found and each is not outdated]
         self._kept = [found, *others][: self._size]
         return found, [outline.constants[n] for n in found.passed]
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether kernels may take their lengths at run time, and need not be tuned for each."""
+        return self._dynamic is not False and not self._options["tune"]
+
+    def of_binding(self, sketch: WorkloadSketch, owner: Hashable, binding: Binding) -> Compiled:
+        """Returns the code for one shape of a class, which serves no other trace."""
+        self._has_varied, graph = True, graph_of(sketch)
+        recipe = recipe_of(sketch, self._options)
+        options = {**self._options, "dynamic": True, "cached": True, "binding": binding}
+        workload = workload_of(graph, sketch.inputs, sketch.outputs, recipe, **options)
+        footprint = footprint_of_workload(workload, graph) | footprint_of_sketch(sketch)
+        return Compiled(owner, _Digests(0, 0, 0, 0, 0), None, {}, set(), [], workload, footprint)
 
     def _may_serve(self, compiled: Compiled, owner: Hashable) -> bool:
         """Only a number is passed for the sake of another signature."""

@@ -16,7 +16,7 @@ from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.ir.index import variable
 from sketch.ir.regions import Span
 from sketch.ir.rounding import ceil_div
-from sketch.symbolic import max, min, range_of
+from sketch.symbolic import max, min, pinned, range_of
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,7 @@ def plan_steps(x: SpatialAxis, channels: int, lanes: int, weighted: bool) -> Ste
     A column holds `lanes` of those elements. If the window is `weighted`, a column has one sum for
     each tap along the row.
     """
+    channels = pinned(channels)
     steps = _pattern(replace(x, inputs=0, outputs=0), channels, lanes, weighted)
     advance, results, needed = steps.advance, steps.results, steps.carried + steps.loaded
     whole_inputs, whole_outputs = x.inputs * channels // lanes, x.outputs * channels // lanes

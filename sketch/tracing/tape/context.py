@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import dis
 import functools
+import os
 import sys
 from types import CodeType, FrameType
 from typing import Any
@@ -88,3 +89,7 @@ def users_line() -> tuple[str, int]:
 
 def is_installed(path: str) -> bool:
     return "site-packages" in path or "dist-packages" in path
+
+
+def is_disabled() -> bool:
+    return os.environ.get("SKETCH_DISABLE_JIT", "") not in ("", "0")

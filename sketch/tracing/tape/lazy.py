@@ -23,6 +23,7 @@ from sketch.ir.graph import DType, Shape
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
 from sketch.recording import placeholder
+from sketch.symbolic import Symbolic, pinned
 from sketch.tensor import Tensor
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.interception.callees import is_foreign_class, is_foreign_frame
@@ -65,8 +66,10 @@ class Lazy(Recordable):
         elements = self._elements
         if elements.form.shape is None:
             elements.tape.ask(member("shape", False), self)
-        assert elements.form.shape is not None
-        return elements.form.shape
+        shape = elements.form.shape
+        assert shape is not None
+        # The function must never get a symbolic length, whose type and hash are not an int's.
+        return tuple(map(pinned, shape)) if Symbolic in map(type, shape) else shape
 
     @shape.setter
     def shape(self, shape: Any) -> None:

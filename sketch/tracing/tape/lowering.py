@@ -19,6 +19,7 @@ from sketch.ops.base import Op
 from sketch.ops.builder import FLOAT64
 from sketch.plan.checks import those_that_may_fail
 from sketch.recording import WorkloadSketch
+from sketch.symbolic import pinned
 from sketch.tensor import Tensor
 from sketch.tracing import scipy_filters, strides
 from sketch.tracing.conversions import CONVERSIONS, stacked
@@ -287,7 +288,7 @@ class StretchLowering:
             if value is NotImplemented or isinstance(value, np.ndarray):
                 raise ValidationError(f"{name_of(function)}: these operands have no kernel")
             if not isinstance(value, Variable | Selection):
-                return value
+                return pinned(value)
             if id(_memory_of(value)) in self._copied and not isinstance(function, Op):
                 raise ValidationError(
                     f"{name_of(function)}: the result is a view of a plain array; "

@@ -57,6 +57,7 @@ class Stream:
         self.has_checks = False
         # Whether a loop that waits would take a good while to run.
         self.has_long_loop = False
+        self.has_had_turns = False
         # How many stretches have run, and how often anything but the tape may have changed.
         self.breaks = self.changes = 0
         # Whether it is in a long loop, where any stretch that matters comes again.
@@ -207,7 +208,7 @@ class Stream:
 
     def open_turn(self) -> Draft:
         """Starts the first turn of a loop, or the first since a break."""
-        self.draft = Draft(self.compiler.tree.turn, self.draft)
+        self.draft, self.has_had_turns = Draft(self.compiler.tree.turn, self.draft), True
         return self.draft
 
     def next_turn(self) -> Draft:

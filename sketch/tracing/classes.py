@@ -1,0 +1,100 @@
+"""Serves a call on arrays of new shapes without the function, where that never reads a shape.
+
+The function is run once more on symbolic lengths, which nothing can tell, since it has had no
+effect. The plan of that run serves every shape of its class, and stands on the same proof.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from sketch.ir.graph import Graph
+from sketch.ir.lengths import Skeleton
+from sketch.native.executable import BoundProgram
+from sketch.native.images import Binding
+from sketch.recording import WorkloadSketch, graph_of
+from sketch.symbolic import Derivation
+from sketch.targets import plans
+from sketch.tensor_info import TensorInfo
+from sketch.tracing.running import Run
+from sketch.tracing.tape.steps import Tree
+from sketch.tracing.tape.tape import Tape
+from sketch.tracing.trace import with_infos
+
+
+class NotPlainError(Exception):
+    """A call's arrays need more than a bound program does, as strided ones and bad ones do."""
+
+
+class PlainProgram(BoundProgram):
+    """Runs on row-major arrays. For others a workload may plan again, and so give other bits."""
+
+    def _call_in_general(self, values: Sequence[Any], out: Any) -> NoReturn:
+        raise NotPlainError
+
+
+class ShapeClass(NamedTuple):
+    """How the cache of plans knows the classes of one function."""
+
+    key: Hashable
+    options: plans.PlanOptions
+
+    def program_for(self, arrays: Sequence[Any]) -> PlainProgram | None:
+        binding = plans.found(self.key, _lengths_of(arrays), self.options)
+        return binding and PlainProgram(binding)
+
+
+def without_shapes(signature: Any) -> Hashable:
+    """Returns what a call's signature shares with those whose arrays have other lengths."""
+    if type(signature) is not tuple:
+        return signature  # type: ignore[no-any-return]
+    if len(signature) == 2 and type(signature[0]) is tuple and isinstance(signature[1], np.dtype):
+        return len(signature[0]), signature[1]
+    return tuple(map(without_shapes, signature))
+
+
+def class_of(
+    real: Run, sketch: WorkloadSketch, options: plans.PlanOptions
+) -> tuple[ShapeClass, Binding] | None:
+    """Returns the class of a run that recorded `sketch` and had no effect, and its own program.
+
+    It returns None if the function reads a length, or if some step needs a plain one.
+    """
+    lengths = _lengths_of(real.arrays)
+
+    def record(given: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
+        own = sketch if given is lengths else _recorded_again(real, given)
+        return graph_of(own), own.inputs, own.outputs
+
+    key, derivation = None, Derivation()
+    # Whatever a symbolic length makes the function raise, its real run has not.
+    with suppress(Exception):
+        graph, *_ = record(derivation.lengths(lengths))
+        # Its guards say on which shapes the function records this graph.
+        key = Skeleton(graph, vary=False).key_with(derivation)
+    if key is None or derivation.has_pinned:
+        return None
+    return ShapeClass(key, options), plans.bound(key, lengths, options, record)
+
+
+def _lengths_of(arrays: Sequence[Any]) -> list[int]:
+    return [length for array in arrays for length in array.shape]
+
+
+def _recorded_again(real: Run, lengths: Sequence[int]) -> WorkloadSketch:
+    given = iter(lengths)
+    infos = [TensorInfo(tuple(itertools.islice(given, x.ndim)), x.dtype) for x in real.arrays]
+    tape = Tape(replace(real.tape.compiler, tree=Tree()), is_one_graph=True)
+    with Run(real.subject, tape, with_infos(real.call, infos), infos) as run:
+        run.execute()
+        trace = None if run.ending() is None else run.trace()
+        run.let_go()
+    if trace is None or tape.effects.deed():
+        raise ValueError("the function has taken another way")
+    return trace.sketch
