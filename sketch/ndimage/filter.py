@@ -10,7 +10,9 @@ import numpy as np
 
 from sketch.errors import FilterError, UnsupportedCall, ValidationError
 from sketch.ir.graph import Node
+from sketch.ndimage.keys import key_of
 from sketch.ndimage.running import run
+from sketch.ndimage.settings import Setting, setting_of
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Recordable
 from sketch.ops.builder import Builder, Value
@@ -28,6 +30,8 @@ class Filter(Function):
     def __init__(self, rule: Callable[..., Node], keeps_type: bool = False) -> None:
         super().__init__(f"ndimage.{rule.__name__}", rule, operands=1, takes_list=False)  # type: ignore[arg-type]
         self.__name__, self._rule, self._keeps_type = rule.__name__, rule, keeps_type
+        # A call with more arguments than these is refused before its key is ever given a kernel.
+        self._names = tuple(self.signature.parameters)
 
     @property
     def operand_parameters(self) -> list[inspect.Parameter]:
@@ -70,6 +74,20 @@ class Filter(Function):
         }
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        # This is the short way for a setting that has run before. It judges nothing: whatever it
+        # does not recognise goes the long way.
+        pairs = [*zip(self._names, arguments, strict=False), *keywords.items()]
+        key, (x, mask, place) = key_of([self, len(arguments)], pairs)
+        setting = None
+        if key is not None and x is not None:
+            setting = setting_of(key)
+            if (result := setting.run(x, mask, place)) is not None:
+                return result
+        return self._checked(arguments, keywords, setting)
+
+    def _checked(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: Setting | None
+    ) -> Any:
         given = self.by_name(arguments, keywords)
         output = given.pop("output", None)
         is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
@@ -78,7 +96,7 @@ class Filter(Function):
             given["output"], output = None if self._keeps_type else output, None
         tensor = next((x for x in (*given.values(), output) if isinstance(x, Recordable)), None)
         if tensor is None:
-            return self._on_arrays(given, output)
+            return self._on_arrays(given, output, setting)
         if output is None:
             return tensor._record(self, [given.pop("input")], given)
         if not isinstance(output, Tensor) or output.shape != np.shape(given["input"]):
@@ -90,8 +108,8 @@ class Filter(Function):
         output._receive(self.name, result, "no")
         return output
 
-    def _on_arrays(self, given: dict[str, Any], output: Any) -> Any:
-        return run(self, given, output)
+    def _on_arrays(self, given: dict[str, Any], output: Any, setting: Setting | None) -> Any:
+        return run(self, given, output, setting)
 
 
 class BinaryFilter(Filter):
@@ -101,10 +119,10 @@ class BinaryFilter(Filter):
         super().__init__(rule, keeps_type=True)
         self._steps = steps or (self,)
 
-    def _on_arrays(self, given: dict[str, Any], output: Any) -> Any:
+    def _on_arrays(self, given: dict[str, Any], output: Any, setting: Setting | None) -> Any:
         iterations = plain(given.get("iterations", 1))
         if not isinstance(iterations, int) or 1 <= iterations <= _AT_ONCE:
-            return run(self, given, output)
+            return run(self, given, output, setting)
         # This filter judges the arguments, in its own name.
         run(self, given | {"iterations": 1}, None)
         image = given["input"]

@@ -1,5 +1,6 @@
-"""Runs one filter on arrays, through a workload that is kept for the next such call."""
+"""Runs one filter on arrays, through the general kernel or a workload that is planned for them."""
 
+import contextlib
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ import numpy as np
 from sketch import ops
 from sketch.errors import FilterError, ValidationError
 from sketch.ir.graph import Array, DType, Graph, Shape
-from sketch.ir.view import Order, dense_order, inverse
+from sketch.ir.view import Order, inverse
 from sketch.locks import no_fork
-from sketch.native.arguments import shared_view
-from sketch.ops.application import copy_of
+from sketch.ndimage.arrays import as_array, as_place, order_of
+from sketch.ndimage.keys import key_of
+from sketch.ndimage.settings import Orders, Setting, setting_of
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch, graph_of
-from sketch.tensor_info import check_type, plainest
+from sketch.tensor_info import plainest
 
 if TYPE_CHECKING:
     from sketch.targets.budget import WorkloadCache
@@ -35,29 +37,65 @@ class _FilterCall:
     settings: dict[str, Any] = field(compare=False)
 
 
-def run(op: Op, given: dict[str, Any], output: Any) -> Any:
-    """`given` are the call's arguments by name, and `output` is the array to fill, if any."""
+def run(op: Op, given: dict[str, Any], output: Any, setting: Setting | None = None) -> Any:
+    """Checks a call and runs it. `given` are its arguments by name, and `output` is to be filled.
+
+    `setting` is the call's own, if the caller has found it and seen that it could not run this.
+    """
     settings = dict(given)
     names = ["input", *["mask"] * (settings.get("mask") is not None)]
     try:
-        arrays = {name: _as_array(name, settings.pop(name)) for name in names}
-        place = None if output is None else _as_place(output, arrays["input"].shape)
+        arrays = {name: as_array(name, settings.pop(name)) for name in names}
+        place = None if output is None else as_place(output, arrays["input"].shape)
     except ValidationError as error:
         raise FilterError(f"{op.name}: {error}") from None
+    x, mask = arrays["input"], arrays.get("mask")
     if place is not None:
         settings["output"] = plainest(place.dtype)
-    orders = [_order_of(array) for array in arrays.values()]
-    order = orders[0] if place is None else _order_of(place)
-    described = zip(arrays.items(), orders, strict=True)
-    forms = tuple((name, plainest(x.dtype), x.shape, its) for (name, x), its in described)
+    is_untried = setting is None or not setting.is_lowered
+    if setting is None:
+        key, _ = key_of([op], (arrays | settings).items())
+        setting = None if key is None else setting_of(key)
+    result = None
+    if setting is not None and is_untried:
+        # An empty array's graph has no filter in it, and so says nothing of other shapes.
+        if x.size and not setting.is_lowered:
+            _lower(setting, op, arrays, settings)
+        result = setting.run(x, mask, place)
+    if result is None:
+        workload, orders = _planned(op, arrays, place, settings)
+        result = orders.run(workload, x, mask, place)
+        if setting is not None:
+            setting.note_plan(workload, orders, x, mask, place)
+    return result if output is None else output
+
+
+def _lower(setting: Setting, op: Op, arrays: dict[str, Array], settings: dict[str, Any]) -> None:
+    """Gives a setting its general filter, if it can have one."""
+    # A bad argument is left for planning to report, so that each error has one wording.
+    with contextlib.suppress(ValidationError):
+        setting.general = _general().general_filter(op, arrays, settings)
+        setting.is_lowered = True
+
+
+@functools.cache
+def _general() -> Any:
+    with no_fork:
+        import sketch.ndimage.general as general
+    return general
+
+
+def _planned(
+    op: Op, arrays: dict[str, Array], place: Array | None, settings: dict[str, Any]
+) -> tuple["Workload", Orders]:
+    """Returns the workload for a call, and the orders in which that takes the arrays."""
+    orders = {name: order_of(array) for name, array in arrays.items()}
+    order = orders["input"] if place is None else order_of(place)
+    forms = tuple((name, plainest(x.dtype), x.shape, orders[name]) for name, x in arrays.items())
     call = _FilterCall(op, forms, order, _frozen(list(settings.items())), settings)
     workload = _workloads().get(call, functools.partial(_compiled, call))
-    inputs = [x.transpose(its) for x, its in zip(arrays.values(), orders, strict=True)]
-    if place is None:
-        result = workload(*inputs)
-        return result if order == tuple(sorted(order)) else result.transpose(inverse(order))
-    workload(*inputs, out=place.transpose(order))
-    return output
+    all_orders = orders["input"], orders.get("mask", ()), order
+    return workload, Orders(*(() if x == tuple(sorted(x)) else x for x in all_orders))
 
 
 @functools.cache
@@ -86,26 +124,6 @@ def _compiled(call: _FilterCall) -> tuple["Workload", Graph]:
 
 def _transposed(tensor: Any, order: Order) -> Any:
     return tensor if order == tuple(sorted(order)) else ops.transpose(tensor, order)
-
-
-def _as_array(name: str, value: Any) -> Array:
-    array = shared_view(value, name)
-    array = copy_of(value) if array is None else array
-    check_type(array.dtype)
-    return array
-
-
-def _as_place(output: Any, shape: Shape) -> Array:
-    place = _as_array("output", output)
-    if place.shape != shape or not place.flags.writeable:
-        problem = f"has shape {place.shape}" if place.shape != shape else "is read-only"
-        raise FilterError(f"output {problem}; pass a writable array of shape {shape}, or a type")
-    return place
-
-
-def _order_of(array: Array) -> Order:
-    """The order of axes in which it is dense, or else row-major order, which takes a copy."""
-    return dense_order(array) or tuple(range(array.ndim))
 
 
 def _frozen(value: Any) -> Hashable:

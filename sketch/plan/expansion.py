@@ -54,11 +54,16 @@ def expanded(pipeline: Pipeline, limits: StencilLimits) -> Pipeline:
     leaves = dict(pipeline.leaves)
 
     def rewrite(_: Node, node: Node) -> Node:
-        if not isinstance(node.primitive, Stencil):
-            return node
-        return _Expansion(node.origin, pipeline.order, limits, leaves).of(node, node.primitive)
+        return expanded_stencil(node, pipeline.order, limits, leaves)
 
     return rewritten(pipeline, rewrite, leaves)
+
+
+def expanded_stencil(node: Node, order: Order, limits: StencilLimits, leaves: Leaves) -> Node:
+    """Returns what replaces `node` if it is a stencil. The numbers in that go into `leaves`."""
+    if not isinstance(node.primitive, Stencil):
+        return node
+    return _Expansion(node.origin, order, limits, leaves).of(node, node.primitive)
 
 
 class _Expansion(Builder):

@@ -10,6 +10,7 @@ import scipy.ndimage
 import sketch as sk
 from tests.fuzz.graphs import TYPES
 from tests.fuzz.guards import guarded
+from tests.ndimage.both_ways import both_ways, check_general
 from tests.ndimage.judging import WEIGHTED, check, described, scipys
 from tests.seeds import RandomTester
 
@@ -32,6 +33,22 @@ def random_image(rng, numbers, shape, dtype, is_tame):
     x = np.asarray(numbers.integers(-top * (dtype.kind == "i"), top, shape, dtype, endpoint=True))
     # In a flat part, a mean lies right beside a whole number.
     x[: len(x) // 2 * rng.randint(0, 1)] = x.flat[0]
+    return x
+
+
+def with_oddities(rng, x):
+    """Returns a copy with flat parts, and with a few of one or two kinds of awkward element."""
+    x = x.copy()
+    if x.dtype.kind == "f":
+        info = np.finfo(x.dtype)
+        kinds = [np.nan, -np.nan, np.inf, -np.inf, -0.0, 0.0, info.max, -info.max, info.max / 3]
+        kinds += [info.smallest_subnormal, -info.smallest_subnormal, info.tiny, 0.1, 0.0, -0.0]
+    else:
+        kinds = [0, 1] if x.dtype == bool else [0, np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
+    for value in rng.sample(kinds, rng.randint(1, 2)) if x.size else ():
+        first = rng.randrange(x.size)
+        x.flat[first : first + rng.choice([1, 3, x.size])] = value
+        x.flat[rng.choices(range(x.size), k=x.size // rng.choice([2, 50, 5000]))] = value
     return x
 
 
@@ -121,7 +138,10 @@ def random_call(seed):
 
 
 def check_call(seed, target=None):
-    """On arrays for the default target, and otherwise in a sketch, between guard pages."""
+    """On arrays for the default target, and otherwise in a sketch, between guard pages.
+
+    Wherever the general kernel takes the call, it must give the planned kernel's bits.
+    """
     name, given = random_call(seed)
     x, function = given["input"], getattr(sk.ndimage, name)
     print(described(name, given))
@@ -129,7 +149,9 @@ def check_call(seed, target=None):
     if target is None:
         swapped, strided = x.astype(x.dtype.newbyteorder()), x.repeat(2, -1)[..., ::2]
         forms = [x, np.asfortranarray(x), swapped, strided]
-        check(name, given, function(**given | {"input": forms[seed // 7 % 4]}), wanted)
+        with both_ways():
+            check(name, given, function(**given | {"input": forms[seed // 7 % 4]}), wanted)
+            function(**given | {"input": with_oddities(random.Random(seed), x)})
         return
     s = sk.WorkloadSketch()
     s.output(function(**given | {"input": s.input(x.shape, x.dtype)}))
@@ -138,6 +160,8 @@ def check_call(seed, target=None):
         argument, out = guarded(x.shape, x.dtype, at_end), guarded(x.shape, wanted.dtype, at_end)
         argument[...] = x
         check(name, given, workload(argument, out=out), wanted)
+        if target != "opencl":
+            check_general(name, given | {"input": argument}, out, target)
 
 
 tester = RandomTester("tests.ndimage.calls", check_call, 300, seeds_per_target=len(NAMES))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sketch.cpu.emit.symbols import PipelineSymbols
-from sketch.cpu.filters.methods import column_axis
+from sketch.cpu.filters.methods import block_of, column_axis
 from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.bounds import PassSchedule, stencil_of
 from sketch.cpu.schedule.sizes import Form
@@ -13,9 +13,6 @@ from sketch.ir.stages import Access, Buffer
 from sketch.plan.expansion import runs_of
 from sketch.plan.pipelines import shifted
 from sketch.plan.simplify import identity
-
-# A long sum is taken in blocks of so many taps, unless it is taken by columns or in SciPy's order.
-_BLOCK = 64
 
 
 def loop_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
@@ -28,9 +25,9 @@ def loop_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:
     (stencil, source, corner), node = stencil_of(part), part.results[0].node
     # Where each pointer goes within the stencil's box.
     starts, weights = np.argwhere(stencil.footprint), stencil.weights_for(node.dtype)
-    block = stencil.taps if stencil.summation == "ordered" else _BLOCK
+    block = block_of(node, frame)
     if (axis := column_axis(node, frame)) is not None:
-        block, order = stencil.size[axis], [*(a for a in frame.order if a != axis), axis]
+        order = [*(a for a in frame.order if a != axis), axis]
         by_column = np.arange(stencil.taps).reshape(stencil.size).transpose(order).ravel()
         starts, weights = starts[by_column], weights[by_column]
     if method in ("histogram", "heap"):

@@ -20,6 +20,8 @@ from sketch.plan.expansion import StencilLimits, runs_of
 # - "histogram" and "heap" find a rank by sliding one histogram, or two heaps, along the row.
 # - "columns" finds the rank in a box of bytes from a histogram for each column.
 Method = Literal["formula", "taps", "bands", "pairs", "counting", "histogram", "columns", "heap"]
+# A long sum is taken in blocks of so many taps, unless it is taken by columns or in SciPy's order.
+_BLOCK = 64
 
 
 def method_of(node: Node, frame: RowFrame, target: Target) -> Method:
@@ -70,6 +72,15 @@ def column_axis(node: Node, frame: RowFrame) -> int | None:
     fits = machine.BAND_ROWS <= stencil.size[axis] <= machine.LONGEST_RUN
     fits &= stencil.taps // stencil.size[axis] <= machine.LONGEST_RUN
     return axis if is_dense and fits and node.dtype.kind == "f" else None
+
+
+def block_of(node: Node, frame: RowFrame) -> int:
+    """Returns how many taps a loop adds up on their own, before it adds that to their total."""
+    stencil = node.primitive
+    assert isinstance(stencil, Stencil)
+    if (axis := column_axis(node, frame)) is not None:
+        return stencil.size[axis]
+    return stencil.taps if stencil.summation == "ordered" else _BLOCK
 
 
 def _mirrored_axis(node: Node) -> int | None:

@@ -1,0 +1,40 @@
+"""Reads the arrays of a filter's call."""
+
+from typing import Any
+
+import numpy as np
+
+from sketch.errors import FilterError
+from sketch.ir.graph import Array, Shape
+from sketch.ir.view import Order, dense_order
+from sketch.native.arguments import shared_view
+from sketch.ops.application import copy_of
+from sketch.tensor_info import check_type
+
+
+def as_array(name: str, value: Any) -> Array:
+    """Returns an argument as an array of a supported type, over its own memory if it has any."""
+    array = shared_view(value, name)
+    array = copy_of(value) if array is None else array
+    check_type(array.dtype)
+    return array
+
+
+def as_place(output: Any, shape: Shape) -> Array:
+    """Returns `output` as an array that can take a result of this shape."""
+    place = as_array("output", output)
+    if place.shape != shape or not place.flags.writeable:
+        problem = f"has shape {place.shape}" if place.shape != shape else "is read-only"
+        raise FilterError(f"output {problem}; pass a writable array of shape {shape}, or a type")
+    return place
+
+
+def order_of(array: Array) -> Order:
+    """Returns the order of axes in which it is dense, or else row-major, which takes a copy."""
+    return dense_order(array) or tuple(range(array.ndim))
+
+
+def row_major(array: Array) -> Array:
+    """Returns the array, or a copy of it, with row-major elements in this machine's byte order."""
+    dtype = array.dtype
+    return np.asarray(array, dtype if dtype.isnative else dtype.newbyteorder(), "C")
