@@ -72,11 +72,11 @@ def crops() -> None:
 
 
 def calls() -> None:
-    """Prints the time of a repeated call on an array so small that its kernel takes next to none."""
+    """Prints the time of a repeated call on an array so small that its kernel takes none."""
     for name, (_, dtypes) in _FILTERS.items():
         function, image = _bound(ndimage, name), _image(dtypes[0], 4)
         general = min(_seconds(function, [image] * 200) for _ in range(20))
-        # One call with a NaN, or with a bool that is not 0 or 1, gets a planned kernel for its shape.
+        # One call with a NaN, or a bool that is not 0 or 1, gets a planned kernel for its shape.
         unusual = image.copy()
         unusual.view("uint8")[...] = 255
         function(unusual)
@@ -94,13 +94,14 @@ def sigmas() -> None:
 
 
 def sweep() -> None:
-    """Prints the time of a Gaussian for each sigma from 1 to 12, in a process with an empty cache."""
+    """Prints the time of a Gaussian for sigmas from 1 to 12, in a process with an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
         command = [sys.executable, "-c", f"import {__spec__.name} as m; m.sweep_here()"]
         subprocess.run(command, env=os.environ | {"SKETCH_CACHE_DIR": cache}, check=True)
 
 
 def sweep_here() -> None:
+    """Prints the time of that sweep in this process."""
     image = _image("float32", 512)
     ours, scipys = (
         len(_SIGMAS) * _seconds(partial(each.gaussian_filter, image), _SIGMAS)

@@ -1,4 +1,4 @@
-/* The general filter kernel, which follows a table from sketch/cpu/general/tables.py.
+/* The general filter kernel, which follows a table from sketch/cpu/general/.
 
    Each value is a plane: a whole array in memory of its own. A copy gives a plane a border. A sweep
    takes its planes as flat lists, in which a tap is a fixed distance, and applies a formula to one
@@ -41,12 +41,13 @@ struct copy {
 };
 
 /* Its slots are the result, each tap of each operand, the numbers, and then the registers. It is
-   followed by its operands, its taps, its numbers and its operations. */
+   followed by its operands, its taps and its operations. */
 struct sweep {
     struct step step;
     int32_t operands, taps, numbers, operations, registers, register_bytes, chunk;
 };
 
+/* The END step has only its kind. Then come the numbers of each sweep in turn, each repeated to fill 8 bytes. */
 struct table {
     int32_t rank, planes, most_slots, most_local_bytes, most_bytes;
     struct step steps[];
@@ -60,6 +61,7 @@ struct call {
     int64_t plane_bytes;
     struct slot *slots;
     operate *const *functions;
+    const char *numbers; /* those of the next sweep */
 };
 
 INLINE const struct step *next_step(const struct step *step) { return (const void *)((const char *)step + step->bytes); }
@@ -183,12 +185,11 @@ OUT_OF_LINE void run_copy(const struct call *call, const struct copy *copy)
 }
 
 /* Returns whether a test has found an element which only a planned kernel may take. */
-OUT_OF_LINE int run_sweep(const struct call *call, const struct sweep *sweep)
+OUT_OF_LINE int run_sweep(struct call *call, const struct sweep *sweep)
 {
     const struct part *operands = (const void *)(sweep + 1);
     const int32_t(*taps)[MOST_AXES] = (const void *)(operands + sweep->operands);
-    const char(*numbers)[8] = (const void *)(taps + sweep->taps);
-    const struct operation *operations = (const void *)(numbers + sweep->numbers);
+    const struct operation *operations = (const void *)(taps + sweep->taps);
     int64_t strides[MOST_AXES];
     const int64_t count = extent_of(call, &sweep->step, strides);
 
@@ -200,8 +201,8 @@ OUT_OF_LINE int run_sweep(const struct call *call, const struct sweep *sweep)
         for (int tap = 0; tap < sweep->taps; tap++)
             *slot++ = (struct slot){start + offset_of(call, taps[tap], strides) * part->width, part->width, 1};
     }
-    for (int i = 0; i < sweep->numbers; i++, local += LINE) {
-        copy_runs(local, 8, numbers[i], 0, LINE / 8, 8);
+    for (int i = 0; i < sweep->numbers; i++, local += LINE, call->numbers += 8) {
+        copy_runs(local, 8, call->numbers, 0, LINE / 8, 8);
         *slot++ = (struct slot){local, 0, 0};
     }
     for (int i = 0; i < sweep->registers; i++, local += sweep->register_bytes)
@@ -224,13 +225,15 @@ int64_t run_filter(const struct table *table, operate *const *functions, const i
 {
     struct call call = {table->rank, lengths, {input, mask, output}, .functions = functions};
     int64_t work = 0, strides[MOST_AXES];
-    for (const struct step *step = table->steps; step->kind != END; step = next_step(step)) {
+    const struct step *step;
+    for (step = table->steps; step->kind != END; step = next_step(step)) {
         const int64_t bytes = extent_of(&call, step, strides) * step->result.width;
         if (bytes > table->most_bytes / table->planes)
             return DECLINED;
         call.plane_bytes = greater(call.plane_bytes, whole_lines(bytes) + LINE);
         work += bytes * (step->kind == COPY ? 1 : ((const struct sweep *)step)->operations);
     }
+    call.numbers = (const char *)step + sizeof step->kind;
     const int64_t slot_bytes = table->most_slots * sizeof(struct slot);
     const int64_t all_planes = table->planes * call.plane_bytes;
     char *const memory = work > most_work ? 0 : __builtin_malloc(LINE + table->most_local_bytes + slot_bytes + all_planes);
@@ -240,7 +243,7 @@ int64_t run_filter(const struct table *table, operate *const *functions, const i
     call.locals = call.planes + all_planes;
     call.slots = (struct slot *)(call.locals + table->most_local_bytes);
 
-    for (const struct step *step = table->steps; step->kind != END && work != DECLINED; step = next_step(step)) {
+    for (step = table->steps; step->kind != END && work != DECLINED; step = next_step(step)) {
         if (step->kind == COPY)
             run_copy(&call, (const struct copy *)step);
         else if (run_sweep(&call, (const struct sweep *)step))

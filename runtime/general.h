@@ -9,9 +9,9 @@ struct slot {
     int64_t varies; /* 0 for a number, which is one vector that is read again and again */
 };
 
-/* One scalar function of a formula. Its result and its operands are the numbers of slots. */
+/* One scalar function of a formula, or a few as one. Its result and its operands are the numbers of slots. */
 struct operation {
-    int32_t function, result, operands[4];
+    int32_t function, result, operands[6];
 };
 
 /* Applies an operation to `count` elements from `first` on, and to the rest of the last vector.

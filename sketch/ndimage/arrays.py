@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from sketch.errors import FilterError
 from sketch.ir.graph import Array, Shape
 from sketch.ir.view import Order, dense_order
@@ -36,5 +34,6 @@ def order_of(array: Array) -> Order:
 
 def row_major(array: Array) -> Array:
     """Returns the array, or a copy of it, with row-major elements in this machine's byte order."""
-    dtype = array.dtype
-    return np.asarray(array, dtype if dtype.isnative else dtype.newbyteorder(), "C")
+    if not array.dtype.isnative:
+        return array.astype(array.dtype.newbyteorder(), "C")
+    return array if array.flags.c_contiguous else array.copy()

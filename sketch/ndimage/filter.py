@@ -1,9 +1,10 @@
 """An op that records when it is given tensors, and runs at once when it is given arrays."""
 
+import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from sketch.tensor import Tensor
 _OPERANDS = ("input", "weights", "mask")
 # More iterations than this are run in turns, which share a kernel and can end early.
 _AT_ONCE = 8
+_KEPT_SPELLINGS = 256
 
 
 class Filter(Function):
@@ -57,12 +59,13 @@ class Filter(Function):
 
     def by_name(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            given = self.signature.bind(*arguments, **keywords).arguments
+            places = _places(self, len(arguments), tuple(keywords))
         except TypeError as error:
             raise UnsupportedCall(
                 f"{self.name}: {error}; it is called as {self.__name__}{self.signature}"
             ) from None
-        return {**given.pop("kwargs", {}), **given}
+        values = [*arguments, *keywords.values()]
+        return {name: values[place] for name, place in places.items()}
 
     def with_plain_settings(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any]
@@ -76,7 +79,9 @@ class Filter(Function):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         # This is the short way for a setting that has run before. It judges nothing: whatever it
         # does not recognise goes the long way.
-        pairs = [*zip(self._names, arguments, strict=False), *keywords.items()]
+        pairs: Iterable[tuple[str, Any]] = zip(self._names, arguments)  # noqa: B905
+        if keywords:
+            pairs = [*pairs, *keywords.items()]
         key, (x, mask, place) = key_of([self, len(arguments)], pairs)
         setting = None
         if key is not None and x is not None:
@@ -110,6 +115,14 @@ class Filter(Function):
 
     def _on_arrays(self, given: dict[str, Any], output: Any, setting: Setting | None) -> Any:
         return run(self, given, output, setting)
+
+
+@functools.lru_cache(_KEPT_SPELLINGS)
+def _places(op: Filter, count: int, keywords: tuple[str, ...]) -> dict[str, int]:
+    """Returns where each parameter's value is, among `count` arguments and then the keywords."""
+    named = {name: place for place, name in enumerate(keywords, count)}
+    given = op.signature.bind(*range(count), **named).arguments
+    return {**given.pop("kwargs", {}), **given}
 
 
 class BinaryFilter(Filter):

@@ -30,7 +30,7 @@ from sketch.tensor_info import TensorInfo, plainest
 
 # The type of `run_filter` in general.c.
 _RUN_FILTER = "int64_t(*)(char *, void **, int64_t *, char *, char *, char *, int64_t)"
-_pointer_to = ffi.from_buffer
+_pointer_to, _NULL = ffi.from_buffer, ffi.NULL
 
 
 class _LoadedOperations:
@@ -93,7 +93,7 @@ class GeneralFilter:
             loaded = _operations_for(self._target)
             loaded.require(table.families)
             self._loaded = loaded
-        flags, source = x.flags, x
+        flags, source, shape = x.flags, x, x.shape
         if not (flags.c_contiguous and x.dtype.isnative):
             source = row_major(x)
             # The result of an array that is dense in another order has that order too.
@@ -102,13 +102,13 @@ class GeneralFilter:
         if place is not None and place.flags.c_contiguous and place.dtype == table.dtype:
             result = place
         else:
-            result = np.empty(x.shape, table.dtype)
+            result = np.empty(shape, table.dtype)
         work = loaded.run_filter(
             table.packed,
             loaded.functions,
-            x.shape,
+            shape,
             _pointer_to(source),
-            ffi.NULL if mask is None else _pointer_to(row_major(mask)),
+            _NULL if mask is None else _pointer_to(row_major(mask)),
             _pointer_to(result),
             most_work,
         )

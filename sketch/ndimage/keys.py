@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from sketch.ir.graph import Array
 
-# The arguments that give a call its elements or take its result, by their places in `key_of`'s list.
+# The arrays that a call reads or fills, each with its place in the list that `key_of` returns.
 _ARRAYS = {"input": 0, "mask": 1, "output": 2}
 # The most elements of any other argument. A key has a copy of them, and many keys are kept.
 _MOST_ELEMENTS = 2048

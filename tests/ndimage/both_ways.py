@@ -40,7 +40,8 @@ def both_ways():
 
     def noting(op, arrays, place, given):
         workload, orders = planned(op, arrays, place, given)
-        filters[id(orders)] = general.general_filter(op, arrays, given)
+        is_cpu = workload.target != "opencl"
+        filters[id(orders)] = is_cpu and general.general_filter(op, arrays, given)
         return workload, orders
 
     def comparing(orders, workload, x, mask, place):

@@ -1,5 +1,6 @@
 """The filters as functions: their arguments, their errors, and the arrays that they take."""
 
+import contextlib
 import pickle
 from fractions import Fraction
 
@@ -11,10 +12,17 @@ from numpy.testing import assert_array_equal
 import sketch as sk
 from sketch import ndimage as ndi
 from tests.jit.support import counting
+from tests.ndimage.both_ways import both_ways
 from tests.ndimage.support import box, disk, image
 from tests.strict import strict_jit
 
 X = image((20, 30), "uint8")
+
+
+@pytest.fixture(autouse=True, params=["as it comes", "planned"])
+def kernels(request):
+    with both_ways() if request.param == "planned" else contextlib.nullcontext():
+        yield
 
 
 @pytest.mark.parametrize(

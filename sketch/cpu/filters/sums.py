@@ -7,9 +7,10 @@ truncated and lie near a whole number. `runtime/quick_sums.h` has that part.
 """
 
 import functools
+import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeVar
@@ -93,6 +94,25 @@ def can_be_quick(node: Node) -> bool:
     return bool(recipe.error <= _PROMISED_ERROR * abs(weights[recipe.reference]))
 
 
+def outline_of(stencil: Stencil, dtype: DType) -> tuple[Hashable, list[bytes]] | None:
+    """Returns an outline of a quick sum, and the bytes of the fractions that it multiplies by.
+
+    Sums with equal outlines are written with the same terms, each with its own fractions in place
+    of the other's. It returns None for a sum that may be a plain mean, or that repeats a fraction.
+    """
+    groups, reference, gain, _ = _recipe(stencil, dtype)
+    fractions, wholes = list[bytes](), list[float | None]()
+    for weight in (*(group.weight for group in groups), gain):
+        # The writer treats some whole weights apart, and its own numbers are whole too.
+        is_whole = float(rounded := dtype.type(weight)).is_integer()
+        wholes.append(weight if is_whole else None)
+        if not is_whole:
+            fractions.append(rounded.tobytes())
+    if len(groups) < 2 or len(set(fractions)) < len(fractions):
+        return None
+    return (dtype, stencil.taps, reference, *wholes, *(group[1:] for group in groups)), fractions
+
+
 def _error_bound(stencil: Stencil) -> np.float32:
     """Returns how far the quick sum of a "truncated" stencil can be from the float64 one."""
     return np.float32(_recipe(stencil, _FLOAT32).error * stencil.largest)
@@ -110,7 +130,9 @@ def _doubted_share(stencil: Stencil) -> float:
 
 @functools.lru_cache(_CACHED_RECIPES)
 def _recipe(stencil: Stencil, dtype: DType) -> _SumRecipe:
-    weights = stencil.weights_for(dtype)
+    # A new sigma comes through here at each call, and a list is quicker than so short an array.
+    weights: list[float] = stencil.weights_for(dtype).tolist()
+    magnitude = math.fsum(map(abs, weights))
     by_size: dict[float, list[int]] = defaultdict(list)
     for tap, weight in enumerate(weights):
         by_size[abs(weight)].append(tap)
@@ -121,24 +143,28 @@ def _recipe(stencil: Stencil, dtype: DType) -> _SumRecipe:
         opposites, unpaired = tuple(zip(more, fewer, strict=False)), tuple(more[len(fewer) :])
         groups.append(_EqualWeights(math.copysign(size, weights[more[0]]), opposites, unpaired))
 
-    gain, reference = gain_of(weights, dtype), None
+    gain, reference = gain_of(stencil.weights_for(dtype), dtype), None
     singles = [tap for group in groups for tap in group.singles]
     # Equal taps add up without rounding if there are a power of two of them.
-    is_exact = len(set(weights[singles])) <= 1 and len(singles).bit_count() <= 1
+    is_exact = len({weights[tap] for tap in singles}) <= 1 and len(singles).bit_count() <= 1
     # Weights that nearly cancel, as a second derivative's do, are more accurate with a reference.
-    wants_reference = gain == 1 or abs(gain) < _NEARLY_ZERO * np.abs(weights).sum()
+    wants_reference = gain == 1 or abs(gain) < _NEARLY_ZERO * magnitude
     if stencil.summation == "level" and wants_reference and not is_exact:
         centre = (len(weights) - 1) / 2
         reference = max(singles, key=lambda tap: (abs(weights[tap]), -abs(tap - centre)))
-        groups = [x._replace(singles=tuple(t for t in x.singles if t != reference)) for x in groups]
+        groups = [_without(reference, x) if reference in x.singles else x for x in groups]
         groups = [group for group in groups if group.opposites or group.singles]
 
     # Each addition rounds the sum so far. Four more roundings are each at most one of the whole
     # sum: of the weights, of their products, of joining two chains, and of the last step.
     sizes = [(abs(x.weight) * (2 * len(x.opposites) + len(x.singles)), x.weight) for x in groups]
-    partial_sums = sum(np.cumsum([size for size, _ in chain]).sum() for chain in _chains(sizes))
-    error = _ROUNDOFF * (partial_sums + 4 * np.abs(weights).sum())
-    return _SumRecipe(tuple(groups), reference, gain, float(error))
+    partial_sums = (itertools.accumulate(size for size, _ in chain) for chain in _chains(sizes))
+    error = _ROUNDOFF * (math.fsum(itertools.chain(*partial_sums)) + 4 * magnitude)
+    return _SumRecipe(tuple(groups), reference, gain, error)
+
+
+def _without(tap: int, group: _EqualWeights) -> _EqualWeights:
+    return group._replace(singles=tuple(each for each in group.singles if each != tap))
 
 
 def _chains(values: Sequence[tuple[_T, Any]]) -> list[list[tuple[_T, Any]]]:

@@ -5,7 +5,9 @@ families: those on one type, or the casts between two. So a call compiles only f
 """
 
 import functools
-from typing import NamedTuple
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from sketch.cpu.filters.sums import WHERE_EQUAL
 from sketch.cpu.machine import Target
@@ -30,6 +32,22 @@ HAS_NON_FINITE, HAS_NAN, HAS_NAN_OR_MINUS_ZERO = (
 HAS_ODD_BOOL = "has_odd_bool"
 _TESTS = HAS_NON_FINITE, HAS_NAN, HAS_NAN_OR_MINUS_ZERO, HAS_ODD_BOOL
 
+# A scalar function and then its operands, each of which is a pattern, or None for any value.
+Pattern = tuple[Any, ...]
+_PAIR = "add", None, None
+# The steps of float sums that are worth one loop, which saves storing the values between them.
+# Each step still rounds as it would alone. The first that fits is taken.
+COMPOUNDS: dict[str, Pattern] = {
+    "fuse_pair_less_product": ("multiply_add", ("multiply_add", None, None, _PAIR), None, None),
+    "fuse_pair_less_value": ("multiply_add", ("subtract", _PAIR, None), None, None),
+    "fuse_difference": ("multiply_add", ("subtract", None, None), None, None),
+    "fuse_twice": ("multiply_add", None, None, ("multiply_add", None, None, None)),
+    "add_weighted_pair": ("add", None, ("multiply", _PAIR, None)),
+    "add_product": ("add", None, ("multiply", None, None)),
+    "where_cancelled": (WHERE_EQUAL, ("multiply_add", None, None, None), None, None, None),
+    "fuse_product": ("multiply_add", None, None, ("multiply", None, None)),
+}
+
 _ON_ANY = "copy", "minimum", "maximum"
 _ON_NUMBERS = *_ON_ANY, "add", "subtract", "multiply"
 _BY_KIND = {
@@ -39,12 +57,15 @@ _BY_KIND = {
     "f": (
         *_ON_NUMBERS, "divide", "multiply_add", "lower", "higher", "abs", "sqrt", "equal", "less",
         "isnan", "where", WHERE_EQUAL, HAS_NON_FINITE, HAS_NAN, HAS_NAN_OR_MINUS_ZERO,
+        *COMPOUNDS,
     ),
 }  # fmt: skip
 _TYPES = [dtype for dtype in TYPES.values() if dtype != FLOAT16]
 _FUNCTIONS = sorted({"cast", "wrapping_cast"}.union(*_BY_KIND.values()))
 # Every operation's number is less than this.
 OPERATION_COUNT = len(_FUNCTIONS) * len(_TYPES) ** 2
+# The C names of an operation's operands, as many as a `struct operation` of general.h holds.
+_NAMES = "abcdef"
 
 
 class NotGeneral(Exception):
@@ -78,6 +99,12 @@ def number_of(operation: Operation) -> int:
     function, operand, result = operation
     place = _FUNCTIONS.index(function) * len(_TYPES) + _TYPES.index(operand)
     return place * len(_TYPES) + _TYPES.index(result)
+
+
+def packed(operation: Operation, result: int, operands: Sequence[int]) -> bytes:
+    """Returns the `struct operation` that applies it to these slots."""
+    unused = [0] * (len(_NAMES) - len(operands))
+    return struct.pack(f"{2 + len(_NAMES)}i", number_of(operation), result, *operands, *unused)
 
 
 def operations_of(family: Family) -> list[Operation]:
@@ -117,14 +144,28 @@ def source_of(family: Family, target: Target) -> str:
 
 
 def _function_form(operation: Operation) -> Form:
-    function, operand, result = operation
-    names = "abcd" if function == WHERE_EQUAL else "abc"[: SCALARS[function].operands]
-    types = [type_name(BOOL if (function, name) == ("where", "a") else operand) for name in names]
-    if function == WHERE_EQUAL:
-        text = f"{function}_{types[0]}({', '.join(names)})"
-    else:
-        text = expression(function, list(names), operand, result, [None] * len(names))
-    operands = tuple(zip(names, types, strict=True))
-    return Form(
-        symbol=operation.symbol, result=type_name(result), operands=operands, expression=text
-    )
+    """Returns what the template needs for an operation that has a result."""
+    function, dtype, result = operation
+    operands: list[tuple[str, str]] = []
+    statements: list[tuple[str, str]] = []
+
+    def written(pattern: Pattern) -> str:
+        """Returns the C for a pattern, and notes the operands and the statements that it needs."""
+        step, names = pattern[0], list[str]()
+        for inner in pattern[1:]:
+            if inner:
+                text = written(inner)
+                names.append(f"step_{len(statements) + 1}")
+                statements.append((names[-1], text))
+            else:
+                is_condition = step == "where" and not names
+                names.append(_NAMES[len(operands)])
+                operands.append((names[-1], type_name(BOOL if is_condition else dtype)))
+        if step == WHERE_EQUAL:
+            return f"{step}_{type_name(dtype)}({', '.join(names)})"
+        return expression(step, names, dtype, result, [None] * len(names))
+
+    count = SCALARS[function].operands if function in SCALARS else 4
+    form = Form(expression=written(COMPOUNDS.get(function, (function, *[None] * count))))
+    form |= {"operands": tuple(operands), "statements": tuple(statements)}
+    return Form(form, symbol=operation.symbol, result=type_name(result))

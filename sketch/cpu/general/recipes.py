@@ -5,31 +5,25 @@ A recipe knows its taps only by number, and so serves a window along any axis.
 """
 
 import functools
-import struct
-from collections.abc import Sequence
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sketch.cpu import machine
-from sketch.cpu.filters.sums import QuickStencilWriter, QuickSum
-from sketch.cpu.general.operations import HAS_NON_FINITE, Family, Operation, number_of
+from sketch.cpu.filters.sums import QuickStencilWriter, outline_of
+from sketch.cpu.general.instructions import Computation, Instructions, instructions_of
+from sketch.cpu.general.operations import HAS_NON_FINITE, Family, Operation, packed
 from sketch.ir.graph import NO_ORIGIN, Array, DType, Stencil
-from sketch.ir.stages import Apply, Number, Result, Term
 from sketch.ir.terms import Terms
-from sketch.plan.stencils import StencilWriter, Taps
+from sketch.plan.stencils import Taps
 
-# A `struct operation` of general.h.
-_OPERATION = struct.Struct("6i")
-_MOST_OPERANDS = 4
 # The bytes of a register. It is longer where there are few, since all should fit the first cache.
 _SHORTEST_REGISTER, _LONGEST_REGISTER = 512, 2048
 _CACHED_RECIPES = 128
 
-# An operation, the slot of its result, and the slots of its operands.
-_Instruction = tuple[Operation, int, Sequence[int]]
-
 
 class Recipe(NamedTuple):
-    """The part of a `struct sweep` that does not depend on where its operands lie."""
+    """The part of a `struct sweep` that depends neither on its numbers nor on its planes."""
 
     numbers: int
     operations: int
@@ -37,9 +31,9 @@ class Recipe(NamedTuple):
     register_bytes: int
     # How many elements each operation takes at once.
     chunk: int
-    # The numbers and then the operations, as general.c reads them.
+    # The operations, as general.c reads them.
     packed: bytes
-    families: frozenset[Family]
+    family: Family
 
 
 def repeated(element: bytes) -> bytes:
@@ -48,46 +42,96 @@ def repeated(element: bytes) -> bytes:
 
 
 @functools.lru_cache(_CACHED_RECIPES)
-def recipe_of_map(operation: Operation, numbers: tuple[bytes | None, ...]) -> Recipe:
-    """Returns the recipe of one operation. `numbers` has None for each operand that is a plane."""
+def recipe_of_map(operation: Operation, numbers: tuple[bytes | None, ...]) -> tuple[Recipe, bytes]:
+    """Returns the recipe of one operation, and its numbers. A plane is None among `numbers`."""
     # The planes have the first slots, and the numbers follow.
     by_slot = sorted(range(len(numbers)), key=lambda at: numbers[at] is not None)
     slots = [1 + by_slot.index(at) for at in range(len(numbers))]
-    width = max(operation.operand.itemsize, operation.result.itemsize)
-    return _packed([(operation, 0, slots)], [x for x in numbers if x is not None], 0, width)
+    instructions = Instructions(packed(operation, 0, slots), 1, 0)
+    given = list(filter(None, numbers))
+    return _recipe(instructions, len(given), operation.family), b"".join(map(repeated, given))
 
 
 @functools.lru_cache(_CACHED_RECIPES)
-def recipe_of_stencil(stencil: Stencil, dtype: DType, block: int) -> Recipe:
-    """Returns the recipe of a stencil. A sum is taken in blocks of `block` taps, unless that is 0."""
-    terms = Terms()
-    terms.terms += [Result(tap, dtype) for tap in range(stencil.taps)]
-    writer: StencilWriter
-    if block:
-        writer = _BlockWriter(terms, stencil, dtype, block)
+def recipe_of_stencil(stencil: Stencil, dtype: DType, block: int) -> tuple[Recipe, bytes]:
+    """Returns the recipe of a stencil, and its numbers.
+
+    A sum is taken in blocks of `block` taps, unless that is 0.
+    """
+    if stencil.summation == "level" and (outline := outline_of(stencil, dtype)):
+        recipe, sources = _outlined(_OutlinedSum(outline[0], stencil, dtype, outline[1]))
+        numbers = [outline[1][x] if isinstance(x, int) else x for x in sources]
     else:
-        kind = QuickStencilWriter if stencil.combine == "sum" else StencilWriter
-        writer = kind(terms, stencil, dtype, NO_ORIGIN)
-    (result,) = writer.write([range(stencil.taps)], len(stencil.size) - 1)
-    if isinstance(last := terms.terms[result], QuickSum):
-        # Where a planned kernel would redo the sum, the test below stops the call.
-        result = last.operands[0]
-    elif not isinstance(last, Apply):
-        result = terms.apply("copy", NO_ORIGIN, result)
-    instructions, numbers, registers = _allocated(terms.terms, result, stencil.taps, dtype)
-    if isinstance(last, QuickSum):
-        instructions.append((Operation(HAS_NON_FINITE, dtype, dtype), 0, [0]))
-    return _packed(instructions, numbers, registers, dtype.itemsize)
+        recipe, numbers = _written(stencil, dtype, block)
+    return recipe, b"".join(map(repeated, numbers))
 
 
-class _BlockWriter(StencilWriter):
-    """Writes out the sum of floats that `taps.c.j2` and `bands.c.j2` take in a loop."""
+@dataclass(frozen=True)
+class _OutlinedSum:
+    """A quick sum, which equals any other that differs only in its `weights`."""
 
-    def __init__(self, terms: Terms, stencil: Stencil, dtype: DType, block: int) -> None:
-        super().__init__(terms, stencil, dtype, NO_ORIGIN)
+    outline: Hashable
+    stencil: Stencil = field(compare=False)
+    dtype: DType = field(compare=False)
+    weights: list[bytes] = field(compare=False)
+
+
+@functools.lru_cache(_CACHED_RECIPES)
+def _outlined(each: _OutlinedSum) -> tuple[Recipe, list[bytes | int]]:
+    """Returns the recipe, and its numbers with each of the weights as its place among those."""
+    recipe, numbers = _written(each.stencil, each.dtype, 0)
+    return recipe, [each.weights.index(x) if x in each.weights else x for x in numbers]
+
+
+def _written(stencil: Stencil, dtype: DType, block: int) -> tuple[Recipe, list[bytes]]:
+    writer = _RecipeWriter(stencil, dtype, block)
+    result = writer.result()
+    operations, count, registers = instructions_of(tuple(writer.terms), result, dtype)
+    if stencil.summation == "level":
+        # Where a planned kernel would redo its quick sum, this stops the call.
+        operations += packed(Operation(HAS_NON_FINITE, dtype, dtype), 0, [0])
+        count += 1
+    instructions, numbers = Instructions(operations, count, registers), list(writer.numbers)
+    return _recipe(instructions, len(numbers), frozenset([dtype])), numbers
+
+
+class _RecipeWriter(QuickStencilWriter):
+    """Writes one window as plain tuples, which cost far less to make than a formula's terms."""
+
+    def __init__(self, stencil: Stencil, dtype: DType, block: int) -> None:
+        super().__init__(Terms(), stencil, dtype, NO_ORIGIN)
         self._block = block
+        # The taps come first. Each of those, and each number, is None.
+        self.terms: list[Computation | None] = [None] * stencil.taps
+        # The position of each number, by its bytes, and of each other term.
+        self.numbers: dict[bytes, int] = {}
+        self._computed: dict[Computation, int] = {}
+
+    def result(self) -> int:
+        """Writes the terms, and returns the position of the result, which is a computed one."""
+        (result,) = self.write([range(len(self.terms))], len(self._stencil.size) - 1)
+        return result if self.terms[result] else self._apply("copy", result)
+
+    def _apply(self, function: str, *operands: int) -> int:
+        term = function, operands
+        if (position := self._computed.setdefault(term, len(self.terms))) == len(self.terms):
+            self.terms.append(term)
+        return position
+
+    def _number(self, value: object) -> int:
+        number = self._dtype.type(value).tobytes()
+        if (position := self.numbers.setdefault(number, len(self.terms))) == len(self.terms):
+            self.terms.append(None)
+        return position
+
+    def _promised_sum(self, taps: Taps) -> int:
+        assert self._stencil.summation == "level"
+        return self._quick_sum(taps)
 
     def _plain_sum(self, taps: Taps, weights: Array) -> int:
+        if not self._block:
+            return super()._plain_sum(taps, weights)
+        # This is the sum of floats that `taps.c.j2` and `bands.c.j2` take in a loop.
         total = zero = self._number(0)
         for first in range(0, len(taps), self._block):
             block = slice(first, first + self._block)
@@ -96,62 +140,9 @@ class _BlockWriter(StencilWriter):
         return total
 
 
-def _allocated(
-    terms: Sequence[Term], result: int, taps: int, dtype: DType
-) -> tuple[list[_Instruction], list[bytes], int]:
-    """Returns the instructions for `result`, their numbers, and how many registers they use."""
-    operands = {at: term.operands for at, term in enumerate(terms) if isinstance(term, Apply)}
-    order = _deepest_first(operands, result)
-    last_readers = {operand: at for at in order for operand in operands[at]}
-    slots, numbers = {tap: 1 + tap for tap in range(taps)}, list[bytes]()
-    for at in last_readers:
-        if isinstance(term := terms[at], Number):
-            slots[at] = 1 + taps + len(numbers)
-            numbers.append(term.value.tobytes())
-    first_register = end = 1 + taps + len(numbers)
-    instructions, free = list[_Instruction](), list[int]()
-    for at in order:
-        free += {slots[x] for x in operands[at] if x in operands and last_readers[x] == at}
-        if at == result:
-            slots[at] = 0
-        elif free:
-            slots[at] = free.pop()
-        else:
-            slots[at], end = end, end + 1
-        term = terms[at]
-        assert isinstance(term, Apply)
-        operation = Operation(term.function, dtype, dtype)
-        instructions.append((operation, slots[at], [slots[x] for x in term.operands]))
-    return instructions, numbers, end - first_register
-
-
-def _deepest_first(operands: dict[int, tuple[int, ...]], result: int) -> list[int]:
-    """Returns the computed terms that `result` needs, in an order that keeps few alive at once."""
-    depths: dict[int, int] = {}
-    for at, own in operands.items():
-        depths[at] = 1 + max([depths.get(x, 0) for x in own])
-    order: dict[int, None] = {}
-    waiting = [result]
-    while waiting:
-        if missing := [x for x in operands[waiting[-1]] if x in operands and x not in order]:
-            waiting += sorted(missing, key=depths.__getitem__)
-        else:
-            order[waiting.pop()] = None
-    return list(order)
-
-
-def _packed(
-    instructions: Sequence[_Instruction], numbers: Sequence[bytes], registers: int, width: int
-) -> Recipe:
-    """Returns a recipe, whose widest elements have `width` bytes."""
-    packed = list(map(repeated, numbers))
-    for operation, result, operands in instructions:
-        unused = [0] * (_MOST_OPERANDS - len(operands))
-        packed.append(_OPERATION.pack(number_of(operation), result, *operands, *unused))
-    length = _LONGEST_REGISTER
+def _recipe(instructions: Instructions, numbers: int, family: Family) -> Recipe:
+    (operations, count, registers), length = instructions, _LONGEST_REGISTER
     while length > _SHORTEST_REGISTER and registers * length > machine.NEAR_BYTES:
         length //= 2
-    # All the operations of a stencil are on one type.
-    families = frozenset([instructions[0][0].family])
-    counts = len(numbers), len(instructions), registers
-    return Recipe(*counts, length, length // width, b"".join(packed), families)
+    chunk = length // max(dtype.itemsize for dtype in family)
+    return Recipe(numbers, count, registers, length, chunk, operations, family)

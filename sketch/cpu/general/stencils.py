@@ -10,13 +10,15 @@ from sketch.cpu.filters.methods import block_of, stencil_limits
 from sketch.cpu.filters.sums import can_be_quick
 from sketch.cpu.general.operations import NotGeneral
 from sketch.cpu.general.recipes import Recipe, recipe_of_stencil
-from sketch.ir.graph import DType, Node, Stencil
+from sketch.ir.graph import DType, Input, Node, Stencil
 from sketch.plan.expansion import StencilLimits, expanded_stencil
 from sketch.plan.pipelines import Leaves
 
-# Writing out a larger stencil would take about as long as a planned kernel's loops gain.
+# The most taps that are written out. A planned kernel has loops for more.
 _MOST_TAPS = 1024
 _MOST_RANKED_TAPS = max(machine.NETWORK_TAPS.values())
+# The most elements of a window before it is expanded. This bounds what the caches hold.
+_LARGEST_WINDOW = 4096
 _CACHED_SUMS = 64
 
 
@@ -24,19 +26,29 @@ def expansion_of(node: Node, leaves: Leaves) -> Node:
     """Returns what a pipeline would have in place of a stencil. Its numbers go into `leaves`."""
     stencil, rank = node.primitive, len(node.shape)
     assert isinstance(stencil, Stencil)
-    has_finite_heights = (
-        stencil.combine == "sum" or np.isfinite(stencil.weights_for(node.dtype)).all()
-    )
-    if len(node.operands) > 1 or not has_finite_heights:
+    if len(node.operands) > 1 or len(stencil.mask) > _LARGEST_WINDOW:
+        raise NotGeneral
+    # Adding an infinite height could make a NaN, after the test for those.
+    if stencil.combine != "sum" and not np.isfinite(stencil.weights_for(node.dtype)).all():
         raise NotGeneral
     if stencil.combine == "rank":
         # Its expansion would only look for a NaN, at which the general kernel stops anyway.
         return node
+    is_line = stencil.taps == len(stencil.mask) == max(stencil.size)
+    if is_line and stencil.summation == "level" and _stays(_as_line(stencil), node.dtype):
+        return node
     return expanded_stencil(node, _frame(rank).order, _limits(rank), leaves)
 
 
-def recipe_for(node: Node, has_float_result: bool) -> Recipe:
-    """Returns the recipe of a stencil that is expanded already, in a filter with such a result."""
+@functools.lru_cache(_CACHED_SUMS)
+def _stays(line: Stencil, dtype: DType) -> bool:
+    """Returns whether a sum along one axis needs no expanding, which holds for every axis alike."""
+    node = Node(line, (Node(Input(0), (), line.size, dtype),), (1,), dtype)
+    return expanded_stencil(node, (0,), _limits(1), {}) is node
+
+
+def recipe_for(node: Node, has_float_result: bool) -> tuple[Recipe, bytes]:
+    """Returns the recipe and the numbers of an expanded stencil, in a filter with such a result."""
     stencil, block = node.primitive, 0
     assert isinstance(stencil, Stencil)
     if stencil.taps > (_MOST_RANKED_TAPS if stencil.combine == "rank" else _MOST_TAPS):
@@ -52,9 +64,9 @@ def recipe_for(node: Node, has_float_result: bool) -> Recipe:
         else:
             # The order of this sum follows the array's order in memory.
             raise NotGeneral
-    return recipe_of_stencil(
-        stencil if stencil.combine == "rank" else _as_line(stencil), node.dtype, block
-    )
+    # A sorting network follows the rows of its footprint.
+    taken = stencil if stencil.combine == "rank" else _as_line(stencil)
+    return recipe_of_stencil(taken, node.dtype, block)
 
 
 def _as_line(stencil: Stencil) -> Stencil:
@@ -84,9 +96,4 @@ def _is_quick(node: Node) -> bool:
     """Returns whether a sum is taken quickly. A "truncated" one has the same bits in float64."""
     stencil = node.primitive
     assert isinstance(stencil, Stencil)
-    return stencil.summation == "level" and _is_quick_line(_as_line(stencil), node.dtype)
-
-
-@functools.lru_cache(_CACHED_SUMS)
-def _is_quick_line(stencil: Stencil, dtype: DType) -> bool:
-    return can_be_quick(Node(stencil, (), (1,), dtype))
+    return stencil.summation == "level" and can_be_quick(node)

@@ -90,7 +90,7 @@ class WindowPlacement(NamedTuple):
 
     def bordered(self, b: Builder, x: Node) -> Node:
         """Returns `x` with the border that gives each of its elements a whole window."""
-        fill = converted(self.fill, x.dtype)
+        fill = converted(self.fill, x.dtype) if "constant" in self.modes else 0
         for axis, (taps, origin, mode) in enumerate(zip(*self[:3], strict=True)):
             x = b.pad(x, axis, taps // 2 + origin, (taps - 1) // 2 - origin, mode, fill)
         return x

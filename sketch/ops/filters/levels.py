@@ -31,7 +31,7 @@ Operand = TypeVar("Operand", bound=_Typed)
 
 def gain_of(weights: Array, dtype: DType) -> float:
     """Returns the sum of the weights, as exactly 1 or 0 if it misses that only by rounding."""
-    total = math.fsum(weights)
+    total = math.fsum(weights.tolist())
     if abs(total - 1) <= 2 * np.finfo(dtype).eps:
         return 1.0
     return 0.0 if abs(total) <= np.finfo(float).eps * np.abs(weights).sum() else total

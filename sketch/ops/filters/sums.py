@@ -29,16 +29,33 @@ def weighted_sum(
     is_float, has_whole_taps = dtype.kind == "f", _has_whole_taps(x, at)
     if not is_float and has_whole_taps and _is_whole(weights):
         return _sum(b, b.cast(x, dtype), converted(weights, dtype), weights != 0, at)
-    weights, order = _as_scipy_takes(weights.astype(float), is_line, is_float)
-    footprint = weights != 0
-    taps = weights[footprint]
-    is_single = _fits_float32(x, at) and _in_float32_range(taps) and taps.size <= _MOST_FLOAT32_TAPS
-    is_single &= bool(np.isfinite(taps).all())
     largest = max(_largest(x.dtype), abs(at.fill)) if has_whole_taps else math.inf
-    reach = largest * float(np.abs(taps).sum())
+    given = np.asarray(weights, float).tobytes()
+    taken, working, promise = _way_to_sum(given, is_line, _fits_float32(x, at), largest, dtype)
+    weights = taken.reshape(weights.shape)
+    return stored(b, _sum(b, b.cast(x, working), weights, weights != 0, at, **promise), dtype)
+
+
+# The axes of one call mostly have the same weights.
+@functools.lru_cache(1)
+def _way_to_sum(
+    given: bytes, is_line: bool, fits_float32: bool, largest: float, dtype: DType
+) -> tuple[Array, DType, dict[str, object]]:
+    """Returns the weights to use, the type to sum in, and the fields that state the sum's promise.
+
+    `given` has the weights in float64. `largest` bounds the taps if they are whole numbers, and is
+    otherwise infinite.
+    """
+    is_float, has_whole_taps = dtype.kind == "f", largest < math.inf
+    weights, order = _as_scipy_takes(np.frombuffer(given), is_line, is_float)
+    taps = weights[weights != 0]
+    is_single = fits_float32 and taps.size <= _MOST_FLOAT32_TAPS
+    is_single = is_single and all(map(_in_float32_range, taps.tolist()))
+    reach = largest * float(np.abs(taps).sum()) if has_whole_taps else math.inf
+    is_small = is_single and reach < _WHOLE_FLOAT32
 
     working, promise = FLOAT32, dict[str, object](order=order)
-    if is_single and reach * levels.denominator_of(taps) < _WHOLE_FLOAT32 and dtype != FLOAT64:
+    if is_small and reach * levels.denominator_of(taps) < _WHOLE_FLOAT32 and dtype != FLOAT64:
         # Nothing is rounded, so the order makes no difference.
         promise = {}
     elif is_single and dtype == FLOAT32 and not (has_whole_taps and _is_whole(taps)):
@@ -47,7 +64,7 @@ def weighted_sum(
         promise |= {"summation": "truncated", "largest": int(largest)}
     else:
         working, promise["summation"] = FLOAT64, _float64_summation(taps, order, is_float)
-    return stored(b, _sum(b, b.cast(x, working), weights, footprint, at, **promise), dtype)
+    return weights, working, promise
 
 
 def _has_whole_taps(x: Node, at: WindowPlacement) -> bool:
@@ -175,13 +192,14 @@ def _is_whole(values: Array) -> bool:
     return bool(((np.abs(values) < 2.0**63) & (values == np.trunc(values))).all())
 
 
-def _in_float32_range(values: Array) -> bool:
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)].astype(float))
-    return bool(((_FLOAT32_RANGE[0] < sizes) & (sizes < _FLOAT32_RANGE[1])).all())
+def _in_float32_range(value: float) -> bool:
+    return _FLOAT32_RANGE[0] < abs(value) < _FLOAT32_RANGE[1]
 
 
 def _fits_float32(x: Node, at: WindowPlacement) -> bool:
-    return bool(np.can_cast(x.dtype, FLOAT32)) and _in_float32_range(np.array([float(at.fill)]))
+    fill = float(at.fill)
+    holds_border = not fill or not math.isfinite(fill) or _in_float32_range(fill)
+    return holds_border and bool(np.can_cast(x.dtype, FLOAT32))
 
 
 def _range(dtype: DType) -> tuple[int, int]:

@@ -249,9 +249,19 @@ def _gaussian(sigma: float, order: Any, truncate: float, radius: Any) -> Array:
             )
         radius = math.trunc(truncate * float(sigma) + 0.5)
     radius = integer("radius", radius, 0, MAX_WINDOW // 2 - 1)
+    return _gaussian_line(sigma, order, radius)
+
+
+# The axes of one call mostly have the same weights.
+@functools.lru_cache(1, typed=True)
+def _gaussian_line(sigma: float, order: int, radius: int) -> Array:
     offsets, variance = np.arange(-radius, radius + 1), sigma * sigma
     bell = np.exp(float(-0.5 / variance) * offsets**2)
-    return np.asarray(_hermite(order, offsets, float(variance)) * (bell / bell.sum()))
+    weights: Array = bell / bell.sum()
+    if order:
+        weights = _hermite(order, offsets, float(variance)) * weights
+    weights.flags.writeable = False
+    return weights
 
 
 def _hermite(order: int, offsets: Array, variance: float) -> Array:
