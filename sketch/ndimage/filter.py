@@ -13,7 +13,7 @@ from sketch.errors import FilterError, UnsupportedCall, ValidationError
 from sketch.ir.graph import Node
 from sketch.ndimage.keys import key_of
 from sketch.ndimage.running import run
-from sketch.ndimage.settings import Setting, setting_of
+from sketch.ndimage.settings import FilterSetting, setting_of
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Recordable
 from sketch.ops.builder import Builder, Value
@@ -91,7 +91,7 @@ class Filter(Function):
         return self._checked(arguments, keywords, setting)
 
     def _checked(
-        self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: Setting | None
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: FilterSetting | None
     ) -> Any:
         given = self.by_name(arguments, keywords)
         output = given.pop("output", None)
@@ -113,7 +113,7 @@ class Filter(Function):
         output._receive(self.name, result, "no")
         return output
 
-    def _on_arrays(self, given: dict[str, Any], output: Any, setting: Setting | None) -> Any:
+    def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
         return run(self, given, output, setting)
 
 
@@ -132,7 +132,7 @@ class BinaryFilter(Filter):
         super().__init__(rule, keeps_type=True)
         self._steps = steps or (self,)
 
-    def _on_arrays(self, given: dict[str, Any], output: Any, setting: Setting | None) -> Any:
+    def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
         iterations = plain(given.get("iterations", 1))
         if not isinstance(iterations, int) or 1 <= iterations <= _AT_ONCE:
             return run(self, given, output, setting)

@@ -13,7 +13,8 @@ from sketch.cpu.general.operations import (
     operations_of,
     source_of,
 )
-from sketch.cpu.general.tables import FilterTable, table_of
+from sketch.cpu.general.steps import FilterTable
+from sketch.cpu.general.tables import table_of
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode
 from sketch.ir.graph import Array, Input, Node

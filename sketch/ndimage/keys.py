@@ -22,7 +22,7 @@ class _NoKey(Exception):
 
 
 def key_of(
-    start: list[Hashable], arguments: Iterable[tuple[str, Any]]
+    start: list[Any], arguments: Iterable[tuple[str, Any]]
 ) -> tuple[Hashable, list[Array | None]]:
     """Returns a key for arguments by name, or None if they have none; and input, mask and output.
 
@@ -45,7 +45,7 @@ def key_of(
     return tuple(start), arrays
 
 
-def _copy_of(value: Any, room: int) -> Hashable:
+def _copy_of(value: Any, room: int) -> Any:
     """Returns what tells a value from others of its type, if it has at most `room` elements."""
     kind = type(value)
     if kind is float:
@@ -55,7 +55,7 @@ def _copy_of(value: Any, room: int) -> Hashable:
         each = room // (len(value) + 1)
         return tuple([(type(x), x if type(x) is int else _copy_of(x, each)) for x in value])
     if kind in _SIMPLE or isinstance(value, np.dtype):
-        return value  # type: ignore[no-any-return]
+        return value
     is_array = kind is ndarray or kind in _NUMPY_NUMBERS
     if is_array and value.size <= room and value.dtype.kind in "biuf":
         return value.dtype, value.shape, value.tobytes()

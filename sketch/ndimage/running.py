@@ -15,7 +15,7 @@ from sketch.ir.view import Order, inverse
 from sketch.locks import no_fork
 from sketch.ndimage.arrays import as_array, as_place, order_of
 from sketch.ndimage.keys import key_of
-from sketch.ndimage.settings import Orders, Setting, setting_of
+from sketch.ndimage.settings import FilterSetting, Orders, setting_of
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.tensor_info import plainest
@@ -37,7 +37,7 @@ class _FilterCall:
     settings: dict[str, Any] = field(compare=False)
 
 
-def run(op: Op, given: dict[str, Any], output: Any, setting: Setting | None = None) -> Any:
+def run(op: Op, given: dict[str, Any], output: Any, setting: FilterSetting | None = None) -> Any:
     """Checks a call and runs it. `given` are its arguments by name, and `output` is to be filled.
 
     `setting` is the call's own, if the caller has found it and seen that it could not run this.
@@ -70,7 +70,9 @@ def run(op: Op, given: dict[str, Any], output: Any, setting: Setting | None = No
     return result if output is None else output
 
 
-def _lower(setting: Setting, op: Op, arrays: dict[str, Array], settings: dict[str, Any]) -> None:
+def _lower(
+    setting: FilterSetting, op: Op, arrays: dict[str, Array], settings: dict[str, Any]
+) -> None:
     """Gives a setting its general filter, if it can have one."""
     # A bad argument is left for planning to report, so that each error has one wording.
     with contextlib.suppress(ValidationError):
@@ -80,6 +82,7 @@ def _lower(setting: Setting, op: Op, arrays: dict[str, Array], settings: dict[st
 
 @functools.cache
 def _general() -> Any:
+    """Returns the module of the general kernel, whose imports would slow that of the package."""
     with no_fork:
         import sketch.ndimage.general as general
     return general

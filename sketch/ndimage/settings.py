@@ -48,7 +48,7 @@ class Orders(NamedTuple):
         return result.transpose(inverse(self.result)) if self.result else result
 
 
-class Setting:
+class FilterSetting:
     """What is known of one setting. Threads share it unlocked, since a lost update is harmless."""
 
     __slots__ = "_credit", "_last_shape", "_planned", "general", "is_lowered"
@@ -95,14 +95,15 @@ class Setting:
         if len(self._planned) >= _KEPT_LAYOUTS:
             self._planned.clear()
         self._planned[_layout(x, mask, place)] = weakref.ref(workload), orders
-        # The kernel is compiled now, and serves other shapes too.
-        self._credit = _PLANNING
+        if x.size:
+            # The kernel is compiled now, and serves other shapes too.
+            self._credit = _PLANNING
 
 
 @functools.lru_cache(_KEPT_SETTINGS)
-def setting_of(key: Hashable) -> Setting:
+def setting_of(key: Hashable) -> FilterSetting:
     """Returns the setting for a key from `key_of`. A new one knows nothing, and runs nothing."""
-    return Setting()
+    return FilterSetting()
 
 
 def _layout(x: Array, mask: Array | None, place: Array | None) -> Hashable:

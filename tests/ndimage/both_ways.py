@@ -56,7 +56,7 @@ def both_ways():
         return result
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(settings.Setting, "run", lambda *_: None)
+        patch.setattr(settings.FilterSetting, "run", lambda *_: None)
         patch.setattr(running, "_lower", lambda *_: None)
         patch.setattr(running, "_planned", noting)
         patch.setattr(settings.Orders, "run", comparing)

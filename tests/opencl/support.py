@@ -48,5 +48,5 @@ def opencl_by_default():
         patch.setattr(targets, "NativeWorkload", chosen)
         patch.setattr("sketch.native.programs.find_program", lambda *_: None)
         # The general kernel of the filters is the CPU's, and so are the workloads that they know.
-        patch.setattr("sketch.ndimage.settings.Setting.run", lambda *_: None)
+        patch.setattr("sketch.ndimage.settings.FilterSetting.run", lambda *_: None)
         yield

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sketch.cpu.general.operations import COMPOUNDS, Operation, Pattern, packed
+from sketch.cpu.general.operations import COMPOUNDS, ChunkOperation, Pattern, packed
 from sketch.ir.graph import DType
 
 # A scalar function, and the positions of its operands among the terms.
@@ -16,7 +16,7 @@ Computation = tuple[str, tuple[int, ...]]
 _CACHED_LISTS = 128
 
 
-class Instructions(NamedTuple):
+class ChunkCode(NamedTuple):
     """Operations as general.c reads them, with their count and that of their registers."""
 
     packed: bytes
@@ -25,7 +25,7 @@ class Instructions(NamedTuple):
 
 
 @functools.lru_cache(_CACHED_LISTS)
-def instructions_of(terms: Sequence[Computation | None], result: int, dtype: DType) -> Instructions:
+def instructions_of(terms: Sequence[Computation | None], result: int, dtype: DType) -> ChunkCode:
     """Returns the operations that put the term `result` into slot 0.
 
     Each None among the terms is a tap or a number. Those have the slots from 1 on, in their order.
@@ -47,9 +47,9 @@ def instructions_of(terms: Sequence[Computation | None], result: int, dtype: DTy
         else:
             registers += 1
             slots[at] = len(given) + registers
-        operation = Operation(function, dtype, dtype)
+        operation = ChunkOperation(function, dtype, dtype)
         operations.append(packed(operation, slots[at], [slots[x] for x in operands]))
-    return Instructions(b"".join(operations), len(operations), registers)
+    return ChunkCode(b"".join(operations), len(operations), registers)
 
 
 def _deepest_first(computed: Mapping[int, Computation], result: int) -> list[int]:
@@ -67,7 +67,7 @@ def _deepest_first(computed: Mapping[int, Computation], result: int) -> list[int
     return list(order)
 
 
-def _with_compounds(computed: Mapping[int, Computation]) -> dict[int, Computation]:
+def _with_compounds(computed: dict[int, Computation]) -> dict[int, Computation]:
     """Returns the terms with each group that fits a compound operation as one term."""
     readers = Counter(x for _, operands in computed.values() for x in operands)
 
@@ -87,7 +87,7 @@ def _with_compounds(computed: Mapping[int, Computation]) -> dict[int, Computatio
         return found
 
     # Going from the result back, a term that a compound takes in is never asked for.
-    kept, needed = dict[int, Computation](), set([*computed][-1:])
+    kept, needed = dict[int, Computation](), {next(reversed(computed))}
     for at in reversed(computed):
         if at in needed:
             fitting = ((name, x) for name, each in COMPOUNDS.items() if (x := matched(each, at)))

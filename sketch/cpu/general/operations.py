@@ -72,7 +72,7 @@ class NotGeneral(Exception):
     """The general kernel cannot compute this, or could not promise a planned kernel's bits."""
 
 
-class Operation(NamedTuple):
+class ChunkOperation(NamedTuple):
     """A scalar function or a test, with the types of its last operand and of its result."""
 
     function: str
@@ -92,7 +92,7 @@ class Operation(NamedTuple):
 
 
 @functools.cache
-def number_of(operation: Operation) -> int:
+def number_of(operation: ChunkOperation) -> int:
     """Returns the number by which a table refers to an operation, or raises `NotGeneral`."""
     if FLOAT16 in operation.family or operation not in operations_of(operation.family):
         raise NotGeneral
@@ -101,24 +101,26 @@ def number_of(operation: Operation) -> int:
     return place * len(_TYPES) + _TYPES.index(result)
 
 
-def packed(operation: Operation, result: int, operands: Sequence[int]) -> bytes:
+def packed(operation: ChunkOperation, result: int, operands: Sequence[int]) -> bytes:
     """Returns the `struct operation` that applies it to these slots."""
     unused = [0] * (len(_NAMES) - len(operands))
     return struct.pack(f"{2 + len(_NAMES)}i", number_of(operation), result, *operands, *unused)
 
 
-def operations_of(family: Family) -> list[Operation]:
+def operations_of(family: Family) -> list[ChunkOperation]:
     """Returns the operations of a family, in the order of its C."""
     first, *others = sorted(family, key=_TYPES.index)
     if not others:
         return [
-            Operation(name, first, SCALARS[name].result_type(first) if name in SCALARS else first)
+            ChunkOperation(
+                name, first, SCALARS[name].result_type(first) if name in SCALARS else first
+            )
             for name in _BY_KIND[first.kind]
         ]
     pairs = (first, others[0]), (others[0], first)
     wrapping = [(a, b) for a, b in pairs if a.kind == "f" and b.kind in "iu"]
-    casts = [Operation("cast", *pair) for pair in pairs]
-    return casts + [Operation("wrapping_cast", *pair) for pair in wrapping]
+    casts = [ChunkOperation("cast", *pair) for pair in pairs]
+    return casts + [ChunkOperation("wrapping_cast", *pair) for pair in wrapping]
 
 
 def source_of(family: Family, target: Target) -> str:
@@ -143,7 +145,7 @@ def source_of(family: Family, target: Target) -> str:
     )
 
 
-def _function_form(operation: Operation) -> Form:
+def _function_form(operation: ChunkOperation) -> Form:
     """Returns what the template needs for an operation that has a result."""
     function, dtype, result = operation
     operands: list[tuple[str, str]] = []

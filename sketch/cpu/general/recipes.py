@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from sketch.cpu import machine
 from sketch.cpu.filters.sums import QuickStencilWriter, outline_of
-from sketch.cpu.general.instructions import Computation, Instructions, instructions_of
-from sketch.cpu.general.operations import HAS_NON_FINITE, Family, Operation, packed
+from sketch.cpu.general.instructions import ChunkCode, Computation, instructions_of
+from sketch.cpu.general.operations import HAS_NON_FINITE, ChunkOperation, Family, packed
 from sketch.ir.graph import NO_ORIGIN, Array, DType, Stencil
 from sketch.ir.terms import Terms
 from sketch.plan.stencils import Taps
@@ -22,7 +22,7 @@ _SHORTEST_REGISTER, _LONGEST_REGISTER = 512, 2048
 _CACHED_RECIPES = 128
 
 
-class Recipe(NamedTuple):
+class SweepRecipe(NamedTuple):
     """The part of a `struct sweep` that depends neither on its numbers nor on its planes."""
 
     numbers: int
@@ -42,18 +42,20 @@ def repeated(element: bytes) -> bytes:
 
 
 @functools.lru_cache(_CACHED_RECIPES)
-def recipe_of_map(operation: Operation, numbers: tuple[bytes | None, ...]) -> tuple[Recipe, bytes]:
+def recipe_of_map(
+    operation: ChunkOperation, numbers: tuple[bytes | None, ...]
+) -> tuple[SweepRecipe, bytes]:
     """Returns the recipe of one operation, and its numbers. A plane is None among `numbers`."""
     # The planes have the first slots, and the numbers follow.
     by_slot = sorted(range(len(numbers)), key=lambda at: numbers[at] is not None)
     slots = [1 + by_slot.index(at) for at in range(len(numbers))]
-    instructions = Instructions(packed(operation, 0, slots), 1, 0)
+    instructions = ChunkCode(packed(operation, 0, slots), 1, 0)
     given = list(filter(None, numbers))
     return _recipe(instructions, len(given), operation.family), b"".join(map(repeated, given))
 
 
 @functools.lru_cache(_CACHED_RECIPES)
-def recipe_of_stencil(stencil: Stencil, dtype: DType, block: int) -> tuple[Recipe, bytes]:
+def recipe_of_stencil(stencil: Stencil, dtype: DType, block: int) -> tuple[SweepRecipe, bytes]:
     """Returns the recipe of a stencil, and its numbers.
 
     A sum is taken in blocks of `block` taps, unless that is 0.
@@ -77,21 +79,21 @@ class _OutlinedSum:
 
 
 @functools.lru_cache(_CACHED_RECIPES)
-def _outlined(each: _OutlinedSum) -> tuple[Recipe, list[bytes | int]]:
+def _outlined(each: _OutlinedSum) -> tuple[SweepRecipe, list[bytes | int]]:
     """Returns the recipe, and its numbers with each of the weights as its place among those."""
     recipe, numbers = _written(each.stencil, each.dtype, 0)
     return recipe, [each.weights.index(x) if x in each.weights else x for x in numbers]
 
 
-def _written(stencil: Stencil, dtype: DType, block: int) -> tuple[Recipe, list[bytes]]:
+def _written(stencil: Stencil, dtype: DType, block: int) -> tuple[SweepRecipe, list[bytes]]:
     writer = _RecipeWriter(stencil, dtype, block)
     result = writer.result()
     operations, count, registers = instructions_of(tuple(writer.terms), result, dtype)
     if stencil.summation == "level":
         # Where a planned kernel would redo its quick sum, this stops the call.
-        operations += packed(Operation(HAS_NON_FINITE, dtype, dtype), 0, [0])
+        operations += packed(ChunkOperation(HAS_NON_FINITE, dtype, dtype), 0, [0])
         count += 1
-    instructions, numbers = Instructions(operations, count, registers), list(writer.numbers)
+    instructions, numbers = ChunkCode(operations, count, registers), list(writer.numbers)
     return _recipe(instructions, len(numbers), frozenset([dtype])), numbers
 
 
@@ -140,9 +142,9 @@ class _RecipeWriter(QuickStencilWriter):
         return total
 
 
-def _recipe(instructions: Instructions, numbers: int, family: Family) -> Recipe:
+def _recipe(instructions: ChunkCode, numbers: int, family: Family) -> SweepRecipe:
     (operations, count, registers), length = instructions, _LONGEST_REGISTER
     while length > _SHORTEST_REGISTER and registers * length > machine.NEAR_BYTES:
         length //= 2
     chunk = length // max(dtype.itemsize for dtype in family)
-    return Recipe(numbers, count, registers, length, chunk, operations, family)
+    return SweepRecipe(numbers, count, registers, length, chunk, operations, family)

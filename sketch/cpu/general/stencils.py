@@ -9,7 +9,7 @@ from sketch.cpu.filters.frame import RowFrame
 from sketch.cpu.filters.methods import block_of, stencil_limits
 from sketch.cpu.filters.sums import can_be_quick
 from sketch.cpu.general.operations import NotGeneral
-from sketch.cpu.general.recipes import Recipe, recipe_of_stencil
+from sketch.cpu.general.recipes import SweepRecipe, recipe_of_stencil
 from sketch.ir.graph import DType, Input, Node, Stencil
 from sketch.plan.expansion import StencilLimits, expanded_stencil
 from sketch.plan.pipelines import Leaves
@@ -47,7 +47,7 @@ def _stays(line: Stencil, dtype: DType) -> bool:
     return expanded_stencil(node, (0,), _limits(1), {}) is node
 
 
-def recipe_for(node: Node, has_float_result: bool) -> tuple[Recipe, bytes]:
+def recipe_for(node: Node, has_float_result: bool) -> tuple[SweepRecipe, bytes]:
     """Returns the recipe and the numbers of an expanded stencil, in a filter with such a result."""
     stencil, block = node.primitive, 0
     assert isinstance(stencil, Stencil)

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.cpu.general import operations
-from sketch.cpu.general.operations import MAIN_FAMILY, Family, NotGeneral, Operation
-from sketch.cpu.general.recipes import Recipe, recipe_of_map, repeated
+from sketch.cpu.general.operations import MAIN_FAMILY, ChunkOperation, Family, NotGeneral
+from sketch.cpu.general.recipes import SweepRecipe, recipe_of_map, repeated
 from sketch.cpu.program import ALIGNMENT
 from sketch.ir import graph
 from sketch.ir.graph import DType, Map, Node, Pad, Shape, Slice, Stencil
@@ -52,7 +52,7 @@ class FilterTable(NamedTuple):
     most_elements: int
 
 
-class _Part(NamedTuple):
+class _PlanePart(NamedTuple):
     """Where a value lies. This is a `struct part` of general.c, with the margins of its plane."""
 
     plane: int
@@ -68,20 +68,22 @@ class _Part(NamedTuple):
         return self.plane, self.width, *self.corner
 
 
-def steps_of(inputs: Sequence[Node], result: Node, recipes: Mapping[Node, Recipe]) -> FilterTable:
+def steps_of(
+    inputs: Sequence[Node], result: Node, recipes: Mapping[Node, SweepRecipe]
+) -> FilterTable:
     """Returns a table that still lacks the numbers of the `recipes`, in topological order."""
     return _StepWriter(inputs, result, recipes).table()
 
 
 class _StepWriter:
     def __init__(
-        self, inputs: Sequence[Node], result: Node, recipes: Mapping[Node, Recipe]
+        self, inputs: Sequence[Node], result: Node, recipes: Mapping[Node, SweepRecipe]
     ) -> None:
         self._inputs, self._result, self._recipe_of = inputs, result, recipes
         self._steps: list[bytes] = []
-        self._recipes: list[Recipe] = []
+        self._recipes: list[SweepRecipe] = []
         self._most_slots = self._operations = 0
-        self._parts: dict[Node, _Part] = {}
+        self._parts: dict[Node, _PlanePart] = {}
         # For each of the kernel's own planes, how many reads of it are still to come.
         self._reads: dict[int, int] = {}
         # The planes of the step that is being written, which its result may not take.
@@ -112,15 +114,15 @@ class _StepWriter:
         widest = max(node.dtype.itemsize for node in nodes)
         return FilterTable(packed, self._result.dtype, families, MOST_BYTES // (planes * widest))
 
-    def _count_reads(self, part: _Part | None, more: int) -> None:
+    def _count_reads(self, part: _PlanePart | None, more: int) -> None:
         if part and part.plane >= _FIRST_PLANE:
             self._reads[part.plane] += more
 
-    def _computed(self, node: Node) -> _Part:
+    def _computed(self, node: Node) -> _PlanePart:
         """Writes the steps for a node whose operands have theirs, and returns where it lies."""
         match node.primitive:
             case graph.Input():
-                part = _Part(self._inputs.index(node), node.dtype.itemsize, _ZEROS, _ZEROS)
+                part = _PlanePart(self._inputs.index(node), node.dtype.itemsize, _ZEROS, _ZEROS)
                 if node.dtype == BOOL:
                     part = self._readable(node, part)
                     self._test(operations.HAS_ODD_BOOL, node, part)
@@ -137,12 +139,12 @@ class _StepWriter:
                 return self._filtered(node, stencil)
         raise NotGeneral
 
-    def _part_of(self, node: Node) -> _Part:
+    def _part_of(self, node: Node) -> _PlanePart:
         if node not in self._parts:
             raise NotGeneral
         return self._parts[node]
 
-    def _mapped(self, node: Node) -> _Part:
+    def _mapped(self, node: Node) -> _PlanePart:
         recipe, arrays = self._recipe_of[node], [x for x in node.operands if x in self._parts]
         is_complete = len(arrays) + recipe.numbers == len(node.operands)
         if not (arrays and is_complete) or any(x.shape != node.shape for x in arrays):
@@ -154,7 +156,7 @@ class _StepWriter:
             parts = [part if part.grid == dense else self._copied(x, part) for x, part in pairs]
         return self._swept(node, parts, recipe)
 
-    def _filtered(self, node: Node, stencil: Stencil) -> _Part:
+    def _filtered(self, node: Node, stencil: Stencil) -> _PlanePart:
         (x,), recipe = node.operands, self._recipe_of[node]
         part, compares = self._readable(x, self._part_of(x)), stencil.combine != "sum"
         if compares and x.dtype.kind == "f" and not part.is_ordered:
@@ -170,7 +172,7 @@ class _StepWriter:
             self._test(operations.HAS_NAN, node, part)
         self._copied(node, part, into=_OUTPUT)
 
-    def _readable(self, node: Node, part: _Part) -> _Part:
+    def _readable(self, node: Node, part: _PlanePart) -> _PlanePart:
         """Returns a place from which a sweep can read `node`, since that reads past the end."""
         return part if part.plane >= _FIRST_PLANE else self._copied(node, part)
 
@@ -185,8 +187,8 @@ class _StepWriter:
         return plane
 
     def _copied(
-        self, node: Node, source: _Part, pads: Sequence[Pad] = (), into: int | None = None
-    ) -> _Part:
+        self, node: Node, source: _PlanePart, pads: Sequence[Pad] = (), into: int | None = None
+    ) -> _PlanePart:
         """Writes a copy that makes `node` dense, from a source that lacks the `pads`."""
         before, after, borders, fill = [*_ZEROS], [*_ZEROS], [*_ZEROS], bytes(8)
         for pad in pads:
@@ -195,26 +197,26 @@ class _StepWriter:
             fill = repeated(pad.fill) if pad.fill else fill
         margins, is_ordered = self._margins(node), source.is_ordered and not any(fill)
         plane = self._free_plane() if into is None else into
-        result = _Part(plane, source.width, _ZEROS, _grid_of(margins), is_ordered)
+        result = _PlanePart(plane, source.width, _ZEROS, _grid_of(margins), is_ordered)
         rest = _ints(*source.fields, *before, *after, *borders) + fill
         self._add_step(_COPY, source.grid, margins, result, rest)
         return result
 
-    def _test(self, test: str, node: Node, part: _Part) -> None:
-        recipe, _ = recipe_of_map(Operation(test, node.dtype, node.dtype), (None,))
+    def _test(self, test: str, node: Node, part: _PlanePart) -> None:
+        recipe, _ = recipe_of_map(ChunkOperation(test, node.dtype, node.dtype), (None,))
         self._swept(node, [part], recipe, result=part)
 
     def _swept(
         self,
         node: Node,
-        operands: Sequence[_Part],
-        recipe: Recipe,
+        operands: Sequence[_PlanePart],
+        recipe: SweepRecipe,
         taps: bytes = bytes(4 * MOST_AXES),
-        result: _Part | None = None,
-    ) -> _Part:
+        result: _PlanePart | None = None,
+    ) -> _PlanePart:
         """Writes a sweep over the elements of `node`. Its operands have one grid."""
         grid, count = operands[0].grid, len(taps) // (4 * MOST_AXES)
-        result = result or _Part(self._free_plane(), node.dtype.itemsize, _ZEROS, grid)
+        result = result or _PlanePart(self._free_plane(), node.dtype.itemsize, _ZEROS, grid)
         sizes = recipe.numbers, recipe.operations, recipe.registers, recipe.register_bytes
         places = (field for part in operands for field in part.fields)
         rest = _ints(len(operands), count, *sizes, recipe.chunk, *places) + taps + recipe.packed
@@ -227,7 +229,9 @@ class _StepWriter:
             raise NotGeneral
         return result
 
-    def _add_step(self, kind: int, grid: _Axes, margins: _Axes, result: _Part, rest: bytes) -> None:
+    def _add_step(
+        self, kind: int, grid: _Axes, margins: _Axes, result: _PlanePart, rest: bytes
+    ) -> None:
         fields = *grid, *margins, *result.fields
         self._steps.append(_ints(kind, 4 * (2 + len(fields)) + len(rest), *fields) + rest)
 

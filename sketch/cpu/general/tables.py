@@ -10,8 +10,8 @@ import operator
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
-from sketch.cpu.general.operations import NotGeneral, Operation
-from sketch.cpu.general.recipes import Recipe, recipe_of_map
+from sketch.cpu.general.operations import ChunkOperation, NotGeneral
+from sketch.cpu.general.recipes import SweepRecipe, recipe_of_map
 from sketch.cpu.general.stencils import expansion_of, recipe_for
 from sketch.cpu.general.steps import MOST_AXES, FilterTable, steps_of
 from sketch.ir import graph
@@ -23,13 +23,13 @@ _CACHED_STEPS = 64
 
 
 @dataclass(frozen=True)
-class _Outline:
+class _FilterOutline:
     """A filter, which equals any other that has the same steps."""
 
     key: Hashable
     inputs: Sequence[Node] = field(compare=False)
     result: Node = field(compare=False)
-    recipes: dict[Node, Recipe] = field(compare=False)
+    recipes: dict[Node, SweepRecipe] = field(compare=False)
 
 
 def table_of(inputs: Sequence[Node], result: Node) -> FilterTable | None:
@@ -55,7 +55,7 @@ def _table(inputs: Sequence[Node], result: Node) -> FilterTable:
     (result,) = graph.rebuilt([result], expanded)
     places = {node: place for place, node in enumerate(inputs)}
     key: list[Hashable] = [len(result.shape), *(x.dtype for x in inputs)]
-    recipes, numbers = dict[Node, Recipe](), dict[Node, bytes]()
+    recipes, numbers = dict[Node, SweepRecipe](), dict[Node, bytes]()
     for node in graph.topological_order([result]):
         if not node.operands:
             continue
@@ -64,7 +64,7 @@ def _table(inputs: Sequence[Node], result: Node) -> FilterTable:
             recipes[node], numbers[node] = recipe_for(node, result.dtype.kind == "f")
             what = what.combine, what.summation, what.size, what.mask
         elif isinstance(what, Map):
-            operation = Operation(what.function, node.operands[-1].dtype, node.dtype)
+            operation = ChunkOperation(what.function, node.operands[-1].dtype, node.dtype)
             given = tuple(map(number_in, node.operands))
             recipes[node], numbers[node] = recipe_of_map(operation, given)
         margins = tuple(map(operator.sub, node.shape, result.shape))
@@ -72,10 +72,10 @@ def _table(inputs: Sequence[Node], result: Node) -> FilterTable:
         places[node] = len(places)
     if result not in places:
         raise NotGeneral
-    steps = _steps(_Outline(tuple(key), inputs, result, recipes))
+    steps = _steps(_FilterOutline(tuple(key), inputs, result, recipes))
     return steps._replace(packed=b"".join([steps.packed, *numbers.values()]))
 
 
 @functools.lru_cache(_CACHED_STEPS)
-def _steps(outline: _Outline) -> FilterTable:
+def _steps(outline: _FilterOutline) -> FilterTable:
     return steps_of(outline.inputs, outline.result, outline.recipes)
