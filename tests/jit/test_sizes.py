@@ -43,7 +43,8 @@ def test_forty_photos_compile_three_times_at_most(function, builds):
     assert results[-1].tobytes() == fixed(pictures[-1]).tobytes()
 
 
-def test_a_filter_on_arrays_compiles_once_for_any_size_and_sigma(builds):
+def test_a_planned_filter_compiles_once_for_any_size_and_sigma(builds, monkeypatch):
+    monkeypatch.setattr("sketch.ndimage.settings.FilterSetting.run", lambda *_: None)
     for index, photo in enumerate(photos()):
         sigma = (1.9 + index / 200,) * 2 + (0,)
         result = sk.ndimage.gaussian_filter(photo, sigma, output="float32")
