@@ -1,16 +1,19 @@
 """An op that records when it is given tensors, and runs at once when it is given arrays."""
 
+import functools
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sketch.errors import FilterError, UnsupportedCall, ValidationError
 from sketch.ir.graph import Node
+from sketch.ndimage.keys import key_of
 from sketch.ndimage.running import run
+from sketch.ndimage.settings import FilterSetting, setting_of
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Recordable
 from sketch.ops.builder import Builder, Value
@@ -20,6 +23,7 @@ from sketch.tensor import Tensor
 _OPERANDS = ("input", "weights", "mask")
 # More iterations than this are run in turns, which share a kernel and can end early.
 _AT_ONCE = 8
+_KEPT_SPELLINGS = 256
 
 
 class Filter(Function):
@@ -28,6 +32,8 @@ class Filter(Function):
     def __init__(self, rule: Callable[..., Node], keeps_type: bool = False) -> None:
         super().__init__(f"ndimage.{rule.__name__}", rule, operands=1, takes_list=False)  # type: ignore[arg-type]
         self.__name__, self._rule, self._keeps_type = rule.__name__, rule, keeps_type
+        # A call with more arguments than these is refused before its key is ever given a kernel.
+        self._names = tuple(self.signature.parameters)
 
     @property
     def operand_parameters(self) -> list[inspect.Parameter]:
@@ -53,12 +59,13 @@ class Filter(Function):
 
     def by_name(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            given = self.signature.bind(*arguments, **keywords).arguments
+            places = _places(self, len(arguments), tuple(keywords))
         except TypeError as error:
             raise UnsupportedCall(
                 f"{self.name}: {error}; it is called as {self.__name__}{self.signature}"
             ) from None
-        return {**given.pop("kwargs", {}), **given}
+        values = [*arguments, *keywords.values()]
+        return {name: values[place] for name, place in places.items()}
 
     def with_plain_settings(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any]
@@ -70,6 +77,22 @@ class Filter(Function):
         }
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        # This is the short way for a setting that has run before. It judges nothing: whatever it
+        # does not recognise goes the long way.
+        pairs: Iterable[tuple[str, Any]] = zip(self._names, arguments)  # noqa: B905
+        if keywords:
+            pairs = [*pairs, *keywords.items()]
+        key, (x, mask, place) = key_of([self, len(arguments)], pairs)
+        setting = None
+        if key is not None and x is not None:
+            setting = setting_of(key)
+            if (result := setting.run(x, mask, place)) is not None:
+                return result
+        return self._checked(arguments, keywords, setting)
+
+    def _checked(
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: FilterSetting | None
+    ) -> Any:
         given = self.by_name(arguments, keywords)
         output = given.pop("output", None)
         is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
@@ -78,7 +101,7 @@ class Filter(Function):
             given["output"], output = None if self._keeps_type else output, None
         tensor = next((x for x in (*given.values(), output) if isinstance(x, Recordable)), None)
         if tensor is None:
-            return self._on_arrays(given, output)
+            return self._on_arrays(given, output, setting)
         if output is None:
             return tensor._record(self, [given.pop("input")], given)
         if not isinstance(output, Tensor) or output.shape != np.shape(given["input"]):
@@ -90,8 +113,16 @@ class Filter(Function):
         output._receive(self.name, result, "no")
         return output
 
-    def _on_arrays(self, given: dict[str, Any], output: Any) -> Any:
-        return run(self, given, output)
+    def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
+        return run(self, given, output, setting)
+
+
+@functools.lru_cache(_KEPT_SPELLINGS)
+def _places(op: Filter, count: int, keywords: tuple[str, ...]) -> dict[str, int]:
+    """Returns where each parameter's value is, among `count` arguments and then the keywords."""
+    named = {name: place for place, name in enumerate(keywords, count)}
+    given = op.signature.bind(*range(count), **named).arguments
+    return {**given.pop("kwargs", {}), **given}
 
 
 class BinaryFilter(Filter):
@@ -101,10 +132,10 @@ class BinaryFilter(Filter):
         super().__init__(rule, keeps_type=True)
         self._steps = steps or (self,)
 
-    def _on_arrays(self, given: dict[str, Any], output: Any) -> Any:
+    def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
         iterations = plain(given.get("iterations", 1))
         if not isinstance(iterations, int) or 1 <= iterations <= _AT_ONCE:
-            return run(self, given, output)
+            return run(self, given, output, setting)
         # This filter judges the arguments, in its own name.
         run(self, given | {"iterations": 1}, None)
         image = given["input"]
