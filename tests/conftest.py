@@ -67,7 +67,7 @@ def outputs_of(request):
 def builds(monkeypatch, tmp_path):
     """A list that grows each time that kernels are compiled, starting from an empty cache."""
     from sketch.native import building, loading
-    from sketch.targets import plans
+    from sketch.targets import budget, plans
 
     loading.runtime()
     made, original = [], building._compile_all
@@ -79,5 +79,6 @@ def builds(monkeypatch, tmp_path):
     monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path / "empty-cache"))
     monkeypatch.setattr(loading, "_loaded", weakref.WeakValueDictionary())
     monkeypatch.setattr(plans, "_classes", weakref.WeakValueDictionary())
+    monkeypatch.setattr(budget, "shared_cache", budget.WorkloadCache(256))
     monkeypatch.setattr(building, "_compile_all", counted)
     return made

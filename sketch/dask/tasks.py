@@ -22,8 +22,8 @@ from sketch.ir.regions import Region, overlaps, shape_of
 from sketch.ndimage.filter import Filter
 from sketch.plan.checks import those_that_may_fail, unread_checks
 from sketch.recording import MAX_STEPS, WorkloadSketch, graph_of, storable
-from sketch.targets import workload_of
-from sketch.targets.budget import Footprint, WorkloadCache, footprint_of_workload
+from sketch.targets import budget, workload_of
+from sketch.targets.budget import Footprint, footprint_of_workload
 from sketch.tensor_info import TensorInfo
 from sketch.tracing import JitFunction, jit
 from sketch.tracing.signatures import Path, as_array, map_leaves
@@ -40,9 +40,6 @@ except ImportError as error:
 
 # Dask's functions carry no annotations.
 _da: Any = dask.array
-
-# The workloads of this process, by the shape of their graphs, which most blocks share.
-_workloads = WorkloadCache[Workload](128)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +200,8 @@ def _run_block(output: str | int, region: Region, job: _BlockJob, inputs: list[A
         workload = workload_of(block, infos[0], infos[1], None, **job.options, cached=True)
         return workload, footprint_of_workload(workload, block)
 
-    return _workloads.get(key, build)(*inputs)
+    # Most blocks have the same structure, and so share a workload.
+    return budget.shared_cache.get(key, build)(*inputs)
 
 
 def _structure(block: graph.Graph, uncut: Mapping[graph.Constant, int]) -> Hashable:

@@ -73,6 +73,9 @@ class Library:
         # Not at exit, when a daemon thread may still be inside it.
         weakref.finalize(self, ffi.dlclose, self.functions).atexit = False
 
+    def task(self, symbol: str) -> object:
+        return ffi.cast("sk_task", self.address(symbol))
+
     def address(self, symbol: str) -> int:
         return ctypes.cast(self._symbols[symbol], ctypes.c_void_p).value or 0
 

@@ -1,40 +1,20 @@
-"""Runs one filter on arrays, through the general kernel or a workload that is planned for them."""
+"""Runs one filter on arrays, through the general kernel or a program that is planned for them."""
 
 import contextlib
 import functools
-from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from sketch import ops
 from sketch.errors import FilterError, ValidationError
-from sketch.ir.graph import Array, DType, Graph, Shape
-from sketch.ir.view import Order, inverse
+from sketch.ir.graph import Array
 from sketch.locks import no_fork
 from sketch.ndimage.arrays import as_array, as_place, order_of
 from sketch.ndimage.keys import key_of
 from sketch.ndimage.settings import FilterSetting, Orders, setting_of
 from sketch.ops.base import Op
-from sketch.recording import WorkloadSketch, graph_of
 from sketch.tensor_info import plainest
 
 if TYPE_CHECKING:
-    from sketch.targets.budget import WorkloadCache
-    from sketch.workload import Workload
-
-_KEPT_WORKLOADS = 64
-
-
-@dataclass(frozen=True)
-class _FilterCall:
-    op: Op
-    # Each array's name, type and shape, and the order of its axes in memory.
-    arrays: tuple[tuple[str, DType, Shape, Order], ...]
-    result_order: Order
-    key: Hashable
-    settings: dict[str, Any] = field(compare=False)
+    from sketch.native.executable import BoundProgram
 
 
 def run(op: Op, given: dict[str, Any], output: Any, setting: FilterSetting | None = None) -> Any:
@@ -63,10 +43,10 @@ def run(op: Op, given: dict[str, Any], output: Any, setting: FilterSetting | Non
             _lower(setting, op, arrays, settings)
         result = setting.run(x, mask, place)
     if result is None:
-        workload, orders = _planned(op, arrays, place, settings)
-        result = orders.run(workload, x, mask, place)
+        program, orders = _planned(op, arrays, place, settings)
+        result = orders.run(program, x, mask, place)
         if setting is not None:
-            setting.note_plan(workload, orders, x, mask, place)
+            setting.note_plan(program, orders, x, mask, place)
     return result if output is None else output
 
 
@@ -90,55 +70,13 @@ def _general() -> Any:
 
 def _planned(
     op: Op, arrays: dict[str, Array], place: Array | None, settings: dict[str, Any]
-) -> tuple["Workload", Orders]:
-    """Returns the workload for a call, and the orders in which that takes the arrays."""
+) -> tuple["BoundProgram", Orders]:
+    """Returns the program for a call, and the orders in which that takes the arrays."""
+    with no_fork:
+        from sketch.ndimage.planned import program_for
+
     orders = {name: order_of(array) for name, array in arrays.items()}
     order = orders["input"] if place is None else order_of(place)
-    forms = tuple((name, plainest(x.dtype), x.shape, orders[name]) for name, x in arrays.items())
-    call = _FilterCall(op, forms, order, _frozen(list(settings.items())), settings)
-    workload = _workloads().get(call, functools.partial(_compiled, call))
     all_orders = orders["input"], orders.get("mask", ()), order
-    return workload, Orders(*(() if x == tuple(sorted(x)) else x for x in all_orders))
-
-
-@functools.cache
-def _workloads() -> "WorkloadCache":
-    with no_fork:
-        from sketch.targets.budget import WorkloadCache
-    return WorkloadCache(_KEPT_WORKLOADS)
-
-
-def _compiled(call: _FilterCall) -> tuple["Workload", Graph]:
-    with no_fork:
-        from sketch.targets import workload_of
-
-    sketch, tensors = WorkloadSketch(), {}
-    for name, dtype, shape, order in call.arrays:
-        tensor = sketch.input([shape[axis] for axis in order], dtype, name=name)
-        tensors[name] = _transposed(tensor, inverse(order))
-    try:
-        result = sketch.create_op(call.op, **tensors, **call.settings)
-    except ValidationError as error:
-        raise FilterError(str(error)) from None
-    sketch.output(_transposed(result, call.result_order))
-    graph = graph_of(sketch)
-    return workload_of(graph, sketch.inputs, sketch.outputs, None, dynamic=True), graph
-
-
-def _transposed(tensor: Any, order: Order) -> Any:
-    return tensor if order == tuple(sorted(order)) else ops.transpose(tensor, order)
-
-
-def _frozen(value: Any) -> Hashable:
-    """Equal only for settings that mean the same."""
-    if isinstance(value, list | tuple):
-        return tuple(map(_frozen, value))
-    if isinstance(value, str | int | type | np.dtype | None):
-        return type(value), value
-    array = np.asarray(value)
-    # An object's bytes are its address, which says nothing of what it holds now.
-    return (
-        object()
-        if array.dtype.hasobject
-        else (type(value), array.dtype, array.shape, array.tobytes())
-    )
+    plain = Orders(*(() if x == tuple(sorted(x)) else x for x in all_orders))
+    return program_for(op, arrays, orders, order, settings), plain

@@ -14,44 +14,50 @@ from sketch.ir.view import Order, inverse
 from sketch.ndimage.arrays import row_major
 
 if TYPE_CHECKING:
+    from sketch.native.executable import BoundProgram
     from sketch.ndimage.general import GeneralFilter
-    from sketch.workload import Workload
+    from sketch.ndimage.planned import OtherShapes
 
 _KEPT_SETTINGS = 256
 _KEPT_LAYOUTS = 64
 # The general kernel loses about a second to a planned one for so much of its work.
 _WORK_PER_SECOND = 10**11
-# Compiling a planned kernel and planning one more shape, as the work that would lose as much.
-_COMPILING, _PLANNING = int(0.3 * _WORK_PER_SECOND), int(0.006 * _WORK_PER_SECOND)
-# A plan serves one shape, so arrays of fewer elements count only while their shape repeats.
+# Compiling a planned kernel and planning one more class, as the work that would lose as much.
+_COMPILING, _PLANNING = int(0.3 * _WORK_PER_SECOND), int(0.015 * _WORK_PER_SECOND)
+# Binding a shape takes time, so arrays of fewer elements count only while their shape repeats.
 _SMALL = 2**16
 # A setting that comes a third time on so many elements is likely to go on, and gets its kernel.
 _LARGE = 2**18
 
 
 class Orders(NamedTuple):
-    """The order of the axes in which a workload takes each array, or () for row-major."""
+    """The order of the axes in which a program takes each array, or () for row-major."""
 
     input: Order
     mask: Order
     result: Order
 
-    def run(self, workload: "Workload", x: Array, mask: Array | None, place: Array | None) -> Any:
-        """Returns the result of the workload, which is `place` if there is one."""
+    def run(
+        self, program: "BoundProgram", x: Array, mask: Array | None, place: Array | None
+    ) -> Any:
+        """Returns the result of the program, which is `place` if there is one."""
         inputs = [row_major(x.transpose(self.input) if self.input else x)]
         if mask is not None:
             inputs.append(row_major(mask.transpose(self.mask) if self.mask else mask))
         if place is not None:
-            workload(*inputs, out=place.transpose(self.result) if self.result else place)
+            program(*inputs, out=place.transpose(self.result) if self.result else place)
             return place
-        result = workload(*inputs)
+        result = program(*inputs)
         return result.transpose(inverse(self.result)) if self.result else result
+
+
+_ROW_MAJOR = Orders((), (), ())
 
 
 class FilterSetting:
     """What is known of one setting. Threads share it unlocked, since a lost update is harmless."""
 
-    __slots__ = "_credit", "_last_shape", "_planned", "general", "is_lowered"
+    __slots__ = "_credit", "_last_shape", "_others", "_planned", "general", "is_lowered"
 
     def __init__(self) -> None:
         # Whether `general` is settled. It stays None if only planned kernels can serve.
@@ -60,8 +66,9 @@ class FilterSetting:
         # The work that the general kernel may still do before a planned one pays.
         self._credit = _COMPILING
         self._last_shape: Shape = ()
+        self._others: OtherShapes | None = None
         # The references are weak, so that the cache of workloads alone bounds their memory.
-        self._planned: dict[Hashable, tuple[weakref.ref[Workload], Orders]] = {}
+        self._planned: dict[Hashable, tuple[weakref.ref[BoundProgram], Orders]] = {}
 
     def run(self, x: Array, mask: Array | None, place: Array | None) -> Any:
         """Returns the result, or None if the call has to be checked and planned."""
@@ -71,8 +78,13 @@ class FilterSetting:
         if place is not None and (place.shape != shape or not place.flags.writeable):
             return None
         planned = self._planned and self._planned.get(_layout(x, mask, place))
-        if planned and (workload := planned[0]()) is not None:
-            return planned[1].run(workload, x, mask, place)
+        if planned and (program := planned[0]()) is not None:
+            return planned[1].run(program, x, mask, place)
+        is_worth_binding = self._others and (
+            x.size >= _SMALL or shape == self._last_shape or not self.general
+        )
+        if is_worth_binding and (program := self._bound(x, mask, place)):
+            return _ROW_MAJOR.run(program, x, mask, place)
         if self.general is None:
             return None
         counts, self._last_shape = x.size >= _SMALL or shape == self._last_shape, shape
@@ -83,18 +95,35 @@ class FilterSetting:
             self._credit -= done[1] if x.size < _LARGE else max(done[1], _COMPILING // 2)
         return done[0]
 
+    def _bound(self, x: Array, mask: Array | None, place: Array | None) -> "BoundProgram | None":
+        """Returns the program for row-major arrays of a new shape, if its class is planned."""
+        assert self._others is not None
+        is_plain = x.flags.c_contiguous and (mask is None or mask.flags.c_contiguous)
+        if not is_plain or not (place is None or place.flags.c_contiguous):
+            return None
+        if program := self._others.program_for(x.shape if mask is None else x.shape * 2):
+            self._remember(program, _ROW_MAJOR, _layout(x, mask, place))
+        return program
+
+    def _remember(self, program: "BoundProgram", orders: Orders, layout: Hashable) -> None:
+        if len(self._planned) >= _KEPT_LAYOUTS:
+            self._planned.clear()
+        self._planned[layout] = weakref.ref(program), orders
+
     def note_plan(
         self,
-        workload: "Workload",
+        program: "BoundProgram",
         orders: Orders,
         x: Array,
         mask: Array | None,
         place: Array | None,
     ) -> None:
-        """Has later calls on arrays that lie as these do go straight to the workload."""
-        if len(self._planned) >= _KEPT_LAYOUTS:
-            self._planned.clear()
-        self._planned[_layout(x, mask, place)] = weakref.ref(workload), orders
+        """Has later calls on arrays that lie as these do go straight to the program."""
+        from sketch.ndimage.planned import OtherShapes
+
+        self._remember(program, orders, _layout(x, mask, place))
+        if orders == _ROW_MAJOR:
+            self._others = OtherShapes(program)
         if x.size:
             # The kernel is compiled now, and serves other shapes too.
             self._credit = _PLANNING

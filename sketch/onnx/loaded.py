@@ -6,7 +6,6 @@ import itertools
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.ir.graph import Array, Graph, Shape
-from sketch.locks import ForkSafeLock, no_fork
+from sketch.locks import ForkSafeLock
 from sketch.mapped import digest_of
 from sketch.native import programs
 from sketch.native.arguments import as_array, is_on_device
@@ -263,7 +262,9 @@ class LoadedModel:
                 with suppress(_NewDecidingInputError):
                     entry = self._new_entry(shapes, feeds, self._is_next_dynamic())
                     self._files.release()
-            self._entries.keep(self._signature(shapes, feeds), entry, footprint_of_program(entry.run))
+            self._entries.keep(
+                self._signature(shapes, feeds), entry, footprint_of_program(entry.run)
+            )
             return entry
 
     def _new_entry(

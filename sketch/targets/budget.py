@@ -14,6 +14,7 @@ import numpy as np
 from sketch.ir.graph import Constant, Graph, Loop, Node, Stencil, Take, topological_order
 from sketch.locks import ForkSafeLock
 from sketch.native.executable import BoundProgram
+from sketch.native.images import LoadedImage
 
 if TYPE_CHECKING:
     from sketch.workload import Workload
@@ -22,10 +23,14 @@ if TYPE_CHECKING:
 Footprint = dict[int, int]
 Kept = TypeVar("Kept")
 
+_SHARED_COUNT = 256
 FIRST_LIMIT, HIGHEST_LIMIT = 64 << 20, 1 << 30
 # Estimates of the Python objects behind a node, and behind one of a Take's indices.
 _NODE_BYTES, _INDEX_BYTES = 2048, 48
 _REMEMBERED_KEYS = 1024
+
+# All the shapes of a class have one footprint, which is asked for with each new one.
+_of_images: weakref.WeakKeyDictionary[LoadedImage, Footprint] = weakref.WeakKeyDictionary()
 
 
 def footprint_of_arrays(arrays: Iterable[Any]) -> Footprint:
@@ -65,9 +70,16 @@ def footprint_of_program(run: Any) -> Footprint:
         loaded = getattr(run, "loaded", None)
         if loaded is None:
             return footprint_of_arrays(run.program.constants)  # type: ignore[attr-defined]
-        return footprint_of_arrays(loaded.image.constants) | {id(loaded): loaded.own_bytes}
+        return _footprint_of_image(loaded)
     program = run.program
     return {id(program): program.arena_at + program.arena_bytes}
+
+
+def _footprint_of_image(loaded: LoadedImage) -> Footprint:
+    if (footprint := _of_images.get(loaded)) is None:
+        footprint = footprint_of_arrays(loaded.image.constants) | {id(loaded): loaded.own_bytes}
+        _of_images[loaded] = footprint
+    return footprint
 
 
 class Tally:
@@ -183,3 +195,7 @@ class WorkloadCache(Generic[Kept]):
                 freed += nbytes
         self._nbytes -= freed
         return freed
+
+
+# The programs that filters and Dask's blocks have run lately, which keep their classes in memory.
+shared_cache = WorkloadCache[Any](_SHARED_COUNT)

@@ -58,7 +58,7 @@ def options_if_cached(given: Mapping[str, Any], dynamic: bool) -> PlanOptions | 
     return options if host.can_run(options.target) else None
 
 
-class _Classes:
+class Classes:
     """The classes of one key that are in memory, the latest first. Each keeps this object alive."""
 
     def __init__(self) -> None:
@@ -66,18 +66,28 @@ class _Classes:
         # How many have been planned since one last served a new shape.
         self.misses = 0
 
+    def bind(self, lengths: Sequence[int]) -> Binding | None:
+        """Returns the program for these lengths, if they are in one of the classes."""
+        for reference in self.references:
+            if (loaded := reference()) and (binding := loaded.bind(lengths)):
+                self.misses = 0
+                return binding
+        return None
 
-_classes: weakref.WeakValueDictionary[Hashable, _Classes] = weakref.WeakValueDictionary()
-_owners: weakref.WeakKeyDictionary[LoadedImage, _Classes] = weakref.WeakKeyDictionary()
+
+_classes: weakref.WeakValueDictionary[Hashable, Classes] = weakref.WeakValueDictionary()
+_owners: weakref.WeakKeyDictionary[LoadedImage, Classes] = weakref.WeakKeyDictionary()
+
+
+def classes_beside(loaded: LoadedImage) -> Classes:
+    """Returns the classes that have the key of this one, for binding with no lookup of that."""
+    return _owners[loaded]
 
 
 def found(key: Hashable, lengths: Sequence[int], options: PlanOptions) -> Binding | None:
     """Returns the program for these lengths, if their class is in memory or on disk."""
-    if classes := _classes.get((key, options)):
-        for reference in classes.references:
-            if (loaded := reference()) and (binding := loaded.bind(lengths)):
-                classes.misses = 0
-                return binding
+    if (classes := _classes.get((key, options))) and (binding := classes.bind(lengths)):
+        return binding
     if isinstance(key, str) and (loaded := programs.find_image((key, options), lengths)):
         return _kept((key, options), loaded, lengths)
     return None
@@ -95,7 +105,7 @@ def bound(key: Hashable, lengths: Sequence[int], options: PlanOptions, record: R
     with no_fork:
         from sketch.targets.compiling import image_for
 
-        classes = _classes.setdefault((key, options), _Classes())
+        classes = _classes.setdefault((key, options), Classes())
     classes.misses += 1
     may_serve_others = bool(lengths) and not options.tune and classes.misses <= _MOST_MISSES
     loaded = image_for(lengths, options, record, may_serve_others)
@@ -106,7 +116,7 @@ def bound(key: Hashable, lengths: Sequence[int], options: PlanOptions, record: R
 
 def _kept(key: Hashable, loaded: LoadedImage, lengths: Sequence[int]) -> Binding:
     with no_fork:
-        classes = _owners[loaded] = _classes.setdefault(key, _Classes())
+        classes = _owners[loaded] = _classes.setdefault(key, Classes())
         classes.references = [weakref.ref(loaded), *(x for x in classes.references if x())]
     return loaded.bind_own(lengths)
 

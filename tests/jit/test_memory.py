@@ -13,9 +13,7 @@ import pytest
 from PIL import Image
 
 import sketch as sk
-from sketch.dask import tasks
 from sketch.ir.contents import Contents
-from sketch.ndimage import running
 from sketch.targets import budget
 from tests.jit.support import X, assert_same, counting
 from tests.scripts import run_python
@@ -88,7 +86,7 @@ def test_nor_do_captured_arrays_that_were_replaced():
 
 
 def test_nor_do_the_workloads_of_dasks_blocks(monkeypatch):
-    monkeypatch.setattr(tasks, "_workloads", budget.WorkloadCache(128))
+    monkeypatch.setattr(budget, "shared_cache", budget.WorkloadCache(128))
     x = da.ones((16, 256), chunks=(8, -1))
 
     def call(step):
@@ -115,8 +113,7 @@ def test_nor_do_arguments_whose_size_does_not_show(source):
 
 
 def test_nor_do_the_plans_of_filters(monkeypatch):
-    cache = budget.WorkloadCache(64)
-    monkeypatch.setattr(running, "_workloads", lambda: cache)
+    monkeypatch.setattr(budget, "shared_cache", budget.WorkloadCache(64))
     weights = np.random.default_rng(0).random((120, 120))
 
     def call(step):

@@ -1,0 +1,97 @@
+"""Gets the planned program for one filter on arrays from the cache of plans."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from sketch import ops
+from sketch.errors import FilterError, ValidationError
+from sketch.ir.graph import Array, Graph
+from sketch.ir.view import Order, inverse
+from sketch.native.executable import BoundProgram
+from sketch.ops.base import Op
+from sketch.recording import WorkloadSketch, graph_of
+from sketch.resources import content_key
+from sketch.targets import budget, plans
+from sketch.tensor_info import plainest
+
+# A setting of so many bytes is the user's data, and its plan is not written to disk.
+_LARGE_BYTES = 4096
+
+
+def program_for(
+    op: Op,
+    arrays: Mapping[str, Array],
+    orders: Mapping[str, Order],
+    result_order: Order,
+    settings: dict[str, Any],
+) -> BoundProgram:
+    """Returns the program that takes each array with its axes in its order."""
+    forms = [(name, plainest(x.dtype), orders[name]) for name, x in arrays.items()]
+    unstored: list[Any] = []
+    digest = content_key(op.name, forms, result_order, _frozen(list(settings.items()), unstored))
+    key = (digest, *unstored) if unstored else digest
+    lengths = [x.shape[axis] for name, x in arrays.items() for axis in orders[name]]
+
+    def record(lengths: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
+        sketch, tensors, given = WorkloadSketch(), {}, iter(lengths)
+        for name, dtype, order in forms:
+            tensor = sketch.input(list(itertools.islice(given, len(order))), dtype, name=name)
+            tensors[name] = _transposed(tensor, inverse(order))
+        try:
+            result = sketch.create_op(op, **tensors, **settings)
+        except ValidationError as error:
+            raise FilterError(str(error)) from None
+        sketch.output(_transposed(result, result_order))
+        return graph_of(sketch), sketch.inputs, sketch.outputs
+
+    def build() -> tuple[BoundProgram, budget.Footprint]:
+        options = plans.PlanOptions.of(dynamic=True)
+        program = BoundProgram(plans.bound(key, lengths, options, record))
+        return program, budget.footprint_of_program(program)
+
+    kept: BoundProgram = budget.shared_cache.get((key, *lengths), build)
+    return kept
+
+
+class OtherShapes:
+    """Binds other lengths to the classes of a filter's program, with no look at its settings."""
+
+    def __init__(self, program: BoundProgram) -> None:
+        self._classes = plans.classes_beside(program.loaded)
+
+    def program_for(self, lengths: tuple[int, ...]) -> BoundProgram | None:
+        if (binding := self._classes.bind(lengths)) is None:
+            return None
+        program = BoundProgram(binding)
+        budget.shared_cache.keep((self, lengths), program, budget.footprint_of_program(program))
+        return program
+
+
+def _transposed(tensor: Any, order: Order) -> Any:
+    return tensor if order == tuple(sorted(order)) else ops.transpose(tensor, order)
+
+
+def _frozen(value: Any, unstored: list[Any]) -> object:
+    """Returns a value whose `repr` is equal only for settings that mean the same.
+
+    What has no such form, or is large, is added to `unstored` instead.
+    """
+    if isinstance(value, list | tuple):
+        return tuple(_frozen(each, unstored) for each in value)
+    if type(value) in (str, int, bool, type(None)) or isinstance(value, np.dtype):
+        return value
+    if isinstance(value, type) and value.__module__ in ("numpy", "builtins"):
+        return value
+    if isinstance(value, str | int | type):
+        unstored.append((type(value), value))
+    elif (array := np.asarray(value)).dtype.hasobject:
+        # An object's bytes are its address, which says nothing of what it holds now.
+        unstored.append(object())
+    elif array.nbytes < _LARGE_BYTES:
+        return type(value), array.dtype, array.shape, array.tobytes()
+    else:
+        unstored.append((type(value), array.dtype, array.shape, array.tobytes()))
+    return ...
