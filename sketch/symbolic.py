@@ -31,7 +31,7 @@ UNGUARDED = "\N{ZERO WIDTH SPACE}"
 _Number = TypeVar("_Number", int, float)
 
 
-class Instruction(NamedTuple):
+class BindingInstruction(NamedTuple):
     """One step of a derivation. Its result is in the register that has its position.
 
     `operation` is an `sk_operation` of binding.h, less its prefix. `a` and `b` are registers, but
@@ -48,8 +48,8 @@ class Derivation:
     """The arithmetic and the guards of one run of some code, in order and each just once."""
 
     def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
-        self._results: dict[Instruction, Symbolic] = {}
+        self.instructions: list[BindingInstruction] = []
+        self._results: dict[BindingInstruction, Symbolic] = {}
         # Until planning starts, text is only for messages and descriptions. Formatting a number
         # then pins nothing, and gives `UNGUARDED` and its register.
         self.is_planning = False
@@ -65,13 +65,13 @@ class Derivation:
         """
         firsts: dict[int, int] = {}
         for at, value in enumerate(values):
-            length = self.note(Instruction("length", False, at), value)
+            length = self.note(BindingInstruction("length", False, at), value)
             if value in firsts:
                 self.apply("equal", length, firsts[value], 0)
             firsts.setdefault(value, pinned(length) if value <= FEW else length)
         return [firsts[value] for value in values]
 
-    def note(self, instruction: Instruction, value: float) -> Any:
+    def note(self, instruction: BindingInstruction, value: float) -> Any:
         """Returns the result of an instruction, which at this run's lengths is `value`."""
         if (result := self._results.get(instruction)) is None:
             if not instruction.is_real and abs(value) >= _LARGEST:
@@ -84,11 +84,13 @@ class Derivation:
         """Returns the register that holds a plain or a symbolic number, as a real if `is_real`."""
         if type(number) is not Symbolic:
             value = float(number) if is_real else int(number)
-            number = self.note(Instruction("constant", is_real, value), value)
+            number = self.note(BindingInstruction("constant", is_real, value), value)
         elif number.derivation is not self:
             raise TypeError("these numbers are of different derivations")
         elif is_real and type(number.value) is not float:
-            number = self.note(Instruction("real", True, number.register), float(number.value))
+            number = self.note(
+                BindingInstruction("real", True, number.register), float(number.value)
+            )
         return cast(int, number.register)
 
     def apply(self, operation: str, a: Any, b: Any, value: float) -> Any:
@@ -98,7 +100,7 @@ class Derivation:
         if operation == "equal" and type(b) is not Symbolic:
             self.fixed.add(registers[0])
         return self.note(
-            Instruction(operation, is_real, *registers), float(value) if is_real else value
+            BindingInstruction(operation, is_real, *registers), float(value) if is_real else value
         )
 
     @contextlib.contextmanager
@@ -113,7 +115,7 @@ class Derivation:
             del self.instructions[count:]
             self.fixed = fixed
 
-    def close(self) -> list[Instruction]:
+    def close(self) -> list[BindingInstruction]:
         """Returns the instructions and lets go of them, as a cache may still hold some number."""
         instructions, self.instructions, self._results = self.instructions, [], {}
         return instructions
@@ -233,7 +235,7 @@ class Symbolic:
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_comparison, _GUARDS)
 
     def _unary(self, operation: str, value: int) -> Any:
-        return self.derivation.note(Instruction(operation, False, self.register), value)
+        return self.derivation.note(BindingInstruction(operation, False, self.register), value)
 
     def __neg__(self) -> Any:
         return 0 - self

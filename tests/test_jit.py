@@ -49,14 +49,14 @@ def test_it_looks_like_the_function():
 
 
 def test_one_trace_for_each_signature():
-    f, traces = counting(scaled)
+    f, traces = counting(scaled, dynamic=False)
     for x in [X, X[:4], X + 1, X.astype("float64"), X[4:], X]:
         assert_array_equal(f(x), x * 2, strict=True)
     assert len(traces) == 3
 
 
 def test_the_least_recently_used_signature_goes():
-    f, traces = counting(scaled, cache_size=2)
+    f, traces = counting(scaled, cache_size=2, dynamic=False)
     for length in [8, 4, 8, 2, 8]:
         f(X[:length])
     assert len(traces) == 3

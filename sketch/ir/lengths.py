@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from sketch.ir import graph
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Constant, Graph, Loop, Node, Shape, topological_order
 from sketch.resources import content_key
-from sketch.symbolic import FEW, UNGUARDED, Derivation, is_symbolic, pinned, plain_if_fixed
+from sketch.symbolic import FEW, UNGUARDED, Derivation, is_symbolic, min, pinned, plain_if_fixed
 
 # A constant of this size is compared, and not read into a digest.
 _LARGE_BYTES = 4096
+_SHORT_ROLL = 8
 # The fields of primitives that are places along an axis, and so tend to follow its length.
 _PLACES: Mapping[type, str] = {
     graph.Slice: "starts",
@@ -84,6 +85,15 @@ class Skeleton:
         return kind.__name__, *vars(_with_places(primitive, self._length)).values()
 
 
+def is_long_roll(primitive: object) -> TypeGuard[graph.Pad]:
+    """Returns whether it is the border that `numpy.roll` makes, for more than a stencil's shift."""
+    if not isinstance(primitive, graph.Pad) or primitive.mode != "wrap":
+        return False
+    return (
+        min(primitive.begin, primitive.end) == 0 and primitive.begin + primitive.end > _SHORT_ROLL
+    )
+
+
 def _all_nodes(whole: Graph) -> Iterator[Node]:
     for node in topological_order(whole.roots):
         yield node
@@ -92,6 +102,10 @@ def _all_nodes(whole: Graph) -> Iterator[Node]:
 
 
 def _with_places(primitive: Any, changed: Callable[[Any], Any]) -> Any:
+    if is_long_roll(primitive):
+        return dataclasses.replace(
+            primitive, begin=changed(primitive.begin), end=changed(primitive.end)
+        )
     if (name := _PLACES.get(type(primitive))) is None:
         return primitive
     old = getattr(primitive, name)

@@ -14,7 +14,7 @@ from sketch.ir.graph import Array, DType
 from sketch.ir.rounding import ceil_div
 from sketch.native.loading import Library, ffi, runtime
 from sketch.native.tables import tabulate
-from sketch.symbolic import GUARDS, Derivation, Instruction, Symbolic, is_symbolic, min
+from sketch.symbolic import GUARDS, BindingInstruction, Derivation, Symbolic, is_symbolic, min
 from sketch.tensor_info import TensorInfo
 
 # The words of an `sk_program`, and where among them the addresses of its six tables start.
@@ -22,7 +22,7 @@ _HEADER_WORDS, _FIRST_TABLE = 14, 6
 _UNARY = ("real", "floor", "round", "bit_length", "power_of_two")
 
 
-class Argument(NamedTuple):
+class ImageArgument(NamedTuple):
     """An input or an output. Its shape is the `rank` words from `word` on."""
 
     name: str
@@ -48,8 +48,8 @@ class Image:
     # The constants, whose addresses are the words from `first_constant` on.
     constants: Sequence[Array]
     first_constant: int
-    inputs: Sequence[Argument]
-    outputs: Sequence[Argument]
+    inputs: Sequence[ImageArgument]
+    outputs: Sequence[ImageArgument]
     # Whether each step calls a kernel, and how many turns all its loops take.
     are_kernels: Sequence[bool]
     turns: int
@@ -102,7 +102,7 @@ class Binding(NamedTuple):
     loaded: LoadedImage
     tables: Any
 
-    def infos(self, arguments: Iterable[Argument]) -> dict[str, TensorInfo]:
+    def infos(self, arguments: Iterable[ImageArgument]) -> dict[str, TensorInfo]:
         """Returns what the image's inputs or outputs are at this shape."""
         words = ffi.cast(_WORDS, self.tables)
         return {
@@ -157,13 +157,13 @@ class _ImageWriter:
     def __init__(self, derivation: Derivation) -> None:
         self.words: list[Any] = []
         self._derivation = derivation
-        self._stores: list[Instruction] = []
+        self._stores: list[BindingInstruction] = []
 
     def add_table(self, word: int, rows: Iterable[Sequence[float]]) -> int:
         """Adds some rows, points `word` at them, and returns where they start."""
         start = len(self.words)
         self.words += (number for row in rows for number in row)
-        self._stores.append(Instruction("store_address", False, start, word))
+        self._stores.append(BindingInstruction("store_address", False, start, word))
         return start
 
     def add_constant(self, word: int, constant: DerivedConstant) -> None:
@@ -175,12 +175,14 @@ class _ImageWriter:
         start = self.add_table(word, [[0] * ceil_div(len(numbers), in_word)])
         for place, number in enumerate(numbers, start * in_word):
             register = self._derivation.register(number, is_real=True)
-            self._stores.append(Instruction(operation, True, register, place))
+            self._stores.append(BindingInstruction(operation, True, register, place))
 
-    def add_shapes(self, infos: Mapping[str, TensorInfo]) -> list[Argument]:
+    def add_shapes(self, infos: Mapping[str, TensorInfo]) -> list[ImageArgument]:
         arguments = []
         for name, info in infos.items():
-            arguments.append(Argument(name, info.dtype, info.layout, len(self.words), info.ndim))
+            arguments.append(
+                ImageArgument(name, info.dtype, info.layout, len(self.words), info.ndim)
+            )
             self.words += info.shape
         return arguments
 
@@ -190,12 +192,12 @@ class _ImageWriter:
             if is_symbolic(number):
                 assert isinstance(number, int)
                 register = self._derivation.register(number, is_real=False)
-                self._stores.append(Instruction("store", False, register, word))
+                self._stores.append(BindingInstruction("store", False, register, word))
         words = np.array([x.value if type(x) is Symbolic else x for x in self.words], np.int64)
         return words, _encoded(_needed([*self._derivation.close(), *self._stores]))
 
 
-def _operands(instruction: Instruction) -> tuple[str, ...]:
+def _operands(instruction: BindingInstruction) -> tuple[str, ...]:
     """Returns the fields of an instruction that are registers."""
     operation = instruction.operation
     if operation in ("length", "constant", "store_address"):
@@ -203,7 +205,7 @@ def _operands(instruction: Instruction) -> tuple[str, ...]:
     return ("a",) if operation in _UNARY or operation.startswith("store") else ("a", "b")
 
 
-def _needed(instructions: Sequence[Instruction]) -> list[Instruction]:
+def _needed(instructions: Sequence[BindingInstruction]) -> list[BindingInstruction]:
     """Returns the guards and the stores, and the instructions that those depend on."""
     needed = {
         at
@@ -218,7 +220,7 @@ def _needed(instructions: Sequence[Instruction]) -> list[Instruction]:
     return [x._replace(**{f: places[getattr(x, f)] for f in _operands(x)}) for x in kept]
 
 
-def _encoded(instructions: Sequence[Instruction]) -> Array:
+def _encoded(instructions: Sequence[BindingInstruction]) -> Array:
     functions, rows = runtime().functions, []
     for operation, is_real, a, b in instructions:
         if operation == "constant":

@@ -19,7 +19,7 @@ from sketch.cpu.constants import SHARED_BYTES, move_to_blocks
 from sketch.ir.graph import Array
 from sketch.native import cache, host
 from sketch.native.building import current_setting
-from sketch.native.images import Argument, Image, LoadedImage
+from sketch.native.images import Image, ImageArgument, LoadedImage
 from sketch.native.loading import load_by_name
 from sketch.resources import content_key, package_key
 from sketch.tensor_info import TYPES
@@ -81,14 +81,19 @@ def find_image(key: object, lengths: Sequence[int]) -> LoadedImage | None:
 
 def _shapes_planned(key: object) -> list[tuple[int, ...]]:
     """Returns the lengths at which the latest classes of a key were planned."""
-    return list(map(tuple, read_entry(key) or ()))
+    try:
+        return [tuple(map(int, lengths)) for lengths in read_entry(key)]
+    except (TypeError, ValueError):
+        return []
 
 
 def _loaded(entry: dict[str, Any], lengths: Sequence[int]) -> LoadedImage | None:
     names = entry.pop("libraries")
     entry |= {name: _array(*entry[name]) for name in ("words", "instructions")}
     for side in ("inputs", "outputs"):
-        entry[side] = [Argument(name, TYPES[dtype], *rest) for name, dtype, *rest in entry[side]]
+        entry[side] = [
+            ImageArgument(name, TYPES[dtype], *rest) for name, dtype, *rest in entry[side]
+        ]
     image = Image(**entry)
     if not image.serves(lengths) or (libraries := load_by_name([*map(_checked, names)])) is None:
         return None

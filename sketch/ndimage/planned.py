@@ -15,6 +15,7 @@ from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.resources import content_key
 from sketch.targets import budget, plans
+from sketch.targets.options import Infos, PlanOptions
 from sketch.tensor_info import plainest
 
 # A setting of so many bytes is the user's data, and its plan is not written to disk.
@@ -35,7 +36,7 @@ def program_for(
     key = (digest, *unstored) if unstored else digest
     lengths = [x.shape[axis] for name, x in arrays.items() for axis in orders[name]]
 
-    def record(lengths: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
+    def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
         sketch, tensors, given = WorkloadSketch(), {}, iter(lengths)
         for name, dtype, order in forms:
             tensor = sketch.input(list(itertools.islice(given, len(order))), dtype, name=name)
@@ -48,9 +49,10 @@ def program_for(
         return graph_of(sketch), sketch.inputs, sketch.outputs
 
     def build() -> tuple[BoundProgram, budget.Footprint]:
-        options = plans.PlanOptions.of(dynamic=True)
+        options = PlanOptions.of(dynamic=True)
         program = BoundProgram(plans.bound(key, lengths, options, record))
-        return program, budget.footprint_of_program(program)
+        own = {id(each): len(each) for each in unstored if type(each) is bytes}
+        return program, budget.footprint_of_program(program) | own
 
     kept: BoundProgram = budget.shared_cache.get((key, *lengths), build)
     return kept
@@ -90,8 +92,8 @@ def _frozen(value: Any, unstored: list[Any]) -> object:
     elif (array := np.asarray(value)).dtype.hasobject:
         # An object's bytes are its address, which says nothing of what it holds now.
         unstored.append(object())
-    elif array.nbytes < _LARGE_BYTES:
-        return type(value), array.dtype, array.shape, array.tobytes()
     else:
-        unstored.append((type(value), array.dtype, array.shape, array.tobytes()))
+        if is_large := array.nbytes >= _LARGE_BYTES:
+            unstored.append(array.tobytes())
+        return type(value), array.dtype, array.shape, is_large or array.tobytes()
     return ...

@@ -33,6 +33,7 @@ from sketch.recording import (
 from sketch.resources import content_key
 from sketch.targets import plans
 from sketch.targets.budget import WorkloadCache, footprint_of_program
+from sketch.targets.options import Infos, PlanOptions, options_if_cached
 from sketch.tensor_info import TensorInfo
 
 if TYPE_CHECKING:
@@ -271,14 +272,14 @@ class LoadedModel:
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool
     ) -> _KeptModel:
         options, deciding = (
-            plans.options_if_cached(self._options, dynamic),
+            options_if_cached(self._options, dynamic),
             self._interface.deciding,
         )
         if options is None:
             sketch = self._sketch(shapes, feeds, dynamic)
             return _KeptModel(compiled(sketch, self._options, dynamic), dynamic)
 
-        def request(dynamic: bool) -> tuple[Hashable, list[int], plans.PlanOptions]:
+        def request(dynamic: bool) -> tuple[Hashable, list[int], PlanOptions]:
             """Returns the key, the lengths and the options by which the cache knows this call."""
             ranks = [(name, len(shape) if dynamic else shape) for name, shape in shapes.items()]
             parts = self._key, ranks, self._signature(shapes, feeds)[1]
@@ -290,7 +291,7 @@ class LoadedModel:
             lengths = [length for shape in shapes.values() for length in shape] if dynamic else []
             return key, lengths, options._replace(dynamic=dynamic)
 
-        def record(lengths: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
+        def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
             given = iter(lengths)
             own = {k: tuple(itertools.islice(given, len(shape))) for k, shape in shapes.items()}
             sketch = self._sketch(own if dynamic else shapes, feeds, dynamic)

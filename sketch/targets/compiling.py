@@ -23,7 +23,7 @@ from sketch.ir.stages import AnyKernel, Plan
 from sketch.native.executable import load_kernels
 from sketch.native.images import Image, LoadedImage, image_of
 from sketch.symbolic import Derivation, pinned
-from sketch.targets.plans import Infos, PlanOptions, Recorder
+from sketch.targets.options import Infos, PlanOptions, Recorder
 from sketch.tuning import scheduled_kernels, tuned_kernels
 
 

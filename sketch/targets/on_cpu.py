@@ -17,7 +17,8 @@ from sketch.native.executable import BoundProgram, Executable
 from sketch.native.images import Binding
 from sketch.ops.builder import Builder
 from sketch.targets.compiling import compilation_of, plans_of
-from sketch.targets.plans import PlanOptions, bound_graph
+from sketch.targets.options import PlanOptions
+from sketch.targets.plans import bound_graph
 from sketch.tensor_info import TensorInfo
 from sketch.workload import Workload
 

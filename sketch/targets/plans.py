@@ -7,55 +7,19 @@ another shape too. Classes are kept on disk, and in memory for as long as any of
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
-from sketch.cpu.machine import Target
 from sketch.ir.graph import Graph
 from sketch.ir.lengths import Skeleton
 from sketch.locks import no_fork
-from sketch.native import host, programs
-from sketch.native.executable import checked_threads
+from sketch.native import programs
 from sketch.native.images import Binding, LoadedImage
-from sketch.tensor_info import TensorInfo
+from sketch.targets.options import Infos, PlanOptions, Recorder
 
-Infos = Mapping[str, TensorInfo]
 # Symbolic lengths make planning slower, so they are given up after so many classes that served
 # no second shape.
 _MOST_MISSES = 8
-# Given some lengths, it returns the graph for those, with the infos of its inputs and its outputs.
-Recorder = Callable[[Sequence[int]], tuple[Graph, Infos, Infos]]
-
-
-class PlanOptions(NamedTuple):
-    """All that a program depends on besides its graph."""
-
-    target: Target
-    threads: int
-    fuse: bool
-    dynamic: bool
-    tune: bool = False
-
-    @staticmethod
-    def of(
-        dynamic: bool,
-        threads: int | None = None,
-        fuse: bool = True,
-        tune: bool = False,
-        target: str | None = None,
-    ) -> PlanOptions:
-        """Returns the options of `compile`, with the defaults of this machine filled in."""
-        count = host.default_threads() if threads is None else checked_threads(threads)
-        return PlanOptions(host.resolve_target(target), count, fuse, dynamic, tune)
-
-
-def options_if_cached(given: Mapping[str, Any], dynamic: bool) -> PlanOptions | None:
-    """Returns the options for the cache, or None if `compile`'s name a target that it lacks."""
-    if given["target"] == "opencl":
-        return None
-    options = PlanOptions.of(dynamic, *(given[x] for x in ("threads", "fuse", "tune", "target")))
-    return options if host.can_run(options.target) else None
 
 
 class Classes:

@@ -21,6 +21,7 @@ from sketch.native.images import Binding
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.symbolic import Derivation
 from sketch.targets import plans
+from sketch.targets.options import Infos, PlanOptions
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.running import Run
 from sketch.tracing.tape.steps import Tree
@@ -43,7 +44,7 @@ class ShapeClass(NamedTuple):
     """How the cache of plans knows the classes of one function."""
 
     key: Hashable
-    options: plans.PlanOptions
+    options: PlanOptions
 
     def program_for(self, arrays: Sequence[Any]) -> PlainProgram | None:
         binding = plans.found(self.key, _lengths_of(arrays), self.options)
@@ -60,7 +61,7 @@ def without_shapes(signature: Any) -> Hashable:
 
 
 def class_of(
-    real: Run, sketch: WorkloadSketch, options: plans.PlanOptions
+    real: Run, sketch: WorkloadSketch, options: PlanOptions
 ) -> tuple[ShapeClass, Binding] | None:
     """Returns the class of a run that recorded `sketch` and had no effect, and its own program.
 
@@ -68,7 +69,7 @@ def class_of(
     """
     lengths = _lengths_of(real.arrays)
 
-    def record(given: Sequence[int]) -> tuple[Graph, plans.Infos, plans.Infos]:
+    def record(given: Sequence[int]) -> tuple[Graph, Infos, Infos]:
         own = sketch if given is lengths else _recorded_again(real, given)
         return graph_of(own), own.inputs, own.outputs
 

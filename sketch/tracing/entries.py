@@ -15,7 +15,7 @@ from sketch.ir.graph import Array
 from sketch.locks import ForkSafeLock
 from sketch.native.executable import BoundProgram
 from sketch.targets.budget import CacheBudget, Footprint, Tally
-from sketch.targets.plans import options_if_cached
+from sketch.targets.options import options_if_cached
 from sketch.tensor_info import brief
 from sketch.tracing import signatures
 from sketch.tracing.arguments import Call

@@ -12,7 +12,8 @@ from sketch.recording import description_of, graph_of, restore_sketch
 from sketch.symbolic import FEW
 from sketch.targets import workload_of
 from sketch.targets.compiling import image_for
-from sketch.targets.plans import PlanOptions, recorder_of
+from sketch.targets.options import PlanOptions
+from sketch.targets.plans import recorder_of
 from tests.fuzz.guards import guarded
 
 CHANGES = [1, 2, -1, -2, 3, 4, 8, 16, -16, 32, 64, 0.5, 0.3, 2.0, 3.0]

@@ -146,11 +146,13 @@ def test_nor_do_the_shapes_of_a_loaded_model():
 
 def test_signatures_share_weights_that_are_larger_than_the_budget():
     weights = np.ones((256, 2048))
-    f, traces = counting(lambda x: x @ weights, dynamic=True)
+    # Reading a length gives each shape a trace of its own.
+    f, traces = counting(lambda x: x[: len(x)] @ weights, dynamic=True)
     assert growth_over(lambda step: f(IMAGE[: 20 + step]), 6) < MIB
+    traces.clear()
     for rows in range(20, 28):
         assert (f(IMAGE[:rows]) == 256).all()
-    assert len(traces) == 8
+    assert not traces
     weights[0] = 2
     assert [f(IMAGE[:rows])[0, 0] for rows in (20, 21)] == [257, 257]
 

@@ -16,7 +16,7 @@ from onnx.reference import ReferenceEvaluator
 
 import sketch as sk
 from sketch.native import cache, programs
-from sketch.onnx import loaded
+from sketch.targets import compiling
 from tests.onnx.models import normal, parse
 from tests.scripts import REPOSITORY
 
@@ -37,14 +37,15 @@ X = normal(1, 16, 20, 36)
 
 @pytest.fixture
 def plans(monkeypatch, builds):
-    """The shapes of each import that goes on to be planned, starting from an empty cache."""
-    made, original = [], loaded.compiled
+    """A list that grows with each class that is planned, starting from an empty cache."""
+    made, original = [], compiling.image_for
 
-    def counted(sketch, *options):
-        made.append([info.shape for info in sketch.inputs.values()])
-        return original(sketch, *options)
+    def counted(lengths, *others):
+        image = original(lengths, *others)
+        made.append(lengths)
+        return image
 
-    monkeypatch.setattr(loaded, "compiled", counted)
+    monkeypatch.setattr(compiling, "image_for", counted)
     return made
 
 
@@ -60,7 +61,7 @@ def test_many_widths_compile_twice_and_share_their_weights(builds):
     images = [normal(1, 16, 20, width) for width in range(36, 100, 7)]
     results = [run(x) for x in images]
     assert len(builds) == 2
-    weights = {id(max(x.run.program.constants, key=np.size)) for x in run._entries.values()}
+    weights = {id(max(x.run.loaded.image.constants, key=np.size)) for x in run._entries.values()}
     assert len(weights) == 1
     # A later load knows that the shapes vary.
     sk.onnx.load(model)(normal(1, 16, 20, 100))
@@ -202,7 +203,7 @@ class Payload:
 
 def test_a_damaged_entry_is_a_miss_and_is_mended(plans):
     expected = sk.onnx.load(network())(X).tobytes()
-    files = [x for x in cache.builds_folder().iterdir() if x.suffix in (".json", ".bin")]
+    files = [x for x in cache.cache_folder().glob("*/*") if x.suffix in (".json", ".bin")]
     # Winograd keeps the plain weights too, for the tiles that it redoes.
     assert sorted(x.suffix for x in files) == [".bin", ".bin", ".json", ".json"]
 
@@ -233,3 +234,19 @@ def test_a_model_too_large_for_the_cache_leaves_the_rest_there(plans, monkeypatc
     model = parse("(float[N,400] x) => (y) { y = MatMul(x, w) }", w=normal(400, 400))
     sk.onnx.load(model)(normal(8, 400))
     assert {x.suffix for x in cache.builds_folder().iterdir()} & {".so", ".bin"} == {".so"}
+
+
+def test_a_new_width_is_bound_though_the_model_computes_with_its_shape(plans):
+    graph = """(float[1,16,20,W] x) => (y) {
+        c = Conv<pads=[1,1,1,1]>(x, w) g = GlobalAveragePool(c) scaled = Mul(c, g)
+        s = Shape(scaled) width = Gather(s, last) size = Mul(width, rows)
+        flat = Concat<axis=0>(lead, size) y = Reshape(scaled, flat)
+    }"""
+    integers = {"last": [3], "rows": [20], "lead": [1, 16]}
+    model = parse(graph, w=normal(16, 16, 3, 3), **{k: np.int64(x) for k, x in integers.items()})
+    run = sk.onnx.load(model, dynamic=True)
+    results = [run(normal(1, 16, 20, width)) for width in (69, 70, 71)]
+    assert len(plans) == 1
+    assert (
+        results[-1].tobytes() == sk.onnx.load(model, dynamic=False)(normal(1, 16, 20, 71)).tobytes()
+    )

@@ -192,7 +192,7 @@ def check_pipelines(case, target, kernels):
         "expansion, for a target that keeps no promise of a sum itself": functools.partial(
             expand, keeps_promise=lambda node: False
         ),
-        "joins": lambda pipeline: with_joins(expand(pipeline), frame_of(pipeline)),
+        "joins": lambda pipeline: with_joins(expand(pipeline), frame_of(pipeline), dynamic=True),
     }
     for name, rewrite in rewrites.items():
         with blaming(name):

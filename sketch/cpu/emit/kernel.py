@@ -152,7 +152,7 @@ def _of_stages(
 def _of_pipeline(
     kernel: Pipeline, target: Target, threads: int, tuning: Schedule, dynamic: bool
 ) -> _KernelFile:
-    schedule = schedule_pipeline(kernel, target, threads, tuning)
+    schedule = schedule_pipeline(kernel, target, threads, tuning, dynamic)
     arrays = Arrays(kernel, target, schedule.lane_bits, dynamic)
     parts = [("filters/pipeline.c.j2", pipeline_form(schedule, arrays))]
     steps = ((x.primitive, x.operands[-1].dtype) for x in kernel.nodes)

@@ -12,6 +12,7 @@ import numpy as np
 
 from sketch.cpu.filters.frame import RowFrame
 from sketch.ir.graph import Array, Concatenate, Input, Map, Node, Pad, Slice, Stencil
+from sketch.ir.lengths import is_long_roll
 from sketch.ir.stages import Access, Number, Pipeline
 from sketch.ops.builder import replaced
 from sketch.plan.pipelines import Leaves, rewritten
@@ -23,9 +24,12 @@ _WIDEST_BORDER = 4
 _MOST_RUNS = 3
 
 
-def with_joins(pipeline: Pipeline, frame: RowFrame) -> Pipeline:
-    """Returns the pipeline with such borders and masks as concatenations."""
-    pads, masks = _narrow_pads(pipeline, frame), _masks(pipeline, frame)
+def with_joins(pipeline: Pipeline, frame: RowFrame, dynamic: bool = False) -> Pipeline:
+    """Returns the pipeline with such borders and masks as concatenations.
+
+    If `dynamic`, so is a long roll of an array, whose shift is then no part of the C.
+    """
+    pads, masks = _narrow_pads(pipeline, frame, dynamic), _masks(pipeline, frame)
     leaves = dict(pipeline.leaves)
 
     def rewrite(old: Node, node: Node) -> Node:
@@ -71,17 +75,19 @@ def _slice(x: Node, axis: int, first: int, count: int, reader: Node) -> Node:
     return Node(primitive, (x,), replaced(x.shape, axis, count), x.dtype, reader.origin)
 
 
-def _narrow_pads(pipeline: Pipeline, frame: RowFrame) -> set[Node]:
+def _narrow_pads(pipeline: Pipeline, frame: RowFrame, with_rolls: bool) -> set[Node]:
     """Returns the narrow Pads along the rows of arrays that no Stencil and no other Pad reads."""
     leaves = pipeline.leaves.items()
     arrays = {node for node, x in leaves if isinstance(x, Access) and frame.is_contiguous(x)}
     widest = max(node.dtype.itemsize for node in pipeline.nodes)
-    pads = set()
+    pads, rolls = set[Node](), set[Node]()
     for node in pipeline.nodes:
         primitive = node.primitive
         if not (isinstance(primitive, Pad | Slice) and node.operands[0] in arrays):
             continue
-        if isinstance(primitive, Slice) or primitive.axis != frame.x:
+        if with_rolls and is_long_roll(primitive) and primitive.axis in (*frame.rows, frame.x):
+            rolls.add(node)
+        if isinstance(primitive, Slice) or primitive.axis != frame.x or node in rolls:
             arrays.add(node)
             continue
         # Integers that are narrower than the lanes fill whole registers only from a ring.
@@ -90,10 +96,10 @@ def _narrow_pads(pipeline: Pipeline, frame: RowFrame) -> set[Node]:
             pads.add(node)
     needs_whole_rows: set[Node] = set()
     for node in reversed(pipeline.nodes):
-        is_view = isinstance(node.primitive, Slice) and node in needs_whole_rows
-        if is_view or isinstance(node.primitive, Pad | Stencil):
+        is_view = isinstance(node.primitive, Slice) or node in rolls
+        if node in needs_whole_rows if is_view else isinstance(node.primitive, Pad | Stencil):
             needs_whole_rows.update(node.operands)
-    return pads - needs_whole_rows
+    return (pads | rolls) - needs_whole_rows
 
 
 def _pad_as_join(node: Node, leaves: Leaves) -> Node | None:

@@ -163,11 +163,11 @@ class PipelineSchedule:
 
 
 def schedule_pipeline(
-    planned: Pipeline, target: Target, threads: int, tuning: Schedule
+    planned: Pipeline, target: Target, threads: int, tuning: Schedule, dynamic: bool = False
 ) -> PipelineSchedule:
     """Returns the passes and the tiles with which so many threads compute a pipeline."""
     frame = frame_of(planned)
-    pipeline = with_joins(expanded(planned, stencil_limits(frame, target)), frame)
+    pipeline = with_joins(expanded(planned, stencil_limits(frame, target)), frame, dynamic)
     types = [node.dtype for node in (*pipeline.leaves, *pipeline.nodes)]
     lane_bits = max(32 if dtype == np.float16 else 8 * dtype.itemsize for dtype in types)
     methods = {node: method_of(node, frame, target) for node in pipeline.nodes}

@@ -1,0 +1,132 @@
+"""A new shape is bound to the plan of its class, and gives the bits of a plan of its own."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import sketch as sk
+from sketch.targets import compiling
+from tests.jit.support import counting
+from tests.scripts import run_python
+
+WEIGHTS = np.random.default_rng(1).random((40, 24), "float32")
+GAINS = {"now": 2.0}
+
+
+def image(*shape):
+    return np.random.default_rng(shape).random(shape, "float32")
+
+
+def scores(x):
+    z = np.maximum(x * 2 + x[0], 0)
+    z = (z - z.mean(axis=1, keepdims=True)) / z.std()
+    return np.tanh(z[1:, ::2]).sum(axis=0), z.max()
+
+
+@pytest.fixture
+def planned(monkeypatch, builds):
+    """A list that grows with each class that is planned, starting from an empty cache."""
+    made, original = [], compiling.image_for
+    monkeypatch.setattr(compiling, "image_for", lambda *x: made.append(x[0]) or original(*x))
+    return made
+
+
+def test_a_new_shape_neither_runs_the_function_nor_plans(planned):
+    f, runs = counting(scores)
+    f(image(370, 390)), f(image(371, 393))
+    runs.clear(), planned.clear()
+    results = [f(image(rows, 395)) for rows in (372, 375, 372)]
+    assert not runs and not planned
+    fresh = sk.jit(scores, dynamic=False)(image(372, 395))
+    for got, want in zip(results[-1], fresh, strict=True):
+        assert type(got) is type(want) and got.tobytes() == want.tobytes()
+
+
+def test_a_batch_of_any_size_meets_the_same_weights(planned):
+    f, runs = counting(lambda x: np.maximum(x @ WEIGHTS, 0))
+    f(image(70, 40)), f(image(71, 40))
+    runs.clear()
+    np.testing.assert_allclose(f(x := image(90, 40)), np.maximum(x @ WEIGHTS, 0), rtol=1e-5)
+    assert not runs
+    with pytest.raises(ValueError, match="matmul"):
+        f(image(90, 41))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * {13: 3.0}.get(x.shape[0], 2.0),
+        lambda x: x * (3 if str(len(x)) == "13" else 2),
+        lambda x: x + np.size(x),
+        lambda x: x + np.shape(x)[0],
+        lambda x: x + np.zeros_like(x).nbytes,
+        lambda x: sum(row for row in x),
+        lambda x: np.concatenate(np.array_split(x, 2)[::-1]),
+        lambda x: x[:12] * 2,
+        lambda x: x[-12:].cumsum(axis=0),
+    ],
+)
+def test_a_function_that_depends_on_a_length_follows_it(function):
+    f = sk.jit(function)
+    for rows in (9, 10, 11, 12, 13, 14, 3):
+        x = np.arange(rows * 8.0).reshape(rows, 8)
+        assert_array_equal(f(x), function(x), strict=True)
+
+
+def test_a_class_stands_on_the_proof_of_its_function(monkeypatch):
+    f = sk.jit(lambda x: x * GAINS["now"])
+    for rows in (9, 10, 11):
+        f(image(rows, 8))
+    monkeypatch.setitem(GAINS, "now", 5.0)
+    for rows in (11, 12):
+        assert_array_equal(f(x := image(rows, 8)), x * 5)
+
+
+def test_other_arrays_and_bad_calls_go_the_usual_way():
+    f = sk.jit(lambda x: sk.ndimage.maximum_filter(x, 3))
+    for rows in (9, 10, 11):
+        f(image(rows, 8))
+    x = image(11, 8)
+    out = np.empty_like(x)
+    assert f(x, out=out) is out
+    result = f(np.asfortranarray(x))
+    assert result.flags.f_contiguous
+    assert_array_equal(result, out)
+    with pytest.raises(sk.ValidationError, match="shape"):
+        f(image(12, 8), out=out)
+    assert "float32[13, 8]" in f.explain(image(13, 8))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: np.roll(x, n, 1) - x,
+        lambda x, n: np.roll(x, (n, -n - 30), (0, 1)) * x,
+        lambda x, n: x[:, n : n + 90] * 2,
+    ],
+)
+def test_a_new_shift_or_bound_is_not_planned(function, planned, builds):
+    f, x = sk.jit(function), image(80, 300)
+    for n in range(21, 29):
+        assert_array_equal(f(x, n), function(x, n))
+    assert len(planned) == 2 and len(builds) <= 2
+
+
+@pytest.mark.slow
+def test_a_second_process_finds_the_plans_of_every_front_door(tmp_path, monkeypatch):
+    script = """
+import sys, dask.array as da, numpy as np, sketch as sk
+from sketch.targets import compiling
+if sys.argv[1] == "second":
+    compiling.image_for = None
+f, more = sk.jit(lambda x: (x - x.mean()) * 2), 3 * (sys.argv[1] == "second")
+for shape in [(50, 60), (51 + more, 62)]:
+    assert not f(np.ones(shape)).any()
+for _ in range(4):
+    assert (sk.ndimage.maximum_filter(np.ones((600 + more, 700), "float32"), 3) == 1).all()
+chunks = da.ones((90, 80 + more), chunks=(30, -1))
+assert (sk.dask.apply(lambda x: x + 1, chunks).compute(scheduler="synchronous") == 2).all()
+"""
+    monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path))
+    for which in ("first", "second"):
+        run_python("-c", script, which, folder=tmp_path)
