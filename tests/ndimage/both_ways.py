@@ -70,6 +70,8 @@ def check_general(name, given, wanted, target):
     """Compares the general kernel of a target with a planned one's result, beside a guard page."""
     arrays = {key: given[key] for key in ("input", "mask") if given.get(key) is not None}
     rest = {key: value for key, value in given.items() if key not in arrays}
+    # Some filters take no notice of a type as `output`, so this names the one that came out.
+    rest["output"] = wanted.dtype
     other = general.general_filter(getattr(sk.ndimage, name), arrays, rest, target)
     place = guarded(wanted.shape, wanted.dtype, True)
     if other and other.run(arrays["input"], arrays.get("mask"), place, ANY_WORK):
