@@ -36,12 +36,19 @@ _CROPS, _PASSES = 500, 5
 _SIGMAS = np.linspace(1, 12, 23).tolist()
 
 
-def _seconds(function: Callable[[Any], object], items: Sequence[Any]) -> float:
-    """Returns the mean time of a call, over one call for each item."""
-    start = time.perf_counter()
+def _seconds(
+    function: Callable[[Any], object],
+    items: Sequence[Any],
+    clock: Callable[[], float] = time.process_time,
+) -> float:
+    """Returns the mean time of a call, over one call for each item.
+
+    A first pass cannot be repeated, so the default clock leaves out other processes' turns.
+    """
+    start = clock()
     for item in items:
         function(item)
-    return (time.perf_counter() - start) / len(items)
+    return (clock() - start) / len(items)
 
 
 def _image(dtype: str, side: int) -> Any:
@@ -104,7 +111,7 @@ def sweep_here() -> None:
     """Prints the time of that sweep in this process."""
     image = _image("float32", 512)
     ours, scipys = (
-        len(_SIGMAS) * _seconds(partial(each.gaussian_filter, image), _SIGMAS)
+        len(_SIGMAS) * _seconds(partial(each.gaussian_filter, image), _SIGMAS, time.perf_counter)
         for each in (ndimage, scipy.ndimage)
     )
     print(f"{len(_SIGMAS)} sigmas from an empty cache: {ours:.2f} s, and SciPy {scipys:.2f} s")
