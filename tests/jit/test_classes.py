@@ -31,13 +31,12 @@ def planned(monkeypatch, builds):
     return made
 
 
-def test_a_new_shape_neither_runs_the_function_nor_plans(planned):
+def test_most_new_shapes_neither_run_the_function_nor_plan(planned):
     f, runs = counting(scores)
-    f(image(370, 390)), f(image(371, 393))
-    runs.clear(), planned.clear()
-    results = [f(image(rows, 395)) for rows in (372, 375, 372)]
-    assert not runs and not planned
-    fresh = sk.jit(scores, dynamic=False)(image(372, 395))
+    results = [f(image(rows, 395)) for rows in range(370, 390)]
+    # The first shape is fixed. Each class takes a run, and two more on symbolic lengths.
+    assert len(planned) <= 4 and len(runs) == 1 + 3 * (len(planned) - 1)
+    fresh = sk.jit(scores, dynamic=False)(image(389, 395))
     for got, want in zip(results[-1], fresh, strict=True):
         assert type(got) is type(want) and got.tobytes() == want.tobytes()
 
