@@ -268,7 +268,7 @@ class Entries:
         is_plain = all(type(array) is np.ndarray for array in arrays)
         if not is_plain or not (bound := lender.shape_class.program_for(arrays)):
             return None
-        if program := _direct_call(bound, bool(lender.trace.scalars)):
+        if program := _direct_call(bound, lender.trace):
             with self.lock:
                 lender.programs[signature], self._lenders[signature] = program, lender
                 if len(lender.programs) > self._size:
@@ -338,7 +338,7 @@ class Entries:
     def _finish(self, entry: Entry, compiled: Compiled, is_new: bool) -> None:
         trace = entry.trace
         if trace.is_flat and not (entry.values or trace.written or entry.failing):
-            entry.direct = _direct_call(compiled.workload, bool(trace.scalars))
+            entry.direct = _direct_call(compiled.workload, trace)
         # Last, since other threads take it to mean that the entry is ready.
         entry.compiled = compiled
         if entry.doubted <= 1 or is_new:
@@ -367,11 +367,16 @@ class Entries:
             self.graphs.trim(tally)
 
 
-def _direct_call(workload: Workload | BoundProgram, has_scalars: bool) -> Callable[..., Any] | None:
-    if not has_scalars:
+def _direct_call(workload: Workload | BoundProgram, trace: Trace) -> Callable[..., Any] | None:
+    if not trace.scalars:
         return workload.__call__
-    if len(workload.outputs) > 1 or not isinstance(workload, BoundProgram):
+    if not isinstance(workload, BoundProgram):
         return None
-    return lambda *arrays, out=None: (
-        workload(*arrays)[()] if out is None else workload(*arrays, out=out)
-    )
+
+    def call(*arrays: Any, out: Any = None) -> Any:
+        results = workload(*arrays, out=out)
+        if out is not None:
+            return results
+        return tuple(trace.with_scalars(results)) if type(results) is tuple else results[()]
+
+    return call

@@ -128,6 +128,7 @@ class JitFunction(Wrapper):
             or not entry.is_proven()
         ):
             is_new = entry is None and errstate() is self._quiet_state
+            is_new &= out is None or type(out) is ndarray
             if is_new and (run := self._entries.of_class(signature, arrays)):
                 with suppress(NotPlainError):
                     return run(*arrays, out=out)
