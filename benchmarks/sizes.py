@@ -6,6 +6,7 @@ Each measure runs in a process of its own, whose cache starts empty.
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import resource
@@ -47,7 +48,20 @@ def _calls(name: str, seed: int) -> Iterable[Call]:
         small = sk.Pool2d("avg", 3, stride=2, pad=1)(photo.astype("float32") / 255)
         return small - small.mean(axis=(0, 1))
 
+    def scores(x: Any, bias: Any) -> Any:
+        z = np.maximum(x * 2 + bias, 0)
+        z = z - z.mean(axis=1, keepdims=True)
+        return np.tanh(z / (np.abs(z).max() + 1)).sum(axis=0)
+
     random = np.random.default_rng(seed)
+    if name.startswith("planes"):
+        shapes, jitted = random.integers(256, 512, (200, 2)).tolist(), sk.jit(scores)
+        planes = (random.random(shape, "float32") for shape in shapes)
+        if name == "planes, jit of ten ops":
+            return (partial(jitted, x, x[0].copy()) for x in planes)
+        # Large arrays first, so that the setting has its planned kernel.
+        planes = itertools.chain([np.ones((600, 600), "float32")] * 2, planes)
+        return (partial(sk.ndimage.gaussian_filter, x, 2) for x in planes)
     if name == "floats":
         x = random.random((480, 640), "float32")
         curve = sk.jit(lambda x, gain: np.clip(x * gain + 0.1, 0, 1) ** 2)
@@ -77,8 +91,9 @@ def _varying(name: str, seed: int) -> str:
         before, libraries = libraries, len([*Path(os.environ["SKETCH_CACHE_DIR"]).glob("*/*.so")])
         compiling += libraries > before
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    median = statistics.median(extra[1:]) * 1e3
-    line = f"{compiling} of {len(extra)} calls compile; a new one costs {median:.2f} ms more"
+    median, mean = (each(extra[1:]) * 1e3 for each in (statistics.median, statistics.mean))
+    line = f"{compiling} of {len(extra)} calls compile; a new one costs {median:.3f} ms more"
+    line += f" in the median, and {mean:.3g} ms in the mean"
     return line + f"; peak memory {peaks[-1] / peaks[0]:.2f}x the first's" * (name in PUBLISHED)
 
 
@@ -134,7 +149,9 @@ def _start_ups() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.sizes", description=__doc__)
-    parser.add_argument("parts", nargs="*", help="some of photos, floats, ocr-read and start-up")
+    parser.add_argument(
+        "parts", nargs="*", help="some of photos, planes, floats, ocr-read and start-up"
+    )
     parser.add_argument("--seed", type=int, default=0, help="draws the sizes and numbers")
     parser.add_argument("--worker", type=json.loads, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -142,7 +159,8 @@ def main() -> None:
         workers: dict[str, Any] = {"varying": _varying, "first_result": _first_result}
         return print(json.dumps(workers[options.worker[0]](*options.worker[1:])))
     photos = (f"photos, {way}" for way in ("jit of a filter", "jit of a pool", "gaussian_filter"))
-    for name in (*photos, "floats", "ocr-read", "start-up"):
+    planes = (f"planes, {way}" for way in ("jit of ten ops", "gaussian_filter"))
+    for name in (*photos, *planes, "floats", "ocr-read", "start-up"):
         if options.parts and name.partition(",")[0] not in options.parts:
             continue
         if name == "start-up":
