@@ -64,7 +64,7 @@ def _sources(program: Program, name: str, headings: Mapping[str, str]) -> dict[s
 def _runtime_sources() -> dict[str, str]:
     runtime = resource_folder("runtime")
     paths = [runtime / "thread_pool.c", *runtime.glob("*.h")]
-    used = (path for path in paths if path.name not in ("runner.h", "binding.h"))
+    used = (path for path in paths if path.name not in ("runner.h", "binding.h", "general.h"))
     return {f"sketch_runtime/{path.name}": path.read_text("utf-8") for path in used}
 
 

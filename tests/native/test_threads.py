@@ -255,7 +255,11 @@ def test_the_pool_under_sanitizers(tmp_path, sanitizers):
     trial = subprocess.run(["gcc", *flags, "-xc", "-", "-o", program], input=b"int main() {}")
     if trial.returncode or subprocess.run([program]).returncode:
         pytest.skip(f"-fsanitize={sanitizers} does not work on this system")
-    sources = [Path(__file__).with_name("pool_stress.c"), *runtime.glob("*.c")]
+    sources = [
+        Path(__file__).with_name("pool_stress.c"),
+        runtime / "thread_pool.c",
+        runtime / "runner.c",
+    ]
     command = ["gcc", *flags, "-Wall", "-Werror", "-I", runtime, *sources, "-o", program]
     subprocess.run(command, check=True)
     result = subprocess.run([program], capture_output=True, text=True, timeout=600)
