@@ -106,14 +106,14 @@ class Derivation:
     @contextlib.contextmanager
     def unnoted(self) -> Iterator[None]:
         """Forgets what is noted meanwhile, for code that decides nothing about the plan."""
-        count, fixed = len(self.instructions), set(self.fixed)
+        count, fixed, has_pinned = len(self.instructions), set(self.fixed), self.has_pinned
         try:
             yield
         finally:
             for instruction in self.instructions[count:]:
                 del self._results[instruction]
             del self.instructions[count:]
-            self.fixed = fixed
+            self.fixed, self.has_pinned = fixed, has_pinned
 
     def close(self) -> list[BindingInstruction]:
         """Returns the instructions and lets go of them, as a cache may still hold some number."""

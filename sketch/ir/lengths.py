@@ -4,9 +4,11 @@ import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeGuard
 
+import numpy as np
+
 from sketch.ir import graph
 from sketch.ir.contents import Contents
-from sketch.ir.graph import Constant, Graph, Loop, Node, Shape, topological_order
+from sketch.ir.graph import Constant, DType, Graph, Loop, Node, Shape, topological_order
 from sketch.resources import content_key
 from sketch.symbolic import FEW, UNGUARDED, Derivation, is_symbolic, min, pinned, plain_if_fixed
 
@@ -25,8 +27,8 @@ _PLACES: Mapping[type, str] = {
 class Skeleton:
     """A graph less its `lengths`, which are its distinct lengths and places in order of appearance.
 
-    Graphs with equal `key`s differ in those alone, and have the same ones equal to each other.
-    Unless they `vary`, there are none. Those of constants never count, nor does any equal to one.
+    Graphs with equal `key`s differ in those alone, and have the same ones equal to each other. A
+    length that some constant also has stays in the key. If `vary` is false, every length does.
     """
 
     def __init__(self, whole: Graph, vary: bool) -> None:
@@ -157,3 +159,29 @@ def _with_plain_pads(primitive: Any) -> Any:
     if isinstance(primitive, graph.Window | graph.Contraction):
         return dataclasses.replace(primitive, axes=tuple(map(_with_plain_pads, primitive.axes)))
     return primitive
+
+
+def is_same_graph(symbolic: Graph, plain: Graph) -> bool:
+    """Returns whether a graph of symbolic lengths has the steps of the one for their plain values.
+
+    Ops are written for plain numbers, and may take a symbolic one another way, as by its type.
+    """
+    ours, theirs = ([*x.inputs.values(), *x.roots] for x in (symbolic, plain))
+    nodes, others = topological_order(ours), topological_order(theirs)
+    if len(nodes) != len(others):
+        return False
+    twin = dict(zip(nodes, others, strict=True))
+    return [twin[x] for x in ours] == theirs and all(
+        (x.shape, x.dtype, x.origin.name) == (other.shape, other.dtype, other.origin.name)
+        and tuple(twin[operand] for operand in x.operands) == other.operands
+        and _is_same_step(x.primitive, other.primitive, x.dtype)
+        for x, other in twin.items()
+    )
+
+
+def _is_same_step(symbolic: object, plain: object, dtype: DType) -> bool:
+    if not isinstance(plain, Constant):
+        return symbolic == plain
+    if isinstance(symbolic, graph.DerivedNumber):
+        return np.array(symbolic.number, dtype).tobytes() == plain.value.tobytes()
+    return isinstance(symbolic, Constant) and Contents(symbolic.value) == Contents(plain.value)

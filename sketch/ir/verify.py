@@ -122,13 +122,17 @@ def loop_rules(loop: graph.Loop, operands: Sequence[Node]) -> Rules:
     for at, (x, operand, source) in enumerate(zip(inputs, operands, loop.sources, strict=True)):
         yield x.primitive == graph.Input(at), "the inputs of the body must be numbered in order"
         shape = (loop.turns, *x.shape) if source == "rows" else x.shape
-        fits = (operand.shape, operand.dtype) == (shape, x.dtype)
-        yield fits, f"operand {at} must be {x.dtype}{shape}"
+        # Formatting a symbolic length would pin it, so these rules are worded only if they fail.
+        if (operand.shape, operand.dtype) != (shape, x.dtype):
+            yield False, f"operand {at} must be {x.dtype}{shape}"
         if source not in ("same", "rows"):
             is_output = isinstance(source, int) and 0 <= source < len(outputs)
             yield is_output, f'source {at} must be "same", "rows" or the number of an output'
-            fits = (outputs[int(source)].shape, outputs[int(source)].dtype) == (shape, x.dtype)
-            yield fits, f"output {source} must be {x.dtype}{shape}, as the input that it feeds is"
+            if (outputs[int(source)].shape, outputs[int(source)].dtype) != (shape, x.dtype):
+                yield (
+                    False,
+                    f"output {source} must be {x.dtype}{shape}, as the input that it feeds is",
+                )
 
 
 def _geometry(node: Node, source: Shape, shape: Shape) -> Rules:

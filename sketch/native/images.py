@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sketch.cpu.program import DerivedConstant, Program, Step
+from sketch.cpu.program import DerivedConstant, Program
 from sketch.ir.graph import Array, DType
 from sketch.ir.rounding import ceil_div
 from sketch.native.loading import Library, ffi, runtime
@@ -50,8 +50,7 @@ class Image:
     first_constant: int
     inputs: Sequence[ImageArgument]
     outputs: Sequence[ImageArgument]
-    # Whether each step calls a kernel, and how many turns all its loops take.
-    are_kernels: Sequence[bool]
+    # How many turns a call takes, of all its loops together.
     turns: int
 
     def serves(self, lengths: Sequence[int]) -> bool:
@@ -146,9 +145,8 @@ def image_of(program: Program, threads: int, derivation: Derivation | None = Non
     libraries = {x.symbol: at for at, code in enumerate(tables.kernels) for x in code.phases}
     phases = enumerate(phase.symbol for phase in tables.phases)
     symbols = [(first_phase + 2 * at, libraries[symbol], symbol) for at, symbol in phases]
-    are_kernels = [isinstance(step, Step) for step in program.steps]
     code = (*writer.finished(), symbols, program.constants, first_constant)
-    return Image(*code, inputs, outputs, are_kernels, tables.turns)
+    return Image(*code, inputs, outputs, tables.turns)
 
 
 class _ImageWriter:

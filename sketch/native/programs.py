@@ -17,6 +17,7 @@ import numpy as np
 
 from sketch.cpu.constants import SHARED_BYTES, move_to_blocks
 from sketch.ir.graph import Array
+from sketch.locks import no_fork
 from sketch.native import cache, host
 from sketch.native.building import current_setting
 from sketch.native.images import Image, ImageArgument, LoadedImage
@@ -31,6 +32,7 @@ _LISTED_CLASSES = 16
 _NAME = re.compile(r"[0-9a-f]{64}\.\w+")
 
 # The constants that this process has written or checked, by the names of their files.
+# `no_fork` is its lock.
 _constants: WeakValueDictionary[str, Array] = WeakValueDictionary()
 
 
@@ -54,7 +56,8 @@ def store_image(key: object, lengths: Sequence[int], loaded: LoadedImage) -> Non
     image, key = loaded.image, _with_machine(key)
     if sum(each.nbytes for each in image.constants) > cache.cache_limit() * _MOST_OF_CACHE:
         return
-    names = {id(array): name for name, array in list(_constants.items())}
+    with no_fork:
+        names = {id(array): name for name, array in _constants.items()}
     entry = vars(image) | {
         "words": _inline(image.words),
         "instructions": _inline(image.instructions),
@@ -124,7 +127,8 @@ def _stored(array: Array, name: str | None) -> tuple[object, ...]:
     if name is None or not cache.touch_build(name):
         name = f"{content_key(form, hashlib.sha256(array.data).digest())}.bin"
         cache.write_build(name, array.data.cast("B"))
-        _constants[name] = array
+        with no_fork:
+            _constants[name] = array
     return *form, name
 
 
@@ -138,7 +142,8 @@ def _restored(entries: Sequence[Any]) -> tuple[Array, ...]:
             value = np.frombuffer(data or b"", dtype).reshape(shape)
         values.append(value)
     move_to_blocks(values)
-    _constants.update({name: values[index] for index, name in files.items()})
+    with no_fork:
+        _constants.update({name: values[index] for index, name in files.items()})
     return tuple(values)
 
 

@@ -1,5 +1,6 @@
 """Gets the planned program for one filter on arrays from the cache of plans."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,9 +18,6 @@ from sketch.resources import content_key
 from sketch.targets import budget, plans
 from sketch.targets.options import Infos, PlanOptions
 from sketch.tensor_info import plainest
-
-# A setting of so many bytes is the user's data, and its plan is not written to disk.
-_LARGE_BYTES = 4096
 
 
 def program_for(
@@ -51,8 +49,7 @@ def program_for(
     def build() -> tuple[BoundProgram, budget.Footprint]:
         options = PlanOptions.of(dynamic=True)
         program = BoundProgram(plans.bound(key, lengths, options, record))
-        own = {id(each): len(each) for each in unstored if type(each) is bytes}
-        return program, budget.footprint_of_program(program) | own
+        return program, budget.footprint_of_program(program)
 
     kept: BoundProgram = budget.shared_cache.get((key, *lengths), build)
     return kept
@@ -79,7 +76,7 @@ def _transposed(tensor: Any, order: Order) -> Any:
 def _frozen(value: Any, unstored: list[Any]) -> object:
     """Returns a value whose `repr` is equal only for settings that mean the same.
 
-    What has no such form, or is large, is added to `unstored` instead.
+    What has no such form is added to `unstored` instead.
     """
     if isinstance(value, list | tuple):
         return tuple(_frozen(each, unstored) for each in value)
@@ -93,7 +90,5 @@ def _frozen(value: Any, unstored: list[Any]) -> object:
         # An object's bytes are its address, which says nothing of what it holds now.
         unstored.append(object())
     else:
-        if is_large := array.nbytes >= _LARGE_BYTES:
-            unstored.append(array.tobytes())
-        return type(value), array.dtype, array.shape, is_large or array.tobytes()
+        return type(value), array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
     return ...

@@ -305,7 +305,8 @@ class LoadedModel:
             for mode in (False, True):
                 if binding := plans.found(*request(mode)):
                     return _KeptModel(BoundProgram(binding), mode)
-        return _KeptModel(BoundProgram(plans.bound(*request(dynamic), record)), dynamic)
+        binding = plans.bound(*request(dynamic), record, stores_weights=True)
+        return _KeptModel(BoundProgram(binding), dynamic)
 
     def _sketch(
         self, shapes: Mapping[str, Shape], feeds: Mapping[str, Array], dynamic: bool

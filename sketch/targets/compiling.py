@@ -68,22 +68,22 @@ def compilation_of(
 
 
 def image_for(
-    lengths: Sequence[int], options: PlanOptions, record: Recorder, is_wanted_wide: bool
+    lengths: Sequence[int], options: PlanOptions, record: Recorder, for_class: bool
 ) -> LoadedImage:
-    """Plans and compiles a class of shapes, which unless it `is_wanted_wide` has just this one."""
+    """Plans and compiles the graph at `lengths`. With `for_class`, it also serves similar ones."""
     program = compilation_of(*record(lengths), options).program
     libraries = load_kernels(program)
-    if is_wanted_wide:
+    if for_class:
         # The plain lengths have passed, so an error is that of code which takes no symbolic ones.
         with contextlib.suppress(Exception):
-            return LoadedImage(class_of(program, lengths, options, record), libraries)
+            return LoadedImage(image_of_class(program, lengths, options, record), libraries)
     derivation = Derivation()
     for length in derivation.lengths(lengths):
         pinned(length)
     return LoadedImage(image_of(program, options.threads, derivation), libraries)
 
 
-def class_of(
+def image_of_class(
     program: Program, lengths: Sequence[int], options: PlanOptions, record: Recorder
 ) -> Image:
     """Plans `program` again on symbolic lengths, and returns the image of its class.

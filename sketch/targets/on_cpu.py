@@ -60,6 +60,8 @@ class NativeWorkload(Executable, Workload):
         if cached and host.can_run(options.target):
             binding = binding or bound_graph(graph, inputs, outputs, options)
             BoundProgram.__init__(self, binding, inputs, outputs)
+            # Its class stays in memory, even once inspection has given it a plan of its own.
+            self._binding = binding
         else:
             self._compile()
         self.target = options.target.name

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
+from sketch.cpu.constants import SHARED_BYTES
 from sketch.ir.graph import Graph
 from sketch.ir.lengths import Skeleton
 from sketch.locks import no_fork
@@ -44,7 +45,7 @@ _owners: weakref.WeakKeyDictionary[LoadedImage, Classes] = weakref.WeakKeyDictio
 
 
 def classes_beside(loaded: LoadedImage) -> Classes:
-    """Returns the classes that have the key of this one, for binding with no lookup of that."""
+    """Returns all the classes of this one's key. Keeping those saves looking the key up again."""
     return _owners[loaded]
 
 
@@ -57,11 +58,20 @@ def found(key: Hashable, lengths: Sequence[int], options: PlanOptions) -> Bindin
     return None
 
 
-def bound(key: Hashable, lengths: Sequence[int], options: PlanOptions, record: Recorder) -> Binding:
+def bound(
+    key: Hashable,
+    lengths: Sequence[int],
+    options: PlanOptions,
+    record: Recorder,
+    stores_weights: bool = False,
+) -> Binding:
     """Returns the program for the graph that `record(lengths)` gives, which is seldom called.
 
     `key` stands for all that the graph depends on but `lengths`. If it is a string, it means the
-    same in any process, and its plans are kept on disk. `record` may be given symbolic lengths.
+    same in any process, and its plans are kept on disk. A large constant is the user's data, so a
+    plan that has one is written only if the caller `stores_weights`.
+
+    `record` is given `lengths` itself, and may then be given symbolic ones.
     """
     if binding := found(key, lengths, options):
         return binding
@@ -73,7 +83,8 @@ def bound(key: Hashable, lengths: Sequence[int], options: PlanOptions, record: R
     classes.misses += 1
     may_serve_others = bool(lengths) and not options.tune and classes.misses <= _MOST_MISSES
     loaded = image_for(lengths, options, record, may_serve_others)
-    if isinstance(key, str):
+    is_small = all(each.nbytes < SHARED_BYTES for each in loaded.image.constants)
+    if isinstance(key, str) and (is_small or stores_weights):
         programs.store_image((key, options), lengths, loaded)
     return _kept((key, options), loaded, lengths)
 

@@ -1,7 +1,7 @@
 """Serves a call on arrays of new shapes without the function, where that never reads a shape.
 
-The function is run once more on symbolic lengths, which nothing can tell, since it has had no
-effect. The plan of that run serves every shape of its class, and stands on the same proof.
+A function that has had no effect is run again on symbolic lengths. The plan of that run serves
+every shape of its class, for as long as all that the function reads is unchanged.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from sketch.ir.graph import Graph
-from sketch.ir.lengths import Skeleton
+from sketch.ir.lengths import Skeleton, is_same_graph
 from sketch.native.executable import BoundProgram
 from sketch.native.images import Binding
 from sketch.recording import WorkloadSketch, graph_of
@@ -23,10 +23,13 @@ from sketch.symbolic import Derivation
 from sketch.targets import plans
 from sketch.targets.options import Infos, PlanOptions
 from sketch.tensor_info import TensorInfo
-from sketch.tracing.running import Run
+from sketch.tracing.arguments import Call
+from sketch.tracing.running import Run, Subject
+from sketch.tracing.signatures import arrays_in
 from sketch.tracing.tape.steps import Tree
+from sketch.tracing.tape.stretches import StretchCompiler
 from sketch.tracing.tape.tape import Tape
-from sketch.tracing.trace import with_infos
+from sketch.tracing.trace import Trace, with_infos
 
 
 class NotPlainError(Exception):
@@ -47,7 +50,7 @@ class ShapeClass(NamedTuple):
     options: PlanOptions
 
     def program_for(self, arrays: Sequence[Any]) -> PlainProgram | None:
-        binding = plans.found(self.key, _lengths_of(arrays), self.options)
+        binding = plans.found(self.key, lengths_of(arrays), self.options)
         return binding and PlainProgram(binding)
 
 
@@ -67,16 +70,21 @@ def class_of(
 
     It returns None if the function reads a length, or if some step needs a plain one.
     """
-    lengths = _lengths_of(real.arrays)
+    lengths = lengths_of(real.arrays)
 
     def record(given: Sequence[int]) -> tuple[Graph, Infos, Infos]:
-        own = sketch if given is lengths else _recorded_again(real, given)
+        own = sketch
+        if given is not lengths:
+            own = traced_again(real.subject, real.tape.compiler, real.call, given).sketch
         return graph_of(own), own.inputs, own.outputs
 
     key, derivation = None, Derivation()
     # Whatever a symbolic length makes the function raise, its real run has not.
     with suppress(Exception):
         graph, *_ = record(derivation.lengths(lengths))
+        with derivation.unnoted():
+            if not is_same_graph(graph, graph_of(sketch)):
+                return None
         # Its guards say on which shapes the function records this graph.
         key = Skeleton(graph, vary=False).key_with(derivation)
     if key is None or derivation.has_pinned:
@@ -84,18 +92,22 @@ def class_of(
     return ShapeClass(key, options), plans.bound(key, lengths, options, record)
 
 
-def _lengths_of(arrays: Sequence[Any]) -> list[int]:
+def lengths_of(arrays: Sequence[Any]) -> list[int]:
     return [length for array in arrays for length in array.shape]
 
 
-def _recorded_again(real: Run, lengths: Sequence[int]) -> WorkloadSketch:
+def traced_again(
+    subject: Subject, compiler: StretchCompiler, call: Call, lengths: Sequence[int]
+) -> Trace:
+    """Returns the trace of a call that has had no effect, with other lengths for its arrays."""
     given = iter(lengths)
-    infos = [TensorInfo(tuple(itertools.islice(given, x.ndim)), x.dtype) for x in real.arrays]
-    tape = Tape(replace(real.tape.compiler, tree=Tree()), is_one_graph=True)
-    with Run(real.subject, tape, with_infos(real.call, infos), infos) as run:
+    shapes = [(tuple(itertools.islice(given, x.ndim)), x.dtype) for x in arrays_in(call)]
+    infos = list(itertools.starmap(TensorInfo, shapes))
+    tape = Tape(replace(compiler, tree=Tree()), is_one_graph=True)
+    with Run(subject, tape, with_infos(call, infos), infos) as run:
         run.execute()
         trace = None if run.ending() is None else run.trace()
         run.let_go()
     if trace is None or tape.effects.deed():
         raise ValueError("the function has taken another way")
-    return trace.sketch
+    return trace

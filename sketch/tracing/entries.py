@@ -19,7 +19,7 @@ from sketch.targets.options import options_if_cached
 from sketch.tensor_info import brief
 from sketch.tracing import signatures
 from sketch.tracing.arguments import Call
-from sketch.tracing.classes import ShapeClass, class_of, without_shapes
+from sketch.tracing.classes import ShapeClass, class_of, lengths_of, without_shapes
 from sketch.tracing.footprints import footprint_of_trace, objects_in
 from sketch.tracing.formulas import Formulas, formulas_of
 from sketch.tracing.proof import Argument, Doubt, Guard, TooCostly, guard_for
@@ -34,6 +34,13 @@ from sketch.workload import Workload
 clock = itertools.count()
 _VARYING = Doubt("its numbers vary")
 _UNSEARCHED = Doubt("its last call had a break or other numbers")
+
+
+class _Lent(NamedTuple):
+    """What runs another shape of an entry's class, and the lengths of its arrays."""
+
+    call: Callable[..., Any]
+    lengths: list[int]
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -67,7 +74,7 @@ class Entry:
     # The class of shapes that its plan serves, and the programs for the latest of those, by their
     # signatures. `is_narrow` says that the function has been found to have no such class.
     shape_class: ShapeClass | None = None
-    programs: dict[Hashable, Callable[..., Any]] = field(default_factory=dict)
+    programs: dict[Hashable, _Lent] = field(default_factory=dict)
     is_narrow: bool = False
     guard_footprint: Footprint = field(default_factory=dict)
     # Measured when it is first needed, since a function may be traced again at every call.
@@ -136,6 +143,12 @@ class Entries:
         self._options = options
         # The hashes of the latest calls' signatures and numbers that had no entry of their own.
         self._passing: set[int] = set()
+
+    @property
+    def signatures(self) -> set[Hashable]:
+        """Those that have an entry, or a program of some entry's class."""
+        current = dict(self.current)
+        return set(current).union(*(dict(entry.programs) for entry in current.values()))
 
     def proven(self, call: Call, signature: Hashable) -> Entry | None:
         """Returns an entry that serves the call without the function, if there is one."""
@@ -260,8 +273,8 @@ class Entries:
     def of_class(self, signature: Hashable, arrays: Sequence[Any]) -> Callable[..., Any] | None:
         """Returns what runs a call that has no entry, if it is in the class of one that has."""
         lender = self._lenders.get(signature)
-        if lender is not None and (program := lender.programs.get(signature)):
-            return program if lender.is_proven() else None
+        if lender is not None and (lent := lender.programs.get(signature)):
+            return lent.call if lender.is_proven() else None
         lender = self._with_class.get(without_shapes(signature)) if self._with_class else None
         if lender is None or lender.shape_class is None or not lender.is_proven() or is_disabled():
             return None
@@ -270,7 +283,8 @@ class Entries:
             return None
         if program := _direct_call(bound, lender.trace):
             with self.lock:
-                lender.programs[signature], self._lenders[signature] = program, lender
+                lender.programs[signature] = _Lent(program, lengths_of(arrays))
+                self._lenders[signature] = lender
                 if len(lender.programs) > self._size:
                     self._lenders.pop(oldest := next(iter(lender.programs)), None)
                     del lender.programs[oldest]

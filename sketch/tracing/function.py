@@ -366,7 +366,7 @@ class JitFunction(Wrapper):
         return getattr(self._function, "__qualname__", None) or brief(self._function)
 
     def __repr__(self) -> str:
-        return f"<jit function {self._name}: {len(self._current)} signature(s)>"
+        return f"<jit function {self._name}: {len(self._entries.signatures)} signature(s)>"
 
     def __copy__(self) -> JitFunction:
         return self

@@ -35,6 +35,7 @@ from sketch.ops.application import Application
 from sketch.recording import storable
 from sketch.tensor_info import brief
 from sketch.tracing.arguments import Call
+from sketch.tracing.classes import traced_again
 from sketch.tracing.entries import Entry
 from sketch.tracing.function import JitFunction
 from sketch.tracing.trace import Trace, with_infos
@@ -121,11 +122,19 @@ def describe(jitted: JitFunction) -> dict[str, Any]:
 def _stored_traces(jitted: JitFunction) -> list[bytes]:
     entries = dict(jitted._current)
     current = {key: x for key, x in entries.items() if x.trace.doubt or x.is_proven()}
+    kept = {key: x.trace for key, x in (jitted._entries.stored | current).items()}
+    # The shapes that a class has served have had no trace so far.
+    for entry in current.values():
+        for key, (_, lengths) in dict(entry.programs).items():
+            if key not in kept:
+                kept[key] = traced_again(
+                    jitted._subject, jitted._compiler, entry.trace.call, lengths
+                )
     traces = []
-    for entry in (jitted._entries.stored | current).values():
+    for trace in kept.values():
         # Its fixed arguments may be lambdas, or anything else.
         with suppress(pickle.PicklingError, AttributeError, TypeError):
-            traces.append(pickle.dumps(tuple(vars(entry.trace).values())))
+            traces.append(pickle.dumps(tuple(vars(trace).values())))
     return traces
 
 

@@ -48,7 +48,8 @@ def noise(*shape):
 
 def plan_of(function, x, layout=None):
     traced = sk.jit(function, layout=layout, target="avx2").workload(x)
-    (plan,) = traced._planned[1]
+    assert traced.kernels
+    (plan,) = traced._compilation.plans
     return plan
 
 

@@ -1,10 +1,15 @@
 """A new shape is bound to the plan of its class, and gives the bits of a plan of its own."""
 
+import importlib
+import pickle
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import sketch as sk
+from sketch.native import cache
 from sketch.targets import compiling
 from tests.jit.support import counting
 from tests.scripts import run_python
@@ -129,3 +134,42 @@ assert (sk.dask.apply(lambda x: x + 1, chunks).compute(scheduler="synchronous") 
     monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path))
     for which in ("first", "second"):
         run_python("-c", script, which, folder=tmp_path)
+
+
+def test_a_pickle_runs_the_shapes_that_a_class_has_served(tmp_path, monkeypatch):
+    (tmp_path / "passing_by.py").write_text("def centred(x):\n    return x - x.mean()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    f = sk.jit(importlib.import_module("passing_by").centred)
+    results = [f(image(rows, 8)) for rows in (100, 101, 102, 103)]
+    assert "4 signature(s)" in repr(f)
+    stored = pickle.dumps(f)
+    monkeypatch.setitem(sys.modules, "passing_by", None)
+    assert_array_equal(pickle.loads(stored)(image(103, 8)), results[-1])
+
+
+def test_a_users_large_array_is_not_written_to_the_cache(builds):
+    order, weights = np.random.default_rng(0).permutation(3000), image(40, 40)
+    sk.jit(lambda x: x[order] * 2)(image(3000))
+    sk.ndimage.correlate(image(50, 50), weights.tolist())
+    assert not [*cache.cache_folder().glob("*/*.bin"), *cache.cache_folder().glob("plans/*")]
+
+
+def test_inspecting_a_shape_keeps_its_class(planned):
+    weights = image(40, 64)
+    f = sk.jit(lambda x: x @ weights)
+    f(image(70, 40)), f(image(71, 40))
+    f.workload(image(71, 40)).explain()
+    f(image(72, 40))
+    assert len(planned) == 2
+
+
+def test_a_loop_of_time_steps_is_planned_for_a_class(planned):
+    def relaxed(u):
+        for _ in range(40):
+            u = np.tanh(u) * 0.5 + u[::-1] * 0.25
+        return u
+
+    f = sk.jit(relaxed, dynamic=True)
+    for rows in (301, 303, 305):
+        np.testing.assert_allclose(f(x := image(rows, 200)), relaxed(x), rtol=1e-4)
+    assert len(planned) == 1

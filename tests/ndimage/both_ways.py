@@ -40,7 +40,7 @@ def both_ways():
 
     def noting(op, arrays, place, given):
         workload, orders = planned(op, arrays, place, given)
-        is_cpu = workload.target != "opencl"
+        is_cpu = getattr(workload, "target", None) != "opencl"
         filters[id(orders)] = is_cpu and general.general_filter(op, arrays, given)
         return workload, orders
 

@@ -2,14 +2,17 @@
 
 import contextlib
 import functools
+from types import SimpleNamespace
 
 import pytest
 
 import sketch as sk
 from sketch import targets
+from sketch.ndimage import planned
 from sketch.opencl.budget import WorkGroups
 from sketch.opencl.devices import all_devices
 from sketch.opencl.executable import DeviceExecutable
+from sketch.targets import budget, on_cpu
 
 # The work-groups of a small GPU, to be used whatever the device is.
 SMALL_GROUPS = WorkGroups(group=64, lanes=4, local_kibibytes=16)
@@ -37,7 +40,7 @@ def with_work_groups(workload, choice):
 @contextlib.contextmanager
 def opencl_by_default():
     """Makes OpenCL the default target, so that tests written for the CPU run on it unchanged."""
-    native = targets.NativeWorkload
+    native = on_cpu.NativeWorkload
 
     def chosen(*arguments, target=None, **options):
         if target is None:
@@ -45,8 +48,15 @@ def opencl_by_default():
         return native(*arguments, target=target, **options)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(targets, "NativeWorkload", chosen)
-        patch.setattr("sketch.native.programs.find_program", lambda *_: None)
+        patch.setattr(on_cpu, "NativeWorkload", chosen)
+        # The cache of plans is the CPU's.
+        for module in ("sketch.tracing.entries", "sketch.onnx.loaded"):
+            patch.setattr(f"{module}.options_if_cached", lambda *_, **__: None)
+        recorded = SimpleNamespace(bound=lambda key, lengths, options, record: record(lengths))
+        patch.setattr(planned, "plans", recorded)
+        patch.setattr(planned, "BoundProgram", lambda parts: chosen(*parts, None))
+        patch.setattr(budget, "shared_cache", budget.WorkloadCache(256))
         # The general kernel of the filters is the CPU's, and so are the workloads that they know.
         patch.setattr("sketch.ndimage.settings.FilterSetting.run", lambda *_: None)
+        patch.setattr("sketch.ndimage.settings.FilterSetting.note_plan", lambda *_: None)
         yield

@@ -27,9 +27,9 @@ _MOST_RUNS = 3
 def with_joins(pipeline: Pipeline, frame: RowFrame, dynamic: bool = False) -> Pipeline:
     """Returns the pipeline with such borders and masks as concatenations.
 
-    If `dynamic`, so is a long roll of an array, whose shift is then no part of the C.
+    If `dynamic`, a long roll of an array becomes one too, so that its shift is no part of the C.
     """
-    pads, masks = _narrow_pads(pipeline, frame, dynamic), _masks(pipeline, frame)
+    pads, masks = _pads_to_join(pipeline, frame, dynamic), _masks(pipeline, frame)
     leaves = dict(pipeline.leaves)
 
     def rewrite(old: Node, node: Node) -> Node:
@@ -75,8 +75,11 @@ def _slice(x: Node, axis: int, first: int, count: int, reader: Node) -> Node:
     return Node(primitive, (x,), replaced(x.shape, axis, count), x.dtype, reader.origin)
 
 
-def _narrow_pads(pipeline: Pipeline, frame: RowFrame, with_rolls: bool) -> set[Node]:
-    """Returns the narrow Pads along the rows of arrays that no Stencil and no other Pad reads."""
+def _pads_to_join(pipeline: Pipeline, frame: RowFrame, with_rolls: bool) -> set[Node]:
+    """Returns the narrow Pads along the rows of arrays, and `with_rolls` their long rolls too.
+
+    It leaves out any that a Stencil or another Pad reads.
+    """
     leaves = pipeline.leaves.items()
     arrays = {node for node, x in leaves if isinstance(x, Access) and frame.is_contiguous(x)}
     widest = max(node.dtype.itemsize for node in pipeline.nodes)
@@ -97,7 +100,10 @@ def _narrow_pads(pipeline: Pipeline, frame: RowFrame, with_rolls: bool) -> set[N
     needs_whole_rows: set[Node] = set()
     for node in reversed(pipeline.nodes):
         is_view = isinstance(node.primitive, Slice) or node in rolls
-        if node in needs_whole_rows if is_view else isinstance(node.primitive, Pad | Stencil):
+        reads_rows = (
+            node in needs_whole_rows if is_view else isinstance(node.primitive, Pad | Stencil)
+        )
+        if reads_rows:
             needs_whole_rows.update(node.operands)
     return (pads | rolls) - needs_whole_rows
 
