@@ -6,6 +6,7 @@ Each measure runs in a process of its own, whose cache starts empty.
 from __future__ import annotations
 
 import argparse
+import copy
 import itertools
 import json
 import os
@@ -36,7 +37,7 @@ def _photos(seed: int) -> Iterator[Any]:
         yield random.integers(0, 256, (height, width, 3), "uint8")
 
 
-def _calls(name: str, seed: int) -> Iterable[Call]:
+def _calls(name: str, seed: int) -> Iterable[partial[object]]:
     import sketch as sk
 
     def sharpen(photo: Any) -> Any:
@@ -87,7 +88,12 @@ def _seconds(call: Call) -> float:
 def _varying(name: str, seed: int) -> str:
     libraries, compiling, extra, peaks = 0, 0, [], []
     for call in _calls(name, seed):
-        extra.append(_seconds(call) - _seconds(call))
+        # Copying the arrays before each call leaves them in the same caches for both.
+        first, again = (
+            _seconds(partial(call.func, *copy.deepcopy(call.args), **call.keywords))
+            for _ in range(2)
+        )
+        extra.append(first - again)
         before, libraries = libraries, len([*Path(os.environ["SKETCH_CACHE_DIR"]).glob("*/*.so")])
         compiling += libraries > before
         peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)

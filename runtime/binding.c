@@ -16,20 +16,22 @@ static const double NO_FRACTION = 0x1p52;
 
 /* These two set `*result`. They return false if a guard fails, or if the result cannot be held. */
 static bool on_wholes(sk_operation operation, whole a, whole b, whole *result) {
+    const bool is_short = a == (int64_t)a && b == (int64_t)b;
     switch (operation) {
     case SK_ADD: return !__builtin_add_overflow(a, b, result);
     case SK_SUBTRACT: return !__builtin_sub_overflow(a, b, result);
     case SK_MULTIPLY: {
         /* Not every compiler's library has the built-in check at this width. */
-        const double size = (double)a * (double)b;
-        if (size < -0x1p126 || size > 0x1p126) return false;
+        if (!is_short && __builtin_fabs((double)a * (double)b) > 0x1p126) return false;
         *result = a * b;
         return true;
     }
     case SK_QUOTIENT:
     case SK_REMAINDER: {
         if (b == 0) return false;
-        const whole quotient = a / b - (a % b != 0 && (a < 0) != (b < 0));
+        /* Dividing in 64 bits is several times quicker. */
+        const whole truncated = is_short && b != -1 ? (int64_t)a / (int64_t)b : a / b;
+        const whole quotient = truncated - (truncated * b != a && (a < 0) != (b < 0));
         *result = operation == SK_QUOTIENT ? quotient : a - quotient * b;
         return true;
     }
