@@ -12,11 +12,11 @@ import numpy as np
 from sketch.cpu.program import Program
 from sketch.ir.graph import NO_ORIGIN, Array, Graph, Stencil, topological_order
 from sketch.ir.view import Order, dense_order, inverse
+from sketch.locks import no_fork
 from sketch.native import host
 from sketch.native.executable import BoundProgram, Executable
 from sketch.native.images import Binding
 from sketch.ops.builder import Builder
-from sketch.targets.compiling import compilation_of, plans_of
 from sketch.targets.options import PlanOptions
 from sketch.targets.plans import bound_graph
 from sketch.tensor_info import TensorInfo
@@ -71,6 +71,10 @@ class NativeWorkload(Executable, Workload):
 
     def _compile(self) -> None:
         """Plans the graph for these very shapes, and runs that plan from now on."""
+        # A workload whose plan is in the cache imports nothing of the compiler.
+        with no_fork:
+            from sketch.targets.compiling import compilation_of
+
         made = compilation_of(self._graph, self._inputs, self._outputs, self._options)
         self._compilation = made
         Executable.__init__(self, made.program, self.threads)
@@ -165,6 +169,7 @@ class NativeWorkload(Executable, Workload):
 
     def _passes(self) -> str:
         from sketch.inspection.passes import passes_text
+        from sketch.targets.compiling import plans_of
 
         return passes_text(self._graph, functools.partial(plans_of, self._graph, self._options))
 

@@ -21,11 +21,11 @@ from sketch.targets.budget import Footprint, Tally, footprint_of_workload
 from sketch.tensor_info import TensorInfo
 from sketch.tracing.footprints import footprint_of_sketch
 from sketch.tracing.outlines import Outline, same_elements
-from sketch.tuning import Timed
 from sketch.workload import Workload
 
 if TYPE_CHECKING:
     from sketch.inspection.explain import Kernel
+    from sketch.tuning import Timed
 
 
 @dataclass(eq=False)

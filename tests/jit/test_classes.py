@@ -120,9 +120,8 @@ def test_a_new_shift_or_bound_is_not_planned(function, planned, builds):
 def test_a_second_process_finds_the_plans_of_every_front_door(tmp_path, monkeypatch):
     script = """
 import sys, dask.array as da, numpy as np, sketch as sk
-from sketch.targets import compiling
 if sys.argv[1] == "second":
-    compiling.image_for = None
+    sys.modules["sketch.targets.compiling"] = None
 f, more = sk.jit(lambda x: (x - x.mean()) * 2), 3 * (sys.argv[1] == "second")
 for shape in [(50, 60), (51 + more, 62)]:
     assert not f(np.ones(shape)).any()
