@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sketch.ir.graph import Array, Shape
-from sketch.ir.view import Order, inverse
+from sketch.ir.view import Order, dense_order, inverse
 from sketch.ndimage.arrays import row_major
 
 if TYPE_CHECKING:
@@ -83,27 +83,28 @@ class FilterSetting:
         is_worth_binding = self._others and (
             x.size >= _SMALL or shape == self._last_shape or not self.general
         )
-        if is_worth_binding and (program := self._bound(x, mask, place)):
-            return _ROW_MAJOR.run(program, x, mask, place)
+        if is_worth_binding and (result := self._run_bound(x, mask, place)) is not None:
+            return result
         if self.general is None:
             return None
         counts, self._last_shape = x.size >= _SMALL or shape == self._last_shape, shape
         done = self.general.run(x, mask, place, self._credit if counts else _COMPILING)
         if done is None:
-            return None
+            return None if is_worth_binding else self._run_bound(x, mask, place)
         if counts:
             self._credit -= done[1] if x.size < _LARGE else max(done[1], _COMPILING // 2)
         return done[0]
 
-    def _bound(self, x: Array, mask: Array | None, place: Array | None) -> "BoundProgram | None":
-        """Returns the program for row-major arrays of a new shape, if its class is planned."""
-        assert self._others is not None
-        is_plain = x.flags.c_contiguous and (mask is None or mask.flags.c_contiguous)
-        if not is_plain or not (place is None or place.flags.c_contiguous):
+    def _run_bound(self, x: Array, mask: Array | None, place: Array | None) -> Any:
+        """Returns the result for a new shape whose class is planned, and otherwise None."""
+        if self._others is None or dense_order(x):
             return None
-        if program := self._others.program_for(x.shape if mask is None else x.shape * 2):
-            self._remember(program, _ROW_MAJOR, _layout(x, mask, place))
-        return program
+        if (mask is not None and dense_order(mask)) or (place is not None and dense_order(place)):
+            return None
+        if not (program := self._others.program_for(x.shape if mask is None else x.shape * 2)):
+            return None
+        self._remember(program, _ROW_MAJOR, _layout(x, mask, place))
+        return _ROW_MAJOR.run(program, x, mask, place)
 
     def _remember(self, program: "BoundProgram", orders: Orders, layout: Hashable) -> None:
         if len(self._planned) >= _KEPT_LAYOUTS:

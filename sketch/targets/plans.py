@@ -49,9 +49,15 @@ def classes_beside(loaded: LoadedImage) -> Classes:
     return _owners[loaded]
 
 
+def in_memory(key: Hashable, lengths: Sequence[int], options: PlanOptions) -> Binding | None:
+    """Returns the program for these lengths, if their class is in memory."""
+    classes = _classes.get((key, options))
+    return classes.bind(lengths) if classes else None
+
+
 def found(key: Hashable, lengths: Sequence[int], options: PlanOptions) -> Binding | None:
     """Returns the program for these lengths, if their class is in memory or on disk."""
-    if (classes := _classes.get((key, options))) and (binding := classes.bind(lengths)):
+    if binding := in_memory(key, lengths, options):
         return binding
     if isinstance(key, str) and (loaded := programs.find_image((key, options), lengths)):
         return _kept((key, options), loaded, lengths)

@@ -10,12 +10,13 @@ import itertools
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketch.ir.graph import Graph
 from sketch.ir.lengths import Skeleton, is_same_graph
+from sketch.ir.view import dense_order
 from sketch.native.executable import BoundProgram
 from sketch.native.images import Binding
 from sketch.recording import WorkloadSketch, graph_of
@@ -33,14 +34,18 @@ from sketch.tracing.trace import Trace, with_infos
 
 
 class NotPlainError(Exception):
-    """A call's arrays need more than a bound program does, as strided ones and bad ones do."""
+    """A call's arrays need more than a bound program does, as transposed ones and bad ones do."""
 
 
 class PlainProgram(BoundProgram):
-    """Runs on row-major arrays. For others a workload may plan again, and so give other bits."""
+    """Runs on the arrays that a workload would take as they are, or would copy."""
 
-    def _call_in_general(self, values: Sequence[Any], out: Any) -> NoReturn:
-        raise NotPlainError
+    def _call_in_general(self, values: Sequence[Any], out: Any) -> Any:
+        forms = [type(x) is np.ndarray and (x.shape, x.dtype) for x in values]
+        # For an array that is dense in another order, a workload may have another plan.
+        if out is not None or forms != self._input_forms or any(map(dense_order, values)):
+            raise NotPlainError
+        return super()._call_in_general(values, out)
 
 
 class ShapeClass(NamedTuple):
@@ -50,7 +55,7 @@ class ShapeClass(NamedTuple):
     options: PlanOptions
 
     def program_for(self, arrays: Sequence[Any]) -> PlainProgram | None:
-        binding = plans.found(self.key, lengths_of(arrays), self.options)
+        binding = plans.in_memory(self.key, lengths_of(arrays), self.options)
         return binding and PlainProgram(binding)
 
 

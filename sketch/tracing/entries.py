@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
@@ -76,6 +76,8 @@ class Entry:
     shape_class: ShapeClass | None = None
     programs: dict[Hashable, _Lent] = field(default_factory=dict)
     is_narrow: bool = False
+    # The entries for those shapes on which the function records another graph.
+    alternatives: Sequence[ref[Entry]] = ()
     guard_footprint: Footprint = field(default_factory=dict)
     # Measured when it is first needed, since a function may be traced again at every call.
     _footprint: Footprint | None = None
@@ -86,6 +88,9 @@ class Entry:
         entry = Entry(trace, test, signature, captured=guard.arrays, guard_footprint=footprint)
         entry.takes_symbols = not guard.sees_through
         return entry
+
+    def and_alternatives(self) -> list[Entry]:
+        return [self, *(entry for each in self.alternatives if (entry := each()))]
 
     def located(self, error: Exception) -> Exception:
         """Returns a call's error with the lines that it may come from."""
@@ -267,6 +272,8 @@ class Entries:
                 self._finish(
                     entry, self.graphs.of_binding(trace.sketch, entry.owner, binding), True
                 )
+                earlier = latest.and_alternatives() if (latest := self._with_class.get(key)) else []
+                entry.alternatives = [ref(x) for x in earlier if x.shape_class != entry.shape_class]
                 self._with_class[key] = entry
             entry.is_narrow = not found
 
@@ -275,21 +282,28 @@ class Entries:
         lender = self._lenders.get(signature)
         if lender is not None and (lent := lender.programs.get(signature)):
             return lent.call if lender.is_proven() else None
-        lender = self._with_class.get(without_shapes(signature)) if self._with_class else None
-        if lender is None or lender.shape_class is None or not lender.is_proven() or is_disabled():
+        latest = self._with_class.get(without_shapes(signature)) if self._with_class else None
+        if latest is None or is_disabled() or any(type(x) is not np.ndarray for x in arrays):
             return None
-        is_plain = all(type(array) is np.ndarray for array in arrays)
-        if not is_plain or not (bound := lender.shape_class.program_for(arrays)):
-            return None
-        if program := _direct_call(bound, lender.trace):
-            with self.lock:
-                lender.programs[signature] = _Lent(program, lengths_of(arrays))
-                self._lenders[signature] = lender
-                if len(lender.programs) > self._size:
-                    self._lenders.pop(oldest := next(iter(lender.programs)), None)
-                    del lender.programs[oldest]
+        for lender in latest.and_alternatives():
+            assert lender.shape_class is not None
+            if lender.is_proven() and (bound := lender.shape_class.program_for(arrays)):
+                return self._lent(lender, signature, bound, lengths_of(arrays))
+        return None
+
+    def _lent(
+        self, lender: Entry, signature: Hashable, bound: BoundProgram, lengths: list[int]
+    ) -> Callable[..., Any]:
+        """Keeps a program of an entry's class for later calls, and returns what runs it."""
+        call = _direct_call(bound, lender.trace)
+        assert call is not None
+        with self.lock:
+            lender.programs[signature], self._lenders[signature] = _Lent(call, lengths), lender
+            if len(lender.programs) > self._size:
+                self._lenders.pop(oldest := next(iter(lender.programs)), None)
+                del lender.programs[oldest]
         lender.last_used = next(clock)
-        return program
+        return call
 
     def add(
         self, run: Run, ending: Hashable, signature: Hashable, proof: Proof | None

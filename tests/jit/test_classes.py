@@ -172,3 +172,15 @@ def test_a_loop_of_time_steps_is_planned_for_a_class(planned):
     for rows in (301, 303, 305):
         np.testing.assert_allclose(f(x := image(rows, 200)), relaxed(x), rtol=1e-4)
     assert len(planned) == 1
+
+
+def test_views_and_either_side_of_a_comparison_are_bound():
+    f, runs = counting(lambda x, y: x * x + y)
+    whole, random = image(100, 100, 3), np.random.default_rng(0)
+    for turn, (rows, columns) in enumerate(random.integers(20, 99, (120, 2))):
+        if turn == 60:
+            runs.clear()
+        x = whole[:rows, :columns]
+        assert_array_equal(f(x, x[..., :1]), x * x + x[..., :1], strict=True)
+    # A class takes three runs, and there may yet be one for square crops.
+    assert len(runs) <= 9

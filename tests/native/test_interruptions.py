@@ -136,7 +136,9 @@ def test_a_lock_that_the_forking_thread_holds_can_be_released_in_the_child():
 
 
 @pytest.mark.parametrize("module", ["sketch.workload", "jinja2"])
-def test_a_fork_waits_for_the_imports_of_a_first_call(tmp_path, module):
+def test_a_fork_waits_for_the_imports_of_a_first_call(tmp_path, module, monkeypatch):
+    # With its plan in the cache, a call would not import the compiler.
+    monkeypatch.setenv("SKETCH_CACHE_DIR", str(tmp_path / "empty-cache"))
     program = f"""
         import os, signal, sys, threading, time
         import numpy as np, sketch as sk
