@@ -43,6 +43,12 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return ndarray(shape, dtype, memory, offset)
 
 
+def empty_result(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Returns a new array for a kernel to fill, which is aligned if it is large."""
+    is_large = math.prod(shape) * dtype.itemsize >= _ALIGN_FROM_BYTES
+    return aligned_empty(shape, dtype) if is_large else np.empty(shape, dtype)
+
+
 def _allocator(output: Description) -> Callable[[], NDArray[Any]]:
     large = math.prod(output.shape) * output.dtype.itemsize >= _ALIGN_FROM_BYTES
     return partial(aligned_empty if large else np.empty, output.shape, output.dtype)

@@ -1,5 +1,6 @@
 """Gets the planned program for one filter on arrays from the cache of plans."""
 
+import functools
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,10 @@ from sketch import ops
 from sketch.errors import FilterError, ValidationError
 from sketch.ir.graph import Array, Graph
 from sketch.ir.view import Order, inverse
+from sketch.native.calling import empty_result
 from sketch.native.executable import BoundProgram
+from sketch.native.images import Binding
+from sketch.native.loading import ffi, runtime
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.resources import content_key
@@ -55,17 +59,39 @@ def program_for(
     return kept
 
 
+class _NewShapeProgram:
+    """A filter's program for a new shape, whose arrays the caller has matched to it.
+
+    Making a `BoundProgram` takes longer than binding does, so that waits until a call needs one.
+    """
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+
+    def __call__(self, *inputs: Array, out: Array | None = None) -> Any:
+        if out is None:
+            loaded, tables = self._binding
+            result = empty_result(inputs[0].shape, loaded.image.outputs[0].dtype)
+            if not runtime().functions.sk_run(tables, [*map(ffi.from_buffer, (*inputs, result))]):
+                return result
+        return self._checking(*inputs, out=out)
+
+    @functools.cached_property
+    def _checking(self) -> BoundProgram:
+        return BoundProgram(self._binding)
+
+
 class OtherShapes:
     """Binds other lengths to the classes of a filter's program, with no look at its settings."""
 
     def __init__(self, program: BoundProgram) -> None:
         self._classes = plans.classes_beside(program.loaded)
 
-    def program_for(self, lengths: tuple[int, ...]) -> BoundProgram | None:
+    def program_for(self, lengths: tuple[int, ...]) -> _NewShapeProgram | None:
         if (binding := self._classes.bind(lengths)) is None:
             return None
-        program = BoundProgram(binding)
-        budget.shared_cache.keep((self, lengths), program, budget.footprint_of_program(program))
+        program, footprint = _NewShapeProgram(binding), budget.footprint_of_image(binding.loaded)
+        budget.shared_cache.keep((self, lengths), program, footprint)
         return program
 
 

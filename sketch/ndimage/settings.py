@@ -6,7 +6,7 @@ and the planned ones give the same bits, so the choice between them may follow f
 
 import functools
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sketch.ir.graph import Array, Shape
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from sketch.native.executable import BoundProgram
     from sketch.ndimage.general import GeneralFilter
     from sketch.ndimage.planned import OtherShapes
+
+Program = Callable[..., Any]
 
 _KEPT_SETTINGS = 256
 _KEPT_LAYOUTS = 64
@@ -37,9 +39,7 @@ class Orders(NamedTuple):
     mask: Order
     result: Order
 
-    def run(
-        self, program: "BoundProgram", x: Array, mask: Array | None, place: Array | None
-    ) -> Any:
+    def run(self, program: Program, x: Array, mask: Array | None, place: Array | None) -> Any:
         """Returns the result of the program, which is `place` if there is one."""
         inputs = [row_major(x.transpose(self.input) if self.input else x)]
         if mask is not None:
@@ -68,7 +68,7 @@ class FilterSetting:
         self._last_shape: Shape = ()
         self._others: OtherShapes | None = None
         # The references are weak, so that the cache of workloads alone bounds their memory.
-        self._planned: dict[Hashable, tuple[weakref.ref[BoundProgram], Orders]] = {}
+        self._planned: dict[Hashable, tuple[weakref.ref[Program], Orders]] = {}
 
     def run(self, x: Array, mask: Array | None, place: Array | None) -> Any:
         """Returns the result, or None if the call has to be checked and planned."""
@@ -106,7 +106,7 @@ class FilterSetting:
         self._remember(program, _ROW_MAJOR, _layout(x, mask, place))
         return _ROW_MAJOR.run(program, x, mask, place)
 
-    def _remember(self, program: "BoundProgram", orders: Orders, layout: Hashable) -> None:
+    def _remember(self, program: Program, orders: Orders, layout: Hashable) -> None:
         if len(self._planned) >= _KEPT_LAYOUTS:
             self._planned.clear()
         self._planned[layout] = weakref.ref(program), orders

@@ -70,12 +70,12 @@ def footprint_of_program(run: Any) -> Footprint:
         loaded = getattr(run, "loaded", None)
         if loaded is None:
             return footprint_of_arrays(run.program.constants)  # type: ignore[attr-defined]
-        return _footprint_of_image(loaded)
+        return footprint_of_image(loaded)
     program = run.program
     return {id(program): program.arena_at + program.arena_bytes}
 
 
-def _footprint_of_image(loaded: LoadedImage) -> Footprint:
+def footprint_of_image(loaded: LoadedImage) -> Footprint:
     if (footprint := _of_images.get(loaded)) is None:
         footprint = footprint_of_arrays(loaded.image.constants) | {id(loaded): loaded.own_bytes}
         _of_images[loaded] = footprint

@@ -60,8 +60,8 @@ class Setting(NamedTuple):
         return moved
 
     def prefetches(self, large: bool) -> bool:
-        """Returns whether to prefetch: as the tuning says, or else if the stage may be `large`."""
-        return self.tuning.prefetch > 0 if self.tuning.prefetch else large or self.dynamic
+        """Returns whether to prefetch: as the tuning says, or else if the stage is `large`."""
+        return self.tuning.prefetch > 0 if self.tuning.prefetch else large
 
     def worth_fetching(self, accesses: Sequence[Access]) -> list[Access]:
         """Returns the accesses that are large enough to prefetch, and not at computed indices."""

@@ -267,7 +267,7 @@ def schedule_resampling(stage: Stage, setting: Setting) -> StageSchedule:
 
     holes: list[Hole | Prefetch] = [*anchor_holes(stage, load, finish)]
     is_large = sum(each.nbytes for each in stage.accesses) > machine.CORE_CACHE_BYTES
-    if across_first and setting.prefetches(is_large):
+    if across_first and setting.prefetches(is_large or setting.dynamic):
         # A ring's tiles are too narrow for the hardware to follow.
         read = setting.worth_fetching(stage.prologue.loads)
         ahead = setting.worth_fetching([*stage.epilogue.loads, *stage.stores])

@@ -31,6 +31,8 @@ class SlidingSchedule(StageSchedule):
     # Vectors of channels that slide together, or 0 where vectors run along the row.
     block: int
     steps: Steps
+    # Whether `$compute` always takes all the steps of a row.
+    is_whole: bool
     # The loops that are unrolled: over a window's "rows", over the "steps" or just those at the
     # "edges", and over the "block".
     unrolled: tuple[str, ...]
@@ -49,6 +51,7 @@ class SlidingSchedule(StageSchedule):
             axes=axes,
             steps=self.steps.form(size),
             unrolled=self.unrolled,
+            is_whole=self.is_whole,
             row_taps=self.row_taps,
             row_number=number,
             plane_channel=0 if self.block else self._plane_channel(size),
@@ -124,11 +127,12 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     positions, align = steps.results * width, x.output_step * width
     dimensions.append(Dimension("x", steps.count, piece, True, elements, positions, align, True))
 
+    # A signal's length decides whether it is cut, so a dynamic kernel has to allow for that.
+    is_whole = bool(rows or not (setting.chained or setting.dynamic)) and piece == steps.count
     few_steps = not setting.dynamic and steps.count - steps.first <= machine.UNROLLED_STEPS
-    few_steps = few_steps and piece == steps.count and bool(rows or not setting.chained)
     loops = {
         "rows": (row_taps <= machine.UNROLLED_ROWS, row_taps * per_tap),
-        "steps": (flat and few_steps, steps.count * step_size),
+        "steps": (flat and is_whole and few_steps, steps.count * step_size),
         "edges": (flat and setting.dynamic, (steps.warm_up + sum(steps.most_edges)) * step_size),
         "block": (not flat and block <= 4, block * step_size),
     }
@@ -137,7 +141,8 @@ def schedule_sliding(stage: Stage, setting: Setting) -> StageSchedule:
     holes = _holes(stage, axes, flat, setting, setting.prefetches(large := base.is_large(stage)))
     others = *(Schedule(channel_vectors=n) for n in blocks[1:]), base.other_prefetch(large)
     common = stage, setting, template, tuple(dimensions), work, holes, others
-    return SlidingSchedule(*common, axes, row_taps, channels, 0 if flat else block, steps, unrolled)
+    own = axes, row_taps, channels, 0 if flat else block, steps, is_whole, unrolled
+    return SlidingSchedule(*common, *own)
 
 
 def _channel_blocks(

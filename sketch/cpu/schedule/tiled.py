@@ -155,7 +155,8 @@ def schedule_tiled(stage: Stage, setting: Setting) -> StageSchedule:
     *rows, x = tiling
     flat = channels < lanes
     line_vectors = ceil_div(x.held * pixel, lanes)
-    bundle = machine.BUNDLE if setting.dynamic else even_part(line_vectors, machine.BUNDLE)
+    # A row is padded to whole bundles, so at any width a small bundle wastes the least.
+    bundle = machine.BUNDLE // 2 if setting.dynamic else even_part(line_vectors, machine.BUNDLE)
     bundle = bundle if flat else pixel // lanes
     line = round_up(line_vectors, bundle) * lanes
     heights = [row.held for row in reversed(rows)]
