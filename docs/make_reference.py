@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sketch as sk
+from sketch.imaging.functions import __all__ as WITH_KERNELS
 from sketch.inspection.explain import Kernel
 from sketch.inspection.profile import KernelProfile, Profile
 from sketch.onnx.loaded import LoadedModel
@@ -112,7 +113,7 @@ def sections():
     backend = sk.onnx.backend
     functions = ["prepare", "run_node", "supports_device", "is_compatible"]
     modules = {
-        sk.ndimage: entries_of(sk.ndimage, sk.ndimage.__all__),
+        sk.ndimage: entries_of(sk.ndimage, WITH_KERNELS),
         sk.onnx: entries_of(sk.onnx, sk.onnx.__all__, LoadedModel),
         backend: entries_of(backend, functions, backend.PreparedModel),
         sk.dask: entries_of(sk.dask, sk.dask.__all__),

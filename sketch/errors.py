@@ -74,6 +74,10 @@ class CompileError(SketchError):
         self.source_path = source_path
 
 
+class MissingSciPy(SketchError, ImportError):
+    """A call that has no kernel needs SciPy, which is not installed."""
+
+
 class DeviceError(SketchError):
     """Raised when the OpenCL device is not found, or cannot run a workload."""
 

@@ -16,10 +16,10 @@ from sketch.control.unrolling import unrolled
 from sketch.dask import cuts
 from sketch.dask.blocks import OutputBlock, Whole
 from sketch.errors import SketchError, ValidationError, refusals_led_by
+from sketch.imaging.filter import Filter
 from sketch.ir import graph
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
-from sketch.ndimage.filter import Filter
 from sketch.plan.checks import those_that_may_fail, unread_checks
 from sketch.recording import MAX_STEPS, WorkloadSketch, graph_of, storable
 from sketch.targets import budget, workload_of

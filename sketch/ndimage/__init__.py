@@ -1,6 +1,8 @@
-"""SciPy's filters, with its names, arguments and results: `from sketch import ndimage`.
+"""All of `scipy.ndimage`, with its names, arguments and results: `from sketch import ndimage`.
 
 Given arrays, a function runs at once. Given tensors it records, and fuses with what is around it.
+A name that has no kernel here is SciPy's own function.
+
 The parameters that the functions share mean what they do in `scipy.ndimage`:
 
 size: the lengths of a box-shaped window, as one int or one for each axis.
@@ -23,51 +25,27 @@ brute_force: has no effect.
 array([1, 2, 3, 3, 8], dtype=uint8)
 """
 
-from sketch.ndimage.filter import BinaryFilter, Filter
-from sketch.ops.filters import morphology, order, weighted
-from sketch.ops.filters.morphology import generate_binary_structure
+import importlib as _importlib
+import typing as _typing
 
-correlate = Filter(weighted.correlate)
-convolve = Filter(weighted.convolve)
-correlate1d = Filter(weighted.correlate1d)
-convolve1d = Filter(weighted.convolve1d)
-gaussian_filter = Filter(weighted.gaussian_filter)
-gaussian_filter1d = Filter(weighted.gaussian_filter1d)
-uniform_filter = Filter(weighted.uniform_filter)
-uniform_filter1d = Filter(weighted.uniform_filter1d)
-sobel = Filter(weighted.sobel)
-prewitt = Filter(weighted.prewitt)
-laplace = Filter(weighted.laplace)
-gaussian_laplace = Filter(weighted.gaussian_laplace)
-gaussian_gradient_magnitude = Filter(weighted.gaussian_gradient_magnitude)
+from sketch.imaging import borrowed as _borrowed
+from sketch.imaging import names as _names
+from sketch.imaging.functions import *  # noqa: F403
 
-minimum_filter = Filter(order.minimum_filter)
-maximum_filter = Filter(order.maximum_filter)
-minimum_filter1d = Filter(order.minimum_filter1d)
-maximum_filter1d = Filter(order.maximum_filter1d)
-median_filter = Filter(order.median_filter)
-rank_filter = Filter(order.rank_filter)
-percentile_filter = Filter(order.percentile_filter)
+_OLD_MODULES = "filters", "fourier", "interpolation", "measurements", "morphology"
 
-grey_erosion = Filter(morphology.grey_erosion)
-grey_dilation = Filter(morphology.grey_dilation)
-grey_opening = Filter(morphology.grey_opening)
-grey_closing = Filter(morphology.grey_closing)
-white_tophat = Filter(morphology.white_tophat)
-black_tophat = Filter(morphology.black_tophat)
-morphological_gradient = Filter(morphology.morphological_gradient, keeps_type=True)
-morphological_laplace = Filter(morphology.morphological_laplace, keeps_type=True)
-binary_erosion = BinaryFilter(morphology.binary_erosion)
-binary_dilation = BinaryFilter(morphology.binary_dilation)
-binary_opening = BinaryFilter(morphology.binary_opening, binary_erosion, binary_dilation)
-binary_closing = BinaryFilter(morphology.binary_closing, binary_dilation, binary_erosion)
+if not _typing.TYPE_CHECKING:
+    # mypy would take this list for an empty one, so it goes by the imports instead.
+    __all__ = _names.ALL
 
-__all__ = [
-    "binary_closing", "binary_dilation", "binary_erosion", "binary_opening", "black_tophat",
-    "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d",
-    "gaussian_gradient_magnitude", "gaussian_laplace", "generate_binary_structure", "grey_closing",
-    "grey_dilation", "grey_erosion", "grey_opening", "laplace", "maximum_filter",
-    "maximum_filter1d", "median_filter", "minimum_filter", "minimum_filter1d",
-    "morphological_gradient", "morphological_laplace", "percentile_filter", "prewitt",
-    "rank_filter", "sobel", "uniform_filter", "uniform_filter1d", "white_tophat",
-]  # fmt: skip
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _OLD_MODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    # SciPy is imported only now, since that takes longer than importing this package does.
+    found = globals()[name] = _borrowed.function_named(name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*_names.ALL, *_OLD_MODULES]

@@ -13,8 +13,8 @@ import numpy as np
 
 from sketch import ndimage
 from sketch.errors import ValidationError
+from sketch.imaging.filter import BinaryFilter, Filter
 from sketch.ir.graph import Node
-from sketch.ndimage.filter import BinaryFilter, Filter
 from sketch.ops.application import Application
 from sketch.ops.builder import Value
 from sketch.ops.checking import REDO, check_for_scipy

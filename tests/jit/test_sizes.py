@@ -44,7 +44,7 @@ def test_forty_photos_compile_three_times_at_most(function, builds):
 
 
 def test_a_planned_filter_compiles_once_for_any_size_and_sigma(builds, monkeypatch):
-    monkeypatch.setattr("sketch.ndimage.settings.FilterSetting.run", lambda *_: None)
+    monkeypatch.setattr("sketch.imaging.settings.FilterSetting.run", lambda *_: None)
     for index, photo in enumerate(photos()):
         sigma = (1.9 + index / 200,) * 2 + (0,)
         result = sk.ndimage.gaussian_filter(photo, sigma, output="float32")

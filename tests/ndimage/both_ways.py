@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sketch as sk
-from sketch.ndimage import general, running, settings
+from sketch.imaging import general, running, settings
 from tests.fuzz.guards import guarded
 
 ANY_WORK = 2**62

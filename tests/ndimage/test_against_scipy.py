@@ -6,6 +6,7 @@ import pytest
 import scipy.ndimage
 
 import sketch as sk
+from sketch.imaging import functions
 from tests.fuzz.machine import runnable_targets
 from tests.ndimage import calls, mixed, programs, recorded, time_steps
 from tests.seeds import batches, sample
@@ -18,7 +19,7 @@ def target_for(turn):
     return targets[turn % len(targets)]
 
 
-@pytest.mark.parametrize("name", sk.ndimage.__all__)
+@pytest.mark.parametrize("name", functions.__all__)
 def test_the_signature_is_scipys(name):
     def outline(function):
         parameters = inspect.signature(function).parameters.values()

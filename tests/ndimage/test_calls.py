@@ -45,7 +45,6 @@ def kernels(request):
         ("rank_filter", {"rank": 9, "size": 3}, "from -9 to 8"),
         ("percentile_filter", {"percentile": 101, "size": 3}, "from -100 to 100"),
         ("correlate1d", {"weights": []}, "none of them empty"),
-        ("correlate", {"weights": box(3, 3), "cval": 1j}, "cval=1j must be a real number"),
         ("sobel", {"axis": 2}, "axis=2"),
         ("grey_erosion", {"footprint": box(3, 2), "structure": box(3, 3)}, "give both one"),
     ],
@@ -60,9 +59,6 @@ def test_bad_arguments_are_refused_before_anything_is_written(name, settings, wo
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: ndi.sobel(X + 1j), "complex128 is not supported"),
-        (lambda: ndi.sobel(X.astype(np.longdouble)), "is not supported; use one of"),
-        (lambda: ndi.correlate(X, [[1j]]), "complex128 is not supported"),
         (lambda: ndi.sobel(X, output=X.T.copy()), r"output has shape \(30, 20\)"),
         (lambda: ndi.sobel(X, output=np.broadcast_to(0.0, X.shape)), "read-only"),
         (lambda: ndi.sobel(X, size=3), "it is called as sobel"),

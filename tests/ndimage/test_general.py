@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import sketch as sk
 from sketch import ndimage as ndi
-from sketch.ndimage import running, settings
+from sketch.imaging import running, settings
 from tests.ndimage import calls, same_bits
 from tests.ndimage.both_ways import assert_same_bits, both_ways
 from tests.ndimage.support import disk, image

@@ -8,7 +8,7 @@ import pytest
 
 import sketch as sk
 from sketch import targets
-from sketch.ndimage import planned
+from sketch.imaging import planned
 from sketch.opencl.budget import WorkGroups
 from sketch.opencl.devices import all_devices
 from sketch.opencl.executable import DeviceExecutable
@@ -57,6 +57,6 @@ def opencl_by_default():
         patch.setattr(planned, "BoundProgram", lambda parts: chosen(*parts, None))
         patch.setattr(budget, "shared_cache", budget.WorkloadCache(256))
         # The general kernel of the filters is the CPU's, and so are the workloads that they know.
-        patch.setattr("sketch.ndimage.settings.FilterSetting.run", lambda *_: None)
-        patch.setattr("sketch.ndimage.settings.FilterSetting.note_plan", lambda *_: None)
+        patch.setattr("sketch.imaging.settings.FilterSetting.run", lambda *_: None)
+        patch.setattr("sketch.imaging.settings.FilterSetting.note_plan", lambda *_: None)
         yield

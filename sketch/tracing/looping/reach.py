@@ -10,7 +10,7 @@ from typing import Any
 
 from numpy import ndarray
 
-from sketch.ndimage.filter import Filter
+from sketch.imaging.filter import Filter
 from sketch.ops.base import Op
 from sketch.tracing.interception.callees import FOLLOWED, origin_of_class, origin_of_function
 from sketch.tracing.interception.rewriting import METHODS_OF_TENSORS, is_rewritten, original_of

@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from sketch import ndimage
-from sketch.ndimage.filter import Filter
+from sketch.imaging import functions
+from sketch.imaging.filter import Filter
 from sketch.ops.base import Function, Op
 from sketch.tensor_info import TensorInfo
 
@@ -28,7 +28,7 @@ _PURE_MODULES = re.compile(
     r"|string|struct|textwrap|types|typing|warnings)"
     r"|numpy(\.(_core|dtypes|exceptions|fft|linalg|ma|polynomial|rec)(\..*)?)?"
     r"|numpy\.lib\.(_index_tricks_impl|_?scimath(_impl)?|mixins|stride_tricks)"
-    r"|sketch\.(errors|ndimage(\..*)?|numpy_api(\..*)?|ops\..*|recording"
+    r"|sketch\.(errors|imaging\..*|ndimage(\..*)?|numpy_api(\..*)?|ops\..*|recording"
     r"|tensor|tensor_info|tracing\.function)"
 )
 _EXCEPTIONS = {
@@ -109,7 +109,7 @@ def is_scipys_filter(function: Any) -> bool:
         return False
     names = str(function.__module__), str(function.__globals__.get("__name__"))
     is_scipys = names[0].startswith("scipy.ndimage.") and names[1].startswith("scipy.")
-    return is_scipys and isinstance(getattr(ndimage, function.__name__, None), Filter)
+    return is_scipys and isinstance(getattr(functions, function.__name__, None), Filter)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from sketch.imaging.filter import Filter
 from sketch.ir.view import Order, inverse
-from sketch.ndimage.filter import Filter
 from sketch.tensor_info import MAX_RANK
 from sketch.tracing.replay.routes import ArrayForm, Computation, Register, mapped
 from sketch.tracing.tape.drafts import Draft

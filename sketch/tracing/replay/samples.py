@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from sketch.ndimage.filter import Filter
+from sketch.imaging.filter import Filter
 from sketch.tracing.interception import callees
 from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.replay.routes import (

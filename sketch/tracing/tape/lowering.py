@@ -12,8 +12,8 @@ import numpy as np
 
 from sketch import loops, protocols
 from sketch.errors import ValidationError, warn
+from sketch.imaging.filter import Filter
 from sketch.ir.graph import Node, Transpose
-from sketch.ndimage.filter import Filter
 from sketch.ops.application import Application
 from sketch.ops.base import Op
 from sketch.ops.builder import FLOAT64

@@ -11,8 +11,8 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.errors import ValidationError
+from sketch.imaging.filter import Filter
 from sketch.native.progress import Progress
-from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
 from sketch.protocols import operands_in
 from sketch.tensor import Tensor

@@ -12,9 +12,9 @@ import numpy as np
 
 from sketch import ops
 from sketch.errors import ValidationError
+from sketch.imaging.filter import Filter
 from sketch.ir.view import Order, inverse
 from sketch.locks import ForkSafeLock
-from sketch.ndimage.filter import Filter
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch
 from sketch.targets.budget import CacheBudget, Tally

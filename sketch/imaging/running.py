@@ -5,11 +5,11 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from sketch.errors import FilterError, ValidationError
+from sketch.imaging.arrays import as_array, as_place, order_of
+from sketch.imaging.keys import key_of
+from sketch.imaging.settings import FilterSetting, Orders, setting_of
 from sketch.ir.graph import Array
 from sketch.locks import no_fork
-from sketch.ndimage.arrays import as_array, as_place, order_of
-from sketch.ndimage.keys import key_of
-from sketch.ndimage.settings import FilterSetting, Orders, setting_of
 from sketch.ops.base import Op
 from sketch.tensor_info import plainest
 
@@ -64,7 +64,7 @@ def _lower(
 def _general() -> Any:
     """Returns the module of the general kernel, whose imports would slow that of the package."""
     with no_fork:
-        import sketch.ndimage.general as general
+        import sketch.imaging.general as general
     return general
 
 
@@ -73,7 +73,7 @@ def _planned(
 ) -> tuple["BoundProgram", Orders]:
     """Returns the program for a call, and the orders in which that takes the arrays."""
     with no_fork:
-        from sketch.ndimage.planned import program_for
+        from sketch.imaging.planned import program_for
 
     orders = {name: order_of(array) for name, array in arrays.items()}
     order = orders["input"] if place is None else order_of(place)

@@ -17,13 +17,13 @@ from sketch.cpu.general.steps import FilterTable
 from sketch.cpu.general.tables import table_of
 from sketch.cpu.machine import Target
 from sketch.cpu.program import KernelCode
+from sketch.imaging.arrays import row_major
 from sketch.ir.graph import Array, Input, Node
 from sketch.ir.view import dense_order
 from sketch.locks import ForkSafeLock, no_fork
 from sketch.native.executable import kernel_unit
 from sketch.native.host import resolve_target
 from sketch.native.loading import Library, ffi, load
-from sketch.ndimage.arrays import row_major
 from sketch.ops.application import apply
 from sketch.ops.base import Op
 from sketch.ops.builder import Value

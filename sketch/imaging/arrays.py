@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from sketch.errors import FilterError
 from sketch.ir.graph import Array, Shape
 from sketch.ir.view import Order, dense_order
@@ -16,6 +18,20 @@ def as_array(name: str, value: Any) -> Array:
     array = copy_of(value) if array is None else array
     check_type(array.dtype)
     return array
+
+
+def unusual_type(value: Any) -> str:
+    """Returns the name of an array's, a number's or a type's dtype if it is complex or long."""
+    if value is None or type(value) is float:
+        return ""
+    try:
+        is_type = isinstance(value, type | str | np.dtype)
+        dtype = np.dtype(value) if is_type else getattr(value, "dtype", None)
+        dtype = np.asarray(value).dtype if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError):
+        # The filter says what is wrong with it.
+        return ""
+    return dtype.name if dtype.kind == "c" or (dtype.kind == "f" and dtype.itemsize > 8) else ""
 
 
 def as_place(output: Any, shape: Shape) -> Array:

@@ -9,14 +9,14 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from sketch.imaging.arrays import row_major
 from sketch.ir.graph import Array, Shape
 from sketch.ir.view import Order, dense_order, inverse
-from sketch.ndimage.arrays import row_major
 
 if TYPE_CHECKING:
+    from sketch.imaging.general import GeneralFilter
+    from sketch.imaging.planned import OtherShapes
     from sketch.native.executable import BoundProgram
-    from sketch.ndimage.general import GeneralFilter
-    from sketch.ndimage.planned import OtherShapes
 
 Program = Callable[..., Any]
 
@@ -120,7 +120,7 @@ class FilterSetting:
         place: Array | None,
     ) -> None:
         """Has later calls on arrays that lie as these do go straight to the program."""
-        from sketch.ndimage.planned import OtherShapes
+        from sketch.imaging.planned import OtherShapes
 
         self._remember(program, orders, _layout(x, mask, place))
         if orders == _ROW_MAJOR:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import FilterError, UnsupportedCall, ValidationError
+from sketch.imaging.arrays import unusual_type
+from sketch.imaging.borrowed import scipys
+from sketch.imaging.keys import key_of
+from sketch.imaging.running import run
+from sketch.imaging.settings import FilterSetting, setting_of
 from sketch.ir.graph import Node
-from sketch.ndimage.keys import key_of
-from sketch.ndimage.running import run
-from sketch.ndimage.settings import FilterSetting, setting_of
 from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Recordable
 from sketch.ops.builder import Builder, Value
@@ -21,6 +23,7 @@ from sketch.ops.filters.arguments import plain_setting
 from sketch.tensor import Tensor
 
 _OPERANDS = ("input", "weights", "mask")
+_TYPED = (*_OPERANDS, "output", "cval")
 # More iterations than this are run in turns, which share a kernel and can end early.
 _AT_ONCE = 8
 _KEPT_SPELLINGS = 256
@@ -90,10 +93,19 @@ class Filter(Function):
                 return result
         return self._checked(arguments, keywords, setting)
 
+    def why_no_kernel(self, given: Mapping[str, Any]) -> str:
+        """Returns why only SciPy can take a call on arrays, or "" if it is for a kernel."""
+        if any(isinstance(each, Recordable) for each in given.values()):
+            return ""
+        dtypes = [unusual_type(given.get(name)) for name in _TYPED]
+        return next((f"no kernel takes {dtype}" for dtype in dtypes if dtype), "")
+
     def _checked(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: FilterSetting | None
     ) -> Any:
         given = self.by_name(arguments, keywords)
+        if reason := self.why_no_kernel(given):
+            return scipys(self.__name__, reason)(*arguments, **keywords)
         output = given.pop("output", None)
         is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
         is_place = is_place and not isinstance(output, type)

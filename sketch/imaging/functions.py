@@ -1,0 +1,50 @@
+"""The table of those functions of `scipy.ndimage` that have kernels here."""
+
+from sketch.imaging.filter import BinaryFilter, Filter
+from sketch.ops.filters import morphology, order, weighted
+from sketch.ops.filters.morphology import generate_binary_structure
+
+correlate = Filter(weighted.correlate)
+convolve = Filter(weighted.convolve)
+correlate1d = Filter(weighted.correlate1d)
+convolve1d = Filter(weighted.convolve1d)
+gaussian_filter = Filter(weighted.gaussian_filter)
+gaussian_filter1d = Filter(weighted.gaussian_filter1d)
+uniform_filter = Filter(weighted.uniform_filter)
+uniform_filter1d = Filter(weighted.uniform_filter1d)
+sobel = Filter(weighted.sobel)
+prewitt = Filter(weighted.prewitt)
+laplace = Filter(weighted.laplace)
+gaussian_laplace = Filter(weighted.gaussian_laplace)
+gaussian_gradient_magnitude = Filter(weighted.gaussian_gradient_magnitude)
+
+minimum_filter = Filter(order.minimum_filter)
+maximum_filter = Filter(order.maximum_filter)
+minimum_filter1d = Filter(order.minimum_filter1d)
+maximum_filter1d = Filter(order.maximum_filter1d)
+median_filter = Filter(order.median_filter)
+rank_filter = Filter(order.rank_filter)
+percentile_filter = Filter(order.percentile_filter)
+
+grey_erosion = Filter(morphology.grey_erosion)
+grey_dilation = Filter(morphology.grey_dilation)
+grey_opening = Filter(morphology.grey_opening)
+grey_closing = Filter(morphology.grey_closing)
+white_tophat = Filter(morphology.white_tophat)
+black_tophat = Filter(morphology.black_tophat)
+morphological_gradient = Filter(morphology.morphological_gradient, keeps_type=True)
+morphological_laplace = Filter(morphology.morphological_laplace, keeps_type=True)
+binary_erosion = BinaryFilter(morphology.binary_erosion)
+binary_dilation = BinaryFilter(morphology.binary_dilation)
+binary_opening = BinaryFilter(morphology.binary_opening, binary_erosion, binary_dilation)
+binary_closing = BinaryFilter(morphology.binary_closing, binary_dilation, binary_erosion)
+
+__all__ = [
+    "binary_closing", "binary_dilation", "binary_erosion", "binary_opening", "black_tophat",
+    "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d",
+    "gaussian_gradient_magnitude", "gaussian_laplace", "generate_binary_structure", "grey_closing",
+    "grey_dilation", "grey_erosion", "grey_opening", "laplace", "maximum_filter",
+    "maximum_filter1d", "median_filter", "minimum_filter", "minimum_filter1d",
+    "morphological_gradient", "morphological_laplace", "percentile_filter", "prewitt",
+    "rank_filter", "sobel", "uniform_filter", "uniform_filter1d", "white_tophat",
+]  # fmt: skip
