@@ -4,6 +4,8 @@
 // distances. Those count in steps of 1 / unit, so whether a weight is zero is decided in integers.
 #pragma once
 
+#include "picking.h"
+
 #include "gather.h"
 
 #define OF_REAL(name) PASTE(name##_, REAL)
@@ -172,31 +174,4 @@ INLINE pixelv add_pixel(pixelv sum, real weight, const real *p) {
 #endif
 
 // Lane i takes p[wanted[i]], which lies within the first few vectors from p.
-INLINE realv pick(const real *p, intv wanted, int vectors) {
-    realv picked = {0};
-#if VECTOR_BYTES == 64
-    if (sizeof(realv) == VECTOR_BYTES && vectors > 1) {
-        UNROLL(4)
-        for (int at = 0; at < vectors * LANES; at += 2 * LANES) {
-            realv low = read_vector(p + at);
-            tap_mask here;
-            __asm__("vpcmpnlt" LANE_SUFFIX " %2, %1, %0" : "=Yk"(here) : "v"(wanted), "v"((intv){0} + at));
-            if (at + LANES == vectors * LANES) {
-                __asm__("vperm" OF_REAL(SUFFIX) " %2, %1, %0%{%3%}" : "+v"(picked) : "v"(wanted), "v"(low), "Yk"(here));
-                break;
-            }
-            __asm__("vpermt2" OF_REAL(SUFFIX) " %2, %1, %0" : "+v"(low) : "v"(wanted), "v"(read_vector(p + at + LANES)));
-            if (at) __asm__("vmova" OF_REAL(SUFFIX) " %1, %0%{%2%}" : "+v"(picked) : "v"(low), "Yk"(here));
-            else picked = low;
-        }
-        return picked;
-    }
-#endif
-    const intv lane = vectors > 1 ? wanted & (LANES - 1) : wanted;
-    UNROLL(8)
-    for (int at = 0; at < vectors * LANES; at += LANES) {
-        const realv more = OF_REAL(permute)(read_vector(p + at), lane);
-        picked = at ? OF_REAL(select)(wanted >= at, more, picked) : more;
-    }
-    return picked;
-}
+INLINE realv pick(const real *p, intv wanted, int vectors) { return OF_REAL(pick_near)(p, wanted, vectors); }

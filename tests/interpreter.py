@@ -7,6 +7,7 @@ promises, as a kernel's do, but the two need not share their last bits.
 
 import builtins
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -234,6 +235,89 @@ def _weight(sampling, distance):
     return to_one * (1 + t - (a + 2) * t * t) if t < 1 else -a * to_one * max(to_two, 0) ** 2
 
 
+def _spline_weight(p, distance):
+    """Returns the weight of a tap at some distance from the position."""
+    d = np.abs(distance)
+    if p.is_keys:
+        return np.where(d <= 1, (1.25 * d - 2.25) * d * d + 1, -0.75 * (((d - 5) * d + 8) * d - 4))
+    n, half = p.order, (p.order + 1) / 2
+    terms = (
+        math.comb(n + 1, k) * (-1) ** k * np.maximum(half - d - k, 0) ** n for k in range(n + 1)
+    )
+    return sum(terms) / math.factorial(n) if n else np.ones_like(d)
+
+
+def _folded(at, n, mode):
+    """Returns positions on an axis of length n. Those that give the fill are NaN."""
+    if mode in ("nearest", "grid-constant"):
+        return at
+    if mode == "constant" or n == 1:
+        outside = np.nan if mode == "constant" else at * 0
+    elif mode == "mirror":
+        rest = np.fmod(at, 2 * n - 2)
+        ahead = np.where(rest <= 1 - n, rest + (2 * n - 2), -rest)
+        outside = np.where(at < 0, ahead, np.where(rest >= n, 2 * n - 2 - rest, rest))
+    elif mode == "reflect":
+        rest = np.fmod(at, 2 * n)
+        ahead = np.where(rest < -n, rest + 2 * n, -rest - 1)
+        outside = np.where(at < 0, ahead, np.where(rest >= n, 2 * n - rest - 1, rest))
+    else:
+        period, edge = (n - 1, 0) if mode == "wrap" else (n, -1)
+        turns = np.where(at < 0, np.trunc((edge - at) / period) + 1, -np.trunc(at / period))
+        outside = at + period * turns
+    return np.where((at < 0) | (at > n - 1), outside, at)
+
+
+def _extended(index, n, mode):
+    """Returns the elements that taps read."""
+    if mode in ("nearest", "grid-constant"):
+        return index
+    line, back = (
+        np.arange(n),
+        {"reflect": slice(None), "grid-wrap": slice(0)}.get(mode, slice(1, -1)),
+    )
+    period = np.r_[line, line[::-1][back]]
+    return period[index % len(period)]
+
+
+def _interpolate(p, shape, dtype, image, fill, *where):
+    grid = list(np.indices(shape))
+    own = [grid[each.axis] + float(each.first) for each in p.axes]
+    if p.positions == "affine":
+        where = [sum(map(np.multiply, own, row), row[-1]) for row in where[0]]
+    elif p.positions == "scaled":
+        where = [
+            np.minimum((o + a) * b + c, d) for o, (a, b, c, d) in zip(own, where[0], strict=True)
+        ]
+    taps, is_fill = [], np.zeros(shape, bool)
+    for each, at in zip(p.axes, where, strict=True):
+        held = image.shape[each.axis]
+        n = each.start + held + each.after
+        at = _folded(np.broadcast_to(at, shape).astype(float), n, p.mode)
+        is_fill |= np.isnan(at) & (p.mode not in ("nearest", "grid-constant"))
+        centre = np.floor(at if p.order % 2 else at + 0.5)
+        first = np.clip(np.nan_to_num(centre, nan=-(2**40)), -(2**40), 2**40).astype(int)
+        steps = np.arange(p.order + 1) - p.order // 2
+        weights = [_spline_weight(p, at - centre - step) for step in steps]
+        if p.order == 1:
+            weights[1] = 1 - weights[0]
+        indices = [_extended(first + step, n, p.mode) - each.start for step in steps]
+        taps.append([(each.axis, *pair) for pair in zip(indices, weights, strict=True)])
+    total = 0.0
+    for corner in itertools.product(*taps):
+        is_real = True
+        for axis, index, _ in corner:
+            grid[axis] = np.clip(index, 0, image.shape[axis] - 1)
+            is_real &= (grid[axis] == index) | (p.mode != "grid-constant")
+        term = np.where(is_real, image[tuple(grid)], fill)
+        for *_, weight in corner if p.order else ():
+            term = term * weight
+        total = total + term if p.order else term
+    if p.rounding != "none":
+        total = np.trunc(total + np.copysign(0.5 * (p.rounding == "nearest"), total))
+    return np.where(is_fill, fill, total).astype(dtype)
+
+
 def _stencil(p, shape, dtype, x, passed=None):
     corners = np.argwhere(np.frombuffer(p.mask, bool).reshape(p.size))
     taps = [x[_box(corner, shape)] for corner in corners]
@@ -329,6 +413,7 @@ PRIMITIVES = {
     graph.Window: _window,
     graph.Contraction: _contraction,
     graph.Resample: _resample,
+    graph.Interpolate: _interpolate,
     graph.Stencil: _stencil,
     graph.Pad: _pad,
     graph.Reshape: lambda p, shape, dtype, x: x.reshape(shape),

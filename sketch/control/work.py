@@ -29,6 +29,8 @@ def _own_work(node: Node) -> int:
             return node.size * (depth + ACCESS)
         case graph.Stencil(taps=taps):
             return node.size * (taps + ACCESS)
+        case graph.Interpolate(axes, order):
+            return ACCESS * node.size * int(1 + (order + 1) ** len(axes))
         case graph.WritePart():
             return ACCESS * node.operands[1].size
         case graph.Gather() | graph.ReadPart():

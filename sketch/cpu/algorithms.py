@@ -38,6 +38,8 @@ def choose_algorithm(
         return replace(stage, algorithm="sort")
     if isinstance(anchor, Resample):
         return replace(stage, algorithm="resampling")
+    if stage.interpolates:
+        return replace(stage, algorithm="interpolation")
     assert isinstance(anchor, Window)
     if anchor.combine == "sum" and stage.prologue.dtypes[0] == np.float16:
         return replace(stage, algorithm="ordered")

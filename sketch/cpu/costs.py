@@ -9,7 +9,13 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.algorithms import orders_float16, real_depth, row_overlap, scans
-from sketch.cpu.lanes import access_pattern, elementwise_run, lone_stores, sorted_across
+from sketch.cpu.lanes import (
+    access_pattern,
+    elementwise_run,
+    interpolation_method,
+    lone_stores,
+    sorted_across,
+)
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
 from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Resample, Sliding
@@ -214,6 +220,14 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         is_slowest = first.axis == min(stage.spatial, key=stage.order.index)
         if is_slowest and (len(anchor.axes) > 1 or stage.extent(inner) >= lanes):
             repeats = first.taps * stage.shape[first.axis] / stage.prologue.shape[first.axis]
+    elif stage.interpolates:
+        method, last = interpolation_method(stage), stage.spatial[-1]
+        load = finish = inner if method == "channels" else (last, *inner)
+        summed = stage.spatial[:-1] if method == "separable" else stage.spatial
+        taps, inputs = stage.interpolation.order + 1, stage.prologue.shape
+        repeats = math.prod(taps * stage.shape[axis] / inputs[axis] for axis in summed)
+        repeats /= machine.TAPS_BEHIND_COPIES if method == "gathering" else 1
+        weights = site(stage.weights, (last,), 1 / stage.extent(inner))
     elif stage.algorithm == "streamed":
         product = skinny_product(stage, lanes)
         assert product

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from sketch.cpu.lanes import interpolation_method
 from sketch.cpu.schedule.pipeline import PipelineSchedule
 from sketch.ir.stages import Algorithm, Stage
 
@@ -19,6 +20,12 @@ _METHODS: dict[Algorithm, str] = {
     "scan": "a running result",
     "sort": "a sorting network, with a list in each lane",
     "resampling": "one axis at a time, with weights worked out as it goes",
+    "interpolation": "a spline at each position",
+}
+_INTERPOLATIONS = {
+    "separable": "down whole rows, and then along their sum",
+    "gathering": "with a pixel in each lane",
+    "channels": "with vectors along the channels",
 }
 
 _PASSES = {
@@ -36,6 +43,10 @@ _PASSES = {
 def describe_method(stage: Stage) -> str:
     """Returns the algorithm of a stage, in a few words."""
     method = _METHODS[stage.algorithm].format(stage.winograd_tile)
+    if stage.interpolates:
+        method += f", {_INTERPOLATIONS[interpolation_method(stage)]}"
+        if stage.interpolation.rounding != "none":
+            method += "; a sum that is too near to rounding the other way is redone in float64"
     return f"{method}, of exact 8-bit dot products" if stage.multiplies_bytes else method
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from sketch.cpu import machine
 from sketch.ir.stages import Access, Lookup, Stage
 from sketch.ir.view import Axis
-from sketch.symbolic import max, min
+from sketch.symbolic import FEW, max, min
 
 Pattern = Literal[
     "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
@@ -89,6 +89,13 @@ def woven_stores(stores: Sequence[Access]) -> list[tuple[Access, ...]]:
 def lone_stores(stage: Stage) -> set[Access]:
     """Returns the stores that are in none of the groups of `woven_stores`."""
     return set(stage.stores).difference(*woven_stores(stage.stores))
+
+
+def interpolation_method(stage: Stage) -> Literal["separable", "gathering", "channels"]:
+    """Returns what the lanes of an `Interpolate` hold: a row's elements, pixels, or channels."""
+    if len(stage.inner) > 1 or stage.extent(stage.inner) > FEW:
+        return "channels"
+    return "separable" if stage.interpolation.positions == "scaled" else "gathering"
 
 
 def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:

@@ -380,3 +380,19 @@ RESAMPLED_TILES = 4
 RESAMPLED_UNROLLED_TAPS = 4
 # A chunk should be at least so many times as long as its halo.
 RESAMPLED_HALOS = 12
+
+# ---- Interpolating, which changes no bit: `python -m benchmarks.sampling`, on Ice Lake.
+
+# The sides of a warp's tile, in pixels; and its width where it streams coordinates.
+WARP_COLUMNS, WARP_ROWS, WARP_PLANES = 1024, 32, 4
+STREAMED_COLUMNS = 4096
+# The vectors by which each step of a gathering kernel runs behind the one before it.
+GATHERING_LAG = 2
+# The prologue of so many taps costs as that of one, since it runs while others are being copied.
+TAPS_BEHIND_COPIES = 4
+# So many copies of taps are written out.
+UNROLLED_COPIES = 16
+# The elements of a row that a separable tile has, and its rows.
+SEPARABLE_PIECE, SEPARABLE_ROWS = 2048, 256
+# The most elements of input that lie under such a row, unless it takes just its taps.
+SUMMED_ROW = 16384

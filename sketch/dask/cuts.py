@@ -56,6 +56,14 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
         case graph.Resample(samplings):
             for axis in (each.axis for each in samplings):
                 result[axis] = [cut * node.shape[axis] // source.shape[axis] for cut in first[axis]]
+        case graph.Interpolate(axes, positions="given"):
+            require_whole((each.axis for each in axes), "may read any part of")
+            return _first_cut([first, *operands[2:]], len(node.shape))
+        case graph.Interpolate(axes):
+            if not isinstance(node.operands[2].primitive, graph.Constant):
+                require_whole((each.axis for each in axes), "may read any part of")
+            for axis in (each.axis for each in axes):
+                result[axis] = [cut * node.shape[axis] // source.shape[axis] for cut in first[axis]]
         case graph.Unfold(axis):
             result[axis] = _thinned(first[axis], node.shape[-1])
             result.append(())

@@ -117,6 +117,7 @@ def _straight_graph_of(sketch: WorkloadSketch) -> graph.Graph:
 def _roots(whole: graph.Graph) -> dict[str | int, graph.Node]:
     """The outputs by name, and then by number the checks that their blocks may not run in full."""
     skipping = graph.Slice | graph.Take | graph.Window | graph.Resample | graph.Contraction
+    skipping |= graph.Interpolate
     checks = unread_checks(whole, lambda node: not isinstance(node.primitive, skipping))
     return dict([*whole.outputs.items(), *enumerate(those_that_may_fail(checks))])
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.emit.expressions import expression, literal, type_name
-from sketch.ir.graph import COMBINING, Anchor, Find, Sort
+from sketch.ir.graph import COMBINING, Anchor, Find, Interpolate, Sort
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage
 from sketch.plan.simplify import identity
@@ -154,7 +154,7 @@ def sibling_names(stage: Stage) -> list[str]:
 
 def result_name(anchor: Anchor) -> str:
     """Returns one word for what `anchor` computes."""
-    return {Find: "place", Sort: "sorted"}.get(type(anchor), anchor.combine)
+    return {Find: "place", Sort: "sorted", Interpolate: "sample"}.get(type(anchor), anchor.combine)
 
 
 def siblings_of(stage: Stage) -> Iterator[Sibling]:

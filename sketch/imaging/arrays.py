@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from sketch.errors import FilterError
 from sketch.ir.graph import Array, Shape
+from sketch.ir.scalars import ANY
 from sketch.ir.view import Order, dense_order
 from sketch.native.arguments import shared_view
 from sketch.ops.application import copy_of
@@ -14,6 +16,8 @@ from sketch.tensor_info import check_type
 
 def as_array(name: str, value: Any) -> Array:
     """Returns an argument as an array of a supported type, over its own memory if it has any."""
+    if type(value) is ndarray and value.dtype in ANY:
+        return value
     array = shared_view(value, name)
     array = copy_of(value) if array is None else array
     check_type(array.dtype)
@@ -22,7 +26,7 @@ def as_array(name: str, value: Any) -> Array:
 
 def unusual_type(value: Any) -> str:
     """Returns the name of an array's, a number's or a type's dtype if it is complex or long."""
-    if value is None or type(value) is float:
+    if value is None or type(value) is float or (type(value) is ndarray and value.dtype in ANY):
         return ""
     try:
         is_type = isinstance(value, type | str | np.dtype)

@@ -22,8 +22,9 @@ from sketch.ops.builder import Builder, Value
 from sketch.ops.filters.arguments import plain_setting
 from sketch.tensor import Tensor
 
-_OPERANDS = ("input", "weights", "mask")
-_TYPED = (*_OPERANDS, "output", "cval")
+# The arguments that may be arrays of any size.
+_DATA = ("input", "weights", "mask", "coordinates")
+_TYPED = ("input", "weights", "mask", "output", "cval")
 # More iterations than this are run in turns, which share a kernel and can end early.
 _AT_ONCE = 8
 _KEPT_SPELLINGS = 256
@@ -32,15 +33,20 @@ _KEPT_SPELLINGS = 256
 class Filter(Function):
     """`keeps_type` says that, as in SciPy, only an array as `output` changes the result's type."""
 
+    # The parameters that may be tensors.
+    operand_names: tuple[str, ...] = ("input", "weights", "mask")
+
     def __init__(self, rule: Callable[..., Node], keeps_type: bool = False) -> None:
         super().__init__(f"ndimage.{rule.__name__}", rule, operands=1, takes_list=False)  # type: ignore[arg-type]
         self.__name__, self._rule, self._keeps_type = rule.__name__, rule, keeps_type
         # A call with more arguments than these is refused before its key is ever given a kernel.
         self._names = tuple(self.signature.parameters)
+        self._defaults = {name: each.default for name, each in self.signature.parameters.items()}
 
     @property
     def operand_parameters(self) -> list[inspect.Parameter]:
-        return [each for name, each in self.signature.parameters.items() if name in _OPERANDS]
+        parameters = self.signature.parameters.items()
+        return [each for name, each in parameters if name in self.operand_names]
 
     def arguments(
         self, operands: Sequence[Any], attributes: Mapping[str, Any]
@@ -58,7 +64,7 @@ class Filter(Function):
             raise
         except ValidationError as error:
             raise FilterError(str(error)) from None
-        return Value(node, operands[0].layout)
+        return Value(node, operands[0].layout if len(node.shape) == operands[0].ndim else None)
 
     def by_name(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         try:
@@ -70,14 +76,15 @@ class Filter(Function):
         values = [*arguments, *keywords.values()]
         return {name: values[place] for name, place in places.items()}
 
+    def with_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self._defaults, **given}
+
     def with_plain_settings(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """A call in which only operands are arrays, for a caller that makes tensors of those."""
+        """A call in which only the data are arrays, for a caller that makes tensors of those."""
         given = self.by_name(arguments, keywords)
-        return {
-            name: x if name in _OPERANDS else plain_setting(name, x) for name, x in given.items()
-        }
+        return {name: x if name in _DATA else plain_setting(name, x) for name, x in given.items()}
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         # This is the short way for a setting that has run before. It judges nothing: whatever it
@@ -95,35 +102,41 @@ class Filter(Function):
 
     def why_no_kernel(self, given: Mapping[str, Any]) -> str:
         """Returns why only SciPy can take a call on arrays, or "" if it is for a kernel."""
-        if any(isinstance(each, Recordable) for each in given.values()):
-            return ""
-        dtypes = [unusual_type(given.get(name)) for name in _TYPED]
-        return next((f"no kernel takes {dtype}" for dtype in dtypes if dtype), "")
+        for name in _TYPED:
+            if name in given and (dtype := unusual_type(given[name])):
+                return f"no kernel takes {dtype}"
+        return ""
+
+    def _prepared(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Returns a call's arguments with each operand as one array or one tensor."""
+        return given
 
     def _checked(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: FilterSetting | None
     ) -> Any:
-        given = self.by_name(arguments, keywords)
-        if reason := self.why_no_kernel(given):
+        given = self._prepared(self.by_name(arguments, keywords))
+        tensor = next((x for x in given.values() if isinstance(x, Recordable)), None)
+        if tensor is None and (reason := self.why_no_kernel(given)):
             return scipys(self.__name__, reason)(*arguments, **keywords)
-        output = given.pop("output", None)
+        output = given.pop("output", self._defaults["output"])
         is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
         is_place = is_place and not isinstance(output, type)
         if not is_place:
             given["output"], output = None if self._keeps_type else output, None
-        tensor = next((x for x in (*given.values(), output) if isinstance(x, Recordable)), None)
         if tensor is None:
             return self._on_arrays(given, output, setting)
         if output is None:
             return tensor._record(self, [given.pop("input")], given)
-        if not isinstance(output, Tensor) or output.shape != np.shape(given["input"]):
-            raise FilterError(
-                f"{self.name}: while recording, output= must be a type, or a tensor of the input's "
-                "shape; make one with np.empty_like(input), or use the result"
-            )
-        result = tensor._record(self, [given.pop("input")], given | {"output": output.dtype})
-        output._receive(self.name, result, "no")
-        return output
+        if isinstance(output, Tensor):
+            given["output"] = output.dtype
+            result: Any = tensor._record(self, [given.pop("input")], given)
+            if output.shape == result.shape:
+                output._receive(self.name, result, "no")
+                return output
+        raise FilterError(
+            f"{self.name}: while recording, output= must be a type, or a tensor of the result's "
+            "shape; make one with np.empty_like, or use the result"
+        )
 
     def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
         return run(self, given, output, setting)

@@ -1,7 +1,8 @@
 """The table of those functions of `scipy.ndimage` that have kernels here."""
 
 from sketch.imaging.filter import BinaryFilter, Filter
-from sketch.ops.filters import morphology, order, weighted
+from sketch.imaging.sampler import Sampler, SplineFilter
+from sketch.ops.filters import morphology, order, sampling, warps, weighted
 from sketch.ops.filters.morphology import generate_binary_structure
 
 correlate = Filter(weighted.correlate)
@@ -39,12 +40,53 @@ binary_dilation = BinaryFilter(morphology.binary_dilation)
 binary_opening = BinaryFilter(morphology.binary_opening, binary_erosion, binary_dilation)
 binary_closing = BinaryFilter(morphology.binary_closing, binary_dilation, binary_erosion)
 
+zoom = Sampler(sampling.zoom, warps.zoomed)
+shift = Sampler(sampling.shift, warps.shifted)
+rotate = Sampler(sampling.rotate, warps.rotated)
+affine_transform = Sampler(sampling.affine_transform, warps.transformed)
+map_coordinates = Sampler(sampling.map_coordinates, None)
+spline_filter = SplineFilter(sampling.spline_filter)
+spline_filter1d = SplineFilter(sampling.spline_filter1d)
+
 __all__ = [
-    "binary_closing", "binary_dilation", "binary_erosion", "binary_opening", "black_tophat",
-    "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter", "gaussian_filter1d",
-    "gaussian_gradient_magnitude", "gaussian_laplace", "generate_binary_structure", "grey_closing",
-    "grey_dilation", "grey_erosion", "grey_opening", "laplace", "maximum_filter",
-    "maximum_filter1d", "median_filter", "minimum_filter", "minimum_filter1d",
-    "morphological_gradient", "morphological_laplace", "percentile_filter", "prewitt",
-    "rank_filter", "sobel", "uniform_filter", "uniform_filter1d", "white_tophat",
+    "affine_transform",
+    "binary_closing",
+    "binary_dilation",
+    "binary_erosion",
+    "binary_opening",
+    "black_tophat",
+    "convolve",
+    "convolve1d",
+    "correlate",
+    "correlate1d",
+    "gaussian_filter",
+    "gaussian_filter1d",
+    "gaussian_gradient_magnitude",
+    "gaussian_laplace",
+    "generate_binary_structure",
+    "grey_closing",
+    "grey_dilation",
+    "grey_erosion",
+    "grey_opening",
+    "laplace",
+    "map_coordinates",
+    "maximum_filter",
+    "maximum_filter1d",
+    "median_filter",
+    "minimum_filter",
+    "minimum_filter1d",
+    "morphological_gradient",
+    "morphological_laplace",
+    "percentile_filter",
+    "prewitt",
+    "rank_filter",
+    "rotate",
+    "shift",
+    "sobel",
+    "spline_filter",
+    "spline_filter1d",
+    "uniform_filter",
+    "uniform_filter1d",
+    "white_tophat",
+    "zoom",
 ]  # fmt: skip

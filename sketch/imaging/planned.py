@@ -1,27 +1,35 @@
-"""Gets the planned program for one filter on arrays from the cache of plans."""
+"""Gets the planned program for one call on arrays from the cache of plans."""
 
 import functools
 import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+import weakref
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from sketch import ops
 from sketch.errors import FilterError, ValidationError
-from sketch.ir.graph import Array, Graph
+from sketch.ir.graph import Array, Graph, Input, Node, Origin, Shape
+from sketch.ir.interpolation import Positions
 from sketch.ir.view import Order, inverse
 from sketch.native.calling import empty_result
 from sketch.native.executable import BoundProgram
 from sketch.native.images import Binding
 from sketch.native.loading import ffi, runtime
 from sketch.ops.base import Op
+from sketch.ops.builder import Builder
+from sketch.ops.filters import sampling, splines
+from sketch.ops.filters.splines import Spline
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.resources import content_key
 from sketch.targets import budget, plans
-from sketch.targets.options import Infos, PlanOptions
-from sketch.tensor_info import plainest
+from sketch.targets.options import Infos, PlanOptions, Recorder
+from sketch.tensor_info import TensorInfo, plainest
+
+# The classes of shapes of each setting of the sampling functions, while any of them is in memory.
+_samplers: weakref.WeakValueDictionary[Hashable, plans.Classes] = weakref.WeakValueDictionary()
 
 
 def program_for(
@@ -50,6 +58,48 @@ def program_for(
         sketch.output(_transposed(result, result_order))
         return graph_of(sketch), sketch.inputs, sketch.outputs
 
+    return _shared(key, lengths, record)
+
+
+def sampled(
+    spline: Spline, axes: tuple[int, ...], positions: Positions, inputs: Sequence[Array],
+    shape: Shape, out: Array | None,
+) -> Any:  # fmt: skip
+    """Returns the samples in an array of `shape`, which is `out` if there is one.
+
+    The `inputs` are a prefiltered image, the fill, and a table or else each axis's coordinates.
+    """
+    image, last = inputs[0], inputs[-1]
+    setting = spline, axes, positions, image.dtype, last.dtype, image.ndim, len(shape)
+    lengths = image.shape + shape
+    # Binding takes no longer than looking a shape up would, so shapes are not kept.
+    if (classes := _samplers.get(setting)) and (binding := classes.bind(lengths)):
+        return _NewShapeProgram(binding, shape)(*inputs, out=out)
+
+    def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
+        source, own = tuple(lengths[: image.ndim]), tuple(lengths[image.ndim :])
+        where = {f"coordinates{k}": own for k in axes} if positions == "given" else {}
+        shapes = {"input": source, "cval": (), **(where or {"table": last.shape})}
+        pairs = enumerate(zip(shapes.values(), inputs, strict=True))
+        nodes = [Node(Input(at), (), its, plainest(x.dtype)) for at, (its, x) in pairs]
+        b, (x, fill, *placing) = Builder(Origin(0, "interpolate")), nodes
+        if positions == "given":
+            result = sampling.at_points(b, x, spline, fill, placing, own)
+        else:
+            result = splines.sampled(b, x, spline, fill, own, axes, positions, placing)
+        whole = Graph(dict(zip(shapes, nodes, strict=True)), {"output": result})
+        return whole, _infos(whole.inputs), _infos(whole.outputs)
+
+    program = _shared(content_key("interpolate", setting), lengths, record)
+    _samplers[setting] = plans.classes_beside(program.loaded)
+    return program(*inputs, out=out)
+
+
+def _infos(nodes: Mapping[str, Node]) -> Infos:
+    return {name: TensorInfo(node.shape, node.dtype) for name, node in nodes.items()}
+
+
+def _shared(key: Hashable, lengths: Sequence[int], record: Recorder) -> BoundProgram:
     def build() -> tuple[BoundProgram, budget.Footprint]:
         options = PlanOptions.of(dynamic=True)
         program = BoundProgram(plans.bound(key, lengths, options, record))
@@ -60,18 +110,18 @@ def program_for(
 
 
 class _NewShapeProgram:
-    """A filter's program for a new shape, whose arrays the caller has matched to it.
+    """The program for a result of a new `shape`. The caller has matched its arrays to it.
 
     Making a `BoundProgram` takes longer than binding does, so that waits until a call needs one.
     """
 
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+    def __init__(self, binding: Binding, shape: Shape) -> None:
+        self._binding, self._shape = binding, shape
 
     def __call__(self, *inputs: Array, out: Array | None = None) -> Any:
         if out is None:
             loaded, tables = self._binding
-            result = empty_result(inputs[0].shape, loaded.image.outputs[0].dtype)
+            result = empty_result(self._shape, loaded.image.outputs[0].dtype)
             if not runtime().functions.sk_run(tables, [*map(ffi.from_buffer, (*inputs, result))]):
                 return result
         return self._checking(*inputs, out=out)
@@ -87,10 +137,13 @@ class OtherShapes:
     def __init__(self, program: BoundProgram) -> None:
         self._classes = plans.classes_beside(program.loaded)
 
-    def program_for(self, lengths: tuple[int, ...]) -> _NewShapeProgram | None:
+    def program_for(self, lengths: tuple[int, ...], shape: Shape) -> _NewShapeProgram | None:
         if (binding := self._classes.bind(lengths)) is None:
             return None
-        program, footprint = _NewShapeProgram(binding), budget.footprint_of_image(binding.loaded)
+        program, footprint = (
+            _NewShapeProgram(binding, shape),
+            budget.footprint_of_image(binding.loaded),
+        )
         budget.shared_cache.keep((self, lengths), program, footprint)
         return program
 

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from sketch.ir.interpolation import Extension, InterpolatedAxis, Positions, Rounding
 from sketch.ir.printable import Printable
 from sketch.ir.sampling import Sampling
 
@@ -197,6 +198,30 @@ class Resample:
     """Resizes: each output is a weighted sum of the inputs around its position on `axes`."""
 
     axes: tuple[Sampling, ...]
+    combine: ClassVar[Combine] = "sum"
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Interpolate:
+    """Reads an image at fractional positions along `axes`, through a B-spline of an `order`.
+
+    Its operands are (image, fill, *where), and the fill is one element. For `positions` that are
+    "given", `where` has a coordinate for each axis, which broadcasts to the node's shape. Otherwise
+    it is one table of float64. Order 0 takes the nearest element, with halves going up, and may be
+    of any type. A tap of weight zero is still read. With `is_keys`, the four taps of order 3 have
+    the weights of Keys's cubic kernel.
+
+    A NaN position gives the fill. In the two modes that only extend taps, "nearest" and
+    "grid-constant", it and the infinities give NaN instead, and at order 0 a NaN lies far ahead.
+    """
+
+    axes: tuple[InterpolatedAxis, ...]
+    order: int
+    mode: Extension
+    positions: Positions
+    rounding: Rounding = "none"
+    is_keys: bool = False
     combine: ClassVar[Combine] = "sum"
     divisor: ClassVar[None] = None
 
@@ -418,7 +443,7 @@ class LoopResult:
 # These read the whole length of each of their axes for a result.
 AlongAxes = Reduce | Find | Scan | Sort
 # A kernel's loops are built around one of these.
-Anchor = Window | Contraction | Resample | AlongAxes
+Anchor = Window | Contraction | Resample | Interpolate | AlongAxes
 Elementwise = Map | Gather
 # These only rearrange elements, so they become the strides of a load or a store.
 IndexMap = Reshape | Broadcast | Transpose | Slice | Take | Unfold

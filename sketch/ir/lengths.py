@@ -9,6 +9,7 @@ import numpy as np
 from sketch.ir import graph
 from sketch.ir.contents import Contents
 from sketch.ir.graph import Constant, DType, Graph, Loop, Node, Shape, topological_order
+from sketch.ir.interpolation import InterpolatedAxis
 from sketch.resources import content_key
 from sketch.symbolic import FEW, UNGUARDED, Derivation, is_symbolic, min, pinned, plain_if_fixed
 
@@ -108,6 +109,12 @@ def _with_places(primitive: Any, changed: Callable[[Any], Any]) -> Any:
         return dataclasses.replace(
             primitive, begin=changed(primitive.begin), end=changed(primitive.end)
         )
+    if isinstance(primitive, graph.Interpolate):
+        axes = (
+            InterpolatedAxis(x.axis, *map(changed, (x.start, x.after, x.first)))
+            for x in primitive.axes
+        )
+        return dataclasses.replace(primitive, axes=tuple(axes))
     if (name := _PLACES.get(type(primitive))) is None:
         return primitive
     old = getattr(primitive, name)

@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from sketch.ir import graph, sampling
+from sketch.ir import graph, interpolation, sampling
 from sketch.ir.borders import sources
 from sketch.ir.graph import Node, Shape, Sliding
 from sketch.ir.index import Index, greater, lesser
@@ -147,6 +148,8 @@ def part_of(node: Node, wanted: Region) -> Part:
                 each, read[axis] = sampling.narrowed(each, source.shape[axis], wanted[axis])
                 cut_down.append(each)
             primitive = graph.Resample(tuple(cut_down))
+        case graph.Interpolate():
+            return _interpolated(node, primitive, wanted)
         case graph.Unfold(axis):
             within = read.pop()
             read[axis] = range(read[axis].start + within.start, read[axis].stop + within.stop - 1)
@@ -198,6 +201,25 @@ def _unbroadcast(operand: Node, region: Region) -> Region:
     """Returns the region of an operand that broadcasts to `region` of the result."""
     trailing = zip(operand.shape, region[len(region) - len(operand.shape) :], strict=True)
     return tuple(range(1) if length == 1 else indices for length, indices in trailing)
+
+
+def _interpolated(node: Node, anchor: graph.Interpolate, wanted: Region) -> Part:
+    """Returns the part of an `Interpolate`. Unless its table is known, that reads whole axes."""
+    image, fill, *where = node.operands
+    axes = [replace(x, first=x.first + wanted[x.axis].start) for x in anchor.axes]
+    read, reaches = list(wanted), [(-math.inf, math.inf)] * len(axes)
+    if anchor.positions == "given":
+        others = [(each, _unbroadcast(each, wanted)) for each in where]
+    else:
+        others = [(where[0], whole(where[0].shape))]
+        if isinstance(table := where[0].primitive, graph.Constant):
+            indices = [range(x.first, x.first + len(wanted[x.axis])) for x in axes]
+            reaches = interpolation.reach_of(table.value, anchor.positions, indices)
+    for k, (each, reach) in enumerate(zip(axes, reaches, strict=True)):
+        held, spline = image.shape[each.axis], (anchor.order, anchor.mode)
+        axes[k], read[each.axis] = interpolation.narrowed(each, held, reach, *spline)
+    operands = [(image, tuple(read)), (fill, ()), *others]
+    return Part(wanted, replace(anchor, axes=tuple(axes)), operands)
 
 
 def _taken(source: Node, axis: int, indices: Sequence[int], wanted: Region) -> Part:

@@ -22,6 +22,7 @@ from sketch.ir.graph import (
     DerivedNumber,
     DType,
     Input,
+    Interpolate,
     Node,
     Origin,
     Shape,
@@ -34,8 +35,10 @@ from sketch.symbolic import is_symbolic, max, min
 
 Algorithm = Literal[
     "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
-    "sparse", "streamed", "scan", "sort", "resampling",
+    "sparse", "streamed", "scan", "sort", "resampling", "interpolation",
 ]  # fmt: skip
+# Up to so many elements, an offset in bytes fits a 32-bit lane with room to spare.
+_NARROW_INDICES = 2**28
 Space = Literal["input", "output", "constant", "arena", "local", "fault"]
 
 
@@ -250,6 +253,10 @@ class Formula(Printable):
         terms = tuple(renumbered(self.terms[old], new.__getitem__) for old in new)
         return Formula(self.shape, terms, tuple(new[result] for result in self.results))
 
+    def only(self, result: int) -> Formula:
+        """Returns the formula for result number `result` alone."""
+        return Formula(self.shape, self.terms, (self.results[result],)).pruned()
+
     def _needed(self, positions: Sequence[int]) -> list[int]:
         """Returns `positions` and those of all the terms that they depend on, in order."""
         needed = set(positions)
@@ -313,8 +320,10 @@ class Stage(Printable):
     after: tuple[Origin, ...] = ()
     anchors: tuple[Anchor, ...] = ()
     prologue: Formula = NO_FORMULA
-    # A contraction's second operand.
+    # A contraction's second operand; or the fill of an `Interpolate`, and any coordinates.
     weights: Formula = NO_FORMULA
+    # The table of an `Interpolate` that has one, which lies row-major.
+    table: Access | None = None
     # Why its result is stored, if fusion could have gone on.
     reason: str = ""
     # The target chooses this and the next.
@@ -348,7 +357,8 @@ class Stage(Printable):
 
     @property
     def loads(self) -> list[Access]:
-        return self.prologue.loads + self.weights.loads + self.epilogue.loads
+        table = [] if self.table is None else [self.table]
+        return self.prologue.loads + self.weights.loads + table + self.epilogue.loads
 
     @property
     def writes(self) -> list[Access]:
@@ -361,8 +371,31 @@ class Stage(Printable):
 
     @property
     def lane_bits(self) -> int:
-        """The width of a lane, which is that of its widest type."""
-        return max(formula.lane_bits for formula in self.formulas)
+        """The width of a lane, which is that of its widest type, or of an index into an image."""
+        bits = max(formula.lane_bits for formula in self.formulas)
+        if not self.interpolates:
+            return bits
+        shape, axes = self.prologue.shape, self.interpolation.axes
+        reaches = [math.prod(shape), *(load.buffer.size for load in self.prologue.loads)]
+        reaches += [each.start + shape[each.axis] + each.after for each in axes]
+        return max(bits, 32 if max(reaches) < _NARROW_INDICES else 64)
+
+    @property
+    def interpolates(self) -> bool:
+        return bool(self.anchors) and isinstance(self.anchors[0], Interpolate)
+
+    @property
+    def interpolation(self) -> Interpolate:
+        """The anchor of a stage that `interpolates`."""
+        anchor = self.anchors[0]
+        assert isinstance(anchor, Interpolate)
+        return anchor
+
+    @property
+    def images(self) -> list[Access]:
+        """The loads of the prologue that change along the spatial axes, or else its first."""
+        loads, spatial = self.prologue.loads, self.spatial
+        return [x for x in loads if any(x.view.axes[axis].stride for axis in spatial)] or loads[:1]
 
     @property
     def spatial(self) -> tuple[int, ...]:
@@ -376,6 +409,12 @@ class Stage(Printable):
     def inner(self) -> tuple[int, ...]:
         """The axes that lie faster in memory than the spatial ones, as channels do in NHWC."""
         shape = self.prologue.shape
+        if self.interpolates:
+            # All the channels of a pixel share its position.
+            last_axes = [x for x in range(self.spatial[-1] + 1, len(shape)) if shape[x] > 1]
+            views = (x.view for x in self.weights.terms if isinstance(x, Access | Offsets))
+            varies = any(view.axes[axis].stride for view in views for axis in last_axes)
+            return () if varies else tuple(last_axes)
         moving = [axis for axis in self.spatial if shape[axis] > 1] or self.spatial
         last = max(self.order.index(axis) for axis in moving)
         others = [axis for axis in self.order[last:] if axis not in self.spatial]
@@ -395,6 +434,7 @@ class Stage(Printable):
             self,
             prologue=self.prologue.with_buffers(moved),
             weights=self.weights.with_buffers(moved),
+            table=self.table and self.table.with_buffers(moved),
             epilogue=self.epilogue.with_buffers(moved),
             stores=tuple(store.with_buffers(moved) for store in self.stores),
             kept=tuple((at, store.with_buffers(moved)) for at, store in self.kept),

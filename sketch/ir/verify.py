@@ -81,6 +81,8 @@ def _rules(node: Node) -> Rules:
             yield 0 <= index < len(outputs), "the operand must be a loop with that output"
             fits = (outputs[index].shape, outputs[index].dtype) == (shape, node.dtype)
             yield fits, "it must have the shape and the type of that output"
+        case graph.Interpolate() as anchor:
+            yield from _interpolation(node, anchor)
         case primitive:
             wanted = 2 if isinstance(primitive, graph.Contraction) else 1
             is_list = isinstance(primitive, graph.Concatenate) and count > 0
@@ -92,6 +94,27 @@ def _rules(node: Node) -> Rules:
             stays = is_of_bytes or all(x.dtype == operand_dtype for x in node.operands)
             yield stays, "the type must stay"
             yield from _geometry(node, node.operands[0].shape, shape)
+
+
+def _interpolation(node: Node, anchor: graph.Interpolate) -> Rules:
+    count, is_given = len(anchor.axes), anchor.positions == "given"
+    yield len(node.operands) == 2 + (count if is_given else 1), "the number of operands is wrong"
+    image, fill, *where = node.operands
+    yield from _along([each.axis for each in anchor.axes], image.shape, node.shape)
+    yield image.size > 0 or not node.size, "there must be an element to read"
+    yield image.dtype == fill.dtype == node.dtype and fill.shape == (), "the fill must fit"
+    yield 0 <= anchor.order <= 5, "the order must be from 0 to 5"
+    yield node.dtype in WIDE_FLOATS or not anchor.order, "a sum must be float32 or float64"
+    yield anchor.rounding == "none" or anchor.order == 1, "only order 1 rounds"
+    yield anchor.order == 3 or not anchor.is_keys, "Keys's kernel has four taps"
+    for each in where:
+        if is_given:
+            pairs = zip(each.shape, node.shape, strict=False)
+            fits = len(each.shape) == len(node.shape) and all(n in (1, m) for n, m in pairs)
+            yield fits and each.dtype in WIDE_FLOATS, "coordinates must be floats that broadcast"
+        else:
+            shape = count, count + 1 if anchor.positions == "affine" else 4
+            yield each.shape == shape and each.dtype == np.float64, "the table must fit"
 
 
 def _map(node: Node, function: str) -> Rules:

@@ -1,5 +1,6 @@
 """How many threads to use. Extensions carry a copy, so of this package it imports only errors."""
 
+import functools
 import math
 import os
 from collections.abc import Iterator
@@ -31,9 +32,14 @@ def usable_cpus(root: Path = Path("/")) -> int:
     """The CPUs that this process may run on, or its cgroups' quota where that is less."""
     affinity = getattr(os, "sched_getaffinity", None)
     cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
-    quota = min(map(_quota, _cgroup_folders(root)), default=math.inf)
     # Rounded down: threads that overdraw a quota are all stopped for the rest of its period.
-    return max(1, int(min(cpus, quota)))
+    return max(1, int(min(cpus, _least_quota(root))))
+
+
+# Reading the files takes several times as long as binding a shape does.
+@functools.cache
+def _least_quota(root: Path) -> float:
+    return min(map(_quota, _cgroup_folders(root)), default=math.inf)
 
 
 def _read(path: Path) -> str:

@@ -98,6 +98,8 @@ def _moved(node: Node, operand: int, place: SampleAxis, batch: int) -> SampleAxi
             touched = [channel_axis, *(x.axis for x in slidings if x != graph.Sliding(x.axis, 1))]
         case graph.Gather(axes):
             touched = () if operand else axes
+        case graph.Interpolate(axes):
+            touched = () if operand else [each.axis for each in axes]
         case graph.Window(axes=parts) | graph.Resample(parts):
             touched = [each.axis for each in parts]
         case graph.Slice(_, steps):

@@ -9,6 +9,7 @@ from sketch.opencl.code import KernelLaunch
 from sketch.opencl.families import (
     contraction,
     elementwise,
+    interpolation,
     lists,
     reduction,
     resampling,
@@ -60,6 +61,8 @@ def _family_of(stage: Stage) -> tuple[_Family, str]:
         return lists.sort, "a sorting network, with a list in each lane"
     if isinstance(anchor, Resample):
         return resampling.resampling, "each lane works out its own weights"
+    if stage.interpolates:
+        return interpolation.interpolation, "each lane works out its own position and weights"
     if isinstance(anchor, Contraction) and not windows.is_depthwise(stage):
         exact = ", of exact 8-bit products" if stage.multiplies_bytes else ""
         return contraction.contraction, f"tiles in local memory and in registers{exact}"

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from sketch.ir.graph import Contraction, Elementwise, Node, Resample, Sliding, Window
+from sketch.ir.graph import Contraction, Elementwise, Interpolate, Node, Resample, Sliding, Window
 from sketch.ir.rounding import ceil_div
 from sketch.ir.scalars import SCALARS
 from sketch.ir.stages import Apply, Stage
@@ -78,4 +78,6 @@ def _positions_visited(stage: Stage) -> tuple[int, int, int]:
             before = max(before, after * taps)
         case Resample(samplings):
             before = after * math.prod(each.taps for each in samplings)
+        case Interpolate(axes=sampled, order=order):
+            before = after * (order + 1) ** len(sampled)
     return before, weights, after

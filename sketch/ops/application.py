@@ -166,7 +166,8 @@ def _take_operands(
 
     operands: list[Value | None] = []
     for parameter in op.operand_parameters:
-        argument = arguments.pop(parameter.name, None)
+        default = None if parameter.default is parameter.empty else parameter.default
+        argument = arguments.pop(parameter.name, default)
         if op.takes_list and isinstance(argument, list | tuple):
             operands.extend(map(read, argument))
         elif op.takes_list:

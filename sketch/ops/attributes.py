@@ -1,6 +1,7 @@
 """Readers for attributes. Each takes anything at all, and returns a clean value or refuses."""
 
 import numbers
+import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -80,7 +81,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def real(name: str, value: object) -> float:
-    if isinstance(value, int | float) and abs(value) <= float(np.finfo(np.float64).max):
+    if isinstance(value, int | float) and abs(value) <= sys.float_info.max:
         return float(value)
     raise refusal(name, value, "a finite number")
 

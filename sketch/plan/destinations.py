@@ -75,6 +75,9 @@ def add_copies(
             copy = written(first, origin, [Transpose]) if is_direct else _copy(first, origin)
             operands = (copy, *operands[1:])
             row_major.add(operands[0])
+        if _lacks_stored_table(node):
+            operands = (*operands[:2], _copy(operands[2], node.origin))
+            row_major.add(operands[2])
         if isinstance(node.primitive, Concatenate):
             operands = tuple(
                 written(piece, node.origin, _ways_into(node, piece))
@@ -117,6 +120,15 @@ def _ways_into(join: Node, piece: Node) -> list[type]:
 def finishes_op(node: Node) -> bool:
     """Returns whether `node` only rearranges what its own op has computed."""
     return isinstance(node.primitive, graph.IndexMap) and node.origin == node.operands[0].origin
+
+
+def _lacks_stored_table(node: Node) -> bool:
+    """Returns whether it is an `Interpolate` whose table does not lie row-major in memory yet."""
+    if not isinstance(node.primitive, graph.Interpolate) or node.primitive.positions == "given":
+        return False
+    if isinstance(table := node.operands[2].primitive, graph.Constant):
+        return not table.value.flags.c_contiguous
+    return not isinstance(table, graph.Input)
 
 
 def _copy(node: Node, origin: Origin) -> Node:

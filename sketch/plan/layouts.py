@@ -7,6 +7,7 @@ from sketch.ir.graph import (
     Contraction,
     Gather,
     Input,
+    Interpolate,
     Node,
     Reduce,
     Reshape,
@@ -39,7 +40,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
         known = [o for o in node.operands if o in orders and len(o.shape) == len(node.shape)]
         # In a tie, a computed value wins over an input, since its order was chosen for speed.
         main = max(known, key=lambda o: (o.size, bool(o.operands))) if known else None
-        if isinstance(primitive, Input | Reshape | Gather) and not is_number(node):
+        if isinstance(primitive, Input | Reshape | Gather | Interpolate) and not is_number(node):
             orders[node] = written
         elif isinstance(primitive, Contraction):
             channel = primitive.channel_axis

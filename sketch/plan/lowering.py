@@ -152,22 +152,32 @@ class Lowering:
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
         anchors, operands = zip(*_anchors_and_operands(group.anchors), strict=True)
         prologue, first = before.formula(operands), group.anchors[0]
-        is_product = isinstance(first.primitive, graph.Contraction)
-        weighting = weights.formula(first.operands[1:] if is_product else ())
+        is_product, table = isinstance(first.primitive, graph.Contraction), None
+        if isinstance(first.primitive, graph.Interpolate):
+            others = list(first.operands[1:])
+            table = None if first.primitive.positions == "given" else self.place_of(others.pop())
+            weighting, order = weights.formula(others, first.shape), tuple(range(len(first.shape)))
+        else:
+            weighting = weights.formula(first.operands[1:] if is_product else ())
+            order = _main_order(prologue)
         uses += before.uses(0) + weights.uses(1)
         anchor_ops = {anchor.origin for anchor in group.anchors}
-        return Stage(
+        stage = Stage(
             epilogue,
             stores,
-            _main_order(prologue),
+            order,
             before=_sorted((before.origins | weights.origins) - anchor_ops),
             anchor_ops=_sorted(anchor_ops),
             after=_sorted(after.origins - anchor_ops),
             anchors=anchors,
             prologue=prologue,
             weights=weighting,
+            table=table,
             reason=group.reason,
         )
+        if stage.interpolates and not _can_read_image(stage):
+            self.blocked.add(first)
+        return stage
 
 
 class _FormulaBuilder:
@@ -185,9 +195,14 @@ class _FormulaBuilder:
         """Returns the nodes that it has computed, as uses in formula number `formula`."""
         return [Use(*each, formula, self._positions[each]) for each in self._computed]
 
-    def formula(self, results: Sequence[Node]) -> Formula:
-        positions = tuple(self.term(result, ()) for result in results)
-        return Formula(results[0].shape if results else (), tuple(self._terms.terms), positions)
+    def formula(self, results: Sequence[Node], shape: Shape | None = None) -> Formula:
+        """Returns the formula for `results`, which have one shape, or broadcast to `shape`."""
+        if shape is None:
+            shape = results[0].shape if results else ()
+            positions = tuple(self.term(result, ()) for result in results)
+        else:
+            positions = self._broadcast_terms(results, shape, ())
+        return Formula(shape, tuple(self._terms.terms), positions)
 
     def term(self, node: Node, path: Path) -> int:
         """Returns the position of the term for `node`, as it is read through `path`."""
@@ -286,6 +301,20 @@ def _anchors_and_operands(nodes: Sequence[Node]) -> list[tuple[Anchor, Node]]:
         else:
             pairs.append((anchor, node.operands[0]))
     return pairs
+
+
+def _can_read_image(stage: Stage) -> bool:
+    """Returns whether an `Interpolate` can compute its prologue for each tap.
+
+    Unless its axes separate, each lane loads from a place of its own. Then the prologue may read
+    only one array that changes from place to place, and that at plain strides.
+    """
+    if stage.interpolation.positions == "scaled":
+        return True
+    terms, images = stage.prologue.terms, stage.images
+    if len(images) != 1 or any(isinstance(term, Lookup | Offsets) for term in terms):
+        return False
+    return not any(axis.table for axis in images[0].view.axes)
 
 
 def _main_order(formula: Formula) -> Order:

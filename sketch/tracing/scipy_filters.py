@@ -14,11 +14,13 @@ import numpy as np
 from sketch import ndimage
 from sketch.errors import ValidationError
 from sketch.imaging.filter import BinaryFilter, Filter
+from sketch.imaging.sampler import Sampler, SplineFilter
 from sketch.ir.graph import Node
 from sketch.ops.application import Application
 from sketch.ops.builder import Value
 from sketch.ops.checking import REDO, check_for_scipy
 from sketch.tensor import Tensor
+from sketch.tracing import scipy_sampling
 from sketch.tracing.conversions import stacked
 from sketch.tracing.variables import Variable
 
@@ -47,15 +49,22 @@ def record(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any])
     name, x = function.__name__, stacked(given["input"])
     if not isinstance(x, Variable):
         raise ValidationError(f"scipy.ndimage.{name}: its input is a plain array")
-    if difference := _difference(ours, x, given):
+    is_sampling = isinstance(ours, Sampler | SplineFilter)
+    if difference := (scipy_sampling.difference if is_sampling else _difference)(ours, x, given):
         raise ValidationError(
             f"scipy.ndimage.{name}: SciPy's result differs from the kernel's for {difference}; "
             "import sketch.ndimage in its place"
         )
-    limit = _limit_of(ours, x, given)
-    if limit is not None and not _bound_of(x) < limit:
+
+    def check(tensor: Tensor, limit: float) -> None:
         # The filter does not read the check, which would keep it from fusing with what makes `x`.
-        check_for_scipy(x, limit, name)
+        if not _bound_of(tensor) < limit:
+            check_for_scipy(tensor, limit, name)
+
+    if is_sampling:
+        return scipy_sampling.recorded(ours, x, given, check)
+    if (limit := _limit_of(ours, x, given)) is not None:
+        check(x, limit)
     return ours(**given | {"input": x})
 
 

@@ -8,6 +8,7 @@ from tests.fuzz.elementwise import combine, elementwise, to_float
 from tests.fuzz.graphs import TYPES, RandomGraph
 from tests.fuzz.index_maps import index_map
 from tests.fuzz.quantized import quantized
+from tests.fuzz.warps import warp
 from tests.reference import spatial_axes
 
 
@@ -56,6 +57,7 @@ FAMILIES = {
     "r": anchors.reduction,
     "s": anchors.softmax,
     "z": anchors.resize,
+    "W": warp,
     "w": anchors.wide_conv,
     "d": anchors.depthwise_conv,
     "f": filters.stencil,
@@ -92,7 +94,7 @@ def random_graph(seed, script=None, small=False):
     graph = RandomGraph(seed)
     if script is None:
         letters = graph.random.choices(
-            "eeeeeeiiipppactmrrszdjjkfffnggoouuvvxy", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
+            "eeeeeWiiipppactmrrszdjjkfffnggoouuvvxy", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
         )
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
     if set(script) & set(CONTRACTIONS) and not graph.has_extremes:

@@ -9,13 +9,16 @@ import scipy.ndimage
 
 import sketch as sk
 from sketch.imaging import functions
+from sketch.imaging.filter import BinaryFilter, Filter
 from tests.fuzz.graphs import TYPES
 from tests.fuzz.guards import guarded
 from tests.ndimage.both_ways import both_ways, check_general
 from tests.ndimage.judging import WEIGHTED, check, described, scipys
 from tests.seeds import RandomTester
 
-NAMES = [name for name in functions.__all__ if name != "generate_binary_structure"]
+NAMES = [
+    name for name in functions.__all__ if type(vars(functions)[name]) in (Filter, BinaryFilter)
+]
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
 _LENGTHS = [1, 2, 3, 4, 5, 9, 16, 17, 31, 40, 67, 130, 300, 1100, 2500]
 

@@ -23,7 +23,7 @@ from tests.ndimage.judging import by_name, check, described
 from tests.scripts import REPOSITORY
 
 _SUITES = ["test_filters", "test_morphology", "test_datatypes"]
-_RECORDS = "SKETCH_RECORDED_CALLS"
+_RECORDS, _NAMES = "SKETCH_RECORDED_CALLS", "SKETCH_RECORDED_NAMES"
 _calls = {}
 
 
@@ -42,7 +42,7 @@ def _recording(name, function):
 
 def pytest_collection_finish():
     # No sooner: SciPy's tests look the functions themselves up while they are imported.
-    for name in NAMES:
+    for name in os.environ[_NAMES].split():
         setattr(scipy.ndimage, name, _recording(name, getattr(scipy.ndimage, name)))
 
 
@@ -51,11 +51,11 @@ def pytest_unconfigure():
     Path(os.environ[_RECORDS]).write_bytes(pickle.dumps(calls))
 
 
-def record():
+def record(names=NAMES, suites=_SUITES):
     """The name, the arguments and SciPy's result of each distinct call with real, finite input."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "calls.pickle"
-        suites = [f"scipy.ndimage.tests.{name}" for name in _SUITES]
+        suites = [f"scipy.ndimage.tests.{name}" for name in suites]
         options = [
             "-q",
             "-p",
@@ -67,12 +67,17 @@ def record():
         ]
         subprocess.run(
             [sys.executable, "-m", "pytest", *options, "--pyargs", *suites],
-            env={**os.environ, _RECORDS: str(path), "PYTHONPATH": str(REPOSITORY)},
+            env={
+                **os.environ,
+                _RECORDS: str(path),
+                _NAMES: " ".join(names),
+                "PYTHONPATH": str(REPOSITORY),
+            },
             cwd=folder,
             capture_output=True,
         )
         calls = pickle.loads(path.read_bytes())
-    assert {name for name, *_ in calls} == set(NAMES), "SciPy's tests did not all run"
+    assert {name for name, *_ in calls} == set(names), "SciPy's tests did not all run"
     return calls
 
 

@@ -6,6 +6,7 @@ A buffer starts out as rubbish, so a load of what nothing has stored shows in th
 import numpy as np
 
 from sketch.ir import graph, routine, stages
+from sketch.ir.terms import loading
 from sketch.ir.verify import verify
 from sketch.plan.arena import place_in_arena
 from tests import interpreter
@@ -82,7 +83,14 @@ class Memory:
         for at, (anchor, x) in enumerate(zip(stage.anchors, operands, strict=True)):
             # A Find has the places as its own operand, and shares x with the Reduce before it.
             given = [operands[at - 1], x] if isinstance(anchor, graph.Find) else [x, *weights]
-            dtype = np.dtype("int32") if weights and x.itemsize == 1 else x.dtype
+            if stage.interpolates:
+                given[1] = given[1].flat[0]
+                given += (
+                    []
+                    if stage.table is None
+                    else self._terms(loading([stage.table], stage.table.view.shape))
+                )
+            dtype = np.dtype("int32") if stage.multiplies_bytes else x.dtype
             results.append(interpreter.compute(anchor, given, stage.shape, dtype))
         after = self._terms(stage.epilogue, results)
         for at, access in zip(stage.epilogue.results, stage.stores, strict=True):

@@ -9,6 +9,7 @@ from sketch.cpu.emit.arrays import Arrays
 from sketch.cpu.lanes import channel_offsets, lane_pattern, pixel_reach
 from sketch.cpu.schedule.drivers import Ring
 from sketch.cpu.schedule.holes import Position
+from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import type_name
 from sketch.ir.index import Index, called, entry, unsigned, variable
 from sketch.ir.rounding import ceil_div
@@ -216,6 +217,13 @@ class Address(_Lanes):
             return ""
         ahead = self._arrays.varying(f"{self.name}_ahead", nbytes)
         return f"FETCH_AHEAD({self._at(self._x)}, {ahead})"
+
+    def parts(self, axes: Sequence[Sequence[int]]) -> Form:
+        """Returns the C for its type, pointer and offset, and its stride along each of `axes`."""
+        steps = (self._view.axes[each[0]].stride if each else 0 for each in axes)
+        strides = tuple(self._arrays.stride(self.name, f"axis{k}", x) for k, x in enumerate(steps))
+        form = Form(type=self._type, pointer=self._base, offset=self.offset(None), strides=strides)
+        return Form(form, start=self._at(None))
 
     def _planes(self) -> str:
         planes = self._runs[-1]

@@ -39,6 +39,8 @@ class Holes(NamedTuple):
     memory: tuple[str, ...]
     # The C for each of the stage's tables, by its name.
     tables: Form
+    # The values for each array that the template reads without a hole, by its name.
+    arrays: Form
 
 
 def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
@@ -55,7 +57,10 @@ def fill_holes(schedule: StageSchedule, scope: str, arrays: Arrays) -> Holes:
             functions[hole.name] = FilledHole(hole.position, statements)
     tables = Form({n: arrays.table(n, *each, varies=True) for n, each in schedule.tables().items()})
     divisor = "" if (dtype := divisor_dtype(stage)) is None else type_name(dtype)
-    return Holes(functions, tuple(siblings_of(stage)), divisor, tuple(memory), tables)
+    direct = Form()
+    for name, (access, position, axes) in schedule.direct().items():
+        direct[name] = Address(access, name, position, arrays).parts(axes)
+    return Holes(functions, tuple(siblings_of(stage)), divisor, tuple(memory), tables, direct)
 
 
 def _fetches(hole: Prefetch, arrays: Arrays) -> tuple[Statement, ...]:

@@ -84,6 +84,7 @@ def generate_kernel(
         tasks.append(ceil_div(items, per_task))
     headers = target.header, *(name for name, is_needed in contents.headers.items() if is_needed)
     form = Form(headers=headers, arrays=arrays.form(), phases=tuple(entries))
+    form["has_copy"] = "interpolation.h" in headers
     name, source, sizes = _written(kernel.ops, form, tuple(contents.parts), contents.scopes)
     symbols = [*(f"{name}_{function}" for function, *_ in entries[:-1]), name]
     code = KernelCode(name, source, tuple(map(Phase, symbols, tasks)), arrays.scratch_bytes)
@@ -142,6 +143,7 @@ def _of_stages(
         "kernel.h": True,
         "checks.h": "fault" in arrays.pointers,
         "gather.h": any(isinstance(load, Lookup) for load in kernel.loads),
+        "interpolation.h": any(stage.interpolates for stage in kernel.stages),
         "quads.h": any(stage.multiplies_bytes for stage in kernel.stages),
     }
     phases["run"] = driver.run

@@ -9,7 +9,7 @@ import numpy as np
 
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
-from sketch.cpu.schedule.holes import Hole, Position, Prefetch
+from sketch.cpu.schedule.holes import DirectAccess, Hole, Position, Prefetch
 from sketch.cpu.schedule.sizes import Form, SizeTable
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.ir.graph import DType
@@ -154,6 +154,10 @@ class StageSchedule:
 
     def memory(self) -> dict[str, Buffer]:
         """Returns the stage's own arrays by name. A "local" one is in scratch memory."""
+        return {}
+
+    def direct(self) -> dict[str, DirectAccess]:
+        """Returns the arrays that the template reads without a hole, by name."""
         return {}
 
     def tables(self) -> Tables:

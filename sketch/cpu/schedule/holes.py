@@ -61,6 +61,14 @@ class Prefetch(NamedTuple):
     distances: tuple[tuple[Access, int], ...]
 
 
+class DirectAccess(NamedTuple):
+    """An array that a template addresses by itself, from `position` on and along each of `axes`."""
+
+    access: Access
+    position: Position
+    axes: tuple[tuple[int, ...], ...] = ()
+
+
 def anchor_holes(stage: Stage, load: Position, finish: Position) -> tuple[Hole, Hole]:
     """Returns the holes `load` for the stage's prologue and `finish` for its epilogue."""
     loading = Hole("load", load, stage.prologue, kept=stage.kept)

@@ -11,6 +11,7 @@ from sketch.cpu.schedule.contraction import schedule_contraction
 from sketch.cpu.schedule.elementwise import schedule_elementwise
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.holes import Coordinates
+from sketch.cpu.schedule.interpolation import schedule_interpolation
 from sketch.cpu.schedule.reduction import schedule_reduction
 from sketch.cpu.schedule.resampling import schedule_resampling
 from sketch.cpu.schedule.scan import schedule_scan
@@ -33,6 +34,7 @@ _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
     "scan": schedule_scan,
     "sort": schedule_sort,
     "resampling": schedule_resampling,
+    "interpolation": schedule_interpolation,
     **dict.fromkeys(("direct", "planar", "winograd"), schedule_contraction),
 }
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sketch.ir import graph
 from sketch.ir.graph import Adaptive, Anchor, Contraction, Sliding
 from sketch.ir.index import Index, operand, variable
+from sketch.ir.interpolation import InterpolatedAxis
 from sketch.ir.printing.listing import (
     CHOICE,
     Listing,
@@ -43,6 +44,8 @@ def write_stage(listing: Listing, stage: Stage) -> None:
         loops = _InnerLoops(listing, stage, at)
         if isinstance(anchor, graph.Find):
             value = loops.first_place(anchor, inputs[index - 1], results[-1], inputs[index])
+        elif isinstance(anchor, graph.Interpolate):
+            value = loops.interpolated(anchor, inputs[index], *weights)
         else:
             value = loops.result(anchor, inputs[index], *weights)
         if len(stage.anchors) > 1 or not is_bare:
@@ -166,12 +169,41 @@ class _InnerLoops:
             case graph.Scan(combine, (axis,)):
                 self._along(0, axis, index_text(self._at[axis] + 1))
                 return self._over(_COMBINERS[combine], read(self._read))
+        assert isinstance(anchor, graph.AlongAxes)
         for number, axis in enumerate(anchor.axes):
             self._along(number, axis, str(self._lengths[axis]))
         if isinstance(anchor, graph.Sort):
             rank = self._at[anchor.axes[0]] if anchor.rank is None else anchor.rank
             return Text(f"{self._over('sorted', read(self._read)).code}[{rank}]")
         return self._over(_COMBINERS[anchor.combine], read(self._read))
+
+    def interpolated(
+        self, anchor: graph.Interpolate, read: Reader, fill: Reader, *coordinates: Reader
+    ) -> Text:
+        indices, factors = [str(self._at[x.axis] + x.first) for x in anchor.axes], []
+        axes: Sequence[InterpolatedAxis] = anchor.axes
+        for number, each in enumerate(axes):
+            if (table := self._stage.table) is None:
+                position = coordinates[number](self._at).code
+            else:
+                row = f"{self._listing.arrays.of(table.buffer)}[{number}]"
+                own = indices if anchor.positions == "affine" else [indices[number]]
+                position = f"{anchor.positions}({', '.join([row, *own])})"
+            held = self._lengths[each.axis]
+            self._read[each.axis] = self._listing.position(number, held)
+            factors.append(str(self._listing.tap(number, 2)))
+            settings = [position, str(held), f"order={anchor.order}", f'mode="{anchor.mode}"']
+            settings += [f"start={each.start}", f"after={each.after}"] * bool(
+                each.start or each.after
+            )
+            taps = f"{'keys' if anchor.is_keys else 'spline'}_taps({', '.join(settings)})"
+            self._clauses.append(f"for {self._read[each.axis]}, {factors[-1]} in {taps}")
+        places = ", ".join(str(self._read[each.axis]) for each in anchor.axes)
+        value = f"{fill(self._at).beside(CHOICE + 1)} if None in [{places}] else "
+        term = " * ".join([*factors, f"({value}{read(self._read).beside(CHOICE + 1)})"])
+        total = self._over("sum", Text(term, CHOICE))
+        rounding = {"nearest": "round_half_away", "truncated": "trunc"}.get(anchor.rounding)
+        return Text(f"{rounding}({total.code})") if rounding else total
 
     def first_place(self, find: graph.Find, read: Reader, extreme: Text, places: Reader) -> Text:
         for number, axis in enumerate(find.axes):

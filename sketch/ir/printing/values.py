@@ -25,7 +25,9 @@ def name_results(work: Iterable[Stage | Pipeline], arrays: ArrayNames) -> None:
             made = [(node.origin, store) for node, store in each.results.items()]
         else:
             for load in each.weights.loads:
-                arrays.of(load.buffer, "weights")
+                arrays.of(load.buffer, "coordinates" if each.interpolates else "weights")
+            if each.table is not None:
+                arrays.of(each.table.buffer, "table")
             last = (NO_ORIGIN, *each.before, *each.after, *each.anchor_ops)[-1]
             results = zip(each.epilogue.results, each.stores, strict=True)
             terms = [(each.prologue.terms[at], store) for at, store in each.kept]

@@ -35,7 +35,7 @@ _MODES: dict[str, Border] = {
 
 # SciPy computes with these in their own type, and its results show the rounding. A float32 or a
 # float16 is therefore recorded as text that names the type.
-_NARROW_SETTINGS = ("sigma", "percentile")
+_NARROW_SETTINGS = ("sigma", "percentile", "zoom", "angle")
 _NARROW = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?) in (float32|float16)")
 
 

@@ -40,6 +40,9 @@ class Operands:
         self._tape, self._tensors, self._is_spreading = tape, tensors, is_spreading
         self._is_op = isinstance(function, Op)
         self._has_weights = self._is_op or is_scipys_filter(function)
+        self._has_points = (
+            self._has_weights and getattr(function, "__name__", "") == "map_coordinates"
+        )
 
     def entered(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any] | None, target: Any
@@ -50,9 +53,12 @@ class Operands:
         # After a break, plain arrays are data that differ from call to call, but for weights.
         is_data = self._tape.is_loose and not self._has_weights
         first = self._tape.is_loose
-        positional = [self._value(x, is_data if n else first) for n, x in enumerate(arguments)]
+        leading = 2 if self._has_points else 1
+        positional = [
+            self._value(x, first if n < leading else is_data) for n, x in enumerate(arguments)
+        ]
         named = {
-            name: self._value(each, first if name == "input" else is_data)
+            name: self._value(each, first if name in ("input", "coordinates") else is_data)
             for name, each in (keywords or {}).items()
         }
         return positional, named
