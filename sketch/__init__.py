@@ -15,6 +15,7 @@ from sketch.errors import DeviceError as DeviceError
 from sketch.errors import SketchError as SketchError
 from sketch.errors import SketchWarning as SketchWarning
 from sketch.errors import ValidationError as ValidationError
+from sketch.imaging.windows import filters as _window_filters
 from sketch.locks import no_fork
 from sketch.ops import *  # noqa: F403
 from sketch.recording import Status as Status
@@ -53,6 +54,14 @@ def __getattr__(name: str) -> Any:
 def __dir__() -> list[str]:
     return [*globals()["__all__"], "__version__"]
 
+
+def _load_recorder() -> ModuleType:
+    with no_fork:
+        from sketch.tracing import callbacks
+    return callbacks
+
+
+_window_filters.load_recorder = _load_recorder
 
 _MOVED = {"Origin": "ir.graph", "Schedule": "cpu.schedule.tuning"}
 _MOVED |= dict.fromkeys(("Flow", "Kernel"), "inspection.explain")

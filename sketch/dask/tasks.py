@@ -1,6 +1,7 @@
 """Builds the Dask graph, and compiles and runs each block where its task lands."""
 
 import hashlib
+import inspect
 import itertools
 import operator
 import pickle
@@ -17,6 +18,7 @@ from sketch.dask import cuts
 from sketch.dask.blocks import OutputBlock, Whole
 from sketch.errors import SketchError, ValidationError, refusals_led_by
 from sketch.imaging.filter import Filter
+from sketch.imaging.windows import filters as window_filters
 from sketch.ir import graph
 from sketch.ir.graph import Array
 from sketch.ir.regions import Region, overlaps, shape_of
@@ -68,6 +70,11 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     """
     if isinstance(function, Filter):
         arguments, keywords = (), function.with_plain_settings(arguments, keywords)
+    elif any(function is each for each in window_filters.FUNCTIONS):
+        # Any other array, such as a footprint, has to stay a constant.
+        given = inspect.signature(function).bind(*arguments, **keywords).arguments
+        arguments, keywords = (given.pop("input"),), {}
+        function = partial(function, **given)
     jitted = function if isinstance(function, JitFunction) else jit(function)
     arrays: list[Any] = []
 

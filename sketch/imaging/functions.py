@@ -2,6 +2,7 @@
 
 from sketch.imaging.filter import BinaryFilter, Filter
 from sketch.imaging.sampler import Sampler, SplineFilter
+from sketch.imaging.windows.filters import generic_filter, vectorized_filter
 from sketch.ops.filters import morphology, order, sampling, warps, weighted
 from sketch.ops.filters.morphology import generate_binary_structure
 
@@ -90,3 +91,4 @@ __all__ = [
     "white_tophat",
     "zoom",
 ]  # fmt: skip
+__all__ += ["generic_filter", "vectorized_filter"]

@@ -17,6 +17,7 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.errors import is_own_frame
+from sketch.imaging.windows import filters as window_filters
 from sketch.ops.base import Op
 from sketch.tracing.interception import callees, changes
 from sketch.tracing.interception.callees import CONTAINERS, CodeOwner
@@ -24,6 +25,7 @@ from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_
 from sketch.tracing.interception.loop_code import LoopHooks
 from sketch.tracing.interception.operators import Operators, identifying
 from sketch.tracing.interception.rewriting import Hooks, Rewriter
+from sketch.tracing.interception.window_filters import call_window_filter
 from sketch.tracing.looping import hooks as loop_hooks
 from sketch.tracing.proof import Wrapper
 from sketch.tracing.proof.libraries import is_scipys_filter
@@ -340,6 +342,8 @@ for _callee in (np.isscalar, np.iterable, np.dtype, np.isdtype, np.issubdtype, n
     _always(_callee, _callee)
 for _callee in (np.allclose, np.array_equal):
     _always(_callee, partial(_call_predicate, _callee))
+for _callee in window_filters.FUNCTIONS:
+    _always(_callee, partial(call_window_filter, _callee))
 _always(np.empty, _empty)
 
 _operators = Operators(intercepted)

@@ -75,6 +75,11 @@ class Guard:
         return name
 
     @property
+    def values(self) -> list[Any]:
+        """The objects that its tests name, among which is each function whose code was read."""
+        return [self._values[name] for name in self._names.values()]
+
+    @property
     def costliest(self) -> str:
         return self._costs.most_common(1)[0][0]
 
