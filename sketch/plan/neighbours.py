@@ -49,6 +49,8 @@ _UNROLLED_TAPS = 100
 _STEP_TERMS = 150
 # The terms that a 3-D assignment counts for, since the planes of only a few steps fit the cache.
 _PLANE_TERMS = 300
+# A cut among so many Maps of one op would store dozens, so a level may grow to these terms instead.
+_UNCUT_MAPS, _MOST_UNCUT_TERMS = 128, 7500
 
 
 class Arrangement(NamedTuple):
@@ -269,6 +271,7 @@ def _levels(
     terms: Counter[int] = Counter()
     # What follows a seed runs as soon as it can. The rest runs when it is needed.
     early = set[Node]()
+    maps = Counter(node.origin for node in members if isinstance(node.primitive, Map))
     for node in nodes:
         level = max((levels[x] + wait(x, node) for x in node.operands), default=0)
         is_view = isinstance(node.primitive, Pad | Slice)
@@ -280,7 +283,10 @@ def _levels(
             if terms[level] > _MOST_TERMS - _STEP_TERMS:
                 terms[level] += _MOST_TERMS
         elif node in members and not is_view:
-            while terms[level] and terms[level] + _terms(node) > _MOST_TERMS:
+            is_uncut = isinstance(node.primitive, Map) and maps[node.origin] >= _UNCUT_MAPS
+            is_uncut = is_uncut and all(x.origin == node.origin for x in _at_offsets(node))
+            most = _MOST_UNCUT_TERMS if is_uncut else _MOST_TERMS
+            while terms[level] and terms[level] + _terms(node) > most:
                 level += 1
             terms[level] += _terms(node)
         levels[node] = level
