@@ -72,9 +72,9 @@ def apply(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
         arguments, keywords = (), function.with_plain_settings(arguments, keywords)
     elif any(function is each for each in window_filters.FUNCTIONS):
         # Any other array, such as a footprint, has to stay a constant.
-        given = inspect.signature(function).bind(*arguments, **keywords).arguments
-        arguments, keywords = (given.pop("input"),), {}
-        function = partial(function, **given)
+        named = inspect.signature(function).bind(*arguments, **keywords).arguments
+        arguments, keywords = (named.pop("input"),), {}
+        function = partial(function, **named)
     jitted = function if isinstance(function, JitFunction) else jit(function)
     arrays: list[Any] = []
 

@@ -26,10 +26,13 @@ from sketch.tracing.looping.reach import names_in
 from sketch.tracing.proof import Doubt, Wrapper, guard_for
 from sketch.tracing.proof.libraries import is_readable
 from sketch.tracing.running import Run
+from sketch.tracing.tape.calls import Call, Member
 from sketch.tracing.tape.steps import TapeStep
 from sketch.tracing.tape.tape import Tape
 
 _KEPT_CALLBACKS = 256
+# A callback that reads larger arrays is recorded at each call, so that they are not kept alive.
+_MOST_KEPT_BYTES = 1 << 18
 # A larger array, and what lies deeper in a callback, is told from others by its identity.
 _MOST_KEYED_BYTES, _DEEPEST_KEY = 1 << 15, 4
 # Code that has none of these names can hardly tell how many windows it is given.
@@ -50,6 +53,8 @@ class _Recorded(NamedTuple):
     holds: Callable[[], bool]
     # The key may have the ids of its parts, so they must stay alive.
     callback: Callback
+    # The size of the arrays that it reads, and whether it may ask for a shape.
+    nbytes: int
     is_measuring: bool
     has_users_code: bool
     # A formula or the reason for none, by the batch that it is for, or by None if it is for any.
@@ -65,7 +70,8 @@ def formula_for(callback: Callback, form: WindowForm, batches: Sequence[Shape]) 
     known = _recorded.get(key)
     if known is None or not known.holds():
         known = _proven(callback)
-        _keep(_recorded, key, known)
+        if known.nbytes <= _MOST_KEPT_BYTES:
+            _keep(_recorded, key, known)
     found = set[WindowFormula | str]()
     for batch in batches if known.is_measuring and batches else [None]:
         formula = known.formulas.get(batch) or _formula_or_reason(known, callback, form, batch)
@@ -87,7 +93,7 @@ def _keep(table: dict[Any, Any], key: Hashable, value: object) -> None:
 
 def _key_of(value: Any, depth: int) -> Hashable:
     """Returns a key that is equal for a lambda which is made anew from the same parts."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind in _BY_VALUE:
         return kind, repr(value)
     parts: Any
@@ -128,7 +134,8 @@ def _proven(callback: Callback) -> _Recorded:
     # One of NumPy's or Python's functions may have been imported under another name.
     names = [each.__name__ for each in guard.values if type(each) in _NAMED]
     is_measuring = not _MEASURING.isdisjoint([*names_in(codes), *names])
-    return _Recorded(guard.compiled(), callback, is_measuring, bool(codes), {})
+    nbytes = sum(each.nbytes for each in guard.arrays)
+    return _Recorded(guard.compiled(), callback, nbytes, is_measuring, bool(codes), {})
 
 
 def _formula_or_reason(
@@ -176,29 +183,41 @@ def _formula(callback: Callback, form: WindowForm, batch: Shape) -> WindowFormul
     with Run(jitted._subject, tape, ((windows,), {}), [windows]) as run:
         run.execute()
         run.ending()
-        sums_pairwise = all(map(_sums_pairwise, _steps_to(tape.step)))
+        calls = list(_calls_to(tape.step))
         trace = run.trace()
         run.let_go()
     if trace is None or type(trace.returned) is not TensorInfo or tape.step.has_redo:
         raise NoFormula("the function does not return one number for each window")
     if run.written:
         raise NoFormula("the function changes its windows")
+    if any(map(_orders_ties_freely, calls)):
+        raise NoFormula("only a stable argsort gives equal elements an order")
     whole = unrolled(graph_of(trace.sketch), MOST_ELEMENTS)
-    return lifted(whole, form, sums_pairwise)
+    return lifted(whole, form, all(map(_sums_pairwise, calls)))
 
 
-def _steps_to(last: TapeStep) -> Iterator[TapeStep]:
+def _calls_to(last: TapeStep) -> Iterator[Call]:
     for step in last.path():
-        yield from [step] if step.turns is None else _steps_to(step.turns.body)
+        if step.turns is not None:
+            yield from _calls_to(step.turns.body)
+        elif step.call is not None:
+            yield step.call
 
 
-def _sums_pairwise(step: TapeStep) -> bool:
-    """Returns whether any sum that NumPy takes for the step is a plain `add.reduce`."""
-    if step.call is None:
-        return True
-    function = vars(np).get(getattr(step.call.function, "__name__", ""), step.call.function)
-    translation = protocols.TRANSLATIONS.get(
-        step.call.function, protocols.TRANSLATIONS.get(function)
-    )
+def _numpys_function(call: Call) -> Any:
+    """Returns what is called, or for an array's method NumPy's function of that name."""
+    is_method = isinstance(call.function, Member)
+    return vars(np).get(call.function.__name__) if is_method else call.function
+
+
+def _sums_pairwise(call: Call) -> bool:
+    """Returns whether any sum that NumPy takes for the call is a plain `add.reduce`."""
+    translation = protocols.TRANSLATIONS.get(_numpys_function(call))
     is_other = str(getattr(translation, "__module__", "")).endswith(_OTHER_SUMS)
-    return not is_other and step.call.keywords.keys().isdisjoint(["where", "initial"])
+    return not is_other and call.keywords.keys().isdisjoint(["where", "initial"])
+
+
+def _orders_ties_freely(call: Call) -> bool:
+    """Returns whether it is an argsort whose result may follow from the CPU that NumPy runs on."""
+    is_stable = call.keywords.get("stable") or call.keywords.get("kind") in ("stable", "mergesort")
+    return _numpys_function(call) is np.argsort and not is_stable

@@ -3,7 +3,6 @@
 import functools
 import math
 import numbers
-import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -136,10 +135,10 @@ def read_vectorized(given: Mapping[str, Any]) -> WindowCall:
 
 
 def _input(value: Any) -> Any:
-    x = value if isinstance(value, Recordable) else np.asarray(value)
-    _kernel_type(x.dtype)  # type: ignore[union-attr]
-    if not 0 < x.ndim <= MAX_RANK:  # type: ignore[union-attr]
-        raise NoFormula(f"the input has {x.ndim} axes")  # type: ignore[union-attr]
+    x: Any = value if isinstance(value, Recordable) else np.asarray(value)
+    _kernel_type(x.dtype)
+    if not 0 < x.ndim <= MAX_RANK:
+        raise NoFormula(f"the input has {x.ndim} axes")
     return x
 
 
@@ -182,7 +181,7 @@ def _place(output: Any, x: Any, shape: Shape | None) -> Any:
     """Returns what is to take the result, whose shape is the input's unless one is given."""
     shape = x.shape if shape is None else shape
     if isinstance(x, Recordable) or isinstance(output, Recordable):
-        if not isinstance(output, Recordable) or np.shape(output) != shape:  # type: ignore[arg-type]
+        if not isinstance(output, Recordable) or getattr(output, "shape", None) != shape:
             raise ValidationError(
                 f"while recording, an array as output= must be a tensor of shape {shape}; make one "
                 "with np.empty_like, or use the result"
@@ -216,7 +215,7 @@ def _batches(batch: Shape, window_bytes: int, memory: Any) -> tuple[Shape, ...]:
     memory = plain(memory)
     if isinstance(memory, bool) or not isinstance(memory, numbers.Real) or not float(memory) > 0:
         raise refusal("batch_memory", memory, "a positive number of bytes")
-    row = functools.reduce(operator.mul, batch[1:], window_bytes)
+    row = math.prod(batch[1:]) * window_bytes
     if float(memory) < row:
         raise refusal("batch_memory", memory, f"at least {row}, the bytes of one row of windows")
     rows = int(min(float(memory), row * batch[0])) // row
