@@ -41,7 +41,8 @@ class Filter(Function):
         self.__name__, self._rule, self._keeps_type = rule.__name__, rule, keeps_type
         # A call with more arguments than these is refused before its key is ever given a kernel.
         self._names = tuple(self.signature.parameters)
-        self._defaults = {name: each.default for name, each in self.signature.parameters.items()}
+        parameters = self.signature.parameters.values()
+        self._defaults = {x.name: x.default for x in parameters if x.default is not x.empty}
 
     @property
     def operand_parameters(self) -> list[inspect.Parameter]:
@@ -118,7 +119,7 @@ class Filter(Function):
         tensor = next((x for x in given.values() if isinstance(x, Recordable)), None)
         if tensor is None and (reason := self.why_no_kernel(given)):
             return scipys(self.__name__, reason)(*arguments, **keywords)
-        output = given.pop("output", self._defaults["output"])
+        output = given.pop("output", self._defaults.get("output"))
         is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
         is_place = is_place and not isinstance(output, type)
         if not is_place:

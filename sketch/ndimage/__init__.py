@@ -18,6 +18,10 @@ axes: the axes to filter. The default is all.
 iterations: how often each binary step repeats. On arrays, less than 1 means until nothing changes.
 mask: a bool array. Only the elements where it is true may change.
 brute_force: has no effect.
+order: in a zoom or a warp, that of the spline, from 0 for the nearest element to 5.
+prefilter: whether the input is first turned into the spline's coefficients, or else is those.
+
+Zooms and warps also tell "grid-constant" from "constant", and "grid-wrap" from "wrap".
 
 >>> import numpy as np
 >>> from sketch import ndimage

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+import scipy.ndimage
 
 import sketch as sk
 from tests import reference
@@ -53,6 +54,13 @@ def conv(*shape, transposed=False, **options):
     return lambda x: op(x, weights), lambda x, layout: plain(x, layout, weights, **options)
 
 
+def warp(name, *arguments, **options):
+    return (
+        lambda x: getattr(sk.ndimage, name)(x, *arguments, order=1, **options),
+        lambda x, layout: getattr(scipy.ndimage, name)(x, *arguments, order=1, **options),
+    )
+
+
 def resize(size, mode, **options):
     return (
         lambda x: sk.resize(x, size, mode, **options),
@@ -82,6 +90,13 @@ CASES = {
     "an enlargement": Case((40, 50, 3), "HWC", (resize((90, 77), "cubic"),), "weights worked out"),
     "a reduction": Case((90, 333), "HW", (resize((40, 77), "area"),), "weights worked out"),
     "resized rows": Case((30, 70), "WC", (resize(47, "cubic"),), "weights worked out"),
+    "a zoom": Case(
+        (40, 50, 3), "HWC", (warp("zoom", (2, 1.5, 1), mode="mirror"),), "down whole rows"
+    ),
+    "a rotation": Case(
+        (90, 133), "HW", (warp("rotate", 25, mode="reflect"),), "a pixel in each lane"
+    ),
+    "turned channels": Case((20, 30, 21), "HWC", (warp("rotate", 25),), "along the channels"),
     "long taps": Case((3, 900), "CW", (resize(3, "area"),), "weights worked out"),
     "adaptive": Case((3, 101, 333), "CHW", (adaptive("avg", (7, 30)),), TILES),
     "one large plane": Case((700, 901), "HW", (pool("avg", "global"),), "pairwise"),

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import scipy.ndimage
 
 from sketch.ir.printing.listing import ArrayNames
 from sketch.ir.printing.values import loops_of
@@ -22,6 +23,15 @@ def _within(index, length):
     if not -length <= index < length:
         raise IndexError(index)
     return index % length
+
+
+def _spline_taps(position, length, order, mode):
+    """Asks SciPy how much each element weighs. What is left is the weight of the fill."""
+    options = {"order": order, "mode": mode, "prefilter": False}
+    weights = [scipy.ndimage.map_coordinates(x, [[position]], **options)[0] for x in np.eye(length)]
+    yield from ((index, weight) for index, weight in enumerate(weights) if weight)
+    if mode.endswith("constant"):
+        yield None, 1 - sum(weights)
 
 
 def _resize_taps(centre, length, kind, width, a=0, repeat_ends=False):
@@ -61,6 +71,10 @@ _NAMES = vars(np) | {
     "within": _within,
     "check": lambda holds, value: holds,
     "resize_taps": _resize_taps,
+    "spline_taps": _spline_taps,
+    "affine": lambda row, *indices: sum(map(np.multiply, indices, row), row[-1]),
+    "scaled": lambda row, i: min((i + row[0]) * row[1] + row[2], row[3]),
+    "round_half_away": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "where": lambda condition, x, y: x if condition else y,
     "erf": math.erf,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

@@ -87,6 +87,8 @@ IMAGE_OPS = {
     "grouped": lambda x: sk.Conv2d(stride=2, pad=1, groups=2)(x, noise(6, 2, 3, 3)),
     "transposed": lambda x: sk.ConvTranspose2d(stride=2, pad=1)(x, noise(4, 2, 3, 3)),
     "cubic": lambda x: sk.resize(x, size=(5, 13), mode="cubic"),
+    "rotation": lambda x: sk.ndimage.rotate(x, 20, (2, 3), order=1, cval=3),
+    "shift": lambda x: sk.ndimage.shift(x, (0, 0, 0.3, -2.6), order=1, mode="grid-constant"),
 }
 
 

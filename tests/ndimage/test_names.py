@@ -10,6 +10,7 @@ import scipy.ndimage
 import sketch as sk
 from sketch import ndimage as ndi
 from sketch.imaging import borrowed, functions
+from tests.scripts import REPOSITORY
 
 X = np.random.default_rng(0).random((20, 30))
 
@@ -19,6 +20,11 @@ def test_each_name_is_ours_or_scipys_own():
     assert not set(borrowed.NAMES) & set(functions.__all__)
     for name in set(scipy.ndimage.__all__) - set(functions.__all__):
         assert getattr(ndi, name) is getattr(scipy.ndimage, name)
+
+
+def test_the_manual_says_which_are_scipys():
+    row = f"| SciPy's own | `{' '.join(borrowed.NAMES)}` |"
+    assert row in (REPOSITORY / "docs/filters.md").read_text("utf-8")
 
 
 def test_nothing_else_is_public():

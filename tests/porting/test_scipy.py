@@ -26,7 +26,19 @@ def is_same(result, wanted):
     return np.allclose(result, wanted, rtol=1e-12, atol=0, equal_nan=True)
 
 
-@checks("SciPy", "uniform", "max", "corr", "median", "gaussian", "morph")
+@checks(
+    "SciPy",
+    "uniform",
+    "max",
+    "corr",
+    "median",
+    "gaussian",
+    "morph",
+    "zoom",
+    "shift",
+    "affine",
+    "map",
+)
 def test_a_result_that_differs(row):
     wanted = outcome(np, row.ours)
     assert is_same(outcome(sk.ndimage, row.theirs), wanted)

@@ -196,7 +196,8 @@ class _InnerLoops:
             settings += [f"start={each.start}", f"after={each.after}"] * bool(
                 each.start or each.after
             )
-            taps = f"{'keys' if anchor.is_keys else 'spline'}_taps({', '.join(settings)})"
+            settings += ['kernel="keys"'] if anchor.is_keys else []
+            taps = f"spline_taps({', '.join(settings)})"
             self._clauses.append(f"for {self._read[each.axis]}, {factors[-1]} in {taps}")
         places = ", ".join(str(self._read[each.axis]) for each in anchor.axes)
         value = f"{fill(self._at).beside(CHOICE + 1)} if None in [{places}] else "
