@@ -384,8 +384,10 @@ RESAMPLED_HALOS = 12
 # ---- Interpolating, which changes no bit: `python -m benchmarks.sampling`, on Ice Lake.
 
 # The sides of a warp's tile, in pixels; and its width where it streams coordinates.
-WARP_COLUMNS, WARP_ROWS, WARP_PLANES = 1024, 32, 4
+WARP_COLUMNS, WARP_ROWS, WARP_PLANES = 4096, 32, 4
 STREAMED_COLUMNS = 4096
+# An affine warp asks for its input so many rows ahead, and for each cache line about so many times.
+WARP_ROWS_AHEAD, WARP_FETCHES = 8, 2
 # The vectors by which each step of a gathering kernel runs behind the one before it.
 GATHERING_LAG = 2
 # The prologue of so many taps costs as that of one, since it runs while others are being copied.

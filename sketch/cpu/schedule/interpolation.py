@@ -64,10 +64,20 @@ class InterpolationSchedule(StageSchedule):
             form |= self.runs._asdict() | {"fraction": fraction, "spare_pixels": None}
             form["has_narrow_lanes"], width = stage.lane_bits == 32, taps * form["channels"]
             form |= {"lag": machine.GATHERING_LAG, "slots": _SLOTS}
+            form |= {"fetches": self._fetches, "rows_ahead": machine.WARP_ROWS_AHEAD}
             copies = self.runs.runs * (taps if len(axes) > 1 else 1)
             form["copied_together"] = 1 << (machine.UNROLLED_COPIES // copies).bit_length() >> 1
         loops = (n for n in range(2, len(axes) + 1) if width * taps**n <= _UNROLLED_TAPS)
         return Form(form, unrolled=max([1, *loops]))
+
+    @property
+    def _fetches(self) -> int:
+        """How many cache lines a vector of pixels asks for ahead of time."""
+        stage, lanes = self.stage, self.setting.lanes
+        if stage.interpolation.positions != "affine" or len(stage.interpolation.axes) < 2:
+            return 0
+        pixel = pinned(stage.extent(stage.inner)) * stage.images[0].dtype.itemsize
+        return min(lanes, ceil_div(machine.WARP_FETCHES * lanes * pixel, 64))
 
     @property
     def _held_type(self) -> DType:
