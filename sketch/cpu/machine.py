@@ -383,11 +383,16 @@ RESAMPLED_HALOS = 12
 
 # ---- Interpolating, which changes no bit: `python -m benchmarks.sampling`, on Ice Lake.
 
-# The sides of a warp's tile, in pixels; and its width where it streams coordinates.
+# The sides of a warp's tile, in pixels.
 WARP_COLUMNS, WARP_ROWS, WARP_PLANES = 4096, 32, 4
-STREAMED_COLUMNS = 4096
-# An affine warp asks for its input so many rows ahead, and for each cache line about so many times.
-WARP_ROWS_AHEAD, WARP_FETCHES = 8, 2
+# The elements in a row of that tile, where the vectors run along the channels.
+WARP_ELEMENTS = 4096
+# Many rows of a slanting warp read one cache line of bytes, which stays in L1 at this width.
+BYTE_WARP_COLUMNS = 1024
+# A warp asks for its input so many rows ahead, once for every so many bytes.
+WARP_ROWS_AHEAD, WARP_BYTES_PER_FETCH = 8, 32
+# It asks for its output and its coordinates so many bytes ahead.
+WARP_DISTANCE = 2048
 # The vectors by which each step of a gathering kernel runs behind the one before it.
 GATHERING_LAG = 2
 # The prologue of so many taps costs as that of one, since it runs while others are being copied.

@@ -1,6 +1,7 @@
 """Schedules interpolation at computed positions: zooms, warps and `map_coordinates`."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -74,10 +75,9 @@ class InterpolationSchedule(StageSchedule):
     def _fetches(self) -> int:
         """How many cache lines a vector of pixels asks for ahead of time."""
         stage, lanes = self.stage, self.setting.lanes
-        if stage.interpolation.positions != "affine" or len(stage.interpolation.axes) < 2:
+        if min(len(stage.interpolation.axes), len(stage.spatial)) < 2:
             return 0
-        pixel = pinned(stage.extent(stage.inner)) * stage.images[0].dtype.itemsize
-        return min(lanes, ceil_div(machine.WARP_FETCHES * lanes * pixel, 64))
+        return min(lanes, ceil_div(lanes * _pixel_bytes(stage), machine.WARP_BYTES_PER_FETCH))
 
     @property
     def _held_type(self) -> DType:
@@ -133,6 +133,10 @@ class Runs(NamedTuple):
     spare_pixels: int = 0
 
 
+def _pixel_bytes(stage: Stage) -> int:
+    return pinned(stage.extent(stage.inner)) * stage.images[0].dtype.itemsize
+
+
 def _runs_of(stage: Stage) -> Runs:
     (image,), order = stage.images, stage.interpolation.order
     channels, each, word = (
@@ -174,23 +178,26 @@ def schedule_interpolation(stage: Stage, setting: Setting) -> StageSchedule:
         load = Position.of({}, "c", False, **line, x=along, c=inner)
         finish = Position.of(line, "c", False, x=along, c=inner)
         part = min(stage.extent(inner), machine.SUMMED_ROW)
-        side = max(lanes, round_up(machine.WARP_COLUMNS * FEW // part, lanes))
+        side = max(lanes, round_up(machine.WARP_ELEMENTS // part, lanes))
         dimensions = _warp_tiles(lengths, stage.extent(along), side, lanes)
         dimensions.append(Dimension("c", stage.extent(inner), part, spans=True, varies=True))
     else:
         load = Position.of({}, None, False, outer=stage.outer, c=inner)
         finish = Position.of(line, "x", False, x=row)
-        # Coordinates stream best in long rows.
-        side = machine.WARP_COLUMNS if named and stage.table else machine.STREAMED_COLUMNS
+        is_narrow = stage.table is not None and bool(named) and _pixel_bytes(stage) == 1
+        side = machine.BYTE_WARP_COLUMNS if is_narrow else machine.WARP_COLUMNS
         dimensions = _warp_tiles(lengths, stage.extent(along), side, lanes)
     given = tuple(stage.images) if method == "gathering" else ()
     holes.append(Hole("load", load, stage.prologue, given=given))
     holes.append(Hole("finish", finish, stage.epilogue, stage.stores))
     if method == "separable" and named:
         # The template says which rows come next.
-        for name, accesses in ("input", stage.images), ("output", stage.stores):
-            distances = tuple((each, 0) for each in accesses if type(each) is Access)
-            holes.append(Prefetch(f"fetch_{name}", finish, distances))
+        holes.append(_fetch("input", finish, stage.images, 0))
+        holes.append(_fetch("output", finish, stage.stores, 0))
+    elif method == "gathering":
+        holes.append(_fetch("output", finish, stage.stores, machine.WARP_DISTANCE))
+        if stage.table is None:
+            holes.append(_fetch("coordinates", pixels, stage.weights.loads, machine.WARP_DISTANCE))
 
     taps = (anchor.order + 1) ** (len(anchor.axes) - (method == "separable"))
     each = 2 * taps * (1 if method != "gathering" else FEW) + stage.epilogue.cost + FEW
@@ -199,6 +206,12 @@ def schedule_interpolation(stage: Stage, setting: Setting) -> StageSchedule:
     return InterpolationSchedule(
         *common, method, _runs_of(stage) if method == "gathering" else None
     )
+
+
+def _fetch(name: str, at: Position, accesses: Iterable[Access], distance: int) -> Prefetch:
+    """Returns a hole that prefetches what lies so many bytes past each plain access."""
+    in_order = (each for each in accesses if type(each) is Access)
+    return Prefetch(f"fetch_{name}", at, tuple((each, distance) for each in in_order))
 
 
 def _axes_of_points(stage: Stage) -> tuple[int, ...]:
@@ -217,7 +230,7 @@ def _even_step(extent: int, most: int, unit: int = 1) -> int:
 
 
 def _warp_tiles(lengths: dict[str, int], length: int, side: int, lanes: int) -> list[Dimension]:
-    """Returns tiles of a few short rows, whose inputs stay in the cache at any angle."""
+    """Returns tiles of a few rows, whose inputs stay in the cache at any angle."""
     steps = {"y": machine.WARP_ROWS, "z": machine.WARP_PLANES}
     rows = [Dimension(n, extent, steps.get(n, 1), varies=True) for n, extent in lengths.items()]
     return [*rows, Dimension("x", length, _even_step(length, side, lanes), True, varies=True)]
