@@ -134,7 +134,7 @@ class Runs(NamedTuple):
 
 
 def _pixel_bytes(stage: Stage) -> int:
-    return pinned(stage.extent(stage.inner)) * stage.images[0].dtype.itemsize
+    return pinned(stage.extent(stage.inner)) * int(stage.images[0].dtype.itemsize)
 
 
 def _runs_of(stage: Stage) -> Runs:
