@@ -171,7 +171,8 @@ INLINE struct span span_between(struct span all, f64 start, f64 step, f64 low, f
 // Bit i stands for lane i. LANES_BELOW gives the lanes in which a < b.
 typedef u32 lane_set;
 #ifdef MASK_REGISTERS
-#define LANES_BELOW(T, a, b) COMPARE_##T(a, b, 17)
+// A builtin's mask may be a signed char, and gcc may spill just the narrow part of one that it has widened.
+#define LANES_BELOW(T, a, b) ({ lane_mask below_ = COMPARE_##T(a, b, 17); __asm__("" : "+k"(below_)); below_; })
 #else
 #define LANES_BELOW(T, a, b) lanes_of(to_bool((a) < (b)))
 #endif

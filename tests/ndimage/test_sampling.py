@@ -77,9 +77,9 @@ def test_a_flat_image_keeps_its_level_at_order_one():
         ("affine_transform", {"matrix": [[1 / 3, 0.1], [0, 1 / 6]]}),
     ],
 )
-@pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_halves_are_rounded_as_scipy_rounds_them(name, given, dtype):
-    x = image((40, 64), dtype)
+@pytest.mark.parametrize("dtype, output", [("uint8", None), ("int8", None), ("uint8", "int64")])
+def test_halves_are_rounded_as_scipy_rounds_them(name, given, dtype, output):
+    x, given = image((40, 64), dtype), given | {"output": output}
     wanted = getattr(scipy.ndimage, name)(x, order=1, **given)
     np.testing.assert_array_equal(getattr(ndi, name)(x, order=1, **given), wanted, strict=True)
 

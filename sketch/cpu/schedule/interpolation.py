@@ -134,7 +134,8 @@ class Runs(NamedTuple):
 
 
 def _pixel_bytes(stage: Stage) -> int:
-    return pinned(stage.extent(stage.inner)) * int(stage.images[0].dtype.itemsize)
+    channels: int = pinned(stage.extent(stage.inner))
+    return channels * stage.images[0].dtype.itemsize
 
 
 def _runs_of(stage: Stage) -> Runs:
