@@ -436,8 +436,8 @@ def jit(  # type: ignore[misc]
 ) -> Any:
     """Compiles a function's array work into fused kernels, and has NumPy do the other steps.
 
-    A call returns what the function would return on copies of its arrays, and raises what it would
-    raise. A later call skips the Python code only where that is known to change nothing.
+    A call returns what the function would return on row-major copies of its arrays, and raises what
+    it would raise. A later call skips the Python code only where that is known to change nothing.
 
     layout: the names of the axes, such as "NHWC", for pooling and convolution. Give one for every
         array of that rank, a tuple by position, or a dict by parameter name.
