@@ -166,6 +166,11 @@ def test_any_array_can_be_read_or_filled():
             assert (out is None or result is out) and np.array_equal(result, wanted)
 
 
+def test_one_point_is_sampled():
+    given = {"input": image((9, 11)), "coordinates": [[2.5], [3.25]], "order": 1}
+    judge("map_coordinates", given, ndi.map_coordinates(**given))
+
+
 def test_an_empty_array_is_all_fill():
     assert ndi.zoom(np.ones((0, 4)), 2).shape == (0, 8)
     assert ndi.map_coordinates(PLANE, np.ones((2, 0))).shape == (0,)
