@@ -30,8 +30,10 @@ struct extent {
     (__typeof__((yes) + (yes)))BLEND(choice_, yes_, no_);                    \
 })
 
-#ifdef NATIVE_ROUNDING
+#if defined(ROUND)
 DEFINE_UNARY(positionv, round_down, positionv, ROUND "pd $9,")
+#elif defined(NATIVE_ROUNDING)
+DEFINE_UNARY(positionv, round_down, positionv, "frintm %0.2d, %1.2d")
 #else
 INLINE positionv round_down(positionv p) {
     // Doubles of this size have no fraction, so adding it rounds a smaller one.

@@ -29,6 +29,7 @@ def spline_values(stage: Stage) -> dict[str, object]:
         "mode": anchor.mode,
         "taps_mode": extension_of_taps(anchor.mode),
         "folds": anchor.mode in FOLDING,
+        "has_outside": anchor.mode == "constant" or anchor.mode in FOLDING,
         "has_fill": anchor.mode == "constant" or (anchor.mode == "grid-constant" and is_whole),
         "positions": anchor.positions,
         "rounding": _ROUNDING[anchor.rounding],

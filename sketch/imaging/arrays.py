@@ -1,9 +1,12 @@
 """Reads the arrays of a filter's call."""
 
-from typing import Any
+import itertools
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
+from numpy.lib.array_utils import byte_bounds
 
 from sketch.errors import FilterError
 from sketch.ir.graph import Array, Shape
@@ -57,3 +60,42 @@ def row_major(array: Array) -> Array:
     if not array.dtype.isnative:
         return array.astype(array.dtype.newbyteorder(), "C")
     return array if array.flags.c_contiguous else array.copy()
+
+
+class Embedding(NamedTuple):
+    """An array as a box within a row-major one, `whole`, which has one more axis.
+
+    The box has the array's axes in `order`, some of them `reversed`, and then one of length 1.
+    """
+
+    whole: Array
+    # The box's length on each axis but the last, and where it ends on each.
+    shape: Shape
+    ends: Shape
+    order: Order
+    reversed: tuple[bool, ...]
+
+
+def embedding_of(array: Array) -> Embedding | None:
+    """Returns how a transposed, cropped or stepped array lies in its memory, if it is as a box."""
+    owner, order = array, tuple(sorted(range(array.ndim), key=lambda k: -abs(array.strides[k])))
+    while isinstance(owner.base, ndarray):
+        owner = owner.base
+    pairs = list(itertools.pairwise([*(abs(array.strides[k]) for k in order), array.itemsize]))
+    is_plain = owner.flags.forc and array.dtype.isnative and all(array.strides)
+    if not is_plain or owner.dtype.hasobject or any(a % b for a, b in pairs):
+        return None
+    shape, rooms = tuple(array.shape[k] for k in order), [a // b for a, b in pairs]
+    memory, pitch = np.asarray(owner).ravel("K").view(np.uint8), pairs[0][0]
+    first = byte_bounds(array)[0] - byte_bounds(memory)[0]
+    # `whole` has to lie within the memory. Its rows are the owner's, or start with the array's.
+    for ahead in first % pitch // array.itemsize, 0:
+        starts = 0, *map(int, np.unravel_index(ahead, rooms))
+        ends = tuple(start + n for start, n in zip(starts, (*shape, 1), strict=True))
+        whole = memory[first - ahead * array.itemsize :][: shape[0] * pitch]
+        if len(whole) == shape[0] * pitch and all(map(operator.le, ends[1:], rooms)):
+            backward = tuple(array.strides[k] < 0 for k in order)
+            return Embedding(
+                whole.view(array.dtype).reshape(-1, *rooms), shape, ends, order, backward
+            )
+    return None

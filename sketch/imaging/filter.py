@@ -4,6 +4,7 @@ import functools
 import inspect
 import itertools
 import math
+import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ _DATA = ("input", "weights", "mask", "coordinates")
 _TYPED = ("input", "weights", "mask", "output", "cval")
 # More iterations than this are run in turns, which share a kernel and can end early.
 _AT_ONCE = 8
+_ITERABLES = frozenset([types.GeneratorType, map, type(iter([])), type({}.values())])
 _KEPT_SPELLINGS = 256
 
 
@@ -115,6 +117,8 @@ class Filter(Function):
     def _checked(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any], setting: FilterSetting | None
     ) -> Any:
+        arguments = list(map(_listed, arguments))
+        keywords = {name: _listed(value) for name, value in keywords.items()}
         given = self._prepared(self.by_name(arguments, keywords))
         tensor = next((x for x in given.values() if isinstance(x, Recordable)), None)
         if tensor is None and (reason := self.why_no_kernel(given)):
@@ -141,6 +145,11 @@ class Filter(Function):
 
     def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
         return run(self, given, output, setting)
+
+
+def _listed(value: Any) -> Any:
+    """Returns an argument that can be read twice, and by index."""
+    return tuple(value) if type(value) in _ITERABLES else value
 
 
 @functools.lru_cache(_KEPT_SPELLINGS)

@@ -11,6 +11,7 @@ import numpy as np
 
 from sketch import ops
 from sketch.errors import FilterError, ValidationError
+from sketch.imaging.arrays import Embedding
 from sketch.ir.graph import Array, Graph, Input, Node, Origin, Shape
 from sketch.ir.interpolation import Positions
 from sketch.ir.view import Order, inverse
@@ -24,6 +25,7 @@ from sketch.ops.filters import sampling, splines
 from sketch.ops.filters.splines import Spline
 from sketch.recording import WorkloadSketch, graph_of
 from sketch.resources import content_key
+from sketch.symbolic import range_of
 from sketch.targets import budget, plans
 from sketch.targets.options import Infos, PlanOptions, Recorder
 from sketch.tensor_info import TensorInfo, plainest
@@ -63,26 +65,32 @@ def program_for(
 
 def sampled(
     spline: Spline, axes: tuple[int, ...], positions: Positions, inputs: Sequence[Array],
-    shape: Shape, out: Array | None,
+    shape: Shape, out: Array | None, within: Embedding | None,
 ) -> Any:  # fmt: skip
     """Returns the samples in an array of `shape`, which is `out` if there is one.
 
     The `inputs` are a prefiltered image, the fill, and a table or else each axis's coordinates.
+    If the image lies `within` another array, that is given in its place.
     """
     image, last = inputs[0], inputs[-1]
-    setting = spline, axes, positions, image.dtype, last.dtype, image.ndim, len(shape)
-    lengths = image.shape + shape
+    lying = within and (within.order, within.reversed)
+    setting = spline, axes, positions, image.dtype, last.dtype, image.ndim, len(shape), lying
+    lengths = image.shape + shape + (within.shape + within.ends if within else ())
     # Binding takes no longer than looking a shape up would, so shapes are not kept.
     if (classes := _samplers.get(setting)) and (binding := classes.bind(lengths)):
         return _NewShapeProgram(binding, shape)(*inputs, out=out)
 
     def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
-        source, own = tuple(lengths[: image.ndim]), tuple(lengths[image.ndim :])
+        source, rest = tuple(lengths[: image.ndim]), tuple(lengths[image.ndim :])
+        own, box = rest[: len(shape)], rest[len(shape) :]
         where = {f"coordinates{k}": own for k in axes} if positions == "given" else {}
         shapes = {"input": source, "cval": (), **(where or {"table": last.shape})}
         pairs = enumerate(zip(shapes.values(), inputs, strict=True))
         nodes = [Node(Input(at), (), its, plainest(x.dtype)) for at, (its, x) in pairs]
         b, (x, fill, *placing) = Builder(Origin(0, "interpolate")), nodes
+        if within:
+            rank = len(within.shape)
+            x = _embedded(b, x, within._replace(shape=box[:rank], ends=box[rank:]))
         if positions == "given":
             result = sampling.at_points(b, x, spline, fill, placing, own)
         else:
@@ -93,6 +101,15 @@ def sampled(
     program = _shared(content_key("interpolate", setting), lengths, record)
     _samplers[setting] = plans.classes_beside(program.loaded)
     return program(*inputs, out=out)
+
+
+def _embedded(b: Builder, whole: Node, within: Embedding) -> Node:
+    axes = zip((*within.shape, 1), within.ends, (*within.reversed, False), strict=True)
+    ranges = [
+        range_of(end - 1, end - n - 1, -1) if is_reversed else range_of(end - n, end)
+        for n, end, is_reversed in axes
+    ]
+    return b.transpose(b.reshape(b.slice(whole, ranges), within.shape), inverse(within.order))
 
 
 def _infos(nodes: Mapping[str, Node]) -> Infos:

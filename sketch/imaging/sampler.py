@@ -10,7 +10,7 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.errors import FilterError, ValidationError, warn
-from sketch.imaging.arrays import as_array, as_place, row_major
+from sketch.imaging.arrays import as_array, as_place, embedding_of, row_major
 from sketch.imaging.filter import Filter
 from sketch.imaging.settings import FilterSetting
 from sketch.ir.graph import Array, DType, Node, Shape
@@ -28,6 +28,9 @@ from sketch.tensor_info import parse_dtype, plainest
 PLACING = ("coordinates", "matrix", "offset", "shift")
 _KEYS = frozenset([int, float, str, bool, type(None)])
 _KEPT_SPLINES = 256
+# An image that is not row-major is read where it lies if a copy would have more elements than so
+# many for each result, and so many more, which would take longer than the reads.
+_COPIES_FOR_A_RESULT, _COPIES_FOR_A_CALL = 4, 1 << 16
 _spline_settings = operator.itemgetter("order", "mode", "cval", "prefilter", "output")
 
 
@@ -39,7 +42,7 @@ class SplineFilter(Filter):
         return super().why_no_kernel(given) or ("no kernel gives integers" if is_whole else "")
 
 
-_coefficients = Filter(sampling.spline_coefficients)
+_coefficients = Filter(sampling.prefilter)
 
 
 class Sampler(Filter):
@@ -115,8 +118,11 @@ class Sampler(Filter):
             result = np.empty(shape, spline.result) if place is None else place
             result[...] = x
             return result
-        inputs = row_major(_prefiltered(x, spline, axes, fill)), fill, *where
-        result = _programs().sampled(spline, axes, positions, inputs, shape, place)
+        image = _prefiltered(x, spline, axes, fill)
+        is_sparse = image.size > _COPIES_FOR_A_RESULT * math.prod(shape) + _COPIES_FOR_A_CALL
+        within = embedding_of(image) if is_sparse and not image.flags.c_contiguous else None
+        inputs = row_major(image) if within is None else within.whole, fill, *where
+        result = _programs().sampled(spline, axes, positions, inputs, shape, place, within)
         return result if wanted == shape else result.reshape(wanted)
 
 

@@ -27,6 +27,7 @@ from sketch.tracing.proof import Doubt, Wrapper, guard_for
 from sketch.tracing.proof.libraries import is_readable
 from sketch.tracing.running import Run
 from sketch.tracing.tape.calls import Call, Member
+from sketch.tracing.tape.lazy import Lazy
 from sketch.tracing.tape.steps import TapeStep
 from sketch.tracing.tape.tape import Tape
 
@@ -160,6 +161,12 @@ class _TapeWithoutEffects(Tape):
 
     def before_effect(self) -> NoReturn:
         self.fail(ValidationError("it may have an effect"))
+
+    def text_of(self, function: Callable[[Any], str], tensor: Lazy) -> Any:
+        # What stands in for the text in a log would go into the function's result here.
+        if self.failure is None:
+            self.fail(ValidationError("it needs the text of a value"))
+        return super().text_of(function, tensor)
 
 
 class _OnWindows(Wrapper):

@@ -1,6 +1,8 @@
 """Zooms, shifts, rotations and warps."""
 
 import pickle
+import shutil
+import tracemalloc
 import warnings
 
 import dask.array as da
@@ -16,11 +18,18 @@ from sketch.ops.filters.warps import cosine_and_sine
 from tests.fuzz.check import check_graph
 from tests.fuzz.guards import guarded
 from tests.fuzz.machine import runnable_targets
+from tests.native.shipped import make, run_main
 from tests.ndimage import recorded_sampling, sampling
 from tests.ndimage.sampling import MODES, judge
 from tests.ndimage.support import TARGETS, image
 from tests.seeds import batches, sample
+from tests.simd.toolchains import NATIVE_TARGETS
 from tests.strict import strict_jit
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
 
 PHOTO = image((60, 90, 3), "uint8")
 PLANE = image((70, 100))
@@ -171,6 +180,87 @@ def test_one_point_is_sampled():
     judge("map_coordinates", given, ndi.map_coordinates(**given))
 
 
+@pytest.mark.parametrize("order", [1, 3])
+def test_a_warp_is_stored_in_another_order(order):
+    def channels_first(x):
+        return scipy.ndimage.rotate(x, 15, order=order, reshape=False).transpose(2, 0, 1)
+
+    x = image((30, 41, 3))
+    np.testing.assert_allclose(strict_jit(channels_first)(x), channels_first(x), 0, 5e-5)
+
+
+def test_a_thresholded_float64_image_is_zoomed():
+    def grown(x):
+        return scipy.ndimage.zoom(x > 0, 2, order=1)
+
+    x = image((40, 50), "float64")
+    np.testing.assert_array_equal(strict_jit(grown)(x), grown(x), strict=True)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda n, x: n.zoom(x, 2),
+        lambda n, x: n.shift(x, 0.3, prefilter=False),
+        slow(lambda n, x: n.rotate(x, 10, order=5)),
+        slow(lambda n, x: n.spline_filter(x, output="float32")),
+        slow(lambda n, x: n.shift(x, 2.5, mode="grid-constant", cval=-3e38)),
+    ],
+)
+def test_a_no_data_mark_overflows_nothing(call):
+    x, mark = np.ones((100, 100), "float32"), np.finfo("float32").min
+    x[50, 50] = x[:30, :40] = mark
+    wanted = call(scipy.ndimage, x)
+    is_finite = np.isfinite(wanted)
+    for result in call(ndi, x), strict_jit(lambda x: call(ndi, x))(x):
+        assert not np.isnan(result).any()
+        np.testing.assert_allclose(result[is_finite], wanted[is_finite], 0, -1e-5 * mark)
+
+
+@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 14))])
+def test_a_few_samples_of_a_large_view_take_no_copy(seed):
+    rng = np.random.default_rng(seed)
+    whole = guarded((1200, 1080, 3), ("float32", "uint8")[seed % 2], at_end=seed % 4 < 2)
+    whole[...] = image(whole.shape, whole.dtype)
+    if seed % 3:
+        # It then seems to own its memory, where otherwise it lies within a buffer of bytes.
+        whole = np.asarray(memoryview(whole))
+    cuts = [slice(*rng.choice([0, 7], 1), rng.choice([None, -4])) for _ in range(2)]
+    steps = [slice(None, None, step) for step in rng.choice([1, -1, 2, -2], 2)]
+    x = whole[tuple(cuts)][tuple(steps)][..., rng.choice([1, 2, slice(1, 3)])]
+    x = x.transpose(rng.permutation(x.ndim))
+    points = rng.uniform(-0.1, 1.1, (x.ndim, 90)) * np.reshape(x.shape, (-1, 1))
+    factors = [0.07 if length > 3 else 1 for length in x.shape]
+    for call in (
+        lambda x: ndi.map_coordinates(x, points, order=1, mode="nearest"),
+        lambda x: ndi.zoom(x, factors, order=seed // 2 % 2),
+    ):
+        np.testing.assert_array_equal(call(x), call(x.copy()), strict=True)
+        tracemalloc.start()
+        call(x)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < x.nbytes / 4
+
+
+def test_a_setting_may_be_any_iterable():
+    def fitted(x):
+        return ndi.zoom(x, (m / n for m, n in zip((12, 20), x.shape, strict=True)), order=0)
+
+    x = image((9, 11))
+    wanted = scipy.ndimage.zoom(x, (12 / 9, 20 / 11), order=0)
+    np.testing.assert_array_equal(fitted(x), wanted)
+    np.testing.assert_array_equal(sk.jit(fitted)(x), wanted)
+
+
+def test_an_output_of_another_shape_is_refused_under_jit():
+    def shifted(x):
+        return scipy.ndimage.shift(x[:1], 0.3, output=np.empty_like(x))
+
+    with pytest.raises(RuntimeError, match="output shape"):
+        sk.jit(shifted)(image((50, 60), "uint8"))
+
+
 def test_an_empty_array_is_all_fill():
     assert ndi.zoom(np.ones((0, 4)), 2).shape == (0, 8)
     assert ndi.map_coordinates(PLANE, np.ones((2, 0))).shape == (0,)
@@ -240,6 +330,9 @@ def test_a_matrix_may_be_an_argument():
         (lambda x: scipy.ndimage.zoom(x, (2, 2, 1), order=0, mode="nearest"), PHOTO, True),
         (lambda x: scipy.ndimage.zoom(x, 51 / 110, order=1), np.ones(110), False),
         (lambda x: scipy.ndimage.shift(x, 0.4, mode="reflect"), PLANE[:3], False),
+        (lambda x: scipy.ndimage.zoom(x, 1, "uint8"), np.int8([-5, 3] * 2000), None),
+        (lambda x: scipy.ndimage.shift(y := x * 2, 1.5, y, order=1), PLANE, False),
+        (lambda x: scipy.ndimage.shift(x, np.uint8([1, 2]), order=1), PLANE, False),
         (lambda x: scipy.ndimage.shift(x, 0.4), np.where(PLANE > 3, np.nan, PLANE), None),
         (lambda x: scipy.ndimage.shift(x, 0.5), np.repeat(np.uint8([0, 255]), 50), None),
     ],
@@ -251,6 +344,34 @@ def test_scipys_own_functions_give_scipys_results_under_jit(function, x, is_kern
     elif is_kernel is not None:
         with pytest.raises(sk.ValidationError, match="SciPy's result differs"):
             strict_jit(function)(x)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "compiler"),
+    [(NATIVE_TARGETS[0], "gcc"), ("generic", "clang"), ("neon", "aarch64-linux-gnu-gcc")],
+)
+def test_exported_c_is_right_and_free_of_warnings(tmp_path, target, compiler):
+    runner, flags = (["qemu-aarch64"], ["LDFLAGS=-static"]) if target == "neon" else ([], [])
+    if not all(map(shutil.which, ["make", compiler, *runner])):
+        pytest.skip("needs make, the compiler, and for another CPU its emulator")
+    points = np.random.default_rng(0).uniform(-3, 45, (2, 70))
+    calls = [
+        ("zoom", {"input": image((30, 41, 3), "uint8"), "zoom": (1.5, 0.7, 1), "order": 1}),
+        ("rotate", {"input": image((30, 41), "uint8"), "angle": 20, "order": 1}),
+        ("rotate", {"input": image((9, 21, 7)), "angle": 70, "order": 0, "mode": "mirror"}),
+        ("map_coordinates", {"input": image((30, 41), "float64"), "coordinates": points}),
+    ]
+    s = sk.WorkloadSketch()
+    for name, given in calls:
+        x = s.input(given["input"].shape, given["input"].dtype)
+        s.output(getattr(ndi, name)(**given | {"input": x}))
+    workload = s.compile(target=target)
+    make(workload.export_c(tmp_path, name="model"), f"CC={compiler}", *flags)
+    inputs = dict(zip(workload.inputs, (given["input"] for _, given in calls), strict=True))
+    results = run_main([*runner, tmp_path / "model"], tmp_path, workload, inputs)
+    for call, result in zip(calls, results.values(), strict=True):
+        judge(*call, result)
 
 
 def test_a_sketch_pickles_and_explains():

@@ -364,6 +364,8 @@ def caught(v):
         lambda n, x: n.generic_filter(x, lambda v: v[0] if type(v) is np.ndarray else v[1], 3),
         lambda n, x: n.generic_filter(x, lambda v: 1, 3),
         lambda n, x: n.generic_filter(x, caught, 3),
+        lambda n, x: n.generic_filter(x, lambda v: v[0] * (str(v[0]) == str(v[1])), 3),
+        lambda n, x: n.generic_filter(x, lambda v: v[0] * len(f"{v[0]}"), 3),
         lambda n, x: n.generic_filter(x, lambda v: (v > 0.5).astype(float).argsort()[4], 3),
         lambda n, x: n.generic_filter(x, max, 3),
         lambda n, x: n.generic_filter(x, np.median, 9),

@@ -62,7 +62,8 @@ class InterpolationSchedule(StageSchedule):
             fraction = (
                 type_name(stage.prologue.dtypes[0]) if anchor.order else f"f{stage.lane_bits}"
             )
-            form |= self.runs._asdict() | {"fraction": fraction, "spare_pixels": None}
+            form |= self.runs._asdict() | {"fraction": fraction}
+            del form["spare_pixels"]
             form["has_narrow_lanes"], width = stage.lane_bits == 32, taps * form["channels"]
             form |= {"lag": machine.GATHERING_LAG, "slots": _SLOTS}
             form |= {"fetches": self._fetches, "rows_ahead": machine.WARP_ROWS_AHEAD}
@@ -160,7 +161,9 @@ def schedule_interpolation(stage: Stage, setting: Setting) -> StageSchedule:
     """Returns the schedule of an `Interpolate`, whose tiles change no bit."""
     anchor, method, lanes = stage.interpolation, interpolation_method(stage), setting.lanes
     pairs = zip(axis_names(anchor), stage.spatial, strict=True)
-    named: dict[str, tuple[int, ...]] = {name: (axis,) for name, axis in pairs}
+    of_image: dict[str, tuple[int, ...]] = {name: (axis,) for name, axis in pairs}
+    # The results' rows may take in several axes, but the image's taps have an index on each.
+    named = dict(of_image)
     along = named.pop("x")
     if anchor.positions == "given":
         along = _axes_of_points(stage)
@@ -176,7 +179,7 @@ def schedule_interpolation(stage: Stage, setting: Setting) -> StageSchedule:
         load = finish = Position.of({}, "x", False, **line, x=row)
         dimensions = _separable_tiles(lengths, stage.extent(row), lanes)
     elif method == "channels":
-        load = Position.of({}, "c", False, **line, x=along, c=inner)
+        load = Position.of({}, "c", False, outer=stage.outer, **of_image, c=inner)
         finish = Position.of(line, "c", False, x=along, c=inner)
         part = min(stage.extent(inner), machine.SUMMED_ROW)
         side = max(lanes, round_up(machine.WARP_ELEMENTS // part, lanes))

@@ -160,7 +160,7 @@ def spline_filter(
     b: Builder, input: Value, order: Any = 3, output: Any = np.float64, mode: Any = "mirror"
 ) -> Node:
     """Returns the coefficients of the spline of `order` 2 to 5 that passes through the input."""
-    return spline_coefficients(b, input, None, splines.read_order(order, 2), output, mode)
+    return _coefficients(b, input, None, splines.read_order(order, 2), output, mode)
 
 
 def spline_filter1d(
@@ -170,12 +170,10 @@ def spline_filter1d(
     """Returns `spline_filter` along one axis. Orders 0 and 1 give the input itself."""
     if splines.read_order(order) < 2:
         return b.astype(input.node, result_type(input, output))
-    return spline_coefficients(b, input, [one_axis(axis, input.ndim)], order, output, mode)
+    return _coefficients(b, input, [one_axis(axis, input.ndim)], order, output, mode)
 
 
-def spline_coefficients(
-    b: Builder, input: Value, axes: Any, order: Any, output: Any, mode: Any
-) -> Node:
+def _coefficients(b: Builder, input: Value, axes: Any, order: Any, output: Any, mode: Any) -> Node:
     """Returns `spline_filter` along some axes."""
     dtype = result_type(input, output)
     if dtype.kind != "f":
@@ -185,8 +183,16 @@ def spline_coefficients(
     describe(b, f"order {order}", mode)
     working = FLOAT64 if dtype == FLOAT64 else FLOAT32
     axes = range(input.ndim) if axes is None else axes
-    found = splines.coefficients(b, input.node, axes, order, splines.read_mode(mode), working)
-    return b.cast(found, dtype)
+    needs_headroom = input.dtype.kind == "f" and input.dtype.itemsize > 2 and working == FLOAT32
+    x = splines.shrunk(b, input.node, axes) if needs_headroom else input.node
+    found = splines.coefficients(b, x, axes, order, splines.read_mode(mode), working)
+    return b.cast(splines.restored(b, found, axes) if needs_headroom else found, dtype)
+
+
+def prefilter(b: Builder, input: Value, axes: Any, order: Any, output: Any, mode: Any) -> Node:
+    """Returns the coefficients that `splines.sampled` reads, of an input that has its margin."""
+    describe(b, f"order {order}", mode)
+    return splines.for_sampling(b, input.node, axes, order, mode, result_type(input, output))
 
 
 def check_axes(source: Shape) -> None:

@@ -33,6 +33,10 @@ _POLES = {
 # The weights of the prefilter end where they have fallen below this.
 _LEAST_WEIGHT = {FLOAT32: 2.0**-25, FLOAT64: 2.0**-44}
 _STEP = 4
+# No prefilter makes an element larger by this factor along one axis.
+_HEADROOM = 8
+# A result of float32 is within this of the true one, relative to the inputs.
+_FLOAT32_ERROR = 1e-5
 _LARGEST_FLOAT32 = float(np.finfo("float32").max)
 
 
@@ -46,6 +50,8 @@ class Spline(NamedTuple):
     # The type that it is read in, and that of the result.
     working: DType
     result: DType
+    # Whether the input may be so large that its coefficients or their sums overflow `working`.
+    needs_headroom: bool
 
     @property
     def margin(self) -> int:
@@ -93,7 +99,8 @@ def read_spline(
     else:
         fill = np.array(cval)
     working = result if not order else _working_type(source, result, order, mode, float(fill))
-    spline = Spline(order, mode, bool(prefilter) and order > 1, working, result)
+    needs_headroom = order > 1 and source == working == FLOAT32
+    spline = Spline(order, mode, bool(prefilter) and order > 1, working, result, needs_headroom)
     return spline, fill if fill.dtype == working else converted(fill, working)
 
 
@@ -152,6 +159,20 @@ def _prefilters(order: int, dtype: DType) -> list[Array]:
     return filters
 
 
+def shrunk(b: Builder, x: Node, axes: Sequence[int]) -> Node:
+    """Returns `x` over a power of two, so that a "no data" mark of -3.4e38 overflows nothing."""
+    return b.map("multiply", x, 1 / _HEADROOM ** len(axes))
+
+
+def restored(b: Builder, x: Node, axes: Sequence[int]) -> Node:
+    """Undoes `shrunk`. What only rounding has taken past the largest float32 stays finite."""
+    factor = _HEADROOM ** len(axes)
+    size, most = b.map("abs", x), _LARGEST_FLOAT32 / factor
+    is_near = b.map("less", size, most * (1 + _FLOAT32_ERROR))
+    size = b.map("where", is_near, b.map("minimum", size, most), size)
+    return b.map("multiply", b.map("copysign", size, x), factor)
+
+
 def coefficients(
     b: Builder, x: Node, axes: Sequence[int], order: int, mode: Extension, dtype: DType
 ) -> Node:
@@ -169,7 +190,15 @@ def prefiltered(b: Builder, x: Node, spline: Spline, axes: Sequence[int], fill: 
     for axis in axes if spline.margin else ():
         border: graph.Border = "edge" if spline.mode == "nearest" else "constant"
         x = b.pad(x, axis, MARGIN, MARGIN, border, margin_fill(fill, x.dtype))
-    return coefficients(b, x, axes, spline.order, spline.mode, spline.working)
+    return for_sampling(b, x, axes, spline.order, spline.mode, spline.working)
+
+
+def for_sampling(
+    b: Builder, x: Node, axes: Sequence[int], order: int, mode: Extension, dtype: DType
+) -> Node:
+    """Returns the `coefficients`, which are `shrunk` if the spline needs headroom."""
+    x = shrunk(b, x, axes) if x.dtype == dtype == FLOAT32 else x
+    return coefficients(b, x, axes, order, mode, dtype)
 
 
 def margin_fill(fill: Array, dtype: DType) -> Array:
@@ -190,9 +219,13 @@ def sampled(
             )
         return b.broadcast(rounded(b, fill, spline.result), shape)
     image = b.cast(image, spline.working) if spline.order else rounded(b, image, spline.working)
+    if spline.needs_headroom:
+        image, fill = image if spline.prefilters else shrunk(b, image, axes), shrunk(b, fill, axes)
     held = tuple(InterpolatedAxis(axis, -spline.margin, -spline.margin) for axis in axes)
     anchor = graph.Interpolate(held, spline.order, spline.mode, positions, spline.rounding)
     samples = b.node(anchor, [image, fill, *where], shape)
+    if spline.needs_headroom:
+        samples = restored(b, samples, axes)
     if spline.rounding == "nearest":
         return b.cast(samples, spline.result)
     return rounded(b, samples, spline.result)
