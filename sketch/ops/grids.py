@@ -6,6 +6,7 @@ from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Node
 from sketch.ir.interpolation import Extension, InterpolatedAxis
+from sketch.ir.view import inverse
 from sketch.ops.attributes import choice, flag
 from sketch.ops.base import function
 from sketch.ops.builder import Builder, Value, scalar
@@ -17,26 +18,33 @@ _ORDERS = {"nearest": 0, "linear": 1, "cubic": 3}
 def grid_samples(
     b: Builder, image: Value, grid: Value, kind: str, mode: Any, align_corners: bool
 ) -> Value:
-    """Returns an image of shape (batch, *sides, channels) at the points (batch, *others, axes).
+    """Returns an image of shape (batch, channels, *sides) at the points (batch, *others, axes).
 
     A point has its coordinate on the image's last side first. `mode` is an `Extension`.
     """
     order, rank = _ORDERS[choice("kind", kind, tuple(_ORDERS))], image.ndim - 2
     b.describe(f"{kind}, {choice('mode', mode, get_args(Extension))}")
     fits = grid.ndim == image.ndim and (grid.shape[0], grid.shape[-1]) == (image.shape[0], rank)
-    if rank < 1 or not fits or grid.dtype.kind != "f" or not all(image.shape[1:-1]):
+    if rank < 1 or not fits or grid.dtype.kind != "f" or not all(image.shape[2:]):
         raise ValidationError(f"a grid of {grid.info} does not give points in {image.info}")
     x, where = b.widen(image.node) if order else image.node, []
-    for k, length in enumerate(image.shape[1:-1]):
+    for k, length in enumerate(image.shape[2:]):
         ranges = [*map(range, grid.shape[:-1]), range(rank - 1 - k, rank - k)]
         at = _position(b, b.widen(b.slice(grid.node, ranges)), length, align_corners)
         if mode == "nearest" and order < 3:
             at = b.map("minimum", b.map("maximum", at, 0), length - 1)
-        where.append(at if order else _nearest(b, at, length, mode))
-    axes = tuple(InterpolatedAxis(axis) for axis in range(1, rank + 1))
+        at = at if order else _nearest(b, at, length, mode)
+        where.append(b.reshape(at, (grid.shape[0], 1, *grid.shape[1:-1])))
+    # What a convolution gives lies with its channels last, so that each tap is a run of memory. An
+    # input lies in planes, which are sampled one by one.
+    by_planes = isinstance(image.node.primitive, graph.Input)
+    lying = tuple(range(image.ndim)) if by_planes else (0, *range(2, image.ndim), 1)
+    axes = tuple(InterpolatedAxis(lying.index(axis)) for axis in range(2, image.ndim))
+    x, *where = (b.transpose(each, lying) for each in (x, *where))
+    shape = (*image.shape[:2], *grid.shape[1:-1])
     anchor = graph.Interpolate(axes, order, mode, "given", is_keys=order == 3)
-    shape = (*grid.shape[:-1], image.shape[-1])
-    return Value(b.cast(b.node(anchor, [x, scalar(0, x.dtype), *where], shape), image.dtype))
+    samples = b.node(anchor, [x, scalar(0, x.dtype), *where], [shape[axis] for axis in lying])
+    return Value(b.cast(b.transpose(samples, inverse(lying)), image.dtype))
 
 
 def _position(b: Builder, share: Node, length: int, align_corners: bool) -> Node:

@@ -30,8 +30,11 @@ def test_a_random_grid(seed):
         grid = grid.clip(-0.99, 0.99)
     shapes = {"x": x.shape, "grid": grid.shape, "y": None}
     *inputs, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, s) for n, s in shapes.items())
-    node = helper.make_node("GridSample", ["x", "grid"], ["y"], **attributes)
-    graph = helper.make_graph([node], "grid", inputs, [y])
+    # An input is sampled by planes, and a computed image with its channels last.
+    nodes = [helper.make_node("Abs", ["x"], ["computed"])] if seed % 3 else []
+    image = "computed" if nodes else "x"
+    nodes.append(helper.make_node("GridSample", [image, "grid"], ["y"], **attributes))
+    graph = helper.make_graph(nodes, "grid", inputs, [y])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
     (wanted,) = ReferenceEvaluator(model).run(None, {"x": x, "grid": grid})
     np.testing.assert_allclose(sketch.onnx.load(model)(x, grid), wanted, 0, 2e-5)

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from sketch import ops
 from sketch.onnx.table import Context, Flag, lowers, require
 from sketch.ops.grids import grid_samples
 from sketch.tensor import Tensor
@@ -30,8 +29,5 @@ def grid_sample(
     )
     require(all(x.shape[2:]), f"shape {x.shape} has no points to sample")
     require(x.dtype.kind == "f" or kind == "nearest", f"{x.dtype} needs mode 'nearest'; add a Cast")
-    # With channels last, each tap is a run of memory.
-    image = ops.transpose(x, (0, *range(2, x.ndim), 1))
     extension = _EXTENSIONS.get(padding_mode, "mirror" if align_corners else "reflect")
-    y = grid_samples(image, grid, kind, extension, bool(align_corners))
-    return ops.transpose(y, (0, rank + 1, *range(1, rank + 1)))
+    return grid_samples(x, grid, kind, extension, bool(align_corners))
