@@ -68,8 +68,8 @@ def test_the_readmes_speeds_are_those_of_the_performance_page():
     whole = {name: cells for name, *cells in table_after("docs/performance.md", "Whole programs")}
     columns = zip(whole["Later calls against NumPy"], whole["The lowest of those"], strict=True)
     figures["tuned"], figures["held-out"], _ = map(list, columns)
-    order = ["filters", "programs", "tuned", "held-out", "resize", "pool", "fused", "deconv"]
-    order += ["conv", "models", "published", "quantized"]
+    order = ["filters", "programs", "tuned", "held-out", "resize", "warps", "pool", "fused"]
+    order += ["deconv", "conv", "models", "published", "quantized"]
     assert [row[1:] for row in table_after("README.md", "Speed")] == [figures[x] for x in order]
 
 
