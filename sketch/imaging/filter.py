@@ -125,7 +125,7 @@ class Filter(Function):
             return scipys(self.__name__, reason)(*arguments, **keywords)
         output = given.pop("output", self._defaults.get("output"))
         is_place = isinstance(output, Tensor | np.ndarray) or hasattr(output, "__dlpack__")
-        is_place = is_place and not isinstance(output, type)
+        is_place = is_place and not isinstance(output, type | str)
         if not is_place:
             given["output"], output = None if self._keeps_type else output, None
         if tensor is None:
