@@ -15,7 +15,7 @@ import sketch as sk
 from sketch import ndimage as ndi
 from sketch.native import executable
 from sketch.ops.filters.warps import cosine_and_sine
-from tests.fuzz.check import check_graph
+from tests.fuzz.__main__ import tester as graph_tester
 from tests.fuzz.guards import guarded
 from tests.fuzz.machine import runnable_targets
 from tests.native.shipped import make, run_main
@@ -46,7 +46,7 @@ def test_a_random_call(seeds):
 @pytest.mark.parametrize("script", ["eWe", "iWi", "Wr", "fWp"])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_random_graph(seed, script):
-    check_graph(seed, script=script)
+    graph_tester.run(seed, script=script)
 
 
 @pytest.mark.slow
