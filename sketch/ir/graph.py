@@ -194,6 +194,95 @@ class Sort:
 
 
 @dataclass(frozen=True)
+class Select:
+    """Picks the int32 or int64 keys of given ranks from lists of any length along one axis.
+
+    Its operands are (keys, ranks), and the ranks have the node's shape. A rank that is out of range
+    is clamped. A single list may also have some `bins`. Its operands are then (keys, the bin of
+    each, ranks), and it is in order of bin first. A key whose bin is out of range is left out, and
+    if all are, the result is 0.
+    """
+
+    axes: tuple[int]
+    bins: int = 0
+    combine: ClassVar[Combine] = "max"
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Combines values at computed places of a table, in any order that is fixed by the data.
+
+    Its operands are (values, places), of one shape, and `axes` are all of theirs. The table lies
+    along the node's last axis, and the others have length 1. A value whose place is outside the
+    table is dropped. A place that gets none holds the identity of `combine`.
+    """
+
+    combine: Combine
+    axes: tuple[int, ...]
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Compress:
+    """Gives the values at which a mask is true, in row-major order, like `x[mask]`.
+
+    Its operands are (values, mask), and its shape is as a `Scatter`'s. Values that do not fit it
+    are dropped, and zeros fill what is left over.
+    """
+
+    axes: tuple[int, ...]
+    combine: ClassVar[Combine] = "sum"
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Label:
+    """Numbers the connected sets of true elements from 1 up, in row-major order, and the rest 0.
+
+    Two elements touch if one lies at any of the offsets in `neighbours` from the other.
+    """
+
+    axes: tuple[int, ...]
+    neighbours: tuple[Shape, ...]
+    combine: ClassVar[Combine] = "max"
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Flood:
+    """Gives the elements that are reached from some seeds. Its operands are (passable, seeds).
+
+    Every seed is reached, and so is a passable element if any of its `neighbours` is. Those are
+    offsets from it. With `from_outside`, all that lies outside the array counts as reached.
+    """
+
+    axes: tuple[int, ...]
+    neighbours: tuple[Shape, ...]
+    from_outside: bool = False
+    combine: ClassVar[Combine] = "max"
+    divisor: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Gives each element's squared distance to the nearest false one, or infinity if none is.
+
+    It has two or more axes, each shorter than `LONGEST`, on which elements are `spacings` apart.
+    The squares are float64, and are added from the first axis on. If it `finds`, it gives that
+    element's row-major place instead, or -1. Of equally near ones, it takes the first on the last
+    axis, then on the one before, and so on.
+    """
+
+    axes: tuple[int, ...]
+    spacings: tuple[float, ...]
+    finds: bool = False
+    combine: ClassVar[Combine] = "min"
+    divisor: ClassVar[None] = None
+    LONGEST: ClassVar = 2**29
+
+
+@dataclass(frozen=True)
 class Resample:
     """Resizes: each output is a weighted sum of the inputs around its position on `axes`."""
 
@@ -440,8 +529,12 @@ class LoopResult:
     index: int
 
 
+# Any result of these may depend on any element. Their `axes` are all, and their operands are bool.
+WholeArray = Label | Flood | Distance
+# A second operand says where each element of the first goes.
+Moving = Scatter | Compress
 # These read the whole length of each of their axes for a result.
-AlongAxes = Reduce | Find | Scan | Sort
+AlongAxes = Reduce | Find | Scan | Sort | Select | Moving | WholeArray
 # A kernel's loops are built around one of these.
 Anchor = Window | Contraction | Resample | Interpolate | AlongAxes
 Elementwise = Map | Gather
@@ -571,6 +664,12 @@ def can_fail(node: Node) -> bool:
     if isinstance(node.primitive, Map):
         return bool(node.primitive.failure)
     return isinstance(node.primitive, Loop) and bool(node.primitive.body.checks)
+
+
+def has_table(primitive: Primitive) -> bool:
+    """Returns whether the last operand of an anchor is a table, which has to lie in memory."""
+    is_placed = isinstance(primitive, Interpolate) and primitive.positions != "given"
+    return is_placed or isinstance(primitive, Select)
 
 
 def is_number(node: Node) -> bool:

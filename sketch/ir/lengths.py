@@ -22,6 +22,7 @@ _PLACES: Mapping[type, str] = {
     graph.ReadPart: "starts",
     graph.WritePart: "starts",
     graph.Count: "start",
+    graph.Select: "bins",
 }
 
 

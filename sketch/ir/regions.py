@@ -141,6 +141,8 @@ def part_of(node: Node, wanted: Region) -> Part:
             for axis in primitive.axes:
                 region[axis], read[axis] = range(node.shape[axis]), range(source.shape[axis])
             others = [(x, tuple(read)) for x in node.operands[1:]]
+            if isinstance(primitive, graph.Select):
+                others[-1] = node.operands[-1], tuple(region)
         case graph.Resample(samplings):
             cut_down = []
             for each in samplings:

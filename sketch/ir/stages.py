@@ -17,14 +17,17 @@ from sketch.ir.graph import (
     AlongAxes,
     Anchor,
     Array,
+    Compress,
     Constant,
     Contraction,
     DerivedNumber,
+    Distance,
     DType,
     Input,
     Interpolate,
     Node,
     Origin,
+    Select,
     Shape,
     Stencil,
 )
@@ -35,7 +38,8 @@ from sketch.symbolic import is_symbolic, max, min
 
 Algorithm = Literal[
     "elementwise", "reduction", "sliding", "tiled", "ordered", "direct", "planar", "winograd",
-    "sparse", "streamed", "scan", "sort", "resampling", "interpolation",
+    "sparse", "streamed", "scan", "sort", "resampling", "interpolation", "selection", "scatter",
+    "compression", "labelling", "flooding", "distances",
 ]  # fmt: skip
 # Up to so many elements, an offset in bytes fits a 32-bit lane with room to spare.
 _NARROW_INDICES = 2**28
@@ -320,9 +324,9 @@ class Stage(Printable):
     after: tuple[Origin, ...] = ()
     anchors: tuple[Anchor, ...] = ()
     prologue: Formula = NO_FORMULA
-    # A contraction's second operand; or the fill of an `Interpolate`, and any coordinates.
+    # The anchor's other operands, such as a contraction's weights or a scatter's places.
     weights: Formula = NO_FORMULA
-    # The table of an `Interpolate` that has one, which lies row-major.
+    # The last operand of an anchor that `has_table`, which lies row-major.
     table: Access | None = None
     # Why its result is stored, if fusion could have gone on.
     reason: str = ""
@@ -332,6 +336,8 @@ class Stage(Printable):
     winograd_tile: int = 0
     # The terms of a reduction's prologue that are also stored, by position, each with its store.
     kept: tuple[tuple[int, Access], ...] = ()
+    # Where a `Label` also stores its highest number, if it does.
+    count: Access | None = None
 
     @property
     def shape(self) -> Shape:
@@ -362,8 +368,9 @@ class Stage(Printable):
 
     @property
     def writes(self) -> list[Access]:
-        """All that it stores: the prologue's `kept` values, and then the epilogue's results."""
-        return [*(store for _, store in self.kept), *self.stores]
+        """All that it stores: the prologue's `kept` values, any `count`, and then the results."""
+        counts = [] if self.count is None else [self.count]
+        return [*(store for _, store in self.kept), *counts, *self.stores]
 
     @property
     def accesses(self) -> list[Access]:
@@ -373,6 +380,10 @@ class Stage(Printable):
     def lane_bits(self) -> int:
         """The width of a lane, which is that of its widest type, or of an index into an image."""
         bits = max(formula.lane_bits for formula in self.formulas)
+        if self.anchors and isinstance(self.anchors[0], Distance):
+            return 64
+        if self.anchors and isinstance(self.anchors[0], Select | Compress):
+            return max(bits, 32, 8 * self.table.dtype.itemsize if self.table else 0)
         if not self.interpolates:
             return bits
         shape, axes = self.prologue.shape, self.interpolation.axes
@@ -437,6 +448,7 @@ class Stage(Printable):
             table=self.table and self.table.with_buffers(moved),
             epilogue=self.epilogue.with_buffers(moved),
             stores=tuple(store.with_buffers(moved) for store in self.stores),
+            count=self.count and self.count.with_buffers(moved),
             kept=tuple((at, store.with_buffers(moved)) for at, store in self.kept),
         )
 

@@ -83,6 +83,12 @@ def _rules(node: Node) -> Rules:
             yield fits, "it must have the shape and the type of that output"
         case graph.Interpolate() as anchor:
             yield from _interpolation(node, anchor)
+        case graph.Select() as anchor:
+            yield from _selection(node, anchor)
+        case graph.Scatter() | graph.Compress() as anchor:
+            yield from _moving(node, anchor)
+        case graph.Label() | graph.Flood() | graph.Distance() as anchor:
+            yield from _whole_array(node, anchor)
         case primitive:
             wanted = 2 if isinstance(primitive, graph.Contraction) else 1
             is_list = isinstance(primitive, graph.Concatenate) and count > 0
@@ -115,6 +121,56 @@ def _interpolation(node: Node, anchor: graph.Interpolate) -> Rules:
         else:
             shape = count, count + 1 if anchor.positions == "affine" else 4
             yield each.shape == shape and each.dtype == np.float64, "the table must fit"
+
+
+def _selection(node: Node, anchor: graph.Select) -> Rules:
+    yield len(node.operands) == 2 + bool(anchor.bins), "the number of operands is wrong"
+    keys, *bins, ranks = node.operands
+    yield len(anchor.axes) == 1, "there must be one axis"
+    yield from _along(anchor.axes, keys.shape, node.shape)
+    yield all(x.dtype in INDICES for x in node.operands), "operands must be int32 or int64"
+    yield keys.dtype == node.dtype, "the type must stay"
+    yield ranks.shape == node.shape, "each result must have a rank"
+    yield keys.size > 0 or not node.size, "there must be an element to pick"
+    for each in bins:
+        yield each.shape == keys.shape == (keys.size,), "bins must be those of a single list"
+
+
+def _moving(node: Node, anchor: graph.Moving) -> Rules:
+    yield len(node.operands) == 2, "the number of operands is wrong"
+    values, guide = node.operands
+    yield values.shape == guide.shape, "the operands must have one shape"
+    yield anchor.axes == tuple(range(len(values.shape))) != (), "it must take all of some axes"
+    yield node.shape == (*(1 for _ in anchor.axes[1:]), node.size), "the result must be a row"
+    yield values.dtype == node.dtype, "the type must stay"
+    if isinstance(anchor, graph.Compress):
+        yield guide.dtype.kind == "b", "the mask must be bool"
+        return
+    yield guide.dtype in INDICES, "places must be int32 or int64"
+    yield node.size < np.iinfo(guide.dtype).max, "the places' type must hold the table's length"
+    is_coarse = node.dtype.kind == "b" and anchor.combine not in ("max", "min")
+    yield not is_coarse and node.dtype != np.float16, "float16 or bool is too coarse"
+
+
+def _whole_array(node: Node, anchor: graph.WholeArray) -> Rules:
+    rank, is_flood = len(node.shape), isinstance(anchor, graph.Flood)
+    yield len(node.operands) == 1 + is_flood, "the number of operands is wrong"
+    yield all(x.shape == node.shape for x in node.operands), "the shape must stay"
+    yield all(x.dtype.kind == "b" for x in node.operands), "operands must be bool"
+    yield anchor.axes == tuple(range(rank)) != (), "it must take all of some axes"
+    if isinstance(anchor, graph.Distance):
+        yield len(anchor.spacings) == rank > 1, "each of two or more axes must have a spacing"
+        yield all(n < anchor.LONGEST for n in node.shape), "an axis is too long"
+    else:
+        offsets = anchor.neighbours
+        yield all(len(x) == rank and any(x) for x in offsets), "each neighbour must be an offset"
+    if is_flood:
+        yield node.dtype.kind == "b", "the result must be bool"
+    elif isinstance(anchor, graph.Distance) and not anchor.finds:
+        yield node.dtype == np.float64, "squares must be float64"
+    else:
+        fits = node.dtype in INDICES and node.size <= np.iinfo(node.dtype).max
+        yield fits, "the result must be of an index type that counts the elements"
 
 
 def _map(node: Node, function: str) -> Rules:

@@ -45,13 +45,15 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def empty_result(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Returns a new array for a kernel to fill, which is aligned if it is large."""
-    is_large = math.prod(shape) * dtype.itemsize >= _ALIGN_FROM_BYTES
-    return aligned_empty(shape, dtype) if is_large else np.empty(shape, dtype)
+    return _maker(shape, dtype)(shape, dtype)
+
+
+def _maker(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[..., NDArray[Any]]:
+    return aligned_empty if math.prod(shape) * dtype.itemsize >= _ALIGN_FROM_BYTES else np.empty
 
 
 def _allocator(output: Description) -> Callable[[], NDArray[Any]]:
-    large = math.prod(output.shape) * output.dtype.itemsize >= _ALIGN_FROM_BYTES
-    return partial(aligned_empty if large else np.empty, output.shape, output.dtype)
+    return partial(_maker(output.shape, output.dtype), output.shape, output.dtype)
 
 
 def _fits_kernels(array: NDArray[Any]) -> bool:

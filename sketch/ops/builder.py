@@ -1,7 +1,8 @@
 """What ops compute on, and the builder that turns them into primitives."""
 
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -256,6 +257,23 @@ class Builder:
         rest = tuple(1 if axis in axes else length for axis, length in enumerate(table.shape))
         shape = broadcast_shapes(rest, *(index.shape for index in indices))
         return self.node(graph.Gather(tuple(axes)), [table, *indices], shape)
+
+    def scatter(self, combine: graph.Combine, values: Node, places: Node, length: int) -> Node:
+        """Returns the table of a `Scatter`, with one axis. The two operands broadcast."""
+        places = self.cast(places, np.promote_types(places.dtype, index_type(length + 1)))
+        return self._moved(functools.partial(graph.Scatter, combine), values, places, length)
+
+    def compress(self, values: Node, mask: Node, count: int) -> Node:
+        """Returns the `count` values at which `mask` is true. The two operands broadcast."""
+        return self._moved(graph.Compress, values, mask, count)
+
+    def _moved(
+        self, anchor: Callable[[Shape], graph.Moving], values: Node, guide: Node, length: int
+    ) -> Node:
+        shape = broadcast_shapes(values.shape, guide.shape, (1,))
+        operands = [self.broadcast(each, shape) for each in (values, guide)]
+        row = self.node(anchor(tuple(range(len(shape)))), operands, [*[1] * len(shape[1:]), length])
+        return self.reshape(row, [length])
 
     def pad(
         self, x: Node, axis: int, begin: int, end: int, mode: graph.Border, fill: Any = 0

@@ -76,8 +76,8 @@ def add_copies(
             operands = (copy, *operands[1:])
             row_major.add(operands[0])
         if _lacks_stored_table(node):
-            operands = (*operands[:2], _copy(operands[2], node.origin))
-            row_major.add(operands[2])
+            operands = (*operands[:-1], _copy(operands[-1], node.origin))
+            row_major.add(operands[-1])
         if isinstance(node.primitive, Concatenate):
             operands = tuple(
                 written(piece, node.origin, _ways_into(node, piece))
@@ -123,10 +123,10 @@ def finishes_op(node: Node) -> bool:
 
 
 def _lacks_stored_table(node: Node) -> bool:
-    """Returns whether it is an `Interpolate` whose table does not lie row-major in memory yet."""
-    if not isinstance(node.primitive, graph.Interpolate) or node.primitive.positions == "given":
+    """Returns whether it is an anchor whose table does not lie row-major in memory yet."""
+    if not graph.has_table(node.primitive):
         return False
-    if isinstance(table := node.operands[2].primitive, graph.Constant):
+    if isinstance(table := node.operands[-1].primitive, graph.Constant):
         return not table.value.flags.c_contiguous
     return not isinstance(table, graph.Input)
 

@@ -230,6 +230,8 @@ class _Grouper:
         anchor = node.primitive
         if isinstance(anchor, graph.Sort) and anchor.rank is not None:
             return anchor.axes, node.operands
+        if isinstance(anchor, graph.Moving):
+            return type(anchor), node.operands[1], node.shape
         if not isinstance(anchor, Window | Reduce | Find) or multiplies_floats(anchor, node.dtype):
             return node
         ordered = anchor.combine == "sum" and node.dtype == np.float16

@@ -12,6 +12,7 @@ from sketch.ir.graph import (
     Reduce,
     Reshape,
     Transpose,
+    WholeArray,
     is_number,
 )
 from sketch.ir.view import Order
@@ -19,6 +20,7 @@ from sketch.symbolic import max
 
 # With fewer channels than this, vectors are better filled along the row.
 FEWEST_CHANNELS_LAST = 8
+_ROW_MAJOR = Input | Reshape | Gather | Interpolate | WholeArray
 
 
 def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
@@ -40,7 +42,7 @@ def choose_orders(nodes: Sequence[Node]) -> dict[Node, Order]:
         known = [o for o in node.operands if o in orders and len(o.shape) == len(node.shape)]
         # In a tie, a computed value wins over an input, since its order was chosen for speed.
         main = max(known, key=lambda o: (o.size, bool(o.operands))) if known else None
-        if isinstance(primitive, Input | Reshape | Gather | Interpolate) and not is_number(node):
+        if isinstance(primitive, _ROW_MAJOR) and not is_number(node):
             orders[node] = written
         elif isinstance(primitive, Contraction):
             channel = primitive.channel_axis

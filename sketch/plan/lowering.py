@@ -152,14 +152,16 @@ class Lowering:
         before, weights = _FormulaBuilder(self, None), _FormulaBuilder(self, None)
         anchors, operands = zip(*_anchors_and_operands(group.anchors), strict=True)
         prologue, first = before.formula(operands), group.anchors[0]
-        is_product, table = isinstance(first.primitive, graph.Contraction), None
-        if isinstance(first.primitive, graph.Interpolate):
-            others = list(first.operands[1:])
-            table = None if first.primitive.positions == "given" else self.place_of(others.pop())
-            weighting, order = weights.formula(others, first.shape), tuple(range(len(first.shape)))
+        primitive = first.primitive
+        others = [] if isinstance(primitive, graph.Find) else list(first.operands[1:])
+        table = self.place_of(others.pop()) if graph.has_table(primitive) else None
+        is_sampling = isinstance(primitive, graph.Interpolate)
+        weighting = weights.formula(others, first.shape if is_sampling else None)
+        if is_sampling or isinstance(primitive, graph.WholeArray | graph.Compress):
+            order = tuple(range(len(first.shape)))
         else:
-            weighting = weights.formula(first.operands[1:] if is_product else ())
-            order = _main_order(prologue)
+            is_guided = isinstance(primitive, graph.Scatter) and not prologue.loads
+            order = _main_order(weighting if is_guided else prologue)
         uses += before.uses(0) + weights.uses(1)
         anchor_ops = {anchor.origin for anchor in group.anchors}
         stage = Stage(

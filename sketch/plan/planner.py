@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from sketch.ir.graph import (
     AlongAxes,
+    Compress,
     Contraction,
     Elementwise,
     Graph,
@@ -75,7 +76,7 @@ def _partly_checked(lowering: Lowering) -> set[Node]:
     """Returns the checks of which no stage is sure to compute every element."""
     whole: dict[Node, bool] = defaultdict(bool)
     for stage, uses in zip(lowering.stages, lowering.uses, strict=True):
-        skips = not all(isinstance(anchor, AlongAxes) for anchor in stage.anchors)
+        skips = any(not isinstance(x, AlongAxes) or type(x) is Compress for x in stage.anchors)
         for node, path, formula, _ in uses:
             if can_fail(node):
                 maps = (step.primitive for step in path if isinstance(step, Node))

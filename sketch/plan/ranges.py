@@ -35,6 +35,8 @@ def _from_operands(node: Node, depth: int) -> Range | None:
             return start, start + node.size - 1
         case graph.Find():
             return value_range(node.operands[1], depth)
+        case graph.Label():
+            return 0, node.size
         case graph.Map(function):
             return _of_map(node, function, [value_range(x, depth) for x in node.operands])
         case primitive if isinstance(primitive, graph.IndexMap | graph.Gather | graph.Sort):
