@@ -1,0 +1,1 @@
+"""Times labelling, distances, measurements and counting beside their fastest peers."""
