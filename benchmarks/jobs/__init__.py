@@ -1,0 +1,1 @@
+"""Times whole imaging jobs with SciPy, with only the import changed, and under `jit`."""
