@@ -14,6 +14,7 @@ PRINTS = {
     "ssim": "in 1 kernel",
     "preprocess": "1 kernel",
     "upsample": "1 kernel",
+    "cells": "nuclei, outlined in cells.png",
     "pyramid": "(109, 125, 3) in chunks",
 }
 EXAMPLES = REPOSITORY / "examples"
