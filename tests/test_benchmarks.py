@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import sys
 
@@ -38,3 +39,33 @@ def test_a_row_is_checked_timed_saved_and_tabulated(tmp_path):
     assert (set(record["times"]), record["kernels"]) == ({"sketch", "floor", "peak"}, 1)
     table = run_python("-m", "benchmarks", "report", "saved.json", folder=tmp_path)
     assert "| depthwise/NHWC | 1x144x56x56" in table
+
+
+def needs(*modules):
+    missing = not all(map(importlib.util.find_spec, modules))
+    return pytest.mark.skipif(missing, reason="needs the bench extra")
+
+
+@pytest.mark.slow
+@needs("cc3d", "cv2", "diplib", "edt", "fill_voids", "numba")
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ("--only noise", "Distances: geometric mean of 2 rows"),
+        ("--only uint16 --seed 1", "Measurements: geometric mean of 6 rows"),
+        ("--only fill --scaling", "| fill 3-D pores |"),
+    ],
+)
+def test_objects_are_checked_and_timed(options, wanted, tmp_path):
+    arguments = "-m", "benchmarks.objects", "--size", "0.01", *options.split()
+    assert wanted in run_python(*arguments, folder=tmp_path)
+
+
+@pytest.mark.slow
+@needs("cv2")
+@pytest.mark.parametrize("options", ["--only cells --jit-alone", "--only surface --first-calls"])
+def test_a_job_is_checked_and_timed(options, tmp_path):
+    printed = run_python(
+        "-m", "benchmarks.jobs", "--size", "0.02", *options.split(), folder=tmp_path
+    )
+    assert "Import and jit: geometric mean of 1 rows" in printed
