@@ -11,7 +11,7 @@ import itertools
 import math
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from sketch.ir import graph
 from tests import reference
@@ -156,6 +156,62 @@ def _sort(p, shape, dtype, x):
     if p.rank is None:
         return _sorted(x, p.axes[0])
     return _sorted(np.moveaxis(x, p.axes, range(len(p.axes))).reshape(-1, *shape), 0)[p.rank]
+
+
+def _select(p, shape, dtype, keys, *others):
+    if not p.bins:
+        ordered = np.sort(keys, p.axes[0])
+    else:
+        kept = (others[0] >= 0) & (others[0] < p.bins)
+        ordered = keys[kept][np.lexsort([keys[kept], others[0][kept]])] if kept.any() else keys * 0
+    ranks = np.clip(others[-1].astype(int), 0, ordered.shape[p.axes[0]] - 1)
+    return np.take_along_axis(ordered, ranks, p.axes[0])
+
+
+def _scatter(p, shape, dtype, values, places):
+    kept, values = (places >= 0) & (places < shape[-1]), _widened(values)
+    table = np.full(shape[-1], _identity(p.combine, values.dtype))
+    COMBINE[p.combine].at(table, places[kept], values[kept])
+    return table.reshape(shape)
+
+
+def _compress(p, shape, dtype, values, mask):
+    return np.append(values[mask], np.zeros(shape, dtype))[: shape[-1]].reshape(shape)
+
+
+def _label(p, shape, dtype, x):
+    own, other = _pairs(shape, p.neighbours)
+    touch = (other >= 0) & x.flat[own] & x.flat[other]
+    links = _links(own[touch], other[touch], x.size)
+    sets = sparse.csgraph.connected_components(links, directed=False)[1].reshape(shape)
+    _, firsts, members = np.unique(sets[x], return_index=True, return_inverse=True)
+    labels = np.zeros(shape, dtype)
+    labels[x] = firsts.argsort().argsort()[members] + 1
+    return labels
+
+
+def _flood(p, shape, dtype, passable, seeds):
+    own, other = _pairs(shape, p.neighbours)
+    enters = passable.flat[own] & ((other >= 0) | p.from_outside)
+    # One more element stands for the outside, and leads to every seed too.
+    outside = seeds.size
+    sources = np.r_[other[enters] % (outside + 1), np.full(seeds.sum(), outside)]
+    links = _links(sources, np.r_[own[enters], np.flatnonzero(seeds)], outside + 1)
+    reached = sparse.csgraph.breadth_first_order(links, outside, return_predecessors=False)
+    return np.isin(np.arange(outside), reached).reshape(shape)
+
+
+def _distance(p, shape, dtype, x):
+    squares, places = np.where(x, np.inf, 0), np.arange(x.size).reshape(shape)
+    for axis, (length, spacing) in enumerate(zip(shape, p.spacings, strict=True)):
+        least, nearest = np.full(shape, np.inf), np.full(shape, -1)
+        for at in range(length):
+            steps = _along(axis, (np.arange(length) - at) * spacing, x.ndim)
+            through = squares.take([at], axis) + steps * steps
+            nearest = np.where(through < least, places.take([at], axis), nearest)
+            least = np.minimum(least, through)
+        squares, places = least, nearest
+    return places if p.finds else squares
 
 
 def _window(p, shape, dtype, x):
@@ -410,6 +466,12 @@ PRIMITIVES = {
     graph.Find: _find,
     graph.Scan: _scan,
     graph.Sort: _sort,
+    graph.Select: _select,
+    graph.Scatter: _scatter,
+    graph.Compress: _compress,
+    graph.Label: _label,
+    graph.Flood: _flood,
+    graph.Distance: _distance,
     graph.Window: _window,
     graph.Contraction: _contraction,
     graph.Resample: _resample,
@@ -458,6 +520,19 @@ def _sorted(x, axis):
     x = np.sort(x, axis)
     last = x.take([-1], axis)
     return np.where(last != last, last, x)
+
+
+def _pairs(shape, offsets):
+    """Returns the place of each element and of each of its neighbours, which is -1 outside."""
+    own = np.indices(shape).reshape(len(shape), 1, -1)
+    other = own + np.array(offsets, int).reshape(-1, len(shape)).T[..., None]
+    is_inside = ((other >= 0) & (other < np.reshape(shape, (-1, 1, 1)))).all(0)
+    places = np.where(is_inside, np.ravel_multi_index(tuple(other), shape, "clip"), -1)
+    return np.tile(np.arange(math.prod(shape)), len(offsets)), places.ravel()
+
+
+def _links(sources, targets, count):
+    return sparse.csr_matrix((np.ones(len(sources)), (sources, targets)), (count, count))
 
 
 def _places(window, inputs, outputs, transposed=False):

@@ -9,6 +9,8 @@ from sketch.ir.scalars import SCALARS
 
 # Of loading or storing an element.
 ACCESS = 4
+# Of a few steps on an element that cannot share a vector with others.
+_ONE_BY_ONE = 32
 # This much takes about as long as compiling a loop's body again.
 COMPILING = 1 << 31
 
@@ -31,6 +33,12 @@ def _own_work(node: Node) -> int:
             return node.size * (taps + ACCESS)
         case graph.Interpolate(axes, order):
             return ACCESS * node.size * int(1 + (order + 1) ** len(axes))
+        case graph.Label(neighbours=neighbours) | graph.Flood(neighbours=neighbours):
+            return ACCESS * node.size * (2 + len(neighbours))
+        case graph.Distance(axes):
+            return _ONE_BY_ONE * node.size * len(axes)
+        case graph.Select() | graph.Scatter():
+            return ACCESS * node.size + _ONE_BY_ONE * node.operands[0].size
         case graph.WritePart():
             return ACCESS * node.operands[1].size
         case graph.Gather() | graph.ReadPart():

@@ -17,10 +17,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.emit.expressions import expression, literal, type_name
-from sketch.ir.graph import COMBINING, Anchor, Find, Interpolate, Sort
+from sketch.ir.graph import COMBINING, Anchor, Find, Interpolate, Sort, identity
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage
-from sketch.plan.simplify import identity
 
 _FLOAT32 = np.dtype("float32")
 # Names of ops that a value must not hide: a hole's parameters, and what its statements call.

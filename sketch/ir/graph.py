@@ -672,6 +672,15 @@ def has_table(primitive: Primitive) -> bool:
     return is_placed or isinstance(primitive, Select)
 
 
+def identity(combine: Combine, dtype: DType) -> np.generic:
+    """Returns the value that `combine` starts from, which is its result for no elements."""
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    value: np.generic = dtype.type({"sum": 0, "product": 1, "max": low, "min": high}[combine])
+    return value
+
+
 def is_number(node: Node) -> bool:
     """Returns whether the node is a single constant, or a number that the call passes."""
     return node.size == 1 and isinstance(node.primitive, Constant | PassedNumber)

@@ -47,15 +47,6 @@ def simplify(outputs: Sequence[Node], fuse: bool) -> list[Node]:
     return [rewritten[output] for output in outputs]
 
 
-def identity(combine: graph.Combine, dtype: graph.DType) -> np.generic:
-    """Returns the value that `combine` starts from, which is its result for no elements."""
-    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
-    if dtype.kind in "iu":
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    value: np.generic = dtype.type({"sum": 0, "product": 1, "max": low, "min": high}[combine])
-    return value
-
-
 def has_long_rows(node: Node) -> bool:
     """Returns whether a node's rows fill vectors. A few channels count as part of the row."""
     row = node.shape[-2:] if node.shape[-1] <= channels.MOST_CHANNELS else node.shape[-1:]
@@ -137,7 +128,7 @@ class _Simplifier:
         if node.size == 0:
             return self._constant(np.empty(node.shape, node.dtype))
         if isinstance(primitive, Anchor) and any(o.size == 0 for o in node.operands):
-            start = self._constant(np.asarray(identity(primitive.combine, node.dtype)))
+            start = self._constant(np.asarray(graph.identity(primitive.combine, node.dtype)))
             return self.add(replace(node, primitive=graph.Broadcast(), operands=(start,)))
         if (value := fold(node)) is not None:
             return self._constant(value)

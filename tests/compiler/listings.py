@@ -1,12 +1,15 @@
 """Runs the scalar loops that a plan prints as, to show that they say what it computes."""
 
+import functools
 import math
 
 import numpy as np
 import scipy.ndimage
 
+from sketch.ir import graph
 from sketch.ir.printing.listing import ArrayNames
 from sketch.ir.printing.values import loops_of
+from tests.interpreter import compute
 from tests.reference import cast
 
 
@@ -63,6 +66,16 @@ def _combining(function):
     return combined
 
 
+def _whole(kind, dtype):
+    """The interpreter says what these mean. Their settings have the names of the fields."""
+
+    def function(*arrays, **settings):
+        anchor = kind(tuple(range(arrays[0].ndim)), **settings)
+        return compute(anchor, arrays, arrays[0].shape, np.dtype(dtype))
+
+    return function
+
+
 _NAMES = vars(np) | {
     **{name: _combining(getattr(np, name)) for name in ("sum", "prod", "mean", "max", "min")},
     "symmetric": _reflected(True),
@@ -76,6 +89,10 @@ _NAMES = vars(np) | {
     "scaled": lambda row, i: min((i + row[0]) * row[1] + row[2], row[3]),
     "round_half_away": lambda x: np.trunc(x + np.copysign(0.5, x)),
     "where": lambda condition, x, y: x if condition else y,
+    "number_sets": _whole(graph.Label, "int32"),
+    "reached": _whole(graph.Flood, bool),
+    "squared_distances": _whole(graph.Distance, float),
+    "nearest_false": functools.partial(_whole(graph.Distance, "int32"), finds=True),
     "erf": math.erf,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "truncate_divide": lambda a, b: (a - np.fmod(a, b)) // b,

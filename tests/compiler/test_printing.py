@@ -19,6 +19,7 @@ from sketch.inspection.facts import repeats_in
 from sketch.opencl.planning import make_plan as make_opencl_plan
 from sketch.recording import graph_of
 from sketch.resources import resource_folder
+from tests.compiler import primitives
 from tests.compiler.listings import run_listings
 from tests.fuzz.generate import random_graph
 
@@ -107,6 +108,13 @@ def test_the_printed_loops_compute_what_an_image_op_does(name):
     s.output(sk.relu(IMAGE_OPS[name](s.input(x.shape, x.dtype, "NCHW") * 2)))
     outputs = run_listings(make_plan(graph_of(s), TARGETS["avx2"]), [x])
     np.testing.assert_allclose(outputs[0], s.compile()(x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", [*primitives.SMALL, *primitives.ONLY_FOR_CPUS])
+def test_the_printed_loops_compute_what_a_primitive_means(name):
+    case = (primitives.SMALL | primitives.ONLY_FOR_CPUS)[name]
+    outputs = run_listings(make_opencl_plan(case.graph), case.arrays)
+    case.check([outputs[index] for index in sorted(outputs)])
 
 
 @pytest.mark.parametrize("seed", range(0, 200, 20))

@@ -8,11 +8,10 @@ from sketch.cpu.program import ALIGNMENT
 from sketch.cpu.schedule.bounds import PassSchedule, stencil_of
 from sketch.cpu.schedule.sizes import Form
 from sketch.emit.expressions import expression, literal
-from sketch.ir.graph import COMBINING, Array, Node, Stencil
+from sketch.ir.graph import COMBINING, Array, Node, Stencil, identity
 from sketch.ir.stages import Access, Buffer
 from sketch.plan.expansion import runs_of
 from sketch.plan.pipelines import shifted
-from sketch.plan.simplify import identity
 
 
 def loop_form(each: PassSchedule, name: str, symbols: PipelineSymbols) -> Form:

@@ -3,7 +3,7 @@
 import keyword
 import re
 import textwrap
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,13 +45,18 @@ _LEGEND = {
     "spline_taps": "spline_taps yields each input near a position (None outside) and its weight",
     "round_half_away": "round_half_away rounds to nearest, with halves going away from zero",
     "resize_taps": "resize_taps yields each input around a position, and its weight",
+    "number_sets": "number_sets numbers the connected sets of true elements from 1, row by row",
+    "reached": "reached marks the seeds, and each passable element with a neighbour that it marks",
+    "squared_distances": "squared_distances are those to the nearest false element, or inf",
+    "nearest_false": "nearest_false gives the row-major place of the nearest false element, or -1",
     "erf": "erf is the error function",
     "sigmoid": "sigmoid(x) is 1 / (1 + exp(-x))",
     "float16_from_key": "a key is an int16 that orders as the float16 does",
 }
 _RESERVED = frozenset(
     [*keyword.kwlist, *SCALARS, *_LEGEND, *_LOOP_VARIABLES, *(f"i{n}" for n in range(6, 32)),
-     "clip", "max", "mean", "min", "ndindex", "prod", "range", "sorted", "sum", "inf", "nan"]
+     "clip", "max", "mean", "min", "ndindex", "prod", "range", "sorted", "sum", "inf", "nan",
+     "empty", "full", "len"]
 )  # fmt: skip
 
 
@@ -64,6 +69,10 @@ class Text(NamedTuple):
     def beside(self, binding: int) -> str:
         """Returns the code, in parentheses if it binds less tightly than `binding`."""
         return self.code if self.binding >= binding else f"({self.code})"
+
+
+# It gives a value at any position.
+Reader = Callable[[Sequence[Index]], Text]
 
 
 def applied(function: str, operands: Sequence[Text], dtype: DType, source: DType) -> Text:

@@ -1,7 +1,7 @@
 """Writes what a stage computes as plain scalar loops."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sketch.ir import graph
@@ -11,6 +11,7 @@ from sketch.ir.interpolation import InterpolatedAxis
 from sketch.ir.printing.listing import (
     CHOICE,
     Listing,
+    Reader,
     Text,
     applied,
     call,
@@ -19,6 +20,7 @@ from sketch.ir.printing.listing import (
     is_inside,
     name_after,
 )
+from sketch.ir.printing.whole import ahead_of_loops, clamped_rank
 from sketch.ir.sampling import Sampling
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage
 
@@ -26,8 +28,6 @@ from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Re
 _LONGEST_INLINED = 60
 _COMBINERS = {"sum": "sum", "max": "max", "min": "min", "product": "prod"}
 _EMPTY_WINDOWS = "with no element, a mean is 0, a max the lowest value and a min the highest"
-# It gives a value at any position.
-Reader = Callable[[Sequence[Index]], Text]
 
 
 def write_stage(listing: Listing, stage: Stage) -> None:
@@ -37,10 +37,14 @@ def write_stage(listing: Listing, stage: Stage) -> None:
         write_formula(listing, replace(stage.prologue, results=positions).pruned(), stores)
     inputs = [_reader(listing, stage.prologue, result) for result in stage.prologue.results]
     weights = [_reader(listing, stage.weights, result) for result in stage.weights.results]
+    finished = ahead_of_loops(listing, stage, inputs, weights)
     at, depth = listing.open_loops(stage.shape)
     is_bare = all(isinstance(term, Result) for term in stage.epilogue.terms)
     results: list[Text] = []
     for index, anchor in enumerate(stage.anchors):
+        if finished:
+            results.append(finished[index](at))
+            continue
         loops = _InnerLoops(listing, stage, at)
         if isinstance(anchor, graph.Find):
             value = loops.first_place(anchor, inputs[index - 1], results[-1], inputs[index])
@@ -175,6 +179,9 @@ class _InnerLoops:
         if isinstance(anchor, graph.Sort):
             rank = self._at[anchor.axes[0]] if anchor.rank is None else anchor.rank
             return Text(f"{self._over('sorted', read(self._read)).code}[{rank}]")
+        if isinstance(anchor, graph.Select):
+            picked = clamped_rank(self._listing, self._stage, self._at, self._lengths[axis] - 1)
+            return Text(f"{self._over('sorted', read(self._read)).code}[{picked}]")
         return self._over(_COMBINERS[anchor.combine], read(self._read))
 
     def interpolated(

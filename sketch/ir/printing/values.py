@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from sketch.ir import graph
 from sketch.ir.graph import NO_ORIGIN, Graph, Node
 from sketch.ir.printing.graphs import graph_lines, indented, routine_lines
 from sketch.ir.printing.listing import ArrayNames, Listing, name_after
@@ -9,6 +10,15 @@ from sketch.ir.printing.pipelines import write_pipeline
 from sketch.ir.printing.stages import write_formula, write_stage
 from sketch.ir.routine import Routine
 from sketch.ir.stages import Access, Apply, Formula, Pipeline, Plan, PlannedKernel, Stage
+
+# What the arrays behind an anchor's second operand are called, where they are no weights.
+_SECOND_OPERANDS: dict[type, str] = {
+    graph.Interpolate: "coordinates",
+    graph.Select: "bins",
+    graph.Scatter: "places",
+    graph.Compress: "mask",
+    graph.Flood: "seeds",
+}
 
 
 def text_of(value: object, arrays: ArrayNames | None = None) -> str:
@@ -25,7 +35,7 @@ def name_results(work: Iterable[Stage | Pipeline], arrays: ArrayNames) -> None:
             made = [(node.origin, store) for node, store in each.results.items()]
         else:
             for load in each.weights.loads:
-                arrays.of(load.buffer, "coordinates" if each.interpolates else "weights")
+                arrays.of(load.buffer, _SECOND_OPERANDS.get(type(each.anchors[0]), "weights"))
             if each.table is not None:
                 arrays.of(each.table.buffer, "table")
             last = (NO_ORIGIN, *each.before, *each.after, *each.anchor_ops)[-1]
@@ -33,6 +43,8 @@ def name_results(work: Iterable[Stage | Pipeline], arrays: ArrayNames) -> None:
             terms = [(each.prologue.terms[at], store) for at, store in each.kept]
             terms += [(each.epilogue.terms[at], store) for at, store in results]
             made = [(x.origin if isinstance(x, Apply) else last, store) for x, store in terms]
+            if each.count is not None:
+                arrays.of(each.count.buffer, "label_count")
         for origin, store in made:
             arrays.of(store.buffer, f"{name_after(origin, 'copy')}_result")
 

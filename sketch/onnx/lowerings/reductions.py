@@ -6,14 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from sketch import ops
-from sketch.ir.graph import Array, Combine
+from sketch.ir.graph import Array, Combine, identity
 from sketch.numpy_api.einsum import einsum as product_by_labels
 from sketch.onnx import table
 from sketch.onnx.lowerings import integers, means
 from sketch.onnx.lowerings.indexing import along, flatten
 from sketch.onnx.lowerings.precision import cast, rounded_once, widen
 from sketch.onnx.table import Context, Flag, Ints, axis_of, lowers, require
-from sketch.plan.simplify import identity
 from sketch.tensor import Tensor
 
 # Reduces its axes to length 1.

@@ -7,7 +7,7 @@ import numpy as np
 
 from sketch.emit.expressions import expression, literal, type_name
 from sketch.emit.holes import Anchored
-from sketch.ir.graph import COMBINING
+from sketch.ir.graph import COMBINING, identity
 from sketch.ir.index import Index, Names, bounds, greater, lesser, variable
 from sketch.ir.stages import Apply
 from sketch.opencl.addressing import VectorPosition, lane_type
@@ -17,7 +17,6 @@ from sketch.opencl.formulas import Shifted, passing_on
 from sketch.opencl.tiles.layout import Coordinate, Spans, TileLayout
 from sketch.opencl.tiles.passes import TapLoop, TilePass
 from sketch.opencl.tiles.sizing import TileSizer
-from sketch.plan.simplify import identity
 
 
 def tile_launch(layout: TileLayout, ops: Sequence[str]) -> KernelLaunch:

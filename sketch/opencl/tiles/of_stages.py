@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from sketch.ir.graph import COMBINING, Contraction, Sliding, Window
+from sketch.ir.graph import COMBINING, Contraction, Sliding, Window, identity
 from sketch.ir.index import Index
 from sketch.ir.regions import reach
 from sketch.ir.stages import Access, Result, Stage, Term
@@ -29,7 +29,6 @@ from sketch.opencl.tiles.passes import (
     with_shifts_in_tiles,
 )
 from sketch.plan.channels import MOST_CHANNELS
-from sketch.plan.simplify import identity
 
 # A larger window is taken one axis at a time.
 _WHOLE_WINDOW = 9
