@@ -52,7 +52,9 @@ def _through(node: Node, operands: Sequence[Cuts]) -> Sequence[Iterable[int]]:
             require_whole(axes, "may read any part of")
             return _first_cut(operands, len(node.shape))
         case primitive if isinstance(primitive, graph.AlongAxes):
-            require_whole(primitive.axes, "needs all of")
+            for operand in range(len(operands)):
+                require_whole(primitive.axes, "needs all of", operand)
+            return _first_cut(operands, len(node.shape))
         case graph.Resample(samplings):
             for axis in (each.axis for each in samplings):
                 result[axis] = [cut * node.shape[axis] // source.shape[axis] for cut in first[axis]]
