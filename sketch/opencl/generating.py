@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sort
+from sketch.errors import ValidationError
+from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Scatter, Select, Sort
 from sketch.ir.stages import Pipeline, Stage, StageKernel
 from sketch.opencl.code import KernelLaunch
 from sketch.opencl.families import (
@@ -13,10 +14,13 @@ from sketch.opencl.families import (
     lists,
     reduction,
     resampling,
+    scatter,
+    selection,
     transposing,
     windows,
 )
 from sketch.opencl.planning import DeviceKernel
+from sketch.opencl.refusals import objection_to
 from sketch.opencl.tiles.emit import tile_launch
 from sketch.opencl.tiles.kernels import TileKernel
 from sketch.plan.fusion import multiplies_floats
@@ -53,6 +57,12 @@ def _family_of(stage: Stage) -> tuple[_Family, str]:
     if not stage.anchors:
         return elementwise.elementwise, "one pass"
     anchor = stage.anchors[0]
+    if objection := objection_to(anchor):
+        raise ValidationError(f"{stage.anchor_ops[0].name}: {objection}")
+    if isinstance(anchor, Scatter):
+        return scatter.scatter, "a table for each part of the values, and then their totals"
+    if isinstance(anchor, Select):
+        return selection.selection, "a merge sort in global memory, and a look-up of each rank"
     if isinstance(anchor, Scan) or multiplies_floats(anchor, stage.sum_dtypes[0]):
         return lists.scan, "a running result, with a list in each lane"
     if isinstance(anchor, Reduce):

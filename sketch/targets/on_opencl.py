@@ -60,7 +60,7 @@ class DeviceWorkload(DeviceExecutable, Workload):
         written = [
             Written(
                 each.name,
-                tuple(x.source for x in each.launches),
+                tuple(dict.fromkeys(x.source for x in each.launches)),
                 [each.method],
                 choices[number],
                 CHOICES,

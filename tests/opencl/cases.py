@@ -11,6 +11,7 @@ from scipy import ndimage
 
 import sketch as sk
 from tests import reference
+from tests.compiler import primitives
 from tests.ndimage.support import disk, image
 from tests.ops.support import normal, record
 
@@ -122,3 +123,5 @@ CASES = {
 if __name__ == "__main__":
     for name in sys.argv[1:] or CASES:
         CASES[name].check(CASES[name].compiled()(*CASES[name].arrays))
+    for case in () if sys.argv[1:] else (primitives.SMALL | primitives.LARGE).values():
+        case.check(case.compiled("opencl")(*case.arrays))

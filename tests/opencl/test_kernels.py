@@ -9,6 +9,7 @@ import pytest
 
 import sketch as sk
 from benchmarks import traffic
+from tests.compiler import primitives
 from tests.fuzz.__main__ import OCLGRIND
 from tests.fuzz.test_fuzzer import fuzz
 from tests.opencl.cases import CASES
@@ -42,6 +43,21 @@ def test_neither_work_groups_nor_long_indices_change_a_bit(name, monkeypatch):
     workload = case.compiled()
     assert "-DINDEX=long" in workload.source
     assert with_work_groups(workload, SMALL_GROUPS)(*case.arrays).tobytes() == expected.tobytes()
+
+
+@slow
+@pytest.mark.parametrize("name", [*primitives.SMALL, *primitives.LARGE])
+def test_scatters_and_ranks_mean_what_the_interpreter_says(name):
+    case = (primitives.SMALL | primitives.LARGE)[name]
+    workload = case.compiled("opencl")
+    case.check(workload(*case.arrays))
+    case.check(with_work_groups(workload, SMALL_GROUPS)(*case.arrays))
+
+
+@pytest.mark.parametrize("name", primitives.ONLY_FOR_CPUS)
+def test_what_needs_a_whole_array_is_refused_by_name(name):
+    with pytest.raises(sk.ValidationError, match=r"^step: .* compile for a CPU"):
+        primitives.ONLY_FOR_CPUS[name].compiled("opencl")
 
 
 @slow

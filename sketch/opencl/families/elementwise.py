@@ -5,14 +5,28 @@ In these kernels the work-items share nothing: each computes whole vectors of re
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from sketch.emit.holes import results_of, siblings_of
 from sketch.ir.rounding import ceil_div
-from sketch.ir.stages import Stage, StageKernel
+from sketch.ir.stages import Access, Formula, Stage, StageKernel
 from sketch.opencl.addressing import VectorPosition
 from sketch.opencl.budget import GroupBudget, LaunchSize
 from sketch.opencl.code import DeviceHole, KernelLaunch, LaunchWriter
+
+
+class ItemGrid(NamedTuple):
+    """Pieces of work that a launch shares out over its work-items with `EACH_VECTOR`."""
+
+    pieces: int
+
+    def size(self, budget: GroupBudget) -> LaunchSize:
+        """Returns the size of a launch that takes all the pieces."""
+        each = ceil_div(self.pieces, budget.group * budget.enough_groups)
+        each = min(budget.vectors_per_item, each)
+        defines = {"GROUP": budget.group, "LANES": budget.lanes, "VECTORS_PER_ITEM": each}
+        return LaunchSize(defines, ceil_div(self.pieces, budget.group * each))
 
 
 class VectorGrid(NamedTuple):
@@ -28,9 +42,7 @@ class VectorGrid(NamedTuple):
         lanes = budget.lanes_for(self.lengths[self.along])
         steps = {self.along: lanes}
         vectors = math.prod(ceil_div(n, steps.get(name, 1)) for name, n in self.lengths.items())
-        each = min(budget.vectors_per_item, ceil_div(vectors, budget.group * budget.enough_groups))
-        defines = {"GROUP": budget.group, "LANES": lanes, "VECTORS_PER_ITEM": each}
-        return LaunchSize(defines, ceil_div(vectors, budget.group * each))
+        return ItemGrid(vectors).size(replace(budget, lanes=lanes))
 
 
 def elementwise(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
@@ -40,6 +52,11 @@ def elementwise(stage: Stage, kernel: StageKernel) -> list[KernelLaunch]:
     position = VectorPosition({"x": stage.order}, "x")
     compute = writer.hole("compute", stage.epilogue, position, stage.stores)
     return [writer.launch("elementwise", grid.size, grid=grid, compute=compute)]
+
+
+def storing(formula: Formula, stores: Sequence[Access], kernel: StageKernel) -> list[KernelLaunch]:
+    """Returns the launch that computes a formula and stores it, as one step of `kernel`."""
+    return elementwise(Stage(formula, tuple(stores), stores[0].view.order), kernel)
 
 
 def across_channels(
@@ -64,7 +81,7 @@ def anchor_holes(
     `load` computes the prologue. `finish` takes the anchors' result as `total`, along with any
     `more` parameters, computes the epilogue and stores it.
     """
-    op, results, more = _anchor_name(stage), results_of(stage), more | {"total": "partial"}
+    op, results, more = anchor_name(stage), results_of(stage), more | {"total": "partial"}
     return {
         "siblings": list(siblings_of(stage)),
         "load": writer.hole(f"load_{op}_input", stage.prologue, load),
@@ -74,9 +91,10 @@ def anchor_holes(
 
 def weight_hole(writer: LaunchWriter, stage: Stage, position: VectorPosition) -> DeviceHole:
     """Returns the hole that computes a contraction's weights."""
-    name = f"load_{_anchor_name(stage)}_weight"
+    name = f"load_{anchor_name(stage)}_weight"
     return writer.hole(name, stage.weights, position, is_weights=True)
 
 
-def _anchor_name(stage: Stage) -> str:
+def anchor_name(stage: Stage) -> str:
+    """Returns the op that a stage's holes are named after."""
     return next((op.name.lower() for op in stage.anchor_ops), "anchor")
