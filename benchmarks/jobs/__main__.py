@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import os
 import pickle
 import sys
 import tempfile
@@ -20,12 +21,13 @@ from benchmarks.jobs import written
 from benchmarks.jobs.inputs import INPUTS, Arrays
 from benchmarks.jobs.written import Results
 from benchmarks.objects import timing
-from benchmarks.sampling import _once
+from benchmarks.sampling import Call, _once
 from sketch import ndimage
 
 SCIPY, IMPORT, JIT, JIT_ALONE = WAYS = "SciPy", "Import", "Import and jit", "jit alone"
 # A pixel within rounding of a threshold may fall on either side of it, which changes its object.
 TOLERANCE, STRAY_SHARE = 1e-3, 0.01
+MOST_WARM_UPS = 6
 
 
 @cache
@@ -63,12 +65,23 @@ def _right_ways(name: str, results: dict[str, Results]) -> list[str]:
     return [way for way in errors if not errors[way]]
 
 
+def _warm_up(call: Call) -> tuple[Results, float]:
+    """Repeats a call until it compiles nothing, since some kernels wait for a shape to recur."""
+    folder = Path(os.environ["SKETCH_CACHE_DIR"])
+    for _ in range(MOST_WARM_UPS):
+        before = set(folder.rglob("*"))
+        last = _once(call)
+        if set(folder.rglob("*")) == before:
+            break
+    return last
+
+
 def steady(name: str, arrays: Arrays, ways: list[str]) -> dict[str, float]:
     """Returns the seconds of a later call, for each way that gives the right result."""
     calls = {way: partial(job_of(name, way), *arrays) for way in ways}
     results, times = {}, {}
     for way, call in calls.items():
-        results[way], times[way] = _once(call)
+        results[way], times[way] = _warm_up(call)
     right = _right_ways(name, results)
     later = timing.in_turns([calls[way] for way in right], times[SCIPY], rounds=2)
     return dict(zip(right, later, strict=True))
