@@ -16,6 +16,7 @@ from sketch.ops.pooling import *
 from sketch.ops.reductions import *
 from sketch.ops.resizing import *
 from sketch.ops.scans import *
+from sketch.ops.scattering import *
 from sketch.ops.shaping import *
 from sketch.ops.sorting import *
 from sketch.ops.views import *

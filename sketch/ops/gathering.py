@@ -1,18 +1,18 @@
 """Picking by indices that are computed at run time."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketch.errors import IndexOutOfRange, ValidationError, refusals_led_by
 from sketch.ir.graph import Node, Shape
 from sketch.ops.application import copy_of
-from sketch.ops.attributes import choice, integer, no_out, one_axis
+from sketch.ops.attributes import choice, integer, no_out, one_axis, refusal
 from sketch.ops.base import COMPUTED, Recordable, function
 from sketch.ops.builder import Builder, Value, broadcast_shapes, constant, index_type, scalar
 from sketch.ops.elementwise import common_type
-from sketch.ops.indexing import MODES, items_of, picks_lie_apart, read_indices, read_key, take
+from sketch.ops.indexing import MODES, Key, items_of, picks_lie_apart, read_indices, read_key, take
 from sketch.tensor_info import TYPES, check_rank
 
 # In the key of a `gather`, where the next of its indices goes.
@@ -82,15 +82,29 @@ def split_key(items: Sequence[Any], shape: Shape) -> tuple[tuple[Any, ...], list
     return tuple(key), indices
 
 
-@function(takes_list=True)
-def gather(b: Builder, arrays: Sequence[Value], key: Any) -> Value:
-    """`arrays[0][key]`, with the other arrays in place of each INDEX."""
-    x, items = arrays[0], items_of(key)
-    if len(arrays) != 1 + items.count(INDEX) or len(arrays) < 2:
-        raise ValidationError("each array after the first must have its place in the key")
+class ComputedKey(NamedTuple):
+    """What a key with computed indices picks from a tensor."""
+
+    # What its ints and slices pick. Each index has the whole of its axis there.
+    rest: Key
+    # That part of the tensor, and the permutation which has made the indices' axes neighbours.
+    table: Node
+    order: list[int]
+    # The first of those axes in `table`, and the indices, which are in range.
+    first: int
+    indices: list[Node]
+
+
+def read_computed_key(b: Builder, x: Value, key: Any, arrays: Sequence[Value]) -> ComputedKey:
+    """Returns what `key` picks from `x`, with one of the arrays in place of each INDEX."""
+    items = items_of(key)
+    if len(arrays) != items.count(INDEX) or not arrays:
+        raise ValidationError("each array of indices must have its place in the key")
     # A slice of its own for each, by which its axis is found again.
     marks = [slice(None) if item == INDEX else item for item in items]
     picked = read_key(tuple(marks), x)
+    if picked.table is not None:
+        raise refusal("key", key, "free of lists; pass those as arrays of indices")
     sliced = b.reshape(b.slice(x.node, picked.ranges), picked.sliced_shape)
     places, rank = [], len(sliced.shape)
     for at in (at for at, item in enumerate(items) if item == INDEX):
@@ -98,13 +112,20 @@ def gather(b: Builder, arrays: Sequence[Value], key: Any) -> Value:
             sum(i.__class__ is not int for i in part) for part in (marks[:at], marks[at:])
         )
         places.append(rank - behind if Ellipsis in marks[:at] else ahead)
-    pairs = zip(arrays[1:], places, strict=True)
+    pairs = zip(arrays, places, strict=True)
     indices = [_in_range(b, index, sliced.shape[axis]) for index, axis in pairs]
     b.describe(f"along ax{'e' if places[1:] else 'i'}s {', '.join(map(str, places))}")
     if not picks_lie_apart(items):
-        return Value(_picked(b, sliced, places[0], indices))
+        return ComputedKey(picked, sliced, list(range(rank)), places[0], indices)
     order = [*places, *(axis for axis in range(rank) if axis not in places)]
-    return Value(_picked(b, b.transpose(sliced, order), 0, indices))
+    return ComputedKey(picked, b.transpose(sliced, order), order, 0, indices)
+
+
+@function(takes_list=True)
+def gather(b: Builder, arrays: Sequence[Value], key: Any) -> Value:
+    """`arrays[0][key]`, with the other arrays in place of each INDEX."""
+    picked = read_computed_key(b, arrays[0], key, arrays[1:])
+    return Value(_picked(b, picked.table, picked.first, picked.indices))
 
 
 # Stored pickles of `np.unravel_index` name this op.
