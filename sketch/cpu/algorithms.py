@@ -9,12 +9,25 @@ import numpy as np
 from sketch.cpu import machine
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
-from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Sliding, Sort, Window
+from sketch.ir import graph
+from sketch.ir.graph import Contraction, Reduce, Scan, Sliding, Window
 from sketch.ir.rounding import ceil_div, round_up
-from sketch.ir.stages import Apply, Formula, Number, Result, Stage
+from sketch.ir.stages import Algorithm, Apply, Formula, Number, Result, Stage
 from sketch.plan.fusion import multiplies_floats
 from sketch.plan.layouts import FEWEST_CHANNELS_LAST
 from sketch.symbolic import estimate, max, min
+
+_ONLY_ALGORITHMS: dict[type, Algorithm] = {
+    graph.Sort: "sort",
+    graph.Select: "selection",
+    graph.Resample: "resampling",
+    graph.Interpolate: "interpolation",
+    graph.Scatter: "scatter",
+    graph.Compress: "compression",
+    graph.Label: "labelling",
+    graph.Flood: "flooding",
+    graph.Distance: "distances",
+}
 
 
 def choose_algorithm(
@@ -30,16 +43,12 @@ def choose_algorithm(
     anchor = stage.anchors[0]
     if isinstance(anchor, Contraction):
         return _choose_contraction(stage, anchor, target, dynamic, may_stream)
+    if only := _ONLY_ALGORITHMS.get(type(anchor)):
+        return replace(stage, algorithm=only)
     if isinstance(anchor, Scan) or multiplies_floats(anchor, stage.prologue.dtypes[0]):
         return replace(stage, algorithm="scan")
     if isinstance(anchor, Reduce):
         return replace(stage, algorithm="reduction")
-    if isinstance(anchor, Sort):
-        return replace(stage, algorithm="sort")
-    if isinstance(anchor, Resample):
-        return replace(stage, algorithm="resampling")
-    if stage.interpolates:
-        return replace(stage, algorithm="interpolation")
     assert isinstance(anchor, Window)
     if anchor.combine == "sum" and stage.prologue.dtypes[0] == np.float16:
         return replace(stage, algorithm="ordered")

@@ -14,11 +14,22 @@ from sketch.cpu.lanes import (
     elementwise_run,
     interpolation_method,
     lone_stores,
+    moved_along,
     sorted_across,
 )
 from sketch.cpu.machine import Target
 from sketch.cpu.skinny import skinny_product
-from sketch.ir.graph import AlongAxes, Array, Contraction, DType, Resample, Sliding
+from sketch.ir.graph import (
+    AlongAxes,
+    Array,
+    Contraction,
+    DType,
+    Moving,
+    Resample,
+    Select,
+    Sliding,
+    WholeArray,
+)
 from sketch.ir.rounding import ceil_div
 from sketch.ir.sampling import in_turn
 from sketch.ir.scalars import SCALARS
@@ -214,6 +225,13 @@ def _sites(stage: Stage, target: Target, once: bool) -> list[Site]:
         finish, is_transposed = sorted_across(stage, lanes)
         load, repeats = stage.spatial if is_transposed else finish, 1
         finish = load if stage.extent(stage.spatial) > 1 else finish
+    elif isinstance(anchor, Moving | WholeArray | Select):
+        load = finish = stage.spatial[-1:]
+        if isinstance(anchor, Moving):
+            load = tuple(moved_along(stage, lanes))
+        elif stage.extent(inner) >= lanes:
+            load = inner
+        repeats, weights = 1, site(stage.weights, load if stage.weights.results else ())
     elif isinstance(anchor, Resample):
         # A sum down the rows of input loads a row again for each output that weighs it.
         first = in_turn(anchor.axes)[0]

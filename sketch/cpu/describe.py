@@ -21,6 +21,12 @@ _METHODS: dict[Algorithm, str] = {
     "sort": "a sorting network, with a list in each lane",
     "resampling": "one axis at a time, with weights worked out as it goes",
     "interpolation": "a spline at each position",
+    "selection": "quickselect, partitioning a vector at a time",
+    "scatter": "a table for each part of the input, with runs of one place combined in registers",
+    "compression": "the mask is counted as bits, and then the values are moved a vector at a time",
+    "labelling": "union-find over runs of bits, in strips that are joined at their seams",
+    "flooding": "on rows of bits, in time linear in the array",
+    "distances": "exact, one axis after another, with each plane in the cache",
 }
 _INTERPOLATIONS = {
     "separable": "down whole rows, and then along their sum",
@@ -43,6 +49,8 @@ _PASSES = {
 def describe_method(stage: Stage) -> str:
     """Returns the algorithm of a stage, in a few words."""
     method = _METHODS[stage.algorithm].format(stage.winograd_tile)
+    if stage.algorithm == "selection" and stage.weights.results:
+        method += ", in the bins of a histogram that hold the ranks"
     if stage.interpolates:
         method += f", {_INTERPOLATIONS[interpolation_method(stage)]}"
         if stage.interpolation.rounding != "none":

@@ -6,14 +6,17 @@ from dataclasses import replace
 from typing import Literal
 
 from sketch.cpu import machine
-from sketch.ir.stages import Access, Lookup, Stage
+from sketch.ir.stages import Access, Buffer, Formula, Lookup, Offsets, Stage
+from sketch.ir.terms import Terms
 from sketch.ir.view import Axis
 from sketch.symbolic import FEW, max, min
+from sketch.tensor_info import TYPES
 
 Pattern = Literal[
     "contiguous", "broadcast", "repeating", "stretched", "nearby", "strided", "interleaved",
     "regrouped", "reversed", "scattered",
 ]  # fmt: skip
+_NOWHERE = Buffer("arena", TYPES["int32"], 0)
 
 
 def lane_pattern(runs: Sequence[Axis], lanes: int, aligned: bool) -> Pattern:
@@ -104,6 +107,19 @@ def sorted_across(stage: Stage, lanes: int) -> tuple[tuple[int, ...], bool]:
         return stage.inner, False
     length = math.prod(stage.prologue.shape[axis] for axis in stage.spatial)
     return stage.outer + stage.inner, not stage.inner and length > machine.MOST_PIECES
+
+
+def moved_along(stage: Stage, lanes: int) -> list[int]:
+    """Returns the axes of the input that the vectors of a scatter or a compression run along."""
+    both = Terms()
+    both.include(stage.prologue)
+    both.include(stage.weights)
+    formula = Formula(stage.prologue.shape, tuple(both.terms))
+    # Strides alone give a coordinate, so it wants the same rows as an array that lies so would.
+    formula = formula.with_terms(
+        lambda x: Access(_NOWHERE, x.view, x.dtype) if isinstance(x, Offsets) else x
+    )
+    return elementwise_run(Stage(formula, (), stage.order), lanes)[0]
 
 
 def elementwise_run(

@@ -403,3 +403,20 @@ UNROLLED_COPIES = 16
 SEPARABLE_PIECE, SEPARABLE_ROWS = 2048, 256
 # The most elements of input that lie under such a row, unless it takes just its taps.
 SUMMED_ROW = 16384
+
+# ---- Labels, distances, scatters and selection: `python -m benchmarks.objects`, on Ice Lake.
+
+# What labelling spends on a row, whatever its length.
+STRIP_ROW_CYCLES = 100
+# A strip that is linked by itself has at least so many elements, and there are at most so many.
+LINKED_ELEMENTS = 32768
+MOST_LINKED_STRIPS = 64
+# A distance transform tries each of up to so many steps in turn, and halves its search beyond.
+NEAR_STEPS = 32
+# The next four set the order of a scatter's sums. A part has at least so many elements, and so many
+# more for each place of its table.
+SCATTER_PART = 32768
+SCATTER_USES = 2
+MOST_SCATTER_PARTS = 16
+# With more repeats of a place than this among 64 elements, their runs are combined in registers.
+SCATTER_REPEATS = 20

@@ -2,6 +2,7 @@
 
 from sketch.cpu.algorithms import choose_algorithm, order_float16_as_integers
 from sketch.cpu.chaining import chain_stages
+from sketch.cpu.counting import with_label_counts
 from sketch.cpu.machine import REPEATS, Target
 from sketch.cpu.packing import with_packed_operands
 from sketch.cpu.sharing import with_shared_reductions
@@ -27,6 +28,7 @@ def make_plan(
             kernels.append(part)
             continue
         log("fusion", stages := plan_stages(part.outputs, fuse, CpuCostModel(target)))
+        stages = with_label_counts(stages) if fuse else stages
         stages = [order_float16_as_integers(choose_algorithm(x, target, dynamic)) for x in stages]
         log("algorithms and chaining", chained := chain_stages(stages, target, fuse, dynamic))
         if fuse:

@@ -17,11 +17,16 @@ from typing import NamedTuple
 import numpy as np
 
 from sketch.emit.expressions import expression, literal, type_name
-from sketch.ir.graph import COMBINING, Anchor, Find, Interpolate, Sort, identity
+from sketch.ir import graph
+from sketch.ir.graph import COMBINING, Anchor, Find, identity
 from sketch.ir.index import Names
 from sketch.ir.stages import Access, Apply, Formula, Lookup, Number, Offsets, Result, Stage
 
 _FLOAT32 = np.dtype("float32")
+_RESULT_NAMES = {
+    graph.Find: "place", graph.Sort: "sorted", graph.Interpolate: "sample", graph.Select: "key",
+    graph.Compress: "kept", graph.Label: "label", graph.Flood: "reached", graph.Distance: "nearest",
+}  # fmt: skip
 # Names of ops that a value must not hide: a hole's parameters, and what its statements call.
 RESERVED = frozenset(
     {"outer", "value", "place", "real", "greater", "min", "max", "all", "fabs", "pow"}
@@ -153,7 +158,7 @@ def sibling_names(stage: Stage) -> list[str]:
 
 def result_name(anchor: Anchor) -> str:
     """Returns one word for what `anchor` computes."""
-    return {Find: "place", Sort: "sorted", Interpolate: "sample"}.get(type(anchor), anchor.combine)
+    return _RESULT_NAMES.get(type(anchor), anchor.combine)
 
 
 def siblings_of(stage: Stage) -> Iterator[Sibling]:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from sketch import ops
 from sketch.errors import FilterError, ValidationError
 from sketch.imaging.arrays import Embedding
-from sketch.ir.graph import Array, Graph, Input, Node, Origin, Shape
+from sketch.ir.graph import Array, DType, Graph, Input, Node, Origin, Shape
 from sketch.ir.interpolation import Positions
 from sketch.ir.view import Order, inverse
 from sketch.native.calling import empty_result
@@ -163,6 +163,31 @@ class OtherShapes:
         )
         budget.shared_cache.keep((self, lengths), program, footprint)
         return program
+
+
+class Programs:
+    """The programs of one function of tensors, for given types, ranks and settings."""
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Any]],
+        forms: Sequence[tuple[DType, int]],
+        settings: Sequence[Hashable],
+    ) -> None:
+        self._function, self._settings = function, settings
+        self._forms = [(plainest(dtype), rank) for dtype, rank in forms]
+        self._key = content_key(function.__module__, function.__qualname__, self._forms, settings)
+
+    def program_for(self, lengths: Sequence[int]) -> BoundProgram:
+        """Returns the program for the arrays' lengths, which the function's counts follow."""
+        return _shared(self._key, lengths, self._record)
+
+    def _record(self, lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
+        sketch, given = WorkloadSketch(), iter(lengths)
+        tensors = [sketch.input(list(itertools.islice(given, n)), x) for x, n in self._forms]
+        for result in self._function(*tensors, *given, *self._settings):
+            sketch.output(result)
+        return graph_of(sketch), sketch.inputs, sketch.outputs
 
 
 def _transposed(tensor: Any, order: Order) -> Any:

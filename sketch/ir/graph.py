@@ -232,7 +232,7 @@ class Compress:
     """
 
     axes: tuple[int, ...]
-    combine: ClassVar[Combine] = "sum"
+    combine: ClassVar[Combine] = "max"
     divisor: ClassVar[None] = None
 
 

@@ -25,6 +25,7 @@ from sketch.ir.graph import (
     DType,
     Input,
     Interpolate,
+    Label,
     Node,
     Origin,
     Select,
@@ -465,6 +466,8 @@ class Stage(Printable):
     @property
     def sum_dtypes(self) -> list[DType]:
         """The type that each anchor works in."""
+        if self.anchors and isinstance(self.anchors[0], Label | Distance):
+            return [term.dtype for term in self.epilogue.terms if isinstance(term, Result)]
         return [np.dtype("int32")] if self.multiplies_bytes else self.prologue.dtypes
 
     @property

@@ -231,7 +231,7 @@ class _Grouper:
         if isinstance(anchor, graph.Sort) and anchor.rank is not None:
             return anchor.axes, node.operands
         if isinstance(anchor, graph.Moving):
-            return type(anchor), node.operands[1], node.shape
+            return isinstance(anchor, graph.Scatter), node.operands[1], node.shape
         if not isinstance(anchor, Window | Reduce | Find) or multiplies_floats(anchor, node.dtype):
             return node
         ordered = anchor.combine == "sum" and node.dtype == np.float16

@@ -148,7 +148,11 @@ class Arrays:
         return self._names.of(stem, (stem, value))
 
     def table(
-        self, stem: str, values: Sequence[int] | Array, dtype: DType = _INT64, varies: bool = False
+        self,
+        stem: str,
+        values: Sequence[float] | Array,
+        dtype: DType = _INT64,
+        varies: bool = False,
     ) -> str:
         """Returns the C for a table of `values`.
 

@@ -28,6 +28,7 @@ from sketch.locks import no_fork
 from sketch.symbolic import max
 
 _KEPT_FORMS = 256
+_ON_BITS = ("labelling", "flooding", "distances", "scatter", "compression", "selection")
 # Stands for a kernel's name, which has a digest of the rest of its C.
 _UNNAMED = "UNNAMED_KERNEL"
 
@@ -127,15 +128,15 @@ def _of_stages(
     if len({store.buffer for store in last.writes}) == 1:
         arrays.only_output = last.stores[0].buffer
     scopes = _scopes(kernel.stages)
-    sizes, parts, phases = [arrays.size.within(scope) for scope in scopes], [], {}
+    sizes, parts = [arrays.size.within(scope) for scope in scopes], []
+    phases: dict[str, Job] = {}
     for stage, scope, size in zip(stages, scopes, sizes, strict=True):
         values = Form(
             s=stage.form(size), holes=fill_holes(stage, scope, arrays), lanes=arrays.lanes
         )
         values |= {"template": stage.template, "line": stage.line}
         parts.append(("stage.c.j2", Form(values, scope=scope, SCOPE=scope.upper())))
-        if first := stage.preparation:
-            phases[f"{scope}prepare"] = first
+        phases |= {scope + name: job for name, job in stage.phases().items()}
     values = Form(s=driver.form(stages, sizes), scopes=scopes, shifts=tuple(arrays.shifts()))
     parts.append((driver.template, values))
     needed = {
@@ -144,6 +145,8 @@ def _of_stages(
         "checks.h": "fault" in arrays.pointers,
         "gather.h": any(isinstance(load, Lookup) for load in kernel.loads),
         "interpolation.h": any(stage.interpolates for stage in kernel.stages),
+        "bits.h": last.algorithm in _ON_BITS,
+        "filters.h": last.algorithm == "distances",
         "quads.h": any(stage.multiplies_bytes for stage in kernel.stages),
     }
     phases["run"] = driver.run

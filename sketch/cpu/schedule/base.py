@@ -23,7 +23,7 @@ BYTE = np.dtype("uint8")
 _STACK_ARRAY_BYTES = 16 * 1024
 
 # Tables of numbers by name, each with its type.
-Tables = dict[str, tuple[Sequence[int], DType]]
+Tables = dict[str, tuple[Sequence[float], DType]]
 
 
 class Setting(NamedTuple):
@@ -151,6 +151,10 @@ class StageSchedule:
     def form(self, size: SizeTable) -> Form:
         """Returns the values that the template knows as `s`."""
         raise NotImplementedError
+
+    def phases(self) -> dict[str, Job]:
+        """Returns the functions that run ahead of `$compute`, in order, each with its work."""
+        return {"prepare": self.preparation} if self.preparation else {}
 
     def memory(self) -> dict[str, Buffer]:
         """Returns the stage's own arrays by name. A "local" one is in scratch memory."""

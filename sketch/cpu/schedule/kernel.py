@@ -7,14 +7,18 @@ from sketch.cpu.blocks import is_in_blocks
 from sketch.cpu.machine import Target
 from sketch.cpu.schedule import drivers
 from sketch.cpu.schedule.base import Setting, StageSchedule
+from sketch.cpu.schedule.components import schedule_components
 from sketch.cpu.schedule.contraction import schedule_contraction
+from sketch.cpu.schedule.distances import schedule_distances
 from sketch.cpu.schedule.elementwise import schedule_elementwise
 from sketch.cpu.schedule.geometry import spatial_axes
 from sketch.cpu.schedule.holes import Coordinates
 from sketch.cpu.schedule.interpolation import schedule_interpolation
+from sketch.cpu.schedule.moving import schedule_moving
 from sketch.cpu.schedule.reduction import schedule_reduction
 from sketch.cpu.schedule.resampling import schedule_resampling
 from sketch.cpu.schedule.scan import schedule_scan
+from sketch.cpu.schedule.selection import schedule_selection
 from sketch.cpu.schedule.sliding import schedule_sliding
 from sketch.cpu.schedule.sort import schedule_sort
 from sketch.cpu.schedule.streamed import schedule_streamed
@@ -35,6 +39,10 @@ _FAMILIES: dict[str, Callable[[Stage, Setting], StageSchedule]] = {
     "sort": schedule_sort,
     "resampling": schedule_resampling,
     "interpolation": schedule_interpolation,
+    "selection": schedule_selection,
+    "distances": schedule_distances,
+    **dict.fromkeys(("scatter", "compression"), schedule_moving),
+    **dict.fromkeys(("labelling", "flooding"), schedule_components),
     **dict.fromkeys(("direct", "planar", "winograd"), schedule_contraction),
 }
 
