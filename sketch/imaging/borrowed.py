@@ -10,13 +10,10 @@ from sketch.locks import no_fork
 
 # The functions of SciPy 1.17 that have no kernel. A later SciPy's new ones are found too.
 NAMES = (
-    "binary_fill_holes", "binary_hit_or_miss", "binary_propagation", "center_of_mass",
-    "distance_transform_bf", "distance_transform_cdt", "distance_transform_edt", "extrema",
-    "find_objects", "fourier_ellipsoid", "fourier_gaussian", "fourier_shift", "fourier_uniform",
-    "generic_filter1d", "generic_gradient_magnitude", "generic_laplace", "geometric_transform",
-    "histogram", "iterate_structure", "label", "labeled_comprehension", "maximum",
-    "maximum_position", "mean", "median", "minimum", "minimum_position", "standard_deviation",
-    "sum", "sum_labels", "value_indices", "variance", "watershed_ift",
+    "binary_hit_or_miss", "distance_transform_bf", "distance_transform_cdt", "fourier_ellipsoid",
+    "fourier_gaussian", "fourier_shift", "fourier_uniform", "generic_filter1d",
+    "generic_gradient_magnitude", "generic_laplace", "geometric_transform", "histogram",
+    "iterate_structure", "labeled_comprehension", "value_indices", "watershed_ift",
 )  # fmt: skip
 
 

@@ -4,7 +4,6 @@ import functools
 import inspect
 import itertools
 import math
-import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from sketch.ops.attributes import plain
 from sketch.ops.base import Function, Recordable
 from sketch.ops.builder import Builder, Value
 from sketch.ops.filters.arguments import plain_setting
+from sketch.ops.filters.morphology import lacks_centre
 from sketch.tensor import Tensor
 
 # The arguments that may be arrays of any size.
@@ -28,7 +28,7 @@ _DATA = ("input", "weights", "mask", "coordinates")
 _TYPED = ("input", "weights", "mask", "output", "cval")
 # More iterations than this are run in turns, which share a kernel and can end early.
 _AT_ONCE = 8
-_ITERABLES = frozenset([types.GeneratorType, map, type(iter([])), type({}.values())])
+_DICT_VALUES: type = type({}.values())
 _KEPT_SPELLINGS = 256
 
 
@@ -149,7 +149,8 @@ class Filter(Function):
 
 def _listed(value: Any) -> Any:
     """Returns an argument that can be read twice, and by index."""
-    return tuple(value) if type(value) in _ITERABLES else value
+    is_lazy = hasattr(type(value), "__next__") or type(value) is _DICT_VALUES
+    return tuple(value) if is_lazy else value
 
 
 @functools.lru_cache(_KEPT_SPELLINGS)
@@ -161,7 +162,7 @@ def _places(op: Filter, count: int, keywords: tuple[str, ...]) -> dict[str, int]
 
 
 class BinaryFilter(Filter):
-    """On arrays it can also repeat its `steps` until nothing changes."""
+    """On arrays it can also repeat its `steps` very often, or until nothing changes."""
 
     def __init__(self, rule: Callable[..., Node], *steps: Filter) -> None:
         super().__init__(rule, keeps_type=True)
@@ -170,6 +171,8 @@ class BinaryFilter(Filter):
     def _on_arrays(self, given: dict[str, Any], output: Any, setting: FilterSetting | None) -> Any:
         iterations = plain(given.get("iterations", 1))
         if not isinstance(iterations, int) or 1 <= iterations <= _AT_ONCE:
+            return run(self, given, output, setting)
+        if iterations < 1 and not _lacks_centre(given):
             return run(self, given, output, setting)
         # This filter judges the arguments, in its own name.
         run(self, given | {"iterations": 1}, None)
@@ -201,3 +204,32 @@ class BinaryFilter(Filter):
             # Comparing with the image at each power of two finds a cycle of any length.
             seen = image if turn.bit_count() == 1 else seen
         return image
+
+
+class Flooding(BinaryFilter):
+    """A binary filter that always goes on until nothing changes."""
+
+    def why_no_kernel(self, given: Mapping[str, Any]) -> str:
+        reason = "no kernel takes a structure whose centre is false" * _lacks_centre(given)
+        return super().why_no_kernel(given) or reason
+
+
+class HoleFilling(Flooding):
+    """As in SciPy, it returns None if it is given an array to fill."""
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        result = super().__call__(*arguments, **keywords)
+        output = arguments[2] if len(arguments) > 2 else keywords.get("output")
+        return None if result is output else result
+
+
+def _lacks_centre(given: Mapping[str, Any]) -> bool:
+    """Returns False for bad arguments, so that the filter says what is wrong with them."""
+    names = {"structure": None, "origin": 0, "axes": None}
+    try:
+        settings = (
+            plain_setting(name, given.get(name, default)) for name, default in names.items()
+        )
+        return lacks_centre(np.ndim(given["input"]), *settings)
+    except ValueError:
+        return False

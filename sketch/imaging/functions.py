@@ -1,6 +1,21 @@
 """The table of those functions of `scipy.ndimage` that have kernels here."""
 
-from sketch.imaging.filter import BinaryFilter, Filter
+from sketch.imaging.filter import BinaryFilter, Filter, Flooding, HoleFilling
+from sketch.imaging.measurements import (
+    center_of_mass,
+    extrema,
+    maximum,
+    maximum_position,
+    mean,
+    median,
+    minimum,
+    minimum_position,
+    standard_deviation,
+    sum,
+    sum_labels,
+    variance,
+)
+from sketch.imaging.objects import distance_transform_edt, find_objects, label
 from sketch.imaging.sampler import Sampler, SplineFilter
 from sketch.imaging.windows.filters import generic_filter, vectorized_filter
 from sketch.ops.filters import morphology, order, sampling, warps, weighted
@@ -40,6 +55,8 @@ binary_erosion = BinaryFilter(morphology.binary_erosion)
 binary_dilation = BinaryFilter(morphology.binary_dilation)
 binary_opening = BinaryFilter(morphology.binary_opening, binary_erosion, binary_dilation)
 binary_closing = BinaryFilter(morphology.binary_closing, binary_dilation, binary_erosion)
+binary_propagation = Flooding(morphology.binary_propagation)
+binary_fill_holes = HoleFilling(morphology.binary_fill_holes)
 
 zoom = Sampler(sampling.zoom, warps.zoomed)
 shift = Sampler(sampling.shift, warps.shifted)
@@ -50,13 +67,15 @@ spline_filter = SplineFilter(sampling.spline_filter)
 spline_filter1d = SplineFilter(sampling.spline_filter1d)
 
 __all__ = [
-    "affine_transform", "binary_closing", "binary_dilation", "binary_erosion", "binary_opening",
-    "black_tophat", "convolve", "convolve1d", "correlate", "correlate1d", "gaussian_filter",
-    "gaussian_filter1d", "gaussian_gradient_magnitude", "gaussian_laplace",
+    "affine_transform", "binary_closing", "binary_dilation", "binary_erosion", "binary_fill_holes",
+    "binary_opening", "binary_propagation", "black_tophat", "center_of_mass", "convolve",
+    "convolve1d", "correlate", "correlate1d", "distance_transform_edt", "extrema", "find_objects",
+    "gaussian_filter", "gaussian_filter1d", "gaussian_gradient_magnitude", "gaussian_laplace",
     "generate_binary_structure", "generic_filter", "grey_closing", "grey_dilation", "grey_erosion",
-    "grey_opening", "laplace", "map_coordinates", "maximum_filter", "maximum_filter1d",
-    "median_filter", "minimum_filter", "minimum_filter1d", "morphological_gradient",
+    "grey_opening", "label", "laplace", "map_coordinates", "maximum", "maximum_filter",
+    "maximum_filter1d", "maximum_position", "mean", "median", "median_filter", "minimum",
+    "minimum_filter", "minimum_filter1d", "minimum_position", "morphological_gradient",
     "morphological_laplace", "percentile_filter", "prewitt", "rank_filter", "rotate", "shift",
-    "sobel", "spline_filter", "spline_filter1d", "uniform_filter", "uniform_filter1d",
-    "vectorized_filter", "white_tophat", "zoom",
+    "sobel", "spline_filter", "spline_filter1d", "standard_deviation", "sum", "sum_labels",
+    "uniform_filter", "uniform_filter1d", "variance", "vectorized_filter", "white_tophat", "zoom",
 ]  # fmt: skip

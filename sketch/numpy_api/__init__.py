@@ -25,6 +25,8 @@ for _name, _op in OPS.items():
 
 
 def as_op(op: object) -> object:
-    """The op behind a NumPy function such as `np.minimum`. Anything else comes back as it is."""
+    """The op behind a function such as `np.minimum` or `ndimage.label`, or else `op` itself."""
+    if getattr(op, "__module__", None) in ("sketch.imaging.objects", "sketch.imaging.measurements"):
+        return OPS.get(f"ndimage.{getattr(op, '__name__', '')}", op)
     is_numpy = isinstance(op, np.ufunc | type(np.sum)) and op is not np.resize
     return OPS.get(getattr(op, "__name__", "").replace("absolute", "abs"), op) if is_numpy else op

@@ -1,10 +1,14 @@
-"""Sorting, medians and quantiles, along axes of up to 64 elements."""
+"""Sorting along axes of up to 64 elements, and medians and quantiles along any."""
 
-from typing import Any
+import math
+import warnings
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sketch import ops
+from sketch.errors import ValidationError
+from sketch.ir.graph import Sort
 from sketch.numpy_api.table import (
     Translation,
     as_float,
@@ -13,10 +17,12 @@ from sketch.numpy_api.table import (
     count_along,
     holds_tensor,
     one_of,
+    required,
     tensors,
     translates,
 )
 from sketch.ops.attributes import no_out, refusal
+from sketch.ops.builder import index_type
 
 
 def _sorting(function: Any, op: Translation) -> Translation:
@@ -54,15 +60,65 @@ _METHODS: dict[str, Translation] = {
 }
 
 
-def _ranks(a: Any, axes: tuple[int, ...], skips_nan: bool) -> tuple[Any, Translation]:
-    """The last rank, and a function that gives the element at a rank. Both keep the axes."""
-    count = count_along(a, axes)
-    if not (skips_nan and a.dtype.kind == "f"):
-        return count - 1, lambda rank: ops.order_statistic(a, int(rank), axes)
-    last = ops.maximum(ops.sum(~ops.isnan(a), axes, "int32", keepdims=True) - 1, 0)
-    lists = np.moveaxis(a, axes, range(len(axes))).reshape(count, *last.shape)
+# The kernel puts its ranks in order by insertion, which takes too long for more quantiles.
+_MOST_QUANTILES = 4096
+
+
+class _Lists(NamedTuple):
+    """The lists of elements whose ranks are wanted. Ranks and elements keep the array's axes."""
+
+    # The last rank of each, as a number or a tensor.
+    last: Any
+    # Returns a list of the elements at each of its arguments, or NaN for a list that has one.
+    at: Translation
+    # If ranks may have one more axis in front, which takes many in one selection: the others.
+    rank: int | None = None
+
+
+def _lists(a: Any, axes: tuple[int, ...], skips_nan: bool) -> _Lists:
+    count, skips_nan = count_along(a, axes), skips_nan and a.dtype.kind == "f"
+    is_short = count <= Sort.LONGEST
+    if is_short and not skips_nan:
+        return _Lists(count - 1, lambda *x: [ops.order_statistic(a, int(k), axes) for k in x])
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(a.shape))
+    last: Any = count - 1
+    if skips_nan:
+        last = ops.maximum(ops.sum(~ops.isnan(a), axes, index_type(count), keepdims=True) - 1, 0)
+    lists = np.moveaxis(a, axes, range(len(axes))).reshape(count, *kept)
+    if not is_short:
+        has_nan = a.dtype.kind == "f" and not skips_nan
+        return _selected(lambda ranks: ops.select_ranks(lists, ranks, 0), a.ndim, last, has_nan)
     ordered = ops.sort(lists, 0)
-    return last, lambda rank: ops.take_along_axis(ordered, rank.astype("int32")[None], 0)[0, ...]
+    return _Lists(
+        last,
+        lambda *x: [ops.take_along_axis(ordered, k.astype("int32")[None], 0)[0, ...] for k in x],
+    )
+
+
+def _masked_lists(a: Any, mask: Any) -> tuple[_Lists, Any]:
+    """Returns the one list `a[mask]`, whose ranks have no axes, and whether it has any element."""
+    a, mask = tensors(a, mask)
+    if not a.size:
+        raise ValidationError("the array is empty; pass one that has elements")
+    mask = ops.broadcast_to(mask, a.shape)
+    count = ops.sum(mask, None, index_type(a.size))
+    last, has_nan = ops.maximum(count - 1, 0), a.dtype.kind == "f"
+    return _selected(lambda ranks: ops.select_masked(a, mask, ranks), 0, last, has_nan), count > 0
+
+
+def _selected(select: Translation, rank: int, last: Any, has_nan: bool) -> _Lists:
+    """Returns lists of any length. `select` takes ranks with one more axis than `rank`."""
+
+    def at(*ranks: Any) -> list[Any]:
+        # A NaN comes last, so that rank tells whether there is one.
+        given = [x if holds_tensor(x) else np.asarray(x) for x in (*ranks, *[last] * has_nan)]
+        rows = [x.astype("int64")[(None,) * (rank + 1 - x.ndim)] for x in given]
+        found, ends = select(np.concatenate(rows)), np.cumsum([len(x) for x in rows]).tolist()
+        found = ops.where(ops.isnan(found[-1:]), math.nan, found) if has_nan else found
+        pieces = zip(given[: len(ranks)], [0, *ends], ends, strict=False)
+        return [found[start:end] if x.ndim > rank else found[start] for x, start, end in pieces]
+
+    return _Lists(last, at, rank)
 
 
 def _of_nothing(function: Any, a: Any, *arguments: Any, **options: Any) -> Any:
@@ -88,18 +144,29 @@ def _median(function: Any, skips_nan: bool) -> Translation:
         if not a.size:
             return _of_nothing(function, a, axis, keepdims=keepdims)
         axes = axes_of(a, axis)
-        last, at = _ranks(a, axes, skips_nan)
-        result = low = as_float(at(last // 2))
-        if not isinstance(last, int) or last % 2:
-            wide = np.promote_types(low.dtype, "float32")
-            result = ((low.astype(wide) + at((last + 1) // 2).astype(wide)) / 2).astype(low.dtype)
-            result = result if isinstance(last, int) else ops.where(last % 2, result, low)
-        return _finished(result, axes, keepdims)
+        return _finished(_middle(_lists(a, axes, skips_nan)), axes, keepdims)
 
     return translation
 
 
-def _quantile(function: Any, whole: int, skips_nan: bool) -> Translation:
+def _middle(lists: _Lists) -> Any:
+    last = lists.last
+    if isinstance(last, int) and not last % 2:
+        return as_float(lists.at(last // 2)[0])
+    low, high = lists.at(last // 2, (last + 1) // 2)
+    low = as_float(low)
+    wide = np.promote_types(low.dtype, "float32")
+    result = ((low.astype(wide) + high.astype(wide)) / 2).astype(low.dtype)
+    return result if isinstance(last, int) else ops.where(last % 2, result, low)
+
+
+def masked_median(a: Any, mask: Any) -> Any:
+    """Returns `np.median(a[mask])` with no selection. The mask broadcasts to the array."""
+    lists, has_any = _masked_lists(a, mask)
+    return ops.where(has_any, _middle(lists), math.nan)[()]
+
+
+def _quantile(function: Any, skips_nan: bool) -> Translation:
     def translation(
         a: Any,
         q: Any,
@@ -112,36 +179,74 @@ def _quantile(function: Any, whole: int, skips_nan: bool) -> Translation:
         weights: None = None,
     ) -> Any:
         no_out(out)
-        moved = _METHODS[one_of("method", method, _METHODS)]
         if weights is not None:
             raise refusal("weights", weights, "left out; repeat the elements with np.repeat")
-        if holds_tensor(q):
-            raise refusal("q", q, f"a number or a list of numbers from 0 to {whole}")
+        _check_quantiles(q, method)
         if not a.size:
             return _of_nothing(function, a, q, axis, method=method, keepdims=keepdims)
-        # For some q and methods NumPy picks an element. Otherwise it interpolates, which makes
-        # floats of integers and NaN of an infinity, even where the position is a whole number.
-        sample = np.full(1, np.inf if a.dtype.kind == "f" else 1, a.dtype)
-        trial = ask_numpy(function, sample, q, method=method)
-        dtype, interpolates = trial.dtype, trial.dtype != a.dtype or np.isnan(trial).any()
-        shares, axes = np.asarray(q if whole == 1 else np.divide(q, whole)), axes_of(a, axis)
-        last, at = _ranks(a, axes, skips_nan)
-        # Positions are rounded as NumPy's are, since that can decide which element is nearest.
-        real = "float32" if shares.dtype == "float32" else "float64"
-        last = (np.asarray(last) if isinstance(last, int) else last).astype(real)
-        results = []
-        for share in shares.astype(real).flat if shares.size else [0]:
-            position = moved(last * share)
-            result = at(np.floor(position))
-            if interpolates:
-                high = at(np.minimum(np.floor(position) + 1, last))
-                result = _between(result, high, position - np.floor(position), dtype)
-            results.append(_finished(result, axes, keepdims))
-        if not shares.ndim:
-            return results[0]
-        return np.stack(results)[: shares.size].reshape(shares.shape + results[0].shape)
+        axes = axes_of(a, axis)
+        found = _at_quantiles(function, a, _lists(a, axes, skips_nan), q, method)
+        if not isinstance(found, list):
+            found = _finished(found, tuple(axis + 1 for axis in axes), keepdims)
+        elif np.ndim(q):
+            found = np.stack([_finished(each, axes, keepdims) for each in found])
+        else:
+            return _finished(found[0], axes, keepdims)
+        return _in_shape_of(q, found)
 
     return translation
+
+
+def masked_quantile(function: Any, a: Any, mask: Any, q: Any, method: str = "linear") -> Any:
+    """Returns `function(a[mask], q, method=method)` for NumPy's quantile or its percentile."""
+    _check_quantiles(q, method)
+    lists, has_any = _masked_lists(a, mask)
+    found = _in_shape_of(q, _at_quantiles(function, a, lists, q, method))
+    # Versions of NumPy differ on an empty array.
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            of_nothing = function(np.empty(0, a.dtype), q, method=method)
+    except (IndexError, ValueError) as error:
+        rule = "the mask selects no element; test mask.any() first"
+        return required(found, has_any, function.__name__, rule, type(error).__name__)[()]
+    return ops.where(has_any, found, np.asarray(of_nothing).astype(found.dtype))[()]
+
+
+def _check_quantiles(q: Any, method: str) -> None:
+    one_of("method", method, _METHODS)
+    if holds_tensor(q) or np.size(q) > _MOST_QUANTILES:
+        raise refusal("q", q, f"a number or a list of up to {_MOST_QUANTILES} numbers")
+
+
+def _in_shape_of(q: Any, found: Any) -> Any:
+    """Returns the results, which have one axis for all the quantiles, with the axes of `q`."""
+    return found[: np.size(q)].reshape(np.shape(q) + found.shape[1:]) if np.ndim(q) else found[0]
+
+
+def _at_quantiles(function: Any, a: Any, lists: _Lists, q: Any, method: str) -> Any:
+    """Returns a list of the results, or a tensor with an axis for them if `lists` takes many."""
+    # For some q and methods NumPy picks an element. Otherwise it interpolates, which makes
+    # floats of integers and NaN of an infinity, even where the position is a whole number.
+    sample = np.full(1, np.inf if a.dtype.kind == "f" else 1, a.dtype)
+    trial = ask_numpy(function, sample, q, method=method)
+    dtype, interpolates = trial.dtype, trial.dtype != a.dtype or np.isnan(trial).any()
+    shares = np.asarray(q if "quantile" in function.__name__ else np.divide(q, 100))
+    # Positions are rounded as NumPy's are, since that can decide which element is nearest.
+    real = "float32" if shares.dtype == "float32" else "float64"
+    last = (np.asarray(lists.last) if isinstance(lists.last, int) else lists.last).astype(real)
+    shares = shares.astype(real).ravel() if shares.size else np.zeros(1, real)
+
+    def at(share: Any) -> Any:
+        position = _METHODS[method](last * share)
+        below = np.floor(position)
+        if not interpolates:
+            return lists.at(below)[0]
+        low, high = lists.at(below, np.minimum(below + 1, last))
+        return _between(low, high, position - below, dtype)
+
+    if lists.rank is not None:
+        return at(shares.reshape(-1, *[1] * lists.rank))
+    return list(map(at, shares))
 
 
 def _between(low: Any, high: Any, share: Any, dtype: Any) -> Any:
@@ -153,7 +258,7 @@ def _between(low: Any, high: Any, share: Any, dtype: Any) -> Any:
 
 translates(np.median)(_median(np.median, skips_nan=False))
 translates(np.nanmedian)(_median(np.nanmedian, skips_nan=True))
-translates(np.quantile)(_quantile(np.quantile, 1, skips_nan=False))
-translates(np.nanquantile)(_quantile(np.nanquantile, 1, skips_nan=True))
-translates(np.percentile)(_quantile(np.percentile, 100, skips_nan=False))
-translates(np.nanpercentile)(_quantile(np.nanpercentile, 100, skips_nan=True))
+translates(np.quantile)(_quantile(np.quantile, skips_nan=False))
+translates(np.nanquantile)(_quantile(np.nanquantile, skips_nan=True))
+translates(np.percentile)(_quantile(np.percentile, skips_nan=False))
+translates(np.nanpercentile)(_quantile(np.nanpercentile, skips_nan=True))

@@ -31,6 +31,10 @@ class Recordable:
     def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Recordable:
         raise NotImplementedError
 
+    def _settled(self) -> Any:
+        """Returns its elements if a break can give them, and otherwise itself."""
+        return self
+
 
 Recorded = TypeVar("Recorded", bound=Recordable)
 

@@ -1,4 +1,4 @@
-"""Sorting and ranks along short axes."""
+"""Sorting along short axes, and ranks along any."""
 
 import math
 from collections.abc import Sequence
@@ -10,19 +10,30 @@ from sketch.ir import graph
 from sketch.ir.graph import Node
 from sketch.ops.attributes import integer, one_axis, several_axes
 from sketch.ops.base import function
-from sketch.ops.builder import BOOL, Builder, Value, replaced
+from sketch.ops.builder import (
+    BOOL,
+    FLOAT32,
+    Builder,
+    Value,
+    broadcast_shapes,
+    index_type,
+    replaced,
+    scalar,
+)
+from sketch.symbolic import min
 from sketch.tensor_info import TYPES
+
+# A single list of so many elements is first put in bins, by the upper half of each as a float32.
+_BINNED_LENGTH, _BIN_BITS = 1 << 18, 16
 
 
 @function()
 def sort(b: Builder, a: Value, axis: int | None = -1) -> Value:
     """Returns the elements sorted along an axis of up to 64 elements. NaN comes last."""
     x, along = _along(b, a, axis)
-    keys = _keys(b, x)
-    result = b.node(graph.Sort((along,)), [keys], x.shape)
-    if x.dtype.kind == "f":
-        result = b.reinterpret(_flipped_if_negative(b, result), b.widen(x).dtype)
-    return Value(b.cast(result, x.dtype), None if axis is None else a.layout)
+    keys = b.node(graph.Sort((along,)), [_keys(b, x)], x.shape)
+    result = from_order_keys(b, keys, x.dtype) if x.dtype.kind == "f" else b.cast(keys, x.dtype)
+    return Value(result, None if axis is None else a.layout)
 
 
 @function()
@@ -55,6 +66,88 @@ def order_statistic(b: Builder, a: Value, rank: int, axis: Sequence[int]) -> Val
     x = b.cast(a.node, TYPES["uint8"]) if a.dtype == BOOL else b.widen(a.node)
     picked = b.node(graph.Sort(axes, rank), [x], shape) if axes else x
     return Value(b.cast(picked, a.dtype), a.layout)
+
+
+@function(2)
+def select_ranks(b: Builder, a: Value, ranks: Value, axis: int = -1) -> Value:
+    """`take_along_axis(sort(a, axis), ranks, axis)` for any length. The ranks are clamped."""
+    along = one_axis(axis, a.ndim)
+    if ranks.ndim != a.ndim or ranks.dtype.kind not in "iu" or not a.shape[along]:
+        raise ValidationError(
+            f"ranks are {ranks.info} and the elements {a.info}; pass integers with as many axes, "
+            "and an axis that is not empty"
+        )
+    shape = replaced(a.shape, along, ranks.shape[along])
+    if broadcast_shapes(ranks.shape, shape) != shape:
+        raise ValidationError(f"ranks have shape {ranks.shape}; they must broadcast to {shape}")
+    b.describe(f"{shape[along]} along axis {along}")
+    wanted = b.broadcast(ranks.node, shape)
+    if a.node.size == a.shape[along]:
+        return Value(b.reshape(ranked(b, a.node, wanted), shape))
+    anchor, keys = graph.Select((along,)), order_keys(b, a.node)
+    found = b.node(anchor, [keys, _as_ranks(b, wanted, a.shape[along])], shape)
+    return Value(from_order_keys(b, found, a.dtype))
+
+
+@function(3)
+def select_masked(b: Builder, a: Value, mask: Value, ranks: Value) -> Value:
+    """`sort(a[mask])[ranks]`, with the ranks clamped. If the mask is all false, they are 0."""
+    if (
+        mask.shape != a.shape
+        or mask.dtype != BOOL
+        or ranks.dtype.kind not in "iu"
+        or not a.node.size
+    ):
+        raise ValidationError(
+            f"the elements are {a.info}, the mask {mask.info} and the ranks {ranks.info}; pass "
+            "some elements, a bool mask of their shape, and integers"
+        )
+    return Value(b.reshape(ranked(b, a.node, ranks.node, mask.node), ranks.shape))
+
+
+def ranked(b: Builder, x: Node, ranks: Node, mask: Node | None = None) -> Node:
+    """Returns a row of the elements with those ranks among all of `x`, or those under `mask`."""
+    bins, count = None, 1
+    if x.size >= _BINNED_LENGTH:
+        rough = b.map("right_shift", _keys(b, b.cast(x, FLOAT32)), 32 - _BIN_BITS)
+        bins, count = b.map("add", rough, 1 << (_BIN_BITS - 1)), 1 << _BIN_BITS
+    if mask is not None:
+        bins = b.map("where", mask, scalar(0, TYPES["int32"]) if bins is None else bins, -1)
+    return ranked_in_bins(b, x, ranks, bins, count)
+
+
+def ranked_in_bins(b: Builder, x: Node, ranks: Node, bins: Node | None, count: int) -> Node:
+    """Does the same in the order of `bins` first. An element not in one of `count` is left out."""
+    lists = [b.reshape(each, [x.size]) for each in (order_keys(b, x), bins) if each is not None]
+    wanted = _as_ranks(b, b.reshape(ranks, [ranks.size]), x.size)
+    anchor = graph.Select((0,), 0 if bins is None else count)
+    return from_order_keys(b, b.node(anchor, [*lists, wanted], wanted.shape), x.dtype)
+
+
+def _as_ranks(b: Builder, ranks: Node, length: int) -> Node:
+    dtype = index_type(length)
+    if not np.can_cast(ranks.dtype, dtype):
+        ranks = b.map("maximum", b.map("minimum", ranks, min(length, np.iinfo(ranks.dtype).max)), 0)
+    return b.cast(ranks, dtype)
+
+
+def order_keys(b: Builder, x: Node) -> Node:
+    """Returns int32s or int64s in the order of the elements. Any NaN has the greatest."""
+    if x.dtype.kind == "u" and x.dtype.itemsize >= 4:
+        flipped = b.map("bitwise_xor", x, 1 << (8 * x.dtype.itemsize - 1))
+        return b.cast(flipped, np.dtype(f"i{x.dtype.itemsize}"))
+    keys = _keys(b, x)
+    return b.cast(keys, np.promote_types(keys.dtype, "int32"))
+
+
+def from_order_keys(b: Builder, keys: Node, dtype: graph.DType) -> Node:
+    """Returns the elements of `dtype` that have these `order_keys`."""
+    if dtype.kind == "f":
+        wide = np.promote_types(dtype, FLOAT32)
+        return b.cast(b.reinterpret(_flipped_if_negative(b, keys), wide), dtype)
+    if dtype.kind == "u" and dtype.itemsize >= 4:
+        return b.map("bitwise_xor", b.cast(keys, dtype), 1 << (8 * dtype.itemsize - 1))
+    return b.cast(keys, dtype)
 
 
 def _along(b: Builder, a: Value, axis: object) -> tuple[Node, int]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import UnsupportedCall, ValidationError, refusals_led_by
-from sketch.ir.graph import Array, DType, Node
-from sketch.ops.attributes import integer, plain, real, spread
+from sketch.ir.graph import Array, DType, Flood, Node, Shape
+from sketch.ops.attributes import integer, plain, real, several_axes, spread
 from sketch.ops.builder import BOOL, Builder, Value, scalar
 from sketch.ops.filters import arguments as read
 from sketch.ops.filters.arguments import WindowPlacement, by, result_type
@@ -154,6 +154,25 @@ def binary_closing(
     return _binary(b, steps, input, structure, iterations, mask, output, border_value, origin, axes)
 
 
+def binary_propagation(
+    b: Builder, input: Value, structure: Any = None, mask: Value | None = None, output: Any = None,
+    border_value: Any = 0, origin: Any = 0, *, axes: Any = None,
+) -> Node:  # fmt: skip
+    """Returns the input dilated within `mask` until nothing changes."""
+    return _binary(b, ["max"], input, structure, 0, mask, output, border_value, origin, axes)
+
+
+def binary_fill_holes(
+    b: Builder, input: Value, structure: Any = None, output: Any = None, origin: Any = 0, *,
+    axes: Any = None,
+) -> Node:  # fmt: skip
+    """Returns True for the nonzero elements, and for zeros with no path to the outside."""
+    zeros, nothing = b.map("invert", b.cast(input.node, BOOL)), scalar(False, BOOL)
+    seeds = Value(b.broadcast(nothing, input.shape))
+    outside = _binary(b, ["max"], seeds, structure, 0, Value(zeros), None, 1, origin, axes)
+    return b.cast(b.map("invert", outside), BOOL if output is None else result_type(input, output))
+
+
 def generate_binary_structure(rank: int, connectivity: int) -> Array:
     """Returns a bool `structure` with `rank` axes of length 3.
 
@@ -190,33 +209,70 @@ def _binary(
 ) -> Node:  # fmt: skip
     if not isinstance(iterations, int):
         raise UnsupportedCall(f"iterations={iterations!r} must be an integer")
-    if iterations < 1:
-        raise ValidationError(
-            f"iterations={iterations} repeats until nothing changes, which cannot be recorded; "
-            "pass a count, or call it on an array"
-        )
-    integer("iterations", int(iterations), 1, MOST_ITERATIONS)
+    integer("iterations", max(int(iterations), 1), 1, MOST_ITERATIONS)
     if mask is not None and mask.shape != x.shape:
         raise ValidationError(f"the mask has shape {mask.shape}; give it the input's, {x.shape}")
-    axes, border = read.read_axes(axes, x), bool(read.number("border_value", border_value))
-    taps = generate_binary_structure(len(axes), 1)
-    taps = taps if structure is None else read.read_array("structure", structure) != 0
-    whole = read.full_shape("structure", taps.shape, axes, x.ndim)
-    b.describe(
-        f"{np.count_nonzero(taps)} of {by(whole)}" + f", {iterations} times" * (iterations > 1)
-    )
+    border = bool(read.number("border_value", border_value))
     result = b.cast(x.node, BOOL)
     for combine in steps:
-        footprint, origins = taps, spread("origin", origin, len(axes))
-        if combine == "max":
-            footprint, origins = np.flip(taps), tuple(read.mirrored_origins(origins, taps.shape))
-        placed = read.array_origins(origins, axes, x.ndim)
-        at = WindowPlacement.of(whole, placed, ["constant"] * x.ndim, int(border))
+        at, footprint = _placed(combine, x.ndim, structure, origin, axes, border)
+        repeats = ", until nothing changes" if iterations < 1 else f", {iterations} times"
+        b.describe(f"{np.count_nonzero(footprint)} of {by(at.size)}{repeats * (iterations != 1)}")
+        if iterations < 1:
+            result = _settled(b, combine, result, mask, _offsets(at, footprint), border)
         for _ in range(iterations):
             changed = b.broadcast(scalar(combine == "min", BOOL), x.shape)
-            if taps.any():
-                changed = at.stencil(b, combine, result, np.reshape(footprint, whole))
+            if footprint.any():
+                changed = at.stencil(b, combine, result, footprint)
             if mask is not None:
                 changed = b.map("where", b.cast(mask.node, BOOL), changed, result)
             result = changed
     return b.cast(result, BOOL if output is None else result_type(x, output))
+
+
+def _placed(
+    combine: str, rank: int, structure: Any, origin: Any, axes: Any, border: bool
+) -> tuple[WindowPlacement, Array]:
+    """Returns where a binary step's window lies, and its footprint. A dilation's is mirrored."""
+    axes = several_axes(axes, rank, "axes")
+    taps = generate_binary_structure(len(axes), 1)
+    taps = taps if structure is None else read.read_array("structure", structure) != 0
+    whole, origins = (
+        read.full_shape("structure", taps.shape, axes, rank),
+        spread("origin", origin, len(axes)),
+    )
+    if combine == "max":
+        taps, origins = np.flip(taps), tuple(read.mirrored_origins(origins, taps.shape))
+    placed = read.array_origins(origins, axes, rank)
+    return WindowPlacement.of(whole, placed, ["constant"] * rank, int(border)), np.reshape(
+        taps, whole
+    )
+
+
+def _offsets(at: WindowPlacement, footprint: Array) -> list[Shape]:
+    """Returns where each tap lies, from the element whose window it is in."""
+    centre = np.array(at.size, int) // 2 + np.array(at.origins, int)
+    return list(map(tuple, (np.argwhere(footprint) - centre).tolist()))
+
+
+def lacks_centre(rank: int, structure: Any, origin: Any, axes: Any) -> bool:
+    """Returns whether an element is not in its own window, so that repeating a step may not end."""
+    return (0,) * rank not in _offsets(*_placed("min", rank, structure, origin, axes, False))
+
+
+def _settled(
+    b: Builder, combine: str, x: Node, mask: Value | None, offsets: list[Shape], border: bool
+) -> Node:
+    """Returns `x` after a step has repeated until nothing changes. An erosion floods the zeros."""
+    rank, is_erosion = len(x.shape), combine == "min"
+    if (0,) * rank not in offsets:
+        raise ValidationError(
+            "repeating until nothing changes can be recorded only if the structure's centre is "
+            "true; pass a count of iterations, or call it on an array"
+        )
+    if not (neighbours := tuple(each for each in offsets if any(each))) or not x.size:
+        return x
+    passable = b.broadcast(scalar(True, BOOL), x.shape) if mask is None else b.cast(mask.node, BOOL)
+    flood = Flood(tuple(range(rank)), neighbours, from_outside=border != is_erosion)
+    reached = b.node(flood, [passable, b.map("invert", x) if is_erosion else x], x.shape)
+    return b.map("invert", reached) if is_erosion else reached

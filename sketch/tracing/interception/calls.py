@@ -17,9 +17,10 @@ import numpy as np
 from numpy import ndarray
 
 from sketch.errors import is_own_frame
+from sketch.imaging import calls as object_calls
 from sketch.imaging.windows import filters as window_filters
 from sketch.ops.base import Op
-from sketch.tracing.interception import callees, changes
+from sketch.tracing.interception import callees, changes, objects
 from sketch.tracing.interception.callees import CONTAINERS, CodeOwner
 from sketch.tracing.interception.foreign import call_foreign, holds_tensors, is_left_alone
 from sketch.tracing.interception.loop_code import LoopHooks
@@ -28,7 +29,7 @@ from sketch.tracing.interception.rewriting import Hooks, Rewriter
 from sketch.tracing.interception.window_filters import call_window_filter
 from sketch.tracing.looping import hooks as loop_hooks
 from sketch.tracing.proof import Wrapper
-from sketch.tracing.proof.libraries import is_scipys_filter
+from sketch.tracing.proof.libraries import is_scipys_filter, namesake_of
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import IN_PLACE, member, target_of
 from sketch.tracing.tape.context import current_tape
@@ -147,6 +148,8 @@ def _for_function(function: Any, given: Given, is_method: bool = False) -> Any:
     is_step = origin is CodeOwner.NUMPY and not is_method and callees.is_numpys_step(function)
     if is_step or is_scipys_filter(function):
         return _always(function, partial(_call_numpy, function))
+    if namesake_of(function) in object_calls.FUNCTIONS:
+        return _always(function, partial(objects.call_scipys, function))
     if _is_called_at_home(function):
         return _followed(function)
     if holds_tensors(given) and (
@@ -344,6 +347,8 @@ for _callee in (np.allclose, np.array_equal):
     _always(_callee, partial(_call_predicate, _callee))
 for _callee in window_filters.FUNCTIONS:
     _always(_callee, partial(call_window_filter, _callee))
+for _callee in object_calls.FUNCTIONS:
+    _always(_callee, partial(objects.call_ours, _callee))
 _always(np.empty, _empty)
 
 _operators = Operators(intercepted)

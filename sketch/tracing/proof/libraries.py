@@ -105,11 +105,16 @@ def is_pure(value: Any) -> bool:
 
 def is_scipys_filter(function: Any) -> bool:
     """Whether it is one of SciPy's filters that this package has too, and no wrapper of one."""
+    return isinstance(namesake_of(function), Filter)
+
+
+def namesake_of(function: Any) -> Any:
+    """Returns this package's function for one of `scipy.ndimage`'s own, and otherwise None."""
     if type(function) is not types.FunctionType:
-        return False
+        return None
     names = str(function.__module__), str(function.__globals__.get("__name__"))
     is_scipys = names[0].startswith("scipy.ndimage.") and names[1].startswith("scipy.")
-    return is_scipys and isinstance(getattr(functions, function.__name__, None), Filter)
+    return getattr(functions, function.__name__, None) if is_scipys else None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -108,6 +108,12 @@ class Costs:
         self.spent += _PART * last.listing.part_count
         return is_known
 
+    def note_kernels(self, work: int, is_inexact: bool) -> None:
+        """Counts a step that kernels have taken on its own, outside any stretch."""
+        self.saved += saving(work)
+        self.has_kernels = True
+        self.is_inexact |= is_inexact
+
     def is_lost_on(self, last: TapeStep) -> bool:
         """Whether recording a first stretch's loops has taken longer than NumPy would have."""
         return last.has_loop and not last.has_op and self.gain + saving(last.work) < -_NOTABLE_LOSS

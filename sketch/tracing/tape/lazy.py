@@ -131,6 +131,12 @@ class Lazy(Recordable):
     def _record(self, op: Op, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
         return self._elements.tape.apply_op(op, inputs, attributes)
 
+    def _settled(self) -> Any:
+        tape = self._elements.tape
+        if tape.is_strict and not tape.is_at_hand(self._elements):
+            return self
+        return tape.expose(self, "a function of ndimage")
+
     def _receive(self, name: str, result: Any, casting: Any) -> None:
         """Stores a filter's result, as its `output=` does."""
         self._elements.tape.apply(operator.setitem, (self, ..., result), None, self)

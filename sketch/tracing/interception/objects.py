@@ -1,0 +1,73 @@
+"""The hook for the functions on objects, such as `label`: they record, or else run on arrays."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from numpy import ndarray
+
+from sketch.errors import FilterError
+from sketch.imaging import functions
+from sketch.tracing.interception.foreign import call_foreign
+from sketch.tracing.tape.context import current_tape
+from sketch.tracing.tape.lazy import LAZY
+
+# Arrays that have their elements are recorded from this size on, so that measurements can share a
+# pass. A smaller one is likely a crop, and a new shape costs far more on the tape than on arrays.
+_RECORDED = 1 << 18
+# Under this size, SciPy is left to do its own functions, since a kernel would not earn its compile.
+_WORTH_A_KERNEL = 1 << 13
+_DATA, _PLACES = ("input", "labels"), ("output", "distances", "indices")
+# Of a tie, SciPy's position follows from an unstable sort, and an absent label's median from junk.
+_OTHER_IN_SCIPY = ("extrema", "maximum_position", "median", "minimum_position")
+# Only sums differ from SciPy's, in their last bits.
+_EXACT = ("distance_transform_edt", "find_objects", "label", "maximum", "minimum")
+# SciPy passes over each element about this many times.
+_PASSES = 16
+
+_signature = functools.cache(inspect.signature)
+
+
+def call_ours(ours: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Returns the result of one of `sketch.ndimage`'s functions inside a jit function."""
+    if (tape := current_tape.get()) is None:
+        return ours(*arguments, **keywords)
+    given = _by_name(ours, arguments, keywords)
+    tensors = [given[name] for name in _DATA if type(given.get(name)) in LAZY]
+    fills = any(isinstance(given.get(name), ndarray) for name in _PLACES)
+    is_worth = any(not tape.is_at_hand(x._elements) or x.size >= _RECORDED for x in tensors)
+    if tape.is_strict or (is_worth and not fills):
+        return ours(*arguments, **keywords)
+    return call_foreign(ours, *arguments, **keywords)
+
+
+def call_scipys(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    """Returns the result of SciPy's function of the same name, from a kernel where they agree."""
+    name, tape = function.__name__, current_tape.get()
+    given = _by_name(ours := getattr(functions, name), arguments, keywords)
+    x: Any = given.get("input")
+    is_large = (type(x) in LAZY or type(x) is ndarray) and x.size >= _WORTH_A_KERNEL
+    if (
+        tape is None
+        or tape.is_disabled
+        or name in _OTHER_IN_SCIPY
+        or not (is_large or tape.is_strict)
+    ):
+        return call_foreign(function, *arguments, **keywords)
+    if x.dtype == "float16" and name not in _EXACT:
+        return call_foreign(function, *arguments, **keywords)
+    try:
+        result = call_ours(ours, *arguments, **keywords)
+    except FilterError:
+        if tape.is_strict:
+            raise
+    else:
+        tape.costs.note_kernels(_PASSES * x.size, is_inexact=name not in _EXACT)
+        return result
+    # The error is to be SciPy's own.
+    return call_foreign(function, *arguments, **keywords)
+
+
+def _by_name(function: Callable[..., Any], arguments: Any, keywords: Any) -> dict[str, Any]:
+    return {**dict(zip(_signature(function).parameters, arguments, strict=False)), **keywords}
