@@ -93,6 +93,61 @@ def test_top_k_keeps_ties_in_order(largest, outputs_of):
     agree(body, "y, at", {"x": x}, outputs_of=outputs_of, k=np.array([40]))
 
 
+@pytest.mark.parametrize("largest", [1, 0])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int64", "uint64"])
+@pytest.mark.parametrize(("length", "k"), [(7, 7), (300, 1), (300, 2), (300, 77), (70_000, 5)])
+def test_top_k_is_the_start_of_a_stable_sort(length, k, dtype, largest, outputs_of):
+    if "int" in dtype:
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        levels = np.array([low, low + 1, *range(2, 40), high - 1, high], dtype)
+    else:
+        levels = np.array([-np.inf, *range(-20, 20), np.inf, np.nan], dtype)
+    picks = np.random.default_rng(k).integers(len(levels), size=(2, length))
+    x = levels[picks]
+    x[0, x[0] == 0] *= -1 if "float" in dtype else 1
+    model, _ = node_model("TopK", [x, np.array([k])], outputs=2, largest=largest)
+    values, places = outputs_of(sk.from_onnx(model), x)
+    expected = np.argsort(-picks if largest else picks, kind="stable")[:, :k]
+    np.testing.assert_array_equal(places, expected, strict=True)
+    assert values.tobytes() == np.take_along_axis(x, expected, 1).tobytes()
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+@pytest.mark.parametrize("reduction", ["none", "add", "mul", "max", "min"])
+def test_scatters_with_repeated_and_negative_indices(reduction, is_known, outputs_of):
+    draw = np.random.default_rng(0).integers
+    inputs = {"x": normal(5, 6, 19), "u": normal(4, 9, 17), "v": normal(3, 13, 19)}
+    indices = {"i": draw(-6, 6, (4, 9, 17)), "j": draw(-5, 5, (3, 13, 2))}
+    body = f"""y = ScatterElements<axis = 1, reduction = "{reduction}">(x, i, u)
+               z = ScatterND<reduction = "{reduction}">(x, j, v)"""
+    if reduction == "none":
+        # The runtime's threads may store repeated rows in any order.
+        indices["j"] = np.argwhere(np.ones((5, 6)))[::-1][:26].reshape(2, 13, 2)
+        inputs["v"] = inputs["v"][:2]
+    weights, inputs = (indices, inputs) if is_known else ({}, inputs | indices)
+    agree(body, "y, z", inputs, outputs_of=outputs_of, **weights)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64", "float16", "float64"])
+def test_a_scattered_mean_does_not_overflow(dtype, outputs_of):
+    limits = np.finfo(dtype) if "float" in dtype else np.iinfo(dtype)
+    x = np.array([limits.max, limits.min, 3, 7], dtype)
+    at, updates = np.array([0, 1, 0, 2]), np.array([limits.max, limits.min, limits.max, 4], dtype)
+    operands = [x, at, updates]
+    model, _ = node_model("ScatterElements", operands, (0, 1, 2), version=29, reduction="mean")
+    expected = np.array([limits.max, limits.min, 3.5 if "float" in dtype else 3, 7], dtype)
+    (result,) = outputs_of(sk.from_onnx(model), *operands)
+    np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(("at", "error"), [([1, 4], IndexError), ([1, -3], ValueError)])
+def test_bad_indices_of_a_scatter_fail_the_call(at, error, outputs_of):
+    operands = [normal(4), np.array(at), normal(2)]
+    model, _ = node_model("ScatterElements", operands, (0, 1, 2), version=29)
+    with pytest.raises(error, match=r"out of range|a place twice"):
+        outputs_of(sk.from_onnx(model), *operands)
+
+
 @slow
 def test_grouped_causal_attention_with_a_padding_mask():
     inputs = {"q": normal(2, 4, 50, 32), "k": normal(2, 2, 50, 32), "v": normal(2, 2, 50, 24)}

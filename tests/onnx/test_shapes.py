@@ -59,6 +59,7 @@ KEEPING = {
     },
     "f = Flatten(x) t = Transpose(f) u = Transpose(m) y = MatMul(u, t)": {},
     "y = Concat<axis=1>(x, x)": {},
+    "f = Flatten(x) t = Tile(f, r) y, at = TopK(t, k)": {"r": ints(1, 3), "k": ints(5)},
 }
 MIXING = {
     "f = Reshape(x, s) y = MatMul(f, m)": {"s": ints(1, 24)},
@@ -68,6 +69,7 @@ MIXING = {
     "f = Reshape(x, s) p = Softmax(f) y = Reshape(p, t) ": {"s": ints(2, -1), "t": ints(-1, 24)},
     "y = Softmax<axis=0>(x)": {},
     "y = ReduceMean(x)": {},
+    'y = ScatterND<reduction = "add">(x, at, u)': {"at": ints([0, 1, 1]), "u": normal(1, 3)},
     "y = Gather(x, s)": {"s": ints(0)},
     "f = Flatten(x) t = Transpose(f) y = MatMul(f, t)": {},
 }

@@ -10,10 +10,12 @@ from sketch.onnx.lowerings import (  # noqa: F401
     packed,
     qlinear,
     quantized,
+    ranking,
     recurrent,
     reductions,
     resize,
     sampling,
+    scattering,
     spatial,
     transformers,
 )

@@ -1,23 +1,19 @@
 """Ops that pick elements by index, and those that find the indices."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from sketch import ops
 from sketch.ir.graph import Array
-from sketch.onnx.lowerings.indexing import along, flatten, moved
-from sketch.onnx.lowerings.precision import cast, widen
+from sketch.onnx.lowerings.indexing import along, flatten
+from sketch.onnx.lowerings.precision import cast
 from sketch.onnx.table import Context, Flag, Ints, axis_of, lower_each, lowers, require
 from sketch.ops.attributes import MAX_INDICES
-from sketch.ops.indexing import read_indices
 from sketch.tensor import Tensor
 
 # Up to so many known indices are planned as strides or a table. More are looked up.
 _PLANNED_INDICES = 2**16
-# TopK compares every pair of elements.
-_MOST_RANKED = 2**16
 
 
 @lowers("Gather")
@@ -29,12 +25,13 @@ def gather(x: Tensor, indices: Tensor, *, axis: int, node: Context) -> Tensor:
 @lowers("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = axis_of(axis, x.ndim)
-    _require_inside(indices.shape, x.shape, axis)
+    require_inside(indices.shape, x.shape, axis)
     kept = (slice(None if at == axis else length) for at, length in enumerate(indices.shape))
     return ops.take_along_axis(x[tuple(kept)], indices, axis=axis)
 
 
-def _require_inside(indices: Ints, shape: Ints, axis: int) -> None:
+def require_inside(indices: Ints, shape: Ints, axis: int) -> None:
+    """Refuses indices of a shape that reaches past `shape`, except along `axis`."""
     pairs = enumerate(zip(indices, shape, strict=False))
     require(
         len(indices) == len(shape)
@@ -55,53 +52,6 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0, node: Context)
     )
     leading = (node.counting(n, at, indices.ndim - 1) for at, n in enumerate(batch))
     return x[(*leading, *(indices[..., at] for at in range(indices.shape[-1])))]
-
-
-@lowers("ScatterND", only={"reduction": "none"})
-def scatter_nd(x: Tensor, indices: Array, updates: Tensor, *, node: Context) -> Tensor:
-    require(
-        indices.ndim
-        and 1 <= indices.shape[-1] <= x.ndim
-        and updates.shape == indices.shape[:-1] + x.shape[indices.shape[-1] :],
-        f"indices of shape {indices.shape} and updates of {updates.shape} do not fit {x.shape}",
-    )
-    return _scattered(x, list(np.moveaxis(indices, -1, 0)), updates, node)
-
-
-@lowers("Scatter")
-@lowers("ScatterElements", only={"reduction": "none"})
-def scatter_elements(
-    x: Tensor,
-    indices: Array,
-    updates: Tensor,
-    *,
-    axis: int,
-    node: Context,
-) -> Tensor:
-    axis = axis_of(axis, x.ndim)
-    _require_inside(indices.shape, x.shape, axis)
-    require(updates.shape == indices.shape, f"updates must have shape {indices.shape}")
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    return _scattered(x, [*places[:axis], indices, *places[axis + 1 :]], updates, node)
-
-
-def _scattered(x: Tensor, places: list[Array], updates: Tensor, node: Context) -> Tensor:
-    """Known `places` on the first axes of x turn a scatter into a gather from x and the updates."""
-    lengths, rest = x.shape[: len(places)], x.shape[len(places) :]
-    require(math.prod(lengths) <= MAX_INDICES, f"it takes up to 2**24 places, not {lengths}")
-    at = np.broadcast_arrays(*map(read_indices, places, lengths))
-    if not updates.size:
-        return x
-    count, new = math.prod(lengths), updates.size // math.prod(rest)
-    sources = np.arange(count, dtype=np.int32).reshape(lengths)
-    sources[tuple(each.ravel() for each in at)] = count + np.arange(new)
-    # Earlier opsets only advise against it, and there the last update counts.
-    require(
-        node.opset < 29 or np.count_nonzero(sources >= count) == new,
-        "its indices name a place twice; remove the repeats, or give it a reduction",
-    )
-    both = ops.concatenate([ops.reshape(x, (count, *rest)), ops.reshape(updates, (new, *rest))])
-    return ops.take(both, node.sketch.constant(sources), axis=0)
 
 
 def _place_of(find: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -144,36 +94,3 @@ def one_hot(indices: Tensor, depth: Array, values: Tensor, *, axis: int, node: C
     if node.opset >= 11:
         index = ops.where(index < 0, index + count, index)
     return ops.where(ops.equal(index, node.counting(count, axis, index.ndim)), values[1], values[0])
-
-
-@lowers("TopK", inert=("sorted",))
-def top_k(
-    x: Tensor, k: Ints | int, *, axis: int, largest: Flag = 1, node: Context
-) -> tuple[Tensor, Tensor]:
-    """An element's rank is the count of those ahead of it. Before opset 10, k is an attribute."""
-    axis, wanted = axis_of(axis, x.ndim), k if isinstance(k, tuple) else (k,)
-    length, last = x.shape[axis], x.ndim
-    require(len(wanted) == 1 and 0 <= wanted[0] <= length, f"K is {k}, but must be 0 to {length}")
-    require(length <= _MOST_RANKED, f"it ranks up to {_MOST_RANKED} elements, not {length}")
-    shape = (*x.shape[:axis], wanted[0], *x.shape[axis + 1 :])
-    if not math.prod(shape):
-        return node.filled(shape, np.zeros((), x.dtype)), node.filled(shape, np.zeros((), np.int64))
-    keys = moved(_in_order(x), axis, last - 1)
-    own, other = keys[..., None], keys[..., None, :]
-    is_earlier = node.counting(length, last, last + 1) < node.counting(length, last - 1, last + 1)
-    is_ahead = (other > own if largest else other < own) | (ops.equal(other, own) & is_earlier)
-    ranks = ops.sum(is_ahead, axis=-1, dtype=np.int32)[..., None, :]
-    has_rank = ops.equal(ranks, node.counting(wanted[0], last - 1, last + 1))
-    found = ops.max(ops.where(has_rank, node.counting(length, last, last + 1), 0), axis=-1)
-    indices = moved(found, last - 1, axis)
-    return ops.take_along_axis(x, indices, axis=axis), cast(indices, np.int64)
-
-
-def _in_order(x: Tensor) -> Tensor:
-    """Integers in the order of x, in which NaN is the largest and the two zeros are equal."""
-    if x.dtype.kind != "f":
-        return x
-    x = widen(x)
-    dtype = np.dtype(f"i{x.dtype.itemsize}")
-    size = ops.abs(x).view(dtype)
-    return ops.where(ops.isnan(x), np.iinfo(dtype).max, ops.where(x < 0, -size, size))
