@@ -164,6 +164,9 @@ def _whole_array(node: Node, anchor: graph.WholeArray) -> Rules:
     else:
         offsets = anchor.neighbours
         yield all(len(x) == rank and any(x) for x in offsets), "each neighbour must be an offset"
+    if isinstance(anchor, graph.Label):
+        opposites = {tuple(-step for step in offset) for offset in anchor.neighbours}
+        yield opposites == set(anchor.neighbours), "each neighbour's opposite must be one too"
     if is_flood:
         yield node.dtype.kind == "b", "the result must be bool"
     elif isinstance(anchor, graph.Distance) and not anchor.finds:

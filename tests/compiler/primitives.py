@@ -103,7 +103,7 @@ SMALL = {
 ONLY_FOR_CPUS = {
     "compress": compress((6, 7), 12),
     "compress with room left": compress((30,), 25),
-    "label": on_plane(graph.Label, "int32", ((0, 1), (1, 1))),
+    "label": on_plane(graph.Label, "int32", (*CROSS, (-1, -1), (1, 1))),
     "flood": on_plane(graph.Flood, "bool", ((0, -1), (-1, -1))),
     "flood from outside": on_plane(graph.Flood, "bool", CROSS, True),
     "distance": on_plane(graph.Distance, "float64", (1.5, 1.0)),

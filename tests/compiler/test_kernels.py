@@ -10,7 +10,10 @@ from sketch import tuning
 from sketch.cpu.machine import C_FLAGS, TARGETS
 from sketch.native import host
 from sketch.resources import resource_folder
+from tests.compiler import primitives
 from tests.compiler.cases import CASES
+
+PRIMITIVES = primitives.SMALL | primitives.LARGE | primitives.ONLY_FOR_CPUS
 
 
 def assert_right(case, workload):
@@ -28,6 +31,13 @@ def test_matches_numpy(name):
     if workload.target == "avx512":
         assert CASES[name].method in " ".join(workload.explain().split())
     assert_right(CASES[name], workload)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", PRIMITIVES)
+def test_a_primitive_means_what_the_interpreter_says(name):
+    case = PRIMITIVES[name]
+    case.check(case.compiled()(*case.arrays))
 
 
 @pytest.mark.slow
