@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sketch.errors import ValidationError
-from sketch.ir.graph import Contraction, Reduce, Resample, Scan, Scatter, Select, Sort
+from sketch.ir.graph import NO_ORIGIN, Contraction, Reduce, Resample, Scan, Scatter, Select, Sort
 from sketch.ir.stages import Pipeline, Stage, StageKernel
 from sketch.opencl.code import KernelLaunch
 from sketch.opencl.families import (
@@ -20,7 +19,7 @@ from sketch.opencl.families import (
     windows,
 )
 from sketch.opencl.planning import DeviceKernel
-from sketch.opencl.refusals import objection_to
+from sketch.opencl.refusals import require_kernel
 from sketch.opencl.tiles.emit import tile_launch
 from sketch.opencl.tiles.kernels import TileKernel
 from sketch.plan.fusion import multiplies_floats
@@ -57,8 +56,7 @@ def _family_of(stage: Stage) -> tuple[_Family, str]:
     if not stage.anchors:
         return elementwise.elementwise, "one pass"
     anchor = stage.anchors[0]
-    if objection := objection_to(anchor):
-        raise ValidationError(f"{stage.anchor_ops[0].name}: {objection}")
+    require_kernel(anchor, (*stage.anchor_ops, NO_ORIGIN)[0])
     if isinstance(anchor, Scatter):
         return scatter.scatter, "a table for each part of the values, and then their totals"
     if isinstance(anchor, Select):

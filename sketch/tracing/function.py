@@ -96,7 +96,9 @@ class JitFunction(Wrapper):
         budget, options = CacheBudget(cache_bytes), self.compile_options
         self._entries = entries = Entries(subject, self._cache_size, budget, options, self.dynamic)
         self._current = entries.current
-        self._compiler = StretchCompiler(Tree(), profile, entries.graphs, budget, entries.lock)
+        self._compiler = StretchCompiler(
+            Tree(), profile, entries.graphs, budget, entries.lock, options["target"] == "opencl"
+        )
         self._bypass = Bypass(function, self._inplace)
         # Whether the last call left no entry, and whether any has not been one graph.
         self._has_just_passed = self.has_broken = False

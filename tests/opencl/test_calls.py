@@ -334,3 +334,27 @@ def test_a_break_copies_to_the_host_and_the_results_go_back():
     np.testing.assert_equal([each.get() for each in jitted(resident, x)], list(wanted))
     np.testing.assert_equal(resident.get(), x + 1)
     assert "for opencl" in jitted.explain(resident, x)
+
+
+@pytest.mark.parametrize("ndi", [sk.ndimage, scipy.ndimage], ids=["ours", "scipys"])
+@pytest.mark.parametrize("is_resident", [False, True])
+def test_what_needs_a_whole_array_is_a_break(ndi, is_resident):
+    def job(x, ndi=ndi):
+        filled = ndi.binary_fill_holes(x * x > 0.4)
+        labels, count = ndi.label(ndi.binary_propagation(x > 2, mask=filled) & (x < 3))
+        depths = ndi.distance_transform_edt(filled | (x > 0.5))
+        return labels + 1, ndi.maximum(depths * 2, labels, np.arange(count + 1)), np.median(x)
+
+    x = normal((300, 400))
+    given = to_device(sum_and_product().queue, x) if is_resident else x
+    jitted = sk.jit(job, target="opencl")
+    for _ in range(2):
+        for actual, expected in zip(jitted(given), job(x, scipy.ndimage), strict=True):
+            assert_array_equal(actual.get() if hasattr(actual, "get") else actual, expected)
+
+
+@pytest.mark.parametrize("name", ["label", "binary_fill_holes", "distance_transform_edt"])
+def test_what_needs_a_whole_array_is_refused_where_no_break_is_allowed(name):
+    function, x = getattr(sk.ndimage, name), normal((30, 40))
+    with pytest.raises(sk.ValidationError, match=f"{name}: .*only a CPU"):
+        strict_jit(lambda x: function(x > 0), target="opencl")(x)

@@ -23,6 +23,8 @@ _DATA, _PLACES = ("input", "labels"), ("output", "distances", "indices")
 _OTHER_IN_SCIPY = ("extrema", "maximum_position", "median", "minimum_position")
 # Only sums differ from SciPy's, in their last bits.
 _EXACT = ("distance_transform_edt", "find_objects", "label", "maximum", "minimum")
+# These run on arrays where the target is OpenCL, which has no kernels for them.
+_NOT_IN_OPENCL = ("distance_transform_edt", "label")
 # SciPy passes over each element about this many times.
 _PASSES = 16
 
@@ -37,7 +39,8 @@ def call_ours(ours: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     tensors = [given[name] for name in _DATA if type(given.get(name)) in LAZY]
     fills = any(isinstance(given.get(name), ndarray) for name in _PLACES)
     is_worth = any(not tape.is_at_hand(x._elements) or x.size >= _RECORDED for x in tensors)
-    if tape.is_strict or (is_worth and not fills):
+    is_for_host = tape.compiler.is_for_opencl and ours.__name__ in _NOT_IN_OPENCL
+    if tape.is_strict or (is_worth and not fills and not is_for_host):
         return ours(*arguments, **keywords)
     return call_foreign(ours, *arguments, **keywords)
 

@@ -13,7 +13,8 @@ import numpy as np
 from sketch import loops, protocols
 from sketch.errors import ValidationError, warn
 from sketch.imaging.filter import Filter
-from sketch.ir.graph import Node, Transpose
+from sketch.ir.graph import Node, Transpose, topological_order
+from sketch.opencl.refusals import require_kernel
 from sketch.ops.application import Application
 from sketch.ops.base import Op
 from sketch.ops.builder import FLOAT64
@@ -248,6 +249,7 @@ class StretchLowering:
         forms: Sequence[ValueForm],
         numbers: Sequence[Any],
         kind: int,
+        is_for_opencl: bool,
     ) -> TapeStep:
         """Returns the step for a call that comes next. If it raises, this lowering is spoilt."""
         given = [self.values[index] for index in operands]
@@ -260,6 +262,8 @@ class StretchLowering:
             # `np.asarray` of a torch tensor is another object, with NumPy's methods.
             returned = returned[...]
         applied = [x for x in self.sketch._steps[first_op:] if isinstance(x, Application)]
+        for each in applied if is_for_opencl else ():
+            _require_opencl_kernels(each)
         if is_torch:
             _warn_of_promotion(applied)
         step = self.step = self.step.next(hash((kind, *operands)))
@@ -404,6 +408,15 @@ def _traps(applied: Application) -> bool:
     has_float = any(each.dtype.kind == "f" for each in applied.operands if each)
     divides = applied.name in ("floor_divide", "remainder", "fmod", "reciprocal")
     return has_float or divides or not applied.result.shape
+
+
+def _require_opencl_kernels(applied: Application) -> None:
+    """Refuses an op now that compiling would refuse, so that it becomes a break."""
+    given = {each.node for each in applied.operands if each is not None}
+    for node in topological_order(
+        [applied.result.node], lambda x: () if x in given else x.operands
+    ):
+        require_kernel(node.primitive, node.origin)
 
 
 def _warn_of_promotion(applied: Sequence[Application]) -> None:

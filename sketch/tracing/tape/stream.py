@@ -150,7 +150,8 @@ class Stream:
         try:
             lowering = self.lowering()
             indices, forms = [each.index for each in given], [each.form for each in given]
-            step = lowering.validate(call, indices, forms, numbers, kind_of(key, given))
+            kind, is_for_opencl = kind_of(key, given), self.compiler.is_for_opencl
+            step = lowering.validate(call, indices, forms, numbers, kind, is_for_opencl)
         # Whatever stops a call on variables, NumPy knows what the call does on arrays.
         except Exception as error:
             if isinstance(error, ValidationError) or isinstance(function, Op):

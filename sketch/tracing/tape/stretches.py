@@ -39,6 +39,7 @@ class StretchCompiler:
     budget: CacheBudget
     # Held while compiling, so that threads which arrive together do it once.
     lock: ForkSafeLock
+    is_for_opencl: bool
 
     def compile(self, sketch: WorkloadSketch) -> tuple[Compiled, list[Any]]:
         """Returns the workload for a stretch, and the constants to pass after its inputs."""
