@@ -13,8 +13,9 @@ OCLGRIND = {"usual": [], "tight": ["--max-wgsize", "64", "--local-mem-size", "16
 
 
 def check(seed, target=None, script=None, tune=False, fixed_sizes=False, oclgrind=None):
-    graph = random_graph(seed, script, small=bool(oclgrind))
-    check_graph(graph, "opencl" if oclgrind else target, tune, dynamic=not fixed_sizes)
+    target = "opencl" if oclgrind else target
+    graph = random_graph(seed, script, bool(oclgrind), target)
+    check_graph(graph, target, tune, dynamic=not fixed_sizes)
     if oclgrind:
         complaints = Path(os.environ["OCLGRIND_LOG"]).read_text()
         assert not complaints, complaints[:4000]

@@ -7,11 +7,11 @@ from tests.fuzz.elementwise import elementwise
 from tests.fuzz.graphs import Step, magnitude, sum_tolerance
 
 
-def _step(text, operands, function, **options):
+def step_of(text, operands, function, **options):
     """For a function that is the same on tensors. Any slack may reach any result."""
 
     def carry(arrays, slacks):
-        shape = np.shape(function(*arrays))
+        shape = np.shape(options["expect"](*arrays))
         return np.full(shape, np.inf if any(slack.any() for slack in slacks) else 0)
 
     options = {"expect": function, "carry": carry} | options
@@ -21,8 +21,8 @@ def _step(text, operands, function, **options):
 def _sum(text, operands, function, dtype):
     """`function` is linear in each operand."""
     if dtype.kind != "f":
-        return _step(text, operands, function)
-    return _step(
+        return step_of(text, operands, function)
+    return step_of(
         text,
         operands,
         function,
@@ -33,7 +33,7 @@ def _sum(text, operands, function, dtype):
     )
 
 
-def _needs_elements(draw):
+def needs_elements(draw):
     def drawn(graph, x):
         if not (x.array.ndim and x.array.size):
             return elementwise(graph, x)
@@ -42,7 +42,7 @@ def _needs_elements(draw):
     return drawn
 
 
-@_needs_elements
+@needs_elements
 def gather(graph, x, axis):
     length, kind = x.array.shape[axis], graph.pick("along", "rows", "pair", "table")
     index_type = graph.pick("int64", "int32", "int16", "uint8")
@@ -52,7 +52,7 @@ def gather(graph, x, axis):
         def looked_up(a, t):
             return t[(a > 0) * np.int8(1) - (a < 1) * np.int8(2)]
 
-        return _step("{1}[signs({0})]", [x, table], looked_up)
+        return step_of("{1}[signs({0})]", [x, table], looked_up)
     shape = (
         [graph.pick(1, n, n) for n in x.array.shape]
         if kind == "along"
@@ -72,19 +72,19 @@ def gather(graph, x, axis):
             return a[(inside(i, len(a)), *[slice(None)] * (axis - 1), inside(i))]
         return np.take(a, inside(i), axis)
 
-    step = _step(f"{kind}({{}}, {{}} - {shift}, {axis})", [x, index], picked)
+    step = step_of(f"{kind}({{}}, {{}} - {shift}, {axis})", [x, index], picked)
     if kind != "pair" or not axis:
         # The layout stays, for the spatial ops that may follow.
         step.record = picked
     return step
 
 
-@_needs_elements
+@needs_elements
 def order(graph, x, axis):
     name = graph.pick("argmax", "argmin", "sort", "argsort", "median")
     if name.startswith("argm"):
         axis, keepdims = graph.pick(axis, axis, None), graph.chance(0.5)
-        return _step(
+        return step_of(
             f"{name}({{}}, {axis})", [x], lambda a: getattr(np, name)(a, axis, keepdims=keepdims)
         )
     key = (*[slice(None)] * axis, slice(graph.pick(5, 20, 64)))
@@ -93,10 +93,10 @@ def order(graph, x, axis):
     def ordered(a):
         return getattr(np, name)(a[key], axis, **options)
 
-    return _step(f"{name}({{}}[{key}], {axis})", [x], ordered, signs_zero=False)
+    return step_of(f"{name}({{}}[{key}], {axis})", [x], ordered, signs_zero=False)
 
 
-@_needs_elements
+@needs_elements
 def running(graph, x, axis):
     kind, dtype = graph.pick("sum", "sum", "extreme", "cumprod", "prod"), x.array.dtype
     if kind == "sum":
@@ -105,12 +105,12 @@ def running(graph, x, axis):
     if kind == "extreme":
         ufunc = graph.pick(np.maximum, np.minimum)
         text = f"{ufunc.__name__}.accumulate({{}}, {axis})"
-        return _step(text, [x], lambda a: ufunc.accumulate(a, axis), signs_zero=False)
+        return step_of(text, [x], lambda a: ufunc.accumulate(a, axis), signs_zero=False)
     wide = "float32" if dtype == np.float16 else None
-    return _step(f"{kind}({{}}, {axis})", [x], lambda a: getattr(a, kind)(axis, wide))
+    return step_of(f"{kind}({{}}, {axis})", [x], lambda a: getattr(a, kind)(axis, wide))
 
 
-@_needs_elements
+@needs_elements
 def windows(graph, x, axis):
     axes = sorted({axis, graph.random.randrange(x.array.ndim)})
     most = graph.pick(3, 5, 80 if len(axes) == 1 else 8) if x.array.size < 30_000 else 3
@@ -126,7 +126,7 @@ def windows(graph, x, axis):
         f"windows({{}}, {sizes}, {axes}, {steps})",
     )
     if kind == "view":
-        return _step(text, [x], view)
+        return step_of(text, [x], view)
     if kind == "sum":
         return _sum(f"{text}.sum()", [x], lambda a: view(a).sum(taps), dtype)
     if kind == "weighted" and dtype not in (bool, np.float16):
@@ -135,21 +135,21 @@ def windows(graph, x, axis):
         )
         return _sum(f"{text} @ {{}}", [x, weights], lambda a, w: (view(a) * w).sum(taps), dtype)
     extreme = np.max if kind == "max" else np.min
-    return _step(
+    return step_of(
         f"{text}.{extreme.__name__}()", [x], lambda a: extreme(view(a), taps), signs_zero=False
     )
 
 
-@_needs_elements
+@needs_elements
 def channels(graph, x, axis):
     parts = [lambda a: a, np.square, lambda a: a + a, lambda a: np.flip(a, axis)]
     chosen = graph.random.choices(range(len(parts)), k=graph.pick(2, 3, 3, 4))
-    return _step(
+    return step_of(
         f"stack({{}}, {chosen}, {axis})", [x], lambda a: np.stack([parts[n](a) for n in chosen], -1)
     )
 
 
-@_needs_elements
+@needs_elements
 def skinny(graph, x, axis):
     few, many = graph.pick(1, 2, 5, 8, 13), graph.pick(17, 64, 150, 333)
     is_turned, is_left = graph.chance(0.5), graph.chance(0.5)

@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from tests.fuzz import anchors, everyday, filters
+from tests.fuzz import anchors, everyday, filters, whole
 from tests.fuzz.elementwise import combine, elementwise, to_float
 from tests.fuzz.graphs import TYPES, RandomGraph
 from tests.fuzz.index_maps import index_map
@@ -68,6 +68,10 @@ FAMILIES = {
     "v": everyday.windows,
     "x": everyday.channels,
     "y": everyday.skinny,
+    "S": whole.scatter,
+    "R": whole.ranks,
+    "L": whole.objects,
+    "M": whole.measurement,
     "b": _siblings,
     "j": _join,
     "k": _known,
@@ -79,6 +83,7 @@ FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "ce
               "de", "cde", "dc", "b", "bj", "pj", "ppp", "rj", "cr",
               "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp",
               "ege", "igi", "gr", "gp", "cg", "gf", "eoe", "io", "eue", "iuj", "eve", "ivj", "fv",
+              "eSe", "iSi", "SS", "eRe", "iRj", "eLe", "iLi", "Lr", "fLf", "eMe", "iM",
               "exe", "xp", "eye", "iy",
               "hlh", "helh", "ihlehe", "hjlh", "hlih", "hrjh", "q", "eqe", "qp", "iqq"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
@@ -89,14 +94,17 @@ LENGTHS = [1, 2, 3, 4, 5, 7, 8, 9, 13, 15, 16, 17, 24, 31, 33, 40, 65, 70, 131, 
 SMALL = 3_000
 
 
-def random_graph(seed, script=None, small=False):
+def random_graph(seed, script=None, small=False, target=None):
     """`script` names the ops by the letters of FAMILIES, and is drawn too when left out."""
     graph = RandomGraph(seed)
     if script is None:
         letters = graph.random.choices(
-            "eeeeeWiiipppactmrrszdjjkfffnggoouuvvxy", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
+            "eeeeeWiiipppactmrrszdjjkfffnggoouuvvxySRLM", k=graph.pick(1, 2, 2, 3, 3, 4, 7)
         )
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
+    if target == "opencl":
+        # It refuses what needs a whole array.
+        script = script.replace("L", "e")
     if set(script) & set(CONTRACTIONS) and not graph.has_extremes:
         graph.non_finite_chance = graph.pick(0, 1)
     latest = _first_input(graph, script, small)
