@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sketch import symbolic
 from sketch.errors import ValidationError
 from sketch.ir import graph
 from sketch.ir.graph import Node
@@ -20,7 +21,6 @@ from sketch.ops.builder import (
     replaced,
     scalar,
 )
-from sketch.symbolic import min
 from sketch.tensor_info import TYPES
 
 # A single list of so many elements is first put in bins, by the upper half of each as a float32.
@@ -127,7 +127,8 @@ def ranked_in_bins(b: Builder, x: Node, ranks: Node, bins: Node | None, count: i
 def _as_ranks(b: Builder, ranks: Node, length: int) -> Node:
     dtype = index_type(length)
     if not np.can_cast(ranks.dtype, dtype):
-        ranks = b.map("maximum", b.map("minimum", ranks, min(length, np.iinfo(ranks.dtype).max)), 0)
+        most = symbolic.min(length, np.iinfo(ranks.dtype).max)
+        ranks = b.map("maximum", b.map("minimum", ranks, most), 0)
     return b.cast(ranks, dtype)
 
 
