@@ -53,19 +53,20 @@ def _of_row(name: str, at: Sequence[Index]) -> Text:
     return _element(name, at[-1:])
 
 
-def _rows(listing: Listing, stage: Stage, stems: Sequence[str]) -> list[str]:
-    """Adds a row for each anchor, as it is before any value comes. Returns their names."""
-    names = list(map(listing.name, stems))
-    for name, anchor, dtype in zip(names, stage.anchors, stage.sum_dtypes, strict=True):
-        start = number_text(graph.identity(anchor.combine, dtype)).code
-        listing.add(0, f'{name} = full({stage.shape[-1]}, {start}, "{dtype}")')
-    return names
+def _row(listing: Listing, stem: str, length: int, start: np.generic) -> str:
+    """Adds a row that holds `start` at every place. Returns its name."""
+    name = listing.name(stem)
+    listing.add(0, f'{name} = full({length}, {number_text(start).code}, "{start.dtype}")')
+    return name
 
 
 def _scattered(
     listing: Listing, stage: Stage, inputs: Sequence[Reader], places: Reader
 ) -> list[Reader]:
-    names = _rows(listing, stage, [f"{anchor.combine}_table" for anchor in stage.anchors])
+    names = [
+        _row(listing, f"{x.combine}_table", stage.shape[-1], graph.identity(x.combine, dtype))
+        for x, dtype in zip(stage.anchors, stage.sum_dtypes, strict=True)
+    ]
     at, depth = listing.open_loops(stage.prologue.shape)
     listing.add(depth, f"{(place := listing.name('place'))} = ", places(at))
     listing.add(depth, f"if 0 <= {place} < {stage.shape[-1]}:")
@@ -79,7 +80,7 @@ def _scattered(
 def _compressed(
     listing: Listing, stage: Stage, inputs: Sequence[Reader], mask: Reader
 ) -> list[Reader]:
-    names = _rows(listing, stage, ["kept"] * len(inputs))
+    names = [_row(listing, "kept", stage.shape[-1], x.type(0)) for x in stage.prologue.dtypes]
     listing.add(0, f"{(count := listing.name('count'))} = 0")
     at, depth = listing.open_loops(stage.prologue.shape)
     listing.add(depth, f"{(is_kept := listing.name('is_kept'))} = ", mask(at))
