@@ -411,6 +411,8 @@ STRIP_ROW_CYCLES = 100
 # A strip that is linked by itself has at least so many elements, and there are at most so many.
 LINKED_ELEMENTS = 32768
 MOST_LINKED_STRIPS = 64
+# A flood spreads from one word for each so many runs and each neighbour, and then unites runs.
+RUNS_FOR_A_SPREAD = 4
 # A distance transform tries each of up to so many steps in turn, and halves its search beyond.
 NEAR_STEPS = 32
 # The next four set the order of a scatter's sums. A part has at least so many elements, and so many
@@ -418,5 +420,5 @@ NEAR_STEPS = 32
 SCATTER_PART = 32768
 SCATTER_USES = 2
 MOST_SCATTER_PARTS = 16
-# With more repeats of a place than this among 64 elements, their runs are combined in registers.
-SCATTER_REPEATS = 20
+# Up to so many runs of one place among 64 elements are each combined in registers.
+SCATTER_RUNS = 10

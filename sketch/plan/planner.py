@@ -7,12 +7,13 @@ from typing import Any, cast
 
 from sketch.ir.graph import (
     AlongAxes,
-    Compress,
     Contraction,
     Elementwise,
     Graph,
+    Moving,
     Node,
     Origin,
+    Select,
     Slice,
     Take,
     behind_views,
@@ -76,12 +77,14 @@ def _partly_checked(lowering: Lowering) -> set[Node]:
     """Returns the checks of which no stage is sure to compute every element."""
     whole: dict[Node, bool] = defaultdict(bool)
     for stage, uses in zip(lowering.stages, lowering.uses, strict=True):
-        skips = any(not isinstance(x, AlongAxes) or type(x) is Compress for x in stage.anchors)
+        # How many of its formulas, from the first, the stage may compute only in part.
+        partial = 2 * any(not isinstance(anchor, AlongAxes) for anchor in stage.anchors)
+        partial += any(isinstance(anchor, Moving | Select) for anchor in stage.anchors)
         for node, path, formula, _ in uses:
             if can_fail(node):
                 maps = (step.primitive for step in path if isinstance(step, Node))
                 picks = any(isinstance(each, Slice | Take) for each in maps)
-                whole[node] |= not (picks or (skips and formula < 2))
+                whole[node] |= not (picks or formula < partial)
     return {node for node, is_whole in whole.items() if not is_whole}
 
 

@@ -1,6 +1,7 @@
 """Schedules labelling and flooding, which work on an array as rows of bits."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sketch.cpu import machine
@@ -43,7 +44,12 @@ class ComponentsSchedule(StageSchedule):
     @property
     def _has_runs(self) -> bool:
         """Whether elements that lie side by side in a row touch."""
-        return (*(0 for _ in self.stage.shape[1:]), 1) in self._anchor.neighbours
+        here = (0,) * (len(self.stage.shape) - 1)
+        return {(*here, -1), (*here, 1)} <= set(self._anchor.neighbours)
+
+    @property
+    def _floods(self) -> bool:
+        return isinstance(self._anchor, Flood)
 
     @property
     def _rows(self) -> int:
@@ -67,41 +73,50 @@ class ComponentsSchedule(StageSchedule):
         return index_type(1 + self._strips * self._strip_runs)
 
     def phases(self) -> dict[str, Job]:
-        return {"link_strip": Job(self._strips, self.work), "merge_strips": Job(1, 0)}
+        strips, serial = Job(self._strips, self.work), Job(1, 0)
+        spreading = {"read_strip": strips, "spread": serial} if self._floods else {}
+        return spreading | (
+            {"link_strip": strips, "merge_strips": serial} if self._is_mutual else {}
+        )
 
     def form(self, size: SizeTable) -> Form:
         anchor, (*lengths, width) = self._anchor, self.stage.shape
-        form = size.form(width=width, words=self._words, rows=self._rows, strip=self.strip)
+        form = size.form(width=width, words=self._words, rows=self._rows)
+        form |= size.form(strip=self.strip, strips=self._strips)
         form["lengths"] = tuple(size(f"length_{axis}", n) for axis, n in enumerate(lengths))
-        every = sorted(anchor.neighbours)
-        form["all_neighbours"] = form["neighbours"] = tuple((each, False) for each in every)
-        form["from_outside"] = isinstance(anchor, Flood) and anchor.from_outside and bool(every)
+        form |= {"floods": self._floods, "is_mutual": self._is_mutual, "has_runs": self._has_runs}
+        form["neighbours"] = _marked(sorted(anchor.neighbours))
+        form["from_outside"] = isinstance(anchor, Flood) and anchor.from_outside
         if not self._is_mutual:
-            return Form(form, is_mutual=False)
-        # A row meets only earlier elements, and the one just ahead of an element is in its run.
-        here = (0,) * len(lengths)
-        earlier = [each for each in every if each < (*here, -1)]
-        form["neighbours"] = tuple((x, (*x[:-1], x[-1] - 1) in earlier) for x in earlier)
+            return form
+        # The element just ahead of another is in its run.
+        earlier = sorted(x for x in anchor.neighbours if x < (*(0 for _ in lengths), -1))
         strides = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
         farthest = [max([0, *(abs(x[axis]) for x in earlier)]) for axis in range(len(lengths))]
         reach = sum(steps * stride for steps, stride in zip(farthest, strides, strict=True))
-        form |= size.form(strips=self._strips, reach=reach, strip_runs=self._strip_runs)
-        form["run_type"] = type_name(self._run_dtype)
-        return Form(form, is_mutual=True, has_runs=self._has_runs)
+        form |= size.form(reach=reach, strip_runs=self._strip_runs)
+        form["runs_for_a_word"] = machine.RUNS_FOR_A_SPREAD * len(anchor.neighbours)
+        return Form(form, earlier=_marked(earlier), run_type=type_name(self._run_dtype))
 
     def memory(self) -> dict[str, Buffer]:
-        words = self._rows * self._words
-        if not self._is_mutual:
-            bits = {name: Buffer("arena", WORD, words) for name in ("passable", "reached", "fresh")}
-            return {**bits, "stack": Buffer("arena", INT64, words)}
-        memory = {
-            "words": Buffer("arena", WORD, 3 * words),
-            "parents": Buffer("arena", self._run_dtype, 1 + self._strips * self._strip_runs),
-            "last_runs": Buffer("arena", INT64, self._strips),
-        }
-        if isinstance(self._anchor, Flood):
-            memory["row_seeds"] = base.scratch(WORD, self._words)
+        words, memory = self._rows * self._words, {}
+        if self._floods:
+            memory = {x: Buffer("arena", WORD, words) for x in ("passable", "reached", "fresh")}
+            memory["stack"] = Buffer("arena", INT64, 2 * words + 2)
+            memory["has_spread"] = Buffer("arena", INT64, 1)
+        if self._is_mutual:
+            memory["words"] = Buffer("arena", WORD, 3 * words)
+            memory["parents"] = Buffer(
+                "arena", self._run_dtype, 1 + self._strips * self._strip_runs
+            )
+            memory["last_runs"] = Buffer("arena", INT64, self._strips)
         return memory
+
+
+def _marked(offsets: Sequence[Shape]) -> tuple[tuple[Shape, bool], ...]:
+    """Returns each offset with whether the one just ahead of it in its row is listed too."""
+    listed = set(offsets)
+    return tuple((each, (*each[:-1], each[-1] - 1) in listed) for each in offsets)
 
 
 def schedule_components(stage: Stage, setting: Setting) -> StageSchedule:

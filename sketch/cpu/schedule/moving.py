@@ -17,6 +17,9 @@ from sketch.ir.rounding import ceil_div
 from sketch.ir.stages import Buffer, Stage
 from sketch.symbolic import max, min
 
+# The loop that finds the places of a word is unrolled if it takes at most so many instructions.
+_UNROLLED_COST = 64
+
 
 @dataclass(frozen=True)
 class MovingSchedule(StageSchedule):
@@ -43,7 +46,8 @@ class MovingSchedule(StageSchedule):
             return form
         form["combines"] = tuple(anchor.combine for anchor in stage.anchors)
         form["place_type"] = type_name(stage.weights.dtypes[0])
-        return Form(form, pitch=size("pitch", self._pitch), fewest_repeats=machine.SCATTER_REPEATS)
+        form["unrolls"] = stage.weights.cost * 64 <= _UNROLLED_COST * self.setting.lanes
+        return Form(form, pitch=size("pitch", self._pitch), most_runs=machine.SCATTER_RUNS)
 
     def memory(self) -> dict[str, Buffer]:
         if self.stage.algorithm == "compression":
