@@ -412,7 +412,7 @@ STRIP_ROW_CYCLES = 100
 LINKED_ELEMENTS = 32768
 MOST_LINKED_STRIPS = 64
 # A flood spreads from one word for each so many runs and each neighbour, and then unites runs.
-RUNS_FOR_A_SPREAD = 4
+RUNS_FOR_A_SPREAD = 8
 # A distance transform tries each of up to so many steps in turn, and halves its search beyond.
 NEAR_STEPS = 32
 # The next four set the order of a scatter's sums. A part has at least so many elements, and so many

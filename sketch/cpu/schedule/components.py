@@ -103,6 +103,7 @@ class ComponentsSchedule(StageSchedule):
         if self._floods:
             memory = {x: Buffer("arena", WORD, words) for x in ("passable", "reached", "fresh")}
             memory["stack"] = Buffer("arena", INT64, 2 * words + 2)
+            memory["allowances"] = Buffer("arena", INT64, self._strips)
             memory["has_spread"] = Buffer("arena", INT64, 1)
         if self._is_mutual:
             memory["words"] = Buffer("arena", WORD, 3 * words)

@@ -46,6 +46,7 @@ class MovingSchedule(StageSchedule):
             return form
         form["combines"] = tuple(anchor.combine for anchor in stage.anchors)
         form["place_type"] = type_name(stage.weights.dtypes[0])
+        form["fetched"] = 64 // max([1, *(load.dtype.itemsize for load in stage.loads)])
         form["unrolls"] = stage.weights.cost * 64 <= _UNROLLED_COST * self.setting.lanes
         return Form(form, pitch=size("pitch", self._pitch), most_runs=machine.SCATTER_RUNS)
 
@@ -67,7 +68,10 @@ def schedule_moving(stage: Stage, setting: Setting) -> StageSchedule:
     words = elements // width * ceil_div(width, 64)
     source = Position.of({}, "x", True, row=rows, x=along)
     load, finish = anchor_holes(stage, source, Position.of({}, "x", is_scatter, x=stage.spatial))
-    holes = load, Hole("places_of" if is_scatter else "is_kept", source, stage.weights), finish
+    guide = Hole("places_of" if is_scatter else "is_kept", source, stage.weights)
+    # Whole vectors are skipped, which the hardware's own prefetching does not follow well.
+    fetch = setting.fetch_hole("fetch", source, stage.prologue.loads + stage.weights.loads, None)
+    holes = load, guide, *[fetch] * is_scatter, finish
     work = base.stage_work(stage, lanes) + elements * len(stage.anchors)
     # A part has to outweigh its table. An even count of them keeps two threads equally busy.
     least = machine.SCATTER_PART + machine.SCATTER_USES * length * is_scatter

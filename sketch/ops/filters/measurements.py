@@ -199,9 +199,23 @@ def _mean(b: Builder, groups: _Groups, totals: Node) -> Node:
 
 
 def _variance(b: Builder, groups: _Groups) -> Node:
+    if groups.x.dtype.kind != "f" and groups.x.dtype.itemsize <= 2 and groups.x.size < 2**31:
+        return _variance_of_integers(b, groups)
     means = _mean(b, groups, groups.total("sum", groups.reals))
     deviations = b.map("subtract", groups.reals, groups.spread(means))
     return _mean(b, groups, groups.total("sum", b.map("multiply", deviations, deviations)))
+
+
+def _variance_of_integers(b: Builder, groups: _Groups) -> Node:
+    """Takes one pass. The sums are exact, so they can be moved to about the mean afterwards."""
+    values, counts = b.cast(groups.x, INT64), b.cast(groups.counts, INT64)
+    totals = groups.total("sum", groups.reals)
+    squares = groups.total("sum", b.map("multiply", values, values))
+    centres, sums = b.cast(b.map("rint", _mean(b, groups, totals)), INT64), b.cast(totals, INT64)
+    offsets = b.map("subtract", sums, b.map("multiply", counts, centres))
+    squares = b.map("subtract", squares, b.map("multiply", centres, b.map("add", sums, offsets)))
+    offset = _mean(b, groups, offsets)
+    return b.map("subtract", _mean(b, groups, squares), b.map("multiply", offset, offset))
 
 
 def _ordered(b: Builder, groups: _Groups, combine: Combine, x: Node) -> Node:
