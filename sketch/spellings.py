@@ -10,11 +10,10 @@ _WAYS_OUT = {
     ),
     "unique unique_all unique_counts unique_inverse unique_values union1d intersect1d setdiff1d "
     "setxor1d": f"its result's shape depends on the data, so use np.isin, or {_OUTSIDE}",
-    "bincount histogram histogram2d histogramdd add.at": (
-        "for a few bins write (index[..., None] == np.arange(bins)).sum(0), with np.digitize for "
-        f"the index, or {_OUTSIDE}"
+    "histogram2d histogramdd": (
+        f"write np.add.at(counts, (rows, columns), 1), with np.digitize for those, or {_OUTSIDE}"
     ),
-    "put put_along_axis place": "assign through a mask, as in x[np.arange(n) == index] = value",
+    "place": "use np.putmask, or assign through a mask",
     "partition": "use np.sort, along an axis of up to 64",
     "argpartition lexsort": "use np.argsort, along an axis of up to 64",
     "piecewise": "use np.select",

@@ -13,7 +13,6 @@ from sketch import ops, protocols
 from sketch.errors import UnsupportedAttribute, UnsupportedCall, ValidationError
 from sketch.ir.graph import DType, Shape
 from sketch.ops.application import Application
-from sketch.ops.attributes import loses_axes
 from sketch.ops.base import Op, Recordable
 from sketch.ops.builder import Value
 from sketch.ops.looping import Body
@@ -82,10 +81,6 @@ def _equality(op: Callable[..., Any], ufunc: np.ufunc) -> Callable[[Any, Any], A
     return lambda self, other: (
         NotImplemented if isinstance(other, str | None) else compare(self, other)
     )
-
-
-def _is_list(item: object) -> bool:
-    return not isinstance(item, np.ndarray) or item.ndim > 0
 
 
 def _refusal(use: str, instead: str) -> Callable[..., NoReturn]:
@@ -238,6 +233,11 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
         self[...] = value
 
     @_method
+    def put(self, indices: Any, values: Any, mode: str = "raise") -> None:
+        """Stores the values at these row-major places, in place. It works only under `jit`."""
+        np.put(cast(Any, self), indices, values, cast(Any, mode))
+
+    @_method
     def view(self, dtype: DTypeLike | None = None) -> Tensor:
         """Returns the same bytes as `dtype`. Another width changes the last axis's length."""
         return self[...] if dtype is None else ops.view(self, dtype)
@@ -306,10 +306,7 @@ class Tensor(Recordable, metaclass=abc.ABCMeta):
 
     def __getitem__(self, key: Any) -> Tensor:
         items = ops.items_of(key)
-        arrays = [x for x in items if isinstance(x, Tensor | np.ndarray | list | tuple | range)]
-        tensors = [x for x in arrays if isinstance(x, Tensor)]
-        needs_gather = tensors or sum(map(_is_list, arrays)) > 1 or any(map(loses_axes, arrays))
-        if any(x.dtype == bool for x in tensors) or not needs_gather:
+        if not ops.has_computed_indices(items):
             return ops.getitem(self, key)
         marked, indices = ops.split_key(items, self.shape)
         picked: Tensor = ops.gather([self, *indices], marked)

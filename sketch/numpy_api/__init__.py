@@ -3,6 +3,7 @@
 import numpy as np
 
 from sketch.numpy_api import (  # noqa: F401  (each fills the table)
+    counting,
     creating,
     elementwise,
     joining,
@@ -12,6 +13,7 @@ from sketch.numpy_api import (  # noqa: F401  (each fills the table)
     products,
     rearranging,
     reductions,
+    scattering,
     searching,
     signals,
 )

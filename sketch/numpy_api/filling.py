@@ -38,7 +38,8 @@ def initial_value(value: Any, dtype: np.dtype[Any], like: Tensor) -> Any:
 
 def assigned(target: Tensor, key: Any, value: Any) -> Any:
     """The `value` to write for `target[key] = value`, once it is known to fit."""
-    items = ops.items_of(key)
+    # To NumPy, an index with no axes is an integer.
+    items = [0 if getattr(x, "shape", None) == () else x for x in ops.items_of(key)]
     is_element = len(items) == target.ndim and all(isinstance(x, int | np.integer) for x in items)
     if is_element and isinstance(value, np.ndarray | Tensor) and value.ndim and value.size == 1:
         ask_numpy(np.zeros(1, target.dtype).__setitem__, 0, np.zeros(value.shape))

@@ -6,6 +6,7 @@ from sketch.ops.assignment import *
 from sketch.ops.checking import *
 from sketch.ops.composed import *
 from sketch.ops.convolution import *
+from sketch.ops.counting import *
 from sketch.ops.elementwise import *
 from sketch.ops.gathering import *
 from sketch.ops.indexing import *

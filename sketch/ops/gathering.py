@@ -8,7 +8,7 @@ import numpy as np
 from sketch.errors import IndexOutOfRange, ValidationError, refusals_led_by
 from sketch.ir.graph import Node, Shape
 from sketch.ops.application import copy_of
-from sketch.ops.attributes import choice, integer, no_out, one_axis, refusal
+from sketch.ops.attributes import choice, integer, loses_axes, no_out, one_axis, refusal
 from sketch.ops.base import COMPUTED, Recordable, function
 from sketch.ops.builder import Builder, Value, broadcast_shapes, constant, index_type, scalar
 from sketch.ops.elementwise import common_type
@@ -56,6 +56,16 @@ def take_along_axis(b: Builder, arr: Value, indices: Value, axis: int | None = -
     b.describe(f"axis {position}")
     index = _in_range(b, indices, source.shape[position])
     return Value(b.gather(source, [position], [index]), None if axis is None else arr.layout)
+
+
+def has_computed_indices(items: Sequence[Any]) -> bool:
+    """Returns whether a key is one for `gather` or `scatter`: a tensor, or more than one list."""
+    arrays = [x for x in items if isinstance(x, Recordable | np.ndarray | list | tuple | range)]
+    tensors = [x for x in arrays if isinstance(x, Recordable)]
+    if any(x._value.dtype == bool for x in tensors):
+        return False
+    lists = [x for x in arrays if not isinstance(x, np.ndarray) or x.ndim > 0]
+    return bool(tensors) or len(lists) > 1 or any(map(loses_axes, arrays))
 
 
 def split_key(items: Sequence[Any], shape: Shape) -> tuple[tuple[Any, ...], list[Any]]:

@@ -141,8 +141,7 @@ def read_indices(value: object, length: int, masks: bool = False, mode: str = "r
     if isinstance(value, Recordable):
         raise ValidationError(
             "a Tensor cannot be an index here: a mask would pick a number of elements that "
-            "depends on the data, and computed indices can be read from but not assigned to; "
-            "use np.where(mask, a, b), with a mask such as np.arange(n) == index"
+            "depends on the data; use np.where(mask, a, b)"
         )
     try:
         indices = np.array(value)

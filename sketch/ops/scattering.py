@@ -31,14 +31,16 @@ def scatter(b: Builder, arrays: Sequence[Value], key: Any, combine: str = "assig
         raise ValidationError("it takes a tensor, the values and at least one array of indices")
     x, given, *indices = arrays
     picked = read_computed_key(b, x, key, indices)
-    b.describe(f"{combine} {b.origin.detail}")
     first, shape = picked.first, picked.table.shape
     before, after = shape[:first], shape[first + len(indices) :]
     common = broadcast_shapes(*(index.shape for index in picked.indices))
     is_rounded = combine in ("sum", "product") and x.dtype.kind == "f"
     values = b.convert(given, FLOAT64 if is_rounded else x.dtype)
     values = b.reshape(values, fitted(values.shape, before + common + after))
-    if not math.prod(before + common + after):
+    stores = math.prod(before + common + after)
+    facts = {"stores": stores, "places": x.node.size, "is_direct": len(shape) == 1}
+    b.describe(f"{combine} {b.origin.detail}", **facts)
+    if not stores:
         return Value(x.node, x.layout)
     row_count = math.prod(shape[first : first + len(indices)])
     table, rows = b.reshape(picked.table, (*before, row_count, *after)), _rows(b, picked)

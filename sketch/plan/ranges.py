@@ -1,5 +1,6 @@
 """Interval analysis: bounds on the values of a node, which prove that a check cannot fail."""
 
+import functools
 import math
 
 import numpy as np
@@ -13,10 +14,14 @@ Range = tuple[float, float]
 _DEEPEST = 8
 
 
-def value_range(node: Node, depth: int = 0) -> Range:
-    """Returns bounds on the elements of a node. A float may also be NaN."""
+def value_range(node: Node, depth: int = 0, through_floats: bool = True) -> Range:
+    """Returns bounds on the elements of a node. A float may also be NaN.
+
+    Bounds that are not found `through_floats` hold whatever the graph's float constants are.
+    """
     widest = _limits(node.dtype)
-    found = _from_operands(node, depth + 1) if depth < _DEEPEST and node.size else None
+    is_followed = depth < _DEEPEST and node.size and (through_floats or node.dtype.kind != "f")
+    found = _from_operands(node, depth + 1, through_floats) if is_followed else None
     # What might wrap could be anything.
     return found if found and widest[0] <= found[0] <= found[1] <= widest[1] else widest
 
@@ -27,20 +32,21 @@ def _limits(dtype: DType) -> Range:
     return (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
-def _from_operands(node: Node, depth: int) -> Range | None:
+def _from_operands(node: Node, depth: int, through_floats: bool) -> Range | None:
+    range_of = functools.partial(value_range, depth=depth, through_floats=through_floats)
     match node.primitive:
         case graph.Constant(value):
             return value.min().item(), value.max().item()
         case graph.Count(start):
             return start, start + node.size - 1
         case graph.Find():
-            return value_range(node.operands[1], depth)
+            return range_of(node.operands[1])
         case graph.Label():
             return 0, node.size
         case graph.Map(function):
-            return _of_map(node, function, [value_range(x, depth) for x in node.operands])
+            return _of_map(node, function, list(map(range_of, node.operands)))
         case primitive if isinstance(primitive, graph.IndexMap | graph.Gather | graph.Sort):
-            return value_range(node.operands[0], depth)
+            return range_of(node.operands[0])
     return None
 
 

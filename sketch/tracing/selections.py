@@ -1,7 +1,8 @@
-"""`x[mask]` in a sketch, where its length is unknown. It can go as far as `y[mask] = ...`.
+"""`x[mask]` in a sketch, where its length is unknown. It can be reduced, or go into `y[mask]`.
 
 A selection keeps all the elements, with the mask's axes in place of the unknown one. Elementwise
-ops work on those, and the assignment is a `where`. Nothing traps, so the rest do no harm.
+ops work on those, and an assignment or a reduction starts with a `where`. Nothing traps, so the
+rest do no harm.
 """
 
 from __future__ import annotations
@@ -15,15 +16,16 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from sketch import ops
 from sketch.errors import UnsupportedAttribute, ValidationError
 from sketch.ir.graph import Constant, DType, Node
+from sketch.numpy_api import masked
 from sketch.ops.indexing import items_of, picks_lie_apart
 from sketch.tensor import Tensor
 from sketch.tensor_info import brief
 from sketch.tracing.outlines import same_elements
 
 UNKNOWN_LENGTH = (
-    "x[mask] has a length that depends on the data, so it can only go through elementwise ops "
-    "and back into y[mask] with the same mask; otherwise use np.where(mask, x, 0), as in "
-    "np.where(mask, x, 0).sum() / mask.sum() for a mean"
+    "x[mask] has a length that depends on the data, so it can only go through elementwise ops, "
+    "into a reduction such as sum, mean or max, or back into y[mask] with the same mask; "
+    "otherwise use np.where(mask, x, 0)"
 )
 
 
@@ -35,6 +37,10 @@ def is_masked(key: object) -> bool:
     """Whether `key` needs a selection. A constant mask of one axis is just a list of indices."""
     items = items_of(key)
     return any(_is_mask(item) and (isinstance(item, Tensor) or item.ndim != 1) for item in items)
+
+
+def _reduction(function: Any) -> Callable[..., Any]:
+    return lambda self, *arguments, **options: self._reduced(function, *arguments, **options)
 
 
 class Selection(NDArrayOperatorsMixin):
@@ -90,6 +96,13 @@ class Selection(NDArrayOperatorsMixin):
     def clip(self, *bounds: Any, **options: Any) -> Any:
         return self._apply(np.clip, (self, *bounds), options)
 
+    def _reduced(self, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        first = self.ndim - self.trailing - 1
+        return masked.reduced(function, self.elements, self.mask, first, arguments, options)
+
+    sum, prod, mean, var, std = map(_reduction, (np.sum, np.prod, np.mean, np.var, np.std))
+    max, min, any, all = map(_reduction, (np.max, np.min, np.any, np.all))
+
     def _aligned(self, operand: Any) -> Any:
         """`operand` on the axes of the elements. It must not vary along the unknown axis."""
         if isinstance(operand, Selection):
@@ -135,6 +148,8 @@ class Selection(NDArrayOperatorsMixin):
             return self.ndim
         if function is np.result_type:
             return function(*(x.elements if isinstance(x, Selection) else x for x in arguments))
+        if function in masked.REDUCTIONS and arguments and arguments[0] is self:
+            return self._reduced(function, *arguments[1:], **options)
         if function not in (np.where, np.clip, np.round):
             raise ValidationError(f"numpy.{function.__name__}: {UNKNOWN_LENGTH}")
         return self._apply(function, arguments, options)

@@ -17,6 +17,7 @@ from sketch.errors import UnsupportedCall, ValidationError
 from sketch.ir.graph import Shape, Transpose
 from sketch.ir.view import View, inverse
 from sketch.numpy_api.filling import assigned
+from sketch.numpy_api.scattering import scattered
 from sketch.ops.application import Application
 from sketch.ops.attributes import choice, plain
 from sketch.ops.base import OPS, Op
@@ -234,6 +235,8 @@ class Variable(Tensor):
             raise ValidationError(f"assign: {problem}; assign to np.copy(target)")
         if is_masked(key) or isinstance(value, Selection):
             return Selection.assign(self, key, value)
+        if ops.has_computed_indices(items_of(key)):
+            return self._write(scattered(self, key, assigned(self, key, value)))
         # `x[key] += 1` has written through the view already, and now assigns that view.
         made_by = value._made_by if type(value) is Variable and value._parent is self else None
         sliced = made_by if type(made_by) is Application and made_by.name == "slice" else None

@@ -17,6 +17,7 @@ TOPICS = {
     "Leaving NaN out": "nans",
     "Order": "ordering sorting",
     "Picking": "picking searching gathering indexing",
+    "Storing and counting": "scattering counting",
     "Products and norms": "products einsum linear_algebra",
     "Signals": "signals",
     "Rearranging and views": "rearranging shaping padding views",

@@ -11,8 +11,10 @@ from tests.everyday.calls import PARTS
 from tests.fuzz.machine import runnable_targets
 
 TARGETS = runnable_targets()
-# tests/simd and tests/jit have these.
+# tests/simd, tests/jit, test_counts.py and test_scatters.py have these.
 TESTED_ELSEWHERE = {"np.copyto", "np.fill_diagonal", "np.putmask", "np.ndim", "np.shape", "np.size"}
+TESTED_ELSEWHERE |= {"np.bincount", "np.histogram", "np.put", "np.put_along_axis"}
+TESTED_ELSEWHERE |= {name for name in map(spelling, TRANSLATIONS) if name.endswith(".at")}
 
 
 @pytest.mark.parametrize("part", range(PARTS))

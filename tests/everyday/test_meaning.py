@@ -139,7 +139,7 @@ def test_scipys_ufuncs_need_no_second_trace():
     [
         (np.nonzero, r"numpy.nonzero is not supported.*np.where\(mask"),
         (np.where, r"numpy.where: .*depends on the data"),
-        (np.histogram, "numpy.histogram is not supported.*np.digitize"),
+        (np.histogram, "numpy.histogram: its edges depend on the data.*range="),
         (np.linalg.inv, "numpy.linalg.inv is not supported.*outside"),
         (
             lambda x: np.array_equiv(x, x),
@@ -150,7 +150,7 @@ def test_scipys_ufuncs_need_no_second_trace():
         (special.erfc, "scipy.special.erfc is not supported.*1 - scipy.special.erf"),
         (lambda x: x.nonzero(), r"Tensor.nonzero is not supported.*np.where\(mask"),
         (lambda x: x[x], "gather: indices are float32.*astype"),
-        (lambda x: x.__setitem__(x.argmax(0), 1), "assign: .*np.where"),
+        (lambda x: np.add.at(x, x > 0, 1), r"numpy.add.at: .*for a slice or a mask, use \+="),
         (
             lambda x: np.median(np.tile(x, 5)),
             "numpy.median: .*80 elements.*at most 64.*median_filter",

@@ -212,8 +212,8 @@ def test_what_numpy_refuses_raises_as_it_does(other, words):
     ("misuse", "words"),
     [
         (lambda x: x[x > 0], r"x\[mask\] has a length that depends"),
-        (lambda x: x[x > 0].sum(), "np.where"),
-        (lambda x: np.mean(x[x > 0]), "np.where"),
+        (lambda x: x[x > 0].cumsum(), "np.where"),
+        (lambda x: np.sort(x[x > 0]), "np.where"),
         (lambda x: x + x[x > 0], "cannot be paired"),
         (lambda x: x.__setitem__(x > 0, x[x > 1]), "the same mask"),
         (lambda x: x.__setitem__(x > 0, np.ones(6)), "cannot be paired"),

@@ -93,7 +93,7 @@ OURS_ALONE = {
     "method": lambda x: x.tolist(),
     "function": np.unique,
     "function that rejects most data": lambda x: np.linalg.cholesky(x @ x.T + np.eye(4)),
-    "selection": lambda x: x[x > 3].mean(),
+    "selection": lambda x: x[x > 3].cumsum(),
     "length of a selection": lambda x: len(x[x > 3]),
     "as many values as the mask has": lambda x: operator.setitem(x * 1, x < 3, [1, 2, 3]),
     "computed shape": lambda x: x.reshape(x.argmax() + 1),

@@ -147,16 +147,16 @@ def test_a_scalar_that_a_waiting_step_reads_costs_no_second_break(monkeypatch, o
 
 @pytest.mark.parametrize("writes", [False, True])
 def test_a_selection_from_an_input_has_kernels_only_for_its_mask(writes):
-    def ring_means(data, radius):
-        means = []
+    def ring_totals(data, radius):
+        totals = []
         for ring in range(20):
             if writes:
                 data += 1
-            means.append(data[(ring / 20 <= radius) & (radius < (ring + 1) / 20)].mean())
-        return means, data
+            totals.append(data[(ring / 20 <= radius) & (radius < (ring + 1) / 20)].cumsum()[-1])
+        return totals, data
 
-    jitted = sk.jit(ring_means)
-    assert_same(jitted(PLATE.T, PLATE), ring_means(PLATE.T.copy(), PLATE))
+    jitted = sk.jit(ring_totals)
+    assert_same(jitted(PLATE.T, PLATE), ring_totals(PLATE.T.copy(), PLATE))
     assert ("writes: bool[400, 400] output0\n" in jitted.explain(PLATE.T, PLATE)) != writes
 
 

@@ -106,7 +106,9 @@ class StretchRecorder:
             raise Refused(computation)
         self._note_numbers(computation, given, arguments, varying)
         step, operands, numbers = self._stream.step_for(function, arguments, keywords)
-        if not isinstance(step, TapeStep) or bool(step.written) != (computation.target is not None):
+        if not isinstance(step, TapeStep) or step.objection:
+            raise Refused(computation)
+        if bool(step.written) != (computation.target is not None):
             raise Refused(computation)
         returned = self._stream.append(step, operands, numbers)
         results = returned if computation.is_several else [returned][: len(computation.results)]

@@ -10,6 +10,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 
 from sketch.ir.graph import Shape
+from sketch.tracing.tape.elements import SMALL
 from sketch.tracing.tape.steps import TapeStep
 
 # In microseconds, what the tape spends on: a known step; a new one; a step that NumPy takes at its
@@ -21,6 +22,14 @@ _PART = 12.0
 _ELEMENT, _NUMPY_STEP, COPIED_BYTE = 0.0003, 0.6, 0.0002
 # NumPy takes as long to start a row as to pass over this many elements.
 _SHORTEST_ROW = 24
+# In passes over the elements, NumPy's time for stores of single ones by one array of indices; for
+# any other stores at computed indices; for a histogram; and for picking by a mask.
+DIRECT_PASSES, STORE_PASSES, HISTOGRAM_PASSES, MASK_PASSES = 4, 16, 24, 2
+# A kernel takes as long as this many passes over the table that it stores into. A small table still
+# takes less time than a break.
+_TABLE_PASSES, _SMALL_TABLE = 16, 1024
+# Past this many uneven edges, NumPy sorts the elements faster than a kernel searches for each.
+_MOST_SEARCHED_EDGES = 17
 
 # In elements that NumPy would pass over: a stretch is compiled from this much work in one turn, or
 # from that much in all its turns so far.
@@ -62,6 +71,16 @@ def work_of_pass(shapes: Sequence[Shape]) -> int:
     size, length = math.prod(largest), largest[-1] if largest else 1
     has_rows = any(1 < math.prod(each) < size for each in shapes)
     return size // length * _SHORTEST_ROW if has_rows and 1 < length < _SHORTEST_ROW else size
+
+
+def is_sparse(work: int, places: int) -> bool:
+    """Returns whether NumPy is quicker at stores of so much work into a table of so many places."""
+    return places > _SMALL_TABLE and _TABLE_PASSES * places > work
+
+
+def is_long_search(edges: int, size: int) -> bool:
+    """Returns whether NumPy is quicker to count so many elements between so many uneven edges."""
+    return edges > _MOST_SEARCHED_EDGES and size >= SMALL
 
 
 def saving(work: float, steps: int = 0) -> float:

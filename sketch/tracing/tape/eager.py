@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from sketch.tracing import sized
 from sketch.tracing.tape.calls import Call, OperandSlot
 from sketch.tracing.tape.elements import KERNEL_TYPES, Elements, Recipe, ValueForm
 from sketch.tracing.tape.lazy import LAZY, USUAL_OPERANDS, Lazy, LazyArray, may_hold, tensors_in
@@ -54,7 +55,10 @@ def run_in_numpy(
     )
     try:
         # In a list, so that `adopted` can take the only reference.
-        box = [function(*arrays, **named)]
+        if id(function) in sized.PLANNERS:
+            box = [tape.call_on_arrays(function, arrays, named)]
+        else:
+            box = [function(*arrays, **named)]
     except Exception as error:
         if not isinstance(error, ValueError) or not _own_loans(passed):
             # The traceback would hold the arrays, which then count as shared while it lives.

@@ -19,7 +19,7 @@ Line = tuple[str, int]
 @dataclass
 class Piece:
     lines: tuple[Line, ...]
-    # What ran it: "NumPy", "Python", or nothing for a workload's kernels.
+    # What ran it: "NumPy", "Python", "kernels", or nothing for a workload's kernels.
     runner: str
     reason: str
     workload: Workload | None = None
@@ -39,6 +39,7 @@ class Journal:
         # Whether a later call like it would be the function itself.
         self.is_bypassed = False
         self._whole: Workload | None = None
+        self._revised: tuple[str, str] | None = None
 
     def note_step(self) -> None:
         self._waiting.add(users_line())
@@ -64,10 +65,15 @@ class Journal:
         finally:
             seconds = time.perf_counter() - start - (self._timed - timed)
             reason = reason if isinstance(reason, str) else reason()
+            (runner, reason), self._revised = self._revised or (runner, reason), None
             new = Piece(lines, runner, reason, workload)
             piece = self._pieces.setdefault((lines, runner, reason, id(workload)), new)
             piece.count, piece.seconds = piece.count + 1, piece.seconds + seconds
             self._timed += seconds
+
+    def revise(self, runner: str, reason: str) -> None:
+        """Says what has turned out to run the piece that is being timed, and why."""
+        self._revised = runner, reason
 
     @contextmanager
     def compiling(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ from sketch.tracing import scipy_filters, strides
 from sketch.tracing.conversions import CONVERSIONS, stacked
 from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.selections import Selection
-from sketch.tracing.tape import costs
+from sketch.tracing.tape import costs, stores
 from sketch.tracing.tape.calls import Call, Member, OperandSlot, name_of, template_of
 from sketch.tracing.tape.context import users_line
 from sketch.tracing.tape.elements import UNSURE, ValueForm
@@ -221,7 +221,8 @@ class StretchLowering:
             raise ValidationError(f"{name_of(function)}: only numbers can be compared in a kernel")
         if function is operator.mul and _repeats_a_list(*arguments):
             raise ValidationError("a scalar times a list repeats the list; use an array")
-        if function is operator.setitem:
+        if function is operator.setitem or _is_ufunc_at(function):
+            # A tuple in the key holds an index for each axis, and is no array.
             arguments[2] = stacked(arguments[2])
         elif function not in _TAKING_LISTS:
             arguments = [stacked(each) for each in arguments]
@@ -332,6 +333,7 @@ class StretchLowering:
             is_trifle = _TRIFLE * (step.work - before.work) < before.work
             step.trifles = step.trifles + 1 if is_trifle else 0
             step.has_op |= isinstance(function, Op)
+            step.objection = "" if isinstance(function, Op) else stores.objection(function, applied)
             is_numpys = not is_filter and not isinstance(function, Op)
             step.may_trap = is_numpys and any(map(_traps, applied))
 
@@ -343,6 +345,10 @@ class StretchLowering:
         step.may_fail = bool(failing)
         step.has_checks |= step.may_fail
         step.has_swapped_bytes = self.sketch._has_swapped_bytes
+
+
+def _is_ufunc_at(function: Any) -> bool:
+    return isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
 
 
 def _repeats_a_list(*operands: Any) -> bool:
@@ -390,8 +396,12 @@ def _work_of(call: Call, values: Sequence[Any], applied: Sequence[Application]) 
     """Returns about how many elements NumPy passes over for a step that is no view."""
     if type(call.function) is PartAccess:
         return math.prod(call.function.shape)
+    if work := stores.work_of(call.function, applied):
+        return work
     if call.function is operator.getitem:
-        return 0 if isinstance(values[-1], Selection) else int(values[-1].size)
+        if isinstance(values[-1], Selection):
+            return costs.MASK_PASSES * values[-1].elements.size
+        return int(values[-1].size)
     if call.function is operator.setitem:
         assigned = [each.operands[1] for each in applied if each.name == "assign"]
         return max((math.prod(each.shape) for each in assigned if each), default=0)

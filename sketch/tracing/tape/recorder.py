@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from sketch.errors import ValidationError
+from sketch.errors import SketchError, ValidationError
 from sketch.imaging.filter import Filter
 from sketch.native.progress import Progress
 from sketch.ops.base import Op
 from sketch.protocols import operands_in
 from sketch.tensor import Tensor
+from sketch.tracing import sized
 from sketch.tracing.tape import costs, strictness
 from sketch.tracing.tape.breaks import Keywords
 from sketch.tracing.tape.calls import name_of
@@ -139,6 +140,8 @@ class Recorder(Sizes):
             step, operands, numbers = self._step_of(function, *entered)
         except NoKernel as objection:
             step = Refusal(ValidationError, f"{name_of(function)}: {objection}")
+        if isinstance(step, TapeStep) and step.objection and not self.is_strict:
+            step = Refusal(ValidationError, step.objection)
         if isinstance(step, Refusal):
             return self._without_kernel(request, tensors, step)
         reason = self._why_at_its_line(step)
@@ -198,6 +201,21 @@ class Recorder(Sizes):
             self.effects.note(reason)
         return ""
 
+    def call_on_arrays(self, function: Any, arrays: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """Returns the result of one of the `sized.PLANNERS`, from a kernel if that is quicker."""
+        is_allowed = self.is_loose and not (self.compiler.is_for_opencl or self.is_disabled)
+        job = sized.job_for(function, arrays, named) if is_allowed else None
+        if job is None or self.wants_warnings or errstate_traps():
+            return function(*arrays, **named)
+        self.costs.note_kernels(job.work, job.is_inexact)
+        if self.journal:
+            reason = f"{name_of(function)}: the shape of its result depends on the data"
+            self.journal.revise("kernels", reason)
+        try:
+            return job.run()
+        except SketchError as failure:
+            self.fail(failure)
+
     def hide_progress(self) -> None:
         """The function may write to the terminal itself, which a bar would garble."""
         if self.progress is not None:
@@ -239,7 +257,9 @@ class Recorder(Sizes):
         if refusal and needs_kernel and (self.is_strict or not settings):
             self.fail(refusal.kind(refusal.message))
         self.need(tensors, reason, lambda: self.refusal(function, arguments, keywords, refusal))
-        if refusal and settings and (is_op or any(id(each) not in settings for each in tensors)):
+        # A histogram's kernel takes the ends of its range at run time.
+        may_retry = refusal and settings and function is not np.histogram
+        if may_retry and (is_op or any(id(each) not in settings for each in tensors)):
             known = {key: each._elements.real() for key, each in settings.items()}
             return self._apply_in_general(request.replacing(lambda x: known.get(id(x), x)))
         try:

@@ -128,6 +128,8 @@ class TapeStep:
     # Whether it can raise for some data, and whether it can under an `np.errstate`.
     may_fail: bool = False
     may_trap: bool = False
+    # Why NumPy is to take it unless the function is strict, or else nothing.
+    objection: str = ""
     # Equal for steps that would be one kernel's code, whichever values and floats they take.
     kind: int = 0
     # The types that it converts its numbers to.

@@ -18,6 +18,7 @@ from sketch.locks import ForkSafeLock
 from sketch.ops.base import Op
 from sketch.recording import WorkloadSketch
 from sketch.targets.budget import CacheBudget, Tally
+from sketch.tracing import sized
 from sketch.tracing.rebinding import Rebinding
 from sketch.tracing.reuse import Compiled, CompiledGraphs
 from sketch.tracing.selections import Selection
@@ -63,6 +64,8 @@ class _Output(NamedTuple):
     picked: tuple[int, ...] = ()
     # The position of the input that `x` is, which the workload then need not return.
     picked_from: int | None = None
+    # Whether a kernel may pick its elements.
+    is_sized: bool = False
     # The position of the input whose strides it has to keep.
     written: int | None = None
 
@@ -148,6 +151,7 @@ class Stretch:
             self._known[passed] = reason = str(error).partition(";")[0]
             return reason
         is_plain = all(each == _Output() for each in outputs)
+        outputs = [each._replace(is_sized=not compiler.is_for_opencl) for each in outputs]
         kernels = Kernels(compiled, constants, None if is_plain else outputs, passed)
         self._known[passed] = kernels, Rebinding(compiled, constants, numbers)
         compiler.tree.count(compiled.footprint)
@@ -199,7 +203,9 @@ class Stretch:
         array = next(results) if position is None else np.ascontiguousarray(inputs[position])
         if output.trailing is not None:
             mask = next(results)
-            array = array[(slice(None),) * (array.ndim - mask.ndim - output.trailing) + (mask,)]
+            key = (slice(None),) * (array.ndim - mask.ndim - output.trailing) + (mask,)
+            job = output.is_sized and sized.job_for(operator.getitem, (array, key), {})
+            array = job.run() if job else array[key]
             for axis in output.picked:
                 array = array[(slice(None),) * axis + (np.arange(array.shape[axis]),)]
             return array

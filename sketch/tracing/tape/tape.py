@@ -55,7 +55,7 @@ class Tape(Recorder):
                     step, numbers = step
                 elif step is None and function in TAKING_NUMBERS and not keywords:
                     step, numbers = self._with_other_numbers(whole, arguments)
-                if type(step) is TapeStep and not step.may_fail:
+                if type(step) is TapeStep and not (step.may_fail or step.objection):
                     result = self.append(step, operands, numbers)
                     if step.length >= self._cut_from or step.trifles >= MOST_TRIFLES:
                         self._cut_if_long(step)
