@@ -15,9 +15,11 @@ mode: how the input continues past its edges: "reflect", "constant", "nearest", 
 cval: the value past the edges in mode "constant". Binary morphology has `border_value` instead.
 origin: shifts the window from the centre, towards lower indices if it is positive.
 axes: the axes to filter. The default is all.
-iterations: how often each binary step repeats. On arrays, less than 1 means until nothing changes.
+iterations: how often each binary step repeats. Less than 1 means until nothing changes.
 mask: a bool array. Only the elements where it is true may change.
 brute_force: has no effect.
+labels, index: a measurement takes the elements whose label is `index`, or gives a result for each
+    label in a list. With no `index` it takes those with a positive label, and with no `labels` all.
 order: in a zoom or a warp, that of the spline, from 0 for the nearest element to 5.
 prefilter: whether the input is first turned into the spline's coefficients, or else is those.
 

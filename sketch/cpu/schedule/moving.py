@@ -71,7 +71,7 @@ def schedule_moving(stage: Stage, setting: Setting) -> StageSchedule:
     guide = Hole("places_of" if is_scatter else "is_kept", source, stage.weights)
     # Whole vectors are skipped, which the hardware's own prefetching does not follow well.
     fetch = setting.fetch_hole("fetch", source, stage.prologue.loads + stage.weights.loads, None)
-    holes = load, guide, *[fetch] * is_scatter, finish
+    holes = (load, guide, fetch, finish) if is_scatter else (load, guide, finish)
     work = base.stage_work(stage, lanes) + elements * len(stage.anchors)
     # A part has to outweigh its table. An even count of them keeps two threads equally busy.
     least = machine.SCATTER_PART + machine.SCATTER_USES * length * is_scatter

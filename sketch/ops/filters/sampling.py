@@ -183,7 +183,7 @@ def _coefficients(b: Builder, input: Value, axes: Any, order: Any, output: Any, 
     describe(b, f"order {order}", mode)
     working = FLOAT64 if dtype == FLOAT64 else FLOAT32
     axes = range(input.ndim) if axes is None else axes
-    needs_headroom = input.dtype.kind == "f" and input.dtype.itemsize > 2 and working == FLOAT32
+    needs_headroom = splines.could_overflow(input.dtype, working)
     x = splines.shrunk(b, input.node, axes) if needs_headroom else input.node
     found = splines.coefficients(b, x, axes, order, splines.read_mode(mode), working)
     return b.cast(splines.restored(b, found, axes) if needs_headroom else found, dtype)

@@ -99,7 +99,7 @@ def read_spline(
     else:
         fill = np.array(cval)
     working = result if not order else _working_type(source, result, order, mode, float(fill))
-    needs_headroom = order > 1 and source == working == FLOAT32
+    needs_headroom = order > 1 and could_overflow(source, working)
     spline = Spline(order, mode, bool(prefilter) and order > 1, working, result, needs_headroom)
     return spline, fill if fill.dtype == working else converted(fill, working)
 
@@ -159,6 +159,11 @@ def _prefilters(order: int, dtype: DType) -> list[Array]:
     return filters
 
 
+def could_overflow(source: DType, working: DType) -> bool:
+    """Returns whether the input has to be `shrunk`, since it may be as large as its sums can."""
+    return source.kind == "f" and source.itemsize > 2 and working == FLOAT32
+
+
 def shrunk(b: Builder, x: Node, axes: Sequence[int]) -> Node:
     """Returns `x` over a power of two, so that a "no data" mark of -3.4e38 overflows nothing."""
     return b.map("multiply", x, 1 / _HEADROOM ** len(axes))
@@ -197,7 +202,7 @@ def for_sampling(
     b: Builder, x: Node, axes: Sequence[int], order: int, mode: Extension, dtype: DType
 ) -> Node:
     """Returns the `coefficients`, which are `shrunk` if the spline needs headroom."""
-    x = shrunk(b, x, axes) if x.dtype == dtype == FLOAT32 else x
+    x = shrunk(b, x, axes) if could_overflow(x.dtype, dtype) else x
     return coefficients(b, x, axes, order, mode, dtype)
 
 
