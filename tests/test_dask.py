@@ -237,6 +237,32 @@ def test_what_cannot_be_chunked_is_refused_with_the_reason(function, message):
         sk.dask.apply(sk.jit(function, layout="CW"), da.from_array(SIGNAL, (2, 4)))
 
 
+def _added_at(x, y):
+    return sk.ops.scatter([x[0], y, (x > 0) * 3], ("index",), "sum")
+
+
+WHOLE = {
+    "label": lambda x, y: sk.ndimage.label(x > y)[0],
+    "binary_propagation": lambda x, y: sk.ndimage.binary_propagation(y > 1, mask=x > -0.5),
+    "distance_transform_edt": lambda x, y: sk.ndimage.distance_transform_edt(x > y),
+    "maximum": lambda x, y: sk.ndimage.maximum(x, (y * 2).astype("int32"), range(3)),
+    "scatter": _added_at,
+    "select_ranks": lambda x, y: sk.ops.select_ranks(x, (y * y * 9).astype("int32"), 1),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_what_needs_a_whole_axis_takes_each_operand_in_one_chunk(name):
+    function, (x, y) = sk.jit(WHOLE[name]), np.random.default_rng(0).standard_normal((2, 6, 80))
+    for chunks in [((6, 80), (6, 40)), ((6, 40), (6, 80))]:
+        with pytest.raises(sk.ValidationError, match=f"{name}.* 2 chunks.*rechunk"):
+            sk.dask.apply(function, *map(da.from_array, (x, y), chunks))
+    chunks = (2, 80) if name == "select_ranks" else (6, 80)
+    result = sk.dask.apply(function, da.from_array(x, (6, 80)), da.from_array(y, chunks))
+    assert result.chunksize[0] == 2 or result.npartitions == 1
+    np.testing.assert_array_equal(result.compute(), function(x, y))
+
+
 def test_unknown_chunk_sizes_are_refused():
     x = da.from_array(RAMP, 5)
     with pytest.raises(sk.ValidationError, match="compute_chunk_sizes"):

@@ -68,6 +68,28 @@ def resize(size, mode, **options):
     )
 
 
+def on_mask(function):
+    """`function` takes a module like `scipy.ndimage`, and a mask."""
+    return lambda x: function(sk.ndimage, x > 0), lambda x, layout: function(scipy.ndimage, x > 0)
+
+
+def by_value(name, count):
+    """A measurement of bytes that are their own labels."""
+
+    def measured(module, x):
+        return getattr(module, name)(x, x, range(count))
+
+    return lambda x: measured(sk.ndimage, x), lambda x, layout: measured(scipy.ndimage, x)
+
+
+def ranked(ranks, axis):
+    ranks = np.array(ranks)
+    return (
+        lambda x: sk.ops.select_ranks(x, ranks, axis),
+        lambda x, layout: np.take_along_axis(np.sort(x, axis), ranks, axis),
+    )
+
+
 def both(function):
     return function, lambda x, layout: function(x)
 
@@ -185,6 +207,26 @@ CASES = {
     "places": Case((33, 70), None, (both(lambda x: x.argmax(1)),), "pairwise"),
     "short rows in order": Case((37, 21), None, (both(np.sort),), "sorting network"),
     "a median of planes": Case((6, 5, 37), None, (both(lambda x: np.median(x, 0)),), "network"),
+    "ranks of rows": Case((5, 333), None, (ranked([[300, 7]] * 5, 1),), "quickselect"),
+    "ranks of columns": Case((99, 37), None, (ranked([range(37)], 0),), "quickselect"),
+    "ranks of a long list": Case((300_001,), None, (ranked([5, 150_000], 0),), "histogram"),
+    "sums by label": Case((300, 301), None, (by_value("sum_labels", 9),), "a table", "uint8"),
+    "labels": Case((400, 333), None, (on_mask(lambda ndi, x: ndi.label(x)[0]),), "union-find"),
+    "labels of a volume": Case(
+        (9, 10, 70), None, (on_mask(lambda ndi, x: ndi.label(x, np.ones((3,) * 3))[0]),), "seams"
+    ),
+    "filled holes": Case(
+        (400, 333), None, (on_mask(lambda ndi, x: ndi.binary_fill_holes(x)),), "rows of bits"
+    ),
+    "a flood in one direction": Case(
+        (40, 133), None, (on_mask(lambda ndi, x: ndi.binary_fill_holes(x, np.tri(3))),), "of bits"
+    ),
+    "distances": Case(
+        (50, 133), None, (on_mask(lambda ndi, x: ndi.distance_transform_edt(x)),), "exact"
+    ),
+    "distances in a volume": Case(
+        (30, 9, 21), None, (on_mask(lambda m, x: m.distance_transform_edt(x, (2, 1, 1))),), "exact"
+    ),
     "a look-up table": Case((9, 37), None, (both(lambda x: x[0][x % 37]),), "one pass", "uint8"),
     "rows at computed places": Case(
         (9, 37), None, (both(lambda x: x[(x[:, 0] > 0) * 3 - 2]),), "one pass"

@@ -13,6 +13,7 @@ from sketch.cpu.planning import make_plan
 from sketch.cpu.schedule.kernel import schedule_kernel
 from sketch.cpu.schedule.tuning import Schedule
 from sketch.resources import resource_folder
+from tests.compiler import primitives
 from tests.compiler.cases import CASES, Case
 from tests.compiler.test_huge_windows import SMALL
 
@@ -22,6 +23,9 @@ ALL_CASES = CASES | {
     "skipped padding": SMALL["a full correlation"],
     "float16 sums": Case((9, 11, 20), "HWC", ((IN_FLOAT16, None),), "tap by tap", "float16"),
 }
+GRAPHS = {name: lambda x=case: x.sketch()._graph() for name, case in ALL_CASES.items()}
+# Only `jit` makes this one, once it has counted the mask.
+GRAPHS["a compression"] = lambda: primitives.compress((30, 70), 999).graph
 UNREADABLE = {
     "a step that changes nothing": r"[%/*] 1\b(?!\.)|[-+] 0\b(?![.x])",
     "a type whose width varies": r"\blong\b",
@@ -32,7 +36,7 @@ UNREADABLE = {
 
 @functools.cache
 def planned(name):
-    (kernel,) = make_plan(ALL_CASES[name].sketch()._graph(), AVX512).kernels
+    (kernel,) = make_plan(GRAPHS[name](), AVX512).kernels
     return kernel
 
 
@@ -40,7 +44,7 @@ def scheduled(name):
     return schedule_kernel(planned(name), AVX512, 2, Schedule())
 
 
-@pytest.mark.parametrize("name", ALL_CASES)
+@pytest.mark.parametrize("name", GRAPHS)
 def test_a_schedule_is_a_frozen_value_that_fits_a_screen(name):
     schedule = scheduled(name)
     assert str(schedule) == str(scheduled(name))
@@ -55,11 +59,11 @@ def test_the_cases_reach_every_kernel_template():
     folder = resource_folder("templates")
     texts = {path: path.read_text("utf-8") for path in folder.rglob("*.c.j2")}
     kernels = {path for path, text in texts.items() if "void $compute(" in text}
-    reached = {folder / stage.template for name in ALL_CASES for stage in scheduled(name).stages}
+    reached = {folder / stage.template for name in GRAPHS for stage in scheduled(name).stages}
     assert reached == kernels
 
 
-@pytest.mark.parametrize("name", ALL_CASES)
+@pytest.mark.parametrize("name", GRAPHS)
 def test_the_c_is_fit_to_read(name):
     source = generate_kernel(planned(name), AVX512, 2, Schedule()).code.source
     code = re.sub(r"(?s)/\*.*?\*/", "", source)

@@ -72,6 +72,14 @@ def spread_of_kernels():
         ndi.median_filter(first[0, 0], (1, 400), mode="wrap"),
         ndi.binary_dilation(whole > 0, iterations=2, mask=whole < 500),
         pixels[..., ::-1] + 1,
+        *ndi.label(first[0] > 0.5),
+        ndi.binary_fill_holes(whole > -300) ^ ndi.binary_propagation(whole > 900, np.tri(3), whole),
+        *ndi.distance_transform_edt(first[0] > -1, return_indices=True),
+        ndi.distance_transform_edt(pixels[0, ..., 0] > 9, (2, 0.5)),
+        ndi.maximum(first[0], (first[0] * 3).astype("int32"), range(4)),
+        ndi.median(whole, whole % 5, range(5)),
+        sk.ops.select_ranks(first.reshape(102, 35), np.array([[3], [77]]), 0),
+        np.median(whole, axis=1),
     ]
     close = [
         sk.Pool2d("avg", 3, stride=1, pad=1)(first),
@@ -79,6 +87,7 @@ def spread_of_kernels():
         sk.Pool2d("avg", 2)(pixels.astype("float32") / 255),
         sk.tanh(last) * sk.erf(last) + sk.log(sk.exp(last) + 1),
         sk.softmax(first),
+        ndi.mean(last, (last * 2).astype("int8"), range(-2, 3)),
         ndi.gaussian_filter(ndi.sobel(first[0]), (0.5, 11, 11), mode="mirror"),
         sk.relu(convolve(sk.Conv2d(pad=1), last, 10, 21, 3, 3)),
         convolve(sk.Conv2d(stride=2, pad=1, groups=21), last, 21, 1, 3, 3),

@@ -11,7 +11,7 @@ import pytest
 import sketch as sk
 from tests import reference
 from tests.fuzz.generate import random_graph
-from tests.ops.support import normal
+from tests.ops.support import interpreted, normal
 
 WEIGHTS = np.arange(-27, 27, dtype="float32").reshape(2, 3, 3, 3) / 16
 
@@ -114,6 +114,15 @@ def test_random_graphs_survive():
         restored = pickle.loads(pickle.dumps(sketch))
         assert (restored.inputs, restored.outputs) == (sketch.inputs, sketch.outputs)
         assert repr(restored) == repr(sketch)
+
+
+@pytest.mark.parametrize("letter", "SRLM")
+def test_scatters_ranks_and_objects_keep_their_meaning(letter):
+    for seed in range(25):
+        graph = random_graph(seed, letter, small=True)
+        sketch, arrays = graph.replay(graph.outputs), [x.array for x in graph.entries if x.is_input]
+        restored = pickle.loads(pickle.dumps(sketch))
+        np.testing.assert_equal(interpreted(restored, *arrays), interpreted(sketch, *arrays))
 
 
 def test_a_tensor_stored_by_its_loader_still_loads():

@@ -85,13 +85,11 @@ class Memory:
             given = [operands[at - 1], x] if isinstance(anchor, graph.Find) else [x, *weights]
             if stage.interpolates:
                 given[1] = given[1].flat[0]
-                given += (
-                    []
-                    if stage.table is None
-                    else self._terms(loading([stage.table], stage.table.view.shape))
-                )
-            dtype = np.dtype("int32") if stage.multiplies_bytes else x.dtype
-            results.append(interpreter.compute(anchor, given, stage.shape, dtype))
+            if stage.table is not None:
+                given += self._terms(loading([stage.table], stage.table.view.shape))
+            results.append(interpreter.compute(anchor, given, stage.shape, stage.sum_dtypes[at]))
+        if stage.count is not None:
+            self.store(stage.count, results[0].max(keepdims=True))
         after = self._terms(stage.epilogue, results)
         for at, access in zip(stage.epilogue.results, stage.stores, strict=True):
             self.store(access, after[at])
