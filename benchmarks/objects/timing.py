@@ -65,7 +65,7 @@ def run_again(module: str, *arguments: str) -> int:
 
 def settle(module: str) -> None:
     """Hands the command to a process with the benchmarks' environment, unless this one has it."""
-    if "MALLOC_MMAP_MAX_" not in os.environ:
+    if not {"MALLOC_MMAP_MAX_", "SKETCH_CACHE_DIR"} <= os.environ.keys():
         sys.exit(run_again(module, *sys.argv[1:]))
 
 
