@@ -30,8 +30,8 @@ from sketch.targets import budget, plans
 from sketch.targets.options import Infos, PlanOptions, Recorder
 from sketch.tensor_info import TensorInfo, plainest
 
-# The classes of shapes of each setting of the sampling functions, while any of them is in memory.
-_samplers: weakref.WeakValueDictionary[Hashable, plans.Classes] = weakref.WeakValueDictionary()
+# The classes of shapes of each setting that has no general kernel, while any is in memory.
+_classes: weakref.WeakValueDictionary[Hashable, plans.Classes] = weakref.WeakValueDictionary()
 
 
 def program_for(
@@ -76,9 +76,8 @@ def sampled(
     lying = within and (within.order, within.reversed)
     setting = spline, axes, positions, image.dtype, last.dtype, image.ndim, len(shape), lying
     lengths = image.shape + shape + (within.shape + within.ends if within else ())
-    # Binding takes no longer than looking a shape up would, so shapes are not kept.
-    if (classes := _samplers.get(setting)) and (binding := classes.bind(lengths)):
-        return _NewShapeProgram(binding, shape)(*inputs, out=out)
+    if program := _bound_again(setting, lengths):
+        return program(*inputs, out=out)
 
     def record(lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
         source, rest = tuple(lengths[: image.ndim]), tuple(lengths[image.ndim :])
@@ -98,9 +97,31 @@ def sampled(
         whole = Graph(dict(zip(shapes, nodes, strict=True)), {"output": result})
         return whole, _infos(whole.inputs), _infos(whole.outputs)
 
-    program = _shared(content_key("interpolate", setting), lengths, record)
-    _samplers[setting] = plans.classes_beside(program.loaded)
-    return program(*inputs, out=out)
+    return _bound_first(setting, content_key("interpolate", setting), lengths, record)(
+        *inputs, out=out
+    )
+
+
+def _bound_again(setting: Hashable, lengths: Sequence[int]) -> "_NewShapeProgram | None":
+    """Returns the program for lengths of a class that `_bound_first` has met, and otherwise None.
+
+    Binding takes no longer than looking a shape up would, so shapes are not kept.
+    """
+    binding = (classes := _classes.get(setting)) and classes.bind(lengths)
+    if not binding:
+        return None
+    # The class itself is kept, as one that is in use, lest other settings' shapes push it out.
+    if budget.shared_cache.find(loaded := binding.loaded) is None:
+        budget.shared_cache.keep(loaded, loaded, budget.footprint_of_image(loaded))
+    return _NewShapeProgram(binding)
+
+
+def _bound_first(
+    setting: Hashable, key: str, lengths: Sequence[int], record: Recorder
+) -> BoundProgram:
+    program = _shared(key, lengths, record)
+    _classes[setting] = plans.classes_beside(program.loaded)
+    return program
 
 
 def _embedded(b: Builder, whole: Node, within: Embedding) -> Node:
@@ -127,20 +148,20 @@ def _shared(key: Hashable, lengths: Sequence[int], record: Recorder) -> BoundPro
 
 
 class _NewShapeProgram:
-    """The program for a result of a new `shape`. The caller has matched its arrays to it.
+    """The program for a new shape. The caller has matched its arrays to it.
 
     Making a `BoundProgram` takes longer than binding does, so that waits until a call needs one.
     """
 
-    def __init__(self, binding: Binding, shape: Shape) -> None:
-        self._binding, self._shape = binding, shape
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
 
     def __call__(self, *inputs: Array, out: Array | None = None) -> Any:
         if out is None:
-            loaded, tables = self._binding
-            result = empty_result(self._shape, loaded.image.outputs[0].dtype)
-            if not runtime().functions.sk_run(tables, [*map(ffi.from_buffer, (*inputs, result))]):
-                return result
+            results = [empty_result(*each) for each in self._binding.output_forms()]
+            pointers = [*map(ffi.from_buffer, (*inputs, *results))]
+            if not runtime().functions.sk_run(self._binding.tables, pointers):
+                return results[0] if len(results) == 1 else tuple(results)
         return self._checking(*inputs, out=out)
 
     @functools.cached_property
@@ -154,11 +175,11 @@ class OtherShapes:
     def __init__(self, program: BoundProgram) -> None:
         self._classes = plans.classes_beside(program.loaded)
 
-    def program_for(self, lengths: tuple[int, ...], shape: Shape) -> _NewShapeProgram | None:
+    def program_for(self, lengths: tuple[int, ...]) -> _NewShapeProgram | None:
         if (binding := self._classes.bind(lengths)) is None:
             return None
         program, footprint = (
-            _NewShapeProgram(binding, shape),
+            _NewShapeProgram(binding),
             budget.footprint_of_image(binding.loaded),
         )
         budget.shared_cache.keep((self, lengths), program, footprint)
@@ -178,9 +199,11 @@ class Programs:
         self._forms = [(plainest(dtype), rank) for dtype, rank in forms]
         self._key = content_key(function.__module__, function.__qualname__, self._forms, settings)
 
-    def program_for(self, lengths: Sequence[int]) -> BoundProgram:
+    def program_for(self, lengths: Sequence[int]) -> Callable[..., Any]:
         """Returns the program for the arrays' lengths, which the function's counts follow."""
-        return _shared(self._key, lengths, self._record)
+        return _bound_again(key := self._key, lengths) or _bound_first(
+            key, key, lengths, self._record
+        )
 
     def _record(self, lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
         sketch, given = WorkloadSketch(), iter(lengths)

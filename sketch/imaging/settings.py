@@ -102,7 +102,7 @@ class FilterSetting:
         if (mask is not None and dense_order(mask)) or (place is not None and dense_order(place)):
             return None
         lengths = x.shape if mask is None else x.shape * 2
-        if not (program := self._others.program_for(lengths, x.shape)):
+        if not (program := self._others.program_for(lengths)):
             return None
         self._remember(program, _ROW_MAJOR, _layout(x, mask, place))
         return _ROW_MAJOR.run(program, x, mask, place)

@@ -109,6 +109,11 @@ class Binding(NamedTuple):
             for name, dtype, layout, word, rank in arguments
         }
 
+    def output_forms(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        """Returns just the shape and the type of each output, which is quicker than `infos`."""
+        words, outputs = ffi.cast(_WORDS, self.tables), self.loaded.image.outputs
+        return [(tuple(words[at : at + rank]), dtype) for _, dtype, _, at, rank in outputs]
+
 
 _WORDS = ffi.typeof("int64_t *")
 
