@@ -100,9 +100,10 @@ def _indices(b: Builder, places: Node) -> Node:
 
 def unravelled(b: Builder, places: Node, shape: Shape) -> list[Node]:
     """Returns the index on each axis of the elements that have those row-major places."""
-    indices = []
+    # A division of integers would be compiled for each length. In floats, the half keeps it exact.
+    indices, rest = [], b.cast(places, FLOAT64)
     for length in reversed(shape[1:]):
-        rest = b.map("floor_divide", places, length)
-        indices.append(b.map("subtract", places, b.map("multiply", rest, length)))
-        places = rest
-    return [places, *reversed(indices)]
+        rows = b.map("floor", b.map("multiply", b.map("add", rest, 0.5), 1 / length))
+        indices.append(b.map("subtract", rest, b.map("multiply", rows, length)))
+        rest = rows
+    return [b.cast(each, places.dtype) for each in (rest, *reversed(indices))]
