@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ParamSpec
 
+import numpy as np
+
 from sketch.errors import FilterError, ValidationError
 from sketch.imaging.arrays import as_array, unusual_type
 from sketch.imaging.borrowed import scipys
@@ -48,6 +50,10 @@ def operand(name: str, value: Any) -> Any:
         return value
     if dtype := unusual_type(value):
         raise LeftToSciPy(f"no kernel takes {dtype}")
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise LeftToSciPy(f"no kernel takes masked elements, which {name} has")
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OmM":
+        raise LeftToSciPy(f"no kernel takes {value.dtype}")
     return as_array(name, value)
 
 
@@ -67,6 +73,13 @@ def computed(
 def settled(value: Any) -> Any:
     """Returns a tensor's elements wherever a break is allowed. Anything else is left as it is."""
     return value._settled() if isinstance(value, Recordable) else value
+
+
+def known(name: str, value: Any, way_out: str) -> Any:
+    """Returns the elements of an argument that is needed now, and refuses a tensor with none."""
+    if isinstance(value := settled(value), Recordable):
+        raise ValidationError(f"{name} is a Tensor, which it cannot be while recording; {way_out}")
+    return value
 
 
 def frozen(value: Any) -> Any:

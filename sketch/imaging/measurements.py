@@ -7,6 +7,7 @@ import numpy as np
 from sketch import ops
 from sketch.imaging.calls import LeftToSciPy, computed, operand, public, settled
 from sketch.ir.graph import Array, DType, Shape
+from sketch.ir.scalars import ANY
 from sketch.ops.base import OPS, Recordable
 from sketch.ops.builder import broadcast_shapes, index_type
 
@@ -14,6 +15,7 @@ from sketch.ops.builder import broadcast_shapes, index_type
 # than the elements, or than this. Otherwise the labels are first numbered afresh.
 _SMALL_TABLE = 1 << 16
 _LARGEST_LABEL = 2**62
+_EXTREMES = "minimum", "maximum"
 
 
 @public
@@ -113,7 +115,8 @@ def _measured(input: Any, labels: Any, index: Any, *names: str) -> list[Any]:
     if isinstance(index := None if labels is None else settled(index), Recordable):
         return list(_statistics(x, labels, index, None, names))
     if index is not None and not np.isscalar(index):
-        return _by_label(x, labels, index, names)
+        tables = zip(names, _by_label(x, labels, index, names), strict=True)
+        return [_in_type_of(x, each) if name in _EXTREMES else each for name, each in tables]
     if index is not None:
         operands.append(_one_label(index, labels.dtype))
     padding = (None,) * (4 - len(operands))
@@ -121,12 +124,21 @@ def _measured(input: Any, labels: Any, index: Any, *names: str) -> list[Any]:
     return [each[()] if type(each) is np.ndarray else each for each in results]
 
 
+def _in_type_of(x: Any, extremes: Any) -> Any:
+    """Returns them in the input's byte order, as SciPy does. A tensor has only this machine's."""
+    return extremes.astype(x.dtype, copy=False) if type(extremes) is np.ndarray else extremes
+
+
 def _one_label(index: Any, dtype: DType) -> Array:
     """Returns it as an array, so that all share a plan. A Python number takes the labels' type."""
-    if np.asarray(index).dtype.kind not in "biuf" or not abs(index) < _LARGEST_LABEL:
+    label = np.asarray(index)
+    if label.dtype not in ANY:
         raise LeftToSciPy(f"no kernel takes the index {index!r}")
-    least = np.min_scalar_type(index) if type(index) is int else index
-    return np.asarray(index, np.result_type(dtype, least) if type(index) in (int, float) else None)
+    if type(index) in (int, float) and dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return np.asarray(index, dtype.name)
+    is_held = type(index) is int and dtype.kind in "iu" and label.astype(dtype) == index
+    return label.astype(dtype.name) if is_held else label
 
 
 def _by_label(x: Any, labels: Any, index: Any, names: tuple[str, ...]) -> list[Any]:

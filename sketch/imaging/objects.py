@@ -1,7 +1,7 @@
 """`label`, `find_objects` and `distance_transform_edt`, with SciPy's arguments and results."""
 
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,15 @@ from numpy import ndarray
 from sketch import ops
 from sketch.errors import ValidationError
 from sketch.imaging.arrays import as_place
-from sketch.imaging.calls import LeftToSciPy, computed, frozen, operand, public, settled
-from sketch.ir.graph import DType
+from sketch.imaging.calls import LeftToSciPy, computed, frozen, known, operand, public, settled
+from sketch.ir.graph import Array, DType
 from sketch.ops.attributes import data_type, plain, refusal
 from sketch.ops.base import Recordable
 from sketch.ops.filters import measurements, objects
 from sketch.ops.filters.arguments import plain_setting, read_array
+
+_USE_RESULT = "leave it out, and use the result"
+_PASS_NUMBERS = "pass Python numbers, or let the function capture them"
 
 
 @public
@@ -25,33 +28,41 @@ def label(input: Any, structure: Any = None, output: Any = None) -> Any:
     The numbers follow the row-major order of each set's first element. Given an array as `output`,
     it fills that and returns just the count.
     """
-    x, structure, output = operand("input", input), settled(structure), settled(output)
+    x, structure = operand("input", input), settled(structure)
+    output = known("output", output, "pass a type, and use the result")
     taps = None if structure is None else read_array("structure", structure) != 0
     if not isinstance(output, ndarray):
-        if isinstance(output, Recordable):
-            raise refusal("output", output, "a type while recording; use the result")
         labels, count = _labelled(x, taps, None if output is None else data_type(plain(output)))
         return labels, count
     place, x = as_place(output, x.shape), settled(x)
-    # SciPy takes the axis along which the output's elements lie closest as the last.
-    steps = [abs(stride) or np.inf for stride in place.strides]
-    axes = sorted(range(x.ndim), key=lambda axis: axis == np.argmin(steps))
+    if isinstance(x, Recordable):
+        raise ValidationError("output cannot be an array while recording; pass a type")
+    axes = sorted(range(x.ndim), key=lambda axis: axis == _innermost_axis(place))
     taps = taps.transpose(axes) if taps is not None and taps.ndim == x.ndim else taps
     place.transpose(axes)[...], count = _labelled(x.transpose(axes), taps, place.dtype)
     return count
 
 
+def _innermost_axis(place: Array) -> int:
+    """Returns the axis that SciPy numbers along first: where the output's elements lie closest.
+
+    A reversed axis is never the closest, unless it is the first axis, which then always is.
+    """
+    strides = [stride if stride > 0 else np.inf for stride in place.strides]
+    return 0 if place.strides[0] < 0 else int(np.argmin(strides))
+
+
 def _labelled(x: Any, taps: Any, dtype: DType | None) -> tuple[Any, Any]:
     setting = None if taps is None else (taps.shape, taps.tobytes())
     labels, count = computed(_labels_and_count, [x], (), (setting,))
-    count = settled(count)
-    count = count if isinstance(count, Recordable) else int(count)
+    is_recorded = isinstance(count := settled(count), Recordable)
+    count = count if is_recorded else int(count)
     if dtype is None or dtype == labels.dtype:
         return labels, count
     most = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else 1
     most = min(int(np.iinfo(dtype).max) if dtype.kind in "iu" else most, np.iinfo(labels.dtype).max)
     rule = f"objects, and output={dtype} holds up to {most}; use a wider type, such as int32"
-    if isinstance(count, Recordable):
+    if is_recorded:
         count = ops.check(count, count <= most, f"ndimage.label: there are {{value}} {rule}")
     elif count > most:
         raise ValidationError(f"there are {count} {rule}")
@@ -64,18 +75,19 @@ def _labels_and_count(x: Any, taps: Any) -> tuple[Any, Any]:
 
 
 @public
-def find_objects(input: Any, max_label: int = 0) -> Any:
+def find_objects(input: Any, max_label: Any = 0) -> Any:
     """Returns for each label from 1 up a tuple of the slices around it, or None if it is absent.
 
     `max_label` is the last label to look for. The default is the highest that there is.
     """
-    x, max_label = operand("input", input), settled(max_label)
+    x, max_label = operand("input", input), known("max_label", max_label, _PASS_NUMBERS)
+    max_label = max_label[()] if isinstance(max_label, ndarray) else max_label
     if x.dtype.kind not in "iu" or not x.ndim or not x.size:
         raise LeftToSciPy(
             "no kernel takes labels that are not integers, or have no axes or elements"
         )
     if not isinstance(max_label, int | np.integer):
-        raise refusal("max_label", max_label, "an integer that is known while recording")
+        raise refusal("max_label", max_label, "an integer")
     if max_label < 1 and isinstance(max_label := settled(x.max()), Recordable):
         raise ValidationError("max_label must be given while recording, to fix the result's length")
     if max_label < 1:
@@ -105,33 +117,38 @@ def distance_transform_edt(
     return_indices: whether to return the indices of that zero too, along a new first axis.
     distances, indices: a float64 and an int32 array to fill, in place of returning those.
     """
-    x, spacings = operand("input", input), frozen(plain_setting("sampling", settled(sampling)))
+    x, sampling = operand("input", input), known("sampling", sampling, _PASS_NUMBERS)
+    sampling = tuple(sampling) if isinstance(sampling, Iterator) else sampling
+    spacings = frozen(plain_setting("sampling", sampling))
     for spacing in () if spacings is None else np.ravel(spacings).tolist():
         is_number = type(spacing) in (int, float)
         if is_number and not objects.FINEST_SPACING <= abs(spacing) <= objects.COARSEST_SPACING:
             raise LeftToSciPy(f"no kernel takes a sampling of {spacing}")
     shape, wanted = x.shape or (1,), []
-    if _is_wanted("distances", return_distances, distances := settled(distances), shape, "float64"):
+    distances = known("distances", distances, _USE_RESULT)
+    indices = known("indices", indices, _USE_RESULT)
+    if _is_wanted("distances", return_distances, distances, shape, "float64"):
         wanted.append((False, distances))
     shape = (len(shape), *shape)
-    if _is_wanted("indices", return_indices, indices := settled(indices), shape, "int32"):
+    if _is_wanted("indices", return_indices, indices, shape, "int32"):
         wanted.append((True, indices))
     if not wanted:
         raise ValidationError("there is nothing to return; set return_distances or return_indices")
     results = computed(_distances, [x], (), (spacings, *(finds for finds, _ in wanted)))
     returned = []
-    for result, (_, place) in zip(results, wanted, strict=True):
-        if isinstance(place, ndarray):
-            place[...] = settled(result)
-        else:
+    for result, (finds, place) in zip(results, wanted, strict=True):
+        if not isinstance(place, ndarray):
             returned.append(result)
+        elif isinstance(result := settled(result), Recordable):
+            name = "indices" if finds else "distances"
+            raise ValidationError(f"{name} cannot be an array while recording; {_USE_RESULT}")
+        else:
+            place[...] = result
     return tuple(returned) if len(returned) > 1 else next(iter(returned), None)
 
 
 def _is_wanted(name: str, is_returned: Any, place: Any, shape: tuple[int, ...], dtype: str) -> bool:
     """Returns whether one of the two results is wanted, and checks the array that is to take it."""
-    if isinstance(place, Recordable):
-        raise refusal(name, place, "left out while recording; use the result")
     if isinstance(place, ndarray):
         if not is_returned:
             raise ValidationError(f"{name} is given, so return_{name} must be True")

@@ -152,8 +152,8 @@ def test_scipys_ufuncs_need_no_second_trace():
         (lambda x: x[x], "gather: indices are float32.*astype"),
         (lambda x: np.add.at(x, x > 0, 1), r"numpy.add.at: .*for a slice or a mask, use \+="),
         (
-            lambda x: np.median(np.tile(x, 5)),
-            "numpy.median: .*80 elements.*at most 64.*median_filter",
+            lambda x: np.sort(np.tile(x, 5), None),
+            "^sort: .*80 elements.*at most 64.*median_filter",
         ),
         (lambda x: np.hstack([x, x[:1]]), "numpy.hstack: .*must match"),
         (lambda x: np.einsum("ijk", x), "numpy.einsum: subscripts='ijk'"),

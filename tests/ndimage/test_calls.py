@@ -64,7 +64,7 @@ def test_bad_arguments_are_refused_before_anything_is_written(name, settings, wo
         (lambda: ndi.sobel(X, size=3), "it is called as sobel"),
         (lambda: ndi.gaussian_laplace(X, 1, order=1), "order= is unknown"),
         (
-            lambda: strict_jit(lambda x: ndi.binary_erosion(x, iterations=0))(X),
+            lambda: strict_jit(lambda x: ndi.binary_erosion(x, [[1, 0, 1]], iterations=0))(X),
             "until nothing changes",
         ),
         (lambda: strict_jit(lambda x, f: ndi.median_filter(x, footprint=f))(X, disk(1)), "capture"),

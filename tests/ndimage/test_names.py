@@ -58,7 +58,7 @@ def test_the_old_modules_have_the_same_functions(module, name):
         lambda n, x: n.uniform_filter(np.exp(1j * x), 5, cval=1j, mode="constant"),
         lambda n, x: n.correlate(x, [[1j, 2]]),
         lambda n, x: n.gaussian_filter(x, 1, output=complex),
-        lambda n, x: n.label(x > 0.5)[0] * 2,
+        lambda n, x: n.distance_transform_cdt(x > 0.5) * 2,
     ],
 )
 def test_scipy_takes_a_call_that_has_no_kernel(call):

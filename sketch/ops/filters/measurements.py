@@ -137,22 +137,33 @@ def _groups(
         first, count = _as_range(index)
         index = Value(scalar(first, index_type(abs(first) + count)))
     if count is None:
-        common = np.result_type(labels.dtype, index.dtype)
-        is_member = b.map("equal", b.cast(labels.node, common), b.cast(index.node, common))
-        return _OneGroup(b, x, b.broadcast(is_member, shape))
+        return _OneGroup(b, x, b.broadcast(_are_equal(b, labels.node, index.node), shape))
     count = integer("count", count, 1, _MOST_LABELS)
     b.describe(f"{count} labels")
     return _Labels(b, x, _places(b, labels.node, index.node, count), count)
 
 
+def _are_equal(b: Builder, labels: Node, label: Node) -> Node:
+    """Compares as NumPy does, which is exactly even for a signed integer and a uint64."""
+    common = np.result_type(labels.dtype, label.dtype)
+    if {labels.dtype.kind, label.dtype.kind} != {"i", "u"} or common.kind != "f":
+        return b.map("equal", b.cast(labels, common), b.cast(label, common))
+    left, right = b.cast(labels, INT64), b.cast(label, INT64)
+    return b.map("bitwise_and", b.map("equal", left, right), b.map("greater_equal", right, 0))
+
+
 def _as_range(index: Value) -> tuple[int, int]:
     """Returns the first of some consecutive labels, and their count."""
-    known = index.known
-    is_list = known is not None and known.ndim == 1 and known.size and known.dtype.kind in "iu"
-    if known is None or not is_list or (np.diff(known.astype(INT64)) != 1).any():
+    if (known := index.known) is None:
+        raise ValidationError(
+            f"index is a tensor of shape {index.shape}, but a list of labels must be known while "
+            "recording; pass range(1, most + 1), and index the result with the tensor"
+        )
+    is_list = known.ndim == 1 and known.size and known.dtype.kind in "iu"
+    if not is_list or (np.diff(known.astype(INT64)) != 1).any():
         raise ValidationError(
             "as a single op, index must be a number or a known range; call the function itself "
-            "for any other list"
+            "with a list or an array for any other labels"
         )
     return int(known[0]), known.size
 
@@ -255,6 +266,12 @@ def _position(combine: Combine, b: Builder, groups: _Groups) -> Node:
 @_measurement
 def sum_labels(b: Builder, groups: _Groups) -> Node:
     """Gives the sum of each group."""
+    return groups.sums()
+
+
+@_measurement
+def sum(b: Builder, groups: _Groups) -> Node:
+    """Gives what `sum_labels` does. This is its older name."""
     return groups.sums()
 
 

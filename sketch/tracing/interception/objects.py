@@ -9,6 +9,7 @@ from numpy import ndarray
 
 from sketch.errors import FilterError
 from sketch.imaging import functions
+from sketch.ops.base import Recordable
 from sketch.tracing.interception.foreign import call_foreign
 from sketch.tracing.tape.context import current_tape
 from sketch.tracing.tape.lazy import LAZY
@@ -51,12 +52,8 @@ def call_scipys(function: Callable[..., Any], /, *arguments: Any, **keywords: An
     given = _by_name(ours := getattr(functions, name), arguments, keywords)
     x: Any = given.get("input")
     is_large = (type(x) in LAZY or type(x) is ndarray) and x.size >= _WORTH_A_KERNEL
-    if (
-        tape is None
-        or tape.is_disabled
-        or name in _OTHER_IN_SCIPY
-        or not (is_large or tape.is_strict)
-    ):
+    is_recorded = isinstance(x, Recordable | ndarray) and tape is not None and tape.is_strict
+    if tape is None or tape.is_disabled or name in _OTHER_IN_SCIPY or not (is_large or is_recorded):
         return call_foreign(function, *arguments, **keywords)
     if x.dtype == "float16" and name not in _EXACT:
         return call_foreign(function, *arguments, **keywords)
