@@ -28,6 +28,7 @@ from sketch.tracing.tape.elements import KERNEL_TYPES
 # NumPy is so quick at two things that a kernel needs this many elements to gain: finding the true
 # places of a list, and picking single elements by a mask in which under one in so many is true.
 _HUGE, _SPARSE = 1 << 20, 32
+_SAMPLED = 256
 
 
 class SizedCall(NamedTuple):
@@ -75,15 +76,16 @@ def _flat(*arrays: Array | None) -> list[Array]:
 def _bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> SizedCall | None:
     if not _are_plain(x, weights):
         return None
-    least = counting.check_bincount(x, weights, minlength)
-    # Read as unsigned, a negative element is the highest, so one pass finds both ends.
-    highest = int(x.view(f"u{x.itemsize}").max())
-    is_negative = x.dtype.kind == "i" and highest > np.iinfo(x.dtype).max
-    length = max(least, (min(highest, 1) if x.dtype == bool else highest) + 1)
-    # NumPy's own pass to find the length is spent by now.
-    work = costs.DIRECT_PASSES * x.size
-    if is_negative or costs.is_sparse(work // 2, length):
-        return None
+    least, work = counting.check_bincount(x, weights, minlength), costs.DIRECT_PASSES * x.size
+    # A sample mostly shows that the table is too long, and spares a pass that NumPy would repeat.
+    for part in (x[:: x.size // _SAMPLED], x):
+        # Read as unsigned, a negative element is the highest, so one pass finds both ends.
+        highest = int(part.any() if x.dtype == bool else part.view(f"u{x.itemsize}").max())
+        is_negative = x.dtype.kind == "i" and highest > np.iinfo(x.dtype).max
+        length = max(least, highest + 1)
+        # Finding the length is half of the work, which a kernel does not save.
+        if is_negative or costs.is_sparse(work // 2, length):
+            return None
     kernel = _counts if weights is None else _weighted_counts
     run = functools.partial(programs.run, kernel, _flat(x, weights), [length])
     return SizedCall(lambda: run()[0], work, weights is not None)

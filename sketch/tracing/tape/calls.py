@@ -137,6 +137,10 @@ def name_of(function: Any) -> str:
     return ".".join([*public, name]).removeprefix("builtins.")
 
 
+def is_ufunc_at(function: Any) -> bool:
+    return isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
+
+
 def target_of(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
     """Returns the array that one of NumPy's or SciPy's functions is to write, if there is one."""
     for name in _OUT_KEYWORDS if keywords else ():

@@ -27,7 +27,7 @@ from sketch.tracing.conversions import CONVERSIONS, stacked
 from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.selections import Selection
 from sketch.tracing.tape import costs, stores
-from sketch.tracing.tape.calls import Call, Member, OperandSlot, name_of, template_of
+from sketch.tracing.tape.calls import Call, Member, OperandSlot, is_ufunc_at, name_of, template_of
 from sketch.tracing.tape.context import users_line
 from sketch.tracing.tape.elements import UNSURE, ValueForm
 from sketch.tracing.tape.lazy import class_of
@@ -221,7 +221,7 @@ class StretchLowering:
             raise ValidationError(f"{name_of(function)}: only numbers can be compared in a kernel")
         if function is operator.mul and _repeats_a_list(*arguments):
             raise ValidationError("a scalar times a list repeats the list; use an array")
-        if function is operator.setitem or _is_ufunc_at(function):
+        if function is operator.setitem or is_ufunc_at(function):
             # A tuple in the key holds an index for each axis, and is no array.
             arguments[2] = stacked(arguments[2])
         elif function not in _TAKING_LISTS:
@@ -345,10 +345,6 @@ class StretchLowering:
         step.may_fail = bool(failing)
         step.has_checks |= step.may_fail
         step.has_swapped_bytes = self.sketch._has_swapped_bytes
-
-
-def _is_ufunc_at(function: Any) -> bool:
-    return isinstance(getattr(function, "__self__", None), np.ufunc) and function.__name__ == "at"
 
 
 def _repeats_a_list(*operands: Any) -> bool:

@@ -21,10 +21,13 @@ from sketch.tracing.conversions import copy_of_constant
 from sketch.tracing.proof.libraries import is_scipys_filter
 from sketch.tracing.signatures import as_array, elements_of, has_own_rules
 from sketch.tracing.strides import strides_of
+from sketch.tracing.tape.calls import is_ufunc_at
 from sketch.tracing.tape.eager import DEEPEST_VIEW
 from sketch.tracing.tape.elements import KERNEL_TYPES, SMALL, Elements, ValueForm
 from sketch.tracing.tape.lazy import LAZY, Lazy, LazyArray, class_of
 from sketch.tracing.tape.steps import BOUNDS, FixedArgument, Refusal, StretchInput, is_keyed
+
+_SCATTERS = (np.bincount, np.put, np.put_along_axis)
 
 
 class NoKernel(Exception):
@@ -38,7 +41,7 @@ class Operands:
         self, tape: Any, function: Any, tensors: Sequence[Lazy], is_spreading: bool = False
     ) -> None:
         self._tape, self._tensors, self._is_spreading = tape, tensors, is_spreading
-        self._is_op = isinstance(function, Op)
+        self._function, self._is_op = function, isinstance(function, Op)
         self._has_weights = self._is_op or is_scipys_filter(function)
         self._has_points = (
             self._has_weights and getattr(function, "__name__", "") == "map_coordinates"
@@ -138,7 +141,10 @@ class Operands:
             return FixedArgument.of(array)
         if array.size >= SMALL and not self._is_op:
             shapes = (each._elements.form.shape or () for each in self._tensors)
-            if array.size > max(map(math.prod, shapes), default=0) and not self._is_spreading:
+            is_largest = array.size > max(map(math.prod, shapes), default=0)
+            # A kernel gains less on these than a copy costs.
+            is_scatter = self._function in _SCATTERS or is_ufunc_at(self._function)
+            if is_scatter or (is_largest and not self._is_spreading):
                 raise NoKernel("copying its plain array would take longer than the step")
         copy = array.copy("K")
         form = ValueForm(array.shape, array.dtype, layout)
