@@ -52,8 +52,8 @@ def _places_of_least(keys: Tensor, count: int, axis: int, node: Context) -> Tens
     bits = (int(length) - 1).bit_length()
     dtype = np.int32 if 8 * keys.dtype.itemsize + bits < 32 else np.int64
     packed = cast(keys, dtype) * 2**bits + node.counting(length, axis, rank)
-    least: Tensor = ops.select_ranks(packed, ranks, axis)
-    return least & (2**bits - 1)
+    places: Tensor = ops.select_ranks(packed, ranks, axis) & (2**bits - 1)
+    return places
 
 
 def _count_below(ordered: Tensor, keys: Tensor, axis: int) -> Tensor:
