@@ -69,6 +69,7 @@ FAMILIES = {
     "x": everyday.channels,
     "y": everyday.skinny,
     "S": whole.scatter,
+    "C": whole.masked,
     "R": whole.ranks,
     "L": whole.objects,
     "M": whole.measurement,
@@ -84,6 +85,7 @@ FAVOURITES = ["p", "ep", "pe", "epe", "pp", "ppe", "epep", "c", "ce", "ece", "ce
               "f", "efe", "ff", "fjfj", "if", "fi", "frjf", "nn", "enj", "fnp",
               "ege", "igi", "gr", "gp", "cg", "gf", "eoe", "io", "eue", "iuj", "eve", "ivj", "fv",
               "eSe", "iSi", "SS", "eRe", "iRj", "eLe", "iLi", "Lr", "fLf", "eMe", "iM",
+              "eCe", "iCi",
               "exe", "xp", "eye", "iy",
               "hlh", "helh", "ihlehe", "hjlh", "hlih", "hrjh", "q", "eqe", "qp", "iqq"]  # fmt: skip
 LAYOUTS = ["NCHW", "NHWC"] * 6 + ["NCW", "NWC", "NCDHW", "NDHWC", "NC1HWC0", "CHW", "HWC", "CW",
@@ -104,7 +106,7 @@ def random_graph(seed, script=None, small=False, target=None):
         script = graph.pick(*FAVOURITES) if graph.chance(0.5) else "".join(letters)
     if target == "opencl":
         # It refuses what needs a whole array.
-        script = script.replace("L", "e")
+        script = script.replace("L", "e").replace("C", "e")
     if set(script) & set(CONTRACTIONS) and not graph.has_extremes:
         graph.non_finite_chance = graph.pick(0, 1)
     latest = _first_input(graph, script, small)

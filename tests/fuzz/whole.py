@@ -62,6 +62,23 @@ def scatter(graph, x, axis):
 
 
 @needs_elements
+def masked(graph, x, axis):
+    """Takes the elements or the rows under a mask, whose count is known as it is under `jit`."""
+    shape, is_turned = x.array.shape[: graph.pick(axis + 1, None, None)], graph.chance(0.3)
+    levels, least = graph.leaf(shape[:: -1 if is_turned else 1], "int8"), graph.pick(-9, 0, 8, 120)
+    count = int((levels.array > least).sum())
+
+    def mask(m):
+        return (m.T if is_turned else m) > least
+
+    def record(a, m):
+        return ops.masked_elements(a, mask(m), count)
+
+    text = f"{{}}[{{}}{'.T' * is_turned} > {least}]"
+    return step_of(text, [x, levels], record, expect=lambda a, m: a[mask(m)])
+
+
+@needs_elements
 def ranks(graph, x, axis):
     """Picks ranks along one axis, from all the elements, or from those under a mask."""
     shape, kind = list(x.array.shape), graph.pick("along", "along", "all", "masked", "median")

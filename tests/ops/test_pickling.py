@@ -116,7 +116,7 @@ def test_random_graphs_survive():
         assert repr(restored) == repr(sketch)
 
 
-@pytest.mark.parametrize("letter", "SRLM")
+@pytest.mark.parametrize("letter", "SCRLM")
 def test_scatters_ranks_and_objects_keep_their_meaning(letter):
     for seed in range(25):
         graph = random_graph(seed, letter, small=True)
