@@ -187,16 +187,16 @@ class OtherShapes:
 
 
 class Programs:
-    """The programs of one function of tensors, for given types, ranks and settings."""
+    """The programs of one function of tensors, for given types, ranks, orders and settings."""
 
     def __init__(
         self,
         function: Callable[..., Sequence[Any]],
-        forms: Sequence[tuple[DType, int]],
+        forms: Sequence[tuple[DType, int, Order]],
         settings: Sequence[Hashable],
     ) -> None:
         self._function, self._settings = function, settings
-        self._forms = [(plainest(dtype), rank) for dtype, rank in forms]
+        self._forms = [(plainest(dtype), *rest) for dtype, *rest in forms]
         self._key = content_key(function.__module__, function.__qualname__, self._forms, settings)
 
     def program_for(self, lengths: Sequence[int]) -> Callable[..., Any]:
@@ -207,7 +207,10 @@ class Programs:
 
     def _record(self, lengths: Sequence[int]) -> tuple[Graph, Infos, Infos]:
         sketch, given = WorkloadSketch(), iter(lengths)
-        tensors = [sketch.input(list(itertools.islice(given, n)), x) for x, n in self._forms]
+        tensors = [
+            _transposed(sketch.input(list(itertools.islice(given, rank)), dtype), inverse(order))
+            for dtype, rank, order in self._forms
+        ]
         for result in self._function(*tensors, *given, *self._settings):
             sketch.output(result)
         return graph_of(sketch), sketch.inputs, sketch.outputs
