@@ -196,7 +196,7 @@ class Programs:
         settings: Sequence[Hashable],
     ) -> None:
         self._function, self._settings = function, settings
-        self._forms = [(plainest(dtype), *rest) for dtype, *rest in forms]
+        self._forms = [(plainest(dtype), rank, order) for dtype, rank, order in forms]
         self._key = content_key(function.__module__, function.__qualname__, self._forms, settings)
 
     def program_for(self, lengths: Sequence[int]) -> Callable[..., Any]:

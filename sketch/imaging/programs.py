@@ -39,7 +39,9 @@ def run(
 
 @functools.lru_cache(_KEPT_FORMS)
 def _programs(
-    function: Callable[..., Any], forms: tuple[tuple[DType, int, Order], ...], settings: tuple[Any, ...]
+    function: Callable[..., Any],
+    forms: tuple[tuple[DType, int, Order], ...],
+    settings: tuple[Any, ...],
 ) -> "Programs":
     # Those imports would slow that of the package.
     with no_fork:

@@ -91,7 +91,7 @@ def select_ranks(b: Builder, a: Value, ranks: Value, axis: int = -1) -> Value:
 
 @function(3)
 def select_masked(b: Builder, a: Value, mask: Value, ranks: Value) -> Value:
-    """`sort(a[mask])[ranks]`, with the ranks clamped. If the mask is all false, they are 0."""
+    """`sort(a[mask])[ranks]`, with the ranks clamped. An all-false mask gives any number."""
     if (
         mask.shape != a.shape
         or mask.dtype != BOOL
