@@ -120,9 +120,10 @@ def distance_transform_edt(
     x, sampling = operand("input", input), known("sampling", sampling, _PASS_NUMBERS)
     sampling = tuple(sampling) if isinstance(sampling, Iterator) else sampling
     spacings = frozen(plain_setting("sampling", sampling))
+    # SciPy does not drop the sign of a spacing, so a negative one leads it to other zeros.
     for spacing in () if spacings is None else np.ravel(spacings).tolist():
         is_number = type(spacing) in (int, float)
-        if is_number and not objects.FINEST_SPACING <= abs(spacing) <= objects.COARSEST_SPACING:
+        if is_number and not objects.FINEST_SPACING <= spacing <= objects.COARSEST_SPACING:
             raise LeftToSciPy(f"no kernel takes a sampling of {spacing}")
     shape, wanted = x.shape or (1,), []
     distances = known("distances", distances, _USE_RESULT)

@@ -49,6 +49,9 @@ def _is_by_label(given):
 def expected(name, given):
     """Returns the `outcome` that ours must have, or raises SciPy's error."""
     x = np.asarray(given["input"])
+    if isinstance(given.get("indices"), np.ndarray):
+        # With no zero to find, it leaves some of what the array held.
+        given = given | {"indices": np.zeros_like(given["indices"])}
     if x.dtype.name == "float16" and name not in MEASUREMENTS:
         # SciPy's C has no such type.
         return _scipys(name, given, input=x.astype("float32"))

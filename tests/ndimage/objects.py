@@ -95,7 +95,7 @@ def _distances(rng, shape):
     samplings = [
         rng.integers(1, 5, rank).tolist(), tuple(rng.integers(1, 9, rank) / 4),
         rng.integers(1, 5, rank) / 10, rng.uniform(0.2, 5, rank), 10 ** rng.uniform(-3, 3, rank),
-        pick(rng, [2, 0.1, 0.7, -1.5]),
+        pick(rng, [2, 0.1, 0.7, 1.5]),
     ]  # fmt: skip
     if rng.random() < 0.6:
         given["sampling"] = pick(rng, samplings)

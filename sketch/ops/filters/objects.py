@@ -60,9 +60,9 @@ def distance_transform_edt(
     mask = b.reshape(b.cast(input.node, BOOL), input.shape or (1,))
     shape, finds = mask.shape, flag("return_indices", return_indices)
     given = spread("sampling", 1 if sampling is None else sampling, len(shape))
-    spacings = [abs(real("sampling", each)) for each in given]
+    spacings = [real("sampling", each) for each in given]
     if not all(FINEST_SPACING <= each <= COARSEST_SPACING for each in spacings):
-        raise refusal("sampling", sampling, f"from {FINEST_SPACING} to {COARSEST_SPACING} in size")
+        raise refusal("sampling", sampling, f"from {FINEST_SPACING} to {COARSEST_SPACING}")
     if any(length >= Distance.LONGEST for length in shape):
         raise ValidationError(f"shape {shape} has an axis of 2**29 or more; take it in pieces")
     b.describe("indices" if finds else "distances")
