@@ -219,6 +219,16 @@ def test_jit_fills_an_output_that_has_views(module):
     assert_alike(sk.jit(lambda x: function(module, x))(X), function(scipy.ndimage, X))
 
 
+@pytest.mark.parametrize("sampling", [(0.2, 0.1), (2, 1)])
+def test_under_jit_scipy_keeps_the_ties_that_rounding_decides(sampling):
+    def function(x):
+        return scipy.ndimage.distance_transform_edt(x > 0.1, sampling, return_indices=True)
+
+    jitted = sk.jit(function)
+    assert_alike(jitted(X), function(X))
+    assert ("anchor: distance_transform_edt" in jitted.explain(X)) == (sampling == (2, 1))
+
+
 def test_under_jit_scipys_function_raises_scipys_error():
     with pytest.raises(RuntimeError, match="insufficient bit-depth"):
         sk.jit(lambda x: scipy.ndimage.label(x > 0.6, output="uint8"))(X)

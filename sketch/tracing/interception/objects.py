@@ -22,7 +22,7 @@ _WORTH_A_KERNEL = 1 << 13
 _DATA, _PLACES = ("input", "labels"), ("output", "distances", "indices")
 # Of a tie, SciPy's position follows from an unstable sort, and an absent label's median from junk.
 _OTHER_IN_SCIPY = ("extrema", "maximum_position", "median", "minimum_position")
-# Only sums differ from SciPy's, in their last bits.
+# Only sums, and distances whose squares are rounded, differ from SciPy's, in their last bits.
 _EXACT = ("distance_transform_edt", "find_objects", "label", "maximum", "minimum")
 # These run on arrays where the target is OpenCL, which has no kernels for them.
 _NOT_IN_OPENCL = ("distance_transform_edt", "label")
@@ -55,7 +55,9 @@ def call_scipys(function: Callable[..., Any], /, *arguments: Any, **keywords: An
     is_recorded = isinstance(x, Recordable | ndarray) and tape is not None and tape.is_strict
     if tape is None or tape.is_disabled or name in _OTHER_IN_SCIPY or not (is_large or is_recorded):
         return call_foreign(function, *arguments, **keywords)
-    if x.dtype == "float16" and name not in _EXACT:
+    is_exact = name in _EXACT and _has_exact_squares(given.get("sampling"))
+    # Rounding decides which of two zeros at the same distance SciPy finds.
+    if not is_exact and (x.dtype == "float16" or given.get("return_indices")):
         return call_foreign(function, *arguments, **keywords)
     try:
         result = call_ours(ours, *arguments, **keywords)
@@ -63,10 +65,19 @@ def call_scipys(function: Callable[..., Any], /, *arguments: Any, **keywords: An
         if tape.is_strict:
             raise
     else:
-        tape.costs.note_kernels(_PASSES * x.size, is_inexact=name not in _EXACT)
+        tape.costs.note_kernels(_PASSES * x.size, is_inexact=not is_exact)
         return result
     # The error is to be SciPy's own.
     return call_foreign(function, *arguments, **keywords)
+
+
+def _has_exact_squares(sampling: Any) -> bool:
+    """Returns whether each spacing is known to be a small multiple of 1/16, if there are any."""
+    sampling = sampling.tolist() if type(sampling) is ndarray else sampling
+    if type(sampling) in (list, tuple):
+        return all(map(_has_exact_squares, sampling))
+    is_number = type(sampling) in (int, float)
+    return sampling is None or (is_number and 0 < sampling <= 64 and not sampling * 16 % 1)
 
 
 def _by_name(function: Callable[..., Any], arguments: Any, keywords: Any) -> dict[str, Any]:
