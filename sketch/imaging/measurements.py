@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
+from sketch.imaging.borrowed import scipys
 from sketch.imaging.calls import LeftToSciPy, computed, operand, public, settled
 from sketch.ir.graph import Array, DType, Shape
 from sketch.ir.scalars import ANY
@@ -51,7 +52,20 @@ def standard_deviation(input: Any, labels: Any = None, index: Any = None) -> Any
 @public
 def median(input: Any, labels: Any = None, index: Any = None) -> Any:
     """Returns the median of the elements that have each label in `index`, or NaN if none has."""
-    return _measured(input, labels, index, "median")[0]
+    try:
+        return _measured(input, labels, index, "median")[0]
+    except LeftToSciPy as objection:
+        x, labels, index = given = [settled(each) for each in (input, labels, index)]
+        if (
+            any(isinstance(each, Recordable) for each in given)
+            or labels is None
+            or not np.ndim(index)
+        ):
+            raise
+        medians = scipys("median", str(objection))(*given)
+    # For an absent label, SciPy gives the least element of another.
+    counts = scipys("sum_labels")(np.ones(np.shape(x)), labels, index)
+    return np.where(counts > 0, medians, np.nan) if medians.dtype.kind == "f" else medians
 
 
 @public

@@ -49,6 +49,11 @@ def _is_by_label(given):
 def expected(name, given):
     """Returns the `outcome` that ours must have, or raises SciPy's error."""
     x = np.asarray(given["input"])
+    place = given.get("output")
+    if name in FLOODS and isinstance(place, np.ndarray) and place.itemsize > 1:
+        # After its first step, it writes just one byte of each element.
+        results = expected(name, given | {"output": np.zeros(place.shape, bool)})
+        return tuple(each if each is None else each.astype(place.dtype) for each in results)
     if isinstance(given.get("indices"), np.ndarray):
         # With no zero to find, it leaves some of what the array held.
         given = given | {"indices": np.zeros_like(given["indices"])}
@@ -88,8 +93,7 @@ def _slack(name, given, wanted):
         size = np.abs(np.asarray(wanted))
         if name == "center_of_mass":
             cancelled = np.abs(sizes / _scipys("mean", given, input=x)[0]).T
-            cancelled = cancelled[..., None] if cancelled.ndim < 2 else cancelled[:, None]
-            return 1e-12 * cancelled * (size + max(x.shape))
+            return 1e-12 * cancelled[..., None] * (size + max(x.shape))
         if name == "variance":
             return 1e-11 * size + (1e-12 * sizes) ** 2
         return 1e-12 * sizes + max(1e-11, np.finfo(size.dtype).eps) * size

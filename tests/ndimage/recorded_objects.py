@@ -19,7 +19,7 @@ from unittest import mock
 import scipy.ndimage
 
 from sketch import ndimage
-from sketch.imaging import borrowed, calls, filter
+from sketch.imaging import borrowed, calls, filter, measurements
 from tests.ndimage.judging_objects import FLOODS, NAMES, SCIPYS, expected, judge, outcome
 from tests.ndimage.recorded import sample
 from tests.ndimage.sampling import described
@@ -86,6 +86,7 @@ def verdict(call):
     with (
         mock.patch.object(calls, "scipys", borrowing),
         mock.patch.object(filter, "scipys", borrowing),
+        mock.patch.object(measurements, "scipys", borrowing),
     ):
         result = _or_error(outcome, getattr(ndimage, name), given)
     if isinstance(wanted := _or_error(expected, name, given), Exception):
@@ -97,7 +98,7 @@ def verdict(call):
         judge(name, given, result, wanted)
     except AssertionError as error:
         return "wrong", str(error)
-    return ("SciPy's", borrowing.call_args.args[1]) if borrowing.called else ("right", "")
+    return ("SciPy's", borrowing.call_args_list[0].args[1]) if borrowing.called else ("right", "")
 
 
 if __name__ == "__main__":

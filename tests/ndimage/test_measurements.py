@@ -79,6 +79,10 @@ def test_a_nan_is_the_greatest_among_several_labels_and_both_extremes_of_one():
     assert ndi.extrema(x, LABELS, 1)[2:] == ((0, 1), (0, 1))
 
 
+def test_an_absent_label_has_no_median_even_where_scipy_takes_the_call():
+    assert_alike(ndi.median(X, LABELS / 2, [0.5, 0.7]), np.array([2, np.nan]))
+
+
 def test_narrow_floats_are_summed_in_float64():
     x = np.array([2**24, 1, 1, 1, 1], "float32")
     assert_alike(ndi.sum(x), np.float32(2**24 + 4))
