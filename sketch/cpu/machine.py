@@ -411,8 +411,10 @@ STRIP_ROW_CYCLES = 100
 # A strip that is linked by itself has at least so many elements, and there are at most so many.
 LINKED_ELEMENTS = 32768
 MOST_LINKED_STRIPS = 64
-# A flood spreads from one word for each so many runs and each neighbour, and then unites runs.
-RUNS_FOR_A_SPREAD = 8
+# In the time that union-find takes for a run: its time for a word, and what a flood is charged for
+# spreading a word to one neighbour. The charge is several times the cost, as spreading may not end.
+LINKED_WORD_COST = 6
+SPREAD_COST = 8
 # A distance transform tries each of up to so many steps in turn, and halves its search beyond.
 NEAR_STEPS = 32
 # The next four set the order of a scatter's sums. A part has at least so many elements, and so many

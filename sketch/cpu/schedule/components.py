@@ -95,7 +95,8 @@ class ComponentsSchedule(StageSchedule):
         farthest = [max([0, *(abs(x[axis]) for x in earlier)]) for axis in range(len(lengths))]
         reach = sum(steps * stride for steps, stride in zip(farthest, strides, strict=True))
         form |= size.form(reach=reach, strip_runs=self._strip_runs)
-        form["runs_for_a_word"] = machine.RUNS_FOR_A_SPREAD * len(anchor.neighbours)
+        form["word_cost"] = machine.LINKED_WORD_COST
+        form["spread_cost"] = machine.SPREAD_COST * len(anchor.neighbours)
         return Form(form, earlier=_marked(earlier), run_type=type_name(self._run_dtype))
 
     def memory(self) -> dict[str, Buffer]:
