@@ -3,6 +3,7 @@
 import ast
 import collections
 import graphlib
+import re
 
 import pytest
 
@@ -132,3 +133,14 @@ def test_kernel_templates_are_short():
     }
     assert lengths
     assert not {name: lines for name, lines in lengths.items() if lines > MOST_TEMPLATE_LINES}
+
+
+def test_no_template_takes_a_name_of_the_headers_that_any_formula_may_bring():
+    def names(pattern, paths):
+        return {x for path in paths for x in re.findall(pattern, path.read_text("utf-8"))}
+
+    stems = "math_*", "simd_*", "kernel", "gather", "checks", "bits"
+    headers = [path for stem in stems for path in (REPOSITORY / "runtime").glob(f"{stem}.h")]
+    defined = names(r"(?m)^(?:INLINE|OUT_OF_LINE|static)[^(=]* \*?(\w+)\(", headers)
+    assert "bits_from" in defined
+    assert not defined & names(r"\$(\w+)\(", (REPOSITORY / "templates").rglob("*.j2"))

@@ -271,7 +271,7 @@ class Distance:
     It has two or more axes, each shorter than `LONGEST`, on which elements are `spacings` apart.
     The squares are float64, and are added from the first axis on. If it `finds`, it gives that
     element's row-major place instead, or -1. Of equally near ones, it takes the first on the last
-    axis, then on the one before, and so on.
+    axis, then on the one before, and so on. Where squares are rounded, that may decide instead.
     """
 
     axes: tuple[int, ...]

@@ -60,10 +60,6 @@ _METHODS: dict[str, Translation] = {
 }
 
 
-# The kernel puts its ranks in order by insertion, which takes too long for more quantiles.
-_MOST_QUANTILES = 4096
-
-
 class _Lists(NamedTuple):
     """The lists of elements whose ranks are wanted. Ranks and elements keep the array's axes."""
 
@@ -214,8 +210,8 @@ def masked_quantile(function: Any, a: Any, mask: Any, q: Any, method: str = "lin
 
 def _check_quantiles(q: Any, method: str) -> None:
     one_of("method", method, _METHODS)
-    if holds_tensor(q) or np.size(q) > _MOST_QUANTILES:
-        raise refusal("q", q, f"a number or a list of up to {_MOST_QUANTILES} numbers")
+    if holds_tensor(q):
+        raise refusal("q", q, "a number or a list of numbers that is known while recording")
 
 
 def _in_shape_of(q: Any, found: Any) -> Any:

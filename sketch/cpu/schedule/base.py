@@ -178,6 +178,33 @@ def scratch(dtype: DType, size: int) -> Buffer:
     return Buffer("local", dtype, size)
 
 
+class OwnMemory(NamedTuple):
+    """Arrays that each of a stage's `items` needs to itself, each given as `scratch`.
+
+    Every thread has scratch memory, busy or not. So where a few items need much, they get a
+    stretch of the arena each instead.
+    """
+
+    arrays: Mapping[str, Buffer]
+    items: int
+    threads: int
+
+    @property
+    def _is_in_arena(self) -> bool:
+        nbytes = sum(each.nbytes for each in self.arrays.values())
+        return nbytes > machine.SHARED_CACHE_BYTES and self.items < self.threads
+
+    def buffers(self) -> dict[str, Buffer]:
+        if not self._is_in_arena:
+            return dict(self.arrays)
+        return {k: Buffer("arena", x.dtype, self.items * x.size) for k, x in self.arrays.items()}
+
+    def form(self, size: SizeTable) -> tuple[tuple[str, Index], ...]:
+        """Returns the arrays for the macro `own_memory`."""
+        moved = self.arrays.items() if self._is_in_arena else ()
+        return tuple((name, size(f"{name}_length", each.size)) for name, each in moved)
+
+
 def is_large(stage: Stage) -> bool:
     """Returns whether `stage` moves too many bytes for the hardware's own prefetching."""
     moved = sum(each.nbytes for each in stage.accesses if each.buffer.space != "local")

@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
-from sketch.cpu.schedule.base import Dimension, Job, Setting, StageSchedule, Tables, scratch
+from sketch.cpu.schedule.base import (
+    Dimension,
+    Job,
+    OwnMemory,
+    Setting,
+    StageSchedule,
+    Tables,
+    scratch,
+)
 from sketch.cpu.schedule.components import by_rows
 from sketch.cpu.schedule.holes import anchor_holes
 from sketch.cpu.schedule.sizes import Form, SizeTable
@@ -23,6 +31,8 @@ _SLAB = 24
 _PIECE = 256
 # The elements with no site at each end of a line, which searches read into.
 _MARGIN = 64
+# The words of the C's `struct site`.
+_SITE_WORDS = 3
 _CYCLES_FOR_AN_AXIS = 3
 
 
@@ -81,7 +91,7 @@ class DistancesSchedule(StageSchedule):
         )
         form |= {"slab": _SLAB, "piece": _PIECE, "margin": _MARGIN, "near": machine.NEAR_STEPS}
         form |= {"square_type": type_name(self.squares), "count": self._count}
-        return Form(form, finds=self._anchor.finds)
+        return Form(form, finds=self._anchor.finds, own_memory=self._own.form(size))
 
     def tables(self) -> Tables:
         return {} if self.squares == INT32 else {"spacings": (self._anchor.spacings, FLOAT64)}
@@ -91,13 +101,21 @@ class DistancesSchedule(StageSchedule):
         names = "sites", "above", "below"
         memory = {name: Buffer("arena", INT32, self._slabs * columns) for name in names}
         memory["table"] = Buffer("arena", self.squares, 2 * (rank - 1) * self._reach)
-        memory["lines"] = scratch(self.squares, 3 * self._line)
-        memory["bounds"] = scratch(INT32, self._reach // self._count)
-        for side in ("even", "odd")[: rank - 1]:
-            memory[f"squares_{side}"] = scratch(self.squares, columns)
-            if self._anchor.finds:
-                memory[f"places_{side}"] = scratch(self.stage.sum_dtypes[0], columns)
-        return memory
+        return memory | self._own.buffers()
+
+    @property
+    def _own(self) -> OwnMemory:
+        columns = self._rows * self._pitch
+        arrays = {"squares_even": scratch(self.squares, columns)}
+        if self._anchor.finds:
+            arrays["places"] = scratch(self.stage.sum_dtypes[0], columns)
+            arrays["envelope"] = scratch(FLOAT64, _SITE_WORDS * self._reach)
+        else:
+            arrays["lines"] = scratch(self.squares, 2 * self._line)
+            arrays["bounds"] = scratch(INT32, self._reach // self._count)
+            if len(self.stage.shape) > 2:
+                arrays["squares_odd"] = scratch(self.squares, columns)
+        return OwnMemory(arrays, self.stage.shape[0], self.setting.threads)
 
 
 def schedule_distances(stage: Stage, setting: Setting) -> StageSchedule:
@@ -108,5 +126,6 @@ def schedule_distances(stage: Stage, setting: Setting) -> StageSchedule:
     work = base.stage_work(stage, setting.lanes)
     work += math.prod(shape) * len(shape) * _CYCLES_FOR_AN_AXIS
     holes, dimensions = anchor_holes(stage, position, position), (Dimension("plane", shape[0]),)
-    common = stage, setting, "whole_array/distances.c.j2", dimensions, work, holes, ()
-    return DistancesSchedule(*common, INT32 if is_whole else FLOAT64)
+    template = f"whole_array/{'places' if anchor.finds else 'distances'}.c.j2"
+    squares = INT32 if is_whole and not anchor.finds else FLOAT64
+    return DistancesSchedule(stage, setting, template, dimensions, work, holes, (), squares)

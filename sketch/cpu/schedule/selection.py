@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sketch.cpu import machine
 from sketch.cpu.schedule import base
-from sketch.cpu.schedule.base import Dimension, Job, Setting, StageSchedule, scratch
+from sketch.cpu.schedule.base import Dimension, Job, OwnMemory, Setting, StageSchedule, scratch
 from sketch.cpu.schedule.components import INT64
 from sketch.cpu.schedule.holes import Hole, Position, anchor_holes
 from sketch.cpu.schedule.sizes import Form, SizeTable
@@ -40,15 +40,21 @@ class ListsSchedule(StageSchedule):
     def form(self, size: SizeTable) -> Form:
         ranks = self.stage.extent(self.stage.spatial)
         form = size.form(length=self.length, ranks=ranks, pitch=self._pitch)
-        return Form(form, is_across=self.is_across)
+        form["groups"] = size("groups", self.dimensions[1].tiles)
+        return Form(form, is_across=self.is_across, own_memory=self._own.form(size))
 
     def memory(self) -> dict[str, Buffer]:
+        return self._own.buffers()
+
+    @property
+    def _own(self) -> OwnMemory:
         dtype, lists = self.stage.sum_dtypes[0], self.setting.lanes if self.is_across else 1
-        return {
+        arrays = {
             "lists": scratch(dtype, lists * self._pitch),
             "spare": scratch(dtype, self.length),
             "results": scratch(INT64, _WANTED_WORDS * self.stage.extent(self.stage.spatial)),
         }
+        return OwnMemory(arrays, math.prod(x.tiles for x in self.dimensions), self.setting.threads)
 
 
 @dataclass(frozen=True)

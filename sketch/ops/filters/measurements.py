@@ -322,7 +322,8 @@ def maximum_position(b: Builder, groups: _Groups) -> Node:
 def median(b: Builder, groups: _Groups) -> Node:
     """Gives the median of each group, or NaN for an empty one."""
     counts, own = groups.counts, groups.x.dtype
-    middle = [b.map("right_shift", x, 1) for x in (b.map("subtract", counts, 1), counts)]
+    last = b.map("maximum", b.map("subtract", counts, 1), 0)
+    middle = [b.map("right_shift", each, 1) for each in (last, counts)]
     dtype = own if own.kind == "f" else FLOAT64
     low, high = (b.widen(b.cast(each, dtype)) for each in groups.ranked(middle))
     # Halving the sum of an element and itself could overflow.

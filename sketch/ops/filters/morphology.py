@@ -1,19 +1,24 @@
 """Grey and binary morphology."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from sketch.errors import UnsupportedCall, ValidationError, refusals_led_by
 from sketch.ir.graph import Array, DType, Flood, Node, Shape
+from sketch.ir.view import inverse
 from sketch.ops.attributes import integer, plain, real, several_axes, spread
 from sketch.ops.builder import BOOL, Builder, Value, scalar
 from sketch.ops.filters import arguments as read
 from sketch.ops.filters.arguments import WindowPlacement, by, result_type
+from sketch.ops.filters.objects import without_single_axes
 from sketch.ops.filters.order import extreme
 
 MOST_ITERATIONS = 10_000
 _MOST_STRUCTURE_AXES = 15
+# A flood of so many elements puts a last axis first if it is shorter than this, as channels are.
+_TURNED_FROM, _SHORTEST_ROW = 1 << 14, 8
 
 
 def grey_erosion(
@@ -273,6 +278,26 @@ def _settled(
     if not (neighbours := tuple(each for each in offsets if any(each))) or not x.size:
         return x
     passable = b.broadcast(scalar(True, BOOL), x.shape) if mask is None else b.cast(mask.node, BOOL)
-    flood = Flood(tuple(range(rank)), neighbours, from_outside=border != is_erosion)
-    reached = b.node(flood, [passable, b.map("invert", x) if is_erosion else x], x.shape)
+    seeds = b.map("invert", x) if is_erosion else x
+    reached = _flooded(b, passable, seeds, neighbours, from_outside=border != is_erosion)
     return b.map("invert", reached) if is_erosion else reached
+
+
+def _flooded(
+    b: Builder, passable: Node, seeds: Node, neighbours: Sequence[Shape], from_outside: bool
+) -> Node:
+    """Returns a `Flood`, on axes that give its kernel long rows."""
+    axes, inside = without_single_axes(seeds.shape, neighbours)
+    if from_outside and len(inside) < len(neighbours):
+        return b.map("bitwise_or", passable, seeds)
+    if not inside:
+        return seeds
+    lengths, order = [seeds.shape[axis] for axis in axes], list(range(len(axes)))
+    if lengths[-1] < _SHORTEST_ROW and len(axes) > 1 and seeds.size >= _TURNED_FROM:
+        order = [order.pop(), *order]
+    operands = [b.transpose(b.reshape(each, lengths), order) for each in (passable, seeds)]
+    offsets = tuple(tuple(each[axis] for axis in order) for each in inside)
+    reached = b.node(
+        Flood(tuple(sorted(order)), offsets, from_outside), operands, operands[0].shape
+    )
+    return b.reshape(b.transpose(reached, inverse(tuple(order))), seeds.shape)

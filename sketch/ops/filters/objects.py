@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,23 @@ def label(b: Builder, input: Value, structure: Any = None) -> Value:
     mask, dtype = b.cast(input.node, BOOL), index_type(input.node.size + 2)
     if input.node.size <= 1:
         return Value(b.cast(mask, dtype), input.layout)
-    anchor = Label(tuple(range(input.ndim)), neighbours)
-    return Value(b.node(anchor, [mask], input.shape, dtype), input.layout)
+    axes, neighbours = without_single_axes(input.shape, neighbours)
+    rows = b.reshape(mask, [input.shape[axis] for axis in axes])
+    labels = b.node(Label(tuple(range(len(axes))), neighbours), [rows], rows.shape, dtype)
+    return Value(b.reshape(labels, input.shape), input.layout)
+
+
+def without_single_axes(
+    shape: Shape, neighbours: Sequence[Shape]
+) -> tuple[list[int], tuple[Shape, ...]]:
+    """Returns the axes that are longer than 1, and the neighbours that step along only those.
+
+    Kernels take a row as words of 64 elements, which a last axis of length 1 would waste.
+    """
+    axes = [axis for axis, length in enumerate(shape) if length != 1]
+    kept = (tuple(each[axis] for axis in axes) for each in neighbours)
+    pairs = zip(kept, neighbours, strict=True)
+    return axes, tuple(x for x, whole in pairs if np.count_nonzero(x) == np.count_nonzero(whole))
 
 
 def neighbours_in(structure: Any, rank: int) -> tuple[Shape, ...]:

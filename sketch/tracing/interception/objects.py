@@ -56,8 +56,7 @@ def call_scipys(function: Callable[..., Any], /, *arguments: Any, **keywords: An
     if tape is None or tape.is_disabled or name in _OTHER_IN_SCIPY or not (is_large or is_recorded):
         return call_foreign(function, *arguments, **keywords)
     is_exact = name in _EXACT and _has_exact_squares(given.get("sampling"))
-    # Rounding decides which of two zeros at the same distance SciPy finds.
-    if not is_exact and (x.dtype == "float16" or given.get("return_indices")):
+    if not is_exact and x.dtype == "float16":
         return call_foreign(function, *arguments, **keywords)
     try:
         result = call_ours(ours, *arguments, **keywords)
