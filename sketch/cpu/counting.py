@@ -9,8 +9,8 @@ from sketch.ir.terms import intermediate
 
 
 def with_label_counts(stages: Sequence[Stage]) -> list[Stage]:
-    """Returns the stages, with each such reduction left as its epilogue alone."""
-    done = list(stages)
+    """Returns the stages, with each such reduction left as its epilogue alone, if it has one."""
+    done = dict(enumerate(stages))
     labellers: dict[Access, int] = {}
     for index, stage in enumerate(stages):
         if stage.anchors and isinstance(stage.anchors[0], Label):
@@ -21,10 +21,15 @@ def with_label_counts(stages: Sequence[Stage]) -> list[Stage]:
         if labels is None or labels not in labellers or not is_maximum:
             continue
         labeller = done[labellers[labels]]
+        if labeller.count is None and len(stage.epilogue.terms) == len(stage.stores) == 1:
+            after = labeller.after + stage.anchor_ops + stage.after
+            done[labellers[labels]] = replace(labeller, count=stage.stores[0], after=after)
+            del done[index]
+            continue
         count = labeller.count or intermediate(stage.shape, labels.dtype)
         done[labellers[labels]] = replace(labeller, count=count)
         done[index] = _without_anchor(stage, count)
-    return done
+    return list(done.values())
 
 
 def _without_anchor(stage: Stage, total: Access) -> Stage:

@@ -14,7 +14,11 @@ from sketch.ir.scalars import ANY
 from sketch.ir.view import Order, dense_order
 from sketch.native.arguments import shared_view
 from sketch.ops.application import copy_of
+from sketch.symbolic import FEW
 from sketch.tensor_info import check_type
+
+# An array of up to so many elements and axes is padded until each axis has so many.
+_PADDED, _MOST_PADDED_AXES, _LEAST = 4096, 3, FEW + 1
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -99,3 +103,28 @@ def embedding_of(array: Array) -> Embedding | None:
                 whole.view(array.dtype).reshape(-1, *rooms), shape, ends, order, backward
             )
     return None
+
+
+def padded(x: Any, fill: int) -> Any:
+    """Returns a small array with more elements at the end of each very short axis, or else `x`.
+
+    Such lengths are compiled in, so a loop over crops would compile a kernel for each few of them.
+    """
+    if (
+        type(x) is not ndarray
+        or not 0 < x.size <= _PADDED
+        or min(x.shape, default=_LEAST) >= _LEAST
+    ):
+        return x
+    if x.ndim > _MOST_PADDED_AXES or x.dtype not in ANY:
+        return x
+    larger = np.full([max(length, _LEAST) for length in x.shape], fill, x.dtype)
+    larger[tuple(map(slice, x.shape))] = x
+    return larger
+
+
+def unpadded(result: Any, shape: Shape) -> Any:
+    """Returns the result for a `padded` array, with its last axes cut back to `shape`."""
+    if result.shape[result.ndim - len(shape) :] == shape:
+        return result
+    return result[(..., *map(slice, shape))].copy()

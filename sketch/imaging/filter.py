@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sketch.errors import FilterError, UnsupportedCall, ValidationError
-from sketch.imaging.arrays import unusual_type
+from sketch.imaging.arrays import padded, unpadded, unusual_type
 from sketch.imaging.borrowed import scipys
 from sketch.imaging.keys import key_of
 from sketch.imaging.running import run
@@ -218,6 +218,13 @@ class HoleFilling(Flooding):
     """As in SciPy, it returns None if it is given an array to fill."""
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if (
+            len(arguments) == 1
+            and not keywords
+            and (x := padded(arguments[0], 0)) is not arguments[0]
+        ):
+            # Under the usual structure, the zeros that are added join the outside.
+            return unpadded(super().__call__(x), arguments[0].shape)
         result = super().__call__(*arguments, **keywords)
         output = arguments[2] if len(arguments) > 2 else keywords.get("output")
         return None if result is output else result

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sketch import ops
+from sketch.imaging.arrays import padded
 from sketch.imaging.borrowed import scipys
 from sketch.imaging.calls import LeftToSciPy, computed, operand, public, settled
 from sketch.ir.graph import Array, DType, Shape
@@ -126,6 +127,9 @@ def _measured(input: Any, labels: Any, index: Any, *names: str) -> list[Any]:
     operands = [x] if labels is None else [x, labels := operand("labels", labels)]
     if labels is not None and labels.shape != x.shape != broadcast_shapes(x.shape, labels.shape):
         raise LeftToSciPy("no kernel takes an input that is broadcast to its labels")
+    if type(x) is np.ndarray and (labels is None or _is_alike(labels, x)):
+        operands = [_for_any_shape(each, names) for each in operands]
+        x, labels = operands[0], None if labels is None else operands[1]
     if isinstance(index := None if labels is None else settled(index), Recordable):
         return list(_statistics(x, labels, index, None, names))
     if index is not None and not np.isscalar(index):
@@ -136,6 +140,18 @@ def _measured(input: Any, labels: Any, index: Any, *names: str) -> list[Any]:
     padding = (None,) * (4 - len(operands))
     results = computed(_statistics, operands, (), (*padding, names))
     return [each[()] if type(each) is np.ndarray else each for each in results]
+
+
+def _is_alike(labels: Any, x: Array) -> bool:
+    return type(labels) is np.ndarray and labels.shape == x.shape
+
+
+def _for_any_shape(x: Array, names: tuple[str, ...]) -> Array:
+    """Returns a small array in a shape that gives the same results, and shares its kernel more."""
+    if x.size > _SMALL_TABLE or any(name.endswith("position") for name in names):
+        return x
+    # An element of 0 adds no mass, whatever its label.
+    return padded(x, 0) if names == ("center_of_mass",) else x.reshape(-1)
 
 
 def _in_type_of(x: Any, extremes: Any) -> Any:

@@ -9,7 +9,7 @@ from numpy import ndarray
 
 from sketch import ops
 from sketch.errors import ValidationError
-from sketch.imaging.arrays import as_place
+from sketch.imaging.arrays import as_place, padded, unpadded
 from sketch.imaging.calls import LeftToSciPy, computed, frozen, known, operand, public, settled
 from sketch.ir.graph import Array, DType
 from sketch.ops.attributes import data_type, plain, refusal
@@ -53,8 +53,7 @@ def _innermost_axis(place: Array) -> int:
 
 
 def _labelled(x: Any, taps: Any, dtype: DType | None) -> tuple[Any, Any]:
-    setting = None if taps is None else (taps.shape, taps.tobytes())
-    labels, count = computed(_labels_and_count, [x], (), (setting,))
+    labels, count = labels_and_count(x, taps)
     is_recorded = isinstance(count := settled(count), Recordable)
     count = count if is_recorded else int(count)
     if dtype is None or dtype == labels.dtype:
@@ -67,6 +66,17 @@ def _labelled(x: Any, taps: Any, dtype: DType | None) -> tuple[Any, Any]:
     elif count > most:
         raise ValidationError(f"there are {count} {rule}")
     return labels.astype(dtype), count
+
+
+def labels_and_count(x: Any, structure: Any) -> tuple[Any, Any]:
+    """Returns the labels, and their count as an array or a tensor, which takes no break."""
+    taps = None if structure is None else read_array("structure", structure) != 0
+    if type(x) is not ndarray:
+        # A bad structure is refused here, where a handler in a jit function can catch that.
+        objects.neighbours_in(taps, x.ndim)
+    setting = None if taps is None else (taps.shape, taps.tobytes())
+    labels, count = computed(_labels_and_count, [padded(x, 0)], (), (setting,))
+    return unpadded(labels, x.shape), count
 
 
 def _labels_and_count(x: Any, taps: Any) -> tuple[Any, Any]:
@@ -92,7 +102,7 @@ def find_objects(input: Any, max_label: Any = 0) -> Any:
         raise ValidationError("max_label must be given while recording, to fix the result's length")
     if max_label < 1:
         return []
-    boxes = settled(computed(_boxes, [x], [operator.index(max_label)])[0])
+    boxes = settled(computed(_boxes, [padded(x, 0)], [operator.index(max_label)])[0])
     if isinstance(boxes, Recordable):
         return boxes
     starts, stops = boxes.tolist()
@@ -135,9 +145,12 @@ def distance_transform_edt(
         wanted.append((True, indices))
     if not wanted:
         raise ValidationError("there is nothing to return; set return_distances or return_indices")
-    results = computed(_distances, [x], (), (spacings, *(finds for finds, _ in wanted)))
+    if type(x) is not ndarray:
+        objects.spacings_of(spacings, x.shape or (1,))
+    results = computed(_distances, [padded(x, 1)], (), (spacings, *(finds for finds, _ in wanted)))
     returned = []
     for result, (finds, place) in zip(results, wanted, strict=True):
+        result = unpadded(result, x.shape)
         if not isinstance(place, ndarray):
             returned.append(result)
         elif isinstance(result := settled(result), Recordable):

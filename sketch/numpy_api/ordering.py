@@ -51,7 +51,7 @@ translates(np.sort)(_sorting(np.sort, ops.sort))
 translates(np.argsort)(_sorting(np.argsort, ops.argsort))
 
 # Each moves a position among the ranks.
-_METHODS: dict[str, Translation] = {
+METHODS: dict[str, Translation] = {
     "linear": lambda position: position,
     "lower": np.floor,
     "higher": np.ceil,
@@ -71,7 +71,7 @@ class _Lists(NamedTuple):
     rank: int | None = None
 
 
-def _lists(a: Any, axes: tuple[int, ...], skips_nan: bool) -> _Lists:
+def _lists(a: Any, axes: tuple[int, ...], skips_nan: bool, select: Translation) -> _Lists:
     count, skips_nan = count_along(a, axes), skips_nan and a.dtype.kind == "f"
     is_short = count <= Sort.LONGEST
     if is_short and not skips_nan:
@@ -79,11 +79,11 @@ def _lists(a: Any, axes: tuple[int, ...], skips_nan: bool) -> _Lists:
     kept = tuple(1 if axis in axes else length for axis, length in enumerate(a.shape))
     last: Any = count - 1
     if skips_nan:
-        last = ops.maximum(ops.sum(~ops.isnan(a), axes, index_type(count), keepdims=True) - 1, 0)
+        last = np.maximum(np.sum(~np.isnan(a), axes, index_type(count), keepdims=True) - 1, 0)
     lists = np.moveaxis(a, axes, range(len(axes))).reshape(count, *kept)
     if not is_short:
         has_nan = a.dtype.kind == "f" and not skips_nan
-        return _selected(lambda ranks: ops.select_ranks(lists, ranks, 0), a.ndim, last, has_nan)
+        return _selected(lambda ranks: select(lists, ranks, 0), a.ndim, last, has_nan)
     ordered = ops.sort(lists, 0)
     return _Lists(
         last,
@@ -110,7 +110,7 @@ def _selected(select: Translation, rank: int, last: Any, has_nan: bool) -> _List
         given = [x if holds_tensor(x) else np.asarray(x) for x in (*ranks, *[last] * has_nan)]
         rows = [x.astype("int64")[(None,) * (rank + 1 - x.ndim)] for x in given]
         found, ends = select(np.concatenate(rows)), np.cumsum([len(x) for x in rows]).tolist()
-        found = ops.where(ops.isnan(found[-1:]), math.nan, found) if has_nan else found
+        found = np.where(np.isnan(found[-1:]), math.nan, found) if has_nan else found
         pieces = zip(given[: len(ranks)], [0, *ends], ends, strict=False)
         return [found[start:end] if x.ndim > rank else found[start] for x, start, end in pieces]
 
@@ -125,10 +125,10 @@ def _of_nothing(function: Any, a: Any, *arguments: Any, **options: Any) -> Any:
 
 def _finished(result: Any, axes: tuple[int, ...], keepdims: bool) -> Any:
     # A reduction over axes of length 1 drops them, and gives a scalar where NumPy does.
-    return ops.max(result, axes, keepdims=keepdims)
+    return np.max(result, axes, keepdims=keepdims)
 
 
-def _median(function: Any, skips_nan: bool) -> Translation:
+def _median(function: Any, skips_nan: bool, select: Translation) -> Translation:
     def translation(
         a: Any,
         axis: Any = None,
@@ -140,7 +140,7 @@ def _median(function: Any, skips_nan: bool) -> Translation:
         if not a.size:
             return _of_nothing(function, a, axis, keepdims=keepdims)
         axes = axes_of(a, axis)
-        return _finished(_middle(_lists(a, axes, skips_nan)), axes, keepdims)
+        return _finished(_middle(_lists(a, axes, skips_nan, select)), axes, keepdims)
 
     return translation
 
@@ -153,7 +153,7 @@ def _middle(lists: _Lists) -> Any:
     low = as_float(low)
     wide = np.promote_types(low.dtype, "float32")
     result = ((low.astype(wide) + high.astype(wide)) / 2).astype(low.dtype)
-    return result if isinstance(last, int) else ops.where(last % 2, result, low)
+    return result if isinstance(last, int) else np.where(last % 2, result, low)
 
 
 def masked_median(a: Any, mask: Any) -> Any:
@@ -162,7 +162,7 @@ def masked_median(a: Any, mask: Any) -> Any:
     return ops.where(has_any, _middle(lists), math.nan)[()]
 
 
-def _quantile(function: Any, skips_nan: bool) -> Translation:
+def _quantile(function: Any, skips_nan: bool, select: Translation) -> Translation:
     def translation(
         a: Any,
         q: Any,
@@ -181,7 +181,7 @@ def _quantile(function: Any, skips_nan: bool) -> Translation:
         if not a.size:
             return _of_nothing(function, a, q, axis, method=method, keepdims=keepdims)
         axes = axes_of(a, axis)
-        found = _at_quantiles(function, a, _lists(a, axes, skips_nan), q, method)
+        found = _at_quantiles(function, a, _lists(a, axes, skips_nan, select), q, method)
         if not isinstance(found, list):
             found = _finished(found, tuple(axis + 1 for axis in axes), keepdims)
         elif np.ndim(q):
@@ -209,7 +209,7 @@ def masked_quantile(function: Any, a: Any, mask: Any, q: Any, method: str = "lin
 
 
 def _check_quantiles(q: Any, method: str) -> None:
-    one_of("method", method, _METHODS)
+    one_of("method", method, METHODS)
     if holds_tensor(q):
         raise refusal("q", q, "a number or a list of numbers that is known while recording")
 
@@ -233,7 +233,7 @@ def _at_quantiles(function: Any, a: Any, lists: _Lists, q: Any, method: str) -> 
     shares = shares.astype(real).ravel() if shares.size else np.zeros(1, real)
 
     def at(share: Any) -> Any:
-        position = _METHODS[method](last * share)
+        position = METHODS[method](last * share)
         below = np.floor(position)
         if not interpolates:
             return lists.at(below)[0]
@@ -249,12 +249,20 @@ def _between(low: Any, high: Any, share: Any, dtype: Any) -> Any:
     """From the nearer end, as NumPy does it. Its gap is in the elements' type, and may wrap."""
     gap, is_past_half = (high - low).astype(dtype), share >= 0.5
     near, far = (np.astype(np.copy(x), dtype) for x in (share, 1 - share))
-    return ops.where(is_past_half, high.astype(dtype) - gap * far, low.astype(dtype) + gap * near)
+    return np.where(is_past_half, high.astype(dtype) - gap * far, low.astype(dtype) + gap * near)
 
 
-translates(np.median)(_median(np.median, skips_nan=False))
-translates(np.nanmedian)(_median(np.nanmedian, skips_nan=True))
-translates(np.quantile)(_quantile(np.quantile, skips_nan=False))
-translates(np.nanquantile)(_quantile(np.nanquantile, skips_nan=True))
-translates(np.percentile)(_quantile(np.percentile, skips_nan=False))
-translates(np.nanpercentile)(_quantile(np.nanpercentile, skips_nan=True))
+SELECTING = np.median, np.nanmedian, np.quantile, np.nanquantile, np.percentile, np.nanpercentile
+
+
+def with_selection(function: Any, select: Translation) -> Translation:
+    """Returns one of the `SELECTING` functions, made of `select`, which is like `select_ranks`.
+
+    Along more elements than a sort takes, it takes arrays if `select` does.
+    """
+    make = _median if "median" in function.__name__ else _quantile
+    return make(function, function.__name__.startswith("nan"), select)
+
+
+for _function in SELECTING:
+    translates(_function)(with_selection(_function, ops.select_ranks))

@@ -1,12 +1,13 @@
-"""Kernels for NumPy's functions whose results' shapes depend on the data.
+"""Kernels for NumPy's functions that are best sized by real arrays.
 
-Such a step is a break. After that, its arrays are real, so the shape can be found first, and a
-kernel then takes it as a length at run time.
+Such a step is a break. After that, the result's shape, or the edges or the ranks that are wanted,
+can be found first. A kernel then takes those at run time, so that all of them share its plan.
 """
 
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from numpy import ndarray
 
 from sketch import ops
 from sketch.imaging import programs
-from sketch.ir.graph import Array
-from sketch.numpy_api import counting
+from sketch.ir.graph import Array, Sort
+from sketch.numpy_api import counting, ordering
 from sketch.numpy_api.binning import Bins, binned_counts, bins_for
+from sketch.numpy_api.table import count_along
+from sketch.ops.builder import index_type, replaced
 from sketch.tensor import Tensor
 from sketch.tensor_info import MAX_RANK
 from sketch.tracing.tape import costs
@@ -192,6 +195,42 @@ def _argwhere(a: Any) -> SizedCall | None:
     return _places(a, lambda *rows: np.transpose(rows))
 
 
+# Medians and quantiles
+
+
+def _order_statistics(function: Any) -> Callable[..., SizedCall | None]:
+    translation = ordering.with_selection(function, _select_ranks)
+    signature = inspect.signature(translation)
+
+    def planner(*arguments: Any, **keywords: Any) -> SizedCall | None:
+        given = signature.bind(*arguments, **keywords).arguments
+        a, method = given.pop("a"), given.get("method", "linear")
+        if not _is_large(a) or a.dtype not in KERNEL_TYPES or a.ndim >= MAX_RANK:
+            return None
+        if given.get("out") is not None or given.get("weights") is not None:
+            return None
+        # NumPy raises for a bad argument.
+        function(np.ones((1,) * a.ndim, a.dtype), **given)
+        if method not in ordering.METHODS or count_along(a, given.get("axis")) <= Sort.LONGEST:
+            return None
+        return SizedCall(lambda: translation(a, **given), costs.SELECTION_PASSES * a.size)
+
+    return planner
+
+
+def _select_ranks(lists: Array, ranks: Array, axis: int) -> Array:
+    shape = replaced(lists.shape, axis, ranks.shape[axis])
+    table = np.broadcast_to(ranks, shape).astype(index_type(lists.shape[axis]), "C")
+    if lists.size == len(lists):
+        # The same plan then serves any rank of array.
+        return programs.run(_at_ranks, _flat(lists, table), settings=(axis,))[0].reshape(shape)
+    return programs.run(_at_ranks, [lists, table], settings=(axis,))[0]
+
+
+def _at_ranks(lists: Tensor, ranks: Tensor, axis: int) -> tuple[Tensor]:
+    return (ops.select_ranks(lists, ranks, axis),)
+
+
 # By the id of each function, what takes its arguments and returns a job, or None for NumPy.
 PLANNERS: dict[int, Callable[..., SizedCall | None]] = {
     id(np.bincount): _bincount,
@@ -205,4 +244,5 @@ PLANNERS: dict[int, Callable[..., SizedCall | None]] = {
     id(np.where): _where,
     id(np.flatnonzero): _flatnonzero,
     id(np.argwhere): _argwhere,
+    **{id(function): _order_statistics(function) for function in ordering.SELECTING},
 }

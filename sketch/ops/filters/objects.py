@@ -75,12 +75,7 @@ def distance_transform_edt(
     """Gives each element's distance to the nearest zero, or else that zero's indices."""
     mask = b.reshape(b.cast(input.node, BOOL), input.shape or (1,))
     shape, finds = mask.shape, flag("return_indices", return_indices)
-    given = spread("sampling", 1 if sampling is None else sampling, len(shape))
-    spacings = [real("sampling", each) for each in given]
-    if not all(FINEST_SPACING <= each <= COARSEST_SPACING for each in spacings):
-        raise refusal("sampling", sampling, f"from {FINEST_SPACING} to {COARSEST_SPACING}")
-    if any(length >= Distance.LONGEST for length in shape):
-        raise ValidationError(f"shape {shape} has an axis of 2**29 or more; take it in pieces")
+    spacings = spacings_of(sampling, shape)
     b.describe("indices" if finds else "distances")
     if not mask.size:
         zero = scalar(0, INT32 if finds else FLOAT64)
@@ -95,6 +90,17 @@ def distance_transform_edt(
         return Value(_indices(b, found))
     squares = b.map("where", b.map("less", found, math.inf), found, _to_nowhere(b, shape, spacings))
     return Value(b.map("sqrt", squares), input.layout if input.ndim else None)
+
+
+def spacings_of(sampling: Any, shape: Shape) -> list[float]:
+    """Returns how far apart the elements are on each axis, if a transform can take those."""
+    given = spread("sampling", 1 if sampling is None else sampling, len(shape))
+    spacings = [real("sampling", each) for each in given]
+    if not all(FINEST_SPACING <= each <= COARSEST_SPACING for each in spacings):
+        raise refusal("sampling", sampling, f"from {FINEST_SPACING} to {COARSEST_SPACING}")
+    if any(length >= Distance.LONGEST for length in shape):
+        raise ValidationError(f"shape {shape} has an axis of 2**29 or more; take it in pieces")
+    return spacings
 
 
 def _to_nowhere(b: Builder, shape: Shape, spacings: list[float]) -> Node:

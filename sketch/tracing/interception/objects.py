@@ -1,14 +1,20 @@
 """The hook for the functions on objects, such as `label`: they record, or else run on arrays."""
 
+import contextlib
+import dis
 import functools
 import inspect
+import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from numpy import ndarray
 
-from sketch.errors import FilterError
+from sketch.errors import FilterError, ValidationError
 from sketch.imaging import functions
+from sketch.imaging.calls import settled
+from sketch.imaging.objects import labels_and_count
 from sketch.ops.base import Recordable
 from sketch.tracing.interception.foreign import call_foreign
 from sketch.tracing.tape.context import current_tape
@@ -40,10 +46,28 @@ def call_ours(ours: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     tensors = [given[name] for name in _DATA if type(given.get(name)) in LAZY]
     fills = any(isinstance(given.get(name), ndarray) for name in _PLACES)
     is_worth = any(not tape.is_at_hand(x._elements) or x.size >= _RECORDED for x in tensors)
+    if "index" in _signature(ours).parameters:
+        # The turns of a loop over labels would be compiled as one long stretch, for each count.
+        is_worth = is_worth and not tape.visits
     is_for_host = tape.compiler.is_for_opencl and ours.__name__ in _NOT_IN_OPENCL
-    if tape.is_strict or (is_worth and not fills and not is_for_host):
+    if tape.is_strict:
         return ours(*arguments, **keywords)
-    return call_foreign(ours, *arguments, **keywords)
+    if not is_worth or fills or is_for_host:
+        return call_foreign(ours, *arguments, **keywords)
+    is_plain = len(arguments) + len(keywords) == len(given.keys() & {"input", "structure"})
+    if ours is functions.label and is_plain and _is_unpacked(sys._getframe(1)):
+        # The count is a break. During the call, the caller holds its mask, which would be stored.
+        with contextlib.suppress(ValidationError):
+            labels, count = labels_and_count(given["input"], settled(given.get("structure")))
+            return itertools.chain([labels], map(int, [count]))
+    return ours(*arguments, **keywords)
+
+
+def _is_unpacked(frame: Any) -> bool:
+    """Returns whether the next thing that the caller does is to unpack the result of its call."""
+    frame = frame.f_back if frame.f_code is call_scipys.__code__ else frame
+    following = frame.f_code.co_code[frame.f_lasti + 2 :: 2].lstrip(bytes([dis.opmap["CACHE"]]))
+    return bool(following[0] == dis.opmap["UNPACK_SEQUENCE"])
 
 
 def call_scipys(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -25,6 +25,8 @@ _SHORTEST_ROW = 24
 # In passes over the elements, NumPy's time for stores of single ones by one array of indices; for
 # any other stores at computed indices; for a histogram; and for picking by a mask.
 DIRECT_PASSES, STORE_PASSES, HISTOGRAM_PASSES, MASK_PASSES = 4, 16, 24, 2
+# And for a median or a quantile.
+SELECTION_PASSES = 24
 # A kernel takes as long as this many passes over the table that it stores into. A small table still
 # takes less time than a break.
 _TABLE_PASSES, _SMALL_TABLE = 16, 1024

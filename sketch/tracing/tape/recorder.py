@@ -13,11 +13,12 @@ from numpy import ndarray
 from sketch.errors import SketchError, ValidationError
 from sketch.imaging.filter import Filter
 from sketch.native.progress import Progress
+from sketch.numpy_api.ordering import SELECTING
 from sketch.ops.base import Op
 from sketch.protocols import operands_in
 from sketch.tensor import Tensor
 from sketch.tracing import sized
-from sketch.tracing.tape import costs, strictness
+from sketch.tracing.tape import costs, stores, strictness
 from sketch.tracing.tape.breaks import Keywords
 from sketch.tracing.tape.calls import name_of
 from sketch.tracing.tape.context import (
@@ -133,6 +134,8 @@ class Recorder(Sizes):
         if function is operator.setitem and self._is_small_store(request):
             self.flush(reason := "a small part of a large array is stored")
             return self._in_numpy(request, reason)
+        if not self.is_strict and (reason := stores.known_objection(function, arguments, keywords)):
+            return self._without_kernel(request, tensors, Refusal(ValidationError, reason))
         try:
             entered = Operands(self, function, tensors, is_spreading(request)).entered(
                 arguments, keywords, target
@@ -209,8 +212,7 @@ class Recorder(Sizes):
             return function(*arrays, **named)
         self.costs.note_kernels(job.work, job.is_inexact)
         if self.journal:
-            reason = f"{name_of(function)}: the shape of its result depends on the data"
-            self.journal.revise("kernels", reason)
+            self.journal.revise("kernels", stores.takes_real_arrays(function))
         try:
             return job.run()
         except SketchError as failure:
@@ -257,8 +259,8 @@ class Recorder(Sizes):
         if refusal and needs_kernel and (self.is_strict or not settings):
             self.fail(refusal.kind(refusal.message))
         self.need(tensors, reason, lambda: self.refusal(function, arguments, keywords, refusal))
-        # A histogram's kernel takes the ends of its range at run time.
-        may_retry = refusal and settings and function is not np.histogram
+        # The kernels of these take their settings at run time.
+        may_retry = refusal and settings and function not in (np.histogram, *SELECTING)
         if may_retry and (is_op or any(id(each) not in settings for each in tensors)):
             known = {key: each._elements.real() for key, each in settings.items()}
             return self._apply_in_general(request.replacing(lambda x: known.get(id(x), x)))

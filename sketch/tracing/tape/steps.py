@@ -128,7 +128,7 @@ class TapeStep:
     # Whether it can raise for some data, and whether it can under an `np.errstate`.
     may_fail: bool = False
     may_trap: bool = False
-    # Why NumPy is to take it unless the function is strict, or else nothing.
+    # Why it is a break unless the function is strict, or else nothing.
     objection: str = ""
     # Equal for steps that would be one kernel's code, whichever values and floats they take.
     kind: int = 0

@@ -1,15 +1,19 @@
-"""Weighs a step that stores or counts at computed places, at which NumPy may be quicker."""
+"""Weighs a step that stores or counts at computed places, or selects ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from sketch.ir.graph import Sort
+from sketch.numpy_api.ordering import SELECTING
 from sketch.ops.application import Application
 from sketch.tracing.tape import costs
 from sketch.tracing.tape.calls import name_of
+from sketch.tracing.tape.lazy import LazyArray
 
 
 def work_of(function: Any, applied: Sequence[Application]) -> int:
@@ -21,17 +25,33 @@ def work_of(function: Any, applied: Sequence[Application]) -> int:
     return stores * (costs.HISTOGRAM_PASSES if function is np.histogram else passes)
 
 
+def known_objection(
+    function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any] | None
+) -> str:
+    """Returns the `objection` to a call if that shows at a glance, which saves validating it."""
+    x = arguments[0] if arguments else None
+    if function in SELECTING and type(x) is LazyArray and "axis" not in (keywords or ()):
+        shape, has_axis = (
+            x._elements.form.shape,
+            len(arguments) > 2 - ("median" in function.__name__),
+        )
+        is_long = not has_axis and (shape is None or math.prod(shape) > Sort.LONGEST)
+        return takes_real_arrays(function) if is_long else ""
+    return takes_real_arrays(function) if function is np.histogram else ""
+
+
+def takes_real_arrays(function: Any) -> str:
+    return f"{name_of(function)}: its kernel takes real arrays"
+
+
 def objection(function: Any, applied: Sequence[Application]) -> str:
-    """Returns why NumPy is quicker at the step that has these ops, or nothing if it is not."""
-    if (facts := _facts_of(applied)) is None:
-        return ""
-    if costs.is_sparse(work_of(function, applied), facts["places"]):
+    """Returns why the step that has these ops is better taken at a break, or else nothing."""
+    if function is np.histogram or any(each.name.startswith("select_") for each in applied):
+        # Recorded, it would be planned anew for each range, quantile or length.
+        return takes_real_arrays(function)
+    facts = _facts_of(applied)
+    if facts is not None and costs.is_sparse(work_of(function, applied), facts["places"]):
         return f"{name_of(function)}: few values go into a large array"
-    operands: dict[str, Any] = {each.name: each.operands for each in applied}
-    if function is np.histogram and "searchsorted" in operands and operands["tally"][1] is None:
-        inner_edges, elements = operands["searchsorted"]
-        if costs.is_long_search(inner_edges.node.size + 2, elements.node.size):
-            return "numpy.histogram: its many edges are not known to be even"
     return ""
 
 
