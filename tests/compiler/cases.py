@@ -227,6 +227,12 @@ CASES = {
     "distances in a volume": Case(
         (30, 9, 21), None, (on_mask(lambda m, x: m.distance_transform_edt(x, (2, 1, 1))),), "exact"
     ),
+    "nearest places": Case(
+        (30, 9, 21),
+        None,
+        (on_mask(lambda m, x: m.distance_transform_edt(x, (0.2, 1, 0.1), False, True)),),
+        "exact",
+    ),
     "a look-up table": Case((9, 37), None, (both(lambda x: x[0][x % 37]),), "one pass", "uint8"),
     "rows at computed places": Case(
         (9, 37), None, (both(lambda x: x[(x[:, 0] > 0) * 3 - 2]),), "one pass"

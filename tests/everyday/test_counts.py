@@ -21,7 +21,7 @@ LABELS = RNG.integers(0, 40, IMAGE.size)
 
 def ran_as(function, *arrays):
     """Returns what ran the step whose result's shape depends on the data."""
-    is_ours = re.search(r"kernels .* the shape of its result", sk.jit(function).explain(*arrays))
+    is_ours = re.search(r"kernels .* takes real arrays", sk.jit(function).explain(*arrays))
     return "kernels" if is_ours else "NumPy"
 
 

@@ -1,6 +1,7 @@
 """Medians and quantiles of lists that are too long to sort in registers."""
 
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -68,7 +69,23 @@ def test_jit_selects_in_a_kernel_and_leaves_its_argument_alone():
     function, x = sk.jit(deviation), LARGE.copy()
     assert_array_equal(function(x), deviation(LARGE), strict=True)
     assert_array_equal(x, LARGE)
-    assert function.explain(x).count("anchor: select_ranks(") == 2
+    assert re.search(r"kernels +2 .* takes real arrays", function.explain(x))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, q: np.quantile(x, np.linspace(0, q, 5000)),
+        lambda x, q: np.percentile(x.reshape(-1, 2), [q, 50], axis=0, keepdims=True),
+        lambda x, q: np.quantile(x.reshape(2, -1).T, q, method="nearest"),
+        lambda x, q: np.median(np.where(x == x[7], np.nan if q == 1 else 0, x).reshape(4, -1), 1),
+    ],
+)
+def test_jit_takes_new_quantiles_at_run_time(function):
+    jitted, x = sk.jit(function), LARGE[: LARGE.size // 4 * 4]
+    for q in 0.3, 1:
+        assert_array_equal(jitted(x, q), function(x, q), strict=True)
+    assert re.search(r"kernels .* takes real arrays", jitted.explain(x, q))
 
 
 def test_a_sketch_pickles():
@@ -84,7 +101,6 @@ def test_a_sketch_pickles():
         (lambda x: np.percentile(x, 101), r"numpy.percentile: .*\[0, 100\]"),
         (lambda x: np.quantile(x, 0.5, method="hazen"), "numpy.quantile: method='hazen'.*linear"),
         (lambda x: np.quantile(x, x[0] / 1000), "numpy.quantile: q.*a number or a list"),
-        (lambda x: np.quantile(x, np.linspace(0, 1, 5000)), "numpy.quantile: q.*up to 4096"),
     ],
 )
 def test_a_refusal_names_the_function_and_a_way_out(function, words):

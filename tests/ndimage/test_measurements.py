@@ -188,6 +188,24 @@ def test_under_jit_they_are_one_pass(module):
 
 
 @both_imports
+def test_under_jit_a_loop_over_labels_is_not_one_long_stretch(module):
+    def function(module, x):
+        doubled = x * 2
+        return [float(v) for v in [module.mean(doubled, CELLS, k) for k in range(1, 30)]]
+
+    jitted = sk.jit(lambda x: function(module, x))
+    assert_allclose(jitted(PHOTO), function(scipy.ndimage, PHOTO), rtol=1e-6)
+    assert "anchor: mean(" not in jitted.explain(PHOTO)
+
+
+def test_the_medians_of_many_absent_labels():
+    index = np.arange(COUNT + 20_000, 0, -1)
+    medians = ndi.median(PHOTO, CELLS, index)
+    assert np.isnan(medians[:20_000]).all()
+    assert_array_equal(medians[20_000:], scipy.ndimage.median(PHOTO, CELLS, index[20_000:]))
+
+
+@both_imports
 def test_under_jit_a_later_write_does_not_change_a_result(module):
     def function(x):
         doubled, labels = x * 2, CELLS.copy()

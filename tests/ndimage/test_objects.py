@@ -220,13 +220,82 @@ def test_jit_fills_an_output_that_has_views(module):
 
 
 @pytest.mark.parametrize("sampling", [(0.2, 0.1), (2, 1)])
-def test_under_jit_scipy_keeps_the_ties_that_rounding_decides(sampling):
+def test_under_jit_ties_fall_as_in_scipy(sampling):
     def function(x):
         return scipy.ndimage.distance_transform_edt(x > 0.1, sampling, return_indices=True)
 
     jitted = sk.jit(function)
     assert_alike(jitted(X), function(X))
-    assert ("anchor: distance_transform_edt" in jitted.explain(X)) == (sampling == (2, 1))
+    assert "anchor: distance_transform_edt" in jitted.explain(X)
+
+
+def test_a_tie_that_rounding_decides():
+    x = np.ones((3, 9), bool)
+    x[0, 8] = x[2, 0] = x[2, 6] = False
+    assert ndi.distance_transform_edt(x, (0.2, 0.1), False, True)[:, 0, 3].tolist() == [2, 0]
+
+
+@pytest.mark.parametrize("name", ["label", "binary_fill_holes", "distance_transform_edt"])
+def test_a_mask_may_come_from_math_functions(name):
+    def function(x):
+        result = getattr(scipy.ndimage, name)(np.exp(np.floor(x * 4)) + np.log(x + 1) > 5)
+        return result[0] if name == "label" else result
+
+    assert_alike(strict_jit(function)(X), function(X))
+
+
+@both_imports
+@pytest.mark.parametrize(
+    ("name", "bad"),
+    [("label", np.ones((2, 2))), ("binary_fill_holes", [1]), ("distance_transform_edt", [1, 2, 3])],
+)
+def test_under_jit_a_bad_argument_is_caught_where_it_is_given(module, name, bad):
+    def function(x):
+        try:
+            result = getattr(module, name)(x > 0.6, bad)
+        except (IndexError, RuntimeError, ValueError):
+            return "caught"
+        return result
+
+    assert sk.jit(function)(X) == "caught"
+
+
+@both_imports
+def test_under_jit_the_mask_of_an_unpacked_label_is_not_stored(module):
+    def function(x):
+        labels, count = module.label(x > 0.6)
+        return labels, count
+
+    jitted = sk.jit(function)
+    assert_alike(jitted(X), scipy.ndimage.label(MASK))
+    assert jitted.explain(X).count("anchor:") == 1 and "before: greater" in jitted.explain(X)
+
+
+@pytest.mark.parametrize("shape", [(26_000, 1), (130, 200, 1), (130, 50, 4)])
+def test_a_short_last_axis(shape):
+    for name in "label", "binary_fill_holes", "distance_transform_edt":
+        mask = MASK.reshape(shape)
+        assert_alike(getattr(ndi, name)(mask), getattr(scipy.ndimage, name)(mask))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_many_threads_share_a_few_large_planes(axis):
+    x = np.moveaxis(np.random.default_rng(0).random((2, 700, 600), "float32"), 0, axis).copy()
+
+    def function(x):
+        distances = scipy.ndimage.distance_transform_edt(x > 0.01)
+        return distances, np.median(x.reshape(2, -1), 1), np.median(x.reshape(-1, 2), 0)
+
+    assert_alike(strict_jit(function, threads=64)(x), function(x))
+
+
+def test_crops_of_many_shapes():
+    rng = np.random.default_rng(0)
+    for rows, columns in rng.integers(1, 40, (12, 2)):
+        for name in "label", "binary_fill_holes", "distance_transform_edt":
+            crop = MASK[rows : 2 * rows, columns : 2 * columns]
+            assert_alike(getattr(ndi, name)(crop), getattr(scipy.ndimage, name)(crop))
 
 
 def test_under_jit_scipys_function_raises_scipys_error():

@@ -46,7 +46,7 @@ def test_a_result_that_differs(row):
         assert not is_same(outcome(scipy.ndimage, row.theirs), wanted)
 
 
-@checks("SciPy", "binary")
+@checks("SciPy", "binary", "label")
 def test_a_call_that_is_refused(row):
     with np.testing.assert_raises(getattr(sk, row.ours)):
         evaluated(sk.ndimage, row.theirs)
