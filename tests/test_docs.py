@@ -68,8 +68,10 @@ def test_the_readmes_speeds_are_those_of_the_performance_page():
     whole = {name: cells for name, *cells in table_after("docs/performance.md", "Whole programs")}
     columns = zip(whole["Later calls against NumPy"], whole["The lowest of those"], strict=True)
     figures["tuned"], figures["held-out"], _ = map(list, columns)
-    order = ["filters", "programs", "tuned", "held-out", "resize", "warps", "pool", "fused"]
-    order += ["deconv", "conv", "models", "published", "quantized"]
+    jobs = table_after("docs/performance.md", "Objects and whole imaging jobs")
+    figures["import"], figures["jit"] = jobs[0][1:3], jobs[1][1:3]
+    order = ["import", "jit", "filters", "programs", "tuned", "held-out", "resize", "warps"]
+    order += ["pool", "fused", "deconv", "conv", "models", "published", "quantized"]
     assert [row[1:] for row in table_after("README.md", "Speed")] == [figures[x] for x in order]
 
 
