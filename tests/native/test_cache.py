@@ -234,6 +234,8 @@ def test_an_interrupted_compile_leaves_no_entry(folder, tmp_path, wrap_compiler,
         signal.signal(signal.SIGINT, signal.default_int_handler)
         check(Executable(reverser(), 2))
     """
+    # Finding the real compiler may have noted that it works.
+    cache.clear_cache()
     process = start_python(script, TMPDIR=temporary, HANG=1)
     try:
         while not (started.exists() and started.read_text()) and process.poll() is None:
