@@ -181,6 +181,8 @@ def _quantile(function: Any, skips_nan: bool, select: Translation) -> Translatio
         if not a.size:
             return _of_nothing(function, a, q, axis, method=method, keepdims=keepdims)
         axes = axes_of(a, axis)
+        if scrambles_axes(function, a, q, axis):
+            raise refusal("q", q, "of one axis here, since NumPy scrambles more; pass np.ravel(q)")
         found = _at_quantiles(function, a, _lists(a, axes, skips_nan, select), q, method)
         if not isinstance(found, list):
             found = _finished(found, tuple(axis + 1 for axis in axes), keepdims)
@@ -191,6 +193,11 @@ def _quantile(function: Any, skips_nan: bool, select: Translation) -> Translatio
         return _in_shape_of(q, found)
 
     return translation
+
+
+def scrambles_axes(function: Any, a: Any, q: Any, axis: Any) -> bool:
+    """Returns whether NumPy may put the axes of `q` in other places than the first."""
+    return function.__name__.startswith("nan") and np.ndim(q) > 1 < len(axes_of(a, axis)) < a.ndim
 
 
 def masked_quantile(function: Any, a: Any, mask: Any, q: Any, method: str = "linear") -> Any:

@@ -211,7 +211,10 @@ def _order_statistics(function: Any) -> Callable[..., SizedCall | None]:
             return None
         # NumPy raises for a bad argument.
         function(np.ones((1,) * a.ndim, a.dtype), **given)
-        if method not in ordering.METHODS or count_along(a, given.get("axis")) <= Sort.LONGEST:
+        axis = given.get("axis")
+        if method not in ordering.METHODS or count_along(a, axis) <= Sort.LONGEST:
+            return None
+        if ordering.scrambles_axes(function, a, given.get("q"), axis):
             return None
         return SizedCall(lambda: translation(a, **given), costs.SELECTION_PASSES * a.size)
 

@@ -41,6 +41,9 @@ def draw(seed):
     types = ["float32", "float64"] * (6 if "nan" in name else 2) + TYPES
     if "median" not in name:
         given["q"] = _quantiles(rng, 100 if "percentile" in name else 1)
+        if "nan" in name and np.ndim(given["q"]) > 1 and 1 < len(axes) < rank:
+            # NumPy scrambles the axes of this result, so a sketch refuses it.
+            given["q"] = given["q"].ravel()
         given["method"] = pick(rng, ["linear"] * 2 + METHODS)
         # NumPy cannot interpolate between bools.
         types.remove("bool")

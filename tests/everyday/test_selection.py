@@ -88,6 +88,17 @@ def test_jit_takes_new_quantiles_at_run_time(function):
     assert re.search(r"kernels .* takes real arrays", jitted.explain(x, q))
 
 
+@pytest.mark.parametrize("shape", [(520, 170, 3), (5, 170, 3)])
+def test_a_table_of_quantiles_over_two_axes_lies_as_numpy_lays_it(shape):
+    def function(x):
+        return np.nanquantile(x, [[0.1, 0.2], [0.3, 0.4]], axis=(0, 2))
+
+    x = np.resize(LARGE, shape)
+    assert_array_equal(sk.jit(function)(x), function(x), strict=True)
+    with pytest.raises(sk.ValidationError, match=r"nanquantile: q.*np.ravel\(q\)"):
+        function(sk.WorkloadSketch().input(x.shape, x.dtype))
+
+
 def test_a_sketch_pickles():
     s = sk.WorkloadSketch()
     s.output(np.median(s.input(SHUFFLED.shape, SHUFFLED.dtype)))
