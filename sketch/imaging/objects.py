@@ -70,13 +70,15 @@ def _labelled(x: Any, taps: Any, dtype: DType | None) -> tuple[Any, Any]:
 
 def labels_and_count(x: Any, structure: Any) -> tuple[Any, Any]:
     """Returns the labels, and their count as an array or a tensor, which takes no break."""
+    # This comes first, since asking a selection such as `y[mask]` for its shape is a break.
+    shape = x.shape
     taps = None if structure is None else read_array("structure", structure) != 0
     if type(x) is not ndarray:
         # A bad structure is refused here, where a handler in a jit function can catch that.
         objects.neighbours_in(taps, x.ndim)
     setting = None if taps is None else (taps.shape, taps.tobytes())
     labels, count = computed(_labels_and_count, [padded(x, 0)], (), (setting,))
-    return unpadded(labels, x.shape), count
+    return unpadded(labels, shape), count
 
 
 def _labels_and_count(x: Any, taps: Any) -> tuple[Any, Any]:

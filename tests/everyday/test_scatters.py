@@ -156,7 +156,10 @@ def test_numpys_stores_are_recorded(name, dtype):
     rng, function = np.random.default_rng(1), changed(CHANGES[name])
     x, values = (rng.integers(-99, 99, shape).astype(dtype) for shape in [(6, 5), 20])
     arrays = x, rng.integers(-6, 6, 20), values
-    assert_array_equal(traced(function, *arrays), function(*arrays), strict=True)
+    # The oldest NumPy reads what it has just written, where the values overlap the array.
+    apart = changed(lambda x, i, v: x.__setitem__(i[:6], x.copy()))
+    wanted = (apart if name == "itself" else function)(*arrays)
+    assert_array_equal(traced(function, *arrays), wanted, strict=True)
 
 
 def test_elements_that_get_no_value_keep_their_bits():

@@ -7,12 +7,9 @@ import functools
 import os
 import pickle
 import random
-import subprocess
 import sys
-import tempfile
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import scipy.ndimage
@@ -20,10 +17,10 @@ import scipy.ndimage
 import sketch as sk
 from tests.ndimage.calls import NAMES
 from tests.ndimage.judging import by_name, check, described
-from tests.scripts import REPOSITORY
+from tests.ndimage.suites import findings_of, hand_back
 
 _SUITES = ["test_filters", "test_morphology", "test_datatypes"]
-_RECORDS, _NAMES = "SKETCH_RECORDED_CALLS", "SKETCH_RECORDED_NAMES"
+_NAMES = "SKETCH_RECORDED_NAMES"
 _calls = {}
 
 
@@ -47,36 +44,14 @@ def pytest_collection_finish():
 
 
 def pytest_unconfigure():
-    calls = [(*pickle.loads(call), result) for call, result in _calls.items()]
-    Path(os.environ[_RECORDS]).write_bytes(pickle.dumps(calls))
+    hand_back([(*pickle.loads(call), result) for call, result in _calls.items()])
 
 
 def record(names=NAMES, suites=_SUITES):
     """The name, the arguments and SciPy's result of each distinct call with real, finite input."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "calls.pickle"
-        suites = [f"scipy.ndimage.tests.{name}" for name in suites]
-        options = [
-            "-q",
-            "-p",
-            __spec__.name,
-            "-p",
-            "no:cacheprovider",
-            "-m",
-            "not slow and not xslow",
-        ]
-        subprocess.run(
-            [sys.executable, "-m", "pytest", *options, "--pyargs", *suites],
-            env={
-                **os.environ,
-                _RECORDS: str(path),
-                _NAMES: " ".join(names),
-                "PYTHONPATH": str(REPOSITORY),
-            },
-            cwd=folder,
-            capture_output=True,
-        )
-        calls = pickle.loads(path.read_bytes())
+    calls = findings_of(
+        __spec__.name, suites, "not slow and not xslow", **{_NAMES: " ".join(names)}
+    )
     assert {name for name, *_ in calls} == set(names), "SciPy's tests did not all run"
     return calls
 

@@ -7,13 +7,9 @@ import argparse
 import collections
 import functools
 import inspect
-import os
 import pickle
-import subprocess
 import sys
-import tempfile
 import warnings
-from pathlib import Path
 from unittest import mock
 
 import scipy.ndimage
@@ -23,10 +19,9 @@ from sketch.imaging import borrowed, calls, filter, measurements
 from tests.ndimage.judging_objects import FLOODS, NAMES, SCIPYS, expected, judge, outcome
 from tests.ndimage.recorded import sample
 from tests.ndimage.sampling import described
-from tests.scripts import REPOSITORY
+from tests.ndimage.suites import findings_of, hand_back
 
 _SUITES = "test_measurements", "test_morphology"
-_RECORDS = "SKETCH_RECORDED_CALLS"
 _calls = {}
 
 
@@ -50,22 +45,12 @@ def pytest_collection_finish():
 
 
 def pytest_unconfigure():
-    Path(os.environ[_RECORDS]).write_bytes(pickle.dumps(list(_calls)))
+    hand_back(list(_calls))
 
 
 def record():
     """Returns the name and the arguments of each distinct call."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "calls.pickle"
-        suites = [f"scipy.ndimage.tests.{name}" for name in _SUITES]
-        options = ["-q", "-p", __spec__.name, "-p", "no:cacheprovider", "-m", "not xslow"]
-        subprocess.run(
-            [sys.executable, "-m", "pytest", *options, "--pyargs", *suites],
-            env={**os.environ, _RECORDS: str(path), "PYTHONPATH": str(REPOSITORY)},
-            cwd=folder,
-            capture_output=True,
-        )
-        found = list(map(pickle.loads, pickle.loads(path.read_bytes())))
+    found = list(map(pickle.loads, findings_of(__spec__.name, _SUITES)))
     missing = set(NAMES) - {name for name, _ in found}
     assert missing <= {"binary_opening", "binary_closing"}, "SciPy's tests did not all run"
     return found

@@ -7,24 +7,19 @@ import collections
 import copy
 import functools
 import inspect
-import json
 import os
-import subprocess
 import sys
-import tempfile
 import warnings
-from pathlib import Path
 
 import numpy as np
 import scipy.ndimage
 
 from sketch import ndimage
 from sketch.imaging.windows import filters
-from tests.scripts import REPOSITORY
+from tests.ndimage.suites import findings_of, hand_back
 
 _NAMES = "generic_filter", "vectorized_filter"
 _SUITES = "test_filters", "test_c_api"
-_RECORDS = "SKETCH_RECORDED_CALLS"
 _scipys = {name: getattr(scipy.ndimage, name) for name in _NAMES}
 _verdicts = []
 
@@ -73,22 +68,12 @@ def pytest_collection_finish():
 
 
 def pytest_unconfigure():
-    Path(os.environ[_RECORDS]).write_text(json.dumps(_verdicts), "utf-8")
+    hand_back(_verdicts)
 
 
 def verdicts():
     """Returns the verdict, its reason, the function's name and SciPy's test for each call."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "verdicts.json"
-        suites = [f"scipy.ndimage.tests.{name}" for name in _SUITES]
-        options = ["-q", "-p", __spec__.name, "-p", "no:cacheprovider", "-m", "not xslow"]
-        subprocess.run(
-            [sys.executable, "-m", "pytest", *options, "--pyargs", *suites],
-            env={**os.environ, _RECORDS: str(path), "PYTHONPATH": str(REPOSITORY)},
-            cwd=folder,
-            capture_output=True,
-        )
-        found = json.loads(path.read_text("utf-8"))
+    found = findings_of(__spec__.name, _SUITES)
     assert {name for _, _, name, _ in found} == set(_NAMES), "SciPy's tests did not all run"
     return found
 

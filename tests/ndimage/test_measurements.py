@@ -157,8 +157,8 @@ def test_a_large_label_takes_no_memory():
 
 
 def measured(module, x, labels, index):
-    functions = module.sum, module.mean, module.minimum, module.maximum
-    return [function(x, labels, index) for function in functions]
+    given = x, labels, index
+    return module.sum(*given), module.mean(*given), module.minimum(*given), module.maximum(*given)
 
 
 def test_measurements_of_the_same_labels_are_one_pass_which_pickles():
@@ -191,7 +191,7 @@ def test_under_jit_they_are_one_pass(module):
 def test_under_jit_a_loop_over_labels_is_not_one_long_stretch(module):
     def function(module, x):
         doubled = x * 2
-        return [float(v) for v in [module.mean(doubled, CELLS, k) for k in range(1, 30)]]
+        return [module.mean(doubled, CELLS, [k, k + 1]) for k in range(1, 30)]
 
     jitted = sk.jit(lambda x: function(module, x))
     assert_allclose(jitted(PHOTO), function(scipy.ndimage, PHOTO), rtol=1e-6)

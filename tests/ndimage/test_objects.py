@@ -290,6 +290,15 @@ def test_many_threads_share_a_few_large_planes(axis):
     assert_alike(strict_jit(function, threads=64)(x), function(x))
 
 
+@pytest.mark.parametrize("name", ["label", "binary_fill_holes", "distance_transform_edt"])
+def test_under_jit_they_take_a_selection(name):
+    def function(module, x):
+        labels, count = module.label(x[x > 0.1] > 0.6)
+        return labels, count, getattr(module, name)(x[x[:, 0] > 0.1] > 0.6)
+
+    assert_alike(sk.jit(lambda x: function(ndi, x))(X), function(scipy.ndimage, X))
+
+
 def test_crops_of_many_shapes():
     rng = np.random.default_rng(0)
     for rows, columns in rng.integers(1, 40, (12, 2)):

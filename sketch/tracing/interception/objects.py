@@ -46,9 +46,9 @@ def call_ours(ours: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
     tensors = [given[name] for name in _DATA if type(given.get(name)) in LAZY]
     fills = any(isinstance(given.get(name), ndarray) for name in _PLACES)
     is_worth = any(not tape.is_at_hand(x._elements) or x.size >= _RECORDED for x in tensors)
-    if tape.visits and "index" in _signature(ours).parameters:
+    if "index" in _signature(ours).parameters:
         # The turns of a loop over labels would be compiled as one long stretch, for each count.
-        is_worth = is_worth and _names_several(given.get("index"))
+        is_worth = is_worth and not tape.visits
     is_for_host = tape.compiler.is_for_opencl and ours.__name__ in _NOT_IN_OPENCL
     if tape.is_strict:
         return ours(*arguments, **keywords)
@@ -61,10 +61,6 @@ def call_ours(ours: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> 
             labels, count = labels_and_count(given["input"], settled(given.get("structure")))
             return itertools.chain([labels], map(int, [count]))
     return ours(*arguments, **keywords)
-
-
-def _names_several(index: Any) -> bool:
-    return (len(index) if type(index) in (list, tuple, range) else getattr(index, "size", 1)) > 1
 
 
 def _is_unpacked(frame: Any) -> bool:
