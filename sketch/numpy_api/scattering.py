@@ -43,8 +43,9 @@ def scattered(x: Tensor, key: Any, values: Any, combine: str = "assign") -> Any:
 def _at(ufunc: np.ufunc) -> Translation:
     def translation(a: Any, indices: Any, b: Any, /) -> None:
         a, values = _target(a), tensors(a, b)[1]
-        # Unlike a call of the ufunc, this makes an array of a Python number before it promotes.
-        ask_numpy(ufunc.at, np.zeros(1, a.dtype), [0], np.zeros(1, values.dtype))
+        # Before NumPy 2.6, this makes an array of a Python number. Later, an int has to fit.
+        sample = b if type(b) is int else np.zeros(1, values.dtype)
+        ask_numpy(ufunc.at, np.zeros(1, a.dtype), [0], sample)
         loop = ask_numpy(ufunc.resolve_dtypes, (a.dtype, values.dtype, None))[-1]
         if loop.kind in "iu" and not holds_tensor(b) and np.all(np.asarray(b).astype(a.dtype) == b):
             loop = a.dtype if a.dtype.kind in "iu" else loop
